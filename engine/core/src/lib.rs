@@ -1,0 +1,26 @@
+//! The rules of a run, as three plain functions:
+//!
+//! ```text
+//! input ──decide──▶ events ──commit──▶ log ──apply──▶ state ──pending──▶ effects ──▶ input …
+//! ```
+//!
+//! There is no I/O, clock or randomness here. Time and jitter arrive in a [`Moment`], and whatever
+//! comes of them is recorded. Only [`decide`] holds policy: [`apply`] repeats recorded facts, so a
+//! later release folds an old log to the same state.
+
+mod apply;
+mod decide;
+mod input;
+mod limits;
+mod pending;
+mod retry;
+mod state;
+
+#[cfg(test)]
+mod tests;
+
+pub use apply::apply;
+pub use decide::{Refusal, decide};
+pub use input::{Completion, Failure, Input, Moment, Opening, Selection, ToolReport, Verdict};
+pub use pending::{Effect, Pending, Preparation, pending};
+pub use state::{Run, Turn};

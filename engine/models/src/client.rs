@@ -1,0 +1,249 @@
+//! Sends one request and follows its stream to the end.
+
+use std::pin::pin;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt as _, stream};
+use kiroku_schemas::events::{FailureClass, Finish, Usage};
+use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, Timeouts};
+use kiroku_schemas::transcript::Reply;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{RequestBuilder, Response};
+use sse_stream::SseStream;
+use tokio::time::{Instant, timeout_at};
+
+use crate::chat::assemble::Assembler;
+use crate::{ModelError, scripted};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How long a finished reply waits for its usage and end marker.
+const TRAILER_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A stream spends a few hundred bytes on each token.
+const MAX_STREAM_BYTES: usize = 128 << 20;
+const MAX_PLAIN_BYTES: usize = 16 << 20;
+const MAX_ERROR_BYTES: usize = 64 << 10;
+
+/// A piece of a reply that is still being written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Delta<'a> {
+    Text(&'a str),
+    Reasoning(&'a str),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Completed {
+    pub reply: Reply,
+    pub finish: Finish,
+    pub usage: Usage,
+}
+
+/// Keeps connections alive between calls.
+#[derive(Default)]
+pub struct Client {
+    /// For plain HTTP on this machine: it takes no proxy, and saves loading the system's roots.
+    local: OnceLock<reqwest::Result<reqwest::Client>>,
+    remote: OnceLock<reqwest::Result<reqwest::Client>>,
+}
+
+impl Client {
+    /// Dropping the future ends the call.
+    pub async fn complete(
+        &self,
+        model: &ModelSpec,
+        key: Option<&str>,
+        body: Bytes,
+        emit: &mut (dyn FnMut(Delta<'_>) + Send),
+    ) -> Result<Completed, ModelError> {
+        if model.api == Api::Scripted {
+            return scripted::complete(model, &body, emit);
+        }
+        let mut deadline = Deadline::new(model.timeouts);
+        let request_bytes = body.len();
+        let request = self.request(model, reqwest::Method::POST, "/chat/completions", key)?;
+        let request = request.header(CONTENT_TYPE, "application/json").body(body);
+        let response = deadline.within(send(request)).await??;
+
+        let mut assembler = Assembler::default();
+        let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        if media_type.is_some_and(|name| name.contains("/json") || name.contains("/html")) {
+            let whole = deadline.within(read_up_to(response, MAX_PLAIN_BYTES)).await?;
+            assembler.push(&whole, emit)?;
+            assembler.mark_done();
+        } else if let Err(error) = follow(response, &mut assembler, &mut deadline, emit).await
+            && !assembler.is_finished()
+        {
+            return Err(error);
+        }
+        assembler.finish(request_bytes)
+    }
+
+    /// Whether the provider can be reached and takes the key. It costs nothing.
+    pub async fn probe(&self, model: &ModelSpec, key: Option<&str>) -> Result<(), ModelError> {
+        if model.api == Api::Scripted {
+            return Ok(());
+        }
+        send(self.request(model, reqwest::Method::GET, "/models", key)?.timeout(CONNECT_TIMEOUT))
+            .await
+            .map(drop)
+    }
+
+    fn request(
+        &self,
+        model: &ModelSpec,
+        method: reqwest::Method,
+        route: &str,
+        key: Option<&str>,
+    ) -> Result<RequestBuilder, ModelError> {
+        let root = model.base_url.as_ref();
+        let root = root.ok_or_else(|| {
+            ModelError::new(FailureClass::Rejected, "the model has no `base_url`")
+        })?;
+        let request = self.http(root)?.request(method, root.endpoint(route));
+        match key {
+            None => Ok(request),
+            Some(key) if key.is_ascii() && HeaderValue::from_str(key).is_ok() => {
+                Ok(request.bearer_auth(key))
+            }
+            Some(_) => Err(ModelError::new(
+                FailureClass::Auth,
+                "the key holds characters that no key has; copy it again",
+            )),
+        }
+    }
+
+    fn http(&self, root: &BaseUrl) -> Result<&reqwest::Client, ModelError> {
+        let builder = || {
+            reqwest::Client::builder()
+                .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
+                .connect_timeout(CONNECT_TIMEOUT)
+                // A conversation goes where the user sent it, and nowhere else.
+                .redirect(reqwest::redirect::Policy::none())
+        };
+        let client = if root.is_loopback() && root.endpoint("").scheme() == "http" {
+            self.local.get_or_init(|| builder().no_proxy().tls_certs_only([]).build())
+        } else {
+            self.remote.get_or_init(|| builder().build())
+        };
+        client.as_ref().map_err(|error| {
+            ModelError::new(
+                FailureClass::Rejected,
+                format!("HTTP cannot be set up: {}", root_cause(error)),
+            )
+        })
+    }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, ModelError> {
+    let response = request.send().await.map_err(|error| {
+        let url = error.url().map_or("the provider", |url| url.as_str());
+        let message =
+            format!("cannot reach {url} ({}); is its server running?", root_cause(&error));
+        ModelError::new(FailureClass::Unreachable, message)
+    })?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let (status, headers) = (response.status().as_u16(), response.headers().clone());
+    let body = read_up_to(response, MAX_ERROR_BYTES).await;
+    Err(ModelError::from_response(status, &headers, &body, jiff::Timestamp::now()))
+}
+
+async fn read_up_to(mut response: Response, limit: usize) -> String {
+    let mut body = vec![];
+    while body.len() < limit
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    String::from_utf8_lossy(&body).into_owned()
+}
+
+async fn follow(
+    response: Response,
+    assembler: &mut Assembler,
+    deadline: &mut Deadline,
+    emit: &mut (dyn FnMut(Delta<'_>) + Send),
+) -> Result<(), ModelError> {
+    let mut received = 0_usize;
+    let bounded = response.bytes_stream().map(move |chunk| {
+        let chunk = chunk.map_err(std::io::Error::other)?;
+        received += chunk.len();
+        if received > MAX_STREAM_BYTES {
+            return Err(std::io::Error::other(format!("it passed {} MiB", MAX_STREAM_BYTES >> 20)));
+        }
+        Ok(chunk)
+    });
+    // The blank line lets a last event count when the server has left its own out.
+    let ended = bounded.chain(stream::iter([Ok(Bytes::from_static(b"\n\n"))]));
+    let mut events = pin!(SseStream::from_bytes_stream(ended));
+    while let Some(event) = deadline.within(events.next()).await? {
+        let event = event.map_err(|error| {
+            ModelError::broken(format!("the reply broke off: {}", root_cause(&error)))
+        })?;
+        let before = (assembler.progress(), assembler.is_finished());
+        match event.data.as_deref().map(str::trim) {
+            None | Some("") => {}
+            Some("[DONE]") => {
+                assembler.mark_done();
+                // Reading to the end lets the connection be used again, but is not worth a wait.
+                let _ = tokio::time::timeout(Duration::from_millis(20), events.next()).await;
+                break;
+            }
+            Some(data) => assembler.push(data, emit)?,
+        }
+        if before != (assembler.progress(), assembler.is_finished()) {
+            deadline.progressed(assembler.is_finished());
+        }
+    }
+    Ok(())
+}
+
+/// The nearest of a call's three time limits.
+struct Deadline {
+    limits: Timeouts,
+    total: Instant,
+    next: Instant,
+    begun: bool,
+}
+
+impl Deadline {
+    fn new(limits: Timeouts) -> Self {
+        Self { limits, total: after(limits.total), next: after(limits.first_token), begun: false }
+    }
+
+    fn progressed(&mut self, finished: bool) {
+        self.begun = true;
+        self.next =
+            if finished { Instant::now() + TRAILER_TIMEOUT } else { after(self.limits.idle) };
+    }
+
+    async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, ModelError> {
+        let due = self.next.min(self.total);
+        // A timeout alone would let a stream that is always ready run past its deadline.
+        if Instant::now() < due
+            && let Ok(done) = timeout_at(due, work).await
+        {
+            return Ok(done);
+        }
+        let (what, seconds, setting) = match self.begun {
+            _ if self.total <= self.next => ("did not finish in", self.limits.total, "total"),
+            true => ("wrote nothing more for", self.limits.idle, "idle"),
+            false => ("wrote nothing for", self.limits.first_token, "first_token"),
+        };
+        let message =
+            format!("the model {what} {seconds} s; its `timeouts.{setting}` sets the limit");
+        Err(ModelError::new(FailureClass::Timeout, message))
+    }
+}
+
+fn after(seconds: u32) -> Instant {
+    Instant::now() + Duration::from_secs(seconds.into())
+}
+
+fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

@@ -1,0 +1,219 @@
+//! Reads `config.toml`, and finds the line of whatever is wrong with it.
+
+use std::path::PathBuf;
+
+use kiroku_schemas::model::Api;
+use kiroku_schemas::settings::Settings;
+use kiroku_schemas::text::head;
+use toml::de::{DeTable, DeValue};
+
+use super::{Home, SettingsError, models, suggest};
+
+/// Fields of a request that Kiroku itself fills in.
+const RESERVED_PARAMS: [&str; 6] = ["messages", "model", "n", "stream", "stream_options", "tools"];
+
+/// Paths in the result are absolute.
+pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> {
+    let line_at = |offset: usize| head(text, offset).matches('\n').count() + 1;
+    let placed = |error: SettingsError, cause: &toml::de::Error| {
+        error.on_line(cause.span().map(|span| line_at(span.start)))
+    };
+    let table = DeTable::parse(text).map_err(|error| {
+        let hint = "a line is `key = value` or `[table]`, each once, and text goes in straight quotes: model = \"main\"";
+        placed(SettingsError::new(error.message(), hint), &error)
+    })?;
+    let mut settings =
+        toml::from_str(text).map_err(|error| placed(explain(error.message()), &error))?;
+    check(&mut settings, home)
+        .map_err(|(keys, error)| error.on_line(offset_of(table.get_ref(), &keys).map(line_at)))?;
+    Ok(settings)
+}
+
+/// Serde says "unknown field `x`, expected one of `a`, `b`", which is all that a suggestion needs.
+fn explain(message: &str) -> SettingsError {
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    match (message.split(" `").next(), quoted.next()) {
+        (Some("unknown field"), Some(key)) => {
+            SettingsError::new(format!("unknown key `{key}`"), suggest(key, quoted))
+        }
+        (Some("unknown variant"), Some(value)) => {
+            SettingsError::new(format!("unknown value `{value}`"), suggest(value, quoted))
+        }
+        _ => {
+            let plain = [
+                ("a nonzero u32", "a whole number above 0"),
+                ("a nonzero u64", "a whole number above 0"),
+                ("u8", "a whole number"),
+                ("u32", "a whole number"),
+                ("u64", "a whole number"),
+                ("a sequence", "a list in [brackets]"),
+                ("a boolean", "true or false"),
+            ];
+            let reworded = plain.iter().find_map(|(jargon, words)| {
+                Some(format!("{}{words}", message.strip_suffix(jargon)?))
+            });
+            let hint = "text goes in quotes; numbers, true and false do not. docs/settings.md describes every key";
+            SettingsError::new(reworded.unwrap_or_else(|| message.to_owned()), hint)
+        }
+    }
+}
+
+/// Where the deepest of `keys` that the file has is written.
+fn offset_of(table: &DeTable<'_>, keys: &[String]) -> Option<usize> {
+    let (first, rest) = keys.split_first()?;
+    let (key, value) = table.iter().find(|(key, _)| key.get_ref() == first)?;
+    let deeper =
+        if let DeValue::Table(inner) = value.get_ref() { offset_of(inner, rest) } else { None };
+    deeper.or(Some(key.span().start))
+}
+
+/// What types cannot say. An error comes with the keys that lead to it.
+fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, SettingsError)> {
+    let at =
+        |keys: &[&str], error| Err((keys.iter().map(|key| (*key).to_owned()).collect(), error));
+    for (name, model) in &mut settings.models {
+        let example = match (model.api, &model.base_url, &model.id) {
+            (Api::OpenaiChat, None, _) => Some("base_url = \"http://127.0.0.1:8080/v1\""),
+            (Api::OpenaiChat, _, None) => Some("id = \"the provider's name for the model\""),
+            _ => None,
+        };
+        if let Some(example) = example {
+            let key = example.split(' ').next().unwrap_or_default();
+            return at(
+                &["models", name],
+                SettingsError::new(
+                    format!("the model `{name}` has no `{key}`"),
+                    format!("add {example}"),
+                ),
+            );
+        }
+        if let Some(param) = RESERVED_PARAMS.iter().find(|param| model.params.contains_key(**param))
+        {
+            return at(
+                &["models", name, "params", param],
+                SettingsError::new(format!("`{param}` is Kiroku's to set"), "remove it"),
+            );
+        }
+        model.script = model
+            .script
+            .as_deref()
+            .and_then(|path| home.expand(path))
+            .map(|path| home.root().join(path));
+    }
+    for (name, executor) in &mut settings.executors {
+        if name.is_empty()
+            || name.len() > 64
+            || !name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
+        {
+            let hint = "use up to 64 letters, digits, `-`, `_` and `.`";
+            return at(
+                &["executors", name],
+                SettingsError::new("this is not a name for an executor", hint),
+            );
+        }
+        for (key, paths) in [("read", &mut executor.read), ("write", &mut executor.write)] {
+            let absolute = |path: &PathBuf| home.expand(path).filter(|path| path.is_absolute());
+            match paths.iter().map(absolute).collect() {
+                Some(absolute) => *paths = absolute,
+                None => {
+                    return at(
+                        &["executors", name, key],
+                        SettingsError::new(
+                            "a path here is not absolute",
+                            "start each with / or ~/",
+                        ),
+                    );
+                }
+            }
+        }
+    }
+    if let Some(Err(error)) =
+        settings.model.as_deref().map(|name| models::check_name(settings, name))
+    {
+        return at(&["model"], error);
+    }
+    if let Some(Err(error)) =
+        settings.executor.as_deref().map(|name| super::executor(settings, name))
+    {
+        return at(&["executor"], error);
+    }
+    if settings.learning.review {
+        return at(
+            &["learning", "review"],
+            SettingsError::new(
+                "this release does not review turns",
+                "set it to false, or remove it",
+            ),
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Settings, SettingsError> {
+        super::parse(
+            text,
+            &Home::locate(&[("HOME".to_owned(), "/home/zoë b".to_owned())].into()).unwrap(),
+        )
+    }
+
+    #[test]
+    fn every_mistake_gets_its_line_and_a_way_out() {
+        let cases = [
+            ("\nmodle = 'x'", 2, "unknown key `modle`", "did you mean `model`?"),
+            ("[budget]\nstep = 3", 2, "unknown key `step`", "did you mean `steps`?"),
+            ("[budget]\n\nzzz = 3", 3, "unknown key `zzz`", "`steps`, `tokens`"),
+            ("[budget]\nsteps = 0", 2, "a whole number above 0", "docs/settings.md"),
+            ("[budget]\nsteps = \"9\"", 2, "a whole number above 0", "numbers"),
+            ("# é語\nmodel = “main”", 2, "", "straight quotes"),
+            (
+                "[models.m]\napi = 'openai'",
+                2,
+                "unknown value `openai`",
+                "did you mean `openai-chat`?",
+            ),
+            (
+                "[models.m]\napi_key = 'sk-1'",
+                2,
+                "unknown key `api_key`",
+                "did you mean `api_key_env`?",
+            ),
+            ("[models.m]\napi_key_env = 'sk-1'", 2, "not its value", ""),
+            ("[models.m]\nbase_url = 'localhost:80'", 2, "expected a URL", ""),
+            ("\n[models.m]\nid = 'x'", 2, "has no `base_url`", "add base_url"),
+            ("[models.m]\napi = 'scripted'\nparams.stream = false", 3, "Kiroku's to set", "remove"),
+            (
+                "\nmodel = 'mian'\n[models.main]\napi = 'scripted'",
+                2,
+                "no model named `mian`",
+                "`main`",
+            ),
+            ("executor = 'box'", 1, "no executor named `box`", "`local`"),
+            ("[executors.local]\nread = ['notes']", 2, "not absolute", "~/"),
+            ("[executors.local]\nread = '/notes'", 2, "a list in [brackets]", ""),
+        ];
+        for (text, line, message, hint) in cases {
+            let error = parse(text).unwrap_err();
+            assert!(
+                error.line == Some(line)
+                    && error.message.contains(message)
+                    && error.hint.contains(hint),
+                "{text}: {error:?}"
+            );
+            assert!(!error.message.contains("sk-1"));
+        }
+    }
+
+    #[test]
+    fn paths_are_made_absolute() {
+        let settings = parse(
+            "executors.local.read = ['~/café']\nmodels.m = { api = 'scripted', script = 's.json' }",
+        )
+        .unwrap();
+        assert_eq!(settings.executors["local"].read, [PathBuf::from("/home/zoë b/café")]);
+        assert_eq!(settings.models["m"].script, Some("/home/zoë b/.kiroku/s.json".into()));
+    }
+}

@@ -1,0 +1,80 @@
+//! Kiroku's home folder, and what lies where in it.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+
+use super::SettingsError;
+use crate::Error;
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    root: PathBuf,
+    user_home: Option<PathBuf>,
+}
+
+impl Home {
+    pub(super) fn locate(variables: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+        let user_home = variables.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+        let named = variables.get("KIROKU_HOME").map_or("~/.kiroku", String::as_str);
+        let root = expand(Path::new(named), user_home.as_deref())
+            .and_then(|root| std::path::absolute(root).ok());
+        let root = root.ok_or_else(|| {
+            SettingsError::new("Kiroku's home cannot be found", "set KIROKU_HOME to a folder")
+        })?;
+        Ok(Self { root, user_home })
+    }
+
+    /// Makes the folder, for its owner alone, and returns its path free of symbolic links.
+    pub(crate) fn create(&self) -> Result<PathBuf, Error> {
+        let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.root);
+        made.and_then(|()| self.root.canonicalize()).map_err(Error::at(&self.root))
+    }
+
+    /// Fills in a leading `~`. `None` if the user has no home.
+    pub(super) fn expand(&self, path: &Path) -> Option<PathBuf> {
+        expand(path, self.user_home.as_deref())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.root.join("config.toml")
+    }
+
+    pub(crate) fn dotenv(&self) -> PathBuf {
+        self.root.join(".env")
+    }
+
+    pub(crate) fn persona(&self) -> PathBuf {
+        self.root.join("SOUL.md")
+    }
+
+    pub(crate) fn database(&self) -> PathBuf {
+        self.root.join("kiroku.db")
+    }
+
+    pub(crate) fn nodes(&self) -> PathBuf {
+        self.root.join("nodes")
+    }
+
+    /// The files that no tool may open, even where a link has put them outside the home.
+    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+        let database = self.database().canonicalize().unwrap_or_else(|_| self.database());
+        let beside = ["", "-wal", "-shm"].map(|suffix| {
+            let mut path = database.clone().into_os_string();
+            path.push(suffix);
+            PathBuf::from(path)
+        });
+        [self.config(), self.dotenv()].into_iter().chain(beside).collect()
+    }
+}
+
+fn expand(path: &Path, user_home: Option<&Path>) -> Option<PathBuf> {
+    match path.strip_prefix("~") {
+        Ok(rest) => Some(user_home?.join(rest)),
+        Err(_) => Some(path.to_owned()),
+    }
+}

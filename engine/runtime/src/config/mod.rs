@@ -1,0 +1,151 @@
+//! Settings from all their sources. The environment wins over the home's `.env` and `config.toml`;
+//! flags, which win over all, arrive as arguments.
+
+mod dotenv;
+mod file;
+mod home;
+mod models;
+mod secrets;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+pub use home::Home;
+use kiroku_schemas::settings::{ExecutorSettings, Settings};
+use kiroku_tools::Masker;
+
+use crate::Error;
+
+const DEFAULT_EXECUTOR: &str = "local";
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+pub struct Config {
+    pub home: Home,
+    pub settings: Settings,
+    /// The environment, over `.env`. Empty values count as unset.
+    variables: BTreeMap<String, String>,
+    pub(crate) masker: Masker,
+}
+
+impl Config {
+    /// Creates nothing: a missing home is an empty one.
+    pub fn load() -> Result<Self, Error> {
+        let pairs = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self::from_variables(pairs.collect())
+    }
+
+    fn from_variables(mut variables: BTreeMap<String, String>) -> Result<Self, Error> {
+        variables.retain(|_, value| !value.is_empty());
+        let home = Home::locate(&variables)?;
+        let dotenv = dotenv::parse(&read_text(&home.dotenv())?.unwrap_or_default())
+            .map_err(|it| it.in_file(&home.dotenv()))?;
+        let text = read_text(&home.config())?.unwrap_or_default();
+        let settings = file::parse(&text, &home).map_err(|error| error.in_file(&home.config()))?;
+        for (name, value) in dotenv.iter().filter(|(_, value)| !value.is_empty()) {
+            variables.entry(name.clone()).or_insert_with(|| value.clone());
+        }
+        if variables.contains_key("KIROKU_DATABASE_URL") {
+            let message =
+                "KIROKU_DATABASE_URL is set, but this release keeps its log only in SQLite";
+            return Err(SettingsError::new(message, "unset it").into());
+        }
+        let masker = secrets::masker(&settings, &variables, &dotenv)?;
+        Ok(Self { home, settings, variables, masker })
+    }
+
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn variables(&self) -> &BTreeMap<String, String> {
+        &self.variables
+    }
+
+    pub(crate) fn default_executor(&self) -> &str {
+        self.settings.executor.as_deref().unwrap_or(DEFAULT_EXECUTOR)
+    }
+
+    pub(crate) fn executor(&self, name: &str) -> Result<ExecutorSettings, SettingsError> {
+        executor(&self.settings, name)
+    }
+}
+
+fn executor(settings: &Settings, name: &str) -> Result<ExecutorSettings, SettingsError> {
+    let built_in = (name == DEFAULT_EXECUTOR).then(ExecutorSettings::default);
+    settings.executors.get(name).cloned().or(built_in).ok_or_else(|| {
+        let others = settings
+            .executors
+            .keys()
+            .map(String::as_str)
+            .filter(|known| *known != DEFAULT_EXECUTOR);
+        SettingsError::new(
+            format!("there is no executor named `{name}`"),
+            suggest(name, others.chain([DEFAULT_EXECUTOR])),
+        )
+    })
+}
+
+/// The text of a file that the user writes, or `None` if there is no such file.
+pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
+    let fault = |message: String, hint| SettingsError::new(message, hint).in_file(path);
+    let unreadable = |error| {
+        fault(format!("it cannot be read: {error}"), "check that it is a file, and its permissions")
+    };
+    match path.metadata() {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if file.len() > MAX_FILE_BYTES => Err(fault(
+            format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20),
+            "check that this is the right file",
+        )),
+        _ => {
+            let text = crate::decode_text(&std::fs::read(path).map_err(unreadable)?);
+            text.map(Some).ok_or_else(|| fault("it is not text".to_owned(), "save it as UTF-8"))
+        }
+    }
+}
+
+/// Names the nearest of `known`, or all of them if none is near.
+fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let known: Vec<&str> = known.into_iter().collect();
+    let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), name);
+    match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {
+        Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        _ => format!("the choices here are `{}`", known.join("`, `")),
+    }
+}
+
+/// A mistake in the settings, with the way to mend it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub struct SettingsError {
+    file: Option<PathBuf>,
+    line: Option<usize>,
+    message: String,
+    pub hint: String,
+}
+
+impl SettingsError {
+    fn new(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { file: None, line: None, message: message.into(), hint: hint.into() }
+    }
+
+    fn in_file(self, path: &Path) -> Self {
+        Self { file: Some(path.to_owned()), ..self }
+    }
+
+    fn on_line(self, line: Option<usize>) -> Self {
+        Self { line, ..self }
+    }
+}
+
+impl fmt::Display for SettingsError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (&self.file, self.line) {
+            (Some(file), Some(line)) => write!(f, "{}, line {line}: ", file.display())?,
+            (Some(file), None) => write!(f, "{}: ", file.display())?,
+            (None, _) => {}
+        }
+        f.write_str(&self.message)
+    }
+}

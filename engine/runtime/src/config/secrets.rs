@@ -1,0 +1,85 @@
+//! Which values count as secrets. No child process gets one unasked, whatever is decided here;
+//! this is about masking those that turn up anyway, in a file or a prompt.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use kiroku_schemas::model::VariableName;
+use kiroku_schemas::settings::Settings;
+use kiroku_tools::Masker;
+
+use super::SettingsError;
+
+const TELLING_WORDS: [&str; 7] =
+    ["APIKEY", "CREDENTIALS", "KEY", "PASSWD", "PASSWORD", "SECRET", "TOKEN"];
+
+/// Words in the name of an ordinary setting.
+const HARMLESS_WORDS: [&str; 3] = ["HOST", "MODEL", "REGION"];
+
+pub(super) fn masker(
+    settings: &Settings,
+    variables: &BTreeMap<String, String>,
+    dotenv: &BTreeMap<String, String>,
+) -> Result<Masker, SettingsError> {
+    let keys = settings.models.values().filter_map(|model| model.api_key_env.as_ref());
+    let declared: Vec<&str> = keys.chain(&settings.secrets).map(VariableName::as_str).collect();
+    let granted: Vec<&str> =
+        settings.executors.values().flat_map(|it| &it.env).map(VariableName::as_str).collect();
+
+    // A value in `.env` stays a secret when the environment overrides it.
+    let all = variables.iter().chain(dotenv).map(|(name, value)| (name.as_str(), value.as_str()));
+    let secrets = all.filter(|(name, value)| {
+        let entrusted = dotenv.contains_key(*name) || granted.contains(name);
+        let suspect = has_word(name, &TELLING_WORDS)
+            || (entrusted && !has_word(name, &HARMLESS_WORDS) && looks_like_key(value));
+        declared.contains(name)
+            || (suspect && !(value.starts_with('/') && Path::new(value).exists()))
+    });
+    Masker::new(secrets).map_err(|error| {
+        SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
+    })
+}
+
+fn has_word(name: &str, words: &[&str]) -> bool {
+    name.split('_').any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
+}
+
+fn looks_like_key(value: &str) -> bool {
+    let is_plain_url = value.contains("://") && !value.contains('@');
+    !is_plain_url && !value.starts_with('/') && !value.contains(char::is_whitespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_masked_whatever_their_name_and_ordinary_values_are_not() {
+        let settings = "secrets = ['DECLARED']\nmodels.m.api_key_env = 'ODD'\nexecutors.local.env = ['GRANTED', 'AWS_REGION']";
+        let cases = [
+            ("DECLARED", false, "a phrase with spaces", true),
+            ("ODD", false, "value-of-the-odd-one", true),
+            ("GRANTED", false, "value-that-is-granted", true),
+            ("GITHUB_TOKEN", false, "value-of-a-token", true),
+            ("ANYTHING", true, "value-in-dotenv", true),
+            ("DATABASE", true, "postgres://me:pw@host/db", true),
+            ("AWS_REGION", false, "ap-southeast-2", false),
+            ("KIROKU_MODEL", true, "openai/some-model", false),
+            ("OPENAI_BASE_URL", true, "http://127.0.0.1:8080/v1", false),
+            ("KEYBOARD_LAYOUT", false, "colemak-wide-angle", false),
+            ("SOME_KEY_FILE", false, env!("CARGO_MANIFEST_DIR"), false),
+        ];
+        let pairs = |dotenv| {
+            cases
+                .iter()
+                .filter(move |case| case.1 == dotenv)
+                .map(|case| (case.0.into(), case.2.into()))
+                .collect()
+        };
+        let masker =
+            masker(&toml::from_str(settings).unwrap(), &pairs(false), &pairs(true)).unwrap();
+        for (name, _, value, is_secret) in cases {
+            assert_eq!(masker.finds_secret(value), is_secret, "{name}");
+        }
+    }
+}

@@ -1,0 +1,27 @@
+//! The engine as entrances see it: a [`Log`] to read, and a [`Node`] that works runs on it.
+//!
+//! A node commits events and then performs the effects that they call for. What to do is always
+//! the core's decision.
+
+mod clock;
+mod config;
+mod doctor;
+mod error;
+mod log;
+mod node;
+mod presence;
+
+pub use config::{Config, Home, SettingsError};
+pub use doctor::{doctor, sandbox_available};
+pub use error::Error;
+pub use kiroku_executors::ExecutorError;
+pub use kiroku_executors::local::run_helper;
+pub use kiroku_store::StoreError;
+pub use log::{History, Log, Recorded};
+pub use node::{Control, MAX_PROMPT_BYTES, Node, Progress, TurnRequest};
+
+/// Reads bytes as people save text: in any common encoding, with or without a mark, and with LF
+/// for every CRLF. `None` if they are not text.
+pub fn decode_text(bytes: &[u8]) -> Option<String> {
+    kiroku_tools::TextFile::decode(bytes).ok().map(|file| file.text())
+}

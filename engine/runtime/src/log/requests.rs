@@ -1,0 +1,49 @@
+//! Renders a run's next request from its state. Working a run and replaying it both come here,
+//! which is why they agree.
+
+use std::sync::Arc;
+
+use kiroku_core::Run;
+use kiroku_models::{Renderer, Request, Scene};
+use kiroku_schemas::Digest;
+use kiroku_schemas::events::Purpose;
+use kiroku_schemas::model::ModelSpec;
+
+use crate::{Error, Log};
+
+#[derive(Default)]
+pub(crate) struct Requests {
+    renderer: Renderer,
+    /// What the renderer's work so far is good for.
+    setting: Option<(Arc<ModelSpec>, Digest, Digest)>,
+}
+
+impl Requests {
+    pub(crate) async fn render(
+        &mut self,
+        log: &Log,
+        run: &Run,
+        purpose: Purpose,
+    ) -> Result<Request, Error> {
+        let (Some(model), Some(template), Some(tools)) = (&run.model, run.template, run.tools)
+        else {
+            return Err(Error::Bug(
+                "a request is due before the run has its model, prompt and tools".to_owned(),
+            ));
+        };
+        let setting = Some((model.clone(), template, tools));
+        if self.setting != setting {
+            *self = Self { setting, renderer: Renderer::default() };
+        }
+        let (template, tools) = (log.shared(template).await?, log.shared(tools).await?);
+        Ok(self.renderer.render(Scene {
+            renderer: run.renderer,
+            model,
+            template: &template,
+            context: &run.context,
+            tools: &tools,
+            transcript: &run.transcript,
+            purpose,
+        })?)
+    }
+}

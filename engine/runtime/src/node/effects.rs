@@ -1,0 +1,109 @@
+//! Model calls and tool calls. What comes back from the world is masked here, on its way in.
+
+use std::sync::Arc;
+
+use kiroku_core::{Completion, Failure, Input, ToolReport};
+use kiroku_executors::Executor;
+use kiroku_models::{Completed, Delta, ModelError, Request};
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{FailureClass, ShellState, ToolOutput};
+use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::transcript::{Reply, ToolCall};
+use kiroku_tools::{Invocation, Masker, Report, StreamMasker};
+use tokio_util::sync::CancellationToken;
+
+use super::{Control, Engine, Progress};
+use crate::Error;
+
+const MAX_ERROR_BYTES: usize = 2000;
+
+/// A result may take 15% of the model's window, at four bytes a token, within these bounds.
+const MIN_RESULT_BYTES: usize = 2_000;
+const MAX_RESULT_BYTES: usize = 30_000;
+
+pub(super) async fn call_model(
+    engine: Arc<Engine>,
+    model: Arc<ModelSpec>,
+    request: Request,
+    control: Control,
+) -> Result<Input, Error> {
+    let masker = &engine.config.masker;
+    let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
+    let mut emit = |delta: Delta<'_>| {
+        control.tell(|| match delta {
+            Delta::Text(piece) => Progress::Text(text.push(masker, piece)),
+            Delta::Reasoning(piece) => Progress::Reasoning(reasoning.push(masker, piece)),
+        });
+    };
+    let key = engine.config.key_of(&model)?;
+    Ok(match engine.models.complete(&model, key, request.body, &mut emit).await {
+        Ok(Completed { mut reply, finish, usage }) => {
+            control.tell(|| Progress::Text(text.finish(masker)));
+            mask_reply(masker, &mut reply);
+            Input::ModelReplied(Completion { reply, finish, usage })
+        }
+        Err(error) => {
+            let message = explain(&error, &model, masker);
+            let ModelError { class, retryable, retry_after, .. } = error;
+            Input::ModelFailed(Failure { class, message, retryable, retry_after })
+        }
+    })
+}
+
+pub(crate) fn explain(error: &ModelError, model: &ModelSpec, masker: &Masker) -> String {
+    let message = clip(&masker.mask(&error.message), MAX_ERROR_BYTES).into_owned();
+    match (error.class, &model.api_key_env) {
+        (FailureClass::Auth, Some(variable)) => {
+            format!("{message} (the key is taken from {variable})")
+        }
+        (FailureClass::Auth, None) => {
+            format!("{message} (no key was sent; `api_key_env` names the variable that holds it)")
+        }
+        _ => message,
+    }
+}
+
+fn mask_reply(masker: &Masker, reply: &mut Reply) {
+    let Reply { text, reasoning, calls, opaque } = reply;
+    let mut texts = vec![text, reasoning];
+    let mut blocks = vec![opaque];
+    for ToolCall { id, name, arguments, opaque } in calls {
+        texts.extend([id, name, arguments]);
+        blocks.push(opaque);
+    }
+    texts.extend(
+        blocks.into_iter().flatten().filter(|block| !block.signed).map(|block| &mut block.json),
+    );
+    texts.into_iter().for_each(|text| masker.mask_in_place(text));
+}
+
+pub(super) struct ToolJob {
+    pub(super) id: CallId,
+    pub(super) call: ToolCall,
+    pub(super) shell: ShellState,
+    pub(super) context_window: Option<u64>,
+    pub(super) stop: CancellationToken,
+}
+
+pub(super) async fn call_tool(
+    engine: Arc<Engine>,
+    executor: Arc<dyn Executor>,
+    job: ToolJob,
+) -> Result<Input, Error> {
+    let share = job.context_window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
+    let invocation = Invocation {
+        call: job.id,
+        executor: &*executor,
+        shell: &job.shell,
+        masker: &engine.config.masker,
+        max_bytes: share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES),
+        stop: &job.stop,
+    };
+    let Report { outcome, text, exit_status, shell } =
+        engine.registry.call(&job.call, &invocation).await?;
+    Ok(Input::ToolFinished(
+        job.id,
+        ToolReport { outcome, exit_status, output: ToolOutput { text, shell } },
+    ))
+}

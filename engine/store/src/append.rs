@@ -1,0 +1,145 @@
+//! Adding to the log.
+
+use std::sync::Arc;
+
+use kiroku_schemas::envelope::{ERASURE_KIND, NewEvent};
+use kiroku_schemas::{Digest, StreamId, Version};
+
+use crate::chain::Record;
+use crate::sql::{Statement, sql};
+use crate::writer::{Write, Written};
+use crate::{Lease, LetterId, Listing, Store, StoreError};
+
+/// A stream's newest event. The default is that of an empty stream.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Head {
+    pub version: Version,
+    pub hash: Digest,
+}
+
+/// Appends to any number of streams, which all happen or all do not.
+#[derive(Clone, Debug, Default)]
+pub struct Commit {
+    pub appends: Vec<Append>,
+    /// Texts that the events refer to by digest.
+    pub shared: Vec<Arc<str>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Append {
+    pub stream: StreamId,
+    pub expected: Head,
+    /// The lease under which to write; a new stream starts out under it. Without one, the stream
+    /// must have no holder.
+    pub lease: Option<Lease>,
+    /// Give the lease up with this append.
+    pub release: bool,
+    /// One of the kind [`ERASURE_KIND`] also erases the content of the events up to `expected`.
+    pub events: Vec<NewEvent>,
+    /// The run's new entry in the index, if that changes.
+    pub listing: Option<Listing>,
+    /// The letters that these events answer.
+    pub answered: Vec<LetterId>,
+}
+
+impl Append {
+    pub fn new(stream: StreamId, expected: Head, events: Vec<NewEvent>) -> Self {
+        Self {
+            stream,
+            expected,
+            lease: None,
+            release: false,
+            events,
+            listing: None,
+            answered: vec![],
+        }
+    }
+
+    /// Moves the head, if it and the lease are as expected.
+    fn guard(&self, head: Head) -> Statement {
+        let holder = self.lease.filter(|_| !self.release).map(|lease| lease.node);
+        match (self.expected.version, self.lease) {
+            (Version(0), lease) => sql!(
+                "INSERT INTO streams (stream, version, hash, holder, epoch) VALUES ($1, $2, $3, $4, $5)
+                 ON CONFLICT DO NOTHING",
+                &self.stream, head.version, head.hash, holder, lease.map_or(0, |lease| lease.epoch),
+            ),
+            (_, Some(lease)) => sql!(
+                "UPDATE streams SET version = $2, hash = $3, holder = $4
+                 WHERE stream = $1 AND version = $5 AND hash = $6 AND holder = $7 AND epoch = $8",
+                &self.stream, head.version, head.hash, holder,
+                self.expected.version, self.expected.hash, lease.node, lease.epoch,
+            ),
+            (_, None) => sql!(
+                "UPDATE streams SET version = $2, hash = $3
+                 WHERE stream = $1 AND version = $4 AND hash = $5 AND holder IS NULL",
+                &self.stream, head.version, head.hash, self.expected.version, self.expected.hash,
+            ),
+        }
+    }
+}
+
+impl Store {
+    /// Returns the new heads, in the order of `commit.appends`, once they are on disk.
+    pub async fn commit(&self, commit: Commit) -> Result<Vec<Head>, StoreError> {
+        let mut write = Write::default();
+        for text in commit.shared {
+            write.statements.push(sql!(
+                // A body that differs is damaged, and must not spoil the new run too.
+                "INSERT INTO shared (digest, body) VALUES ($1, $2)
+                 ON CONFLICT (digest) DO UPDATE SET body = excluded.body WHERE shared.body <> excluded.body",
+                Digest::of(text.as_bytes()),
+                text.as_bytes().to_vec(),
+            ));
+        }
+        let mut heads = vec![];
+        let mut guarded = vec![];
+        for mut append in commit.appends {
+            if append.events.iter().any(|event| event.payload.kind == ERASURE_KIND) {
+                write.statements.extend(self.erasures(&append.stream).await?);
+            }
+            let mut head = append.expected;
+            for event in std::mem::take(&mut append.events) {
+                write.events.push(Record::seal(&append.stream, &mut head, event)?.into_values());
+            }
+            write.statements.extend(append.listing.map(Listing::upsert));
+            write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
+            heads.push(head);
+            guarded.push((append, head));
+        }
+        // One order for everyone, so that two commits never wait for each other's rows.
+        guarded.sort_by(|(one, _), (other, _)| one.stream.cmp(&other.stream));
+        write.guards = guarded.iter().map(|(append, head)| append.guard(*head)).collect();
+
+        match self.writer.write(write).await? {
+            Written::Done => Ok(heads),
+            Written::Refused(index) => {
+                let (append, _) = guarded.swap_remove(index);
+                Err(self.explain_refusal(append).await?)
+            }
+        }
+    }
+
+    async fn explain_refusal(&self, append: Append) -> Result<StoreError, StoreError> {
+        let holder = self.tenure(&append.stream).await?.and_then(|tenure| tenure.lease());
+        Ok(if holder == append.lease || append.expected.version == Version(0) {
+            StoreError::Conflict { stream: append.stream, expected: append.expected.version }
+        } else {
+            StoreError::Fenced(append.stream)
+        })
+    }
+
+    async fn erasures(&self, stream: &StreamId) -> Result<Vec<Statement>, StoreError> {
+        let records = self.records(stream, 0).await?;
+        let erase = |record: Record| {
+            Some(sql!(
+                "UPDATE events SET content = NULL, salt = NULL, commitment = $3
+                 WHERE stream = $1 AND version = $2",
+                stream,
+                record.version,
+                record.commitment()?,
+            ))
+        };
+        Ok(records.into_iter().filter_map(erase).collect())
+    }
+}

@@ -1,0 +1,200 @@
+//! An event as it is stored, and the hashes that tie it to its stream.
+//!
+//! Only stored bytes are hashed, so neither a JSON library nor a compressor can change a hash.
+
+use kiroku_schemas::envelope::{Content, EventRef, NewEvent, Payload, StoredEvent};
+use kiroku_schemas::{Digest, StreamId, Timestamp, Version};
+
+use crate::sql::{Row, Value, lossy};
+use crate::{Head, StoreError};
+
+pub(crate) const COLUMNS: &str = "stream, version, kind, schema, time, actor, cause_stream, \
+    cause_version, facts, codec, content, salt, commitment, hash";
+pub(crate) const COLUMN_COUNT: usize = 14;
+
+pub(crate) const MAX_CONTENT_BYTES: usize = 64 << 20;
+const COMPRESS_FROM_BYTES: usize = 512;
+const SALT_BYTES: usize = 16;
+const PLAIN: i64 = 0;
+const ZSTD: i64 = 1;
+
+/// One row of `events`, unchecked.
+pub(crate) struct Record {
+    stream: StreamId,
+    pub(crate) version: i64,
+    pub(crate) kind: String,
+    schema: i64,
+    time: i64,
+    actor: String,
+    cause_stream: Option<String>,
+    cause_version: Option<i64>,
+    facts: Vec<u8>,
+    codec: i64,
+    content: Option<Vec<u8>>,
+    salt: Option<Vec<u8>>,
+    commitment: Option<Vec<u8>>,
+    hash: Vec<u8>,
+}
+
+impl Record {
+    /// Makes the row that follows `head`, and moves `head` on to it.
+    pub(crate) fn seal(
+        stream: &StreamId,
+        head: &mut Head,
+        event: NewEvent,
+    ) -> Result<Self, StoreError> {
+        let NewEvent { time, actor, cause, payload } = event;
+        let (codec, content, salt) = match payload.content {
+            Content::Present(plain) => {
+                let mut salt = vec![0; SALT_BYTES];
+                getrandom::fill(&mut salt).map_err(StoreError::other)?;
+                let (codec, stored) = compress(plain)?;
+                (codec, Some(stored), Some(salt))
+            }
+            Content::Absent | Content::Erased => (PLAIN, None, None),
+        };
+        let mut record = Self {
+            stream: stream.clone(),
+            version: head.version.next().0.into(),
+            kind: payload.kind,
+            schema: payload.schema.into(),
+            time: time.0,
+            actor: actor.as_str().to_owned(),
+            cause_version: cause.as_ref().map(|cause| cause.version.0.into()),
+            cause_stream: cause.filter(|cause| cause.stream != *stream).map(|cause| cause.stream.0),
+            facts: payload.facts,
+            codec,
+            content,
+            salt,
+            commitment: None,
+            hash: vec![],
+        };
+        *head = Head { version: head.version.next(), hash: record.hash_after(head.hash) };
+        record.hash = head.hash.0.to_vec();
+        Ok(record)
+    }
+
+    pub(crate) fn from_row(mut row: Row) -> Self {
+        Self {
+            stream: StreamId(row.text()),
+            version: row.integer(),
+            kind: row.text(),
+            schema: row.integer(),
+            time: row.integer(),
+            actor: row.text(),
+            cause_stream: row.optional_text(),
+            cause_version: row.optional_integer(),
+            facts: row.bytes(),
+            codec: row.integer(),
+            content: row.optional_bytes(),
+            salt: row.optional_bytes(),
+            commitment: row.optional_bytes(),
+            hash: row.bytes(),
+        }
+    }
+
+    pub(crate) fn into_values(self) -> [Value; COLUMN_COUNT] {
+        [
+            self.stream.0.into(),
+            self.version.into(),
+            self.kind.into(),
+            self.schema.into(),
+            self.time.into(),
+            self.actor.into(),
+            self.cause_stream.into(),
+            self.cause_version.into(),
+            lossy(self.facts).into(),
+            self.codec.into(),
+            self.content.into(),
+            self.salt.into(),
+            self.commitment.into(),
+            self.hash.into(),
+        ]
+    }
+
+    /// Whether this row is, to the byte, what was appended after the event with hash `previous`.
+    pub(crate) fn follows(&self, previous: Digest) -> bool {
+        let whole = matches!(
+            (&self.content, &self.salt, &self.commitment),
+            (Some(_), Some(_), None) | (None, None, _)
+        );
+        whole && self.hash == self.hash_after(previous).0
+    }
+
+    /// What the hash covers in place of the content. The salt keeps it from confirming a guess.
+    pub(crate) fn commitment(&self) -> Option<Vec<u8>> {
+        let Some(content) = &self.content else { return self.commitment.clone() };
+        let fields = [Some(&b"kiroku content 1"[..]), self.salt.as_deref(), Some(content)];
+        Some(hash_fields(&fields).0.to_vec())
+    }
+
+    fn hash_after(&self, previous: Digest) -> Digest {
+        hash_fields(&[
+            Some(b"kiroku event 1"),
+            Some(&previous.0),
+            Some(self.stream.0.as_bytes()),
+            Some(&self.version.to_le_bytes()),
+            Some(self.kind.as_bytes()),
+            Some(&self.schema.to_le_bytes()),
+            Some(&self.time.to_le_bytes()),
+            Some(self.actor.as_bytes()),
+            self.cause_stream.as_deref().map(str::as_bytes),
+            self.cause_version.map(i64::to_le_bytes).as_ref().map(|bytes| bytes.as_slice()),
+            Some(&self.facts),
+            Some(&self.codec.to_le_bytes()),
+            self.commitment().as_deref(),
+        ])
+    }
+
+    pub(crate) fn into_event(self) -> StoredEvent {
+        let version = |number| Version(u32::try_from(number).unwrap_or(0));
+        let content = match (self.content, self.commitment) {
+            // Damaged content is passed on as it is; the chain reports it.
+            (Some(stored), _) if self.codec == ZSTD => Content::Present(
+                zstd::bulk::decompress(&stored, MAX_CONTENT_BYTES).unwrap_or(stored),
+            ),
+            (Some(stored), _) => Content::Present(stored),
+            (None, Some(_)) => Content::Erased,
+            (None, None) => Content::Absent,
+        };
+        StoredEvent {
+            version: version(self.version),
+            time: Timestamp(self.time),
+            actor: self.actor,
+            cause: self.cause_version.map(|cause| EventRef {
+                stream: self.cause_stream.map_or(self.stream, StreamId),
+                version: version(cause),
+            }),
+            payload: Payload {
+                kind: self.kind,
+                schema: u32::try_from(self.schema).unwrap_or(u32::MAX),
+                facts: self.facts,
+                content,
+            },
+            hash: Digest(self.hash.try_into().unwrap_or_default()),
+        }
+    }
+}
+
+/// Each field goes in behind its length, so that no two lists of fields give the same bytes.
+fn hash_fields(fields: &[Option<&[u8]>]) -> Digest {
+    let mut hasher = blake3::Hasher::new();
+    for field in fields {
+        hasher.update(&field.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
+        hasher.update(field.unwrap_or_default());
+    }
+    hasher.finalize().into()
+}
+
+fn compress(plain: Vec<u8>) -> Result<(i64, Vec<u8>), StoreError> {
+    if plain.len() > MAX_CONTENT_BYTES {
+        return Err(StoreError::TooLarge { size: plain.len(), limit: MAX_CONTENT_BYTES });
+    }
+    if plain.len() >= COMPRESS_FROM_BYTES {
+        let packed = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+        if packed.len() < plain.len() {
+            return Ok((ZSTD, packed));
+        }
+    }
+    Ok((PLAIN, plain))
+}

@@ -1,0 +1,44 @@
+use std::sync::Arc;
+
+use kiroku_schemas::{Digest, StreamId, Version};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("stream {stream} has moved on from version {expected}")]
+    Conflict { stream: StreamId, expected: Version },
+    #[error("the lease on {0} belongs to another process")]
+    Fenced(StreamId),
+    #[error(
+        "the log was written by a newer release of Kiroku (format {found}; this one reads up to {known})"
+    )]
+    Newer { found: i64, known: i64 },
+    #[error("the log cannot be written, because the disk is full")]
+    Full,
+    #[error("another process has kept the log locked for {0} seconds")]
+    Locked(u64),
+    #[error("the log's file is damaged, or is not a database: {0}")]
+    Corrupt(String),
+    #[error("the shared text {0} is missing from the log, or has been changed")]
+    Shared(Digest),
+    #[error("an event of {size} bytes is larger than the log's limit of {limit}")]
+    TooLarge { size: usize, limit: usize },
+    #[error("the log has been closed")]
+    Closed,
+    #[error("the log cannot be read or written: {0}")]
+    Other(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl StoreError {
+    pub(crate) fn other(error: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self::Other(Arc::new(error))
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded => Self::Full,
+            _ => Self::other(error),
+        }
+    }
+}

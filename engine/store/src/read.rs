@@ -1,0 +1,135 @@
+//! Reading the log. Whoever reads a whole stream also learns whether its chain holds.
+
+use std::sync::Arc;
+
+use kiroku_schemas::api::Damage;
+use kiroku_schemas::envelope::{Content, ERASURE_KIND, StoredEvent};
+use kiroku_schemas::{Digest, StreamId, Version};
+
+use crate::chain::{COLUMNS, Record};
+use crate::sql::{lossy, sql};
+use crate::{Head, Store, StoreError, Tenure};
+
+/// All that the log holds of one stream.
+#[derive(Clone, Debug)]
+pub struct Stream {
+    pub events: Vec<StoredEvent>,
+    /// `None` for a stream that was never written.
+    pub tenure: Option<Tenure>,
+    /// The first place where the stream is not what was appended.
+    pub damage: Option<Damage>,
+}
+
+impl Store {
+    pub async fn read(&self, id: &StreamId) -> Result<Stream, StoreError> {
+        // The head can only be at or past the rows read before it, and at or short of those read
+        // after it. So appends under way are never mistaken for damage.
+        let mut records = self.records(id, i64::MIN).await?;
+        let tenure = self.tenure(id).await?;
+        let head = tenure.map(|tenure| tenure.head).unwrap_or_default();
+        let (newest, recorded) = (records.last().map_or(0, |it| it.version), head.version.0.into());
+        if newest < recorded {
+            let later = self.records(id, newest).await?;
+            records.extend(later.into_iter().filter(|record| record.version <= recorded));
+        }
+
+        let mut events = Vec::with_capacity(records.len());
+        let mut chain = Chain::default();
+        for record in records {
+            events.push(chain.link(record, head));
+        }
+        let damage = chain.finish(head).map(|(version, reason)| Damage {
+            stream: id.clone(),
+            version,
+            reason: reason.to_owned(),
+        });
+        Ok(Stream { events, tenure, damage })
+    }
+
+    /// The events after `version`, unchecked, for following a stream.
+    pub async fn read_after(
+        &self,
+        id: &StreamId,
+        version: Version,
+    ) -> Result<Vec<StoredEvent>, StoreError> {
+        Ok(self.records(id, version.0.into()).await?.into_iter().map(Record::into_event).collect())
+    }
+
+    /// Every stream that has a head or an event, in order.
+    pub async fn streams(&self) -> Result<Vec<StreamId>, StoreError> {
+        let all = sql!("SELECT stream FROM streams UNION SELECT stream FROM events ORDER BY 1");
+        Ok(self
+            .database
+            .fetch(&all)
+            .await?
+            .into_iter()
+            .map(|mut row| StreamId(row.text()))
+            .collect())
+    }
+
+    pub async fn shared(&self, digest: Digest) -> Result<Arc<str>, StoreError> {
+        let mut rows =
+            self.database.fetch(&sql!("SELECT body FROM shared WHERE digest = $1", digest)).await?;
+        let body = rows.pop().map(|mut row| row.bytes()).filter(|body| Digest::of(body) == digest);
+        body.map(|body| lossy(body).into()).ok_or(StoreError::Shared(digest))
+    }
+
+    pub(crate) async fn records(
+        &self,
+        id: &StreamId,
+        after: i64,
+    ) -> Result<Vec<Record>, StoreError> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM events WHERE stream = $1 AND version > $2 ORDER BY version"
+        );
+        let rows = self.database.fetch(&sql!(select, id, after)).await?;
+        Ok(rows.into_iter().map(Record::from_row).collect())
+    }
+}
+
+/// Walks a stream from its start, and keeps the first thing wrong with it.
+#[derive(Default)]
+struct Chain {
+    reached: Head,
+    broken: Option<(Version, &'static str)>,
+    /// The first erased event that no later one has yet accounted for.
+    unaccounted: Option<Version>,
+}
+
+impl Chain {
+    fn link(&mut self, record: Record, head: Head) -> StoredEvent {
+        let version = self.reached.version.next();
+        let fault = if record.version != i64::from(version.0) {
+            Some("the event is missing")
+        } else if !record.follows(self.reached.hash) {
+            Some("the event does not match its hash")
+        } else if version > head.version {
+            Some("the event lies beyond its stream's recorded head")
+        } else {
+            None
+        };
+        self.broken = self.broken.or(fault.map(|reason| (version, reason)));
+
+        let event = record.into_event();
+        if event.payload.kind == ERASURE_KIND {
+            self.unaccounted = None;
+        } else if event.payload.content == Content::Erased {
+            self.unaccounted.get_or_insert(version);
+        }
+        self.reached = Head { version, hash: event.hash };
+        event
+    }
+
+    fn finish(self, head: Head) -> Option<(Version, &'static str)> {
+        if self.broken.is_some() {
+            self.broken
+        } else if self.reached.version < head.version {
+            Some((self.reached.version.next(), "the event is missing"))
+        } else if self.reached.hash != head.hash {
+            Some((head.version, "the event does not match its stream's recorded head"))
+        } else {
+            self.unaccounted
+                .map(|version| (version, "its content was removed, and no erasure is recorded"))
+        }
+    }
+}

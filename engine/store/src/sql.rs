@@ -1,0 +1,114 @@
+//! Statements and rows as plain data. The rest of the crate writes its SQL once, against these,
+//! and only `sqlite` talks to a driver.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use kiroku_schemas::{Digest, NodeId, RunId, StreamId, Timestamp, Version};
+
+use crate::StoreError;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Value {
+    Integer(Option<i64>),
+    Text(Option<String>),
+    Bytes(Option<Vec<u8>>),
+}
+
+macro_rules! values {
+    ($($type:ty => $variant:ident, $convert:expr;)+) => {$(
+        impl From<Option<$type>> for Value {
+            fn from(value: Option<$type>) -> Self {
+                Self::$variant(value.map($convert))
+            }
+        }
+
+        impl From<$type> for Value {
+            fn from(value: $type) -> Self {
+                Some(value).into()
+            }
+        }
+    )+};
+}
+
+values! {
+    i64 => Integer, |number| number;
+    u32 => Integer, i64::from;
+    Version => Integer, |version| version.0.into();
+    Timestamp => Integer, |time| time.0;
+    String => Text, |text| text;
+    &str => Text, str::to_owned;
+    &StreamId => Text, |stream| stream.0.clone();
+    RunId => Text, |run| run.to_string();
+    NodeId => Text, |node| node.to_string();
+    Vec<u8> => Bytes, |bytes| bytes;
+    Digest => Bytes, |digest| digest.0.to_vec();
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Statement {
+    /// Made of this crate's literals alone. All data travels in `values`.
+    pub(crate) sql: Cow<'static, str>,
+    pub(crate) values: Vec<Value>,
+}
+
+macro_rules! sql {
+    ($sql:expr $(, $value:expr)* $(,)?) => {
+        $crate::sql::Statement { sql: $sql.into(), values: vec![$($value.into()),*] }
+    };
+}
+pub(crate) use sql;
+
+/// A row whose columns are taken from left to right.
+///
+/// SQLite lets any column hold any type. A changed row must still be readable for `verify` to name
+/// it, so a value of the wrong type is turned into one that no hash will match.
+pub(crate) struct Row(std::vec::IntoIter<Value>);
+
+impl Row {
+    pub(crate) fn new(values: Vec<Value>) -> Self {
+        Self(values.into_iter())
+    }
+
+    pub(crate) fn optional_integer(&mut self) -> Option<i64> {
+        match self.0.next()? {
+            Value::Integer(number) => number,
+            Value::Text(text) => text.map(|_| i64::MIN),
+            Value::Bytes(bytes) => bytes.map(|_| i64::MIN),
+        }
+    }
+
+    pub(crate) fn optional_bytes(&mut self) -> Option<Vec<u8>> {
+        match self.0.next()? {
+            Value::Integer(number) => number.map(|number| number.to_string().into_bytes()),
+            Value::Text(text) => text.map(String::into_bytes),
+            Value::Bytes(bytes) => bytes,
+        }
+    }
+
+    pub(crate) fn optional_text(&mut self) -> Option<String> {
+        self.optional_bytes().map(lossy)
+    }
+
+    pub(crate) fn integer(&mut self) -> i64 {
+        self.optional_integer().unwrap_or(i64::MIN)
+    }
+
+    pub(crate) fn bytes(&mut self) -> Vec<u8> {
+        self.optional_bytes().unwrap_or_default()
+    }
+
+    pub(crate) fn text(&mut self) -> String {
+        lossy(self.bytes())
+    }
+
+    pub(crate) fn parsed<T: FromStr>(&mut self) -> Result<T, StoreError> {
+        let text = self.text();
+        text.parse().map_err(|_| StoreError::Corrupt(format!("{text:?} is not an id")))
+    }
+}
+
+pub(crate) fn lossy(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}

@@ -1,0 +1,195 @@
+//! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
+//! waited for the disk shares the next transaction: group commit, with no timer.
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::StoreError;
+use crate::chain::{COLUMN_COUNT, COLUMNS};
+use crate::sql::{Statement, Value, sql};
+use crate::sqlite::Connection;
+
+/// Writes in one transaction. As many again may wait; further callers are held back.
+const MAX_GROUP: usize = 256;
+
+/// Rows in one `INSERT`. Only powers of two are used, so that few statements need preparing.
+const MAX_INSERT: usize = 64;
+
+/// Changes that happen together or not at all.
+#[derive(Default)]
+pub(crate) struct Write {
+    /// Each must change a row, or nothing is written.
+    pub(crate) guards: Vec<Statement>,
+    pub(crate) statements: Vec<Statement>,
+    /// Rows for the table `events`.
+    pub(crate) events: Vec<[Value; COLUMN_COUNT]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Written {
+    Done,
+    /// The guard with this index changed no row.
+    Refused(usize),
+}
+
+enum Job {
+    Write(Write, oneshot::Sender<Result<Written, StoreError>>),
+    Close,
+}
+
+#[derive(Clone)]
+pub(crate) struct Writer(mpsc::Sender<Job>);
+
+impl Writer {
+    pub(crate) fn spawn(connection: Connection) -> Self {
+        let (sender, jobs) = mpsc::channel(MAX_GROUP);
+        tokio::spawn(serve(connection, jobs));
+        Self(sender)
+    }
+
+    /// Returns once the write is on disk.
+    pub(crate) async fn write(&self, write: Write) -> Result<Written, StoreError> {
+        let (reply, outcome) = oneshot::channel();
+        self.0.send(Job::Write(write, reply)).await.map_err(|_| StoreError::Closed)?;
+        outcome.await.map_err(|_| StoreError::Closed)?
+    }
+
+    pub(crate) async fn execute(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
+        self.write(Write { statements, ..Write::default() }).await.map(drop)
+    }
+
+    /// Whether the statement changed a row.
+    pub(crate) async fn attempt(&self, guard: Statement) -> Result<bool, StoreError> {
+        Ok(self.write(Write { guards: vec![guard], ..Write::default() }).await? == Written::Done)
+    }
+
+    pub(crate) async fn close(&self) {
+        if self.0.send(Job::Close).await.is_ok() {
+            self.0.closed().await;
+        }
+    }
+}
+
+async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>) {
+    let mut jobs = vec![];
+    let mut closing = false;
+    while !closing && queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
+        let (mut writes, mut replies) = (vec![], vec![]);
+        for job in jobs.drain(..) {
+            match job {
+                Job::Write(write, reply) => {
+                    writes.push(write);
+                    replies.push(reply);
+                }
+                Job::Close => closing = true,
+            }
+        }
+        for (reply, outcome) in
+            replies.into_iter().zip(commit_group(&mut connection, &writes).await)
+        {
+            // A caller that has gone away loses only the answer.
+            let _ = reply.send(outcome);
+        }
+    }
+    connection.close().await;
+}
+
+async fn commit_group(
+    connection: &mut Connection,
+    writes: &[Write],
+) -> Vec<Result<Written, StoreError>> {
+    match transact(connection, writes).await {
+        Ok(outcomes) => outcomes.into_iter().map(Ok).collect(),
+        // One write may be to blame, and must not fail the others.
+        Err(StoreError::Other(_)) if writes.len() > 1 => {
+            let mut outcomes = vec![];
+            for write in writes.chunks(1) {
+                match transact(connection, write).await {
+                    Ok(outcome) => outcomes.extend(outcome.into_iter().map(Ok)),
+                    Err(error) => outcomes.push(Err(error)),
+                }
+            }
+            outcomes
+        }
+        Err(error) => vec![Err(error); writes.len()],
+    }
+}
+
+async fn transact(
+    connection: &mut Connection,
+    writes: &[Write],
+) -> Result<Vec<Written>, StoreError> {
+    if writes.is_empty() {
+        return Ok(vec![]);
+    }
+    connection.execute(&sql!(Connection::BEGIN)).await?;
+    let outcomes = write_and_commit(connection, writes).await;
+    if outcomes.is_err() {
+        // This fails when the error has already ended the transaction, which is as good.
+        let _ = connection.execute(&sql!("ROLLBACK")).await;
+    }
+    outcomes
+}
+
+async fn write_and_commit(
+    connection: &mut Connection,
+    writes: &[Write],
+) -> Result<Vec<Written>, StoreError> {
+    let mut outcomes = vec![];
+    let mut events = vec![];
+    for write in writes {
+        let outcome = pass_guards(connection, &write.guards).await?;
+        if outcome == Written::Done {
+            for statement in &write.statements {
+                connection.execute(statement).await?;
+            }
+            events.extend(&write.events);
+        }
+        outcomes.push(outcome);
+    }
+    let mut rest = events.as_slice();
+    while let Some(size) = rest.len().checked_ilog2() {
+        let (rows, later) = rest.split_at(MAX_INSERT.min(1 << size));
+        connection.execute(&insert_events(rows)).await?;
+        rest = later;
+    }
+    connection.execute(&sql!("COMMIT")).await?;
+    Ok(outcomes)
+}
+
+async fn pass_guards(
+    connection: &mut Connection,
+    guards: &[Statement],
+) -> Result<Written, StoreError> {
+    // A lone guard that fails has changed nothing, so it needs no savepoint.
+    let undoable = guards.len() > 1;
+    if undoable {
+        connection.execute(&sql!("SAVEPOINT guards")).await?;
+    }
+    let mut outcome = Written::Done;
+    for (index, guard) in guards.iter().enumerate() {
+        if connection.execute(guard).await? == 0 {
+            outcome = Written::Refused(index);
+            break;
+        }
+    }
+    if undoable {
+        if outcome != Written::Done {
+            connection.execute(&sql!("ROLLBACK TO guards")).await?;
+        }
+        connection.execute(&sql!("RELEASE guards")).await?;
+    }
+    Ok(outcome)
+}
+
+fn insert_events(rows: &[&[Value; COLUMN_COUNT]]) -> Statement {
+    let tuple = |row: usize| {
+        let slots: Vec<_> =
+            (1..=COLUMN_COUNT).map(|n| format!("${}", row * COLUMN_COUNT + n)).collect();
+        format!("({})", slots.join(","))
+    };
+    let tuples: Vec<_> = (0..rows.len()).map(tuple).collect();
+    Statement {
+        sql: format!("INSERT INTO events ({COLUMNS}) VALUES {}", tuples.join(",")).into(),
+        values: rows.iter().flat_map(|row| row.iter().cloned()).collect(),
+    }
+}

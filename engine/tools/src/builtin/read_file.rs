@@ -1,0 +1,88 @@
+use std::fmt::Write as _;
+
+use async_trait::async_trait;
+use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::text::{count, head};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::tool::{Failure, Tool};
+use crate::{Invocation, Report};
+
+const DEFAULT_LINES: usize = 2000;
+
+pub(crate) struct ReadFile;
+
+/// Read a text file. Each line comes as `NUMBER|text`; the prefix is not part of the file.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Arguments {
+    /// Absolute, or relative to the terminal's working folder.
+    path: String,
+    /// The first line to read, from 1.
+    #[schemars(range(min = 1))]
+    offset: Option<usize>,
+    /// How many lines; 2000 by default.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+}
+
+#[async_trait]
+impl Tool for ReadFile {
+    type Arguments = Arguments;
+    const NAME: &'static str = "read_file";
+    const EFFECT: EffectClass = EffectClass::ReadOnly;
+
+    async fn call(
+        &self,
+        arguments: Arguments,
+        invocation: &Invocation<'_>,
+    ) -> Result<Report, Failure> {
+        let path = invocation.locate(&arguments.path);
+        let file = super::read_text(invocation, &path).await?;
+        let mut text = file.text();
+        invocation.masker.mask_in_place(&mut text);
+        let (total, first) = (text.lines().count(), arguments.offset.unwrap_or(1));
+        if total == 0 {
+            return Ok(Report::ok("[The file is empty.]"));
+        } else if first > total {
+            return Err(Failure::Call(format!(
+                "{} has only {}.",
+                path.display(),
+                count(total, "line")
+            )));
+        }
+
+        let mut page = String::new();
+        let mut next = first;
+        for line in text.lines().skip(first - 1).take(arguments.limit.unwrap_or(DEFAULT_LINES)) {
+            if !page.is_empty() && page.len() + line.len() > invocation.max_bytes {
+                break;
+            }
+            let shown = head(line, invocation.max_bytes);
+            let _ = writeln!(page, "{next}|{shown}");
+            if shown.len() < line.len() {
+                let _ = writeln!(
+                    page,
+                    "[The line is cut: it has {}. The terminal can show the rest.]",
+                    count(line.len(), "byte")
+                );
+            }
+            next += 1;
+        }
+        if next <= total {
+            let _ = writeln!(
+                page,
+                "[Lines {first} to {} of {total}. Read on with offset {next}.]",
+                next - 1
+            );
+        }
+        if let Some(encoding) = file.guessed_encoding() {
+            let _ = writeln!(
+                page,
+                "[The file is not UTF-8. It is shown as {encoding}, which is a guess.]"
+            );
+        }
+        Ok(Report::ok(page))
+    }
+}

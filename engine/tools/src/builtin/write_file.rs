@@ -1,0 +1,45 @@
+use async_trait::async_trait;
+use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::text::count;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::tool::{Failure, Tool};
+use crate::{Invocation, Report};
+
+pub(crate) struct WriteFile;
+
+/// Create a file, with its folders, or replace all of it. An existing file keeps its encoding and
+/// line ends. To change a part, use patch.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Arguments {
+    /// Absolute, or relative to the terminal's working folder.
+    path: String,
+    content: String,
+}
+
+#[async_trait]
+impl Tool for WriteFile {
+    type Arguments = Arguments;
+    const NAME: &'static str = "write_file";
+    const EFFECT: EffectClass = EffectClass::Idempotent;
+
+    async fn call(
+        &self,
+        arguments: Arguments,
+        invocation: &Invocation<'_>,
+    ) -> Result<Report, Failure> {
+        let path = invocation.locate(&arguments.path);
+        let bytes = match super::read_text(invocation, &path).await {
+            Ok(old) => {
+                old.rewritten(&arguments.content).map_err(Failure::cannot("write", &path))?
+            }
+            // There is no form to keep. If the path is at fault, the write says so.
+            Err(_) => arguments.content.into_bytes(),
+        };
+        let size = count(bytes.len(), "byte");
+        invocation.executor.write(&path, bytes).await.map_err(Failure::cannot("write", &path))?;
+        Ok(Report::ok(format!("Wrote {size} to {}.", path.display())))
+    }
+}

@@ -1,0 +1,16 @@
+//! The tool registry and the built-in tools.
+//!
+//! A tool's mistake or failure is a result for the model to act on. Only a fault of the machine is
+//! an error, and leaves the call open.
+
+mod builtin;
+mod masker;
+mod registry;
+mod schema;
+mod text_file;
+mod tool;
+
+pub use masker::{Masker, StreamMasker};
+pub use registry::Registry;
+pub use text_file::TextFile;
+pub use tool::{Invocation, Report};

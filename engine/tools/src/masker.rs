@@ -1,0 +1,189 @@
+//! Replaces known secrets with placeholders, before text enters the log or is cut.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, BuildError};
+
+/// How every placeholder starts. A write that holds one is refused.
+pub(crate) const PLACEHOLDER: &str = "[masked-secret:";
+
+/// Anything shorter turns up in ordinary text too often.
+const MIN_SECRET_CHARS: usize = 12;
+
+#[derive(Default)]
+pub struct Masker {
+    finder: Option<AhoCorasick>,
+    /// In the order of the finder's patterns.
+    secrets: Vec<Secret>,
+}
+
+struct Secret {
+    name: String,
+    value: String,
+}
+
+impl Masker {
+    /// Takes pairs of a variable's name and its value.
+    pub fn new<'a>(
+        variables: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Self, BuildError> {
+        let mut secrets = vec![];
+        for (name, value) in variables {
+            let value = value.trim();
+            // Tool arguments and providers' errors hold it as it stands in a JSON string.
+            let json = serde_json::Value::from(value).to_string();
+            let escaped = json.get(1..json.len() - 1).filter(|escaped| *escaped != value);
+            if value.chars().count() >= MIN_SECRET_CHARS {
+                let forms = escaped.into_iter().chain([value]);
+                secrets.extend(
+                    forms.map(|form| Secret { name: name.to_owned(), value: form.to_owned() }),
+                );
+            }
+        }
+        let patterns = secrets.iter().map(|secret| &secret.value);
+        let finder = if secrets.is_empty() { None } else { Some(AhoCorasick::new(patterns)?) };
+        Ok(Self { finder, secrets })
+    }
+
+    pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        let found = self.find(text);
+        if found.is_empty() {
+            return text.into();
+        }
+        let (mut masked, mut done) = (String::new(), 0);
+        for (place, name) in found {
+            masked.extend([
+                text.get(done..place.start).unwrap_or_default(),
+                PLACEHOLDER,
+                name,
+                "]",
+            ]);
+            done = place.end;
+        }
+        (masked + text.get(done..).unwrap_or_default()).into()
+    }
+
+    pub fn mask_in_place(&self, text: &mut String) {
+        if let Cow::Owned(masked) = self.mask(text) {
+            *text = masked;
+        }
+    }
+
+    pub fn finds_secret(&self, text: &str) -> bool {
+        self.finder.as_ref().is_some_and(|finder| finder.is_match(text))
+    }
+
+    /// Masks text whose end was cut off, and drops what could be the start of a secret.
+    pub(crate) fn mask_head(&self, text: &str) -> String {
+        self.mask(text.get(..self.settled(text)).unwrap_or_default()).into_owned()
+    }
+
+    /// Masks text whose start was cut off, and drops what could be the end of a secret.
+    pub(crate) fn mask_tail(&self, text: &str) -> String {
+        let longest = self.secrets.iter().map(|secret| secret.value.len()).max().unwrap_or(0);
+        let cut = text.ceil_char_boundary(longest);
+        let across = self.find(text).into_iter().find(|(place, _)| place.contains(&cut));
+        self.mask(text.get(across.map_or(cut, |(place, _)| place.start)..).unwrap_or_default())
+            .into_owned()
+    }
+
+    /// How much of `text` can be masked without knowing what follows it.
+    fn settled(&self, text: &str) -> usize {
+        let unfinished = self.secrets.iter().filter_map(|Secret { value, .. }| {
+            let mut starts = text.len().saturating_sub(value.len() - 1)..text.len();
+            starts.find(|start| text.get(*start..).is_some_and(|end| value.starts_with(end)))
+        });
+        let cut = unfinished.min().unwrap_or(text.len());
+        self.find(text)
+            .into_iter()
+            .find(|(place, _)| place.contains(&cut))
+            .map_or(cut, |(place, _)| place.start)
+    }
+
+    /// In order, with secrets that overlap joined into one, so that no part of either shows.
+    fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
+        let mut matches: Vec<_> =
+            self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(text)).collect();
+        matches.sort_by_key(|found| (found.start(), std::cmp::Reverse(found.end())));
+        let mut places: Vec<(Range<usize>, &str)> = vec![];
+        for found in matches {
+            match (places.last_mut(), self.secrets.get(found.pattern().as_usize())) {
+                (Some((open, _)), _) if found.start() < open.end => {
+                    open.end = open.end.max(found.end())
+                }
+                (_, secret) => {
+                    places.push((found.range(), secret.map_or("", |secret| &secret.name)))
+                }
+            }
+        }
+        places
+    }
+}
+
+/// Masks text that arrives in pieces, by holding back what may turn out to be a secret.
+#[derive(Default)]
+pub struct StreamMasker {
+    held: String,
+}
+
+impl StreamMasker {
+    /// Returns what is safe to show now.
+    pub fn push(&mut self, masker: &Masker, piece: &str) -> String {
+        self.held.push_str(piece);
+        let settled: String = self.held.drain(..masker.settled(&self.held)).collect();
+        masker.mask(&settled).into_owned()
+    }
+
+    pub fn finish(self, masker: &Masker) -> String {
+        masker.mask(&self.held).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ONE: &str = "sk-語語-0123456789";
+    const TWO: &str = "6789-\"quoted\"-XYZ";
+
+    fn masker() -> Masker {
+        Masker::new([("ONE", ONE), ("TWO", TWO), ("SHORT", "ordinary")]).unwrap()
+    }
+
+    #[test]
+    fn secrets_are_masked_as_they_are_escaped_and_overlapping() {
+        let text = format!("ordinary {ONE} {} {ONE}-\"quoted\"-XYZ.", serde_json::json!(TWO));
+        assert_eq!(
+            masker().mask(&text),
+            r#"ordinary [masked-secret:ONE] "[masked-secret:TWO]" [masked-secret:ONE]."#
+        );
+    }
+
+    #[test]
+    fn no_cut_shows_a_part_of_a_secret() {
+        let (masker, text) = (masker(), format!("{0}{ONE}{0}{ONE}{0}", " ".repeat(30)));
+        for (cut, _) in text.char_indices() {
+            let (head, tail) = text.split_at(cut);
+            for part in [masker.mask_head(head), masker.mask_tail(tail)] {
+                assert_eq!(part.replace("[masked-secret:ONE]", "").trim(), "", "cut at {cut}");
+            }
+        }
+    }
+
+    #[test]
+    fn pieces_are_masked_as_the_whole_would_be() {
+        let masker = masker();
+        for seed in 0..300 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let text: String = (0..8)
+                .map(|_| [ONE, TWO, "sk-語", "-\"quoted\"-XYZ", " x "][random.usize(..5)])
+                .collect();
+            let letters: Vec<char> = text.chars().collect();
+            let mut stream = StreamMasker::default();
+            let pieces = letters.chunks(random.usize(1..9)).map(String::from_iter);
+            let shown: String = pieces.map(|piece| stream.push(&masker, &piece)).collect();
+            assert_eq!(shown + &stream.finish(&masker), masker.mask(&text), "seed {seed}");
+        }
+    }
+}

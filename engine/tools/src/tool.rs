@@ -1,0 +1,88 @@
+//! What a tool is, is given, and returns.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use kiroku_executors::{Executor, ExecutorError};
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome};
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
+
+use crate::Masker;
+
+#[async_trait]
+pub(crate) trait Tool: Send + Sync + 'static {
+    /// Its doc comments are what the model reads: the type's as the tool's description.
+    type Arguments: DeserializeOwned + JsonSchema + Send;
+    const NAME: &'static str;
+    const EFFECT: EffectClass;
+
+    async fn call(
+        &self,
+        arguments: Self::Arguments,
+        invocation: &Invocation<'_>,
+    ) -> Result<Report, Failure>;
+}
+
+/// The circumstances of one call.
+pub struct Invocation<'a> {
+    pub call: CallId,
+    pub executor: &'a dyn Executor,
+    pub shell: &'a ShellState,
+    /// A tool that cuts text must mask it first. All results are masked again as a whole.
+    pub masker: &'a Masker,
+    /// How long the result may be.
+    pub max_bytes: usize,
+    pub stop: &'a CancellationToken,
+}
+
+impl Invocation<'_> {
+    /// Where a command would find `path`.
+    pub(crate) fn locate(&self, path: &str) -> PathBuf {
+        let places = self.executor.places();
+        let located = match Path::new(path).strip_prefix("~") {
+            Ok(rest) => places.home.join(rest),
+            Err(_) => self.shell.folder.as_deref().map_or(&*places.workspace, Path::new).join(path),
+        };
+        located.components().collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Report {
+    pub outcome: ToolOutcome,
+    pub text: String,
+    pub exit_status: Option<i32>,
+    pub shell: Option<ShellState>,
+}
+
+impl Report {
+    pub fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
+        Self { outcome, text: text.into(), exit_status: None, shell: None }
+    }
+
+    pub(crate) fn ok(text: impl Into<String>) -> Self {
+        Self::new(ToolOutcome::Ok, text)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    /// For the model: what went wrong, and what it can do.
+    #[error("{0}")]
+    Call(String),
+    #[error(transparent)]
+    Machine(#[from] ExecutorError),
+}
+
+impl Failure {
+    /// Gives `Cannot read /path: why.`
+    pub(crate) fn cannot<Why: std::fmt::Display>(
+        verb: &str,
+        path: &Path,
+    ) -> impl FnOnce(Why) -> Self {
+        move |why| Self::Call(format!("cannot {verb} {}: {why}.", path.display()))
+    }
+}

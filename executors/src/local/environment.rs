@@ -1,0 +1,124 @@
+//! The variables that commands get, and the private home that makes everyday tools work.
+
+use std::collections::BTreeMap;
+use std::io::Write as _;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use rustix::fs::OFlags;
+
+use super::nofollow::{Missing, open_folder, open_in, place_link};
+use super::policy::Policy;
+use super::{LocalSetup, Sandbox, toolchains};
+use crate::ExecutorError;
+
+#[rustfmt::skip]
+const PASSED_ON: &[&str] = &[
+    "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "PYENV_VERSION", "RUSTUP_TOOLCHAIN",
+    "TZ", "USER",
+];
+
+#[rustfmt::skip]
+const PASSED_ON_WITH_NETWORK: &[&str] = &[
+    "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NODE_EXTRA_CA_CERTS", "NO_PROXY",
+    "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "http_proxy", "https_proxy",
+    "no_proxy",
+];
+
+/// Nobody is there to page through output or to type a password.
+#[rustfmt::skip]
+const UNATTENDED: &[(&str, &str)] = &[
+    ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("NO_COLOR", "1"), ("PAGER", "cat"),
+    ("TERM", "dumb"),
+];
+
+/// Makes the private folders, and returns the environment of every command.
+pub(super) fn furnish(
+    setup: &LocalSetup,
+    policy: &Policy,
+) -> Result<BTreeMap<String, String>, ExecutorError> {
+    let places = setup.places();
+    let temp = setup.private_temp();
+    open_folder(&temp, Missing::Create).map_err(ExecutorError::at(&temp))?;
+
+    let text = |path: &Path| path.to_string_lossy().into_owned();
+    let inherit = |name: &str| Some((name.to_owned(), setup.variables.get(name)?.clone()));
+    let mut variables = BTreeMap::from([
+        ("PATH".to_owned(), "/usr/local/bin:/usr/bin:/bin".to_owned()),
+        ("HOME".to_owned(), text(&places.home)),
+        ("TMPDIR".to_owned(), text(&places.temp)),
+    ]);
+    variables
+        .extend(UNATTENDED.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
+    variables
+        .extend(PASSED_ON.iter().chain(toolchains::ROOT_VARIABLES).copied().filter_map(inherit));
+    if setup.sandbox == Sandbox::None {
+        variables.extend(inherit("CARGO_HOME"));
+    } else {
+        furnish_home(setup, policy, &places.home).map_err(ExecutorError::at(&places.home))?;
+    }
+    if setup.settings.network || setup.sandbox == Sandbox::None {
+        let wanted = PASSED_ON_WITH_NETWORK.iter().copied().filter_map(inherit);
+        // A proxy's address may hold a password.
+        variables.extend(wanted.filter(|(_, value)| !value.contains('@')));
+    } else if let Some(cargo) = toolchains::cargo_home(setup) {
+        // Nothing can be downloaded, so build from the crates that the user already has.
+        variables.insert("CARGO_HOME".to_owned(), text(&cargo));
+        variables.insert("CARGO_NET_OFFLINE".to_owned(), "true".to_owned());
+    }
+    variables.extend(setup.settings.env.iter().filter_map(|name| inherit(name.as_str())));
+    Ok(variables)
+}
+
+/// Links in what may be reached of the user's home, so that `~/notes` and `~/.rustup` are found.
+fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Result<()> {
+    let folder = open_folder(home, Missing::Create)?;
+    let in_user_home =
+        |path: &'_ Path| Some(path.strip_prefix(setup.user_home()?).ok()?.to_owned());
+    // Cargo must be able to fill its own caches once it has the network.
+    let is_cache =
+        |path: &Path| path == Path::new(".cargo/registry") || path == Path::new(".cargo/git");
+    for path in &policy.named {
+        let nested = policy.named.iter().any(|other| {
+            other != path && path.starts_with(other) && Some(&**other) != setup.user_home()
+        });
+        if let Some(relative) =
+            in_user_home(path).filter(|it| !nested && it.file_name().is_some() && !is_cache(it))
+        {
+            place_link(&home.join(relative), path)?;
+        }
+    }
+    // The user's own file may hold tokens, or sign with keys that are out of reach.
+    match open_in(&folder, ".gitconfig".as_ref(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
+        Ok(mut file) => {
+            let name = git_setting(setup, "user.name").unwrap_or_else(|| "Kiroku".to_owned());
+            let email =
+                git_setting(setup, "user.email").unwrap_or_else(|| "kiroku@localhost".to_owned());
+            write!(file, "[user]\n\tname = \"{name}\"\n\temail = \"{email}\"\n")
+        }
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// A value of the user's global git settings, escaped to stand between quotes.
+fn git_setting(setup: &LocalSetup, key: &str) -> Option<String> {
+    let git = toolchains::find_program(
+        "git",
+        &setup.variables,
+        &super::sandbox::writable(&setup.workspace, &setup.settings),
+    )?;
+    let located_by = setup
+        .variables
+        .iter()
+        .filter(|(name, _)| matches!(name.as_str(), "HOME" | "XDG_CONFIG_HOME"));
+    let mut command = Command::new(git);
+    command
+        .args(["config", "--global", "--includes", key])
+        .current_dir("/")
+        .env_clear()
+        .envs(located_by);
+    let output = command.stdin(Stdio::null()).output().ok()?;
+    let value = String::from_utf8(output.stdout).ok()?;
+    Some(value.lines().next()?.replace('\\', "\\\\").replace('"', "\\\""))
+}

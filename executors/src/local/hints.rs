@@ -1,0 +1,63 @@
+//! Recognises a command that failed at the sandbox's walls, and names the setting that moves them.
+
+use std::path::Path;
+
+use super::policy::{Access, Policy};
+use super::{LocalSetup, Sandbox};
+
+#[rustfmt::skip]
+const NO_NETWORK: &[&str] = &[
+    "connection refused", "could not resolve", "couldn't connect", "couldn't resolve", "dial tcp",
+    "eai_again", "econnrefused", "enetunreach", "enotfound", "failed to connect", "getaddrinfo",
+    "name or service not known", "name resolution", "network is unreachable", "offline",
+    "temporary failure resolving", "unable to resolve",
+];
+
+/// These say nothing at all when told to be quiet.
+const NETWORK_PROGRAMS: &[&str] = &["curl", "wget", "nc", "ping"];
+
+const NO_ACCESS: &[&str] =
+    &["operation not permitted", "permission denied", "read-only file system"];
+
+/// Under bubblewrap, what is outside looks as if it did not exist.
+const NOT_THERE: &[&str] = &["no such file or directory", "directory nonexistent"];
+
+pub(super) fn for_failure(
+    setup: &LocalSetup,
+    policy: &Policy,
+    command: &str,
+    output: &str,
+) -> Option<String> {
+    if setup.sandbox == Sandbox::None {
+        return None;
+    }
+    let output = output.to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+    let words =
+        || command.split(|letter: char| letter.is_whitespace() || "\"'()<>;|&=,".contains(letter));
+    let is_outside = |word: &str| {
+        let path = policy.resolve(&setup.workspace.join(word));
+        let seen =
+            |path: &Path| policy.access(path) >= Some(Access::Read) && policy.source(path) == path;
+        word.starts_with('~')
+            || (!word.starts_with("/dev/") && path.is_ok_and(|it| !seen(&it.path)))
+    };
+
+    if !setup.settings.network
+        && (says(NO_NETWORK) || words().any(|word| NETWORK_PROGRAMS.contains(&word)))
+    {
+        Some(format!(
+            "The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{} = true` in the settings.",
+            setup.setting("network"),
+        ))
+    } else if says(NO_ACCESS) || (says(NOT_THERE) && words().take(200).any(is_outside)) {
+        Some(format!(
+            "The sandbox reaches only the workspace, a private home and temp folder, and (to read) the system and its \
+             toolchains. The user can grant more with `{}` or `{}` in the settings.",
+            setup.setting("read"),
+            setup.setting("write"),
+        ))
+    } else {
+        None
+    }
+}

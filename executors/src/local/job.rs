@@ -1,0 +1,212 @@
+//! One command's files, and the protocol on them by which it starts at most once.
+//!
+//! | file | says |
+//! |---|---|
+//! | `claims/N` | the command has been started. It is synced first, and kept for good |
+//! | `spool/N/lock` | while locked: a keeper is watching over it |
+//! | `spool/N/stop` | someone wants it killed |
+//! | `spool/N/result` | how it ended |
+//!
+//! A claim is made only under the lock, and the result is written before the lock is let go. So a
+//! claim with neither a lock nor a result means that the keeper died.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write as _};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use kiroku_schemas::CallId;
+use serde::{Deserialize, Serialize};
+use tokio::io::AsyncWriteExt as _;
+use tokio::process::Child;
+use tokio_util::sync::CancellationToken;
+
+use super::sandbox::Launch;
+use crate::{ExecutorError, Exit, Finished};
+
+/// How often a command that another process started is looked in on.
+const POLL: Duration = Duration::from_millis(25);
+const DISK_CHECK: Duration = Duration::from_secs(1);
+
+/// What a keeper is told, on its standard input so that no secret is in a file or a command line.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Order {
+    pub(super) job: Job,
+    pub(super) launch: Launch,
+    pub(super) environment: BTreeMap<String, String>,
+    pub(super) script: String,
+    /// Where the shell leaves its folder and variables.
+    pub(super) report: PathBuf,
+    pub(super) workspace: PathBuf,
+    pub(super) timeout: Duration,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Job {
+    claim: PathBuf,
+    spool: PathBuf,
+}
+
+enum Standing {
+    Unclaimed,
+    Watched,
+    Over(Box<Finished>),
+}
+
+/// The first line of a result. The captured bytes follow it.
+#[derive(Serialize, Deserialize)]
+struct Header {
+    finished: Finished,
+    output_bytes: usize,
+}
+
+impl Job {
+    pub(super) fn new(run_folder: &Path, call: CallId) -> Self {
+        let name = call.to_string();
+        Self {
+            claim: run_folder.join("claims").join(&name),
+            spool: run_folder.join("spool").join(name),
+        }
+    }
+
+    /// Gets the command's result, and starts it only if nobody has. `order` is awaited only then.
+    pub(super) async fn see_through(
+        &self,
+        order: impl Future<Output = Result<Order, ExecutorError>>,
+        stop: &CancellationToken,
+    ) -> Result<Finished, ExecutorError> {
+        let at = || ExecutorError::at(&self.spool);
+        let mut order = Some(order);
+        let mut keeper: Option<Child> = None;
+        let mut stopping = false;
+        let mut disk_check =
+            tokio::time::interval_at(tokio::time::Instant::now() + DISK_CHECK, DISK_CHECK);
+        loop {
+            if stop.is_cancelled() && !stopping {
+                stopping = true;
+                self.open_lock()
+                    .and_then(|_| File::create(self.spool.join("stop")))
+                    .map_err(at())?;
+            }
+            if keeper.is_none() {
+                match self.standing().map_err(at())? {
+                    Standing::Over(finished) => return Ok(*finished),
+                    Standing::Watched => {}
+                    Standing::Unclaimed => {
+                        let failed = || {
+                            ExecutorError::Setup(format!(
+                                "no command could be started in {}",
+                                self.spool.display()
+                            ))
+                        };
+                        let order = order.take().ok_or_else(failed)?.await?;
+                        keeper = Some(spawn_keeper(&order).await.map_err(at())?);
+                    }
+                }
+            }
+            let news = async {
+                match &mut keeper {
+                    Some(child) => drop(child.wait().await),
+                    None => tokio::time::sleep(POLL).await,
+                }
+            };
+            tokio::select! {
+                () = news => keeper = None,
+                () = stop.cancelled(), if !stopping => {}
+                // A keeper waits for room for its result. Say so, rather than wait in silence.
+                _ = disk_check.tick() => fs::write(self.spool.join("room"), "?").map_err(at())?,
+            }
+        }
+    }
+
+    fn standing(&self) -> io::Result<Standing> {
+        let lock = self.open_lock()?;
+        match lock.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => return Ok(Standing::Watched),
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        let finished = match fs::read(self.spool.join("result")) {
+            Ok(bytes) => parse_result(&bytes).unwrap_or(Exit::Lost.into()),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+            Err(_) if self.claim.try_exists()? => Exit::Lost.into(),
+            Err(_) => return Ok(Standing::Unclaimed),
+        };
+        Ok(Standing::Over(Box::new(finished)))
+    }
+
+    pub(super) fn open_lock(&self) -> io::Result<File> {
+        fs::create_dir_all(&self.spool)?;
+        File::options().create(true).append(true).open(self.spool.join("lock"))
+    }
+
+    /// Whether the caller, who holds the lock, is the first. The claim is on disk when it is.
+    pub(super) fn claim(&self) -> io::Result<bool> {
+        let folder = self.claim.parent().unwrap_or(&self.claim);
+        let new_folders = if folder.exists() { 0 } else { 3 };
+        fs::create_dir_all(folder)?;
+        match File::create_new(&self.claim) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+            created => created?.sync_all()?,
+        }
+        folder
+            .ancestors()
+            .take(1 + new_folders)
+            .try_for_each(|folder| File::open(folder)?.sync_all())?;
+        Ok(true)
+    }
+
+    pub(super) fn is_stop_wanted(&self) -> bool {
+        self.spool.join("stop").exists()
+    }
+
+    pub(super) fn publish(&self, finished: &Finished) -> io::Result<()> {
+        let header =
+            Header { finished: finished.clone(), output_bytes: finished.output.bytes.len() };
+        let draft = self.spool.join("result.tmp");
+        let mut file = File::create(&draft)?;
+        for part in [
+            &serde_json::to_vec(&header)?[..],
+            b"\n",
+            &finished.output.bytes,
+            &finished.diagnostics.bytes,
+        ] {
+            file.write_all(part)?;
+        }
+        file.sync_all()?;
+        fs::rename(draft, self.spool.join("result"))
+    }
+}
+
+fn parse_result(bytes: &[u8]) -> Option<Finished> {
+    let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
+    let Header { mut finished, output_bytes } = serde_json::from_slice(parts.next()?).ok()?;
+    let (output, diagnostics) = parts.next()?.split_at_checked(output_bytes)?;
+    finished.output.bytes = output.to_vec();
+    finished.diagnostics.bytes = diagnostics.to_vec();
+    Some(finished)
+}
+
+async fn spawn_keeper(order: &Order) -> io::Result<Child> {
+    let mut command = tokio::process::Command::new(super::own_program());
+    command.arg0("command-keeper").arg(super::KEEP).env_clear().current_dir("/");
+    let mut child =
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    if let Some(mut input) = child.stdin.take() {
+        // A keeper that dies before it has read this has claimed nothing, which the caller sees.
+        let _ = input.write_all(&serde_json::to_vec(order)?).await;
+    }
+    Ok(child)
+}
+
+/// Removes the spools of calls up to `through`. Any that stay are removed the next time.
+pub(super) fn discard(run_folder: &Path, through: CallId) {
+    for spool in run_folder.join("spool").read_dir().into_iter().flatten().flatten() {
+        let call = spool.file_name().to_str().and_then(|name| name.parse::<CallId>().ok());
+        if call.is_some_and(|call| call <= through) {
+            let _ = fs::remove_dir_all(spool.path());
+        }
+    }
+}

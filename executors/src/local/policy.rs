@@ -1,0 +1,193 @@
+//! What a run may reach: a list of paths, in which the deepest one that covers a file decides.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{LocalSetup, Sandbox, toolchains};
+
+const MAX_LINKS: usize = 40;
+
+#[rustfmt::skip]
+const SYSTEM: &[&str] = &[
+    "/bin", "/etc", "/etc/resolv.conf", "/lib", "/lib32", "/lib64", "/nix/store", "/opt", "/sbin",
+    "/sys/devices/system/cpu", "/sys/fs/cgroup", "/usr",
+];
+
+/// Where keys are kept. They stay closed inside a workspace or a readable folder too.
+#[rustfmt::skip]
+const SYSTEM_KEYS: &[&str] = &[
+    "/etc/environment", "/etc/gshadow", "/etc/gshadow-", "/etc/krb5.keytab", "/etc/letsencrypt",
+    "/etc/shadow", "/etc/shadow-", "/etc/ssh/ssh_host_ecdsa_key", "/etc/ssh/ssh_host_ed25519_key",
+    "/etc/ssh/ssh_host_rsa_key", "/etc/ssl/private", "/etc/wireguard",
+];
+#[rustfmt::skip]
+const USER_KEYS: &[&str] = &[
+    ".aws", ".azure", ".cache/huggingface/token", ".cargo/credentials", ".cargo/credentials.toml",
+    ".config/gcloud", ".config/gh", ".config/git/credentials", ".docker", ".git-credentials",
+    ".gnupg", ".hermes", ".kiroku", ".kube", ".local/share/keyrings", ".netrc", ".npmrc",
+    ".password-store", ".pgpass", ".pypirc", ".ssh",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Access {
+    Hidden,
+    Read,
+    Write,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Grant {
+    pub(super) access: Access,
+    /// Where the files really are. Only the private `/tmp` is not where it appears.
+    pub(super) source: PathBuf,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Policy {
+    /// By path, free of symbolic links. A folder sorts before all that is in it.
+    pub(super) grants: BTreeMap<PathBuf, Grant>,
+    /// The symbolic links through which granted paths are known, with their targets.
+    pub(super) links: BTreeMap<PathBuf, PathBuf>,
+    /// The granted paths as the user names them.
+    pub(super) named: Vec<PathBuf>,
+}
+
+/// A path with its symbolic links followed.
+pub(super) struct Resolved {
+    pub(super) path: PathBuf,
+    links: Vec<(PathBuf, PathBuf)>,
+}
+
+impl Policy {
+    pub(super) fn new(setup: &LocalSetup) -> Self {
+        let LocalSetup { workspace, kiroku_home, settings, .. } = setup;
+        let mut policy = Self::default();
+        if setup.sandbox == Sandbox::None {
+            policy.insert("/".into(), Access::Write);
+            return policy;
+        }
+
+        // It was recorded free of links. If it has become one since, it is no longer that folder.
+        if workspace.canonicalize().is_ok_and(|real| real == *workspace) {
+            policy.grant(workspace, Access::Write);
+        }
+        settings.write.iter().for_each(|path| policy.grant(path, Access::Write));
+        settings.read.iter().for_each(|path| policy.grant(path, Access::Read));
+        let asked_for: Vec<PathBuf> = policy.grants.keys().cloned().collect();
+
+        let own =
+            setup.own_files.iter().chain([kiroku_home]).filter_map(|path| path.canonicalize().ok());
+        let user_keys = setup
+            .user_home()
+            .into_iter()
+            .flat_map(|home| USER_KEYS.iter().map(|key| home.join(key)));
+        let keys = SYSTEM_KEYS
+            .iter()
+            .map(PathBuf::from)
+            .chain(user_keys)
+            .filter_map(|path| path.canonicalize().ok());
+        // Naming a folder of keys in the settings opens it. Nothing opens Kiroku's own files.
+        for path in keys.filter(|path| !asked_for.contains(path)).chain(own) {
+            policy.insert(path, Access::Hidden);
+        }
+        for path in SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)) {
+            policy.grant_unless_settled(&path);
+        }
+
+        let places = setup.places();
+        policy.insert(places.home, Access::Write);
+        // With `/tmp` itself as the workspace, the private folder is reached by its own name.
+        let temp =
+            if asked_for.contains(&places.temp) { setup.private_temp() } else { places.temp };
+        policy.grants.insert(temp, Grant { access: Access::Write, source: setup.private_temp() });
+        policy
+    }
+
+    /// The grant that decides for `path`, with the path that it is on.
+    pub(super) fn covering<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Grant)> {
+        path.ancestors().find_map(|above| Some((above, self.grants.get(above)?)))
+    }
+
+    pub(super) fn access(&self, path: &Path) -> Option<Access> {
+        self.covering(path).map(|(_, grant)| grant.access)
+    }
+
+    /// Where the file that commands know as `path` really is.
+    pub(super) fn source(&self, path: &Path) -> PathBuf {
+        let moved = self.covering(path).filter(|(root, grant)| *root != grant.source);
+        let moved =
+            moved.and_then(|(root, grant)| Some(grant.source.join(path.strip_prefix(root).ok()?)));
+        moved.unwrap_or_else(|| path.to_owned())
+    }
+
+    /// Follows symbolic links as a command would. The end of the path need not exist.
+    pub(super) fn resolve(&self, path: &Path) -> io::Result<Resolved> {
+        let mut resolved = Resolved { path: "/".into(), links: vec![] };
+        let mut rest = path.to_owned();
+        loop {
+            let mut components = rest.components();
+            let Some(component) = components.next() else { return Ok(resolved) };
+            let mut later = components.as_path().to_owned();
+            match component {
+                Component::RootDir | Component::Prefix(_) => resolved.path = "/".into(),
+                Component::CurDir => {}
+                Component::ParentDir => drop(resolved.path.pop()),
+                Component::Normal(name) => {
+                    let next = resolved.path.join(name);
+                    // A granted path is a mount, whatever a command has left at its name.
+                    let link = (!self.grants.contains_key(&next)).then(|| {
+                        self.links
+                            .get(&next)
+                            .cloned()
+                            .or_else(|| self.source(&next).read_link().ok())
+                    });
+                    match link.flatten() {
+                        None => resolved.path = next,
+                        Some(_) if resolved.links.len() >= MAX_LINKS => {
+                            return Err(rustix::io::Errno::LOOP.into());
+                        }
+                        Some(target) => {
+                            later = target.join(later);
+                            resolved.links.push((next, target));
+                        }
+                    }
+                }
+            }
+            rest = later;
+        }
+    }
+
+    fn insert(&mut self, path: PathBuf, access: Access) {
+        self.grants.insert(path.clone(), Grant { access, source: path });
+    }
+
+    /// A link that the agent can write may point anywhere, so no grant is made through one.
+    fn trusted(&self, path: &Path) -> Option<Resolved> {
+        let resolved = self.resolve(path).ok().filter(|resolved| resolved.path.exists())?;
+        let planted =
+            resolved.links.iter().any(|(link, _)| self.access(link) == Some(Access::Write));
+        (!planted).then_some(resolved)
+    }
+
+    fn grant(&mut self, path: &Path, access: Access) {
+        let Some(resolved) = self.trusted(path) else { return };
+        if self.access(&resolved.path) < Some(access) {
+            self.insert(resolved.path, access);
+        }
+        self.links.extend(resolved.links);
+        self.named.push(path.to_owned());
+    }
+
+    /// What Kiroku finds for itself never overrides what is hidden.
+    fn grant_unless_settled(&mut self, path: &Path) {
+        if self
+            .trusted(path)
+            .is_some_and(|resolved| self.access(&resolved.path) != Some(Access::Hidden))
+        {
+            self.grant(path, Access::Read);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The keeper's hold on every process of its command, those that leave their group included.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+use rustix::process::{Pid, Signal, WaitOptions};
+
+/// A process stuck in the kernel cannot be killed, and must not hold the result up for ever.
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Leaves Kiroku's session and descriptors behind, and adopts the command's orphans from here on.
+pub(super) fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    #[cfg(target_os = "linux")]
+    {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        rustix::thread::set_name(c"command-keeper")?;
+        // Whatever Kiroku's own parent left open would otherwise be a way out of the sandbox.
+        // SAFETY: this runs first in a new process, where nothing owns a descriptor above 2.
+        #[allow(unsafe_code)]
+        unsafe {
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
+        }
+    }
+    Ok(())
+}
+
+/// Sends SIGTERM, to parents first so that a shell does not go on to its next command.
+pub(super) fn ask_to_end(leader: Pid, spare_leader: bool) {
+    let all = descendants();
+    if all.is_empty() {
+        let _ = rustix::process::kill_process_group(leader, Signal::TERM);
+    }
+    for process in all.into_iter().filter(|process| !spare_leader || *process != leader) {
+        let _ = rustix::process::kill_process(process, Signal::TERM);
+    }
+}
+
+/// Returns once this process has no descendant left.
+pub(super) fn kill_all(leader: Pid) {
+    let _ = rustix::process::kill_process_group(leader, Signal::KILL);
+    let started = Instant::now();
+    let mut looked = false;
+    while started.elapsed() < KILL_TIMEOUT {
+        match rustix::process::wait(WaitOptions::NOHANG) {
+            Ok(Some(_)) | Err(Errno::INTR) => {}
+            Err(_) => return,
+            Ok(None) => {
+                // Reading all of /proc is slow, and most often the signal above has been enough.
+                for process in if looked { descendants() } else { vec![] } {
+                    let _ = rustix::process::kill_process(process, Signal::KILL);
+                }
+                looked = true;
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    }
+}
+
+/// Parents come before their children. Empty where there is no `/proc`.
+fn descendants() -> Vec<Pid> {
+    let parent_of = |entry: std::fs::DirEntry| {
+        let process = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = std::fs::read(entry.path().join("stat")).ok()?;
+        // The name, in brackets, may hold anything. The state and the parent follow it.
+        let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
+        Some((process, Pid::from_raw(fields.split_whitespace().nth(1)?.parse().ok()?)?))
+    };
+    let table: Vec<(Pid, Pid)> =
+        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
+    let mut found = vec![rustix::process::getpid()];
+    let mut visited = 0;
+    while let Some(parent) = found.get(visited).copied().filter(|_| visited <= table.len()) {
+        found.extend(
+            table.iter().filter(|(_, its_parent)| *its_parent == parent).map(|(child, _)| *child),
+        );
+        visited += 1;
+    }
+    found.split_off(1)
+}

@@ -1,0 +1,60 @@
+-- The log. docs/log.md says what each hash covers.
+CREATE TABLE events (
+    position      INTEGER PRIMARY KEY,
+    stream        TEXT    NOT NULL,
+    version       INTEGER NOT NULL,
+    kind          TEXT    NOT NULL,
+    schema        INTEGER NOT NULL,
+    time          INTEGER NOT NULL,
+    actor         TEXT    NOT NULL,
+    cause_stream  TEXT,             -- null within the same stream
+    cause_version INTEGER,
+    facts         TEXT    NOT NULL,
+    codec         INTEGER NOT NULL, -- 0 plain, 1 zstd
+    content       BLOB,
+    salt          BLOB,             -- goes with the content,
+    commitment    BLOB,             -- and then this stands in for both
+    hash          BLOB    NOT NULL,
+    UNIQUE (stream, version)
+);
+
+-- Each stream's head and lease. Part of the log: a head is what gives a cut tail away.
+CREATE TABLE streams (
+    stream  TEXT PRIMARY KEY,
+    version INTEGER NOT NULL,
+    hash    BLOB    NOT NULL,
+    holder  TEXT,
+    epoch   INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- Prompt templates and tool schemas, which all runs refer to by digest.
+CREATE TABLE shared (
+    digest BLOB PRIMARY KEY,
+    body   BLOB NOT NULL
+);
+
+-- Requests to whoever holds a stream's lease.
+CREATE TABLE inbox (
+    id     INTEGER PRIMARY KEY AUTOINCREMENT,
+    stream TEXT NOT NULL,
+    body   BLOB NOT NULL
+);
+CREATE INDEX inbox_by_stream ON inbox (stream, id);
+
+-- Live processes. One renewal keeps all of a node's leases.
+CREATE TABLE nodes (
+    id         TEXT PRIMARY KEY,
+    pid        INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL
+) WITHOUT ROWID;
+
+-- A projection, changed in the append's transaction: where to find runs, and their timers.
+CREATE TABLE runs (
+    id      TEXT PRIMARY KEY,
+    short   TEXT NOT NULL,
+    parent  TEXT,
+    status  TEXT NOT NULL,
+    wake_at INTEGER
+) WITHOUT ROWID;
+CREATE INDEX runs_by_short ON runs (short);
+CREATE INDEX runs_by_status ON runs (status, id);

@@ -1,0 +1,12 @@
+//! The SQL that builds and upgrades Kiroku's database, in a crate so that packaging carries it.
+//!
+//! A released migration never changes: its checksum is stored in every database that has run it.
+
+pub struct Migration {
+    pub version: i64,
+    pub name: &'static str,
+    pub sql: &'static str,
+}
+
+pub const SQLITE: &[Migration] =
+    &[Migration { version: 1, name: "log", sql: include_str!("../sqlite/0001_log.sql") }];

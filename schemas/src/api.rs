@@ -1,0 +1,211 @@
+//! The objects that commands print with `--json`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::envelope::{Content, EventRef, StoredEvent};
+use crate::events::{StopReason, Usage};
+use crate::{Digest, RunId, StreamId, Timestamp, Version};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    Queued,
+    Running,
+    Waiting,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl RunStatus {
+    pub const ALL: [Self; 6] = [
+        Self::Queued,
+        Self::Running,
+        Self::Waiting,
+        Self::Completed,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Waiting => "waiting",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl FromStr for RunStatus {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = Self::ALL.into_iter().find(|status| status.as_str() == text);
+        known.ok_or_else(|| format!("expected one of {}", Self::ALL.map(Self::as_str).join(", ")))
+    }
+}
+
+/// A run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunObject {
+    pub id: RunId,
+    pub status: RunStatus,
+    /// Why the newest turn ended.
+    pub stop_reason: Option<StopReason>,
+    /// What an unfinished run is held by or waits for.
+    pub activity: Option<Activity>,
+    /// The newest turn's last words.
+    pub answer: Option<String>,
+    pub error: Option<String>,
+    /// Why the run cannot go on at all: its log is damaged, erased, or from a newer release.
+    pub problem: Option<String>,
+    pub parent: Option<RunId>,
+    /// The first prompt, up to 1,000 bytes of it.
+    pub prompt: Option<String>,
+    pub model: Option<String>,
+    pub workspace: Option<String>,
+    pub turns: u32,
+    /// Replies of the model, over all turns.
+    pub steps: u32,
+    pub usage: Usage,
+    /// Of the newest event.
+    pub version: Version,
+    pub created_at: Timestamp,
+    pub updated_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Activity {
+    /// A live process holds its lease.
+    Working { pid: u32 },
+    /// Its process died or stalled. `kiroku resume` carries on.
+    Interrupted,
+    /// A model call is tried again at this time, by the process that holds the run, if one does.
+    Retrying { at: Timestamp, pid: Option<u32> },
+    /// It lost its process too often without progress. `kiroku resume --unpark` carries on.
+    Parked,
+}
+
+/// An event of the log.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EventObject {
+    pub stream: StreamId,
+    pub version: Version,
+    pub kind: String,
+    /// The version of this kind's shape.
+    pub schema: u32,
+    pub time: Timestamp,
+    pub actor: String,
+    pub cause: Option<EventRef>,
+    // Loose JSON, because events of unknown kinds are shown too.
+    pub facts: Value,
+    pub content: Value,
+    pub erased: bool,
+    pub hash: Digest,
+}
+
+impl EventObject {
+    pub fn new(stream: StreamId, event: StoredEvent) -> Self {
+        // What damage has left of a payload is still shown, as a string.
+        let json = |bytes: &[u8]| {
+            serde_json::from_slice(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes).into())
+        };
+        let StoredEvent { version, time, actor, cause, payload, hash } = event;
+        Self {
+            stream,
+            version,
+            schema: payload.schema,
+            time,
+            actor,
+            cause,
+            facts: json(&payload.facts),
+            content: match &payload.content {
+                Content::Present(bytes) => json(bytes),
+                Content::Absent | Content::Erased => Value::Null,
+            },
+            erased: payload.content == Content::Erased,
+            kind: payload.kind,
+            hash,
+        }
+    }
+}
+
+/// What `verify` found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Verification {
+    pub ok: bool,
+    pub streams: u64,
+    pub events: u64,
+    /// Events whose content was erased on the record.
+    pub erased: u64,
+    /// The first bad event of each damaged stream.
+    pub damage: Vec<Damage>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Damage {
+    pub stream: StreamId,
+    pub version: Version,
+    pub reason: String,
+}
+
+/// What `replay` found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Replay {
+    pub run: RunId,
+    /// Whether the run could be read to its end, and no request differs.
+    pub ok: bool,
+    pub problem: Option<String>,
+    pub requests: Vec<ReplayedRequest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReplayedRequest {
+    /// From 1.
+    pub request: u32,
+    pub version: Version,
+    pub result: ReplayResult,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplayResult {
+    Exact,
+    Differs,
+    Erased,
+}
+
+/// One line of `doctor`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Checkup {
+    pub name: String,
+    pub health: Health,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Health {
+    Ok,
+    Warning,
+    Failed,
+}

@@ -1,0 +1,77 @@
+//! What every event has, whatever its kind. The store knows this much and no more.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Digest, StreamId, Timestamp, Version};
+
+/// The kind of the event that accounts for all erased content before it in its stream.
+pub const ERASURE_KIND: &str = "content.erased";
+
+/// Who brought an event about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Actor {
+    User,
+    Model,
+    Tool,
+    Engine,
+}
+
+impl Actor {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::User => "user",
+            Self::Model => "model",
+            Self::Tool => "tool",
+            Self::Engine => "engine",
+        }
+    }
+}
+
+/// Points at one event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct EventRef {
+    pub stream: StreamId,
+    pub version: Version,
+}
+
+/// An event's kind-specific part, as JSON bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Payload {
+    pub kind: String,
+    /// The version of this kind's shape. It rises when an older release would misread the event.
+    pub schema: u32,
+    /// Ids, counts and statuses. Never free text, so never erased.
+    pub facts: Vec<u8>,
+    pub content: Content,
+}
+
+/// All that a person or a model wrote or read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// This kind of event has none.
+    Absent,
+    Present(Vec<u8>),
+    Erased,
+}
+
+/// An event on its way into the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NewEvent {
+    pub time: Timestamp,
+    pub actor: Actor,
+    pub cause: Option<EventRef>,
+    pub payload: Payload,
+}
+
+/// An event read from the log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoredEvent {
+    pub version: Version,
+    pub time: Timestamp,
+    /// Text rather than [`Actor`], so that the actors of a later release stay readable.
+    pub actor: String,
+    pub cause: Option<EventRef>,
+    pub payload: Payload,
+    pub hash: Digest,
+}

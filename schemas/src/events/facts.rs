@@ -1,0 +1,220 @@
+//! Facts: ids, counts and statuses. Status and budgets fold from these alone.
+
+use std::ops::AddAssign;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::Api;
+use crate::{CallId, Digest, NodeId, RunId, Timestamp};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NoFacts {}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunCreated {
+    /// The run that started this one.
+    pub parent: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ContextSet {
+    /// The prompt template, which is stored once for all runs.
+    pub template: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolsOffered {
+    /// The tools' names, descriptions and schemas, which are stored once for all runs.
+    pub tools: Digest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelSelected {
+    pub api: Api,
+    /// The version of the code that turns the log into this API's requests.
+    pub renderer: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TurnStarted {
+    pub limits: Limits,
+    /// The name, under `[executors]`, of where commands run.
+    pub executor: String,
+    /// Whether this turn was granted the network beyond its executor's settings.
+    pub network: bool,
+}
+
+/// The bounds on one turn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limits {
+    pub steps: u32,
+    pub tokens: u64,
+    /// How often the same calls may bring the same results in a row. 0 is no limit.
+    pub repeats: u32,
+    /// Tries at one model call.
+    pub attempts: u32,
+    pub first_delay_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelRequested {
+    pub purpose: Purpose,
+    /// The estimated size of the request, held against the budget until its real cost is known.
+    pub reserved_tokens: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// An ordinary step, with tools.
+    Work,
+    /// The last call of a turn that reached a limit, without tools.
+    Summary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelReplied {
+    pub finish: Finish,
+    pub usage: Usage,
+    /// The id of the reply's first tool call. The others count on from it.
+    pub first_call: CallId,
+    pub calls: u32,
+}
+
+/// Why the model stopped writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Complete,
+    /// It reached its limit on output.
+    Length,
+    /// The provider withheld the rest.
+    Filtered,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cached_tokens: u64,
+    /// The provider reported nothing for some call, so four bytes were counted as a token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
+        self.estimated = self.estimated || more.estimated;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelFailed {
+    pub class: FailureClass,
+    /// When the call is tried again. Without it, the turn gives up.
+    pub retry_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureClass {
+    /// No connection could be made.
+    Unreachable,
+    /// The provider reported a fault of its own.
+    Server,
+    /// Too many requests for now.
+    Throttled,
+    /// The account's credit or quota is spent.
+    Quota,
+    /// The key is missing, wrong or not entitled.
+    Auth,
+    /// The provider will not take this request.
+    Rejected,
+    /// The model made no progress in time.
+    Timeout,
+    /// The reply broke off, was empty or made no sense.
+    Broken,
+    /// The node died, or the turn was cancelled, while the call was under way.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolDispatched {
+    pub call: CallId,
+    /// Always the name of a registered tool, never the model's own text.
+    pub tool: String,
+    pub effect: EffectClass,
+}
+
+/// What a tool does to the world, and so what happens to its call after a crash.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum EffectClass {
+    /// Runs beside other such calls, and is run again.
+    ReadOnly,
+    /// Is run again.
+    Idempotent,
+    /// Outlives the node, and is reattached.
+    Command,
+    /// Is never repeated: its outcome becomes unknown.
+    Once,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolFinished {
+    pub call: CallId,
+    pub outcome: ToolOutcome,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolOutcome {
+    Ok,
+    /// It ran and failed.
+    Error,
+    /// It was not run, because the call was not valid.
+    Rejected,
+    TimedOut,
+    Cancelled,
+    /// It may or may not have taken effect.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Stop {
+    pub reason: StopReason,
+}
+
+/// Why a turn ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Answered,
+    Cancelled,
+    OutOfSteps,
+    OutOfTokens,
+    /// The model went round in circles, or kept making calls that were not valid.
+    Stuck,
+    ModelFailed,
+    /// The answer was cut short by the model's output limit or by the provider's filter.
+    Incomplete,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recovered {
+    /// The node that took over.
+    pub node: NodeId,
+}

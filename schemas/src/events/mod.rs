@@ -1,0 +1,199 @@
+//! The events of a run. Each has facts, and some have content, which is `None` once erased.
+
+mod content;
+mod facts;
+
+pub use content::*;
+pub use facts::*;
+use schemars::{Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+
+use crate::Digest;
+use crate::envelope::{Actor, Content, Payload};
+use crate::model::ModelSpec;
+use crate::transcript::Reply;
+
+/// Why a stored event means nothing to this release.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("its kind, `{0}`, is unknown to this release")]
+    UnknownKind(String),
+    #[error("it is `{kind}` in schema version {schema}, which is newer than this release")]
+    NewerSchema { kind: String, schema: u32 },
+    #[error("it is malformed: {0}")]
+    Malformed(String),
+}
+
+/// One kind of event, for the generated JSON Schema.
+pub(crate) struct KindSchema {
+    pub(crate) kind: &'static str,
+    pub(crate) description: &'static str,
+    pub(crate) facts: Schema,
+    pub(crate) content: Option<Schema>,
+}
+
+macro_rules! run_events {
+    ($(
+        $(#[doc = $doc:literal])+
+        $kind:literal v $schema:literal by $actor:ident
+            => $variant:ident { $facts:ident: $Facts:ty $(, $content:ident: $Content:ty)? }
+    )+) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum RunEvent {
+            $($(#[doc = $doc])+ $variant { $facts: $Facts $(, $content: Option<$Content>)? },)+
+        }
+
+        impl RunEvent {
+            pub fn kind(&self) -> &'static str {
+                match self { $(Self::$variant { .. } => $kind,)+ }
+            }
+
+            pub fn actor(&self) -> Actor {
+                match self { $(Self::$variant { .. } => Actor::$actor,)+ }
+            }
+
+            /// Whether this event had content and has lost it.
+            pub fn is_erased(&self) -> bool {
+                match self { $(Self::$variant { $($content,)? .. } => false $(|| $content.is_none())?,)+ }
+            }
+
+            pub fn encode(&self) -> Result<Payload, serde_json::Error> {
+                match self {
+                    $(Self::$variant { $facts $(, $content)? } => Ok(Payload {
+                        kind: $kind.to_owned(),
+                        schema: $schema,
+                        facts: serde_json::to_vec($facts)?,
+                        content: None$(.or(Some(encode_content($content)?)))?.unwrap_or(Content::Absent),
+                    }),)+
+                }
+            }
+
+            pub fn decode(payload: &Payload) -> Result<Self, DecodeError> {
+                match payload.kind.as_str() {
+                    $($kind if payload.schema <= $schema => Ok(Self::$variant {
+                        $facts: parse(&payload.facts)?,
+                        $($content: decode_content(&payload.content)?,)?
+                    }),
+                    $kind => Err(DecodeError::NewerSchema { kind: $kind.to_owned(), schema: payload.schema }),)+
+                    unknown => Err(DecodeError::UnknownKind(unknown.to_owned())),
+                }
+            }
+
+            pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<KindSchema> {
+                vec![$(KindSchema {
+                    kind: $kind,
+                    description: concat!($($doc),+),
+                    facts: generator.subschema_for::<$Facts>(),
+                    content: None$(.or(Some(generator.subschema_for::<Option<$Content>>())))?,
+                },)+]
+            }
+        }
+    };
+}
+
+run_events! {
+    /// A run began.
+    "run.created" v 1 by User => RunCreated { facts: RunCreated, content: Workspace }
+    /// The system prompt was fixed for the rest of the run.
+    "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
+    /// These tools are offered from here on.
+    "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
+    /// This model is asked from here on.
+    "model.selected" v 1 by User => ModelSelected { facts: ModelSelected, content: ModelSpec }
+    /// A prompt opened a turn.
+    "turn.started" v 1 by User => TurnStarted { facts: TurnStarted, content: Text }
+    /// A request is about to be sent. Each attempt has its own.
+    "model.requested" v 1 by Engine => ModelRequested { facts: ModelRequested, content: RequestDigest }
+    /// The model answered in full.
+    "model.replied" v 1 by Model => ModelReplied { facts: ModelReplied, content: Reply }
+    /// The request brought no usable reply.
+    "model.failed" v 1 by Model => ModelFailed { facts: ModelFailed, content: Text }
+    /// The wait before a retry is over.
+    "timer.fired" v 1 by Engine => TimerFired { facts: NoFacts }
+    /// A tool call is about to be carried out.
+    "tool.dispatched" v 1 by Engine => ToolDispatched { facts: ToolDispatched }
+    /// A tool call has its result, or was closed without being run.
+    "tool.finished" v 1 by Tool => ToolFinished { facts: ToolFinished, content: ToolOutput }
+    /// The turn has reached a limit, and the model is asked to sum up.
+    "turn.wrapping_up" v 1 by Engine => WrappingUp { facts: Stop, content: Text }
+    /// Someone asked for the turn to stop.
+    "turn.cancelling" v 1 by User => Cancelling { facts: NoFacts }
+    /// The turn is over.
+    "turn.ended" v 1 by Engine => TurnEnded { facts: Stop, content: Ending }
+    /// A node took the run over from one that had died or stalled.
+    "run.recovered" v 1 by Engine => Recovered { facts: Recovered }
+    /// The run lost its node too often without progress, and waits for a person.
+    "run.parked" v 1 by Engine => Parked { facts: NoFacts }
+    /// A person let a parked run go on.
+    "run.unparked" v 1 by User => Unparked { facts: NoFacts }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => ContentErased { facts: NoFacts }
+}
+
+impl RunEvent {
+    /// The text, stored once for all runs, that this event refers to.
+    pub fn shared_text(&self) -> Option<Digest> {
+        match self {
+            Self::ContextSet { facts, .. } => Some(facts.template),
+            Self::ToolsOffered { facts } => Some(facts.tools),
+            _ => None,
+        }
+    }
+}
+
+fn parse<T: DeserializeOwned>(json: &[u8]) -> Result<T, DecodeError> {
+    serde_json::from_slice(json).map_err(|error| DecodeError::Malformed(error.to_string()))
+}
+
+fn encode_content(content: &Option<impl serde::Serialize>) -> Result<Content, serde_json::Error> {
+    content.as_ref().map_or(Ok(Content::Erased), |it| serde_json::to_vec(it).map(Content::Present))
+}
+
+fn decode_content<T: DeserializeOwned>(content: &Content) -> Result<Option<T>, DecodeError> {
+    match content {
+        Content::Present(json) => parse(json).map(Some),
+        Content::Erased => Ok(None),
+        Content::Absent => Err(DecodeError::Malformed("it has no content".to_owned())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn wrapping_up() -> RunEvent {
+        let facts = Stop { reason: StopReason::OutOfSteps };
+        RunEvent::WrappingUp { facts, content: Some(Text::from("語")) }
+    }
+
+    #[test]
+    fn facts_and_content_are_stored_apart() {
+        let payload = wrapping_up().encode().unwrap();
+        assert_eq!(payload.facts, br#"{"reason":"out_of_steps"}"#);
+        assert_eq!(payload.content, Content::Present(r#"{"text":"語"}"#.into()));
+        assert_eq!(RunEvent::decode(&payload), Ok(wrapping_up()));
+    }
+
+    #[test]
+    fn an_erased_event_still_decodes() {
+        let payload = Payload { content: Content::Erased, ..wrapping_up().encode().unwrap() };
+        assert!(RunEvent::decode(&payload).unwrap().is_erased());
+    }
+
+    #[test]
+    fn events_of_a_later_release_are_told_from_damage() {
+        let payload = wrapping_up().encode().unwrap();
+        let decode = |payload| RunEvent::decode(&payload).unwrap_err();
+        let unknown = decode(Payload { kind: "run.teleported".into(), ..payload.clone() });
+        assert!(matches!(unknown, DecodeError::UnknownKind(_)));
+        let newer = decode(Payload { schema: 2, ..payload.clone() });
+        assert!(matches!(newer, DecodeError::NewerSchema { schema: 2, .. }));
+        assert!(matches!(decode(Payload { facts: vec![], ..payload }), DecodeError::Malformed(_)));
+    }
+
+    #[test]
+    fn the_store_and_the_run_agree_on_the_kind_that_records_an_erasure() {
+        let event = RunEvent::ContentErased { facts: NoFacts {} };
+        assert_eq!(event.kind(), crate::envelope::ERASURE_KIND);
+    }
+}

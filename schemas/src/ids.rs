@@ -1,0 +1,141 @@
+//! Typed identifiers.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use uuid::Uuid;
+
+macro_rules! id {
+    ($(#[$meta:meta])* $name:ident($inner:ty)) => {
+        $(#[$meta])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize, JsonSchema)]
+        #[serde(transparent)]
+        pub struct $name(pub $inner);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = <$inner as FromStr>::Err;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+    };
+}
+
+id! {
+    /// A run: a time-ordered UUID, which also names its stream.
+    #[derive(Copy)]
+    RunId(Uuid)
+}
+
+id! {
+    /// One process that works on the log.
+    #[derive(Copy)]
+    NodeId(Uuid)
+}
+
+id! {
+    /// An ordered sequence of events.
+    StreamId(String)
+}
+
+id! {
+    /// An event's place in its stream, from 1 and without gaps. An empty stream is at 0.
+    #[derive(Copy, Default)]
+    Version(u32)
+}
+
+id! {
+    /// A tool call within its run, from 1. Kiroku mints these: a provider's ids can repeat.
+    #[derive(Copy, Default)]
+    CallId(u32)
+}
+
+impl RunId {
+    /// The length of [`RunId::short`].
+    pub const SHORT_LEN: usize = 8;
+
+    /// The end of the id. Its start is a time, and so is alike in neighbouring runs.
+    pub fn short(&self) -> String {
+        format!("{:08x}", self.0.as_u128() & 0xffff_ffff)
+    }
+}
+
+impl From<RunId> for StreamId {
+    fn from(run: RunId) -> Self {
+        Self(run.to_string())
+    }
+}
+
+impl Version {
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+}
+
+impl CallId {
+    pub fn plus(self, count: u32) -> Self {
+        Self(self.0.saturating_add(count))
+    }
+}
+
+/// A BLAKE3 hash, written as 64 hexadecimal digits.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        blake3::hash(bytes).into()
+    }
+}
+
+impl From<blake3::Hash> for Digest {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let hex = String::deserialize(deserializer)?;
+        blake3::Hash::from_hex(hex).map(Self::from).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Digest {
+    fn schema_name() -> Cow<'static, str> {
+        "Digest".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({ "description": "A BLAKE3 hash.", "type": "string", "pattern": "^[0-9a-f]{64}$" })
+    }
+}

@@ -1,0 +1,60 @@
+//! Generates the files of `schemas/json/`.
+
+use schemars::{Schema, SchemaGenerator, schema_for};
+use serde_json::{Value, json};
+
+use crate::api::{EventObject, RunObject};
+use crate::events::RunEvent;
+use crate::model::ScriptStep;
+use crate::settings::Settings;
+
+/// Each schema with the name of its file.
+pub fn all() -> [(&'static str, Schema); 4] {
+    [
+        ("event.json", event()),
+        ("run.json", schema_for!(RunObject)),
+        ("script.json", schema_for!(Vec<ScriptStep>)),
+        ("settings.json", schema_for!(Settings)),
+    ]
+}
+
+/// The envelope, with the facts and content that go with each kind.
+fn event() -> Schema {
+    let mut generator = SchemaGenerator::default();
+    let kinds: Vec<Value> = RunEvent::schemas(&mut generator)
+        .into_iter()
+        .map(|kind| {
+            let content = kind.content.map_or(json!({ "type": "null" }), Value::from);
+            json!({
+                "title": kind.kind,
+                "description": kind.description.trim(),
+                "properties": { "kind": { "const": kind.kind }, "facts": kind.facts, "content": content },
+            })
+        })
+        .collect();
+    let mut schema = generator.into_root_schema_for::<EventObject>();
+    schema.insert("oneOf".to_owned(), kinds.into());
+    schema
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    #[test]
+    fn the_committed_schemas_are_current() {
+        for (name, schema) in super::all() {
+            let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("json").join(name);
+            if std::env::var_os("UPDATE_SCHEMAS").is_some() {
+                std::fs::write(&path, serde_json::to_string_pretty(&schema).unwrap() + "\n")
+                    .unwrap();
+            }
+            let committed: serde_json::Value =
+                serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+            assert!(
+                &committed == schema.as_value(),
+                "{name} is out of date: run `UPDATE_SCHEMAS=1 cargo test -p kiroku-schemas`"
+            );
+        }
+    }
+}

@@ -1,0 +1,18 @@
+//! The vocabulary that all of Kiroku shares: ids, events, transcripts, settings and API objects.
+//!
+//! The JSON forms of these types are a public interface; `schemas/json/` describes them. The Rust
+//! items are not: they serve Kiroku's own crates.
+
+pub mod api;
+pub mod envelope;
+pub mod events;
+mod ids;
+pub mod json_schema;
+pub mod model;
+pub mod settings;
+pub mod text;
+mod time;
+pub mod transcript;
+
+pub use ids::{CallId, Digest, NodeId, RunId, StreamId, Version};
+pub use time::Timestamp;

@@ -1,0 +1,142 @@
+//! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Api, BaseUrl, Timeouts, VariableName};
+
+/// Kiroku's settings, from `config.toml` in its home.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// A name under `[models]`, or `provider/id`.
+    pub model: Option<String>,
+    /// A name under `[executors]`. The default is `local`.
+    pub executor: Option<String>,
+    /// More environment variables whose values must never reach the log or the model.
+    pub secrets: Vec<VariableName>,
+    pub models: BTreeMap<String, ModelSettings>,
+    pub executors: BTreeMap<String, ExecutorSettings>,
+    pub budget: Budget,
+    pub retry: Retry,
+    pub node: NodeSettings,
+    pub learning: Learning,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    pub api: Api,
+    /// The root of the API, such as `http://127.0.0.1:8080/v1`.
+    pub base_url: Option<BaseUrl>,
+    /// The provider's name for the model.
+    pub id: Option<String>,
+    /// The variable that holds the key, in the environment or in the home's `.env`.
+    pub api_key_env: Option<VariableName>,
+    /// In tokens. A small window makes tool results shorter.
+    pub context_window: Option<NonZeroU64>,
+    /// More fields for each request, such as `temperature` or `max_tokens`.
+    pub params: BTreeMap<String, serde_json::Value>,
+    pub timeouts: Timeouts,
+    /// For `api = "scripted"`: a JSON file of replies.
+    pub script: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ExecutorSettings {
+    pub kind: ExecutorKind,
+    pub sandbox: SandboxChoice,
+    /// Whether commands may use the network.
+    pub network: bool,
+    /// Paths beyond the workspace that may be read.
+    pub read: Vec<PathBuf>,
+    /// Paths beyond the workspace that may be read and written.
+    pub write: Vec<PathBuf>,
+    /// Variables to pass on to commands.
+    pub env: Vec<VariableName>,
+    /// Use no Landlock rules newer than this ABI, to get an older kernel's behaviour.
+    pub landlock_abi: Option<u8>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ExecutorKind {
+    /// On this machine.
+    #[default]
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SandboxChoice {
+    /// Bubblewrap where it works, else Landlock.
+    #[default]
+    Auto,
+    Bubblewrap,
+    Landlock,
+    /// No confinement: commands can do all that the user can.
+    None,
+}
+
+/// Limits on each turn.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Budget {
+    /// Replies of the model. One more, without tools, sums up.
+    pub steps: NonZeroU32,
+    /// Input and output, summed over all calls.
+    pub tokens: NonZeroU64,
+    /// How often the same calls may bring the same results in a row. 0 is no limit.
+    pub repeats: u32,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self {
+            steps: const { NonZeroU32::new(90).unwrap() },
+            tokens: const { NonZeroU64::new(10_000_000).unwrap() },
+            repeats: 10,
+        }
+    }
+}
+
+/// What happens when a model call fails for a reason that may pass.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retry {
+    /// Tries at one call, the first included.
+    pub attempts: NonZeroU32,
+    /// The first wait. It doubles up to a minute, and gains up to a half at random.
+    pub first_delay_ms: u64,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self { attempts: const { NonZeroU32::new(6).unwrap() }, first_delay_ms: 500 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct NodeSettings {
+    /// How long a stalled process keeps its runs. A dead one loses them at once.
+    pub lease_seconds: NonZeroU32,
+}
+
+impl Default for NodeSettings {
+    fn default() -> Self {
+        Self { lease_seconds: const { NonZeroU32::new(15).unwrap() } }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Learning {
+    /// A review after each turn. This release has none, so only `false` is accepted.
+    pub review: bool,
+}

@@ -1,0 +1,63 @@
+//! The one place where text is cut. Every cut falls between characters.
+
+use std::borrow::Cow;
+
+/// The longest start of `text` that fits in `bytes`.
+pub fn head(text: &str, bytes: usize) -> &str {
+    text.get(..text.floor_char_boundary(bytes)).unwrap_or_default()
+}
+
+/// The longest end of `text` that fits in `bytes`.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    text.get(text.ceil_char_boundary(text.len().saturating_sub(bytes))..).unwrap_or_default()
+}
+
+/// At most `bytes` of `text`, then an ellipsis if anything was left out.
+pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
+    if text.len() <= bytes { text.into() } else { format!("{}…", head(text, bytes)).into() }
+}
+
+/// `1 step`, `2 steps`, `12,000 tokens`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// A number with commas between its thousands.
+pub fn grouped(number: u64) -> String {
+    match number / 1000 {
+        0 => number.to_string(),
+        thousands => format!("{},{:03}", grouped(thousands), number % 1000),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn cuts_fall_between_characters_at_every_offset() {
+        for padding in ["", "a", "ab"] {
+            let text = format!("{padding}{}", "語".repeat(20));
+            for bytes in 0..text.len() + 3 {
+                let wanted = bytes.min(text.len());
+                assert!(text.starts_with(head(&text, bytes)) && text.ends_with(tail(&text, bytes)));
+                for part in [head(&text, bytes), tail(&text, bytes)] {
+                    assert!(part.len() <= wanted && wanted - part.len() < 3);
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn clipping_says_that_it_cut() {
+        assert_eq!(clip("語語", 6), "語語");
+        assert_eq!(clip("語語", 5), "語…");
+    }
+
+    #[test]
+    fn counts_read_well() {
+        assert_eq!(count(1, "step"), "1 step");
+        assert_eq!(count(1_002_003, "token"), "1,002,003 tokens");
+    }
+}

@@ -1,0 +1,134 @@
+//! The demo's scratch home and workspace.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use kiroku_runtime::{Config, Error};
+use kiroku_schemas::model::Api;
+use kiroku_schemas::settings::{ExecutorSettings, ModelSettings, SandboxChoice, Settings};
+use serde::de::DeserializeOwned;
+use tempfile::TempDir;
+use tokio::process::Command;
+
+use crate::cli::exit::Failure;
+use crate::cli::output::note;
+
+pub(super) const PROMPT: &str = "total.sh should add up the amounts in sales.csv, but it is wrong. Fix it, then run sh publish.sh once.";
+pub(super) const RIGHT_REPORT: &str = "Total sales: 465";
+
+const WORKSPACE: [(&str, &str); 3] = [
+    ("sales.csv", "item,units,amount\ntea,3,120\nrice,1,300\nink,5,45\n"),
+    ("total.sh", include_str!("total.sh")),
+    ("publish.sh", include_str!("publish.sh")),
+];
+
+pub(super) struct Stage {
+    scratch: TempDir,
+    program: PathBuf,
+    /// A real model's key, which stays out of the scratch home.
+    key: Option<(String, String)>,
+}
+
+impl Stage {
+    pub(super) async fn set(model: Option<&str>, keep: bool) -> Result<Self, Failure> {
+        let scratch =
+            tempfile::Builder::new().prefix("kiroku-demo-").disable_cleanup(keep).tempdir()?;
+        let mut stage = Self { scratch, program: std::env::current_exe()?, key: None };
+        fs::create_dir(stage.home())?;
+        fs::create_dir(stage.workspace())?;
+        for (name, text) in WORKSPACE {
+            fs::write(stage.workspace().join(name), text)?;
+        }
+
+        let (model, sandbox) = match model {
+            Some(name) => {
+                let config = Config::load()?;
+                let model = config.model_settings(name).map_err(Error::from)?;
+                let variable = model.api_key_env.as_ref().map(|name| name.as_str());
+                stage.key = variable
+                    .and_then(|name| Some((name.to_owned(), config.variable(name)?.to_owned())));
+                (
+                    model,
+                    config
+                        .settings
+                        .executors
+                        .get("local")
+                        .map(|local| local.sandbox)
+                        .unwrap_or_default(),
+                )
+            }
+            None => {
+                let script = stage.home().join("script.json");
+                fs::write(&script, include_str!("script.json"))?;
+                let confined = kiroku_runtime::sandbox_available().await;
+                if !confined {
+                    note(
+                        "This machine has no sandbox (see `kiroku doctor`), so the script's fixed commands run unconfined.",
+                    );
+                }
+                let model = ModelSettings {
+                    api: Api::Scripted,
+                    script: Some(script),
+                    ..ModelSettings::default()
+                };
+                (model, if confined { SandboxChoice::Auto } else { SandboxChoice::None })
+            }
+        };
+        let settings = Settings {
+            models: [("demo".to_owned(), model)].into(),
+            executors: [(
+                "local".to_owned(),
+                ExecutorSettings { sandbox, ..ExecutorSettings::default() },
+            )]
+            .into(),
+            ..Settings::default()
+        };
+        let text = toml::to_string(&settings).map_err(|error| Failure::Other(error.to_string()))?;
+        fs::write(stage.home().join("config.toml"), text)?;
+        Ok(stage)
+    }
+
+    pub(super) fn root(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub(super) fn home(&self) -> PathBuf {
+        self.root().join("home")
+    }
+
+    fn workspace(&self) -> PathBuf {
+        self.root().join("workspace")
+    }
+
+    pub(super) fn times_published(&self) -> usize {
+        fs::read_to_string(self.workspace().join("publish.log")).unwrap_or_default().lines().count()
+    }
+
+    pub(super) fn report(&self) -> Option<String> {
+        fs::read_to_string(self.workspace().join("report.txt")).ok()
+    }
+
+    /// Its progress goes to the user's terminal, and its result to the caller.
+    pub(super) fn kiroku(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.program);
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"KIROKU_"))
+        {
+            command.env_remove(name);
+        }
+        command
+            .args(arguments)
+            .current_dir(self.workspace())
+            .env("KIROKU_HOME", self.home())
+            .envs(self.key.clone());
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
+        command
+    }
+
+    pub(super) async fn ask<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<T, Failure> {
+        let output = self.kiroku(arguments).arg("--json").spawn()?.wait_with_output().await?;
+        serde_json::from_slice(&output.stdout)
+            .map_err(|_| Failure::Other(format!("`kiroku {}` failed", arguments.join(" "))))
+    }
+}

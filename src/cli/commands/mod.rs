@@ -1,0 +1,68 @@
+//! One file for each command.
+
+mod cancel;
+mod demo;
+mod doctor;
+mod events;
+mod list;
+mod rebuild;
+mod replay;
+mod resume;
+mod run;
+mod show;
+mod verify;
+
+use clap::Subcommand;
+use kiroku_runtime::{Config, Log, Node};
+
+use super::exit::{Failure, Status};
+use super::output::Format;
+
+type Outcome = Result<Status, Failure>;
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    Run(run::Args),
+    Resume(resume::Args),
+    Cancel(cancel::Args),
+    List(list::Args),
+    Show(show::Args),
+    Events(events::Args),
+    Replay(replay::Args),
+    Verify(verify::Args),
+    Rebuild(rebuild::Args),
+    Doctor(doctor::Args),
+    Demo(demo::Args),
+}
+
+impl Command {
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        match self {
+            Self::Run(args) => args.run(format).await,
+            Self::Resume(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Cancel(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::List(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Show(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Events(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Replay(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Verify(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Rebuild(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Doctor(args) => args.run(format).await,
+            Self::Demo(args) => args.run(format).await,
+        }
+    }
+}
+
+async fn with_log(work: impl AsyncFnOnce(&Log) -> Outcome) -> Outcome {
+    let log = Log::open(&Config::load()?.home).await?;
+    let outcome = work(&log).await;
+    log.close().await;
+    outcome
+}
+
+async fn with_node(work: impl AsyncFnOnce(&Node) -> Outcome) -> Outcome {
+    let node = Node::start(Config::load()?).await?;
+    let outcome = work(&node).await;
+    node.stop().await;
+    outcome
+}

@@ -1,0 +1,56 @@
+use std::io::Write as _;
+use std::num::NonZeroU32;
+
+use kiroku_runtime::Log;
+use kiroku_schemas::api::{Replay, ReplayResult};
+use kiroku_schemas::text::count;
+
+use super::Outcome;
+use crate::cli::exit::Status;
+use crate::cli::output::{BAD, Format, GOOD, paint};
+
+/// Rebuild a run's model requests offline, and check each against its digest
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  kiroku replay last\n  kiroku replay last --request 2 | jq .messages"
+)]
+pub(in crate::cli) struct Args {
+    /// An id, a short id or `last`
+    run: String,
+    /// Print the body of this request, from 1, byte for byte
+    #[arg(long, value_name = "N")]
+    request: Option<NonZeroU32>,
+}
+
+impl Args {
+    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+        let id = log.find(&self.run).await?;
+        if let Some(number) = self.request {
+            let body = log.request(id, number.get()).await?;
+            let mut stdout = std::io::stdout();
+            stdout.write_all(&body).and_then(|()| stdout.flush())?;
+            return Ok(Status::Done);
+        }
+        let replay = log.replay(id).await?;
+        format.print(&replay, words)?;
+        Ok(Status::passed(replay.ok))
+    }
+}
+
+fn words(replay: &Replay) -> String {
+    let with = |result| replay.requests.iter().filter(move |request| request.result == result);
+    let differing = with(ReplayResult::Differs).map(|it| {
+        format!("request {} (event {}) differs from what was sent", it.request, it.version)
+    });
+    let mut lines: Vec<String> =
+        replay.problem.iter().cloned().chain(differing).map(|line| paint(BAD, line)).collect();
+    let erased = match with(ReplayResult::Erased).count() {
+        0 => String::new(),
+        erased => format!(", {erased} erased"),
+    };
+    let (exact, all) = (with(ReplayResult::Exact).count(), count(replay.requests.len(), "request"));
+    let summary =
+        format!("run {}: {exact} of {all} rebuilt byte for byte{erased}", replay.run.short());
+    lines.push(paint(if replay.ok { GOOD } else { BAD }, summary));
+    lines.join("\n")
+}

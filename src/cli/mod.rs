@@ -1,0 +1,53 @@
+//! The command line.
+
+mod commands;
+mod exit;
+mod foreground;
+mod output;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+use self::commands::Command;
+use self::output::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  kiroku demo                         see it work, with no key and no network
+  kiroku run \"Fix the failing test\"   work one turn in the current folder
+  kiroku show last                    read what it did
+
+Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 waiting for a person,
+4 out of budget, 130 cancelled.";
+
+/// Runs AI agents unattended, on a durable log: no work lost or doubled in a crash, and exact replay.
+#[derive(Parser)]
+#[command(name = "kiroku", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+pub(crate) fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let runtime = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => runtime,
+        Err(error) => return exit::Failure::from(error).report().into(),
+    };
+    let outcome = runtime.block_on(async {
+        // A write past the limit on file size is then an error to report, not the process's end.
+        let _caught = signal(SignalKind::from_raw(SIGXFSZ));
+        command.run(if json { Format::Json } else { Format::Text }).await
+    });
+    // Do not wait for a file tool that hangs on a dead mount.
+    runtime.shutdown_background();
+    outcome.unwrap_or_else(exit::Failure::report).into()
+}
+
+const SIGXFSZ: i32 = 25;

@@ -1,0 +1,143 @@
+//! A run as it goes: streamed text, and a few lines for each call.
+
+use std::collections::BTreeMap;
+use std::io::Write as _;
+
+use kiroku_runtime::Progress;
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{EffectClass, RunEvent};
+use kiroku_schemas::transcript::ToolCall;
+
+use super::{call_line, date_and_time, duration, excerpt, outcome_style};
+use crate::cli::output::{DIM, NOTICE, inert, note, paint};
+
+const RESULT_LINES: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Voice {
+    Text,
+    Reasoning,
+}
+
+#[derive(Default)]
+pub(in crate::cli) struct Live {
+    text_to_stdout: bool,
+    /// Whose line is unfinished.
+    speaking: Option<Voice>,
+    calls: BTreeMap<CallId, ToolCall>,
+    /// The call whose line is the last one printed.
+    announced: Option<CallId>,
+    newest_text: Option<String>,
+}
+
+impl Live {
+    pub(in crate::cli) fn new(text_to_stdout: bool) -> Self {
+        Self { text_to_stdout, ..Self::default() }
+    }
+
+    pub(in crate::cli) fn show(&mut self, progress: Progress) {
+        match progress {
+            Progress::Text(piece) => self.stream(Voice::Text, &piece),
+            Progress::Reasoning(piece) => self.stream(Voice::Reasoning, &piece),
+            Progress::Warning(warning) => self.line(paint(NOTICE, format!("warning: {warning}"))),
+            Progress::AwaitingLease { pid, until } => {
+                let until = date_and_time(until);
+                self.line(paint(DIM, format!("process {pid} holds the run; waiting, at most until {until}, to see if it has stalled")));
+            }
+            Progress::Began { run, open_calls } => {
+                self.line(paint(DIM, format!("run {}", run.short())));
+                self.calls.extend(open_calls);
+            }
+            Progress::Sleeping(until) => {
+                let wait = duration(until.since(jiff::Timestamp::now().into()));
+                self.line(paint(
+                    NOTICE,
+                    format!("trying again in {wait}, at {}", date_and_time(until)),
+                ));
+            }
+            Progress::Committed(event) => self.event(*event),
+        }
+    }
+
+    /// Returns the text of the newest reply that was shown.
+    pub(in crate::cli) fn finish(mut self) -> Option<String> {
+        self.end_line();
+        self.newest_text
+    }
+
+    fn event(&mut self, event: RunEvent) {
+        match event {
+            RunEvent::ModelReplied { facts, content: Some(reply) } => {
+                self.end_line();
+                self.calls =
+                    (0..).map(|offset| facts.first_call.plus(offset)).zip(reply.calls).collect();
+                self.newest_text = Some(reply.text);
+            }
+            // A failure that ends the turn is reported with the run.
+            RunEvent::ModelFailed { facts, content: Some(message) } if facts.retry_at.is_some() => {
+                self.line(paint(NOTICE, message.text));
+            }
+            // Reads are quick and run side by side, so each is named with its result.
+            RunEvent::ToolDispatched { facts } if facts.effect != EffectClass::ReadOnly => {
+                self.announce(facts.call)
+            }
+            RunEvent::ToolFinished { facts, content: Some(output) } => {
+                self.announce(facts.call);
+                for line in excerpt(&output.text, RESULT_LINES) {
+                    self.line(paint(outcome_style(facts.outcome), format!("  {line}")));
+                }
+            }
+            RunEvent::Recovered { .. } => {
+                self.line(paint(NOTICE, "taking over from a process that is gone"))
+            }
+            RunEvent::Cancelling { .. } => self.line(paint(NOTICE, "cancelling")),
+            RunEvent::WrappingUp { .. } => {
+                self.line(paint(NOTICE, "the turn has reached a limit; asking the model to sum up"))
+            }
+            _ => {}
+        }
+    }
+
+    /// Names a call, unless it has just been named.
+    fn announce(&mut self, id: CallId) {
+        if let Some(call) = self.calls.get(&id).filter(|_| self.announced != Some(id)) {
+            self.line(call_line(call));
+            self.announced = Some(id);
+        }
+    }
+
+    fn line(&mut self, line: String) {
+        self.end_line();
+        self.announced = None;
+        note(line);
+    }
+
+    fn stream(&mut self, voice: Voice, piece: &str) {
+        if piece.is_empty() {
+            return;
+        }
+        if self.speaking != Some(voice) {
+            self.end_line();
+        }
+        self.write(
+            voice,
+            &if voice == Voice::Reasoning { paint(DIM, piece) } else { inert(piece) },
+        );
+        self.speaking = Some(voice).filter(|_| !piece.ends_with('\n'));
+    }
+
+    fn end_line(&mut self) {
+        if let Some(voice) = self.speaking.take() {
+            self.write(voice, "\n");
+        }
+    }
+
+    fn write(&self, voice: Voice, text: &str) {
+        let _ = if voice == Voice::Text && self.text_to_stdout {
+            let mut stdout = anstream::stdout();
+            write!(stdout, "{text}").and_then(|()| stdout.flush())
+        } else {
+            write!(anstream::stderr(), "{text}")
+        };
+    }
+}

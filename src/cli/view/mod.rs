@@ -1,0 +1,139 @@
+//! Runs and events in words.
+
+mod live;
+mod transcript;
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anstyle::Style;
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::api::{Activity, RunObject, RunStatus};
+use kiroku_schemas::events::{StopReason, ToolOutcome, Usage};
+use kiroku_schemas::text::{clip, count, grouped};
+use kiroku_schemas::transcript::ToolCall;
+pub(super) use live::Live;
+pub(super) use transcript::transcript;
+
+use super::output::{ACTION, BAD, DIM, GOOD, NOTICE, inert, paint};
+
+/// In the user's time zone.
+pub(super) fn local_time(time: Timestamp, format: &str) -> String {
+    jiff::Timestamp::from(time)
+        .to_zoned_datetime(jiff::tz::TimeZone::system())
+        .strftime(format)
+        .to_string()
+}
+
+pub(super) fn date_and_time(time: Timestamp) -> String {
+    local_time(time, "%Y-%m-%d %H:%M:%S")
+}
+
+fn duration(span: Duration) -> String {
+    match span.as_secs() {
+        0 => format!("{} ms", span.as_millis()),
+        1..60 => format!("{:.1} s", span.as_secs_f64()),
+        seconds @ 60..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
+    }
+}
+
+pub(super) fn one_line(text: &str, bytes: usize) -> String {
+    clip(&text.split_whitespace().take(bytes).collect::<Vec<_>>().join(" "), bytes).into_owned()
+}
+
+pub(super) fn tokens(usage: Usage) -> String {
+    let about = if usage.estimated { "about " } else { "" };
+    let cached = if usage.cached_tokens > 0 {
+        format!(" ({} cached)", grouped(usage.cached_tokens))
+    } else {
+        String::new()
+    };
+    format!(
+        "{about}{} in{cached}, {} out",
+        count(usage.input_tokens, "token"),
+        grouped(usage.output_tokens)
+    )
+}
+
+/// The status in a word, which for a run that nobody works is not "running".
+pub(super) fn status(run: &RunObject) -> (Style, &'static str) {
+    match (run.status, run.activity) {
+        _ if run.problem.is_some() && !run.status.is_finished() => (BAD, "stopped"),
+        (_, Some(Activity::Interrupted)) => (NOTICE, "interrupted"),
+        (_, Some(Activity::Parked)) => (NOTICE, "parked"),
+        (RunStatus::Completed, _) => (GOOD, run.status.as_str()),
+        (RunStatus::Failed, _) => (BAD, run.status.as_str()),
+        (RunStatus::Running, _) => (ACTION, run.status.as_str()),
+        (status, _) => (NOTICE, status.as_str()),
+    }
+}
+
+/// What the run waits for, or how to go on with it.
+pub(super) fn next_step(run: &RunObject) -> Option<String> {
+    let id = run.id.short();
+    Some(match (run.activity, run.stop_reason) {
+        _ if run.problem.is_some() => return None,
+        (Some(Activity::Working { pid }), _) => format!("process {pid} holds its lease"),
+        (Some(Activity::Retrying { at, pid: Some(pid) }), _) => {
+            format!("process {pid} tries the model again at {}", date_and_time(at))
+        }
+        (Some(Activity::Retrying { at, pid: None }), _) => {
+            format!(
+                "its process is gone; `kiroku resume {id}` tries the model again from {}",
+                date_and_time(at)
+            )
+        }
+        (Some(Activity::Interrupted), _) => {
+            format!("its process is gone; `kiroku resume {id}` carries on")
+        }
+        (Some(Activity::Parked), _) => format!(
+            "its process died several times over with no progress between, so the run itself may be the cause; \
+             `kiroku resume {id} --unpark` carries on, and `kiroku cancel {id}` ends it"
+        ),
+        (None, None | Some(StopReason::Answered)) => return None,
+        (None, Some(_)) => format!("`kiroku run --continue {id} \"go on\"` gives it another turn"),
+    })
+}
+
+/// The last lines of `run`, `resume` and `cancel`.
+pub(super) fn outcome(run: &RunObject) -> String {
+    let (style, word) = status(run);
+    let totals =
+        format!("run {} · {} · {}", run.id.short(), count(run.steps, "step"), tokens(run.usage));
+    let next = next_step(run)
+        .filter(|_| run.error.is_none())
+        .map(|next| format!("\n{next}"))
+        .unwrap_or_default();
+    format!("{} {}{next}", paint(style, word), paint(DIM, totals))
+}
+
+/// A call by what matters most in it: `terminal ls -l`.
+fn call_line(call: &ToolCall) -> String {
+    let arguments: BTreeMap<String, serde_json::Value> =
+        serde_json::from_str(&call.arguments).unwrap_or_default();
+    let main =
+        ["command", "pattern", "path"].iter().find_map(|name| arguments.get(*name)?.as_str());
+    format!(
+        "{} {}",
+        paint(ACTION, format!("→ {}", one_line(&call.name, 64))),
+        inert(&one_line(main.unwrap_or(&call.arguments), 160))
+    )
+}
+
+fn outcome_style(outcome: ToolOutcome) -> Style {
+    match outcome {
+        ToolOutcome::Ok => DIM,
+        ToolOutcome::Cancelled | ToolOutcome::Unknown => NOTICE,
+        ToolOutcome::Error | ToolOutcome::Rejected | ToolOutcome::TimedOut => BAD,
+    }
+}
+
+/// Both ends of a text, in at most `most` lines and one that counts the rest.
+fn excerpt(text: &str, most: usize) -> Vec<String> {
+    let mut lines: Vec<String> = text.lines().map(|line| clip(line, 240).into_owned()).collect();
+    if let Some(hidden @ 2..) = lines.len().checked_sub(most) {
+        lines.splice(most / 2..most / 2 + hidden, [format!("… {} more", count(hidden, "line"))]);
+    }
+    lines
+}

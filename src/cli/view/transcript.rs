@@ -1,0 +1,164 @@
+//! A run as a page to read, with times and tokens.
+
+use std::collections::BTreeMap;
+
+use anstyle::Style;
+use kiroku_runtime::{History, Recorded};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::events::{RunEvent, Text};
+use kiroku_schemas::text::count;
+use kiroku_schemas::transcript::ToolCall;
+use kiroku_schemas::{CallId, Timestamp};
+
+use super::{
+    call_line, date_and_time, duration, excerpt, local_time, next_step, outcome_style, status,
+    tokens,
+};
+use crate::cli::output::{BAD, BOLD, DIM, NOTICE, paint};
+
+const RESULT_LINES: usize = 12;
+const ERASED: &str = "[erased]";
+
+/// With `full`, nothing is left out: reasoning, all arguments, and every line of each result.
+pub(in crate::cli) fn transcript(history: &History, full: bool) -> String {
+    let mut page = Page { full, lines: header(&history.run), ..Page::default() };
+    history.events.iter().for_each(|recorded| page.add(recorded));
+    for (id, call) in std::mem::take(&mut page.calls) {
+        let state = if page.dispatched.contains_key(&id) { "under way" } else { "not started" };
+        page.lines.push(format!("{:8}  {} {}", "", call_line(&call), paint(NOTICE, state)));
+    }
+    page.lines.join("\n")
+}
+
+fn header(run: &RunObject) -> Vec<String> {
+    let (style, word) = status(run);
+    let totals = format!(
+        "{}, {}, {}",
+        count(run.turns, "turn"),
+        count(run.steps, "step"),
+        tokens(run.usage)
+    );
+    let fields = [
+        ("run", Some(paint(BOLD, run.id))),
+        (
+            "status",
+            Some(
+                paint(style, word)
+                    + &next_step(run).map(|next| format!(": {next}")).unwrap_or_default(),
+            ),
+        ),
+        ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
+        ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
+        ("workspace", run.workspace.as_ref().map(|workspace| paint(Style::new(), workspace))),
+        ("started", Some(date_and_time(run.created_at))),
+        ("used", Some(totals)),
+    ];
+    fields
+        .into_iter()
+        .filter_map(|(name, value)| Some(format!("{}{}", paint(DIM, format!("{name:10}")), value?)))
+        .collect()
+}
+
+#[derive(Default)]
+struct Page {
+    full: bool,
+    lines: Vec<String>,
+    now: Timestamp,
+    asked_at: Timestamp,
+    calls: BTreeMap<CallId, ToolCall>,
+    dispatched: BTreeMap<CallId, Timestamp>,
+}
+
+impl Page {
+    fn add(&mut self, Recorded { version, time, event }: &Recorded) {
+        self.now = *time;
+        let text_of = |content: &Option<Text>| {
+            content.as_ref().map_or(ERASED.to_owned(), |it| it.text.clone())
+        };
+        let event = match event {
+            Ok(event) => event,
+            Err(why) => {
+                return self.heading(paint(BAD, format!("event {version} cannot be read: {why}")));
+            }
+        };
+        match event {
+            RunEvent::ModelSelected { content: Some(model), .. }
+                if self.asked_at != Timestamp::default() =>
+            {
+                self.heading(paint(DIM, format!("the model is now {}", model.name)));
+            }
+            RunEvent::TurnStarted { content, .. } => {
+                self.lines.push(String::new());
+                self.heading(paint(BOLD, "user"));
+                self.body(Style::new(), text_of(content).lines());
+            }
+            RunEvent::ModelRequested { .. } => self.asked_at = *time,
+            RunEvent::ModelReplied { facts, content } => {
+                let cost =
+                    format!("{} · {}", duration(time.since(self.asked_at)), tokens(facts.usage));
+                self.heading(format!("{} {}", paint(BOLD, "model"), paint(DIM, cost)));
+                let Some(reply) = content else { return self.body(DIM, [ERASED]) };
+                if self.full {
+                    self.body(DIM, reply.reasoning.lines());
+                }
+                self.body(Style::new(), reply.text.lines());
+                self.calls.extend(
+                    (0..)
+                        .map(|offset| facts.first_call.plus(offset))
+                        .zip(reply.calls.iter().cloned()),
+                );
+            }
+            RunEvent::ModelFailed { facts, content } => {
+                let retry = facts
+                    .retry_at
+                    .map(|at| format!("; to be tried again in {}", duration(at.since(*time))));
+                self.heading(paint(
+                    NOTICE,
+                    format!("the model call failed{}", retry.unwrap_or_default()),
+                ));
+                self.body(DIM, text_of(content).lines());
+            }
+            RunEvent::ToolDispatched { facts } => drop(self.dispatched.insert(facts.call, *time)),
+            RunEvent::ToolFinished { facts, content } => {
+                let took = self
+                    .dispatched
+                    .remove(&facts.call)
+                    .map(|at| format!(" {}", paint(DIM, duration(time.since(at)))));
+                let call = self
+                    .calls
+                    .remove(&facts.call)
+                    .unwrap_or_else(|| ToolCall { name: ERASED.to_owned(), ..ToolCall::default() });
+                self.heading(call_line(&call) + &took.unwrap_or_default());
+                let text = content.as_ref().map_or(ERASED, |output| &output.text);
+                if self.full {
+                    self.body(Style::new(), call.arguments.lines());
+                    self.body(outcome_style(facts.outcome), text.lines());
+                } else {
+                    self.body(outcome_style(facts.outcome), excerpt(text, RESULT_LINES));
+                }
+            }
+            RunEvent::WrappingUp { content, .. } => self.heading(paint(NOTICE, text_of(content))),
+            RunEvent::TurnEnded { content: Some(ending), .. } => {
+                ending.error.iter().for_each(|error| self.heading(paint(BAD, error)));
+            }
+            RunEvent::Cancelling { .. } => self.heading(paint(NOTICE, "cancelled")),
+            RunEvent::Recovered { .. } => {
+                self.heading(paint(NOTICE, "taken over from a process that was gone"))
+            }
+            RunEvent::Parked { .. } => self.heading(paint(NOTICE, "parked")),
+            RunEvent::Unparked { .. } => self.heading(paint(NOTICE, "unparked")),
+            RunEvent::ContentErased { .. } => {
+                self.heading(paint(NOTICE, "all content so far was erased"))
+            }
+            _ => {}
+        }
+    }
+
+    fn heading(&mut self, text: String) {
+        self.lines.push(format!("{}  {text}", paint(DIM, local_time(self.now, "%H:%M:%S"))));
+    }
+
+    fn body(&mut self, style: Style, lines: impl IntoIterator<Item: std::fmt::Display>) {
+        self.lines.extend(lines.into_iter().map(|line| format!("{:12}{}", "", paint(style, line))));
+    }
+}

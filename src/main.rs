@@ -1,0 +1,9 @@
+//! The `kiroku` binary. An entrance only parses, calls the engine and shows the result.
+
+mod cli;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    kiroku_runtime::run_helper().unwrap_or_else(cli::main)
+}

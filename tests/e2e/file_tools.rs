@@ -1,0 +1,144 @@
+//! `read_file`, `write_file`, `patch` and `search_files`.
+
+use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _, symlink};
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn world(tool: &'static str, calls: &[Value]) -> World {
+    World::scripted(vec![Reply::Call(
+        calls.iter().map(|arguments| (tool, arguments.clone())).collect(),
+    )])
+}
+
+#[test]
+fn read_file_pages_and_says_what_it_cannot_read() {
+    let calls =
+        ["lines", "empty", "binary", "folder", "pipe", "missing", "loop", "wide", "huge", "latin"]
+            .map(|path| json!({ "path": path, "limit": 2 }));
+    let world = world(
+        "read_file",
+        &[
+            &calls[..],
+            &[json!({ "path": "lines", "offset": 3 }), json!({ "path": "lines", "offset": 4 })],
+        ]
+        .concat(),
+    );
+    for (path, text) in [
+        ("lines", "\u{feff}a\r\nb\r\nc"),
+        ("empty", ""),
+        ("binary", "\0\x01"),
+        ("folder/x", ""),
+        ("wide", &"語".repeat(20_000)),
+    ] {
+        world.write(path, text);
+    }
+    std::fs::File::create(world.workspace.join("huge")).unwrap().set_len(17 << 20).unwrap();
+    rustix::fs::mkfifoat(rustix::fs::CWD, world.workspace.join("pipe"), 0o600.into()).unwrap();
+    world.write("latin", b"caf\xe9 au lait");
+    symlink("loop", world.workspace.join("loop")).unwrap();
+    let wanted = [
+        "1|a\n2|b\n[Lines 1 to 2 of 3. Read on with offset 3.]",
+        "empty",
+        "binary file",
+        "is a folder",
+        "not a regular file",
+        "does not exist",
+        "symbolic links",
+        "The line is cut: it has 60,000 bytes",
+        "larger than the 16 MiB",
+        "1|café au lait\n[The file is not UTF-8. It is shown as windows-1252",
+        "3|c\n",
+        "only 3 lines",
+    ];
+    let results = world.results();
+    assert_eq!(results.len(), wanted.len());
+    results.iter().zip(wanted).for_each(|(result, part)| assert_has(result, &[part]));
+}
+
+#[test]
+fn write_file_replaces_in_one_step_and_keeps_the_form_the_mode_and_the_link() {
+    let world = world(
+        "write_file",
+        &["new/deep/-file", "windows", "link", "locked"]
+            .map(|path| json!({ "path": path, "content": "é\nb\n" })),
+    );
+    for (path, text, mode) in
+        [("windows", "\u{feff}x\r\n", 0o644), ("script", "old", 0o750), ("locked", "old", 0o444)]
+    {
+        world.write(path, text);
+        std::fs::set_permissions(world.workspace.join(path), std::fs::Permissions::from_mode(mode))
+            .unwrap();
+    }
+    symlink("script", world.workspace.join("link")).unwrap();
+    let reader = std::fs::File::open(world.workspace.join("script")).unwrap();
+
+    assert_has(&world.results()[3], &["Permission denied"]);
+    let written = ["new/deep/-file", "windows", "script", "locked"].map(|path| world.read(path));
+    assert_eq!(written, ["é\nb\n", "\u{feff}é\r\nb\r\n", "é\nb\n", "old"]);
+    assert_eq!(world.workspace.join("script").metadata().unwrap().mode() & 0o777, 0o750);
+    assert_eq!(
+        std::io::read_to_string(reader).unwrap(),
+        "old",
+        "a reader must never see a file half written"
+    );
+    assert!(world.workspace.join("link").is_symlink() && files_in(&world.workspace).len() == 4);
+}
+
+#[test]
+fn patch_changes_one_place_or_says_why_not() {
+    let patch = |path, old, new| json!({ "path": path, "old_string": old, "new_string": new });
+    let world = world(
+        "patch",
+        &[
+            patch("latin", "au lait\nnoir", "crème\nnoir"),
+            patch("code", "x", "y"),
+            patch("code", "let  total = x;", ""),
+            json!({ "path": "code", "old_string": "x", "new_string": "$0", "replace_all": true }),
+        ],
+    );
+    world.write("latin", b"caf\xe9 au lait\r\nnoir\r\n");
+    world.write("code", "x\nlet total = x;\n");
+    let results = world.results();
+    assert_eq!(
+        std::fs::read(world.workspace.join("latin")).unwrap(),
+        b"caf\xe9 cr\xe8me\r\nnoir\r\n"
+    );
+    assert_has(&results[1], &["2 times (lines 1, 2)", "replace_all"]);
+    assert_has(&results[2], &["is not in it", "line 2: `let total = x;`"]);
+    assert_eq!(world.read("code"), "$0\nlet total = $0;\n");
+}
+
+#[test]
+fn search_files_finds_text_and_names_as_ripgrep_would() {
+    let world = world(
+        "search_files",
+        &[
+            json!({ "pattern": "東京$" }),
+            json!({ "pattern": "東京", "path": "src", "file_glob": "*.rs" }),
+            json!({ "pattern": "*.log", "target": "files" }),
+            json!({ "pattern": "東京", "limit": 1 }),
+            json!({ "pattern": "(" }),
+            json!({ "pattern": "nowhere" }),
+        ],
+    );
+    for path in ["src/a.rs", "src/skip.log", "src/keep.log", "src/target/x.rs", ".git/x", "z.txt"] {
+        world.write(path, "one\r\nto 東京\r\n");
+    }
+    world.write(".gitignore", "\u{feff}*.log\r\ntarget/\r\n");
+    world.write("src/.gitignore", "!keep.log");
+    world.write("binary", "東京\n\0");
+    let results = world.results();
+    assert_eq!(
+        results[..3],
+        [
+            "src/a.rs:2:to 東京\nsrc/keep.log:2:to 東京\nz.txt:2:to 東京",
+            "src/a.rs:2:to 東京",
+            "src/keep.log"
+        ]
+    );
+    assert_has(&results[3], &["Stopped at 1 result"]);
+    assert_has(&results[4], &["not a valid regular expression"]);
+    assert_eq!(results[5], "No matches.");
+}

@@ -1,0 +1,20 @@
+//! The real binary, run as a user runs it. These tests are one program, since linking is slow.
+
+#![allow(clippy::indexing_slicing, clippy::panic, clippy::unwrap_used, reason = "how a test fails")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod architecture;
+mod budgets;
+mod cancel;
+mod commands;
+mod crashes;
+mod file_tools;
+mod log;
+mod providers;
+mod real_model;
+mod sandbox;
+mod secrets;
+mod settings;
+mod terminal;

@@ -1,0 +1,106 @@
+//! A key reaches its provider, and nothing else.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const KEY: &str = "zq8-Fake-Key-51f0c2aa77";
+
+fn with_key(mut world: World, more: &str) -> World {
+    world.set("QUUX", KEY);
+    world.configure(&format!("models.main.api_key_env = 'QUUX'\n{more}"));
+    world
+}
+
+/// Not even eight characters of it, in what was printed, sent, stored or left in the home.
+fn assert_no_trace(world: &World, output: &Output) {
+    let mut texts = vec![
+        output.stdout.clone(),
+        output.stderr.clone(),
+        world.kiroku(&["events", "last", "--json"]).stdout,
+    ];
+    let files = files_in(&world.home).into_iter().map(|file| std::fs::read(file).unwrap());
+    let bodies = world.provider.requests().into_iter().map(|request| request.bytes);
+    texts.extend(files.chain(bodies).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
+    for part in [KEY.get(..8), KEY.get(KEY.len() - 8..)] {
+        assert!(texts.iter().all(|text| !text.contains(part.unwrap())));
+    }
+}
+
+#[test]
+fn no_command_gets_the_key_and_it_is_masked_wherever_it_turns_up() {
+    let replies = vec![
+        sh("env > environment; cat /proc/*/environ /proc/$PPID/environ >> environment"),
+        sh("cat leaked; export COPY=$(cat leaked)"),
+        call("read_file", json!({ "path": "leaked" })),
+        call("search_files", json!({ "pattern": "Fake" })),
+        // Across the cuts: at the result's limit, and where the keeper stops keeping.
+        sh(
+            "head -c 14990 /dev/zero | tr '\\0' .; cat leaked; head -c 20000 /dev/zero | tr '\\0' .",
+        ),
+        sh(
+            "head -c 4194294 /dev/zero | tr '\\0' .; cat leaked; seq 9999; cat leaked; head -c 65526 /dev/zero | tr '\\0' .",
+        ),
+        say(&format!("the key is {KEY}.")),
+    ];
+    crate::sandbox::in_each_sandbox(replies, |world| {
+        world.set("QUUX", KEY);
+        world.write(
+            world.home.join("config.toml"),
+            world.read(world.home.join("config.toml")) + "models.main.api_key_env = 'QUUX'",
+        );
+        world.write("leaked", KEY);
+        world.write("AGENTS.md", KEY);
+        let output = world.kiroku(&["run", &format!("use {KEY}")]).exits(0);
+        assert_eq!(output.stdout, "the key is [masked-secret:QUUX].\n");
+        assert_eq!(world.provider.last().headers["authorization"], format!("Bearer {KEY}"));
+        assert_has(&world.provider.results()[1], &["[masked-secret:QUUX]", "COPY holds a secret"]);
+        assert!(
+            world.read("environment").contains("PATH=") && !world.read("environment").contains(KEY)
+        );
+        assert_no_trace(world, &output);
+        world.audit();
+    });
+}
+
+#[test]
+fn a_granted_secret_reaches_the_command_and_not_the_log() {
+    let world = with_key(
+        World::scripted(vec![sh("echo $QUUX | tee got"), sh("echo $QUUX >> got")]),
+        "executors.local.env = ['QUUX']",
+    );
+    let output = world.kiroku(&["run", "go"]).exits(0);
+    assert_eq!(world.read("got"), format!("{KEY}\n{KEY}\n"));
+    assert_no_trace(&world, &output);
+}
+
+#[test]
+fn a_providers_error_that_quotes_the_key_is_masked() {
+    let world =
+        with_key(World::new(Provider::new(|_| error(401, &format!("Incorrect key: {KEY}")))), "");
+    let output = world.kiroku(&["run", "go"]).exits(1);
+    assert_has(&output.stderr, &["Incorrect key: [masked-secret:QUUX]", "taken from QUUX"]);
+    assert_no_trace(&world, &output);
+}
+
+#[test]
+fn a_placeholder_is_never_written_over_the_real_value() {
+    let provider = Provider::new(|request| {
+        let seen =
+            || request.texts("tool")[0].replace("1|", "").replace("2|", "").replace("80", "81");
+        match request.step() {
+            0 => call("read_file", json!({ "path": "app.ini" })),
+            1 => call("write_file", json!({ "path": "app.ini", "content": seen() })),
+            2 => sh(&format!("echo '{}' > app.ini", seen())),
+            3 => call(
+                "patch",
+                json!({ "path": "app.ini", "old_string": "port=80", "new_string": "port=82" }),
+            ),
+            _ => say("done"),
+        }
+    });
+    let world = with_key(World::new(provider), "");
+    world.write("app.ini", format!("key={KEY}\nport=80\n"));
+    assert!(world.results()[1..3].iter().all(|result| result.contains("placeholder")));
+    assert_eq!(world.read("app.ini"), format!("key={KEY}\nport=82\n"));
+}
