@@ -1,6 +1,7 @@
 //! The `kiroku` binary. An entrance only parses, calls the engine and shows the result.
 
 mod cli;
+mod http;
 
 use std::process::ExitCode;
 

@@ -16,16 +16,24 @@ use crate::{Command, ShellReport};
 pub(crate) const BOOTSTRAP: &str = r#"eval "$(command -p cat)""#;
 
 /// A report larger than this is ignored.
-pub(crate) const MAX_REPORT_BYTES: u64 = 256 << 10;
+const MAX_REPORT_BYTES: usize = 96 << 10;
+
+/// On the shell's standard error, this ends what the sandbox itself had to say. The report follows.
+const REPORT_MARK: &str = "\u{1}report\u{1}";
 
 /// The whole report of a shell that could not enter its folder.
 pub(crate) const NO_FOLDER: &str = "no folder";
 
-/// The shell's own bookkeeping.
-const NOT_CARRIED: [&str; 6] = ["_", "PWD", "OLDPWD", "SHLVL", "SHELLOPTS", "BASHOPTS"];
+/// The shell's own bookkeeping, some of which it does not let anyone set.
+#[rustfmt::skip]
+const NOT_CARRIED: &[&str] = &[
+    "_", "BASHOPTS", "BASH_VERSINFO", "EUID", "OLDPWD", "PPID", "PWD", "SHELLOPTS", "SHLVL", "UID",
+    "__kiroku_status",
+];
 
-pub(crate) fn compose(command: &Command, workspace: &Path, report: &Path) -> String {
-    let report = quote(&report.to_string_lossy());
+/// The report leaves by a descriptor, so it needs no room on a disk and puts no secret there.
+/// `descriptor` should be the highest that the shell can use, which commands are least likely to.
+pub(crate) fn compose(command: &Command, workspace: &Path, descriptor: u8) -> String {
     let folder = command.workdir.as_deref().or(command.shell.folder.as_deref().map(Path::new));
     let folder = quote(&folder.unwrap_or(workspace).to_string_lossy());
     let variables = command.shell.variables.iter().filter(|(name, _)| VariableName::is_valid(name));
@@ -38,15 +46,27 @@ pub(crate) fn compose(command: &Command, workspace: &Path, report: &Path) -> Str
     // All on one line, so that the shell's messages count the command's lines from 1. The report is
     // made on `exit` by the trap, and otherwise by the call, in case the command has set its own.
     format!(
-        "exec </dev/null 2>&1; \
+        "exec </dev/null {descriptor}>&2 2>&1; \
          __kiroku_report() {{ __kiroku_status=$?; set +eux; \
-           ( [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; command -p env -0 ) >|{report}; \
+           ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; command -p env -0 ) >&{descriptor}; \
            return $__kiroku_status; }} 2>/dev/null; \
-         cd -- {folder} 2>/dev/null || {{ printf '{NO_FOLDER}' >|{report}; exit 1; }}; \
+         cd -- {folder} 2>/dev/null || {{ printf '{REPORT_MARK}{NO_FOLDER}' >&{descriptor}; exit 1; }}; \
          {variables}trap '{{ __kiroku_report; }} 2>/dev/null' EXIT; \
          eval {}; {{ __kiroku_report; }} 2>/dev/null",
         quote(&command.text),
     )
+}
+
+/// Parts the shell's standard error into the sandbox's own words and the last report.
+pub(crate) fn split_report(stderr: &[u8]) -> (&[u8], &[u8]) {
+    let mut marks = (0..stderr.len()).filter(|at| {
+        stderr.get(*at..).is_some_and(|rest| rest.starts_with(REPORT_MARK.as_bytes()))
+    });
+    let Some(first) = marks.next() else { return (stderr, &[]) };
+    let report = stderr
+        .get(marks.next_back().unwrap_or(first) + REPORT_MARK.len()..)
+        .filter(|report| report.len() <= MAX_REPORT_BYTES);
+    (stderr.get(..first).unwrap_or_default(), report.unwrap_or_default())
 }
 
 /// Reads a report: the folder, then `NAME=value` for each variable, each ended by a NUL.
@@ -111,23 +131,18 @@ mod tests {
             ("PATH".to_owned(), "/usr/bin:/bin".to_owned()),
             ("OLD".to_owned(), "1".to_owned()),
         ]);
-        let report = workspace.join("it's a report");
         let mut child = std::process::Command::new(shell);
         child
             .args(["-c", BOOTSTRAP])
             .env_clear()
             .envs(&base)
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped());
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         let mut child = child.spawn().unwrap();
-        child
-            .stdin
-            .take()
-            .unwrap()
-            .write_all(compose(&command, workspace, &report).as_bytes())
-            .unwrap();
+        child.stdin.take().unwrap().write_all(compose(&command, workspace, 9).as_bytes()).unwrap();
         let output = child.wait_with_output().unwrap();
-        let state = parse_report(&std::fs::read(report).unwrap(), workspace, &base).unwrap().state;
+        let state = parse_report(split_report(&output.stderr).1, workspace, &base).unwrap().state;
         (String::from_utf8(output.stdout).unwrap(), output.status.code().unwrap(), state)
     }
 
@@ -140,7 +155,7 @@ mod tests {
             {
                 let workspace = tempfile::tempdir().unwrap();
                 let first = format!(
-                    "mkdir {0}; cd {0}; export X={0}; unset OLD\n{ending} # comment",
+                    "mkdir {0}; cd {0}; export X={0}; unset OLD; set -a; export UID\n{ending} # comment",
                     quote(odd)
                 );
                 let (output, status, state) =

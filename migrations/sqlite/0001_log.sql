@@ -26,6 +26,7 @@ CREATE TABLE streams (
     holder  TEXT,
     epoch   INTEGER NOT NULL
 ) WITHOUT ROWID;
+CREATE INDEX streams_by_holder ON streams (holder) WHERE holder IS NOT NULL;
 
 -- Prompt templates and tool schemas, which all runs refer to by digest.
 CREATE TABLE shared (
@@ -45,16 +46,32 @@ CREATE INDEX inbox_by_stream ON inbox (stream, id);
 CREATE TABLE nodes (
     id         TEXT PRIMARY KEY,
     pid        INTEGER NOT NULL,
+    machine    TEXT    NOT NULL,
+    home       TEXT    NOT NULL,
     expires_at INTEGER NOT NULL
 ) WITHOUT ROWID;
 
--- A projection, changed in the append's transaction: where to find runs, and their timers.
+-- The rest is projections, changed in the append's transaction: the index, queue and timers.
 CREATE TABLE runs (
     id      TEXT PRIMARY KEY,
     short   TEXT NOT NULL,
     parent  TEXT,
     status  TEXT NOT NULL,
-    wake_at INTEGER
+    machine TEXT,
+    due_at  INTEGER,                    -- null unless a node would find work
+    urgency INTEGER NOT NULL DEFAULT 0,
+    gated   INTEGER NOT NULL DEFAULT 0, -- whether its dependencies still count
+    asking  INTEGER NOT NULL DEFAULT 0,
+    held_up INTEGER NOT NULL DEFAULT 0
 ) WITHOUT ROWID;
 CREATE INDEX runs_by_short ON runs (short);
 CREATE INDEX runs_by_status ON runs (status, id);
+CREATE INDEX runs_asking ON runs (id) WHERE asking = 1;
+CREATE INDEX runs_queue ON runs (urgency DESC, id) WHERE due_at IS NOT NULL AND held_up = 0;
+CREATE INDEX runs_expiring ON runs (due_at) WHERE held_up = 1;
+
+CREATE TABLE dependencies (
+    run     TEXT NOT NULL,
+    awaited TEXT NOT NULL,
+    PRIMARY KEY (run, awaited)
+) WITHOUT ROWID;

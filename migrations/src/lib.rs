@@ -10,3 +10,6 @@ pub struct Migration {
 
 pub const SQLITE: &[Migration] =
     &[Migration { version: 1, name: "log", sql: include_str!("../sqlite/0001_log.sql") }];
+
+pub const POSTGRES: &[Migration] =
+    &[Migration { version: 1, name: "log", sql: include_str!("../postgres/0001_log.sql") }];

@@ -1,4 +1,4 @@
-//! The objects that commands print with `--json`.
+//! The objects that commands print with `--json`, and that the HTTP API returns.
 
 use std::fmt;
 use std::str::FromStr;
@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::envelope::{Content, EventRef, StoredEvent};
-use crate::events::{StopReason, Usage};
-use crate::{Digest, RunId, StreamId, Timestamp, Version};
+use crate::events::{RequestKind, StopReason, Usage};
+use crate::{CallId, Digest, Machine, RunId, StreamId, Timestamp, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -82,6 +82,17 @@ pub struct RunObject {
     pub prompt: Option<String>,
     pub model: Option<String>,
     pub workspace: Option<String>,
+    /// The machine that has its workspace. Only nodes there can work the run.
+    pub machine: Option<Machine>,
+    /// Whether Kiroku made, or is to make, the workspace for this run.
+    pub fresh_workspace: bool,
+    pub priority: i8,
+    pub start_at: Option<Timestamp>,
+    pub after: Vec<RunId>,
+    /// Messages that wait for a turn.
+    pub queued_messages: usize,
+    /// What a person is being asked.
+    pub approvals: Vec<ApprovalObject>,
     pub turns: u32,
     /// Replies of the model, over all turns.
     pub steps: u32,
@@ -95,14 +106,91 @@ pub struct RunObject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Activity {
+    /// It waits for a server, and for its `start_at` and the runs in `after`.
+    Queued,
+    /// It waits for a person to answer its `approvals`.
+    Asking,
+    /// It can go on, and waits for a server or for `kiroku resume`.
+    Ready,
     /// A live process holds its lease.
     Working { pid: u32 },
     /// Its process died or stalled. `kiroku resume` carries on.
     Interrupted,
     /// A model call is tried again at this time, by the process that holds the run, if one does.
     Retrying { at: Timestamp, pid: Option<u32> },
-    /// It lost its process too often without progress. `kiroku resume --unpark` carries on.
+    /// It cannot go on by itself, as its `error` says. `kiroku resume --unpark` carries on.
     Parked,
+}
+
+impl RunObject {
+    /// Whether nothing more happens until someone acts.
+    pub fn has_stopped(&self) -> bool {
+        self.problem.is_some()
+            || matches!(self.activity, None | Some(Activity::Asking | Activity::Parked))
+    }
+}
+
+/// A tool call that waits for a person.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalObject {
+    /// The run's id, a dot, and the call's number.
+    pub id: String,
+    pub run: RunId,
+    pub call: CallId,
+    pub kind: RequestKind,
+    pub tool: String,
+    /// The command, the arguments of another tool, or the question.
+    pub text: String,
+    /// The call's arguments, exactly as it will be run.
+    pub arguments: String,
+    /// The rules that ask for approval.
+    pub rules: Vec<String>,
+    /// The answers that a question suggests.
+    pub choices: Vec<String>,
+    pub requested_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+impl ApprovalObject {
+    pub fn short_id(&self) -> String {
+        format!("{}.{}", self.run.short(), self.call)
+    }
+}
+
+/// What an API token may do. Each role includes those before it.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Read runs, events and metrics.
+    Read,
+    /// Start, message and cancel runs in fresh workspaces, and answer their questions.
+    Submit,
+    /// Name workspaces, grant the network, answer approvals, and manage tokens.
+    Admin,
+}
+
+impl Role {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Submit => "submit",
+            Self::Admin => "admin",
+        }
+    }
+}
+
+/// An API token.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TokenObject {
+    pub name: String,
+    pub role: Role,
+    pub created_at: Timestamp,
+    pub revoked_at: Option<Timestamp>,
+    /// The token itself, which is shown only when it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
 }
 
 /// An event of the log.

@@ -1,5 +1,7 @@
 //! What every event has, whatever its kind. The store knows this much and no more.
 
+use std::fmt;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,21 +11,29 @@ use crate::{Digest, StreamId, Timestamp, Version};
 pub const ERASURE_KIND: &str = "content.erased";
 
 /// Who brought an event about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Actor {
+    /// A person whose name is not known.
     User,
+    /// Someone at the command line, by the name of their account.
+    Account(String),
+    /// A client of the API, by the name of its token.
+    Token(String),
     Model,
     Tool,
     Engine,
 }
 
-impl Actor {
-    pub fn as_str(self) -> &'static str {
+impl fmt::Display for Actor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::User => "user",
-            Self::Model => "model",
-            Self::Tool => "tool",
-            Self::Engine => "engine",
+            Self::User => f.write_str("user"),
+            Self::Account(name) => write!(f, "user:{name}"),
+            Self::Token(name) => write!(f, "token:{name}"),
+            Self::Model => f.write_str("model"),
+            Self::Tool => f.write_str("tool"),
+            Self::Engine => f.write_str("engine"),
         }
     }
 }

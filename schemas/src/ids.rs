@@ -45,6 +45,11 @@ id! {
 }
 
 id! {
+    /// A computer, by the name that its nodes go by.
+    Machine(String)
+}
+
+id! {
     /// An ordered sequence of events.
     StreamId(String)
 }
@@ -87,6 +92,12 @@ impl CallId {
     pub fn plus(self, count: u32) -> Self {
         Self(self.0.saturating_add(count))
     }
+}
+
+/// Whether `name` may stand in the log's facts, which hold ids and never free text.
+pub fn is_plain_name(name: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
 }
 
 /// A BLAKE3 hash, written as 64 hexadecimal digits.

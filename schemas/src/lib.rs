@@ -8,11 +8,13 @@ pub mod envelope;
 pub mod events;
 mod ids;
 pub mod json_schema;
+pub mod masker;
 pub mod model;
+pub mod requests;
 pub mod settings;
 pub mod text;
 mod time;
 pub mod transcript;
 
-pub use ids::{CallId, Digest, NodeId, RunId, StreamId, Version};
+pub use ids::{CallId, Digest, Machine, NodeId, RunId, StreamId, Version, is_plain_name};
 pub use time::Timestamp;

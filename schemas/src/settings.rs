@@ -23,7 +23,10 @@ pub struct Settings {
     pub executors: BTreeMap<String, ExecutorSettings>,
     pub budget: Budget,
     pub retry: Retry,
+    pub approvals: Approvals,
+    pub server: ServerSettings,
     pub node: NodeSettings,
+    pub telemetry: TelemetrySettings,
     pub learning: Learning,
 }
 
@@ -121,16 +124,70 @@ impl Default for Retry {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// Patterns over tool names and over each part of a command, in which `*` stands for anything.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Approvals {
+    pub allow: Vec<String>,
+    pub ask: Vec<String>,
+    pub deny: Vec<String>,
+    /// Whether to ask before the destructive commands that Kiroku knows of.
+    pub defaults: bool,
+    /// How long a request waits for its answer.
+    pub expire_seconds: NonZeroU32,
+}
+
+impl Default for Approvals {
+    fn default() -> Self {
+        let expire_seconds = const { NonZeroU32::new(30 * 24 * 60 * 60).unwrap() };
+        Self { allow: vec![], ask: vec![], deny: vec![], defaults: true, expire_seconds }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServerSettings {
+    /// A host and port.
+    pub listen: String,
+    /// The most runs that one server works at once.
+    pub concurrency: NonZeroU32,
+    /// The most runs that may be queued.
+    pub max_queued: NonZeroU32,
+    /// How long a server that is shutting down waits for the model calls under way.
+    pub drain_seconds: u32,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self {
+            listen: "127.0.0.1:8742".to_owned(),
+            concurrency: const { NonZeroU32::new(64).unwrap() },
+            max_queued: const { NonZeroU32::new(10_000).unwrap() },
+            drain_seconds: 5,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TelemetrySettings {
+    /// Whether traces carry prompts, replies, arguments and results.
+    pub content: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NodeSettings {
+    /// This machine's name among the nodes of a PostgreSQL log. Nodes of one name must see the
+    /// same files. The default is made from the host's name and id.
+    pub machine: Option<String>,
     /// How long a stalled process keeps its runs. A dead one loses them at once.
     pub lease_seconds: NonZeroU32,
 }
 
 impl Default for NodeSettings {
     fn default() -> Self {
-        Self { lease_seconds: const { NonZeroU32::new(15).unwrap() } }
+        Self { machine: None, lease_seconds: const { NonZeroU32::new(15).unwrap() } }
     }
 }
 

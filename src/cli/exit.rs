@@ -3,7 +3,7 @@
 use std::io;
 use std::process::ExitCode;
 
-use kiroku_runtime::{Error, ExecutorError, StoreError};
+use kiroku_runtime::{Error, ExecutorError, Refusal, StoreError};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::StopReason;
 
@@ -29,7 +29,12 @@ impl Status {
             Some(StopReason::OutOfSteps | StopReason::OutOfTokens | StopReason::Stuck) => {
                 Self::OutOfBudget
             }
-            Some(StopReason::ModelFailed | StopReason::Incomplete) => Self::Failed,
+            Some(
+                StopReason::ModelFailed
+                | StopReason::Incomplete
+                | StopReason::DependencyFailed
+                | StopReason::SetupFailed,
+            ) => Self::Failed,
         }
     }
 
@@ -92,9 +97,14 @@ fn status(error: &Error) -> Status {
         Error::Settings(_)
         | Error::NoModel { .. }
         | Error::Usage(_)
+        | Error::TooLong(_)
+        | Error::NotFound(_)
+        | Error::Refused { refusal: Refusal::NoText, .. }
         | Error::NoSuchRun(_)
         | Error::AmbiguousRun(_)
-        | Error::Executor(ExecutorError::NoConfinement(_)) => Status::Usage,
+        | Error::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_)) => {
+            Status::Usage
+        }
         _ => Status::Failed,
     }
 }
@@ -122,13 +132,16 @@ pub(super) fn advice(error: &Error) -> Option<String> {
         Error::Busy { run, .. } => {
             format!("`kiroku events {0} --follow` watches it, and `kiroku cancel {0}` stops it", run.short())
         }
-        Error::TurnOpen(run) => {
-            format!("finish that turn with `kiroku resume {0}`, or end it with `kiroku cancel {0}`", run.short())
+        Error::Unfinished(run) => {
+            format!("carry it on with `kiroku resume {0}`, end it with `kiroku cancel {0}`, or queue this prompt with `kiroku submit --continue {0}`", run.short())
         }
         Error::Unfit { run, .. } => format!(
             "`kiroku show {}` still reads it, and other runs are not affected; if a newer release wrote it, upgrade",
             run.short(),
         ),
+        Error::Refused { refusal: Refusal::NotAsked, .. } => "`kiroku approvals` lists the requests that are open".to_owned(),
+        Error::Refused { refusal: Refusal::NoText, .. } => "give it with `kiroku answer ID TEXT`".to_owned(),
+        Error::Store(StoreError::Unavailable(_)) => "check that PostgreSQL is up, and that KIROKU_DATABASE_URL names it".to_owned(),
         Error::Store(StoreError::Full) => FULL.to_owned(),
         Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. })
             if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>
@@ -141,7 +154,7 @@ pub(super) fn advice(error: &Error) -> Option<String> {
         }
         Error::Store(StoreError::Locked(_)) => "end the process that has stopped with the log open, then run `kiroku resume`".to_owned(),
         Error::Store(StoreError::Corrupt(_)) => "restore kiroku.db from a backup, or move it away to start a new log".to_owned(),
-        Error::Store(StoreError::Other(_)) => "check the home's disk, its free space and its permissions, then run `kiroku resume`".to_owned(),
+        Error::Store(StoreError::Other(_)) => "check the home's disk and permissions, or KIROKU_DATABASE_URL if it is set, then run `kiroku resume`".to_owned(),
         Error::Executor(ExecutorError::NoConfinement(_)) => "install bubblewrap, or, to let commands do all that you can, put \
              `sandbox = \"none\"` under `[executors.local]` in config.toml"
             .to_owned(),

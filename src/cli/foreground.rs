@@ -3,12 +3,13 @@
 use std::io::{self, IsTerminal as _};
 use std::sync::{Arc, mpsc};
 
-use kiroku_runtime::{Control, Error};
-use kiroku_schemas::api::RunObject;
+use kiroku_runtime::{Control, Error, Node, Resumption};
+use kiroku_schemas::api::{Activity, RunObject};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::exit::Status;
+use super::asking;
+use super::exit::{Failure, Status};
 use super::output::{self, Format, inert};
 use super::view::{self, Live};
 
@@ -39,11 +40,54 @@ impl Foreground {
         self.cancel.is_cancelled()
     }
 
-    /// Shows the work as it goes, then prints its answer, unless the result is to be JSON.
+    /// Shows the work as it goes, asks in place what a person at the terminal can answer, and then
+    /// reports. It prints the answer, unless the result is to be JSON.
     pub(super) async fn follow(
         &self,
+        node: &Node,
         work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
-    ) -> Result<RunObject, super::exit::Failure> {
+    ) -> Result<RunObject, Failure> {
+        let (mut run, mut shown) = self.show(work).await?;
+        while let Some(approval) = run
+            .approvals
+            .first()
+            .filter(|_| run.activity == Some(Activity::Asking) && asking::is_possible())
+        {
+            let id = run.id;
+            (run, shown) =
+                match self.cancel.run_until_cancelled(asking::ask(approval.clone())).await {
+                    Some(Some(answer)) => {
+                        let resumption =
+                            Resumption { unpark: false, answer: Some((approval.call, answer)) };
+                        self.show(async |control| node.resume(id, resumption, control).await)
+                            .await?
+                    }
+                    Some(None) => break,
+                    None => (node.cancel(id, node.config().user()).await?, false),
+                };
+        }
+        if let Some(answer) = run.answer.as_ref().filter(|_| self.format == Format::Text && !shown)
+        {
+            match output::print(inert(answer)) {
+                // The exit status is the run's, whether or not anyone reads the answer.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
+                printed => printed?,
+            }
+        }
+        if let Some(error) = &run.error {
+            output::complain(error, view::next_step(&run).as_deref());
+        }
+        if !self.quiet || !run.approvals.is_empty() {
+            output::note(view::outcome(&run));
+        }
+        Ok(run)
+    }
+
+    /// Also returns whether the answer has been streamed to standard output.
+    async fn show(
+        &self,
+        work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
+    ) -> Result<(RunObject, bool), Error> {
         // A pipe gets the answer alone, and not the text of steps and failed attempts before it.
         let streams_answer =
             self.format == Format::Text && !self.quiet && io::stdout().is_terminal();
@@ -60,23 +104,8 @@ impl Foreground {
         let outcome = work(Control { cancel: self.cancel.clone(), observer }).await;
         drop(sender.send(None));
         let newest_text = printer.await.unwrap_or_default();
-
         let run = outcome?;
         let shown = streams_answer && newest_text == run.answer;
-        if let Some(answer) = run.answer.as_ref().filter(|_| self.format == Format::Text && !shown)
-        {
-            match output::print(inert(answer)) {
-                // The exit status is the run's, whether or not anyone reads the answer.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-                printed => printed?,
-            }
-        }
-        if let Some(error) = &run.error {
-            output::complain(error, view::next_step(&run).as_deref());
-        }
-        if !self.quiet {
-            output::note(view::outcome(&run));
-        }
-        Ok(run)
+        Ok((run, shown))
     }
 }

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod asking;
 mod commands;
 mod exit;
 mod foreground;
@@ -19,6 +20,7 @@ Examples:
   kiroku demo                         see it work, with no key and no network
   kiroku run \"Fix the failing test\"   work one turn in the current folder
   kiroku show last                    read what it did
+  kiroku serve                        work the queue, and answer the HTTP API
 
 Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 waiting for a person,
 4 out of budget, 130 cancelled.";

@@ -90,3 +90,29 @@ fn a_finished_run_is_only_reported_and_a_late_cancel_spares_the_next_turn() {
     world.sql(r#"INSERT INTO inbox (stream, body) SELECT stream, '{"kind":"cancel","turn":1}' FROM streams"#);
     assert_eq!(world.json(&["run", "--continue", "last", "more"])["status"], "completed");
 }
+
+#[test]
+fn a_command_can_be_stopped_after_its_executor_has_left_the_settings() {
+    let world = two_commands();
+    world.configure("executors.gone.network = false");
+    let run = world.spawn(&["run", "go", "--executor", "gone"]);
+    world.wait_for("gate.reached");
+    run.kill();
+    world.configure("");
+    assert_eq!(world.json(&["cancel", "last"])["status"], "cancelled");
+    assert_eq!(world.processes(), []);
+}
+
+/// A terminal signals the whole group, and so also a keeper that is only just starting.
+#[test]
+fn ctrl_c_cancels_cleanly_at_any_moment_of_a_row_of_quick_commands() {
+    use std::os::unix::process::CommandExt as _;
+    let world = World::new(Provider::new(|request| sh(&format!("echo {}", request.number))));
+    for _ in 0..25 {
+        let asked = world.provider.count();
+        let run = Process::start(world.command(BINARY).args(["run", "go"]).process_group(0));
+        wait_until("commands are being run", || world.provider.count() > asked + 1);
+        rustix::process::kill_process_group(run.pid(), Signal::INT).unwrap();
+        run.wait().exits(130);
+    }
+}

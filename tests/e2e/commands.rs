@@ -33,6 +33,8 @@ fn run_show_and_list_read_well() {
         (r"\d\d:\d\d:\d\d", "hh:mm:ss"),
         (r"\d+ ms|\d+\.\d s", "[time]"),
         (r"/.*/work", "[workspace]"),
+        (r"machine   [^,]+", "machine   [name]"),
+        (r"uid-\d+", "[uid]"),
     ] {
         settings.add_filter(pattern, stand_in);
     }
@@ -62,7 +64,7 @@ fn a_run_is_found_by_each_of_its_names_and_shown_at_any_version() {
         &["no run matches", "kiroku list"],
     );
 
-    let early = world.json(&["show", "last", "--at", "7"]);
+    let early = world.json(&["show", "last", "--at", "9"]);
     assert_eq!(
         (&early["status"], &early["steps"], &early["answer"]),
         (&json!("running"), &json!(1), &json!(null))
@@ -101,7 +103,12 @@ fn events_follows_a_run_to_its_end_and_each_names_its_cause() {
     let kinds = ["turn.started", "model.replied", "tool.dispatched", "tool.finished"];
     assert_eq!(
         kinds.map(cause_of),
-        [None, Some("model.requested"), Some("model.replied"), Some("tool.dispatched")]
+        [
+            Some("message.queued"),
+            Some("model.requested"),
+            Some("model.replied"),
+            Some("tool.dispatched")
+        ]
     );
 }
 

@@ -159,15 +159,20 @@ fn of_many_that_resume_at_once_one_does_the_work() {
 
 #[test]
 fn a_command_whose_keeper_died_has_an_unknown_outcome_and_is_not_repeated() {
-    let world = World::scripted(vec![sh(&format!("echo x >> lines; {}", gated("gate")))]);
-    let run = world.spawn(&["run", "go"]);
-    world.wait_for("gate.reached");
-    let keeper = run.children()[0];
-    run.kill();
-    rustix::process::kill_process(keeper, Signal::KILL).unwrap();
-    world.kiroku(&["resume"]).exits(0);
-    assert_has(&world.provider.results()[0], &["Outcome unknown"]);
-    assert_eq!(world.read("lines"), "x\n");
+    crate::sandbox::in_each_sandbox(
+        vec![sh(&format!("echo x >> lines; {}", gated("gate")))],
+        |world| {
+            let run = world.spawn(&["run", "go"]);
+            world.wait_for("gate.reached");
+            let keeper = run.children()[0];
+            run.kill();
+            rustix::process::kill_process(keeper, Signal::KILL).unwrap();
+            world.kiroku(&["resume"]).exits(0);
+            assert_has(&world.provider.results()[0], &["Outcome unknown"]);
+            assert_eq!(world.read("lines"), "x\n");
+            wait_until("the shell has gone with its keeper", || world.processes().is_empty());
+        },
+    );
 }
 
 /// The home is cut back to each prefix of one run, as if the rest had never happened.
@@ -224,8 +229,10 @@ fn every_prefix_of_a_real_log_resumes_to_the_same_last_request() {
 /// In a mount namespace of its own, the home is a small disk that the first command fills up.
 #[test]
 fn a_full_disk_is_named_and_loses_nothing() {
-    let world =
-        World::scripted(vec![sh(&format!("echo x >> lines; {}; echo kept", gated("gate")))]);
+    let world = World::scripted(vec![
+        sh(&format!("echo x >> lines; {}; export X=kept; echo $X", gated("gate"))),
+        sh("echo $X"),
+    ]);
     let unshare = |script: &str| {
         let mount = r#"cp "$KIROKU_HOME/config.toml" . && mount -t tmpfs -o size=4m none "$KIROKU_HOME" || exit 99"#;
         Process::start(world.command("unshare").args([
@@ -254,4 +261,5 @@ fn a_full_disk_is_named_and_loses_nothing() {
         (world.read("lines").as_str(), &*world.provider.results()[0]),
         ("x\n", "kept\n[exit status 0]")
     );
+    assert_eq!(world.provider.results()[1], "kept\n[exit status 0]");
 }

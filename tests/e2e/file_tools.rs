@@ -121,6 +121,7 @@ fn search_files_finds_text_and_names_as_ripgrep_would() {
             json!({ "pattern": "東京", "limit": 1 }),
             json!({ "pattern": "(" }),
             json!({ "pattern": "nowhere" }),
+            json!({ "pattern": "?".repeat(300_000), "target": "files" }),
         ],
     );
     for path in ["src/a.rs", "src/skip.log", "src/keep.log", "src/target/x.rs", ".git/x", "z.txt"] {
@@ -141,4 +142,5 @@ fn search_files_finds_text_and_names_as_ripgrep_would() {
     assert_has(&results[3], &["Stopped at 1 result"]);
     assert_has(&results[4], &["not a valid regular expression"]);
     assert_eq!(results[5], "No matches.");
+    assert_has(&results[6], &["the glob cannot be used"]);
 }

@@ -46,13 +46,13 @@ fn verify_names_a_changed_byte_and_a_missing_row() {
     );
     let sound = std::fs::read(world.home.join("kiroku.db")).unwrap();
     let cases = [
-        ("UPDATE events SET content = replace(content, 'go', 'no') WHERE version = 5".to_owned(), 5),
-        ("UPDATE events SET content = CAST(substr(content, 1, 40) || 'x' || substr(content, 42) AS BLOB) WHERE version = 9".to_owned(), 9),
-        ("UPDATE events SET facts = replace(facts, '100', '101') WHERE version = 7".to_owned(), 7),
+        ("UPDATE events SET content = replace(content, 'go', 'no') WHERE version = 3".to_owned(), 3),
+        ("UPDATE events SET content = CAST(substr(content, 1, 40) || 'x' || substr(content, 42) AS BLOB) WHERE version = 11".to_owned(), 11),
+        ("UPDATE events SET facts = replace(facts, '100', '101') WHERE version = 9".to_owned(), 9),
         ("DELETE FROM events WHERE version = 8".to_owned(), 8),
         (format!("DELETE FROM events WHERE version = {last}"), last),
         ("DELETE FROM events".to_owned(), 1),
-        ("UPDATE shared SET body = replace(body, 'You are', 'You art')".to_owned(), 2),
+        ("UPDATE shared SET body = replace(body, 'You are', 'You art')".to_owned(), 4),
     ];
     for (change, version) in cases {
         std::fs::write(world.home.join("kiroku.db"), &sound).unwrap();
@@ -66,8 +66,13 @@ fn verify_names_a_changed_byte_and_a_missing_row() {
         }
         world.kiroku(&["replay", &id]).exits(1);
         world.kiroku(&["show", &id]).exits(0);
-        world.kiroku(&["run", "--continue", &id, "more"]).exits(1);
+        // A node stores its own template again as it starts, which mends that one.
+        world
+            .kiroku(&["run", "--continue", &id, "more"])
+            .exits(i32::from(!change.contains("shared")));
     }
+    world.sql("DELETE FROM events; DELETE FROM streams");
+    assert_has(&world.kiroku(&["verify"]).exits(1).stdout, &[&id, "the log has nothing of it"]);
 }
 
 #[test]
@@ -138,7 +143,7 @@ fn an_unknown_event_stops_its_own_run_and_no_other() {
     assert_eq!(world.events(&ids[0]).last().unwrap()["kind"], "run.teleported");
 
     world.sql(&format!(
-        "UPDATE events SET kind = 'run.teleported' WHERE version = 6 AND stream = '{}'",
+        "UPDATE events SET kind = 'run.teleported' WHERE version = 8 AND stream = '{}'",
         ids[1]
     ));
     assert_has(&world.kiroku(&["show", &ids[1]]).exits(0).stdout, &["cannot be read", "done"]);

@@ -5,16 +5,21 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod approvals;
 mod architecture;
 mod budgets;
 mod cancel;
+mod cluster;
 mod commands;
 mod crashes;
 mod file_tools;
+mod http;
 mod log;
 mod providers;
+mod queue;
 mod real_model;
 mod sandbox;
 mod secrets;
 mod settings;
+mod telemetry;
 mod terminal;

@@ -261,7 +261,7 @@ fn a_shorthand_needs_no_settings() {
         (&*request.headers["authorization"], &request.json["model"]),
         ("Bearer sk-for-this-test", &json!("vendor/some-model"))
     );
-    assert_eq!(world.events("last")[3]["content"]["base_url"], world.provider.url());
+    assert_eq!(world.events("last")[5]["content"]["base_url"], world.provider.url());
 }
 
 #[test]

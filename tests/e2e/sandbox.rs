@@ -180,7 +180,7 @@ fn the_temp_folder_is_private_and_lasts_for_the_run() {
     in_each_sandbox(replies, |world| {
         assert_eq!(world.results()[1..], ["1|kept\n", "kept\n[exit status 0]"]);
         assert_eq!(
-            files_in(&world.home).iter().filter(|file| file.ends_with("tmp/note")).count(),
+            files_in(&world.home).iter().filter(|file| file.ends_with("scratch/note")).count(),
             1
         );
     });
@@ -259,4 +259,42 @@ fn with_no_confinement_to_be_had_kiroku_refuses() {
     world.configure("executors.local.sandbox = 'none'");
     world.results();
     assert_eq!(world.read("../user/outside"), "unconfined\n");
+}
+
+#[test]
+fn a_workspace_that_holds_a_link_to_kirokus_own_files_is_refused() {
+    let mut world = World::scripted(vec![sh("ln -sf ../user/diary soul; cat soul")]);
+    world.write("soul", "Be kind.");
+    symlink(world.workspace.join("soul"), world.home.join("SOUL.md")).unwrap();
+    world.results();
+    assert!(!world.workspace.join("soul").is_symlink() && world.read("soul") == "Be kind.");
+
+    symlink(&world.home, world.workspace.join(".kiroku")).unwrap();
+    world.home = world.workspace.join(".kiroku");
+    assert_has(
+        &world.kiroku(&["run", "go"]).exits(2).stderr,
+        &["which commands could replace", "KIROKU_HOME"],
+    );
+}
+
+#[test]
+fn what_commands_do_to_their_own_folders_harms_no_workspace_and_no_later_run() {
+    let command = r#"echo ran; rm -rf "$TMPDIR"/* ~/.gitconfig; chmod a-w ~"#;
+    for (world, sandbox) in worlds(vec![sh(command)]) {
+        world.configure(&format!("{sandbox}\napprovals.defaults = false"));
+        world.write("file", "kept");
+        (0..2).for_each(|_| assert_has(&world.results()[0], &["ran\n"]));
+        assert_eq!(world.read("file"), "kept");
+    }
+}
+
+#[test]
+fn a_hint_fits_its_failure() {
+    let mut world = World::scripted(vec![sh("git status"), sh("./script")]);
+    world.write(".git/HEAD", "");
+    world.write("sub/script", "true");
+    world.workspace = world.workspace.join("sub");
+    let results = world.results();
+    assert_has(&results[0], &["repository lies outside the workspace"]);
+    assert!(results[1].ends_with("[exit status 126]"), "{}", results[1]);
 }

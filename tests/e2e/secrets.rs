@@ -104,3 +104,19 @@ fn a_placeholder_is_never_written_over_the_real_value() {
     assert!(world.results()[1..3].iter().all(|result| result.contains("placeholder")));
     assert_eq!(world.read("app.ini"), format!("key={KEY}\nport=82\n"));
 }
+
+#[test]
+fn a_granted_secret_stays_masked_when_a_process_that_lacks_it_collects_the_result() {
+    let mut world =
+        World::scripted(vec![sh(&format!("echo $QUUX; export COPY=$QUUX; {}", gated("gate")))]);
+    world.configure("executors.local.env = ['QUUX']");
+    world.set("QUUX", KEY);
+    let run = world.spawn(&["run", "go"]);
+    world.wait_for("gate.reached");
+    run.kill();
+    world.write("gate", "");
+    world.variables.clear();
+    let output = world.kiroku(&["resume"]).exits(0);
+    assert_has(&world.provider.results()[0], &["[masked-secret:QUUX]", "COPY holds a secret"]);
+    assert_no_trace(&world, &output);
+}

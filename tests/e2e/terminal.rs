@@ -16,7 +16,11 @@ fn a_background_child_or_a_wait_for_input_holds_nothing_up() {
         |world| {
             let results = world.results();
             assert_eq!(results[..2], ["ok\n[exit status 0]", "[exit status 0]"]);
-            assert_eq!(results[2], "out\nerr\n[exit status 137]");
+            assert!(
+                results[2].starts_with("out\nerr\n[exit status 137]\n[The shell could not report"),
+                "{}",
+                results[2]
+            );
             assert_eq!(world.processes(), []);
         },
     );
@@ -92,7 +96,10 @@ fn huge_and_binary_output_is_bounded_and_can_be_read_on() {
         sh("echo first; head -c 200000000 /dev/zero; echo last"),
         sh(r"printf 'a\377\376b'"),
         sh("seq 100000"),
-        call("read_file", json!({ "path": "/tmp/output-3.txt", "offset": 50_000, "limit": 1 })),
+        call(
+            "read_file",
+            json!({ "path": "/tmp/scratch/output-3.txt", "offset": 50_000, "limit": 1 }),
+        ),
     ]);
     world.configure("executors.local.sandbox = 'bubblewrap'");
     if !crate::sandbox::works(&world) {
@@ -123,4 +130,16 @@ fn a_command_is_passed_on_to_the_letter() {
     assert_has(&results[1], &["[exit status 2]"]);
     assert_has(&results[2], &["NUL"]);
     assert_eq!(results[3], "alive\n[exit status 0]");
+}
+
+#[test]
+fn the_model_is_told_when_a_commands_state_is_not_kept() {
+    let world = World::scripted(vec![
+        sh("mkdir d; cd d; exec true"),
+        sh("export UID; exec 9>&- 3>&-; cd d"),
+        sh("basename \"$PWD\""),
+    ]);
+    let results = world.results();
+    assert_has(&results[0], &["is not kept", world.workspace.to_str().unwrap()]);
+    assert_eq!(results[1..], ["[exit status 0]", "d\n[exit status 0]"]);
 }

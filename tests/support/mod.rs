@@ -2,12 +2,14 @@
 
 mod process;
 mod provider;
+mod server;
 mod world;
 
 use std::time::{Duration, Instant};
 
 pub(crate) use process::{Output, Process};
 pub(crate) use provider::*;
+pub(crate) use server::*;
 pub(crate) use world::*;
 
 /// Far longer than anything should take: it ends a hang, and measures nothing.

@@ -15,7 +15,7 @@ use super::process::{all_processes, proc_file, stat};
 use super::{Output, PATIENCE, Process, Provider, Reply, wait_until};
 use kiroku_schemas::envelope::{Actor, Content, NewEvent, Payload};
 use kiroku_schemas::{StreamId, Timestamp};
-use kiroku_store::{Append, Commit, Store};
+use kiroku_store::{Append, Location, Store};
 
 pub(crate) const BINARY: &str = env!("CARGO_BIN_EXE_kiroku");
 
@@ -169,14 +169,11 @@ impl World {
         self.sql("UPDATE streams SET holder = NULL");
         block_on(async {
             let (store, stream) = (
-                Store::open(&self.home.join("kiroku.db")).await.unwrap(),
+                Store::open(&Location::Sqlite(self.home.join("kiroku.db"))).await.unwrap(),
                 StreamId(run.to_owned()),
             );
             let head = store.tenure(&stream).await.unwrap().unwrap().head;
-            store
-                .commit(Commit { appends: vec![Append::new(stream, head, events)], shared: vec![] })
-                .await
-                .unwrap();
+            store.commit(vec![Append::new(stream, head, events)]).await.unwrap();
             store.close().await;
         });
     }

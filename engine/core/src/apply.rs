@@ -1,18 +1,24 @@
 //! Folds one event into a run. It is total: an event that does not fit changes nothing, so that a
 //! damaged or partly unknown stream stays readable.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kiroku_schemas::events::{
-    FailureClass, ModelFailed, ModelReplied, RunEvent, Text, ToolFinished, ToolOutput,
+    Decision, FailureClass, MessageMode, ModelFailed, ModelReplied, RunEvent, Text, ToolFinished,
+    ToolOutput,
 };
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::state::{Batch, CallState, Phase, Run, Turn};
+use crate::state::{Ask, Batch, CallState, Mark, Message, Phase, Response, Run, Turn};
 
 /// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
 const MAX_CALLS: u32 = 4096;
+
+const TITLE_BYTES: usize = 1000;
 
 pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) {
     if run.version == Version(0) {
@@ -21,11 +27,23 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
     run.version = version;
     run.updated_at = time;
     run.erased |= event.is_erased();
+    with_turn(run, |turn| turn.handed_over = false);
+    let at = Mark { version, time };
 
     match event {
-        RunEvent::RunCreated { facts, content } => {
-            run.parent = facts.parent;
-            run.workspace = content.map(|content| content.workspace);
+        RunEvent::RunCreated { facts } => run.origin = facts,
+        RunEvent::RunPlaced { facts, content } => {
+            run.machine = Some(facts.machine);
+            run.placement = content;
+        }
+        RunEvent::MessageQueued { facts, content } => {
+            queued(run, Message { at, facts, prompt: content.unwrap_or_default() })
+        }
+        RunEvent::MessagesDropped { facts, content } => {
+            run.queue.clear();
+            if run.open_turn().is_none() {
+                run.dropped = Some((facts.reason, content.and_then(|ending| ending.error)));
+            }
         }
         RunEvent::ContextSet { facts, content } => {
             run.template = Some(facts.template);
@@ -36,14 +54,38 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.renderer = facts.renderer;
             run.model = content.map(Arc::new);
         }
-        RunEvent::TurnStarted { facts, content } => {
+        RunEvent::TurnStarted { facts } => {
             run.turns = run.turns.saturating_add(1);
-            run.turn = Some(Turn::new(facts, run.transcript.len()));
-            run.transcript.extend(content.map(|prompt| Entry::User(prompt.text)));
+            run.dropped = None;
+            run.turn = Some(Turn::new(at, facts, run.transcript.len()));
+            run.transcript
+                .extend(run.queue.pop_front().map(|message| Entry::User(message.prompt.text)));
         }
+        RunEvent::TurnSteered { .. } => {
+            let message = run.steering_message().and_then(|index| run.queue.remove(index));
+            run.transcript.extend(message.map(|message| Entry::User(message.prompt.text)));
+            with_turn(run, |turn| (turn.phase, turn.answer) = (Phase::Ready, None));
+        }
+        RunEvent::ApprovalRequested { facts, content } => {
+            if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
+                batch.asks.insert(
+                    facts.call,
+                    Ask { at, facts, request: content.unwrap_or_default(), response: None },
+                );
+            }
+        }
+        RunEvent::ApprovalAnswered { facts, content } => {
+            let answer = Answer {
+                decision: facts.decision,
+                text: content.map(|it| it.text).unwrap_or_default(),
+            };
+            responded(run, facts.call, Response::Answered(answer));
+        }
+        RunEvent::ApprovalExpired { facts } => responded(run, facts.call, Response::Expired),
+        RunEvent::HandedOver { .. } => with_turn(run, |turn| turn.handed_over = true),
         RunEvent::ModelRequested { facts, .. } => with_turn(run, |turn| {
             turn.tokens = turn.tokens.saturating_add(facts.reserved_tokens);
-            turn.phase = Phase::Asking { request: version, reserved_tokens: facts.reserved_tokens };
+            turn.phase = Phase::Asking { request: at, reserved_tokens: facts.reserved_tokens };
         }),
         RunEvent::ModelReplied { facts, content } => replied(run, facts, content),
         RunEvent::ModelFailed { facts, content } => {
@@ -51,7 +93,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::TimerFired { .. } => with_turn(run, |turn| turn.phase = Phase::Ready),
         RunEvent::ToolDispatched { facts } => {
-            set_call(run, facts.call, CallState::Dispatched { at: version, effect: facts.effect });
+            set_call(run, facts.call, CallState::Dispatched { at, effect: facts.effect });
         }
         RunEvent::ToolFinished { facts, content } => finished(run, facts, content),
         RunEvent::WrappingUp { facts, content } => {
@@ -60,18 +102,23 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::Cancelling { .. } => with_turn(run, |turn| {
             turn.cancelling = true;
-            turn.parked = false;
+            (turn.parked, turn.error) = (false, None);
         }),
         RunEvent::TurnEnded { facts, content } => with_turn(run, |turn| {
             turn.phase = Phase::Ended(facts.reason);
             turn.error = content.and_then(|ending| ending.error);
         }),
-        RunEvent::Recovered { .. } => {
-            with_turn(run, |turn| turn.recoveries = turn.recoveries.saturating_add(1));
+        RunEvent::Recovered { facts } => {
+            with_turn(run, |turn| {
+                turn.recoveries = turn.recoveries.saturating_add(facts.crashed.into())
+            });
         }
-        RunEvent::Parked { .. } => with_turn(run, |turn| turn.parked = true),
+        RunEvent::Parked { content, .. } => with_turn(run, |turn| {
+            turn.parked = true;
+            turn.error = content.map(|why| why.text);
+        }),
         RunEvent::Unparked { .. } => with_turn(run, |turn| {
-            turn.parked = false;
+            (turn.parked, turn.error) = (false, None);
             turn.recoveries = 0;
         }),
         RunEvent::ContentErased { .. } => run.erased = true,
@@ -82,6 +129,24 @@ fn with_turn(run: &mut Run, change: impl FnOnce(&mut Turn)) {
     if let Some(turn) = &mut run.turn {
         change(turn);
     }
+}
+
+fn queued(run: &mut Run, message: Message) {
+    run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
+    run.message_keys.extend(message.facts.key);
+    let interrupts = |message: &Message| message.facts.mode == MessageMode::Interrupt;
+    let place =
+        if interrupts(&message) { run.queue.partition_point(interrupts) } else { run.queue.len() };
+    run.queue.insert(place, message);
+}
+
+fn responded(run: &mut Run, call: CallId, response: Response) {
+    let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) else { return };
+    let Some(ask) = batch.asks.get_mut(&call) else { return };
+    if matches!(response, Response::Answered(Answer { decision: Decision::Always, .. })) {
+        run.waived.extend(ask.request.rules.iter().cloned());
+    }
+    ask.response = Some(response);
 }
 
 fn release_reservation(turn: &mut Turn) {
@@ -107,6 +172,7 @@ fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) {
             reply: run.version,
             finish: facts.finish,
             first: facts.first_call,
+            asks: BTreeMap::new(),
             calls: (0..calls).map(|_| CallState::Waiting).collect(),
         }),
     };
@@ -143,6 +209,7 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
     let Phase::Calling(batch) = &mut turn.phase else { return None };
     let index = batch.index_of(call)?;
     *batch.calls.get_mut(index)? = state;
+    batch.asks.remove(&call);
     if batch.calls.iter().all(|state| *state == CallState::Finished) {
         turn.phase = Phase::Ready;
     }

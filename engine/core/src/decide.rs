@@ -1,32 +1,34 @@
-//! Turns an input into events. All of a run's policy is here, in `limits` and in `retry`.
+//! Turns an input into events. A run's policy is here, and in the modules that this calls.
 
+use kiroku_schemas::Version;
 use kiroku_schemas::events::{
-    ContextSet, EffectClass, Ending, FailureClass, Finish, ModelFailed, ModelReplied,
-    ModelRequested, ModelSelected, NoFacts, Recovered, RequestDigest, RunCreated, RunEvent, Stop,
-    StopReason, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolsOffered, Workspace,
+    ContextSet, Ending, Finish, MessageMode, MessageQueued, ModelFailed, ModelReplied,
+    ModelRequested, ModelSelected, NoFacts, Prompt, RequestDigest, RunEvent, RunPlaced, Stop,
+    StopReason, ToolFinished, ToolOutcome, ToolsOffered,
 };
 use kiroku_schemas::text::count;
-use kiroku_schemas::{CallId, NodeId, Version};
 
-use crate::input::{Completion, Input, Moment, Opening, Selection, ToolReport, Verdict};
-use crate::state::{Batch, CallState, Phase, Run, Turn};
+use crate::calls::{self, close};
+use crate::input::{Completion, Input, Moment, Selection, ToolReport};
+use crate::pending::can_steer;
+use crate::recovery::{self, interrupted};
+use crate::state::{CallState, Phase, Run, Turn};
 use crate::{limits, retry};
 
-/// Takeovers without progress after which the run itself is suspected of killing its nodes.
-const MAX_RECOVERIES: u32 = 5;
-
-const OUTCOME_UNKNOWN: &str = "Outcome unknown: Kiroku was restarted during this call, which may or \
-    may not have taken effect. Check before you repeat it.";
-const CUT_OFF: &str = "Not run: your reply reached its output limit before this call's arguments \
-    were complete. Send the call again, in smaller parts if it is large.";
+/// Messages that may wait for one run.
+const MAX_QUEUED_MESSAGES: usize = 100;
 
 /// Why an input does not fit the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("its content has been erased")]
     Erased,
-    #[error("its last turn has not ended")]
-    TurnOpen,
+    #[error("it already has {MAX_QUEUED_MESSAGES} messages waiting")]
+    QueueFull,
+    #[error("that call is not waiting for an answer; it may have been answered, or have expired")]
+    NotAsked,
+    #[error("that is a question, so the answer needs its text")]
+    NoText,
     #[error("it was not waiting for that")]
     Unexpected,
 }
@@ -35,24 +37,44 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
     if run.erased {
         return Err(Refusal::Erased);
     }
-    match (input, run.open_turn()) {
-        (Input::Create(opening), _) if run.version == Version(0) => Ok(create(opening)),
-        (Input::Equip(selection), _) => Ok(equip(run, selection)),
-        (Input::Prompt { .. }, Some(_)) => Err(Refusal::TurnOpen),
-        (Input::Prompt { text, turn }, None) if run.model.is_some() => {
-            Ok(vec![RunEvent::TurnStarted { facts: turn, content: Some(text.into()) }])
+    let none = NoFacts {};
+    Ok(match (input, run.open_turn()) {
+        (Input::Create(facts), _) if run.version == Version(0) => {
+            vec![RunEvent::RunCreated { facts }]
         }
-        (Input::Cancel, Some(turn)) if !turn.cancelling => {
-            Ok(vec![RunEvent::Cancelling { facts: NoFacts {} }])
+        (Input::Place(_, placement), _) if run.placement.as_ref() == Some(&placement) => vec![],
+        (Input::Place(machine, placement), _) => {
+            vec![RunEvent::RunPlaced { facts: RunPlaced { machine }, content: Some(placement) }]
         }
-        (Input::Unpark, Some(turn)) if turn.parked => {
-            Ok(vec![RunEvent::Unparked { facts: NoFacts {} }])
+        (Input::Brief { .. }, _) if run.template.is_some() => vec![],
+        (Input::Brief { template, context }, _) => {
+            vec![RunEvent::ContextSet { facts: ContextSet { template }, content: Some(context) }]
         }
-        (Input::Recover(node), Some(turn)) if !turn.parked => Ok(recover(turn, node)),
-        (Input::Cancel | Input::Unpark | Input::Recover(_), _) => Ok(vec![]),
-        (input, Some(turn)) => within_turn(run, turn, input, moment),
-        (_, None) => Err(Refusal::Unexpected),
-    }
+        (Input::Equip(selection), _) => equip(run, selection),
+
+        (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
+        (Input::Answer(call, answer), _) => vec![calls::answer(run, call, answer, moment)?],
+        (Input::Cancel, _) => {
+            let dropped =
+                (!run.queue.is_empty()).then(|| drop_messages(StopReason::Cancelled, None));
+            dropped.into_iter().chain(cancel_turn(run)).collect()
+        }
+        (Input::Unpark, Some(turn)) if turn.parked => vec![RunEvent::Unparked { facts: none }],
+
+        (Input::Recover(successor), Some(turn)) if !turn.parked => {
+            recovery::recover(run, turn, successor, moment)
+        }
+        (Input::HandOver, Some(turn)) => recovery::hand_over(turn),
+        (Input::Park(why), Some(turn)) if !turn.parked => vec![recovery::park(why)],
+        (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
+
+        (Input::Begin(facts), None) if !run.queue.is_empty() && run.model.is_some() => {
+            vec![RunEvent::TurnStarted { facts }]
+        }
+        (Input::Drop { reason, error }, None) => vec![drop_messages(reason, Some(error))],
+        (input, Some(turn)) => within_turn(run, turn, input, moment)?,
+        (_, None) => return Err(Refusal::Unexpected),
+    })
 }
 
 fn within_turn(
@@ -87,7 +109,9 @@ fn within_turn(
         (Input::TimerFired, Phase::BackingOff { .. }) => {
             vec![RunEvent::TimerFired { facts: NoFacts {} }]
         }
-        (Input::Checked(verdicts), Phase::Calling(batch)) => dispatch(run, batch, verdicts)?,
+        (Input::Checked(verdicts, rules), Phase::Calling(batch)) => {
+            calls::dispatch(run, batch, verdicts, &rules, moment)?
+        }
         (Input::ToolFinished(call, report), Phase::Calling(batch))
             if matches!(batch.state_of(call), Some(CallState::Dispatched { .. })) =>
         {
@@ -100,14 +124,27 @@ fn within_turn(
     })
 }
 
-fn create(Opening { parent, workspace, template, context }: Opening) -> Vec<RunEvent> {
-    vec![
-        RunEvent::RunCreated {
-            facts: RunCreated { parent },
-            content: Some(Workspace { workspace }),
-        },
-        RunEvent::ContextSet { facts: ContextSet { template }, content: Some(context) },
-    ]
+fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
+    if facts.key.is_some_and(|key| run.message_keys.contains(&key)) {
+        return Ok(vec![]);
+    } else if run.queue.len() >= MAX_QUEUED_MESSAGES {
+        return Err(Refusal::QueueFull);
+    }
+    let cancelling = cancel_turn(run).filter(|_| facts.mode == MessageMode::Interrupt);
+    Ok([RunEvent::MessageQueued { facts, content: Some(prompt) }]
+        .into_iter()
+        .chain(cancelling)
+        .collect())
+}
+
+fn cancel_turn(run: &Run) -> Option<RunEvent> {
+    run.open_turn()
+        .filter(|turn| !turn.cancelling)
+        .map(|_| RunEvent::Cancelling { facts: NoFacts {} })
+}
+
+fn drop_messages(reason: StopReason, error: Option<String>) -> RunEvent {
+    RunEvent::MessagesDropped { facts: Stop { reason }, content: Some(Ending { error }) }
 }
 
 fn equip(run: &Run, Selection { model, renderer, tools }: Selection) -> Vec<RunEvent> {
@@ -122,59 +159,6 @@ fn equip(run: &Run, Selection { model, renderer, tools }: Selection) -> Vec<RunE
     events
 }
 
-/// Closes the intents that cannot be taken up again. The others stay pending.
-fn recover(turn: &Turn, node: NodeId) -> Vec<RunEvent> {
-    let mut events = vec![RunEvent::Recovered { facts: Recovered { node } }];
-    match &turn.phase {
-        Phase::Asking { .. } => events.push(interrupted("Kiroku was restarted during the call")),
-        Phase::Calling(batch) => events.extend(
-            batch
-                .dispatched()
-                .filter(|(_, effect)| *effect == EffectClass::Once)
-                .map(|(call, _)| close(call, ToolOutcome::Unknown, OUTCOME_UNKNOWN)),
-        ),
-        // A run that was only sleeping did not kill its node.
-        Phase::BackingOff { .. } => return vec![],
-        _ => {}
-    }
-    if turn.recoveries >= MAX_RECOVERIES && !turn.cancelling {
-        events.push(RunEvent::Parked { facts: NoFacts {} });
-    }
-    events
-}
-
-/// Starts the next calls in order: a row of read-only ones together, any other alone.
-fn dispatch(
-    run: &Run,
-    batch: &Batch,
-    verdicts: Vec<(CallId, Verdict)>,
-) -> Result<Vec<RunEvent>, Refusal> {
-    let last = batch.waiting().last();
-    let mut events = vec![];
-    let mut reading = false;
-    for ((call, verdict), next) in verdicts.into_iter().zip(batch.waiting()) {
-        let wanted = run.call(call).filter(|_| call == next).ok_or(Refusal::Unexpected)?;
-        // No arguments mean `{}` only when the model had the room to write some.
-        let cut_off = batch.finish != Finish::Complete
-            && Some(call) == last
-            && (wanted.arguments.trim().is_empty() || matches!(verdict, Verdict::Invalid(_)));
-        match verdict {
-            _ if cut_off => events.push(close(call, ToolOutcome::Rejected, CUT_OFF)),
-            Verdict::Invalid(advice) => events.push(close(call, ToolOutcome::Rejected, advice)),
-            Verdict::Valid(effect) if reading && effect != EffectClass::ReadOnly => break,
-            Verdict::Valid(effect) => {
-                let facts = ToolDispatched { call, tool: wanted.name.clone(), effect };
-                events.push(RunEvent::ToolDispatched { facts });
-                if effect != EffectClass::ReadOnly {
-                    break;
-                }
-                reading = true;
-            }
-        }
-    }
-    Ok(events)
-}
-
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
 fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
     let event = match (&turn.phase, turn.wrapping_up) {
@@ -187,6 +171,9 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         _ if turn.cancelling => end(StopReason::Cancelled, None),
         (Phase::Ready | Phase::Replied(_) | Phase::GaveUp { .. }, Some(reason)) => {
             end_at_limit(reason, turn)
+        }
+        (Phase::Ready | Phase::Replied(_), None) if can_steer(run, turn) => {
+            RunEvent::TurnSteered { facts: NoFacts {} }
         }
         (Phase::Ready, None) => {
             let reason = limits::reached(run, turn)?;
@@ -212,18 +199,6 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         _ => return None,
     };
     Some(vec![event])
-}
-
-fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
-    RunEvent::ToolFinished {
-        facts: ToolFinished { call, outcome, exit_status: None },
-        content: Some(ToolOutput { text: text.into(), shell: None }),
-    }
-}
-
-fn interrupted(why: &str) -> RunEvent {
-    let facts = ModelFailed { class: FailureClass::Interrupted, retry_at: None };
-    RunEvent::ModelFailed { facts, content: Some(why.into()) }
 }
 
 fn end(reason: StopReason, error: Option<String>) -> RunEvent {

@@ -1,14 +1,19 @@
 //! All that can happen to a run from outside.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    Context, EffectClass, FailureClass, Finish, Purpose, ToolOutcome, ToolOutput, TurnStarted,
-    Usage,
+    Context, EffectClass, FailureClass, Finish, MessageQueued, Placement, Prompt, Purpose, Request,
+    RunCreated, StopReason, ToolOutcome, ToolOutput, TurnStarted, Usage,
 };
 use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::Reply;
-use kiroku_schemas::{CallId, Digest, NodeId, RunId, Timestamp};
+use kiroku_schemas::{CallId, Digest, Machine, Timestamp};
+
+use crate::Successor;
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -20,18 +25,35 @@ pub struct Moment {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
-    Create(Opening),
-    /// The model and tools to use from here on. Only what differs is recorded.
-    Equip(Selection),
-    Prompt {
-        text: String,
-        turn: TurnStarted,
+    Create(RunCreated),
+    /// Where the run works. Like the next two, it is recorded only if it is news.
+    Place(Machine, Placement),
+    Brief {
+        template: Digest,
+        context: Context,
     },
+    Equip(Selection),
+
+    Message(MessageQueued, Prompt),
+    Answer(CallId, Answer),
+    /// Ends the turn, and drops the messages that wait.
     Cancel,
     Unpark,
-    /// This node has taken over an unfinished turn, and has none of its effects under way.
-    Recover(NodeId),
 
+    /// This node has taken the run up, and has none of its effects under way.
+    Recover(Successor),
+    /// This node is about to let go of the run, and has given up the effects under way.
+    HandOver,
+    /// The turn cannot go on here, for this reason.
+    Park(String),
+
+    /// Answers [`Pending::Begin`](crate::Pending::Begin).
+    Begin(TurnStarted),
+    /// Also answers it: no turn can begin.
+    Drop {
+        reason: StopReason,
+        error: String,
+    },
     /// Answers [`Preparation::Advance`](crate::Preparation::Advance).
     Advance,
     /// Answers [`Preparation::Render`](crate::Preparation::Render).
@@ -41,20 +63,12 @@ pub enum Input {
         tokens: u64,
     },
     /// Answers [`Preparation::Check`](crate::Preparation::Check).
-    Checked(Vec<(CallId, Verdict)>),
+    Checked(Vec<(CallId, Verdict)>, Arc<Approvals>),
 
     ModelReplied(Completion),
     ModelFailed(Failure),
     ToolFinished(CallId, ToolReport),
     TimerFired,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Opening {
-    pub parent: Option<RunId>,
-    pub workspace: String,
-    pub template: Digest,
-    pub context: Context,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -67,7 +81,10 @@ pub struct Selection {
 /// What the registry makes of a call.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Verdict {
-    Valid(EffectClass),
+    /// It may be run. A call that runs a command has it here, for the approval rules.
+    Valid { effect: EffectClass, command: Option<String> },
+    /// It is a question for the user.
+    Question(Request),
     /// With words that let the model put it right.
     Invalid(String),
 }

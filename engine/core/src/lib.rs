@@ -9,10 +9,14 @@
 //! later release folds an old log to the same state.
 
 mod apply;
+mod approvals;
+mod calls;
 mod decide;
 mod input;
 mod limits;
 mod pending;
+mod queries;
+mod recovery;
 mod retry;
 mod state;
 
@@ -21,6 +25,7 @@ mod tests;
 
 pub use apply::apply;
 pub use decide::{Refusal, decide};
-pub use input::{Completion, Failure, Input, Moment, Opening, Selection, ToolReport, Verdict};
+pub use input::{Completion, Failure, Input, Moment, Selection, ToolReport, Verdict};
 pub use pending::{Effect, Pending, Preparation, pending};
-pub use state::{Run, Turn};
+pub use recovery::Successor;
+pub use state::{Ask, Mark, Message, Run, Turn};

@@ -6,13 +6,12 @@ use kiroku_schemas::{CallId, Timestamp, Version};
 use crate::limits;
 use crate::state::{Phase, Run, Turn};
 
-/// How many read-only calls run side by side.
-const MAX_PARALLEL_CALLS: usize = 8;
-
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pending {
     /// Nothing, until someone acts.
     Idle,
+    /// A message waits, and its turn can begin once the run is due.
+    Begin,
     /// Work that touches nothing outside. It needs no commit first, so a step's result and the
     /// next step's intent can share one.
     Prepare(Preparation),
@@ -43,8 +42,11 @@ pub enum Effect {
 }
 
 pub fn pending(run: &Run) -> Pending {
-    let Some(turn) = run.open_turn().filter(|turn| !turn.parked && !run.erased) else {
-        return Pending::Idle;
+    let turn = match run.open_turn() {
+        _ if run.erased || run.is_held_up() => return Pending::Idle,
+        Some(turn) if !turn.parked => turn,
+        None if !run.queue.is_empty() => return Pending::Begin,
+        _ => return Pending::Idle,
     };
     match &turn.phase {
         Phase::Calling(batch) if batch.dispatched().next().is_some() => Pending::Perform(
@@ -55,9 +57,9 @@ pub fn pending(run: &Run) -> Pending {
         ),
         _ if turn.cancelling => Pending::Prepare(Preparation::Advance),
         Phase::Calling(batch) if turn.wrapping_up.is_none() => {
-            Pending::Prepare(Preparation::Check(batch.waiting().take(MAX_PARALLEL_CALLS).collect()))
+            Pending::Prepare(Preparation::Check(batch.waiting().collect()))
         }
-        Phase::Asking { request, .. } => Pending::Perform(vec![Effect::CallModel(*request)]),
+        Phase::Asking { request, .. } => Pending::Perform(vec![Effect::CallModel(request.version)]),
         Phase::BackingOff { until } => Pending::Perform(vec![Effect::Sleep(*until)]),
         Phase::Ready => Pending::Prepare(
             next_request(run, turn).map_or(Preparation::Advance, Preparation::Render),
@@ -68,8 +70,16 @@ pub fn pending(run: &Run) -> Pending {
     }
 }
 
+/// A message steers only between two steps, and only a turn that has a step left for it.
+pub(crate) fn can_steer(run: &Run, turn: &Turn) -> bool {
+    run.steering_message().is_some()
+        && run.last_step().is_some()
+        && turn.steps < turn.setup.limits.steps
+}
+
 fn next_request(run: &Run, turn: &Turn) -> Option<Purpose> {
     match turn.wrapping_up {
+        None if can_steer(run, turn) => None,
         None => limits::reached(run, turn).is_none().then_some(Purpose::Work),
         // The note that asks for a summary stays the last entry until the model has replied.
         Some(_) => run.last_step().is_none().then_some(Purpose::Summary),

@@ -1,14 +1,16 @@
 //! The state of a run: a fold of its events and nothing else.
 
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::events::{
-    Context, EffectClass, Finish, RunEvent, ShellState, StopReason, TurnStarted, Usage,
+    ApprovalRequested, Context, EffectClass, Finish, MessageQueued, Placement, Prompt, Request,
+    RunCreated, ShellState, StopReason, TurnStarted, Usage,
 };
 use kiroku_schemas::model::ModelSpec;
-use kiroku_schemas::transcript::{Entry, Step, ToolCall};
-use kiroku_schemas::{CallId, Digest, RunId, Timestamp, Version};
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::transcript::Entry;
+use kiroku_schemas::{CallId, Digest, Machine, Timestamp, Version};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
@@ -16,7 +18,8 @@ pub struct Run {
     pub version: Version,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
-    pub parent: Option<RunId>,
+    pub origin: RunCreated,
+    pub machine: Option<Machine>,
     pub template: Option<Digest>,
     pub tools: Option<Digest>,
     pub renderer: u32,
@@ -26,22 +29,62 @@ pub struct Run {
     pub last_call: CallId,
     /// The newest turn, open or ended.
     pub turn: Option<Turn>,
+    /// The messages that wait for a turn, in the order in which they get one.
+    pub queue: VecDeque<Message>,
+    pub(crate) message_keys: BTreeSet<Digest>,
+    /// Why the newest messages got no turn, if they got none.
+    pub(crate) dropped: Option<(StopReason, Option<String>)>,
     /// Some content is gone, so the run cannot go on.
     pub erased: bool,
 
     // From content.
-    pub workspace: Option<String>,
+    pub placement: Option<Placement>,
+    /// The start of the first prompt.
+    pub title: Option<String>,
     pub context: Context,
     pub model: Option<Arc<ModelSpec>>,
     pub transcript: Vec<Entry>,
     pub shell: ShellState,
+    /// The approval rules that a person has waived for this run.
+    pub(crate) waived: BTreeSet<String>,
+}
+
+/// Where and when an event happened.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub version: Version,
+    pub time: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Message {
+    pub at: Mark,
+    pub facts: MessageQueued,
+    pub prompt: Prompt,
+}
+
+/// A call's request to a person.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ask {
+    pub at: Mark,
+    pub facts: ApprovalRequested,
+    pub request: Request,
+    pub(crate) response: Option<Response>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Response {
+    Answered(Answer),
+    Expired,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Turn {
+    pub began: Mark,
     pub setup: TurnStarted,
-    pub answer: Option<String>,
-    pub error: Option<String>,
+    pub(crate) answer: Option<String>,
+    /// Why it failed, or is parked.
+    pub(crate) error: Option<String>,
     pub parked: bool,
     pub(crate) phase: Phase,
     pub(crate) steps: u32,
@@ -51,10 +94,12 @@ pub struct Turn {
     pub(crate) failures: u32,
     /// Takeovers since the last progress.
     pub(crate) recoveries: u32,
-    pub(crate) cancelling: bool,
+    /// The last node left in good order, and nothing has happened since.
+    pub(crate) handed_over: bool,
+    pub cancelling: bool,
     pub(crate) wrapping_up: Option<StopReason>,
     /// Where the turn's prompt stands in the transcript.
-    pub(crate) first_entry: usize,
+    pub first_entry: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,7 +107,7 @@ pub(crate) enum Phase {
     /// The model has the word, and has not been asked yet.
     Ready,
     Asking {
-        request: Version,
+        request: Mark,
         reserved_tokens: u64,
     },
     BackingOff {
@@ -86,12 +131,13 @@ pub(crate) struct Batch {
     pub(crate) finish: Finish,
     pub(crate) first: CallId,
     pub(crate) calls: Vec<CallState>,
+    pub(crate) asks: BTreeMap<CallId, Ask>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CallState {
     Waiting,
-    Dispatched { at: Version, effect: EffectClass },
+    Dispatched { at: Mark, effect: EffectClass },
     Finished,
 }
 
@@ -116,103 +162,26 @@ impl Batch {
         })
     }
 
-    fn each(&self) -> impl Iterator<Item = (CallId, CallState)> {
+    pub(crate) fn is_unanswered(&self, call: CallId) -> bool {
+        self.asks.get(&call).is_some_and(|ask| ask.response.is_none())
+    }
+
+    /// Whether nothing runs, and the next call waits for a person.
+    pub(crate) fn is_held_up(&self) -> bool {
+        self.dispatched().next().is_none()
+            && self.waiting().next().is_some_and(|call| self.is_unanswered(call))
+    }
+
+    pub(crate) fn each(&self) -> impl Iterator<Item = (CallId, CallState)> {
         (0..).zip(&self.calls).map(|(offset, state)| (self.first.plus(offset), *state))
     }
 }
 
-impl Run {
-    pub fn status(&self) -> RunStatus {
-        let Some(turn) = &self.turn else { return RunStatus::Queued };
-        match turn.phase {
-            Phase::Ended(StopReason::Answered) => RunStatus::Completed,
-            Phase::Ended(StopReason::Cancelled) => RunStatus::Cancelled,
-            Phase::Ended(_) => RunStatus::Failed,
-            Phase::BackingOff { .. } => RunStatus::Waiting,
-            _ if turn.parked => RunStatus::Waiting,
-            _ => RunStatus::Running,
-        }
-    }
-
-    pub fn open_turn(&self) -> Option<&Turn> {
-        self.turn.as_ref().filter(|turn| turn.stop_reason().is_none())
-    }
-
-    /// When the run's timer fires, if it has one.
-    pub fn wake_at(&self) -> Option<Timestamp> {
-        match self.turn.as_ref()?.phase {
-            Phase::BackingOff { until } => Some(until),
-            _ => None,
-        }
-    }
-
-    pub fn first_prompt(&self) -> Option<&str> {
-        match self.transcript.first()? {
-            Entry::User(text) => Some(text),
-            Entry::Step(_) => None,
-        }
-    }
-
-    /// A call of the newest reply, while any of them is open.
-    pub fn call(&self, call: CallId) -> Option<&ToolCall> {
-        self.last_step()?.reply.calls.get(self.batch()?.index_of(call)?)
-    }
-
-    /// The calls of the newest reply that have no result yet.
-    pub fn open_calls(&self) -> Vec<(CallId, ToolCall)> {
-        let open = self
-            .batch()
-            .into_iter()
-            .flat_map(Batch::each)
-            .filter(|(_, state)| *state != CallState::Finished);
-        open.filter_map(|(id, _)| Some((id, self.call(id)?.clone()))).collect()
-    }
-
-    /// Whether this call is a command under way.
-    pub fn is_command(&self, call: CallId) -> bool {
-        self.batch()
-            .is_some_and(|batch| batch.dispatched().any(|it| it == (call, EffectClass::Command)))
-    }
-
-    /// The event that brings `event` about, if that is appended next.
-    pub fn cause_of(&self, event: &RunEvent) -> Option<Version> {
-        let of_call = |call| {
-            self.batch().map(|batch| match batch.state_of(call) {
-                Some(CallState::Dispatched { at, .. }) => at,
-                _ => batch.reply,
-            })
-        };
-        match (event, self.turn.as_ref().map(|turn| &turn.phase)) {
-            (RunEvent::ToolDispatched { facts }, _) => of_call(facts.call),
-            (RunEvent::ToolFinished { facts, .. }, _) => of_call(facts.call),
-            (
-                RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. },
-                Some(Phase::Asking { request, .. }),
-            ) => Some(*request),
-            (RunEvent::Recovered { .. }, _) => None,
-            _ if event.actor() == kiroku_schemas::envelope::Actor::User => None,
-            _ => Some(self.version),
-        }
-    }
-
-    pub(crate) fn batch(&self) -> Option<&Batch> {
-        match &self.turn.as_ref()?.phase {
-            Phase::Calling(batch) => Some(batch),
-            _ => None,
-        }
-    }
-
-    pub(crate) fn last_step(&self) -> Option<&Step> {
-        match self.transcript.last()? {
-            Entry::Step(step) => Some(step),
-            Entry::User(_) => None,
-        }
-    }
-}
-
 impl Turn {
-    pub(crate) fn new(setup: TurnStarted, first_entry: usize) -> Self {
+    pub(crate) fn new(began: Mark, setup: TurnStarted, first_entry: usize) -> Self {
         Self {
+            began,
+            handed_over: false,
             setup,
             answer: None,
             error: None,
@@ -228,7 +197,7 @@ impl Turn {
         }
     }
 
-    pub fn stop_reason(&self) -> Option<StopReason> {
+    pub(crate) fn stop_reason(&self) -> Option<StopReason> {
         match self.phase {
             Phase::Ended(reason) => Some(reason),
             _ => None,

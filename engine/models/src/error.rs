@@ -88,7 +88,10 @@ impl ModelError {
             429 if retry_after.is_some() || !about_money => {
                 (FailureClass::Throttled, "is limiting the rate of requests")
             }
-            400..=403 | 429 if about_money || status == 402 => {
+            400..=403 | 429
+                if status == 402
+                    || (about_money && (status != 400 || lowercase.contains("balance"))) =>
+            {
                 (FailureClass::Quota, "says that the account's quota or credit is spent")
             }
             401 | 403 => (FailureClass::Auth, "refused the key"),
@@ -234,7 +237,10 @@ mod tests {
     fn statuses_decide_unless_the_provider_says_otherwise() {
         assert_eq!(classify(401, NO_HEADER, ""), (Auth, false, None));
         assert_eq!(classify(400, NO_HEADER, "API key not valid"), (Auth, false, None));
-        assert_eq!(classify(400, NO_HEADER, ""), (Rejected, false, None));
+        assert_eq!(
+            classify(400, NO_HEADER, "no tool named monthly_billing"),
+            (Rejected, false, None)
+        );
         assert_eq!(classify(529, NO_HEADER, ""), (Server, true, None));
         assert_eq!(classify(500, ("x-should-retry", "false"), ""), (Server, false, None));
         assert_eq!(classify(400, ("x-should-retry", "true"), ""), (Rejected, true, None));

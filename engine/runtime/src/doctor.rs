@@ -63,24 +63,24 @@ pub async fn sandbox_available() -> bool {
 }
 
 async fn check_log(config: &Config) -> Finding {
-    let log = Log::open(&config.home).await?;
+    let log = Log::open(config).await?;
     let mut stranded = 0;
     for id in log.unfinished().await? {
         let activity = log.run(id).await?.activity;
-        stranded += usize::from(!matches!(
-            activity,
-            Some(Activity::Working { .. } | Activity::Retrying { pid: Some(_), .. })
-        ));
+        stranded += usize::from(matches!(activity, Some(Activity::Interrupted | Activity::Ready)));
     }
+    let place = if log.spans_machines {
+        format!("PostgreSQL, as machine {}", log.machine)
+    } else {
+        config.home.database().display().to_string()
+    };
     log.close().await;
-    let path = config.home.database();
     Ok(match stranded {
-        0 => (Health::Ok, path.display().to_string()),
+        0 => (Health::Ok, place),
         _ => (
             Health::Warning,
             format!(
-                "{} has {} that `kiroku resume` would take up",
-                path.display(),
+                "{place} has {} that a server or `kiroku resume` would take up",
                 count(stranded, "run")
             ),
         ),
@@ -111,9 +111,14 @@ async fn check_executor(config: &Config, name: &str) -> Finding {
     let scratch = tempfile::tempdir().map_err(Error::at(&temp))?;
     let workspace = scratch.path().canonicalize().map_err(Error::at(&temp))?.join("workspace");
     std::fs::create_dir(&workspace).map_err(Error::at(&workspace))?;
-    let setup =
-        node::local_setup(config, name, RunId(uuid::Uuid::now_v7()), workspace.clone()).await?;
-    let setup = LocalSetup { kiroku_home: workspace.with_file_name("home"), ..setup };
+    let settings = config.executor(name)?;
+    let sandbox = Sandbox::detect(&settings, &workspace, config.variables()).await?;
+    let site = node::Site {
+        run: RunId(uuid::Uuid::now_v7()),
+        workspace: workspace.clone(),
+        home: workspace.with_file_name("home"),
+    };
+    let setup = site.local_setup(config, name, settings, sandbox);
 
     let text = "echo ready > ready".to_owned();
     let command = Command {
@@ -124,7 +129,7 @@ async fn check_executor(config: &Config, name: &str) -> Finding {
         timeout: Duration::from_secs(20),
     };
     let finished =
-        LocalExecutor::new(setup.clone()).run(command, &CancellationToken::new()).await?;
+        LocalExecutor::new(setup.clone())?.run(command, &CancellationToken::new()).await?;
     if finished.exit != Exit::Status(0) || !workspace.join("ready").exists() {
         let said = [finished.output.parts().0, finished.diagnostics.parts().0].concat();
         let why = format!(
@@ -143,7 +148,7 @@ async fn check_executor(config: &Config, name: &str) -> Finding {
         absent.map(|path| format!("{} does not exist", path.display())).collect();
     warnings.extend(unset.map(|name| format!("{name} is not set")));
     warnings.extend(match sandbox {
-        Sandbox::Bubblewrap(_) => None,
+        Sandbox::Bubblewrap(_) | Sandbox::Unavailable => None,
         Sandbox::Landlock { .. } => {
             Some("bubblewrap would confine more; see docs/sandbox.md".to_owned())
         }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use kiroku_core::Refusal;
 use kiroku_executors::ExecutorError;
 use kiroku_models::RenderError;
-use kiroku_schemas::RunId;
+use kiroku_schemas::{Machine, RunId};
 use kiroku_store::StoreError;
 
 use crate::SettingsError;
@@ -19,14 +19,27 @@ pub enum Error {
     /// The caller asked for something that cannot be.
     #[error("{0}")]
     Usage(String),
+    #[error("the text is over {} MiB; put it in a file in the workspace, and name that", .0 >> 20)]
+    TooLong(usize),
     #[error("no run matches `{0}`")]
     NoSuchRun(String),
     #[error("`{0}` matches more than one run")]
     AmbiguousRun(String),
     #[error("run {} is being worked on by {}", run.short(), pid.map_or("another process".into(), |pid| format!("process {pid}")))]
     Busy { run: RunId, pid: Option<u32> },
-    #[error("run {} was interrupted in its last turn", .0.short())]
-    TurnOpen(RunId),
+    #[error("run {} has not finished", .0.short())]
+    Unfinished(RunId),
+    #[error("run {} has its workspace on the machine {machine}, and can be worked only there", run.short())]
+    Elsewhere { run: RunId, machine: Machine },
+    #[error("run {} does not take that: {refusal}", run.short())]
+    Refused { run: RunId, refusal: Refusal },
+    /// What was asked for clashes with what is on record.
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("the queue is full: it holds its limit of {0} runs, which `server.max_queued` sets")]
+    QueueFull(u32),
     #[error("run {} cannot go on: {problem}", run.short())]
     Unfit { run: RunId, problem: String },
     #[error("request {number} cannot be rebuilt: {why}")]
@@ -48,12 +61,26 @@ impl Error {
         move |source| Self::Io { path: path.to_owned(), source }
     }
 
-    pub(crate) fn refused(run: RunId, refusal: Refusal) -> Self {
-        match refusal {
-            Refusal::TurnOpen => Self::TurnOpen(run),
-            Refusal::Erased | Refusal::Unexpected => {
-                Self::Unfit { run, problem: refusal.to_string() }
+    /// Whether the settings or the machine lack something, so that trying again will not help.
+    pub(crate) fn is_about_setup(&self) -> bool {
+        matches!(
+            self,
+            Self::Settings(_)
+                | Self::NoModel { .. }
+                | Self::Usage(_)
+                | Self::Elsewhere { .. }
+                | Self::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_))
+        )
+    }
+
+    /// For readers to whom no entrance can give advice: those of the log, and of the API.
+    pub fn with_hint(&self) -> String {
+        match self {
+            Self::Settings(error) => format!("{error}; {}", error.hint),
+            Self::NoModel { .. } => {
+                format!("{self}; name one with the run, or in the server's settings")
             }
+            _ => self.to_string(),
         }
     }
 }

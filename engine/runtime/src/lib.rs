@@ -10,18 +10,25 @@ mod error;
 mod log;
 mod node;
 mod presence;
+mod telemetry;
 
 pub use config::{Config, Home, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
+pub use kiroku_core::Refusal;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
+pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
-pub use log::{History, Log, Recorded};
-pub use node::{Control, MAX_PROMPT_BYTES, Node, Progress, TurnRequest};
+pub use log::{ApprovalId, History, Log, Recorded};
+pub use node::{
+    Control, Follower, MAX_PROMPT_BYTES, Node, Progress, Resumption, Submitted, Token, Until,
+    Update,
+};
+pub use presence::replace_server;
 
 /// Reads bytes as people save text: in any common encoding, with or without a mark, and with LF
-/// for every CRLF. `None` if they are not text.
+/// for every line end. `None` if they are not text.
 pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    kiroku_tools::TextFile::decode(bytes).ok().map(|file| file.text())
+    kiroku_tools::TextFile::decode(bytes).ok().map(|file| file.text().replace('\r', "\n"))
 }

@@ -1,7 +1,5 @@
 //! Adding to the log.
 
-use std::sync::Arc;
-
 use kiroku_schemas::envelope::{ERASURE_KIND, NewEvent};
 use kiroku_schemas::{Digest, StreamId, Version};
 
@@ -15,14 +13,6 @@ use crate::{Lease, LetterId, Listing, Store, StoreError};
 pub struct Head {
     pub version: Version,
     pub hash: Digest,
-}
-
-/// Appends to any number of streams, which all happen or all do not.
-#[derive(Clone, Debug, Default)]
-pub struct Commit {
-    pub appends: Vec<Append>,
-    /// Texts that the events refer to by digest.
-    pub shared: Vec<Arc<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -80,21 +70,27 @@ impl Append {
 }
 
 impl Store {
-    /// Returns the new heads, in the order of `commit.appends`, once they are on disk.
-    pub async fn commit(&self, commit: Commit) -> Result<Vec<Head>, StoreError> {
-        let mut write = Write::default();
-        for text in commit.shared {
-            write.statements.push(sql!(
-                // A body that differs is damaged, and must not spoil the new run too.
+    /// Stores a text that events will refer to by its digest.
+    pub async fn share(&self, texts: &[&str]) -> Result<(), StoreError> {
+        let upsert = |text: &&str| {
+            sql!(
+                // A body that differs is damaged, and must not spoil new runs too.
                 "INSERT INTO shared (digest, body) VALUES ($1, $2)
                  ON CONFLICT (digest) DO UPDATE SET body = excluded.body WHERE shared.body <> excluded.body",
                 Digest::of(text.as_bytes()),
                 text.as_bytes().to_vec(),
-            ));
-        }
+            )
+        };
+        self.writer.execute(texts.iter().map(upsert).collect()).await
+    }
+
+    /// Appends to any number of streams, all or none. Returns their new heads, in the same order,
+    /// once they are on disk.
+    pub async fn commit(&self, appends: Vec<Append>) -> Result<Vec<Head>, StoreError> {
+        let mut write = Write::default();
         let mut heads = vec![];
         let mut guarded = vec![];
-        for mut append in commit.appends {
+        for mut append in appends {
             if append.events.iter().any(|event| event.payload.kind == ERASURE_KIND) {
                 write.statements.extend(self.erasures(&append.stream).await?);
             }
@@ -102,7 +98,8 @@ impl Store {
             for event in std::mem::take(&mut append.events) {
                 write.events.push(Record::seal(&append.stream, &mut head, event)?.into_values());
             }
-            write.statements.extend(append.listing.map(Listing::upsert));
+            write.statements.extend(append.listing.iter().flat_map(Listing::statements));
+            write.wakes |= append.listing.is_some() && append.lease.is_none() || append.release;
             write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
             heads.push(head);
             guarded.push((append, head));
@@ -112,16 +109,30 @@ impl Store {
         write.guards = guarded.iter().map(|(append, head)| append.guard(*head)).collect();
 
         match self.writer.write(write).await? {
-            Written::Done => Ok(heads),
+            Written::Done(_) => Ok(heads),
             Written::Refused(index) => {
-                let (append, _) = guarded.swap_remove(index);
+                let (append, head) = guarded.swap_remove(index);
+                if head != append.expected && self.has_event(&append.stream, head).await? {
+                    // The first attempt went through, and only its answer was lost.
+                    return Ok(heads);
+                }
                 Err(self.explain_refusal(append).await?)
             }
         }
     }
 
+    async fn has_event(&self, stream: &StreamId, head: Head) -> Result<bool, StoreError> {
+        let select = sql!(
+            "SELECT version FROM events WHERE stream = $1 AND version = $2 AND hash = $3",
+            stream,
+            head.version,
+            head.hash
+        );
+        Ok(!self.database.fetch(&select).await?.is_empty())
+    }
+
     async fn explain_refusal(&self, append: Append) -> Result<StoreError, StoreError> {
-        let holder = self.tenure(&append.stream).await?.and_then(|tenure| tenure.lease());
+        let holder = self.tenure(&append.stream).await?.and_then(|tenure| tenure.lease);
         Ok(if holder == append.lease || append.expected.version == Version(0) {
             StoreError::Conflict { stream: append.stream, expected: append.expected.version }
         } else {

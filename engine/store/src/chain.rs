@@ -20,7 +20,7 @@ const ZSTD: i64 = 1;
 
 /// One row of `events`, unchecked.
 pub(crate) struct Record {
-    stream: StreamId,
+    pub(crate) stream: StreamId,
     pub(crate) version: i64,
     pub(crate) kind: String,
     schema: i64,
@@ -59,7 +59,7 @@ impl Record {
             kind: payload.kind,
             schema: payload.schema.into(),
             time: time.0,
-            actor: actor.as_str().to_owned(),
+            actor: actor.to_string(),
             cause_version: cause.as_ref().map(|cause| cause.version.0.into()),
             cause_stream: cause.filter(|cause| cause.stream != *stream).map(|cause| cause.stream.0),
             facts: payload.facts,

@@ -22,6 +22,8 @@ pub enum StoreError {
     Shared(Digest),
     #[error("an event of {size} bytes is larger than the log's limit of {limit}")]
     TooLarge { size: usize, limit: usize },
+    #[error("the database cannot be reached: {0}")]
+    Unavailable(String),
     #[error("the log has been closed")]
     Closed,
     #[error("the log cannot be read or written: {0}")]

@@ -4,6 +4,7 @@
 use kiroku_schemas::{NodeId, StreamId};
 
 use crate::sql::{Statement, sql};
+use crate::writer::Write;
 use crate::{Store, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,10 +23,11 @@ impl LetterId {
 }
 
 impl Store {
+    /// A letter may arrive twice, so it must be one that can be told from its copy.
     pub async fn post(&self, stream: &StreamId, body: Vec<u8>) -> Result<(), StoreError> {
-        self.writer
-            .execute(vec![sql!("INSERT INTO inbox (stream, body) VALUES ($1, $2)", stream, body)])
-            .await
+        let statements =
+            vec![sql!("INSERT INTO inbox (stream, body) VALUES ($1, $2)", stream, body)];
+        self.writer.write(Write { statements, wakes: true, ..Write::default() }).await.map(drop)
     }
 
     /// Oldest first.

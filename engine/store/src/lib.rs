@@ -4,13 +4,15 @@
 
 mod append;
 mod chain;
+mod database;
 mod error;
+mod feed;
 mod inbox;
 mod leases;
 mod listing;
+mod queue;
 mod read;
 mod sql;
-mod sqlite;
 mod writer;
 
 #[cfg(test)]
@@ -18,28 +20,53 @@ mod tests;
 
 use std::path::Path;
 
-pub use append::{Append, Commit, Head};
+use tokio::sync::watch;
+
+pub use append::{Append, Head};
+pub use database::Location;
 pub use error::StoreError;
+pub use feed::Cursor;
 pub use inbox::{Letter, LetterId};
-pub use leases::{Holder, Lease, Tenure};
-pub use listing::{Listing, RunFilter};
+pub use leases::{Holder, Lease, NodeRecord, Tenure};
+pub use listing::{Listing, RunFilter, Standing};
+pub use queue::Claimable;
 pub use read::Stream;
 
-use crate::sqlite::Sqlite;
+use crate::database::Database;
+use crate::sql::sql;
 use crate::writer::Writer;
 
 /// A handle to the log. Clones share one writer.
 #[derive(Clone)]
 pub struct Store {
-    database: Sqlite,
+    database: Database,
+    changes: watch::Sender<()>,
     writer: Writer,
 }
 
 impl Store {
-    /// Opens the database at `path`, making or upgrading it as needed.
-    pub async fn open(path: &Path) -> Result<Self, StoreError> {
-        let (database, connection) = Sqlite::open(path).await?;
-        Ok(Self { database, writer: Writer::spawn(connection) })
+    /// Opens the database, making or upgrading it as needed.
+    pub async fn open(location: &Location) -> Result<Self, StoreError> {
+        let (database, connection) = Database::open(location).await?;
+        let changes = watch::Sender::new(());
+        Ok(Self { database, writer: Writer::spawn(connection, changes.clone()), changes })
+    }
+
+    /// Marked changed when there may be a run to claim or a letter to read. It is only a hint, and
+    /// on SQLite only of this process's writes, so poll as well.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.database.relay_notifications(&self.changes);
+        self.changes.subscribe()
+    }
+
+    /// Tries the database once, where every other call would wait for it to come back.
+    pub async fn ping(&self) -> Result<(), StoreError> {
+        self.database.fetch_once(&sql!("SELECT pid FROM nodes LIMIT 1")).await.map(drop)
+    }
+
+    /// Writes a consistent copy of a SQLite log into an empty file, while others go on writing.
+    pub async fn copy_into(&self, path: &Path) -> Result<(), StoreError> {
+        self.database.fetch_once(&sql!("VACUUM INTO $1", &*path.to_string_lossy())).await.map(drop)
     }
 
     /// Finishes the writes under way and closes every connection, for all clones.

@@ -1,55 +1,87 @@
-//! The index of runs. It is a projection and holds no content; the log can rebuild it.
+//! The index of runs, which is also their queue and their timers. It is a projection and holds no
+//! content; the log can rebuild it.
 
 use kiroku_schemas::api::RunStatus;
-use kiroku_schemas::{RunId, Timestamp, Version};
+use kiroku_schemas::{Machine, RunId, Timestamp, Version};
 
 use crate::sql::{Statement, sql};
+use crate::writer::{Write, Written};
 use crate::{Store, StoreError};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
     pub id: RunId,
     pub parent: Option<RunId>,
-    pub status: RunStatus,
-    /// The run's durable timer.
-    pub wake_at: Option<Timestamp>,
+    pub standing: Standing,
+    pub machine: Option<Machine>,
+    /// From when it may be claimed: the run's durable timer.
+    pub due_at: Option<Timestamp>,
+    /// Higher is claimed first.
+    pub urgency: i64,
+    /// It is not claimed until these have finished.
+    pub awaited: Vec<RunId>,
+    /// Whether it has a request to a person open.
+    pub asking: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub status: RunStatus,
+    /// It is unfinished, and waits for a person.
+    pub held_up: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RunFilter {
     pub status: Option<RunStatus>,
     /// Leave out runs that other runs started.
     pub top_level: bool,
-    pub limit: u32,
+    /// Only runs with a request to a person open.
+    pub asking: bool,
+    /// Only runs older than this one.
+    pub before: Option<RunId>,
 }
 
 impl Listing {
-    pub(crate) fn upsert(self) -> Statement {
-        self.upsert_where("true")
-    }
-
-    fn upsert_where(self, condition: &'static str) -> Statement {
-        let upsert = format!(
-            "INSERT INTO runs (id, short, parent, status, wake_at) SELECT $1, $2, $3, $4, $5 WHERE {condition}
-             ON CONFLICT (id) DO UPDATE SET short = excluded.short, parent = excluded.parent,
-                 status = excluded.status, wake_at = excluded.wake_at"
+    pub(crate) fn statements(&self) -> Vec<Statement> {
+        let upsert = sql!(
+            "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+             ON CONFLICT (id) DO UPDATE SET short = $2, parent = $3, status = $4, machine = $5, due_at = $6,
+                 urgency = $7, gated = $8, asking = $9, held_up = $10",
+            self.id, self.id.short(), self.parent, self.standing.status.as_str(), self.machine.as_ref(),
+            self.due_at, self.urgency, !self.awaited.is_empty(), self.asking, self.standing.held_up,
         );
-        sql!(upsert, self.id, self.id.short(), self.parent, self.status.as_str(), self.wake_at)
+        let depend = |awaited: &RunId| {
+            sql!(
+                "INSERT INTO dependencies (run, awaited) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                self.id,
+                *awaited
+            )
+        };
+        self.awaited.iter().map(depend).chain([upsert]).collect()
     }
 }
 
 impl Store {
     /// Newest first.
-    pub async fn runs(&self, filter: RunFilter) -> Result<Vec<RunId>, StoreError> {
-        let parent = if filter.top_level { "parent IS NULL" } else { "true" };
-        let select = |status| {
-            format!("SELECT id FROM runs WHERE {parent} {status} ORDER BY id DESC LIMIT $1")
-        };
-        self.run_ids(&match filter.status {
-            Some(status) => sql!(select("AND status = $2"), filter.limit, status.as_str()),
-            None => sql!(select(""), filter.limit),
-        })
-        .await
+    pub async fn runs(&self, filter: RunFilter, limit: u32) -> Result<Vec<RunId>, StoreError> {
+        let conditions = [
+            (filter.top_level, "AND parent IS NULL"),
+            (filter.asking, "AND asking = 1"),
+            (filter.status.is_some(), "AND status = $3"),
+        ];
+        let conditions: Vec<_> =
+            conditions.iter().filter(|(wanted, _)| *wanted).map(|(_, sql)| *sql).collect();
+        let select = format!(
+            "SELECT id FROM runs WHERE id < $2 {} ORDER BY id DESC LIMIT $1",
+            conditions.join(" ")
+        );
+        // `z` sorts after every id.
+        let mut select =
+            sql!(select, limit, filter.before.map_or_else(|| "z".to_owned(), |id| id.to_string()));
+        select.values.extend(filter.status.map(|status| status.as_str().into()));
+        self.run_ids(&select).await
     }
 
     /// Up to `limit` runs whose id starts with `part`, or whose short id does.
@@ -64,19 +96,45 @@ impl Store {
         .await
     }
 
-    /// Writes an entry made from the log at `version`. A run that has moved on since is
-    /// passed over, and `false` is returned.
-    pub async fn relist(&self, listing: Listing, version: Version) -> Result<bool, StoreError> {
-        let mut upsert = listing
-            .upsert_where("NOT EXISTS (SELECT 1 FROM events WHERE stream = $1 AND version > $6)");
-        upsert.values.push(version.into());
-        self.writer.attempt(upsert).await
+    pub async fn standing(&self, run: RunId) -> Result<Option<Standing>, StoreError> {
+        let mut rows = self
+            .database
+            .fetch(&sql!("SELECT status, held_up FROM runs WHERE id = $1", run))
+            .await?;
+        rows.pop()
+            .map(|mut row| Ok(Standing { status: row.parsed()?, held_up: row.integer() == 1 }))
+            .transpose()
+    }
+
+    pub async fn count(&self, status: RunStatus) -> Result<i64, StoreError> {
+        let mut rows = self
+            .database
+            .fetch(&sql!("SELECT count(*) FROM runs WHERE status = $1", status.as_str()))
+            .await?;
+        Ok(rows.pop().map_or(0, |mut row| row.integer()))
+    }
+
+    /// Writes an entry made from the log when the stream's head was at `head`. A run that has moved
+    /// on since is passed over, and `false` is returned.
+    pub async fn relist(&self, listing: &Listing, head: Version) -> Result<bool, StoreError> {
+        let unmoved = sql!(
+            "UPDATE streams SET version = $2 WHERE stream = $1 AND version = $2",
+            listing.id,
+            head
+        );
+        let write = Write {
+            guards: vec![unmoved],
+            statements: listing.statements(),
+            wakes: true,
+            ..Write::default()
+        };
+        Ok(matches!(self.writer.write(write).await?, Written::Done(_)))
     }
 
     /// Drops the entries that no stream stands behind.
     pub async fn prune_listings(&self) -> Result<(), StoreError> {
         let prune = sql!(
-            "DELETE FROM runs WHERE id NOT IN (SELECT stream FROM streams)
+            "DELETE FROM runs WHERE NOT EXISTS (SELECT 1 FROM streams WHERE stream = runs.id)
              AND NOT EXISTS (SELECT 1 FROM events WHERE stream = runs.id)"
         );
         self.writer.execute(vec![prune]).await

@@ -26,7 +26,7 @@ impl Store {
         // after it. So appends under way are never mistaken for damage.
         let mut records = self.records(id, i64::MIN).await?;
         let tenure = self.tenure(id).await?;
-        let head = tenure.map(|tenure| tenure.head).unwrap_or_default();
+        let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
         let (newest, recorded) = (records.last().map_or(0, |it| it.version), head.version.0.into());
         if newest < recorded {
             let later = self.records(id, newest).await?;
@@ -51,13 +51,21 @@ impl Store {
         &self,
         id: &StreamId,
         version: Version,
+        limit: u32,
     ) -> Result<Vec<StoredEvent>, StoreError> {
-        Ok(self.records(id, version.0.into()).await?.into_iter().map(Record::into_event).collect())
+        Ok(self
+            .some_records(id, version.0.into(), limit)
+            .await?
+            .into_iter()
+            .map(Record::into_event)
+            .collect())
     }
 
-    /// Every stream that has a head or an event, in order.
+    /// Every stream that has a head, an event or an entry in the index, in order.
     pub async fn streams(&self) -> Result<Vec<StreamId>, StoreError> {
-        let all = sql!("SELECT stream FROM streams UNION SELECT stream FROM events ORDER BY 1");
+        let all = sql!(
+            "SELECT stream FROM streams UNION SELECT stream FROM events UNION SELECT id FROM runs ORDER BY 1"
+        );
         Ok(self
             .database
             .fetch(&all)
@@ -79,10 +87,19 @@ impl Store {
         id: &StreamId,
         after: i64,
     ) -> Result<Vec<Record>, StoreError> {
+        self.some_records(id, after, u32::MAX).await
+    }
+
+    async fn some_records(
+        &self,
+        id: &StreamId,
+        after: i64,
+        limit: u32,
+    ) -> Result<Vec<Record>, StoreError> {
         let select = format!(
-            "SELECT {COLUMNS} FROM events WHERE stream = $1 AND version > $2 ORDER BY version"
+            "SELECT {COLUMNS} FROM events WHERE stream = $1 AND version > $2 ORDER BY version LIMIT $3"
         );
-        let rows = self.database.fetch(&sql!(select, id, after)).await?;
+        let rows = self.database.fetch(&sql!(select, id, after, limit)).await?;
         Ok(rows.into_iter().map(Record::from_row).collect())
     }
 }

@@ -1,10 +1,10 @@
 //! Statements and rows as plain data. The rest of the crate writes its SQL once, against these,
-//! and only `sqlite` talks to a driver.
+//! and only `database` talks to a driver.
 
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use kiroku_schemas::{Digest, NodeId, RunId, StreamId, Timestamp, Version};
+use kiroku_schemas::{Digest, Machine, NodeId, RunId, StreamId, Timestamp, Version};
 
 use crate::StoreError;
 
@@ -34,6 +34,8 @@ macro_rules! values {
 values! {
     i64 => Integer, |number| number;
     u32 => Integer, i64::from;
+    bool => Integer, i64::from;
+    &Machine => Text, |machine| machine.0.clone();
     Version => Integer, |version| version.0.into();
     Timestamp => Integer, |time| time.0;
     String => Text, |text| text;

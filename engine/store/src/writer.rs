@@ -1,12 +1,12 @@
 //! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
 //! waited for the disk shares the next transaction: group commit, with no timer.
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::StoreError;
 use crate::chain::{COLUMN_COUNT, COLUMNS};
-use crate::sql::{Statement, Value, sql};
-use crate::sqlite::Connection;
+use crate::database::{Connection, Patience};
+use crate::sql::{Row, Statement, Value, sql};
 
 /// Writes in one transaction. As many again may wait; further callers are held back.
 const MAX_GROUP: usize = 256;
@@ -22,11 +22,14 @@ pub(crate) struct Write {
     pub(crate) statements: Vec<Statement>,
     /// Rows for the table `events`.
     pub(crate) events: Vec<[Value; COLUMN_COUNT]>,
+    /// A change whose rows the caller wants.
+    pub(crate) returning: Option<Statement>,
+    /// Whether other nodes may find work because of this.
+    pub(crate) wakes: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Written {
-    Done,
+    Done(Vec<Row>),
     /// The guard with this index changed no row.
     Refused(usize),
 }
@@ -40,9 +43,9 @@ enum Job {
 pub(crate) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub(crate) fn spawn(connection: Connection) -> Self {
+    pub(crate) fn spawn(connection: Connection, changes: watch::Sender<()>) -> Self {
         let (sender, jobs) = mpsc::channel(MAX_GROUP);
-        tokio::spawn(serve(connection, jobs));
+        tokio::spawn(serve(connection, jobs, changes));
         Self(sender)
     }
 
@@ -59,7 +62,10 @@ impl Writer {
 
     /// Whether the statement changed a row.
     pub(crate) async fn attempt(&self, guard: Statement) -> Result<bool, StoreError> {
-        Ok(self.write(Write { guards: vec![guard], ..Write::default() }).await? == Written::Done)
+        Ok(matches!(
+            self.write(Write { guards: vec![guard], ..Write::default() }).await?,
+            Written::Done(_)
+        ))
     }
 
     pub(crate) async fn close(&self) {
@@ -69,7 +75,11 @@ impl Writer {
     }
 }
 
-async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>) {
+async fn serve(
+    mut connection: Connection,
+    mut queue: mpsc::Receiver<Job>,
+    changes: watch::Sender<()>,
+) {
     let mut jobs = vec![];
     let mut closing = false;
     while !closing && queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
@@ -89,6 +99,9 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>) {
             // A caller that has gone away loses only the answer.
             let _ = reply.send(outcome);
         }
+        if writes.iter().any(|write| write.wakes) {
+            changes.send_replace(());
+        }
     }
     connection.close().await;
 }
@@ -97,20 +110,35 @@ async fn commit_group(
     connection: &mut Connection,
     writes: &[Write],
 ) -> Vec<Result<Written, StoreError>> {
-    match transact(connection, writes).await {
+    match persist(connection, writes).await {
         Ok(outcomes) => outcomes.into_iter().map(Ok).collect(),
         // One write may be to blame, and must not fail the others.
         Err(StoreError::Other(_)) if writes.len() > 1 => {
             let mut outcomes = vec![];
             for write in writes.chunks(1) {
-                match transact(connection, write).await {
+                match persist(connection, write).await {
                     Ok(outcome) => outcomes.extend(outcome.into_iter().map(Ok)),
                     Err(error) => outcomes.push(Err(error)),
                 }
             }
             outcomes
         }
-        Err(error) => vec![Err(error); writes.len()],
+        Err(error) => writes.iter().map(|_| Err(error.clone())).collect(),
+    }
+}
+
+/// Rides out a database's restart. A commit whose answer was lost is thus made twice, so every
+/// write is either harmless to repeat or has a guard.
+async fn persist(
+    connection: &mut Connection,
+    writes: &[Write],
+) -> Result<Vec<Written>, StoreError> {
+    let mut patience = Patience::new();
+    loop {
+        match transact(connection, writes).await {
+            Err(error) => patience.wait_out(error).await?,
+            done => return done,
+        }
     }
 }
 
@@ -121,7 +149,7 @@ async fn transact(
     if writes.is_empty() {
         return Ok(vec![]);
     }
-    connection.execute(&sql!(Connection::BEGIN)).await?;
+    connection.execute(&sql!(connection.dialect().begin)).await?;
     let outcomes = write_and_commit(connection, writes).await;
     if outcomes.is_err() {
         // This fails when the error has already ended the transaction, which is as good.
@@ -137,14 +165,18 @@ async fn write_and_commit(
     let mut outcomes = vec![];
     let mut events = vec![];
     for write in writes {
-        let outcome = pass_guards(connection, &write.guards).await?;
-        if outcome == Written::Done {
-            for statement in &write.statements {
-                connection.execute(statement).await?;
-            }
-            events.extend(&write.events);
+        if let Some(index) = failing_guard(connection, &write.guards).await? {
+            outcomes.push(Written::Refused(index));
+            continue;
         }
-        outcomes.push(outcome);
+        for statement in &write.statements {
+            connection.execute(statement).await?;
+        }
+        events.extend(&write.events);
+        outcomes.push(Written::Done(match &write.returning {
+            Some(statement) => connection.fetch(statement).await?,
+            None => vec![],
+        }));
     }
     let mut rest = events.as_slice();
     while let Some(size) = rest.len().checked_ilog2() {
@@ -152,33 +184,38 @@ async fn write_and_commit(
         connection.execute(&insert_events(rows)).await?;
         rest = later;
     }
+    if let Some(notify) =
+        connection.dialect().notify.filter(|_| writes.iter().any(|write| write.wakes))
+    {
+        connection.execute(&sql!(notify)).await?;
+    }
     connection.execute(&sql!("COMMIT")).await?;
     Ok(outcomes)
 }
 
-async fn pass_guards(
+async fn failing_guard(
     connection: &mut Connection,
     guards: &[Statement],
-) -> Result<Written, StoreError> {
+) -> Result<Option<usize>, StoreError> {
     // A lone guard that fails has changed nothing, so it needs no savepoint.
     let undoable = guards.len() > 1;
     if undoable {
         connection.execute(&sql!("SAVEPOINT guards")).await?;
     }
-    let mut outcome = Written::Done;
+    let mut failing = None;
     for (index, guard) in guards.iter().enumerate() {
         if connection.execute(guard).await? == 0 {
-            outcome = Written::Refused(index);
+            failing = Some(index);
             break;
         }
     }
     if undoable {
-        if outcome != Written::Done {
+        if failing.is_some() {
             connection.execute(&sql!("ROLLBACK TO guards")).await?;
         }
         connection.execute(&sql!("RELEASE guards")).await?;
     }
-    Ok(outcome)
+    Ok(failing)
 }
 
 fn insert_events(rows: &[&[Value; COLUMN_COUNT]]) -> Statement {

@@ -4,13 +4,11 @@
 //! an error, and leaves the call open.
 
 mod builtin;
-mod masker;
 mod registry;
 mod schema;
 mod text_file;
 mod tool;
 
-pub use masker::{Masker, StreamMasker};
 pub use registry::Registry;
 pub use text_file::TextFile;
-pub use tool::{Invocation, Report};
+pub use tool::{Intent, Invocation, Report};

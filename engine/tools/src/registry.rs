@@ -6,15 +6,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use kiroku_executors::ExecutorError;
 use kiroku_schemas::events::{EffectClass, ToolOutcome};
+use kiroku_schemas::masker::PLACEHOLDER;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
-use crate::builtin::{Patch, ReadFile, SearchFiles, Terminal, WriteFile};
-use crate::masker::PLACEHOLDER;
+use crate::builtin::{Clarify, Patch, ReadFile, SearchFiles, Terminal, WriteFile};
 use crate::schema::Schema;
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report};
+use crate::{Intent, Invocation, Report};
 
 const STOPPED: &str = "Cancelled: the call was stopped before its result was known.";
 
@@ -31,6 +31,8 @@ struct Entry {
 
 #[async_trait]
 trait JsonTool: Send + Sync {
+    fn intent_of(&self, arguments: Value) -> Result<Intent, serde_json::Error>;
+
     async fn call_with(
         &self,
         arguments: Value,
@@ -40,6 +42,10 @@ trait JsonTool: Send + Sync {
 
 #[async_trait]
 impl<T: Tool> JsonTool for T {
+    fn intent_of(&self, arguments: Value) -> Result<Intent, serde_json::Error> {
+        serde_json::from_value(arguments).map(T::intent)
+    }
+
     async fn call_with(
         &self,
         arguments: Value,
@@ -65,6 +71,7 @@ impl Registry {
         }
         Self {
             entries: [
+                entry(Clarify),
                 entry(Terminal),
                 entry(ReadFile),
                 entry(WriteFile),
@@ -89,9 +96,13 @@ impl Registry {
         Ok(serde_json::to_string(&specs?)?.into())
     }
 
-    /// The call's effect class if it may be run, or else what the model is told.
-    pub fn check(&self, call: &ToolCall) -> Result<EffectClass, String> {
-        self.admit(call).map(|(entry, _)| entry.effect)
+    /// What a valid call would do, or else what the model is told.
+    pub fn check(&self, call: &ToolCall) -> Result<(EffectClass, Intent), String> {
+        let (entry, arguments) = self.admit(call)?;
+        Ok((
+            entry.effect,
+            entry.tool.intent_of(arguments).map_err(|error| format!("Error: {error}"))?,
+        ))
     }
 
     pub async fn call(
@@ -153,7 +164,7 @@ impl Registry {
 mod tests {
     use super::*;
 
-    fn check(name: &str, arguments: &str) -> Result<EffectClass, String> {
+    fn check(name: &str, arguments: &str) -> Result<(EffectClass, Intent), String> {
         Registry::builtin().check(&ToolCall {
             name: name.into(),
             arguments: arguments.into(),
@@ -164,7 +175,7 @@ mod tests {
     #[test]
     fn a_mistake_is_named_with_the_way_to_mend_it() {
         let cases = [
-            ("shell", "{}", "unknown tool `shell`. The tools are patch, read_file,"),
+            ("shell", "{}", "unknown tool `shell`. The tools are clarify, patch, read_file,"),
             (
                 "read_file",
                 "",
@@ -191,7 +202,7 @@ mod tests {
     fn null_stands_for_an_argument_left_out() {
         assert_eq!(
             check("terminal", r#"{"command":"ls","timeout":null}"#),
-            Ok(EffectClass::Command)
+            Ok((EffectClass::Command, Intent::Command("ls".into())))
         );
     }
 
@@ -199,7 +210,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&Registry::builtin().describe().unwrap()).unwrap();
-        assert_eq!(specs.len(), 5);
+        assert_eq!(specs.len(), 6);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError};
 use kiroku_schemas::CallId;
-use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome};
+use kiroku_schemas::events::{EffectClass, Request, ShellState, ToolOutcome};
+use kiroku_schemas::masker::Masker;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
-
-use crate::Masker;
 
 #[async_trait]
 pub(crate) trait Tool: Send + Sync + 'static {
@@ -19,11 +18,25 @@ pub(crate) trait Tool: Send + Sync + 'static {
     const NAME: &'static str;
     const EFFECT: EffectClass;
 
+    fn intent(_: Self::Arguments) -> Intent {
+        Intent::Other
+    }
+
     async fn call(
         &self,
         arguments: Self::Arguments,
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure>;
+}
+
+/// What the rules need to know of a call before it is made.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Intent {
+    /// It runs this shell text.
+    Command(String),
+    /// It is not run at all: the core turns it into a wait for the user's answer.
+    Question(Request),
+    Other,
 }
 
 /// The circumstances of one call.

@@ -38,8 +38,8 @@ pub(super) fn furnish(
     policy: &Policy,
 ) -> Result<BTreeMap<String, String>, ExecutorError> {
     let places = setup.places();
-    let temp = setup.private_temp();
-    open_folder(&temp, Missing::Create).map_err(ExecutorError::at(&temp))?;
+    let temp = setup.private_temp().join(super::SCRATCH);
+    open_folder(&temp, Missing::Force).map_err(ExecutorError::at(&temp))?;
 
     let text = |path: &Path| path.to_string_lossy().into_owned();
     let inherit = |name: &str| Some((name.to_owned(), setup.variables.get(name)?.clone()));
@@ -55,7 +55,9 @@ pub(super) fn furnish(
     if setup.sandbox == Sandbox::None {
         variables.extend(inherit("CARGO_HOME"));
     } else {
-        furnish_home(setup, policy, &places.home).map_err(ExecutorError::at(&places.home))?;
+        open_folder(&places.home, Missing::Create).map_err(ExecutorError::at(&places.home))?;
+        // Commands can do what they like with their home, and that must not keep the next from running.
+        let _ = furnish_home(setup, policy, &places.home);
     }
     if setup.settings.network || setup.sandbox == Sandbox::None {
         let wanted = PASSED_ON_WITH_NETWORK.iter().copied().filter_map(inherit);
@@ -72,7 +74,7 @@ pub(super) fn furnish(
 
 /// Links in what may be reached of the user's home, so that `~/notes` and `~/.rustup` are found.
 fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Result<()> {
-    let folder = open_folder(home, Missing::Create)?;
+    let folder = open_folder(home, Missing::Fail)?;
     let in_user_home =
         |path: &'_ Path| Some(path.strip_prefix(setup.user_home()?).ok()?.to_owned());
     // Cargo must be able to fill its own caches once it has the network.

@@ -43,6 +43,12 @@ pub(super) fn for_failure(
             || (!word.starts_with("/dev/") && path.is_ok_and(|it| !seen(&it.path)))
     };
 
+    // `./script.sh: Permission denied`, about a file that is in reach.
+    let is_about_a_mode = words().any(|word| {
+        word.starts_with("./")
+            && output.contains(&format!("{}: permission denied", word.to_lowercase()))
+    });
+
     if !setup.settings.network
         && (says(NO_NETWORK) || words().any(|word| NETWORK_PROGRAMS.contains(&word)))
     {
@@ -50,7 +56,17 @@ pub(super) fn for_failure(
             "The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{} = true` in the settings.",
             setup.setting("network"),
         ))
-    } else if says(NO_ACCESS) || (says(NOT_THERE) && words().take(200).any(is_outside)) {
+    } else if says(&["not a git repository"])
+        && setup.workspace.ancestors().any(|folder| folder.join(".git").exists())
+    {
+        Some(format!(
+            "The repository lies outside the workspace, so do not run `git init`. The user can make its top folder the \
+             workspace, or grant it with `{}` in the settings.",
+            setup.setting("write"),
+        ))
+    } else if (says(NO_ACCESS) && !is_about_a_mode)
+        || (says(NOT_THERE) && words().take(200).any(is_outside))
+    {
         Some(format!(
             "The sandbox reaches only the workspace, a private home and temp folder, and (to read) the system and its \
              toolchains. The user can grant more with `{}` or `{}` in the settings.",

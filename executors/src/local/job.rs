@@ -18,6 +18,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use kiroku_schemas::CallId;
+use kiroku_schemas::model::VariableName;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::Child;
@@ -37,8 +38,8 @@ pub(super) struct Order {
     pub(super) launch: Launch,
     pub(super) environment: BTreeMap<String, String>,
     pub(super) script: String,
-    /// Where the shell leaves its folder and variables.
-    pub(super) report: PathBuf,
+    /// The keeper masks these itself, since whoever collects the result may not know them.
+    pub(super) secrets: Vec<VariableName>,
     pub(super) workspace: PathBuf,
     pub(super) timeout: Duration,
 }
@@ -94,6 +95,13 @@ impl Job {
                 match self.standing().map_err(at())? {
                     Standing::Over(finished) => return Ok(*finished),
                     Standing::Watched => {}
+                    // Ctrl-C reaches a keeper that has not yet detached, and reaches `stop` a moment later.
+                    Standing::Unclaimed
+                        if order.is_none()
+                            && tokio::time::timeout(DISK_CHECK, stop.cancelled()).await.is_ok() =>
+                    {
+                        continue;
+                    }
                     Standing::Unclaimed => {
                         let failed = || {
                             ExecutorError::Setup(format!(
@@ -116,7 +124,7 @@ impl Job {
                 () = news => keeper = None,
                 () = stop.cancelled(), if !stopping => {}
                 // A keeper waits for room for its result. Say so, rather than wait in silence.
-                _ = disk_check.tick() => fs::write(self.spool.join("room"), "?").map_err(at())?,
+                _ = disk_check.tick() => fs::write(self.spool.join("room"), "?").err().filter(is_full).map_or(Ok(()), Err).map_err(at())?,
             }
         }
     }
@@ -132,6 +140,8 @@ impl Job {
             Ok(bytes) => parse_result(&bytes).unwrap_or(Exit::Lost.into()),
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             Err(_) if self.claim.try_exists()? => Exit::Lost.into(),
+            // Claiming it keeps any keeper that is still on its way from starting it.
+            Err(_) if self.is_stop_wanted() => self.claim().map(|_| Exit::NeverStarted)?.into(),
             Err(_) => return Ok(Standing::Unclaimed),
         };
         Ok(Standing::Over(Box::new(finished)))
@@ -178,6 +188,10 @@ impl Job {
         file.sync_all()?;
         fs::rename(draft, self.spool.join("result"))
     }
+}
+
+pub(super) fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 fn parse_result(bytes: &[u8]) -> Option<Finished> {

@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::fs::{AtFlags, OFlags};
+use kiroku_schemas::masker::Masker;
 use rustix::process::Pid;
 
-use super::job::Order;
-use super::nofollow::{Missing, open_in, open_parent};
+use super::job::{Order, is_full};
 use super::processes;
-use crate::{Capture, Exit, Finished, script};
+use crate::capture::HeldBack;
+use crate::{Capture, Exit, Finished, ShellReport, script};
 
 const STOP_POLL: Duration = Duration::from_millis(25);
 /// Between asking a command to end and killing it.
@@ -32,6 +32,11 @@ pub(super) fn main() -> ExitCode {
 fn keep() -> io::Result<()> {
     processes::detach()?;
     let order: Order = serde_json::from_reader(io::stdin().lock())?;
+    let secrets = order
+        .secrets
+        .iter()
+        .filter_map(|name| Some((name.as_str(), order.environment.get(name.as_str())?.as_str())));
+    let masker = Arc::new(Masker::new(secrets).map_err(io::Error::other)?);
     let lock = order.job.open_lock()?;
     lock.lock()?;
     if !order.job.claim()? {
@@ -42,7 +47,7 @@ fn keep() -> io::Result<()> {
     } else {
         spawn(&order).map_or_else(
             |error| Exit::LaunchFailed(error.to_string()).into(),
-            |child| watch(&order, child),
+            |child| watch(&order, child, &masker),
         )
     };
     let waiting_since = Instant::now();
@@ -56,10 +61,6 @@ fn keep() -> io::Result<()> {
     }
 }
 
-fn is_full(error: &io::Error) -> bool {
-    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
-}
-
 fn spawn(order: &Order) -> io::Result<Child> {
     let (program, arguments) =
         order.launch.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -68,13 +69,17 @@ fn spawn(order: &Order) -> io::Result<Child> {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
 }
 
-fn watch(order: &Order, mut child: Child) -> Finished {
+fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
     let leader = Pid::from_child(&child);
     let (input, text) = (child.stdin.take(), order.script.clone());
     thread::spawn(move || input.map(|mut input| input.write_all(text.as_bytes())));
     let (reading, readers_done) = mpsc::channel::<()>();
-    let output = collect(child.stdout.take(), reading.clone());
-    let diagnostics = collect(child.stderr.take(), reading);
+    let output = collect(
+        child.stdout.take(),
+        (!order.secrets.is_empty()).then(|| masker.clone()),
+        reading.clone(),
+    );
+    let stderr = collect(child.stderr.take(), None, reading);
     let (announce, ended) = mpsc::channel();
     thread::spawn(move || announce.send(child.wait()));
 
@@ -101,45 +106,54 @@ fn watch(order: &Order, mut child: Child) -> Finished {
     processes::kill_all(leader);
     let _ = readers_done.recv_timeout(GRACE);
 
-    let report = take_report(order).unwrap_or_default();
-    if report == script::NO_FOLDER.as_bytes() {
-        exit = Exit::NoFolder;
-    }
     let take = |capture: Arc<Mutex<Capture>>| {
         std::mem::take(&mut *capture.lock().unwrap_or_else(PoisonError::into_inner))
     };
-    let shell = script::parse_report(&report, &order.workspace, &order.environment);
-    Finished { exit, output: take(output), diagnostics: take(diagnostics), shell }
+    let stderr = take(stderr);
+    let (said, report) = script::split_report(stderr.parts().0);
+    if report == script::NO_FOLDER.as_bytes() {
+        exit = Exit::NoFolder;
+    }
+    let mut shell = script::parse_report(report, &order.workspace, &order.environment);
+    if let Some(ShellReport { state, .. }) = &mut shell {
+        state
+            .variables
+            .values_mut()
+            .chain([&mut state.folder])
+            .flatten()
+            .for_each(|text| masker.mask_in_place(text));
+    }
+    let mut diagnostics = Capture::default();
+    diagnostics.push(masker.mask(&String::from_utf8_lossy(said)).as_bytes());
+    Finished { exit, output: take(output), diagnostics, shell }
 }
 
 /// Reads a pipe on a thread of its own, which drops `reading` at the pipe's end.
 fn collect(
     pipe: Option<impl Read + Send + 'static>,
+    masker: Option<Arc<Masker>>,
     reading: mpsc::Sender<()>,
 ) -> Arc<Mutex<Capture>> {
     let capture = Arc::new(Mutex::new(Capture::default()));
     if let Some(mut pipe) = pipe {
         let capture = capture.clone();
         thread::spawn(move || {
-            let mut buffer = vec![0; 64 << 10];
-            while let Ok(count @ 1..) = pipe.read(&mut buffer) {
-                capture
-                    .lock()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .push(buffer.get(..count).unwrap_or_default());
+            let (mut buffer, mut held) = (vec![0; 64 << 10], HeldBack::default());
+            loop {
+                let count = pipe.read(&mut buffer).unwrap_or(0);
+                let (bytes, mut capture) = (
+                    buffer.get(..count).unwrap_or_default(),
+                    capture.lock().unwrap_or_else(PoisonError::into_inner),
+                );
+                match &masker {
+                    Some(masker) => capture.push_masked(bytes, &mut held, masker),
+                    None => capture.push(bytes),
+                }
+                if count == 0 {
+                    break drop(reading);
+                }
             }
-            drop(reading);
         });
     }
     capture
-}
-
-/// The report lists every variable, granted secrets too, so it does not stay on disk.
-fn take_report(order: &Order) -> io::Result<Vec<u8>> {
-    let (folder, name) = open_parent(&order.report, Missing::Fail)?;
-    let file = open_in(&folder, name, OFlags::RDONLY);
-    rustix::fs::unlinkat(&folder, name, AtFlags::empty())?;
-    let mut report = vec![];
-    file?.take(script::MAX_REPORT_BYTES + 1).read_to_end(&mut report)?;
-    Ok(if report.len() as u64 > script::MAX_REPORT_BYTES { vec![] } else { report })
 }

@@ -62,6 +62,8 @@ fn become_shell() -> Result<std::convert::Infallible, Box<dyn Error>> {
     let mut arguments = std::env::args_os().skip(2);
     let (rules, shell) = arguments.next().zip(arguments.next()).ok_or("no shell was named")?;
     let rules: Rules = serde_json::from_slice(rules.as_encoded_bytes())?;
+    // Without its keeper, nothing would hold the shell to its deadline.
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     restrict_files(&rules)?;
     restrict_calls(&rules)?;
     // Root too: with no new privileges, which Landlock has set, `exec` cannot bring them back.

@@ -27,6 +27,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::{CallId, Digest, RunId};
 use tokio::sync::OnceCell;
@@ -41,6 +42,9 @@ use crate::{Command, Executor, ExecutorError, FileError, Finished, FolderEntry, 
 /// The first arguments by which this binary is told to be a helper.
 const KEEP: &str = "__keep";
 const CONFINE: &str = "__confine";
+
+/// The folder in the private temp folder that `TMPDIR` names.
+const SCRATCH: &str = "scratch";
 
 /// If this process was started as one of the executor's helpers, plays that part to its end.
 /// `main` must call this before anything else.
@@ -70,6 +74,8 @@ pub struct LocalSetup {
     /// Absolute and free of symbolic links, like `kiroku_home`.
     pub workspace: PathBuf,
     pub kiroku_home: PathBuf,
+    /// Those of the granted variables that hold secrets.
+    pub secrets: Vec<VariableName>,
     /// The files of Kiroku's own that must stay closed, wherever links have put them.
     pub own_files: Vec<PathBuf>,
     /// Kiroku's environment, from which a few variables are passed on.
@@ -100,11 +106,22 @@ impl LocalSetup {
         Places {
             workspace: self.workspace.clone(),
             home: home.map_or_else(|| self.private_home(), Path::to_owned),
+            // Not `/tmp` itself, which may have the workspace mounted in it, and so must not be emptied.
             temp: match self.sandbox {
-                Sandbox::Bubblewrap(_) => "/tmp".into(),
-                Sandbox::Landlock { .. } | Sandbox::None => self.private_temp(),
+                Sandbox::Bubblewrap(_) if !self.shares_temp() => Path::new("/tmp").join(SCRATCH),
+                _ => self.private_temp().join(SCRATCH),
             },
         }
+    }
+
+    /// Whether the real `/tmp` has been granted, so that the private one cannot stand in for it.
+    fn shares_temp(&self) -> bool {
+        self.settings
+            .read
+            .iter()
+            .chain(&self.settings.write)
+            .chain([&self.workspace])
+            .any(|path| path == Path::new("/tmp"))
     }
 
     fn setting(&self, key: &str) -> String {
@@ -120,13 +137,27 @@ pub struct LocalExecutor {
 }
 
 impl LocalExecutor {
-    pub fn new(setup: LocalSetup) -> Self {
+    pub fn new(setup: LocalSetup) -> Result<Self, ExecutorError> {
         let policy = Policy::new(&setup);
-        Self {
+        let is_confining =
+            matches!(setup.sandbox, Sandbox::Bubblewrap(_) | Sandbox::Landlock { .. });
+        if let Some(link) = setup
+            .own_files
+            .iter()
+            .find_map(|path| policy.writable_link_on(path))
+            .filter(|_| is_confining)
+        {
+            return Err(ExecutorError::Setup(format!(
+                "Kiroku reaches its own files through the link {}, which commands could replace; choose a workspace \
+                 without it, or set KIROKU_HOME to the folder that it leads to",
+                link.display(),
+            )));
+        }
+        Ok(Self {
             places: setup.places(),
             files: Arc::new(Files { setup, policy }),
             environment: OnceCell::new(),
-        }
+        })
     }
 
     async fn order(&self, command: &Command, job: Job) -> Result<Order, ExecutorError> {
@@ -134,17 +165,12 @@ impl LocalExecutor {
         let environment = self.environment.get_or_try_init(furnish).await?.clone();
         let launch =
             self.blocking(|files| files.setup.sandbox.launch(&files.setup, &files.policy)).await?;
-        let report = format!(".kiroku-shell-{}", command.call);
         Ok(Order {
             job,
+            script: script::compose(command, &self.places.workspace, launch.spare_descriptor),
             launch,
             environment,
-            script: script::compose(
-                command,
-                &self.places.workspace,
-                &self.places.temp.join(&report),
-            ),
-            report: self.files.setup.private_temp().join(report),
+            secrets: self.files.setup.secrets.clone(),
             workspace: self.places.workspace.clone(),
             timeout: command.timeout,
         })

@@ -99,9 +99,7 @@ impl Policy {
 
         let places = setup.places();
         policy.insert(places.home, Access::Write);
-        // With `/tmp` itself as the workspace, the private folder is reached by its own name.
-        let temp =
-            if asked_for.contains(&places.temp) { setup.private_temp() } else { places.temp };
+        let temp = places.temp.parent().unwrap_or(&places.temp).to_owned();
         policy.grants.insert(temp, Grant { access: Access::Write, source: setup.private_temp() });
         policy
     }
@@ -167,9 +165,23 @@ impl Policy {
     /// A link that the agent can write may point anywhere, so no grant is made through one.
     fn trusted(&self, path: &Path) -> Option<Resolved> {
         let resolved = self.resolve(path).ok().filter(|resolved| resolved.path.exists())?;
-        let planted =
-            resolved.links.iter().any(|(link, _)| self.access(link) == Some(Access::Write));
-        (!planted).then_some(resolved)
+        self.writable_link_on(path).is_none().then_some(resolved)
+    }
+
+    /// A link on the way to `path` that commands can replace.
+    pub(super) fn writable_link_on(&self, path: &Path) -> Option<PathBuf> {
+        let is_writable = |link: &PathBuf| {
+            self.covering(link)
+                .is_some_and(|(root, grant)| grant.access == Access::Write && root == grant.source)
+        };
+        // Followed as on the host, where the private temp folder hides nothing.
+        Self::default()
+            .resolve(path)
+            .ok()?
+            .links
+            .into_iter()
+            .map(|(link, _)| link)
+            .find(is_writable)
     }
 
     fn grant(&mut self, path: &Path, access: Access) {

@@ -15,8 +15,12 @@ use crate::{ExecutorError, script};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sandbox {
     Bubblewrap(PathBuf),
-    Landlock { abi: u8 },
+    Landlock {
+        abi: u8,
+    },
     None,
+    /// For stopping and collecting commands where none can be started.
+    Unavailable,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,6 +28,8 @@ pub(super) struct Launch {
     pub(super) arguments: Vec<OsString>,
     /// The first process only supervises, and takes all others with it when it is signalled.
     pub(super) supervised: bool,
+    /// The highest descriptor that the shell can be counted on to handle.
+    pub(super) spare_descriptor: u8,
 }
 
 impl Sandbox {
@@ -75,13 +81,20 @@ impl Sandbox {
                 return Err(ExecutorError::NoConfinement("Landlock needs Linux".to_owned()));
             }
             Self::None => vec![],
+            Self::Unavailable => {
+                return Err(ExecutorError::NoConfinement("none was set up".to_owned()));
+            }
         };
         let shell =
             ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
         arguments.extend(
             [shell.unwrap_or("/bin/sh"), "-c", script::BOOTSTRAP, "sh"].map(OsString::from),
         );
-        Ok(Launch { arguments, supervised: matches!(self, Self::Bubblewrap(_)) })
+        Ok(Launch {
+            arguments,
+            supervised: matches!(self, Self::Bubblewrap(_)),
+            spare_descriptor: if shell.is_some() { 253 } else { 9 },
+        })
     }
 }
 
@@ -90,7 +103,7 @@ impl fmt::Display for Sandbox {
         match self {
             Self::Bubblewrap(_) => f.write_str("bubblewrap"),
             Self::Landlock { abi } => write!(f, "Landlock (ABI {abi}) with seccomp"),
-            Self::None => f.write_str("no sandbox"),
+            Self::None | Self::Unavailable => f.write_str("no sandbox"),
         }
     }
 }

@@ -19,9 +19,32 @@ impl<T: Into<String>> From<T> for Text {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Workspace {
+pub struct Placement {
     /// The absolute path of the folder in which the run works.
     pub workspace: String,
+    /// The home that keeps its commands' claims, from its first turn on.
+    pub home: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Prompt {
+    pub text: String,
+    /// The name of the model to use from this message's turn on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+}
+
+/// What a person is asked.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Request {
+    /// The command, the arguments of another tool, or the question.
+    pub text: String,
+    /// The rules that ask for approval.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
+    /// The answers that a question suggests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<String>,
 }
 
 /// What follows the template in the system prompt.

@@ -5,16 +5,66 @@ use std::ops::AddAssign;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::api::Role;
 use crate::model::Api;
-use crate::{CallId, Digest, NodeId, RunId, Timestamp};
+use crate::{CallId, Digest, Machine, NodeId, RunId, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoFacts {}
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
 pub struct RunCreated {
     /// The run that started this one.
+    #[serde(skip_serializing_if = "is_default")]
     pub parent: Option<RunId>,
+    /// Higher goes first.
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: i8,
+    /// The first turn starts no sooner than this,
+    #[serde(skip_serializing_if = "is_default")]
+    pub start_at: Option<Timestamp>,
+    /// and only once these runs have completed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Vec<RunId>,
+    /// Kiroku makes the run a workspace, so it works in none of the user's folders.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fresh_workspace: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunPlaced {
+    pub machine: Machine,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct MessageQueued {
+    /// A second message with the same one is the same message.
+    #[serde(skip_serializing_if = "is_default")]
+    pub key: Option<Digest>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub mode: MessageMode,
+    /// These three are for the turn that the message opens.
+    #[serde(skip_serializing_if = "is_default")]
+    pub executor: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_steps: Option<u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub network: bool,
+}
+
+/// What a message does to a run that is in the middle of a turn.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MessageMode {
+    /// It waits for the turn's end.
+    #[default]
+    Queue,
+    /// It joins the turn before the model's next step.
+    Steer,
+    /// It cancels the turn, and goes next.
+    Interrupt,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,7 +150,7 @@ pub struct Usage {
     pub output_tokens: u64,
     pub cached_tokens: u64,
     /// The provider reported nothing for some call, so four bytes were counted as a token.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub estimated: bool,
 }
 
@@ -150,6 +200,44 @@ pub enum FailureClass {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalRequested {
+    pub call: CallId,
+    pub tool: String,
+    pub kind: RequestKind,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RequestKind {
+    /// May this call run?
+    Approval,
+    /// The answer is the call's result.
+    Question,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalAnswered {
+    pub call: CallId,
+    pub decision: Decision,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    /// This one call may run; or, the question is answered.
+    Approve,
+    /// So may all later calls of the run that the same rules would ask about.
+    Always,
+    Deny,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ApprovalExpired {
+    pub call: CallId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolDispatched {
     pub call: CallId,
     /// Always the name of a registered tool, never the model's own text.
@@ -175,7 +263,7 @@ pub enum EffectClass {
 pub struct ToolFinished {
     pub call: CallId,
     pub outcome: ToolOutcome,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub exit_status: Option<i32>,
 }
 
@@ -187,6 +275,10 @@ pub enum ToolOutcome {
     Error,
     /// It was not run, because the call was not valid.
     Rejected,
+    /// It was not run, because a rule or a person refused it.
+    Denied,
+    /// It was not run, because nobody answered in time.
+    Expired,
     TimedOut,
     Cancelled,
     /// It may or may not have taken effect.
@@ -211,10 +303,38 @@ pub enum StopReason {
     ModelFailed,
     /// The answer was cut short by the model's output limit or by the provider's filter.
     Incomplete,
+    /// A run that this one was to follow did not complete.
+    DependencyFailed,
+    /// The turn could not start: its model, key, workspace or sandbox was missing.
+    SetupFailed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Recovered {
     /// The node that took over.
     pub node: NodeId,
+    /// Whether the last node went without handing the run over.
+    pub crashed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeyUsed {
+    pub run: RunId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TokenCreated {
+    pub name: String,
+    pub role: Role,
+    /// Of the token, which is 256 random bits, so that a fast hash is enough.
+    pub digest: Digest,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TokenRevoked {
+    pub name: String,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

@@ -1,4 +1,4 @@
-//! The events of a run. Each has facts, and some have content, which is `None` once erased.
+//! The events of the log. Each has facts, and some have content, which is `None` once erased.
 
 mod content;
 mod facts;
@@ -32,18 +32,19 @@ pub(crate) struct KindSchema {
     pub(crate) content: Option<Schema>,
 }
 
-macro_rules! run_events {
-    ($(
+macro_rules! events {
+    ($(#[$meta:meta])* enum $Name:ident; $(
         $(#[doc = $doc:literal])+
         $kind:literal v $schema:literal by $actor:ident
             => $variant:ident { $facts:ident: $Facts:ty $(, $content:ident: $Content:ty)? }
     )+) => {
+        $(#[$meta])*
         #[derive(Clone, Debug, PartialEq)]
-        pub enum RunEvent {
+        pub enum $Name {
             $($(#[doc = $doc])+ $variant { $facts: $Facts $(, $content: Option<$Content>)? },)+
         }
 
-        impl RunEvent {
+        impl $Name {
             pub fn kind(&self) -> &'static str {
                 match self { $(Self::$variant { .. } => $kind,)+ }
             }
@@ -91,17 +92,28 @@ macro_rules! run_events {
     };
 }
 
-run_events! {
+events! {
+    /// What happens in a run.
+    enum RunEvent;
+
     /// A run began.
-    "run.created" v 1 by User => RunCreated { facts: RunCreated, content: Workspace }
+    "run.created" v 1 by User => RunCreated { facts: RunCreated }
+    /// The run works in this folder of this machine.
+    "run.placed" v 1 by Engine => RunPlaced { facts: RunPlaced, content: Placement }
+    /// A prompt arrived, and waits for its turn.
+    "message.queued" v 1 by User => MessageQueued { facts: MessageQueued, content: Prompt }
+    /// The messages that were waiting will get no turn.
+    "messages.dropped" v 1 by Engine => MessagesDropped { facts: Stop, content: Ending }
     /// The system prompt was fixed for the rest of the run.
     "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
     /// This model is asked from here on.
-    "model.selected" v 1 by User => ModelSelected { facts: ModelSelected, content: ModelSpec }
-    /// A prompt opened a turn.
-    "turn.started" v 1 by User => TurnStarted { facts: TurnStarted, content: Text }
+    "model.selected" v 1 by Engine => ModelSelected { facts: ModelSelected, content: ModelSpec }
+    /// The first waiting message opened a turn.
+    "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
+    /// The first waiting message that was sent to steer joined the turn.
+    "turn.steered" v 1 by Engine => TurnSteered { facts: NoFacts }
     /// A request is about to be sent. Each attempt has its own.
     "model.requested" v 1 by Engine => ModelRequested { facts: ModelRequested, content: RequestDigest }
     /// The model answered in full.
@@ -110,6 +122,12 @@ run_events! {
     "model.failed" v 1 by Model => ModelFailed { facts: ModelFailed, content: Text }
     /// The wait before a retry is over.
     "timer.fired" v 1 by Engine => TimerFired { facts: NoFacts }
+    /// A tool call waits for a person's leave, or for their answer to its question.
+    "approval.requested" v 1 by Engine => ApprovalRequested { facts: ApprovalRequested, content: Request }
+    /// The event's actor answered.
+    "approval.answered" v 1 by User => ApprovalAnswered { facts: ApprovalAnswered, content: Text }
+    /// Nobody answered in time.
+    "approval.expired" v 1 by Engine => ApprovalExpired { facts: ApprovalExpired }
     /// A tool call is about to be carried out.
     "tool.dispatched" v 1 by Engine => ToolDispatched { facts: ToolDispatched }
     /// A tool call has its result, or was closed without being run.
@@ -120,14 +138,28 @@ run_events! {
     "turn.cancelling" v 1 by User => Cancelling { facts: NoFacts }
     /// The turn is over.
     "turn.ended" v 1 by Engine => TurnEnded { facts: Stop, content: Ending }
-    /// A node took the run over from one that had died or stalled.
+    /// A node that was shutting down let go of the run, and left its command running.
+    "run.handed_over" v 1 by Engine => HandedOver { facts: NoFacts }
+    /// A node took up the effects that another had left under way.
     "run.recovered" v 1 by Engine => Recovered { facts: Recovered }
-    /// The run lost its node too often without progress, and waits for a person.
-    "run.parked" v 1 by Engine => Parked { facts: NoFacts }
+    /// The run cannot go on by itself, and waits for a person.
+    "run.parked" v 1 by Engine => Parked { facts: NoFacts, content: Text }
     /// A person let a parked run go on.
     "run.unparked" v 1 by User => Unparked { facts: NoFacts }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => ContentErased { facts: NoFacts }
+}
+
+events! {
+    /// What happens outside any run.
+    enum ServiceEvent;
+
+    /// An idempotency key, whose digest names the stream, was spent on a run.
+    "key.used" v 1 by User => KeyUsed { facts: KeyUsed, content: RequestDigest }
+    /// An API token was made.
+    "token.created" v 1 by User => TokenCreated { facts: TokenCreated }
+    /// An API token no longer works.
+    "token.revoked" v 1 by User => TokenRevoked { facts: TokenRevoked }
 }
 
 impl RunEvent {

@@ -15,7 +15,7 @@ pub(in crate::cli) struct Args {
 
 impl Args {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let run = node.cancel(node.log().find(&self.run).await?).await?;
+        let run = node.cancel(node.log().find(&self.run).await?, node.config().user()).await?;
         format.print(&run, view::outcome)?;
         Ok(Status::Done)
     }

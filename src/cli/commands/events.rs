@@ -18,7 +18,7 @@ const POLL: Duration = Duration::from_millis(100);
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last`
     run: String,
-    /// Keep printing until the turn has ended
+    /// Keep printing until the run has finished
     #[arg(long, short)]
     follow: bool,
 }
@@ -29,8 +29,8 @@ impl Args {
         let mut printed = Version(0);
         loop {
             // Asked first, so that the events read next include the last one.
-            let is_open = self.follow && log.unfinished().await?.contains(&id);
-            for event in log.events(id, printed).await? {
+            let is_open = self.follow && !log.is_finished(id).await?;
+            for event in log.events(id, printed, u32::MAX).await? {
                 printed = event.version;
                 match format {
                     Format::Json => output::print_json(

@@ -1,4 +1,4 @@
-use kiroku_runtime::Log;
+use kiroku_runtime::{Log, RunFilter};
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::text::grouped;
 
@@ -22,7 +22,12 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
         let limit = self.limit.unwrap_or(if format == Format::Json { 1000 } else { 50 });
-        let mut runs = log.list(self.status, limit.saturating_add(1)).await?;
+        let mut runs = log
+            .list(
+                RunFilter { status: self.status, ..RunFilter::default() },
+                limit.saturating_add(1),
+            )
+            .await?;
         let more = runs.len() as u64 > limit.into() && runs.pop().is_some();
         format.print(&runs, |runs| table(runs))?;
         if more {

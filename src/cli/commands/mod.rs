@@ -1,5 +1,7 @@
 //! One file for each command.
 
+mod approvals;
+mod backup;
 mod cancel;
 mod demo;
 mod doctor;
@@ -9,7 +11,11 @@ mod rebuild;
 mod replay;
 mod resume;
 mod run;
+mod serve;
 mod show;
+mod submit;
+mod tokens;
+mod turn;
 mod verify;
 
 use clap::Subcommand;
@@ -24,6 +30,12 @@ type Outcome = Result<Status, Failure>;
 pub(super) enum Command {
     Run(run::Args),
     Resume(resume::Args),
+    Submit(submit::Args),
+    Serve(serve::Args),
+    Approvals(approvals::List),
+    Approve(approvals::Approve),
+    Deny(approvals::Deny),
+    Answer(approvals::Reply),
     Cancel(cancel::Args),
     List(list::Args),
     Show(show::Args),
@@ -31,6 +43,8 @@ pub(super) enum Command {
     Replay(replay::Args),
     Verify(verify::Args),
     Rebuild(rebuild::Args),
+    Backup(backup::Args),
+    Tokens(tokens::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
 }
@@ -40,6 +54,14 @@ impl Command {
         match self {
             Self::Run(args) => args.run(format).await,
             Self::Resume(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Submit(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Serve(args) => args.run(format).await,
+            Self::Approvals(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Approve(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Deny(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Answer(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Backup(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Tokens(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Cancel(args) => with_node(async |node| args.run(node, format).await).await,
             Self::List(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Show(args) => with_log(async |log| args.run(log, format).await).await,
@@ -54,7 +76,7 @@ impl Command {
 }
 
 async fn with_log(work: impl AsyncFnOnce(&Log) -> Outcome) -> Outcome {
-    let log = Log::open(&Config::load()?.home).await?;
+    let log = Log::open(&Config::load()?).await?;
     let outcome = work(&log).await;
     log.close().await;
     outcome

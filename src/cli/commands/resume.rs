@@ -1,17 +1,17 @@
-use kiroku_runtime::{Error, Node};
+use kiroku_runtime::{Error, Node, Resumption};
 
 use super::Outcome;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, Format};
 
-/// Carry on after a crash
+/// Carry on after a crash, or after an answer
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku resume\n  kiroku resume last")]
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last` [default: every interrupted run]
     run: Option<String>,
-    /// Go on although the run was parked for crashing its process
+    /// Go on although the run was parked
     #[arg(long, requires = "run")]
     unpark: bool,
     /// Show no progress
@@ -23,7 +23,11 @@ impl Args {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
         let foreground = Foreground::new(format, self.quiet)?;
         let resume = async |id| {
-            foreground.follow(async |control| node.resume(id, self.unpark, control).await).await
+            foreground
+                .follow(node, async |control| {
+                    node.resume(id, Resumption { unpark: self.unpark, answer: None }, control).await
+                })
+                .await
         };
         if let Some(name) = &self.run {
             let run = resume(node.log().find(name).await?).await?;
@@ -41,7 +45,7 @@ impl Args {
                     status = status.max(Status::of(&run));
                     runs.push(run);
                 }
-                Err(Failure::Engine(Error::Busy { .. })) => {}
+                Err(Failure::Engine(Error::Busy { .. } | Error::Elsewhere { .. })) => {}
                 // One run that cannot go on must not hold up the others.
                 Err(failure) => status = status.max(failure.report()),
             }

@@ -90,6 +90,9 @@ impl Live {
             RunEvent::Recovered { .. } => {
                 self.line(paint(NOTICE, "taking over from a process that is gone"))
             }
+            RunEvent::MessageQueued { facts, .. } if facts.key.is_some() => {
+                self.line(paint(NOTICE, "a message has come from elsewhere"))
+            }
             RunEvent::Cancelling { .. } => self.line(paint(NOTICE, "cancelling")),
             RunEvent::WrappingUp { .. } => {
                 self.line(paint(NOTICE, "the turn has reached a limit; asking the model to sum up"))

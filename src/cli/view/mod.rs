@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anstyle::Style;
 use kiroku_schemas::Timestamp;
-use kiroku_schemas::api::{Activity, RunObject, RunStatus};
-use kiroku_schemas::events::{StopReason, ToolOutcome, Usage};
+use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunStatus};
+use kiroku_schemas::events::{RequestKind, StopReason, ToolOutcome, Usage};
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
 pub(super) use live::Live;
 pub(super) use transcript::transcript;
 
-use super::output::{ACTION, BAD, DIM, GOOD, NOTICE, inert, paint};
+use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
 /// In the user's time zone.
 pub(super) fn local_time(time: Timestamp, format: &str) -> String {
@@ -80,20 +80,75 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         }
         (Some(Activity::Retrying { at, pid: None }), _) => {
             format!(
-                "its process is gone; `kiroku resume {id}` tries the model again from {}",
+                "a server, or `kiroku resume {id}`, tries the model again from {}",
                 date_and_time(at)
             )
         }
         (Some(Activity::Interrupted), _) => {
-            format!("its process is gone; `kiroku resume {id}` carries on")
+            format!("its process is gone; a server, or `kiroku resume {id}`, carries on")
         }
-        (Some(Activity::Parked), _) => format!(
-            "its process died several times over with no progress between, so the run itself may be the cause; \
-             `kiroku resume {id} --unpark` carries on, and `kiroku cancel {id}` ends it"
-        ),
+        (Some(Activity::Parked), _) => {
+            format!("`kiroku resume {id} --unpark` carries on, and `kiroku cancel {id}` ends it")
+        }
+        (Some(Activity::Ready), _) => format!("a server, or `kiroku resume {id}`, carries on"),
+        (Some(Activity::Asking), _) => {
+            let requests: Vec<_> = run.approvals.iter().map(request_with_commands).collect();
+            format!(
+                "it waits for you\n{}\nthen `kiroku resume {id}` carries on, unless a server does",
+                requests.join("\n")
+            )
+        }
+        (Some(Activity::Queued), _) => {
+            let start = run
+                .start_at
+                .filter(|_| run.turns == 0)
+                .map(|at| format!(", from {}", date_and_time(at)));
+            let after = run
+                .after
+                .iter()
+                .filter(|_| run.turns == 0)
+                .map(|other| format!(", after run {}", other.short()));
+            format!(
+                "it waits for `kiroku serve`{}",
+                start.into_iter().chain(after).collect::<String>()
+            )
+        }
         (None, None | Some(StopReason::Answered)) => return None,
         (None, Some(_)) => format!("`kiroku run --continue {id} \"go on\"` gives it another turn"),
     })
+}
+
+/// A request in full: nobody should approve what they have not seen.
+pub(super) fn request(approval: &ApprovalObject) -> String {
+    let why = match approval.kind {
+        RequestKind::Approval => {
+            format!("{} needs approval ({})", approval.tool, approval.rules.join(", "))
+        }
+        RequestKind::Question => "the agent asks".to_owned(),
+    };
+    let choices =
+        (1..).zip(&approval.choices).map(|(number, choice)| format!("{number}. {choice}"));
+    let body = approval
+        .text
+        .lines()
+        .map(str::to_owned)
+        .chain(choices)
+        .map(|line| format!("\n  │ {}", inert(&line)));
+    format!(
+        "{} {}{}",
+        paint(BOLD, approval.short_id()),
+        paint(NOTICE, why),
+        body.collect::<String>()
+    )
+}
+
+pub(super) fn request_with_commands(approval: &ApprovalObject) -> String {
+    let id = approval.short_id();
+    let yes = match approval.kind {
+        RequestKind::Approval => format!("kiroku approve {id}"),
+        RequestKind::Question => format!("kiroku answer {id} TEXT"),
+    };
+    format!("{}\n  `{yes}`, or `kiroku deny {id}`", request(approval))
 }
 
 /// The last lines of `run`, `resume` and `cancel`.
@@ -112,8 +167,9 @@ pub(super) fn outcome(run: &RunObject) -> String {
 fn call_line(call: &ToolCall) -> String {
     let arguments: BTreeMap<String, serde_json::Value> =
         serde_json::from_str(&call.arguments).unwrap_or_default();
-    let main =
-        ["command", "pattern", "path"].iter().find_map(|name| arguments.get(*name)?.as_str());
+    let main = ["command", "question", "pattern", "path"]
+        .iter()
+        .find_map(|name| arguments.get(*name)?.as_str());
     format!(
         "{} {}",
         paint(ACTION, format!("→ {}", one_line(&call.name, 64))),
@@ -124,7 +180,10 @@ fn call_line(call: &ToolCall) -> String {
 fn outcome_style(outcome: ToolOutcome) -> Style {
     match outcome {
         ToolOutcome::Ok => DIM,
-        ToolOutcome::Cancelled | ToolOutcome::Unknown => NOTICE,
+        ToolOutcome::Cancelled
+        | ToolOutcome::Denied
+        | ToolOutcome::Expired
+        | ToolOutcome::Unknown => NOTICE,
         ToolOutcome::Error | ToolOutcome::Rejected | ToolOutcome::TimedOut => BAD,
     }
 }

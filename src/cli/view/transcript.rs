@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use kiroku_runtime::{History, Recorded};
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::events::{RunEvent, Text};
+use kiroku_schemas::events::{Decision, MessageMode, RunEvent, Text};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Timestamp};
@@ -50,6 +50,12 @@ fn header(run: &RunObject) -> Vec<String> {
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
         ("workspace", run.workspace.as_ref().map(|workspace| paint(Style::new(), workspace))),
+        (
+            "machine",
+            run.machine.as_ref().map(|machine| {
+                paint(Style::new(), machine) + ", which has the workspace, so the run stays there"
+            }),
+        ),
         ("started", Some(date_and_time(run.created_at))),
         ("used", Some(totals)),
     ];
@@ -70,7 +76,7 @@ struct Page {
 }
 
 impl Page {
-    fn add(&mut self, Recorded { version, time, event }: &Recorded) {
+    fn add(&mut self, Recorded { version, time, actor, event }: &Recorded) {
         self.now = *time;
         let text_of = |content: &Option<Text>| {
             content.as_ref().map_or(ERASED.to_owned(), |it| it.text.clone())
@@ -87,10 +93,37 @@ impl Page {
             {
                 self.heading(paint(DIM, format!("the model is now {}", model.name)));
             }
-            RunEvent::TurnStarted { content, .. } => {
+            RunEvent::MessageQueued { facts, content } => {
+                let mode = match facts.mode {
+                    MessageMode::Queue => "",
+                    MessageMode::Steer => ", to steer",
+                    MessageMode::Interrupt => ", to interrupt",
+                };
                 self.lines.push(String::new());
-                self.heading(paint(BOLD, "user"));
+                self.heading(paint(BOLD, actor) + mode);
+                self.body(
+                    Style::new(),
+                    content.as_ref().map_or(ERASED, |prompt| &prompt.text).lines(),
+                );
+            }
+            RunEvent::ApprovalRequested { facts, content } => {
+                self.heading(paint(
+                    NOTICE,
+                    format!("call {} of {} waits for a person", facts.call, facts.tool),
+                ));
+                self.body(DIM, content.as_ref().map_or(ERASED, |request| &request.text).lines());
+            }
+            RunEvent::ApprovalAnswered { facts, content } => {
+                let verb = match facts.decision {
+                    Decision::Approve => "approved",
+                    Decision::Always => "approved, for the rest of the run,",
+                    Decision::Deny => "denied",
+                };
+                self.heading(paint(NOTICE, format!("{actor} {verb} call {}", facts.call)));
                 self.body(Style::new(), text_of(content).lines());
+            }
+            RunEvent::HandedOver { .. } => {
+                self.heading(paint(DIM, "handed over by a server that was shutting down"))
             }
             RunEvent::ModelRequested { .. } => self.asked_at = *time,
             RunEvent::ModelReplied { facts, content } => {
@@ -124,10 +157,10 @@ impl Page {
                     .dispatched
                     .remove(&facts.call)
                     .map(|at| format!(" {}", paint(DIM, duration(time.since(at)))));
-                let call = self
-                    .calls
-                    .remove(&facts.call)
-                    .unwrap_or_else(|| ToolCall { name: ERASED.to_owned(), ..ToolCall::default() });
+                let call = self.calls.remove(&facts.call).unwrap_or_else(|| ToolCall {
+                    name: format!("call {}", facts.call),
+                    ..ToolCall::default()
+                });
                 self.heading(call_line(&call) + &took.unwrap_or_default());
                 let text = content.as_ref().map_or(ERASED, |output| &output.text);
                 if self.full {
@@ -138,14 +171,19 @@ impl Page {
                 }
             }
             RunEvent::WrappingUp { content, .. } => self.heading(paint(NOTICE, text_of(content))),
-            RunEvent::TurnEnded { content: Some(ending), .. } => {
+            RunEvent::TurnEnded { content: Some(ending), .. }
+            | RunEvent::MessagesDropped { content: Some(ending), .. } => {
                 ending.error.iter().for_each(|error| self.heading(paint(BAD, error)));
             }
-            RunEvent::Cancelling { .. } => self.heading(paint(NOTICE, "cancelled")),
-            RunEvent::Recovered { .. } => {
+            RunEvent::Cancelling { .. } => {
+                self.heading(paint(NOTICE, format!("cancelled by {actor}")))
+            }
+            RunEvent::Recovered { facts } if facts.crashed => {
                 self.heading(paint(NOTICE, "taken over from a process that was gone"))
             }
-            RunEvent::Parked { .. } => self.heading(paint(NOTICE, "parked")),
+            RunEvent::Parked { content, .. } => {
+                self.heading(paint(NOTICE, format!("parked: {}", text_of(content))))
+            }
             RunEvent::Unparked { .. } => self.heading(paint(NOTICE, "unparked")),
             RunEvent::ContentErased { .. } => {
                 self.heading(paint(NOTICE, "all content so far was erased"))

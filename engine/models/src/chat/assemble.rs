@@ -60,7 +60,11 @@ impl Assembler {
         if let Some(error) = chunk.error {
             return Err(ModelError::in_stream(&error));
         }
-        self.usage = chunk.usage.and_then(counted).or(self.usage);
+        // A count that makes no sense is no reason to throw a reply away.
+        self.usage = chunk
+            .usage
+            .and_then(|usage| counted(serde_json::from_str(usage.get()).ok()?))
+            .or(self.usage);
         for choice in
             chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0)
         {
@@ -133,7 +137,8 @@ impl Assembler {
         let index = fragment.index;
         let owner = self.calls.iter_mut().rev().find(|open| {
             let same_index = index.is_none() || open.index == index;
-            let same_id = piece.id.is_empty() || open.call.id == piece.id;
+            let same_id =
+                piece.id.is_empty() || open.call.id.is_empty() || open.call.id == piece.id;
             same_index && same_id
         });
         let Some(OpenCall { call, .. }) = owner.filter(|open| !begins_anew(&open.call, &piece))
@@ -141,6 +146,9 @@ impl Assembler {
             self.progress += piece.name.len() + piece.arguments.len();
             return self.calls.push(OpenCall { index, call: piece });
         };
+        if call.id.is_empty() {
+            call.id = piece.id;
+        }
         // Some servers repeat the name in every fragment.
         if call.name != piece.name {
             self.progress += piece.name.len();
@@ -185,12 +193,13 @@ impl Assembler {
 
 /// Tells a second call from more of the first, where a server gives both the same id and index.
 fn begins_anew(open: &ToolCall, piece: &ToolCall) -> bool {
-    let repeats_only_its_name =
-        piece.name == open.name && piece.arguments.is_empty() && piece.id.is_empty();
-    !piece.name.is_empty()
-        && !open.name.is_empty()
-        && !repeats_only_its_name
-        && serde_json::from_str::<&RawValue>(&open.arguments).is_ok()
+    let is_whole = || serde_json::from_str::<&RawValue>(&open.arguments).is_ok();
+    match (open.name.as_str(), piece.name.as_str()) {
+        ("", _) | (_, "") => false,
+        (first, second) if first == second => !piece.arguments.is_empty() && is_whole(),
+        // With no id of its own, it may be the rest of a name that came in pieces.
+        _ => !piece.id.is_empty() || is_whole(),
+    }
 }
 
 /// Where Gemini keeps its thought signature.

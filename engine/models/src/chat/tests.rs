@@ -70,6 +70,23 @@ fn whole_calls_with_nothing_to_tell_them_apart_do_not_fuse() {
 }
 
 #[test]
+fn a_late_id_and_a_repeated_header_make_no_second_call_and_a_second_name_does() {
+    let one = [fragment(0, (), "x", "{"), fragment(0, "a", (), "}"), fragment(0, "a", "x", "")];
+    assert_eq!(calls(&one), [["a", "x", "{}"]]);
+    assert_eq!(
+        calls(&[fragment(0, "a", "x", ""), fragment(0, "a", "y", "{}")]),
+        [["a", "x", ""], ["a", "y", "{}"]]
+    );
+}
+
+#[test]
+fn usage_that_makes_no_sense_spoils_nothing() {
+    Assembler::default()
+        .push(r#"{"usage":{"prompt_tokens":10.5,"completion_tokens":-1}}"#, &mut |_| {})
+        .unwrap();
+}
+
+#[test]
 fn nulls_both_reasoning_fields_and_a_late_name_are_all_taken() {
     let done = assemble(&[
         json!({ "role": null, "content": null, "reasoning": "hm", "reasoning_content": "hm" }),

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 #[derive(Deserialize)]
 pub(crate) struct Chunk {
     pub(crate) choices: Option<Vec<Choice>>,
-    pub(crate) usage: Option<Usage>,
+    pub(crate) usage: Option<Box<RawValue>>,
     pub(crate) error: Option<Value>,
 }
 

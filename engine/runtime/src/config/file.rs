@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::Api;
 use kiroku_schemas::settings::Settings;
 use kiroku_schemas::text::head;
@@ -11,6 +12,8 @@ use super::{Home, SettingsError, models, suggest};
 
 /// Fields of a request that Kiroku itself fills in.
 const RESERVED_PARAMS: [&str; 6] = ["messages", "model", "n", "stream", "stream_options", "tools"];
+
+const PLAIN_NAME: &str = "use up to 64 letters, digits, `-`, `_` and `.`";
 
 /// Paths in the result are absolute.
 pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> {
@@ -101,14 +104,10 @@ fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, Setti
             .map(|path| home.root().join(path));
     }
     for (name, executor) in &mut settings.executors {
-        if name.is_empty()
-            || name.len() > 64
-            || !name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it))
-        {
-            let hint = "use up to 64 letters, digits, `-`, `_` and `.`";
+        if !is_plain_name(name) {
             return at(
                 &["executors", name],
-                SettingsError::new("this is not a name for an executor", hint),
+                SettingsError::new("this is not a name for an executor", PLAIN_NAME),
             );
         }
         for (key, paths) in [("read", &mut executor.read), ("write", &mut executor.write)] {
@@ -136,6 +135,12 @@ fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, Setti
         settings.executor.as_deref().map(|name| super::executor(settings, name))
     {
         return at(&["executor"], error);
+    }
+    if settings.node.machine.as_deref().is_some_and(|name| !is_plain_name(name)) {
+        return at(
+            &["node", "machine"],
+            SettingsError::new("this is not a name for a machine", PLAIN_NAME),
+        );
     }
     if settings.learning.review {
         return at(

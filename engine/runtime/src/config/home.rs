@@ -28,7 +28,13 @@ impl Home {
     /// Makes the folder, for its owner alone, and returns its path free of symbolic links.
     pub(crate) fn create(&self) -> Result<PathBuf, Error> {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.root);
-        made.and_then(|()| self.root.canonicalize()).map_err(Error::at(&self.root))
+        // What commands leave behind is private too, in a home that the user made for all to read.
+        let private = |name| {
+            std::fs::DirBuilder::new().recursive(true).mode(0o700).create(self.root.join(name))
+        };
+        made.and_then(|()| ["homes", "runs", "workspaces"].into_iter().try_for_each(private))
+            .and_then(|()| self.root.canonicalize())
+            .map_err(Error::at(&self.root))
     }
 
     /// Fills in a leading `~`. `None` if the user has no home.
@@ -56,11 +62,12 @@ impl Home {
         self.root.join("kiroku.db")
     }
 
-    pub(crate) fn nodes(&self) -> PathBuf {
-        self.root.join("nodes")
+    pub fn token(&self) -> PathBuf {
+        self.root.join("token")
     }
 
-    /// The files that no tool may open, even where a link has put them outside the home.
+    /// The home as the user names it, and those of its files that no tool may open, even where a
+    /// link has put them elsewhere.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
         let database = self.database().canonicalize().unwrap_or_else(|_| self.database());
         let beside = ["", "-wal", "-shm"].map(|suffix| {
@@ -68,7 +75,10 @@ impl Home {
             path.push(suffix);
             PathBuf::from(path)
         });
-        [self.config(), self.dotenv()].into_iter().chain(beside).collect()
+        [self.root.clone(), self.config(), self.dotenv(), self.persona(), self.token()]
+            .into_iter()
+            .chain(beside)
+            .collect()
     }
 }
 

@@ -9,15 +9,22 @@ mod secrets;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
 pub use home::Home;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::masker::Masker;
+use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{ExecutorSettings, Settings};
-use kiroku_tools::Masker;
+use kiroku_schemas::{Digest, Machine, is_plain_name};
+use kiroku_store::Location;
 
 use crate::Error;
 
 const DEFAULT_EXECUTOR: &str = "local";
+const TOKEN: &str = "KIROKU_TOKEN";
+const DATABASE_URL: &str = "KIROKU_DATABASE_URL";
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 pub struct Config {
@@ -36,6 +43,25 @@ impl Config {
         Self::from_variables(pairs.collect())
     }
 
+    /// Also makes the admin token, if there is none yet.
+    pub fn load_for_server() -> Result<Self, Error> {
+        let config = Self::load()?;
+        if config.admin_token().is_some() {
+            return Ok(config);
+        }
+        let path = config.home.token();
+        let mut draft =
+            tempfile::NamedTempFile::new_in(config.home.create()?).map_err(Error::at(&path))?;
+        writeln!(draft, "{}", crate::log::new_token()?)
+            .and_then(|()| draft.as_file().sync_all())
+            .map_err(Error::at(&path))?;
+        // Of servers that start together, one's token is kept, and all use that.
+        match draft.persist_noclobber(&path) {
+            Err(lost) if !path.exists() => Err(Error::at(&path)(lost.error)),
+            _ => Self::load(),
+        }
+    }
+
     fn from_variables(mut variables: BTreeMap<String, String>) -> Result<Self, Error> {
         variables.retain(|_, value| !value.is_empty());
         let home = Home::locate(&variables)?;
@@ -46,10 +72,19 @@ impl Config {
         for (name, value) in dotenv.iter().filter(|(_, value)| !value.is_empty()) {
             variables.entry(name.clone()).or_insert_with(|| value.clone());
         }
-        if variables.contains_key("KIROKU_DATABASE_URL") {
-            let message =
-                "KIROKU_DATABASE_URL is set, but this release keeps its log only in SQLite";
-            return Err(SettingsError::new(message, "unset it").into());
+        if let Some(token) = read_text(&home.token())?.filter(|token| !token.trim().is_empty()) {
+            variables.entry(TOKEN.to_owned()).or_insert_with(|| token.trim().to_owned());
+        }
+        if variables
+            .get(DATABASE_URL)
+            .is_some_and(|url| !url.starts_with("postgres://") && !url.starts_with("postgresql://"))
+        {
+            let hint = "write it as postgres://USER:PASSWORD@HOST/DATABASE, or unset it to use SQLite in the home";
+            return Err(SettingsError::new(
+                format!("{DATABASE_URL} is not a PostgreSQL URL"),
+                hint,
+            )
+            .into());
         }
         let masker = secrets::masker(&settings, &variables, &dotenv)?;
         Ok(Self { home, settings, variables, masker })
@@ -57,6 +92,47 @@ impl Config {
 
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
+    }
+
+    pub(crate) fn secrets_among(&self, names: &[VariableName]) -> Vec<VariableName> {
+        let is_secret = |name: &&VariableName| {
+            self.variable(name.as_str()).is_some_and(|value| self.masker.finds_secret(value))
+        };
+        names.iter().filter(is_secret).cloned().collect()
+    }
+
+    pub(crate) fn admin_token(&self) -> Option<&str> {
+        self.variable(TOKEN)
+    }
+
+    pub(crate) fn database(&self) -> Location {
+        self.variable(DATABASE_URL).map_or_else(
+            || Location::Sqlite(self.home.database()),
+            |url| Location::Postgres(url.to_owned()),
+        )
+    }
+
+    /// Hosts often share a name, and cloned ones an id, so the default has a part of each.
+    pub(crate) fn machine(&self) -> Machine {
+        Machine(self.settings.node.machine.clone().unwrap_or_else(|| {
+            let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+            let id = std::fs::read("/etc/machine-id").ok().filter(|id| !id.is_empty());
+            id.map_or(host.clone(), |id| format!("{host}-{:.6}", Digest::of(&id)))
+        }))
+    }
+
+    /// The user at the command line, as the log names them.
+    pub fn user(&self) -> Actor {
+        let name = ["USER", "LOGNAME"]
+            .iter()
+            .find_map(|name| self.variable(name))
+            .filter(|name| is_plain_name(name));
+        Actor::Account(
+            name.map_or_else(
+                || format!("uid-{}", rustix::process::getuid().as_raw()),
+                str::to_owned,
+            ),
+        )
     }
 
     pub(crate) fn variables(&self) -> &BTreeMap<String, String> {

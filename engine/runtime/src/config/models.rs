@@ -60,7 +60,7 @@ pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), Settings
 
 impl Config {
     /// The model that a new run gets, unless it names one.
-    pub(crate) fn default_model(&self) -> Result<&str, Error> {
+    pub fn default_model(&self) -> Result<&str, Error> {
         let mut listed = self.settings.models.keys();
         let only = listed.next().filter(|_| listed.next().is_none());
         let name = self.variable("KIROKU_MODEL").or(self

@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::Settings;
-use kiroku_tools::Masker;
 
 use super::SettingsError;
 
@@ -35,7 +35,9 @@ pub(super) fn masker(
         declared.contains(name)
             || (suspect && !(value.starts_with('/') && Path::new(value).exists()))
     });
-    Masker::new(secrets).map_err(|error| {
+    let url = variables.get(super::DATABASE_URL).and_then(|url| url::Url::parse(url).ok());
+    let password = url.as_ref().and_then(|url| Some((super::DATABASE_URL, url.password()?)));
+    Masker::new(secrets.chain(password)).map_err(|error| {
         SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
     })
 }

@@ -7,7 +7,7 @@ use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verific
 use kiroku_schemas::envelope::{Content, Payload, StoredEvent};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::text::count;
-use kiroku_schemas::{Digest, RunId, StreamId};
+use kiroku_schemas::{Digest, RunId, StreamId, Version};
 use kiroku_store::StoreError;
 
 use super::Requests;
@@ -33,6 +33,11 @@ impl Log {
                 .count() as u64;
             report.damage.extend(match stream.damage {
                 Some(damage) => Some(damage),
+                None if stream.tenure.is_none() => Some(Damage {
+                    stream: id,
+                    version: Version(1),
+                    reason: "the index has the run, and the log has nothing of it".to_owned(),
+                }),
                 None => self.check_shared_texts(id, &stream.events, &mut sound_texts).await?,
             });
         }
@@ -126,19 +131,20 @@ impl Log {
     /// Makes the projections again from the events, and returns the number of runs. It is safe
     /// beside live nodes.
     pub async fn rebuild(&self) -> Result<u64, Error> {
+        self.store.prune_listings().await?;
         let mut runs = 0;
         for id in self.store.streams().await?.iter().filter_map(|stream| stream.0.parse().ok()) {
             // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
             // writes its own entry when it stops.
             for _ in 0..5 {
                 let folded = self.fold(id).await?;
-                if self.store.relist(folded.listing(), folded.run.version).await? {
+                let Some(tenure) = &folded.tenure else { break };
+                if self.store.relist(&folded.listing(), tenure.head.version).await? {
                     break;
                 }
             }
             runs += 1;
         }
-        self.store.prune_listings().await?;
         Ok(runs)
     }
 }

@@ -1,11 +1,11 @@
 //! From a stream's rows to a run's state, and from that to what users are shown.
 
-use kiroku_core::{Run, apply};
-use kiroku_schemas::api::{Activity, RunObject};
+use kiroku_core::{Ask, Run, apply};
+use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::{DecodeError, RunEvent};
 use kiroku_schemas::{RunId, Timestamp, Version};
-use kiroku_store::{Holder, Listing, Tenure};
+use kiroku_store::{Holder, Listing, Standing, Tenure};
 
 use crate::{Error, Log};
 
@@ -14,6 +14,7 @@ use crate::{Error, Log};
 pub struct Recorded {
     pub version: Version,
     pub time: Timestamp,
+    pub actor: String,
     pub event: Result<RunEvent, DecodeError>,
 }
 
@@ -48,7 +49,7 @@ impl Log {
             events.retain(|event| event.version <= version);
         }
         events.iter().for_each(|event| folded.take(event.clone()));
-        let mut run = folded.describe(self.live_holder(folded.tenure));
+        let mut run = self.describe(&folded);
         // Who held the run in the past is not in its events.
         run.activity = run.activity.filter(|_| run.version == newest);
         Ok(History { run, events })
@@ -66,6 +67,7 @@ impl Log {
         let decode = |stored: StoredEvent| Recorded {
             version: stored.version,
             time: stored.time,
+            actor: stored.actor,
             event: RunEvent::decode(&stored.payload),
         };
         let events: Vec<Recorded> = stream.events.into_iter().map(decode).collect();
@@ -75,6 +77,8 @@ impl Log {
         let damaged = stream.damage.map(|damage| {
             format!("its log is damaged at event {} ({})", damage.version, damage.reason)
         });
+        let absent = stream.tenure.is_none().then(|| "the log has no record of it".to_owned());
+        let damaged = damaged.or(absent);
         let fault =
             unreadable.into_iter().chain(damaged).reduce(|one, other| format!("{one}; {other}"));
         Ok((Folded { fault, tenure: stream.tenure, ..Folded::empty(id) }, events))
@@ -87,7 +91,7 @@ impl Folded {
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.
-    pub(super) fn take(&mut self, Recorded { version, time, event }: Recorded) {
+    pub(super) fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
         match event {
             Ok(event) => apply(&mut self.run, version, time, event),
             Err(_) => self.run.version = version,
@@ -102,43 +106,81 @@ impl Folded {
     }
 
     pub(crate) fn listing(&self) -> Listing {
+        let run = &self.run;
+        // Work that has begun goes before any that has not.
+        let head_start = if run.open_turn().is_some() { 1000 } else { 0 };
+        let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
         Listing {
             id: self.id,
-            parent: self.run.parent,
-            status: self.run.status(),
-            wake_at: self.run.wake_at(),
+            parent: run.origin.parent,
+            standing: Standing { status: run.status(), held_up },
+            machine: run.machine.clone(),
+            due_at: run.due_at(),
+            urgency: head_start + i64::from(run.origin.priority),
+            awaited: run.awaited().to_vec(),
+            asking: run.asks().next().is_some(),
         }
     }
 
-    pub(crate) fn describe(&self, holder: Option<Holder>) -> RunObject {
-        let (run, turn) = (&self.run, self.run.turn.as_ref());
-        let pid = holder.map(|holder| holder.pid);
-        let activity = run.open_turn().map(|turn| match (run.wake_at(), pid) {
-            _ if turn.parked => Activity::Parked,
-            (Some(at), pid) => Activity::Retrying { at, pid },
-            (None, Some(pid)) => Activity::Working { pid },
-            (None, None) => Activity::Interrupted,
-        });
+    pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
+        let run = &self.run;
+        let pid = holder.map(|holder| holder.node.pid);
+        let activity = match (run.open_turn(), run.retry_at(), pid) {
+            (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
+            (Some(turn), ..) if turn.parked => Some(Activity::Parked),
+            _ if run.is_held_up() => Some(Activity::Asking),
+            (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
+            (_, None, Some(pid)) => Some(Activity::Working { pid }),
+            _ if self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some()) => {
+                Some(Activity::Interrupted)
+            }
+            _ => Some(Activity::Ready),
+        };
         RunObject {
             id: self.id,
             status: run.status(),
-            stop_reason: turn.and_then(|turn| turn.stop_reason()),
+            stop_reason: run.stop_reason(),
             activity,
-            answer: turn.and_then(|turn| turn.answer.clone()),
-            error: turn.and_then(|turn| turn.error.clone()),
+            answer: run.answer().map(str::to_owned),
+            error: run.error().map(str::to_owned),
             problem: self.problem(),
-            parent: run.parent,
-            prompt: run
-                .first_prompt()
-                .map(|prompt| kiroku_schemas::text::clip(prompt, 1000).into_owned()),
+            parent: run.origin.parent,
+            prompt: run.title.clone(),
             model: run.model.as_ref().map(|model| model.name.clone()),
-            workspace: run.workspace.clone(),
+            workspace: run.placement.as_ref().map(|placement| placement.workspace.clone()),
+            machine: run.machine.clone(),
+            fresh_workspace: run.origin.fresh_workspace,
+            priority: run.origin.priority,
+            start_at: run.origin.start_at,
+            after: run.origin.after.clone(),
+            queued_messages: run.queue.len(),
+            approvals: run.asks().map(|ask| self.approval(ask)).collect(),
             turns: run.turns,
             steps: run.steps,
             usage: run.usage,
             version: run.version,
             created_at: run.created_at,
             updated_at: run.updated_at,
+        }
+    }
+
+    fn approval(&self, Ask { at, facts, request, .. }: &Ask) -> ApprovalObject {
+        ApprovalObject {
+            id: format!("{}.{}", self.id, facts.call),
+            run: self.id,
+            call: facts.call,
+            kind: facts.kind,
+            tool: facts.tool.clone(),
+            text: request.text.clone(),
+            arguments: self
+                .run
+                .call(facts.call)
+                .map(|call| call.arguments.clone())
+                .unwrap_or_default(),
+            rules: request.rules.clone(),
+            choices: request.choices.clone(),
+            requested_at: at.time,
+            expires_at: facts.expires_at,
         }
     }
 }

@@ -1,20 +1,25 @@
 //! Questions to the log. None of them needs a node, a model or a workspace.
 
+mod approvals;
 mod audit;
 mod fold;
 mod requests;
+mod tokens;
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+pub use approvals::ApprovalId;
 pub(crate) use fold::Folded;
 pub use fold::{History, Recorded};
 use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
-use kiroku_schemas::{Digest, RunId, Version};
-use kiroku_store::{Holder, RunFilter, Store, Tenure};
+use kiroku_schemas::{Digest, Machine, RunId, Version};
+use kiroku_store::{Cursor, Holder, Location, NodeRecord, RunFilter, Store, Tenure};
 pub(crate) use requests::Requests;
+pub(crate) use tokens::{ADMIN, new_token};
 
-use crate::{Error, Home, clock, presence};
+use crate::{Config, Error, Home, presence};
 
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
@@ -23,16 +28,21 @@ const SHORTEST_NAME: usize = 4;
 pub struct Log {
     pub(crate) store: Store,
     home: Home,
+    pub(crate) machine: Machine,
+    pub(crate) spans_machines: bool,
     /// Templates and tool lists. There are only ever a few.
     shared: Arc<Mutex<HashMap<Digest, Arc<str>>>>,
 }
 
 impl Log {
-    pub async fn open(home: &Home) -> Result<Self, Error> {
-        home.create()?;
+    pub async fn open(config: &Config) -> Result<Self, Error> {
+        config.home.create()?;
+        let location = config.database();
         Ok(Self {
-            store: Store::open(&home.database()).await?,
-            home: home.clone(),
+            store: Store::open(&location).await?,
+            home: config.home.clone(),
+            machine: config.machine(),
+            spans_machines: matches!(location, Location::Postgres(_)),
             shared: Arc::default(),
         })
     }
@@ -53,9 +63,14 @@ impl Log {
                     .ok_or_else(|| Error::NoSuchRun(name.to_owned()));
             }
             Err(_) if name == "last" => {
-                self.store.runs(RunFilter { status: None, top_level: true, limit: 1 }).await?
+                self.store.runs(RunFilter { top_level: true, ..RunFilter::default() }, 1).await?
             }
-            Err(_) if name.len() < SHORTEST_NAME => vec![],
+            Err(_)
+                if name.len() < SHORTEST_NAME
+                    || name.contains(|it: char| !it.is_ascii_hexdigit() && it != '-') =>
+            {
+                vec![]
+            }
             Err(_) => self.store.runs_named(&name.to_lowercase(), 2).await?,
         };
         match found.as_slice() {
@@ -66,13 +81,9 @@ impl Log {
     }
 
     /// Newest first.
-    pub async fn list(
-        &self,
-        status: Option<RunStatus>,
-        limit: u32,
-    ) -> Result<Vec<RunObject>, Error> {
+    pub async fn list(&self, filter: RunFilter, limit: u32) -> Result<Vec<RunObject>, Error> {
         let mut runs = vec![];
-        for id in self.store.runs(RunFilter { status, top_level: false, limit }).await? {
+        for id in self.store.runs(filter, limit).await? {
             runs.push(self.run(id).await?);
         }
         Ok(runs)
@@ -84,7 +95,7 @@ impl Log {
         for status in [RunStatus::Running, RunStatus::Waiting] {
             ids.extend(
                 self.store
-                    .runs(RunFilter { status: Some(status), top_level: false, limit: u32::MAX })
+                    .runs(RunFilter { status: Some(status), ..RunFilter::default() }, u32::MAX)
                     .await?,
             );
         }
@@ -93,24 +104,87 @@ impl Log {
         Ok(ids)
     }
 
-    pub async fn run(&self, id: RunId) -> Result<RunObject, Error> {
-        let folded = self.fold(id).await?;
-        Ok(folded.describe(self.live_holder(folded.tenure)))
+    pub async fn is_finished(&self, id: RunId) -> Result<bool, Error> {
+        Ok(self.store.standing(id).await?.is_none_or(|standing| standing.status.is_finished()))
     }
 
-    pub async fn events(&self, id: RunId, after: Version) -> Result<Vec<EventObject>, Error> {
-        let events = self.store.read_after(&id.into(), after).await?;
+    pub async fn run(&self, id: RunId) -> Result<RunObject, Error> {
+        Ok(self.describe(&self.fold(id).await?))
+    }
+
+    pub async fn events(
+        &self,
+        id: RunId,
+        after: Version,
+        limit: u32,
+    ) -> Result<Vec<EventObject>, Error> {
+        let events = self.store.read_after(&id.into(), after, limit).await?;
         Ok(events.into_iter().map(|event| EventObject::new(id.into(), event)).collect())
     }
 
-    /// The node that holds a lease, if it is alive and has kept the lease up.
-    pub(crate) fn live_holder(&self, tenure: Option<Tenure>) -> Option<Holder> {
-        let holder = tenure?.holder?;
-        (holder.expires_at > clock::now() && presence::is_alive(&self.home, holder.node))
-            .then_some(holder)
+    /// The events of all runs after a cursor, and the cursor to go on from.
+    pub async fn feed(
+        &self,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<(Vec<EventObject>, String), Error> {
+        let malformed =
+            |_| Error::Usage("`after` is not a cursor that this feed gave out".to_owned());
+        let after: Cursor =
+            after.map(str::parse).transpose().map_err(malformed)?.unwrap_or_default();
+        let entries = self.store.feed(after, limit).await?;
+        let next = entries.last().map_or(after, |(cursor, ..)| *cursor);
+        let of_runs =
+            entries.into_iter().filter(|(_, stream, _)| stream.0.parse::<RunId>().is_ok());
+        Ok((
+            of_runs.map(|(_, stream, event)| EventObject::new(stream, event)).collect(),
+            next.to_string(),
+        ))
     }
 
-    /// Makes a text known by its digest before the commit that stores it.
+    /// Whether the database answers right now.
+    pub async fn ping(&self) -> Result<(), Error> {
+        Ok(self.store.ping().await?)
+    }
+
+    /// Copies a live SQLite log to a new file, which appears only once it is whole.
+    pub async fn back_up(&self, path: &Path) -> Result<(), Error> {
+        if self.spans_machines {
+            return Err(Error::Usage(
+                "this log is in PostgreSQL; back it up with `pg_dump`".to_owned(),
+            ));
+        } else if path.symlink_metadata().is_ok() {
+            return Err(Error::Usage(format!("{} exists; name a new file", path.display())));
+        }
+        let folder = std::path::absolute(path).map_err(Error::at(path))?.with_file_name("");
+        let draft = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
+        self.store.copy_into(draft.path()).await?;
+        draft.as_file().sync_all().map_err(Error::at(path))?;
+        draft.persist_noclobber(path).map_err(|failed| Error::at(path)(failed.error))?;
+        std::fs::File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
+    }
+
+    pub(crate) fn describe(&self, folded: &Folded) -> RunObject {
+        folded.describe(self.live_holder(folded.tenure.as_ref()))
+    }
+
+    /// The node that holds a lease, if it has kept the lease up and is not known to be dead.
+    pub(crate) fn live_holder<'a>(&self, tenure: Option<&'a Tenure>) -> Option<&'a Holder> {
+        tenure?.holder.as_ref().filter(|holder| !self.is_dead(&holder.node))
+    }
+
+    /// Only a node on this machine can be known to be.
+    pub(crate) fn is_dead(&self, node: &NodeRecord) -> bool {
+        let home = if self.spans_machines { Path::new(&node.home) } else { self.home.root() };
+        self.is_here(&node.machine) && presence::is_dead(home, node.id)
+    }
+
+    /// A SQLite log has one machine, whatever that has been called in its time.
+    pub(crate) fn is_here(&self, machine: &Machine) -> bool {
+        !self.spans_machines || *machine == self.machine
+    }
+
+    /// Makes a text known by its digest, so that it need not be read.
     pub(crate) fn share(&self, text: Arc<str>) -> Digest {
         let digest = Digest::of(text.as_bytes());
         self.known_texts().insert(digest, text);

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use kiroku_core::{Completion, Failure, Input, ToolReport};
 use kiroku_executors::Executor;
 use kiroku_models::{Completed, Delta, ModelError, Request};
-use kiroku_schemas::CallId;
 use kiroku_schemas::events::{FailureClass, ShellState, ToolOutput};
+use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall};
-use kiroku_tools::{Invocation, Masker, Report, StreamMasker};
+use kiroku_schemas::{CallId, RunId, Version};
+use kiroku_tools::{Invocation, Report};
 use tokio_util::sync::CancellationToken;
 
+use super::follow::{News, Token};
 use super::{Control, Engine, Progress};
 use crate::Error;
 
@@ -22,24 +24,42 @@ const MAX_ERROR_BYTES: usize = 2000;
 const MIN_RESULT_BYTES: usize = 2_000;
 const MAX_RESULT_BYTES: usize = 30_000;
 
+/// Where the pieces of a reply go.
+pub(super) struct Listeners {
+    pub(super) run: RunId,
+    pub(super) request: Version,
+    pub(super) control: Control,
+}
+
 pub(super) async fn call_model(
     engine: Arc<Engine>,
     model: Arc<ModelSpec>,
     request: Request,
-    control: Control,
+    listeners: Listeners,
 ) -> Result<Input, Error> {
     let masker = &engine.config.masker;
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let mut emit = |delta: Delta<'_>| {
-        control.tell(|| match delta {
-            Delta::Text(piece) => Progress::Text(text.push(masker, piece)),
-            Delta::Reasoning(piece) => Progress::Reasoning(reasoning.push(masker, piece)),
-        });
+    let Listeners { run, request: version, control } = listeners;
+    let mut said = 0;
+    let mut say = |text: String| {
+        if !text.is_empty() {
+            engine.audience.tell(run, || {
+                News::Token(Token { request: version, offset: said, text: text.clone() })
+            });
+            said += text.len();
+            control.tell(|| Progress::Text(text));
+        }
+    };
+    let mut emit = |delta: Delta<'_>| match delta {
+        Delta::Text(piece) => say(text.push(masker, piece)),
+        Delta::Reasoning(piece) => {
+            control.tell(|| Progress::Reasoning(reasoning.push(masker, piece)))
+        }
     };
     let key = engine.config.key_of(&model)?;
     Ok(match engine.models.complete(&model, key, request.body, &mut emit).await {
         Ok(Completed { mut reply, finish, usage }) => {
-            control.tell(|| Progress::Text(text.finish(masker)));
+            say(text.finish(masker));
             mask_reply(masker, &mut reply);
             Input::ModelReplied(Completion { reply, finish, usage })
         }

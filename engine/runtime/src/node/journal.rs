@@ -4,38 +4,92 @@
 //! be touched until [`Journal::commit`] has closed that gap, and a journal whose commit has failed
 //! is of no further use.
 
-use kiroku_core::{Input, Run, apply, decide};
-use kiroku_schemas::RunId;
-use kiroku_schemas::api::RunObject;
-use kiroku_schemas::envelope::{EventRef, NewEvent};
-use kiroku_store::{Append, Commit, Head, Lease, LetterId, Listing};
+use std::sync::Arc;
 
-use super::{Control, Progress};
+use kiroku_core::{Input, Run, apply, decide};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
+use kiroku_schemas::{RunId, Version};
+use kiroku_store::{Append, Head, Lease, LetterId, Listing};
+
+use super::delivery::Letter;
+use super::follow::News;
+use super::holding::Doorbell;
+use super::{Control, Engine, Progress};
 use crate::log::Folded;
-use crate::{Error, Log, clock};
+use crate::telemetry::Operation;
+use crate::{Error, clock};
 
 pub(super) struct Journal {
+    pub(super) engine: Arc<Engine>,
+    pub(super) control: Control,
+    pub(super) doorbell: Doorbell,
     folded: Folded,
-    lease: Lease,
+    lease: Option<Lease>,
     head: Head,
+    /// The version at which this node took the run.
+    taken_at: Version,
     /// The run's entry in the index, as this node last wrote it.
     listed: Option<Listing>,
-    control: Control,
     unsaved: Unsaved,
 }
 
 #[derive(Default)]
 struct Unsaved {
     events: Vec<NewEvent>,
-    shared: Vec<kiroku_schemas::Digest>,
     answered: Vec<LetterId>,
-    news: Vec<Progress>,
+    beside: Vec<Append>,
+    progress: Vec<Progress>,
+    operations: Vec<Operation>,
+}
+
+impl Engine {
+    /// A run that can go on, or else why it cannot.
+    pub(super) async fn fit(&self, run: RunId) -> Result<Folded, Error> {
+        let folded = self.log.fold(run).await?;
+        if let Some(problem) = folded.problem() {
+            return Err(Error::Unfit { run, problem });
+        }
+        // This node may know these texts by heart, but a replay will need the log's.
+        for digest in folded.run.template.into_iter().chain(folded.run.tools) {
+            self.log.store.shared(digest).await?;
+        }
+        Ok(folded)
+    }
 }
 
 impl Journal {
-    pub(super) fn new(folded: Folded, lease: Lease, control: Control) -> Self {
-        let head = folded.tenure.map(|tenure| tenure.head).unwrap_or_default();
-        Self { folded, lease, head, listed: None, control, unsaved: Unsaved::default() }
+    pub(super) fn new(engine: &Arc<Engine>, folded: Folded, lease: Option<Lease>) -> Self {
+        let head = folded.tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
+        Self {
+            engine: engine.clone(),
+            control: Control::default(),
+            doorbell: engine.holdings.take(folded.id.into()),
+            folded,
+            lease,
+            head,
+            taken_at: head.version,
+            listed: None,
+            unsaved: Unsaved::default(),
+        }
+    }
+
+    /// Takes the lease on the run exactly as it was folded, and reads its letters, so that they
+    /// come before anything new.
+    pub(super) async fn acquire(engine: &Arc<Engine>, folded: Folded) -> Result<Self, Error> {
+        let (log, run) = (&engine.log, folded.id);
+        let mut journal = Self::new(engine, folded, None);
+        let seen =
+            journal.folded.tenure.as_ref().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
+        let holder = log.live_holder(Some(seen));
+        let busy = Error::Busy { run, pid: holder.map(|holder| holder.node.pid) };
+        if holder.is_some() {
+            return Err(busy);
+        }
+        journal.lease =
+            Some(log.store.acquire(&run.into(), seen, engine.record.id).await?.ok_or(busy)?);
+        journal.read_letters().await?;
+        Ok(journal)
     }
 
     pub(super) fn id(&self) -> RunId {
@@ -46,74 +100,98 @@ impl Journal {
         &self.folded.run
     }
 
-    /// Whether anything of the run is in the log yet.
-    pub(super) fn is_stored(&self) -> bool {
-        self.head != Head::default()
-    }
-
-    pub(super) fn control(&self) -> &Control {
-        &self.control
-    }
-
-    /// The run once this node has let go of it.
-    pub(super) fn describe(&self) -> RunObject {
-        self.folded.describe(None)
+    pub(super) fn has_recorded_nothing(&self) -> bool {
+        self.run().version == self.taken_at
     }
 
     pub(super) fn record(&mut self, input: Input) -> Result<(), Error> {
+        self.record_as(&Actor::User, input)
+    }
+
+    /// `person` is the actor of those of the events that are a user's doing.
+    pub(super) fn record_as(&mut self, person: &Actor, input: Input) -> Result<(), Error> {
         let (id, moment) = (self.id(), clock::moment());
         let run = &mut self.folded.run;
-        for event in decide(run, input, moment).map_err(|refusal| Error::refused(id, refusal))? {
+        for event in
+            decide(run, input, moment).map_err(|refusal| Error::Refused { run: id, refusal })?
+        {
             let cause = run.cause_of(&event).map(|version| EventRef { stream: id.into(), version });
+            let actor = Some(event.actor())
+                .filter(|actor| *actor != Actor::User)
+                .unwrap_or_else(|| person.clone());
             self.unsaved.events.push(NewEvent {
                 time: moment.now,
-                actor: event.actor(),
+                actor,
                 cause,
                 payload: event.encode()?,
             });
-            self.unsaved.shared.extend(event.shared_text());
+            self.unsaved
+                .operations
+                .extend(self.engine.telemetry.operation_closed_by(id, run, &event, moment.now));
             if self.control.observer.is_some() {
-                self.unsaved.news.push(Progress::Committed(Box::new(event.clone())));
+                self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
             apply(run, run.version.next(), moment.now, event);
         }
         Ok(())
     }
 
-    /// Removes a letter from the inbox with the next commit.
-    pub(super) fn answer(&mut self, letter: LetterId) {
-        self.unsaved.answered.push(letter);
+    /// Records what others have asked for. The next commit removes their letters.
+    pub(super) async fn read_letters(&mut self) -> Result<(), Error> {
+        for stored in self.engine.log.store.letters(&self.id().into()).await? {
+            // One from a later release is left for a node that can read it.
+            let letter = serde_json::from_slice::<Letter>(&stored.body).ok();
+            let Some(letter) = letter.filter(|_| !self.unsaved.answered.contains(&stored.id))
+            else {
+                continue;
+            };
+            match self.record_as(&letter.from, letter.wish.into()) {
+                // It has been overtaken, and its sender can see that from the log.
+                Ok(()) | Err(Error::Refused { .. }) => self.unsaved.answered.push(stored.id),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
-    pub(super) async fn commit(&mut self, log: &Log) -> Result<(), Error> {
+    /// Adds an append to another stream to the next commit.
+    pub(super) fn also(&mut self, append: Append) {
+        self.unsaved.beside.push(append);
+    }
+
+    pub(super) async fn commit(&mut self) -> Result<(), Error> {
         if self.unsaved.events.is_empty() && self.unsaved.answered.is_empty() {
             return Ok(());
         }
-        self.save(log, false).await
+        self.save(false).await
     }
 
-    /// Commits, and gives up the lease.
-    pub(super) async fn release(&mut self, log: &Log) -> Result<(), Error> {
-        self.save(log, true).await
+    /// Commits, gives up the lease, and returns the run as it then stands.
+    pub(super) async fn release(&mut self) -> Result<RunObject, Error> {
+        self.save(true).await?;
+        self.folded.tenure = None;
+        let run = self.folded.describe(None);
+        self.engine.audience.tell(run.id, || News::Released(Arc::new(run.clone())));
+        Ok(run)
     }
 
-    async fn save(&mut self, log: &Log, release: bool) -> Result<(), Error> {
-        let Unsaved { events, shared, answered, news } = std::mem::take(&mut self.unsaved);
+    async fn save(&mut self, release: bool) -> Result<(), Error> {
+        let Unsaved { events, answered, beside, progress, operations } =
+            std::mem::take(&mut self.unsaved);
         let listing = Some(self.folded.listing());
         let append = Append {
-            lease: Some(self.lease),
+            lease: self.lease,
             release,
-            listing: listing.filter(|_| listing != self.listed),
+            listing: listing.clone().filter(|_| listing != self.listed),
             answered,
             ..Append::new(self.id().into(), self.head, events)
         };
-        let mut commit = Commit { appends: vec![append], shared: vec![] };
-        for digest in shared {
-            commit.shared.push(log.shared(digest).await?);
-        }
-        self.head = log.store.commit(commit).await?.pop().unwrap_or(self.head);
-        self.listed = listing;
-        news.into_iter().for_each(|progress| self.control.tell(|| progress));
+        let heads =
+            self.engine.log.store.commit(beside.into_iter().chain([append]).collect()).await?;
+        (self.head, self.listed) = (heads.last().copied().unwrap_or(self.head), listing);
+        progress.into_iter().for_each(|progress| self.control.tell(|| progress));
+        operations.into_iter().for_each(|operation| self.engine.telemetry.report(operation));
+        self.engine.audience.tell(self.id(), || News::Committed);
         Ok(())
     }
 }

@@ -1,89 +1,173 @@
 //! A process that works runs. Any number of them may share one log.
 
 mod context;
+mod delivery;
 mod effects;
+mod follow;
+mod foreground;
+mod holding;
+mod intake;
 mod journal;
-mod operations;
 mod progress;
+mod server;
+mod tasks;
+mod turns;
 mod worker;
 mod workspace;
 
-use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use effects::explain;
+pub use follow::{Follower, Token, Until, Update};
+pub use foreground::Resumption;
+pub use intake::{MAX_PROMPT_BYTES, Submitted};
 use kiroku_models::Client;
-use kiroku_schemas::{Digest, NodeId, StreamId};
+use kiroku_schemas::api::Role;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::{Digest, NodeId};
+use kiroku_store::NodeRecord;
 use kiroku_tools::Registry;
-pub use operations::{MAX_PROMPT_BYTES, TurnRequest};
 pub use progress::{Control, Progress};
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
-pub(crate) use workspace::local_setup;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+pub(crate) use workspace::Site;
 
+use self::follow::Audience;
+use self::holding::Holdings;
+use self::workspace::Sandboxes;
+use crate::log::ADMIN;
 use crate::presence::{self, Presence};
-use crate::{Config, Error, Log, clock};
+use crate::telemetry::Telemetry;
+use crate::{Config, Error, Log};
 
-const INBOX_POLL: Duration = Duration::from_millis(100);
+/// Behind the store's hints, for what other processes have written.
+const POLL: Duration = Duration::from_millis(200);
 
 /// Renewals come at least this often, so that a live node is quickly told from a stalled one.
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 
+/// How long a node that is leaving waits for a database that does not answer.
+const FAREWELL: Duration = Duration::from_secs(5);
+
 pub struct Node {
     engine: Arc<Engine>,
-    chores: JoinSet<()>,
-    _presence: Presence,
+    chores: [AbortOnDropHandle<()>; 2],
+    presence: Presence,
 }
 
 /// What a node's runs and chores share.
 struct Engine {
-    id: NodeId,
+    record: NodeRecord,
     config: Config,
+    /// Free of symbolic links.
+    home: PathBuf,
     log: Log,
     models: Client,
     registry: Registry,
+    rules: Arc<Approvals>,
     template: Digest,
     tools: Digest,
-    /// Rung when a run that this node holds has letters.
-    doorbells: Mutex<HashMap<StreamId, Arc<Notify>>>,
+    sandboxes: Sandboxes,
+    holdings: Holdings,
+    audience: Audience,
+    telemetry: Telemetry,
+    /// Cancelled when the node starts to shut down.
+    closing: CancellationToken,
 }
 
 impl Node {
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let log = Log::open(&config.home).await?;
+        let (log, home) = (Log::open(&config).await?, config.home.create()?);
         let id = NodeId(uuid::Uuid::now_v7());
-        let presence = Presence::announce(&config.home, id)?;
+        let presence = Presence::announce(&home, id)?;
         let registry = Registry::builtin();
+        let tools = registry.describe()?;
         let engine = Arc::new(Engine {
-            id,
+            record: NodeRecord {
+                id,
+                pid: std::process::id(),
+                machine: log.machine.clone(),
+                home: home.to_string_lossy().into_owned(),
+            },
             template: log.share(context::TEMPLATE.into()),
-            tools: log.share(registry.describe()?),
+            tools: log.share(tools.clone()),
+            rules: Arc::new(config.settings.approvals.clone()),
+            telemetry: Telemetry::new(&config)?,
             config,
+            home,
             log,
             models: Client::default(),
             registry,
-            doorbells: Mutex::default(),
+            sandboxes: Sandboxes::default(),
+            holdings: Holdings::default(),
+            audience: Audience::default(),
+            closing: CancellationToken::new(),
         });
-        engine.renew().await?;
-        let mut chores = JoinSet::new();
-        chores.spawn(engine.clone().keep_leases());
-        chores.spawn(engine.clone().watch_inbox());
-        Ok(Self { engine, chores, _presence: presence })
+        let (store, texts) = (&engine.log.store, [context::TEMPLATE, &tools]);
+        tokio::try_join!(store.share(&texts), store.renew(&engine.record, engine.lease_length()))?;
+        let chores = [
+            tokio::spawn(engine.clone().keep_leases()),
+            tokio::spawn(engine.clone().watch_inbox()),
+        ];
+        Ok(Self { engine, chores: chores.map(AbortOnDropHandle::new), presence })
     }
 
     pub fn log(&self) -> &Log {
         &self.engine.log
     }
 
+    pub fn config(&self) -> &Config {
+        &self.engine.config
+    }
+
+    /// Who holds this API token, and what they may do.
+    pub async fn authenticate(&self, token: &str) -> Result<Option<(Actor, Role)>, Error> {
+        // Comparing digests takes no longer for a better guess at the token.
+        let digest = Digest::of(token.as_bytes());
+        if self
+            .config()
+            .admin_token()
+            .is_some_and(|admin| Digest::of(admin.trim().as_bytes()) == digest)
+        {
+            return Ok(Some((Actor::Token(ADMIN.to_owned()), Role::Admin)));
+        }
+        Ok(self
+            .log()
+            .token_by_digest(digest)
+            .await?
+            .map(|token| (Actor::Token(token.name), token.role)))
+    }
+
+    /// In the OpenMetrics text format, which Prometheus reads.
+    pub async fn metrics(&self) -> Result<String, Error> {
+        self.engine.telemetry.metrics.render(self.log()).await
+    }
+
+    pub fn count_request(&self, route: &'static str, status: u16) {
+        self.engine.telemetry.metrics.count_request(route, status);
+    }
+
+    /// Cancel it to make [`Node::serve`] hand its runs over, and to end all waits and followers.
+    pub fn closing(&self) -> &CancellationToken {
+        &self.engine.closing
+    }
+
     /// Leaves the log. Commands under way go on, for the next node to collect.
-    pub async fn stop(mut self) {
-        self.chores.shutdown().await;
-        let mut gone = presence::sweep(&self.engine.config.home);
-        gone.push(self.engine.id);
-        // Only tidiness is at stake: the lock file says as much.
-        let _ = self.engine.log.store.retire(&gone).await;
-        self.engine.log.store.close().await;
+    pub async fn stop(&self) {
+        let engine = &self.engine;
+        self.chores.iter().for_each(AbortOnDropHandle::abort);
+        let farewell = async {
+            // Only tidiness and speed are at stake: the lock file and the lease say as much.
+            let _ = tokio::join!(
+                engine.retire_the_dead(),
+                engine.log.store.retire(std::slice::from_ref(&engine.record.id))
+            );
+            engine.log.store.close().await;
+        };
+        let _ = tokio::join!(tokio::time::timeout(FAREWELL, farewell), engine.telemetry.flush());
     }
 }
 
@@ -92,32 +176,48 @@ impl Engine {
         Duration::from_secs(self.config.settings.node.lease_seconds.get().into())
     }
 
-    async fn renew(&self) -> Result<(), Error> {
-        Ok(self
-            .log
-            .store
-            .renew(self.id, std::process::id(), clock::now().plus(self.lease_length()))
-            .await?)
-    }
-
     async fn keep_leases(self: Arc<Self>) {
         loop {
             tokio::time::sleep(LONGEST_HEARTBEAT.min(self.lease_length() / 3)).await;
             // If the leases lapse and are taken, the next append is refused and says so.
-            let _ = self.renew().await;
-        }
-    }
-
-    async fn watch_inbox(self: Arc<Self>) {
-        loop {
-            tokio::time::sleep(INBOX_POLL).await;
-            for stream in self.log.store.streams_with_letters(self.id).await.unwrap_or_default() {
-                self.doorbells().get(&stream).inspect(|doorbell| doorbell.notify_one());
+            if let Err(error) = self.log.store.renew(&self.record, self.lease_length()).await {
+                tracing::warn!(%error, "the leases could not be renewed");
             }
         }
     }
 
-    fn doorbells(&self) -> MutexGuard<'_, HashMap<StreamId, Arc<Notify>>> {
-        self.doorbells.lock().unwrap_or_else(PoisonError::into_inner)
+    async fn watch_inbox(self: Arc<Self>) {
+        let mut changes = self.log.store.changes();
+        loop {
+            let _ = tokio::time::timeout(POLL, changes.changed()).await;
+            for stream in
+                self.log.store.streams_with_letters(self.record.id).await.unwrap_or_default()
+            {
+                self.holdings.ring(&stream);
+            }
+            // Hints come with every run that starts or ends, and few of them mean a letter.
+            tokio::time::sleep(POLL / 10).await;
+        }
     }
+
+    /// Ends the leases of nodes that have died on this machine, and forgets those long gone elsewhere.
+    async fn retire_the_dead(&self) -> Result<(), Error> {
+        let is_long_gone =
+            |until| crate::clock::now().since(until) > Duration::from_secs(24 * 60 * 60);
+        let nodes = self.log.store.nodes().await?.into_iter();
+        let dead: Vec<_> = nodes
+            .filter(|it| self.log.is_dead(&it.node) || is_long_gone(it.expires_at))
+            .map(|it| it.node.id)
+            .collect();
+        if !dead.is_empty() {
+            self.log.store.retire(&dead).await?;
+            presence::sweep(&self.home);
+        }
+        Ok(())
+    }
+}
+
+/// No lock here guards anything that a panic could leave half changed.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

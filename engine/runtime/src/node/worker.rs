@@ -1,125 +1,184 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
-use std::collections::HashMap;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::FutureExt as _;
-use kiroku_core::{Effect, Input, Pending, Preparation, Verdict, pending};
+use kiroku_core::{Effect, Input, Pending, Preparation, Successor, Verdict, pending};
 use kiroku_executors::Executor;
-use kiroku_models::{Request, estimate_tokens};
-use kiroku_schemas::api::RunObject;
-use kiroku_schemas::{CallId, Timestamp, Version};
-use serde::{Deserialize, Serialize};
-use tokio::sync::Notify;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use kiroku_models::estimate_tokens;
+use kiroku_schemas::CallId;
+use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::events::StopReason;
+use kiroku_tools::Intent;
+use tokio::time::Instant;
 
 use super::journal::Journal;
-use super::{Engine, Progress, effects};
+use super::tasks::{Tasks, missing};
+use super::{Progress, turns};
 use crate::log::Requests;
 use crate::{Error, clock};
 
-/// What others ask of the node that holds a run.
-#[derive(Serialize, Deserialize)]
-#[serde(tag = "kind", rename_all = "snake_case")]
-pub(super) enum Letter {
-    /// It names its turn, so that one that comes late cannot cancel the next.
-    Cancel { turn: u32 },
-}
+/// A server sits out a wait this short. For a longer one it lets go of the run.
+const SHORT_WAIT: Duration = Duration::from_secs(1);
 
-/// An effect, whether or not it is to be stopped.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Task {
-    Model(Version),
-    Tool(CallId),
-    Timer(Timestamp),
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Duty {
+    /// Keeps the run through back-offs, and reports what it cannot set up to its caller.
+    Foreground,
+    /// Holds a run only while there is work, and records what it cannot set up.
+    Server,
+    /// Sees a cancelled turn to its end, and begins no other.
+    Canceller,
 }
 
 pub(super) struct Worker {
-    engine: Arc<Engine>,
     journal: Journal,
-    executor: Arc<dyn Executor>,
+    duty: Duty,
+    executor: Option<Arc<dyn Executor>>,
     requests: Requests,
-    /// Rendered and recorded, and to be sent after the commit.
-    request: Option<Request>,
-    /// Dropping these ends model calls and timers. It leaves commands running.
-    tasks: JoinSet<(Task, Result<Input, Error>)>,
-    under_way: HashMap<Task, CancellationToken>,
+    tasks: Tasks,
     /// The executor may still hold the output of calls up to this one.
     undiscarded: Option<CallId>,
-    doorbell: Arc<Notify>,
+    /// When a node that is closing stops waiting for the effects under way.
+    drain_until: Option<Instant>,
+    cancelled: bool,
 }
 
 impl Worker {
-    pub(super) fn new(engine: Arc<Engine>, journal: Journal, executor: Arc<dyn Executor>) -> Self {
-        let doorbell = Arc::new(Notify::new());
-        engine.doorbells().insert(journal.id().into(), doorbell.clone());
+    pub(super) fn new(journal: Journal, duty: Duty) -> Self {
+        let (requests, tasks) = Default::default();
         Self {
-            engine,
             journal,
-            executor,
-            requests: Requests::default(),
-            request: None,
-            tasks: JoinSet::new(),
-            under_way: HashMap::new(),
+            duty,
+            executor: None,
+            requests,
+            tasks,
             undiscarded: None,
-            doorbell,
+            drain_until: None,
+            cancelled: false,
         }
     }
 
-    /// Works the run until it has nothing pending. After an error it is as after a crash.
-    pub(super) async fn work(mut self) -> Result<RunObject, Error> {
-        let run = self.journal.run();
-        self.journal
-            .control()
-            .tell(|| Progress::Began { run: self.journal.id(), open_calls: run.open_calls() });
-        let inherited = run.last_call != CallId(0);
-        if self.journal.is_stored() {
-            self.read_letters().await?;
-        }
-        let cancel = self.journal.control().cancel.clone();
-        let mut cancelled = false;
-        loop {
-            if cancel.is_cancelled() && !cancelled {
-                cancelled = true;
-                self.journal.record(Input::Cancel)?;
-            }
-            match pending(self.journal.run()) {
-                Pending::Idle => break,
-                Pending::Prepare(preparation) => {
-                    let input = self.prepare(preparation).await?;
-                    self.journal.record(input)?;
+    /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
+    pub(super) async fn begin(mut self) -> Result<RunObject, Error> {
+        self.executor = Some(turns::begin(&mut self.journal).await?);
+        self.work().await
+    }
+
+    /// Goes on from wherever the last node left off.
+    pub(super) async fn take_up(mut self) -> Result<RunObject, Error> {
+        let successor =
+            Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
+        self.journal.record(Input::Recover(successor))?;
+        if !matches!(pending(self.journal.run()), Pending::Idle | Pending::Begin) {
+            match turns::rejoin(&mut self.journal).await {
+                Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
+                    self.journal.record(Input::Park(error.with_hint()))?
                 }
-                Pending::Perform(effects) => {
-                    self.journal.commit(&self.engine.log).await?;
-                    effects.into_iter().try_for_each(|effect| self.ensure(effect))?;
-                    self.discard_output().await;
-                    tokio::select! {
-                        Some(done) = self.tasks.join_next() => self.take(done.map_err(|error| Error::Bug(error.to_string()))?)?,
-                        () = self.doorbell.notified() => self.read_letters().await?,
-                        () = cancel.cancelled(), if !cancelled => {}
-                    }
-                }
+                executor => self.executor = Some(executor?),
             }
+            // The last node may have died between committing a result and discarding its output.
+            let open = self.journal.run().open_calls().first().map(|(call, _)| CallId(call.0 - 1));
+            self.undiscarded = open.or(Some(self.journal.run().last_call));
         }
-        self.journal.release(&self.engine.log).await?;
-        // An earlier node may have died between committing a result and discarding its output.
-        if inherited && self.journal.run().open_turn().is_none() {
-            self.undiscarded = Some(self.journal.run().last_call);
+        self.work().await
+    }
+
+    /// Works the run until this node has no more to do. After an error it is as after a crash.
+    async fn work(mut self) -> Result<RunObject, Error> {
+        let (run, control) = (self.journal.id(), self.journal.control.clone());
+        control.tell(|| Progress::Began { run, open_calls: self.journal.run().open_calls() });
+        while self.step().await? {}
+        self.tasks.abandon().await;
+        if self.drain_until.is_some() {
+            self.journal.record(Input::HandOver)?;
+        } else if self.duty == Duty::Server && self.journal.has_recorded_nothing() {
+            // The database found the run due and this node does not, as when their clocks differ.
+            tokio::time::sleep(SHORT_WAIT / 4).await;
         }
+        let run = self.journal.release().await?;
         self.discard_output().await;
-        Ok(self.journal.describe())
+        Ok(run)
+    }
+
+    /// Returns whether to go on.
+    async fn step(&mut self) -> Result<bool, Error> {
+        let engine = self.journal.engine.clone();
+        if self.journal.control.cancel.is_cancelled()
+            && !std::mem::replace(&mut self.cancelled, true)
+        {
+            self.journal.record_as(&engine.config.user(), Input::Cancel)?;
+        }
+        if engine.closing.is_cancelled() {
+            self.drain_until.get_or_insert(
+                Instant::now()
+                    + Duration::from_secs(engine.config.settings.server.drain_seconds.into()),
+            );
+        }
+        match pending(self.journal.run()) {
+            Pending::Idle => Ok(false),
+            Pending::Perform(effects) => self.perform(effects).await,
+            Pending::Prepare(Preparation::Render(_) | Preparation::Check(_)) | Pending::Begin
+                if self.drain_until.is_some() =>
+            {
+                Ok(false)
+            }
+            Pending::Prepare(preparation) => {
+                let input = self.prepare(preparation).await?;
+                self.journal.record(input).map(|()| true)
+            }
+            Pending::Begin => self.begin_next().await,
+        }
+    }
+
+    async fn begin_next(&mut self) -> Result<bool, Error> {
+        let run = self.journal.run();
+        if self.duty == Duty::Canceller || run.due_at() > Some(clock::now()) {
+            return Ok(false);
+        }
+        for awaited in run.awaited() {
+            match self
+                .journal
+                .engine
+                .log
+                .store
+                .standing(*awaited)
+                .await?
+                .map_or(RunStatus::Failed, |it| it.status)
+            {
+                RunStatus::Completed => {}
+                status if !status.is_finished() => return Ok(false),
+                status => {
+                    let error = format!(
+                        "it was to follow run {}, which ended as {status}",
+                        awaited.short()
+                    );
+                    return self
+                        .journal
+                        .record(Input::Drop { reason: StopReason::DependencyFailed, error })
+                        .map(|()| true);
+                }
+            }
+        }
+        match turns::begin(&mut self.journal).await {
+            Err(error) if error.is_about_setup() => self.journal.record(Input::Drop {
+                reason: StopReason::SetupFailed,
+                error: error.with_hint(),
+            })?,
+            executor => self.executor = Some(executor?),
+        }
+        Ok(true)
     }
 
     async fn prepare(&mut self, preparation: Preparation) -> Result<Input, Error> {
-        let run = self.journal.run();
+        let (run, engine) = (self.journal.run(), &self.journal.engine);
         Ok(match preparation {
             Preparation::Advance => Input::Advance,
             Preparation::Render(purpose) => {
                 let request = self
+                    .tasks
                     .request
-                    .insert(self.requests.render(&self.engine.log, run, purpose).await?);
+                    .insert(self.requests.render(&engine.log, run, purpose).await?);
                 Input::Rendered {
                     purpose,
                     digest: request.digest,
@@ -128,114 +187,71 @@ impl Worker {
             }
             Preparation::Check(calls) => {
                 let check = |call| {
-                    let wanted = run.call(call).ok_or_else(|| missing(call))?;
-                    Ok((
-                        call,
-                        self.engine
-                            .registry
-                            .check(wanted)
-                            .map_or_else(Verdict::Invalid, Verdict::Valid),
-                    ))
+                    let verdict =
+                        match engine.registry.check(run.call(call).ok_or_else(|| missing(call))?) {
+                            Ok((effect, Intent::Command(command))) => {
+                                Verdict::Valid { effect, command: Some(command) }
+                            }
+                            Ok((effect, Intent::Other)) => Verdict::Valid { effect, command: None },
+                            Ok((_, Intent::Question(question))) => Verdict::Question(question),
+                            Err(advice) => Verdict::Invalid(advice),
+                        };
+                    Ok((call, verdict))
                 };
-                Input::Checked(calls.into_iter().map(check).collect::<Result<_, Error>>()?)
+                Input::Checked(
+                    calls.into_iter().map(check).collect::<Result<_, Error>>()?,
+                    engine.rules.clone(),
+                )
             }
         })
     }
 
-    /// Starts the effect unless it is under way, and tells it to stop if it is to.
-    fn ensure(&mut self, effect: Effect) -> Result<(), Error> {
-        let task = match effect {
-            Effect::CallModel(request) => Task::Model(request),
-            Effect::RunTool { call, .. } => Task::Tool(call),
-            Effect::Sleep(until) => Task::Timer(until),
+    /// Commits, sets the effects going, and waits for the next thing to happen.
+    async fn perform(&mut self, effects: Vec<Effect>) -> Result<bool, Error> {
+        let is_long_wait = |effect: &Effect| matches!(effect, Effect::Sleep(until) if until.since(clock::now()) > SHORT_WAIT);
+        if self.duty == Duty::Server && effects.iter().all(is_long_wait) {
+            return Ok(false);
+        }
+        self.journal.commit().await?;
+        let executor = self
+            .executor
+            .as_ref()
+            .ok_or_else(|| Error::Bug("a turn has no executor".to_owned()))?;
+        effects
+            .iter()
+            .try_for_each(|effect| self.tasks.ensure(*effect, &self.journal, executor))?;
+        self.discard_output().await;
+
+        // Commands and timers outlive this node, so a drain need not wait for them.
+        let outlives = |effect: &Effect| match effect {
+            Effect::RunTool { call, .. } => self.journal.run().is_command(*call),
+            Effect::CallModel(_) => false,
+            Effect::Sleep(_) => true,
         };
-        let is_new = !self.under_way.contains_key(&task);
-        let stop = self.under_way.entry(task).or_default().clone();
-        if matches!(effect, Effect::RunTool { stop: true, .. }) {
-            stop.cancel();
+        if self.drain_until.is_some() && effects.iter().all(outlives) {
+            return Ok(false);
         }
-        if is_new {
-            let work = AssertUnwindSafe(self.perform(task, stop)?).catch_unwind();
-            // A panic stops this run, and no other on the node.
-            self.tasks.spawn(work.map(move |done| {
-                (task, done.unwrap_or_else(|_| Err(Error::Bug("an effect panicked".to_owned()))))
-            }));
+        let Journal { doorbell, control, engine, .. } = &self.journal;
+        tokio::select! {
+            outcome = self.tasks.next() => {
+                let input = outcome?;
+                if let Input::ToolFinished(call, _) = &input && self.journal.run().is_command(*call) {
+                    self.undiscarded = Some(*call);
+                }
+                self.journal.record(input)?;
+            }
+            () = doorbell.notified() => self.journal.read_letters().await?,
+            () = control.cancel.cancelled(), if !self.cancelled => {}
+            () = engine.closing.cancelled(), if self.drain_until.is_none() => {}
+            () = tokio::time::sleep_until(self.drain_until.unwrap_or_else(Instant::now)), if self.drain_until.is_some() => return Ok(false),
         }
-        Ok(())
-    }
-
-    fn perform(
-        &mut self,
-        task: Task,
-        stop: CancellationToken,
-    ) -> Result<futures::future::BoxFuture<'static, Result<Input, Error>>, Error> {
-        let (engine, run) = (self.engine.clone(), self.journal.run());
-        let model =
-            run.model.clone().ok_or_else(|| Error::Bug("the run has no model".to_owned()))?;
-        Ok(match task {
-            Task::Model(_) => {
-                let request = self
-                    .request
-                    .take()
-                    .ok_or_else(|| Error::Bug("the request was not rendered".to_owned()))?;
-                effects::call_model(engine, model, request, self.journal.control().clone()).boxed()
-            }
-            Task::Tool(id) => {
-                let call = run.call(id).ok_or_else(|| missing(id))?.clone();
-                let job = effects::ToolJob {
-                    id,
-                    call,
-                    shell: run.shell.clone(),
-                    context_window: model.context_window,
-                    stop,
-                };
-                effects::call_tool(engine, self.executor.clone(), job).boxed()
-            }
-            Task::Timer(until) => {
-                self.journal.control().tell(|| Progress::Sleeping(until));
-                clock::sleep_until(until).map(|()| Ok(Input::TimerFired)).boxed()
-            }
-        })
-    }
-
-    fn take(&mut self, (task, outcome): (Task, Result<Input, Error>)) -> Result<(), Error> {
-        self.under_way.remove(&task);
-        if let Task::Tool(call) = task
-            && self.journal.run().is_command(call)
-        {
-            self.undiscarded = Some(call);
-        }
-        self.journal.record(outcome?)
+        Ok(true)
     }
 
     /// Only right after a commit, which has put that output in the log.
     async fn discard_output(&mut self) {
-        if let Some(through) = self.undiscarded.take() {
-            self.executor.discard(through).await;
+        if let Some((through, executor)) = self.undiscarded.take().zip(self.executor.as_ref()) {
+            executor.discard(through).await;
         }
     }
-
-    async fn read_letters(&mut self) -> Result<(), Error> {
-        for letter in self.engine.log.store.letters(&self.journal.id().into()).await? {
-            // One from a later release is left for a node that can read it.
-            let Ok(Letter::Cancel { turn }) = serde_json::from_slice(&letter.body) else {
-                continue;
-            };
-            if turn == self.journal.run().turns {
-                self.journal.record(Input::Cancel)?;
-            }
-            self.journal.answer(letter.id);
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.engine.doorbells().remove(&self.journal.id().into());
-    }
-}
-
-fn missing(call: CallId) -> Error {
-    Error::Bug(format!("call {call} is not in the transcript"))
 }

@@ -1,6 +1,7 @@
 //! The tools that Kiroku comes with. Their names and arguments are Hermes Agent's, so that
 //! instructions written for it work unchanged.
 
+mod clarify;
 mod patch;
 mod read_file;
 mod search_files;
@@ -9,6 +10,7 @@ mod write_file;
 
 use std::path::Path;
 
+pub(crate) use clarify::Clarify;
 pub(crate) use patch::Patch;
 pub(crate) use read_file::ReadFile;
 pub(crate) use search_files::SearchFiles;

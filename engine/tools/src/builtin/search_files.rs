@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use globset::{Glob, GlobMatcher};
+use globset::{Glob, GlobSet, GlobSetBuilder};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, sinks};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
@@ -106,10 +106,12 @@ impl Tool for SearchFiles {
     }
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, Failure> {
-    Glob::new(pattern)
-        .map(|glob| glob.compile_matcher())
-        .map_err(|error| Failure::Call(error.to_string()))
+/// A set of one, because compiling a lone glob panics when it is too large.
+fn glob(pattern: &str) -> Result<GlobSet, Failure> {
+    let built = Glob::new(pattern).and_then(|glob| GlobSetBuilder::new().add(glob).build());
+    built.map_err(|error| {
+        Failure::Call(format!("the glob cannot be used: {}", clip(&error.kind().to_string(), 200)))
+    })
 }
 
 fn regex(pattern: &str) -> Result<RegexMatcher, Failure> {
@@ -126,7 +128,7 @@ fn regex(pattern: &str) -> Result<RegexMatcher, Failure> {
 struct Search<'a> {
     invocation: &'a Invocation<'a>,
     root: PathBuf,
-    globs: Vec<GlobMatcher>,
+    globs: Vec<GlobSet>,
     /// Without one, names are listed.
     regex: Option<RegexMatcher>,
     limit: usize,

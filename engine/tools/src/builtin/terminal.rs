@@ -1,14 +1,16 @@
+use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use kiroku_executors::{Capture, Command, Exit, Finished, ShellReport};
 use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome};
+use kiroku_schemas::masker::{Masker, PLACEHOLDER};
 use kiroku_schemas::text::{count, grouped, head, tail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Masker, Report};
+use crate::{Intent, Invocation, Report};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
 
@@ -27,6 +29,8 @@ pub(crate) struct Arguments {
     timeout: Option<u32>,
     /// A folder for this command alone.
     workdir: Option<String>,
+    /// Must be false: nothing outlives its command.
+    background: Option<bool>,
 }
 
 #[async_trait]
@@ -34,6 +38,10 @@ impl Tool for Terminal {
     type Arguments = Arguments;
     const NAME: &'static str = "terminal";
     const EFFECT: EffectClass = EffectClass::Command;
+
+    fn intent(arguments: Arguments) -> Intent {
+        Intent::Command(arguments.command)
+    }
 
     async fn call(
         &self,
@@ -46,6 +54,9 @@ impl Tool for Terminal {
             .any(|text| text.contains('\0'))
         {
             return Err(Failure::Call("a command cannot hold a NUL character.".to_owned()));
+        }
+        if arguments.background == Some(true) {
+            return Err(Failure::Call("nothing outlives its command, so start a server with `&` and use it in that same command.".to_owned()));
         }
         let command = Command {
             call: invocation.call,
@@ -72,6 +83,14 @@ impl Tool for Terminal {
         let mut notes = vec![ending];
         if matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut) {
             notes.extend(invocation.executor.hint(&command.text, &text));
+        }
+        if shell.is_none() && matches!(exit, Exit::Status(_)) {
+            let folder = command
+                .shell
+                .folder
+                .as_deref()
+                .map_or(&*invocation.executor.places().workspace, Path::new);
+            notes.push(format!("The shell could not report its state, so any `cd` or `export` in this command is not kept. The working folder is {}.", folder.display()));
         }
         let shell = match exit {
             Exit::NoFolder if command.workdir.is_none() => {
@@ -126,7 +145,8 @@ fn carry_over(
 ) -> ShellState {
     let ShellReport { mut state, folder_gone } = report;
     let is_secret = |text: &Option<String>| {
-        text.as_ref().is_some_and(|text| invocation.masker.finds_secret(text))
+        text.as_ref()
+            .is_some_and(|text| text.contains(PLACEHOLDER) || invocation.masker.finds_secret(text))
     };
     if command.workdir.is_some() || is_secret(&state.folder) {
         state.folder.clone_from(&command.shell.folder);

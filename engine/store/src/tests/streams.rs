@@ -1,115 +1,52 @@
-use std::path::PathBuf;
+//! Appends, chains, leases and letters.
 
-use kiroku_schemas::api::RunStatus;
-use kiroku_schemas::envelope::{Actor, Content, ERASURE_KIND, EventRef, NewEvent, Payload};
-use kiroku_schemas::{Digest, NodeId, RunId, StreamId, Timestamp, Version};
-use tempfile::TempDir;
+use super::*;
 
-use crate::sql::{Statement, sql};
-use crate::*;
-
-struct Fixture {
-    store: Store,
-    folder: TempDir,
-}
-
-impl Fixture {
-    async fn new() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        Self { store: Store::open(&folder.path().join("log.db")).await.unwrap(), folder }
-    }
-
-    fn path(&self) -> PathBuf {
-        self.folder.path().join("log.db")
-    }
-
-    async fn append(&self, append: Append) -> Result<Head, StoreError> {
-        Ok(self.store.commit(Commit { appends: vec![append], shared: vec![] }).await?[0])
-    }
-
-    /// A stream of three events, of which the second is compressed.
-    async fn three_events(&self, name: &str) -> Head {
-        let events = vec![event("one"), event(&"two ".repeat(500)), event("three")];
-        self.append(Append::new(stream(name), Head::default(), events)).await.unwrap()
-    }
-
-    async fn tamper(&self, statement: Statement) {
-        assert!(self.store.writer.attempt(statement).await.unwrap());
-    }
-
-    async fn damage(&self, name: &str) -> Option<(u32, String)> {
-        let damage = self.store.read(&stream(name)).await.unwrap().damage;
-        damage.map(|damage| (damage.version.0, damage.reason))
-    }
-}
-
-fn stream(name: &str) -> StreamId {
-    StreamId(name.to_owned())
-}
-
-fn node(number: u8) -> NodeId {
-    format!("00000000-0000-0000-0000-0000000000{number:02x}").parse().unwrap()
-}
-
-fn event(content: &str) -> NewEvent {
-    NewEvent {
-        time: Timestamp(7),
-        actor: Actor::User,
-        cause: Some(EventRef { stream: stream("origin"), version: Version(9) }),
-        payload: Payload {
-            kind: "note".to_owned(),
-            schema: 1,
-            facts: b"{}".to_vec(),
-            content: Content::Present(content.into()),
-        },
-    }
-}
-
-#[tokio::test]
-async fn events_come_back_as_they_went_in_and_large_ones_are_compressed() {
-    let log = Fixture::new().await;
+pub(super) async fn events_come_back_as_they_went_in_and_large_ones_are_compressed(log: Fixture) {
     let head = log.three_events("a").await;
     let read = log.store.read(&stream("a")).await.unwrap();
     assert_eq!(read.damage, None);
     assert_eq!(read.events[1].payload, event(&"two ".repeat(500)).payload);
     assert_eq!(read.events[1].cause, event("").cause);
     assert_eq!((read.events[2].version, read.events[2].hash), (head.version, head.hash));
-    let longest = sql!("SELECT max(length(content)) FROM events");
+    let longest = sql!("SELECT CAST(max(length(content)) AS BIGINT) FROM events");
     assert!(log.store.database.fetch(&longest).await.unwrap()[0].integer() < 100);
 }
 
-#[tokio::test]
-async fn a_commit_to_several_streams_is_all_or_nothing() {
-    let log = Fixture::new().await;
+pub(super) async fn a_commit_to_several_streams_is_all_or_nothing(log: Fixture) {
     let head = log.three_events("b").await;
-    let both = |expected| Commit {
-        appends: vec![
+    let both = |expected| {
+        vec![
             Append::new(stream("b"), expected, vec![event("later")]),
             Append::new(stream("a"), Head::default(), vec![event("new")]),
-        ],
-        shared: vec!["template".into()],
+        ]
     };
     let stale = log.store.commit(both(Head { version: Version(2), ..head })).await;
     assert!(matches!(stale, Err(StoreError::Conflict { expected: Version(2), .. })));
     assert_eq!(log.store.streams().await.unwrap(), [stream("b")]);
-    assert!(log.store.shared(Digest::of(b"template")).await.is_err());
 
     let heads = log.store.commit(both(head)).await.unwrap();
     assert_eq!((heads[0].version, heads[1].version), (Version(4), Version(1)));
-    assert_eq!(&*log.store.shared(Digest::of(b"template")).await.unwrap(), "template");
 }
 
-#[tokio::test]
-async fn a_stale_lease_cannot_append_and_only_one_taker_wins() {
-    let log = Fixture::new().await;
+pub(super) async fn a_shared_text_is_checked_when_read_and_mended_when_stored(log: Fixture) {
+    let read = async || log.store.shared(Digest::of("語".as_bytes())).await.ok();
+    log.store.share(&["語"]).await.unwrap();
+    log.tamper(sql!("UPDATE shared SET body = $1", vec![1])).await;
+    assert_eq!(read().await, None);
+    log.store.share(&["語"]).await.unwrap();
+    assert_eq!(read().await.as_deref(), Some("語"));
+}
+
+pub(super) async fn a_stale_lease_cannot_append_and_only_one_taker_wins(log: Fixture) {
     let under = |lease, head| Append { lease, ..Append::new(stream("a"), head, vec![event("x")]) };
     let first = Lease::first(node(1));
     let head = log.append(under(Some(first), Head::default())).await.unwrap();
     assert!(matches!(log.append(under(None, head)).await, Err(StoreError::Fenced(_))));
 
     let seen = log.store.tenure(&stream("a")).await.unwrap().unwrap();
-    let second = log.store.acquire(&stream("a"), seen, node(2)).await.unwrap();
-    assert_eq!(log.store.acquire(&stream("a"), seen, node(3)).await.unwrap(), None);
+    let second = log.store.acquire(&stream("a"), &seen, node(2)).await.unwrap();
+    assert_eq!(log.store.acquire(&stream("a"), &seen, node(3)).await.unwrap(), None);
     assert!(matches!(log.append(under(Some(first), head)).await, Err(StoreError::Fenced(_))));
 
     let head = log.append(Append { release: true, ..under(second, head) }).await.unwrap();
@@ -117,9 +54,7 @@ async fn a_stale_lease_cannot_append_and_only_one_taker_wins() {
     log.append(under(None, head)).await.unwrap();
 }
 
-#[tokio::test]
-async fn a_letter_stays_until_the_append_that_answers_it() {
-    let log = Fixture::new().await;
+pub(super) async fn a_letter_stays_until_the_append_that_answers_it(log: Fixture) {
     let lease = Some(Lease::first(node(1)));
     let head =
         log.append(Append { lease, ..Append::new(stream("a"), Head::default(), vec![event("x")]) });
@@ -136,30 +71,28 @@ async fn a_letter_stays_until_the_append_that_answers_it() {
     assert_eq!(log.store.letters(&stream("a")).await.unwrap(), []);
 }
 
-#[tokio::test]
-async fn a_change_to_any_column_is_placed() {
-    let log = Fixture::new().await;
+pub(super) async fn a_change_to_any_column_is_placed(log: Fixture) {
     let changes = [
         "kind = 'nota'",
         "schema = 2",
         "time = time + 1",
-        "time = 'soon'",
         "actor = 'model'",
         "cause_stream = NULL",
         "cause_version = 8",
         "facts = '{ }'",
-        "facts = CAST(x'ff' AS TEXT)",
         "codec = 0",
         "content = content || 'x'",
         "content = NULL",
         "content = NULL, salt = NULL",
-        "salt = zeroblob(16)",
-        "commitment = zeroblob(32)",
-        "hash = zeroblob(32)",
+        "salt = hash",
+        "commitment = hash",
+        "hash = salt",
         "version = 12",
         "stream = 'elsewhere'",
     ];
-    for change in changes {
+    // Only SQLite lets a column hold another type.
+    let retyped = ["time = 'soon'", "facts = CAST(x'ff' AS TEXT)"];
+    for change in changes.into_iter().chain(retyped.into_iter().filter(|_| log.is_sqlite())) {
         log.three_events(change).await;
         assert_eq!(log.damage(change).await, None);
         log.tamper(sql!(
@@ -171,9 +104,7 @@ async fn a_change_to_any_column_is_placed() {
     }
 }
 
-#[tokio::test]
-async fn a_missing_row_is_placed_even_at_the_end() {
-    let log = Fixture::new().await;
+pub(super) async fn a_missing_row_is_placed_even_at_the_end(log: Fixture) {
     for version in 1..=3_u32 {
         let name = version.to_string();
         log.three_events(&name).await;
@@ -183,9 +114,7 @@ async fn a_missing_row_is_placed_even_at_the_end() {
     }
 }
 
-#[tokio::test]
-async fn erased_content_leaves_a_chain_that_holds_and_no_bytes() {
-    let log = Fixture::new().await;
+pub(super) async fn erased_content_leaves_a_chain_that_holds_and_no_bytes(log: Fixture) {
     let marker = "a marker that must go";
     let head =
         log.append(Append::new(stream("a"), Head::default(), vec![event(marker)])).await.unwrap();
@@ -205,9 +134,7 @@ async fn erased_content_leaves_a_chain_that_holds_and_no_bytes() {
     }
 }
 
-#[tokio::test]
-async fn content_removed_off_the_record_is_damage() {
-    let log = Fixture::new().await;
+pub(super) async fn content_removed_off_the_record_is_damage(log: Fixture) {
     log.three_events("a").await;
     let commitment = log.store.records(&stream("a"), 1).await.unwrap()[0].commitment();
     let erase = "UPDATE events SET content = NULL, salt = NULL, commitment = $1 WHERE version = 2";
@@ -216,15 +143,12 @@ async fn content_removed_off_the_record_is_damage() {
     assert!(version == 2 && reason.contains("no erasure is recorded"), "{reason}");
 }
 
-#[tokio::test]
-async fn equal_content_gets_unlike_hashes() {
-    let (one, other) = (Fixture::new().await, Fixture::new().await);
+pub(super) async fn equal_content_gets_unlike_hashes(log: Fixture) {
+    let (one, other) = (Fixture::sqlite().await, log);
     assert_ne!(one.three_events("a").await.hash, other.three_events("a").await.hash);
 }
 
-#[tokio::test]
-async fn one_bad_write_does_not_fail_its_group() {
-    let log = Fixture::new().await;
+pub(super) async fn one_bad_write_does_not_fail_its_group(log: Fixture) {
     log.three_events("bad").await;
     log.tamper(sql!("DELETE FROM streams WHERE stream = 'bad'")).await;
     let start = |name| log.append(Append::new(stream(name), Head::default(), vec![event("x")]));
@@ -233,10 +157,10 @@ async fn one_bad_write_does_not_fail_its_group() {
 }
 
 /// Two stores stand for two processes. Half of the tasks are dropped at a random await.
-#[tokio::test(flavor = "multi_thread")]
-async fn writers_that_read_first_and_are_aborted_never_lock_each_other_out() {
-    let log = Fixture::new().await;
-    let stores = [log.store.clone(), Store::open(&log.path()).await.unwrap()];
+pub(super) async fn writers_that_read_first_and_are_aborted_never_lock_each_other_out(
+    log: Fixture,
+) {
+    let stores = [log.store.clone(), Store::open(&log.location).await.unwrap()];
     let mut random = fastrand::Rng::with_seed(11);
     let mut tasks = tokio::task::JoinSet::new();
     for number in 0..50 {
@@ -247,7 +171,7 @@ async fn writers_that_read_first_and_are_aborted_never_lock_each_other_out() {
                 assert_eq!(read.damage, None);
                 let head = read.tenure.map(|tenure| tenure.head).unwrap_or_default();
                 let appends = vec![Append::new(id.clone(), head, vec![event(&number.to_string())])];
-                match store.commit(Commit { appends, shared: vec![] }).await {
+                match store.commit(appends).await {
                     Err(StoreError::Conflict { .. }) => {}
                     outcome => break outcome.map(|_| number).unwrap(),
                 }
@@ -268,32 +192,13 @@ async fn writers_that_read_first_and_are_aborted_never_lock_each_other_out() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn many_may_make_the_same_log_at_once() {
-    let folder = tempfile::tempdir().unwrap();
+pub(super) async fn many_may_make_the_same_log_at_once(log: Fixture) {
+    let (location, _folder) =
+        if log.is_sqlite() { Fixture::new_file() } else { Fixture::new_database().await };
     let mut opens = tokio::task::JoinSet::new();
     for _ in 0..8 {
-        let path = folder.path().join("log.db");
-        opens.spawn(async move { Store::open(&path).await.unwrap().streams().await.unwrap() });
+        let location = location.clone();
+        opens.spawn(async move { Store::open(&location).await.unwrap().streams().await.unwrap() });
     }
     assert!(opens.join_all().await.iter().all(Vec::is_empty));
-}
-
-#[tokio::test]
-async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_news() {
-    let log = Fixture::new().await;
-    let id: RunId = "01900000-0000-7000-8000-0000deadbeef".parse().unwrap();
-    let listing = Listing { id, parent: None, status: RunStatus::Completed, wake_at: None };
-    let append = Append::new(id.into(), Head::default(), vec![event("x"), event("y")]);
-    log.append(Append { listing: Some(listing), ..append }).await.unwrap();
-    for (part, found) in [("deadbeef", 1), ("dead", 1), ("0190", 1), ("beef", 0), ("%", 0)] {
-        assert_eq!(log.store.runs_named(part, 2).await.unwrap().len(), found, "{part}");
-    }
-
-    let running = Listing { status: RunStatus::Running, ..listing };
-    let filter = RunFilter { status: Some(RunStatus::Running), top_level: true, limit: 9 };
-    assert!(!log.store.relist(running, Version(1)).await.unwrap());
-    assert_eq!(log.store.runs(filter).await.unwrap(), []);
-    assert!(log.store.relist(running, Version(2)).await.unwrap());
-    assert_eq!(log.store.runs(filter).await.unwrap(), [id]);
 }

@@ -1,24 +1,37 @@
 //! The SQLite driver. Processes share the file through SQLite alone: opening and closing it in any
 //! other way would drop this process's POSIX locks on it.
 
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::migrate::{Migration, MigrationType, Migrator};
+use sqlx::error::DatabaseError as _;
 use sqlx::query::Query;
 use sqlx::sqlite::{
-    SqliteArguments, SqliteConnectOptions, SqlitePoolOptions, SqliteRow, SqliteSynchronous,
+    SqliteArguments, SqliteConnectOptions, SqliteError, SqlitePoolOptions, SqliteRow,
+    SqliteSynchronous,
 };
 use sqlx::{
-    AssertSqlSafe, ConnectOptions as _, Connection as _, Row as _, SqlSafeStr as _,
-    SqliteConnection, SqlitePool, TypeInfo as _, ValueRef as _,
+    AssertSqlSafe, ConnectOptions as _, Connection as _, Row as _, SqliteConnection, SqlitePool,
+    TypeInfo as _, ValueRef as _,
 };
 
+use super::Dialect;
 use crate::StoreError;
 use crate::sql::{Row, Statement, Value};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
+
+pub(super) const DIALECT: Dialect = Dialect {
+    // The write lock is taken at once: a reader that is upgraded later fails without waiting.
+    begin: "BEGIN IMMEDIATE",
+    now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+    skip_locked: "",
+    notify: None,
+    // One writer at a time, so positions are committed in order.
+    feed: "SELECT 0, position, {columns} FROM events WHERE $1 = $1 AND position > $2 ORDER BY position LIMIT $3",
+};
 
 /// The read-only connections.
 #[derive(Clone)]
@@ -28,7 +41,7 @@ pub(crate) struct Sqlite(SqlitePool);
 pub(crate) struct Connection(SqliteConnection);
 
 impl Sqlite {
-    pub(crate) async fn open(path: &Path) -> Result<(Self, Connection), StoreError> {
+    pub(super) async fn open(path: &Path) -> Result<(Self, Connection), StoreError> {
         let options = SqliteConnectOptions::new().filename(path).busy_timeout(BUSY_TIMEOUT);
         let mut writer = options
             .clone()
@@ -38,6 +51,8 @@ impl Sqlite {
             .connect()
             .await?;
         if needs_migration(&mut writer).await? {
+            // The WAL and its index take the same mode. A log of another's stays as it is.
+            let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
             migrate(&mut writer, path).await?;
         }
         let readers = SqlitePoolOptions::new()
@@ -47,25 +62,26 @@ impl Sqlite {
         Ok((Self(readers), Connection(writer)))
     }
 
-    pub(crate) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+    pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
         bind(statement).fetch_all(&self.0).await?.iter().map(read_row).collect()
     }
 
-    pub(crate) async fn close(&self) {
+    pub(super) async fn close(&self) {
         self.0.close().await;
     }
 }
 
 impl Connection {
-    /// Takes the write lock at once: a reader that is upgraded later fails without waiting.
-    pub(crate) const BEGIN: &str = "BEGIN IMMEDIATE";
+    pub(super) async fn fetch(&mut self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+        bind(statement).fetch_all(&mut self.0).await?.iter().map(read_row).collect()
+    }
 
     /// Returns the number of rows changed.
-    pub(crate) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
+    pub(super) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
         Ok(bind(statement).execute(&mut self.0).await?.rows_affected())
     }
 
-    pub(crate) async fn close(self) {
+    pub(super) async fn close(self) {
         // All is committed by now. A failed checkpoint only leaves the WAL for the next process.
         let _ = self.0.close().await;
     }
@@ -95,15 +111,12 @@ fn read_row(row: &SqliteRow) -> Result<Row, StoreError> {
 }
 
 async fn needs_migration(connection: &mut SqliteConnection) -> Result<bool, StoreError> {
-    let known = kiroku_migrations::SQLITE.last().map_or(0, |migration| migration.version);
     let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'");
-    if table.fetch_optional(&mut *connection).await?.is_none() {
-        return Ok(true);
-    }
-    let found: i64 = sqlx::query_scalar("SELECT coalesce(max(version), 0) FROM _sqlx_migrations")
-        .fetch_one(connection)
-        .await?;
-    if found > known { Err(StoreError::Newer { found, known }) } else { Ok(found < known) }
+    let found = match table.fetch_optional(&mut *connection).await? {
+        Some(_) => sqlx::query_scalar(super::NEWEST_MIGRATION).fetch_one(connection).await?,
+        None => 0,
+    };
+    super::is_behind(found, kiroku_migrations::SQLITE)
 }
 
 /// Neither sqlx's migrator nor the switch to WAL waits for another process, so a lock file does.
@@ -125,40 +138,21 @@ async fn migrate(connection: &mut SqliteConnection, path: &Path) -> Result<(), S
         }
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
-    let migrations = kiroku_migrations::SQLITE.iter().map(|migration| {
-        let (name, sql) = (migration.name.into(), migration.sql.into_sql_str());
-        Migration::new(migration.version, name, MigrationType::Simple, sql, false)
-    });
-    let migrator = Migrator::with_migrations(migrations.collect());
-    migrator.run_direct(None, connection, false).await.map_err(|error| {
-        use sqlx::migrate::MigrateError::{Execute, ExecuteMigration};
-        match error {
-            Execute(error) | ExecuteMigration(error, _) => error.into(),
-            other => StoreError::other(other),
-        }
-    })
+    super::migrate(connection, kiroku_migrations::SQLITE).await
 }
 
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        const BUSY: u32 = 5;
-        const CORRUPT: u32 = 11;
-        const FULL: u32 = 13;
-        const NOT_A_DATABASE: u32 = 26;
-        const CANNOT_GROW_WAL_INDEX: u32 = 4874;
+pub(super) fn classify(error: &SqliteError) -> Option<StoreError> {
+    const BUSY: u32 = 5;
+    const CORRUPT: u32 = 11;
+    const FULL: u32 = 13;
+    const NOT_A_DATABASE: u32 = 26;
+    const CANNOT_GROW_WAL_INDEX: u32 = 4874;
 
-        let Some(database) = error.as_database_error() else {
-            return match error {
-                sqlx::Error::PoolClosed => Self::Closed,
-                other => Self::other(other),
-            };
-        };
-        let code: u32 = database.code().and_then(|code| code.parse().ok()).unwrap_or(0);
-        match (code & 0xff, code) {
-            (FULL, _) | (_, CANNOT_GROW_WAL_INDEX) => Self::Full,
-            (BUSY, _) => Self::Locked(BUSY_TIMEOUT.as_secs()),
-            (CORRUPT | NOT_A_DATABASE, _) => Self::Corrupt(database.message().to_owned()),
-            _ => Self::other(error),
-        }
+    let code: u32 = error.code()?.parse().ok()?;
+    match (code & 0xff, code) {
+        (FULL, _) | (_, CANNOT_GROW_WAL_INDEX) => Some(StoreError::Full),
+        (BUSY, _) => Some(StoreError::Locked(BUSY_TIMEOUT.as_secs())),
+        (CORRUPT | NOT_A_DATABASE, _) => Some(StoreError::Corrupt(error.message().to_owned())),
+        _ => None,
     }
 }

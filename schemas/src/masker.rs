@@ -6,7 +6,7 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, BuildError};
 
 /// How every placeholder starts. A write that holds one is refused.
-pub(crate) const PLACEHOLDER: &str = "[masked-secret:";
+pub const PLACEHOLDER: &str = "[masked-secret:";
 
 /// Anything shorter turns up in ordinary text too often.
 const MIN_SECRET_CHARS: usize = 12;
@@ -75,12 +75,12 @@ impl Masker {
     }
 
     /// Masks text whose end was cut off, and drops what could be the start of a secret.
-    pub(crate) fn mask_head(&self, text: &str) -> String {
+    pub fn mask_head(&self, text: &str) -> String {
         self.mask(text.get(..self.settled(text)).unwrap_or_default()).into_owned()
     }
 
     /// Masks text whose start was cut off, and drops what could be the end of a secret.
-    pub(crate) fn mask_tail(&self, text: &str) -> String {
+    pub fn mask_tail(&self, text: &str) -> String {
         let longest = self.secrets.iter().map(|secret| secret.value.len()).max().unwrap_or(0);
         let cut = text.ceil_char_boundary(longest);
         let across = self.find(text).into_iter().find(|(place, _)| place.contains(&cut));

@@ -5,10 +5,13 @@ use std::time::Duration;
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::events::*;
 use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
 use kiroku_schemas::{CallId, Digest, NodeId, Timestamp, Version};
 
 use crate::*;
+
+mod people;
 
 const NOW: Timestamp = Timestamp(1_000_000);
 const LIMITS: Limits =
@@ -16,11 +19,16 @@ const LIMITS: Limits =
 
 /// Tools are named after their effect class, and any other name is invalid.
 fn verdict(call: &ToolCall) -> Verdict {
+    let valid = |effect| Verdict::Valid { effect, command: None };
     match call.name.as_str() {
-        "read" => Verdict::Valid(EffectClass::ReadOnly),
-        "write" => Verdict::Valid(EffectClass::Idempotent),
-        "command" => Verdict::Valid(EffectClass::Command),
-        "once" => Verdict::Valid(EffectClass::Once),
+        "read" => valid(EffectClass::ReadOnly),
+        "write" => valid(EffectClass::Idempotent),
+        "command" => valid(EffectClass::Command),
+        "once" => valid(EffectClass::Once),
+        "danger" => {
+            Verdict::Valid { effect: EffectClass::Command, command: Some("rm -r work".to_owned()) }
+        }
+        "question" => Verdict::Question(Request::default()),
         _ => Verdict::Invalid("no such tool".to_owned()),
     }
 }
@@ -55,7 +63,22 @@ fn fails(class: FailureClass, retry_after: Option<u64>) -> Input {
 }
 
 fn recover() -> Input {
-    Input::Recover(NodeId(Default::default()))
+    Input::Recover(Successor { node: NodeId(Default::default()), is_server: false })
+}
+
+fn message(text: &str, mode: MessageMode) -> Input {
+    Input::Message(
+        MessageQueued { mode, ..MessageQueued::default() },
+        Prompt { text: text.into(), model: None },
+    )
+}
+
+fn turn(limits: Limits) -> TurnStarted {
+    TurnStarted { limits, executor: "local".into(), network: false }
+}
+
+fn decision(call: u32, decision: Decision, text: &str) -> Input {
+    Input::Answer(CallId(call), Answer { decision, text: text.into() })
 }
 
 #[derive(Clone, Default)]
@@ -67,12 +90,7 @@ struct Bench {
 impl Bench {
     fn start(limits: Limits) -> Self {
         let (mut bench, digest) = (Self::default(), Digest::default());
-        bench.feed(Input::Create(Opening {
-            parent: None,
-            workspace: "/w".into(),
-            template: digest,
-            context: Context::default(),
-        }));
+        bench.feed(Input::Create(RunCreated::default()));
         bench.feed(Input::Equip(Selection {
             model: ModelSpec::default(),
             renderer: 1,
@@ -95,10 +113,8 @@ impl Bench {
     }
 
     fn prompt(&mut self, limits: Limits) {
-        self.feed(Input::Prompt {
-            text: "go".into(),
-            turn: TurnStarted { limits, executor: "local".into(), network: false },
-        });
+        self.feed(message("go", MessageMode::Queue));
+        self.feed(Input::Begin(turn(limits)));
     }
 
     fn feed(&mut self, input: Input) {
@@ -113,6 +129,7 @@ impl Bench {
         loop {
             let input = match pending(&self.run) {
                 Pending::Idle => return vec![],
+                Pending::Begin => Input::Begin(turn(LIMITS)),
                 Pending::Perform(effects) => return effects,
                 Pending::Prepare(Preparation::Advance) => Input::Advance,
                 Pending::Prepare(Preparation::Render(purpose)) => {
@@ -127,6 +144,7 @@ impl Bench {
                         .into_iter()
                         .map(|call| (call, verdict(self.run.call(call).unwrap())))
                         .collect(),
+                    Default::default(),
                 ),
             };
             let before = self.log.len();
@@ -151,7 +169,14 @@ impl Bench {
     /// Performs one effect. Returns whether there was any.
     fn step(&mut self, model: &mut impl FnMut(&Run) -> Input) -> bool {
         match self.effects().last() {
-            None => return false,
+            None => match self.run.asks().map(|ask| ask.facts.call.0).min() {
+                Some(call) => self.feed(decision(
+                    call,
+                    [Decision::Approve, Decision::Deny][call as usize % 2],
+                    "words",
+                )),
+                None => return false,
+            },
             Some(Effect::CallModel(_)) => self.feed(model(&self.run)),
             Some(Effect::RunTool { call, .. }) => self.finish(*call),
             Some(Effect::Sleep(_)) => self.feed(Input::TimerFired),
@@ -267,7 +292,7 @@ fn cycles_and_endless_mistakes_are_stopped_and_progress_is_not() {
 fn retries_back_off_honour_the_provider_and_end() {
     let wait_after = |bench: &mut Bench, failure| {
         bench.answer(failure);
-        let wait = bench.run.wake_at()?.since(NOW).as_millis();
+        let wait = bench.run.retry_at()?.since(NOW).as_millis();
         assert_eq!(bench.run.status(), RunStatus::Waiting);
         bench.feed(Input::TimerFired);
         Some(wait)
@@ -330,7 +355,10 @@ fn seeded_model(seed: u64) -> impl FnMut(&Run) -> Input {
     move |run| {
         let mut random = fastrand::Rng::with_seed(seed * 100 + u64::from(run.steps));
         let names: Vec<_> = (0..random.usize(1..5))
-            .map(|_| ["read", "read", "write", "command", "bogus"][random.usize(..5)])
+            .map(|_| {
+                ["read", "read", "write", "command", "bogus", "danger", "question"]
+                    [random.usize(..7)]
+            })
             .collect();
         match random.u8(..8) {
             0 => says("done"),
@@ -397,7 +425,7 @@ fn status_and_budgets_fold_from_facts_alone() {
             bench.run.steps,
             bench.run.usage,
             bench.turn().tokens,
-            bench.run.wake_at(),
+            bench.run.retry_at(),
         )
     };
     for seed in 0..20 {

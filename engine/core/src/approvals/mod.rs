@@ -1,0 +1,103 @@
+//! Whether a call runs, waits for a person, or is refused.
+//!
+//! Rules catch what a model does in good faith. They read a command's text, and cannot know what a
+//! script or a variable holds: the sandbox, not the rules, is the security boundary.
+
+mod destructive;
+mod parts;
+mod shell;
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use kiroku_schemas::settings::Approvals;
+
+/// Stands in for a rule when a command cannot be taken apart.
+const TOO_DEEP: &str = "nested too deeply to read";
+
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Ruling {
+    Allow,
+    /// With each rule that asks.
+    Ask(Vec<String>),
+    Deny(String),
+}
+
+/// Any `deny` that matches wins. Otherwise each part of the command is judged by the most specific
+/// of the `allow` and `ask` rules that match it, and failing those by the defaults.
+pub(crate) fn judge(
+    rules: &Approvals,
+    waived: &BTreeSet<String>,
+    tool: &str,
+    command: Option<&str>,
+) -> Ruling {
+    let mut asking = BTreeSet::new();
+    let parts = parts::of(command.unwrap_or_default()).unwrap_or_else(|shell::TooDeep| {
+        asking.insert(TOO_DEEP);
+        vec![]
+    });
+    let texts: Vec<String> = parts.iter().map(|words| words.join(" ")).collect();
+    let whole = command.map(str::trim);
+
+    let subjects = || texts.iter().map(String::as_str).chain(whole).chain([tool]);
+    if let Some(rule) =
+        rules.deny.iter().find(|rule| subjects().any(|subject| matches(rule, subject)))
+    {
+        return Ruling::Deny(rule.clone());
+    }
+    for (words, text) in parts.iter().zip(&texts) {
+        asking.extend(match deciding(rules, tool, Some(text)) {
+            Some((rule, asks)) => asks.then_some(rule),
+            None => destructive::danger(words).filter(|_| rules.defaults),
+        });
+    }
+    if parts.is_empty() {
+        asking.extend(deciding(rules, tool, None).and_then(|(rule, asks)| asks.then_some(rule)));
+    }
+    // A rule that spans parts, such as `curl * | sh`, can only match the whole.
+    let spans_parts = |rule: &&String| {
+        !texts.iter().any(|text| matches(rule, text))
+            && whole.is_some_and(|whole| matches(rule, whole))
+    };
+    asking.extend(rules.ask.iter().filter(spans_parts).map(String::as_str));
+
+    let asking: Vec<String> =
+        asking.into_iter().filter(|rule| !waived.contains(*rule)).map(str::to_owned).collect();
+    if asking.is_empty() { Ruling::Allow } else { Ruling::Ask(asking) }
+}
+
+/// The most specific rule, and whether it asks. One that names the command beats one that names the
+/// tool, a longer one beats a shorter one, and of equals `ask` wins.
+fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&str>) -> Option<(&'a str, bool)> {
+    let all = rules
+        .allow
+        .iter()
+        .map(|rule| (rule, false))
+        .chain(rules.ask.iter().map(|rule| (rule, true)));
+    let ranked = all.filter_map(|(rule, asks)| {
+        let names_tool = matches(rule, tool);
+        let length = rule.chars().filter(|letter| *letter != '*').count();
+        (names_tool || part.is_some_and(|part| matches(rule, part))).then_some((
+            !names_tool,
+            length,
+            asks,
+            rule,
+        ))
+    });
+    ranked.max().map(|(_, _, asks, rule)| (rule.as_str(), asks))
+}
+
+/// `*` stands for any text, and all else for itself. `git push *` also matches `git push`.
+fn matches(pattern: &str, text: &str) -> bool {
+    let pattern = pattern.trim();
+    let mut pieces = pattern.split('*');
+    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else {
+        return pattern.strip_suffix(" *") == Some(text);
+    };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    pieces
+        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
+        .is_some_and(|rest| rest.ends_with(last))
+}

@@ -1,0 +1,97 @@
+//! The parts of a command as rules see them: each program that it would run, with its arguments,
+//! also from behind `sudo`, `xargs`, `sh -c` and the like.
+
+use kiroku_schemas::model::VariableName;
+
+use super::shell::{self, MAX_DEPTH, TooDeep, Words};
+
+const KEYWORDS: [&str; 12] =
+    ["!", "{", "}", "do", "done", "elif", "else", "fi", "if", "then", "until", "while"];
+const SHELLS: [&str; 5] = ["bash", "dash", "ksh", "sh", "zsh"];
+
+/// Programs that run another, each with those of its options that take a value.
+const WRAPPERS: [(&str, &[&str]); 13] = [
+    ("busybox", &[]),
+    ("command", &[]),
+    ("doas", &["-u"]),
+    ("env", &["-C", "-u"]),
+    ("exec", &["-a"]),
+    ("nice", &["-n"]),
+    ("nohup", &[]),
+    ("setsid", &[]),
+    ("stdbuf", &["-e", "-i", "-o"]),
+    ("sudo", &["-g", "-u"]),
+    ("time", &["-f", "-o"]),
+    ("timeout", &["-k", "-s"]),
+    ("xargs", &["-I", "-L", "-P", "-a", "-d", "-n"]),
+];
+
+/// Git's options that come before its subcommand and take a value.
+const GIT_OPTIONS: [&str; 4] = ["-C", "-c", "--git-dir", "--work-tree"];
+
+pub(super) fn of(command: &str) -> Result<Vec<Words>, TooDeep> {
+    let mut parts = vec![];
+    add_text(command, 0, &mut parts)?;
+    Ok(parts)
+}
+
+fn add_text(text: &str, depth: usize, parts: &mut Vec<Words>) -> Result<(), TooDeep> {
+    shell::commands(text, depth)?.iter().try_for_each(|words| add_words(words, depth, parts))
+}
+
+fn add_words(words: &[String], depth: usize, parts: &mut Vec<Words>) -> Result<(), TooDeep> {
+    if depth > MAX_DEPTH {
+        return Err(TooDeep);
+    }
+    let is_assignment =
+        |word: &str| word.split_once('=').is_some_and(|(name, _)| VariableName::is_valid(name));
+    let start = words
+        .iter()
+        .take_while(|word| KEYWORDS.contains(&word.as_str()) || is_assignment(word))
+        .count();
+    let Some((path, arguments)) = words.get(start..).and_then(<[_]>::split_first) else {
+        return Ok(());
+    };
+    let program = path.rsplit('/').next().unwrap_or(path);
+    let arguments =
+        if program == "git" { after_options(arguments, &GIT_OPTIONS) } else { arguments };
+    // A path to a program of the system's is that program. `./deploy.sh` stays as it is written.
+    let name = if path.starts_with('/') { program } else { path };
+    parts.push([name.to_owned()].into_iter().chain(arguments.iter().cloned()).collect());
+
+    if let Some((_, valued)) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == program) {
+        let inner = after_options(arguments, valued);
+        add_words(
+            inner.get(usize::from(program == "timeout")..).unwrap_or_default(),
+            depth + 1,
+            parts,
+        )
+    } else if SHELLS.contains(&program) {
+        let mut from_flag = arguments.iter().skip_while(|word| !has_flag(word, 'c'));
+        from_flag
+            .find(|word| !word.starts_with('-'))
+            .map_or(Ok(()), |script| add_text(script, depth + 1, parts))
+    } else if program == "eval" {
+        add_text(&arguments.join(" "), depth + 1, parts)
+    } else if program == "find" {
+        let actions =
+            arguments.split(|word| matches!(word.as_str(), "-exec" | "-execdir" | "-ok")).skip(1);
+        actions
+            .filter_map(|action| action.split(|word| word == ";" || word == "+").next())
+            .try_for_each(|inner| add_words(inner, depth + 1, parts))
+    } else {
+        Ok(())
+    }
+}
+
+fn after_options<'a>(mut words: &'a [String], valued: &[&str]) -> &'a [String] {
+    while let Some(option) = words.first().filter(|word| word.starts_with('-')) {
+        words = words.get(1 + usize::from(valued.contains(&option.as_str()))..).unwrap_or_default();
+    }
+    words
+}
+
+/// Whether `word` is a row of one-letter options, such as `-rf`, that has this one.
+pub(super) fn has_flag(word: &str, flag: char) -> bool {
+    word.strip_prefix('-').is_some_and(|flags| !flags.starts_with('-') && flags.contains(flag))
+}

@@ -1,0 +1,149 @@
+//! The calls of one reply: which run now, which wait for a person, and which never run.
+
+use std::time::Duration;
+
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{
+    ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
+    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput,
+};
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::transcript::ToolCall;
+
+use crate::Refusal;
+use crate::approvals::{Ruling, judge};
+use crate::input::{Moment, Verdict};
+use crate::state::{Batch, Response, Run};
+
+/// How many read-only calls run side by side.
+const MAX_PARALLEL_CALLS: usize = 8;
+
+const CUT_OFF: &str = "Not run: your reply reached its output limit before this call's arguments \
+    were complete. Send the call again, in smaller parts if it is large.";
+
+/// What is to become of one call.
+enum Fate {
+    Run(EffectClass),
+    Ask(RequestKind, Request),
+    /// It has been asked about, and not answered.
+    Wait,
+    Close(ToolOutcome, String),
+}
+
+/// Starts the next calls in order: a row of read-only ones together, any other alone. All requests
+/// to a person are made at once, so that one visit can answer them.
+pub(crate) fn dispatch(
+    run: &Run,
+    batch: &Batch,
+    verdicts: Vec<(CallId, Verdict)>,
+    rules: &Approvals,
+    moment: Moment,
+) -> Result<Vec<RunEvent>, Refusal> {
+    let expires_at = moment.now.plus(Duration::from_secs(rules.expire_seconds.get().into()));
+    let mut events = vec![];
+    let (mut reads, mut barred) = (0, false);
+    for ((call, verdict), next) in verdicts.into_iter().zip(batch.waiting()) {
+        let wanted = run.call(call).filter(|_| call == next).ok_or(Refusal::Unexpected)?;
+        let tool = wanted.name.clone();
+        match fate(run, batch, (call, wanted), verdict, rules) {
+            Fate::Close(outcome, text) => events.push(close(call, outcome, text)),
+            Fate::Wait => barred = true,
+            Fate::Ask(kind, request) => {
+                let facts = ApprovalRequested { call, tool, kind, expires_at };
+                events.push(RunEvent::ApprovalRequested { facts, content: Some(request) });
+                barred = true;
+            }
+            Fate::Run(effect) => {
+                let is_read = effect == EffectClass::ReadOnly;
+                if !barred && (reads == 0 || is_read) {
+                    events.push(RunEvent::ToolDispatched {
+                        facts: ToolDispatched { call, tool, effect },
+                    });
+                    reads += 1;
+                }
+                barred |= !is_read || reads == MAX_PARALLEL_CALLS;
+            }
+        }
+    }
+    Ok(events)
+}
+
+fn fate(
+    run: &Run,
+    batch: &Batch,
+    (id, call): (CallId, &ToolCall),
+    verdict: Verdict,
+    rules: &Approvals,
+) -> Fate {
+    // No arguments mean `{}` only when the model had the room to write some.
+    let is_last = batch.index_of(id).map(|index| index + 1) == Some(batch.calls.len());
+    if is_last
+        && batch.finish != Finish::Complete
+        && (call.arguments.trim().is_empty() || matches!(verdict, Verdict::Invalid(_)))
+    {
+        return Fate::Close(ToolOutcome::Rejected, CUT_OFF.to_owned());
+    }
+    // Today's rules decide, so that a new `deny` also stops a call that was approved yesterday.
+    let command =
+        if let Verdict::Valid { command, .. } = &verdict { command.as_deref() } else { None };
+    let ruling = judge(rules, &run.waived, &call.name, command);
+    match (verdict, ruling, batch.asks.get(&id).map(|ask| &ask.response)) {
+        (Verdict::Invalid(advice), ..) => Fate::Close(ToolOutcome::Rejected, advice),
+        (_, Ruling::Deny(rule), _) => Fate::Close(
+            ToolOutcome::Denied,
+            format!("Not run: the user's rule `{rule}` forbids it. Do not try to get round that."),
+        ),
+        (_, _, Some(None)) => Fate::Wait,
+        (_, _, Some(Some(Response::Expired))) => Fate::Close(
+            ToolOutcome::Expired,
+            "Not run: the request to the user expired with no answer. That is not a refusal."
+                .to_owned(),
+        ),
+        (_, _, Some(Some(Response::Answered(Answer { decision: Decision::Deny, text })))) => {
+            Fate::Close(
+                ToolOutcome::Denied,
+                format!("Not run: the user denied it. {text}").trim_end().to_owned(),
+            )
+        }
+        (Verdict::Question(_), _, Some(Some(Response::Answered(answer)))) => {
+            Fate::Close(ToolOutcome::Ok, answer.text.clone())
+        }
+        (Verdict::Question(question), _, None) => Fate::Ask(RequestKind::Question, question),
+        (Verdict::Valid { command, .. }, Ruling::Ask(rules), None) => {
+            let text = command.unwrap_or_else(|| call.arguments.clone());
+            Fate::Ask(RequestKind::Approval, Request { text, rules, choices: vec![] })
+        }
+        (Verdict::Valid { effect, .. }, ..) => Fate::Run(effect),
+    }
+}
+
+pub(crate) fn answer(
+    run: &Run,
+    call: CallId,
+    Answer { decision, text }: Answer,
+    moment: Moment,
+) -> Result<RunEvent, Refusal> {
+    let ask = run
+        .asks()
+        .find(|ask| ask.facts.call == call && moment.now < ask.facts.expires_at)
+        .ok_or(Refusal::NotAsked)?;
+    if ask.facts.kind == RequestKind::Question
+        && decision != Decision::Deny
+        && text.trim().is_empty()
+    {
+        return Err(Refusal::NoText);
+    }
+    Ok(RunEvent::ApprovalAnswered {
+        facts: ApprovalAnswered { call, decision },
+        content: Some(text.into()),
+    })
+}
+
+/// A result for a call that has none of its own.
+pub(crate) fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
+    RunEvent::ToolFinished {
+        facts: ToolFinished { call, outcome, exit_status: None },
+        content: Some(ToolOutput { text: text.into(), shell: None }),
+    }
+}

@@ -1,0 +1,175 @@
+//! What can be read off a run's state.
+
+use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{EffectClass, MessageMode, RunEvent, StopReason};
+use kiroku_schemas::transcript::{Entry, Step, ToolCall};
+use kiroku_schemas::{CallId, RunId, Timestamp, Version};
+
+use crate::state::{Ask, Batch, CallState, Mark, Phase, Run, Turn};
+
+impl Run {
+    pub fn status(&self) -> RunStatus {
+        match (self.open_turn(), self.stop_reason()) {
+            (Some(turn), _) if turn.parked || self.retry_at().is_some() || self.is_held_up() => {
+                RunStatus::Waiting
+            }
+            (Some(_), _) => RunStatus::Running,
+            (None, None) => RunStatus::Queued,
+            (None, Some(StopReason::Answered)) => RunStatus::Completed,
+            (None, Some(StopReason::Cancelled)) => RunStatus::Cancelled,
+            (None, Some(_)) => RunStatus::Failed,
+        }
+    }
+
+    /// Why the run has stopped, if it has no turn open and no message waiting.
+    pub fn stop_reason(&self) -> Option<StopReason> {
+        let dropped = self.dropped.as_ref().map(|(reason, _)| *reason);
+        dropped.or_else(|| self.newest_turn()?.stop_reason()).filter(|_| self.queue.is_empty())
+    }
+
+    pub fn answer(&self) -> Option<&str> {
+        self.newest_turn()?.answer.as_deref()
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match &self.dropped {
+            Some((_, error)) if self.queue.is_empty() => error.as_deref(),
+            _ => self.newest_turn()?.error.as_deref(),
+        }
+    }
+
+    pub fn open_turn(&self) -> Option<&Turn> {
+        self.turn.as_ref().filter(|turn| turn.stop_reason().is_none())
+    }
+
+    /// The turn that speaks for the run: not one that a later message has outdated.
+    fn newest_turn(&self) -> Option<&Turn> {
+        self.open_turn()
+            .or(self.turn.as_ref().filter(|_| self.queue.is_empty() && self.dropped.is_none()))
+    }
+
+    /// When the model is tried again, if the run is backing off.
+    pub fn retry_at(&self) -> Option<Timestamp> {
+        match self.open_turn().filter(|turn| !turn.cancelling)?.phase {
+            Phase::BackingOff { until } => Some(until),
+            _ => None,
+        }
+    }
+
+    /// Whether the turn can do nothing until a person answers.
+    pub fn is_held_up(&self) -> bool {
+        self.open_turn().is_some_and(|turn| !turn.cancelling)
+            && self.batch().is_some_and(Batch::is_held_up)
+    }
+
+    /// The requests that wait for an answer.
+    pub fn asks(&self) -> impl Iterator<Item = &Ask> {
+        let batch = self.batch().filter(|_| self.open_turn().is_some_and(|turn| !turn.cancelling));
+        batch.into_iter().flat_map(|batch| batch.asks.values()).filter(|ask| ask.response.is_none())
+    }
+
+    /// From when a node would find work here. `None` if only a person can bring that about.
+    pub fn due_at(&self) -> Option<Timestamp> {
+        let now = Timestamp::default();
+        match self.open_turn() {
+            _ if self.erased => None,
+            Some(turn) if turn.parked => None,
+            Some(_) if self.is_held_up() => self.asks().map(|ask| ask.facts.expires_at).min(),
+            Some(_) => Some(self.retry_at().unwrap_or(now)),
+            None if self.queue.is_empty() => None,
+            None => Some(self.origin.start_at.filter(|_| self.is_unstarted()).unwrap_or(now)),
+        }
+    }
+
+    /// The runs that must complete before this one can begin.
+    pub fn awaited(&self) -> &[RunId] {
+        if self.is_unstarted() { &self.origin.after } else { &[] }
+    }
+
+    fn is_unstarted(&self) -> bool {
+        self.turns == 0 && self.dropped.is_none()
+    }
+
+    pub(crate) fn steering_message(&self) -> Option<usize> {
+        self.queue.iter().position(|message| message.facts.mode == MessageMode::Steer)
+    }
+
+    /// A call of the newest reply, while any of them is open.
+    pub fn call(&self, call: CallId) -> Option<&ToolCall> {
+        self.last_step()?.reply.calls.get(self.batch()?.index_of(call)?)
+    }
+
+    /// The calls of the newest reply that have no result yet.
+    pub fn open_calls(&self) -> Vec<(CallId, ToolCall)> {
+        let open = self
+            .batch()
+            .into_iter()
+            .flat_map(Batch::each)
+            .filter(|(_, state)| *state != CallState::Finished);
+        open.filter_map(|(id, _)| Some((id, self.call(id)?.clone()))).collect()
+    }
+
+    /// Whether this call is a command under way.
+    pub fn is_command(&self, call: CallId) -> bool {
+        self.batch()
+            .is_some_and(|batch| batch.dispatched().any(|it| it == (call, EffectClass::Command)))
+    }
+
+    /// The intent that `event` would close: its request, its dispatch, or its turn's start.
+    pub fn opening_of(&self, event: &RunEvent) -> Option<Mark> {
+        let turn = self.open_turn()?;
+        match (event, &turn.phase) {
+            (
+                RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. },
+                Phase::Asking { request, .. },
+            ) => Some(*request),
+            (RunEvent::ToolFinished { facts, .. }, Phase::Calling(batch)) => {
+                match batch.state_of(facts.call)? {
+                    CallState::Dispatched { at, .. } => Some(at),
+                    CallState::Waiting | CallState::Finished => None,
+                }
+            }
+            (RunEvent::TurnEnded { .. }, _) => Some(turn.began),
+            _ => None,
+        }
+    }
+
+    /// The event that brings `event` about, if that is appended next.
+    pub fn cause_of(&self, event: &RunEvent) -> Option<Version> {
+        let of_call = |call| {
+            self.batch()
+                .map(|batch| batch.asks.get(&call).map_or(batch.reply, |ask| ask.at.version))
+        };
+        let opening = self.opening_of(event).map(|mark| mark.version);
+        match event {
+            RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. } => opening,
+            RunEvent::ToolFinished { facts, .. } => opening.or_else(|| of_call(facts.call)),
+            RunEvent::ToolDispatched { facts } => of_call(facts.call),
+            RunEvent::ApprovalRequested { facts, .. } => of_call(facts.call),
+            RunEvent::ApprovalAnswered { facts, .. } => of_call(facts.call),
+            RunEvent::ApprovalExpired { facts } => of_call(facts.call),
+            RunEvent::TurnStarted { .. } => Some(self.queue.front()?.at.version),
+            RunEvent::TurnSteered { .. } => {
+                Some(self.queue.get(self.steering_message()?)?.at.version)
+            }
+            RunEvent::Recovered { .. } | RunEvent::HandedOver { .. } => None,
+            _ if event.actor() == Actor::User => None,
+            _ => Some(self.version),
+        }
+    }
+
+    pub(crate) fn batch(&self) -> Option<&Batch> {
+        match &self.turn.as_ref()?.phase {
+            Phase::Calling(batch) => Some(batch),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn last_step(&self) -> Option<&Step> {
+        match self.transcript.last()? {
+            Entry::Step(step) => Some(step),
+            Entry::User(_) => None,
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What happens to a turn when it changes hands.
+
+use kiroku_schemas::NodeId;
+use kiroku_schemas::events::{
+    ApprovalExpired, EffectClass, FailureClass, ModelFailed, NoFacts, Recovered, RunEvent,
+    ToolOutcome,
+};
+
+use crate::calls::close;
+use crate::input::Moment;
+use crate::state::{Phase, Run, Turn};
+
+/// Takeovers without progress after which the run itself is suspected of killing its nodes.
+const MAX_RECOVERIES_ALONE: u32 = 5;
+/// When a server dies, most of its runs are bystanders, so each is given more benefit of the doubt.
+const MAX_RECOVERIES_IN_COMPANY: u32 = 15;
+
+const OUTCOME_UNKNOWN: &str = "Outcome unknown: Kiroku was restarted during this call, which may or \
+    may not have taken effect. Check before you repeat it.";
+const KEEPS_CRASHING: &str = "its process died several times over with no progress between, so the run itself may be the cause";
+
+/// The node that takes a run up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Successor {
+    pub node: NodeId,
+    pub is_server: bool,
+}
+
+/// Closes the intents that cannot be taken up again. The others stay pending.
+pub(crate) fn recover(
+    run: &Run,
+    turn: &Turn,
+    successor: Successor,
+    moment: Moment,
+) -> Vec<RunEvent> {
+    let overdue = run.asks().filter(|ask| ask.facts.expires_at <= moment.now);
+    let mut events: Vec<_> = overdue
+        .map(|ask| RunEvent::ApprovalExpired { facts: ApprovalExpired { call: ask.facts.call } })
+        .collect();
+    // A run that was only waiting did not kill its node.
+    if !has_effects(turn) {
+        return events;
+    }
+    events.push(RunEvent::Recovered {
+        facts: Recovered { node: successor.node, crashed: !turn.handed_over },
+    });
+    events.extend(give_up_effects(turn, "Kiroku was restarted during the call"));
+    let patience =
+        if successor.is_server { MAX_RECOVERIES_IN_COMPANY } else { MAX_RECOVERIES_ALONE };
+    if turn.recoveries >= patience && !turn.handed_over && !turn.cancelling {
+        events.push(park(KEEPS_CRASHING.to_owned()));
+    }
+    events
+}
+
+pub(crate) fn hand_over(turn: &Turn) -> Vec<RunEvent> {
+    let mut events = give_up_effects(turn, "the server was shut down during the call");
+    events.extend(has_effects(turn).then_some(RunEvent::HandedOver { facts: NoFacts {} }));
+    events
+}
+
+pub(crate) fn park(why: String) -> RunEvent {
+    RunEvent::Parked { facts: NoFacts {}, content: Some(why.into()) }
+}
+
+pub(crate) fn interrupted(why: &str) -> RunEvent {
+    let facts = ModelFailed { class: FailureClass::Interrupted, retry_at: None };
+    RunEvent::ModelFailed { facts, content: Some(why.into()) }
+}
+
+fn has_effects(turn: &Turn) -> bool {
+    match &turn.phase {
+        Phase::Asking { .. } => true,
+        Phase::Calling(batch) => batch.dispatched().next().is_some(),
+        _ => false,
+    }
+}
+
+fn give_up_effects(turn: &Turn, why: &str) -> Vec<RunEvent> {
+    match &turn.phase {
+        Phase::Asking { .. } => vec![interrupted(why)],
+        Phase::Calling(batch) => batch
+            .dispatched()
+            .filter(|(_, effect)| *effect == EffectClass::Once)
+            .map(|(call, _)| close(call, ToolOutcome::Unknown, OUTCOME_UNKNOWN))
+            .collect(),
+        _ => vec![],
+    }
+}

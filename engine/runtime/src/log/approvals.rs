@@ -1,0 +1,36 @@
+//! Finding the requests that wait for a person.
+
+use kiroku_schemas::{CallId, RunId};
+
+use crate::{Error, Log};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ApprovalId {
+    pub run: RunId,
+    pub call: CallId,
+}
+
+impl Log {
+    /// Takes `RUN.CALL`, or just a run that has one request open.
+    pub async fn find_approval(&self, name: &str) -> Result<ApprovalId, Error> {
+        let unknown = || Error::NotFound(format!("no approval matches `{name}`"));
+        if let Some((run, call)) = name.rsplit_once('.') {
+            return Ok(ApprovalId {
+                run: self.find(run).await?,
+                call: call.parse().map_err(|_| unknown())?,
+            });
+        }
+        let run = self.run(self.find(name).await?).await?;
+        match run.approvals.as_slice() {
+            [only] => Ok(ApprovalId { run: run.id, call: only.call }),
+            [] => Err(unknown()),
+            several => {
+                let ids: Vec<_> = several.iter().map(|approval| approval.short_id()).collect();
+                Err(Error::Usage(format!(
+                    "that run has several requests open; name one of {}",
+                    ids.join(", ")
+                )))
+            }
+        }
+    }
+}

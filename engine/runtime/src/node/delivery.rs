@@ -1,0 +1,142 @@
+//! Getting a word in with a run: a message, an answer, or a cancel. If nobody holds the run, this
+//! node takes it and records the word itself. Otherwise it writes to the run's durable inbox.
+
+use std::time::Duration;
+
+use kiroku_core::{Input, Refusal, decide};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
+use kiroku_schemas::requests::{Answer, NewMessage};
+use kiroku_schemas::{CallId, Digest, RunId};
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+use super::journal::Journal;
+use super::worker::{Duty, Worker};
+use super::{Node, intake};
+use crate::log::Folded;
+use crate::{ApprovalId, Error, clock};
+
+const HOLDER_POLL: Duration = Duration::from_millis(25);
+
+/// How long, beyond a lease's length, the run's holder is waited for. The letter is durable by then.
+const PATIENCE: Duration = Duration::from_secs(20);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Letter {
+    pub(super) from: Actor,
+    pub(super) wish: Wish,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Wish {
+    Message(MessageQueued, Prompt),
+    Answer(CallId, Answer),
+    Cancel,
+}
+
+impl From<Wish> for Input {
+    fn from(wish: Wish) -> Self {
+        match wish {
+            Wish::Message(facts, prompt) => Self::Message(facts, prompt),
+            Wish::Answer(call, answer) => Self::Answer(call, answer),
+            Wish::Cancel => Self::Cancel,
+        }
+    }
+}
+
+impl Node {
+    /// Queues another prompt. With a key, doing so again changes nothing.
+    pub async fn send(
+        &self,
+        run: RunId,
+        message: &NewMessage,
+        key: Option<&str>,
+        from: Actor,
+    ) -> Result<RunObject, Error> {
+        // Every message gets a key, since a letter can arrive twice.
+        let key = key.map_or_else(
+            || Ok(Digest::of(uuid::Uuid::now_v7().as_bytes())),
+            intake::digest_of_key,
+        )?;
+        let (facts, prompt) = self.admit(message, Some(key))?;
+        self.deliver(run, Letter { from, wish: Wish::Message(facts, prompt) }).await
+    }
+
+    pub async fn answer(
+        &self,
+        ApprovalId { run, call }: ApprovalId,
+        answer: Answer,
+        from: Actor,
+    ) -> Result<RunObject, Error> {
+        let decision = answer.decision;
+        let answer = Answer { decision, text: self.masked(&answer.text)? };
+        let after = self.deliver(run, Letter { from, wish: Wish::Answer(call, answer) }).await?;
+        // Of two people who answer at once, the one who was overtaken must hear of it.
+        let history = self.log().history(run, None).await?;
+        let is_ours = |event: &RunEvent| matches!(event, RunEvent::ApprovalAnswered { facts, .. } if (facts.call, facts.decision) == (call, decision));
+        let still_in_the_post = history.run.approvals.iter().any(|approval| approval.call == call);
+        if still_in_the_post
+            || history.events.iter().flat_map(|recorded| &recorded.event).any(is_ours)
+        {
+            return Ok(after);
+        }
+        Err(Error::Refused { run, refusal: Refusal::NotAsked })
+    }
+
+    /// Ends the run's turn, kills its command and drops its waiting messages.
+    pub async fn cancel(&self, run: RunId, from: Actor) -> Result<RunObject, Error> {
+        self.deliver(run, Letter { from, wish: Wish::Cancel }).await
+    }
+
+    /// Returns once the letter has had its effect, or has waited long for a holder that is alive.
+    async fn deliver(&self, run: RunId, letter: Letter) -> Result<RunObject, Error> {
+        let (engine, log) = (&self.engine, self.log());
+        let (body, is_cancel) = (serde_json::to_vec(&letter)?, letter.wish == Wish::Cancel);
+        let deadline = Instant::now() + engine.lease_length() + PATIENCE;
+        let mut posted = false;
+        loop {
+            let unread = posted
+                && log.store.letters(&run.into()).await?.iter().any(|stored| stored.body == body);
+            let folded = engine.fit(run).await?;
+            let is_due = unread || (!posted && has_effect(&folded, &letter.wish)?);
+            let is_stopping =
+                is_cancel && folded.run.open_turn().is_some_and(|turn| turn.cancelling);
+            let seen = log.describe(&folded);
+            if !(is_due || is_stopping) || Instant::now() > deadline {
+                return Ok(seen);
+            }
+            match Journal::acquire(engine, folded).await {
+                Ok(mut journal) => {
+                    let recorded = if posted {
+                        Ok(())
+                    } else {
+                        journal.record_as(&letter.from, letter.wish.into())
+                    };
+                    let can_stop_it =
+                        is_cancel && seen.machine.is_none_or(|machine| log.is_here(&machine));
+                    let run = if can_stop_it {
+                        Worker::new(journal, Duty::Canceller).take_up().await
+                    } else {
+                        journal.release().await
+                    };
+                    return recorded.and(run);
+                }
+                Err(Error::Busy { .. }) if !std::mem::replace(&mut posted, true) => {
+                    log.store.post(&run.into(), body.clone()).await?
+                }
+                Err(Error::Busy { .. }) => {}
+                Err(error) => return Err(error),
+            }
+            tokio::time::sleep(HOLDER_POLL).await;
+        }
+    }
+}
+
+/// A dry run, so that the sender hears of a refusal.
+fn has_effect(folded: &Folded, wish: &Wish) -> Result<bool, Error> {
+    let events = decide(&folded.run, wish.clone().into(), clock::moment());
+    Ok(!events.map_err(|refusal| Error::Refused { run: folded.id, refusal })?.is_empty())
+}

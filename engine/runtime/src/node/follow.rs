@@ -1,0 +1,167 @@
+//! Following a run. Committed events come from the log, so none is missed on any node. Tokens come
+//! only from this node, and a follower that falls behind loses some: it never slows the run.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kiroku_schemas::api::{EventObject, RunObject};
+use kiroku_schemas::{RunId, Version};
+use serde::Serialize;
+use tokio::sync::broadcast;
+use tokio::time::{Instant, timeout_at};
+
+use super::{Engine, Node, POLL, lock};
+use crate::Error;
+
+const BACKLOG: usize = 256;
+const PAGE: u32 = 200;
+
+/// A piece of a reply that is still being written. Its attempt may yet fail.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Token {
+    /// The version of the request that it answers.
+    pub request: Version,
+    /// The bytes of that reply before it. A gap means that pieces were lost.
+    pub offset: usize,
+    pub text: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Update {
+    Event(Box<EventObject>),
+    Token(Token),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Finished,
+    /// Also until it waits for a person.
+    Stopped,
+}
+
+#[derive(Clone)]
+pub(super) enum News {
+    Token(Token),
+    Committed,
+    Released(Arc<RunObject>),
+}
+
+#[derive(Default)]
+pub(super) struct Audience(Mutex<HashMap<RunId, broadcast::Sender<News>>>);
+
+impl Audience {
+    pub(super) fn tell(&self, run: RunId, news: impl FnOnce() -> News) {
+        let sender = lock(&self.0).get(&run).cloned();
+        sender.inspect(|sender| drop(sender.send(news())));
+    }
+}
+
+/// One listener's place in the audience.
+struct Seat {
+    engine: Arc<Engine>,
+    run: RunId,
+    news: broadcast::Receiver<News>,
+}
+
+impl Seat {
+    fn take(engine: &Arc<Engine>, run: RunId) -> Self {
+        let news = lock(&engine.audience.0)
+            .entry(run)
+            .or_insert_with(|| broadcast::Sender::new(BACKLOG))
+            .subscribe();
+        Self { engine: engine.clone(), run, news }
+    }
+
+    async fn has_reached(&self, until: Until) -> Result<bool, Error> {
+        let standing = self.engine.log.store.standing(self.run).await?;
+        Ok(self.engine.closing.is_cancelled()
+            || standing.is_none_or(|it| {
+                it.status.is_finished() || (it.held_up && until == Until::Stopped)
+            }))
+    }
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        let mut audience = lock(&self.engine.audience.0);
+        if audience.get(&self.run).is_some_and(|sender| sender.receiver_count() <= 1) {
+            audience.remove(&self.run);
+        }
+    }
+}
+
+pub struct Follower {
+    seat: Seat,
+    until: Until,
+    seen: Version,
+    /// The newest event seen that ended a model call.
+    replied: Version,
+    ready: VecDeque<EventObject>,
+    /// The log may have more.
+    is_behind: bool,
+    is_over: bool,
+}
+
+impl Follower {
+    /// `None` once the run has got as far as was asked, or the node is closing.
+    pub async fn next(&mut self) -> Result<Option<Update>, Error> {
+        loop {
+            if let Some(event) = self.ready.pop_front() {
+                if matches!(event.kind.as_str(), "model.replied" | "model.failed") {
+                    self.replied = event.version;
+                }
+                return Ok(Some(Update::Event(Box::new(event))));
+            } else if self.is_behind {
+                // Asked first, so that the events read next include the last one.
+                self.is_over = self.seat.has_reached(self.until).await?;
+                self.ready =
+                    self.seat.engine.log.events(self.seat.run, self.seen, PAGE).await?.into();
+                self.seen = self.ready.back().map_or(self.seen, |event| event.version);
+                self.is_behind = self.ready.len() == PAGE as usize;
+            } else if self.is_over {
+                return Ok(None);
+            } else {
+                match tokio::time::timeout(POLL, self.seat.news.recv()).await {
+                    Ok(Ok(News::Token(token))) if !self.seat.engine.closing.is_cancelled() => {
+                        // It is stale once its reply has been passed on as an event.
+                        if token.request > self.replied {
+                            return Ok(Some(Update::Token(token)));
+                        }
+                    }
+                    _ => self.is_behind = true,
+                }
+            }
+        }
+    }
+}
+
+impl Node {
+    pub fn follow(&self, run: RunId, after: Version, until: Until) -> Follower {
+        Follower {
+            seat: Seat::take(&self.engine, run),
+            until,
+            seen: after,
+            replied: Version(0),
+            ready: VecDeque::new(),
+            is_behind: true,
+            is_over: false,
+        }
+    }
+
+    /// The run once it has finished or waits for a person, or as it is when patience runs out.
+    pub async fn wait(&self, run: RunId, patience: Duration) -> Result<RunObject, Error> {
+        let (mut seat, deadline) = (Seat::take(&self.engine, run), Instant::now() + patience);
+        while Instant::now() < deadline && !seat.has_reached(Until::Stopped).await? {
+            let next_look = deadline.min(Instant::now() + POLL);
+            while let Ok(news) = timeout_at(next_look, seat.news.recv()).await {
+                if let Ok(News::Released(run)) = news
+                    && run.has_stopped()
+                {
+                    return Ok((*run).clone());
+                }
+            }
+        }
+        self.log().run(run).await
+    }
+}

@@ -1,0 +1,165 @@
+//! New runs. One is acknowledged only once it is in the log.
+
+use kiroku_core::Input;
+use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::envelope::{Actor, NewEvent};
+use kiroku_schemas::events::{
+    KeyUsed, MessageQueued, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
+};
+use kiroku_schemas::requests::{NewMessage, NewRun};
+use kiroku_schemas::{Digest, RunId, StreamId};
+use kiroku_store::{Append, Head, Lease, StoreError};
+
+use super::journal::Journal;
+use super::{Node, workspace};
+use crate::log::Folded;
+use crate::{Error, clock};
+
+pub const MAX_PROMPT_BYTES: usize = 4 << 20;
+const MAX_KEY_BYTES: usize = 255;
+const MAX_AWAITED: usize = 100;
+
+#[derive(Clone, Debug)]
+pub struct Submitted {
+    pub run: RunObject,
+    /// False if its key had been used for this very run before.
+    pub is_new: bool,
+}
+
+impl Node {
+    /// Queues a run for a server. With a key, doing so again returns the same run.
+    pub async fn submit(
+        &self,
+        new: &NewRun,
+        key: Option<&str>,
+        actor: &Actor,
+    ) -> Result<Submitted, Error> {
+        let body = Digest::of(&serde_json::to_vec(new)?);
+        let key_stream =
+            key.map(digest_of_key).transpose()?.map(|digest| StreamId(format!("key:{digest}")));
+        if let Some(earlier) = self.submitted_before(key_stream.as_ref(), body).await? {
+            return Ok(earlier);
+        }
+        let limit = self.config().settings.server.max_queued.get();
+        if self.log().store.count(RunStatus::Queued).await? >= limit.into() {
+            return Err(Error::QueueFull(limit));
+        }
+
+        let mut journal = self.create(new, None, actor).await?;
+        if let Some(stream) = key_stream.clone() {
+            let event = ServiceEvent::KeyUsed {
+                facts: KeyUsed { run: journal.id() },
+                content: Some(RequestDigest { digest: body }),
+            };
+            let event = NewEvent {
+                time: clock::now(),
+                actor: actor.clone(),
+                cause: None,
+                payload: event.encode()?,
+            };
+            journal.also(Append::new(stream, Head::default(), vec![event]));
+        }
+        match journal.release().await {
+            // Another request with the same key got in first.
+            Err(conflict @ Error::Store(StoreError::Conflict { .. })) => {
+                self.submitted_before(key_stream.as_ref(), body).await?.ok_or(conflict)
+            }
+            run => Ok(Submitted { run: run?, is_new: true }),
+        }
+    }
+
+    async fn submitted_before(
+        &self,
+        key_stream: Option<&StreamId>,
+        body: Digest,
+    ) -> Result<Option<Submitted>, Error> {
+        let Some(stream) = key_stream else { return Ok(None) };
+        let Some(used) = self.log().store.read_after(stream, Default::default(), 1).await?.pop()
+        else {
+            return Ok(None);
+        };
+        match ServiceEvent::decode(&used.payload) {
+            Ok(ServiceEvent::KeyUsed { facts, content: Some(first) }) if first.digest == body => {
+                Ok(Some(Submitted { run: self.log().run(facts.run).await?, is_new: false }))
+            }
+            _ => Err(Error::Conflict("that idempotency key has been used for a different request; send that one again, or use a new key".to_owned())),
+        }
+    }
+
+    /// A run with its first message, not yet committed.
+    pub(super) async fn create(
+        &self,
+        new: &NewRun,
+        lease: Option<Lease>,
+        actor: &Actor,
+    ) -> Result<Journal, Error> {
+        let engine = &self.engine;
+        let (facts, prompt) = self.admit(&new.first_message(), None)?;
+        let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
+        if names.len() > MAX_AWAITED {
+            return Err(Error::Usage(format!("a run can follow at most {MAX_AWAITED} others")));
+        }
+        let mut after = vec![];
+        for name in names {
+            after.push(engine.log.find(name).await.map_err(|error| match error {
+                Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
+                    Error::Usage(format!("in `after`, {error}"))
+                }
+                other => other,
+            })?);
+        }
+
+        let mut journal = Journal::new(engine, Folded::empty(RunId(uuid::Uuid::now_v7())), lease);
+        let origin = RunCreated {
+            parent: None,
+            priority: new.priority,
+            start_at: new.start_at,
+            after,
+            fresh_workspace: new.workspace.is_none(),
+        };
+        journal.record_as(actor, Input::Create(origin))?;
+        if let Some(folder) = &new.workspace {
+            // Under a lease, the turn begins here and now.
+            let placement = Placement {
+                workspace: workspace::settle(&engine.home, folder)?,
+                home: lease.map(|_| engine.record.home.clone()),
+            };
+            journal.record(Input::Place(engine.record.machine.clone(), placement))?;
+        }
+        journal.record_as(actor, Input::Message(facts, prompt))?;
+        Ok(journal)
+    }
+
+    /// Checks a message, and masks it.
+    pub(super) fn admit(
+        &self,
+        message: &NewMessage,
+        key: Option<Digest>,
+    ) -> Result<(MessageQueued, Prompt), Error> {
+        let NewMessage { prompt, mode, model, executor, max_steps, network } = message.clone();
+        let config = self.config();
+        if prompt.trim().is_empty() {
+            return Err(Error::Usage("the prompt is empty".to_owned()));
+        }
+        model.as_deref().map(|name| config.model_settings(name)).transpose()?;
+        executor.as_deref().map(|name| config.executor(name)).transpose()?;
+        let facts =
+            MessageQueued { key, mode, executor, max_steps: max_steps.map(u32::from), network };
+        Ok((facts, Prompt { text: self.masked(&prompt)?, model }))
+    }
+
+    /// A person's text as it may enter the log.
+    pub(super) fn masked(&self, text: &str) -> Result<String, Error> {
+        if text.len() > MAX_PROMPT_BYTES {
+            return Err(Error::TooLong(MAX_PROMPT_BYTES));
+        }
+        Ok(self.config().masker.mask(text).into_owned())
+    }
+}
+
+pub(super) fn digest_of_key(key: &str) -> Result<Digest, Error> {
+    if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
+        return Err(Error::Usage(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes")));
+    }
+    Ok(Digest::of(key.as_bytes()))
+}

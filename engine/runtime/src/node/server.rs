@@ -1,0 +1,154 @@
+//! A node that claims whatever has work, and sees to it whatever happens.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kiroku_schemas::RunId;
+use kiroku_store::{Claimable, Lease, StoreError};
+use tokio::task::JoinSet;
+use tokio::time::MissedTickBehavior;
+use tracing::{error, info, warn};
+
+use super::holding::Doorbell;
+use super::journal::Journal;
+use super::worker::{Duty, Worker};
+use super::{Engine, Node, POLL};
+use crate::Error;
+
+/// After a failure, before the run is offered to any node again.
+const COOL_DOWN: Duration = Duration::from_secs(2);
+
+/// Beyond the drain, for the commits that hand runs over.
+const HAND_OVER: Duration = Duration::from_secs(5);
+
+/// Chores that can wait come on every so-manyth poll.
+const POLLS_PER_ROUND: u32 = 5;
+
+impl Node {
+    /// Works runs until [`Node::closing`] is cancelled, and then hands them over.
+    pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
+        self.presence.serve_at(address)?;
+        let mut dispatcher =
+            Dispatcher { engine: self.engine.clone(), workers: JoinSet::new(), shunned: vec![] };
+        self.closing().run_until_cancelled(dispatcher.dispatch()).await;
+
+        info!(runs = dispatcher.workers.len(), "handing over");
+        let drain = Duration::from_secs(self.config().settings.server.drain_seconds.into());
+        if tokio::time::timeout(drain + HAND_OVER, dispatcher.workers.join_all()).await.is_err() {
+            warn!("some runs could not be handed over, and will be recovered as after a crash");
+        }
+        Ok(())
+    }
+}
+
+struct Dispatcher {
+    engine: Arc<Engine>,
+    workers: JoinSet<Option<Doorbell>>,
+    /// Runs that this release cannot work. It keeps their leases, so as not to claim them again.
+    shunned: Vec<Doorbell>,
+}
+
+impl Dispatcher {
+    async fn dispatch(&mut self) {
+        let mut changes = self.engine.log.store.changes();
+        let mut poll = tokio::time::interval(POLL);
+        poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut polls = (0..POLLS_PER_ROUND).cycle();
+        loop {
+            let done = tokio::select! {
+                biased;
+                _ = poll.tick() => self.look_around(polls.next() == Some(0)).await,
+                Some(ended) = self.workers.join_next() => {
+                    self.shunned.extend(ended.ok().flatten());
+                    self.claim(Claimable::Due).await
+                }
+                _ = changes.changed() => self.claim(Claimable::Due).await,
+            };
+            if let Err(error) = done {
+                error!(%error, "runs cannot be claimed");
+                tokio::time::sleep(COOL_DOWN).await;
+            }
+        }
+    }
+
+    async fn look_around(&mut self, thoroughly: bool) -> Result<(), Error> {
+        self.engine.retire_the_dead().await?;
+        if thoroughly {
+            self.release_strays().await?;
+            self.claim(Claimable::Expired).await?;
+            self.claim(Claimable::Written).await?;
+        }
+        self.claim(Claimable::Due).await
+    }
+
+    async fn claim(&mut self, why: Claimable) -> Result<(), Error> {
+        while let Some(ended) = self.workers.try_join_next() {
+            self.shunned.extend(ended.ok().flatten());
+        }
+        let Engine { config, log, record, telemetry, .. } = &*self.engine;
+        let room = config
+            .settings
+            .server
+            .concurrency
+            .get()
+            .saturating_sub(self.workers.len().try_into().unwrap_or(u32::MAX));
+        if room > 0 {
+            let machine = Some(&record.machine).filter(|_| log.spans_machines);
+            for (run, lease) in log.store.claim(why, record.id, machine, room).await? {
+                self.workers.spawn(attend(
+                    self.engine.clone(),
+                    run,
+                    lease,
+                    self.engine.holdings.take(run.into()),
+                ));
+            }
+        }
+        telemetry.metrics.set_working(self.workers.len());
+        Ok(())
+    }
+
+    /// Gives up the leases that a failed worker or a lost answer has left with this node.
+    async fn release_strays(&self) -> Result<(), Error> {
+        let store = &self.engine.log.store;
+        for (stream, lease) in store.held_by(self.engine.record.id).await? {
+            if !self.engine.holdings.has(&stream) {
+                store.release(&stream, lease).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns the doorbell of a run that is to be shunned.
+async fn attend(
+    engine: Arc<Engine>,
+    run: RunId,
+    lease: Lease,
+    doorbell: Doorbell,
+) -> Option<Doorbell> {
+    let work = async {
+        let mut journal = Journal::new(&engine, engine.fit(run).await?, Some(lease));
+        journal.read_letters().await?;
+        Worker::new(journal, Duty::Server).take_up().await
+    };
+    match work.await {
+        Ok(stopped) => {
+            info!(%run, status = %stopped.status, steps = stopped.steps, "let go of a run")
+        }
+        Err(error @ Error::Store(StoreError::Fenced(_))) => {
+            warn!(%run, %error, "an append was refused, and the run dropped")
+        }
+        Err(
+            error @ (Error::Unfit { .. } | Error::Render(_) | Error::Store(StoreError::Shared(_))),
+        ) => {
+            error!(%run, %error, "a run is set aside until this server restarts");
+            return Some(doorbell);
+        }
+        Err(error) => {
+            error!(%run, %error, "a run failed here, and will be taken up again");
+            engine.closing.run_until_cancelled(tokio::time::sleep(COOL_DOWN)).await;
+        }
+    }
+    None
+}

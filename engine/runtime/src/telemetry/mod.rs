@@ -1,0 +1,125 @@
+//! Metrics and traces. Both are made of the same thing: an intent in the log, closed by its result.
+//! So they tell only of what was committed, and an operation is whole even across a restart.
+
+mod metrics;
+mod traces;
+
+use kiroku_core::{Mark, Run};
+use kiroku_schemas::events::{FailureClass, Finish, RunEvent, StopReason, ToolOutcome, Usage};
+use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
+use kiroku_schemas::{CallId, RunId, Timestamp, Version};
+use serde::Serialize;
+use std::sync::Arc;
+
+use self::metrics::Metrics;
+use self::traces::Traces;
+use crate::{Config, Error};
+
+pub(crate) struct Telemetry {
+    pub(crate) metrics: Metrics,
+    traces: Option<Arc<Traces>>,
+    with_content: bool,
+}
+
+pub(crate) struct Operation {
+    run: RunId,
+    /// The version at which its turn began.
+    turn: Version,
+    began: Mark,
+    ended: Timestamp,
+    model: Arc<ModelSpec>,
+    kind: OperationKind,
+}
+
+/// The optional parts are content, which is off by default.
+enum OperationKind {
+    Turn { reason: StopReason, exchange: Option<(String, String)> },
+    Chat { outcome: Result<(Finish, Usage), FailureClass>, reply: Option<Reply> },
+    Tool { id: CallId, name: String, outcome: ToolOutcome, exchange: Option<(ToolCall, String)> },
+}
+
+impl Telemetry {
+    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
+        let traces = Traces::from_environment()?.map(Arc::new);
+        Ok(Self {
+            metrics: Metrics::new(),
+            with_content: traces.is_some() && config.settings.telemetry.content,
+            traces,
+        })
+    }
+
+    /// `run` is the state before `event`.
+    pub(crate) fn operation_closed_by(
+        &self,
+        id: RunId,
+        run: &Run,
+        event: &RunEvent,
+        now: Timestamp,
+    ) -> Option<Operation> {
+        let began = run.opening_of(event)?;
+        let kind = match event {
+            RunEvent::ModelReplied { facts, content } => OperationKind::Chat {
+                outcome: Ok((facts.finish, facts.usage)),
+                reply: content.as_ref().filter(|_| self.with_content).cloned(),
+            },
+            RunEvent::ModelFailed { facts, .. } => {
+                OperationKind::Chat { outcome: Err(facts.class), reply: None }
+            }
+            RunEvent::ToolFinished { facts, content } => {
+                let call = run.call(facts.call)?;
+                let exchange = content
+                    .as_ref()
+                    .filter(|_| self.with_content)
+                    .map(|output| (call.clone(), output.text.clone()));
+                OperationKind::Tool {
+                    id: facts.call,
+                    name: call.name.clone(),
+                    outcome: facts.outcome,
+                    exchange,
+                }
+            }
+            RunEvent::TurnEnded { facts, .. } => {
+                let prompt =
+                    run.transcript.get(run.open_turn()?.first_entry).filter(|_| self.with_content);
+                let exchange = match prompt {
+                    Some(Entry::User(prompt)) => {
+                        Some((prompt.clone(), run.answer().unwrap_or_default().to_owned()))
+                    }
+                    _ => None,
+                };
+                OperationKind::Turn { reason: facts.reason, exchange }
+            }
+            _ => return None,
+        };
+        Some(Operation {
+            run: id,
+            turn: run.open_turn()?.began.version,
+            began,
+            ended: now,
+            model: run.model.clone()?,
+            kind,
+        })
+    }
+
+    pub(crate) fn report(&self, operation: Operation) {
+        self.metrics.observe(&operation);
+        if let Some(traces) = &self.traces {
+            traces.export(operation);
+        }
+    }
+
+    pub(crate) async fn flush(&self) {
+        if let Some(traces) = self.traces.clone() {
+            let _ = tokio::task::spawn_blocking(move || traces.shut_down()).await;
+        }
+    }
+}
+
+/// An enum's value, spelled as in the log.
+fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value)
+        .ok()
+        .and_then(|name| Some(name.as_str()?.to_owned()))
+        .unwrap_or_default()
+}

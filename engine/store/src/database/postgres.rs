@@ -1,0 +1,201 @@
+//! The PostgreSQL driver, by which several machines share one log.
+
+use std::sync::{Arc, Once};
+use std::time::Duration;
+
+use sqlx::postgres::{
+    PgArguments, PgConnectOptions, PgDatabaseError, PgListener, PgPoolOptions, PgRow,
+};
+use sqlx::query::Query;
+use sqlx::{
+    AssertSqlSafe, Column as _, ConnectOptions as _, Connection as _, PgConnection, PgPool,
+    Row as _, TypeInfo as _,
+};
+use tokio::sync::watch;
+
+use super::Dialect;
+use crate::StoreError;
+use crate::sql::{Row, Statement, Value};
+
+const READERS: u32 = 8;
+const CHANNEL: &str = "kiroku";
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A network that drops packets ends no connection by itself.
+const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(super) const DIALECT: Dialect = Dialect {
+    begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
+    now: "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
+    skip_locked: "FOR UPDATE OF streams SKIP LOCKED",
+    notify: Some("NOTIFY kiroku"),
+    // Positions are handed out in one order and committed in another. So the feed goes by
+    // transaction, and stops short of the oldest one that is still open.
+    feed: "SELECT txid, position, {columns} FROM events WHERE (txid, position) > ($1, $2)
+           AND txid < pg_snapshot_xmin(pg_current_snapshot())::text::bigint ORDER BY txid, position LIMIT $3",
+};
+
+/// A node that stalls inside a transaction must not keep its rows locked, and a server's own
+/// settings must not weaken what a commit promises.
+const WRITER_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+#[derive(Clone)]
+pub(crate) struct Postgres {
+    pool: PgPool,
+    listening: Arc<Once>,
+}
+
+pub(crate) struct Connection {
+    options: PgConnectOptions,
+    /// `None` once it has failed, until the next transaction makes another.
+    live: Option<PgConnection>,
+}
+
+impl Postgres {
+    pub(super) async fn open(url: &str) -> Result<(Self, Connection), StoreError> {
+        let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
+        let mut writer = Connection { options: options.clone(), live: None };
+        let connection = writer.connect().await?;
+        let exists = sqlx::query_scalar("SELECT to_regclass('_sqlx_migrations') IS NOT NULL")
+            .fetch_one(&mut *connection)
+            .await?;
+        let found = if exists {
+            sqlx::query_scalar(super::NEWEST_MIGRATION).fetch_one(&mut *connection).await?
+        } else {
+            0
+        };
+        if super::is_behind(found, kiroku_migrations::POSTGRES)? {
+            // Nodes that start together take turns, under the migrator's advisory lock.
+            super::migrate(connection, kiroku_migrations::POSTGRES).await?;
+        }
+        let pool = PgPoolOptions::new()
+            .max_connections(READERS)
+            .acquire_timeout(CONNECT_TIMEOUT)
+            .test_before_acquire(false);
+        Ok((
+            Self { pool: pool.connect_lazy_with(options), listening: Arc::new(Once::new()) },
+            writer,
+        ))
+    }
+
+    pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+        within(STATEMENT_TIMEOUT, bind(statement).fetch_all(&self.pool))
+            .await?
+            .iter()
+            .map(read_row)
+            .collect()
+    }
+
+    pub(super) fn relay_notifications(&self, changes: &watch::Sender<()>) {
+        let (pool, changes) = (self.pool.clone(), changes.clone());
+        let listen = async move {
+            while !pool.is_closed() {
+                if let Ok(mut listener) = PgListener::connect_with(&pool).await
+                    && listener.listen(CHANNEL).await.is_ok()
+                {
+                    while listener.recv().await.is_ok() {
+                        changes.send_replace(());
+                    }
+                }
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+        };
+        self.listening.call_once(|| drop(tokio::spawn(listen)));
+    }
+
+    pub(super) async fn close(&self) {
+        self.pool.close().await;
+    }
+}
+
+impl Connection {
+    pub(super) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
+        let done = within(
+            STATEMENT_TIMEOUT,
+            bind(statement).execute(self.for_statement(statement).await?),
+        )
+        .await;
+        self.drop_if_lost(done).map(|done| done.rows_affected())
+    }
+
+    pub(super) async fn fetch(&mut self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+        let rows = within(
+            STATEMENT_TIMEOUT,
+            bind(statement).fetch_all(self.for_statement(statement).await?),
+        )
+        .await;
+        self.drop_if_lost(rows)?.iter().map(read_row).collect()
+    }
+
+    pub(super) async fn close(self) {
+        if let Some(connection) = self.live {
+            let _ = connection.close().await;
+        }
+    }
+
+    /// Only a new transaction may start on a new connection.
+    async fn for_statement(
+        &mut self,
+        statement: &Statement,
+    ) -> Result<&mut PgConnection, StoreError> {
+        if self.live.is_none() && statement.sql == DIALECT.begin {
+            return self.connect().await;
+        }
+        self.live
+            .as_mut()
+            .ok_or_else(|| StoreError::Unavailable("the connection was lost".to_owned()))
+    }
+
+    async fn connect(&mut self) -> Result<&mut PgConnection, StoreError> {
+        let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?;
+        within(CONNECT_TIMEOUT, sqlx::Executor::execute(&mut connection, WRITER_SETUP)).await?;
+        Ok(self.live.insert(connection))
+    }
+
+    fn drop_if_lost<T>(&mut self, outcome: Result<T, StoreError>) -> Result<T, StoreError> {
+        self.live.take_if(|_| matches!(outcome, Err(StoreError::Unavailable(_))));
+        outcome
+    }
+}
+
+async fn within<T>(
+    limit: Duration,
+    work: impl Future<Output = sqlx::Result<T>>,
+) -> Result<T, StoreError> {
+    let late = |_| StoreError::Unavailable(format!("it has not answered in {} s", limit.as_secs()));
+    Ok(tokio::time::timeout(limit, work).await.map_err(late)??)
+}
+
+fn bind(statement: &Statement) -> Query<'_, sqlx::Postgres, PgArguments> {
+    let query = sqlx::query(AssertSqlSafe(&*statement.sql));
+    statement.values.iter().fold(query, |query, value| match value {
+        Value::Integer(number) => query.bind(number),
+        Value::Text(text) => query.bind(text.as_deref()),
+        Value::Bytes(bytes) => query.bind(bytes.as_deref()),
+    })
+}
+
+fn read_row(row: &PgRow) -> Result<Row, StoreError> {
+    let values = row.columns().iter().map(|column| {
+        Ok(match column.type_info().name() {
+            "INT8" => Value::Integer(row.try_get_unchecked(column.ordinal())?),
+            _ => Value::Bytes(row.try_get_unchecked(column.ordinal())?),
+        })
+    });
+    values.collect::<Result<_, StoreError>>().map(Row::new)
+}
+
+pub(super) fn classify(error: &PgDatabaseError) -> Option<StoreError> {
+    /// Connection faults, deadlocks, shutdowns and start-ups, too many clients, and a session that
+    /// was ended for stalling.
+    const PASSING: [&str; 5] = ["08", "40", "57P", "53300", "25P03"];
+    const DISK_FULL: &str = "53100";
+    if error.code() == DISK_FULL {
+        return Some(StoreError::Full);
+    }
+    PASSING
+        .iter()
+        .any(|class| error.code().starts_with(class))
+        .then(|| StoreError::Unavailable(error.message().to_owned()))
+}

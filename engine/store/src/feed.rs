@@ -1,0 +1,57 @@
+//! The events of all streams in one order, for a reader that must miss none.
+
+use std::fmt;
+use std::str::FromStr;
+
+use kiroku_schemas::StreamId;
+use kiroku_schemas::envelope::StoredEvent;
+
+use crate::chain::{COLUMNS, Record};
+use crate::sql::{Row, sql};
+use crate::{Store, StoreError};
+
+/// A place in the feed. The default is its start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    transaction: i64,
+    position: i64,
+}
+
+impl Store {
+    /// Up to `limit` events, each with the cursor to go on from. No event ever appears before a
+    /// cursor that has been handed out.
+    pub async fn feed(
+        &self,
+        after: Cursor,
+        limit: u32,
+    ) -> Result<Vec<(Cursor, StreamId, StoredEvent)>, StoreError> {
+        let select = self.database.dialect().feed.replace("{columns}", COLUMNS);
+        let entry = |mut row: Row| {
+            let cursor = Cursor { transaction: row.integer(), position: row.integer() };
+            let record = Record::from_row(row);
+            (cursor, record.stream.clone(), record.into_event())
+        };
+        Ok(self
+            .database
+            .fetch(&sql!(select, after.transaction, after.position, limit))
+            .await?
+            .into_iter()
+            .map(entry)
+            .collect())
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.transaction, self.position)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (transaction, position) = text.split_once('-').unwrap_or_default();
+        Ok(Self { transaction: transaction.parse()?, position: position.parse()? })
+    }
+}

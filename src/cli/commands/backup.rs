@@ -1,0 +1,38 @@
+use std::path::PathBuf;
+
+use kiroku_runtime::Log;
+use serde::Serialize;
+
+use super::Outcome;
+use crate::cli::exit::Status;
+use crate::cli::output::{Format, inert};
+
+/// Copy the SQLite log to a new file, while runs go on
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  kiroku backup /backups/kiroku-$(date +%F).db")]
+pub(in crate::cli) struct Args {
+    /// Where to write it; it must not exist
+    file: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Backup {
+    file: String,
+    bytes: u64,
+}
+
+impl Args {
+    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+        log.back_up(&self.file).await?;
+        let backup =
+            Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
+        format.print(&backup, |it| {
+            format!(
+                "wrote {} to {}",
+                kiroku_schemas::text::count(it.bytes, "byte"),
+                inert(&it.file)
+            )
+        })?;
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,112 @@
+use std::io::{self, IsTerminal as _};
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use kiroku_runtime::{Config, Error, Node, replace_server};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tracing::{info, warn};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::util::SubscriberInitExt as _;
+
+use super::Outcome;
+use crate::cli::exit::{Failure, Status};
+use crate::cli::output::Format;
+
+/// Work the queue, and answer the HTTP API
+#[derive(clap::Args)]
+#[command(
+    after_help = "Examples:\n  kiroku serve\n  kiroku serve --listen 127.0.0.1:9000 --replace"
+)]
+pub(in crate::cli) struct Args {
+    /// A host and port [default: server.listen, or 127.0.0.1:8742]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// First end the server that this home has at that port, or its only one
+    #[arg(long)]
+    replace: bool,
+}
+
+impl Args {
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let config = Config::load_for_server()?;
+        start_logging(format, &config)?;
+        let listen = self.listen.unwrap_or_else(|| config.settings.server.listen.clone());
+        let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&listen)
+            .await
+            .map_err(|error| {
+                Error::Usage(format!(
+                    "cannot listen on `{listen}` ({error}); write it like 127.0.0.1:8742"
+                ))
+            })?
+            .collect();
+
+        // The log is opened first, so that a server that cannot work does not end one that can.
+        let node = Arc::new(Node::start(config).await?);
+        if self.replace
+            && let Some(pid) = replace_server(node.config(), &addresses).await?
+        {
+            info!(pid, "replaced a server");
+        }
+        let listener = TcpListener::bind(addresses.as_slice()).await.map_err(|error| {
+            Failure::Other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
+        })?;
+        let address = listener.local_addr()?;
+        announce(&node, address);
+
+        let signals = async {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = node.closing().cancelled() => {} }
+            node.closing().cancel();
+        };
+        let work = async {
+            let _stops_the_rest = node.closing().drop_guard_ref();
+            node.serve(address).await
+        };
+        let (served, (), ()) =
+            tokio::join!(work, crate::http::serve(listener, node.clone()), signals);
+        node.stop().await;
+        info!("stopped");
+        Ok(served.map(|()| Status::Done)?)
+    }
+}
+
+/// JSON lines, unless a person is watching.
+fn start_logging(format: Format, config: &Config) -> Result<(), Error> {
+    let level = config.variable("KIROKU_LOG").unwrap_or("info").parse::<LevelFilter>();
+    let level = level.map_err(|_| {
+        Error::Usage("KIROKU_LOG must be off, error, warn, info or debug".to_owned())
+    })?;
+    // Other crates' details could hold a request's headers.
+    let filter =
+        Targets::new().with_target("kiroku", level).with_default(level.min(LevelFilter::WARN));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    let logs = tracing_subscriber::registry().with(filter);
+    let _ = match format {
+        Format::Text if io::stderr().is_terminal() => logs.with(lines).try_init(),
+        _ => logs.with(lines.json().flatten_event(true)).try_init(),
+    };
+    Ok(())
+}
+
+fn announce(node: &Node, address: SocketAddr) {
+    let config = node.config();
+    let file = config.home.token();
+    let token = if std::env::var_os("KIROKU_TOKEN").is_none() && file.exists() {
+        file.display().to_string()
+    } else {
+        "KIROKU_TOKEN".to_owned()
+    };
+    info!(url = format!("http://{address}"), admin_token_in = token, "listening");
+    if !address.ip().is_loopback() {
+        warn!("other machines can connect, and tokens travel in clear unless a proxy adds TLS");
+    }
+    if let Err(error) = config.default_model() {
+        warn!("{}", error.with_hint());
+    }
+}

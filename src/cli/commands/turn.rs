@@ -1,0 +1,58 @@
+//! The arguments that `run` and `submit` share.
+
+use std::io::Read as _;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use kiroku_runtime::{Error, MAX_PROMPT_BYTES, decode_text};
+use kiroku_schemas::requests::NewRun;
+
+use crate::cli::exit::Failure;
+
+#[derive(clap::Args)]
+pub(super) struct Turn {
+    /// What to do; `-` reads it from standard input
+    prompt: String,
+    /// Add the turn to this run
+    #[arg(long = "continue", value_name = "RUN")]
+    pub(super) continues: Option<String>,
+    /// A name under [models], or openai/ID, openrouter/ID, ollama/ID, scripted
+    #[arg(long, value_name = "M")]
+    model: Option<String>,
+    /// A name under [executors]
+    #[arg(long, value_name = "E")]
+    executor: Option<String>,
+    /// The folder to work in [default: the current one for `run`, a fresh one for `submit`]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Replies of the model before it must sum up [default: budget.steps, or 90]
+    #[arg(long, value_name = "N")]
+    max_steps: Option<NonZeroU32>,
+    /// Let this turn's commands use the network
+    #[arg(long)]
+    network: bool,
+}
+
+impl Turn {
+    pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
+        Ok(NewRun {
+            prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
+            model: self.model.clone(),
+            executor: self.executor.clone(),
+            max_steps: self.max_steps,
+            network: self.network,
+            workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
+            ..NewRun::default()
+        })
+    }
+}
+
+fn read_prompt() -> Result<String, Failure> {
+    // Enough to be over the limit in any encoding, so that nothing is cut unnoticed.
+    let enough = MAX_PROMPT_BYTES as u64 * 4 + 8;
+    let mut bytes = vec![];
+    std::io::stdin().take(enough).read_to_end(&mut bytes)?;
+    let text =
+        decode_text(&bytes).ok_or_else(|| Error::Usage("standard input is not text".to_owned()))?;
+    Ok(text.trim_end_matches('\n').to_owned())
+}

@@ -1,0 +1,38 @@
+use kiroku_runtime::RunFilter;
+use kiroku_schemas::RunId;
+use kiroku_schemas::api::{ApprovalObject, RunObject};
+use kiroku_schemas::events::RequestKind;
+use kiroku_schemas::requests::Answer;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::call::Call;
+use super::problem::Problem;
+use super::reply::Reply;
+use super::runs::{self, Wait};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Page {
+    /// Only those of runs older than this one.
+    before: Option<RunId>,
+    /// Those of this many runs: 100 by default, and 1,000 at most.
+    limit: Option<u32>,
+}
+
+pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<ApprovalObject>>, Problem> {
+    let filter = RunFilter { asking: true, before: call.query.before, ..RunFilter::default() };
+    let (runs, next) = runs::page(&call.node, filter, call.query.limit).await?;
+    Ok(Reply::json(runs.into_iter().flat_map(|run| run.approvals).collect())
+        .next_page(&call.uri, "before", next))
+}
+
+pub(super) async fn answer(call: Call<Wait, Answer>) -> Result<Reply<RunObject>, Problem> {
+    let id = call.node.log().find_approval(&call.id).await?;
+    let open = call.node.log().run(id.run).await?.approvals;
+    // Otherwise whoever can start a run could approve all that it does.
+    let is_question = open.iter().any(|it| it.call == id.call && it.kind == RequestKind::Question);
+    call.caller.require_admin_if(!is_question, "answer anything but an open question")?;
+    call.require_say_in(id.run).await?;
+    call.query.on(&call.node, call.node.answer(id, call.body, call.caller.actor).await?).await
+}

@@ -1,0 +1,145 @@
+//! Every route, with the role that it takes. The router and the OpenAPI document are both made from
+//! this table and from the handlers' own types, so neither can leave a route out.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse as _, Response};
+use axum::routing::{MethodFilter, on};
+use futures::FutureExt as _;
+use futures::future::BoxFuture;
+use kiroku_runtime::Node;
+use kiroku_schemas::api::Role;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::call::{Call, Caller};
+use super::openapi::Shapes;
+use super::problem::Problem;
+use super::reply::Reply;
+use super::{approvals, events, openai, operations, runs, tokens};
+
+const PUBLIC: Option<Role> = None;
+const READ: Option<Role> = Some(Role::Read);
+const SUBMIT: Option<Role> = Some(Role::Submit);
+const ADMIN: Option<Role> = Some(Role::Admin);
+
+#[rustfmt::skip]
+pub(super) fn table() -> Vec<Route> {
+    use Method as M;
+    vec![
+        route(M::GET, "/healthz", PUBLIC, operations::health, "Whether the process is alive"),
+        route(M::GET, "/readyz", PUBLIC, operations::readiness, "Whether the log can be reached and work is being taken"),
+        route(M::GET, "/metrics", READ, operations::metrics, "Metrics for Prometheus").also_sends(operations::METRICS),
+        route(M::GET, "/openapi.json", READ, operations::openapi, "This document"),
+        route(M::POST, "/v1/runs", SUBMIT, runs::create, "Queue a run; it is answered once it is durable").takes("Idempotency-Key"),
+        route(M::GET, "/v1/runs", READ, runs::list, "List runs, newest first; the Link header leads to the next page"),
+        route(M::GET, "/v1/runs/{id}", READ, runs::get, "Read a run"),
+        route(M::GET, "/v1/runs/{id}/events", READ, events::of_run, "Read a run's events, or follow them with live tokens")
+            .takes("Last-Event-ID").also_sends(events::STREAM),
+        route(M::POST, "/v1/runs/{id}/messages", SUBMIT, runs::send, "Send a run a message that waits, steers or interrupts").takes("Idempotency-Key"),
+        route(M::POST, "/v1/runs/{id}/cancel", SUBMIT, runs::cancel, "End a run's turn, kill its command and drop its waiting messages"),
+        route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
+        route(M::GET, "/v1/approvals", READ, approvals::list, "List the calls and questions that wait for a person"),
+        route(M::POST, "/v1/approvals/{id}", SUBMIT, approvals::answer, "Answer one; only an admin answers an approval"),
+        route(M::GET, "/v1/tokens", ADMIN, tokens::list, "List tokens"),
+        route(M::POST, "/v1/tokens", ADMIN, tokens::create, "Make a token"),
+        route(M::DELETE, "/v1/tokens/{id}", ADMIN, tokens::revoke, "Revoke a token, by its name"),
+        route(M::GET, "/v1/models", READ, openai::models, "The models that the agent can be asked to use"),
+        route(M::POST, "/v1/chat/completions", SUBMIT, openai::complete, "The agent as an OpenAI-compatible model")
+            .takes("Idempotency-Key").also_sends(events::STREAM),
+    ]
+}
+
+type Handler = Arc<
+    dyn Fn(Arc<Node>, Caller, Request) -> BoxFuture<'static, Result<Response, Problem>>
+        + Send
+        + Sync,
+>;
+
+pub(super) struct Route {
+    pub(super) method: Method,
+    pub(super) path: &'static str,
+    pub(super) role: Option<Role>,
+    pub(super) summary: &'static str,
+    pub(super) shapes: Shapes,
+    pub(super) header: Option<&'static str>,
+    pub(super) other_media: Option<&'static str>,
+    handler: Handler,
+}
+
+fn route<Query, Body, Shape, Work>(
+    method: Method,
+    path: &'static str,
+    role: Option<Role>,
+    handler: fn(Call<Query, Body>) -> Work,
+    summary: &'static str,
+) -> Route
+where
+    Query: DeserializeOwned + JsonSchema + Send + 'static,
+    Body: DeserializeOwned + JsonSchema + Send + 'static,
+    Shape: JsonSchema,
+    Work: Future<Output = Result<Reply<Shape>, Problem>> + Send + 'static,
+{
+    let handler: Handler = Arc::new(move |node, caller, request| {
+        async move { Ok(handler(Call::parse(node, caller, request).await?).await?.into_response()) }
+            .boxed()
+    });
+    Route {
+        method,
+        path,
+        role,
+        summary,
+        shapes: Shapes::of::<Query, Body, Shape>(),
+        header: None,
+        other_media: None,
+        handler,
+    }
+}
+
+impl Route {
+    fn takes(self, header: &'static str) -> Self {
+        Self { header: Some(header), ..self }
+    }
+
+    fn also_sends(self, media_type: &'static str) -> Self {
+        Self { other_media: Some(media_type), ..self }
+    }
+}
+
+pub(super) fn router(node: &Arc<Node>) -> Router {
+    let guarded = |path: &'static str, role: Option<Role>, handler: Handler| {
+        let node = node.clone();
+        move |request: Request| async move {
+            let method = request.method().clone();
+            let response = match Caller::of(&node, request.headers(), role).await {
+                Ok(caller) => handler(node.clone(), caller, request).await,
+                Err(refusal) => Err(refusal),
+            };
+            let response = response.unwrap_or_else(Problem::into_response);
+            node.count_request(path, response.status().as_u16());
+            tracing::debug!(%method, route = path, status = response.status().as_u16(), "answered");
+            response
+        }
+    };
+    // Without a token, a route that does not exist looks like any other.
+    let refuse = |status, detail: &'static str| {
+        guarded(
+            "other",
+            READ,
+            Arc::new(move |_, _, _| std::future::ready(Err(Problem::new(status, detail))).boxed()),
+        )
+    };
+    let routed = table().into_iter().fold(Router::new(), |router, route| {
+        let filter = MethodFilter::try_from(route.method).unwrap_or(MethodFilter::GET);
+        router.route(route.path, on(filter, guarded(route.path, route.role, route.handler)))
+    });
+    routed
+        .fallback(refuse(StatusCode::NOT_FOUND, "there is no such route; /openapi.json lists them"))
+        .method_not_allowed_fallback(refuse(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route takes another method; /openapi.json lists them",
+        ))
+}

@@ -1,0 +1,107 @@
+//! Traces and metrics, read by their makers' own parsers.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn receive_spans(world: &mut World) -> Process {
+    let receiver = world.client(&["otlp", "spans"]);
+    wait_until("the receiver listens", || receiver.stdout().ends_with('\n'));
+    world.set(
+        "OTEL_EXPORTER_OTLP_ENDPOINT",
+        &format!("http://127.0.0.1:{}", receiver.stdout().trim()),
+    );
+    receiver
+}
+
+fn spans(world: &World) -> Vec<Value> {
+    world.read("spans").lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+}
+
+#[test]
+fn a_turn_is_one_trace_across_a_crash_and_holds_no_content() {
+    let mut world = World::scripted(vec![
+        sh(&format!("echo confidential; {}", gated("gate"))),
+        say("confidential"),
+    ]);
+    let _receiver = receive_spans(&mut world);
+    let server = world.serve();
+    let run = server.submit_in(&world, "confidential");
+    wait_until("the first span has arrived", || {
+        world.has("gate.reached") && spans(&world).len() == 1
+    });
+    server.process.kill();
+    world.write("gate", "");
+    let server = world.serve();
+    server.wait(&run);
+    server.post(&format!("{run}/messages?wait=true"), json!({ "prompt": "again" })).is(200);
+    server.process.signal(Signal::TERM);
+    server.process.wait().exits(0);
+
+    let spans = spans(&world);
+    let names: Vec<_> = spans.iter().map(|span| span["name"].as_str().unwrap()).collect();
+    assert_eq!(
+        names,
+        [
+            "chat fake",
+            "execute_tool terminal",
+            "chat fake",
+            "invoke_agent kiroku",
+            "chat fake",
+            "invoke_agent kiroku"
+        ]
+    );
+    for (root, children) in [(&spans[3], &spans[..3]), (&spans[5], &spans[4..5])] {
+        assert_eq!((&root["parent"], &root["service.name"]), (&json!(""), &json!("kiroku")));
+        for child in children {
+            assert_eq!((&child["trace"], &child["parent"]), (&root["trace"], &root["id"]));
+            assert!(
+                child["start"].as_u64() >= root["start"].as_u64()
+                    && child["end"].as_u64() <= root["end"].as_u64()
+            );
+        }
+    }
+    assert_ne!(spans[3]["trace"], spans[5]["trace"]);
+    assert_eq!(
+        (&spans[0]["gen_ai.usage.input_tokens"], &spans[1]["gen_ai.operation.name"]),
+        (&json!(100), &json!("execute_tool"))
+    );
+    assert!(!world.read("spans").contains("confidential"));
+}
+
+#[test]
+fn content_is_sent_only_when_the_settings_say_so() {
+    let mut world = World::scripted(vec![sh("echo result; exit 1")]);
+    world.configure("telemetry.content = true");
+    let _receiver = receive_spans(&mut world);
+    world.kiroku(&["run", "the prompt"]).exits(0);
+    let spans = spans(&world);
+    assert_eq!(
+        (&spans[1]["gen_ai.tool.call.result"], &spans[1]["error.type"]),
+        (&json!("result\n[exit status 1]"), &json!("error"))
+    );
+    assert_has(spans[3]["gen_ai.input.messages"].as_str().unwrap(), &["the prompt"]);
+}
+
+#[test]
+fn metrics_count_what_happened() {
+    let world = World::scripted(vec![sh("true")]);
+    let server = world.serve();
+    server.wait(&server.submit(json!({ "prompt": "go" })));
+    server.submit(json!({ "prompt": "go", "start_at": "2999-01-01T00:00:00Z" }));
+    world.write("metrics", server.get("/metrics").text);
+    let samples = world.client(&["metrics", "metrics"]).wait().exits(0).json();
+    let expected = [
+        ("kiroku_runs queued", 1),
+        ("kiroku_turns_total answered", 1),
+        ("kiroku_model_calls_total ok", 2),
+        ("kiroku_model_call_seconds_count", 2),
+        ("kiroku_tokens_total input", 200),
+        ("kiroku_tool_calls_total terminal ok", 1),
+        ("kiroku_http_requests_total /v1/runs 201", 2),
+    ];
+    for (name, value) in expected {
+        assert_eq!(samples[name].as_f64(), Some(value.into()), "{name} in {samples}");
+    }
+}
