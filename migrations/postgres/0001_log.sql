@@ -1,7 +1,13 @@
+-- Transaction ids start again in another cluster. This keeps them rising after a dump is restored.
+CREATE TABLE feed (shift BIGINT NOT NULL);
+INSERT INTO feed VALUES (0);
+CREATE FUNCTION feed_place(id xid8) RETURNS BIGINT LANGUAGE sql STABLE
+    AS 'SELECT id::text::bigint + shift FROM feed';
+
 -- The log, as in ../sqlite, but for `txid`, which orders the feed. docs/log.md says what each hash covers.
 CREATE TABLE events (
     position      BIGINT GENERATED ALWAYS AS IDENTITY,
-    txid          BIGINT  NOT NULL DEFAULT pg_current_xact_id()::text::bigint,
+    txid          BIGINT  NOT NULL DEFAULT feed_place(pg_current_xact_id()),
     stream        TEXT COLLATE "C" NOT NULL,
     version       BIGINT  NOT NULL,
     kind          TEXT    NOT NULL,

@@ -66,6 +66,15 @@ pub struct ExecutorSettings {
     pub landlock_abi: Option<u8>,
 }
 
+impl ExecutorSettings {
+    /// Whether commands get anything of the user's but their workspace.
+    pub fn reaches_out(&self) -> bool {
+        self.network
+            || self.sandbox == SandboxChoice::None
+            || !(self.read.is_empty() && self.write.is_empty() && self.env.is_empty())
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum ExecutorKind {

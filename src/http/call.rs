@@ -120,10 +120,10 @@ impl<Query, Body> Call<Query, Body> {
         Ok(self.node.log().find(&self.id).await?)
     }
 
-    /// A run in one of the user's own folders is for admins to direct, like naming that folder.
+    /// A run that only an admin could start is for admins to direct.
     pub(super) async fn require_say_in(&self, run: RunId) -> Result<(), Problem> {
-        match self.caller.require(Role::Admin, "direct a run whose workspace an admin named") {
-            Err(refusal) if !self.node.log().run(run).await?.fresh_workspace => Err(refusal),
+        match self.caller.require(Role::Admin, "direct a run that only an admin can start") {
+            Err(refusal) if self.node.is_privileged(run).await? => Err(refusal),
             _ => Ok(()),
         }
     }

@@ -65,7 +65,7 @@ pub(super) async fn submit(
     key: Option<&str>,
 ) -> Result<Submitted, Problem> {
     caller.require_admin_if(new.workspace.is_some(), "name a workspace")?;
-    caller.require_admin_if(new.network, "grant the network")?;
+    require_rights(node, caller, new.network, new.executor.as_deref())?;
     if new.workspace.as_ref().is_some_and(|folder| folder.is_relative()) {
         return Err(Problem::invalid(
             "`workspace` must be an absolute path on the server's machine",
@@ -75,6 +75,17 @@ pub(super) async fn submit(
         node.config().default_model()?;
     }
     Ok(node.submit(new, key, &caller.actor).await?)
+}
+
+fn require_rights(
+    node: &Node,
+    caller: &Caller,
+    network: bool,
+    executor: Option<&str>,
+) -> Result<(), Problem> {
+    caller.require_admin_if(network, "grant the network")?;
+    let reaches_out = executor.is_some_and(|name| node.config().is_privileged(name));
+    caller.require_admin_if(reaches_out, "name an executor that reaches beyond the workspace")
 }
 
 pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<RunObject>>, Problem> {
@@ -104,7 +115,7 @@ pub(super) async fn get(call: Call<Wait>) -> Result<Reply<RunObject>, Problem> {
 pub(super) async fn send(call: Call<Wait, NewMessage>) -> Result<Reply<RunObject>, Problem> {
     let run = call.run().await?;
     call.require_say_in(run).await?;
-    call.caller.require_admin_if(call.body.network, "grant the network")?;
+    require_rights(&call.node, &call.caller, call.body.network, call.body.executor.as_deref())?;
     let run = call
         .node
         .send(run, &call.body, call.header("idempotency-key")?, call.caller.actor.clone())

@@ -194,3 +194,14 @@ fn on_a_terminal_run_asks_in_place() {
     );
     assert_eq!(world.provider.results()[4], "blue");
 }
+
+#[test]
+fn always_also_settles_the_calls_that_wait_under_the_same_rule() {
+    let commands = ["rm -r a", "rm -r b", "git reset --hard"];
+    let calls = commands.map(|command| ("terminal", json!({ "command": command })));
+    let world = World::scripted(vec![Reply::Call(calls.into())]);
+    world.kiroku(&["run", "go"]).exits(3);
+    let first = world.json(&["approvals"])[0]["id"].as_str().unwrap().to_owned();
+    let left = world.json(&["approve", &first, "--always"])["approvals"].clone();
+    assert_eq!((left.as_array().unwrap().len(), &left[0]["text"]), (1, &json!(commands[2])));
+}

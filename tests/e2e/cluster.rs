@@ -84,6 +84,28 @@ fn a_run_stays_with_the_machine_that_has_its_workspace() {
 }
 
 #[test]
+fn the_feed_goes_on_after_a_dump_is_restored_into_another_cluster() {
+    let (mut world, old) = on_postgres();
+    let psql = |script: &str, from: &str, to: &str| {
+        Process::start(world.command("sh").args(["-c", script, from, to])).wait().exits(0)
+    };
+    psql("yes 'SELECT pg_current_xact_id();' | head -n 500 | psql -q $0", &old.url, "");
+    world.kiroku(&["run", "true"]).exits(0);
+    let before = world.serve().get("/v1/events");
+    let new = Postgres::start();
+    psql("pg_dump $0 | psql -q -v ON_ERROR_STOP=1 $1", &old.url, &new.url);
+
+    world.set("KIROKU_DATABASE_URL", &new.url);
+    let server = world.serve();
+    assert_eq!(server.get("/v1/events").is(200), before.is(200));
+    world.kiroku(&["run", "true"]).exits(0);
+    let cursor = before.next_page().unwrap();
+    wait_until("the new run is in the feed", || {
+        server.get(&cursor).is(200) == json!(world.events("last"))
+    });
+}
+
+#[test]
 fn the_commands_work_on_postgres_as_on_sqlite() {
     let (mut world, postgres) = on_postgres();
     world.kiroku(&["run", "printf 'a\\0語'; rm -r x"]).exits(3);

@@ -62,6 +62,7 @@ fn no_route_but_the_public_ones_answers_without_a_token_of_its_role() {
 #[test]
 fn only_an_admin_reaches_the_users_folders_or_approves_and_a_revoked_token_is_dead_at_once() {
     let world = obedient();
+    world.configure("executors.open.sandbox = 'none'\nexecutors.sealed.network = false");
     let server = world.serve();
     let token =
         server.post("/v1/tokens", json!({ "name": "ci", "role": "submit" })).is(201)["token"]
@@ -73,8 +74,15 @@ fn only_an_admin_reaches_the_users_folders_or_approves_and_a_revoked_token_is_de
     };
     post("/v1/runs", json!({ "prompt": "true", "workspace": world.workspace })).is(403);
     post("/v1/runs", json!({ "prompt": "true", "network": true })).is(403);
-    let admins = server.submit_in(&world, "true");
-    post(&format!("{admins}/messages"), json!({ "prompt": "true" })).is(403);
+    post("/v1/runs", json!({ "prompt": "true", "executor": "open" })).is(403);
+    post("/v1/runs", json!({ "prompt": "true", "executor": "sealed" })).is(201);
+    for admins in [
+        server.submit_in(&world, "true"),
+        server.submit(json!({ "prompt": "true", "network": true })),
+        server.submit(json!({ "prompt": "true", "executor": "open" })),
+    ] {
+        post(&format!("{admins}/messages"), json!({ "prompt": "true" })).is(403);
+    }
 
     let own = post("/v1/runs?wait=true", json!({ "prompt": "rm -r x" })).is(200);
     post(

@@ -159,14 +159,16 @@ fn a_message_to_a_busy_run_waits_steers_or_interrupts() {
         let run = server.submit_in(&world, &gated(mode));
         world.wait_for(&format!("{mode}.reached"));
         let message = json!({ "prompt": "echo next", "mode": mode }).to_string();
-        for _ in 0..2 {
+        for (body, status) in
+            [(&message, 200), (&message, 200), (&message.replace("next", "x"), 409)]
+        {
             send(
                 server
                     .admin(Method::POST, &format!("{run}/messages"))
                     .header("Idempotency-Key", "once")
-                    .body(message.clone()),
+                    .body(body.clone()),
             )
-            .is(200);
+            .is(status);
         }
         if mode != "interrupt" {
             world.write(mode, "");
@@ -267,6 +269,9 @@ fn sigterm_and_replace_hand_runs_over_and_leave_their_commands_alive() {
         &Process::start(&mut world.serve_command(address)).wait().exits(1).stderr,
         &["cannot listen", "--replace"],
     );
+    let taken = format!("127.0.0.1:{}", world.provider.port());
+    Process::start(world.serve_command(&taken).arg("--replace")).wait().exits(1);
+    second.get("/readyz").is(200);
     let third =
         Server::once_listening(Process::start(world.serve_command(address).arg("--replace")));
     second.process.wait().exits(0);
@@ -290,13 +295,18 @@ fn a_run_that_cannot_be_worked_says_why_and_holds_up_no_other() {
     let future = id(world.json(&["submit", "true"]));
     world.append_from_the_future(&future, "run.teleported");
     let keyless = id(world.json(&["submit", "true", "--model", "keyed"]));
+    let mixed = id(world.json(&["submit", "true", "--model", "keyed"]));
+    world.json(&["submit", "echo good", "--continue", &mixed]);
     let run = world.spawn(&["run", "--model", "keyed", &format!("$ {}", gated("gate"))]);
     world.wait_for("gate.reached");
     run.kill();
     let open = id(world.json(&["show", "last"]));
 
     world.variables.clear();
+    let unfit = Process::start(world.serve_command("127.0.0.1:0").env("KIROKU_MODEL", "keyed"));
+    assert_has(&unfit.wait().exits(2).stderr, &["K is not set"]);
     let server = world.serve();
+    assert_eq!(server.wait(&format!("/v1/runs/{mixed}"))["answer"], "good\n[exit status 0]");
     assert_eq!(server.wait(&server.submit(json!({ "prompt": "true" })))["status"], "completed");
     let [keyless, open] = [keyless, open].map(|id| server.wait(&format!("/v1/runs/{id}")));
     assert_eq!(

@@ -13,7 +13,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::state::{Ask, Batch, CallState, Mark, Message, Phase, Response, Run, Turn};
+use crate::state::{Ask, Batch, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
 
 /// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
 const MAX_CALLS: u32 = 4096;
@@ -40,7 +40,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             queued(run, Message { at, facts, prompt: content.unwrap_or_default() })
         }
         RunEvent::MessagesDropped { facts, content } => {
-            run.queue.clear();
+            run.queue.drain(..facts.count.min(run.queue.len()));
             if run.open_turn().is_none() {
                 run.dropped = Some((facts.reason, content.and_then(|ending| ending.error)));
             }
@@ -133,7 +133,10 @@ fn with_turn(run: &mut Run, change: impl FnOnce(&mut Turn)) {
 
 fn queued(run: &mut Run, message: Message) {
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
-    run.message_keys.extend(message.facts.key);
+    let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
+    run.message_keys.extend(message.facts.key.map(gist));
+    run.was_granted_network |= message.facts.network;
+    run.named_executors.extend(message.facts.executor.clone());
     let interrupts = |message: &Message| message.facts.mode == MessageMode::Interrupt;
     let place =
         if interrupts(&message) { run.queue.partition_point(interrupts) } else { run.queue.len() };

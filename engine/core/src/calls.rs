@@ -123,7 +123,7 @@ pub(crate) fn answer(
     call: CallId,
     Answer { decision, text }: Answer,
     moment: Moment,
-) -> Result<RunEvent, Refusal> {
+) -> Result<Vec<RunEvent>, Refusal> {
     let ask = run
         .asks()
         .find(|ask| ask.facts.call == call && moment.now < ask.facts.expires_at)
@@ -134,10 +134,18 @@ pub(crate) fn answer(
     {
         return Err(Refusal::NoText);
     }
-    Ok(RunEvent::ApprovalAnswered {
+    let is_waived = |rule| run.waived.contains(rule) || ask.request.rules.contains(rule);
+    let settled = run.asks().filter(|other| {
+        decision == Decision::Always
+            && other.facts.call != call
+            && other.facts.kind == RequestKind::Approval
+            && other.request.rules.iter().all(is_waived)
+    });
+    let answered = |call| RunEvent::ApprovalAnswered {
         facts: ApprovalAnswered { call, decision },
-        content: Some(text.into()),
-    })
+        content: Some(text.as_str().into()),
+    };
+    Ok([call].into_iter().chain(settled.map(|other| other.facts.call)).map(answered).collect())
 }
 
 /// A result for a call that has none of its own.

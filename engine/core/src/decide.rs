@@ -2,9 +2,9 @@
 
 use kiroku_schemas::Version;
 use kiroku_schemas::events::{
-    ContextSet, Ending, Finish, MessageMode, MessageQueued, ModelFailed, ModelReplied,
-    ModelRequested, ModelSelected, NoFacts, Prompt, RequestDigest, RunEvent, RunPlaced, Stop,
-    StopReason, ToolFinished, ToolOutcome, ToolsOffered,
+    ContextSet, Ending, Finish, MessageMode, MessageQueued, MessagesDropped, ModelFailed,
+    ModelReplied, ModelRequested, ModelSelected, NoFacts, Prompt, RequestDigest, RunEvent,
+    RunPlaced, Stop, StopReason, ToolFinished, ToolOutcome, ToolsOffered,
 };
 use kiroku_schemas::text::count;
 
@@ -12,7 +12,7 @@ use crate::calls::{self, close};
 use crate::input::{Completion, Input, Moment, Selection, ToolReport};
 use crate::pending::can_steer;
 use crate::recovery::{self, interrupted};
-use crate::state::{CallState, Phase, Run, Turn};
+use crate::state::{CallState, Gist, Phase, Run, Turn};
 use crate::{limits, retry};
 
 /// Messages that may wait for one run.
@@ -25,6 +25,8 @@ pub enum Refusal {
     Erased,
     #[error("it already has {MAX_QUEUED_MESSAGES} messages waiting")]
     QueueFull,
+    #[error("that idempotency key has been used for a different request; use a new key")]
+    KeyReused,
     #[error("that call is not waiting for an answer; it may have been answered, or have expired")]
     NotAsked,
     #[error("that is a question, so the answer needs its text")]
@@ -53,10 +55,10 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Equip(selection), _) => equip(run, selection),
 
         (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
-        (Input::Answer(call, answer), _) => vec![calls::answer(run, call, answer, moment)?],
+        (Input::Answer(call, answer), _) => calls::answer(run, call, answer, moment)?,
         (Input::Cancel, _) => {
             let dropped =
-                (!run.queue.is_empty()).then(|| drop_messages(StopReason::Cancelled, None));
+                (!run.queue.is_empty()).then(|| drop_messages(run, StopReason::Cancelled, None));
             dropped.into_iter().chain(cancel_turn(run)).collect()
         }
         (Input::Unpark, Some(turn)) if turn.parked => vec![RunEvent::Unparked { facts: none }],
@@ -71,7 +73,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Begin(facts), None) if !run.queue.is_empty() && run.model.is_some() => {
             vec![RunEvent::TurnStarted { facts }]
         }
-        (Input::Drop { reason, error }, None) => vec![drop_messages(reason, Some(error))],
+        (Input::Drop { reason, error }, None) => vec![drop_messages(run, reason, Some(error))],
         (input, Some(turn)) => within_turn(run, turn, input, moment)?,
         (_, None) => return Err(Refusal::Unexpected),
     })
@@ -125,8 +127,9 @@ fn within_turn(
 }
 
 fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
-    if facts.key.is_some_and(|key| run.message_keys.contains(&key)) {
-        return Ok(vec![]);
+    if let Some(earlier) = facts.key.and_then(|key| run.message_keys.get(&key)) {
+        let is_same = *earlier == Gist::of(&facts, &prompt);
+        return if is_same { Ok(vec![]) } else { Err(Refusal::KeyReused) };
     } else if run.queue.len() >= MAX_QUEUED_MESSAGES {
         return Err(Refusal::QueueFull);
     }
@@ -143,8 +146,13 @@ fn cancel_turn(run: &Run) -> Option<RunEvent> {
         .map(|_| RunEvent::Cancelling { facts: NoFacts {} })
 }
 
-fn drop_messages(reason: StopReason, error: Option<String>) -> RunEvent {
-    RunEvent::MessagesDropped { facts: Stop { reason }, content: Some(Ending { error }) }
+fn drop_messages(run: &Run, reason: StopReason, error: Option<String>) -> RunEvent {
+    // The messages behind one that cannot be set up may name another model or executor.
+    let count = if reason == StopReason::SetupFailed { 1 } else { run.queue.len() };
+    RunEvent::MessagesDropped {
+        facts: MessagesDropped { reason, count },
+        content: Some(Ending { error }),
+    }
 }
 
 fn equip(run: &Run, Selection { model, renderer, tools }: Selection) -> Vec<RunEvent> {

@@ -31,9 +31,13 @@ pub struct Run {
     pub turn: Option<Turn>,
     /// The messages that wait for a turn, in the order in which they get one.
     pub queue: VecDeque<Message>,
-    pub(crate) message_keys: BTreeSet<Digest>,
+    pub(crate) message_keys: BTreeMap<Digest, Gist>,
     /// Why the newest messages got no turn, if they got none.
     pub(crate) dropped: Option<(StopReason, Option<String>)>,
+    /// Some message has granted the network.
+    pub was_granted_network: bool,
+    /// The executors that messages have named.
+    pub named_executors: BTreeSet<String>,
     /// Some content is gone, so the run cannot go on.
     pub erased: bool,
 
@@ -61,6 +65,16 @@ pub struct Message {
     pub at: Mark,
     pub facts: MessageQueued,
     pub prompt: Prompt,
+}
+
+/// Enough of a message to tell whether another is the same.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Gist(MessageQueued, Option<String>, Digest);
+
+impl Gist {
+    pub(crate) fn of(facts: &MessageQueued, prompt: &Prompt) -> Self {
+        Self(facts.clone(), prompt.model.clone(), Digest::of(prompt.text.as_bytes()))
+    }
 }
 
 /// A call's request to a person.

@@ -71,11 +71,12 @@ pub(crate) fn sweep(home: &Path) {
     lock_files(home).filter(|path| is_unlocked(path)).for_each(|path| drop(fs::remove_file(path)));
 }
 
-/// Ends this home's server at one of these addresses or, failing that, its only server. Returns
+/// Ends this home's server at one of these addresses or, with `or_elsewhere`, its only one. Returns
 /// its process id once it is gone.
 pub async fn replace_server(
     config: &Config,
     addresses: &[SocketAddr],
+    or_elsewhere: bool,
 ) -> Result<Option<u32>, Error> {
     let read = |path: PathBuf| {
         Some((serde_json::from_slice::<Server>(&fs::read(&path).ok()?).ok()?, path))
@@ -85,7 +86,9 @@ pub async fn replace_server(
     let in_the_way = servers.iter().find(|(server, _)| {
         addresses.iter().any(|address| address.port() == server.address.port())
     });
-    let Some((server, lock)) = in_the_way.or(servers.first().filter(|_| servers.len() == 1)) else {
+    let Some((server, lock)) =
+        in_the_way.or(servers.first().filter(|_| or_elsewhere && servers.len() == 1))
+    else {
         return Ok(None);
     };
 

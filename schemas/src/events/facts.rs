@@ -290,6 +290,13 @@ pub struct Stop {
     pub reason: StopReason,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct MessagesDropped {
+    pub reason: StopReason,
+    /// How many, from the front of the queue.
+    pub count: usize,
+}
+
 /// Why a turn ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

@@ -102,8 +102,8 @@ events! {
     "run.placed" v 1 by Engine => RunPlaced { facts: RunPlaced, content: Placement }
     /// A prompt arrived, and waits for its turn.
     "message.queued" v 1 by User => MessageQueued { facts: MessageQueued, content: Prompt }
-    /// The messages that were waiting will get no turn.
-    "messages.dropped" v 1 by Engine => MessagesDropped { facts: Stop, content: Ending }
+    /// Messages that were waiting will get no turn.
+    "messages.dropped" v 1 by Engine => MessagesDropped { facts: MessagesDropped, content: Ending }
     /// The system prompt was fixed for the rest of the run.
     "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
     /// These tools are offered from here on.

@@ -1,6 +1,8 @@
 use std::io::{self, IsTerminal as _};
 use std::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kiroku_runtime::{Config, Error, Node, replace_server};
 use tokio::net::TcpListener;
@@ -13,6 +15,8 @@ use tracing_subscriber::util::SubscriberInitExt as _;
 use super::Outcome;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::Format;
+
+const BIND_POLL: Duration = Duration::from_millis(5);
 
 /// Work the queue, and answer the HTTP API
 #[derive(clap::Args)]
@@ -46,12 +50,12 @@ impl Args {
 
         // The log is opened first, so that a server that cannot work does not end one that can.
         let node = Arc::new(Node::start(config).await?);
-        if self.replace
-            && let Some(pid) = replace_server(node.config(), &addresses).await?
-        {
-            info!(pid, "replaced a server");
+        node.check_defaults().await?;
+        let mut bound = TcpListener::bind(addresses.as_slice()).await;
+        if self.replace {
+            bound = take_over(node.config(), &addresses, bound).await?;
         }
-        let listener = TcpListener::bind(addresses.as_slice()).await.map_err(|error| {
+        let listener = bound.map_err(|error| {
             Failure::Other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
         })?;
         let address = listener.local_addr()?;
@@ -71,6 +75,27 @@ impl Args {
         info!("stopped");
         Ok(served.map(|()| Status::Done)?)
     }
+}
+
+/// Takes the port as soon as the old server lets go of it, so that clients wait and are not refused.
+async fn take_over(
+    config: &Config,
+    addresses: &[SocketAddr],
+    mut bound: io::Result<TcpListener>,
+) -> Result<io::Result<TcpListener>, Error> {
+    // A server at another port is ended only by one that has a port of its own.
+    let mut replacing = pin!(replace_server(config, addresses, bound.is_ok()));
+    let mut is_done = false;
+    while !is_done {
+        if let Ok(replaced) = tokio::time::timeout(BIND_POLL, &mut replacing).await {
+            replaced?.inspect(|pid| info!(pid, "replaced a server"));
+            is_done = true;
+        }
+        if bound.is_err() {
+            bound = TcpListener::bind(addresses).await;
+        }
+    }
+    Ok(bound)
 }
 
 /// JSON lines, unless a person is watching.

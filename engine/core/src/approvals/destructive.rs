@@ -42,8 +42,12 @@ pub(super) fn danger(words: &[String]) -> Option<&'static str> {
             "rewriting a remote branch"
         }
         ["git", "reset", ..] if has(&["--hard"], "") => "discarding work in git",
-        ["git", "clean", ..] if has(&["--force"], "f") => "discarding work in git",
-        ["git", "checkout" | "restore", .., "."] if !has(&["--staged"], "") => {
+        ["git", "checkout" | "clean" | "switch", ..] if has(&["--force"], "f") => {
+            "discarding work in git"
+        }
+        ["git", "checkout" | "restore", .., "."]
+            if !has(&["--staged"], "") || has(&["--worktree"], "") =>
+        {
             "discarding work in git"
         }
         ["git", "branch", ..] if has(&[], "D") => "discarding work in git",

@@ -14,6 +14,8 @@ use std::collections::BTreeSet;
 
 use kiroku_schemas::settings::Approvals;
 
+use self::parts::Part;
+
 /// Stands in for a rule when a command cannot be taken apart.
 const TOO_DEEP: &str = "nested too deeply to read";
 
@@ -38,30 +40,29 @@ pub(crate) fn judge(
         asking.insert(TOO_DEEP);
         vec![]
     });
-    let texts: Vec<String> = parts.iter().map(|words| words.join(" ")).collect();
-    let whole = command.map(str::trim);
+    let names_a_part = |rule: &str| parts.iter().any(|part| names(rule, part));
+    let spans_parts = |rule: &str| {
+        // Each stage of a rule such as `curl * | sh` needs a part, in that order.
+        let mut later = parts.iter();
+        command.is_some_and(|whole| matches(rule, whole.trim()))
+            || rule.split('|').all(|stage| later.any(|part| names(stage, part)))
+    };
 
-    let subjects = || texts.iter().map(String::as_str).chain(whole).chain([tool]);
-    if let Some(rule) =
-        rules.deny.iter().find(|rule| subjects().any(|subject| matches(rule, subject)))
-    {
+    let denies = |rule: &&String| matches(rule, tool) || names_a_part(rule) || spans_parts(rule);
+    if let Some(rule) = rules.deny.iter().find(denies) {
         return Ruling::Deny(rule.clone());
     }
-    for (words, text) in parts.iter().zip(&texts) {
-        asking.extend(match deciding(rules, tool, Some(text)) {
+    for part in &parts {
+        asking.extend(match deciding(rules, tool, Some(part)) {
             Some((rule, asks)) => asks.then_some(rule),
-            None => destructive::danger(words).filter(|_| rules.defaults),
+            None => destructive::danger(&part.words).filter(|_| rules.defaults),
         });
     }
     if parts.is_empty() {
         asking.extend(deciding(rules, tool, None).and_then(|(rule, asks)| asks.then_some(rule)));
     }
-    // A rule that spans parts, such as `curl * | sh`, can only match the whole.
-    let spans_parts = |rule: &&String| {
-        !texts.iter().any(|text| matches(rule, text))
-            && whole.is_some_and(|whole| matches(rule, whole))
-    };
-    asking.extend(rules.ask.iter().filter(spans_parts).map(String::as_str));
+    let ask = rules.ask.iter().map(String::as_str);
+    asking.extend(ask.filter(|rule| !names_a_part(rule) && spans_parts(rule)));
 
     let asking: Vec<String> =
         asking.into_iter().filter(|rule| !waived.contains(*rule)).map(str::to_owned).collect();
@@ -70,7 +71,7 @@ pub(crate) fn judge(
 
 /// The most specific rule, and whether it asks. One that names the command beats one that names the
 /// tool, a longer one beats a shorter one, and of equals `ask` wins.
-fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&str>) -> Option<(&'a str, bool)> {
+fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&Part>) -> Option<(&'a str, bool)> {
     let all = rules
         .allow
         .iter()
@@ -79,7 +80,7 @@ fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&str>) -> Option<
     let ranked = all.filter_map(|(rule, asks)| {
         let names_tool = matches(rule, tool);
         let length = rule.chars().filter(|letter| *letter != '*').count();
-        (names_tool || part.is_some_and(|part| matches(rule, part))).then_some((
+        (names_tool || part.is_some_and(|part| names(rule, part))).then_some((
             !names_tool,
             length,
             asks,
@@ -87,6 +88,10 @@ fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&str>) -> Option<
         ))
     });
     ranked.max().map(|(_, _, asks, rule)| (rule.as_str(), asks))
+}
+
+fn names(rule: &str, part: &Part) -> bool {
+    part.spellings.iter().any(|spelling| matches(rule, spelling))
 }
 
 /// `*` stands for any text, and all else for itself. `git push *` also matches `git push`.

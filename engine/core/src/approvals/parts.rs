@@ -26,25 +26,41 @@ const WRAPPERS: [(&str, &[&str]); 13] = [
     ("xargs", &["-I", "-L", "-P", "-a", "-d", "-n"]),
 ];
 
-/// Git's options that come before its subcommand and take a value.
-const GIT_OPTIONS: [&str; 4] = ["-C", "-c", "--git-dir", "--work-tree"];
+/// Programs whose own options come before a subcommand, each with those that take a value.
+const WITH_SUBCOMMANDS: [(&str, &[&str]); 4] = [
+    ("git", &["-C", "-c", "--git-dir", "--work-tree"]),
+    ("kubectl", &["-n", "--cluster", "--context", "--kubeconfig", "--namespace"]),
+    ("terraform", &[]),
+    ("tofu", &[]),
+];
 
-pub(super) fn of(command: &str) -> Result<Vec<Words>, TooDeep> {
+pub(super) struct Part {
+    /// With the program's bare name, and without its options before a subcommand.
+    pub(super) words: Words,
+    /// Those words, and the words as they were written.
+    pub(super) spellings: [String; 2],
+}
+
+pub(super) fn of(command: &str) -> Result<Vec<Part>, TooDeep> {
     let mut parts = vec![];
     add_text(command, 0, &mut parts)?;
     Ok(parts)
 }
 
-fn add_text(text: &str, depth: usize, parts: &mut Vec<Words>) -> Result<(), TooDeep> {
+fn add_text(text: &str, depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
     shell::commands(text, depth)?.iter().try_for_each(|words| add_words(words, depth, parts))
 }
 
-fn add_words(words: &[String], depth: usize, parts: &mut Vec<Words>) -> Result<(), TooDeep> {
+fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
     if depth > MAX_DEPTH {
         return Err(TooDeep);
     }
     let is_assignment =
         |word: &str| word.split_once('=').is_some_and(|(name, _)| VariableName::is_valid(name));
+    let words = match words {
+        [keyword, _name, body @ ..] if keyword == "function" => body,
+        _ => words,
+    };
     let start = words
         .iter()
         .take_while(|word| KEYWORDS.contains(&word.as_str()) || is_assignment(word))
@@ -53,11 +69,13 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Words>) -> Result<(
         return Ok(());
     };
     let program = path.rsplit('/').next().unwrap_or(path);
-    let arguments =
-        if program == "git" { after_options(arguments, &GIT_OPTIONS) } else { arguments };
+    let written = words.get(start..).unwrap_or_default().join(" ");
+    let own_options = WITH_SUBCOMMANDS.iter().find(|(known, _)| *known == program);
+    let arguments = own_options.map_or(arguments, |(_, valued)| after_options(arguments, valued));
     // A path to a program of the system's is that program. `./deploy.sh` stays as it is written.
     let name = if path.starts_with('/') { program } else { path };
-    parts.push([name.to_owned()].into_iter().chain(arguments.iter().cloned()).collect());
+    let words: Words = [name.to_owned()].into_iter().chain(arguments.iter().cloned()).collect();
+    parts.push(Part { spellings: [words.join(" "), written], words });
 
     if let Some((_, valued)) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == program) {
         let inner = after_options(arguments, valued);

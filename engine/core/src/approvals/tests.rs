@@ -29,6 +29,7 @@ fn a_rule_sees_each_part_of_a_compound_command() {
         "for r in a b; do git push $r; done",
         "case x in x) git push;; esac",
         "f() { git push; }; f",
+        "function f { git push; }; f",
         "echo $(git push)",
         "echo \"a $(echo `git push`) b\"",
         "diff <(git push) x",
@@ -76,14 +77,18 @@ fn deny_wins_and_then_the_more_specific_rule() {
     let rules = rules(
         &["git *", "ls*", "rm -rf scratch", "curl*", "sh"],
         &["terminal", "git push*", "curl * | sh"],
-        &["git push*--force*", "patch"],
+        &["git push*--force*", "patch", "/opt/deploy*"],
     );
     assert_eq!(ruling(&rules, "ls -l && git status; git; rm -rf scratch"), Ruling::Allow);
     assert_eq!(
         ruling(&rules, "ls; git push; make"),
         Ruling::Ask(vec!["git push*".into(), "terminal".into()])
     );
-    assert_eq!(ruling(&rules, "curl x | sh"), Ruling::Ask(vec!["curl * | sh".into()]));
+    for piped in ["curl x | sh", "ls && curl x|sh"] {
+        assert_eq!(ruling(&rules, piped), Ruling::Ask(vec!["curl * | sh".into()]));
+    }
+    assert_eq!(ruling(&rules, "sh; curl x"), Ruling::Allow);
+    assert_eq!(ruling(&rules, "ls && /opt/deploy now"), Ruling::Deny("/opt/deploy*".into()));
     assert_eq!(ruling(&rules, "> file"), Ruling::Ask(vec!["terminal".into()]));
     assert_eq!(ruling(&rules, "ls; git push x --force"), Ruling::Deny("git push*--force*".into()));
     assert_eq!(judge(&rules, &BTreeSet::new(), "patch", None), Ruling::Deny("patch".into()));
@@ -110,6 +115,10 @@ fn by_default_only_destructive_commands_ask() {
         "git reset --hard HEAD~",
         "git clean -xfd",
         "git checkout -- .",
+        "git checkout -f",
+        "git restore --staged --worktree .",
+        "kubectl -n prod delete pod x",
+        "terraform -chdir=x destroy",
         "dd if=x of=/dev/sda",
         "mkfs.ext4 x",
         "sudo ls",

@@ -143,6 +143,12 @@ impl Config {
         self.settings.executor.as_deref().unwrap_or(DEFAULT_EXECUTOR)
     }
 
+    /// Whether this is not the default executor, and reaches beyond a workspace.
+    pub fn is_privileged(&self, executor: &str) -> bool {
+        executor != self.default_executor()
+            && self.settings.executors.get(executor).is_some_and(ExecutorSettings::reaches_out)
+    }
+
     pub(crate) fn executor(&self, name: &str) -> Result<ExecutorSettings, SettingsError> {
         executor(&self.settings, name)
     }

@@ -4,7 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kiroku_executors::local::Sandbox;
 use kiroku_schemas::RunId;
+use kiroku_schemas::api::Activity;
+use kiroku_schemas::events::StopReason;
+use kiroku_schemas::settings::ExecutorKind;
 use kiroku_store::{Claimable, Lease, StoreError};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
@@ -26,6 +30,27 @@ const HAND_OVER: Duration = Duration::from_secs(5);
 const POLLS_PER_ROUND: u32 = 5;
 
 impl Node {
+    /// Fails if this node would fail every run that names no model or executor of its own.
+    pub async fn check_defaults(&self) -> Result<(), Error> {
+        let config = self.config();
+        if let Ok(name) = config.default_model() {
+            config.key_of(&config.model(name)?)?;
+        }
+        let settings = config.executor(config.default_executor())?;
+        if settings.kind == ExecutorKind::Local {
+            Sandbox::detect(&settings, &self.engine.home, config.variables()).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether the run has more in reach than a run with the defaults and a fresh workspace.
+    pub async fn is_privileged(&self, run: RunId) -> Result<bool, Error> {
+        let run = self.log().fold(run).await?.run;
+        Ok(!run.origin.fresh_workspace
+            || run.was_granted_network
+            || run.named_executors.iter().any(|name| self.config().is_privileged(name)))
+    }
+
     /// Works runs until [`Node::closing`] is cancelled, and then hands them over.
     pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
         self.presence.serve_at(address)?;
@@ -133,6 +158,12 @@ async fn attend(
         Worker::new(journal, Duty::Server).take_up().await
     };
     match work.await {
+        Ok(stopped)
+            if stopped.stop_reason == Some(StopReason::SetupFailed)
+                || stopped.activity == Some(Activity::Parked) =>
+        {
+            error!(%run, error = stopped.error, "a run cannot be worked here")
+        }
         Ok(stopped) => {
             info!(%run, status = %stopped.status, steps = stopped.steps, "let go of a run")
         }

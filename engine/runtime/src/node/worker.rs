@@ -78,7 +78,12 @@ impl Worker {
                 executor => self.executor = Some(executor?),
             }
             // The last node may have died between committing a result and discarding its output.
-            let open = self.journal.run().open_calls().first().map(|(call, _)| CallId(call.0 - 1));
+            let open = self
+                .journal
+                .run()
+                .open_calls()
+                .first()
+                .map(|(call, _)| CallId(call.0.saturating_sub(1)));
             self.undiscarded = open.or(Some(self.journal.run().last_call));
         }
         self.work().await

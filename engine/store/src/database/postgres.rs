@@ -32,13 +32,18 @@ pub(super) const DIALECT: Dialect = Dialect {
     // Positions are handed out in one order and committed in another. So the feed goes by
     // transaction, and stops short of the oldest one that is still open.
     feed: "SELECT txid, position, {columns} FROM events WHERE (txid, position) > ($1, $2)
-           AND txid < pg_snapshot_xmin(pg_current_snapshot())::text::bigint ORDER BY txid, position LIMIT $3",
+           AND txid < (SELECT feed_place(pg_snapshot_xmin(pg_current_snapshot()))) ORDER BY txid, position LIMIT $3",
 };
 
 /// A node that stalls inside a transaction must not keep its rows locked, and a server's own
 /// settings must not weaken what a commit promises.
 const WRITER_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// Changes nothing, unless the events come from a cluster whose transaction ids were further on.
+const ALIGN_FEED: &str = "UPDATE feed
+    SET shift = (SELECT max(txid) + 1 FROM events) - pg_snapshot_xmin(pg_current_snapshot())::text::bigint
+    WHERE (SELECT max(txid) FROM events) >= pg_snapshot_xmax(pg_current_snapshot())::text::bigint + shift";
 
 #[derive(Clone)]
 pub(crate) struct Postgres {
@@ -69,6 +74,7 @@ impl Postgres {
             // Nodes that start together take turns, under the migrator's advisory lock.
             super::migrate(connection, kiroku_migrations::POSTGRES).await?;
         }
+        sqlx::query(ALIGN_FEED).execute(connection).await?;
         let pool = PgPoolOptions::new()
             .max_connections(READERS)
             .acquire_timeout(CONNECT_TIMEOUT)
