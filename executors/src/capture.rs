@@ -12,6 +12,8 @@ pub struct Capture {
     #[serde(skip)]
     pub(crate) bytes: Vec<u8>,
     omitted: u64,
+    /// How many of the bytes come before those left out.
+    cut_at: usize,
 }
 
 /// What [`Capture::push_masked`] cannot judge until more has come. Pushing nothing flushes it.
@@ -27,8 +29,35 @@ impl Capture {
         let excess = self.bytes.len().saturating_sub(HEAD_BYTES + TAIL_BYTES);
         if excess > 0 {
             self.bytes.drain(HEAD_BYTES..HEAD_BYTES + excess);
-            self.omitted += excess as u64;
+            (self.omitted, self.cut_at) = (self.omitted + excess as u64, HEAD_BYTES);
         }
+    }
+
+    /// Takes the output from byte `offset` on. Only what follows the start may have a gap before it.
+    pub(crate) fn push_at(&mut self, offset: u64, more: &[u8]) {
+        if offset > self.total_bytes() {
+            self.cut_at =
+                if self.omitted > 0 { self.cut_at } else { self.bytes.len().min(HEAD_BYTES) };
+            self.bytes.truncate(self.cut_at);
+            self.omitted = offset - self.cut_at as u64;
+        }
+        let known = usize::try_from(self.total_bytes() - offset).unwrap_or(usize::MAX);
+        self.push(more.get(known..).unwrap_or_default());
+    }
+
+    /// Only the end.
+    pub(crate) fn recent(&self) -> Self {
+        let (offset, bytes) = self.since(0);
+        Self { bytes: bytes.to_vec(), omitted: offset, cut_at: 0 }
+    }
+
+    /// As much of the end as lies after byte `seen`, and where that starts.
+    fn since(&self, seen: u64) -> (u64, &[u8]) {
+        let (head, rest) = self.parts();
+        let end = rest.map_or(head, |(_, tail)| tail);
+        let new = usize::try_from(self.total_bytes().saturating_sub(seen)).unwrap_or(usize::MAX);
+        let bytes = end.get(end.len().saturating_sub(new.min(TAIL_BYTES))..).unwrap_or_default();
+        (self.total_bytes() - bytes.len() as u64, bytes)
     }
 
     /// Masks the bytes that are text, and leaves the others as they are.
@@ -57,10 +86,35 @@ impl Capture {
 
     /// All of the output, or else its start, the number of bytes left out, and its end.
     pub fn parts(&self) -> (&[u8], Option<(u64, &[u8])>) {
-        match self.bytes.split_at_checked(HEAD_BYTES) {
+        match self.bytes.split_at_checked(self.cut_at) {
             Some((head, tail)) if self.omitted > 0 => (head, Some((self.omitted, tail))),
             _ => (&self.bytes, None),
         }
+    }
+}
+
+/// Turns a growing capture into pieces of text in which no secret shows, wherever they are cut.
+#[derive(Default)]
+pub struct LiveText {
+    seen: u64,
+    held: StreamMasker,
+}
+
+impl LiveText {
+    pub fn advance(&mut self, capture: &Capture, masker: &Masker) -> String {
+        let (offset, bytes) = capture.since(self.seen);
+        // What is not text at the very end may be the start of a character.
+        let unsure = bytes.utf8_chunks().last().map_or(0, |chunk| chunk.invalid().len());
+        let bytes = bytes.get(..bytes.len() - unsure).unwrap_or_default();
+        if bytes.is_empty() {
+            return String::new();
+        }
+        let text = String::from_utf8_lossy(bytes).replace('\0', "␀");
+        if offset > std::mem::replace(&mut self.seen, offset + bytes.len() as u64) {
+            self.held = StreamMasker::default();
+            return format!("\n[…]\n{}", self.held.push(masker, masker.after_cut(&text)));
+        }
+        self.held.push(masker, &text)
     }
 }
 
@@ -79,6 +133,34 @@ mod tests {
                 .for_each(|chunk| capture.push_masked(chunk, &mut held, &masker));
             assert_eq!(capture.bytes, b"\xffa[masked-secret:K]\xe8 s\xe8");
         }
+    }
+
+    #[test]
+    fn live_text_shows_no_part_of_a_secret_across_pieces_or_gaps() {
+        let (secret, mut random) = ("sécret-語-value", fastrand::Rng::with_seed(4));
+        let masker = Masker::new([("K", secret)]).unwrap();
+        let all = format!("{secret} ").repeat(100_000).into_bytes();
+        let (mut capture, mut live, mut rest) = (Capture::default(), LiveText::default(), &all[..]);
+        let mut shown = String::new();
+        while !rest.is_empty() {
+            let size = if random.u8(..50) == 0 { 70_001 } else { random.usize(1..30) };
+            capture.push(rest.split_off(..size.min(rest.len())).unwrap());
+            shown += &live.advance(&capture.recent(), &masker);
+        }
+        assert!(shown.contains("[…]") && shown.contains("[masked-secret:K]"));
+        assert_eq!(shown.replace("[…]", "").replace("[masked-secret:K]", "").trim(), "");
+    }
+
+    #[test]
+    fn parts_that_overlap_or_leave_a_gap_add_up_to_the_same_capture() {
+        let all: Vec<u8> = (0..2 * HEAD_BYTES).map(|n| (n % 251) as u8).collect();
+        let (mut whole, mut pieced) = (Capture::default(), Capture::default());
+        whole.push(&all);
+        let late = HEAD_BYTES + 500_000;
+        for part in [0..9, 5..HEAD_BYTES + 7, late..late + 9, all.len() - TAIL_BYTES..all.len()] {
+            pieced.push_at(part.start as u64, &all[part]);
+        }
+        assert!(pieced == whole);
     }
 
     #[test]

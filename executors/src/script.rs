@@ -32,8 +32,15 @@ const NOT_CARRIED: &[&str] = &[
 ];
 
 /// The report leaves by a descriptor, so it needs no room on a disk and puts no secret there.
-/// `descriptor` should be the highest that the shell can use, which commands are least likely to.
-pub(crate) fn compose(command: &Command, workspace: &Path, descriptor: u8) -> String {
+/// That is the highest that the shell can use, which commands are least likely to. The `unreported`
+/// variables are left out of it.
+pub(crate) fn compose(command: &Command, workspace: &Path, unreported: &[VariableName]) -> String {
+    let hide: String = unreported.iter().map(|name| format!("unset {name}; ")).collect();
+    let ending = if command.background {
+        "__kiroku_status=$?; wait; exit $__kiroku_status"
+    } else {
+        "{ __kiroku_report; } 2>/dev/null"
+    };
     let folder = command.workdir.as_deref().or(command.shell.folder.as_deref().map(Path::new));
     let folder = quote(&folder.unwrap_or(workspace).to_string_lossy());
     let variables = command.shell.variables.iter().filter(|(name, _)| VariableName::is_valid(name));
@@ -46,13 +53,13 @@ pub(crate) fn compose(command: &Command, workspace: &Path, descriptor: u8) -> St
     // All on one line, so that the shell's messages count the command's lines from 1. The report is
     // made on `exit` by the trap, and otherwise by the call, in case the command has set its own.
     format!(
-        "exec </dev/null {descriptor}>&2 2>&1; \
+        "__kiroku_fd=${{BASH_VERSION:+253}}; eval \"exec </dev/null ${{__kiroku_fd:=9}}>&2 2>&1\"; \
          __kiroku_report() {{ __kiroku_status=$?; set +eux; \
-           ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; command -p env -0 ) >&{descriptor}; \
+           ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; {hide}command -p env -0 ) >&$__kiroku_fd; \
            return $__kiroku_status; }} 2>/dev/null; \
-         cd -- {folder} 2>/dev/null || {{ printf '{REPORT_MARK}{NO_FOLDER}' >&{descriptor}; exit 1; }}; \
+         cd -- {folder} 2>/dev/null || {{ printf '{REPORT_MARK}{NO_FOLDER}' >&$__kiroku_fd; exit 1; }}; \
          {variables}trap '{{ __kiroku_report; }} 2>/dev/null' EXIT; \
-         eval {}; {{ __kiroku_report; }} 2>/dev/null",
+         eval {}; {ending}",
         quote(&command.text),
     )
 }
@@ -96,11 +103,12 @@ pub(crate) fn parse_report(
         .map(|(name, value)| (name.to_owned(), value.map(str::to_owned)))
         .collect();
     let elsewhere = !folder.is_empty() && Path::new(folder) != workspace;
-    let state = ShellState { folder: elsewhere.then(|| folder.to_owned()), variables };
+    let state =
+        ShellState { folder: elsewhere.then(|| folder.to_owned()), variables, background: vec![] };
     Some(ShellReport { state, folder_gone: folder.is_empty() })
 }
 
-fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
@@ -126,6 +134,8 @@ mod tests {
             shell: state,
             workdir: None,
             timeout: Duration::ZERO,
+            background: false,
+            inherited: false,
         };
         let base = BTreeMap::from([
             ("PATH".to_owned(), "/usr/bin:/bin".to_owned()),
@@ -140,7 +150,12 @@ mod tests {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         let mut child = child.spawn().unwrap();
-        child.stdin.take().unwrap().write_all(compose(&command, workspace, 9).as_bytes()).unwrap();
+        child
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(compose(&command, workspace, &[]).as_bytes())
+            .unwrap();
         let output = child.wait_with_output().unwrap();
         let state = parse_report(split_report(&output.stderr).1, workspace, &base).unwrap().state;
         (String::from_utf8(output.stdout).unwrap(), output.status.code().unwrap(), state)

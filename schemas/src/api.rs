@@ -81,6 +81,9 @@ pub struct RunObject {
     /// The first prompt, up to 1,000 bytes of it.
     pub prompt: Option<String>,
     pub model: Option<String>,
+    /// Of the newest turn: its name under `[executors]`.
+    pub executor: Option<String>,
+    /// As commands see it.
     pub workspace: Option<String>,
     /// The machine that has its workspace. Only nodes there can work the run.
     pub machine: Option<Machine>,

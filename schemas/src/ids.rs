@@ -50,6 +50,16 @@ id! {
 }
 
 id! {
+    /// A run's container, instance or folder on the far side. Kiroku mints it before that is made.
+    SandboxName(String)
+}
+
+id! {
+    /// A random word left in a sandbox when it is made. Another one means another sandbox.
+    Marker(String)
+}
+
+id! {
     /// An ordered sequence of events.
     StreamId(String)
 }

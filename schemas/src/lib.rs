@@ -16,5 +16,7 @@ pub mod text;
 mod time;
 pub mod transcript;
 
-pub use ids::{CallId, Digest, Machine, NodeId, RunId, StreamId, Version, is_plain_name};
+pub use ids::{
+    CallId, Digest, Machine, Marker, NodeId, RunId, SandboxName, StreamId, Version, is_plain_name,
+};
 pub use time::Timestamp;

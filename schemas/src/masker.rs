@@ -81,11 +81,15 @@ impl Masker {
 
     /// Masks text whose start was cut off, and drops what could be the end of a secret.
     pub fn mask_tail(&self, text: &str) -> String {
+        self.mask(self.after_cut(text)).into_owned()
+    }
+
+    /// Text whose start was cut off, from where it can be masked.
+    pub fn after_cut<'a>(&self, text: &'a str) -> &'a str {
         let longest = self.secrets.iter().map(|secret| secret.value.len()).max().unwrap_or(0);
         let cut = text.ceil_char_boundary(longest);
         let across = self.find(text).into_iter().find(|(place, _)| place.contains(&cut));
-        self.mask(text.get(across.map_or(cut, |(place, _)| place.start)..).unwrap_or_default())
-            .into_owned()
+        text.get(across.map_or(cut, |(place, _)| place.start)..).unwrap_or_default()
     }
 
     /// How much of `text` can be masked without knowing what follows it.

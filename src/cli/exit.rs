@@ -155,6 +155,7 @@ pub(super) fn advice(error: &Error) -> Option<String> {
         Error::Store(StoreError::Locked(_)) => "end the process that has stopped with the log open, then run `kiroku resume`".to_owned(),
         Error::Store(StoreError::Corrupt(_)) => "restore kiroku.db from a backup, or move it away to start a new log".to_owned(),
         Error::Store(StoreError::Other(_)) => "check the home's disk and permissions, or KIROKU_DATABASE_URL if it is set, then run `kiroku resume`".to_owned(),
+        Error::Executor(ExecutorError::Unreachable(_)) => "a command that has begun goes on there, and `kiroku resume` collects it".to_owned(),
         Error::Executor(ExecutorError::NoConfinement(_)) => "install bubblewrap, or, to let commands do all that you can, put \
              `sandbox = \"none\"` under `[executors.local]` in config.toml"
             .to_owned(),

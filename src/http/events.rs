@@ -44,8 +44,9 @@ pub(super) async fn of_run(call: Call<Page>) -> Result<Reply<Vec<EventObject>>, 
                 Update::Event(event) => {
                     Event::default().id(event.version.to_string()).json_data(event)
                 }
-                // It has no id, so that a reader resumes from the last event that is in the log.
+                // These have no id, so that a reader resumes from the last event that is in the log.
                 Update::Token(token) => Event::default().event("token").json_data(token),
+                Update::Output(output) => Event::default().event("output").json_data(output),
             });
         return Ok(Reply::other(Sse::new(events).keep_alive(KeepAlive::default())));
     }

@@ -35,6 +35,8 @@ fn run_show_and_list_read_well() {
         (r"/.*/work", "[workspace]"),
         (r"machine   [^,]+", "machine   [name]"),
         (r"uid-\d+", "[uid]"),
+        // Live output, which there is only if a command happens to be slow.
+        (r"(?m)^  │.*\n", ""),
     ] {
         settings.add_filter(pattern, stand_in);
     }

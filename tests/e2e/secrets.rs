@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::support::*;
 
-const KEY: &str = "zq8-Fake-Key-51f0c2aa77";
+pub(crate) const KEY: &str = "zq8-Fake-Key-51f0c2aa77";
 
 fn with_key(mut world: World, more: &str) -> World {
     world.set("QUUX", KEY);
@@ -13,7 +13,7 @@ fn with_key(mut world: World, more: &str) -> World {
 }
 
 /// Not even eight characters of it, in what was printed, sent, stored or left in the home.
-fn assert_no_trace(world: &World, output: &Output) {
+pub(crate) fn assert_no_trace(world: &World, output: &Output, key: &str) {
     let mut texts = vec![
         output.stdout.clone(),
         output.stderr.clone(),
@@ -22,7 +22,7 @@ fn assert_no_trace(world: &World, output: &Output) {
     let files = files_in(&world.home).into_iter().map(|file| std::fs::read(file).unwrap());
     let bodies = world.provider.requests().into_iter().map(|request| request.bytes);
     texts.extend(files.chain(bodies).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
-    for part in [KEY.get(..8), KEY.get(KEY.len() - 8..)] {
+    for part in [key.get(..8), key.get(key.len() - 8..)] {
         assert!(texts.iter().all(|text| !text.contains(part.unwrap())));
     }
 }
@@ -58,20 +58,9 @@ fn no_command_gets_the_key_and_it_is_masked_wherever_it_turns_up() {
         assert!(
             world.read("environment").contains("PATH=") && !world.read("environment").contains(KEY)
         );
-        assert_no_trace(world, &output);
+        assert_no_trace(world, &output, KEY);
         world.audit();
     });
-}
-
-#[test]
-fn a_granted_secret_reaches_the_command_and_not_the_log() {
-    let world = with_key(
-        World::scripted(vec![sh("echo $QUUX | tee got"), sh("echo $QUUX >> got")]),
-        "executors.local.env = ['QUUX']",
-    );
-    let output = world.kiroku(&["run", "go"]).exits(0);
-    assert_eq!(world.read("got"), format!("{KEY}\n{KEY}\n"));
-    assert_no_trace(&world, &output);
 }
 
 #[test]
@@ -80,7 +69,7 @@ fn a_providers_error_that_quotes_the_key_is_masked() {
         with_key(World::new(Provider::new(|_| error(401, &format!("Incorrect key: {KEY}")))), "");
     let output = world.kiroku(&["run", "go"]).exits(1);
     assert_has(&output.stderr, &["Incorrect key: [masked-secret:QUUX]", "taken from QUUX"]);
-    assert_no_trace(&world, &output);
+    assert_no_trace(&world, &output, KEY);
 }
 
 #[test]
@@ -103,20 +92,4 @@ fn a_placeholder_is_never_written_over_the_real_value() {
     world.write("app.ini", format!("key={KEY}\nport=80\n"));
     assert!(world.results()[1..3].iter().all(|result| result.contains("placeholder")));
     assert_eq!(world.read("app.ini"), format!("key={KEY}\nport=82\n"));
-}
-
-#[test]
-fn a_granted_secret_stays_masked_when_a_process_that_lacks_it_collects_the_result() {
-    let mut world =
-        World::scripted(vec![sh(&format!("echo $QUUX; export COPY=$QUUX; {}", gated("gate")))]);
-    world.configure("executors.local.env = ['QUUX']");
-    world.set("QUUX", KEY);
-    let run = world.spawn(&["run", "go"]);
-    world.wait_for("gate.reached");
-    run.kill();
-    world.write("gate", "");
-    world.variables.clear();
-    let output = world.kiroku(&["resume"]).exits(0);
-    assert_has(&world.provider.results()[0], &["[masked-secret:QUUX]", "COPY holds a secret"]);
-    assert_no_trace(&world, &output);
 }

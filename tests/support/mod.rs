@@ -1,13 +1,16 @@
 //! What the end-to-end tests stand on: the real binary in a scratch home, and a fake provider.
 
+mod executors;
 mod process;
 mod provider;
 mod server;
+mod sshd;
 mod world;
 
 use std::time::{Duration, Instant};
 
-pub(crate) use process::{Output, Process};
+pub(crate) use executors::*;
+pub(crate) use process::{Output, Process, command_lines};
 pub(crate) use provider::*;
 pub(crate) use server::*;
 pub(crate) use world::*;

@@ -46,6 +46,12 @@ impl Process {
         all_processes().filter(|pid| stat(*pid).is_some_and(|stat| stat[1] == parent)).collect()
     }
 
+    pub(crate) fn peak_memory_mib(&self) -> u64 {
+        let status = proc_file(self.pid(), "status").unwrap();
+        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+    }
+
     /// Whether the process holds a POSIX lock on this file.
     pub(crate) fn locks(&self, file: &Path) -> bool {
         let (pid, inode) =
@@ -105,6 +111,11 @@ impl Output {
     pub(crate) fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// Every command line on this machine.
+pub(crate) fn command_lines() -> String {
+    all_processes().filter_map(|pid| proc_file(pid, "cmdline")).collect()
 }
 
 pub(super) fn all_processes() -> impl Iterator<Item = Pid> {

@@ -1,6 +1,5 @@
 //! `kiroku serve` on a free port, and a PostgreSQL of a test's own.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use reqwest::Method;
@@ -37,8 +36,7 @@ impl World {
 
     /// One of `tests/clients/clients.py`.
     pub(crate) fn client(&self, arguments: &[&str]) -> Process {
-        let tools = PathBuf::from(std::env::var_os("KIROKU_TEST_TOOLS").unwrap());
-        let mut python = self.command(tools.join("python/bin/python").to_str().unwrap());
+        let mut python = self.command(&super::python());
         Process::start(
             python
                 .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/clients/clients.py"))

@@ -12,7 +12,7 @@ use sqlx::{AssertSqlSafe, ConnectOptions as _, Connection as _};
 use tempfile::TempDir;
 
 use super::process::{all_processes, proc_file, stat};
-use super::{Output, PATIENCE, Process, Provider, Reply, wait_until};
+use super::{Far, Output, PATIENCE, Process, Provider, Reply, wait_until};
 use kiroku_schemas::envelope::{Actor, Content, NewEvent, Payload};
 use kiroku_schemas::{StreamId, Timestamp};
 use kiroku_store::{Append, Location, Store};
@@ -26,6 +26,7 @@ pub(crate) struct World {
     /// `HOME`.
     pub(crate) user: PathBuf,
     pub(crate) variables: Vec<(String, String)>,
+    pub(crate) far: Far,
     pub(crate) root: TempDir,
 }
 
@@ -41,16 +42,17 @@ impl World {
             fs::create_dir(root.path().join(name)).unwrap();
             root.path().join(name).canonicalize().unwrap()
         });
-        let world = Self { provider, home, workspace, user, variables: vec![], root };
+        let world =
+            Self { provider, home, workspace, user, variables: vec![], far: Far::default(), root };
         world.configure("");
         world
     }
 
     /// Writes the settings: the fake provider and quick retries, with `more` as dotted keys.
     pub(crate) fn configure(&self, more: &str) {
-        let url = self.provider.url();
+        let (url, executor) = (self.provider.url(), &self.far.settings);
         let settings = format!(
-            "models.main.base_url = '{url}'\nmodels.main.id = 'fake'\nretry.first_delay_ms = 1\n{more}\n"
+            "models.main.base_url = '{url}'\nmodels.main.id = 'fake'\nretry.first_delay_ms = 1\n{executor}\n{more}\n"
         );
         fs::write(self.home.join("config.toml"), settings).unwrap();
     }
@@ -180,19 +182,31 @@ impl World {
 
     /// The processes that have this world's folder in their environment: commands, and Kiroku.
     pub(crate) fn processes(&self) -> Vec<Pid> {
-        let mark = self.root.path().file_name().unwrap().to_str().unwrap();
+        let mark = self.mark();
         all_processes()
             .filter(|pid| proc_file(*pid, "environ").is_some_and(|text| text.contains(mark)))
             .collect()
+    }
+
+    pub(crate) fn mark(&self) -> &str {
+        self.root.path().file_name().unwrap().to_str().unwrap()
+    }
+
+    /// The command lines of those of them that hold this text.
+    pub(crate) fn running(&self, text: &str) -> Vec<String> {
+        let lines = self.processes().into_iter().filter_map(|pid| proc_file(pid, "cmdline"));
+        lines.map(|line| line.replace('\0', " ")).filter(|line| line.contains(text)).collect()
     }
 }
 
 impl Drop for World {
     /// Commands outlive Kiroku by design, and must not outlive a test that fails.
     fn drop(&mut self) {
+        let left = self.clear_sandboxes();
         for process in self.processes() {
             let _ = rustix::process::kill_process(process, Signal::KILL);
         }
+        assert!(left.is_empty() || std::thread::panicking(), "left behind: {left:?}");
     }
 }
 

@@ -13,6 +13,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
+use crate::sandbox;
 use crate::state::{Ask, Batch, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
 
 /// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
@@ -57,10 +58,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::TurnStarted { facts } => {
             run.turns = run.turns.saturating_add(1);
             run.dropped = None;
+            sandbox::turn_started(run, &facts);
             run.turn = Some(Turn::new(at, facts, run.transcript.len()));
             run.transcript
                 .extend(run.queue.pop_front().map(|message| Entry::User(message.prompt.text)));
         }
+        RunEvent::SandboxOpened { facts, content } => sandbox::opened(run, facts, content),
+        RunEvent::SandboxClosed { .. } => sandbox::closed(run),
         RunEvent::TurnSteered { .. } => {
             let message = run.steering_message().and_then(|index| run.queue.remove(index));
             run.transcript.extend(message.map(|message| Entry::User(message.prompt.text)));
@@ -119,7 +123,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }),
         RunEvent::Unparked { .. } => with_turn(run, |turn| {
             (turn.parked, turn.error) = (false, None);
-            turn.recoveries = 0;
+            (turn.recoveries, turn.reopenings) = (0, 0);
         }),
         RunEvent::ContentErased { .. } => run.erased = true,
     }
@@ -220,8 +224,11 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 }
 
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
+    if run.dispatched_at(facts.call).is_some() {
+        run.untold = None;
+    }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
-    with_turn(run, |turn| turn.recoveries = 0);
+    with_turn(run, |turn| (turn.recoveries, turn.reopenings) = (0, 0));
     let Some(ToolOutput { text, shell }) = output else { return };
     if let Some(shell) = shell {
         run.shell = shell;

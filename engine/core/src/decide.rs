@@ -12,8 +12,9 @@ use crate::calls::{self, close};
 use crate::input::{Completion, Input, Moment, Selection, ToolReport};
 use crate::pending::can_steer;
 use crate::recovery::{self, interrupted};
+use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{limits, retry};
+use crate::{limits, retry, sandbox};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
@@ -73,6 +74,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Begin(facts), None) if !run.queue.is_empty() && run.model.is_some() => {
             vec![RunEvent::TurnStarted { facts }]
         }
+        (Input::SandboxClosed, None) => vec![RunEvent::SandboxClosed { facts: none }],
         (Input::Drop { reason, error }, None) => vec![drop_messages(run, reason, Some(error))],
         (input, Some(turn)) => within_turn(run, turn, input, moment)?,
         (_, None) => return Err(Refusal::Unexpected),
@@ -87,6 +89,12 @@ fn within_turn(
 ) -> Result<Vec<RunEvent>, Refusal> {
     Ok(match (input, &turn.phase) {
         (Input::Advance, _) => advance(run, turn).ok_or(Refusal::Unexpected)?,
+        (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
+            sandbox::open(run, turn, opened, stake)
+        }
+        (Input::SandboxFailed(why), Phase::Opening) => {
+            vec![end(StopReason::SetupFailed, Some(why))]
+        }
         (Input::Rendered { tokens, .. }, Phase::Ready)
             if turn.tokens.saturating_add(tokens) > turn.setup.limits.tokens =>
         {
@@ -108,6 +116,7 @@ fn within_turn(
             let facts = ModelFailed { class: failure.class, retry_at };
             vec![RunEvent::ModelFailed { facts, content: Some(failure.message.into()) }]
         }
+        (Input::Abandon, Phase::Calling(batch)) if turn.cancelling => recovery::abandon(batch),
         (Input::TimerFired, Phase::BackingOff { .. }) => {
             vec![RunEvent::TimerFired { facts: NoFacts {} }]
         }
@@ -119,6 +128,7 @@ fn within_turn(
         {
             let ToolReport { outcome, exit_status, mut output } = report;
             output.shell = output.shell.filter(|shell| *shell != run.shell);
+            output.text.insert_str(0, &run.untold.map(Upheaval::notice).unwrap_or_default());
             let facts = ToolFinished { call, outcome, exit_status };
             vec![RunEvent::ToolFinished { facts, content: Some(output) }]
         }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    Context, EffectClass, FailureClass, Finish, MessageQueued, Placement, Prompt, Purpose, Request,
-    RunCreated, StopReason, ToolOutcome, ToolOutput, TurnStarted, Usage,
+    Context, EffectClass, FailureClass, Finish, Loss, MessageQueued, Placement, Prompt, Purpose,
+    Request, RunCreated, StopReason, ToolOutcome, ToolOutput, TurnStarted, Usage,
 };
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -13,7 +13,7 @@ use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::Reply;
 use kiroku_schemas::{CallId, Digest, Machine, Timestamp};
 
-use crate::Successor;
+use crate::{Sandbox, Successor};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -44,6 +44,8 @@ pub enum Input {
     Recover(Successor),
     /// This node is about to let go of the run, and has given up the effects under way.
     HandOver,
+    /// The calls under way of a cancelled turn can be neither reached nor stopped.
+    Abandon,
     /// The turn cannot go on here, for this reason.
     Park(String),
 
@@ -65,6 +67,11 @@ pub enum Input {
     /// Answers [`Preparation::Check`](crate::Preparation::Check).
     Checked(Vec<(CallId, Verdict)>, Arc<Approvals>),
 
+    /// With what goes when a sandbox of its kind does. It also comes in place of the result of a
+    /// call that found its sandbox gone and did nothing, and which is then made again.
+    SandboxOpened(Sandbox, Loss),
+    SandboxFailed(String),
+    SandboxClosed,
     ModelReplied(Completion),
     ModelFailed(Failure),
     ToolFinished(CallId, ToolReport),

@@ -18,6 +18,7 @@ mod pending;
 mod queries;
 mod recovery;
 mod retry;
+mod sandbox;
 mod state;
 
 #[cfg(test)]
@@ -28,4 +29,5 @@ pub use decide::{Refusal, decide};
 pub use input::{Completion, Failure, Input, Moment, Selection, ToolReport, Verdict};
 pub use pending::{Effect, Pending, Preparation, pending};
 pub use recovery::Successor;
+pub use sandbox::Sandbox;
 pub use state::{Ask, Mark, Message, Run, Turn};

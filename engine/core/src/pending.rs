@@ -31,6 +31,8 @@ pub enum Preparation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {
+    /// Make the sandbox of the turn that began with this event, or find it again.
+    OpenSandbox(Version),
     /// Send the request that this event announced.
     CallModel(Version),
     /// Get the call's result. With `stop`, cut it short first.
@@ -59,6 +61,7 @@ pub fn pending(run: &Run) -> Pending {
         Phase::Calling(batch) if turn.wrapping_up.is_none() => {
             Pending::Prepare(Preparation::Check(batch.waiting().collect()))
         }
+        Phase::Opening => Pending::Perform(vec![Effect::OpenSandbox(turn.began.version)]),
         Phase::Asking { request, .. } => Pending::Perform(vec![Effect::CallModel(request.version)]),
         Phase::BackingOff { until } => Pending::Perform(vec![Effect::Sleep(*until)]),
         Phase::Ready => Pending::Prepare(

@@ -110,6 +110,27 @@ impl Run {
         open.filter_map(|(id, _)| Some((id, self.call(id)?.clone()))).collect()
     }
 
+    /// The version of the dispatch of a call that is under way.
+    pub fn dispatched_at(&self, call: CallId) -> Option<Version> {
+        match self.batch()?.state_of(call)? {
+            CallState::Dispatched { at, .. } => Some(at.version),
+            CallState::Waiting | CallState::Finished => None,
+        }
+    }
+
+    /// Whether a command is in the background whose end the model has not seen.
+    pub fn has_background(&self) -> bool {
+        self.shell.background.iter().any(|job| !job.ended)
+    }
+
+    /// As commands see it.
+    pub fn workspace(&self) -> Option<&str> {
+        self.far_workspace
+            .as_ref()
+            .or(self.placement.as_ref().map(|it| &it.workspace))
+            .map(|it| &**it)
+    }
+
     /// Whether this call is a command under way.
     pub fn is_command(&self, call: CallId) -> bool {
         self.batch()

@@ -8,7 +8,7 @@ use kiroku_schemas::events::{
 
 use crate::calls::close;
 use crate::input::Moment;
-use crate::state::{Phase, Run, Turn};
+use crate::state::{Batch, Phase, Run, Turn};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
 const MAX_RECOVERIES_ALONE: u32 = 5;
@@ -17,7 +17,9 @@ const MAX_RECOVERIES_IN_COMPANY: u32 = 15;
 
 const OUTCOME_UNKNOWN: &str = "Outcome unknown: Kiroku was restarted during this call, which may or \
     may not have taken effect. Check before you repeat it.";
-const KEEPS_CRASHING: &str = "its process died several times over with no progress between, so the run itself may be the cause";
+const OUT_OF_REACH: &str = "Outcome unknown: the turn was cancelled while its sandbox could not be \
+    reached. This call may or may not have taken effect. Check before you repeat it.";
+const KEEPS_CRASHING: &str = "it was taken up several times over with no progress between: its process died, or its sandbox could not be reached";
 
 /// The node that takes a run up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +59,10 @@ pub(crate) fn hand_over(turn: &Turn) -> Vec<RunEvent> {
     let mut events = give_up_effects(turn, "the server was shut down during the call");
     events.extend(has_effects(turn).then_some(RunEvent::HandedOver { facts: NoFacts {} }));
     events
+}
+
+pub(crate) fn abandon(batch: &Batch) -> Vec<RunEvent> {
+    batch.dispatched().map(|(call, _)| close(call, ToolOutcome::Unknown, OUT_OF_REACH)).collect()
 }
 
 pub(crate) fn park(why: String) -> RunEvent {

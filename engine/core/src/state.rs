@@ -12,6 +12,8 @@ use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, Digest, Machine, Timestamp, Version};
 
+use crate::sandbox::{Sandbox, Upheaval};
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
     // From facts, so whole after an erasure.
@@ -49,6 +51,10 @@ pub struct Run {
     pub model: Option<Arc<ModelSpec>>,
     pub transcript: Vec<Entry>,
     pub shell: ShellState,
+    pub sandbox: Option<Sandbox>,
+    /// The workspace of the newest sandbox, open or closed.
+    pub(crate) far_workspace: Option<String>,
+    pub(crate) untold: Option<Upheaval>,
     /// The approval rules that a person has waived for this run.
     pub(crate) waived: BTreeSet<String>,
 }
@@ -108,6 +114,8 @@ pub struct Turn {
     pub(crate) failures: u32,
     /// Takeovers since the last progress.
     pub(crate) recoveries: u32,
+    /// Sandboxes opened since the last progress.
+    pub(crate) reopenings: u32,
     /// The last node left in good order, and nothing has happened since.
     pub(crate) handed_over: bool,
     pub cancelling: bool,
@@ -118,6 +126,8 @@ pub struct Turn {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Phase {
+    /// The sandbox is being made, or found again.
+    Opening,
     /// The model has the word, and has not been asked yet.
     Ready,
     Asking {
@@ -196,11 +206,12 @@ impl Turn {
         Self {
             began,
             handed_over: false,
+            phase: if setup.sandbox.is_some() { Phase::Opening } else { Phase::Ready },
             setup,
             answer: None,
             error: None,
             parked: false,
-            phase: Phase::Ready,
+            reopenings: 0,
             steps: 0,
             tokens: 0,
             failures: 0,

@@ -22,8 +22,8 @@ pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use log::{ApprovalId, History, Log, Recorded};
 pub use node::{
-    Control, Follower, MAX_PROMPT_BYTES, Node, Progress, Resumption, Submitted, Token, Until,
-    Update,
+    Control, Follower, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption, Submitted, Token,
+    Until, Update,
 };
 pub use presence::replace_server;
 

@@ -11,7 +11,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
-use crate::builtin::{Clarify, Patch, ReadFile, SearchFiles, Terminal, WriteFile};
+use crate::builtin::{Clarify, Patch, Process, ReadFile, SearchFiles, Terminal, WriteFile};
 use crate::schema::Schema;
 use crate::tool::{Failure, Tool};
 use crate::{Intent, Invocation, Report};
@@ -73,6 +73,7 @@ impl Registry {
             entries: [
                 entry(Clarify),
                 entry(Terminal),
+                entry(Process),
                 entry(ReadFile),
                 entry(WriteFile),
                 entry(Patch),
@@ -175,7 +176,7 @@ mod tests {
     #[test]
     fn a_mistake_is_named_with_the_way_to_mend_it() {
         let cases = [
-            ("shell", "{}", "unknown tool `shell`. The tools are clarify, patch, read_file,"),
+            ("shell", "{}", "unknown tool `shell`. The tools are clarify, patch, process,"),
             (
                 "read_file",
                 "",
@@ -210,7 +211,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&Registry::builtin().describe().unwrap()).unwrap();
-        assert_eq!(specs.len(), 6);
+        assert_eq!(specs.len(), 7);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

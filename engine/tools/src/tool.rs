@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use kiroku_executors::{Executor, ExecutorError};
+use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, Request, ShellState, ToolOutcome};
 use kiroku_schemas::masker::Masker;
@@ -49,6 +49,10 @@ pub struct Invocation<'a> {
     /// How long the result may be.
     pub max_bytes: usize,
     pub stop: &'a CancellationToken,
+    /// Another node dispatched the call, and may have begun it.
+    pub inherited: bool,
+    /// For a command's output as it comes.
+    pub observer: Observer<'a>,
 }
 
 impl Invocation<'_> {
@@ -97,5 +101,13 @@ impl Failure {
         path: &Path,
     ) -> impl FnOnce(Why) -> Self {
         move |why| Self::Call(format!("cannot {verb} {}: {why}.", path.display()))
+    }
+
+    /// The same, unless it is the machine that has failed.
+    pub(crate) fn at_file(verb: &str, path: &Path) -> impl FnOnce(FileError) -> Self {
+        move |error| match error {
+            FileError::Machine(error) => error.into(),
+            error => Self::cannot(verb, path)(error),
+        }
     }
 }

@@ -1,16 +1,14 @@
 //! Confinement by namespaces. What the policy does not grant is simply not there.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::fs::AtFlags;
-
-use super::nofollow::{Missing, open_folder, open_parent, place_link};
-use super::policy::{Access, Policy};
+use super::mounts::{self, Mount, Source};
+use super::nofollow::place_link;
+use super::policy::Policy;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -45,46 +43,17 @@ pub(super) fn arguments(
     let mut line = Line(vec![program.into()]);
     line.push(ISOLATION);
     if network {
-        line.push(["--share-net"]);
+        share_network(&mut line.0);
     }
     let mut sealed = vec![];
-    let mut pinned = BTreeSet::new();
-    for (path, grant) in &policy.grants {
-        let outer = path.parent().and_then(|parent| policy.covering(parent));
-        let on_host =
-            outer.filter(|(root, outer)| outer.access != Access::Hidden && *root == outer.source);
-        if grant.access == Access::Hidden && on_host.is_none() {
-            continue;
-        }
-        match outer {
-            Some((root, outer)) if root != outer.source => {
-                make_mount_point(
-                    &outer.source.join(path.strip_prefix(root).unwrap_or(path)),
-                    path.is_dir(),
-                )?;
+    for Mount { target, source } in mounts::of(policy)? {
+        match source {
+            Source::Writable(source) => line.mount("--bind", &source, &target),
+            Source::Readable(source) => line.mount("--ro-bind-try", &source, &target),
+            Source::Cover => {
+                line.push([OsStr::new("--tmpfs"), target.as_os_str()]);
+                sealed.push(target);
             }
-            // A mount point cannot be renamed. Without these, a command could move a hidden
-            // folder by moving one above it, and the next command would find it uncovered.
-            Some((root, outer)) if outer.access == Access::Write => {
-                let between: Vec<_> =
-                    path.ancestors().skip(1).take_while(|above| *above != root).collect();
-                for folder in between.into_iter().rev().filter(|folder| pinned.insert(*folder)) {
-                    line.mount("--bind", folder, folder);
-                }
-            }
-            _ => {}
-        }
-        match grant.access {
-            Access::Write => line.mount("--bind", &grant.source, path),
-            Access::Read => line.mount("--ro-bind-try", &grant.source, path),
-            Access::Hidden if path.is_dir() => {
-                line.push([OsStr::new("--tmpfs"), path.as_os_str()]);
-                sealed.push(path.as_path());
-            }
-            Access::Hidden if path.exists() => {
-                line.mount("--ro-bind", Path::new("/dev/null"), path)
-            }
-            Access::Hidden => {}
         }
     }
     for (link, target) in &policy.links {
@@ -98,7 +67,7 @@ pub(super) fn arguments(
     }
     line.push(KERNEL_FOLDERS);
     // Writes to the sandbox's own scaffolding would seem to work, and then be lost.
-    sealed.extend(Some(Path::new("/")).filter(|root| !policy.grants.contains_key(*root)));
+    sealed.extend(Some(PathBuf::from("/")).filter(|root| !policy.grants.contains_key(root)));
     for folder in sealed {
         line.push([OsStr::new("--remount-ro"), folder.as_os_str()]);
     }
@@ -106,14 +75,9 @@ pub(super) fn arguments(
     Ok(line.0)
 }
 
-/// Bubblewrap would make it too, but through any link that an earlier command has left there.
-fn make_mount_point(path: &Path, is_folder: bool) -> io::Result<()> {
-    if is_folder {
-        return open_folder(path, Missing::Force).map(drop);
-    }
-    let (folder, name) = open_parent(path, Missing::Force)?;
-    let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
-    Ok(())
+/// Leaves the sandbox in the network of the process that starts it.
+pub(super) fn share_network(arguments: &mut Vec<OsString>) {
+    arguments.insert(arguments.len().min(1 + ISOLATION.len()), "--share-net".into());
 }
 
 struct Line(Vec<OsString>);

@@ -10,26 +10,13 @@ use rustix::fs::OFlags;
 use super::nofollow::{Missing, open_folder, open_in, place_link};
 use super::policy::Policy;
 use super::{LocalSetup, Sandbox, toolchains};
-use crate::ExecutorError;
+use crate::setup::NETWORK_VARIABLES;
+use crate::{ExecutorError, Setup};
 
 #[rustfmt::skip]
 const PASSED_ON: &[&str] = &[
     "LANG", "LANGUAGE", "LC_ALL", "LC_CTYPE", "LOGNAME", "PATH", "PYENV_VERSION", "RUSTUP_TOOLCHAIN",
     "TZ", "USER",
-];
-
-#[rustfmt::skip]
-const PASSED_ON_WITH_NETWORK: &[&str] = &[
-    "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NODE_EXTRA_CA_CERTS", "NO_PROXY",
-    "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "http_proxy", "https_proxy",
-    "no_proxy",
-];
-
-/// Nobody is there to page through output or to type a password.
-#[rustfmt::skip]
-const UNATTENDED: &[(&str, &str)] = &[
-    ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("NO_COLOR", "1"), ("PAGER", "cat"),
-    ("TERM", "dumb"),
 ];
 
 /// Makes the private folders, and returns the environment of every command.
@@ -49,8 +36,6 @@ pub(super) fn furnish(
         ("TMPDIR".to_owned(), text(&places.temp)),
     ]);
     variables
-        .extend(UNATTENDED.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())));
-    variables
         .extend(PASSED_ON.iter().chain(toolchains::ROOT_VARIABLES).copied().filter_map(inherit));
     if setup.sandbox == Sandbox::None {
         variables.extend(inherit("CARGO_HOME"));
@@ -60,7 +45,7 @@ pub(super) fn furnish(
         let _ = furnish_home(setup, policy, &places.home);
     }
     if setup.settings.network || setup.sandbox == Sandbox::None {
-        let wanted = PASSED_ON_WITH_NETWORK.iter().copied().filter_map(inherit);
+        let wanted = NETWORK_VARIABLES.iter().copied().filter_map(inherit);
         // A proxy's address may hold a password.
         variables.extend(wanted.filter(|(_, value)| !value.contains('@')));
     } else if let Some(cargo) = toolchains::cargo_home(setup) {
@@ -68,13 +53,13 @@ pub(super) fn furnish(
         variables.insert("CARGO_HOME".to_owned(), text(&cargo));
         variables.insert("CARGO_NET_OFFLINE".to_owned(), "true".to_owned());
     }
-    variables.extend(setup.settings.env.iter().filter_map(|name| inherit(name.as_str())));
+    variables
+        .extend(setup.command_variables().map(|(name, value)| (name.to_owned(), value.to_owned())));
     Ok(variables)
 }
 
 /// Links in what may be reached of the user's home, so that `~/notes` and `~/.rustup` are found.
 fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Result<()> {
-    let folder = open_folder(home, Missing::Fail)?;
     let in_user_home =
         |path: &'_ Path| Some(path.strip_prefix(setup.user_home()?).ok()?.to_owned());
     // Cargo must be able to fill its own caches once it has the network.
@@ -90,7 +75,12 @@ fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Re
             place_link(&home.join(relative), path)?;
         }
     }
-    // The user's own file may hold tokens, or sign with keys that are out of reach.
+    introduce_to_git(setup, home)
+}
+
+/// The user's own file may hold tokens, or sign with keys that are out of reach.
+pub(super) fn introduce_to_git(setup: &Setup, home: &Path) -> std::io::Result<()> {
+    let folder = open_folder(home, Missing::Fail)?;
     match open_in(&folder, ".gitconfig".as_ref(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
         Ok(mut file) => {
             let name = git_setting(setup, "user.name").unwrap_or_else(|| "Kiroku".to_owned());
@@ -104,12 +94,8 @@ fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Re
 }
 
 /// A value of the user's global git settings, escaped to stand between quotes.
-fn git_setting(setup: &LocalSetup, key: &str) -> Option<String> {
-    let git = toolchains::find_program(
-        "git",
-        &setup.variables,
-        &super::sandbox::writable(&setup.workspace, &setup.settings),
-    )?;
+fn git_setting(setup: &Setup, key: &str) -> Option<String> {
+    let git = super::find_program("git", setup)?;
     let located_by = setup
         .variables
         .iter()

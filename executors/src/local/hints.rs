@@ -4,17 +4,7 @@ use std::path::Path;
 
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox};
-
-#[rustfmt::skip]
-const NO_NETWORK: &[&str] = &[
-    "connection refused", "could not resolve", "couldn't connect", "couldn't resolve", "dial tcp",
-    "eai_again", "econnrefused", "enetunreach", "enotfound", "failed to connect", "getaddrinfo",
-    "name or service not known", "name resolution", "network is unreachable", "offline",
-    "temporary failure resolving", "unable to resolve",
-];
-
-/// These say nothing at all when told to be quiet.
-const NETWORK_PROGRAMS: &[&str] = &["curl", "wget", "nc", "ping"];
+use crate::hints::{no_network, words};
 
 const NO_ACCESS: &[&str] =
     &["operation not permitted", "permission denied", "read-only file system"];
@@ -33,8 +23,6 @@ pub(super) fn for_failure(
     }
     let output = output.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
-    let words =
-        || command.split(|letter: char| letter.is_whitespace() || "\"'()<>;|&=,".contains(letter));
     let is_outside = |word: &str| {
         let path = policy.resolve(&setup.workspace.join(word));
         let seen =
@@ -44,18 +32,13 @@ pub(super) fn for_failure(
     };
 
     // `./script.sh: Permission denied`, about a file that is in reach.
-    let is_about_a_mode = words().any(|word| {
+    let is_about_a_mode = words(command).any(|word| {
         word.starts_with("./")
             && output.contains(&format!("{}: permission denied", word.to_lowercase()))
     });
 
-    if !setup.settings.network
-        && (says(NO_NETWORK) || words().any(|word| NETWORK_PROGRAMS.contains(&word)))
-    {
-        Some(format!(
-            "The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{} = true` in the settings.",
-            setup.setting("network"),
-        ))
+    if let Some(hint) = no_network(setup, command, &output) {
+        Some(hint)
     } else if says(&["not a git repository"])
         && setup.workspace.ancestors().any(|folder| folder.join(".git").exists())
     {
@@ -65,7 +48,7 @@ pub(super) fn for_failure(
             setup.setting("write"),
         ))
     } else if (says(NO_ACCESS) && !is_about_a_mode)
-        || (says(NOT_THERE) && words().take(200).any(is_outside))
+        || (says(NOT_THERE) && words(command).take(200).any(is_outside))
     {
         Some(format!(
             "The sandbox reaches only the workspace, a private home and temp folder, and (to read) the system and its \

@@ -5,6 +5,8 @@
 //! | `claims/N` | the command has been started. It is synced first, and kept for good |
 //! | `spool/N/lock` | while locked: a keeper is watching over it |
 //! | `spool/N/stop` | someone wants it killed |
+//! | `spool/N/recent` | the end of its output so far |
+//! | `spool/N/network` | how to join its keeper's private network |
 //! | `spool/N/result` | how it ended |
 //!
 //! A claim is made only under the lock, and the result is written before the lock is let go. So a
@@ -22,14 +24,16 @@ use kiroku_schemas::model::VariableName;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::Child;
-use tokio_util::sync::CancellationToken;
+use tokio::time::Instant;
 
 use super::sandbox::Launch;
-use crate::{ExecutorError, Exit, Finished};
+use crate::{Capture, ExecutorError, Exit, Finished, Watch};
 
 /// How often a command that another process started is looked in on.
 const POLL: Duration = Duration::from_millis(25);
 const DISK_CHECK: Duration = Duration::from_secs(1);
+/// How often a running command's output is passed on.
+pub(super) const OUTPUT_PERIOD: Duration = Duration::from_millis(100);
 
 /// What a keeper is told, on its standard input so that no secret is in a file or a command line.
 #[derive(Serialize, Deserialize)]
@@ -42,6 +46,7 @@ pub(super) struct Order {
     pub(super) secrets: Vec<VariableName>,
     pub(super) workspace: PathBuf,
     pub(super) timeout: Duration,
+    pub(super) background: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -76,16 +81,17 @@ impl Job {
     pub(super) async fn see_through(
         &self,
         order: impl Future<Output = Result<Order, ExecutorError>>,
-        stop: &CancellationToken,
+        watch: Watch<'_>,
     ) -> Result<Finished, ExecutorError> {
         let at = || ExecutorError::at(&self.spool);
         let mut order = Some(order);
         let mut keeper: Option<Child> = None;
         let mut stopping = false;
-        let mut disk_check =
-            tokio::time::interval_at(tokio::time::Instant::now() + DISK_CHECK, DISK_CHECK);
+        let every = |period| tokio::time::interval_at(Instant::now() + period, period);
+        let (mut disk_check, mut output_check) = (every(DISK_CHECK), every(OUTPUT_PERIOD));
+        let started = Instant::now();
         loop {
-            if stop.is_cancelled() && !stopping {
+            if watch.is_stopped() && !stopping {
                 stopping = true;
                 self.open_lock()
                     .and_then(|_| File::create(self.spool.join("stop")))
@@ -98,7 +104,7 @@ impl Job {
                     // Ctrl-C reaches a keeper that has not yet detached, and reaches `stop` a moment later.
                     Standing::Unclaimed
                         if order.is_none()
-                            && tokio::time::timeout(DISK_CHECK, stop.cancelled()).await.is_ok() =>
+                            && tokio::time::timeout(DISK_CHECK, watch.stopped()).await.is_ok() =>
                     {
                         continue;
                     }
@@ -114,6 +120,10 @@ impl Job {
                     }
                 }
             }
+            let is_impatient = watch.patience.is_some_and(|limit| started.elapsed() >= limit);
+            if is_impatient && !stopping && self.claim.exists() {
+                return Ok(Finished { output: self.recent_output(), ..Exit::Running.into() });
+            }
             let news = async {
                 match &mut keeper {
                     Some(child) => drop(child.wait().await),
@@ -122,7 +132,8 @@ impl Job {
             };
             tokio::select! {
                 () = news => keeper = None,
-                () = stop.cancelled(), if !stopping => {}
+                () = watch.stopped(), if !stopping => {}
+                _ = output_check.tick() => watch.observer.iter().for_each(|observe| observe(&self.recent_output())),
                 // A keeper waits for room for its result. Say so, rather than wait in silence.
                 _ = disk_check.tick() => fs::write(self.spool.join("room"), "?").err().filter(is_full).map_or(Ok(()), Err).map_err(at())?,
             }
@@ -172,10 +183,42 @@ impl Job {
         self.spool.join("stop").exists()
     }
 
+    pub(super) fn announce_network(&self, sign: &str) -> io::Result<()> {
+        fs::write(self.spool.join("network"), sign)
+    }
+
+    /// The signs that the run's other keepers have left, of those that are still alive.
+    pub(super) fn networks_in_use(&self) -> impl Iterator<Item = String> {
+        let spools = self.spool.parent().and_then(|folder| folder.read_dir().ok());
+        spools.into_iter().flatten().flatten().filter_map(|spool| {
+            let sign = fs::read_to_string(spool.path().join("network")).ok()?;
+            let lock = File::open(spool.path().join("lock")).ok()?;
+            lock.try_lock_shared().is_err().then_some(sign)
+        })
+    }
+
+    fn recent_output(&self) -> Capture {
+        let recent = fs::read(self.spool.join("recent")).ok();
+        recent.and_then(|bytes| parse_result(&bytes)).map(|it| it.output).unwrap_or_default()
+    }
+
+    pub(super) fn publish_recent(&self, output: Capture) -> io::Result<()> {
+        self.replace("recent", &Finished { output, ..Exit::Running.into() }, |_| Ok(()))
+    }
+
     pub(super) fn publish(&self, finished: &Finished) -> io::Result<()> {
+        self.replace("result", finished, File::sync_all)
+    }
+
+    fn replace(
+        &self,
+        name: &str,
+        finished: &Finished,
+        secure: fn(&File) -> io::Result<()>,
+    ) -> io::Result<()> {
         let header =
             Header { finished: finished.clone(), output_bytes: finished.output.bytes.len() };
-        let draft = self.spool.join("result.tmp");
+        let draft = self.spool.join("draft");
         let mut file = File::create(&draft)?;
         for part in [
             &serde_json::to_vec(&header)?[..],
@@ -185,8 +228,8 @@ impl Job {
         ] {
             file.write_all(part)?;
         }
-        file.sync_all()?;
-        fs::rename(draft, self.spool.join("result"))
+        secure(&file)?;
+        fs::rename(draft, self.spool.join(name))
     }
 }
 
@@ -216,10 +259,10 @@ async fn spawn_keeper(order: &Order) -> io::Result<Child> {
 }
 
 /// Removes the spools of calls up to `through`. Any that stay are removed the next time.
-pub(super) fn discard(run_folder: &Path, through: CallId) {
+pub(super) fn discard(run_folder: &Path, through: CallId, keep: &[CallId]) {
     for spool in run_folder.join("spool").read_dir().into_iter().flatten().flatten() {
         let call = spool.file_name().to_str().and_then(|name| name.parse::<CallId>().ok());
-        if call.is_some_and(|call| call <= through) {
+        if call.is_some_and(|call| call <= through && !keep.contains(&call)) {
             let _ = fs::remove_dir_all(spool.path());
         }
     }

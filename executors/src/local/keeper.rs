@@ -12,8 +12,8 @@ use std::time::{Duration, Instant};
 use kiroku_schemas::masker::Masker;
 use rustix::process::Pid;
 
-use super::job::{Order, is_full};
-use super::processes;
+use super::job::{OUTPUT_PERIOD, Order, is_full};
+use super::{bubblewrap, loopback, processes};
 use crate::capture::HeldBack;
 use crate::{Capture, Exit, Finished, ShellReport, script};
 
@@ -62,8 +62,12 @@ fn keep() -> io::Result<()> {
 }
 
 fn spawn(order: &Order) -> io::Result<Child> {
-    let (program, arguments) =
-        order.launch.arguments.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut line = order.launch.arguments.clone();
+    let isolator = order.launch.isolator.as_deref();
+    if isolator.is_some_and(|program| loopback::enter(&order.job, program, order.background)) {
+        bubblewrap::share_network(&mut line);
+    }
+    let (program, arguments) = line.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
     command.args(arguments).env_clear().envs(&order.environment).process_group(0);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
@@ -84,7 +88,15 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
     thread::spawn(move || announce.send(child.wait()));
 
     let started = Instant::now();
+    let (mut shown_at, mut shown_bytes) = (started, 0);
     let mut exit = loop {
+        if shown_at.elapsed() >= OUTPUT_PERIOD {
+            let recent = output.lock().unwrap_or_else(PoisonError::into_inner).recent();
+            shown_at = Instant::now();
+            if std::mem::replace(&mut shown_bytes, recent.total_bytes()) < recent.total_bytes() {
+                let _ = order.job.publish_recent(recent);
+            }
+        }
         match ended.recv_timeout(STOP_POLL) {
             Ok(Ok(status)) => {
                 break Exit::Status(status.code().unwrap_or(128 + status.signal().unwrap_or(0)));

@@ -15,6 +15,8 @@ mod job;
 mod keeper;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod loopback;
+pub(crate) mod mounts;
 mod nofollow;
 mod policy;
 mod processes;
@@ -27,17 +29,17 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kiroku_schemas::model::VariableName;
-use kiroku_schemas::settings::ExecutorSettings;
-use kiroku_schemas::{CallId, Digest, RunId};
+use kiroku_schemas::{CallId, Digest};
 use tokio::sync::OnceCell;
-use tokio_util::sync::CancellationToken;
 
 use self::files::Files;
 use self::job::{Job, Order};
 use self::policy::Policy;
 pub use self::sandbox::Sandbox;
-use crate::{Command, Executor, ExecutorError, FileError, Finished, FolderEntry, Places, script};
+use crate::{
+    Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
+    script,
+};
 
 /// The first arguments by which this binary is told to be a helper.
 const KEEP: &str = "__keep";
@@ -63,42 +65,31 @@ fn own_program() -> PathBuf {
     if link.exists() { link.to_owned() } else { std::env::current_exe().unwrap_or_default() }
 }
 
+/// Finds a program to run outside the sandbox, and so not in a place that the agent can write to.
+pub(crate) fn find_program(name: &str, setup: &Setup) -> Option<PathBuf> {
+    let writable = sandbox::writable(&setup.workspace, &setup.settings);
+    toolchains::find_program(name, &setup.variables, &writable)
+}
+
 #[derive(Clone, Debug)]
-pub struct LocalSetup {
-    pub run: RunId,
-    /// The executor's name under `[executors]`.
-    pub name: String,
-    /// With absolute paths.
-    pub settings: ExecutorSettings,
-    pub sandbox: Sandbox,
-    /// Absolute and free of symbolic links, like `kiroku_home`.
-    pub workspace: PathBuf,
-    pub kiroku_home: PathBuf,
-    /// Those of the granted variables that hold secrets.
-    pub secrets: Vec<VariableName>,
-    /// The files of Kiroku's own that must stay closed, wherever links have put them.
-    pub own_files: Vec<PathBuf>,
-    /// Kiroku's environment, from which a few variables are passed on.
-    pub variables: BTreeMap<String, String>,
+struct LocalSetup {
+    base: Setup,
+    sandbox: Sandbox,
+}
+
+impl std::ops::Deref for LocalSetup {
+    type Target = Setup;
+
+    fn deref(&self) -> &Setup {
+        &self.base
+    }
 }
 
 impl LocalSetup {
-    fn run_folder(&self) -> PathBuf {
-        self.kiroku_home.join("runs").join(self.run.to_string())
-    }
-
-    fn private_temp(&self) -> PathBuf {
-        self.run_folder().join("tmp")
-    }
-
     /// One for each workspace, so that its build caches serve every run there.
     fn private_home(&self) -> PathBuf {
         let digest = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
         self.kiroku_home.join("homes").join(format!("{digest:.16}"))
-    }
-
-    fn user_home(&self) -> Option<&Path> {
-        self.variables.get("HOME").map(Path::new).filter(|home| home.is_absolute())
     }
 
     fn places(&self) -> Places {
@@ -123,10 +114,6 @@ impl LocalSetup {
             .chain([&self.workspace])
             .any(|path| path == Path::new("/tmp"))
     }
-
-    fn setting(&self, key: &str) -> String {
-        format!("executors.{}.{key}", self.name)
-    }
 }
 
 pub struct LocalExecutor {
@@ -137,21 +124,11 @@ pub struct LocalExecutor {
 }
 
 impl LocalExecutor {
-    pub fn new(setup: LocalSetup) -> Result<Self, ExecutorError> {
+    pub fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
+        let setup = LocalSetup { base, sandbox };
         let policy = Policy::new(&setup);
-        let is_confining =
-            matches!(setup.sandbox, Sandbox::Bubblewrap(_) | Sandbox::Landlock { .. });
-        if let Some(link) = setup
-            .own_files
-            .iter()
-            .find_map(|path| policy.writable_link_on(path))
-            .filter(|_| is_confining)
-        {
-            return Err(ExecutorError::Setup(format!(
-                "Kiroku reaches its own files through the link {}, which commands could replace; choose a workspace \
-                 without it, or set KIROKU_HOME to the folder that it leads to",
-                link.display(),
-            )));
+        if matches!(setup.sandbox, Sandbox::Bubblewrap(_) | Sandbox::Landlock { .. }) {
+            policy.check_own_links(&setup)?;
         }
         Ok(Self {
             places: setup.places(),
@@ -167,12 +144,13 @@ impl LocalExecutor {
             self.blocking(|files| files.setup.sandbox.launch(&files.setup, &files.policy)).await?;
         Ok(Order {
             job,
-            script: script::compose(command, &self.places.workspace, launch.spare_descriptor),
+            script: script::compose(command, &self.places.workspace, &[]),
             launch,
             environment,
             secrets: self.files.setup.secrets.clone(),
             workspace: self.places.workspace.clone(),
             timeout: command.timeout,
+            background: command.background,
         })
     }
 
@@ -192,17 +170,21 @@ impl LocalExecutor {
 
 #[async_trait]
 impl Executor for LocalExecutor {
-    async fn run(
-        &self,
-        command: Command,
-        stop: &CancellationToken,
-    ) -> Result<Finished, ExecutorError> {
+    async fn run(&self, command: Command, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
         let job = Job::new(&self.files.setup.run_folder(), command.call);
-        job.see_through(self.order(&command, job.clone()), stop).await
+        job.see_through(self.order(&command, job.clone()), watch).await
     }
 
-    async fn discard(&self, through: CallId) {
-        self.blocking(move |files| job::discard(&files.setup.run_folder(), through)).await;
+    async fn attach(&self, call: CallId, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
+        let job = Job::new(&self.files.setup.run_folder(), call);
+        match job.see_through(async { Err(ExecutorError::Gone) }, watch).await {
+            Err(ExecutorError::Gone) => Ok(Exit::Lost.into()),
+            seen => seen,
+        }
+    }
+
+    async fn discard(&self, through: CallId, keep: Vec<CallId>) {
+        self.blocking(move |files| job::discard(&files.setup.run_folder(), through, &keep)).await;
     }
 
     async fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
@@ -215,9 +197,9 @@ impl Executor for LocalExecutor {
         self.blocking(move |files| files.write(&path, &bytes)).await
     }
 
-    async fn list(&self, path: &Path) -> Result<Vec<FolderEntry>, FileError> {
-        let path = path.to_owned();
-        self.blocking(move |files| files.list(&path)).await
+    async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
+        let first = paths.first().cloned();
+        self.blocking(move |files| first.iter().map(|path| files.list(path)).collect()).await
     }
 
     fn places(&self) -> &Places {
@@ -226,5 +208,15 @@ impl Executor for LocalExecutor {
 
     fn hint(&self, command: &str, output: &str) -> Option<String> {
         hints::for_failure(&self.files.setup, &self.files.policy, command, output)
+    }
+
+    fn why_servers_are_unreachable(&self) -> Option<String> {
+        let setup = &self.files.setup;
+        (matches!(setup.sandbox, Sandbox::Landlock { .. }) && !setup.settings.network).then(|| {
+            format!(
+                "This sandbox has no loopback, so it cannot serve on a port. The user can set `{} = true`, or install bubblewrap.",
+                setup.setting("network")
+            )
+        })
     }
 }

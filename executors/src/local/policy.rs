@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{LocalSetup, Sandbox, toolchains};
+use crate::{ExecutorError, Setup};
 
 const MAX_LINKS: usize = 40;
 
@@ -63,12 +64,27 @@ pub(super) struct Resolved {
 
 impl Policy {
     pub(super) fn new(setup: &LocalSetup) -> Self {
-        let LocalSetup { workspace, kiroku_home, settings, .. } = setup;
-        let mut policy = Self::default();
         if setup.sandbox == Sandbox::None {
+            let mut policy = Self::default();
             policy.insert("/".into(), Access::Write);
             return policy;
         }
+        let mut policy = Self::of_the_users_files(setup);
+        for path in SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)) {
+            policy.grant_unless_settled(&path);
+        }
+
+        let places = setup.places();
+        policy.insert(places.home, Access::Write);
+        let temp = places.temp.parent().unwrap_or(&places.temp).to_owned();
+        policy.grants.insert(temp, Grant { access: Access::Write, source: setup.private_temp() });
+        policy
+    }
+
+    /// The workspace and what the settings grant, with the keys in them hidden.
+    pub(super) fn of_the_users_files(setup: &Setup) -> Self {
+        let Setup { workspace, kiroku_home, settings, .. } = setup;
+        let mut policy = Self::default();
 
         // It was recorded free of links. If it has become one since, it is no longer that folder.
         if workspace.canonicalize().is_ok_and(|real| real == *workspace) {
@@ -93,15 +109,18 @@ impl Policy {
         for path in keys.filter(|path| !asked_for.contains(path)).chain(own) {
             policy.insert(path, Access::Hidden);
         }
-        for path in SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)) {
-            policy.grant_unless_settled(&path);
-        }
-
-        let places = setup.places();
-        policy.insert(places.home, Access::Write);
-        let temp = places.temp.parent().unwrap_or(&places.temp).to_owned();
-        policy.grants.insert(temp, Grant { access: Access::Write, source: setup.private_temp() });
         policy
+    }
+
+    pub(super) fn check_own_links(&self, setup: &Setup) -> Result<(), ExecutorError> {
+        let Some(link) = setup.own_files.iter().find_map(|path| self.writable_link_on(path)) else {
+            return Ok(());
+        };
+        Err(ExecutorError::Setup(format!(
+            "Kiroku reaches its own files through the link {}, which commands could replace; choose a workspace \
+             without it, or set KIROKU_HOME to the folder that it leads to",
+            link.display(),
+        )))
     }
 
     /// The grant that decides for `path`, with the path that it is on.
@@ -158,7 +177,7 @@ impl Policy {
         }
     }
 
-    fn insert(&mut self, path: PathBuf, access: Access) {
+    pub(super) fn insert(&mut self, path: PathBuf, access: Access) {
         self.grants.insert(path.clone(), Grant { access, source: path });
     }
 
@@ -169,7 +188,7 @@ impl Policy {
     }
 
     /// A link on the way to `path` that commands can replace.
-    pub(super) fn writable_link_on(&self, path: &Path) -> Option<PathBuf> {
+    fn writable_link_on(&self, path: &Path) -> Option<PathBuf> {
         let is_writable = |link: &PathBuf| {
             self.covering(link)
                 .is_some_and(|(root, grant)| grant.access == Access::Write && root == grant.source)

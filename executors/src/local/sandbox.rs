@@ -28,8 +28,8 @@ pub(super) struct Launch {
     pub(super) arguments: Vec<OsString>,
     /// The first process only supervises, and takes all others with it when it is signalled.
     pub(super) supervised: bool,
-    /// The highest descriptor that the shell can be counted on to handle.
-    pub(super) spare_descriptor: u8,
+    /// The bubblewrap that would give it a network of its own, with nothing but loopback.
+    pub(super) isolator: Option<PathBuf>,
 }
 
 impl Sandbox {
@@ -93,7 +93,10 @@ impl Sandbox {
         Ok(Launch {
             arguments,
             supervised: matches!(self, Self::Bubblewrap(_)),
-            spare_descriptor: if shell.is_some() { 253 } else { 9 },
+            isolator: match self {
+                Self::Bubblewrap(program) if !setup.settings.network => Some(program.clone()),
+                _ => None,
+            },
         })
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
+use crate::{CallId, Digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Text {
@@ -84,6 +84,31 @@ pub struct ShellState {
     /// How exported variables differ from the executor's own. `null` is one that was unset.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub variables: BTreeMap<String, Option<String>>,
+    /// The newest commands that were left running, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub background: Vec<Background>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Background {
+    /// The call that started it.
+    pub call: CallId,
+    /// The start of its text.
+    pub command: String,
+    /// Whether the model has been told how it ended.
+    pub ended: bool,
+}
+
+/// The way back into an open sandbox. Its folders are as commands see them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SandboxAddress {
+    /// What its provider knows it by.
+    pub handle: String,
+    /// The folder that has its commands' claims and output.
+    pub state: String,
+    pub workspace: String,
+    pub temp: String,
+    pub home: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

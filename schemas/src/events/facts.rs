@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Role;
 use crate::model::Api;
-use crate::{CallId, Digest, Machine, NodeId, RunId, Timestamp};
+use crate::{CallId, Digest, Machine, Marker, NodeId, RunId, SandboxName, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoFacts {}
@@ -93,6 +93,27 @@ pub struct TurnStarted {
     pub executor: String,
     /// Whether this turn was granted the network beyond its executor's settings.
     pub network: bool,
+    /// The sandbox that the turn opens first. The local executor has none to open.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sandbox: Option<SandboxName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SandboxOpened {
+    pub marker: Marker,
+    /// What went with the sandbox that this one replaces, if it replaces one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lost: Option<Loss>,
+}
+
+/// What goes with a sandbox. Each includes those before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Loss {
+    Processes,
+    /// Also the files outside the workspace, the home and the temp folder.
+    SystemFiles,
+    Workspace,
 }
 
 /// The bounds on one turn.

@@ -112,6 +112,10 @@ events! {
     "model.selected" v 1 by Engine => ModelSelected { facts: ModelSelected, content: ModelSpec }
     /// The first waiting message opened a turn.
     "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
+    /// The turn's sandbox is ready. Commands start only in the sandbox that the newest of these names.
+    "sandbox.opened" v 1 by Engine => SandboxOpened { facts: SandboxOpened, content: SandboxAddress }
+    /// The sandbox was removed after a turn, and held nothing that will be missed.
+    "sandbox.closed" v 1 by Engine => SandboxClosed { facts: NoFacts }
     /// The first waiting message that was sent to steer joined the turn.
     "turn.steered" v 1 by Engine => TurnSteered { facts: NoFacts }
     /// A request is about to be sent. Each attempt has its own.

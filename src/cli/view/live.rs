@@ -6,17 +6,23 @@ use std::io::Write as _;
 use kiroku_runtime::Progress;
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, RunEvent};
+use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::ToolCall;
 
-use super::{call_line, date_and_time, duration, excerpt, outcome_style};
+use super::{SANDBOX_RENEWED, call_line, date_and_time, duration, excerpt, outcome_style};
 use crate::cli::output::{DIM, NOTICE, inert, note, paint};
 
 const RESULT_LINES: usize = 4;
+
+/// Of each piece of a running command's output.
+const OUTPUT_LINES: usize = 20;
+const OUTPUT_LINE_BYTES: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Voice {
     Text,
     Reasoning,
+    Output,
 }
 
 #[derive(Default)]
@@ -40,6 +46,8 @@ impl Live {
             Progress::Text(piece) => self.stream(Voice::Text, &piece),
             Progress::Reasoning(piece) => self.stream(Voice::Reasoning, &piece),
             Progress::Warning(warning) => self.line(paint(NOTICE, format!("warning: {warning}"))),
+            Progress::Status(status) => self.line(paint(DIM, status)),
+            Progress::Output(call, piece) => self.output(call, &piece),
             Progress::AwaitingLease { pid, until } => {
                 let until = date_and_time(until);
                 self.line(paint(DIM, format!("process {pid} holds the run; waiting, at most until {until}, to see if it has stalled")));
@@ -87,6 +95,13 @@ impl Live {
                     self.line(paint(outcome_style(facts.outcome), format!("  {line}")));
                 }
             }
+            RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
+                self.line(paint(NOTICE, SANDBOX_RENEWED))
+            }
+            RunEvent::SandboxOpened { content: Some(address), .. } => self.line(paint(
+                DIM,
+                format!("the sandbox is ready, with the workspace {}", address.workspace),
+            )),
             RunEvent::Recovered { .. } => {
                 self.line(paint(NOTICE, "taking over from a process that is gone"))
             }
@@ -98,6 +113,20 @@ impl Live {
                 self.line(paint(NOTICE, "the turn has reached a limit; asking the model to sum up"))
             }
             _ => {}
+        }
+    }
+
+    /// Behind a bar, so that it cannot pass for Kiroku's own words.
+    fn output(&mut self, call: CallId, piece: &str) {
+        self.announce(call);
+        let lines: Vec<&str> = piece.split_inclusive('\n').collect();
+        let skipped = lines.len().saturating_sub(OUTPUT_LINES);
+        let gap = (skipped > 0).then_some("…\n");
+        for line in gap.into_iter().chain(lines.into_iter().skip(skipped)) {
+            let bar = if self.speaking == Some(Voice::Output) { "" } else { "  │ " };
+            let (text, end) = line.strip_suffix('\n').map_or((line, ""), |text| (text, "\n"));
+            let text = text.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+            self.stream(Voice::Output, &format!("{bar}{}{end}", clip(text, OUTPUT_LINE_BYTES)));
         }
     }
 
@@ -122,10 +151,7 @@ impl Live {
         if self.speaking != Some(voice) {
             self.end_line();
         }
-        self.write(
-            voice,
-            &if voice == Voice::Reasoning { paint(DIM, piece) } else { inert(piece) },
-        );
+        self.write(voice, &if voice == Voice::Text { inert(piece) } else { paint(DIM, piece) });
         self.speaking = Some(voice).filter(|_| !piece.ends_with('\n'));
     }
 

@@ -17,6 +17,8 @@ pub(super) use transcript::transcript;
 
 use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
+const SANDBOX_RENEWED: &str = "the sandbox was gone, and has been made again";
+
 /// In the user's time zone.
 pub(super) fn local_time(time: Timestamp, format: &str) -> String {
     jiff::Timestamp::from(time)

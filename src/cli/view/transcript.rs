@@ -49,6 +49,13 @@ fn header(run: &RunObject) -> Vec<String> {
         ),
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
+        (
+            "executor",
+            run.executor
+                .as_ref()
+                .filter(|name| *name != "local")
+                .map(|name| paint(Style::new(), name)),
+        ),
         ("workspace", run.workspace.as_ref().map(|workspace| paint(Style::new(), workspace))),
         (
             "machine",
@@ -180,6 +187,9 @@ impl Page {
             }
             RunEvent::Recovered { facts } if facts.crashed => {
                 self.heading(paint(NOTICE, "taken over from a process that was gone"))
+            }
+            RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
+                self.heading(paint(NOTICE, super::SANDBOX_RENEWED))
             }
             RunEvent::Parked { content, .. } => {
                 self.heading(paint(NOTICE, format!("parked: {}", text_of(content))))

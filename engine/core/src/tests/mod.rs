@@ -12,6 +12,7 @@ use kiroku_schemas::{CallId, Digest, NodeId, Timestamp, Version};
 use crate::*;
 
 mod people;
+mod sandboxes;
 
 const NOW: Timestamp = Timestamp(1_000_000);
 const LIMITS: Limits =
@@ -74,7 +75,7 @@ fn message(text: &str, mode: MessageMode) -> Input {
 }
 
 fn turn(limits: Limits) -> TurnStarted {
-    TurnStarted { limits, executor: "local".into(), network: false }
+    TurnStarted { limits, executor: "local".into(), network: false, sandbox: None }
 }
 
 fn decision(call: u32, decision: Decision, text: &str) -> Input {
@@ -179,6 +180,7 @@ impl Bench {
             },
             Some(Effect::CallModel(_)) => self.feed(model(&self.run)),
             Some(Effect::RunTool { call, .. }) => self.finish(*call),
+            Some(Effect::OpenSandbox(_)) => self.feed(sandboxes::opened("first")),
             Some(Effect::Sleep(_)) => self.feed(Input::TimerFired),
         }
         true

@@ -1,14 +1,12 @@
 //! Reads `config.toml`, and finds the line of whatever is wrong with it.
 
-use std::path::PathBuf;
-
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::Api;
 use kiroku_schemas::settings::Settings;
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
 
-use super::{Home, SettingsError, models, suggest};
+use super::{Home, SettingsError, executors, models, suggest};
 
 /// Fields of a request that Kiroku itself fills in.
 const RESERVED_PARAMS: [&str; 6] = ["messages", "model", "n", "stream", "stream_options", "tools"];
@@ -27,7 +25,7 @@ pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> 
     })?;
     let mut settings =
         toml::from_str(text).map_err(|error| placed(explain(error.message()), &error))?;
-    check(&mut settings, home)
+    check(&mut settings, table.get_ref(), home)
         .map_err(|(keys, error)| error.on_line(offset_of(table.get_ref(), &keys).map(line_at)))?;
     Ok(settings)
 }
@@ -49,6 +47,7 @@ fn explain(message: &str) -> SettingsError {
                 ("u8", "a whole number"),
                 ("u32", "a whole number"),
                 ("u64", "a whole number"),
+                ("f64", "a number"),
                 ("a sequence", "a list in [brackets]"),
                 ("a boolean", "true or false"),
             ];
@@ -70,8 +69,20 @@ fn offset_of(table: &DeTable<'_>, keys: &[String]) -> Option<usize> {
     deeper.or(Some(key.span().start))
 }
 
+fn find<'a, 'i>(table: &'a DeTable<'i>, keys: &[&str]) -> Option<&'a DeValue<'i>> {
+    let (first, rest) = keys.split_first()?;
+    match table.iter().find(|(key, _)| key.get_ref() == first)?.1.get_ref() {
+        DeValue::Table(inner) if !rest.is_empty() => find(inner, rest),
+        value => rest.is_empty().then_some(value),
+    }
+}
+
 /// What types cannot say. An error comes with the keys that lead to it.
-fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, SettingsError)> {
+fn check(
+    settings: &mut Settings,
+    table: &DeTable<'_>,
+    home: &Home,
+) -> Result<(), (Vec<String>, SettingsError)> {
     let at =
         |keys: &[&str], error| Err((keys.iter().map(|key| (*key).to_owned()).collect(), error));
     for (name, model) in &mut settings.models {
@@ -110,20 +121,9 @@ fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, Setti
                 SettingsError::new("this is not a name for an executor", PLAIN_NAME),
             );
         }
-        for (key, paths) in [("read", &mut executor.read), ("write", &mut executor.write)] {
-            let absolute = |path: &PathBuf| home.expand(path).filter(|path| path.is_absolute());
-            match paths.iter().map(absolute).collect() {
-                Some(absolute) => *paths = absolute,
-                None => {
-                    return at(
-                        &["executors", name, key],
-                        SettingsError::new(
-                            "a path here is not absolute",
-                            "start each with / or ~/",
-                        ),
-                    );
-                }
-            }
+        let is_written = |key: &str| find(table, &["executors", name, key]).is_some();
+        if let Err((key, error)) = executors::check(name, executor, is_written, home) {
+            return at(&["executors", name, key], error);
         }
     }
     if let Some(Err(error)) =
@@ -156,6 +156,8 @@ fn check(settings: &mut Settings, home: &Home) -> Result<(), (Vec<String>, Setti
 
 #[cfg(test)]
 mod tests {
+    use std::path::PathBuf;
+
     use super::*;
 
     fn parse(text: &str) -> Result<Settings, SettingsError> {
@@ -198,6 +200,22 @@ mod tests {
             ),
             ("executor = 'box'", 1, "no executor named `box`", "`local`"),
             ("[executors.local]\nread = ['notes']", 2, "not absolute", "~/"),
+            (
+                "[executors.box]\nimage = 'x'",
+                2,
+                "of kind local takes no `image`",
+                "kind = \"docker\"",
+            ),
+            ("[executors.box]\nkind = 'ssh'\nhost = 'h'\ncpus = 1", 4, "takes no `cpus`", "docker"),
+            ("\n[executors.box]\nkind = 'docker'", 2, "has no `image`", "add image ="),
+            (
+                "[executors.box]\nkind = 'ssh'\nhost = '-oProxyCommand=x'",
+                3,
+                "not a host",
+                "user@host",
+            ),
+            ("[executors.box]\nkind = 'modal'\ncpus = nan", 3, "above 0", "0.5"),
+            ("[executors.box]\nkind = 'dokcer'", 2, "unknown value", "`docker`"),
             ("[executors.local]\nread = '/notes'", 2, "a list in [brackets]", ""),
         ];
         for (text, line, message, hint) in cases {

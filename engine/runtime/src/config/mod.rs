@@ -2,6 +2,7 @@
 //! flags, which win over all, arrive as arguments.
 
 mod dotenv;
+mod executors;
 mod file;
 mod home;
 mod models;
@@ -119,6 +120,14 @@ impl Config {
             let id = std::fs::read("/etc/machine-id").ok().filter(|id| !id.is_empty());
             id.map_or(host.clone(), |id| format!("{host}-{:.6}", Digest::of(&id)))
         }))
+    }
+
+    /// Two homes, or one home with two logs, never share this.
+    pub(crate) fn installation(&self, home: &Path) -> String {
+        let url = self.variable(DATABASE_URL).and_then(|url| url::Url::parse(url).ok());
+        let database = url.as_ref().map(|url| (url.host_str(), url.port(), url.path()));
+        let identity = serde_json::json!([self.machine(), home.to_string_lossy(), database]);
+        format!("{:.16}", Digest::of(identity.to_string().as_bytes()))
     }
 
     /// The user at the command line, as the log names them.

@@ -22,6 +22,7 @@ pub(super) fn masker(
     dotenv: &BTreeMap<String, String>,
 ) -> Result<Masker, SettingsError> {
     let keys = settings.models.values().filter_map(|model| model.api_key_env.as_ref());
+    let keys = keys.chain(settings.executors.values().filter_map(|it| it.api_key_env.as_ref()));
     let declared: Vec<&str> = keys.chain(&settings.secrets).map(VariableName::as_str).collect();
     let granted: Vec<&str> =
         settings.executors.values().flat_map(|it| &it.env).map(VariableName::as_str).collect();

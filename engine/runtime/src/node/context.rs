@@ -23,6 +23,7 @@ pub(super) async fn gather(
     let instructions = match executor.read(&workspace.join("AGENTS.md")).await {
         Ok(bytes) => decode_text(&bytes).map(Some).ok_or_else(|| "it is not text".to_owned()),
         Err(FileError::NotFound) => Ok(None),
+        Err(FileError::Machine(error)) => return Err(error.into()),
         Err(error) => Err(error.to_string()),
     };
     let instructions = instructions

@@ -86,9 +86,22 @@ impl Node {
         Err(Error::Refused { run, refusal: Refusal::NotAsked })
     }
 
-    /// Ends the run's turn, kills its command and drops its waiting messages.
-    pub async fn cancel(&self, run: RunId, from: Actor) -> Result<RunObject, Error> {
-        self.deliver(run, Letter { from, wish: Wish::Cancel }).await
+    /// Ends the run's turn, kills its commands and drops its waiting messages.
+    pub async fn cancel(&self, id: RunId, from: Actor) -> Result<RunObject, Error> {
+        let cancelled = self.deliver(id, Letter { from, wish: Wish::Cancel }).await?;
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            // A run that had finished may have left some in the background.
+            let folded = self.log().fold(id).await?;
+            let is_over = folded.run.status().is_finished() && folded.problem().is_none();
+            if !is_over || !folded.run.has_background() || Instant::now() > deadline {
+                return Ok(cancelled);
+            }
+            match Journal::acquire(&self.engine, folded).await {
+                Err(Error::Busy { .. }) => tokio::time::sleep(HOLDER_POLL).await,
+                journal => return Worker::new(journal?, Duty::Canceller).clear_up().await,
+            }
+        }
     }
 
     /// Returns once the letter has had its effect, or has waited long for a holder that is alive.

@@ -1,9 +1,9 @@
 //! Model calls and tool calls. What comes back from the world is masked here, on its way in.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use kiroku_core::{Completion, Failure, Input, ToolReport};
-use kiroku_executors::Executor;
+use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completed, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, ShellState, ToolOutput};
 use kiroku_schemas::masker::{Masker, StreamMasker};
@@ -14,8 +14,8 @@ use kiroku_schemas::{CallId, RunId, Version};
 use kiroku_tools::{Invocation, Report};
 use tokio_util::sync::CancellationToken;
 
-use super::follow::{News, Token};
-use super::{Control, Engine, Progress};
+use super::follow::{News, Output, Token};
+use super::{Control, Engine, Progress, lock};
 use crate::Error;
 
 const MAX_ERROR_BYTES: usize = 2000;
@@ -24,10 +24,11 @@ const MAX_ERROR_BYTES: usize = 2000;
 const MIN_RESULT_BYTES: usize = 2_000;
 const MAX_RESULT_BYTES: usize = 30_000;
 
-/// Where the pieces of a reply go.
+/// Where the pieces of a reply, or of a command's output, go.
 pub(super) struct Listeners {
     pub(super) run: RunId,
-    pub(super) request: Version,
+    /// The event that announced the call.
+    pub(super) intent: Version,
     pub(super) control: Control,
 }
 
@@ -39,7 +40,7 @@ pub(super) async fn call_model(
 ) -> Result<Input, Error> {
     let masker = &engine.config.masker;
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let Listeners { run, request: version, control } = listeners;
+    let Listeners { run, intent: version, control } = listeners;
     let mut said = 0;
     let mut say = |text: String| {
         if !text.is_empty() {
@@ -104,21 +105,35 @@ pub(super) struct ToolJob {
     pub(super) shell: ShellState,
     pub(super) context_window: Option<u64>,
     pub(super) stop: CancellationToken,
+    pub(super) inherited: bool,
 }
 
 pub(super) async fn call_tool(
     engine: Arc<Engine>,
     executor: Arc<dyn Executor>,
     job: ToolJob,
-) -> Result<Input, Error> {
+    Listeners { run, intent: dispatch, control }: Listeners,
+) -> Result<Input, ExecutorError> {
+    let (masker, live) = (&engine.config.masker, Mutex::new(LiveText::default()));
+    let observer = |capture: &Capture| {
+        let text = lock(&live).advance(capture, masker);
+        if !text.is_empty() {
+            engine
+                .audience
+                .tell(run, || News::Output(dispatch, Output { call: job.id, text: text.clone() }));
+            control.tell(|| Progress::Output(job.id, text));
+        }
+    };
     let share = job.context_window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
     let invocation = Invocation {
         call: job.id,
         executor: &*executor,
         shell: &job.shell,
-        masker: &engine.config.masker,
+        masker,
         max_bytes: share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES),
         stop: &job.stop,
+        inherited: job.inherited,
+        observer: &observer,
     };
     let Report { outcome, text, exit_status, shell } =
         engine.registry.call(&job.call, &invocation).await?;

@@ -1,12 +1,12 @@
-//! Following a run. Committed events come from the log, so none is missed on any node. Tokens come
-//! only from this node, and a follower that falls behind loses some: it never slows the run.
+//! Following a run. Committed events come from the log, so none is missed on any node. Tokens and
+//! output come only from this node, and a follower that falls behind loses some: it never slows the run.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kiroku_schemas::api::{EventObject, RunObject};
-use kiroku_schemas::{RunId, Version};
+use kiroku_schemas::{CallId, RunId, Version};
 use serde::Serialize;
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout_at};
@@ -27,10 +27,18 @@ pub struct Token {
     pub text: String,
 }
 
+/// A piece of a running command's output.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Output {
+    pub call: CallId,
+    pub text: String,
+}
+
 #[derive(Clone, Debug)]
 pub enum Update {
     Event(Box<EventObject>),
     Token(Token),
+    Output(Output),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -43,6 +51,8 @@ pub enum Until {
 #[derive(Clone)]
 pub(super) enum News {
     Token(Token),
+    /// With the version of its call's dispatch.
+    Output(Version, Output),
     Committed,
     Released(Arc<RunObject>),
 }
@@ -95,7 +105,7 @@ pub struct Follower {
     seat: Seat,
     until: Until,
     seen: Version,
-    /// The newest event seen that ended a model call.
+    /// The newest event seen that ended a model call or a tool call.
     replied: Version,
     ready: VecDeque<EventObject>,
     /// The log may have more.
@@ -108,7 +118,8 @@ impl Follower {
     pub async fn next(&mut self) -> Result<Option<Update>, Error> {
         loop {
             if let Some(event) = self.ready.pop_front() {
-                if matches!(event.kind.as_str(), "model.replied" | "model.failed") {
+                if matches!(event.kind.as_str(), "model.replied" | "model.failed" | "tool.finished")
+                {
                     self.replied = event.version;
                 }
                 return Ok(Some(Update::Event(Box::new(event))));
@@ -127,6 +138,13 @@ impl Follower {
                         // It is stale once its reply has been passed on as an event.
                         if token.request > self.replied {
                             return Ok(Some(Update::Token(token)));
+                        }
+                    }
+                    Ok(Ok(News::Output(dispatch, output)))
+                        if !self.seat.engine.closing.is_cancelled() =>
+                    {
+                        if dispatch > self.replied {
+                            return Ok(Some(Update::Output(output)));
                         }
                     }
                     _ => self.is_behind = true,

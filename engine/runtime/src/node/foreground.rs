@@ -1,7 +1,7 @@
 //! Working a run in the caller's own process.
 
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kiroku_core::Input;
 use kiroku_schemas::api::RunObject;
@@ -10,8 +10,10 @@ use kiroku_schemas::{CallId, RunId};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
+use super::sandboxes::CHORE_TIMEOUT;
 use super::worker::{Duty, Worker};
 use super::{Control, Node, Progress, Site, workspace};
+use crate::log::Folded;
 use crate::{Error, clock};
 
 const HOLDER_POLL: Duration = Duration::from_millis(50);
@@ -43,7 +45,7 @@ impl Node {
         control: Control,
     ) -> Result<RunObject, Error> {
         let (facts, prompt) = self.admit(message, None)?;
-        let folded = self.engine.fit(run).await?;
+        let folded = self.outwait_wind_down(run).await?;
         let own = Site::of(&self.engine, run, &folded.run)?.workspace;
         if let Some(named) =
             workspace.map(|folder| workspace::settle(&self.engine.home, folder)).transpose()?
@@ -98,6 +100,19 @@ impl Node {
             }
         }
         Worker::new(journal, Duty::Foreground).take_up().await
+    }
+
+    /// A run has finished before its holder has removed its sandbox.
+    async fn outwait_wind_down(&self, run: RunId) -> Result<Folded, Error> {
+        let deadline = Instant::now() + CHORE_TIMEOUT * 2;
+        loop {
+            let folded = self.engine.fit(run).await?;
+            let is_held = self.log().live_holder(folded.tenure.as_ref()).is_some();
+            if !(is_held && folded.run.status().is_finished()) || Instant::now() > deadline {
+                return Ok(folded);
+            }
+            tokio::time::sleep(HOLDER_POLL).await;
+        }
     }
 
     /// A holder that is alive but stalled looks like one at work, until it renews its lease or

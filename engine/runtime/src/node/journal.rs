@@ -104,6 +104,11 @@ impl Journal {
         self.run().version == self.taken_at
     }
 
+    /// Whether this event was there before this node took the run.
+    pub(super) fn has_inherited(&self, version: Version) -> bool {
+        version <= self.taken_at
+    }
+
     pub(super) fn record(&mut self, input: Input) -> Result<(), Error> {
         self.record_as(&Actor::User, input)
     }

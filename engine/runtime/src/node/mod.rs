@@ -9,9 +9,11 @@ mod holding;
 mod intake;
 mod journal;
 mod progress;
+mod sandboxes;
 mod server;
 mod tasks;
 mod turns;
+mod venue;
 mod worker;
 mod workspace;
 
@@ -20,7 +22,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use effects::explain;
-pub use follow::{Follower, Token, Until, Update};
+pub use follow::{Follower, Output, Token, Until, Update};
 pub use foreground::Resumption;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
 use kiroku_models::Client;
@@ -37,7 +39,7 @@ pub(crate) use workspace::Site;
 
 use self::follow::Audience;
 use self::holding::Holdings;
-use self::workspace::Sandboxes;
+use self::venue::Venues;
 use crate::log::ADMIN;
 use crate::presence::{self, Presence};
 use crate::telemetry::Telemetry;
@@ -70,7 +72,9 @@ struct Engine {
     rules: Arc<Approvals>,
     template: Digest,
     tools: Digest,
-    sandboxes: Sandboxes,
+    /// Tells this home and log's sandboxes from any other's.
+    installation: String,
+    venues: Venues,
     holdings: Holdings,
     audience: Audience,
     telemetry: Telemetry,
@@ -96,12 +100,13 @@ impl Node {
             tools: log.share(tools.clone()),
             rules: Arc::new(config.settings.approvals.clone()),
             telemetry: Telemetry::new(&config)?,
+            installation: config.installation(&home),
             config,
             home,
             log,
             models: Client::default(),
             registry,
-            sandboxes: Sandboxes::default(),
+            venues: Venues::default(),
             holdings: Holdings::default(),
             audience: Audience::default(),
             closing: CancellationToken::new(),

@@ -30,6 +30,10 @@ pub enum Progress {
     /// The model is not asked again before this time.
     Sleeping(Timestamp),
     Warning(String),
+    /// A line about slow work, such as pulling an image.
+    Status(String),
+    /// A piece of a running command's output. Where that comes fast, some is left out.
+    Output(CallId, String),
     /// A piece of a reply. It is not in the log yet, and the attempt may still fail.
     Text(String),
     Reasoning(String),

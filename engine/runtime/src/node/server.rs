@@ -56,7 +56,14 @@ impl Node {
         self.presence.serve_at(address)?;
         let mut dispatcher =
             Dispatcher { engine: self.engine.clone(), workers: JoinSet::new(), shunned: vec![] };
-        self.closing().run_until_cancelled(dispatcher.dispatch()).await;
+        let sweep = async {
+            for executor in self.config().settings.executors.keys() {
+                self.engine.sweep(executor).await;
+            }
+        };
+        self.closing()
+            .run_until_cancelled(async { tokio::join!(dispatcher.dispatch(), sweep) })
+            .await;
 
         info!(runs = dispatcher.workers.len(), "handing over");
         let drain = Duration::from_secs(self.config().settings.server.drain_seconds.into());

@@ -1,20 +1,20 @@
 //! Getting a turn what it needs from this node: a model, a workspace and an executor. All that can
 //! fail comes before anything is recorded.
 
-use std::sync::Arc;
-
-use kiroku_core::{Input, Selection};
-use kiroku_executors::Executor;
+use kiroku_core::{Input, Run, Selection};
+use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
-use kiroku_schemas::events::{Context, Limits, Placement, TurnStarted};
+use kiroku_schemas::events::{Limits, Placement, TurnStarted};
 use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::settings::ExecutorKind;
 
 use super::journal::Journal;
+use super::venue::Venue;
 use super::{Engine, Site, context};
 use crate::Error;
 
 /// Opens the turn of the first waiting message.
-pub(super) async fn begin(journal: &mut Journal) -> Result<Arc<dyn Executor>, Error> {
+pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
@@ -27,6 +27,8 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Arc<dyn Executor>, Er
     let (budget, retry) = (config.settings.budget, config.settings.retry);
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
+    let executor = executor.map_or(config.default_executor(), String::as_str).to_owned();
+    let settings = engine.settings_for(&executor, message.facts.network)?;
     let turn = TurnStarted {
         limits: Limits {
             steps: message.facts.max_steps.unwrap_or(budget.steps.get()),
@@ -35,45 +37,61 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Arc<dyn Executor>, Er
             attempts: retry.attempts.get(),
             first_delay_ms: retry.first_delay_ms,
         },
-        executor: executor.map_or(config.default_executor(), String::as_str).to_owned(),
+        executor,
         network: message.facts.network,
+        sandbox: sandbox_name(journal.id(), &settings),
     };
-    let site = Site::of(&engine, journal.id(), run)?;
-    let executor = site.executor(&engine, &turn).await?;
-    let context = match run.template {
-        Some(_) => Context::default(),
-        None => context::gather(config, &*executor, &journal.control).await?,
-    };
+    if !settings.works_here() {
+        keep_the_workspace(run, &turn)?;
+    }
+    let venue = Venue::of(&engine, journal.id(), run, &turn).await?;
 
-    let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
-    let placement = Placement { workspace: text(&site.workspace), home: Some(text(&site.home)) };
-    let inputs = [
-        Input::Place(engine.record.machine.clone(), placement),
-        Input::Brief { template: engine.template, context },
-        equip,
-        Input::Begin(turn),
-    ];
-    inputs.into_iter().try_for_each(|input| journal.record(input))?;
-    Ok(executor)
+    let mut inputs = vec![];
+    // A run that needs nothing of this machine can go on at any node. A Docker engine counts.
+    if settings.works_here() || settings.kind == ExecutorKind::Docker {
+        let site = Site::of(&engine, journal.id(), run)?;
+        site.prepare(run)?;
+        let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
+        let placement =
+            Placement { workspace: text(&site.workspace), home: Some(text(&site.home)) };
+        inputs.push(Input::Place(engine.record.machine.clone(), placement));
+    }
+    if let (None, Venue::Local(executor)) = (run.template, &venue) {
+        let context = context::gather(config, &**executor, &journal.control).await?;
+        inputs.push(Input::Brief { template: engine.template, context });
+    }
+    inputs
+        .into_iter()
+        .chain([equip, Input::Begin(turn)])
+        .try_for_each(|input| journal.record(input))?;
+    Ok(venue)
 }
 
-/// Takes up a turn that is open.
-pub(super) async fn rejoin(journal: &mut Journal) -> Result<Arc<dyn Executor>, Error> {
+/// A sandbox has the network or not for life, and another one would not have the run's files.
+fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
+    let last = run.turn.as_ref().map(|turn| &turn.setup).filter(|_| run.sandbox.is_some());
+    if last.is_some_and(|last| last.executor == next.executor && last.sandbox != next.sandbox) {
+        return Err(Error::Usage(format!(
+            "the run's workspace is in a sandbox that was made with another `kind` or `network` than this turn would have on `{}`; \
+             grant the network, or not, as in the last turn, or start a new run",
+            next.executor
+        )));
+    }
+    Ok(())
+}
+
+/// Takes up a turn that is open. A cancelled one may have no venue.
+pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let (Some(turn), Some(model)) = (run.open_turn(), &run.model) else {
         return Err(Error::Bug("there is no turn to take up".to_owned()));
     };
-    let site = Site::of(&engine, journal.id(), run)?;
     if turn.cancelling {
-        // A command must be stoppable whatever has become of the settings or the workspace.
-        return site
-            .executor(&engine, &turn.setup)
-            .await
-            .or_else(|_| site.stopping_executor(&engine));
+        return Venue::for_stopping(&engine, journal.id(), run).await;
     }
-    let executor = site.executor(&engine, &turn.setup).await?;
+    let venue = Venue::of(&engine, journal.id(), run, &turn.setup).await?;
     journal.record(engine.equip(engine.config.refreshed(model)?)?)?;
-    Ok(executor)
+    Ok(Some(venue))
 }
 
 impl Engine {

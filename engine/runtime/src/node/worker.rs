@@ -1,19 +1,20 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::{Effect, Input, Pending, Preparation, Successor, Verdict, pending};
-use kiroku_executors::Executor;
 use kiroku_models::estimate_tokens;
 use kiroku_schemas::CallId;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::events::StopReason;
+use kiroku_schemas::text::count;
 use kiroku_tools::Intent;
 use tokio::time::Instant;
 
 use super::journal::Journal;
+use super::sandboxes::{CHORE_TIMEOUT, tend_background};
 use super::tasks::{Tasks, missing};
+use super::venue::Venue;
 use super::{Progress, turns};
 use crate::log::Requests;
 use crate::{Error, clock};
@@ -34,7 +35,7 @@ pub(super) enum Duty {
 pub(super) struct Worker {
     journal: Journal,
     duty: Duty,
-    executor: Option<Arc<dyn Executor>>,
+    venue: Option<Venue>,
     requests: Requests,
     tasks: Tasks,
     /// The executor may still hold the output of calls up to this one.
@@ -46,11 +47,12 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(journal: Journal, duty: Duty) -> Self {
-        let (requests, tasks) = Default::default();
+        let (requests, mut tasks): (Requests, Tasks) = Default::default();
+        tasks.is_unattended = duty == Duty::Server;
         Self {
             journal,
             duty,
-            executor: None,
+            venue: None,
             requests,
             tasks,
             undiscarded: None,
@@ -61,7 +63,7 @@ impl Worker {
 
     /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
     pub(super) async fn begin(mut self) -> Result<RunObject, Error> {
-        self.executor = Some(turns::begin(&mut self.journal).await?);
+        self.venue = Some(turns::begin(&mut self.journal).await?);
         self.work().await
     }
 
@@ -75,7 +77,7 @@ impl Worker {
                 Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
                     self.journal.record(Input::Park(error.with_hint()))?
                 }
-                executor => self.executor = Some(executor?),
+                venue => self.venue = venue?,
             }
             // The last node may have died between committing a result and discarding its output.
             let open = self
@@ -87,6 +89,15 @@ impl Worker {
             self.undiscarded = open.or(Some(self.journal.run().last_call));
         }
         self.work().await
+    }
+
+    /// Ends what a finished run has left in the background.
+    pub(super) async fn clear_up(mut self) -> Result<RunObject, Error> {
+        let Journal { engine, .. } = &self.journal;
+        let venue = Venue::for_stopping(engine, self.journal.id(), self.journal.run()).await;
+        self.venue = venue.as_ref().ok().cloned().flatten();
+        self.wind_down().await?;
+        venue.and(self.journal.release().await)
     }
 
     /// Works the run until this node has no more to do. After an error it is as after a crash.
@@ -101,9 +112,44 @@ impl Worker {
             // The database found the run due and this node does not, as when their clocks differ.
             tokio::time::sleep(SHORT_WAIT / 4).await;
         }
+        self.wind_down().await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
         Ok(run)
+    }
+
+    /// Once the run has finished, sees to its commands in the background and to its sandbox. It
+    /// keeps the lease meanwhile, so that no other node opens what this one is removing.
+    async fn wind_down(&mut self) -> Result<(), Error> {
+        let run = self.journal.run();
+        let has_background = run.has_background();
+        let venue = match self.venue.clone().filter(|_| run.status().is_finished()) {
+            Some(venue) if has_background || matches!(venue, Venue::Remote(_)) => venue,
+            _ => return Ok(()),
+        };
+        self.journal.commit().await?;
+        self.discard_output().await;
+
+        let (id, run) = (self.journal.id().short(), self.journal.run());
+        let is_cancelled = run.status() == RunStatus::Cancelled || self.duty == Duty::Canceller;
+        if let Some(executor) = venue.executor(run.sandbox.as_ref())
+            && (is_cancelled || self.duty == Duty::Foreground)
+            && let running @ 1.. = tend_background(&*executor, run, is_cancelled).await
+        {
+            let left = count(running, "command");
+            let warning = format!(
+                "{left} will go on in the background until its deadline, or until `kiroku cancel {id}`"
+            );
+            self.journal.control.tell(|| Progress::Warning(warning));
+        }
+        if let Venue::Remote(sandbox) = venue {
+            let address = run.sandbox.as_ref().map(|open| &open.address);
+            let rest = sandbox.rest(address, has_background && !is_cancelled);
+            if tokio::time::timeout(CHORE_TIMEOUT, rest).await == Ok(true) && address.is_some() {
+                self.journal.record(Input::SandboxClosed)?;
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether to go on.
@@ -170,7 +216,7 @@ impl Worker {
                 reason: StopReason::SetupFailed,
                 error: error.with_hint(),
             })?,
-            executor => self.executor = Some(executor?),
+            venue => self.venue = Some(venue?),
         }
         Ok(true)
     }
@@ -218,33 +264,24 @@ impl Worker {
             return Ok(false);
         }
         self.journal.commit().await?;
-        let executor = self
-            .executor
-            .as_ref()
-            .ok_or_else(|| Error::Bug("a turn has no executor".to_owned()))?;
-        effects
-            .iter()
-            .try_for_each(|effect| self.tasks.ensure(*effect, &self.journal, executor))?;
+        let Some(venue) = &self.venue else {
+            return self.journal.record(Input::Abandon).map(|()| true);
+        };
+        effects.iter().try_for_each(|effect| self.tasks.ensure(*effect, &self.journal, venue))?;
         self.discard_output().await;
 
         // Commands and timers outlive this node, so a drain need not wait for them.
         let outlives = |effect: &Effect| match effect {
             Effect::RunTool { call, .. } => self.journal.run().is_command(*call),
             Effect::CallModel(_) => false,
-            Effect::Sleep(_) => true,
+            Effect::OpenSandbox(_) | Effect::Sleep(_) => true,
         };
         if self.drain_until.is_some() && effects.iter().all(outlives) {
             return Ok(false);
         }
         let Journal { doorbell, control, engine, .. } = &self.journal;
         tokio::select! {
-            outcome = self.tasks.next() => {
-                let input = outcome?;
-                if let Input::ToolFinished(call, _) = &input && self.journal.run().is_command(*call) {
-                    self.undiscarded = Some(*call);
-                }
-                self.journal.record(input)?;
-            }
+            outcome = self.tasks.next() => self.take_in(outcome)?,
             () = doorbell.notified() => self.journal.read_letters().await?,
             () = control.cancel.cancelled(), if !self.cancelled => {}
             () = engine.closing.cancelled(), if self.drain_until.is_none() => {}
@@ -253,10 +290,41 @@ impl Worker {
         Ok(true)
     }
 
+    fn take_in(&mut self, outcome: Result<Vec<Input>, Error>) -> Result<(), Error> {
+        let inputs = match outcome {
+            Err(Error::Executor(_))
+                if self.journal.run().open_turn().is_some_and(|turn| turn.cancelling) =>
+            {
+                vec![Input::Abandon]
+            }
+            Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
+                vec![Input::Park(
+                    self.journal.engine.config.masker.mask(&error.with_hint()).into_owned(),
+                )]
+            }
+            outcome => outcome?,
+        };
+        for input in inputs {
+            if let Input::ToolFinished(call, _) = &input
+                && self.journal.run().is_command(*call)
+            {
+                self.undiscarded = Some(*call);
+            }
+            self.journal.record(input)?;
+        }
+        Ok(())
+    }
+
     /// Only right after a commit, which has put that output in the log.
     async fn discard_output(&mut self) {
-        if let Some((through, executor)) = self.undiscarded.take().zip(self.executor.as_ref()) {
-            executor.discard(through).await;
+        let run = self.journal.run();
+        if let Some(through) = self.undiscarded.take().filter(|call| *call > CallId(0))
+            && let Some(executor) =
+                self.venue.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
+        {
+            executor
+                .discard(through, run.shell.background.iter().map(|job| job.call).collect())
+                .await;
         }
     }
 }

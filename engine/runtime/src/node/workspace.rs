@@ -1,24 +1,15 @@
-//! Where a run works, and the executor that takes it there.
+//! A run's folders on this machine.
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
 
 use kiroku_core::Run;
-use kiroku_executors::Executor;
-use kiroku_executors::local::{LocalExecutor, LocalSetup, Sandbox};
+use kiroku_executors::Setup;
 use kiroku_schemas::RunId;
-use kiroku_schemas::events::TurnStarted;
 use kiroku_schemas::settings::ExecutorSettings;
 
-use super::{Engine, lock};
+use super::Engine;
 use crate::{Config, Error};
 
-/// What was found to work, by executor. Finding out takes a process.
-#[derive(Default)]
-pub(super) struct Sandboxes(Mutex<HashMap<String, Sandbox>>);
-
-/// A run's folders on this machine.
 pub(crate) struct Site {
     pub(crate) run: RunId,
     pub(crate) workspace: PathBuf,
@@ -44,16 +35,12 @@ pub(super) fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
 }
 
 impl Site {
-    /// Makes the workspace of a run that is to get a fresh one.
+    /// Where the run is, or would be put. A fresh workspace is not made yet.
     pub(super) fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
         if let Some(machine) = run.machine.clone().filter(|machine| !engine.log.is_here(machine)) {
             return Err(Error::Elsewhere { run: id, machine });
         }
-        let Some(placement) = &run.placement else {
-            let workspace = engine.home.join("workspaces").join(id.to_string());
-            std::fs::create_dir_all(&workspace).map_err(Error::at(&workspace))?;
-            return Ok(Self { run: id, workspace, home: engine.home.clone() });
-        };
+        let Some(placement) = &run.placement else { return Ok(Self::fresh(engine, id)) };
         // A SQLite log lies in its one home, wherever that has been moved.
         let recorded = placement.home.as_ref().filter(|_| engine.log.spans_machines);
         Ok(Self {
@@ -63,62 +50,32 @@ impl Site {
         })
     }
 
-    /// What a run may reach comes from today's settings, so that tightening them holds for old runs too.
-    pub(super) async fn executor(
-        &self,
-        engine: &Engine,
-        turn: &TurnStarted,
-    ) -> Result<Arc<dyn Executor>, Error> {
+    pub(super) fn fresh(engine: &Engine, run: RunId) -> Self {
+        let workspace = engine.home.join("workspaces").join(run.to_string());
+        Self { run, workspace, home: engine.home.clone() }
+    }
+
+    /// Makes sure that commands can work here. It makes the workspace of a run that has none yet.
+    pub(super) fn prepare(&self, run: &Run) -> Result<(), Error> {
+        if run.placement.is_none() {
+            std::fs::create_dir_all(&self.workspace).map_err(Error::at(&self.workspace))?;
+        }
         if Path::new(&settle(&self.home, &self.workspace)?) != self.workspace {
-            return Err(Error::Usage(format!(
-                "the workspace {} has been replaced by a link",
-                self.workspace.display()
-            )));
+            let workspace = self.workspace.display();
+            Err(Error::Usage(format!("the workspace {workspace} has been replaced by a link")))
         } else if !self.home.is_dir() {
             // Without its claims, a command that has run could be run again.
-            return Err(Error::Usage(format!(
-                "the home {}, in which the run began, is gone",
-                self.home.display()
-            )));
+            let home = self.home.display();
+            Err(Error::Usage(format!("the home {home}, in which the run began, is gone")))
+        } else {
+            Ok(())
         }
-        let mut settings = engine.config.executor(&turn.executor)?;
-        settings.network |= turn.network;
-        let known = lock(&engine.sandboxes.0).get(&turn.executor).cloned();
-        let sandbox = match known.filter(|sandbox| !matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(&self.workspace))) {
-            Some(sandbox) => sandbox,
-            None => Sandbox::detect(&settings, &self.workspace, engine.config.variables()).await?,
-        };
-        lock(&engine.sandboxes.0).entry(turn.executor.clone()).or_insert_with(|| sandbox.clone());
-        Ok(Arc::new(LocalExecutor::new(self.local_setup(
-            &engine.config,
-            &turn.executor,
-            settings,
-            sandbox,
-        ))?))
     }
 
-    /// One that can stop and collect a command, and start none.
-    pub(super) fn stopping_executor(&self, engine: &Engine) -> Result<Arc<dyn Executor>, Error> {
-        let setup = self.local_setup(
-            &engine.config,
-            "local",
-            ExecutorSettings::default(),
-            Sandbox::Unavailable,
-        );
-        Ok(Arc::new(LocalExecutor::new(setup)?))
-    }
-
-    pub(crate) fn local_setup(
-        &self,
-        config: &Config,
-        name: &str,
-        settings: ExecutorSettings,
-        sandbox: Sandbox,
-    ) -> LocalSetup {
-        LocalSetup {
+    pub(crate) fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
+        Setup {
             run: self.run,
             name: name.to_owned(),
-            sandbox,
             workspace: self.workspace.clone(),
             kiroku_home: self.home.clone(),
             secrets: config.secrets_among(&settings.env),

@@ -2,16 +2,20 @@
 //! instructions written for it work unchanged.
 
 mod clarify;
+mod command_output;
 mod patch;
+mod process;
 mod read_file;
 mod search_files;
 mod terminal;
+mod walk;
 mod write_file;
 
 use std::path::Path;
 
 pub(crate) use clarify::Clarify;
 pub(crate) use patch::Patch;
+pub(crate) use process::Process;
 pub(crate) use read_file::ReadFile;
 pub(crate) use search_files::SearchFiles;
 pub(crate) use terminal::Terminal;
@@ -21,6 +25,6 @@ use crate::tool::Failure;
 use crate::{Invocation, TextFile};
 
 async fn read_text(invocation: &Invocation<'_>, path: &Path) -> Result<TextFile, Failure> {
-    let bytes = invocation.executor.read(path).await.map_err(Failure::cannot("read", path))?;
+    let bytes = invocation.executor.read(path).await.map_err(Failure::at_file("read", path))?;
     TextFile::decode(&bytes).map_err(Failure::cannot("read", path))
 }

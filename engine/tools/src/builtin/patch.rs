@@ -71,7 +71,7 @@ impl Tool for Patch {
         let bytes = file
             .spliced(&places, &arguments.new_string)
             .map_err(Failure::cannot("patch", &path))?;
-        invocation.executor.write(&path, bytes).await.map_err(Failure::cannot("patch", &path))?;
+        invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
         Ok(Report::ok(format!(
             "Patched {} in {}, from line {}.",
             count(places.len(), "place"),

@@ -1,5 +1,4 @@
-//! Searches with ripgrep's matcher and ignore rules. The walk is our own, so that every file it
-//! opens, `.gitignore` included, goes through the executor and its confinement.
+//! Searches with ripgrep's matcher.
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -8,13 +7,13 @@ use async_trait::async_trait;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, sinks};
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use kiroku_executors::{FileError, MAX_FILE_BYTES};
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::{clip, count};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::walk::Walk;
 use crate::tool::{Failure, Tool};
 use crate::{Invocation, Report, TextFile};
 
@@ -88,7 +87,7 @@ impl Tool for SearchFiles {
             bytes: 0,
             too_large: 0,
         };
-        let cut_short = search.walk().await?;
+        let cut_short = search.run().await?;
 
         let mut lines = search.results;
         if lines.is_empty() {
@@ -138,81 +137,48 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Depth first and by name. Returns why it stopped early, if it did.
-    async fn walk(&mut self) -> Result<Option<String>, Failure> {
-        let started = Instant::now();
-        let mut ignores: Vec<Gitignore> = vec![];
-        let workspace = &self.invocation.executor.places().workspace;
-        let above: Vec<_> = self
-            .root
-            .ancestors()
-            .skip(1)
-            .take_while(|folder| folder.starts_with(workspace))
-            .collect();
-        for folder in above.into_iter().rev() {
-            ignores.push(self.ignore_rules(folder).await);
-        }
-        let mut waiting = vec![(self.root.clone(), true)];
-        while let Some((path, is_folder)) = waiting.pop() {
-            if started.elapsed() > TIME_LIMIT {
-                return Ok(Some(format!("after {} s", TIME_LIMIT.as_secs())));
-            }
-            let listed = if is_folder {
-                self.invocation.executor.list(&path).await
-            } else {
-                Err(FileError::NotAFolder)
-            };
-            match listed {
-                Ok(entries) => {
-                    ignores.retain(|rules| path.starts_with(rules.path()));
-                    if entries.iter().any(|entry| entry.name == ".gitignore") {
-                        ignores.push(self.ignore_rules(&path).await);
-                    }
-                    let children = entries
-                        .into_iter()
-                        .rev()
-                        .map(|entry| (path.join(entry.name), entry.is_folder));
-                    waiting.extend(
-                        children
-                            .filter(|(child, is_folder)| !is_ignored(&ignores, child, *is_folder)),
-                    );
-                }
-                Err(FileError::NotAFolder) => {
-                    if !self.visit(&path).await? {
+    /// Returns why it stopped early, if it did.
+    async fn run(&mut self) -> Result<Option<String>, Failure> {
+        let deadline = Instant::now() + TIME_LIMIT;
+        let mut walk = Walk::new(self.invocation, self.root.clone()).await?;
+        while let Some(mut files) = walk.next_files().await? {
+            files.retain(|path| self.is_wanted(path));
+            let mut unread = files.as_slice();
+            while !unread.is_empty() && Instant::now() < deadline {
+                let contents = match self.regex {
+                    Some(_) => self.invocation.executor.read_some(unread).await,
+                    None => vec![Ok(vec![])],
+                };
+                let read = unread.split_off(..contents.len().max(1)).unwrap_or_default();
+                for (path, content) in read.iter().zip(contents) {
+                    if !self.visit(path, content)? {
                         return Ok(Some(format!("at {}", count(self.results.len(), "result"))));
                     }
                 }
-                Err(error) if path == self.root => {
-                    return Err(Failure::cannot("search", &path)(error));
-                }
-                Err(_) => {}
+            }
+            if Instant::now() >= deadline {
+                return Ok(Some(format!("after {} s", TIME_LIMIT.as_secs())));
             }
         }
         Ok(None)
     }
 
-    async fn ignore_rules(&self, folder: &Path) -> Gitignore {
-        let mut rules = GitignoreBuilder::new(folder);
-        if let Ok(file) = super::read_text(self.invocation, &folder.join(".gitignore")).await {
-            // Like git, pass over a line that makes no sense.
-            file.text().lines().for_each(|line| drop(rules.add_line(None, line)));
-        }
-        rules.build().unwrap_or_else(|_| Gitignore::empty())
+    fn is_wanted(&self, path: &Path) -> bool {
+        let within = path.strip_prefix(&self.root).unwrap_or(path);
+        let name = path.file_name().unwrap_or_default();
+        self.globs.iter().all(|glob| glob.is_match(name) || glob.is_match(within))
     }
 
     /// Returns whether all that the file holds found room.
-    async fn visit(&mut self, path: &Path) -> Result<bool, Failure> {
-        let within = path.strip_prefix(&self.root).unwrap_or(path);
-        let name = path.file_name().unwrap_or_default();
-        if !self.globs.iter().all(|glob| glob.is_match(name) || glob.is_match(within)) {
-            return Ok(true);
-        }
+    fn visit(&mut self, path: &Path, content: Result<Vec<u8>, FileError>) -> Result<bool, Failure> {
         let shown =
             path.strip_prefix(self.invocation.locate(".")).unwrap_or(path).display().to_string();
         let Some(regex) = self.regex.take() else { return Ok(self.add(shown)) };
-        let mut text = match self.invocation.executor.read(path).await {
+        let mut text = match content {
             Ok(bytes) => TextFile::decode(&bytes).map(|file| file.text()).unwrap_or_default(),
-            Err(error) if path == self.root => return Err(Failure::cannot("search", path)(error)),
+            Err(error) if path == self.root || matches!(error, FileError::Machine(_)) => {
+                return Err(Failure::at_file("search", path)(error));
+            }
             Err(error) => {
                 self.too_large += usize::from(matches!(error, FileError::TooLarge));
                 String::new()
@@ -237,14 +203,4 @@ impl Search<'_> {
         self.results.extend(fits.then_some(result));
         fits
     }
-}
-
-/// The rules of the deepest folder that has a say decide.
-fn is_ignored(ignores: &[Gitignore], path: &Path, is_folder: bool) -> bool {
-    let verdict = ignores
-        .iter()
-        .rev()
-        .map(|rules| rules.matched(path, is_folder))
-        .find(|verdict| !verdict.is_none());
-    path.ends_with(".git") || verdict.is_some_and(|verdict| verdict.is_ignore())
 }

@@ -2,34 +2,38 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kiroku_executors::{Capture, Command, Exit, Finished, ShellReport};
+use kiroku_executors::{Command, Exit, Finished, ShellReport, Watch};
 use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome};
-use kiroku_schemas::masker::{Masker, PLACEHOLDER};
-use kiroku_schemas::text::{count, grouped, head, tail};
+use kiroku_schemas::masker::PLACEHOLDER;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::{command_output, process};
 use crate::tool::{Failure, Tool};
 use crate::{Intent, Invocation, Report};
 
 const DEFAULT_TIMEOUT_SECONDS: u32 = 180;
+const BACKGROUND_TIMEOUT_SECONDS: u32 = 3600;
+
+/// How long a command for the background is watched, so that one that fails at once says so.
+const FIRST_LOOK: Duration = Duration::from_millis(300);
 
 pub(crate) struct Terminal;
 
 /// Run a shell command, and get its output and exit status. The working folder and exported
 /// variables carry over to the next command. There is no input, and whatever the command leaves
-/// running is ended with it.
+/// running is ended with it, so start a server with `background`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
     #[schemars(length(min = 1))]
     command: String,
-    /// Seconds until it is killed; 180 by default.
+    /// Seconds until it is killed; 180 by default, and 3600 in the background.
     #[schemars(range(min = 1, max = 86_400))]
     timeout: Option<u32>,
     /// A folder for this command alone.
     workdir: Option<String>,
-    /// Must be false: nothing outlives its command.
+    /// Leave it running, and follow it with the process tool.
     background: Option<bool>,
 }
 
@@ -55,9 +59,11 @@ impl Tool for Terminal {
         {
             return Err(Failure::Call("a command cannot hold a NUL character.".to_owned()));
         }
-        if arguments.background == Some(true) {
-            return Err(Failure::Call("nothing outlives its command, so start a server with `&` and use it in that same command.".to_owned()));
+        let background = arguments.background == Some(true);
+        if background {
+            process::require_room(invocation.shell)?;
         }
+        let usual = if background { BACKGROUND_TIMEOUT_SECONDS } else { DEFAULT_TIMEOUT_SECONDS };
         let command = Command {
             call: invocation.call,
             text: arguments.command,
@@ -66,25 +72,26 @@ impl Tool for Terminal {
                 .workdir
                 .filter(|folder| !folder.is_empty())
                 .map(|folder| invocation.locate(&folder)),
-            timeout: Duration::from_secs(
-                arguments.timeout.unwrap_or(DEFAULT_TIMEOUT_SECONDS).into(),
-            ),
+            timeout: Duration::from_secs(arguments.timeout.unwrap_or(usual).into()),
+            background,
+            inherited: invocation.inherited,
         };
-        let Finished { exit, output, diagnostics, shell } =
-            invocation.executor.run(command.clone(), invocation.stop).await?;
+        let watch = Watch {
+            stop: Some(invocation.stop),
+            patience: background.then_some(FIRST_LOOK),
+            observer: Some(invocation.observer),
+        };
+        let finished = invocation.executor.run(command.clone(), watch).await?;
 
-        let whole = decode(&output, invocation.masker) + &decode(&diagnostics, invocation.masker);
-        let mut text =
-            fit(whole, output.total_bytes() + diagnostics.total_bytes(), invocation).await;
-        if !text.is_empty() && !text.ends_with('\n') {
-            text.push('\n');
-        }
+        let whole = command_output::whole(&finished, invocation.masker);
+        let mut text = command_output::fitted(whole, &finished, invocation).await;
+        let Finished { exit, shell, .. } = finished;
         let (outcome, ending) = describe(&exit, &command, invocation);
         let mut notes = vec![ending];
         if matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut) {
             notes.extend(invocation.executor.hint(&command.text, &text));
         }
-        if shell.is_none() && matches!(exit, Exit::Status(_)) {
+        if shell.is_none() && !background && matches!(exit, Exit::Status(_)) {
             let folder = command
                 .shell
                 .folder
@@ -96,7 +103,13 @@ impl Tool for Terminal {
             Exit::NoFolder if command.workdir.is_none() => {
                 Some(ShellState { folder: None, ..command.shell })
             }
-            _ => shell.map(|report| carry_over(report, &command, invocation, &mut notes)),
+            Exit::Running => {
+                notes.extend(invocation.executor.why_servers_are_unreachable());
+                Some(process::with_started(&command))
+            }
+            _ => shell
+                .filter(|_| !background)
+                .map(|report| carry_over(report, &command, invocation, &mut notes)),
         };
         text.push_str(&format!("[{}]", notes.join("]\n[")));
         let exit_status = if let Exit::Status(status) = exit { Some(status) } else { None };
@@ -105,30 +118,26 @@ impl Tool for Terminal {
 }
 
 fn describe(exit: &Exit, command: &Command, invocation: &Invocation<'_>) -> (ToolOutcome, String) {
-    match exit {
-        Exit::Status(0) => (ToolOutcome::Ok, "exit status 0".to_owned()),
-        Exit::Status(status) => (ToolOutcome::Error, format!("exit status {status}")),
-        Exit::TimedOut => {
-            let seconds = command.timeout.as_secs();
-            (ToolOutcome::TimedOut, format!("Timed out after {seconds} s, and was killed. A larger `timeout` gives it longer."))
+    let (outcome, plainly) = command_output::ending(exit);
+    let seconds = command.timeout.as_secs();
+    let words = match (exit, &command.workdir) {
+        (Exit::Running, _) => format!(
+            "Running in the background with the session_id \"{}\", for at most {seconds} s. The process tool follows it.",
+            process::session_id(command.call)
+        ),
+        (Exit::TimedOut, _) => format!(
+            "Timed out after {seconds} s, and was killed. A larger `timeout` gives it longer."
+        ),
+        (Exit::NoFolder, Some(folder)) => {
+            format!("Not run: the folder {} cannot be entered.", folder.display())
         }
-        Exit::Stopped => (ToolOutcome::Cancelled, "Cancelled: the command was killed.".to_owned()),
-        Exit::NeverStarted => (ToolOutcome::Cancelled, "Not run: the turn was cancelled.".to_owned()),
-        Exit::LaunchFailed(why) => (ToolOutcome::Error, format!("Not run: the sandbox could not be started ({why}).")),
-        Exit::Lost => (
-            ToolOutcome::Unknown,
-            "Outcome unknown: the command was started, and then all trace of it was lost. It may or may not \
-             have taken effect. Check before you repeat it."
-                .to_owned(),
+        (Exit::NoFolder, None) => format!(
+            "Not run. {} Send the command again if it fits there.",
+            folder_reset(invocation)
         ),
-        Exit::NoFolder => (
-            ToolOutcome::Error,
-            match &command.workdir {
-                Some(folder) => format!("Not run: the folder {} cannot be entered.", folder.display()),
-                None => format!("Not run. {} Send the command again if it fits there.", folder_reset(invocation)),
-            },
-        ),
-    }
+        _ => plainly,
+    };
+    (outcome, words)
 }
 
 fn folder_reset(invocation: &Invocation<'_>) -> String {
@@ -144,6 +153,7 @@ fn carry_over(
     notes: &mut Vec<String>,
 ) -> ShellState {
     let ShellReport { mut state, folder_gone } = report;
+    state.background.clone_from(&command.shell.background);
     let is_secret = |text: &Option<String>| {
         text.as_ref()
             .is_some_and(|text| text.contains(PLACEHOLDER) || invocation.masker.finds_secret(text))
@@ -161,39 +171,4 @@ fn carry_over(
             .push(format!("{name} holds a secret, so it does not carry over to the next command."));
     }
     state
-}
-
-fn decode(capture: &Capture, masker: &Masker) -> String {
-    // NUL is valid UTF-8, but many servers and databases refuse it.
-    let text = |bytes| String::from_utf8_lossy(bytes).replace('\0', "␀");
-    match capture.parts() {
-        (whole, None) => masker.mask(&text(whole)).into_owned(),
-        (start, Some((omitted, end))) => format!(
-            "{}\n[{} omitted]\n{}",
-            // The cut may have split a character, too.
-            masker.mask_head(text(start).trim_end_matches(char::REPLACEMENT_CHARACTER)),
-            count(omitted, "byte"),
-            masker.mask_tail(&text(end)),
-        ),
-    }
-}
-
-/// Keeps both ends of long output, and leaves the rest where the model can read on.
-async fn fit(whole: String, total_bytes: u64, invocation: &Invocation<'_>) -> String {
-    if whole.len() <= invocation.max_bytes {
-        return whole;
-    }
-    let half = invocation.max_bytes / 2;
-    let (start, end) = (head(&whole, half).to_owned(), tail(&whole, half).to_owned());
-    let omitted = total_bytes.saturating_sub((start.len() + end.len()) as u64);
-    let path = invocation.executor.places().temp.join(format!("output-{}.txt", invocation.call));
-    let saved = match invocation.executor.write(&path, whole.into_bytes()).await {
-        Ok(()) => format!("More of it is in {}.", path.display()),
-        Err(error) => format!("It could not be saved: {error}."),
-    };
-    let total = count(total_bytes, "byte");
-    format!(
-        "{start}\n[Output truncated: about {} of {total} omitted here. {saved}]\n{end}",
-        grouped(omitted)
-    )
 }

@@ -36,10 +36,11 @@ impl Tool for WriteFile {
                 old.rewritten(&arguments.content).map_err(Failure::cannot("write", &path))?
             }
             // There is no form to keep. If the path is at fault, the write says so.
-            Err(_) => arguments.content.into_bytes(),
+            Err(Failure::Call(_)) => arguments.content.into_bytes(),
+            Err(failure) => return Err(failure),
         };
         let size = count(bytes.len(), "byte");
-        invocation.executor.write(&path, bytes).await.map_err(Failure::cannot("write", &path))?;
+        invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("write", &path))?;
         Ok(Report::ok(format!("Wrote {size} to {}.", path.display())))
     }
 }

@@ -6,18 +6,19 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-fn world(tool: &'static str, calls: &[Value]) -> World {
-    World::scripted(vec![Reply::Call(
+fn world(on: On, tool: &'static str, calls: &[Value]) -> World {
+    on.scripted(vec![Reply::Call(
         calls.iter().map(|arguments| (tool, arguments.clone())).collect(),
     )])
 }
 
-#[test]
-fn read_file_pages_and_says_what_it_cannot_read() {
+on_each_executor!(read_file_pages_and_says_what_it_cannot_read);
+fn read_file_pages_and_says_what_it_cannot_read(on: On) {
     let calls =
         ["lines", "empty", "binary", "folder", "pipe", "missing", "loop", "wide", "huge", "latin"]
             .map(|path| json!({ "path": path, "limit": 2 }));
     let world = world(
+        on,
         "read_file",
         &[
             &calls[..],
@@ -45,7 +46,7 @@ fn read_file_pages_and_says_what_it_cannot_read() {
         "is a folder",
         "not a regular file",
         "does not exist",
-        "symbolic links",
+        "symbolic link",
         "The line is cut: it has 60,000 bytes",
         "larger than the 16 MiB",
         "1|café au lait\n[The file is not UTF-8. It is shown as windows-1252",
@@ -57,9 +58,10 @@ fn read_file_pages_and_says_what_it_cannot_read() {
     results.iter().zip(wanted).for_each(|(result, part)| assert_has(result, &[part]));
 }
 
-#[test]
-fn write_file_replaces_in_one_step_and_keeps_the_form_the_mode_and_the_link() {
+on_each_executor!(write_file_replaces_in_one_step_and_keeps_the_form_the_mode_and_the_link);
+fn write_file_replaces_in_one_step_and_keeps_the_form_the_mode_and_the_link(on: On) {
     let world = world(
+        on,
         "write_file",
         &["new/deep/-file", "windows", "link", "locked"]
             .map(|path| json!({ "path": path, "content": "é\nb\n" })),
@@ -86,10 +88,11 @@ fn write_file_replaces_in_one_step_and_keeps_the_form_the_mode_and_the_link() {
     assert!(world.workspace.join("link").is_symlink() && files_in(&world.workspace).len() == 4);
 }
 
-#[test]
-fn patch_changes_one_place_or_says_why_not() {
+on_each_executor!(patch_changes_one_place_or_says_why_not);
+fn patch_changes_one_place_or_says_why_not(on: On) {
     let patch = |path, old, new| json!({ "path": path, "old_string": old, "new_string": new });
     let world = world(
+        on,
         "patch",
         &[
             patch("latin", "au lait\nnoir", "crème\nnoir"),
@@ -110,9 +113,10 @@ fn patch_changes_one_place_or_says_why_not() {
     assert_eq!(world.read("code"), "$0\nlet total = $0;\n");
 }
 
-#[test]
-fn search_files_finds_text_and_names_as_ripgrep_would() {
+on_each_executor!(search_files_finds_text_and_names_as_ripgrep_would);
+fn search_files_finds_text_and_names_as_ripgrep_would(on: On) {
     let world = world(
+        on,
         "search_files",
         &[
             json!({ "pattern": "東京$" }),
@@ -143,4 +147,50 @@ fn search_files_finds_text_and_names_as_ripgrep_would() {
     assert_has(&results[4], &["not a valid regular expression"]);
     assert_eq!(results[5], "No matches.");
     assert_has(&results[6], &["the glob cannot be used"]);
+}
+
+on_each_executor!(a_file_name_is_only_ever_a_name);
+fn a_file_name_is_only_ever_a_name(on: On) {
+    let names = [
+        "-rf",
+        "a b",
+        "it's \"x\"",
+        "$(touch pwned)`touch pwned`",
+        "語/é\\n%s",
+        "new\nline\n",
+        "*",
+        ".hidden",
+    ];
+    let each = |tool, arguments: fn(&str) -> Value| {
+        Reply::Call(names.map(|name| (tool, arguments(name))).into())
+    };
+    let world = on.scripted(vec![
+        each("write_file", |name| json!({ "path": name, "content": format!("in {name}") })),
+        each("patch", |name| json!({ "path": name, "old_string": "in ", "new_string": "found " })),
+        each("read_file", |name| json!({ "path": name })),
+        call("search_files", json!({ "pattern": "^found" })),
+    ]);
+    let results = world.results();
+    for (name, read) in names.iter().zip(&results[2 * names.len()..]) {
+        assert_eq!(world.read(name), format!("found {name}"));
+        assert_has(read, &[&format!("1|found {}", name.lines().next().unwrap())]);
+        assert_has(results.last().unwrap(), &[&format!("{name}:1:found")]);
+    }
+    assert_eq!(files_in(&world.workspace).len(), names.len());
+}
+
+on_each_executor!(a_large_file_and_a_large_tree_come_through_whole);
+fn a_large_file_and_a_large_tree_come_through_whole(on: On) {
+    let world = on.scripted(vec![
+        call("patch", json!({ "path": "large", "old_string": "needle", "new_string": "thread" })),
+        call("search_files", json!({ "pattern": "^[0-9]*77$", "path": "tree" })),
+    ]);
+    let hay = "語 hay\n".repeat(400_000);
+    world.write("large", format!("{hay}needle{hay}"));
+    let path = |number: u32| format!("tree/{}/{:02}/{number:03}", number / 250, number / 10);
+    (0..600).for_each(|number| world.write(path(number), number.to_string()));
+    let found: Vec<_> =
+        (77..600).step_by(100).map(|number| format!("{}:1:{number}", path(number))).collect();
+    assert_eq!(world.results()[1], found.join("\n"));
+    assert!(world.read("large") == format!("{hay}thread{hay}"));
 }

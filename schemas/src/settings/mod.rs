@@ -1,5 +1,7 @@
 //! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
 
+mod executor;
+
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
@@ -7,6 +9,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
 use crate::model::{Api, BaseUrl, Timeouts, VariableName};
 
 /// Kiroku's settings, from `config.toml` in its home.
@@ -47,52 +50,6 @@ pub struct ModelSettings {
     pub timeouts: Timeouts,
     /// For `api = "scripted"`: a JSON file of replies.
     pub script: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ExecutorSettings {
-    pub kind: ExecutorKind,
-    pub sandbox: SandboxChoice,
-    /// Whether commands may use the network.
-    pub network: bool,
-    /// Paths beyond the workspace that may be read.
-    pub read: Vec<PathBuf>,
-    /// Paths beyond the workspace that may be read and written.
-    pub write: Vec<PathBuf>,
-    /// Variables to pass on to commands.
-    pub env: Vec<VariableName>,
-    /// Use no Landlock rules newer than this ABI, to get an older kernel's behaviour.
-    pub landlock_abi: Option<u8>,
-}
-
-impl ExecutorSettings {
-    /// Whether commands get anything of the user's but their workspace.
-    pub fn reaches_out(&self) -> bool {
-        self.network
-            || self.sandbox == SandboxChoice::None
-            || !(self.read.is_empty() && self.write.is_empty() && self.env.is_empty())
-    }
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ExecutorKind {
-    /// On this machine.
-    #[default]
-    Local,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum SandboxChoice {
-    /// Bubblewrap where it works, else Landlock.
-    #[default]
-    Auto,
-    Bubblewrap,
-    Landlock,
-    /// No confinement: commands can do all that the user can.
-    None,
 }
 
 /// Limits on each turn.

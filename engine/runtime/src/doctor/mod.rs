@@ -1,16 +1,13 @@
 //! Tries each thing that a run depends on, for real, and says what is missing.
 
-use std::time::Duration;
+mod executor;
 
-use kiroku_executors::local::{LocalExecutor, LocalSetup, Sandbox};
-use kiroku_executors::{Command, Executor as _, ExecutorError, Exit};
+use kiroku_executors::local::Sandbox;
 use kiroku_models::Client;
 use kiroku_schemas::api::{Activity, Checkup, Health};
-use kiroku_schemas::events::{FailureClass, ShellState};
+use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::text::count;
-use kiroku_schemas::{CallId, RunId};
-use tokio_util::sync::CancellationToken;
 
 use crate::{Config, Error, Log, node};
 
@@ -44,9 +41,11 @@ pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
         Some(config.default_executor())
             .filter(|name| !config.settings.executors.contains_key(*name)),
     );
-    for name in executors {
-        checkups.push(checkup(&format!("executor {name}"), check_executor(&config, name).await));
-    }
+    let findings =
+        futures::future::join_all(executors.iter().map(|name| executor::check(&config, name)))
+            .await;
+    let named = executors.iter().zip(findings);
+    checkups.extend(named.map(|(name, finding)| checkup(&format!("executor {name}"), finding)));
     checkups
 }
 
@@ -104,58 +103,4 @@ async fn check_model(config: &Config) -> Finding {
         }
     };
     Ok((health, format!("{}, {place}, {outcome}", model.name)))
-}
-
-async fn check_executor(config: &Config, name: &str) -> Finding {
-    let temp = std::env::temp_dir();
-    let scratch = tempfile::tempdir().map_err(Error::at(&temp))?;
-    let workspace = scratch.path().canonicalize().map_err(Error::at(&temp))?.join("workspace");
-    std::fs::create_dir(&workspace).map_err(Error::at(&workspace))?;
-    let settings = config.executor(name)?;
-    let sandbox = Sandbox::detect(&settings, &workspace, config.variables()).await?;
-    let site = node::Site {
-        run: RunId(uuid::Uuid::now_v7()),
-        workspace: workspace.clone(),
-        home: workspace.with_file_name("home"),
-    };
-    let setup = site.local_setup(config, name, settings, sandbox);
-
-    let text = "echo ready > ready".to_owned();
-    let command = Command {
-        call: CallId(1),
-        text,
-        shell: ShellState::default(),
-        workdir: None,
-        timeout: Duration::from_secs(20),
-    };
-    let finished =
-        LocalExecutor::new(setup.clone())?.run(command, &CancellationToken::new()).await?;
-    if finished.exit != Exit::Status(0) || !workspace.join("ready").exists() {
-        let said = [finished.output.parts().0, finished.diagnostics.parts().0].concat();
-        let why = format!(
-            "a test command under {} ended as {:?}: {}",
-            setup.sandbox,
-            finished.exit,
-            String::from_utf8_lossy(&said).trim()
-        );
-        return Err(ExecutorError::Setup(why).into());
-    }
-
-    let LocalSetup { settings, sandbox, .. } = setup;
-    let absent = settings.read.iter().chain(&settings.write).filter(|path| !path.exists());
-    let unset = settings.env.iter().filter(|name| config.variable(name.as_str()).is_none());
-    let mut warnings: Vec<String> =
-        absent.map(|path| format!("{} does not exist", path.display())).collect();
-    warnings.extend(unset.map(|name| format!("{name} is not set")));
-    warnings.extend(match sandbox {
-        Sandbox::Bubblewrap(_) | Sandbox::Unavailable => None,
-        Sandbox::Landlock { .. } => {
-            Some("bubblewrap would confine more; see docs/sandbox.md".to_owned())
-        }
-        Sandbox::None => Some("commands can do all that you can".to_owned()),
-    });
-    let health = if warnings.is_empty() { Health::Ok } else { Health::Warning };
-    let network = if settings.network || sandbox == Sandbox::None { "with" } else { "without" };
-    warnings.insert(0, format!("ran a command under {sandbox}, {network} network"));
-    Ok((health, warnings.join("\n")))
 }

@@ -1,0 +1,90 @@
+//! A run's sandbox on the far side: which one it is, and what the model is told when it changes.
+
+use kiroku_schemas::Marker;
+use kiroku_schemas::events::{
+    Loss, RunEvent, SandboxAddress, SandboxOpened, ShellState, TurnStarted,
+};
+
+use crate::recovery::park;
+use crate::state::{Phase, Run, Turn};
+
+/// Openings in the middle of a turn, with no result between, after which the run is parked.
+const MAX_REOPENINGS: u32 = 10;
+
+const KEEPS_VANISHING: &str = "its sandbox is gone again each time that it has been made";
+
+/// An open sandbox.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sandbox {
+    pub marker: Marker,
+    pub address: SandboxAddress,
+}
+
+/// What the model has yet to hear. It goes in front of the next result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Upheaval {
+    Moved,
+    Lost(Loss),
+}
+
+impl Upheaval {
+    pub(crate) fn notice(self) -> String {
+        let lost = match self {
+            Self::Moved => {
+                return "[Commands now run on another executor. The working folder and variables \
+                    were reset, and the workspace may be another one: check with `pwd` and `ls`.]\n"
+                    .to_owned();
+            }
+            Self::Lost(Loss::Processes) => "background processes. Files were kept",
+            Self::Lost(Loss::SystemFiles) => {
+                "background processes, and files outside the workspace, the home and /tmp"
+            }
+            Self::Lost(Loss::Workspace) => {
+                "background processes and all files, the workspace's too"
+            }
+        };
+        format!("[The sandbox was gone, and was made again before this call. Lost: {lost}.]\n")
+    }
+}
+
+/// `stake` is what goes with a sandbox of this kind.
+pub(crate) fn open(run: &Run, turn: &Turn, sandbox: Sandbox, stake: Loss) -> Vec<RunEvent> {
+    let Sandbox { marker, address } = sandbox;
+    let lost = run.sandbox.as_ref().filter(|old| old.marker != marker).map(|_| stake);
+    let opened =
+        RunEvent::SandboxOpened { facts: SandboxOpened { marker, lost }, content: Some(address) };
+    let is_hopeless = turn.reopenings >= MAX_REOPENINGS && !turn.cancelling;
+    [opened].into_iter().chain(is_hopeless.then(|| park(KEEPS_VANISHING.to_owned()))).collect()
+}
+
+pub(crate) fn opened(run: &mut Run, facts: SandboxOpened, address: Option<SandboxAddress>) {
+    run.sandbox = address.map(|address| Sandbox { marker: facts.marker, address });
+    if let Some(address) = run.sandbox.as_ref().map(|sandbox| &sandbox.address) {
+        run.far_workspace = Some(address.workspace.clone());
+    }
+    if let Some(loss) = facts.lost {
+        run.untold = Some(Upheaval::Lost(loss));
+        run.shell.background.clear();
+    }
+    match &mut run.turn {
+        Some(turn) if turn.phase == Phase::Opening => turn.phase = Phase::Ready,
+        Some(turn) => turn.reopenings = turn.reopenings.saturating_add(1),
+        None => {}
+    }
+}
+
+pub(crate) fn closed(run: &mut Run) {
+    run.sandbox = None;
+    run.shell.background.clear();
+}
+
+/// Nothing carries over from one place to another. All local executors are one place.
+pub(crate) fn turn_started(run: &mut Run, next: &TurnStarted) {
+    fn place(setup: &TurnStarted) -> Option<&String> {
+        setup.sandbox.as_ref().map(|_| &setup.executor)
+    }
+    if run.turn.as_ref().is_some_and(|last| place(&last.setup) != place(next)) {
+        (run.sandbox, run.far_workspace, run.shell) = (None, None, ShellState::default());
+        run.untold = Some(Upheaval::Moved).filter(|_| run.steps > 0);
+    }
+}

@@ -1,0 +1,121 @@
+//! Where a turn's commands run.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+
+use kiroku_core::Run;
+use kiroku_executors::local::{LocalExecutor, Sandbox};
+use kiroku_executors::remote::{RemoteExecutor, RemoteSandbox, Transports};
+use kiroku_executors::{Executor, Setup};
+use kiroku_schemas::RunId;
+use kiroku_schemas::events::TurnStarted;
+use kiroku_schemas::settings::ExecutorSettings;
+
+use super::{Engine, Site, lock};
+use crate::Error;
+
+/// What a node has found out and set up, by executor.
+#[derive(Default)]
+pub(super) struct Venues {
+    /// Finding out what confines commands here takes a process.
+    confinements: Mutex<HashMap<String, Sandbox>>,
+    pub(super) transports: Transports,
+    pub(super) swept: Mutex<HashSet<String>>,
+}
+
+#[derive(Clone)]
+pub(super) enum Venue {
+    Local(Arc<LocalExecutor>),
+    Remote(Arc<RemoteSandbox>),
+}
+
+impl Engine {
+    /// What a run may reach comes from today's settings, so that tightening them holds for old runs too.
+    pub(super) fn settings_for(
+        &self,
+        executor: &str,
+        network: bool,
+    ) -> Result<ExecutorSettings, Error> {
+        let mut settings = self.config.executor(executor)?;
+        settings.network |= network;
+        Ok(settings)
+    }
+
+    async fn confinement(&self, setup: &Setup) -> Result<Sandbox, Error> {
+        let is_writable = |sandbox: &Sandbox| matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(&setup.workspace));
+        let known = lock(&self.venues.confinements).get(&setup.name).cloned();
+        if let Some(sandbox) = known.filter(|sandbox| !is_writable(sandbox)) {
+            return Ok(sandbox);
+        }
+        let sandbox = Sandbox::detect(&setup.settings, &setup.workspace, &setup.variables).await?;
+        lock(&self.venues.confinements)
+            .entry(setup.name.clone())
+            .or_insert_with(|| sandbox.clone());
+        Ok(sandbox)
+    }
+}
+
+impl Venue {
+    pub(super) async fn of(
+        engine: &Engine,
+        id: RunId,
+        run: &Run,
+        turn: &TurnStarted,
+    ) -> Result<Self, Error> {
+        let (site, settings) =
+            (Site::of(engine, id, run)?, engine.settings_for(&turn.executor, turn.network)?);
+        if settings.works_here() {
+            site.prepare(run)?;
+        }
+        let setup = site.setup(&engine.config, &turn.executor, settings);
+        if let Some(name) = turn.sandbox.clone() {
+            let sandbox = engine.venues.transports.sandbox(setup, name, &engine.installation)?;
+            return Ok(Self::Remote(Arc::new(sandbox)));
+        } else if setup.settings.kind != Default::default() {
+            return Err(Error::Usage(format!(
+                "the turn began on this machine, and `executors.{}.kind` has since been changed; change it back",
+                turn.executor
+            )));
+        }
+        let confinement = engine.confinement(&setup).await?;
+        Ok(Self::Local(Arc::new(LocalExecutor::new(setup, confinement)?)))
+    }
+
+    /// A command must be stoppable whatever has become of the settings or the workspace. `None` if
+    /// the way to it is lost with them.
+    pub(super) async fn for_stopping(
+        engine: &Engine,
+        id: RunId,
+        run: &Run,
+    ) -> Result<Option<Self>, Error> {
+        let (site, Some(turn)) = (Site::of(engine, id, run)?, &run.turn) else { return Ok(None) };
+        if let Ok(venue) = Self::of(engine, id, run, &turn.setup).await {
+            return Ok(Some(venue));
+        }
+        Ok(match turn.setup.sandbox.clone() {
+            None => {
+                let setup = site.setup(&engine.config, "local", ExecutorSettings::default());
+                Some(Self::Local(Arc::new(LocalExecutor::new(setup, Sandbox::Unavailable)?)))
+            }
+            Some(name) => engine.config.executor(&turn.setup.executor).ok().and_then(|settings| {
+                let setup = site.setup(&engine.config, &turn.setup.executor, settings);
+                let sandbox = engine.venues.transports.sandbox(setup, name, &engine.installation);
+                Some(Self::Remote(Arc::new(sandbox.ok()?)))
+            }),
+        })
+    }
+
+    /// On the far side, one for the sandbox that the log names, if it names one.
+    pub(super) fn executor(
+        &self,
+        open: Option<&kiroku_core::Sandbox>,
+    ) -> Option<Arc<dyn Executor>> {
+        Some(match self {
+            Self::Local(executor) => executor.clone(),
+            Self::Remote(sandbox) => {
+                let kiroku_core::Sandbox { marker, address } = open?.clone();
+                Arc::new(RemoteExecutor::new(sandbox.clone(), marker, address))
+            }
+        })
+    }
+}

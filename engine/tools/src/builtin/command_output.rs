@@ -1,0 +1,86 @@
+//! What the model is told of a command's output and its end.
+
+use kiroku_executors::{Capture, Exit, Finished};
+use kiroku_schemas::events::ToolOutcome;
+use kiroku_schemas::masker::Masker;
+use kiroku_schemas::text::{count, grouped, head, tail};
+
+use crate::Invocation;
+
+/// Masked, and as long as it is.
+pub(super) fn whole(finished: &Finished, masker: &Masker) -> String {
+    decode(&finished.output, masker) + &decode(&finished.diagnostics, masker)
+}
+
+/// Short enough for a result, and with room for a note on the next line.
+pub(super) async fn fitted(
+    whole: String,
+    finished: &Finished,
+    invocation: &Invocation<'_>,
+) -> String {
+    let total_bytes = finished.output.total_bytes() + finished.diagnostics.total_bytes();
+    let mut text = fit(whole, total_bytes, invocation).await;
+    if !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    text
+}
+
+pub(super) fn ending(exit: &Exit) -> (ToolOutcome, String) {
+    let (outcome, words) = match exit {
+        Exit::Status(0) => (ToolOutcome::Ok, "exit status 0"),
+        Exit::Status(status) => return (ToolOutcome::Error, format!("exit status {status}")),
+        Exit::Running => (ToolOutcome::Ok, "still running"),
+        Exit::TimedOut => (ToolOutcome::TimedOut, "Timed out, and was killed."),
+        Exit::Stopped => (ToolOutcome::Cancelled, "Cancelled: the command was killed."),
+        Exit::NeverStarted => (ToolOutcome::Cancelled, "Not run: the turn was cancelled."),
+        Exit::NoFolder => (ToolOutcome::Error, "Not run: its folder cannot be entered."),
+        Exit::LaunchFailed(why) => {
+            return (
+                ToolOutcome::Error,
+                format!("Not run: the sandbox could not be started ({why})."),
+            );
+        }
+        Exit::Lost => (
+            ToolOutcome::Unknown,
+            "Outcome unknown: the command was started, and then all trace of it was lost. It may or may not \
+             have taken effect. Check before you repeat it.",
+        ),
+    };
+    (outcome, words.to_owned())
+}
+
+fn decode(capture: &Capture, masker: &Masker) -> String {
+    // NUL is valid UTF-8, but many servers and databases refuse it.
+    let text = |bytes| String::from_utf8_lossy(bytes).replace('\0', "␀");
+    match capture.parts() {
+        (whole, None) => masker.mask(&text(whole)).into_owned(),
+        (start, Some((omitted, end))) => format!(
+            "{}\n[{} omitted]\n{}",
+            // The cut may have split a character, too.
+            masker.mask_head(text(start).trim_end_matches(char::REPLACEMENT_CHARACTER)),
+            count(omitted, "byte"),
+            masker.mask_tail(&text(end)),
+        ),
+    }
+}
+
+/// Keeps both ends of long output, and leaves the rest where the model can read on.
+async fn fit(whole: String, total_bytes: u64, invocation: &Invocation<'_>) -> String {
+    if whole.len() <= invocation.max_bytes {
+        return whole;
+    }
+    let half = invocation.max_bytes / 2;
+    let (start, end) = (head(&whole, half).to_owned(), tail(&whole, half).to_owned());
+    let omitted = total_bytes.saturating_sub((start.len() + end.len()) as u64);
+    let path = invocation.executor.places().temp.join(format!("output-{}.txt", invocation.call));
+    let saved = match invocation.executor.write(&path, whole.into_bytes()).await {
+        Ok(()) => format!("More of it is in {}.", path.display()),
+        Err(error) => format!("It could not be saved: {error}."),
+    };
+    let total = count(total_bytes, "byte");
+    format!(
+        "{start}\n[Output truncated: about {} of {total} omitted here. {saved}]\n{end}",
+        grouped(omitted)
+    )
+}

@@ -1,0 +1,161 @@
+use std::time::Duration;
+
+use async_trait::async_trait;
+use kiroku_executors::{Command, Exit, Watch};
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{Background, EffectClass, ShellState, ToolOutcome};
+use kiroku_schemas::text::clip;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio_util::sync::CancellationToken;
+
+use super::command_output;
+use crate::tool::{Failure, Tool};
+use crate::{Invocation, Report};
+
+/// How many a run keeps track of. Those whose end the model has seen make room for new ones.
+const MAX_BACKGROUND: usize = 32;
+const DEFAULT_WAIT_SECONDS: u32 = 180;
+const LISTED_BYTES: usize = 200;
+
+pub(crate) struct Process;
+
+/// Follow the commands that the terminal runs in the background: list them, get one's output so far
+/// (log or poll), wait for its end, or kill it.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Arguments {
+    action: Action,
+    /// The newest by default.
+    session_id: Option<String>,
+    /// Seconds to wait; 180 by default. The command goes on after that.
+    #[schemars(range(min = 1, max = 86_400))]
+    timeout: Option<u32>,
+    /// Give only so many of the last lines.
+    #[schemars(range(min = 1))]
+    limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    List,
+    Log,
+    Poll,
+    Wait,
+    Kill,
+}
+
+#[async_trait]
+impl Tool for Process {
+    type Arguments = Arguments;
+    const NAME: &'static str = "process";
+    /// It only watches and stops commands, which the next node can take up as well.
+    const EFFECT: EffectClass = EffectClass::Command;
+
+    async fn call(
+        &self,
+        arguments: Arguments,
+        invocation: &Invocation<'_>,
+    ) -> Result<Report, Failure> {
+        let work = async {
+            match arguments.action {
+                Action::List => list(invocation).await,
+                _ => follow(arguments, invocation).await,
+            }
+        };
+        let stopped = Report::new(ToolOutcome::Cancelled, "Cancelled: the wait was cut short.");
+        invocation.stop.run_until_cancelled(work).await.unwrap_or(Ok(stopped))
+    }
+}
+
+async fn list(invocation: &Invocation<'_>) -> Result<Report, Failure> {
+    let glance = Watch { patience: Some(Duration::ZERO), ..Watch::default() };
+    let mut lines = vec![];
+    for Background { call, command, .. } in &invocation.shell.background {
+        let standing = match invocation.executor.attach(*call, glance).await?.exit {
+            Exit::Running => "running".to_owned(),
+            Exit::Status(status) => format!("exit status {status}"),
+            Exit::TimedOut => "timed out".to_owned(),
+            Exit::Stopped => "killed".to_owned(),
+            _ => "lost".to_owned(),
+        };
+        lines.push(format!("{} ({standing}): {command}", session_id(*call)));
+    }
+    Ok(Report::ok(if lines.is_empty() {
+        "No command is in the background.".to_owned()
+    } else {
+        lines.join("\n")
+    }))
+}
+
+async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Report, Failure> {
+    let mut shell = invocation.shell.clone();
+    let wanted = arguments.session_id.as_deref().map(str::trim).filter(|id| !id.is_empty());
+    let is_wanted = |job: &&mut Background| {
+        wanted.is_none_or(|id| id == session_id(job.call) || id == job.call.to_string())
+    };
+    let Some(job) = shell.background.iter_mut().rfind(is_wanted) else {
+        return Err(Failure::Call(
+            "there is no such command in the background; the action \"list\" names them."
+                .to_owned(),
+        ));
+    };
+
+    let kill = CancellationToken::new();
+    let watch = match arguments.action {
+        Action::Kill => {
+            kill.cancel();
+            Watch { stop: Some(&kill), ..Watch::default() }
+        }
+        Action::Wait => Watch {
+            patience: Some(Duration::from_secs(
+                arguments.timeout.unwrap_or(DEFAULT_WAIT_SECONDS).into(),
+            )),
+            observer: Some(invocation.observer),
+            stop: None,
+        },
+        _ => Watch { patience: Some(Duration::ZERO), ..Watch::default() },
+    };
+    let finished = invocation.executor.attach(job.call, watch).await?;
+    job.ended = finished.exit != Exit::Running;
+
+    let mut whole = command_output::whole(&finished, invocation.masker);
+    if let Some(limit) = arguments.limit {
+        let lines: Vec<&str> = whole.split_inclusive('\n').collect();
+        whole = lines.get(lines.len().saturating_sub(limit)..).unwrap_or_default().concat();
+    }
+    let text = command_output::fitted(whole, &finished, invocation).await;
+    let (outcome, ending) = match finished.exit {
+        Exit::Stopped => (ToolOutcome::Ok, "killed".to_owned()),
+        ref exit => command_output::ending(exit),
+    };
+    let exit_status = if let Exit::Status(status) = finished.exit { Some(status) } else { None };
+    Ok(Report { outcome, text: format!("{text}[{ending}]"), exit_status, shell: Some(shell) })
+}
+
+pub(super) fn session_id(call: CallId) -> String {
+    format!("proc_{call}")
+}
+
+pub(super) fn require_room(shell: &ShellState) -> Result<(), Failure> {
+    if shell.background.iter().filter(|job| !job.ended).count() < MAX_BACKGROUND {
+        return Ok(());
+    }
+    Err(Failure::Call(format!(
+        "{MAX_BACKGROUND} commands are in the background already; wait for one or kill one with the process tool."
+    )))
+}
+
+/// The shell's state once this command runs in the background.
+pub(super) fn with_started(command: &Command) -> ShellState {
+    let mut shell = command.shell.clone();
+    let oldest_ended = shell.background.iter().position(|job| job.ended);
+    if let Some(index) = oldest_ended.filter(|_| shell.background.len() >= MAX_BACKGROUND) {
+        shell.background.remove(index);
+    }
+    let words: Vec<&str> = command.text.split_whitespace().collect();
+    let text = clip(&words.join(" "), LISTED_BYTES).into_owned();
+    shell.background.push(Background { call: command.call, command: text, ended: false });
+    shell
+}

@@ -1,0 +1,125 @@
+//! The files below a folder, depth first and by name, under git's rules for what to ignore.
+//!
+//! The walk is our own, so that all it opens goes through the executor and its confinement. It
+//! looks ahead, because an executor on the far side lists many folders in the time of one.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use kiroku_executors::{FileError, FolderEntry};
+
+use crate::Invocation;
+use crate::tool::Failure;
+
+const LOOK_AHEAD: usize = 200;
+
+/// Those of a folder and of all above it, outermost first.
+type Rules = Vec<Arc<Gitignore>>;
+
+pub(super) struct Walk<'a> {
+    invocation: &'a Invocation<'a>,
+    root: PathBuf,
+    /// The next is last.
+    waiting: Vec<Entry>,
+}
+
+enum Entry {
+    File(PathBuf),
+    Folder(PathBuf, Rules),
+}
+
+impl<'a> Walk<'a> {
+    /// `root` may be a file.
+    pub(super) async fn new(
+        invocation: &'a Invocation<'a>,
+        root: PathBuf,
+    ) -> Result<Self, Failure> {
+        let workspace = &invocation.executor.places().workspace;
+        let above = root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
+        let mut rules = Rules::new();
+        for folder in above.collect::<Vec<_>>().into_iter().rev() {
+            rules.push(rules_of(invocation, folder).await?);
+        }
+        Ok(Self { invocation, waiting: vec![Entry::Folder(root.clone(), rules)], root })
+    }
+
+    /// Takes one step, which may bring no files yet. `None` at the end.
+    pub(super) async fn next_files(&mut self) -> Result<Option<Vec<PathBuf>>, Failure> {
+        let mut ahead = self.waiting.split_off(self.waiting.len().saturating_sub(LOOK_AHEAD));
+        ahead.reverse();
+        let (mut files, mut folders) = (vec![], vec![]);
+        for entry in &ahead {
+            match entry {
+                Entry::File(path) => files.push(path.clone()),
+                Entry::Folder(path, _) => folders.push(path.clone()),
+            }
+        }
+        if folders.is_empty() {
+            return Ok(Some(files).filter(|files| !files.is_empty()));
+        }
+
+        let mut listings = self.invocation.executor.list_some(&folders).await.into_iter();
+        let mut opened = vec![];
+        for entry in ahead {
+            let listing = matches!(entry, Entry::Folder(..)).then(|| listings.next()).flatten();
+            match (entry, listing) {
+                (Entry::Folder(path, rules), Some(listing)) => {
+                    opened.extend(self.open(path, rules, listing).await?)
+                }
+                (entry, _) => opened.push(entry),
+            }
+        }
+        self.waiting.extend(opened.into_iter().rev());
+        Ok(Some(vec![]))
+    }
+
+    async fn open(
+        &self,
+        path: PathBuf,
+        mut rules: Rules,
+        listing: Result<Vec<FolderEntry>, FileError>,
+    ) -> Result<Vec<Entry>, Failure> {
+        let entries = match listing {
+            Ok(entries) => entries,
+            Err(FileError::NotAFolder) => return Ok(vec![Entry::File(path)]),
+            Err(error) if path == self.root || matches!(error, FileError::Machine(_)) => {
+                return Err(Failure::at_file("search", &path)(error));
+            }
+            Err(_) => vec![],
+        };
+        if entries.iter().any(|entry| entry.name == ".gitignore") {
+            rules.push(rules_of(self.invocation, &path).await?);
+        }
+        let children = entries.into_iter().map(|entry| (path.join(entry.name), entry.is_folder));
+        Ok(children
+            .filter(|(child, is_folder)| !is_ignored(&rules, child, *is_folder))
+            .map(
+                |(child, is_folder)| {
+                    if is_folder { Entry::Folder(child, rules.clone()) } else { Entry::File(child) }
+                },
+            )
+            .collect())
+    }
+}
+
+async fn rules_of(invocation: &Invocation<'_>, folder: &Path) -> Result<Arc<Gitignore>, Failure> {
+    let mut rules = GitignoreBuilder::new(folder);
+    match super::read_text(invocation, &folder.join(".gitignore")).await {
+        // Like git, pass over a line that makes no sense.
+        Ok(file) => file.text().lines().for_each(|line| drop(rules.add_line(None, line))),
+        Err(Failure::Call(_)) => {}
+        Err(failure) => return Err(failure),
+    }
+    Ok(Arc::new(rules.build().unwrap_or_else(|_| Gitignore::empty())))
+}
+
+/// The rules of the deepest folder that has a say decide.
+fn is_ignored(ignores: &Rules, path: &Path, is_folder: bool) -> bool {
+    let verdict = ignores
+        .iter()
+        .rev()
+        .map(|rules| rules.matched(path, is_folder))
+        .find(|verdict| !verdict.is_none());
+    path.ends_with(".git") || verdict.is_some_and(|verdict| verdict.is_ignore())
+}

@@ -1,0 +1,201 @@
+//! A Daytona sandbox for each run, over its REST API.
+
+mod http;
+mod toolbox;
+mod wire;
+
+use std::collections::HashMap;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use kiroku_schemas::Digest;
+use kiroku_schemas::model::{BaseUrl, VariableName};
+use reqwest::{Method, StatusCode};
+use serde::de::IgnoredAny;
+
+use self::http::{Endpoint, send};
+use self::wire::{AccessToken, Lifecycle, NetworkPolicy, NewSandbox, Sandbox, Status};
+use super::transport::{Heard, Layout, Plan, Tell, Transport};
+use crate::{ExecutorError, Setup};
+
+const DEFAULT_KEY: &str = "DAYTONA_API_KEY";
+const DEFAULT_URL: &str = "https://api.daytona.com";
+
+/// From the last time that it was opened.
+const LIFETIME_SECONDS: u32 = 7 * 24 * 60 * 60;
+const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
+const BOOT_POLL: Duration = Duration::from_millis(250);
+const MAX_KNOWN_TOOLBOXES: usize = 1000;
+
+pub(super) struct Daytona {
+    api: Endpoint,
+    toolboxes: Mutex<HashMap<String, Endpoint>>,
+}
+
+impl Daytona {
+    pub(super) fn new(setup: &Setup) -> Result<Self, ExecutorError> {
+        let variable =
+            setup.settings.api_key_env.as_ref().map_or(DEFAULT_KEY, VariableName::as_str);
+        let key = setup.variable(variable).ok_or_else(|| {
+            ExecutorError::Setup(format!(
+                "the executor `{}` needs a key, and {variable} is not set; export it, or put it in the home's .env",
+                setup.name
+            ))
+        })?;
+        let usual = || {
+            BaseUrl::try_from(
+                setup.variable("DAYTONA_V2_API_URL").unwrap_or(DEFAULT_URL).to_owned(),
+            )
+        };
+        let root = (setup.settings.api_url.clone().map_or_else(usual, Ok))
+            .map_err(|why| ExecutorError::Setup(format!("DAYTONA_V2_API_URL is wrong: {why}")))?;
+        Ok(Self {
+            api: Endpoint::new(root.endpoint(""), root.is_loopback(), key)?,
+            toolboxes: Mutex::default(),
+        })
+    }
+
+    fn toolboxes(&self) -> MutexGuard<'_, HashMap<String, Endpoint>> {
+        self.toolboxes.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn create(&self, plan: &Plan, replaced: Option<&str>) -> Result<String, ExecutorError> {
+        let settings = &plan.setup.settings;
+        let new = NewSandbox {
+            labels: plan.labels().into(),
+            image: settings.image.as_deref(),
+            cores_max: settings.cpus.map(|cpus| (cpus * 2.0).ceil() / 2.0),
+            memory_max_mib: settings.memory_mib.map(u32::from),
+            persistent: true,
+            network_policy: (!settings.network).then_some(NetworkPolicy { block_all: true }),
+            lifecycle_policy: lifecycle(plan),
+        };
+        // The same request gets the same sandbox, so a crash in the middle of it makes no second one.
+        let request = serde_json::to_vec(&(&new, replaced)).unwrap_or_default();
+        let key = format!("{}-{:.8}", plan.name, Digest::of(&request));
+        let create = self.api.with_body(Method::POST, &["sandboxes"], &new);
+        Ok(send::<Sandbox>(create.header("Idempotency-Key", key)).await?.id)
+    }
+
+    /// Waits until the sandbox runs, and wakes it if it sleeps. Otherwise gives the reason for its end.
+    async fn wake(&self, id: &str) -> Result<Result<Sandbox, Option<String>>, ExecutorError> {
+        let started = Instant::now();
+        while started.elapsed() < BOOT_TIMEOUT {
+            let sandbox: Sandbox =
+                match send(self.api.request(Method::GET, &["sandboxes", id], &[])).await {
+                    Err(failure) if failure.status == Some(StatusCode::NOT_FOUND) => {
+                        return Ok(Err(None));
+                    }
+                    found => found?,
+                };
+            let verb = match sandbox.status {
+                Status::Running => return Ok(Ok(sandbox)),
+                Status::Deleting | Status::Deleted | Status::Failed | Status::Lost => {
+                    return Ok(Err(sandbox.error));
+                }
+                Status::Paused => Some("resume"),
+                Status::Stopped => Some("start"),
+                Status::Changing => None,
+            };
+            if let Some(verb) = verb {
+                send::<IgnoredAny>(self.api.request(Method::POST, &["sandboxes", id, verb], &[]))
+                    .await?;
+            }
+            tokio::time::sleep(BOOT_POLL).await;
+        }
+        Err(ExecutorError::Unreachable(format!(
+            "the Daytona sandbox {id} has not started in {} s",
+            BOOT_TIMEOUT.as_secs()
+        )))
+    }
+
+    /// With a new token.
+    async fn reach_toolbox(&self, id: &str) -> Result<Endpoint, ExecutorError> {
+        let sandbox = self.wake(id).await?.map_err(|_| ExecutorError::Gone)?;
+        let mint = self.api.with_body(
+            Method::POST,
+            &["sandboxes", id, "access-token"],
+            &serde_json::Map::new(),
+        );
+        let AccessToken { access_token } = send(mint).await?;
+        let toolbox =
+            sandbox.toolbox_proxy_url.and_then(|url| self.api.toolbox(&url, id, access_token));
+        let toolbox = toolbox.ok_or_else(|| {
+            ExecutorError::Unreachable(format!(
+                "the Daytona sandbox {id} has no toolbox that can be reached safely"
+            ))
+        })?;
+        let mut known = self.toolboxes();
+        if known.len() >= MAX_KNOWN_TOOLBOXES {
+            known.clear();
+        }
+        known.insert(id.to_owned(), toolbox.clone());
+        Ok(toolbox)
+    }
+}
+
+/// A sandbox that is paused keeps its files and processes.
+fn lifecycle(plan: &Plan) -> Lifecycle {
+    Lifecycle {
+        idle_expiry_seconds: plan.idle_seconds().min(LIFETIME_SECONDS),
+        on_idle_timeout: "pause",
+        timeout_seconds: LIFETIME_SECONDS,
+        on_timeout: "delete",
+    }
+}
+
+#[async_trait]
+impl Transport for Daytona {
+    fn layout(&self, plan: &Plan) -> Layout {
+        plan.far_layout("workspace".to_owned())
+    }
+
+    async fn provide(
+        &self,
+        plan: &Plan,
+        known: Option<&str>,
+        _: Tell<'_>,
+    ) -> Result<String, ExecutorError> {
+        if let Some(id) = known
+            && self.wake(id).await?.is_ok()
+        {
+            let renew = self.api.with_body(
+                Method::PATCH,
+                &["sandboxes", id, "lifecycle-policy"],
+                &lifecycle(plan),
+            );
+            send::<IgnoredAny>(renew).await?;
+            return Ok(id.to_owned());
+        }
+        let id = self.create(plan, known).await?;
+        if let Err(why) = self.wake(&id).await? {
+            // Otherwise its key would bring the same one back for ever.
+            self.remove(plan, &id).await?;
+            let why = why.unwrap_or_else(|| "it gives no reason".to_owned());
+            return Err(ExecutorError::Setup(format!("Daytona could not start a sandbox: {why}")));
+        }
+        Ok(id)
+    }
+
+    async fn exchange(&self, _: &Plan, id: &str, input: &[u8]) -> Result<Heard, ExecutorError> {
+        let known = self.toolboxes().get(id).cloned();
+        if let Some(toolbox) = known
+            && let Ok(process) = toolbox.begin().await
+        {
+            return toolbox.converse(&process, input).await;
+        }
+        // Its token may have expired, or the sandbox be asleep or gone.
+        let toolbox = self.reach_toolbox(id).await?;
+        let process = toolbox.begin().await.map_err(http::Failure::for_now)?;
+        toolbox.converse(&process, input).await
+    }
+
+    async fn remove(&self, _: &Plan, id: &str) -> Result<(), ExecutorError> {
+        self.toolboxes().remove(id);
+        match send::<IgnoredAny>(self.api.request(Method::DELETE, &["sandboxes", id], &[])).await {
+            Err(failure) if failure.status != Some(StatusCode::NOT_FOUND) => Err(failure.into()),
+            _ => Ok(()),
+        }
+    }
+}

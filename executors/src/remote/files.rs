@@ -1,0 +1,97 @@
+//! File operations on the far side. `shell/files.sh` is the other half.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt as _;
+use std::path::{Path, PathBuf};
+
+use super::errand::{Errand, Record};
+use super::executor::{PATIENCE, RemoteExecutor};
+use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
+
+const FILES: &str = include_str!("shell/files.sh");
+
+/// One errand takes this many paths, and reads no further file once it has this many bytes.
+const BATCH_PATHS: usize = 200;
+const BATCH_BYTES: u64 = 4 << 20;
+
+impl RemoteExecutor {
+    pub(super) async fn read_files(&self, paths: &[PathBuf]) -> Vec<Result<Vec<u8>, FileError>> {
+        let limits = [MAX_FILE_BYTES, BATCH_BYTES].map(|bytes| PathBuf::from(bytes.to_string()));
+        let mut errand = self.errand(&[FILES]);
+        errand.call("read_files", limits.iter().chain(paths.iter().take(BATCH_PATHS)));
+        let within_limit = |bytes: Vec<u8>| {
+            if bytes.len() as u64 > MAX_FILE_BYTES { Err(FileError::TooLarge) } else { Ok(bytes) }
+        };
+        let read = self.contents(&errand, &mut false).await;
+        read.into_iter().map(|content| content.and_then(within_limit)).collect()
+    }
+
+    pub(super) async fn list_folders(
+        &self,
+        paths: &[PathBuf],
+    ) -> Vec<Result<Vec<FolderEntry>, FileError>> {
+        let mut errand = self.errand(&[FILES]);
+        errand.call("list_folders", paths.iter().take(BATCH_PATHS));
+        let listed = self.contents(&errand, &mut false).await;
+        listed.into_iter().map(|content| content.map(|listing| entries(&listing))).collect()
+    }
+
+    pub(super) async fn write_file(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
+        let mut errand = self.errand(&[FILES]);
+        errand.call("write_file", [path.as_os_str(), bytes.len().to_string().as_ref()]);
+        errand.payload = bytes;
+        let mut may_have_run = false;
+        match self.contents(&errand, &mut may_have_run).await.pop() {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(FileError::Machine(ExecutorError::Gone))) if may_have_run => {
+                Err(other("the sandbox vanished meanwhile, so it may or may not have been written"))
+            }
+            Some(Err(error)) => Err(error),
+            None => Err(other("the sandbox gave no answer")),
+        }
+    }
+
+    async fn contents(
+        &self,
+        errand: &Errand,
+        may_have_run: &mut bool,
+    ) -> Vec<Result<Vec<u8>, FileError>> {
+        match self.send(errand, PATIENCE, may_have_run).await {
+            Ok(reply) => reply.0.into_iter().map(content).collect(),
+            Err(error) => vec![Err(error.into())],
+        }
+    }
+}
+
+fn content(record: Record) -> Result<Vec<u8>, FileError> {
+    Err(match record.tag.as_str() {
+        "content" => return Ok(record.body),
+        "is_folder" => FileError::IsFolder,
+        "special" => FileError::Special,
+        "too_large" => FileError::TooLarge,
+        "read_only" => FileError::Io(rustix::io::Errno::ACCESS.into()),
+        // Every utility ends its complaint with the system's own words.
+        _ => match record.line().rsplit(": ").next().unwrap_or_default() {
+            "No such file or directory" | "Directory nonexistent" => FileError::NotFound,
+            "Not a directory" => FileError::NotAFolder,
+            why => other(why),
+        },
+    })
+}
+
+fn other(why: &str) -> FileError {
+    FileError::Io(io::Error::other(why.to_owned()))
+}
+
+/// Each is a `d` or an `f`, the name, and a slash, which no name can hold.
+fn entries(listing: &[u8]) -> Vec<FolderEntry> {
+    let entry = |(kind, name): (&u8, &[u8])| FolderEntry {
+        name: OsStr::from_bytes(name).to_owned(),
+        is_folder: *kind == b'd',
+    };
+    let mut entries: Vec<_> =
+        listing.split(|byte| *byte == b'/').filter_map(<[u8]>::split_first).map(entry).collect();
+    entries.sort();
+    entries
+}

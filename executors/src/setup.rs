@@ -1,0 +1,76 @@
+//! What any executor is told of its run and of this machine.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use kiroku_schemas::RunId;
+use kiroku_schemas::model::VariableName;
+use kiroku_schemas::settings::ExecutorSettings;
+
+/// Nobody is there to page through output or to type a password.
+#[rustfmt::skip]
+const UNATTENDED: &[(&str, &str)] = &[
+    ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("NO_COLOR", "1"), ("PAGER", "cat"),
+    ("TERM", "dumb"),
+];
+
+#[rustfmt::skip]
+pub(crate) const NETWORK_VARIABLES: &[&str] = &[
+    "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NODE_EXTRA_CA_CERTS", "NO_PROXY",
+    "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "http_proxy", "https_proxy",
+    "no_proxy",
+];
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub run: RunId,
+    /// The executor's name under `[executors]`.
+    pub name: String,
+    /// With absolute paths.
+    pub settings: ExecutorSettings,
+    /// The run's folder on this machine, which need not exist if commands work elsewhere. It is
+    /// absolute and free of symbolic links, like `kiroku_home`.
+    pub workspace: PathBuf,
+    pub kiroku_home: PathBuf,
+    /// Those of the granted variables that hold secrets.
+    pub secrets: Vec<VariableName>,
+    /// The files of Kiroku's own that must stay closed, wherever links have put them.
+    pub own_files: Vec<PathBuf>,
+    /// Kiroku's environment, from which a few variables are passed on.
+    pub variables: BTreeMap<String, String>,
+}
+
+impl Setup {
+    pub(crate) fn run_folder(&self) -> PathBuf {
+        self.kiroku_home.join("runs").join(self.run.to_string())
+    }
+
+    pub(crate) fn private_temp(&self) -> PathBuf {
+        self.run_folder().join("tmp")
+    }
+
+    pub(crate) fn container_home(&self) -> PathBuf {
+        self.run_folder().join("home")
+    }
+
+    pub(crate) fn user_home(&self) -> Option<&Path> {
+        self.variable("HOME").map(Path::new).filter(|home| home.is_absolute())
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.get(name).map(String::as_str)
+    }
+
+    /// What a command gets on any executor.
+    pub(crate) fn command_variables(&self) -> impl Iterator<Item = (&str, &str)> {
+        let granted = self.settings.env.iter().map(VariableName::as_str);
+        UNATTENDED
+            .iter()
+            .copied()
+            .chain(granted.filter_map(|name| Some((name, self.variable(name)?))))
+    }
+
+    pub(crate) fn setting(&self, key: &str) -> String {
+        format!("executors.{}.{key}", self.name)
+    }
+}

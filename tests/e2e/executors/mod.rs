@@ -1,0 +1,12 @@
+//! One behaviour on every executor, and then what is particular to each.
+
+mod background;
+mod commands;
+mod files;
+mod recovery;
+mod secrets;
+
+mod cloud;
+mod containers;
+mod docker;
+mod ssh;
