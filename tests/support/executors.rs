@@ -171,6 +171,16 @@ impl World {
         self.configure("");
     }
 
+    /// An image registry that has `box`, and has printed its address.
+    pub(crate) fn registry(&self) -> Process {
+        let mut registry = self.command(&python());
+        let registry = Process::start(
+            registry.arg(format!("{FAKES}/registry.py")).arg(tools().join("busybox")),
+        );
+        wait_until("the registry listens", || registry.stdout().ends_with('\n'));
+        registry
+    }
+
     /// Returns its URL.
     pub(crate) fn start_daytona(&mut self, options: &[&str]) -> String {
         let mut fake = self.command(&python());

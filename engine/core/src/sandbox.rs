@@ -32,7 +32,7 @@ impl Upheaval {
         let lost = match self {
             Self::Moved => {
                 return "[Commands now run on another executor. The working folder and variables \
-                    were reset, and the workspace may be another one: check with `pwd` and `ls`.]\n"
+                    were reset, background processes ended, and the workspace may be another one: check with `pwd` and `ls`.]\n"
                     .to_owned();
             }
             Self::Lost(Loss::Processes) => "background processes. Files were kept",
@@ -78,12 +78,19 @@ pub(crate) fn closed(run: &mut Run) {
     run.shell.background.clear();
 }
 
-/// Nothing carries over from one place to another. All local executors are one place.
-pub(crate) fn turn_started(run: &mut Run, next: &TurnStarted) {
-    fn place(setup: &TurnStarted) -> Option<&String> {
-        setup.sandbox.as_ref().map(|_| &setup.executor)
+impl Run {
+    /// Whether this turn works in another place than the last. All local executors are one place.
+    pub fn is_moved_by(&self, next: &TurnStarted) -> bool {
+        fn place(setup: &TurnStarted) -> Option<&String> {
+            setup.sandbox.as_ref().map(|_| &setup.executor)
+        }
+        self.turn.as_ref().is_some_and(|last| place(&last.setup) != place(next))
     }
-    if run.turn.as_ref().is_some_and(|last| place(&last.setup) != place(next)) {
+}
+
+/// Nothing carries over from one place to another.
+pub(crate) fn turn_started(run: &mut Run, next: &TurnStarted) {
+    if run.is_moved_by(next) {
         (run.sandbox, run.far_workspace, run.shell) = (None, None, ShellState::default());
         run.untold = Some(Upheaval::Moved).filter(|_| run.steps > 0);
     }

@@ -51,6 +51,7 @@ const SCRATCH: &str = "scratch";
 /// If this process was started as one of the executor's helpers, plays that part to its end.
 /// `main` must call this before anything else.
 pub fn run_helper() -> Option<ExitCode> {
+    processes::keep_descriptors_from_children();
     match std::env::args_os().nth(1)?.to_str()? {
         KEEP => Some(keeper::main()),
         #[cfg(target_os = "linux")]

@@ -9,21 +9,28 @@ use rustix::process::{Pid, Signal, WaitOptions};
 /// A process stuck in the kernel cannot be killed, and must not hold the result up for ever.
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Leaves Kiroku's session and descriptors behind, and adopts the command's orphans from here on.
+/// Leaves Kiroku's session behind, and adopts the command's orphans from here on.
 pub(super) fn detach() -> io::Result<()> {
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         rustix::thread::set_name(c"command-keeper")?;
-        // Whatever Kiroku's own parent left open would otherwise be a way out of the sandbox.
-        // SAFETY: this runs first in a new process, where nothing owns a descriptor above 2.
-        #[allow(unsafe_code)]
-        unsafe {
-            libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0);
-        }
     }
     Ok(())
+}
+
+/// Whatever Kiroku's own parent left open would otherwise be a way out of a sandbox.
+pub(super) fn keep_descriptors_from_children() {
+    let names = std::fs::read_dir("/dev/fd").into_iter().flatten().flatten();
+    let numbers = names.filter_map(|entry| entry.file_name().to_str()?.parse::<i32>().ok());
+    for descriptor in numbers.filter(|number| *number > 2) {
+        // SAFETY: this only sets a flag, and fails without harm on a descriptor that is not open.
+        #[allow(unsafe_code)]
+        unsafe {
+            libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+        }
+    }
 }
 
 /// Sends SIGTERM, to parents first so that a shell does not go on to its next command.

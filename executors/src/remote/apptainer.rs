@@ -7,6 +7,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kiroku_schemas::Digest;
 use tokio::process::Command;
 
 use super::errand::Script;
@@ -17,7 +18,7 @@ use crate::setup::NETWORK_VARIABLES;
 
 const PROGRAMS: [&str; 2] = ["apptainer", "singularity"];
 
-/// It may have an image to fetch and convert first.
+/// For fetching and converting an image, and for starting one.
 const START_TIMEOUT: Duration = Duration::from_secs(1800);
 
 /// Kiroku puts an empty one here: a plain folder has none, and an image's own is not wanted.
@@ -29,16 +30,19 @@ const ISOLATION: &[&str] = &[
 ];
 
 /// Of its own variables, those that say where it keeps things. Others could add mounts or rights.
-#[rustfmt::skip]
-const OWN_VARIABLES: &[&str] = &["CACHEDIR", "CONFIGDIR", "DOCKER_PASSWORD", "DOCKER_USERNAME", "TMPDIR"];
+const OWN_VARIABLES: [&str; 3] = ["CACHEDIR", "CONFIGDIR", "TMPDIR"];
 
-pub(super) struct Apptainer;
+#[derive(Default)]
+pub(super) struct Apptainer {
+    pulling: tokio::sync::Mutex<()>,
+}
+
+fn own_name(variable: &str) -> Option<&str> {
+    variable.strip_prefix("APPTAINER_").or(variable.strip_prefix("SINGULARITY_"))
+}
 
 fn command(plan: &Plan, program: &Path) -> Command {
-    plan.helper(program, |name| {
-        let own = name.strip_prefix("APPTAINER_").or(name.strip_prefix("SINGULARITY_"));
-        own.is_some_and(|own| OWN_VARIABLES.contains(&own)) || NETWORK_VARIABLES.contains(&name)
-    })
+    plan.helper(program, |name| own_name(name).is_some_and(|own| OWN_VARIABLES.contains(&own)))
 }
 
 fn apptainer(plan: &Plan, arguments: &[&str]) -> Result<Command, ExecutorError> {
@@ -61,8 +65,48 @@ fn instances_folder(plan: &Plan) -> PathBuf {
     plan.setup.run_folder().join("instances")
 }
 
+/// Returns what went wrong.
+async fn succeed(command: &mut Command) -> Result<(), String> {
+    match tokio::time::timeout(START_TIMEOUT, converse(command, b"")).await {
+        Ok(Ok((_, true))) => Ok(()),
+        Ok(Ok((heard, false))) => Err(heard.complaint()),
+        Ok(Err(error)) => Err(error.to_string()),
+        Err(elapsed) => Err(elapsed.to_string()),
+    }
+}
+
 impl Apptainer {
-    async fn start(&self, plan: &Plan) -> Result<(), ExecutorError> {
+    /// Fetching is a step of its own, since whatever an instance is started with can be read inside
+    /// it, and a proxy's or a registry's password must not be.
+    async fn image(&self, plan: &Plan, tell: Tell<'_>) -> Result<PathBuf, ExecutorError> {
+        let image = plan.setup.settings.image.as_deref().unwrap_or_default();
+        if image.starts_with('/') {
+            return Ok(image.into());
+        }
+        let folder = plan.setup.kiroku_home.join("images");
+        let file = folder.join(format!("{:.16}.sif", Digest::of(image.as_bytes())));
+        let _alone = self.pulling.lock().await;
+        if !file.exists() {
+            tell(format!("pulling {image}"));
+            let scratch =
+                std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder));
+            let scratch = scratch.map_err(ExecutorError::at(&folder))?;
+            let (mut pull, draft) =
+                (apptainer(plan, &["pull", "--"])?, scratch.path().join("image.sif"));
+            let is_needed =
+                |name: &str| NETWORK_VARIABLES.contains(&name) || own_name(name).is_some();
+            pull.arg(&draft)
+                .arg(image)
+                .envs(plan.setup.variables.iter().filter(|(name, _)| is_needed(name)));
+            let failed =
+                |why| ExecutorError::Setup(format!("Apptainer cannot pull {image}: {why}"));
+            succeed(&mut pull).await.map_err(failed)?;
+            std::fs::rename(draft, &file).map_err(ExecutorError::at(&file))?;
+        }
+        Ok(file)
+    }
+
+    async fn start(&self, plan: &Plan, image: &Path) -> Result<(), ExecutorError> {
         let _ = std::fs::remove_dir_all(instances_folder(plan));
         let folder = instances_folder(plan).join(uuid::Uuid::now_v7().simple().to_string());
         let [state, empty, script] = ["state", "empty", "start"].map(|name| folder.join(name));
@@ -85,19 +129,14 @@ impl Apptainer {
         for mount in mounts::of_container(&plan.setup)?.into_iter().chain(own) {
             start.arg("--mount").arg(describe(mount, &empty));
         }
-        let image = plan.setup.settings.image.as_deref().unwrap_or_default();
-        start.args(["--", image, &plan.name.0]);
+        start.arg("--").arg(image).arg(&plan.name.0);
 
         // First, so that no crash leaves an instance without one.
         spawn_janitor(plan, &state)?;
-        let why = match tokio::time::timeout(START_TIMEOUT, converse(&mut start, b"")).await {
-            Ok(Ok((_, true))) => return Ok(()),
-            Ok(Ok((heard, false))) => heard.complaint(),
-            Ok(Err(error)) => error.to_string(),
-            Err(elapsed) => elapsed.to_string(),
-        };
-        let _ = std::fs::remove_dir_all(&folder);
-        Err(ExecutorError::Setup(format!("Apptainer cannot start {image}: {why}")))
+        succeed(&mut start).await.map_err(|why| {
+            let _ = std::fs::remove_dir_all(&folder);
+            ExecutorError::Setup(format!("Apptainer cannot start {}: {why}", image.display()))
+        })
     }
 }
 
@@ -137,14 +176,14 @@ impl Transport for Apptainer {
         &self,
         plan: &Plan,
         known: Option<&str>,
-        _: Tell<'_>,
+        tell: Tell<'_>,
     ) -> Result<String, ExecutorError> {
         let name = &plan.name.0;
         if let Some(old) = known.filter(|old| old != name) {
             self.remove(plan, old).await?;
         }
         match self.exchange(plan, name, b"").await {
-            Err(ExecutorError::Gone) => self.start(plan).await?,
+            Err(ExecutorError::Gone) => self.start(plan, &self.image(plan, tell).await?).await?,
             found => drop(found?),
         }
         Ok(name.clone())

@@ -37,7 +37,7 @@ impl RemoteExecutor {
         let (began, is_own_call) = (Instant::now(), command.is_some());
         let mut may_have_run = command.is_none_or(|command| command.inherited);
         let (mut output, mut wait) = (Capture::default(), BRIEF_WAIT);
-        let mut give_up_at = None;
+        let (mut give_up_at, mut overdue_at) = (None, None);
         loop {
             let left = watch.patience.map(|limit| limit.saturating_sub(began.elapsed()));
             wait = left.map_or(wait, |left| left.clamp(BRIEF_WAIT / 3, wait.max(BRIEF_WAIT)));
@@ -45,7 +45,9 @@ impl RemoteExecutor {
             errand.call("choose", [call.to_string()]);
             if watch.is_stopped() {
                 give_up_at.get_or_insert(Instant::now() + SHORT_PATIENCE);
-                errand.push("stop\n");
+                errand.push("stop stopped\n");
+            } else if overdue_at.is_some_and(|at| at < Instant::now()) {
+                errand.push("stop timeout\n");
             } else if let Some(command) = command {
                 self.add_start(&mut errand, command);
             }
@@ -78,8 +80,12 @@ impl RemoteExecutor {
                     return if is_lost || give_up_at.is_some() { Ok(lost) } else { Err(error) };
                 }
             };
-            if command.take().is_some() && reply.first("unclaimed").is_some() {
-                return Ok(Exit::LaunchFailed(reply.complaint()).into());
+            if let Some(started) = command.take() {
+                if reply.first("unclaimed").is_some() {
+                    return Ok(Exit::LaunchFailed(reply.complaint()).into());
+                }
+                // The keeper keeps the deadline. This is in case the command has killed its timers.
+                overdue_at = Some(Instant::now() + started.timeout + LONG_WAIT);
             }
             may_have_run = true;
 

@@ -73,7 +73,7 @@ impl Transports {
             (Some(known), _) => known.clone(),
             (_, ExecutorKind::Docker) => Arc::new(docker::Docker::default()),
             (_, ExecutorKind::Ssh) => Arc::new(ssh::Ssh::default()),
-            (_, ExecutorKind::Apptainer) => Arc::new(apptainer::Apptainer),
+            (_, ExecutorKind::Apptainer) => Arc::new(apptainer::Apptainer::default()),
             (_, ExecutorKind::Modal) => Arc::new(modal::Modal::default()),
             (_, ExecutorKind::Daytona) => Arc::new(daytona::Daytona::new(&setup)?),
             (_, ExecutorKind::Local) => {
@@ -111,7 +111,7 @@ impl RemoteSandbox {
         let _alone = self.opening.lock().await;
         let mut attempts = Attempts::new(patience);
         loop {
-            match self.try_open(known.map(|address| address.handle.as_str()), tell).await {
+            match self.try_open(known.map(|address| address.handle.as_str()), false, tell).await {
                 Err(ExecutorError::Gone) => {
                     let why = "the sandbox ends as soon as it is made; it needs a POSIX shell and its usual utilities";
                     attempts.pause(ExecutorError::Unreachable(why.to_owned())).await?
@@ -125,6 +125,7 @@ impl RemoteSandbox {
     async fn try_open(
         &self,
         known: Option<&str>,
+        is_retry: bool,
         tell: Tell<'_>,
     ) -> Result<(Marker, SandboxAddress), ExecutorError> {
         let handle = self.transport.provide(&self.plan, known, tell).await?;
@@ -137,6 +138,15 @@ impl RemoteSandbox {
             errand.call("sweep_neighbours", [""; 0]);
         }
         let reply = errand.send(&*self.transport, &self.plan, &handle).await?;
+
+        if known == Some(&handle)
+            && layout.home.is_some()
+            && reply.first("stale").is_some()
+            && !is_retry
+        {
+            self.remove(&handle).await?;
+            return Box::pin(self.try_open(known, true, tell)).await;
+        }
 
         let folders = reply.all("folder").map(|folder| folder.line());
         match (reply.first("opened"), <[String; 4]>::try_from(folders.collect::<Vec<_>>())) {
@@ -166,9 +176,13 @@ impl RemoteSandbox {
     pub async fn rest(&self, address: Option<&SandboxAddress>, is_busy: bool) -> bool {
         let handle = address.map_or(&self.plan.name.0, |address| &address.handle);
         let is_spare = !is_busy && self.transport.holds_nothing(&self.plan, handle).await;
-        let is_to_go = is_spare || self.plan.setup.settings.idle_seconds == Some(0);
+        let is_to_go = is_spare || !self.outlasts_a_turn();
         let is_gone = is_to_go && self.remove(handle).await.is_ok();
         is_gone && is_spare
+    }
+
+    pub fn outlasts_a_turn(&self) -> bool {
+        self.plan.setup.settings.idle_seconds != Some(0)
     }
 
     pub async fn remove(&self, handle: &str) -> Result<(), ExecutorError> {

@@ -57,7 +57,7 @@ on_each_executor!(at_the_deadline_every_process_dies_after_a_chance_to_clean_up)
 fn at_the_deadline_every_process_dies_after_a_chance_to_clean_up(on: On) {
     let timed = |command| call("terminal", json!({ "command": command, "timeout": 2 }));
     let world = on.scripted(vec![
-        timed("(trap '' TERM; setsid sleep 600) & trap 'touch cleaned; exit' TERM; echo so far; sleep 600; touch late"),
+        timed("(trap '' TERM; setsid sleep 600) & setsid sh -c \"trap 'touch apart' TERM; sleep 600 & wait\" & trap 'sleep 0.3; touch cleaned; exit' TERM; echo so far; sleep 600; touch late"),
         timed("trap '' TERM; sleep 600; touch late"),
         sh(&gated("gate")),
     ]);
@@ -68,7 +68,7 @@ fn at_the_deadline_every_process_dies_after_a_chance_to_clean_up(on: On) {
     assert_eq!(world.running("sleep 600"), [""; 0]);
     world.write("gate", "");
     run.wait().exits(0);
-    assert!(world.has("cleaned") && !world.has("late"));
+    assert!(world.has("cleaned") && world.has("apart") && !world.has("late"));
 }
 
 on_each_executor!(ctrl_c_kills_the_command_and_the_run_can_be_continued);
@@ -236,4 +236,15 @@ fn doctor_tries_it_and_leaves_nothing(on: On) {
         &["executor box", "ran a command", "GRANTED is not set"],
     );
     assert_eq!(files_in(&world.workspace), [""; 0].map(std::path::PathBuf::from));
+}
+
+on_each_executor!(a_command_cannot_write_to_a_descriptor_that_kiroku_was_given);
+fn a_command_cannot_write_to_a_descriptor_that_kiroku_was_given(on: On) {
+    let world = on.scripted(vec![sh("sh -c 'echo x >&7'")]);
+    let line = ["-c", "exec \"$0\" run go 7>../user/outside", BINARY];
+    Process::start(world.command("sh").args(line)).wait().exits(0);
+    assert!(
+        !world.provider.results()[0].contains("[exit status 0]")
+            && world.read("../user/outside").is_empty()
+    );
 }

@@ -101,3 +101,45 @@ fn an_idle_one_is_reaped_with_no_kiroku_running_but_not_while_a_result_waits(on:
     );
     wait_until("it is reaped", || world.containers().is_empty());
 }
+
+in_containers!(a_command_that_kills_every_sleep_is_neither_lost_nor_freed_of_its_deadline);
+fn a_command_that_kills_every_sleep_is_neither_lost_nor_freed_of_its_deadline(on: On) {
+    let command = "for round in $(seq 15); do killall -q sleep; usleep 100000; done; echo alive; touch killed; usleep 600000000";
+    let world = on.scripted(vec![call("terminal", json!({ "command": command, "timeout": 8 }))]);
+    let run = world.spawn(&["run", "go"]);
+    world.wait_for("killed");
+    run.kill();
+    wait_until("the command is gone", || world.running("usleep").is_empty());
+    world.kiroku(&["resume"]).exits(0);
+    assert_has(&world.provider.results()[0], &["alive\n", "Timed out after 8 s"]);
+}
+
+in_containers!(a_workspace_that_was_made_anew_is_mounted_anew);
+fn a_workspace_that_was_made_anew_is_mounted_anew(on: On) {
+    let stay = call("terminal", json!({ "command": "sleep 600", "background": true }));
+    let world = on.scripted(vec![stay, say("done"), sh("touch made")]);
+    world.results();
+    std::fs::remove_dir(&world.workspace)
+        .and_then(|()| std::fs::create_dir(&world.workspace))
+        .unwrap();
+    world.kiroku(&["run", "--continue", "last", "again"]).exits(0);
+    assert!(world.provider.results()[1].contains("was made again") && world.has("made"));
+}
+
+#[test]
+#[ignore = "needs tests/run --full"]
+fn apptainer_pulls_an_image_once_and_keeps_passwords_out_of_it() {
+    if !On::Apptainer.is_available() {
+        return;
+    }
+    let mut world =
+        On::Apptainer.scripted(vec![sh("cat /unique; cat /proc/*/environ 2>&1 | grep -c hunter2")]);
+    let registry = world.registry();
+    world.reconfigure("image", &format!("'docker://{}/box'", registry.stdout().trim()));
+    world.set("APPTAINER_DOCKER_PASSWORD", "hunter2");
+    world.set("APPTAINER_NOHTTPS", "true");
+    world.set("APPTAINER_DOCKER_USERNAME", "me");
+    assert_has(&world.results()[0], &["made for this test", "\n0\n"]);
+    drop(registry);
+    assert_has(&world.results()[0], &["made for this test"]);
+}

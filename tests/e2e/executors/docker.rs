@@ -153,7 +153,11 @@ fn a_changed_container_is_kept_for_the_next_turn_and_strays_are_swept() {
 
 #[test]
 fn with_a_workdir_nothing_is_mounted_and_the_network_cannot_change_under_it() {
-    let Some(mut world) = world(vec![sh("pwd; touch made")]) else { return };
+    let Some(mut world) =
+        world(vec![sh("pwd; touch made"), say("done"), say("elsewhere"), sh("ls")])
+    else {
+        return;
+    };
     world.reconfigure("workdir", "'/srv/my work'");
     world.far.may_stay = true;
     assert_eq!(world.results(), ["/srv/my work\n[exit status 0]"]);
@@ -163,15 +167,18 @@ fn with_a_workdir_nothing_is_mounted_and_the_network_cannot_change_under_it() {
         &world.kiroku(&["run", "--continue", "last", "--network", "more"]).exits(2).stderr,
         &["start a new run"],
     );
+
+    world.configure(&format!("executors.other = {{ kind = 'docker', image = '{IMAGE}' }}"));
+    for executor in ["other", "box"] {
+        world.kiroku(&["run", "--continue", "last", "--executor", executor, "more"]).exits(0);
+    }
+    assert_has(&world.provider.results()[1], &["another executor", "made\n"]);
 }
 
 #[test]
 fn an_image_is_pulled_with_progress_and_one_that_is_not_there_is_named() {
     let Some(mut world) = world(vec![sh("cat /unique"); 2]) else { return };
-    let mut registry = world.command(&python());
-    let registry =
-        Process::start(registry.arg(format!("{FAKES}/registry.py")).arg(tools().join("busybox")));
-    wait_until("the registry listens", || registry.stdout().ends_with('\n'));
+    let registry = world.registry();
     let image = format!("{}/box", registry.stdout().trim());
 
     world.reconfigure("image", &format!("'{image}:missing'"));

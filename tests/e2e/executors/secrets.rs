@@ -18,6 +18,7 @@ fn only_a_granted_secret_reaches_the_command_and_neither_reaches_the_log(on: On)
         call("read_file", json!({ "path": "got" })),
     ]);
     world.set("QUUX", KEY);
+    world.set("HTTPS_PROXY", &format!("http://me:hunter2@127.0.0.1:{}", world.provider.port()));
     world.set("GRANTED", &granted);
     world.configure("models.main.api_key_env = 'QUUX'");
     world.write("leaked", KEY);
@@ -37,7 +38,9 @@ fn only_a_granted_secret_reaches_the_command_and_neither_reaches_the_log(on: On)
     let environment = world.read("environment");
     assert!(
         environment.contains("PATH=")
-            && [KEY, DAYTONA_KEY, MODAL_SECRET].iter().all(|key| !environment.contains(key))
+            && [KEY, DAYTONA_KEY, MODAL_SECRET, "hunter2"]
+                .iter()
+                .all(|key| !environment.contains(key))
     );
     let results = world.provider.results();
     assert_has(&results[0], &["[masked-secret:GRANTED]", "COPY holds a secret"]);
@@ -73,4 +76,21 @@ fn a_granted_secret_stays_out_of_the_log_when_a_process_that_lacks_it_collects_t
     };
     assert_has(&world.provider.results()[0], &[told, &["[exit status 0]"]].concat());
     assert_no_trace(&world, &output, KEY);
+}
+
+on_each_executor!(a_command_that_is_caught_in_the_middle_of_a_secret_shows_none_of_it);
+fn a_command_that_is_caught_in_the_middle_of_a_secret_shows_none_of_it(on: On) {
+    let mut world = on.scripted(vec![
+        call("terminal", json!({ "command": "printf 'so far %.14s' \"$GRANTED\"; sleep 600", "background": true })),
+        call("process", json!({ "action": "wait", "timeout": 2 })),
+        call("process", json!({ "action": "kill" })),
+    ]);
+    world.set("GRANTED", KEY);
+    let output = world.kiroku(&["run", "--quiet", "go"]).exits(0);
+    assert_eq!(world.provider.results()[1..], ["so far \n[still running]", "so far \n[killed]"]);
+    let part = KEY.get(..8).unwrap();
+    assert!(
+        !output.stderr.contains(part)
+            && !world.kiroku(&["events", "last", "--json"]).stdout.contains(part)
+    );
 }

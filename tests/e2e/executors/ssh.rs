@@ -121,6 +121,7 @@ fn a_run_gets_a_workspace_there_whatever_the_login_prints_and_belongs_to_no_mach
 fn the_instructions_come_from_the_far_workspace_and_a_move_is_told() {
     let mut world = On::Ssh.scripted(vec![
         sh("cd /; export X=1"),
+        call("terminal", json!({ "command": "sleep 600", "background": true })),
         say("done"),
         sh("echo ${PWD##*/} ${X-unset}"),
     ]);
@@ -130,6 +131,7 @@ fn the_instructions_come_from_the_far_workspace_and_a_move_is_told() {
     world.results();
     assert_has(&world.provider.last().texts("system")[0], &["The far rules.", "far home/project"]);
     world.kiroku(&["run", "--continue", "last", "--executor", "local", "again"]).exits(0);
-    assert_has(&world.provider.results()[1], &["another executor", "work unset"]);
+    assert_has(&world.provider.results()[2], &["another executor", "work unset"]);
+    assert_eq!(world.running("sleep 600"), [""; 0]);
     world.audit();
 }

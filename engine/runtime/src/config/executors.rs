@@ -6,6 +6,8 @@ use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 
 use super::{Home, SettingsError};
 
+const MIN_PROCESSES: u32 = 32;
+
 /// Makes its paths absolute. An error comes with the key that it is about.
 pub(super) fn check(
     name: &str,
@@ -54,6 +56,12 @@ pub(super) fn check(
     }
     if executor.cpus.is_some_and(|cpus| !(0.01..=4096.0).contains(&cpus)) {
         return fault("cpus", "`cpus` must be a number above 0", "write it like 2 or 0.5");
+    } else if executor.processes.is_some_and(|count| count.get() < MIN_PROCESSES) {
+        return fault(
+            "processes",
+            "this leaves a command no room beside its keeper",
+            &format!("allow at least {MIN_PROCESSES}"),
+        );
     } else if executor
         .workdir
         .as_deref()

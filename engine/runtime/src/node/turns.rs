@@ -9,6 +9,7 @@ use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::settings::ExecutorKind;
 
 use super::journal::Journal;
+use super::sandboxes::tend_background;
 use super::venue::Venue;
 use super::{Engine, Site, context};
 use crate::Error;
@@ -45,6 +46,15 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
         keep_the_workspace(run, &turn)?;
     }
     let venue = Venue::of(&engine, journal.id(), run, &turn).await?;
+
+    // The run is about to forget the way to them.
+    if run.is_moved_by(&turn)
+        && run.has_background()
+        && let Some(old) = Venue::for_stopping(&engine, journal.id(), run).await?
+        && let Some(executor) = old.executor(run.sandbox.as_ref())
+    {
+        tend_background(&*executor, run, true).await;
+    }
 
     let mut inputs = vec![];
     // A run that needs nothing of this machine can go on at any node. A Docker engine counts.

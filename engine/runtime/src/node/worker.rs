@@ -133,6 +133,7 @@ impl Worker {
         let (id, run) = (self.journal.id().short(), self.journal.run());
         let is_cancelled = run.status() == RunStatus::Cancelled || self.duty == Duty::Canceller;
         if let Some(executor) = venue.executor(run.sandbox.as_ref())
+            && !matches!(&venue, Venue::Remote(sandbox) if !sandbox.outlasts_a_turn())
             && (is_cancelled || self.duty == Duty::Foreground)
             && let running @ 1.. = tend_background(&*executor, run, is_cancelled).await
         {

@@ -9,7 +9,12 @@ use crate::Invocation;
 
 /// Masked, and as long as it is.
 pub(super) fn whole(finished: &Finished, masker: &Masker) -> String {
-    decode(&finished.output, masker) + &decode(&finished.diagnostics, masker)
+    let mut output = decode(&finished.output, masker);
+    if !matches!(finished.exit, Exit::Status(_)) {
+        // It may have been caught in the middle of a secret.
+        output = masker.mask_head(output.trim_end_matches(char::REPLACEMENT_CHARACTER));
+    }
+    output + &decode(&finished.diagnostics, masker)
 }
 
 /// Short enough for a result, and with room for a note on the next line.

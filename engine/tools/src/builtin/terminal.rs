@@ -91,6 +91,9 @@ impl Tool for Terminal {
         if matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut) {
             notes.extend(invocation.executor.hint(&command.text, &text));
         }
+        if background && exit == Exit::Status(0) {
+            notes.push("It has ended already, and so has any daemon that it started. Keep a server in the foreground.".to_owned());
+        }
         if shell.is_none() && !background && matches!(exit, Exit::Status(_)) {
             let folder = command
                 .shell

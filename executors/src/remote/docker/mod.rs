@@ -56,10 +56,6 @@ impl Docker {
         plan: &Plan,
         tell: Tell<'_>,
     ) -> Result<(), ExecutorError> {
-        // The run's container from before its settings changed.
-        for old in self.find(plan, &plan.labels()).await? {
-            self.remove(plan, &old.handle).await?;
-        }
         let body = container::describe(plan, engine)?;
         let options =
             CreateContainerOptions { name: Some(plan.name.0.clone()), ..Default::default() };
@@ -71,26 +67,6 @@ impl Docker {
             created = create().await;
         }
         created.map(drop).map_err(|error| engine.fault("make a container", &error))
-    }
-
-    async fn find(
-        &self,
-        plan: &Plan,
-        labels: &[(String, String)],
-    ) -> Result<Vec<Found>, ExecutorError> {
-        let engine = self.engine(plan).await?;
-        let labels = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
-        let filters = Some(HashMap::from([("label".to_owned(), labels)]));
-        let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        let listed = engine.client.list_containers(Some(options)).await;
-        let listed = listed.map_err(|error| engine.fault("list containers", &error))?.into_iter();
-        Ok(listed
-            .filter_map(|it| {
-                let run = it.labels?.get("kiroku.run")?.parse().ok()?;
-                let is_running = it.state == Some(ContainerSummaryStateEnum::RUNNING);
-                Some(Found { run, handle: it.id?, is_running })
-            })
-            .collect())
     }
 }
 
@@ -107,7 +83,7 @@ impl Transport for Docker {
     async fn provide(
         &self,
         plan: &Plan,
-        _: Option<&str>,
+        known: Option<&str>,
         tell: Tell<'_>,
     ) -> Result<String, ExecutorError> {
         let (engine, name) = (self.engine(plan).await?, &plan.name.0);
@@ -122,6 +98,12 @@ impl Transport for Docker {
             Some(Status::PAUSED) => engine.client.unpause_container(name).await,
             Some(Status::CREATED) => engine.client.start_container(name, None).await,
             _ => {
+                // It may have ended, and the run may have one from before its settings changed.
+                for old in
+                    status.map(|_| name.as_str()).into_iter().chain(known.filter(|old| old != name))
+                {
+                    self.remove(plan, old).await?;
+                }
                 self.create(&engine, plan, tell).await?;
                 engine.client.start_container(name, None).await
             }
@@ -212,7 +194,19 @@ impl Transport for Docker {
     }
 
     async fn census(&self, plan: &Plan) -> Result<Vec<Found>, ExecutorError> {
-        let [installation, _] = plan.labels();
-        self.find(plan, &[installation]).await
+        let engine = self.engine(plan).await?;
+        let [(installation, ours), _] = plan.labels();
+        let labels = vec![format!("{installation}={ours}")];
+        let filters = Some(HashMap::from([("label".to_owned(), labels)]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let listed = engine.client.list_containers(Some(options)).await;
+        let listed = listed.map_err(|error| engine.fault("list containers", &error))?.into_iter();
+        Ok(listed
+            .filter_map(|it| {
+                let run = it.labels?.get("kiroku.run")?.parse().ok()?;
+                let is_running = it.state == Some(ContainerSummaryStateEnum::RUNNING);
+                Some(Found { run, handle: it.id?, is_running })
+            })
+            .collect())
     }
 }

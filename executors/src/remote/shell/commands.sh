@@ -32,18 +32,19 @@ ends_within() {
     exec 3<>"$spool/alive" 4<"$spool/alive" 3>&-
     sleep "$1" &
     timer=$!
-    { read -r _ <&4 || kill $timer; } &
+    { read -r _ <&4; trap '' TERM; kill $timer; exit 0; } &
+    # The timer's own status says nothing, since a command may have killed it.
     wait $timer
-    waited=$?
     kill $!
-    [ $waited -gt 128 ]
+    wait $!
 } >/dev/null 2>&1
 
+# Takes the reason.
 stop() {
     if mkdir "$state/claims/$call" 2>/dev/null; then
         mkdir -p "$spool" && echo never >"$spool/exit"
     elif [ -d "$spool" ] && [ ! -s "$spool/exit" ] && ! ends_within 0.1; then
-        ask_to_end stopped
+        ask_to_end "$1"
         ends_within 1 || signal_group KILL
     fi
 }
@@ -54,7 +55,7 @@ follow() {
     ending=running
     if ends_within "$1" || [ -s "$spool/exit" ]; then
         # With its keeper gone, nothing would hold the command to its deadline.
-        read -r ending <"$spool/exit" || { ending=lost && signal_branded KILL; }
+        read -r ending <"$spool/exit" || { ending=lost && signal_branded KILL; echo lost >"$spool/exit"; }
     fi 2>/dev/null
     read -r secrets 2>/dev/null <"$spool/secrets" && say secrets "$secrets"
     send_output "$2" 2>/dev/null

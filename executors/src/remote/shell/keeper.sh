@@ -13,7 +13,13 @@ spool_output() {
     total=0 first=0 previous=
     while :; do
         # With `bs`, dd writes whatever it has read at once, so the output can be followed.
-        dd bs=16384 count=256 >>"$spool/out.$first" || exec cat
+        dd bs=16384 count=256 >>"$spool/out.$first"
+        case $? in
+            0) ;;
+            # The disk is full. The command must not be held up by that.
+            1) exec cat ;;
+            *) continue ;;
+        esac
         size=$(wc -c <"$spool/out.$first")
         [ $((first + size)) -gt $total ] || return 0
         total=$((first + size))
@@ -24,7 +30,15 @@ spool_output() {
     done
 }
 
-# It starts no process either.
+# Returns so many seconds after the start, even if a command kills every `sleep`.
+outwait() {
+    left=$1
+    until [ "$left" -le 0 ] || sleep "$left"; do
+        left=$((began + $1 + 1 - $(date +%s)))
+    done
+}
+
+# It starts no process, so it works when the command has used them all up.
 publish() {
     signal_group KILL
     why=
@@ -36,11 +50,11 @@ publish() {
 
 # Takes the deadline in seconds, the text that the shell gets with `-c`, and its input.
 keep() {
-    status='' ending=''
+    status='' ending='' began=$(date +%s)
     trap publish EXIT
-    { sleep "$1" && ask_to_end timeout; } 5>&- &
+    { outwait "$1" && ask_to_end timeout; } 5>&- &
     deadline=$!
-    { sleep $(($1 + 1)) && signal_group KILL; } 5>&- &
+    { outwait $(($1 + 1)) && signal_group KILL; } 5>&- &
     last_resort=$!
     spool_output <"$spool/pipe" 5>&- &
     spooler=$!

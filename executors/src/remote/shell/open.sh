@@ -2,7 +2,7 @@
 # and its temporary files. Relative ones lie in the home.
 open_sandbox() {
     cd "${HOME:=/}" 2>/dev/null || cd / || exit
-    for tool in cat cp dd env grep head ls mkdir mkfifo mv readlink rm sleep tail wc; do
+    for tool in cat cp date dd env grep head ls mkdir mkfifo mv readlink rm sleep tail wc; do
         command -v $tool >/dev/null || quit lacks $tool
     done
     (umask 077 && mkdir -p "$2" "$4") 2>/dev/null || quit_unmade "$2" "$4"
@@ -15,6 +15,8 @@ open_sandbox() {
     fi
     echo >"$state/used"
     mkdir -p "$3" 2>/dev/null || quit_unmade "$3"
+    # A mounted folder that has been removed outside has no links left.
+    ls -ld "$3" | { read -r _ links _ && [ "$links" != 0 ]; } || say stale
     say opened "$found"
     for folder in "$state" "$3" "$4" .; do
         say folder

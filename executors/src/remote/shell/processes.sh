@@ -19,12 +19,14 @@ signal_group() {
     read -r leader <"$spool/leader" && kill -"$1" -"$leader"
 } 2>/dev/null
 
-# Also finds those that have left the group, where there is a /proc.
+# Also finds those that have left the group, where there is a /proc. It can be given a group to spare.
 signal_branded() {
     branded=$(grep -ls "$brand" /proc/[0-9]*/environ)
     for process in $branded; do
         process=${process%/*}
-        kill -"$1" "${process##*/}"
+        read -r stat <"$process/stat"
+        stat=${stat##*) ? }
+        case ${stat#* } in "${2:-none} "*) ;; *) kill -"$1" "${process##*/}" ;; esac
     done
     [ -n "$branded" ]
 } 2>/dev/null
@@ -32,6 +34,7 @@ signal_branded() {
 ask_to_end() {
     [ -s "$spool/why" ] || echo "$1" >"$spool/why"
     signal_group TERM
+    signal_branded TERM "$leader"
 }
 
 # Fails if some of them cannot be killed.
