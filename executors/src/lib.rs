@@ -19,7 +19,7 @@ pub use capture::{Capture, LiveText};
 pub use command::{Command, Exit, Finished, Observer, ShellReport, Watch};
 pub use error::{ExecutorError, FileError};
 use kiroku_schemas::CallId;
-pub use setup::Setup;
+pub use setup::{NETWORK_VARIABLES, Setup};
 
 /// The largest file that [`Executor::read`] takes.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;

@@ -15,7 +15,7 @@ const UNATTENDED: &[(&str, &str)] = &[
 ];
 
 #[rustfmt::skip]
-pub(crate) const NETWORK_VARIABLES: &[&str] = &[
+pub const NETWORK_VARIABLES: &[&str] = &[
     "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "HTTPS_PROXY", "HTTP_PROXY", "NODE_EXTRA_CA_CERTS", "NO_PROXY",
     "PIP_CERT", "REQUESTS_CA_BUNDLE", "SSL_CERT_DIR", "SSL_CERT_FILE", "http_proxy", "https_proxy",
     "no_proxy",

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::envelope::{Content, EventRef, StoredEvent};
-use crate::events::{RequestKind, StopReason, Usage};
+use crate::events::{EffectClass, McpStatus, RequestKind, StopReason, Usage};
 use crate::{CallId, Digest, Machine, RunId, StreamId, Timestamp, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -283,6 +283,43 @@ pub enum ReplayResult {
     Exact,
     Differs,
     Erased,
+}
+
+/// A tool, or what stands for the tools of a server or plugin that cannot be had.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolObject {
+    pub name: String,
+    pub toolset: String,
+    pub description: String,
+    pub available: bool,
+    /// Why it is off.
+    pub reason: Option<String>,
+    pub effect: Option<EffectClass>,
+    pub timeout_seconds: Option<u64>,
+    pub needs_env: Vec<String>,
+}
+
+/// An MCP server.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpObject {
+    pub name: String,
+    /// Its program or URL.
+    pub target: String,
+    /// As this process has just found it.
+    #[serde(flatten)]
+    pub status: McpStatus,
+    pub error: Option<String>,
+    pub warnings: Vec<String>,
+    /// As the other live processes have last recorded it.
+    pub nodes: Vec<McpNodeObject>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct McpNodeObject {
+    pub pid: u32,
+    pub machine: Machine,
+    #[serde(flatten)]
+    pub status: McpStatus,
 }
 
 /// One line of `doctor`.

@@ -9,9 +9,10 @@ use crate::model::ScriptStep;
 use crate::settings::Settings;
 
 /// Each schema with the name of its file.
-pub fn all() -> [(&'static str, Schema); 4] {
+pub fn all() -> [(&'static str, Schema); 5] {
     [
         ("event.json", event()),
+        ("plugin.json", schema_for!(crate::plugin::Manifest)),
         ("run.json", schema_for!(RunObject)),
         ("script.json", schema_for!(Vec<ScriptStep>)),
         ("settings.json", schema_for!(Settings)),

@@ -10,6 +10,7 @@ mod ids;
 pub mod json_schema;
 pub mod masker;
 pub mod model;
+pub mod plugin;
 pub mod requests;
 pub mod settings;
 pub mod text;

@@ -32,6 +32,9 @@ pub struct ModelSpec {
     pub api_key_env: Option<VariableName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
+    /// Whether it is shown the images in tools' results.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vision: bool,
     /// More fields for each request, each as JSON text, so that they render to the same bytes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub params: BTreeMap<String, String>,

@@ -19,6 +19,9 @@ pub struct NewRun {
     pub model: Option<String>,
     /// A name under `[executors]`.
     pub executor: Option<String>,
+    /// The only toolsets that the run gets. It fails if one of them cannot be had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub toolsets: Option<Vec<String>>,
     pub max_steps: Option<NonZeroU32>,
     /// Grants the first turn the network. For admins.
     #[serde(default)]
@@ -59,6 +62,7 @@ pub struct NewMessage {
     pub mode: MessageMode,
     pub model: Option<String>,
     pub executor: Option<String>,
+    pub toolsets: Option<Vec<String>>,
     pub max_steps: Option<NonZeroU32>,
     /// Grants the message's turn the network. For admins.
     #[serde(default)]
@@ -67,8 +71,16 @@ pub struct NewMessage {
 
 impl NewRun {
     pub fn first_message(&self) -> NewMessage {
-        let Self { prompt, model, executor, max_steps, network, .. } = self.clone();
-        NewMessage { prompt, mode: MessageMode::Queue, model, executor, max_steps, network }
+        let Self { prompt, model, executor, toolsets, max_steps, network, .. } = self.clone();
+        NewMessage {
+            prompt,
+            mode: MessageMode::Queue,
+            model,
+            executor,
+            toolsets,
+            max_steps,
+            network,
+        }
     }
 }
 

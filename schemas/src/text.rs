@@ -31,6 +31,16 @@ pub fn grouped(number: u64) -> String {
     }
 }
 
+/// `*` stands for any text, and all else for itself.
+pub fn fits_pattern(pattern: &str, text: &str) -> bool {
+    let mut pieces = pattern.split('*');
+    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
+    let Some(last) = pieces.next_back() else { return rest.is_empty() };
+    pieces
+        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
+        .is_some_and(|rest| rest.ends_with(last))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

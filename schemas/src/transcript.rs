@@ -28,6 +28,14 @@ pub struct Step {
 pub struct ToolResult {
     pub outcome: ToolOutcome,
     pub text: String,
+    pub images: Vec<Image>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Image {
+    pub media_type: String,
+    /// In Base64.
+    pub data: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

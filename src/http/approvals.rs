@@ -1,7 +1,6 @@
 use kiroku_runtime::RunFilter;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{ApprovalObject, RunObject};
-use kiroku_schemas::events::RequestKind;
 use kiroku_schemas::requests::Answer;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -28,11 +27,5 @@ pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<ApprovalObject>>,
 }
 
 pub(super) async fn answer(call: Call<Wait, Answer>) -> Result<Reply<RunObject>, Problem> {
-    let id = call.node.log().find_approval(&call.id).await?;
-    let open = call.node.log().run(id.run).await?.approvals;
-    // Otherwise whoever can start a run could approve all that it does.
-    let is_question = open.iter().any(|it| it.call == id.call && it.kind == RequestKind::Question);
-    call.caller.require_admin_if(!is_question, "answer anything but an open question")?;
-    call.require_say_in(id.run).await?;
-    call.query.on(&call.node, call.node.answer(id, call.body, call.caller.actor).await?).await
+    call.query.on(&call.node, call.caller.answer(&call.node, &call.id, call.body).await?).await
 }

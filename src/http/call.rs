@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 use super::problem::Problem;
 
-const MAX_BODY_BYTES: usize = 8 << 20;
+pub(crate) const MAX_BODY_BYTES: usize = 8 << 20;
 const MAX_NESTING: usize = 64;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -28,12 +28,18 @@ const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 #[serde(deny_unknown_fields)]
 pub(super) struct Nothing {}
 
-pub(super) struct Caller {
-    pub(super) actor: Actor,
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) actor: Actor,
     role: Role,
 }
 
 impl Caller {
+    /// Whoever has started this process can do all that its settings can.
+    pub(crate) fn at_this_machine(node: &Node) -> Self {
+        Self { actor: node.config().user(), role: Role::Admin }
+    }
+
     pub(super) async fn of(
         node: &Node,
         headers: &HeaderMap,
@@ -69,7 +75,7 @@ impl Caller {
         Err(Problem::new(StatusCode::FORBIDDEN, detail))
     }
 
-    pub(super) fn require_admin_if(&self, condition: bool, to: &str) -> Result<(), Problem> {
+    pub(crate) fn require_admin_if(&self, condition: bool, to: &str) -> Result<(), Problem> {
         if condition { self.require(Role::Admin, to) } else { Ok(()) }
     }
 }
@@ -118,14 +124,6 @@ impl<Query, Body> Call<Query, Body> {
 
     pub(super) async fn run(&self) -> Result<RunId, Problem> {
         Ok(self.node.log().find(&self.id).await?)
-    }
-
-    /// A run that only an admin could start is for admins to direct.
-    pub(super) async fn require_say_in(&self, run: RunId) -> Result<(), Problem> {
-        match self.caller.require(Role::Admin, "direct a run that only an admin can start") {
-            Err(refusal) if self.node.is_privileged(run).await? => Err(refusal),
-            _ => Ok(()),
-        }
     }
 }
 

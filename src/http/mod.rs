@@ -1,5 +1,6 @@
 //! The HTTP API. A handler only parses, calls the engine and shows the result.
 
+mod actions;
 mod approvals;
 mod call;
 mod events;
@@ -27,6 +28,9 @@ const MAX_CONNECTIONS: usize = 10_000;
 
 /// For a request's headers to arrive, and so also for an idle connection.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub(crate) use self::call::{Caller, MAX_BODY_BYTES};
+pub(crate) use self::problem::Problem;
 
 /// For the answers under way when the server closes.
 const GRACE: Duration = Duration::from_secs(2);

@@ -12,12 +12,12 @@ use serde::Serialize;
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Problem {
+pub(crate) struct Problem {
     r#type: &'static str,
     title: &'static str,
     status: u16,
     /// What went wrong, and what to do about it.
-    detail: String,
+    pub(crate) detail: String,
     /// The same, where OpenAI's clients look for it.
     error: OpenAiError,
 }
@@ -41,7 +41,7 @@ impl Problem {
         }
     }
 
-    pub(super) fn invalid(detail: impl AsRef<str>) -> Self {
+    pub(crate) fn invalid(detail: impl AsRef<str>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
     }
 }

@@ -15,7 +15,7 @@ use kiroku_schemas::api::Role;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use super::call::{Call, Caller};
+use super::call::{Call, Caller, Nothing};
 use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
@@ -50,6 +50,9 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/models", READ, openai::models, "The models that the agent can be asked to use"),
         route(M::POST, "/v1/chat/completions", SUBMIT, openai::complete, "The agent as an OpenAI-compatible model")
             .takes("Idempotency-Key").also_sends(events::STREAM),
+        mcp(M::POST, "MCP over streamable HTTP: send a JSON-RPC message"),
+        mcp(M::GET, "MCP over streamable HTTP: listen to a session, on the older revisions"),
+        mcp(M::DELETE, "MCP over streamable HTTP: end a session, on the older revisions"),
     ]
 }
 
@@ -95,6 +98,24 @@ where
         shapes: Shapes::of::<Query, Body, Shape>(),
         header: None,
         other_media: None,
+        handler,
+    }
+}
+
+/// Its bodies are MCP's to describe, and rmcp's to read.
+fn mcp(method: Method, summary: &'static str) -> Route {
+    let handler: Handler = Arc::new(|node, caller, request| {
+        crate::mcp::answer_http(node, caller, request).map(Ok).boxed()
+    });
+    let shapes = Shapes::of::<Nothing, Nothing, serde_json::Value>();
+    Route {
+        method,
+        path: "/mcp",
+        role: SUBMIT,
+        summary,
+        shapes,
+        header: None,
+        other_media: Some(events::STREAM),
         handler,
     }
 }

@@ -8,7 +8,7 @@ use kiroku_schemas::requests::{NewMessage, NewRun};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::call::{Call, Caller};
+use super::call::Call;
 use super::problem::Problem;
 use super::reply::{Reply, page_size};
 
@@ -53,39 +53,9 @@ pub(super) struct Page {
 
 pub(super) async fn create(call: Call<Wait, NewRun>) -> Result<Reply<RunObject>, Problem> {
     let Submitted { run, is_new } =
-        submit(&call.node, &call.caller, &call.body, call.header("idempotency-key")?).await?;
+        call.caller.submit(&call.node, &call.body, call.header("idempotency-key")?).await?;
     let status = if is_new && !call.query.wait { StatusCode::CREATED } else { StatusCode::OK };
     Ok(call.query.on(&call.node, run).await?.status(status))
-}
-
-pub(super) async fn submit(
-    node: &Node,
-    caller: &Caller,
-    new: &NewRun,
-    key: Option<&str>,
-) -> Result<Submitted, Problem> {
-    caller.require_admin_if(new.workspace.is_some(), "name a workspace")?;
-    require_rights(node, caller, new.network, new.executor.as_deref())?;
-    if new.workspace.as_ref().is_some_and(|folder| folder.is_relative()) {
-        return Err(Problem::invalid(
-            "`workspace` must be an absolute path on the server's machine",
-        ));
-    }
-    if new.model.is_none() {
-        node.config().default_model()?;
-    }
-    Ok(node.submit(new, key, &caller.actor).await?)
-}
-
-fn require_rights(
-    node: &Node,
-    caller: &Caller,
-    network: bool,
-    executor: Option<&str>,
-) -> Result<(), Problem> {
-    caller.require_admin_if(network, "grant the network")?;
-    let reaches_out = executor.is_some_and(|name| node.config().is_privileged(name));
-    caller.require_admin_if(reaches_out, "name an executor that reaches beyond the workspace")
 }
 
 pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<RunObject>>, Problem> {
@@ -113,18 +83,10 @@ pub(super) async fn get(call: Call<Wait>) -> Result<Reply<RunObject>, Problem> {
 }
 
 pub(super) async fn send(call: Call<Wait, NewMessage>) -> Result<Reply<RunObject>, Problem> {
-    let run = call.run().await?;
-    call.require_say_in(run).await?;
-    require_rights(&call.node, &call.caller, call.body.network, call.body.executor.as_deref())?;
-    let run = call
-        .node
-        .send(run, &call.body, call.header("idempotency-key")?, call.caller.actor.clone())
-        .await?;
-    call.query.on(&call.node, run).await
+    let (run, key) = (call.run().await?, call.header("idempotency-key")?);
+    call.query.on(&call.node, call.caller.send(&call.node, run, &call.body, key).await?).await
 }
 
 pub(super) async fn cancel(call: Call) -> Result<Reply<RunObject>, Problem> {
-    let run = call.run().await?;
-    call.require_say_in(run).await?;
-    Ok(Reply::json(call.node.cancel(run, call.caller.actor).await?))
+    Ok(Reply::json(call.caller.cancel(&call.node, call.run().await?).await?))
 }

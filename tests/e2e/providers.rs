@@ -261,7 +261,8 @@ fn a_shorthand_needs_no_settings() {
         (&*request.headers["authorization"], &request.json["model"]),
         ("Bearer sk-for-this-test", &json!("vendor/some-model"))
     );
-    assert_eq!(world.events("last")[5]["content"]["base_url"], world.provider.url());
+    let selected = world.events("last").into_iter().find(|it| it["kind"] == "model.selected");
+    assert_eq!(selected.unwrap()["content"]["base_url"], world.provider.url());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the end-to-end tests stand on: the real binary in a scratch home, and a fake provider.
 
 mod executors;
+mod mcp;
 mod process;
 mod provider;
 mod server;
@@ -10,6 +11,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub(crate) use executors::*;
+pub(crate) use mcp::*;
 pub(crate) use process::{Output, Process, command_lines};
 pub(crate) use provider::*;
 pub(crate) use server::*;

@@ -36,6 +36,12 @@ impl Request {
             .collect()
     }
 
+    /// The names of the tools that it offers.
+    pub(crate) fn tools(&self) -> Vec<&str> {
+        let tools = self.json["tools"].as_array().into_iter().flatten();
+        tools.map(|tool| tool["function"]["name"].as_str().unwrap()).collect()
+    }
+
     /// How many replies the conversation holds.
     pub(crate) fn step(&self) -> usize {
         self.messages("assistant").len()
@@ -260,6 +266,18 @@ fn call_deltas(step: usize, calls: &[(&str, Value)]) -> Vec<String> {
     deltas
 }
 
+/// Whether it keeps clear of the keywords that one provider or another refuses.
+fn is_plain(schema: &Value) -> bool {
+    let properties = schema["properties"].as_object().into_iter().flat_map(|it| it.values());
+    let mut parts = properties
+        .chain(schema.get("items"))
+        .chain(schema["anyOf"].as_array().into_iter().flatten());
+    ["$ref", "allOf", "const", "oneOf", "patternProperties"].iter().all(|it| schema[it].is_null())
+        && (schema["type"].is_string() || schema["anyOf"].is_array())
+        && (schema["type"] != "array" || schema["items"].is_object())
+        && parts.all(is_plain)
+}
+
 fn check(request: &Request) -> Result<(), &'static str> {
     let require = |holds: bool, why| if holds { Ok(()) } else { Err(why) };
     let is_name = |name: &Value| {
@@ -278,18 +296,28 @@ fn check(request: &Request) -> Result<(), &'static str> {
     )?;
     if let Some(tools) = request.json.get("tools") {
         let is_tool = |tool: &Value| {
-            is_name(&tool["function"]["name"]) && tool["function"]["parameters"]["type"] == "object"
+            let schema = &tool["function"]["parameters"];
+            is_name(&tool["function"]["name"])
+                && schema["type"] == "object"
+                && schema["anyOf"].is_null()
+                && is_plain(schema)
         };
         require(
             tools.as_array().is_some_and(|tools| !tools.is_empty() && tools.iter().all(is_tool)),
             "a tool is malformed",
+        )?;
+        let names = request.tools();
+        require(
+            names.iter().collect::<HashSet<_>>().len() == names.len(),
+            "a tool's name is reused",
         )?;
     }
     let (mut open, mut used, mut previous) = (vec![], HashSet::new(), "");
     for message in request.json["messages"].as_array().unwrap() {
         let role = message["role"].as_str().unwrap();
         let calls = message["tool_calls"].as_array();
-        let has_text = message["content"].as_str().is_some_and(|text| !text.trim().is_empty());
+        let has_text = message["content"].as_str().is_some_and(|text| !text.trim().is_empty())
+            || (role == "user" && message["content"][0]["text"].is_string());
         require(has_text || calls.is_some_and(|calls| !calls.is_empty()), "a message is empty")?;
         require(role != "system" || previous.is_empty(), "the system message must come first")?;
         if role == "tool" {

@@ -5,19 +5,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use kiroku_schemas::events::{
-    Decision, FailureClass, MessageMode, ModelFailed, ModelReplied, RunEvent, Text, ToolFinished,
-    ToolOutput,
+    Decision, FailureClass, HookPoint, MessageMode, ModelFailed, ModelReplied, RunEvent, Text,
+    ToolFinished, ToolOutput,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::sandbox;
 use crate::state::{Ask, Batch, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
+use crate::{hooks, sandbox};
 
 /// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
 const MAX_CALLS: u32 = 4096;
+
+/// Those that were loaded longest ago make room for new ones.
+const MAX_LOADED_TOOLS: usize = 40;
 
 const TITLE_BYTES: usize = 1000;
 
@@ -50,7 +53,9 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.template = Some(facts.template);
             run.context = content.unwrap_or_default();
         }
-        RunEvent::ToolsOffered { facts } => run.tools = Some(facts.tools),
+        RunEvent::ToolsOffered { facts } => {
+            (run.tools, run.missing_toolsets) = (Some(facts.tools), facts.missing)
+        }
         RunEvent::ModelSelected { facts, content } => {
             run.renderer = facts.renderer;
             run.model = content.map(Arc::new);
@@ -60,8 +65,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.dropped = None;
             sandbox::turn_started(run, &facts);
             run.turn = Some(Turn::new(at, facts, run.transcript.len()));
-            run.transcript
-                .extend(run.queue.pop_front().map(|message| Entry::User(message.prompt.text)));
+            if let Some(Message { facts, prompt, .. }) = run.queue.pop_front() {
+                run.toolsets = facts.toolsets.or(run.toolsets.take());
+                run.transcript.push(Entry::User(prompt.text));
+            }
+            // Any that a crash has left of the last turn would be told of this one instead.
+            run.hooks_due.clear();
+            hooks::fall_due(run, HookPoint::RunStart, None);
         }
         RunEvent::SandboxOpened { facts, content } => sandbox::opened(run, facts, content),
         RunEvent::SandboxClosed { .. } => sandbox::closed(run),
@@ -99,6 +109,17 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ToolDispatched { facts } => {
             set_call(run, facts.call, CallState::Dispatched { at, effect: facts.effect });
         }
+        RunEvent::ToolSuspended { facts, content } => {
+            set_call(run, facts.call, CallState::Waiting);
+            if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
+                batch
+                    .suspensions
+                    .insert(facts.call, (content.map(|it| it.text).unwrap_or_default(), None));
+            }
+        }
+        RunEvent::HooksRan { facts, content } => {
+            hooks::ran(run, facts, content.unwrap_or_default().reasons)
+        }
         RunEvent::ToolFinished { facts, content } => finished(run, facts, content),
         RunEvent::WrappingUp { facts, content } => {
             with_turn(run, |turn| turn.wrapping_up = Some(facts.reason));
@@ -108,10 +129,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             turn.cancelling = true;
             (turn.parked, turn.error) = (false, None);
         }),
-        RunEvent::TurnEnded { facts, content } => with_turn(run, |turn| {
-            turn.phase = Phase::Ended(facts.reason);
-            turn.error = content.and_then(|ending| ending.error);
-        }),
+        RunEvent::TurnEnded { facts, content } => {
+            with_turn(run, |turn| {
+                turn.phase = Phase::Ended(facts.reason);
+                turn.error = content.and_then(|ending| ending.error);
+            });
+            hooks::fall_due(run, HookPoint::RunEnd, None);
+        }
         RunEvent::Recovered { facts } => {
             with_turn(run, |turn| {
                 turn.recoveries = turn.recoveries.saturating_add(facts.crashed.into())
@@ -141,6 +165,8 @@ fn queued(run: &mut Run, message: Message) {
     run.message_keys.extend(message.facts.key.map(gist));
     run.was_granted_network |= message.facts.network;
     run.named_executors.extend(message.facts.executor.clone());
+    run.named_toolsets.extend(message.facts.toolsets.iter().flatten().cloned());
+    run.is_direct_call |= message.prompt.call.is_some();
     let interrupts = |message: &Message| message.facts.mode == MessageMode::Interrupt;
     let place =
         if interrupts(&message) { run.queue.partition_point(interrupts) } else { run.queue.len() };
@@ -152,6 +178,11 @@ fn responded(run: &mut Run, call: CallId, response: Response) {
     let Some(ask) = batch.asks.get_mut(&call) else { return };
     if matches!(response, Response::Answered(Answer { decision: Decision::Always, .. })) {
         run.waived.extend(ask.request.rules.iter().cloned());
+    }
+    if let (Some((_, slot)), Response::Answered(answer)) =
+        (batch.suspensions.get_mut(&call), &response)
+    {
+        *slot = Some(answer.clone());
     }
     ask.response = Some(response);
 }
@@ -180,6 +211,8 @@ fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) {
             finish: facts.finish,
             first: facts.first_call,
             asks: BTreeMap::new(),
+            judgements: BTreeMap::new(),
+            suspensions: BTreeMap::new(),
             calls: (0..calls).map(|_| CallState::Waiting).collect(),
         }),
     };
@@ -226,16 +259,21 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     if run.dispatched_at(facts.call).is_some() {
         run.untold = None;
+        hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
     with_turn(run, |turn| (turn.recoveries, turn.reopenings) = (0, 0));
-    let Some(ToolOutput { text, shell }) = output else { return };
+    let Some(ToolOutput { text, shell, images, whole, loads }) = output else { return };
+    run.whole_results.extend(whole.map(|whole| (facts.call, whole.into())));
+    run.loaded_tools.retain(|name| !loads.contains(name));
+    run.loaded_tools.extend(loads);
+    run.loaded_tools.drain(..run.loaded_tools.len().saturating_sub(MAX_LOADED_TOOLS));
     if let Some(shell) = shell {
         run.shell = shell;
     }
     if let Some(Entry::Step(step)) = run.transcript.last_mut()
         && let Some(slot) = step.results.get_mut(index)
     {
-        *slot = Some(ToolResult { outcome: facts.outcome, text });
+        *slot = Some(ToolResult { outcome: facts.outcome, text, images });
     }
 }

@@ -5,22 +5,25 @@ use std::time::Duration;
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{
     ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
-    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput,
+    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolSuspended,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::ToolCall;
 
-use crate::Refusal;
 use crate::approvals::{Ruling, judge};
 use crate::input::{Moment, Verdict};
 use crate::state::{Batch, Response, Run};
+use crate::{Refusal, hooks};
 
 /// How many read-only calls run side by side.
 const MAX_PARALLEL_CALLS: usize = 8;
 
 const CUT_OFF: &str = "Not run: your reply reached its output limit before this call's arguments \
     were complete. Send the call again, in smaller parts if it is large.";
+
+const BROKEN_OFF: &str = "Broken off: the call had begun, and had a question for the user. It may have \
+    taken effect in part.";
 
 /// What is to become of one call.
 enum Fate {
@@ -40,7 +43,6 @@ pub(crate) fn dispatch(
     rules: &Approvals,
     moment: Moment,
 ) -> Result<Vec<RunEvent>, Refusal> {
-    let expires_at = moment.now.plus(Duration::from_secs(rules.expire_seconds.get().into()));
     let mut events = vec![];
     let (mut reads, mut barred) = (0, false);
     for ((call, verdict), next) in verdicts.into_iter().zip(batch.waiting()) {
@@ -50,8 +52,7 @@ pub(crate) fn dispatch(
             Fate::Close(outcome, text) => events.push(close(call, outcome, text)),
             Fate::Wait => barred = true,
             Fate::Ask(kind, request) => {
-                let facts = ApprovalRequested { call, tool, kind, expires_at };
-                events.push(RunEvent::ApprovalRequested { facts, content: Some(request) });
+                events.push(ask((call, tool), kind, request, rules, moment));
                 barred = true;
             }
             Fate::Run(effect) => {
@@ -87,7 +88,28 @@ fn fate(
     // Today's rules decide, so that a new `deny` also stops a call that was approved yesterday.
     let command =
         if let Verdict::Valid { command, .. } = &verdict { command.as_deref() } else { None };
-    let ruling = judge(rules, &run.waived, &call.name, command);
+    let judgements = batch.judgements.get(&id).map_or(&[][..], Vec::as_slice);
+    let hooks_ask = hooks::asking(judgements).filter(|rule| !run.waived.contains(rule));
+    let ruling = judge(rules, &run.waived, &call.name, command).and_ask(hooks_ask);
+    if let Some(refusal) = hooks::refusal(judgements) {
+        return Fate::Close(ToolOutcome::Denied, refusal);
+    }
+    // A call that has begun hears the answer to its own question, whatever that is.
+    if let Some((_, answer)) = batch.suspensions.get(&id).filter(|_| !batch.is_unanswered(id)) {
+        return match (verdict, answer, ruling) {
+            (Verdict::Valid { effect, .. }, Some(_), Ruling::Allow | Ruling::Ask(_)) => {
+                Fate::Run(effect)
+            }
+            (_, None, _) => {
+                Fate::Close(ToolOutcome::Expired, format!("{BROKEN_OFF} Nobody answered in time."))
+            }
+            _ => {
+                Fate::Close(ToolOutcome::Unknown, format!("{BROKEN_OFF} It can no longer be made."))
+            }
+        };
+    } else if batch.suspensions.contains_key(&id) {
+        return Fate::Wait;
+    }
     match (verdict, ruling, batch.asks.get(&id).map(|ask| &ask.response)) {
         (Verdict::Invalid(advice), ..) => Fate::Close(ToolOutcome::Rejected, advice),
         (_, Ruling::Deny(rule), _) => Fate::Close(
@@ -116,6 +138,43 @@ fn fate(
         }
         (Verdict::Valid { effect, .. }, ..) => Fate::Run(effect),
     }
+}
+
+fn ask(
+    (call, tool): (CallId, String),
+    kind: RequestKind,
+    request: Request,
+    rules: &Approvals,
+    moment: Moment,
+) -> RunEvent {
+    let expires_at = moment.now.plus(Duration::from_secs(rules.expire_seconds.get().into()));
+    let facts = ApprovalRequested { call, tool, kind, expires_at };
+    RunEvent::ApprovalRequested { facts, content: Some(request) }
+}
+
+pub(crate) fn suspend(
+    run: &Run,
+    call: CallId,
+    (question, continuation): (Request, String),
+    rules: &Approvals,
+    moment: Moment,
+) -> Result<Vec<RunEvent>, Refusal> {
+    let tool = run.dispatched_at(call).and(run.call(call)).ok_or(Refusal::Unexpected)?.name.clone();
+    Ok(vec![
+        RunEvent::ToolSuspended {
+            facts: ToolSuspended { call },
+            content: Some(continuation.into()),
+        },
+        ask((call, tool), RequestKind::Question, question, rules, moment),
+    ])
+}
+
+/// Closes a call that waits, and will not get its turn.
+pub(crate) fn skip(batch: &Batch, call: CallId, why: &str) -> RunEvent {
+    let has_begun = batch.suspensions.contains_key(&call);
+    let text =
+        if has_begun { format!("{BROKEN_OFF} Then {why}.") } else { format!("Not run: {why}.") };
+    close(call, ToolOutcome::Cancelled, text)
 }
 
 pub(crate) fn answer(
@@ -152,6 +211,6 @@ pub(crate) fn answer(
 pub(crate) fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
     RunEvent::ToolFinished {
         facts: ToolFinished { call, outcome, exit_status: None },
-        content: Some(ToolOutput { text: text.into(), shell: None }),
+        content: Some(ToolOutput { text: text.into(), ..ToolOutput::default() }),
     }
 }

@@ -2,19 +2,19 @@
 
 use kiroku_schemas::Version;
 use kiroku_schemas::events::{
-    ContextSet, Ending, Finish, MessageMode, MessageQueued, MessagesDropped, ModelFailed,
-    ModelReplied, ModelRequested, ModelSelected, NoFacts, Prompt, RequestDigest, RunEvent,
-    RunPlaced, Stop, StopReason, ToolFinished, ToolOutcome, ToolsOffered,
+    ContextSet, Ending, Finish, HooksRan, MessageMode, MessageQueued, MessagesDropped, ModelFailed,
+    ModelReplied, ModelRequested, ModelSelected, NoFacts, Prompt, Reasons, RequestDigest, RunEvent,
+    RunPlaced, Stop, StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
 
-use crate::calls::{self, close};
+use crate::calls;
 use crate::input::{Completion, Input, Moment, Selection, ToolReport};
 use crate::pending::can_steer;
 use crate::recovery::{self, interrupted};
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{limits, retry, sandbox};
+use crate::{Occasion, limits, retry, sandbox};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
@@ -53,7 +53,20 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Brief { template, context }, _) => {
             vec![RunEvent::ContextSet { facts: ContextSet { template }, content: Some(context) }]
         }
-        (Input::Equip(selection), _) => equip(run, selection),
+        (Input::Equip(selection), _) => equip(run, selection).into_iter().collect(),
+        (Input::Offer(offer), _)
+            if (run.tools, &run.missing_toolsets) == (Some(offer.tools), &offer.missing) =>
+        {
+            vec![]
+        }
+        (Input::Offer(facts), _) => vec![RunEvent::ToolsOffered { facts }],
+        (Input::HooksRan(Occasion { point, call }, judgements), _) => {
+            let (verdicts, reasons) = judgements.into_iter().unzip();
+            vec![RunEvent::HooksRan {
+                facts: HooksRan { point, call, verdicts },
+                content: Some(Reasons { reasons }),
+            }]
+        }
 
         (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
         (Input::Answer(call, answer), _) => calls::answer(run, call, answer, moment)?,
@@ -92,7 +105,7 @@ fn within_turn(
         (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
             sandbox::open(run, turn, opened, stake)
         }
-        (Input::SandboxFailed(why), Phase::Opening) => {
+        (Input::SetupFailed(why), Phase::Opening | Phase::Ready) => {
             vec![end(StopReason::SetupFailed, Some(why))]
         }
         (Input::Rendered { tokens, .. }, Phase::Ready)
@@ -122,6 +135,9 @@ fn within_turn(
         }
         (Input::Checked(verdicts, rules), Phase::Calling(batch)) => {
             calls::dispatch(run, batch, verdicts, &rules, moment)?
+        }
+        (Input::ToolAsked(call, question, continuation, rules), Phase::Calling(_)) => {
+            calls::suspend(run, call, (question, continuation), &rules, moment)?
         }
         (Input::ToolFinished(call, report), Phase::Calling(batch))
             if matches!(batch.state_of(call), Some(CallState::Dispatched { .. })) =>
@@ -165,16 +181,10 @@ fn drop_messages(run: &Run, reason: StopReason, error: Option<String>) -> RunEve
     }
 }
 
-fn equip(run: &Run, Selection { model, renderer, tools }: Selection) -> Vec<RunEvent> {
-    let mut events = vec![];
-    if run.tools != Some(tools) {
-        events.push(RunEvent::ToolsOffered { facts: ToolsOffered { tools } });
-    }
-    if run.model.as_deref() != Some(&model) || run.renderer != renderer {
-        let facts = ModelSelected { api: model.api, renderer };
-        events.push(RunEvent::ModelSelected { facts, content: Some(model) });
-    }
-    events
+fn equip(run: &Run, Selection { model, renderer }: Selection) -> Option<RunEvent> {
+    let facts = ModelSelected { api: model.api, renderer };
+    (run.model.as_deref() != Some(&model) || run.renderer != renderer)
+        .then_some(RunEvent::ModelSelected { facts, content: Some(model) })
 }
 
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
@@ -182,8 +192,7 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
     let event = match (&turn.phase, turn.wrapping_up) {
         (Phase::Calling(batch), _) if turn.cancelling || turn.wrapping_up.is_some() => {
             let why = if turn.cancelling { "the turn was cancelled" } else { "the tools are off" };
-            let skip = |call| close(call, ToolOutcome::Cancelled, format!("Not run: {why}."));
-            return Some(batch.waiting().map(skip).collect());
+            return Some(batch.waiting().map(|call| calls::skip(batch, call, why)).collect());
         }
         (Phase::Asking { .. }, _) if turn.cancelling => interrupted("the turn was cancelled"),
         _ if turn.cancelling => end(StopReason::Cancelled, None),

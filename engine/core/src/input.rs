@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    Context, EffectClass, FailureClass, Finish, Loss, MessageQueued, Placement, Prompt, Purpose,
-    Request, RunCreated, StopReason, ToolOutcome, ToolOutput, TurnStarted, Usage,
+    Context, EffectClass, FailureClass, Finish, HookVerdict, Loss, MessageQueued, Placement,
+    Prompt, Purpose, Request, RunCreated, StopReason, ToolOutcome, ToolOutput, ToolsOffered,
+    TurnStarted, Usage,
 };
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -13,7 +14,7 @@ use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::Reply;
 use kiroku_schemas::{CallId, Digest, Machine, Timestamp};
 
-use crate::{Sandbox, Successor};
+use crate::{Occasion, Sandbox, Successor};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -26,13 +27,14 @@ pub struct Moment {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     Create(RunCreated),
-    /// Where the run works. Like the next two, it is recorded only if it is news.
+    /// Where the run works. Like the next three, it is recorded only if it is news.
     Place(Machine, Placement),
     Brief {
         template: Digest,
         context: Context,
     },
     Equip(Selection),
+    Offer(ToolsOffered),
 
     Message(MessageQueued, Prompt),
     Answer(CallId, Answer),
@@ -70,11 +72,16 @@ pub enum Input {
     /// With what goes when a sandbox of its kind does. It also comes in place of the result of a
     /// call that found its sandbox gone and did nothing, and which is then made again.
     SandboxOpened(Sandbox, Loss),
-    SandboxFailed(String),
+    /// The turn cannot have its sandbox, or a toolset that it has named.
+    SetupFailed(String),
     SandboxClosed,
     ModelReplied(Completion),
     ModelFailed(Failure),
     ToolFinished(CallId, ToolReport),
+    /// The call has this question, and is to go on from this continuation.
+    ToolAsked(CallId, Request, String, Arc<Approvals>),
+    /// Answers [`Pending::Hooks`](crate::Pending::Hooks), or comes before a call is checked.
+    HooksRan(Occasion, Vec<(HookVerdict, String)>),
     TimerFired,
 }
 
@@ -82,7 +89,6 @@ pub enum Input {
 pub struct Selection {
     pub model: ModelSpec,
     pub renderer: u32,
-    pub tools: Digest,
 }
 
 /// What the registry makes of a call.

@@ -12,6 +12,7 @@ mod apply;
 mod approvals;
 mod calls;
 mod decide;
+mod hooks;
 mod input;
 mod limits;
 mod pending;
@@ -26,6 +27,7 @@ mod tests;
 
 pub use apply::apply;
 pub use decide::{Refusal, decide};
+pub use hooks::Occasion;
 pub use input::{Completion, Failure, Input, Moment, Selection, ToolReport, Verdict};
 pub use pending::{Effect, Pending, Preparation, pending};
 pub use recovery::Successor;

@@ -3,8 +3,8 @@
 use kiroku_schemas::events::Purpose;
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::limits;
 use crate::state::{Phase, Run, Turn};
+use crate::{Occasion, limits};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pending {
@@ -12,6 +12,8 @@ pub enum Pending {
     Idle,
     /// A message waits, and its turn can begin once the run is due.
     Begin,
+    /// Run the hooks for this, once all events so far are committed.
+    Hooks(Occasion),
     /// Work that touches nothing outside. It needs no commit first, so a step's result and the
     /// next step's intent can share one.
     Prepare(Preparation),
@@ -44,6 +46,10 @@ pub enum Effect {
 }
 
 pub fn pending(run: &Run) -> Pending {
+    let is_stopped = run.erased || run.open_turn().is_some_and(|turn| turn.parked);
+    if let Some(due) = run.hooks_due.front().filter(|_| !is_stopped) {
+        return Pending::Hooks(*due);
+    }
     let turn = match run.open_turn() {
         _ if run.erased || run.is_held_up() => return Pending::Idle,
         Some(turn) if !turn.parked => turn,

@@ -3,7 +3,8 @@
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{EffectClass, MessageMode, RunEvent, StopReason};
-use kiroku_schemas::transcript::{Entry, Step, ToolCall};
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::transcript::{Entry, Step, ToolCall, ToolResult};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 
 use crate::state::{Ask, Batch, CallState, Mark, Phase, Run, Turn};
@@ -60,6 +61,7 @@ impl Run {
     /// Whether the turn can do nothing until a person answers.
     pub fn is_held_up(&self) -> bool {
         self.open_turn().is_some_and(|turn| !turn.cancelling)
+            && self.hooks_due.is_empty()
             && self.batch().is_some_and(Batch::is_held_up)
     }
 
@@ -77,6 +79,7 @@ impl Run {
             Some(turn) if turn.parked => None,
             Some(_) if self.is_held_up() => self.asks().map(|ask| ask.facts.expires_at).min(),
             Some(_) => Some(self.retry_at().unwrap_or(now)),
+            None if !self.hooks_due.is_empty() => Some(now),
             None if self.queue.is_empty() => None,
             None => Some(self.origin.start_at.filter(|_| self.is_unstarted()).unwrap_or(now)),
         }
@@ -98,6 +101,28 @@ impl Run {
     /// A call of the newest reply, while any of them is open.
     pub fn call(&self, call: CallId) -> Option<&ToolCall> {
         self.last_step()?.reply.calls.get(self.batch()?.index_of(call)?)
+    }
+
+    /// A call of the newest reply that has its result.
+    pub fn finished_call(&self, call: CallId) -> Option<(&ToolCall, &ToolResult)> {
+        let (step, index) = (self.last_step()?, self.place_in_last_step(call)?);
+        step.reply.calls.get(index).zip(step.results.get(index)?.as_ref())
+    }
+
+    pub(crate) fn place_in_last_step(&self, call: CallId) -> Option<usize> {
+        let later = usize::try_from(self.last_call.0.checked_sub(call.0)?).ok()?;
+        self.last_step()?.results.len().checked_sub(later + 1)
+    }
+
+    /// Whether hooks have yet to see this call before it runs.
+    pub fn awaits_hooks(&self, call: CallId) -> bool {
+        self.batch().is_some_and(|batch| !batch.judgements.contains_key(&call))
+    }
+
+    /// Where a call left off with a question, and the answer.
+    pub fn resumption(&self, call: CallId) -> Option<(String, Answer)> {
+        let (continuation, answer) = self.batch()?.suspensions.get(&call)?.clone();
+        Some((continuation, answer?))
     }
 
     /// The calls of the newest reply that have no result yet.
@@ -167,6 +192,7 @@ impl Run {
             RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. } => opening,
             RunEvent::ToolFinished { facts, .. } => opening.or_else(|| of_call(facts.call)),
             RunEvent::ToolDispatched { facts } => of_call(facts.call),
+            RunEvent::ToolSuspended { facts, .. } => self.dispatched_at(facts.call),
             RunEvent::ApprovalRequested { facts, .. } => of_call(facts.call),
             RunEvent::ApprovalAnswered { facts, .. } => of_call(facts.call),
             RunEvent::ApprovalExpired { facts } => of_call(facts.call),

@@ -12,6 +12,7 @@ use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, Digest, Machine, Timestamp, Version};
 
+use crate::hooks::{Judgement, Occasion};
 use crate::sandbox::{Sandbox, Upheaval};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -24,6 +25,10 @@ pub struct Run {
     pub machine: Option<Machine>,
     pub template: Option<Digest>,
     pub tools: Option<Digest>,
+    pub missing_toolsets: Vec<String>,
+    /// The only ones that it gets, if a message has named any.
+    pub toolsets: Option<Vec<String>>,
+    pub(crate) hooks_due: VecDeque<Occasion>,
     pub renderer: u32,
     pub turns: u32,
     pub steps: u32,
@@ -40,6 +45,7 @@ pub struct Run {
     pub was_granted_network: bool,
     /// The executors that messages have named.
     pub named_executors: BTreeSet<String>,
+    pub named_toolsets: BTreeSet<String>,
     /// Some content is gone, so the run cannot go on.
     pub erased: bool,
 
@@ -51,6 +57,12 @@ pub struct Run {
     pub model: Option<Arc<ModelSpec>>,
     pub transcript: Vec<Entry>,
     pub shell: ShellState,
+    /// The tools that results have loaded, oldest first.
+    pub loaded_tools: Vec<String>,
+    /// The results of which the model was given only the start.
+    pub whole_results: BTreeMap<CallId, Arc<str>>,
+    /// It was started to make one call for a client, with no model.
+    pub is_direct_call: bool,
     pub sandbox: Option<Sandbox>,
     /// The workspace of the newest sandbox, open or closed.
     pub(crate) far_workspace: Option<String>,
@@ -102,7 +114,7 @@ pub(crate) enum Response {
 pub struct Turn {
     pub began: Mark,
     pub setup: TurnStarted,
-    pub(crate) answer: Option<String>,
+    pub answer: Option<String>,
     /// Why it failed, or is parked.
     pub(crate) error: Option<String>,
     pub parked: bool,
@@ -156,6 +168,10 @@ pub(crate) struct Batch {
     pub(crate) first: CallId,
     pub(crate) calls: Vec<CallState>,
     pub(crate) asks: BTreeMap<CallId, Ask>,
+    /// Of the hooks that have run before each call.
+    pub(crate) judgements: BTreeMap<CallId, Vec<Judgement>>,
+    /// Where each call that has asked a question left off, and the answer once it has one.
+    pub(crate) suspensions: BTreeMap<CallId, (String, Option<Answer>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -222,7 +238,7 @@ impl Turn {
         }
     }
 
-    pub(crate) fn stop_reason(&self) -> Option<StopReason> {
+    pub fn stop_reason(&self) -> Option<StopReason> {
         match self.phase {
             Phase::Ended(reason) => Some(reason),
             _ => None,

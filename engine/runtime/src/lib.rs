@@ -11,8 +11,9 @@ mod log;
 mod node;
 mod presence;
 mod telemetry;
+mod tooling;
 
-pub use config::{Config, Home, SettingsError};
+pub use config::{CATALOGUE, Config, Home, NewServers, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
 pub use kiroku_core::Refusal;
@@ -20,6 +21,7 @@ pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
+pub use kiroku_tools::mcp::{Lines, Login};
 pub use log::{ApprovalId, History, Log, Recorded};
 pub use node::{
     Control, Follower, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption, Submitted, Token,

@@ -1,14 +1,20 @@
-//! The tool registry and the built-in tools.
+//! The tool registry, and the tools in it: built in, from MCP servers and from plugins.
 //!
 //! A tool's mistake or failure is a result for the model to act on. Only a fault of the machine is
 //! an error, and leaves the call open.
 
 mod builtin;
+mod entry;
+pub mod mcp;
+pub mod plugins;
+mod portable;
+mod program;
 mod registry;
 mod schema;
 mod text_file;
 mod tool;
 
-pub use registry::Registry;
+pub use program::Surroundings;
+pub use registry::{Called, ON_DEMAND, Offer, Registry};
 pub use text_file::TextFile;
 pub use tool::{Intent, Invocation, Report};

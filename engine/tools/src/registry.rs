@@ -1,100 +1,190 @@
 //! The tools that a run can call. The loop knows them only through this.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, LazyLock};
 
-use async_trait::async_trait;
 use kiroku_executors::ExecutorError;
-use kiroku_schemas::events::{EffectClass, ToolOutcome};
+use kiroku_schemas::api::ToolObject;
+use kiroku_schemas::events::{EffectClass, Request, ToolOutcome};
 use kiroku_schemas::masker::PLACEHOLDER;
-use kiroku_schemas::text::clip;
+use kiroku_schemas::text::{clip, fits_pattern, head};
 use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
-use crate::builtin::{Clarify, Patch, Process, ReadFile, SearchFiles, Terminal, WriteFile};
-use crate::schema::Schema;
-use crate::tool::{Failure, Tool};
+use crate::builtin::{
+    Clarify, Patch, Process, ReadFile, ReadResult, SearchFiles, SkillView, Terminal, ToolSearch,
+    WriteFile,
+};
+use crate::entry::{Absent, Entry};
+use crate::mcp::Hub;
+use crate::plugins::Plugins;
+use crate::tool::{Failure, Tool as _};
 use crate::{Intent, Invocation, Report};
 
-const STOPPED: &str = "Cancelled: the call was stopped before its result was known.";
+/// The toolset of the tools that every run has, and that are offered once they are of use.
+pub const ON_DEMAND: &str = "on-demand";
 
+const MAX_WHOLE_BYTES: usize = 16 << 20;
+const MAX_NAMES_LISTED: usize = 50;
+
+static BUILT_IN: LazyLock<[Arc<Entry>; 8]> = LazyLock::new(|| {
+    [
+        Entry::built_in(Clarify),
+        Entry::built_in(Terminal),
+        Entry::built_in(Process),
+        Entry::built_in(ReadFile),
+        Entry::built_in(WriteFile),
+        Entry::built_in(Patch),
+        Entry::built_in(SearchFiles),
+        Entry::built_in(ReadResult),
+    ]
+});
+
+/// The tools as they are at one moment.
+#[derive(Clone, Default)]
 pub struct Registry {
     /// Sorted, so that the list sent to a model is the same every time.
-    entries: BTreeMap<&'static str, Entry>,
+    entries: BTreeMap<String, Arc<Entry>>,
+    absent: Vec<Absent>,
 }
 
-struct Entry {
-    schema: Schema,
-    effect: EffectClass,
-    tool: Box<dyn JsonTool>,
+/// What a model is told of the tools.
+pub struct Offer {
+    /// A JSON array of [`ToolSpec`].
+    pub tools: Arc<str>,
+    /// Why each toolset that is at fault is missing.
+    pub missing: BTreeMap<String, String>,
 }
 
-#[async_trait]
-trait JsonTool: Send + Sync {
-    fn intent_of(&self, arguments: Value) -> Result<Intent, serde_json::Error>;
-
-    async fn call_with(
-        &self,
-        arguments: Value,
-        invocation: &Invocation<'_>,
-    ) -> Result<Report, Failure>;
+pub enum Called {
+    Done(Report),
+    /// With the continuation that it is to be called with again.
+    Asks(Request, String),
 }
 
-#[async_trait]
-impl<T: Tool> JsonTool for T {
-    fn intent_of(&self, arguments: Value) -> Result<Intent, serde_json::Error> {
-        serde_json::from_value(arguments).map(T::intent)
-    }
+/// Those that are made for a run as it needs them count too.
+pub(crate) fn is_reserved(name: &str) -> bool {
+    BUILT_IN.iter().any(|entry| entry.name == name)
+        || [ToolSearch::NAME, SkillView::NAME].contains(&name)
+}
 
-    async fn call_with(
-        &self,
-        arguments: Value,
-        invocation: &Invocation<'_>,
-    ) -> Result<Report, Failure> {
-        let arguments =
-            serde_json::from_value(arguments).map_err(|error| Failure::Call(error.to_string()))?;
-        self.call(arguments, invocation).await
-    }
+/// The toolset of the built-in tool of this name, if it is one that can be replaced.
+pub(crate) fn replaceable(name: &str) -> Option<&'static str> {
+    let entry = BUILT_IN.iter().find(|entry| entry.name == name && entry.toolset != ON_DEMAND)?;
+    Some(&entry.toolset)
 }
 
 impl Registry {
-    pub fn builtin() -> Self {
-        fn entry<T: Tool>(tool: T) -> (&'static str, Entry) {
-            (
-                T::NAME,
-                Entry {
-                    schema: Schema::of::<T::Arguments>(),
-                    effect: T::EFFECT,
-                    tool: Box::new(tool),
-                },
-            )
-        }
-        Self {
-            entries: [
-                entry(Clarify),
-                entry(Terminal),
-                entry(Process),
-                entry(ReadFile),
-                entry(WriteFile),
-                entry(Patch),
-                entry(SearchFiles),
-            ]
-            .into(),
-        }
+    pub fn built_in() -> Self {
+        let mut registry = Self::default();
+        registry.add(BUILT_IN.iter().cloned());
+        registry
     }
 
-    /// The tools as a model is told of them: a JSON array of [`ToolSpec`].
-    pub fn describe(&self) -> Result<Arc<str>, serde_json::Error> {
-        let spec = |(name, entry): (&&str, &Entry)| {
-            let parameters = serde_json::value::to_raw_value(&entry.schema.json)?;
-            Ok(ToolSpec {
-                name: (*name).to_owned(),
-                description: entry.schema.description.clone(),
-                parameters,
-            })
+    pub fn of(plugins: &Plugins, hub: &Hub) -> Self {
+        let mut registry = Self::built_in();
+        let skills = Some(plugins.skills.clone()).filter(|skills| !skills.is_empty());
+        registry.add(skills.map(SkillView).map(Entry::built_in));
+        for (entries, absent) in
+            hub.catalogues().into_iter().chain([(plugins.tools.clone(), plugins.absent.clone())])
+        {
+            registry.add(entries);
+            registry.absent.extend(absent);
+        }
+        registry
+    }
+
+    fn add(&mut self, entries: impl IntoIterator<Item = Arc<Entry>>) {
+        self.entries.extend(entries.into_iter().map(|entry| (entry.name.clone(), entry)));
+    }
+
+    /// Those of a run that has these toolsets, or else all.
+    pub fn narrowed(&self, toolsets: Option<&[String]>) -> Self {
+        let has = |toolset: &String| {
+            toolset == ON_DEMAND || toolsets.is_none_or(|it| it.contains(toolset))
         };
-        let specs: Result<Vec<_>, serde_json::Error> = self.entries.iter().map(spec).collect();
-        Ok(serde_json::to_string(&specs?)?.into())
+        let mut narrowed = self.clone();
+        narrowed.entries.retain(|_, entry| has(&entry.toolset));
+        narrowed.absent.retain(|absent| has(&absent.toolset));
+        let external: Vec<_> =
+            narrowed.entries.values().filter(|it| is_deferrable(it)).cloned().collect();
+        narrowed.add((!external.is_empty()).then(|| Entry::built_in(ToolSearch(external))));
+        narrowed
+    }
+
+    /// Tools that are not built in are left to be searched for if together they take more than
+    /// `room` bytes. Those that results have `loaded` are offered in any case.
+    pub fn offer(&self, room: usize, loaded: &[String]) -> Result<Offer, serde_json::Error> {
+        let deferrable = self.entries.values().filter(|entry| is_deferrable(entry));
+        let is_crowded =
+            deferrable.map(|entry| entry.name.len() + entry.schema.size()).sum::<usize>() > room;
+        let is_offered = |entry: &&Arc<Entry>| match entry.name.as_str() {
+            ToolSearch::NAME => is_crowded,
+            _ if entry.toolset == ON_DEMAND || (is_crowded && is_deferrable(entry)) => {
+                loaded.contains(&entry.name)
+            }
+            _ => true,
+        };
+        let specs: Result<Vec<_>, _> =
+            self.entries.values().filter(is_offered).map(|it| spec(it)).collect();
+        let missing =
+            self.absent.iter().filter(|absent| absent.is_fault && absent.name.ends_with('*'));
+        Ok(Offer {
+            tools: serde_json::to_string(&specs?)?.into(),
+            missing: missing
+                .map(|absent| (absent.toolset.clone(), absent.reason.clone()))
+                .collect(),
+        })
+    }
+
+    pub fn spec(&self, name: &str) -> Option<ToolSpec> {
+        spec(self.entries.get(name)?).ok()
+    }
+
+    /// Every one that there is or might be.
+    pub fn toolsets(&self) -> BTreeSet<&str> {
+        let all = self
+            .entries
+            .values()
+            .map(|it| &it.toolset)
+            .chain(self.absent.iter().map(|it| &it.toolset));
+        all.map(String::as_str).filter(|toolset| *toolset != ON_DEMAND).collect()
+    }
+
+    /// Why a run that names this toolset cannot have it, if it cannot.
+    pub fn lack(&self, toolset: &str) -> Option<&str> {
+        let has_any = self.entries.values().any(|entry| entry.toolset == toolset);
+        self.absent
+            .iter()
+            .find(|absent| absent.toolset == toolset && !has_any)
+            .map(|it| it.reason.as_str())
+    }
+
+    pub fn list(&self) -> Vec<ToolObject> {
+        let present = self.entries.values().map(|entry| ToolObject {
+            name: entry.name.clone(),
+            toolset: entry.toolset.clone(),
+            description: entry.schema.description.clone(),
+            available: true,
+            reason: None,
+            effect: Some(entry.effect),
+            timeout_seconds: entry.time_limit.map(|limit| limit.as_secs()),
+            needs_env: entry.needs.iter().map(ToString::to_string).collect(),
+        });
+        let absent =
+            self.absent.iter().cloned().map(|Absent { name, toolset, reason, .. }| ToolObject {
+                name,
+                toolset,
+                description: String::new(),
+                available: false,
+                reason: Some(reason),
+                effect: None,
+                timeout_seconds: None,
+                needs_env: vec![],
+            });
+        let mut all: Vec<_> = present.chain(absent).collect();
+        all.sort_by(|one, other| (&one.toolset, &one.name).cmp(&(&other.toolset, &other.name)));
+        all
     }
 
     /// What a valid call would do, or else what the model is told.
@@ -102,7 +192,7 @@ impl Registry {
         let (entry, arguments) = self.admit(call)?;
         Ok((
             entry.effect,
-            entry.tool.intent_of(arguments).map_err(|error| format!("Error: {error}"))?,
+            entry.handler.intent_of(arguments).map_err(|error| format!("Error: {error}"))?,
         ))
     }
 
@@ -110,44 +200,41 @@ impl Registry {
         &self,
         call: &ToolCall,
         invocation: &Invocation<'_>,
-    ) -> Result<Report, ExecutorError> {
+    ) -> Result<Called, ExecutorError> {
         let (entry, arguments) = match self.admit(call) {
             Ok(admitted) => admitted,
-            Err(advice) => return Ok(Report::new(ToolOutcome::Rejected, advice)),
+            Err(advice) => return Ok(Called::Done(Report::new(ToolOutcome::Rejected, advice))),
         };
-        let work = entry.tool.call_with(arguments, invocation);
-        let done = match entry.effect {
-            EffectClass::ReadOnly => invocation.stop.run_until_cancelled(work).await,
-            // A command may be running already, and only its tool can stop it.
-            EffectClass::Command => Some(work.await),
-            // A change is never dropped half way.
-            EffectClass::Idempotent | EffectClass::Once if !invocation.stop.is_cancelled() => {
-                Some(work.await)
+        let mut report = match within_limits(entry, arguments, invocation).await {
+            Ok(report) => report,
+            Err(Failure::Call(why)) => Report::new(ToolOutcome::Error, format!("Error: {why}")),
+            Err(Failure::Machine(error)) => return Err(error),
+            Err(Failure::Question(mut question, mut continuation)) => {
+                let texts = [&mut question.text, &mut continuation]
+                    .into_iter()
+                    .chain(&mut question.choices);
+                texts.for_each(|text| invocation.masker.mask_in_place(text));
+                return Ok(Called::Asks(question, continuation));
             }
-            EffectClass::Idempotent | EffectClass::Once => None,
         };
-        let mut report = match done {
-            None => Report::new(ToolOutcome::Cancelled, STOPPED),
-            Some(Ok(report)) => report,
-            Some(Err(Failure::Call(why))) => {
-                Report::new(ToolOutcome::Error, format!("Error: {why}"))
-            }
-            Some(Err(Failure::Machine(error))) => return Err(error),
-        };
-        // Tools keep to the limit themselves, with room for their notes. This is the backstop.
-        report.text =
-            clip(&invocation.masker.mask(&report.text), invocation.max_bytes * 2).into_owned();
-        Ok(report)
+        // NUL is valid in a string, but many servers and databases refuse it.
+        let text = invocation.masker.mask(&report.output.text).replace('\0', "␀");
+        let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
+        // A built-in tool keeps to the limit itself, with room for its notes.
+        if text.len() > if entry.is_built_in { limit * 2 } else { limit } {
+            let whole = head(&text, MAX_WHOLE_BYTES);
+            report.output.text = ReadResult::page(whole, invocation.call, 0, limit);
+            report.output.whole = Some(whole.to_owned());
+            report.output.loads.push(ReadResult::NAME.to_owned());
+        } else {
+            report.output.text = text;
+        }
+        Ok(Called::Done(report))
     }
 
     fn admit(&self, call: &ToolCall) -> Result<(&Entry, Value), String> {
-        let Some(entry) = self.entries.get(call.name.as_str()) else {
-            let names: Vec<_> = self.entries.keys().copied().collect();
-            let name = clip(&call.name, 80);
-            return Err(format!(
-                "Error: unknown tool `{name}`. The tools are {}.",
-                names.join(", ")
-            ));
+        let Some(entry) = self.entries.get(&call.name) else {
+            return Err(self.explain_absence(&call.name));
         };
         let refuse = |why: &str| format!("Error: `{}` was not run: {why}.", call.name);
         let arguments = entry.schema.admit(&call.arguments).map_err(|why| refuse(&why))?;
@@ -159,6 +246,69 @@ impl Registry {
         }
         Ok((entry, arguments))
     }
+
+    fn explain_absence(&self, name: &str) -> String {
+        let shown = clip(name, 80);
+        if let Some(absent) =
+            self.absent.iter().find(|it| it.name != "*" && fits_pattern(&it.name, name))
+        {
+            return format!(
+                "Error: the tool `{shown}` is not available: {}.",
+                absent.reason.trim_end_matches('.')
+            );
+        }
+        let usual = self.entries.values().filter(|entry| entry.toolset != ON_DEMAND);
+        let mut names: Vec<_> = usual.map(|entry| entry.name.as_str()).collect();
+        if names.len() > MAX_NAMES_LISTED {
+            names.retain(|name| is_reserved(name));
+            names.push("and those that tool_search finds");
+        }
+        format!("Error: unknown tool `{shown}`. The tools are {}.", names.join(", "))
+    }
+}
+
+fn is_deferrable(entry: &Entry) -> bool {
+    !entry.is_built_in && !is_reserved(&entry.name)
+}
+
+fn spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
+    let parameters = serde_json::value::to_raw_value(&entry.schema.offered)?;
+    Ok(ToolSpec {
+        name: entry.name.clone(),
+        description: entry.schema.description.clone(),
+        parameters,
+    })
+}
+
+async fn within_limits(
+    entry: &Entry,
+    arguments: Value,
+    invocation: &Invocation<'_>,
+) -> Result<Report, Failure> {
+    let work = entry.handler.call_with(arguments, invocation);
+    // A command may be running already, and only its tool can stop it.
+    let Some(limit) = entry.time_limit else { return work.await };
+    if invocation.stop.is_cancelled() {
+        return Ok(Report::new(
+            ToolOutcome::Cancelled,
+            "Cancelled: the call was stopped before its result was known.",
+        ));
+    }
+    let is_read = entry.effect == EffectClass::ReadOnly;
+    let doubt = if is_read {
+        ""
+    } else {
+        " It may or may not have taken effect. Check before you repeat it."
+    };
+    tokio::select! {
+        done = work => done,
+        () = invocation.stop.cancelled(), if is_read || !entry.is_built_in => {
+            Ok(Report::new(ToolOutcome::Cancelled, format!("Cancelled: the call was stopped before its result was known.{doubt}")))
+        }
+        () = tokio::time::sleep(limit) => {
+            Ok(Report::new(ToolOutcome::TimedOut, format!("Timed out after {} s, and was cancelled.{doubt}", limit.as_secs())))
+        }
+    }
 }
 
 #[cfg(test)]
@@ -166,7 +316,7 @@ mod tests {
     use super::*;
 
     fn check(name: &str, arguments: &str) -> Result<(EffectClass, Intent), String> {
-        Registry::builtin().check(&ToolCall {
+        Registry::built_in().narrowed(None).check(&ToolCall {
             name: name.into(),
             arguments: arguments.into(),
             ..ToolCall::default()
@@ -210,7 +360,8 @@ mod tests {
     #[test]
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
-            serde_json::from_str(&Registry::builtin().describe().unwrap()).unwrap();
+            serde_json::from_str(&Registry::built_in().narrowed(None).offer(0, &[]).unwrap().tools)
+                .unwrap();
         assert_eq!(specs.len(), 7);
         for spec in specs {
             assert!(!spec.description.is_empty());

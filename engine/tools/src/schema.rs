@@ -8,11 +8,16 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
+use crate::portable;
+
 const MAX_COMPLAINTS: usize = 5;
+const MAX_SCHEMA_BYTES: usize = 256 << 10;
+const MAX_DESCRIPTION_BYTES: usize = 4 << 10;
 
 pub(crate) struct Schema {
     pub(crate) description: String,
-    pub(crate) json: Value,
+    /// What the model is shown.
+    pub(crate) offered: Value,
     /// Compiled at the first call, to keep start-up short.
     validator: OnceLock<Result<Validator, String>>,
 }
@@ -34,7 +39,29 @@ impl Schema {
             .for_each(simplify);
         let mut json = schema.to_value();
         json.sort_all_objects();
-        Self { description, json, validator: OnceLock::new() }
+        Self { description, offered: json, validator: OnceLock::new() }
+    }
+
+    /// Someone else's. Calls are held against it as it is, and the model is shown a plain form of it.
+    pub(crate) fn foreign(description: &str, original: &Value) -> Result<Self, String> {
+        if original.to_string().len() > MAX_SCHEMA_BYTES {
+            return Err(format!("its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));
+        }
+        let offered = portable::translate(original)?;
+        let validator = jsonschema::validator_for(original).map_err(|error| {
+            format!("its schema is not valid: {}", clip(&error.to_string(), 200))
+        })?;
+        let description = clip(description.trim(), MAX_DESCRIPTION_BYTES).into_owned();
+        Ok(Self { description, offered, validator: Ok(validator).into() })
+    }
+
+    pub(crate) fn holds_for(&self, value: &Value) -> bool {
+        self.validator.get().and_then(|it| it.as_ref().ok()).is_none_or(|it| it.is_valid(value))
+    }
+
+    /// In bytes of a request.
+    pub(crate) fn size(&self) -> usize {
+        self.description.len() + self.offered.to_string().len()
     }
 
     /// Parses and validates arguments as a model wrote them. An error says how to put them right.
@@ -48,12 +75,15 @@ impl Schema {
             };
             format!("its arguments {fault} ({error}). Send the whole call again")
         })?;
+        let compile =
+            || jsonschema::validator_for(&self.offered).map_err(|error| error.to_string());
+        let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
         // Models write null for an argument that they mean to leave out.
-        if let Some(fields) = value.as_object_mut() {
+        if !validator.is_valid(&value)
+            && let Some(fields) = value.as_object_mut()
+        {
             fields.retain(|_, field| !field.is_null());
         }
-        let compile = || jsonschema::validator_for(&self.json).map_err(|error| error.to_string());
-        let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
         let complaints: Vec<String> = validator
             .iter_errors(&value)
             .take(MAX_COMPLAINTS)
@@ -62,7 +92,9 @@ impl Schema {
                 None => clip(&error.masked_with("the whole").to_string(), 200).into_owned(),
             })
             .collect();
-        if complaints.is_empty() {
+        if complaints.is_empty() && !value.is_object() {
+            Err(format!("its arguments are not a JSON object. {}", self.signature()))
+        } else if complaints.is_empty() {
             Ok(value)
         } else {
             Err(format!("{}. {}", complaints.join("; "), self.signature()))
@@ -70,8 +102,8 @@ impl Schema {
     }
 
     fn signature(&self) -> String {
-        let required = self.json.get("required").and_then(Value::as_array);
-        let properties = self.json.get("properties").and_then(Value::as_object);
+        let required = self.offered.get("required").and_then(Value::as_array);
+        let properties = self.offered.get("properties").and_then(Value::as_object);
         let describe = |(name, property): (&String, &Value)| {
             let kind = property.get("type").and_then(Value::as_str).unwrap_or("any");
             let needed = required.is_some_and(|names| names.iter().any(|it| it == name));

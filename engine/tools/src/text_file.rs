@@ -70,7 +70,7 @@ impl TextFile {
     }
 
     /// The bytes of a file like this one that holds `text`.
-    pub(crate) fn rewritten(&self, text: &str) -> Result<Vec<u8>, TextError> {
+    pub fn rewritten(&self, text: &str) -> Result<Vec<u8>, TextError> {
         self.encode(&self.with_own_line_ends(text))
     }
 

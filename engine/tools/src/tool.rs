@@ -1,12 +1,15 @@
 //! What a tool is, is given, and returns.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
-use kiroku_schemas::CallId;
-use kiroku_schemas::events::{EffectClass, Request, ShellState, ToolOutcome};
+use kiroku_schemas::events::{EffectClass, Request, ShellState, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::Masker;
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::{CallId, RunId};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +19,13 @@ pub(crate) trait Tool: Send + Sync + 'static {
     /// Its doc comments are what the model reads: the type's as the tool's description.
     type Arguments: DeserializeOwned + JsonSchema + Send;
     const NAME: &'static str;
+    const TOOLSET: &'static str;
     const EFFECT: EffectClass;
+
+    /// For a description that depends on the settings, in place of the doc comment alone.
+    fn describe(&self, doc_comment: String) -> String {
+        doc_comment
+    }
 
     fn intent(_: Self::Arguments) -> Intent {
         Intent::Other
@@ -41,6 +50,7 @@ pub enum Intent {
 
 /// The circumstances of one call.
 pub struct Invocation<'a> {
+    pub run: RunId,
     pub call: CallId,
     pub executor: &'a dyn Executor,
     pub shell: &'a ShellState,
@@ -53,6 +63,12 @@ pub struct Invocation<'a> {
     pub inherited: bool,
     /// For a command's output as it comes.
     pub observer: Observer<'a>,
+    /// For a line about how the call is getting on.
+    pub progress: &'a (dyn Fn(String) + Sync),
+    /// The run's results of which the model was given only the start.
+    pub whole_results: &'a BTreeMap<CallId, Arc<str>>,
+    /// Where the call left off with a question, and the answer.
+    pub resumption: Option<&'a (String, Answer)>,
 }
 
 impl Invocation<'_> {
@@ -70,14 +86,17 @@ impl Invocation<'_> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report {
     pub outcome: ToolOutcome,
-    pub text: String,
     pub exit_status: Option<i32>,
-    pub shell: Option<ShellState>,
+    pub output: ToolOutput,
 }
 
 impl Report {
     pub fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
-        Self { outcome, text: text.into(), exit_status: None, shell: None }
+        Self {
+            outcome,
+            exit_status: None,
+            output: ToolOutput { text: text.into(), ..ToolOutput::default() },
+        }
     }
 
     pub(crate) fn ok(text: impl Into<String>) -> Self {
@@ -90,6 +109,9 @@ pub(crate) enum Failure {
     /// For the model: what went wrong, and what it can do.
     #[error("{0}")]
     Call(String),
+    /// It cannot go on without an answer. It is called again with that, and with this continuation.
+    #[error("{}", .0.text)]
+    Question(Request, String),
     #[error(transparent)]
     Machine(#[from] ExecutorError),
 }

@@ -30,7 +30,7 @@ pub(super) fn main() -> ExitCode {
 }
 
 fn keep() -> io::Result<()> {
-    processes::detach()?;
+    processes::detach(c"command-keeper")?;
     let order: Order = serde_json::from_reader(io::stdin().lock())?;
     let secrets = order
         .secrets

@@ -21,6 +21,7 @@ mod nofollow;
 mod policy;
 mod processes;
 mod sandbox;
+mod tether;
 mod toolchains;
 
 use std::collections::BTreeMap;
@@ -36,6 +37,7 @@ use self::files::Files;
 use self::job::{Job, Order};
 use self::policy::Policy;
 pub use self::sandbox::Sandbox;
+pub use self::tether::{Program, sweep_programs};
 use crate::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
     script,
@@ -44,6 +46,7 @@ use crate::{
 /// The first arguments by which this binary is told to be a helper.
 const KEEP: &str = "__keep";
 const CONFINE: &str = "__confine";
+const TETHER: &str = "__tether";
 
 /// The folder in the private temp folder that `TMPDIR` names.
 const SCRATCH: &str = "scratch";
@@ -54,6 +57,7 @@ pub fn run_helper() -> Option<ExitCode> {
     processes::keep_descriptors_from_children();
     match std::env::args_os().nth(1)?.to_str()? {
         KEEP => Some(keeper::main()),
+        TETHER => Some(tether::main()),
         #[cfg(target_os = "linux")]
         CONFINE => Some(landlock::main()),
         _ => None,

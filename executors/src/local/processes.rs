@@ -1,4 +1,4 @@
-//! The keeper's hold on every process of its command, those that leave their group included.
+//! A keeper's or a tether's hold on every process below it, those that leave their group included.
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -10,12 +10,12 @@ use rustix::process::{Pid, Signal, WaitOptions};
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Leaves Kiroku's session behind, and adopts the command's orphans from here on.
-pub(super) fn detach() -> io::Result<()> {
+pub(super) fn detach(name: &std::ffi::CStr) -> io::Result<()> {
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        rustix::thread::set_name(c"command-keeper")?;
+        rustix::thread::set_name(name)?;
     }
     Ok(())
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::model::ScriptCall;
+use crate::transcript::Image;
 use crate::{CallId, Digest};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,6 +34,15 @@ pub struct Prompt {
     /// The name of the model to use from this message's turn on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// In place of a model, the turn makes this one call and answers with its result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<ScriptCall>,
+}
+
+/// What each hook said, in the order of their verdicts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Reasons {
+    pub reasons: Vec<String>,
 }
 
 /// What a person is asked.
@@ -66,13 +77,21 @@ pub struct RequestDigest {
     pub digest: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolOutput {
     /// Exactly what the model is told.
     pub text: String,
     /// The shell's new state, if the call changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shell: Option<ShellState>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
+    /// The result, where `text` has only its start.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<String>,
+    /// Tools that are offered from here on, though they would otherwise be left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub loads: Vec<String>,
 }
 
 /// What one command leaves to the next.

@@ -1,5 +1,6 @@
 //! Facts: ids, counts and statuses. Status and budgets fold from these alone.
 
+use std::collections::BTreeSet;
 use std::ops::AddAssign;
 
 use schemars::JsonSchema;
@@ -45,6 +46,9 @@ pub struct MessageQueued {
     pub key: Option<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub mode: MessageMode,
+    /// The toolsets of the run from this message's turn on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub toolsets: Option<Vec<String>>,
     /// These three are for the turn that the message opens.
     #[serde(skip_serializing_if = "is_default")]
     pub executor: Option<String>,
@@ -73,10 +77,13 @@ pub struct ContextSet {
     pub template: Digest,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolsOffered {
     /// The tools' names, descriptions and schemas, which are stored once for all runs.
     pub tools: Digest,
+    /// The toolsets that the run would have had, were their server or plugin in order.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub missing: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -96,6 +103,9 @@ pub struct TurnStarted {
     /// The sandbox that the turn opens first. The local executor has none to open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sandbox: Option<SandboxName>,
+    /// The points at which hooks were installed when the turn began.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hooks: BTreeSet<HookPoint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -281,6 +291,48 @@ pub enum EffectClass {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ToolSuspended {
+    pub call: CallId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HooksRan {
+    pub point: HookPoint,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub call: Option<CallId>,
+    /// One for each hook, in the order in which they ran.
+    pub verdicts: Vec<HookVerdict>,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum HookPoint {
+    RunStart,
+    BeforeTool,
+    AfterTool,
+    RunEnd,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct HookVerdict {
+    pub plugin: String,
+    pub ruling: HookRuling,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum HookRuling {
+    /// It has no objection. The approval rules still apply.
+    Allow,
+    Ask,
+    Deny,
+    /// It gave no verdict, and the run went on without one.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolFinished {
     pub call: CallId,
     pub outcome: ToolOutcome,
@@ -363,6 +415,6 @@ pub struct TokenRevoked {
     pub name: String,
 }
 
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

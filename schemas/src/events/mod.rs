@@ -2,9 +2,11 @@
 
 mod content;
 mod facts;
+mod mcp;
 
 pub use content::*;
 pub use facts::*;
+pub use mcp::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
@@ -134,6 +136,10 @@ events! {
     "approval.expired" v 1 by Engine => ApprovalExpired { facts: ApprovalExpired }
     /// A tool call is about to be carried out.
     "tool.dispatched" v 1 by Engine => ToolDispatched { facts: ToolDispatched }
+    /// A tool call has a question for a person, and is dispatched again with the answer.
+    "tool.suspended" v 1 by Tool => ToolSuspended { facts: ToolSuspended, content: Text }
+    /// Plugins' hooks have had their say.
+    "hooks.ran" v 1 by Tool => HooksRan { facts: HooksRan, content: Reasons }
     /// A tool call has its result, or was closed without being run.
     "tool.finished" v 1 by Tool => ToolFinished { facts: ToolFinished, content: ToolOutput }
     /// The turn has reached a limit, and the model is asked to sum up.
@@ -164,6 +170,16 @@ events! {
     "token.created" v 1 by User => TokenCreated { facts: TokenCreated }
     /// An API token no longer works.
     "token.revoked" v 1 by User => TokenRevoked { facts: TokenRevoked }
+    /// A node has connected to an MCP server, whose name is in the stream's.
+    "mcp.connected" v 1 by Engine => McpConnected { facts: McpChanged }
+    /// Its connection has ended, or could not be made.
+    "mcp.disconnected" v 1 by Engine => McpDisconnected { facts: McpChanged, content: Text }
+    /// Its circuit breaker has opened, half opened or closed.
+    "mcp.breaker_changed" v 1 by Engine => McpBreakerChanged { facts: McpChanged }
+    /// It has other tools than it had. The content has their names.
+    "mcp.tools_changed" v 1 by Engine => McpToolsChanged { facts: McpChanged, content: Text }
+    /// A client has called a tool of Kiroku's own MCP server.
+    "mcp.served" v 1 by User => McpServed { facts: McpServed }
 }
 
 impl RunEvent {

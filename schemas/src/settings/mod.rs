@@ -1,6 +1,7 @@
 //! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
 
 mod executor;
+mod tools;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -10,6 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
+pub use self::tools::*;
 use crate::model::{Api, BaseUrl, Timeouts, VariableName};
 
 /// Kiroku's settings, from `config.toml` in its home.
@@ -24,6 +26,10 @@ pub struct Settings {
     pub secrets: Vec<VariableName>,
     pub models: BTreeMap<String, ModelSettings>,
     pub executors: BTreeMap<String, ExecutorSettings>,
+    pub tools: ToolSettings,
+    pub mcp: BTreeMap<String, McpSettings>,
+    pub mcp_server: McpServerSettings,
+    pub plugins: BTreeMap<String, PluginSettings>,
     pub budget: Budget,
     pub retry: Retry,
     pub approvals: Approvals,
@@ -45,6 +51,8 @@ pub struct ModelSettings {
     pub api_key_env: Option<VariableName>,
     /// In tokens. A small window makes tool results shorter.
     pub context_window: Option<NonZeroU64>,
+    /// Whether the model is shown the images in tools' results.
+    pub vision: bool,
     /// More fields for each request, such as `temperature` or `max_tokens`.
     pub params: BTreeMap<String, serde_json::Value>,
     pub timeouts: Timeouts,

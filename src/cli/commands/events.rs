@@ -32,18 +32,20 @@ impl Args {
             let is_open = self.follow && !log.is_finished(id).await?;
             for event in log.events(id, printed, u32::MAX).await? {
                 printed = event.version;
-                match format {
-                    Format::Json => output::print_json(
-                        serde_json::to_string(&event).map_err(std::io::Error::from)?,
-                    )?,
-                    Format::Text => output::print(line(&event))?,
-                }
+                print(&event, format)?;
             }
             if !is_open {
                 return Ok(Status::Done);
             }
             tokio::time::sleep(POLL).await;
         }
+    }
+}
+
+pub(super) fn print(event: &EventObject, format: Format) -> std::io::Result<()> {
+    match format {
+        Format::Json => output::print_json(serde_json::to_string(event)?),
+        Format::Text => output::print(line(event)),
     }
 }
 

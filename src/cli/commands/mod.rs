@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod events;
 mod list;
+mod mcp;
 mod rebuild;
 mod replay;
 mod resume;
@@ -15,6 +16,7 @@ mod serve;
 mod show;
 mod submit;
 mod tokens;
+mod tools;
 mod turn;
 mod verify;
 
@@ -45,6 +47,8 @@ pub(super) enum Command {
     Rebuild(rebuild::Args),
     Backup(backup::Args),
     Tokens(tokens::Args),
+    Tools(tools::Args),
+    Mcp(mcp::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
 }
@@ -69,6 +73,8 @@ impl Command {
             Self::Replay(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Verify(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Rebuild(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Tools(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Mcp(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Demo(args) => args.run(format).await,
         }

@@ -99,7 +99,7 @@ async fn take_over(
 }
 
 /// JSON lines, unless a person is watching.
-fn start_logging(format: Format, config: &Config) -> Result<(), Error> {
+pub(super) fn start_logging(format: Format, config: &Config) -> Result<(), Error> {
     let level = config.variable("KIROKU_LOG").unwrap_or("info").parse::<LevelFilter>();
     let level = level.map_err(|_| {
         Error::Usage("KIROKU_LOG must be off, error, warn, info or debug".to_owned())

@@ -22,6 +22,9 @@ pub(super) struct Turn {
     /// A name under [executors]
     #[arg(long, value_name = "E")]
     executor: Option<String>,
+    /// The only toolsets that the run gets, with commas; `kiroku tools` lists them
+    #[arg(long, value_name = "SETS", value_delimiter = ',')]
+    toolsets: Option<Vec<String>>,
     /// The folder to work in [default: the current one for `run`, a fresh one for `submit`]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -39,6 +42,9 @@ impl Turn {
             prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
             model: self.model.clone(),
             executor: self.executor.clone(),
+            toolsets: self.toolsets.as_ref().map(|names| {
+                names.iter().map(|it| it.trim().to_owned()).filter(|it| !it.is_empty()).collect()
+            }),
             max_steps: self.max_steps,
             network: self.network,
             workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
@@ -47,7 +53,7 @@ impl Turn {
     }
 }
 
-fn read_prompt() -> Result<String, Failure> {
+pub(super) fn read_prompt() -> Result<String, Failure> {
     // Enough to be over the limit in any encoding, so that nothing is cut unnoticed.
     let enough = MAX_PROMPT_BYTES as u64 * 4 + 8;
     let mut bytes = vec![];

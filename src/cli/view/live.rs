@@ -102,6 +102,9 @@ impl Live {
                 DIM,
                 format!("the sandbox is ready, with the workspace {}", address.workspace),
             )),
+            RunEvent::HooksRan { facts, content } => super::failed_hooks(&facts, content.as_ref())
+                .into_iter()
+                .for_each(|line| self.line(line)),
             RunEvent::Recovered { .. } => {
                 self.line(paint(NOTICE, "taking over from a process that is gone"))
             }

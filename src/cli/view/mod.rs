@@ -9,13 +9,24 @@ use std::time::Duration;
 use anstyle::Style;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunStatus};
-use kiroku_schemas::events::{RequestKind, StopReason, ToolOutcome, Usage};
+use kiroku_schemas::events::{
+    HookRuling, HooksRan, Reasons, RequestKind, StopReason, ToolOutcome, Usage,
+};
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
 pub(super) use live::Live;
 pub(super) use transcript::transcript;
 
 use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+
+/// A line for each hook that has failed. The others' verdicts show in what becomes of the call.
+fn failed_hooks(facts: &HooksRan, content: Option<&Reasons>) -> Vec<String> {
+    let judgements = facts.verdicts.iter().zip(content.into_iter().flat_map(|it| &it.reasons));
+    let failed = judgements.filter(|(verdict, _)| verdict.ruling == HookRuling::Failed);
+    failed
+        .map(|(it, why)| paint(NOTICE, format!("a hook of the plugin {} failed: {why}", it.plugin)))
+        .collect()
+}
 
 const SANDBOX_RENEWED: &str = "the sandbox was gone, and has been made again";
 
@@ -126,7 +137,8 @@ pub(super) fn request(approval: &ApprovalObject) -> String {
         RequestKind::Approval => {
             format!("{} needs approval ({})", approval.tool, approval.rules.join(", "))
         }
-        RequestKind::Question => "the agent asks".to_owned(),
+        RequestKind::Question if approval.tool == "clarify" => "the agent asks".to_owned(),
+        RequestKind::Question => format!("{} asks", approval.tool),
     };
     let choices =
         (1..).zip(&approval.choices).map(|(number, choice)| format!("{number}. {choice}"));

@@ -191,6 +191,9 @@ impl Page {
             RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
                 self.heading(paint(NOTICE, super::SANDBOX_RENEWED))
             }
+            RunEvent::HooksRan { facts, content } => super::failed_hooks(facts, content.as_ref())
+                .into_iter()
+                .for_each(|line| self.heading(line)),
             RunEvent::Parked { content, .. } => {
                 self.heading(paint(NOTICE, format!("parked: {}", text_of(content))))
             }

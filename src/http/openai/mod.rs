@@ -15,7 +15,7 @@ use self::wire::{ChatMessage, ChatRequest, Choice, Completion, Model, Models, Sa
 use super::call::{Call, Nothing};
 use super::problem::Problem;
 use super::reply::Reply;
-use super::runs::{self, LONGEST_WAIT};
+use super::runs::LONGEST_WAIT;
 
 /// Stands for the server's default model, and so does any name that it does not know.
 const DEFAULT_MODEL: &str = "kiroku";
@@ -38,8 +38,7 @@ pub(super) async fn complete(
     }
     let listed = model.clone().filter(|name| call.node.config().settings.models.contains_key(name));
     let new = NewRun { prompt: prompt_of(messages)?, model: listed, ..NewRun::default() };
-    let run =
-        runs::submit(&call.node, &call.caller, &new, call.header("idempotency-key")?).await?.run;
+    let run = call.caller.submit(&call.node, &new, call.header("idempotency-key")?).await?.run;
     let blank = Completion::about(&run, model.as_deref().unwrap_or(DEFAULT_MODEL));
 
     if *stream == Some(true) {

@@ -13,6 +13,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::text::fits_pattern;
 
 use self::parts::Part;
 
@@ -25,6 +26,17 @@ pub(crate) enum Ruling {
     /// With each rule that asks.
     Ask(Vec<String>),
     Deny(String),
+}
+
+impl Ruling {
+    pub(crate) fn and_ask(self, more: impl Iterator<Item = String>) -> Self {
+        let asking: Vec<String> = match self {
+            Self::Deny(_) => return self,
+            Self::Ask(rules) => rules.into_iter().chain(more).collect(),
+            Self::Allow => more.collect(),
+        };
+        if asking.is_empty() { Self::Allow } else { Self::Ask(asking) }
+    }
 }
 
 /// Any `deny` that matches wins. Otherwise each part of the command is judged by the most specific
@@ -64,9 +76,8 @@ pub(crate) fn judge(
     let ask = rules.ask.iter().map(String::as_str);
     asking.extend(ask.filter(|rule| !names_a_part(rule) && spans_parts(rule)));
 
-    let asking: Vec<String> =
-        asking.into_iter().filter(|rule| !waived.contains(*rule)).map(str::to_owned).collect();
-    if asking.is_empty() { Ruling::Allow } else { Ruling::Ask(asking) }
+    Ruling::Allow
+        .and_ask(asking.into_iter().filter(|rule| !waived.contains(*rule)).map(str::to_owned))
 }
 
 /// The most specific rule, and whether it asks. One that names the command beats one that names the
@@ -94,15 +105,7 @@ fn names(rule: &str, part: &Part) -> bool {
     part.spellings.iter().any(|spelling| matches(rule, spelling))
 }
 
-/// `*` stands for any text, and all else for itself. `git push *` also matches `git push`.
+/// `git push *` also matches `git push`.
 fn matches(pattern: &str, text: &str) -> bool {
-    let pattern = pattern.trim();
-    let mut pieces = pattern.split('*');
-    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else {
-        return pattern.strip_suffix(" *") == Some(text);
-    };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    pieces
-        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        .is_some_and(|rest| rest.ends_with(last))
+    fits_pattern(pattern.trim(), text) || pattern.trim().strip_suffix(" *") == Some(text)
 }

@@ -11,6 +11,7 @@ use kiroku_schemas::{CallId, Digest, NodeId, Timestamp, Version};
 
 use crate::*;
 
+mod hooks;
 mod people;
 mod sandboxes;
 
@@ -70,12 +71,18 @@ fn recover() -> Input {
 fn message(text: &str, mode: MessageMode) -> Input {
     Input::Message(
         MessageQueued { mode, ..MessageQueued::default() },
-        Prompt { text: text.into(), model: None },
+        Prompt { text: text.into(), ..Prompt::default() },
     )
 }
 
 fn turn(limits: Limits) -> TurnStarted {
-    TurnStarted { limits, executor: "local".into(), network: false, sandbox: None }
+    TurnStarted {
+        limits,
+        executor: "local".into(),
+        network: false,
+        sandbox: None,
+        hooks: Default::default(),
+    }
 }
 
 fn decision(call: u32, decision: Decision, text: &str) -> Input {
@@ -90,13 +97,9 @@ struct Bench {
 
 impl Bench {
     fn start(limits: Limits) -> Self {
-        let (mut bench, digest) = (Self::default(), Digest::default());
+        let mut bench = Self::default();
         bench.feed(Input::Create(RunCreated::default()));
-        bench.feed(Input::Equip(Selection {
-            model: ModelSpec::default(),
-            renderer: 1,
-            tools: digest,
-        }));
+        bench.feed(Input::Equip(Selection { model: ModelSpec::default(), renderer: 1 }));
         bench.prompt(limits);
         bench
     }
@@ -132,6 +135,7 @@ impl Bench {
                 Pending::Idle => return vec![],
                 Pending::Begin => Input::Begin(turn(LIMITS)),
                 Pending::Perform(effects) => return effects,
+                Pending::Hooks(occasion) => Input::HooksRan(occasion, vec![]),
                 Pending::Prepare(Preparation::Advance) => Input::Advance,
                 Pending::Prepare(Preparation::Render(purpose)) => {
                     assert!(
@@ -160,7 +164,7 @@ impl Bench {
     }
 
     fn finish(&mut self, call: CallId) {
-        let output = ToolOutput { text: "done".to_owned(), shell: None };
+        let output = ToolOutput { text: "done".to_owned(), ..ToolOutput::default() };
         self.feed(Input::ToolFinished(
             call,
             ToolReport { outcome: ToolOutcome::Ok, exit_status: None, output },
@@ -466,7 +470,7 @@ fn a_result_is_taken_once_and_only_for_a_call_under_way() {
         let report = ToolReport {
             outcome: ToolOutcome::Ok,
             exit_status: None,
-            output: ToolOutput { text: String::new(), shell: None },
+            output: ToolOutput::default(),
         };
         let decided = decide(
             &bench.run,

@@ -78,7 +78,7 @@ fn a_sandbox_that_cannot_be_opened_ends_the_turn_before_the_model_is_paid() {
     bench.begin_far();
     bench.feed(recover());
     assert!(matches!(bench.effects()[..], [Effect::OpenSandbox(_)]));
-    bench.feed(Input::SandboxFailed("no engine".into()));
+    bench.feed(Input::SetupFailed("no engine".into()));
     assert_eq!(bench.play(|_| unreachable!()), StopReason::SetupFailed);
     assert_eq!(bench.run.error(), Some("no engine"));
 }

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use kiroku_schemas::Digest;
 use kiroku_schemas::events::{Context, Purpose};
 use kiroku_schemas::model::ModelSpec;
-use kiroku_schemas::transcript::{Entry, Opaque, Step, ToolCall, ToolSpec};
+use kiroku_schemas::transcript::{Entry, Image, Opaque, Step, ToolCall, ToolSpec};
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::value::RawValue;
@@ -20,6 +20,8 @@ pub const RENDERER: u32 = 1;
 
 /// Stands between two prompts, because many chat templates demand that roles alternate.
 const NO_REPLY: &str = "[This turn ended before I replied.]";
+
+const IMAGES_FOLLOW: &str = "[The images in the tool results above.]";
 
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
@@ -157,6 +159,24 @@ impl Renderer {
                 ..Message::new("tool", &result.text)
             })?;
         }
+        let images = results.iter().flatten().flat_map(|result| &result.images);
+        self.images(images.filter(|_| target.vision))
+    }
+
+    /// A tool's message can hold only text, so its images follow as the user's.
+    fn images<'a>(&mut self, images: impl Iterator<Item = &'a Image>) -> Result<(), RenderError> {
+        let part = |Image { media_type, data }: &Image| Part::ImageUrl {
+            image_url: ImageUrl { url: format!("data:{media_type};base64,{data}") },
+        };
+        let content: Vec<_> =
+            [Part::Text { text: IMAGES_FOLLOW }].into_iter().chain(images.map(part)).collect();
+        if content.len() == 1 {
+            return Ok(());
+        }
+        self.awaits_reply = true;
+        self.open_body.extend(br#",{"role":"user","content":"#);
+        self.write(&content)?;
+        self.open_body.push(b'}');
         Ok(())
     }
 
@@ -222,6 +242,18 @@ struct Message<'a> {
     tool_calls: Vec<Call<'a>>,
     #[serde(flatten)]
     opaque: OpaqueFields<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Part {
+    Text { text: &'static str },
+    ImageUrl { image_url: ImageUrl },
+}
+
+#[derive(Serialize)]
+struct ImageUrl {
+    url: String,
 }
 
 impl<'a> Message<'a> {

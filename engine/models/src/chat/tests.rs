@@ -140,7 +140,7 @@ fn model(id: &str) -> Arc<ModelSpec> {
 }
 
 fn step(reply: Reply) -> Entry {
-    let result = ToolResult { outcome: ToolOutcome::Ok, text: "ok".to_owned() };
+    let result = ToolResult { outcome: ToolOutcome::Ok, text: "ok".to_owned(), images: vec![] };
     Entry::Step(Step { model: model("m"), results: vec![Some(result); reply.calls.len()], reply })
 }
 

@@ -2,11 +2,12 @@
 
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::Api;
+use kiroku_schemas::plugin::Manifest;
 use kiroku_schemas::settings::Settings;
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
 
-use super::{Home, SettingsError, executors, models, suggest};
+use super::{Home, SettingsError, executors, mcp, models, suggest};
 
 /// Fields of a request that Kiroku itself fills in.
 const RESERVED_PARAMS: [&str; 6] = ["messages", "model", "n", "stream", "stream_options", "tools"];
@@ -15,19 +16,34 @@ const PLAIN_NAME: &str = "use up to 64 letters, digits, `-`, `_` and `.`";
 
 /// Paths in the result are absolute.
 pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> {
-    let line_at = |offset: usize| head(text, offset).matches('\n').count() + 1;
+    let (table, mut settings) = read(text)?;
+    check(&mut settings, &table, home).map_err(|(keys, error)| {
+        error.on_line(offset_of(&table, &keys).map(|at| line_at(text, at)))
+    })?;
+    Ok(settings)
+}
+
+pub(crate) fn parse_manifest(text: &str) -> Result<Manifest, String> {
+    read(text).map(|(_, manifest)| manifest).map_err(|error| {
+        let line = error.line.map(|line| format!("line {line}: ")).unwrap_or_default();
+        format!("{line}{error}; {}", error.hint.replace("settings.md", "plugins.md"))
+    })
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    head(text, offset).matches('\n').count() + 1
+}
+
+fn read<T: serde::de::DeserializeOwned>(text: &str) -> Result<(DeTable<'_>, T), SettingsError> {
     let placed = |error: SettingsError, cause: &toml::de::Error| {
-        error.on_line(cause.span().map(|span| line_at(span.start)))
+        error.on_line(cause.span().map(|span| line_at(text, span.start)))
     };
     let table = DeTable::parse(text).map_err(|error| {
         let hint = "a line is `key = value` or `[table]`, each once, and text goes in straight quotes: model = \"main\"";
         placed(SettingsError::new(error.message(), hint), &error)
     })?;
-    let mut settings =
-        toml::from_str(text).map_err(|error| placed(explain(error.message()), &error))?;
-    check(&mut settings, table.get_ref(), home)
-        .map_err(|(keys, error)| error.on_line(offset_of(table.get_ref(), &keys).map(line_at)))?;
-    Ok(settings)
+    let value = toml::from_str(text).map_err(|error| placed(explain(error.message()), &error))?;
+    Ok((table.into_inner(), value))
 }
 
 /// Serde says "unknown field `x`, expected one of `a`, `b`", which is all that a suggestion needs.
@@ -126,6 +142,22 @@ fn check(
             return at(&["executors", name, key], error);
         }
     }
+    for (name, server) in &mut settings.mcp {
+        if let Err((key, error)) = mcp::check(name, server, home) {
+            return at(&["mcp", name, key], error);
+        }
+    }
+    if let Some(workspace) = &mut settings.mcp_server.workspace {
+        match home.expand(workspace).filter(|path| path.is_absolute()) {
+            Some(absolute) => *workspace = absolute,
+            None => {
+                return at(
+                    &["mcp_server", "workspace"],
+                    SettingsError::new("this path is not absolute", "start it with / or ~/"),
+                );
+            }
+        }
+    }
     if let Some(Err(error)) =
         settings.model.as_deref().map(|name| models::check_name(settings, name))
     {
@@ -216,6 +248,10 @@ mod tests {
             ),
             ("[executors.box]\nkind = 'modal'\ncpus = nan", 3, "above 0", "0.5"),
             ("[executors.box]\nkind = 'dokcer'", 2, "unknown value", "`docker`"),
+            ("\n[mcp.time]\nargs = []", 2, "needs a `command` or a `url`", "command ="),
+            ("[mcp.a__b]\ncommand = 'x'", 1, "not a name for an MCP server", "`__`"),
+            ("[mcp.a]\ncommand = 'x'\nheaders.A = 'b'", 3, "takes no `headers`", "remove"),
+            ("[mcp.a]\ncommand = 'x'\nenv.PORT = 80", 3, "a table of names and texts", "quotes"),
             ("[executors.local]\nread = '/notes'", 2, "a list in [brackets]", ""),
         ];
         for (text, line, message, hint) in cases {

@@ -5,6 +5,7 @@ mod dotenv;
 mod executors;
 mod file;
 mod home;
+mod mcp;
 mod models;
 mod secrets;
 
@@ -12,7 +13,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+pub(crate) use file::parse_manifest;
 pub use home::Home;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::masker::Masker;
@@ -20,6 +23,7 @@ use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{ExecutorSettings, Settings};
 use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
+pub use mcp::{CATALOGUE, NewServers};
 
 use crate::Error;
 
@@ -33,7 +37,7 @@ pub struct Config {
     pub settings: Settings,
     /// The environment, over `.env`. Empty values count as unset.
     variables: BTreeMap<String, String>,
-    pub(crate) masker: Masker,
+    pub(crate) masker: Arc<Masker>,
 }
 
 impl Config {
@@ -87,7 +91,7 @@ impl Config {
             )
             .into());
         }
-        let masker = secrets::masker(&settings, &variables, &dotenv)?;
+        let masker = secrets::masker(&settings, &variables, &dotenv)?.into();
         Ok(Self { home, settings, variables, masker })
     }
 
@@ -171,10 +175,7 @@ fn executor(settings: &Settings, name: &str) -> Result<ExecutorSettings, Setting
             .keys()
             .map(String::as_str)
             .filter(|known| *known != DEFAULT_EXECUTOR);
-        SettingsError::new(
-            format!("there is no executor named `{name}`"),
-            suggest(name, others.chain([DEFAULT_EXECUTOR])),
-        )
+        unknown("executor", name, others.chain([DEFAULT_EXECUTOR]))
     })
 }
 
@@ -197,12 +198,21 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
     }
 }
 
+pub(crate) fn unknown<'a>(
+    what: &str,
+    name: &str,
+    known: impl IntoIterator<Item = &'a str>,
+) -> SettingsError {
+    SettingsError::new(format!("there is no {what} named `{name}`"), suggest(name, known))
+}
+
 /// Names the nearest of `known`, or all of them if none is near.
 fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), name);
     match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {
         Some(nearest) if likeness(nearest) > 0.8 => format!("did you mean `{nearest}`?"),
+        None => "there are none".to_owned(),
         _ => format!("the choices here are `{}`", known.join("`, `")),
     }
 }

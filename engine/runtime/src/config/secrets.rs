@@ -6,12 +6,13 @@ use std::path::Path;
 
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
-use kiroku_schemas::settings::Settings;
+use kiroku_schemas::settings::{McpSettings, Settings};
+use kiroku_tools::mcp::variables_in;
 
 use super::SettingsError;
 
-const TELLING_WORDS: [&str; 7] =
-    ["APIKEY", "CREDENTIALS", "KEY", "PASSWD", "PASSWORD", "SECRET", "TOKEN"];
+const TELLING_WORDS: [&str; 8] =
+    ["APIKEY", "AUTHORIZATION", "CREDENTIALS", "KEY", "PASSWD", "PASSWORD", "SECRET", "TOKEN"];
 
 /// Words in the name of an ordinary setting.
 const HARMLESS_WORDS: [&str; 3] = ["HOST", "MODEL", "REGION"];
@@ -24,8 +25,19 @@ pub(super) fn masker(
     let keys = settings.models.values().filter_map(|model| model.api_key_env.as_ref());
     let keys = keys.chain(settings.executors.values().filter_map(|it| it.api_key_env.as_ref()));
     let declared: Vec<&str> = keys.chain(&settings.secrets).map(VariableName::as_str).collect();
-    let granted: Vec<&str> =
-        settings.executors.values().flat_map(|it| &it.env).map(VariableName::as_str).collect();
+    let passed_on = settings
+        .executors
+        .values()
+        .map(|it| &it.env)
+        .chain(settings.plugins.values().map(|it| &it.env));
+    let mut granted: Vec<&str> = passed_on.flatten().map(VariableName::as_str).collect();
+    let templates: Vec<(&str, String)> = settings.mcp.values().flat_map(templates).collect();
+    granted.extend(templates.iter().flat_map(|(_, text)| variables_in(text)));
+    // A key may stand in a server's settings as it is, as when they were pasted from another client's.
+    let pasted = templates
+        .iter()
+        .filter(|(name, text)| !text.contains("${") && has_word(name, &TELLING_WORDS));
+    let pasted = pasted.map(|(name, text)| (*name, text.strip_prefix("Bearer ").unwrap_or(text)));
 
     // A value in `.env` stays a secret when the environment overrides it.
     let all = variables.iter().chain(dotenv).map(|(name, value)| (name.as_str(), value.as_str()));
@@ -38,13 +50,20 @@ pub(super) fn masker(
     });
     let url = variables.get(super::DATABASE_URL).and_then(|url| url::Url::parse(url).ok());
     let password = url.as_ref().and_then(|url| Some((super::DATABASE_URL, url.password()?)));
-    Masker::new(secrets.chain(password)).map_err(|error| {
+    Masker::new(secrets.chain(password).chain(pasted)).map_err(|error| {
         SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
     })
 }
 
+/// Each text of an MCP server's settings that may name a variable, with its own name if it has one.
+fn templates(server: &McpSettings) -> impl Iterator<Item = (&str, String)> {
+    let env = server.env.templates().into_iter().map(|(name, text)| (name.as_str(), text));
+    let headers = server.headers.iter().map(|(name, text)| (name.as_str(), text.clone()));
+    env.chain(headers).chain(server.url.iter().chain(&server.args).map(|text| ("", text.clone())))
+}
+
 fn has_word(name: &str, words: &[&str]) -> bool {
-    name.split('_').any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
+    name.split(['_', '-']).any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
 }
 
 fn looks_like_key(value: &str) -> bool {

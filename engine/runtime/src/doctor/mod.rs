@@ -1,6 +1,7 @@
 //! Tries each thing that a run depends on, for real, and says what is missing.
 
 mod executor;
+mod tools;
 
 use kiroku_executors::local::Sandbox;
 use kiroku_models::Client;
@@ -46,6 +47,7 @@ pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
             .await;
     let named = executors.iter().zip(findings);
     checkups.extend(named.map(|(name, finding)| checkup(&format!("executor {name}"), finding)));
+    checkups.extend(tools::check(&config).await);
     checkups
 }
 

@@ -3,6 +3,7 @@
 mod approvals;
 mod audit;
 mod fold;
+mod mcp;
 mod requests;
 mod tokens;
 
@@ -23,6 +24,7 @@ use crate::{Config, Error, Home, presence};
 
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
+const MAX_KNOWN_TEXTS: usize = 256;
 
 #[derive(Clone)]
 pub struct Log {
@@ -30,7 +32,7 @@ pub struct Log {
     home: Home,
     pub(crate) machine: Machine,
     pub(crate) spans_machines: bool,
-    /// Templates and tool lists. There are only ever a few.
+    /// Templates and tool lists that are in the store.
     shared: Arc<Mutex<HashMap<Digest, Arc<str>>>>,
 }
 
@@ -184,11 +186,22 @@ impl Log {
         !self.spans_machines || *machine == self.machine
     }
 
-    /// Makes a text known by its digest, so that it need not be read.
-    pub(crate) fn share(&self, text: Arc<str>) -> Digest {
+    /// Stores a text once for all runs, and returns the digest by which events refer to it.
+    pub(crate) async fn share(&self, text: Arc<str>) -> Result<Digest, Error> {
         let digest = Digest::of(text.as_bytes());
-        self.known_texts().insert(digest, text);
-        digest
+        if !self.known_texts().contains_key(&digest) {
+            self.store.share(&[&text]).await?;
+            self.remember(digest, text);
+        }
+        Ok(digest)
+    }
+
+    fn remember(&self, digest: Digest, text: Arc<str>) {
+        let mut known = self.known_texts();
+        if known.len() >= MAX_KNOWN_TEXTS {
+            known.clear();
+        }
+        known.insert(digest, text);
     }
 
     pub(crate) async fn shared(&self, digest: Digest) -> Result<Arc<str>, Error> {
@@ -196,7 +209,7 @@ impl Log {
             return Ok(text.clone());
         }
         let text = self.store.shared(digest).await?;
-        self.share(text.clone());
+        self.remember(digest, text.clone());
         Ok(text)
     }
 

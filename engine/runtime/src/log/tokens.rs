@@ -136,7 +136,7 @@ impl Log {
                         .filter(|(token, _)| token.name == facts.name)
                         .for_each(|(token, _)| token.revoked_at = Some(stored.time));
                 }
-                ServiceEvent::KeyUsed { .. } => {}
+                _ => {}
             }
         }
         Ok((tokens, read.tenure.map(|tenure| tenure.head).unwrap_or_default()))

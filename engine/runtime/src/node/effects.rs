@@ -1,17 +1,19 @@
 //! Model calls and tool calls. What comes back from the world is masked here, on its way in.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use kiroku_core::{Completion, Failure, Input, ToolReport};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completed, Delta, ModelError, Request};
-use kiroku_schemas::events::{FailureClass, ShellState, ToolOutput};
+use kiroku_schemas::events::{FailureClass, ShellState};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall};
 use kiroku_schemas::{CallId, RunId, Version};
-use kiroku_tools::{Invocation, Report};
+use kiroku_tools::{Called, Invocation, Registry, Report};
 use tokio_util::sync::CancellationToken;
 
 use super::follow::{News, Output, Token};
@@ -19,6 +21,7 @@ use super::{Control, Engine, Progress, lock};
 use crate::Error;
 
 const MAX_ERROR_BYTES: usize = 2000;
+const MAX_PROGRESS_BYTES: usize = 500;
 
 /// A result may take 15% of the model's window, at four bytes a token, within these bounds.
 const MIN_RESULT_BYTES: usize = 2_000;
@@ -106,6 +109,9 @@ pub(super) struct ToolJob {
     pub(super) context_window: Option<u64>,
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
+    pub(super) registry: Arc<Registry>,
+    pub(super) whole_results: BTreeMap<CallId, Arc<str>>,
+    pub(super) resumption: Option<(String, Answer)>,
 }
 
 pub(super) async fn call_tool(
@@ -115,8 +121,7 @@ pub(super) async fn call_tool(
     Listeners { run, intent: dispatch, control }: Listeners,
 ) -> Result<Input, ExecutorError> {
     let (masker, live) = (&engine.config.masker, Mutex::new(LiveText::default()));
-    let observer = |capture: &Capture| {
-        let text = lock(&live).advance(capture, masker);
+    let show = |text: String| {
         if !text.is_empty() {
             engine
                 .audience
@@ -124,8 +129,12 @@ pub(super) async fn call_tool(
             control.tell(|| Progress::Output(job.id, text));
         }
     };
+    let observer = |capture: &Capture| show(lock(&live).advance(capture, masker));
+    let progress =
+        |line: String| show(format!("{}\n", clip(&masker.mask(&line), MAX_PROGRESS_BYTES)));
     let share = job.context_window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
     let invocation = Invocation {
+        run,
         call: job.id,
         executor: &*executor,
         shell: &job.shell,
@@ -134,11 +143,16 @@ pub(super) async fn call_tool(
         stop: &job.stop,
         inherited: job.inherited,
         observer: &observer,
+        progress: &progress,
+        whole_results: &job.whole_results,
+        resumption: job.resumption.as_ref(),
     };
-    let Report { outcome, text, exit_status, shell } =
-        engine.registry.call(&job.call, &invocation).await?;
-    Ok(Input::ToolFinished(
-        job.id,
-        ToolReport { outcome, exit_status, output: ToolOutput { text, shell } },
-    ))
+    Ok(match job.registry.call(&job.call, &invocation).await? {
+        Called::Done(Report { outcome, exit_status, output }) => {
+            Input::ToolFinished(job.id, ToolReport { outcome, exit_status, output })
+        }
+        Called::Asks(question, continuation) => {
+            Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
+        }
+    })
 }

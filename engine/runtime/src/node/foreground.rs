@@ -30,7 +30,7 @@ impl Node {
     /// Starts a run, and works it until it stops.
     pub async fn run(&self, new: &NewRun, control: Control) -> Result<RunObject, Error> {
         let mut journal = self
-            .create(new, Some(Lease::first(self.engine.record.id)), &self.config().user())
+            .create(new, None, Some(Lease::first(self.engine.record.id)), &self.config().user())
             .await?;
         journal.control = control;
         Worker::new(journal, Duty::Foreground).begin().await
@@ -100,6 +100,19 @@ impl Node {
             }
         }
         Worker::new(journal, Duty::Foreground).take_up().await
+    }
+
+    /// Works the run for as long as it has work, unless another process does.
+    pub async fn attend(&self, run: RunId) -> Result<(), Error> {
+        let folded = self.outwait_wind_down(run).await?;
+        if folded.run.due_at().is_none_or(|due| due > clock::now()) {
+            return Ok(());
+        }
+        Site::of(&self.engine, run, &folded.run)?;
+        match Journal::acquire(&self.engine, folded).await {
+            Err(Error::Busy { .. }) => Ok(()),
+            journal => Worker::new(journal?, Duty::Server).take_up().await.map(drop),
+        }
     }
 
     /// A run has finished before its holder has removed its sandbox.

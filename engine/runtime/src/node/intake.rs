@@ -1,11 +1,15 @@
 //! New runs. One is acknowledged only once it is in the log.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
 use kiroku_core::Input;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::envelope::{Actor, NewEvent};
 use kiroku_schemas::events::{
     KeyUsed, MessageQueued, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
 };
+use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
 use kiroku_schemas::{Digest, RunId, StreamId};
 use kiroku_store::{Append, Head, Lease, StoreError};
@@ -40,12 +44,9 @@ impl Node {
         if let Some(earlier) = self.submitted_before(key_stream.as_ref(), body).await? {
             return Ok(earlier);
         }
-        let limit = self.config().settings.server.max_queued.get();
-        if self.log().store.count(RunStatus::Queued).await? >= limit.into() {
-            return Err(Error::QueueFull(limit));
-        }
+        self.require_room().await?;
 
-        let mut journal = self.create(new, None, actor).await?;
+        let mut journal = self.create(new, None, None, actor).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -66,6 +67,34 @@ impl Node {
             }
             run => Ok(Submitted { run: run?, is_new: true }),
         }
+    }
+
+    /// Queues a run that makes this one call of a built-in tool, with no model.
+    pub async fn submit_call(
+        &self,
+        call: &ScriptCall,
+        workspace: Option<PathBuf>,
+        actor: &Actor,
+    ) -> Result<RunObject, Error> {
+        self.require_room().await?;
+        let masked: ScriptCall =
+            serde_json::from_str(&self.masked(&serde_json::to_string(call)?)?)?;
+        let (prompt, toolsets) =
+            (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
+        let new =
+            NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
+        self.create(&new, Some(masked), None, actor).await?.release().await
+    }
+
+    /// Whether the run is one of those.
+    pub async fn is_direct_call(&self, run: RunId) -> Result<bool, Error> {
+        Ok(self.log().fold(run).await?.run.is_direct_call)
+    }
+
+    async fn require_room(&self) -> Result<(), Error> {
+        let limit = self.config().settings.server.max_queued.get();
+        let is_full = self.log().store.count(RunStatus::Queued).await? >= limit.into();
+        if is_full { Err(Error::QueueFull(limit)) } else { Ok(()) }
     }
 
     async fn submitted_before(
@@ -90,6 +119,7 @@ impl Node {
     pub(super) async fn create(
         &self,
         new: &NewRun,
+        call: Option<ScriptCall>,
         lease: Option<Lease>,
         actor: &Actor,
     ) -> Result<Journal, Error> {
@@ -126,7 +156,7 @@ impl Node {
             };
             journal.record(Input::Place(engine.record.machine.clone(), placement))?;
         }
-        journal.record_as(actor, Input::Message(facts, prompt))?;
+        journal.record_as(actor, Input::Message(facts, Prompt { call, ..prompt }))?;
         Ok(journal)
     }
 
@@ -136,16 +166,29 @@ impl Node {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        let NewMessage { prompt, mode, model, executor, max_steps, network } = message.clone();
+        let NewMessage { prompt, mode, model, executor, toolsets, max_steps, network } =
+            message.clone();
         let config = self.config();
         if prompt.trim().is_empty() {
             return Err(Error::Usage("the prompt is empty".to_owned()));
         }
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
-        let facts =
-            MessageQueued { key, mode, executor, max_steps: max_steps.map(u32::from), network };
-        Ok((facts, Prompt { text: self.masked(&prompt)?, model }))
+        if let Some(toolsets) = &toolsets {
+            self.engine.refresh_tools();
+            toolsets.iter().try_for_each(|name| self.engine.tooling.check_toolset(name))?;
+        }
+        let toolsets =
+            toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
+        let facts = MessageQueued {
+            key,
+            mode,
+            toolsets,
+            executor,
+            max_steps: max_steps.map(u32::from),
+            network,
+        };
+        Ok((facts, Prompt { text: self.masked(&prompt)?, model, call: None }))
     }
 
     /// A person's text as it may enter the log.

@@ -104,6 +104,12 @@ impl Journal {
         self.run().version == self.taken_at
     }
 
+    pub(super) fn refresh_tools(&self) {
+        self.engine
+            .refresh_tools()
+            .inspect(|warning| self.control.tell(|| Progress::Warning(warning.clone())));
+    }
+
     /// Whether this event was there before this node took the run.
     pub(super) fn has_inherited(&self, version: Version) -> bool {
         version <= self.taken_at

@@ -12,6 +12,7 @@ mod progress;
 mod sandboxes;
 mod server;
 mod tasks;
+mod tools;
 mod turns;
 mod venue;
 mod worker;
@@ -33,16 +34,19 @@ use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::Registry;
 pub use progress::{Control, Progress};
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 pub(crate) use workspace::Site;
 
 use self::follow::Audience;
 use self::holding::Holdings;
+use self::tools::Chronicler;
 use self::venue::Venues;
 use crate::log::ADMIN;
 use crate::presence::{self, Presence};
 use crate::telemetry::Telemetry;
+use crate::tooling::Tooling;
 use crate::{Config, Error, Log};
 
 /// Behind the store's hints, for what other processes have written.
@@ -57,6 +61,7 @@ const FAREWELL: Duration = Duration::from_secs(5);
 pub struct Node {
     engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 2],
+    chronicler: Chronicler,
     presence: Presence,
 }
 
@@ -68,10 +73,9 @@ struct Engine {
     home: PathBuf,
     log: Log,
     models: Client,
-    registry: Registry,
+    tooling: Tooling,
     rules: Arc<Approvals>,
     template: Digest,
-    tools: Digest,
     /// Tells this home and log's sandboxes from any other's.
     installation: String,
     venues: Venues,
@@ -87,17 +91,23 @@ impl Node {
         let (log, home) = (Log::open(&config).await?, config.home.create()?);
         let id = NodeId(uuid::Uuid::now_v7());
         let presence = Presence::announce(&home, id)?;
-        let registry = Registry::builtin();
-        let tools = registry.describe()?;
+        let record = NodeRecord {
+            id,
+            pid: std::process::id(),
+            machine: log.machine.clone(),
+            home: home.to_string_lossy().into_owned(),
+        };
+        // These three share a commit. Most runs are offered just the built-in tools.
+        let usual = Registry::built_in().offer(0, &[])?.tools;
+        let lease = async { Ok(log.store.renew(&record, lease_length(&config)).await?) };
+        let (template, ..) =
+            tokio::try_join!(log.share(context::TEMPLATE.into()), log.share(usual), lease)?;
+
+        let (news, heard) = mpsc::unbounded_channel();
         let engine = Arc::new(Engine {
-            record: NodeRecord {
-                id,
-                pid: std::process::id(),
-                machine: log.machine.clone(),
-                home: home.to_string_lossy().into_owned(),
-            },
-            template: log.share(context::TEMPLATE.into()),
-            tools: log.share(tools.clone()),
+            record,
+            template,
+            tooling: Tooling::new(&config, &home, id, news),
             rules: Arc::new(config.settings.approvals.clone()),
             telemetry: Telemetry::new(&config)?,
             installation: config.installation(&home),
@@ -105,19 +115,17 @@ impl Node {
             home,
             log,
             models: Client::default(),
-            registry,
             venues: Venues::default(),
             holdings: Holdings::default(),
             audience: Audience::default(),
             closing: CancellationToken::new(),
         });
-        let (store, texts) = (&engine.log.store, [context::TEMPLATE, &tools]);
-        tokio::try_join!(store.share(&texts), store.renew(&engine.record, engine.lease_length()))?;
         let chores = [
             tokio::spawn(engine.clone().keep_leases()),
             tokio::spawn(engine.clone().watch_inbox()),
         ];
-        Ok(Self { engine, chores: chores.map(AbortOnDropHandle::new), presence })
+        let chronicler = Chronicler::start(engine.log.clone(), id, heard);
+        Ok(Self { engine, chores: chores.map(AbortOnDropHandle::new), chronicler, presence })
     }
 
     pub fn log(&self) -> &Log {
@@ -164,7 +172,9 @@ impl Node {
     pub async fn stop(&self) {
         let engine = &self.engine;
         self.chores.iter().for_each(AbortOnDropHandle::abort);
+        engine.tooling.hub.close().await;
         let farewell = async {
+            self.chronicler.finish().await;
             // Only tidiness and speed are at stake: the lock file and the lease say as much.
             let _ = tokio::join!(
                 engine.retire_the_dead(),
@@ -178,7 +188,7 @@ impl Node {
 
 impl Engine {
     fn lease_length(&self) -> Duration {
-        Duration::from_secs(self.config.settings.node.lease_seconds.get().into())
+        lease_length(&self.config)
     }
 
     async fn keep_leases(self: Arc<Self>) {
@@ -215,11 +225,16 @@ impl Engine {
             .map(|it| it.node.id)
             .collect();
         if !dead.is_empty() {
+            kiroku_executors::local::sweep_programs(&dead);
             self.log.store.retire(&dead).await?;
             presence::sweep(&self.home);
         }
         Ok(())
     }
+}
+
+fn lease_length(config: &Config) -> Duration {
+    Duration::from_secs(config.settings.node.lease_seconds.get().into())
 }
 
 /// No lock here guards anything that a panic could leave half changed.

@@ -54,7 +54,7 @@ impl Opening {
         };
         let (opened, ()) = tokio::join!(open, self.engine.sweep(&self.executor));
         let failed = |error: Error| self.engine.config.masker.mask(&error.with_hint()).into_owned();
-        Ok(opened.unwrap_or_else(|error| vec![Input::SandboxFailed(failed(error))]))
+        Ok(opened.unwrap_or_else(|error| vec![Input::SetupFailed(failed(error))]))
     }
 
     /// For a call that has found it gone.

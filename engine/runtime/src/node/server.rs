@@ -48,6 +48,8 @@ impl Node {
         let run = self.log().fold(run).await?.run;
         Ok(!run.origin.fresh_workspace
             || run.was_granted_network
+            || run.is_direct_call
+            || !run.named_toolsets.iter().all(|name| self.is_default_toolset(name))
             || run.named_executors.iter().any(|name| self.config().is_privileged(name)))
     }
 
@@ -107,6 +109,9 @@ impl Dispatcher {
     async fn look_around(&mut self, thoroughly: bool) -> Result<(), Error> {
         self.engine.retire_the_dead().await?;
         if thoroughly {
+            self.engine.refresh_tools();
+            let loaded = self.engine.tooling.loaded();
+            self.engine.tooling.hub.start(loaded.settings.toolsets.as_deref());
             self.release_strays().await?;
             self.claim(Claimable::Expired).await?;
             self.claim(Claimable::Written).await?;

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt as _, TryFutureExt as _};
@@ -9,6 +10,7 @@ use kiroku_core::{Effect, Input};
 use kiroku_executors::ExecutorError;
 use kiroku_models::Request;
 use kiroku_schemas::{CallId, Timestamp, Version};
+use kiroku_tools::Registry;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +37,8 @@ type Outcome = Result<Vec<Input>, Error>;
 pub(super) struct Tasks {
     /// Rendered and recorded, and to be sent after the commit.
     pub(super) request: Option<Request>,
+    /// The run's own, as it is now.
+    pub(super) registry: Arc<Registry>,
     /// Nobody is waiting to hear of a failure, so it is worth trying for longer.
     pub(super) is_unattended: bool,
     running: JoinSet<(Task, Outcome)>,
@@ -123,6 +127,9 @@ impl Tasks {
                     shell: run.shell.clone(),
                     context_window: model.context_window,
                     stop,
+                    registry: self.registry.clone(),
+                    whole_results: run.whole_results.clone(),
+                    resumption: run.resumption(id),
                     inherited: journal.has_inherited(dispatch),
                 };
                 let executor = venue

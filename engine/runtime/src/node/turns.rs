@@ -5,7 +5,7 @@ use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
 use kiroku_schemas::events::{Limits, Placement, TurnStarted};
-use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::model::{Api, ModelSpec, ScriptCall, ScriptStep};
 use kiroku_schemas::settings::ExecutorKind;
 
 use super::journal::Journal;
@@ -20,11 +20,13 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
     let equip = engine.equip(match (&message.prompt.model, &run.model) {
+        _ if let Some(call) = &message.prompt.call => caller(call.clone()),
         (Some(name), _) => config.model(name)?,
         (None, Some(recorded)) => config.refreshed(recorded)?,
         (None, None) => config.model(config.default_model()?)?,
     })?;
 
+    journal.refresh_tools();
     let (budget, retry) = (config.settings.budget, config.settings.retry);
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
@@ -41,6 +43,7 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
         executor,
         network: message.facts.network,
         sandbox: sandbox_name(journal.id(), &settings),
+        hooks: engine.tooling.loaded().plugins.hook_points(),
     };
     if !settings.works_here() {
         keep_the_workspace(run, &turn)?;
@@ -77,6 +80,22 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     Ok(venue)
 }
 
+/// A script in a model's place, so that a client's own call is checked, recorded and recovered like any other.
+fn caller(call: ScriptCall) -> ModelSpec {
+    let script = vec![
+        ScriptStep { say: String::new(), call: vec![call] },
+        ScriptStep { say: "{result}".to_owned(), call: vec![] },
+    ];
+    let name = "MCP client".to_owned();
+    ModelSpec {
+        id: name.clone(),
+        name,
+        api: Api::Scripted,
+        script: Some(script),
+        ..ModelSpec::default()
+    }
+}
+
 /// A sandbox has the network or not for life, and another one would not have the run's files.
 fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
     let last = run.turn.as_ref().map(|turn| &turn.setup).filter(|_| run.sandbox.is_some());
@@ -107,6 +126,6 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
 impl Engine {
     fn equip(&self, model: ModelSpec) -> Result<Input, Error> {
         self.config.key_of(&model)?;
-        Ok(Input::Equip(Selection { model, renderer: RENDERER, tools: self.tools }))
+        Ok(Input::Equip(Selection { model, renderer: RENDERER }))
     }
 }

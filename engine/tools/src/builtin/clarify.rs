@@ -24,6 +24,7 @@ pub(crate) struct Arguments {
 impl Tool for Clarify {
     type Arguments = Arguments;
     const NAME: &'static str = "clarify";
+    const TOOLSET: &'static str = "clarify";
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
     fn intent(Arguments { question, choices }: Arguments) -> Intent {

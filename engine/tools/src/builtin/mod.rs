@@ -6,8 +6,11 @@ mod command_output;
 mod patch;
 mod process;
 mod read_file;
+mod read_result;
 mod search_files;
+mod skill_view;
 mod terminal;
+mod tool_search;
 mod walk;
 mod write_file;
 
@@ -17,8 +20,11 @@ pub(crate) use clarify::Clarify;
 pub(crate) use patch::Patch;
 pub(crate) use process::Process;
 pub(crate) use read_file::ReadFile;
+pub(crate) use read_result::ReadResult;
 pub(crate) use search_files::SearchFiles;
+pub(crate) use skill_view::SkillView;
 pub(crate) use terminal::Terminal;
+pub(crate) use tool_search::ToolSearch;
 pub(crate) use write_file::WriteFile;
 
 use crate::tool::Failure;

@@ -34,6 +34,7 @@ pub(crate) struct Arguments {
 impl Tool for Patch {
     type Arguments = Arguments;
     const NAME: &'static str = "patch";
+    const TOOLSET: &'static str = "file";
     // Where the new text contains the old, a second run would change the file again.
     const EFFECT: EffectClass = EffectClass::Once;
 

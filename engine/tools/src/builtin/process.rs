@@ -3,7 +3,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kiroku_executors::{Command, Exit, Watch};
 use kiroku_schemas::CallId;
-use kiroku_schemas::events::{Background, EffectClass, ShellState, ToolOutcome};
+use kiroku_schemas::events::{Background, EffectClass, ShellState, ToolOutcome, ToolOutput};
 use kiroku_schemas::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,6 +50,7 @@ enum Action {
 impl Tool for Process {
     type Arguments = Arguments;
     const NAME: &'static str = "process";
+    const TOOLSET: &'static str = "terminal";
     /// It only watches and stops commands, which the next node can take up as well.
     const EFFECT: EffectClass = EffectClass::Command;
 
@@ -131,7 +132,12 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
         ref exit => command_output::ending(exit),
     };
     let exit_status = if let Exit::Status(status) = finished.exit { Some(status) } else { None };
-    Ok(Report { outcome, text: format!("{text}[{ending}]"), exit_status, shell: Some(shell) })
+    let output = ToolOutput {
+        text: format!("{text}[{ending}]"),
+        shell: Some(shell),
+        ..ToolOutput::default()
+    };
+    Ok(Report { outcome, exit_status, output })
 }
 
 pub(super) fn session_id(call: CallId) -> String {

@@ -31,6 +31,7 @@ pub(crate) struct Arguments {
 impl Tool for ReadFile {
     type Arguments = Arguments;
     const NAME: &'static str = "read_file";
+    const TOOLSET: &'static str = "file";
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
     async fn call(

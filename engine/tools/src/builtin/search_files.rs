@@ -54,6 +54,7 @@ enum Target {
 impl Tool for SearchFiles {
     type Arguments = Arguments;
     const NAME: &'static str = "search_files";
+    const TOOLSET: &'static str = "file";
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
     async fn call(

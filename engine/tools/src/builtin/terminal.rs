@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kiroku_executors::{Command, Exit, Finished, ShellReport, Watch};
-use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome};
+use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::PLACEHOLDER;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -41,6 +41,7 @@ pub(crate) struct Arguments {
 impl Tool for Terminal {
     type Arguments = Arguments;
     const NAME: &'static str = "terminal";
+    const TOOLSET: &'static str = "terminal";
     const EFFECT: EffectClass = EffectClass::Command;
 
     fn intent(arguments: Arguments) -> Intent {
@@ -116,7 +117,11 @@ impl Tool for Terminal {
         };
         text.push_str(&format!("[{}]", notes.join("]\n[")));
         let exit_status = if let Exit::Status(status) = exit { Some(status) } else { None };
-        Ok(Report { outcome, text, exit_status, shell })
+        Ok(Report {
+            outcome,
+            exit_status,
+            output: ToolOutput { text, shell, ..ToolOutput::default() },
+        })
     }
 }
 

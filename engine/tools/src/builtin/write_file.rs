@@ -23,6 +23,7 @@ pub(crate) struct Arguments {
 impl Tool for WriteFile {
     type Arguments = Arguments;
     const NAME: &'static str = "write_file";
+    const TOOLSET: &'static str = "file";
     const EFFECT: EffectClass = EffectClass::Idempotent;
 
     async fn call(

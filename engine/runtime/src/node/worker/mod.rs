@@ -1,19 +1,20 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
+mod kit;
+mod prepare;
+mod wind_down;
+
 use std::time::Duration;
 
-use kiroku_core::{Effect, Input, Pending, Preparation, Successor, Verdict, pending};
-use kiroku_models::estimate_tokens;
+use kiroku_core::{Effect, Input, Pending, Preparation, Successor, pending};
 use kiroku_schemas::CallId;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::events::StopReason;
-use kiroku_schemas::text::count;
-use kiroku_tools::Intent;
 use tokio::time::Instant;
 
+use self::kit::Kit;
 use super::journal::Journal;
-use super::sandboxes::{CHORE_TIMEOUT, tend_background};
-use super::tasks::{Tasks, missing};
+use super::tasks::Tasks;
 use super::venue::Venue;
 use super::{Progress, turns};
 use crate::log::Requests;
@@ -36,6 +37,7 @@ pub(super) struct Worker {
     journal: Journal,
     duty: Duty,
     venue: Option<Venue>,
+    kit: Kit,
     requests: Requests,
     tasks: Tasks,
     /// The executor may still hold the output of calls up to this one.
@@ -53,6 +55,7 @@ impl Worker {
             journal,
             duty,
             venue: None,
+            kit: Kit::default(),
             requests,
             tasks,
             undiscarded: None,
@@ -72,7 +75,8 @@ impl Worker {
         let successor =
             Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
         self.journal.record(Input::Recover(successor))?;
-        if !matches!(pending(self.journal.run()), Pending::Idle | Pending::Begin) {
+        let run = self.journal.run();
+        if run.open_turn().is_some() && pending(run) != Pending::Idle {
             match turns::rejoin(&mut self.journal).await {
                 Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
                     self.journal.record(Input::Park(error.with_hint()))?
@@ -89,15 +93,6 @@ impl Worker {
             self.undiscarded = open.or(Some(self.journal.run().last_call));
         }
         self.work().await
-    }
-
-    /// Ends what a finished run has left in the background.
-    pub(super) async fn clear_up(mut self) -> Result<RunObject, Error> {
-        let Journal { engine, .. } = &self.journal;
-        let venue = Venue::for_stopping(engine, self.journal.id(), self.journal.run()).await;
-        self.venue = venue.as_ref().ok().cloned().flatten();
-        self.wind_down().await?;
-        venue.and(self.journal.release().await)
     }
 
     /// Works the run until this node has no more to do. After an error it is as after a crash.
@@ -118,41 +113,6 @@ impl Worker {
         Ok(run)
     }
 
-    /// Once the run has finished, sees to its commands in the background and to its sandbox. It
-    /// keeps the lease meanwhile, so that no other node opens what this one is removing.
-    async fn wind_down(&mut self) -> Result<(), Error> {
-        let run = self.journal.run();
-        let has_background = run.has_background();
-        let venue = match self.venue.clone().filter(|_| run.status().is_finished()) {
-            Some(venue) if has_background || matches!(venue, Venue::Remote(_)) => venue,
-            _ => return Ok(()),
-        };
-        self.journal.commit().await?;
-        self.discard_output().await;
-
-        let (id, run) = (self.journal.id().short(), self.journal.run());
-        let is_cancelled = run.status() == RunStatus::Cancelled || self.duty == Duty::Canceller;
-        if let Some(executor) = venue.executor(run.sandbox.as_ref())
-            && !matches!(&venue, Venue::Remote(sandbox) if !sandbox.outlasts_a_turn())
-            && (is_cancelled || self.duty == Duty::Foreground)
-            && let running @ 1.. = tend_background(&*executor, run, is_cancelled).await
-        {
-            let left = count(running, "command");
-            let warning = format!(
-                "{left} will go on in the background until its deadline, or until `kiroku cancel {id}`"
-            );
-            self.journal.control.tell(|| Progress::Warning(warning));
-        }
-        if let Venue::Remote(sandbox) = venue {
-            let address = run.sandbox.as_ref().map(|open| &open.address);
-            let rest = sandbox.rest(address, has_background && !is_cancelled);
-            if tokio::time::timeout(CHORE_TIMEOUT, rest).await == Ok(true) && address.is_some() {
-                self.journal.record(Input::SandboxClosed)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Returns whether to go on.
     async fn step(&mut self) -> Result<bool, Error> {
         let engine = self.journal.engine.clone();
@@ -170,15 +130,15 @@ impl Worker {
         match pending(self.journal.run()) {
             Pending::Idle => Ok(false),
             Pending::Perform(effects) => self.perform(effects).await,
-            Pending::Prepare(Preparation::Render(_) | Preparation::Check(_)) | Pending::Begin
+            Pending::Prepare(Preparation::Render(_) | Preparation::Check(_))
+            | Pending::Begin
+            | Pending::Hooks(_)
                 if self.drain_until.is_some() =>
             {
                 Ok(false)
             }
-            Pending::Prepare(preparation) => {
-                let input = self.prepare(preparation).await?;
-                self.journal.record(input).map(|()| true)
-            }
+            Pending::Prepare(preparation) => self.prepare(preparation).await.map(|()| true),
+            Pending::Hooks(occasion) => self.run_hooks(occasion).await.map(|()| true),
             Pending::Begin => self.begin_next().await,
         }
     }
@@ -217,45 +177,9 @@ impl Worker {
                 reason: StopReason::SetupFailed,
                 error: error.with_hint(),
             })?,
-            venue => self.venue = Some(venue?),
+            venue => (self.venue, self.kit) = (Some(venue?), Kit::default()),
         }
         Ok(true)
-    }
-
-    async fn prepare(&mut self, preparation: Preparation) -> Result<Input, Error> {
-        let (run, engine) = (self.journal.run(), &self.journal.engine);
-        Ok(match preparation {
-            Preparation::Advance => Input::Advance,
-            Preparation::Render(purpose) => {
-                let request = self
-                    .tasks
-                    .request
-                    .insert(self.requests.render(&engine.log, run, purpose).await?);
-                Input::Rendered {
-                    purpose,
-                    digest: request.digest,
-                    tokens: estimate_tokens(request.body.len()),
-                }
-            }
-            Preparation::Check(calls) => {
-                let check = |call| {
-                    let verdict =
-                        match engine.registry.check(run.call(call).ok_or_else(|| missing(call))?) {
-                            Ok((effect, Intent::Command(command))) => {
-                                Verdict::Valid { effect, command: Some(command) }
-                            }
-                            Ok((effect, Intent::Other)) => Verdict::Valid { effect, command: None },
-                            Ok((_, Intent::Question(question))) => Verdict::Question(question),
-                            Err(advice) => Verdict::Invalid(advice),
-                        };
-                    Ok((call, verdict))
-                };
-                Input::Checked(
-                    calls.into_iter().map(check).collect::<Result<_, Error>>()?,
-                    engine.rules.clone(),
-                )
-            }
-        })
     }
 
     /// Commits, sets the effects going, and waits for the next thing to happen.
@@ -264,7 +188,14 @@ impl Worker {
         if self.duty == Duty::Server && effects.iter().all(is_long_wait) {
             return Ok(false);
         }
+        let calls = effects.iter().filter_map(|it| {
+            if let Effect::RunTool { call, stop: false } = it { Some(*call) } else { None }
+        });
+        if self.drain_until.is_none() && self.await_servers_of(calls).await? {
+            return Ok(true);
+        }
         self.journal.commit().await?;
+        self.tasks.registry = self.kit.registry(&self.journal);
         let Some(venue) = &self.venue else {
             return self.journal.record(Input::Abandon).map(|()| true);
         };

@@ -1,0 +1,237 @@
+//! Tables under `[mcp]`: checking one, and adding some to the user's file.
+
+use std::collections::BTreeMap;
+use std::io::Write as _;
+
+use kiroku_schemas::settings::McpSettings;
+use kiroku_tools::TextFile;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Config, Home, SettingsError, file, unknown};
+use crate::Error;
+
+const MAX_NAME_BYTES: usize = 32;
+
+/// A server that can be added by its name alone. Nothing is fetched until it is first used.
+#[derive(Serialize)]
+pub struct Optional {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub command: &'static [&'static str],
+}
+
+#[rustfmt::skip]
+pub const CATALOGUE: [Optional; 5] = [
+    Optional { name: "browser", description: "Drive a headless browser, with Playwright", command: &["npx", "-y", "@playwright/mcp", "--headless"] },
+    Optional { name: "fetch", description: "Fetch a web page as Markdown", command: &["uvx", "mcp-server-fetch"] },
+    Optional { name: "git", description: "Read and change git repositories", command: &["uvx", "mcp-server-git"] },
+    Optional { name: "memory", description: "Keep a knowledge graph", command: &["npx", "-y", "@modelcontextprotocol/server-memory"] },
+    Optional { name: "time", description: "Tell the time, and convert between zones", command: &["uvx", "mcp-server-time"] },
+];
+
+/// Makes its folder absolute. An error comes with the key that it is about.
+pub(super) fn check(
+    name: &str,
+    server: &mut McpSettings,
+    home: &Home,
+) -> Result<(), (&'static str, SettingsError)> {
+    let fault = |key, message: &str, hint: &str| Err((key, SettingsError::new(message, hint)));
+    if name != tidy_name(name) || name.is_empty() {
+        return fault(
+            "",
+            "this is not a name for an MCP server",
+            "use up to 32 ASCII letters, digits, `-` and `_`, with no `__` and no `_` at the end",
+        );
+    }
+    let misplaced = match (&server.command, &server.url) {
+        (Some(_), None) => (!server.headers.is_empty()).then_some(("command", "headers")),
+        (None, Some(_)) if !server.args.is_empty() => Some(("url", "args")),
+        (None, Some(_)) => (!server.env.templates().is_empty()).then_some(("url", "env")),
+        _ => {
+            let hint = "add command = \"program\" or url = \"https://…\", and not both";
+            return fault(
+                "url",
+                &format!("the MCP server `{name}` needs a `command` or a `url`"),
+                hint,
+            );
+        }
+    };
+    if let Some((kind, key)) = misplaced {
+        return fault(key, &format!("a server with a `{kind}` takes no `{key}`"), "remove it");
+    }
+    server.command = server
+        .command
+        .as_deref()
+        .map(|it| home.expand(it.as_ref()).map_or(it.to_owned(), |it| it.display().to_string()));
+    if let Some(folder) = &mut server.cwd {
+        match home.expand(folder).filter(|path| path.is_absolute()) {
+            Some(absolute) => *folder = absolute,
+            None => return fault("cwd", "this path is not absolute", "start it with / or ~/"),
+        }
+    }
+    Ok(())
+}
+
+/// As a part of tools' names, where `__` ends it.
+fn tidy_name(name: &str) -> String {
+    let words = name
+        .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
+        .filter(|word| !word.is_empty());
+    let joined = words.collect::<Vec<_>>().join("_");
+    kiroku_schemas::text::head(&joined, MAX_NAME_BYTES).trim_end_matches('_').to_owned()
+}
+
+/// Servers that are to be added to the settings, by name.
+pub struct NewServers(BTreeMap<String, NewServer>);
+
+/// As other clients write one. What only they have a use for is passed over.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct NewServer {
+    command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    args: Vec<String>,
+    cwd: Option<String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    url: Option<String>,
+    #[serde(skip_deserializing)]
+    enabled: Option<bool>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
+    env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
+    headers: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    disabled: bool,
+    #[serde(skip_serializing, rename = "type")]
+    transport: String,
+}
+
+/// People write a port as a number, and editors a variable as `${env:NAME}`.
+fn texts<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    let text = |value: Value| {
+        value.as_str().map_or_else(|| value.to_string(), |it| it.replace("${env:", "${"))
+    };
+    let values = Option::<BTreeMap<String, Value>>::deserialize(deserializer)?.unwrap_or_default();
+    Ok(values.into_iter().map(|(name, value)| (name, text(value))).collect())
+}
+
+impl NewServers {
+    /// `words` are a URL, or a program with its arguments, or none for an entry of the catalogue.
+    pub fn one(
+        config: &Config,
+        name: &str,
+        mut words: Vec<String>,
+        env: BTreeMap<String, String>,
+        headers: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        if words.is_empty() {
+            let listed = CATALOGUE.iter().find(|entry| entry.name == name).ok_or_else(|| {
+                let error =
+                    unknown("server in the catalogue", name, CATALOGUE.iter().map(|it| it.name));
+                SettingsError {
+                    hint: format!(
+                        "{} (for any other, give its URL or its command after its name)",
+                        error.hint
+                    ),
+                    ..error
+                }
+            })?;
+            let mut folders = config.variable("PATH").into_iter().flat_map(std::env::split_paths);
+            let command = match listed.command {
+                ["uvx", program] if folders.any(|folder| folder.join(program).is_file()) => {
+                    std::slice::from_ref(program)
+                }
+                command => command,
+            };
+            words = command.iter().map(|word| (*word).to_owned()).collect();
+        }
+        let (first, mut server) =
+            (words.remove(0), NewServer { env, headers, args: words, ..NewServer::default() });
+        if first.starts_with("http://") || first.starts_with("https://") {
+            server.url = Some(first);
+        } else if first.contains('/') && !first.starts_with(['~', '$']) {
+            // It will be started from another folder than this.
+            let absolute = std::path::absolute(&first).map_err(Error::at(first.as_ref()))?;
+            server.command = Some(absolute.display().to_string());
+        } else {
+            server.command = Some(first);
+        }
+        Ok(Self([(name.to_owned(), server)].into()))
+    }
+
+    /// The `mcpServers` object of other clients, with or without what stands around it.
+    pub fn pasted(text: &str) -> Result<Self, Error> {
+        let unfit = |why: String| {
+            let hint = r#"it should be like {"mcpServers": {"time": {"command": "uvx", "args": ["mcp-server-time"]}}}"#;
+            Error::from(SettingsError::new(
+                format!("this is not a list of MCP servers: {why}"),
+                hint,
+            ))
+        };
+        // JSON with comments and last commas, as editors allow, is JSON5.
+        let text = text.trim().trim_end_matches(',');
+        let whole = if text.starts_with('"') { format!("{{{text}\n}}") } else { text.to_owned() };
+        let json: Value = json5::from_str(&whole).map_err(|error| unfit(error.to_string()))?;
+        let listed = ["/mcpServers", "/servers", "/mcp/servers"]
+            .into_iter()
+            .find_map(|place| json.pointer(place));
+        let servers = BTreeMap::<String, NewServer>::deserialize(listed.unwrap_or(&json));
+        let mut added = BTreeMap::new();
+        for (name, mut server) in servers.map_err(|error| unfit(error.to_string()))? {
+            if server.transport == "sse" {
+                let hint = "use the server's streamable HTTP address, which often ends in /mcp";
+                return Err(SettingsError::new(
+                    format!("`{name}` uses the old HTTP+SSE transport"),
+                    hint,
+                )
+                .into());
+            }
+            server.enabled = server.disabled.then_some(false);
+            if added.insert(tidy_name(&name), server).is_some() {
+                return Err(unfit(format!(
+                    "two of them would both be named `{}`",
+                    tidy_name(&name)
+                )));
+            }
+        }
+        if added.is_empty() { Err(unfit("it is empty".to_owned())) } else { Ok(Self(added)) }
+    }
+}
+
+impl Config {
+    /// Adds them at the end of the file, which otherwise stays as it is. Returns their names.
+    pub fn add_mcp_servers(&self, NewServers(servers): NewServers) -> Result<Vec<String>, Error> {
+        self.home.create()?;
+        let path = self.home.config().canonicalize().unwrap_or(self.home.config());
+        if let Some(name) = servers.keys().find(|name| self.settings.mcp.contains_key(*name)) {
+            return Err(Error::Usage(format!(
+                "there is an MCP server named `{name}` already; change it in {}, or choose another name",
+                path.display()
+            )));
+        }
+        let old =
+            if path.exists() { std::fs::read(&path).map_err(Error::at(&path))? } else { vec![] };
+        let unfit = |why: &dyn std::fmt::Display| {
+            Error::Usage(format!("{} cannot be changed: {why}", path.display()))
+        };
+        let old = TextFile::decode(&old).map_err(|error| unfit(&error))?;
+        let new =
+            toml::to_string(&BTreeMap::from([("mcp", &servers)])).map_err(|error| unfit(&error))?;
+        let text = [old.text().trim_end(), &new].join("\n\n").trim_start_matches('\n').to_owned();
+        file::parse(&text, &self.home).map_err(|error| error.on_line(None))?;
+
+        // For its owner alone, since it may now hold a key.
+        let mut draft =
+            tempfile::NamedTempFile::new_in(path.with_file_name("")).map_err(Error::at(&path))?;
+        let bytes = old.rewritten(&text).map_err(|error| unfit(&error))?;
+        draft
+            .write_all(&bytes)
+            .and_then(|()| draft.as_file().sync_all())
+            .map_err(Error::at(&path))?;
+        draft.persist(&path).map_err(|failed| Error::at(&path)(failed.error))?;
+        Ok(servers.into_keys().collect())
+    }
+}

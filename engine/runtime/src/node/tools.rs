@@ -1,0 +1,130 @@
+//! What entrances ask of a node about its tools.
+
+use kiroku_schemas::NodeId;
+use kiroku_schemas::api::{McpObject, ToolObject};
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{McpServed, ServiceEvent};
+use kiroku_schemas::transcript::ToolSpec;
+use kiroku_tools::mcp::{Change, Login, News, Patience, Standing, toolset};
+use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::{Engine, Node};
+use crate::{Error, Log, config};
+
+impl Node {
+    /// Every tool, after one attempt at each MCP server.
+    pub async fn tools(&self) -> Vec<ToolObject> {
+        let tooling = &self.engine.tooling;
+        tooling.hub.ready(None, Patience::Full).await;
+        let (mut tools, loaded) = (tooling.registry().narrowed(None).list(), tooling.loaded());
+        for tool in tools
+            .iter_mut()
+            .filter(|tool| tool.available && !self.is_default_toolset(&tool.toolset))
+        {
+            let named = loaded.settings.toolsets.as_deref().unwrap_or_default().join(", ");
+            tool.reason = Some(format!(
+                "`tools.toolsets` has only {named}; a run can name it with --toolsets"
+            ));
+            tool.available = false;
+        }
+        tools
+    }
+
+    pub fn tool_spec(&self, name: &str) -> Option<ToolSpec> {
+        self.engine.tooling.registry().spec(name)
+    }
+
+    /// Whether a run that names no toolsets has this one.
+    pub fn is_default_toolset(&self, name: &str) -> bool {
+        let named = &self.engine.tooling.loaded().settings.toolsets;
+        name == kiroku_tools::ON_DEMAND
+            || named.as_ref().is_none_or(|named| named.iter().any(|it| it == name))
+    }
+
+    /// These servers, or else all, after one attempt at each.
+    pub async fn mcp_servers(&self, names: Option<&[String]>) -> Result<Vec<McpObject>, Error> {
+        let (engine, toolsets) =
+            (&self.engine, names.map(|it| it.iter().map(|name| toolset(name)).collect::<Vec<_>>()));
+        engine.tooling.refresh()?;
+        engine.tooling.hub.ready(toolsets.as_deref(), Patience::Full).await;
+        let mut servers = vec![];
+        for Standing { name, target, status, error, warnings } in engine.tooling.hub.standings() {
+            if names.is_none_or(|names| names.contains(&name)) {
+                let nodes = engine.log.mcp_elsewhere(&name, engine.record.id).await?;
+                servers.push(McpObject { name, target, status, error, warnings, nodes });
+            }
+        }
+        Ok(servers)
+    }
+
+    pub fn mcp_settings(&self, name: &str) -> Result<kiroku_schemas::settings::McpSettings, Error> {
+        let servers = &self.engine.tooling.loaded().servers;
+        Ok(servers.get(name).cloned().ok_or_else(|| {
+            config::unknown("MCP server", name, servers.keys().map(String::as_str))
+        })?)
+    }
+
+    pub async fn mcp_login(&self, name: &str, redirect: &str) -> Result<Login, Error> {
+        let (settings, loaded) = (self.mcp_settings(name)?, self.engine.tooling.loaded());
+        let login = Login::begin(name, &settings, &loaded.surroundings, redirect).await;
+        login.map_err(|why| {
+            Error::Usage(format!(
+                "there is no way to log in to `{name}`: {}",
+                self.config().masker.mask(&why)
+            ))
+        })
+    }
+
+    /// Records a call of one of the tools of Kiroku's own MCP server.
+    pub async fn record_served(&self, facts: McpServed, actor: Actor) -> Result<(), Error> {
+        let _in_turn = self.chronicler.turn.lock().await;
+        self.log().append_mcp(None, actor, ServiceEvent::McpServed { facts }).await
+    }
+}
+
+impl Engine {
+    /// Takes in any change to the settings of tools. Returns a warning if they have a mistake.
+    pub(super) fn refresh_tools(&self) -> Option<String> {
+        let warning = format!("the tools stay as they were: {}", self.tooling.refresh().err()?);
+        tracing::warn!("{warning}");
+        Some(warning)
+    }
+}
+
+/// Puts what happens to MCP servers into the log, in order, without holding any of them up.
+pub(super) struct Chronicler {
+    task: TaskTracker,
+    stop: CancellationToken,
+    /// This node's own appends need not race each other.
+    turn: Mutex<()>,
+}
+
+impl Chronicler {
+    pub(super) fn start(log: Log, node: NodeId, mut heard: mpsc::UnboundedReceiver<News>) -> Self {
+        let (task, stop) = (TaskTracker::new(), CancellationToken::new());
+        let stopped = stop.clone();
+        task.spawn(async move {
+            loop {
+                let news = tokio::select! {
+                    biased;
+                    Some(news) = heard.recv() => news,
+                    () = stopped.cancelled() => return,
+                };
+                let why = if let Change::Disconnected(why) = &news.change { Some(why.as_str()) } else { None };
+                tracing::info!(server = news.server, state = ?news.status.state, breaker = ?news.status.breaker, why, "an MCP server has changed");
+                if let Err(error) = log.record_mcp_news(node, news).await {
+                    tracing::warn!(%error, "that could not be recorded");
+                }
+            }
+        });
+        task.close();
+        Self { task, stop, turn: Mutex::default() }
+    }
+
+    pub(super) async fn finish(&self) {
+        self.stop.cancel();
+        self.task.wait().await;
+    }
+}

@@ -1,0 +1,79 @@
+//! A run's own share of the node's tools. It is worked out again only when something has changed.
+
+use std::sync::Arc;
+
+use kiroku_schemas::events::ToolsOffered;
+use kiroku_tools::Registry;
+
+use crate::node::journal::Journal;
+use crate::{Error, Progress};
+
+/// For a model whose window the settings do not give.
+const USUAL_WINDOW_TOKENS: u64 = 128_000;
+const BYTES_PER_TOKEN: u64 = 4;
+
+#[derive(Default)]
+pub(super) struct Kit {
+    /// The turn has had its wait for servers that are still connecting.
+    pub(super) has_waited: bool,
+    /// And the next request has had its wait for changes that they have announced.
+    pub(super) is_settled: bool,
+    /// The node's registry, and the run's.
+    narrowed: Option<(Arc<Registry>, Arc<Registry>)>,
+    /// With the tools that had been loaded.
+    offered: Option<(Vec<String>, ToolsOffered)>,
+}
+
+/// `None` stands for all.
+pub(super) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
+    journal
+        .run()
+        .toolsets
+        .clone()
+        .or_else(|| journal.engine.tooling.loaded().settings.toolsets.clone())
+}
+
+impl Kit {
+    pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
+        let all = journal.engine.tooling.registry();
+        if let Some((_, own)) = self.narrowed.as_ref().filter(|(known, _)| Arc::ptr_eq(known, &all))
+        {
+            return own.clone();
+        }
+        let own = Arc::new(all.narrowed(toolsets(journal).as_deref()));
+        self.offered = None;
+        self.narrowed.insert((all, own)).1.clone()
+    }
+
+    /// What the next request is to offer. Its text is in the store by the time that this returns.
+    pub(super) async fn offer(&mut self, journal: &Journal) -> Result<ToolsOffered, Error> {
+        let (registry, run, engine) = (self.registry(journal), journal.run(), &journal.engine);
+        if let Some((_, offer)) =
+            self.offered.as_ref().filter(|(loaded, _)| *loaded == run.loaded_tools)
+        {
+            return Ok(offer.clone());
+        }
+        let window = run
+            .model
+            .as_ref()
+            .and_then(|model| model.context_window)
+            .unwrap_or(USUAL_WINDOW_TOKENS);
+        let share = u64::from(engine.tooling.loaded().settings.search_percent);
+        let room = usize::try_from(window.saturating_mul(BYTES_PER_TOKEN * share) / 100)
+            .unwrap_or(usize::MAX);
+        let offer = registry.offer(room, &run.loaded_tools)?;
+        for (toolset, why) in
+            offer.missing.iter().filter(|(it, _)| !run.missing_toolsets.contains(it))
+        {
+            tracing::warn!(run = %journal.id(), toolset, why, "a run goes on without a toolset");
+            journal
+                .control
+                .tell(|| Progress::Warning(format!("going on without {toolset}: {why}")));
+        }
+        let offer = ToolsOffered {
+            tools: engine.log.share(offer.tools).await?,
+            missing: offer.missing.into_keys().collect(),
+        };
+        Ok(self.offered.insert((run.loaded_tools.clone(), offer)).1.clone())
+    }
+}

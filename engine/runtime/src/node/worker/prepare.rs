@@ -1,0 +1,182 @@
+//! The work between two effects: offering tools, rendering a request, checking calls, running hooks.
+//!
+//! Whatever has to wait returns to the loop afterwards, since the run may have changed meanwhile.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::FutureExt as _;
+use kiroku_core::{Input, Occasion, Preparation, Verdict};
+use kiroku_models::estimate_tokens;
+use kiroku_schemas::CallId;
+use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
+use kiroku_schemas::transcript::Entry;
+use kiroku_tools::Intent;
+use kiroku_tools::mcp::Patience;
+use kiroku_tools::plugins::HookInput;
+
+use super::{Worker, kit};
+use crate::node::tasks::missing;
+use crate::{Error, Progress};
+
+impl Worker {
+    pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
+        match preparation {
+            Preparation::Advance => self.journal.record(Input::Advance),
+            Preparation::Render(_) if !self.kit.is_settled => self.await_servers().await,
+            Preparation::Render(purpose) => self.render(purpose).await,
+            Preparation::Check(calls) if self.await_servers_of(calls.iter().copied()).await? => {
+                Ok(())
+            }
+            Preparation::Check(calls) => self.check(calls).await,
+        }
+    }
+
+    /// For calls that this node has taken over. Returns whether it has waited.
+    pub(super) async fn await_servers_of(
+        &mut self,
+        mut calls: impl Iterator<Item = CallId>,
+    ) -> Result<bool, Error> {
+        let is_of_server =
+            |call| self.journal.run().call(call).is_some_and(|it| it.name.starts_with("mcp__"));
+        if self.kit.has_waited || !calls.any(is_of_server) {
+            return Ok(false);
+        }
+        self.await_servers().await?;
+        self.kit.is_settled = false;
+        Ok(true)
+    }
+
+    async fn await_servers(&mut self) -> Result<(), Error> {
+        let (engine, control) = (self.journal.engine.clone(), self.journal.control.clone());
+        let warn = |warning: String| control.tell(|| Progress::Warning(warning));
+        self.journal.refresh_tools();
+        let (loaded, toolsets) = (engine.tooling.loaded(), kit::toolsets(&self.journal));
+        let patience = match (self.kit.has_waited, &self.journal.run().toolsets) {
+            (true, _) => Patience::None,
+            (false, Some(_)) => Patience::Full,
+            (false, None) => {
+                Patience::Brief(Duration::from_secs(loaded.settings.wait_seconds.into()))
+            }
+        };
+        let mut ready = pin!(engine.tooling.hub.ready(toolsets.as_deref(), patience));
+        if (&mut ready).now_or_never().is_none() && self.meanwhile(ready).await?.is_none() {
+            return Ok(());
+        }
+        self.kit.is_settled = true;
+        if !std::mem::replace(&mut self.kit.has_waited, true) && control.observer.is_some() {
+            for server in engine.tooling.hub.standings() {
+                server
+                    .warnings
+                    .iter()
+                    .for_each(|it| warn(format!("MCP server {}: {it}", server.name)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn render(&mut self, purpose: Purpose) -> Result<(), Error> {
+        self.kit.is_settled = false;
+        let registry = self.kit.registry(&self.journal);
+        let mut named = self.journal.run().toolsets.iter().flatten();
+        if let Some((toolset, why)) = named.find_map(|name| Some((name, registry.lack(name)?))) {
+            return self
+                .journal
+                .record(Input::SetupFailed(format!("the run needs the toolset {toolset}: {why}")));
+        }
+        let offer = self.kit.offer(&self.journal).await?;
+        self.journal.record(Input::Offer(offer))?;
+        let request =
+            self.requests.render(&self.journal.engine.log, self.journal.run(), purpose).await?;
+        let (digest, tokens) = (request.digest, estimate_tokens(request.body.len()));
+        self.tasks.request = Some(request);
+        self.journal.record(Input::Rendered { purpose, digest, tokens })
+    }
+
+    /// A call's hooks run only once the calls before it can change nothing more.
+    async fn check(&mut self, calls: Vec<CallId>) -> Result<(), Error> {
+        let (registry, loaded) =
+            (self.kit.registry(&self.journal), self.journal.engine.tooling.loaded());
+        let (run, mut verdicts) = (self.journal.run(), vec![]);
+        for id in calls {
+            let call = run.call(id).ok_or_else(|| missing(id))?;
+            let verdict = match registry.check(call) {
+                Ok((effect, Intent::Command(command))) => {
+                    Verdict::Valid { effect, command: Some(command) }
+                }
+                Ok((effect, Intent::Other)) => Verdict::Valid { effect, command: None },
+                Ok((_, Intent::Question(question))) => Verdict::Question(question),
+                Err(advice) => Verdict::Invalid(advice),
+            };
+            let is_hooked = loaded.plugins.has_hook(HookPoint::BeforeTool, &call.name);
+            if is_hooked && run.awaits_hooks(id) && !matches!(verdict, Verdict::Invalid(_)) {
+                let is_read = |(_, it): &(_, Verdict)| {
+                    matches!(it, Verdict::Valid { effect: EffectClass::ReadOnly, .. })
+                };
+                if !verdicts.iter().all(is_read) {
+                    break;
+                }
+                return self
+                    .run_hooks(Occasion { point: HookPoint::BeforeTool, call: Some(id) })
+                    .await;
+            }
+            verdicts.push((id, verdict));
+        }
+        self.journal.record(Input::Checked(verdicts, self.journal.engine.rules.clone()))
+    }
+
+    pub(super) async fn run_hooks(&mut self, occasion: Occasion) -> Result<(), Error> {
+        let (engine, input) = (self.journal.engine.clone(), self.hook_input(occasion));
+        let loaded = engine.tooling.loaded();
+        let Some(mut judgements) = self.meanwhile(loaded.plugins.run_hooks(&input)).await? else {
+            return Ok(());
+        };
+        for (verdict, reason) in &mut judgements {
+            engine.config.masker.mask_in_place(reason);
+            if verdict.ruling == HookRuling::Failed {
+                tracing::warn!(run = %input.run, plugin = verdict.plugin, "a hook has failed");
+            }
+        }
+        self.journal.record(Input::HooksRan(occasion, judgements))
+    }
+
+    fn hook_input(&self, Occasion { point, call }: Occasion) -> HookInput {
+        let run = self.journal.run();
+        let finished = call.and_then(|call| run.finished_call(call));
+        let wanted = call.and_then(|call| run.call(call)).or(finished.map(|(call, _)| call));
+        let prompt = run.turn.as_ref().and_then(|turn| run.transcript.get(turn.first_entry));
+        HookInput {
+            event: point,
+            run: self.journal.id(),
+            turn: run.turns,
+            workspace: run.workspace().map(str::to_owned),
+            prompt: if let Some(Entry::User(text)) = prompt { Some(text.clone()) } else { None },
+            call,
+            tool: wanted.map(|call| call.name.clone()),
+            arguments: wanted
+                .map(|call| serde_json::from_str(&call.arguments).unwrap_or(serde_json::json!({}))),
+            outcome: finished.map(|(_, result)| result.outcome),
+            result: finished.map(|(_, result)| result.text.clone()),
+            stop_reason: run.turn.as_ref().and_then(|turn| turn.stop_reason()),
+            answer: run.turn.as_ref().and_then(|turn| turn.answer.clone()),
+        }
+    }
+
+    /// Commits, and then waits with an ear open. `None` if a cancel or a shutdown has cut that short.
+    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<Option<T>, Error> {
+        let is_cancelling =
+            |worker: &Self| worker.journal.run().open_turn().is_some_and(|turn| turn.cancelling);
+        let (mut work, was_cancelling) = (pin!(work), is_cancelling(self));
+        while is_cancelling(self) == was_cancelling {
+            self.journal.commit().await?;
+            let journal = &self.journal;
+            tokio::select! {
+                done = &mut work => return Ok(Some(done)),
+                () = journal.doorbell.notified() => self.journal.read_letters().await?,
+                () = journal.control.cancel.cancelled(), if !self.cancelled => break,
+                () = journal.engine.closing.cancelled() => break,
+            }
+        }
+        Ok(None)
+    }
+}

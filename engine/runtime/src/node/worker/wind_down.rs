@@ -1,0 +1,57 @@
+//! What is left to do once a run has finished.
+
+use kiroku_core::Input;
+use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::text::count;
+
+use super::{Duty, Worker};
+use crate::node::journal::Journal;
+use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
+use crate::node::venue::Venue;
+use crate::{Error, Progress};
+
+impl Worker {
+    /// Ends what a finished run has left in the background.
+    pub(in crate::node) async fn clear_up(mut self) -> Result<RunObject, Error> {
+        let Journal { engine, .. } = &self.journal;
+        let venue = Venue::for_stopping(engine, self.journal.id(), self.journal.run()).await;
+        self.venue = venue.as_ref().ok().cloned().flatten();
+        self.wind_down().await?;
+        venue.and(self.journal.release().await)
+    }
+
+    /// Once the run has finished, sees to its commands in the background and to its sandbox. It
+    /// keeps the lease meanwhile, so that no other node opens what this one is removing.
+    pub(super) async fn wind_down(&mut self) -> Result<(), Error> {
+        let run = self.journal.run();
+        let has_background = run.has_background();
+        let venue = match self.venue.clone().filter(|_| run.status().is_finished()) {
+            Some(venue) if has_background || matches!(venue, Venue::Remote(_)) => venue,
+            _ => return Ok(()),
+        };
+        self.journal.commit().await?;
+        self.discard_output().await;
+
+        let (id, run) = (self.journal.id().short(), self.journal.run());
+        let is_cancelled = run.status() == RunStatus::Cancelled || self.duty == Duty::Canceller;
+        if let Some(executor) = venue.executor(run.sandbox.as_ref())
+            && !matches!(&venue, Venue::Remote(sandbox) if !sandbox.outlasts_a_turn())
+            && (is_cancelled || self.duty == Duty::Foreground)
+            && let running @ 1.. = tend_background(&*executor, run, is_cancelled).await
+        {
+            let left = count(running, "command");
+            let warning = format!(
+                "{left} will go on in the background until its deadline, or until `kiroku cancel {id}`"
+            );
+            self.journal.control.tell(|| Progress::Warning(warning));
+        }
+        if let Venue::Remote(sandbox) = venue {
+            let address = run.sandbox.as_ref().map(|open| &open.address);
+            let rest = sandbox.rest(address, has_background && !is_cancelled);
+            if tokio::time::timeout(CHORE_TIMEOUT, rest).await == Ok(true) && address.is_some() {
+                self.journal.record(Input::SandboxClosed)?;
+            }
+        }
+        Ok(())
+    }
+}

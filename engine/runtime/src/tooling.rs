@@ -1,0 +1,114 @@
+//! The tools that this process has. MCP servers and plugins follow the settings as they change.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use kiroku_schemas::NodeId;
+use kiroku_schemas::settings::{McpSettings, ToolSettings};
+use kiroku_tools::mcp::{Hub, News};
+use kiroku_tools::plugins::{self, Plugins};
+use kiroku_tools::{Registry, Surroundings};
+use tokio::sync::mpsc;
+
+use crate::{Config, config};
+
+pub(crate) struct Tooling {
+    pub(crate) hub: Hub,
+    watched: [PathBuf; 2],
+    current: Mutex<Current>,
+}
+
+/// All that comes of the settings and the plugins' folder.
+pub(crate) struct Loaded {
+    pub(crate) settings: ToolSettings,
+    pub(crate) servers: BTreeMap<String, McpSettings>,
+    pub(crate) plugins: Plugins,
+    pub(crate) surroundings: Surroundings,
+}
+
+struct Current {
+    stamp: Stamp,
+    loaded: Arc<Loaded>,
+    /// With the hub's generation that it was made at.
+    registry: Option<(u64, Arc<Registry>)>,
+}
+
+/// The time and size of each file that counts.
+type Stamp = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
+
+impl Tooling {
+    /// No server is started until a run wants it.
+    pub(crate) fn new(
+        config: &Config,
+        home: &Path,
+        node: NodeId,
+        news: mpsc::UnboundedSender<News>,
+    ) -> Self {
+        let (hub, watched) = (Hub::new(news), [config.home.config(), config.home.dotenv()]);
+        let stamp = stamp(&watched, home);
+        let loaded = load(config, home, node, &hub);
+        Self { hub, watched, current: Mutex::new(Current { stamp, loaded, registry: None }) }
+    }
+
+    /// Settings that have a mistake in them change nothing, and the mistake is returned once.
+    pub(crate) fn refresh(&self) -> Result<(), crate::Error> {
+        let Surroundings { node, home, .. } = self.loaded().surroundings.clone();
+        let (stamp, mut current) = (stamp(&self.watched, &home), self.current());
+        if std::mem::replace(&mut current.stamp, stamp) != current.stamp {
+            (current.loaded, current.registry) =
+                (load(&Config::load()?, &home, node, &self.hub), None);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn loaded(&self) -> Arc<Loaded> {
+        self.current().loaded.clone()
+    }
+
+    /// The same one for as long as nothing has changed.
+    pub(crate) fn registry(&self) -> Arc<Registry> {
+        let (generation, mut current) = (self.hub.generation(), self.current());
+        if let Some((_, registry)) =
+            current.registry.as_ref().filter(|(made_at, _)| *made_at == generation)
+        {
+            return registry.clone();
+        }
+        let registry = Arc::new(Registry::of(&current.loaded.plugins, &self.hub));
+        current.registry.insert((generation, registry)).1.clone()
+    }
+
+    /// Fails with the nearest name if there is no such toolset.
+    pub(crate) fn check_toolset(&self, name: &str) -> Result<(), config::SettingsError> {
+        let (registry, loaded) = (self.registry(), self.loaded());
+        let of_servers: Vec<_> =
+            loaded.servers.keys().map(|server| kiroku_tools::mcp::toolset(server)).collect();
+        let mut known = registry.toolsets();
+        known.extend(of_servers.iter().map(String::as_str));
+        if known.contains(name) { Ok(()) } else { Err(config::unknown("toolset", name, known)) }
+    }
+
+    fn current(&self) -> MutexGuard<'_, Current> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
+    let (variables, masker) = (Arc::new(config.variables().clone()), config.masker.clone());
+    let surroundings = Surroundings { node, home: home.to_owned(), variables, masker };
+    hub.configure(&config.settings.mcp, &surroundings);
+    Arc::new(Loaded {
+        settings: config.settings.tools.clone(),
+        servers: config.settings.mcp.clone(),
+        plugins: Plugins::load(&surroundings, &config.settings.plugins, config::parse_manifest),
+        surroundings,
+    })
+}
+
+fn stamp(watched: &[PathBuf], home: &Path) -> Stamp {
+    let manifests =
+        plugins::folders(home).into_values().map(|folder| folder.join(plugins::MANIFEST));
+    let mark = |path: &Path| path.metadata().and_then(|it| Ok((it.modified()?, it.len()))).ok();
+    watched.iter().cloned().chain(manifests).map(|path| (path.clone(), mark(&path))).collect()
+}

@@ -1,0 +1,96 @@
+//! Where a server is, with the variables in its settings filled in.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+
+use kiroku_executors::local::Program;
+use kiroku_schemas::model::VariableName;
+use kiroku_schemas::settings::McpSettings;
+use reqwest::Url;
+use reqwest::header::{HeaderName, HeaderValue};
+
+use crate::Surroundings;
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Target {
+    Stdio(Program),
+    Http(Remote),
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Remote {
+    pub(super) url: Url,
+    pub(super) headers: HashMap<HeaderName, HeaderValue>,
+    /// The file that has its OAuth tokens, after a login.
+    pub(super) credentials: PathBuf,
+}
+
+impl Target {
+    /// Or else why the server is off.
+    pub(super) fn of(
+        name: &str,
+        settings: &McpSettings,
+        surroundings: &Surroundings,
+    ) -> Result<Self, String> {
+        let fill = |text: &str| fill(text, &surroundings.variables);
+        if !settings.enabled {
+            return Err(format!("`mcp.{name}.enabled` is false"));
+        }
+        let Some(url) = &settings.url else {
+            let command = settings.command.iter().chain(&settings.args).map(|word| fill(word));
+            let granted = settings.env.templates().into_iter();
+            let granted = granted.map(|(name, text)| Ok((name.to_string(), fill(&text)?)));
+            let home =
+                surroundings.variables.get("HOME").map(PathBuf::from).filter(|it| it.is_dir());
+            return Ok(Self::Stdio(surroundings.program(
+                command.collect::<Result<_, _>>()?,
+                granted.collect::<Result<Vec<_>, String>>()?,
+                settings.cwd.clone().or(home).unwrap_or("/".into()),
+            )));
+        };
+        let url = Url::parse(fill(url)?.trim())
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let header = |(name, text): (&String, &String)| {
+            let parsed =
+                name.parse::<HeaderName>().ok().zip(fill(text)?.trim().parse::<HeaderValue>().ok());
+            parsed.ok_or_else(|| format!("the header `{name}` has a character that no header may"))
+        };
+        Ok(Self::Http(Remote {
+            url: url.ok_or("its `url` must start with http:// or https://")?,
+            headers: settings.headers.iter().map(header).collect::<Result<_, _>>()?,
+            credentials: surroundings.home.join("mcp").join(format!("{name}.json")),
+        }))
+    }
+}
+
+impl Remote {
+    pub(super) fn client(&self) -> Result<reqwest::Client, String> {
+        // A redirect would take the headers, and so the keys, elsewhere.
+        let builder = reqwest::Client::builder()
+            .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none());
+        let is_loopback = matches!(self.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
+        if is_loopback { builder.no_proxy() } else { builder }
+            .build()
+            .map_err(|it| super::explain(&it))
+    }
+}
+
+/// Each `${NAME}` in the text.
+pub fn variables_in(text: &str) -> impl Iterator<Item = &str> {
+    let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.filter(|name| VariableName::is_valid(name))
+}
+
+fn fill(text: &str, variables: &BTreeMap<String, String>) -> Result<String, String> {
+    let (mut filled, mut rest) = (String::new(), text);
+    for name in variables_in(text) {
+        let value =
+            variables.get(name).ok_or_else(|| format!("it needs {name}, which is not set"))?;
+        let (before, after) = rest.split_once(&format!("${{{name}}}")).unwrap_or((rest, ""));
+        filled.extend([before, value]);
+        rest = after;
+    }
+    Ok(filled + rest)
+}

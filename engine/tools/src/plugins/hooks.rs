@@ -1,0 +1,106 @@
+//! Hooks: a plugin's say before and after a call, and at the start and end of a run's turn.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, StopReason, ToolOutcome};
+use kiroku_schemas::plugin::Hook;
+use kiroku_schemas::text::{clip, fits_pattern};
+use kiroku_schemas::{CallId, RunId};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Plugins;
+use super::process::Plugin;
+
+const DEFAULT_SECONDS: u32 = 10;
+const MAX_SECONDS: u32 = 300;
+const MAX_REASON_BYTES: usize = 2000;
+
+/// What a hook reads. The fields that do not apply to its point are null.
+#[derive(Clone, Debug, Serialize)]
+pub struct HookInput {
+    pub event: HookPoint,
+    pub run: RunId,
+    pub turn: u32,
+    pub workspace: Option<String>,
+    pub prompt: Option<String>,
+    pub call: Option<CallId>,
+    pub tool: Option<String>,
+    pub arguments: Option<Value>,
+    pub outcome: Option<ToolOutcome>,
+    pub result: Option<String>,
+    pub stop_reason: Option<StopReason>,
+    pub answer: Option<String>,
+}
+
+/// Strict, so that a misspelt refusal does not pass for consent.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct HookOutput {
+    verdict: Said,
+    #[serde(alias = "note")]
+    reason: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Said {
+    #[default]
+    Allow,
+    Ask,
+    Deny,
+}
+
+impl Plugins {
+    pub fn hook_points(&self) -> BTreeSet<HookPoint> {
+        self.hooks.iter().map(|(_, hook)| hook.on).collect()
+    }
+
+    pub fn has_hook(&self, point: HookPoint, tool: &str) -> bool {
+        self.hooks.iter().any(|(_, hook)| applies(hook, point, Some(tool)))
+    }
+
+    /// One after another. Each verdict comes with its reason.
+    pub async fn run_hooks(&self, input: &HookInput) -> Vec<(HookVerdict, String)> {
+        let mut judgements = vec![];
+        for (plugin, hook) in
+            self.hooks.iter().filter(|(_, it)| applies(it, input.event, input.tool.as_deref()))
+        {
+            let can_object = input.event == HookPoint::BeforeTool;
+            let (ruling, reason) = match consult(plugin, hook, input).await {
+                Ok(HookOutput { verdict: Said::Ask, reason }) if can_object => {
+                    (HookRuling::Ask, reason)
+                }
+                Ok(HookOutput { verdict: Said::Deny, reason }) if can_object => {
+                    (HookRuling::Deny, reason)
+                }
+                Ok(HookOutput { reason, .. }) => (HookRuling::Allow, reason),
+                Err(why) if hook.required && can_object => {
+                    (HookRuling::Deny, format!("Its hook is required, and failed: {why}"))
+                }
+                Err(why) => (HookRuling::Failed, why),
+            };
+            let reason =
+                clip(plugin.masker.mask(&reason).trim(), MAX_REASON_BYTES).replace('\0', "␀");
+            judgements.push((HookVerdict { plugin: plugin.name.clone(), ruling }, reason));
+        }
+        judgements
+    }
+}
+
+fn applies(hook: &Hook, point: HookPoint, tool: Option<&str>) -> bool {
+    let names =
+        |(patterns, tool): (&Vec<String>, &str)| patterns.iter().any(|it| fits_pattern(it, tool));
+    hook.on == point && hook.tools.as_ref().zip(tool).is_none_or(names)
+}
+
+async fn consult(plugin: &Plugin, hook: &Hook, input: &HookInput) -> Result<HookOutput, String> {
+    let seconds = hook.timeout.map_or(DEFAULT_SECONDS, u32::from).min(MAX_SECONDS);
+    let output = tokio::time::timeout(Duration::from_secs(seconds.into()), plugin.run(input)).await;
+    let output = output.map_err(|_| format!("it did not end within {seconds} s"))??;
+    if output.trim().is_empty() {
+        return Ok(HookOutput::default());
+    }
+    serde_json::from_str(&output).map_err(|error| format!("its output is not a verdict: {error}"))
+}

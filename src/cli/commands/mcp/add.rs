@@ -1,0 +1,71 @@
+use std::path::Path;
+
+use kiroku_runtime::{Config, Error, NewServers, decode_text};
+
+use super::super::turn::read_prompt;
+use super::{Outcome, report, with_node};
+use crate::cli::output::{self, Format, inert};
+
+/// Add a server to the settings, and try it
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kiroku mcp add git                                 from the catalogue
+  kiroku mcp add notes -- python3 /opt/notes.py      a program
+  kiroku mcp add tracker https://tracker.example/mcp a URL
+  kiroku mcp add '{\"mcpServers\": {…}}'               another client's JSON; or its file, or -")]
+pub(super) struct Args {
+    /// Its name; or another client's JSON, as text, as a file, or `-` for standard input
+    name: String,
+    /// A URL, or a program with its arguments. Put `--` before one that has options
+    target: Vec<String>,
+    /// A variable for the program. NAME alone passes Kiroku's own on
+    #[arg(long, short, value_name = "NAME=VALUE")]
+    env: Vec<String>,
+    /// A header for the URL, such as 'Authorization: Bearer ${MY_TOKEN}'
+    #[arg(long, short = 'H', value_name = "NAME: VALUE")]
+    header: Vec<String>,
+}
+
+impl Args {
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        let config = Config::load()?;
+        let is_file = self.target.is_empty() && self.name.contains(['/', '.']);
+        let new = match self.name.trim_start_matches('\u{feff}').trim() {
+            "-" => NewServers::pasted(&read_prompt()?)?,
+            json if json.starts_with(['{', '"']) => NewServers::pasted(json)?,
+            path if is_file => {
+                let bytes = std::fs::read(path).map_err(Error::at(Path::new(path)))?;
+                NewServers::pasted(
+                    &decode_text(&bytes)
+                        .ok_or_else(|| Error::Usage(format!("{path} is not text")))?,
+                )?
+            }
+            name => {
+                let variable = |it: &String| {
+                    it.split_once('=').map_or((it.clone(), format!("${{{it}}}")), owned)
+                };
+                let header = |it: &String| {
+                    it.split_once(':')
+                        .map(owned)
+                        .ok_or_else(|| Error::Usage("write a header as 'NAME: VALUE'".to_owned()))
+                };
+                let headers = self.header.iter().map(header).collect::<Result<_, _>>()?;
+                NewServers::one(
+                    &config,
+                    name,
+                    self.target,
+                    self.env.iter().map(variable).collect(),
+                    headers,
+                )?
+            }
+        };
+        let names = config.add_mcp_servers(new)?;
+        output::note(inert(&format!("added to {}; trying it", config.home.config().display())));
+        with_node(async |node| report(node, Some(&names), format).await).await
+    }
+}
+
+fn owned((name, value): (&str, &str)) -> (String, String) {
+    (name.trim().to_owned(), value.trim().to_owned())
+}

@@ -1,0 +1,132 @@
+mod add;
+mod login;
+
+use std::sync::Arc;
+
+use kiroku_runtime::{CATALOGUE, Config, Node};
+use kiroku_schemas::api::McpObject;
+use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
+use kiroku_schemas::text::count;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::{Outcome, events, serve, with_log, with_node};
+use crate::cli::exit::Status;
+use crate::cli::output::{self, BAD, BOLD, DIM, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::view;
+
+/// Use MCP servers, or be one
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kiroku mcp add git\n  kiroku mcp list\n  kiroku mcp serve")]
+pub(in crate::cli) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Try each server, and show how it stands here and with every other live process
+    List,
+    Add(add::Args),
+    /// List the servers that `add` knows by name
+    Catalogue,
+    Login(login::Args),
+    /// Print a server's newest events; without a name, the calls that Kiroku has served
+    Log {
+        name: Option<String>,
+    },
+    /// Be an MCP server on standard input and output
+    Serve,
+}
+
+impl Args {
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        match self.action {
+            Action::List => with_node(async |node| report(node, None, format).await).await,
+            Action::Add(args) => args.run(format).await,
+            Action::Login(args) => with_node(async |node| args.run(node, format).await).await,
+            Action::Serve => serve_stdio(format).await,
+            Action::Catalogue => {
+                format.print(&CATALOGUE, |all| {
+                    let lines = all.iter().map(|it| {
+                        format!(
+                            "{:8} {}  {}",
+                            it.name,
+                            it.description,
+                            paint(DIM, it.command.join(" "))
+                        )
+                    });
+                    lines.collect::<Vec<_>>().join("\n")
+                })?;
+                Ok(Status::Done)
+            }
+            Action::Log { name } => {
+                with_log(async |log| {
+                    log.mcp_events(name.as_deref())
+                        .await?
+                        .iter()
+                        .try_for_each(|it| events::print(it, format))?;
+                    Ok(Status::Done)
+                })
+                .await
+            }
+        }
+    }
+}
+
+async fn serve_stdio(format: Format) -> Outcome {
+    let (mut terminate, mut interrupt) =
+        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let config = Config::load()?;
+    serve::start_logging(format, &config)?;
+    let node = Arc::new(Node::start(config).await?);
+    let signalled = async {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    };
+    crate::mcp::serve_stdio(node.clone(), std::env::current_dir()?, signalled).await;
+    node.stop().await;
+    Ok(Status::Done)
+}
+
+async fn report(node: &Node, names: Option<&[String]>, format: Format) -> Outcome {
+    let servers = node.mcp_servers(names).await?;
+    if servers.is_empty() {
+        output::note("no MCP server is set up; `kiroku mcp add` adds one");
+    }
+    format.print(&servers, |all| all.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
+    Ok(Status::Done)
+}
+
+fn describe(server: &McpObject) -> String {
+    let mut lines = vec![format!(
+        "{}  {}  {}",
+        paint(BOLD, &server.name),
+        standing(&server.status),
+        paint(DIM, &server.target)
+    )];
+    lines.extend(server.error.iter().chain(&server.warnings).map(|it| inert(it)));
+    lines.extend(server.nodes.iter().map(|it| {
+        format!("process {} on {}: {}", it.pid, inert(&it.machine.0), standing(&it.status))
+    }));
+    lines.join("\n  ")
+}
+
+fn standing(status: &McpStatus) -> String {
+    let state = match (status.state, &status.protocol) {
+        (McpState::Connected, Some(protocol)) => {
+            paint(GOOD, format!("connected, {}, revision {protocol}", count(status.tools, "tool")))
+        }
+        (McpState::Connected | McpState::Connecting, _) => paint(NOTICE, "connecting"),
+        (McpState::Asleep, _) => paint(GOOD, "asleep"),
+        (McpState::Failed, _) => paint(BAD, "failed"),
+        (McpState::NeedsLogin, _) => paint(NOTICE, "needs a login"),
+        (McpState::Off | McpState::Closed, _) => paint(DIM, "off"),
+    };
+    match (status.breaker, status.retry_at) {
+        (BreakerState::Closed, _) => state,
+        (_, Some(at)) => format!(
+            "{state}, {}",
+            paint(BAD, format!("breaker open until {}", view::date_and_time(at)))
+        ),
+        (_, None) => format!("{state}, {}", paint(NOTICE, "breaker half open")),
+    }
+}

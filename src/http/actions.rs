@@ -1,0 +1,80 @@
+//! What a caller may do to runs. The HTTP API and the MCP server both go through here.
+
+use kiroku_runtime::{Node, Submitted};
+use kiroku_schemas::RunId;
+use kiroku_schemas::api::{Role, RunObject};
+use kiroku_schemas::events::RequestKind;
+use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
+
+use super::{Caller, Problem};
+
+impl Caller {
+    pub(crate) async fn submit(
+        &self,
+        node: &Node,
+        new: &NewRun,
+        key: Option<&str>,
+    ) -> Result<Submitted, Problem> {
+        self.require_admin_if(new.workspace.is_some(), "name a workspace")?;
+        self.require_rights(node, &new.first_message())?;
+        if new.workspace.as_ref().is_some_and(|folder| folder.is_relative()) {
+            return Err(Problem::invalid(
+                "`workspace` must be an absolute path on the server's machine",
+            ));
+        }
+        if new.model.is_none() {
+            node.config().default_model()?;
+        }
+        Ok(node.submit(new, key, &self.actor).await?)
+    }
+
+    pub(crate) async fn send(
+        &self,
+        node: &Node,
+        run: RunId,
+        message: &NewMessage,
+        key: Option<&str>,
+    ) -> Result<RunObject, Problem> {
+        self.require_say_in(node, run).await?;
+        self.require_rights(node, message)?;
+        Ok(node.send(run, message, key, self.actor.clone()).await?)
+    }
+
+    pub(crate) async fn cancel(&self, node: &Node, run: RunId) -> Result<RunObject, Problem> {
+        self.require_say_in(node, run).await?;
+        Ok(node.cancel(run, self.actor.clone()).await?)
+    }
+
+    pub(crate) async fn answer(
+        &self,
+        node: &Node,
+        approval: &str,
+        answer: Answer,
+    ) -> Result<RunObject, Problem> {
+        let id = node.log().find_approval(approval).await?;
+        let open = node.log().run(id.run).await?.approvals;
+        // Otherwise whoever can start a run could approve all that it does.
+        let is_question =
+            open.iter().any(|it| it.call == id.call && it.kind == RequestKind::Question);
+        self.require_admin_if(!is_question, "answer anything but an open question")?;
+        self.require_say_in(node, id.run).await?;
+        Ok(node.answer(id, answer, self.actor.clone()).await?)
+    }
+
+    fn require_rights(&self, node: &Node, message: &NewMessage) -> Result<(), Problem> {
+        self.require_admin_if(message.network, "grant the network")?;
+        let reaches_out =
+            message.executor.as_ref().is_some_and(|name| node.config().is_privileged(name));
+        self.require_admin_if(reaches_out, "name an executor that reaches beyond the workspace")?;
+        let are_usual = message.toolsets.iter().flatten().all(|name| node.is_default_toolset(name));
+        self.require_admin_if(!are_usual, "name a toolset that is not in `tools.toolsets`")
+    }
+
+    /// A run that only an admin could start is for admins to direct.
+    async fn require_say_in(&self, node: &Node, run: RunId) -> Result<(), Problem> {
+        match self.require(Role::Admin, "direct a run that only an admin can start") {
+            Err(refusal) if node.is_privileged(run).await? => Err(refusal),
+            _ => Ok(()),
+        }
+    }
+}

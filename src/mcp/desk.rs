@@ -1,0 +1,85 @@
+//! Who is asking, and who works the runs that they start.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kiroku_runtime::{Error, Node};
+use kiroku_schemas::RunId;
+use kiroku_schemas::api::RunObject;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::http::Caller;
+
+const POLL: Duration = Duration::from_millis(500);
+
+/// Beyond the drain, for the commits that hand runs over.
+const HAND_OVER: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+pub(super) struct Desk {
+    pub(super) node: Arc<Node>,
+    pub(super) caller: Caller,
+    pub(super) local: Option<Arc<Local>>,
+}
+
+/// On standard input and output there may be no server, so this process works its client's runs.
+pub(super) struct Local {
+    /// The client's, in which it has started this process.
+    pub(super) folder: PathBuf,
+    workers: TaskTracker,
+    room: Semaphore,
+    drain: Duration,
+}
+
+impl Local {
+    pub(super) fn new(node: &Node, folder: PathBuf) -> Self {
+        let settings = &node.config().settings.server;
+        let (room, drain) = (
+            settings.concurrency.get() as usize,
+            Duration::from_secs(settings.drain_seconds.into()),
+        );
+        Self { folder, workers: TaskTracker::new(), room: Semaphore::new(room), drain }
+    }
+
+    pub(super) async fn hand_over(&self) {
+        self.workers.close();
+        let _ = tokio::time::timeout(self.drain + HAND_OVER, self.workers.wait()).await;
+    }
+}
+
+impl Desk {
+    /// Sees to it that the run is worked until it has finished or waits for a person.
+    pub(super) fn adopt(&self, run: RunId) {
+        let (Some(local), node) = (self.local.clone(), self.node.clone()) else { return };
+        local.workers.clone().spawn(async move {
+            while !node.closing().is_cancelled() {
+                let attend = async {
+                    let _place = local.room.acquire().await;
+                    node.attend(run).await
+                };
+                let has_stopped = async { attend.await.and(node.wait(run, POLL).await).map(|it| it.has_stopped()) };
+                match has_stopped.await {
+                    Ok(false) => {}
+                    Ok(true) => return,
+                    Err(error) => return tracing::error!(%run, %error, "a run is left for a server, or `kiroku resume`"),
+                }
+            }
+        });
+    }
+
+    /// The run once it has stopped, or as it is when the client's patience runs out.
+    pub(super) async fn wait(
+        &self,
+        run: RunId,
+        patience: Duration,
+        given_up: &CancellationToken,
+    ) -> Result<RunObject, Error> {
+        match given_up.run_until_cancelled(self.node.wait(run, patience)).await {
+            Some(waited) => waited,
+            None => self.node.log().run(run).await,
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! The registry: toolsets, long results, and tools on demand.
+
+use serde_json::json;
+
+use crate::mcp::with_mock;
+use crate::support::*;
+
+#[test]
+fn a_run_has_only_its_toolsets_in_every_turn() {
+    let (world, mock) = with_mock(vec![sh("touch made")], &[], "");
+    world.kiroku(&["run", "go", "--toolsets", "file"]).exits(0);
+    world.kiroku(&["run", "more", "--continue", "last"]).exits(0);
+    assert_eq!(world.provider.last().tools(), ["patch", "read_file", "search_files", "write_file"]);
+    assert!(!world.has("made") && mock.heard("initialize").is_empty());
+    assert_has(&world.kiroku(&["run", "go", "--toolsets", "files"]).exits(2).stderr, &["`file`"]);
+
+    world.configure("tools.toolsets = ['clarify']");
+    world.kiroku(&["run", "go"]).exits(0);
+    assert_eq!(world.provider.last().tools(), ["clarify"]);
+    assert_has(&world.kiroku(&["tools"]).stdout, &["`tools.toolsets` has only clarify"]);
+    world.audit();
+}
+
+#[test]
+fn a_long_result_is_kept_whole_and_read_in_pages() {
+    let whole = format!("{}the end", "日本語 ".repeat(12_000));
+    let sent = json!({ "content": [{ "type": "text", "text": whole }] });
+    let world = World::new(Provider::new(move |request| {
+        let Some(last) = request.texts("tool").pop() else {
+            return call("mcp__mock__raw", sent.clone());
+        };
+        match last.rsplit_once("offset ") {
+            Some((_, offset)) => {
+                let offset: u32 = offset.trim_end_matches(".]").parse().unwrap();
+                call("read_result", json!({ "call": 1, "offset": offset }))
+            }
+            None => say("done"),
+        }
+    }));
+    world.configure(&Mock::new(&world, "mock").stdio(&[]));
+    let pages = world.results();
+    assert!(pages.len() > 1);
+    assert!(
+        pages.iter().map(|page| page.split("\n[This is").next().unwrap()).collect::<String>()
+            == whole
+    );
+    assert!(!world.provider.requests()[0].tools().contains(&"read_result"));
+    world.audit();
+}
+
+#[test]
+fn tools_that_would_crowd_the_context_are_found_and_loaded_on_demand() {
+    let (world, mock) = with_mock(
+        vec![
+            call("tool_search", json!({ "query": "water the ferns", "limit": 1 })),
+            call("mcp__mock__t_217", json!({})),
+        ],
+        &[],
+        "",
+    );
+    let tool = |number| {
+        let about =
+            if number == 217 { "Give a fern water." } else { "Do one of the many dull things. " };
+        json!({ "name": format!("t_{number}"), "description": about.repeat(8), "inputSchema": { "type": "object" } })
+    };
+    mock.offer((0..400).map(tool).collect());
+    assert_eq!(world.results()[1], "t_217 got {}");
+    let requests = world.provider.requests();
+    let foreign = |step: usize| {
+        requests[step].tools().into_iter().filter(|it| it.starts_with("mcp__")).collect::<Vec<_>>()
+    };
+    assert_eq!((foreign(0), foreign(2)), (vec![], vec!["mcp__mock__t_217"]));
+    world.audit();
+}
+
+#[test]
+fn the_rules_hold_for_a_servers_tools_too() {
+    let calls = Reply::Call(vec![("mcp__mock__die", json!({})), ("mcp__mock__echo", json!({}))]);
+    let (world, mock) =
+        with_mock(vec![calls], &[], "approvals.ask = ['mcp__*']\napprovals.deny = ['*die']");
+    world.kiroku(&["run", "go"]).exits(3);
+    assert_eq!(mock.calls(), [""; 0]);
+    world.kiroku(&["approve", "last"]).exits(0);
+    world.kiroku(&["resume"]).exits(0);
+    assert_eq!(mock.calls(), ["echo"]);
+}
