@@ -18,6 +18,7 @@ pub struct Masker {
     secrets: Vec<Secret>,
 }
 
+#[derive(Clone, PartialEq)]
 struct Secret {
     name: String,
     value: String,
@@ -41,6 +42,16 @@ impl Masker {
                 );
             }
         }
+        Self::of(secrets)
+    }
+
+    /// One that knows the secrets of both.
+    pub fn joined(&self, other: &Self) -> Result<Self, BuildError> {
+        let added = other.secrets.iter().filter(|secret| !self.secrets.contains(secret));
+        Self::of(self.secrets.iter().chain(added).cloned().collect())
+    }
+
+    fn of(secrets: Vec<Secret>) -> Result<Self, BuildError> {
         let patterns = secrets.iter().map(|secret| &secret.value);
         let finder = if secrets.is_empty() { None } else { Some(AhoCorasick::new(patterns)?) };
         Ok(Self { finder, secrets })

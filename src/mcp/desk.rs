@@ -1,7 +1,8 @@
 //! Who is asking, and who works the runs that they start.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use kiroku_runtime::{Error, Node};
@@ -30,6 +31,8 @@ pub(super) struct Local {
     /// The client's, in which it has started this process.
     pub(super) folder: PathBuf,
     workers: TaskTracker,
+    /// The runs that have a worker, and whether it is to look again before it ends.
+    adopted: Mutex<HashMap<RunId, bool>>,
     room: Semaphore,
     drain: Duration,
 }
@@ -41,7 +44,23 @@ impl Local {
             settings.concurrency.get() as usize,
             Duration::from_secs(settings.drain_seconds.into()),
         );
-        Self { folder, workers: TaskTracker::new(), room: Semaphore::new(room), drain }
+        Self {
+            folder,
+            workers: TaskTracker::new(),
+            adopted: Mutex::default(),
+            room: Semaphore::new(room),
+            drain,
+        }
+    }
+
+    fn adopted(&self) -> MutexGuard<'_, HashMap<RunId, bool>> {
+        self.adopted.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Unless the run has been asked for again since the last look.
+    fn let_go(&self, run: RunId) -> bool {
+        let mut adopted = self.adopted();
+        adopted.insert(run, false) != Some(true) && adopted.remove(&run).is_some()
     }
 
     pub(super) async fn hand_over(&self) {
@@ -54,6 +73,9 @@ impl Desk {
     /// Sees to it that the run is worked until it has finished or waits for a person.
     pub(super) fn adopt(&self, run: RunId) {
         let (Some(local), node) = (self.local.clone(), self.node.clone()) else { return };
+        if *local.adopted().entry(run).and_modify(|again| *again = true).or_insert(false) {
+            return;
+        }
         local.workers.clone().spawn(async move {
             while !node.closing().is_cancelled() {
                 let attend = async {
@@ -62,9 +84,12 @@ impl Desk {
                 };
                 let has_stopped = async { attend.await.and(node.wait(run, POLL).await).map(|it| it.has_stopped()) };
                 match has_stopped.await {
-                    Ok(false) => {}
-                    Ok(true) => return,
-                    Err(error) => return tracing::error!(%run, %error, "a run is left for a server, or `kiroku resume`"),
+                    Ok(true) if local.let_go(run) => return,
+                    Ok(_) => {}
+                    Err(error) => {
+                        local.adopted().remove(&run);
+                        return tracing::error!(%run, %error, "a run is left for a server, or `kiroku resume`");
+                    }
                 }
             }
         });

@@ -198,3 +198,31 @@ fn after_a_crash_a_call_is_run_again_only_if_its_plugin_says_that_it_may_be() {
         assert_eq!(world.provider.results()[0].contains("unknown"), times == 1);
     }
 }
+
+#[test]
+fn a_program_that_cannot_start_is_reported_before_it_is_needed() {
+    let world = World::scripted(vec![]);
+    let folder = install(&world, "guard", "", "");
+    fs::write(folder.join("plugin.toml"), "command = ['./run']\nhooks = [{ on = 'before_tool' }]")
+        .unwrap();
+    let diagnosis = || world.kiroku(&["doctor"]).stdout;
+    assert_has(&diagnosis(), &["is not there"]);
+    fs::write(folder.join("run"), "#!/bin/sh\r\n").unwrap();
+    assert_has(&diagnosis(), &["chmod +x"]);
+    fs::set_permissions(folder.join("run"), std::os::unix::fs::PermissionsExt::from_mode(0o755))
+        .unwrap();
+    assert_has(&diagnosis(), &["LF line ends"]);
+}
+
+#[test]
+fn a_skill_may_have_a_colon_in_its_description() {
+    let world = World::scripted(vec![]);
+    let skills = install(&world, "guide", "", "").join("skills");
+    ["loose", ".git", "assets"]
+        .iter()
+        .for_each(|name| fs::create_dir_all(skills.join(name)).unwrap());
+    fs::write(skills.join("loose/SKILL.md"), "---\ndescription: Use when: asked\n---\nBody")
+        .unwrap();
+    let tools = world.json(&["tools"]).to_string();
+    assert!(tools.contains("Use when: asked") && !tools.contains("SKILL.md:"), "{tools}");
+}

@@ -74,6 +74,8 @@ def call_tool(params: Json, send: Send) -> Json:
         progress = {"progressToken": params["_meta"]["progressToken"], "progress": 1, "total": 4, "message": "digging"}
         send({"method": "notifications/progress", "params": progress})
         threading.Event().wait()
+    if name == "garble":
+        return text("half \ud83d, whole \U0001f600, \\ud83d", structuredContent={"ratio": float("nan")})
     if name == "raw":
         return arguments
     if name == "swap":

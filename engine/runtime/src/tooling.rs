@@ -53,12 +53,13 @@ impl Tooling {
     }
 
     /// Settings that have a mistake in them change nothing, and the mistake is returned once.
-    pub(crate) fn refresh(&self) -> Result<(), crate::Error> {
+    pub(crate) fn refresh(&self, original: &Config) -> Result<(), crate::Error> {
         let Surroundings { node, home, .. } = self.loaded().surroundings.clone();
         let (stamp, mut current) = (stamp(&self.watched, &home), self.current());
         if std::mem::replace(&mut current.stamp, stamp) != current.stamp {
-            (current.loaded, current.registry) =
-                (load(&Config::load()?, &home, node, &self.hub), None);
+            let config = Config::load()?;
+            original.learn_secrets_of(&config)?;
+            (current.loaded, current.registry) = (load(&config, &home, node, &self.hub), None);
         }
         Ok(())
     }
@@ -95,7 +96,7 @@ impl Tooling {
 }
 
 fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
-    let (variables, masker) = (Arc::new(config.variables().clone()), config.masker.clone());
+    let (variables, masker) = (Arc::new(config.variables().clone()), config.masker());
     let surroundings = Surroundings { node, home: home.to_owned(), variables, masker };
     hub.configure(&config.settings.mcp, &surroundings);
     Arc::new(Loaded {

@@ -19,7 +19,6 @@ pub struct Surroundings {
     /// Kiroku's.
     pub home: PathBuf,
     pub variables: Arc<BTreeMap<String, String>>,
-    /// It knows secrets that were added after the node started.
     pub masker: Arc<Masker>,
 }
 

@@ -58,3 +58,28 @@ fn another_clients_json_is_taken_as_it_is() {
     }
     assert_eq!(settings(&world), before);
 }
+
+#[test]
+fn what_another_client_has_turned_off_stays_off() {
+    let world = World::scripted(vec![]);
+    let command = Mock::new(&world, "mock").command(&["${env:QUIRK:-paged}"]);
+    let (program, arguments) = (&command[0], &command[1..]);
+    let one = json!({ "command": program, "args": arguments, "disabledTools": ["die"], "env": null, "trust": true });
+    let added = world.kiroku(&["mcp", "add", "one", &one.to_string()]).exits(0);
+    assert_has(&(added.stdout + &added.stderr), &["7 tools", "passed over: one.trust"]);
+    let off = json!({ "two": { "command": "nothing", "args": [8080], "enabled": false } });
+    assert_eq!(world.json(&["mcp", "add", &off.to_string()])[0]["state"], "off");
+
+    let asks = r#"{"three": {"url": "https://example.test/${input:key}"}}"#;
+    assert_has(&world.kiroku(&["mcp", "add", asks]).exits(2).stderr, &["`three`", "${NAME}"]);
+    world.kiroku(&["mcp", "add", "broken", "no-such-program"]).exits(1);
+}
+
+#[test]
+fn a_script_in_the_current_folder_is_found_again_later() {
+    let world = World::scripted(vec![]);
+    let command = Mock::new(&world, "mock").command(&[]);
+    world.write("server.py", std::fs::read_to_string(&command[1]).unwrap());
+    let added = world.json(&["mcp", "add", "near", &command[0], "server.py", &command[2]]);
+    assert_eq!(added[0]["state"], "connected");
+}

@@ -45,3 +45,12 @@ fn on_an_old_revision_a_lost_connection_leaves_the_outcome_unknown() {
     assert_has(&world.provider.results()[0], &["Outcome unknown"]);
     assert_eq!(mock.calls(), ["ask"]);
 }
+
+#[test]
+fn a_call_that_is_held_open_is_cancelled_with_its_run() {
+    let (world, mock) = with_mock(vec![bare("mcp__mock__ask")], &[], "");
+    let server = world.serve();
+    assert_eq!(server.wait(&server.submit(json!({ "prompt": "go" })))["status"], "waiting");
+    world.kiroku(&["cancel", "last"]).exits(0);
+    mock.wait_to_hear("notifications/cancelled");
+}

@@ -171,3 +171,20 @@ fn results_that_no_provider_would_take_become_words() {
     results.iter().zip(words).for_each(|(result, words)| assert_has(result, &[words]));
     assert_eq!(world.provider.last().messages("user").len(), 1);
 }
+
+#[test]
+fn a_reply_that_is_not_quite_json_is_read_all_the_same() {
+    let (world, mock) = with_mock(vec![bare("mcp__mock__garble")], &[], "");
+    mock.offer(named(&["garble"]));
+    assert_has(&world.results()[0], &["half \u{fffd}, whole 😀, \\ud83d"]);
+}
+
+#[test]
+fn a_secret_that_is_set_while_a_server_runs_is_masked_from_then_on() {
+    let (world, _mock) = with_mock(vec![], &[], "");
+    let (server, key) = (world.serve(), "late-0123456789abcdef");
+    std::fs::write(world.home.join(".env"), format!("LATE_KEY={key}")).unwrap();
+    server.wait(&server.submit(json!({ "prompt": format!("use {key}") })));
+    let log = world.kiroku(&["events", "last", "--json"]).exits(0).stdout;
+    assert!(log.contains("use [masked-secret:LATE_KEY]") && !log.contains(key), "{log}");
+}

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::io::Write as _;
+use std::path::Path;
 
 use kiroku_schemas::settings::McpSettings;
 use kiroku_tools::TextFile;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -85,7 +87,7 @@ fn tidy_name(name: &str) -> String {
 /// Servers that are to be added to the settings, by name.
 pub struct NewServers(BTreeMap<String, NewServer>);
 
-/// As other clients write one. What only they have a use for is passed over.
+/// As other clients write one.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct NewServer {
@@ -95,27 +97,44 @@ struct NewServer {
     cwd: Option<String>,
     #[serde(alias = "serverUrl", alias = "httpUrl")]
     url: Option<String>,
-    #[serde(skip_deserializing)]
     enabled: Option<bool>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
+    #[serde(alias = "includeTools", alias = "enabledTools")]
+    include: Option<Vec<String>>,
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        alias = "excludeTools",
+        alias = "disabledTools"
+    )]
+    exclude: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     env: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "BTreeMap::is_empty", deserialize_with = "texts")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
     #[serde(skip_serializing)]
     disabled: bool,
     #[serde(skip_serializing, rename = "type")]
     transport: String,
+    /// What only other clients have a use for.
+    #[serde(skip_serializing, flatten)]
+    passed_over: BTreeMap<String, IgnoredAny>,
 }
 
-/// People write a port as a number, and editors a variable as `${env:NAME}`.
-fn texts<'de, D: serde::Deserializer<'de>>(
-    deserializer: D,
-) -> Result<BTreeMap<String, String>, D::Error> {
-    let text = |value: Value| {
-        value.as_str().map_or_else(|| value.to_string(), |it| it.replace("${env:", "${"))
-    };
-    let values = Option::<BTreeMap<String, Value>>::deserialize(deserializer)?.unwrap_or_default();
-    Ok(values.into_iter().map(|(name, value)| (name, text(value))).collect())
+/// People write a port as a number, and editors a variable as `${env:NAME}`. `depth` is 0 for a server.
+fn plain(json: Value, depth: usize) -> Result<Value, String> {
+    let inner = |value| plain(value, depth + 1);
+    Ok(match json {
+        Value::String(text) if text.contains("${input:") => {
+            return Err("it has an ${input:…}, which only an editor can fill in; write ${NAME} instead, and set that variable".to_owned());
+        }
+        Value::String(text) => text.replace("${env:", "${").into(),
+        Value::Array(items) => items.into_iter().map(inner).collect::<Result<_, _>>()?,
+        Value::Object(fields) => {
+            let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+            given.map(|(name, value)| Ok((name, inner(value)?))).collect::<Result<_, String>>()?
+        }
+        other if depth > 1 => other.to_string().into(),
+        other => other,
+    })
 }
 
 impl NewServers {
@@ -159,11 +178,19 @@ impl NewServers {
         } else {
             server.command = Some(first);
         }
+        let is_file_here =
+            |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
+        if server.args.iter().any(is_file_here) {
+            server.cwd = Some(
+                std::env::current_dir().map_err(Error::at(".".as_ref()))?.display().to_string(),
+            );
+        }
         Ok(Self([(name.to_owned(), server)].into()))
     }
 
     /// The `mcpServers` object of other clients, with or without what stands around it.
-    pub fn pasted(text: &str) -> Result<Self, Error> {
+    /// With a name, it may be one server's alone.
+    pub fn pasted(text: &str, name: Option<&str>) -> Result<Self, Error> {
         let unfit = |why: String| {
             let hint = r#"it should be like {"mcpServers": {"time": {"command": "uvx", "args": ["mcp-server-time"]}}}"#;
             Error::from(SettingsError::new(
@@ -178,9 +205,18 @@ impl NewServers {
         let listed = ["/mcpServers", "/servers", "/mcp/servers"]
             .into_iter()
             .find_map(|place| json.pointer(place));
-        let servers = BTreeMap::<String, NewServer>::deserialize(listed.unwrap_or(&json));
+        let servers = match name {
+            Some(name) if listed.is_none() => Ok([(name.to_owned(), json)].into()),
+            _ => BTreeMap::<String, Value>::deserialize(listed.unwrap_or(&json)),
+        };
         let mut added = BTreeMap::new();
-        for (name, mut server) in servers.map_err(|error| unfit(error.to_string()))? {
+        for (name, server) in servers.map_err(|error| unfit(error.to_string()))? {
+            let server = plain(server, 0)
+                .and_then(|it| NewServer::deserialize(it).map_err(|error| error.to_string()));
+            let mut server = server.map_err(|why| unfit(format!("in `{name}`, {why}")))?;
+            if tidy_name(&name).is_empty() {
+                return Err(unfit(format!("the name `{name}` needs some ASCII letters or digits")));
+            }
             if server.transport == "sse" {
                 let hint = "use the server's streamable HTTP address, which often ends in /mcp";
                 return Err(SettingsError::new(
@@ -189,7 +225,7 @@ impl NewServers {
                 )
                 .into());
             }
-            server.enabled = server.disabled.then_some(false);
+            server.enabled = (server.disabled || server.enabled == Some(false)).then_some(false);
             if added.insert(tidy_name(&name), server).is_some() {
                 return Err(unfit(format!(
                     "two of them would both be named `{}`",
@@ -198,6 +234,14 @@ impl NewServers {
             }
         }
         if added.is_empty() { Err(unfit("it is empty".to_owned())) } else { Ok(Self(added)) }
+    }
+
+    /// The keys that Kiroku has no use for, each after its server's name.
+    pub fn passed_over(&self) -> Vec<String> {
+        let keys = self.0.iter().flat_map(|(name, server)| {
+            server.passed_over.keys().map(move |key| format!("{name}.{key}"))
+        });
+        keys.collect()
     }
 }
 

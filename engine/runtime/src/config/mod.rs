@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 
 pub(crate) use file::parse_manifest;
 pub use home::Home;
@@ -37,7 +37,7 @@ pub struct Config {
     pub settings: Settings,
     /// The environment, over `.env`. Empty values count as unset.
     variables: BTreeMap<String, String>,
-    pub(crate) masker: Arc<Masker>,
+    masker: RwLock<Arc<Masker>>,
 }
 
 impl Config {
@@ -91,7 +91,7 @@ impl Config {
             )
             .into());
         }
-        let masker = secrets::masker(&settings, &variables, &dotenv)?.into();
+        let masker = RwLock::new(secrets::masker(&settings, &variables, &dotenv)?.into());
         Ok(Self { home, settings, variables, masker })
     }
 
@@ -99,9 +99,20 @@ impl Config {
         self.variables.get(name).map(String::as_str)
     }
 
+    pub(crate) fn masker(&self) -> Arc<Masker> {
+        self.masker.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// From now on they are masked too. One that has been removed is a secret still.
+    pub(crate) fn learn_secrets_of(&self, newer: &Self) -> Result<(), SettingsError> {
+        let mut known = self.masker.write().unwrap_or_else(PoisonError::into_inner);
+        *known = known.joined(&newer.masker()).map_err(secrets::too_long)?.into();
+        Ok(())
+    }
+
     pub(crate) fn secrets_among(&self, names: &[VariableName]) -> Vec<VariableName> {
         let is_secret = |name: &&VariableName| {
-            self.variable(name.as_str()).is_some_and(|value| self.masker.finds_secret(value))
+            self.variable(name.as_str()).is_some_and(|value| self.masker().finds_secret(value))
         };
         names.iter().filter(is_secret).cloned().collect()
     }

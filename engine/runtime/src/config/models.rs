@@ -125,7 +125,8 @@ impl Config {
             timeouts,
             script: script.as_deref().map(|path| self.script(path)).transpose()?,
         };
-        if serde_json::to_string(&spec).is_ok_and(|recorded| self.masker.finds_secret(&recorded)) {
+        if serde_json::to_string(&spec).is_ok_and(|recorded| self.masker().finds_secret(&recorded))
+        {
             let message = format!(
                 "the settings of the model `{name}` hold a secret, and would be recorded in the log"
             );
@@ -166,6 +167,6 @@ impl Config {
         let hint = r#"a script is a JSON list of replies: [{"call": [{"name": "terminal", "args": {"command": "ls"}}]}, {"say": "Done."}]"#;
         let fault = |message: String| SettingsError::new(message, hint).in_file(path);
         let text = read_text(path)?.ok_or_else(|| fault("there is no such file".to_owned()))?;
-        serde_json::from_str(&self.masker.mask(&text)).map_err(|error| fault(error.to_string()))
+        serde_json::from_str(&self.masker().mask(&text)).map_err(|error| fault(error.to_string()))
     }
 }

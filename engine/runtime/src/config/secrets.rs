@@ -11,8 +11,17 @@ use kiroku_tools::mcp::variables_in;
 
 use super::SettingsError;
 
-const TELLING_WORDS: [&str; 8] =
-    ["APIKEY", "AUTHORIZATION", "CREDENTIALS", "KEY", "PASSWD", "PASSWORD", "SECRET", "TOKEN"];
+const TELLING_WORDS: [&str; 9] = [
+    "APIKEY",
+    "AUTHORIZATION",
+    "CREDENTIALS",
+    "KEY",
+    "PASSWD",
+    "PASSWORD",
+    "PAT",
+    "SECRET",
+    "TOKEN",
+];
 
 /// Words in the name of an ordinary setting.
 const HARMLESS_WORDS: [&str; 3] = ["HOST", "MODEL", "REGION"];
@@ -48,11 +57,17 @@ pub(super) fn masker(
         declared.contains(name)
             || (suspect && !(value.starts_with('/') && Path::new(value).exists()))
     });
-    let url = variables.get(super::DATABASE_URL).and_then(|url| url::Url::parse(url).ok());
-    let password = url.as_ref().and_then(|url| Some((super::DATABASE_URL, url.password()?)));
-    Masker::new(secrets.chain(password).chain(pasted)).map_err(|error| {
-        SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
-    })
+    let own = variables.get(super::DATABASE_URL).map(|url| (super::DATABASE_URL, url));
+    let texts = own.into_iter().chain(templates.iter().map(|(name, text)| (*name, text)));
+    let urls: Vec<_> =
+        texts.filter_map(|(name, text)| Some((name, url::Url::parse(text).ok()?))).collect();
+    let passwords = urls.iter().filter_map(|(name, url)| Some((*name, url.password()?)));
+    let passwords = passwords.filter(|(_, password)| !password.starts_with('$'));
+    Masker::new(secrets.chain(passwords).chain(pasted)).map_err(too_long)
+}
+
+pub(super) fn too_long(error: impl std::fmt::Display) -> SettingsError {
+    SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
 }
 
 /// Each text of an MCP server's settings that may name a variable, with its own name if it has one.

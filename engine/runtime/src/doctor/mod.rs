@@ -101,7 +101,7 @@ async fn check_model(config: &Config) -> Finding {
             (Health::Warning, "can be reached, but does not list its models".to_owned())
         }
         Err(error) => {
-            (Health::Failed, format!("fails: {}", node::explain(&error, &model, &config.masker)))
+            (Health::Failed, format!("fails: {}", node::explain(&error, &model, &config.masker())))
         }
     };
     Ok((health, format!("{}, {place}, {outcome}", model.name)))

@@ -36,7 +36,7 @@ pub(super) async fn gather(
         ("The workspace's instructions (AGENTS.md)", instructions),
     ];
     let section = |(title, text): (&str, Option<String>)| {
-        let mut text = config.masker.mask(text?.trim()).into_owned();
+        let mut text = config.masker().mask(text?.trim()).into_owned();
         if text.len() > MAX_SECTION_BYTES {
             warn(format!(
                 "{title}: only the first {} KiB join the prompt",

@@ -41,7 +41,7 @@ pub(super) async fn call_model(
     request: Request,
     listeners: Listeners,
 ) -> Result<Input, Error> {
-    let masker = &engine.config.masker;
+    let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
     let Listeners { run, intent: version, control } = listeners;
     let mut said = 0;
@@ -120,7 +120,7 @@ pub(super) async fn call_tool(
     job: ToolJob,
     Listeners { run, intent: dispatch, control }: Listeners,
 ) -> Result<Input, ExecutorError> {
-    let (masker, live) = (&engine.config.masker, Mutex::new(LiveText::default()));
+    let (masker, live) = (&*engine.config.masker(), Mutex::new(LiveText::default()));
     let show = |text: String| {
         if !text.is_empty() {
             engine

@@ -174,10 +174,8 @@ impl Node {
         }
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
-        if let Some(toolsets) = &toolsets {
-            self.engine.refresh_tools();
-            toolsets.iter().try_for_each(|name| self.engine.tooling.check_toolset(name))?;
-        }
+        let text = self.masked(&prompt)?;
+        toolsets.iter().flatten().try_for_each(|name| self.engine.tooling.check_toolset(name))?;
         let toolsets =
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
         let facts = MessageQueued {
@@ -188,7 +186,7 @@ impl Node {
             max_steps: max_steps.map(u32::from),
             network,
         };
-        Ok((facts, Prompt { text: self.masked(&prompt)?, model, call: None }))
+        Ok((facts, Prompt { text, model, call: None }))
     }
 
     /// A person's text as it may enter the log.
@@ -196,7 +194,9 @@ impl Node {
         if text.len() > MAX_PROMPT_BYTES {
             return Err(Error::TooLong(MAX_PROMPT_BYTES));
         }
-        Ok(self.config().masker.mask(text).into_owned())
+        // It may hold a secret that was set only a moment ago.
+        self.engine.refresh_tools();
+        Ok(self.config().masker().mask(text).into_owned())
     }
 }
 

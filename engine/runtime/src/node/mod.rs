@@ -60,7 +60,7 @@ const FAREWELL: Duration = Duration::from_secs(5);
 
 pub struct Node {
     engine: Arc<Engine>,
-    chores: [AbortOnDropHandle<()>; 2],
+    chores: [AbortOnDropHandle<()>; 3],
     chronicler: Chronicler,
     presence: Presence,
 }
@@ -123,6 +123,7 @@ impl Node {
         let chores = [
             tokio::spawn(engine.clone().keep_leases()),
             tokio::spawn(engine.clone().watch_inbox()),
+            tokio::spawn(engine.clone().hang_up_on_closed_calls()),
         ];
         let chronicler = Chronicler::start(engine.log.clone(), id, heard);
         Ok(Self { engine, chores: chores.map(AbortOnDropHandle::new), chronicler, presence })

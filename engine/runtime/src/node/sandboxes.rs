@@ -53,7 +53,8 @@ impl Opening {
             Ok::<_, Error>(inputs)
         };
         let (opened, ()) = tokio::join!(open, self.engine.sweep(&self.executor));
-        let failed = |error: Error| self.engine.config.masker.mask(&error.with_hint()).into_owned();
+        let failed =
+            |error: Error| self.engine.config.masker().mask(&error.with_hint()).into_owned();
         Ok(opened.unwrap_or_else(|error| vec![Input::SetupFailed(failed(error))]))
     }
 

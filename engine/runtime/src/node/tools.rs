@@ -1,5 +1,8 @@
 //! What entrances ask of a node about its tools.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use kiroku_schemas::NodeId;
 use kiroku_schemas::api::{McpObject, ToolObject};
 use kiroku_schemas::envelope::Actor;
@@ -12,6 +15,8 @@ use tokio_util::task::TaskTracker;
 
 use super::{Engine, Node};
 use crate::{Error, Log, config};
+
+const HELD_CALLS_POLL: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Every tool, after one attempt at each MCP server.
@@ -47,7 +52,7 @@ impl Node {
     pub async fn mcp_servers(&self, names: Option<&[String]>) -> Result<Vec<McpObject>, Error> {
         let (engine, toolsets) =
             (&self.engine, names.map(|it| it.iter().map(|name| toolset(name)).collect::<Vec<_>>()));
-        engine.tooling.refresh()?;
+        engine.tooling.refresh(&engine.config)?;
         engine.tooling.hub.ready(toolsets.as_deref(), Patience::Full).await;
         let mut servers = vec![];
         for Standing { name, target, status, error, warnings } in engine.tooling.hub.standings() {
@@ -72,7 +77,7 @@ impl Node {
         login.map_err(|why| {
             Error::Usage(format!(
                 "there is no way to log in to `{name}`: {}",
-                self.config().masker.mask(&why)
+                self.config().masker().mask(&why)
             ))
         })
     }
@@ -85,9 +90,23 @@ impl Node {
 }
 
 impl Engine {
+    /// Any process may have closed a call that this one holds open for the user's answer.
+    pub(super) async fn hang_up_on_closed_calls(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(HELD_CALLS_POLL).await;
+            for (run, call) in self.tooling.hub.held_calls() {
+                let Ok(folded) = self.log.fold(run).await else { continue };
+                if folded.run.open_calls().iter().all(|(open, _)| *open != call) {
+                    self.tooling.hub.hang_up(run, call);
+                }
+            }
+        }
+    }
+
     /// Takes in any change to the settings of tools. Returns a warning if they have a mistake.
     pub(super) fn refresh_tools(&self) -> Option<String> {
-        let warning = format!("the tools stay as they were: {}", self.tooling.refresh().err()?);
+        let warning =
+            format!("the tools stay as they were: {}", self.tooling.refresh(&self.config).err()?);
         tracing::warn!("{warning}");
         Some(warning)
     }

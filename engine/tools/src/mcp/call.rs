@@ -1,5 +1,6 @@
 //! One call of a server's tool. It is sent once, and again only with the answers that it asks for.
 
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -121,7 +122,10 @@ impl Caller {
                 Landing::Asked((form, reply_to)) => {
                     server.count_success();
                     interview
-                        .open_legacy(parking.park(flight, reply_to), &form)
+                        .open_legacy(
+                            parking.park(flight, reply_to, (invocation.run, invocation.call)),
+                            &form,
+                        )
                         .map_err(Failure::Call)?;
                     continue;
                 }
@@ -188,7 +192,9 @@ impl Caller {
         };
         let why = server.mask(&why);
         server.lose(link, &why);
-        server.count_failure();
+        if !link.shared.is_counted.swap(true, Ordering::SeqCst) {
+            server.count_failure();
+        }
         if is_unsent {
             let said = format!(
                 "Error: the MCP server `{}` cannot be reached, so this call was not carried out: {why}.",
@@ -218,5 +224,17 @@ impl Caller {
 }
 
 async fn admit(server: &Arc<Server>) -> Result<Arc<Link>, Failure> {
-    server.admit().await.map_err(|why| Failure::Call(format!("{}.", why.trim_end_matches('.'))))
+    // In a task of its own, a server that is slow to wake is there for the next call.
+    let (waking, limit) = (server.clone(), server.settings.timeout.get());
+    let admitted = tokio::spawn(async move { waking.admit().await });
+    let patience = Duration::from_secs(limit.into()).saturating_sub(ROUND_PAUSE);
+    let why = match tokio::time::timeout(patience, admitted).await {
+        Ok(Ok(Ok(link))) => return Ok(link),
+        Ok(Ok(Err(why))) => why,
+        _ => format!(
+            "the MCP server `{}` was not ready within {limit} s, so this call was not sent",
+            server.name
+        ),
+    };
+    Err(Failure::Call(format!("{}.", why.trim_end_matches('.'))))
 }

@@ -59,8 +59,8 @@ impl Catalogue {
             Err(error) => return Err(Fault::Other(format!("its tools cannot be listed: {error}"))),
         };
         // A tool's description is recorded, and a server may well quote its own key in it.
-        let text = server.mask(&json!(listed).to_string());
-        let listed: Vec<Value> = serde_json::from_str(&text).unwrap_or_default();
+        let listed: Vec<Value> = listed.into_iter().map(|tool| masked(server, tool)).collect();
+        let text = json!(listed).to_string();
 
         let mut drafts: BTreeMap<String, Result<Draft, String>> = BTreeMap::new();
         for tool in &listed {
@@ -114,6 +114,20 @@ impl Catalogue {
         faulty
             .map(|it| format!("{} is set aside: {}", it.name, it.reason))
             .chain(self.cut_short.clone())
+    }
+}
+
+fn masked(server: &Server, json: Value) -> Value {
+    match json {
+        Value::String(text) => server.mask(&text).into(),
+        Value::Array(items) => items.into_iter().map(|item| masked(server, item)).collect(),
+        Value::Object(fields) => {
+            fields.into_iter().map(|(name, it)| (server.mask(&name), masked(server, it))).collect()
+        }
+        Value::Number(number) if server.mask(&number.to_string()) != number.to_string() => {
+            Value::Null
+        }
+        other => other,
     }
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures::FutureExt as _;
 use futures::future::BoxFuture;
+use kiroku_schemas::{CallId, RunId};
 use rmcp::ServiceError;
 use rmcp::model::{
     CancelledNotificationParam, ElicitResult, ProgressNotificationParam, ProgressToken, RequestId,
@@ -103,17 +104,26 @@ impl Drop for Flight {
     }
 }
 
-type Parked = (Flight, oneshot::Sender<ElicitResult>);
+struct Parked {
+    flight: Flight,
+    reply_to: oneshot::Sender<ElicitResult>,
+    call: (RunId, CallId),
+}
 
 /// On the older revisions a call stays open while its question waits, and so only in this process.
 #[derive(Clone, Default)]
 pub(super) struct Parking(Arc<Mutex<HashMap<Uuid, Parked>>>);
 
 impl Parking {
-    pub(super) fn park(&self, mut flight: Flight, reply_to: oneshot::Sender<ElicitResult>) -> Uuid {
+    pub(super) fn park(
+        &self,
+        mut flight: Flight,
+        reply_to: oneshot::Sender<ElicitResult>,
+        call: (RunId, CallId),
+    ) -> Uuid {
         let (ticket, parking) = (Uuid::now_v7(), self.clone());
         flight.asker = None;
-        lock(&self.0).insert(ticket, (flight, reply_to));
+        lock(&self.0).insert(ticket, Parked { flight, reply_to, call });
         tokio::spawn(tokio::time::sleep(PARKING_TIME).map(move |()| drop(parking.take(ticket))));
         ticket
     }
@@ -121,12 +131,12 @@ impl Parking {
     pub(super) fn is_open(&self, ticket: Uuid) -> bool {
         lock(&self.0)
             .get(&ticket)
-            .is_some_and(|(flight, _)| !flight.link.shared.closed.is_cancelled())
+            .is_some_and(|parked| !parked.flight.link.shared.closed.is_cancelled())
     }
 
     /// Gives the server its answer.
     pub(super) fn resume(&self, ticket: Uuid, answer: ElicitResult) -> Option<Flight> {
-        let (mut flight, reply_to) = self.take(ticket)?;
+        let Parked { mut flight, reply_to, .. } = self.take(ticket)?;
         flight.asker = Some(listen_for_questions(&flight.link));
         let _ = reply_to.send(answer);
         Some(flight)
@@ -134,6 +144,14 @@ impl Parking {
 
     fn take(&self, ticket: Uuid) -> Option<Parked> {
         lock(&self.0).remove(&ticket)
+    }
+
+    pub(super) fn calls(&self) -> Vec<(RunId, CallId)> {
+        lock(&self.0).values().map(|parked| parked.call).collect()
+    }
+
+    pub(super) fn hang_up(&self, call: (RunId, CallId)) {
+        lock(&self.0).retain(|_, parked| parked.call != call);
     }
 
     pub(super) fn clear(&self) {

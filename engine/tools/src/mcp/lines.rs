@@ -2,8 +2,9 @@
 
 use std::io;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
+use regex::{Captures, Regex};
 use rmcp::service::{RxJsonRpcMessage, ServiceRole, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use serde::Serialize;
@@ -13,6 +14,9 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 const MAX_LINE_BYTES: usize = 32 << 20;
+
+/// The lenient parser has no limit on depth of its own.
+const MAX_SALVAGED_BRACKETS: usize = 200;
 
 const PARSE_ERROR: i32 = -32700;
 const INVALID_REQUEST: i32 = -32600;
@@ -80,6 +84,20 @@ impl<Role: ServiceRole> Lines<Role> {
     }
 }
 
+/// What Python writes without complaint: bytes that are not UTF-8, half a surrogate pair, NaN.
+fn salvage(line: &[u8]) -> Option<Value> {
+    static ESCAPE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))").ok());
+    let text = String::from_utf8_lossy(line);
+    let text = ESCAPE.as_ref()?.replace_all(&text, |escape: &Captures<'_>| match escape.get(1) {
+        Some(_) => char::REPLACEMENT_CHARACTER.to_string(),
+        None => escape.get_match().as_str().to_owned(),
+    });
+    // JSON5 has NaN and Infinity, which become null.
+    let is_shallow = text.matches(['[', '{']).count() <= MAX_SALVAGED_BRACKETS;
+    serde_json::from_str(&text).ok().or_else(|| is_shallow.then(|| json5::from_str(&text).ok())?)
+}
+
 fn refusal(id: Option<&Value>, code: i32, message: &str) -> Value {
     let id = id.filter(|id| id.is_string() || id.is_number());
     json!({ "jsonrpc": "2.0", "id": id, "error": { "code": code, "message": message } })
@@ -104,7 +122,9 @@ impl<Role: ServiceRole> Transport<Role> for Lines<Role> {
             }
             // A byte order mark, or the end of a banner, may come before it.
             let start = line.iter().position(|byte| *byte == b'{').unwrap_or(0);
-            let json = serde_json::from_slice::<Value>(line.get(start..).unwrap_or_default()).ok();
+            let rest = line.get(start..).unwrap_or_default();
+            let json = serde_json::from_slice::<Value>(rest).ok();
+            let json = json.or_else(|| Role::IS_CLIENT.then(|| salvage(rest)).flatten());
             let json = json.filter(|_| line.len() <= MAX_LINE_BYTES);
             if let Some(message) = json.clone().and_then(|json| serde_json::from_value(json).ok()) {
                 return Some(message);
@@ -129,6 +149,10 @@ impl<Role: ServiceRole> Transport<Role> for Lines<Role> {
                     "the reply is malformed",
                 ))
                 .ok();
+            } else if json.is_none() && line.starts_with(br#"{"jsonrpc""#) {
+                // There is no telling whose reply it was, so all of the calls under way must hear.
+                tracing::warn!("an MCP server sent a message that cannot be read");
+                return None;
             } else {
                 tracing::debug!(
                     bytes = line.len(),

@@ -59,6 +59,8 @@ pub(super) struct Shared {
     pub(super) askers: Mutex<Vec<mpsc::WeakSender<Elicitation>>>,
     /// A call was given up, so the server may be stuck.
     pub(super) is_suspect: AtomicBool,
+    /// Its loss has counted towards the breaker: once, however many calls it took with it.
+    pub(super) is_counted: AtomicBool,
     last_words: Mutex<String>,
 }
 
@@ -76,6 +78,7 @@ impl Link {
             progress: broadcast::Sender::new(64),
             askers: Mutex::default(),
             is_suspect: AtomicBool::default(),
+            is_counted: AtomicBool::default(),
             last_words: Mutex::default(),
         });
         let service = match target {

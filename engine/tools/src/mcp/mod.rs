@@ -20,6 +20,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use kiroku_schemas::events::McpStatus;
 use kiroku_schemas::settings::McpSettings;
+use kiroku_schemas::{CallId, RunId};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
@@ -135,6 +136,16 @@ impl Hub {
 
     pub fn standings(&self) -> Vec<Standing> {
         lock(&self.servers).values().map(|server| server.standing()).collect()
+    }
+
+    /// The calls that are held open for the user's answer.
+    pub fn held_calls(&self) -> Vec<(RunId, CallId)> {
+        self.commons.parking.calls()
+    }
+
+    /// Tells the server of such a call that it is cancelled.
+    pub fn hang_up(&self, run: RunId, call: CallId) {
+        self.commons.parking.hang_up((run, call));
     }
 
     pub async fn close(&self) {

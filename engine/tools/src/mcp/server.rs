@@ -8,7 +8,7 @@ use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::settings::McpSettings;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{Timestamp, is_plain_name};
+use kiroku_schemas::{Digest, Timestamp, is_plain_name};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
@@ -99,7 +99,7 @@ impl Server {
         }
     }
 
-    /// Also of its OAuth tokens, and of secrets that are newer than the node.
+    /// Also of its OAuth tokens.
     pub(super) fn mask(&self, text: &str) -> String {
         let text = self.masker.mask(text);
         match &self.target {
@@ -227,6 +227,11 @@ impl Server {
             sleep(QUIET).await;
         }
         match timeout(self.connect_timeout(), Catalogue::fetch(self, link)).await {
+            Ok(Ok(catalogue)) if self.digest() == Some(catalogue.digest) => {
+                // Some servers announce a change whenever they are listed.
+                sleep(QUIET).await;
+                notices = count();
+            }
             Ok(Ok(catalogue)) => self.adopt(catalogue),
             _ => self.lose(link, "its tools could not be listed again"),
         }
@@ -251,7 +256,8 @@ impl Server {
             }
             self.lose(&link, "it no longer answers on this connection");
         }
-        self.connect().await.map_err(|why| {
+        let connected = self.retired.run_until_cancelled(self.connect()).await;
+        connected.unwrap_or(Err("it has been closed".to_owned())).map_err(|why| {
             self.count_failure();
             format!(
                 "the MCP server `{}` cannot be reached, so this call was not sent: {why}",
@@ -337,8 +343,12 @@ impl Server {
         outcome
     }
 
+    fn digest(&self) -> Option<Digest> {
+        self.state.borrow().catalogue.as_ref().map(|catalogue| catalogue.digest)
+    }
+
     fn adopt(&self, catalogue: Catalogue) {
-        let old = self.state.borrow().catalogue.as_ref().map(|old| old.digest);
+        let old = self.digest();
         if old != Some(catalogue.digest) {
             let names = catalogue.entries.iter().map(|entry| entry.name.clone()).collect();
             self.state.send_modify(|state| state.catalogue = Some(catalogue));

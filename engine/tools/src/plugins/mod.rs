@@ -133,6 +133,12 @@ impl Plugins {
             program,
             masker: surroundings.masker.clone(),
         });
+        // They stay, so that one that is required stops what it is there to stop.
+        if let Some(why) =
+            plugin.why_it_cannot_start(surroundings).filter(|_| !manifest.hooks.is_empty())
+        {
+            self.note(name, "hooks", why);
+        }
         self.hooks.extend(manifest.hooks.into_iter().map(|hook| (plugin.clone(), hook)));
         for (tool_name, tool) in manifest.tools {
             let entry = self
@@ -156,12 +162,6 @@ impl Plugins {
         let settings = format!("plugins.{}", plugin.name);
         let lacking =
             tool.needs_env.iter().find(|it| !plugin.program.environment.contains_key(it.as_str()));
-        let program = plugin
-            .program
-            .command
-            .first()
-            .filter(|it| it.contains('/'))
-            .map(|it| plugin.program.folder.join(it));
         Some(if !is_portable_name(name) || name.starts_with("mcp__") {
             "a tool's name is up to 64 ASCII letters, digits, `-` and `_`, and does not start with mcp__".to_owned()
         } else if is_reserved(name) && (!tool.overrides || replaceable(name).is_none()) {
@@ -176,8 +176,8 @@ impl Plugins {
             format!(
                 "it needs {variable}; set that, and grant it with `{settings}.env = [\"{variable}\"]`"
             )
-        } else if let Some(program) = program.filter(|it| !it.is_file()) {
-            format!("its program, {}, is not there", program.display())
+        } else if let Some(why) = plugin.why_it_cannot_start(surroundings) {
+            why
         } else {
             format!(
                 "it needs `{}`, which is not on the PATH",

@@ -1,5 +1,8 @@
 //! One run of a plugin's program: a JSON object on its input, and its answer on its output.
 
+use std::fs::File;
+use std::io::Read as _;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -14,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncReadExt as _};
 
 use crate::entry::Handler;
 use crate::tool::Failure;
-use crate::{Intent, Invocation, Report};
+use crate::{Intent, Invocation, Report, Surroundings};
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 const MAX_COMPLAINT_BYTES: usize = 2000;
@@ -26,6 +29,31 @@ pub(super) struct Plugin {
 }
 
 impl Plugin {
+    pub(super) fn why_it_cannot_start(&self, surroundings: &Surroundings) -> Option<String> {
+        let name = self.program.command.first()?;
+        if !name.contains('/') {
+            return (!surroundings.has_program(name))
+                .then(|| format!("its program, `{name}`, is not on the PATH"));
+        }
+        let (path, mut start) = (self.program.folder.join(name), [0; 256]);
+        let first_line =
+            |start: &[u8]| start.split(|byte| *byte == b'\n').next().map(<[u8]>::to_vec);
+        let fault = match path.metadata() {
+            Ok(file) if file.is_file() && file.permissions().mode() & 0o111 == 0 => {
+                "is not executable; run `chmod +x` on it"
+            }
+            Ok(file) if file.is_file() => {
+                let length = File::open(&path).and_then(|mut file| file.read(&mut start)).ok()?;
+                let line = first_line(start.get(..length)?)?;
+                let is_spoilt = line.starts_with(b"\xef\xbb\xbf#!")
+                    || (line.starts_with(b"#!") && line.ends_with(b"\r"));
+                is_spoilt.then_some("cannot start with that first line; save it with LF line ends and no byte order mark")?
+            }
+            _ => "is not there",
+        };
+        Some(format!("its program, {}, {fault}", path.display()))
+    }
+
     /// Its output, or else what went wrong. Dropping the future ends the program.
     pub(super) async fn run(&self, input: &impl Serialize) -> Result<String, String> {
         let input = serde_json::to_string(input).map_err(|error| error.to_string())? + "\n";

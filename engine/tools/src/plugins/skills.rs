@@ -21,7 +21,10 @@ struct FrontMatter {
 
 pub(super) fn find(plugin: &Path) -> BTreeMap<String, Result<Skill, String>> {
     let entries = plugin.join("skills").read_dir().into_iter().flatten().flatten();
-    let folders = entries.filter(|entry| entry.path().is_dir());
+    let folders = entries.filter(|entry| {
+        !entry.file_name().as_encoded_bytes().starts_with(b".")
+            && entry.path().join("SKILL.md").exists()
+    });
     folders
         .map(|entry| (entry.file_name().to_string_lossy().into_owned(), read(entry.path())))
         .collect()
@@ -33,8 +36,17 @@ fn read(folder: PathBuf) -> Result<Skill, String> {
     let front = text.trim_start().strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
     let (front, _) =
         front.ok_or("SKILL.md must start with a `description:` between two lines of ---")?;
-    let FrontMatter { description } =
-        serde_saphyr::from_str(front).map_err(|error| format!("SKILL.md: {error}"))?;
+    // Many skills have a colon in their description and no quotes, which YAML refuses.
+    let loosely = || {
+        front
+            .lines()
+            .find_map(|line| line.strip_prefix("description:"))
+            .filter(|it| it.contains(':'))
+    };
+    let description = match serde_saphyr::from_str(front) {
+        Ok(FrontMatter { description }) => description,
+        Err(error) => loosely().ok_or_else(|| format!("SKILL.md: {error}"))?.to_owned(),
+    };
     let words: Vec<&str> = description.split_whitespace().collect();
     Ok(Skill { description: clip(&words.join(" "), MAX_DESCRIPTION_BYTES).into_owned(), folder })
 }

@@ -32,13 +32,19 @@ impl Args {
         let config = Config::load()?;
         let is_file = self.target.is_empty() && self.name.contains(['/', '.']);
         let new = match self.name.trim_start_matches('\u{feff}').trim() {
-            "-" => NewServers::pasted(&read_prompt()?)?,
-            json if json.starts_with(['{', '"']) => NewServers::pasted(json)?,
+            "-" => NewServers::pasted(&read_prompt()?, None)?,
+            json if json.starts_with(['{', '"']) => NewServers::pasted(json, None)?,
+            name if let [json] = self.target.as_slice()
+                && json.trim_start().starts_with('{') =>
+            {
+                NewServers::pasted(json, Some(name))?
+            }
             path if is_file => {
                 let bytes = std::fs::read(path).map_err(Error::at(Path::new(path)))?;
                 NewServers::pasted(
                     &decode_text(&bytes)
                         .ok_or_else(|| Error::Usage(format!("{path} is not text")))?,
+                    None,
                 )?
             }
             name => {
@@ -60,6 +66,10 @@ impl Args {
                 )?
             }
         };
+        let passed_over = new.passed_over().join(", ");
+        if !passed_over.is_empty() {
+            output::note(inert(&format!("passed over: {passed_over}")));
+        }
         let names = config.add_mcp_servers(new)?;
         output::note(inert(&format!("added to {}; trying it", config.home.config().display())));
         with_node(async |node| report(node, Some(&names), format).await).await

@@ -93,7 +93,9 @@ async fn report(node: &Node, names: Option<&[String]>, format: Format) -> Outcom
         output::note("no MCP server is set up; `kiroku mcp add` adds one");
     }
     format.print(&servers, |all| all.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
-    Ok(Status::Done)
+    let has_failed =
+        names.is_some() && servers.iter().any(|it| it.status.state == McpState::Failed);
+    Ok(if has_failed { Status::Failed } else { Status::Done })
 }
 
 fn describe(server: &McpObject) -> String {

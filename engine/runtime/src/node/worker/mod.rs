@@ -231,7 +231,7 @@ impl Worker {
             }
             Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
                 vec![Input::Park(
-                    self.journal.engine.config.masker.mask(&error.with_hint()).into_owned(),
+                    self.journal.engine.config.masker().mask(&error.with_hint()).into_owned(),
                 )]
             }
             outcome => outcome?,

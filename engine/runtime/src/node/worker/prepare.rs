@@ -132,7 +132,7 @@ impl Worker {
             return Ok(());
         };
         for (verdict, reason) in &mut judgements {
-            engine.config.masker.mask_in_place(reason);
+            engine.config.masker().mask_in_place(reason);
             if verdict.ruling == HookRuling::Failed {
                 tracing::warn!(run = %input.run, plugin = verdict.plugin, "a hook has failed");
             }
