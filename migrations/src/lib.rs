@@ -8,8 +8,20 @@ pub struct Migration {
     pub sql: &'static str,
 }
 
-pub const SQLITE: &[Migration] =
-    &[Migration { version: 1, name: "log", sql: include_str!("../sqlite/0001_log.sql") }];
+pub const SQLITE: &[Migration] = &[
+    Migration { version: 1, name: "log", sql: include_str!("../sqlite/0001_log.sql") },
+    Migration {
+        version: 2,
+        name: "model calls",
+        sql: include_str!("../sqlite/0002_model_calls.sql"),
+    },
+];
 
-pub const POSTGRES: &[Migration] =
-    &[Migration { version: 1, name: "log", sql: include_str!("../postgres/0001_log.sql") }];
+pub const POSTGRES: &[Migration] = &[
+    Migration { version: 1, name: "log", sql: include_str!("../postgres/0001_log.sql") },
+    Migration {
+        version: 2,
+        name: "model calls",
+        sql: include_str!("../postgres/0002_model_calls.sql"),
+    },
+];

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::envelope::{Content, EventRef, StoredEvent};
 use crate::events::{EffectClass, McpStatus, RequestKind, StopReason, Usage};
-use crate::{CallId, Digest, Machine, RunId, StreamId, Timestamp, Version};
+use crate::{CallId, Digest, Machine, Money, RunId, StreamId, Timestamp, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -78,6 +78,8 @@ pub struct RunObject {
     /// Why the run cannot go on at all: its log is damaged, erased, or from a newer release.
     pub problem: Option<String>,
     pub parent: Option<RunId>,
+    /// The runs that it has started, oldest first.
+    pub children: Vec<RunId>,
     /// The first prompt, up to 1,000 bytes of it.
     pub prompt: Option<String>,
     pub model: Option<String>,
@@ -94,12 +96,15 @@ pub struct RunObject {
     pub after: Vec<RunId>,
     /// Messages that wait for a turn.
     pub queued_messages: usize,
-    /// What a person is being asked.
+    /// What a person is being asked, also by the runs below it.
     pub approvals: Vec<ApprovalObject>,
     pub turns: u32,
     /// Replies of the model, over all turns.
     pub steps: u32,
+    /// Of its own model calls, side jobs included.
     pub usage: Usage,
+    /// Of all runs below it whose answers it has had.
+    pub children_usage: Usage,
     /// Of the newest event.
     pub version: Version,
     pub created_at: Timestamp,
@@ -121,6 +126,8 @@ pub enum Activity {
     Interrupted,
     /// A model call is tried again at this time, by the process that holds the run, if one does.
     Retrying { at: Timestamp, pid: Option<u32> },
+    /// It waits for its children, and holds no worker of a server's.
+    Delegating,
     /// It cannot go on by itself, as its `error` says. `kiroku resume --unpark` carries on.
     Parked,
 }
@@ -320,6 +327,54 @@ pub struct McpNodeObject {
     pub machine: Machine,
     #[serde(flatten)]
     pub status: McpStatus,
+}
+
+/// Model calls, summed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Tally {
+    /// Those that brought a reply.
+    pub calls: u64,
+    /// Of those, the ones whose model had no price, and which `cost` leaves out.
+    pub unpriced_calls: u64,
+    #[serde(flatten)]
+    pub usage: Usage,
+    /// The most that the calls under way should cost.
+    pub reserved: Money,
+    /// The most that calls may have cost which broke off. Caps count it as spent.
+    pub forfeited: Money,
+}
+
+/// What usage can be summed by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grouping {
+    Day,
+    Model,
+    Schedule,
+}
+
+impl FromStr for Grouping {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.trim() {
+            "day" => Ok(Self::Day),
+            "model" => Ok(Self::Model),
+            "schedule" => Ok(Self::Schedule),
+            _ => Err("expected day, model or schedule"),
+        }
+    }
+}
+
+/// One line of `usage`. Only what it is summed by is set.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct UsageObject {
+    /// In UTC.
+    pub day: Option<String>,
+    pub model: Option<String>,
+    /// Also `null` for runs that no schedule has started.
+    pub schedule: Option<String>,
+    #[serde(flatten)]
+    pub tally: Tally,
 }
 
 /// One line of `doctor`.

@@ -7,9 +7,11 @@ pub mod api;
 pub mod envelope;
 pub mod events;
 mod ids;
+mod image;
 pub mod json_schema;
 pub mod masker;
 pub mod model;
+mod money;
 pub mod plugin;
 pub mod requests;
 pub mod settings;
@@ -20,4 +22,6 @@ pub mod transcript;
 pub use ids::{
     CallId, Digest, Machine, Marker, NodeId, RunId, SandboxName, StreamId, Version, is_plain_name,
 };
-pub use time::Timestamp;
+pub use image::{Image, ImageError};
+pub use money::Money;
+pub use time::{Day, Timestamp};

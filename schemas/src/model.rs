@@ -2,11 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
+
+use crate::Money;
+use crate::events::{Purpose, Usage};
+
+/// What the APIs call the limit on a reply's length.
+pub const OUTPUT_LIMITS: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -14,8 +21,96 @@ pub enum Api {
     /// OpenAI's Chat Completions, and the servers that follow it.
     #[default]
     OpenaiChat,
+    /// OpenAI's Responses.
+    OpenaiResponses,
+    /// Anthropic's Messages.
+    Anthropic,
     /// No model at all: replies come from a script.
     Scripted,
+}
+
+/// The models of a run, by what each is asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cast {
+    #[serde(flatten)]
+    pub lead: Arc<ModelSpec>,
+    /// Those that stand in for it, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fallback: Vec<Arc<ModelSpec>>,
+    /// The name of the preset in which `lead` acts on `advisers`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preset: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub advisers: Vec<Arc<ModelSpec>>,
+    /// Asked for a summary before the run's own models are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub summarisers: Vec<Arc<ModelSpec>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub describers: Vec<Arc<ModelSpec>>,
+}
+
+impl Cast {
+    pub fn of(lead: ModelSpec) -> Self {
+        Self { lead: lead.into(), ..Self::default() }
+    }
+
+    /// What the user has named.
+    pub fn name(&self) -> &str {
+        self.preset.as_ref().unwrap_or(&self.lead.name)
+    }
+
+    /// The models for a purpose, in the order in which they are tried.
+    pub fn chain(&self, purpose: Purpose) -> impl Iterator<Item = &Arc<ModelSpec>> {
+        let (first, then_own) = match purpose {
+            Purpose::Work | Purpose::WrapUp => (&[][..], true),
+            Purpose::Compression => (&self.summarisers[..], true),
+            Purpose::Vision => (&self.describers[..], false),
+            Purpose::Advice(place) => {
+                (self.advisers.get(usize::from(place)).map_or(&[][..], std::slice::from_ref), false)
+            }
+        };
+        first.iter().chain([&self.lead].into_iter().chain(&self.fallback).filter(move |_| then_own))
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<ModelSpec>> {
+        self.chain(Purpose::Compression).chain(&self.advisers).chain(&self.describers)
+    }
+
+    /// Whether an image is of any use to it.
+    pub fn can_see(&self) -> bool {
+        self.lead.vision || !self.describers.is_empty()
+    }
+}
+
+/// For a million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Money,
+    pub output: Money,
+    /// Input that is read from the provider's cache. The default is `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_read: Option<Money>,
+    /// Input that is written to it. The default is `input`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<Money>,
+}
+
+impl Price {
+    pub fn of(&self, usage: &Usage) -> Money {
+        let read = usage.cached_tokens.min(usage.input_tokens);
+        let written = usage.cache_write_tokens.min(usage.input_tokens - read);
+        (self.input.for_tokens(usage.input_tokens - read - written))
+            .plus(self.cache_read.unwrap_or(self.input).for_tokens(read))
+            .plus(self.cache_write.unwrap_or(self.input).for_tokens(written))
+            .plus(self.output.for_tokens(usage.output_tokens))
+    }
+
+    /// With the cache of no help.
+    pub fn at_most(&self, input_tokens: u64, output_tokens: u64) -> Money {
+        let dearest = self.input.max(self.cache_write.unwrap_or_default());
+        dearest.for_tokens(input_tokens).plus(self.output.for_tokens(output_tokens))
+    }
 }
 
 /// All that is needed to call a model, except its key.
@@ -32,7 +127,7 @@ pub struct ModelSpec {
     pub api_key_env: Option<VariableName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
-    /// Whether it is shown the images in tools' results.
+    /// Whether it is shown images.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vision: bool,
     /// More fields for each request, each as JSON text, so that they render to the same bytes.
@@ -41,6 +136,23 @@ pub struct ModelSpec {
     pub timeouts: Timeouts,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub script: Option<Vec<ScriptStep>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
+    /// More ways in which its provider says that a request is too long.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub overflow_phrases: Vec<String>,
+}
+
+impl ModelSpec {
+    /// In tokens, if its requests set one.
+    pub fn output_limit(&self) -> Option<u64> {
+        OUTPUT_LIMITS.iter().find_map(|name| self.params.get(*name)?.parse().ok())
+    }
+
+    /// Whether each can read the other's signed blocks.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.api, &self.id, &self.base_url) == (other.api, &other.id, &other.base_url)
+    }
 }
 
 /// How long, in seconds, a model may make no progress. Keep-alives are not progress.
@@ -90,6 +202,10 @@ impl BaseUrl {
         let mut url = self.0.clone();
         url.set_path(&format!("{}{route}", root.strip_suffix(route).unwrap_or(root)));
         url
+    }
+
+    pub fn host(&self) -> &str {
+        self.0.host_str().unwrap_or_default()
     }
 
     pub fn is_loopback(&self) -> bool {

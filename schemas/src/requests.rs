@@ -6,15 +6,17 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Timestamp;
 use crate::api::Role;
 use crate::events::{Decision, MessageMode};
+use crate::{Image, Timestamp};
 
 /// A new run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRun {
     pub prompt: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     /// A name under `[models]`, or `provider/id`.
     pub model: Option<String>,
     /// A name under `[executors]`.
@@ -58,6 +60,8 @@ impl RunNames {
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
     pub prompt: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     #[serde(default)]
     pub mode: MessageMode,
     pub model: Option<String>,
@@ -71,9 +75,11 @@ pub struct NewMessage {
 
 impl NewRun {
     pub fn first_message(&self) -> NewMessage {
-        let Self { prompt, model, executor, toolsets, max_steps, network, .. } = self.clone();
+        let Self { prompt, images, model, executor, toolsets, max_steps, network, .. } =
+            self.clone();
         NewMessage {
             prompt,
+            images,
             mode: MessageMode::Queue,
             model,
             executor,
@@ -92,6 +98,17 @@ pub struct Answer {
     /// The answer to a question, or the reason for a denial. The model is told it.
     #[serde(default)]
     pub text: String,
+}
+
+/// What a run asks of a subagent.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Task {
+    #[schemars(length(min = 1))]
+    pub goal: String,
+    pub context: Option<String>,
+    pub model: Option<String>,
+    pub toolsets: Option<Vec<String>>,
 }
 
 /// A new API token.

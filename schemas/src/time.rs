@@ -22,6 +22,25 @@ impl Timestamp {
     }
 }
 
+/// A day in UTC, counted from the Unix epoch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Day(pub i64);
+
+const DAY_MILLISECONDS: i64 = 86_400_000;
+
+impl From<Timestamp> for Day {
+    fn from(time: Timestamp) -> Self {
+        Self(time.0.div_euclid(DAY_MILLISECONDS))
+    }
+}
+
+impl fmt::Display for Day {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let start = jiff::Timestamp::from(Timestamp(self.0.saturating_mul(DAY_MILLISECONDS)));
+        start.strftime("%Y-%m-%d").fmt(f)
+    }
+}
+
 impl From<jiff::Timestamp> for Timestamp {
     fn from(instant: jiff::Timestamp) -> Self {
         Self(instant.as_millisecond())

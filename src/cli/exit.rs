@@ -26,9 +26,12 @@ impl Status {
             None => Self::Waiting,
             Some(StopReason::Answered) => Self::Done,
             Some(StopReason::Cancelled) => Self::Cancelled,
-            Some(StopReason::OutOfSteps | StopReason::OutOfTokens | StopReason::Stuck) => {
-                Self::OutOfBudget
-            }
+            Some(
+                StopReason::OutOfSteps
+                | StopReason::OutOfTokens
+                | StopReason::OutOfMoney
+                | StopReason::Stuck,
+            ) => Self::OutOfBudget,
             Some(
                 StopReason::ModelFailed
                 | StopReason::Incomplete

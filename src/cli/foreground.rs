@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal as _};
 use std::sync::{Arc, mpsc};
 
-use kiroku_runtime::{Control, Error, Node, Resumption};
+use kiroku_runtime::{ApprovalId, Control, Error, Node, Resumption};
 use kiroku_schemas::api::{Activity, RunObject};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -57,8 +57,13 @@ impl Foreground {
             (run, shown) =
                 match self.cancel.run_until_cancelled(asking::ask(approval.clone())).await {
                     Some(Some(answer)) => {
-                        let resumption =
-                            Resumption { unpark: false, answer: Some((approval.call, answer)) };
+                        let resumption = Resumption {
+                            unpark: false,
+                            answer: Some((
+                                ApprovalId { run: approval.run, call: approval.call },
+                                answer,
+                            )),
+                        };
                         self.show(async |control| node.resume(id, resumption, control).await)
                             .await?
                     }

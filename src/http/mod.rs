@@ -12,6 +12,7 @@ mod reply;
 mod routes;
 mod runs;
 mod tokens;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;

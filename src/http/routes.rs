@@ -19,7 +19,7 @@ use super::call::{Call, Caller, Nothing};
 use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
-use super::{approvals, events, openai, operations, runs, tokens};
+use super::{approvals, events, openai, operations, runs, tokens, usage};
 
 const PUBLIC: Option<Role> = None;
 const READ: Option<Role> = Some(Role::Read);
@@ -44,6 +44,7 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
         route(M::GET, "/v1/approvals", READ, approvals::list, "List the calls and questions that wait for a person"),
         route(M::POST, "/v1/approvals/{id}", SUBMIT, approvals::answer, "Answer one; only an admin answers an approval"),
+        route(M::GET, "/v1/usage", READ, usage::sum, "Sum up tokens and cost"),
         route(M::GET, "/v1/tokens", ADMIN, tokens::list, "List tokens"),
         route(M::POST, "/v1/tokens", ADMIN, tokens::create, "Make a token"),
         route(M::DELETE, "/v1/tokens/{id}", ADMIN, tokens::revoke, "Revoke a token, by its name"),

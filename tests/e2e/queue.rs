@@ -128,7 +128,7 @@ fn one_key_is_one_run_however_it_is_sent() {
 
 #[test]
 fn the_limit_on_concurrency_holds_and_a_back_off_takes_no_worker() {
-    let world = World::new(Provider::new(|request| match request.texts("user")[0].as_str() {
+    let mut world = World::new(Provider::new(|request| match request.texts("user")[0].as_str() {
         "throttled" => Reply::Http {
             status: 429,
             headers: vec![("Retry-After", "3600".to_owned())],
@@ -137,14 +137,20 @@ fn the_limit_on_concurrency_holds_and_a_back_off_takes_no_worker() {
         gate if request.step() == 0 => sh(&gated(gate)),
         _ => say("done"),
     }));
-    world.configure("server.concurrency = 2");
+    // It has a key of its own, or the others would share its wait.
+    world.set("K", "another key");
+    world.configure(
+        &(world.provider.model("apart", Api::Chat)
+            + "models.apart.api_key_env = 'K'\nmodel = 'main'\nserver.concurrency = 2"),
+    );
     let server = world.serve();
-    let runs = ["throttled", "a", "b", "c"].map(|prompt| server.submit_in(&world, prompt));
+    let throttled = server.submit(json!({ "prompt": "throttled", "model": "apart" }));
+    let runs = ["a", "b", "c"].map(|prompt| server.submit_in(&world, prompt));
     ["a.reached", "b.reached"].iter().for_each(|gate| world.wait_for(gate));
     assert_eq!(["waiting", "running", "queued"].map(|status| server.count(status)), [1, 2, 1]);
-    assert_eq!(server.get(&runs[0]).is(200)["activity"]["pid"], json!(null));
+    assert_eq!(server.get(&throttled).is(200)["activity"]["pid"], json!(null));
     ["a", "c"].iter().for_each(|gate| world.write(gate, ""));
-    assert_eq!(server.wait(&runs[3])["status"], "completed");
+    assert_eq!(server.wait(&runs[2])["status"], "completed");
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn is_healthy(port: u16) -> std::io::Result<bool> {
 
 #[test]
 #[ignore = "needs the downloads of `tests/run --full`"]
-fn a_real_model_makes_a_real_tool_call_and_answers_from_its_result() {
+fn a_real_model_makes_a_real_tool_call_and_answers_from_its_result_on_each_api() {
     let tools = PathBuf::from(std::env::var_os("KIROKU_TEST_TOOLS").unwrap());
     let world = World::scripted(vec![]);
     let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
@@ -38,20 +38,25 @@ fn a_real_model_makes_a_real_tool_call_and_answers_from_its_result() {
     let server = Process::start(&mut server);
     wait_until("llama.cpp has loaded the model", || is_healthy(port).unwrap_or(false));
 
-    let model = format!(
-        "base_url = 'http://127.0.0.1:{port}/v1', id = 'smol', params = {{ temperature = 0, max_tokens = 100 }}"
-    );
-    world.configure(&format!("models.smol = {{ {model} }}"));
     world.write("todo.txt", "feed the cat\n");
-    let run = world.json(&["run", "Read the file todo.txt", "--model", "smol", "--max-steps", "3"]);
-    let transcript = world.kiroku(&["show", "last"]).stdout;
-    writeln!(std::io::stderr(), "{transcript}").unwrap();
-    assert_has(&transcript, &["→ read_file todo.txt", "1|feed the cat"]);
-    assert_has(run["answer"].as_str().unwrap(), &["feed the cat"]);
-    assert!(
-        run["usage"]["input_tokens"].as_u64() > Some(1000)
-            && run["usage"].get("estimated").is_none()
-    );
+    for api in Api::ALL {
+        let place =
+            format!("api = '{}', base_url = 'http://127.0.0.1:{port}/v1', id = 'smol'", api.name());
+        world.configure(&format!(
+            "models.smol = {{ {place}, params = {{ temperature = 0, max_tokens = 100 }} }}"
+        ));
+        let run =
+            world.json(&["run", "Read the file todo.txt", "--model", "smol", "--max-steps", "3"]);
+        let transcript = world.kiroku(&["show", "last"]).stdout;
+        writeln!(std::io::stderr(), "{transcript}").unwrap();
+        assert_has(&transcript, &["→ read_file todo.txt", "1|feed the cat"]);
+        assert_has(run["answer"].as_str().unwrap(), &["feed the cat"]);
+        let usage = &run["usage"];
+        assert!(
+            usage["cached_tokens"].as_u64() > Some(1000) && usage.get("estimated").is_none(),
+            "{usage}"
+        );
+        world.audit();
+    }
     server.kill();
-    world.audit();
 }

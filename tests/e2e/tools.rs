@@ -84,3 +84,32 @@ fn the_rules_hold_for_a_servers_tools_too() {
     world.kiroku(&["resume"]).exits(0);
     assert_eq!(mock.calls(), ["echo"]);
 }
+
+#[test]
+fn the_todo_list_is_merged_by_id_and_outlasts_the_process() {
+    let todo = |arguments| ("todo", arguments);
+    let world = World::scripted(vec![
+        Reply::Call(vec![
+            todo(
+                json!({ "todos": [{ "id": "a", "content": "plan", "status": "in_progress" }, { "content": "do", "status": null }] }),
+            ),
+            todo(json!({ "todos": [{ "id": "a", "status": "completed" }], "merge": true })),
+            todo(json!({ "todos": [{ "id": "new" }], "merge": true })),
+        ]),
+        say("later"),
+        call("todo", json!({})),
+    ]);
+    assert_has(&world.results()[2], &["needs its `content`"]);
+    world.kiroku(&["run", "--continue", "last", "more"]).exits(0);
+    assert_eq!(world.provider.results()[3], "a [completed] plan\n1 [pending] do");
+}
+
+#[test]
+fn a_script_reaches_python_as_it_is_and_obeys_the_rules_for_commands() {
+    let code = "import sys\nprint('''$(touch no) `x` \\\\ 語\nEOF\n''')\nsys.exit(3)";
+    let world = World::scripted(vec![call("execute_code", json!({ "code": code }))]);
+    assert_has(&world.results()[0], &["$(touch no) `x` \\ 語\nEOF\n", "3]"]);
+    assert!(!world.has("no"));
+    world.configure("approvals.deny = ['terminal']");
+    assert_has(&world.results()[0], &["forbids it"]);
+}

@@ -57,7 +57,7 @@ def check_daytona(url: str) -> None:
     from daytona import Daytona
 
     with Daytona().v2 as daytona:
-        sandbox = daytona.create(persistent=True, labels={"a": "b"})
+        sandbox = daytona.create(persistent=True, labels={"a": "b"}).wait()
         process = sandbox.process.start(argv=["sh", "-c", "cat; echo late >&2; exit 3"], stdin="open")
         process.write_stdin(b"early\n")
         process.close_stdin()

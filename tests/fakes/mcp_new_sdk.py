@@ -88,7 +88,7 @@ def furnish(server: MCPServer) -> MCPServer:
 
     @server.tool()
     def picture() -> Image:
-        return Image(data=b"\x89PNG\r\n\x1a\n" + bytes(16), format="png")
+        return Image(data=b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"\0\0\0\1" * 2, format="png")
 
     @server.tool()
     def book(booking: Annotated[Booking, Resolve(ask_for_booking)]) -> str:

@@ -1,23 +1,17 @@
 //! Folds one event into a run. It is total: an event that does not fit changes nothing, so that a
 //! damaged or partly unknown stream stays readable.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use kiroku_schemas::events::{
-    Decision, FailureClass, HookPoint, MessageMode, ModelFailed, ModelReplied, RunEvent, Text,
-    ToolFinished, ToolOutput,
+    Decision, HookPoint, MessageMode, Prompt, Purpose, RunEvent, Text, ToolFinished, ToolOutput,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult};
+use kiroku_schemas::transcript::{Entry, Said, ToolResult, WholeResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::state::{Ask, Batch, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{hooks, sandbox};
-
-/// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
-const MAX_CALLS: u32 = 4096;
+use crate::inquiries::{self, Stage};
+use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
+use crate::{children, compression, hooks, sandbox};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -54,11 +48,17 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.context = content.unwrap_or_default();
         }
         RunEvent::ToolsOffered { facts } => {
+            if run.tools != Some(facts.tools) {
+                run.revise(true);
+            }
             (run.tools, run.missing_toolsets) = (Some(facts.tools), facts.missing)
         }
         RunEvent::ModelSelected { facts, content } => {
-            run.renderer = facts.renderer;
-            run.model = content.map(Arc::new);
+            (run.renderer, run.cast) = (facts.renderer, content);
+            run.ceilings.clear();
+            run.revise(false);
+            // Their places in the chains may mean other models now.
+            with_turn(run, |turn| turn.inquiries.clear());
         }
         RunEvent::TurnStarted { facts } => {
             run.turns = run.turns.saturating_add(1);
@@ -67,7 +67,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.turn = Some(Turn::new(at, facts, run.transcript.len()));
             if let Some(Message { facts, prompt, .. }) = run.queue.pop_front() {
                 run.toolsets = facts.toolsets.or(run.toolsets.take());
-                run.transcript.push(Entry::User(prompt.text));
+                run.transcript.push(entry_of(prompt));
             }
             // Any that a crash has left of the last turn would be told of this one instead.
             run.hooks_due.clear();
@@ -77,8 +77,11 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::SandboxClosed { .. } => sandbox::closed(run),
         RunEvent::TurnSteered { .. } => {
             let message = run.steering_message().and_then(|index| run.queue.remove(index));
-            run.transcript.extend(message.map(|message| Entry::User(message.prompt.text)));
-            with_turn(run, |turn| (turn.phase, turn.answer) = (Phase::Ready, None));
+            run.transcript.extend(message.map(|message| entry_of(message.prompt)));
+            with_turn(run, |turn| {
+                (turn.phase, turn.answer) = (Phase::Asking, None);
+                turn.outdate_advice();
+            });
         }
         RunEvent::ApprovalRequested { facts, content } => {
             if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
@@ -89,32 +92,43 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             }
         }
         RunEvent::ApprovalAnswered { facts, content } => {
-            let answer = Answer {
-                decision: facts.decision,
-                text: content.map(|it| it.text).unwrap_or_default(),
-            };
+            let answer = Answer { decision: facts.decision, text: text_of(content) };
             responded(run, facts.call, Response::Answered(answer));
         }
         RunEvent::ApprovalExpired { facts } => responded(run, facts.call, Response::Expired),
         RunEvent::HandedOver { .. } => with_turn(run, |turn| turn.handed_over = true),
-        RunEvent::ModelRequested { facts, .. } => with_turn(run, |turn| {
-            turn.tokens = turn.tokens.saturating_add(facts.reserved_tokens);
-            turn.phase = Phase::Asking { request: at, reserved_tokens: facts.reserved_tokens };
+        RunEvent::ModelRequested { facts, .. } => inquiries::requested(run, at, facts),
+        RunEvent::ModelReplied { facts, content } => inquiries::replied(run, facts, content),
+        RunEvent::ModelFailed { facts, content } => inquiries::failed(run, facts, text_of(content)),
+        RunEvent::ModelDeferred { facts } => with_turn(run, |turn| {
+            turn.inquiry_mut(facts.purpose).stage = Stage::Waiting(facts.until)
         }),
-        RunEvent::ModelReplied { facts, content } => replied(run, facts, content),
-        RunEvent::ModelFailed { facts, content } => {
-            with_turn(run, |turn| failed(turn, facts, content));
+        RunEvent::ModelFellBack { facts } => {
+            with_turn(run, |turn| inquiries::fell_back(turn, &facts));
         }
-        RunEvent::TimerFired { .. } => with_turn(run, |turn| turn.phase = Phase::Ready),
+        RunEvent::SignaturesDropped { .. } => {
+            with_turn(run, |turn| {
+                let inquiry = turn.inquiry_mut(Purpose::Work);
+                (inquiry.stage, inquiry.trouble.has_dropped_signatures) = (Stage::Due, true);
+            });
+            run.lens.unsigned_until = run.transcript.len();
+            run.revise(true);
+        }
+        RunEvent::CompressionStarted { facts } => compression::started(run, facts),
+        RunEvent::CompressionFinished { facts, content } => {
+            compression::finished(run, facts, text_of(content))
+        }
+        RunEvent::CompressionAbandoned { .. } => compression::abandoned(run),
+        RunEvent::TimerFired { .. } => with_turn(run, inquiries::timer_fired),
+        RunEvent::ChildrenStarted { facts } => children::started(run, facts),
+        RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
         RunEvent::ToolDispatched { facts } => {
             set_call(run, facts.call, CallState::Dispatched { at, effect: facts.effect });
         }
         RunEvent::ToolSuspended { facts, content } => {
             set_call(run, facts.call, CallState::Waiting);
             if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
-                batch
-                    .suspensions
-                    .insert(facts.call, (content.map(|it| it.text).unwrap_or_default(), None));
+                batch.suspensions.insert(facts.call, (text_of(content), None));
             }
         }
         RunEvent::HooksRan { facts, content } => {
@@ -123,7 +137,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ToolFinished { facts, content } => finished(run, facts, content),
         RunEvent::WrappingUp { facts, content } => {
             with_turn(run, |turn| turn.wrapping_up = Some(facts.reason));
-            run.transcript.extend(content.map(|note| Entry::User(note.text)));
+            run.transcript.extend(content.map(|note| Entry::User(note.text.into())));
         }
         RunEvent::Cancelling { .. } => with_turn(run, |turn| {
             turn.cancelling = true;
@@ -159,6 +173,14 @@ fn with_turn(run: &mut Run, change: impl FnOnce(&mut Turn)) {
     }
 }
 
+fn text_of(content: Option<Text>) -> String {
+    content.map(|it| it.text).unwrap_or_default()
+}
+
+fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
+    Entry::User(Said { text, images: images.into_iter().map(Into::into).collect(), advice: vec![] })
+}
+
 fn queued(run: &mut Run, message: Message) {
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
     let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
@@ -187,62 +209,6 @@ fn responded(run: &mut Run, call: CallId, response: Response) {
     ask.response = Some(response);
 }
 
-fn release_reservation(turn: &mut Turn) {
-    if let Phase::Asking { reserved_tokens, .. } = turn.phase {
-        turn.tokens = turn.tokens.saturating_sub(reserved_tokens);
-    }
-}
-
-fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) {
-    let Some(turn) = &mut run.turn else { return };
-    run.steps = run.steps.saturating_add(1);
-    run.usage += facts.usage;
-    run.last_call = run.last_call.plus(facts.calls);
-
-    release_reservation(turn);
-    turn.tokens = turn.tokens.saturating_add(facts.usage.total());
-    turn.steps = turn.steps.saturating_add(1);
-    turn.failures = 0;
-    turn.recoveries = 0;
-    turn.phase = match facts.calls.min(MAX_CALLS) {
-        0 => Phase::Replied(facts.finish),
-        calls => Phase::Calling(Batch {
-            reply: run.version,
-            finish: facts.finish,
-            first: facts.first_call,
-            asks: BTreeMap::new(),
-            judgements: BTreeMap::new(),
-            suspensions: BTreeMap::new(),
-            calls: (0..calls).map(|_| CallState::Waiting).collect(),
-        }),
-    };
-
-    let (Some(reply), Some(model)) = (reply, run.model.clone()) else { return };
-    if (facts.calls == 0 || turn.wrapping_up.is_some()) && !reply.text.is_empty() {
-        turn.answer = Some(reply.text.clone());
-    }
-    let results = vec![None; reply.calls.len()];
-    run.transcript.push(Entry::Step(Step { model, reply, results }));
-}
-
-fn failed(turn: &mut Turn, facts: ModelFailed, message: Option<Text>) {
-    use FailureClass::{Broken, Interrupted, Timeout};
-    // After these the provider may well have done the work, so the reservation stands.
-    if !matches!(facts.class, Timeout | Broken | Interrupted) {
-        release_reservation(turn);
-    }
-    if facts.class == Interrupted {
-        turn.phase = Phase::Ready;
-        return;
-    }
-    turn.failures = turn.failures.saturating_add(1);
-    turn.recoveries = 0;
-    turn.phase = match facts.retry_at {
-        Some(until) => Phase::BackingOff { until },
-        None => Phase::GaveUp { message: message.map(|it| it.text).unwrap_or_default() },
-    };
-}
-
 /// Returns the call's place in its reply.
 fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
     let turn = run.turn.as_mut()?;
@@ -251,7 +217,7 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
     *batch.calls.get_mut(index)? = state;
     batch.asks.remove(&call);
     if batch.calls.iter().all(|state| *state == CallState::Finished) {
-        turn.phase = Phase::Ready;
+        turn.phase = Phase::Asking;
     }
     Some(index)
 }
@@ -263,8 +229,14 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
     with_turn(run, |turn| (turn.recoveries, turn.reopenings) = (0, 0));
-    let Some(ToolOutput { text, shell, images, whole, loads }) = output else { return };
-    run.whole_results.extend(whole.map(|whole| (facts.call, whole.into())));
+    let ToolFinished { call, outcome, untrusted, .. } = facts;
+    run.has_read_untrusted |= untrusted;
+    let Some(ToolOutput { text, shell, images, whole, loads, todos }) = output else { return };
+    run.whole_results
+        .extend(whole.map(|text| (call, WholeResult { text: text.into(), untrusted })));
+    if let Some(todos) = todos {
+        run.todos = todos;
+    }
     run.loaded_tools.retain(|name| !loads.contains(name));
     run.loaded_tools.extend(loads);
     run.loaded_tools.drain(..run.loaded_tools.len().saturating_sub(MAX_LOADED_TOOLS));
@@ -274,6 +246,7 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     if let Some(Entry::Step(step)) = run.transcript.last_mut()
         && let Some(slot) = step.results.get_mut(index)
     {
-        *slot = Some(ToolResult { outcome: facts.outcome, text, images });
+        let images = images.into_iter().map(Into::into).collect();
+        *slot = Some(ToolResult { outcome, text, images, untrusted });
     }
 }

@@ -9,11 +9,13 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 
 use crate::approvals::{Ruling, judge};
+use crate::children::{self, Delegation};
 use crate::input::{Moment, Verdict};
-use crate::state::{Batch, Response, Run};
+use crate::state::{Batch, Response, Run, Turn};
 use crate::{Refusal, hooks};
 
 /// How many read-only calls run side by side.
@@ -34,40 +36,79 @@ enum Fate {
     Close(ToolOutcome, String),
 }
 
-/// Starts the next calls in order: a row of read-only ones together, any other alone. All requests
-/// to a person are made at once, so that one visit can answer them.
+/// Starts the next calls in order: a row of reads together, or a row of delegations, and any other
+/// alone. All requests to a person are made at once, so that one visit can answer them.
 pub(crate) fn dispatch(
     run: &Run,
+    turn: &Turn,
     batch: &Batch,
     verdicts: Vec<(CallId, Verdict)>,
     rules: &Approvals,
     moment: Moment,
 ) -> Result<Vec<RunEvent>, Refusal> {
-    let mut events = vec![];
-    let (mut reads, mut barred) = (0, false);
+    let (mut events, mut delegations, mut row) = (vec![], vec![], Row::Empty);
+    let width = usize::from(turn.setup.limits.children);
     for ((call, verdict), next) in verdicts.into_iter().zip(batch.waiting()) {
         let wanted = run.call(call).filter(|_| call == next).ok_or(Refusal::Unexpected)?;
         let tool = wanted.name.clone();
+        let (verdict, children) = match verdict {
+            Verdict::Children(children) if children.len() > width => {
+                let advice = format!(
+                    "Not run: at most {} can be at work at once. Send fewer tasks.",
+                    count(width, "subagent")
+                );
+                (Verdict::Invalid(advice), vec![])
+            }
+            Verdict::Children(children) => {
+                (Verdict::Valid { effect: EffectClass::Delegation, command: None }, children)
+            }
+            other => (other, vec![]),
+        };
         match fate(run, batch, (call, wanted), verdict, rules) {
             Fate::Close(outcome, text) => events.push(close(call, outcome, text)),
-            Fate::Wait => barred = true,
+            Fate::Wait => row = Row::Closed,
             Fate::Ask(kind, request) => {
                 events.push(ask((call, tool), kind, request, rules, moment));
-                barred = true;
+                row = Row::Closed;
+            }
+            Fate::Run(effect @ EffectClass::Delegation) => {
+                if row.admits(effect, children.len(), width) {
+                    delegations.push(Delegation { call, tool, children });
+                }
             }
             Fate::Run(effect) => {
-                let is_read = effect == EffectClass::ReadOnly;
-                if !barred && (reads == 0 || is_read) {
+                let places = if effect == EffectClass::ReadOnly { MAX_PARALLEL_CALLS } else { 1 };
+                if row.admits(effect, 1, places) {
                     events.push(RunEvent::ToolDispatched {
                         facts: ToolDispatched { call, tool, effect },
                     });
-                    reads += 1;
                 }
-                barred |= !is_read || reads == MAX_PARALLEL_CALLS;
             }
         }
     }
+    events.extend(children::start(run, turn, delegations));
     Ok(events)
+}
+
+/// The calls that start together.
+enum Row {
+    Empty,
+    Of(EffectClass, usize),
+    Closed,
+}
+
+impl Row {
+    /// A call that finds no place keeps all later ones waiting too.
+    fn admits(&mut self, effect: EffectClass, needs: usize, places: usize) -> bool {
+        *self = match *self {
+            Self::Empty => Self::Of(effect, needs),
+            Self::Of(kind, taken) if kind == effect && taken + needs <= places => {
+                Self::Of(kind, taken + needs)
+            }
+            _ => Self::Closed,
+        };
+        !matches!(self, Self::Closed)
+    }
 }
 
 fn fate(
@@ -137,6 +178,7 @@ fn fate(
             Fate::Ask(RequestKind::Approval, Request { text, rules, choices: vec![] })
         }
         (Verdict::Valid { effect, .. }, ..) => Fate::Run(effect),
+        (Verdict::Children(_), ..) => Fate::Run(EffectClass::Delegation),
     }
 }
 
@@ -210,7 +252,7 @@ pub(crate) fn answer(
 /// A result for a call that has none of its own.
 pub(crate) fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
     RunEvent::ToolFinished {
-        facts: ToolFinished { call, outcome, exit_status: None },
+        facts: ToolFinished { call, outcome, exit_status: None, untrusted: false },
         content: Some(ToolOutput { text: text.into(), ..ToolOutput::default() }),
     }
 }

@@ -1,20 +1,19 @@
 //! Turns an input into events. A run's policy is here, and in the modules that this calls.
 
-use kiroku_schemas::Version;
 use kiroku_schemas::events::{
-    ContextSet, Ending, Finish, HooksRan, MessageMode, MessageQueued, MessagesDropped, ModelFailed,
-    ModelReplied, ModelRequested, ModelSelected, NoFacts, Prompt, Reasons, RequestDigest, RunEvent,
-    RunPlaced, Stop, StopReason, ToolFinished,
+    ContextSet, Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued,
+    MessagesDropped, ModelSelected, NoFacts, Prompt, Purpose, Reasons, RunEvent, RunPlaced, Stop,
+    StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
+use kiroku_schemas::{CallId, Version};
 
-use crate::calls;
-use crate::input::{Completion, Input, Moment, Selection, ToolReport};
+use crate::input::{Input, Moment, Selection, ToolReport};
+use crate::inquiries::{self, Stage};
 use crate::pending::can_steer;
-use crate::recovery::{self, interrupted};
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{Occasion, limits, retry, sandbox};
+use crate::{Occasion, calls, compression, limits, recovery, sandbox};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
@@ -84,7 +83,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Park(why), Some(turn)) if !turn.parked => vec![recovery::park(why)],
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
 
-        (Input::Begin(facts), None) if !run.queue.is_empty() && run.model.is_some() => {
+        (Input::Begin(facts), None) if !run.queue.is_empty() && run.cast.is_some() => {
             vec![RunEvent::TurnStarted { facts }]
         }
         (Input::SandboxClosed, None) => vec![RunEvent::SandboxClosed { facts: none }],
@@ -105,36 +104,26 @@ fn within_turn(
         (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
             sandbox::open(run, turn, opened, stake)
         }
-        (Input::SetupFailed(why), Phase::Opening | Phase::Ready) => {
+        (Input::SetupFailed(why), Phase::Opening | Phase::Asking) => {
             vec![end(StopReason::SetupFailed, Some(why))]
         }
-        (Input::Rendered { tokens, .. }, Phase::Ready)
-            if turn.tokens.saturating_add(tokens) > turn.setup.limits.tokens =>
+        (Input::Rendered(draft), Phase::Asking)
+            if turn.inquiry(draft.purpose).stage == Stage::Due =>
         {
-            vec![end_at_limit(turn.wrapping_up.unwrap_or(StopReason::OutOfTokens), turn)]
+            vec![inquiries::request(run, turn, draft, moment)?]
         }
-        (Input::Rendered { purpose, digest, tokens }, Phase::Ready) => {
-            vec![RunEvent::ModelRequested {
-                facts: ModelRequested { purpose, reserved_tokens: tokens },
-                content: Some(RequestDigest { digest }),
-            }]
+        (Input::ModelReplied(purpose, completion), _) if turn.sent_for(purpose).is_some() => {
+            vec![inquiries::receive(run, turn, purpose, completion, moment)?]
         }
-        (Input::ModelReplied(Completion { reply, finish, usage }), Phase::Asking { .. }) => {
-            let calls = u32::try_from(reply.calls.len()).map_err(|_| Refusal::Unexpected)?;
-            let facts = ModelReplied { finish, usage, first_call: run.last_call.plus(1), calls };
-            vec![RunEvent::ModelReplied { facts, content: Some(reply) }]
-        }
-        (Input::ModelFailed(failure), Phase::Asking { .. }) => {
-            let retry_at = retry::retry_at(turn, &failure, moment);
-            let facts = ModelFailed { class: failure.class, retry_at };
-            vec![RunEvent::ModelFailed { facts, content: Some(failure.message.into()) }]
+        (Input::ModelFailed(purpose, failure), _) if turn.sent_for(purpose).is_some() => {
+            vec![inquiries::fail(run, turn, purpose, failure, moment)]
         }
         (Input::Abandon, Phase::Calling(batch)) if turn.cancelling => recovery::abandon(batch),
-        (Input::TimerFired, Phase::BackingOff { .. }) => {
+        (Input::TimerFired, _) if turn.timer().is_some() => {
             vec![RunEvent::TimerFired { facts: NoFacts {} }]
         }
         (Input::Checked(verdicts, rules), Phase::Calling(batch)) => {
-            calls::dispatch(run, batch, verdicts, &rules, moment)?
+            calls::dispatch(run, turn, batch, verdicts, &rules, moment)?
         }
         (Input::ToolAsked(call, question, continuation, rules), Phase::Calling(_)) => {
             calls::suspend(run, call, (question, continuation), &rules, moment)?
@@ -142,14 +131,21 @@ fn within_turn(
         (Input::ToolFinished(call, report), Phase::Calling(batch))
             if matches!(batch.state_of(call), Some(CallState::Dispatched { .. })) =>
         {
-            let ToolReport { outcome, exit_status, mut output } = report;
-            output.shell = output.shell.filter(|shell| *shell != run.shell);
-            output.text.insert_str(0, &run.untold.map(Upheaval::notice).unwrap_or_default());
-            let facts = ToolFinished { call, outcome, exit_status };
-            vec![RunEvent::ToolFinished { facts, content: Some(output) }]
+            vec![finish(run, call, report)]
+        }
+        (Input::ChildrenFinished(facts, report), _) if run.brood(facts.call).is_some() => {
+            vec![RunEvent::ChildrenFinished { facts }, finish(run, facts.call, report)]
         }
         _ => return Err(Refusal::Unexpected),
     })
+}
+
+fn finish(run: &Run, call: CallId, report: ToolReport) -> RunEvent {
+    let ToolReport { outcome, exit_status, untrusted, mut output } = report;
+    output.shell = output.shell.filter(|shell| *shell != run.shell);
+    output.text.insert_str(0, &run.untold.map(Upheaval::notice).unwrap_or_default());
+    let facts = ToolFinished { call, outcome, exit_status, untrusted };
+    RunEvent::ToolFinished { facts, content: Some(output) }
 }
 
 fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
@@ -181,10 +177,10 @@ fn drop_messages(run: &Run, reason: StopReason, error: Option<String>) -> RunEve
     }
 }
 
-fn equip(run: &Run, Selection { model, renderer }: Selection) -> Option<RunEvent> {
-    let facts = ModelSelected { api: model.api, renderer };
-    (run.model.as_deref() != Some(&model) || run.renderer != renderer)
-        .then_some(RunEvent::ModelSelected { facts, content: Some(model) })
+fn equip(run: &Run, Selection { cast, renderer }: Selection) -> Option<RunEvent> {
+    let facts = ModelSelected { api: cast.lead.api, renderer };
+    (run.cast.as_ref() != Some(&cast) || run.renderer != renderer)
+        .then_some(RunEvent::ModelSelected { facts, content: Some(cast) })
 }
 
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
@@ -194,15 +190,20 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             let why = if turn.cancelling { "the turn was cancelled" } else { "the tools are off" };
             return Some(batch.waiting().map(|call| calls::skip(batch, call, why)).collect());
         }
-        (Phase::Asking { .. }, _) if turn.cancelling => interrupted("the turn was cancelled"),
-        _ if turn.cancelling => end(StopReason::Cancelled, None),
-        (Phase::Ready | Phase::Replied(_) | Phase::GaveUp { .. }, Some(reason)) => {
-            end_at_limit(reason, turn)
+        _ if turn.cancelling && turn.sent().next().is_some() => {
+            return Some(inquiries::interrupt(turn, "the turn was cancelled"));
         }
-        (Phase::Ready | Phase::Replied(_), None) if can_steer(run, turn) => {
+        _ if turn.cancelling => end(StopReason::Cancelled, None),
+        (Phase::Asking, _) if let Some(compressed) = compression::finish(run, turn) => compressed,
+        (Phase::Asking, _) if let Some(events) = inquiries::remedy(run, turn) => {
+            return Some(events);
+        }
+        (Phase::Asking | Phase::Replied(_), Some(reason)) => limits::end_at(reason, turn),
+        (Phase::Asking, None) if let Some(ending) = give_up(run, turn) => ending,
+        (Phase::Asking | Phase::Replied(_), None) if can_steer(run, turn) => {
             RunEvent::TurnSteered { facts: NoFacts {} }
         }
-        (Phase::Ready, None) => {
+        (Phase::Asking, None) => {
             let reason = limits::reached(run, turn)?;
             let note = limits::wrap_up_note(reason);
             RunEvent::WrappingUp { facts: Stop { reason }, content: Some(note.into()) }
@@ -218,20 +219,26 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             };
             end(StopReason::Incomplete, Some(why.to_owned()))
         }
-        (Phase::GaveUp { message }, None) if turn.failures > 1 => {
-            let error = format!("gave up after {}: {message}", count(turn.failures, "attempt"));
-            end(StopReason::ModelFailed, Some(error))
-        }
-        (Phase::GaveUp { message }, None) => end(StopReason::ModelFailed, Some(message.clone())),
         _ => return None,
     };
     Some(vec![event])
 }
 
-fn end(reason: StopReason, error: Option<String>) -> RunEvent {
-    RunEvent::TurnEnded { facts: Stop { reason }, content: Some(Ending { error }) }
+fn give_up(run: &Run, turn: &Turn) -> Option<RunEvent> {
+    let inquiry = turn.inquiry(Purpose::Work);
+    let Stage::Failed(class, mut why) = inquiry.stage else { return None };
+    if class == FailureClass::OverBudget {
+        return Some(end(StopReason::OutOfMoney, Some(why)));
+    } else if let Some(last) =
+        run.model_for(Purpose::Work).filter(|_| run.has_fallen_back(Purpose::Work))
+    {
+        why = format!("every model of the chain has failed, and the last was {}: {why}", last.name);
+    } else if inquiry.trouble.attempts > 1 {
+        why = format!("gave up after {}: {why}", count(inquiry.trouble.attempts, "attempt"));
+    }
+    Some(end(StopReason::ModelFailed, Some(why)))
 }
 
-fn end_at_limit(reason: StopReason, turn: &Turn) -> RunEvent {
-    end(reason, Some(limits::explain(reason, turn)))
+pub(crate) fn end(reason: StopReason, error: Option<String>) -> RunEvent {
+    RunEvent::TurnEnded { facts: Stop { reason }, content: Some(Ending { error }) }
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    Context, EffectClass, FailureClass, Finish, HookVerdict, Loss, MessageQueued, Placement,
-    Prompt, Purpose, Request, RunCreated, StopReason, ToolOutcome, ToolOutput, ToolsOffered,
-    TurnStarted, Usage,
+    ChildrenFinished, Context, EffectClass, FailureClass, Finish, HookVerdict, Loss, MessageQueued,
+    Placement, Prompt, Purpose, Request, RunCreated, StopReason, ToolOutcome, ToolOutput,
+    ToolsOffered, TurnStarted, Usage,
 };
-use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::Reply;
-use kiroku_schemas::{CallId, Digest, Machine, Timestamp};
+use kiroku_schemas::{CallId, Digest, Machine, RunId, Timestamp};
 
 use crate::{Occasion, Sandbox, Successor};
 
@@ -61,11 +61,7 @@ pub enum Input {
     /// Answers [`Preparation::Advance`](crate::Preparation::Advance).
     Advance,
     /// Answers [`Preparation::Render`](crate::Preparation::Render).
-    Rendered {
-        purpose: Purpose,
-        digest: Digest,
-        tokens: u64,
-    },
+    Rendered(Draft),
     /// Answers [`Preparation::Check`](crate::Preparation::Check).
     Checked(Vec<(CallId, Verdict)>, Arc<Approvals>),
 
@@ -75,9 +71,10 @@ pub enum Input {
     /// The turn cannot have its sandbox, or a toolset that it has named.
     SetupFailed(String),
     SandboxClosed,
-    ModelReplied(Completion),
-    ModelFailed(Failure),
+    ModelReplied(Purpose, Completion),
+    ModelFailed(Purpose, Failure),
     ToolFinished(CallId, ToolReport),
+    ChildrenFinished(ChildrenFinished, ToolReport),
     /// The call has this question, and is to go on from this continuation.
     ToolAsked(CallId, Request, String, Arc<Approvals>),
     /// Answers [`Pending::Hooks`](crate::Pending::Hooks), or comes before a call is checked.
@@ -87,8 +84,21 @@ pub enum Input {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
-    pub model: ModelSpec,
+    pub cast: Cast,
     pub renderer: u32,
+}
+
+/// A request that is ready to be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Draft {
+    pub purpose: Purpose,
+    pub digest: Digest,
+    /// An estimate.
+    pub tokens: u64,
+    /// What it was rendered with: [`Run::room_for`](crate::Run::room_for).
+    pub room: usize,
+    /// Until when some run has been told to leave its key alone.
+    pub throttled_until: Option<Timestamp>,
 }
 
 /// What the registry makes of a call.
@@ -98,6 +108,8 @@ pub enum Verdict {
     Valid { effect: EffectClass, command: Option<String> },
     /// It is a question for the user.
     Question(Request),
+    /// It would start a run under each of these ids.
+    Children(Vec<RunId>),
     /// With words that let the model put it right.
     Invalid(String),
 }
@@ -122,5 +134,6 @@ pub struct Failure {
 pub struct ToolReport {
     pub outcome: ToolOutcome,
     pub exit_status: Option<i32>,
+    pub untrusted: bool,
     pub output: ToolOutput,
 }

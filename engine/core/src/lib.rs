@@ -11,15 +11,18 @@
 mod apply;
 mod approvals;
 mod calls;
+mod children;
+mod compression;
 mod decide;
 mod hooks;
 mod input;
+mod inquiries;
 mod limits;
 mod pending;
 mod queries;
 mod recovery;
-mod retry;
 mod sandbox;
+mod spending;
 mod state;
 
 #[cfg(test)]
@@ -28,8 +31,9 @@ mod tests;
 pub use apply::apply;
 pub use decide::{Refusal, decide};
 pub use hooks::Occasion;
-pub use input::{Completion, Failure, Input, Moment, Selection, ToolReport, Verdict};
+pub use input::{Completion, Draft, Failure, Input, Moment, Selection, ToolReport, Verdict};
 pub use pending::{Effect, Pending, Preparation, pending};
 pub use recovery::Successor;
 pub use sandbox::Sandbox;
+pub use spending::Ledger;
 pub use state::{Ask, Mark, Message, Run, Turn};

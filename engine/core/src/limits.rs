@@ -1,9 +1,11 @@
 //! When a turn has had enough, and the words for it.
 
-use kiroku_schemas::events::{StopReason, ToolOutcome};
-use kiroku_schemas::text::count;
+use kiroku_schemas::Money;
+use kiroku_schemas::events::{RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::text::{count, grouped};
 use kiroku_schemas::transcript::{Entry, Step};
 
+use crate::decide::end;
 use crate::state::{Run, Turn};
 
 /// Replies in a row whose every call was rejected.
@@ -65,22 +67,42 @@ pub(crate) fn wrap_up_note(reason: StopReason) -> String {
     )
 }
 
-/// What the user is told of a turn that ended at a limit.
-pub(crate) fn explain(reason: StopReason, turn: &Turn) -> String {
-    let limits = turn.setup.limits;
-    match reason {
-        StopReason::OutOfTokens => format!(
-            "out of tokens: this turn has used {} of its {}, and the next call would not fit; \
-             `budget.tokens` sets the limit",
-            kiroku_schemas::text::grouped(turn.tokens),
-            count(limits.tokens, "token"),
-        ),
+/// Ends a turn that has reached a limit on its steps.
+pub(crate) fn end_at(reason: StopReason, turn: &Turn) -> RunEvent {
+    let why = match reason {
         StopReason::Stuck => "stopped in a loop: the model kept making invalid calls, or the same \
              calls with the same results; `budget.repeats` limits the latter"
             .to_owned(),
         _ => format!(
             "out of steps: this turn has used its {}; `--max-steps` or `budget.steps` sets the limit",
-            count(limits.steps, "step"),
+            count(turn.setup.limits.steps, "step"),
         ),
+    };
+    end(reason, Some(why))
+}
+
+/// The budget that a call of this size would overdraw, if any, and what the user is told.
+pub(crate) fn overdrawn(
+    run: &Run,
+    turn: &Turn,
+    tokens: u64,
+    cost: Money,
+) -> Option<(StopReason, String)> {
+    let limits = turn.setup.limits;
+    if turn.tokens.saturating_add(tokens) > limits.tokens {
+        let why = format!(
+            "out of tokens: this turn has used {} of its {}, and the next call would not fit; \
+             `budget.tokens` sets the limit",
+            grouped(turn.tokens),
+            count(limits.tokens, "token"),
+        );
+        return Some((StopReason::OutOfTokens, why));
     }
+    let cap = limits.cost.filter(|cap| run.spent.plus(cost) > *cap)?;
+    let why = format!(
+        "out of money: this run has used {} of its {cap}, and the next call may cost {cost}; \
+         `budget.cost` sets the limit, and a lower `max_tokens` in the model's `params` reserves less",
+        run.spent,
+    );
+    Some((StopReason::OutOfMoney, why))
 }

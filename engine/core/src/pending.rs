@@ -1,8 +1,9 @@
 //! What a run needs next. After a crash this is the whole of recovery's plan.
 
-use kiroku_schemas::events::Purpose;
+use kiroku_schemas::events::{EffectClass, Purpose};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
+use crate::inquiries::{self, Stage};
 use crate::state::{Phase, Run, Turn};
 use crate::{Occasion, limits};
 
@@ -36,9 +37,14 @@ pub enum Effect {
     /// Make the sandbox of the turn that began with this event, or find it again.
     OpenSandbox(Version),
     /// Send the request that this event announced.
-    CallModel(Version),
+    CallModel(Purpose, Version),
     /// Get the call's result. With `stop`, cut it short first.
     RunTool {
+        call: CallId,
+        stop: bool,
+    },
+    /// Get the answers of the call's children. With `stop`, cancel them first.
+    Gather {
         call: CallId,
         stop: bool,
     },
@@ -56,27 +62,50 @@ pub fn pending(run: &Run) -> Pending {
         None if !run.queue.is_empty() => return Pending::Begin,
         _ => return Pending::Idle,
     };
+    let advance = Pending::Prepare(Preparation::Advance);
     match &turn.phase {
-        Phase::Calling(batch) if batch.dispatched().next().is_some() => Pending::Perform(
-            batch
-                .dispatched()
-                .map(|(call, _)| Effect::RunTool { call, stop: turn.cancelling })
-                .collect(),
-        ),
-        _ if turn.cancelling => Pending::Prepare(Preparation::Advance),
+        Phase::Calling(batch) if batch.dispatched().next().is_some() => {
+            let stop = turn.cancelling;
+            let effect = |(call, class)| match class {
+                EffectClass::Delegation => Effect::Gather { call, stop },
+                _ => Effect::RunTool { call, stop },
+            };
+            Pending::Perform(batch.dispatched().map(effect).collect())
+        }
+        _ if turn.cancelling => advance,
         Phase::Calling(batch) if turn.wrapping_up.is_none() => {
             Pending::Prepare(Preparation::Check(batch.waiting().collect()))
         }
         Phase::Opening => Pending::Perform(vec![Effect::OpenSandbox(turn.began.version)]),
-        Phase::Asking { request, .. } => Pending::Perform(vec![Effect::CallModel(request.version)]),
-        Phase::BackingOff { until } => Pending::Perform(vec![Effect::Sleep(*until)]),
-        Phase::Ready => Pending::Prepare(
-            next_request(run, turn).map_or(Preparation::Advance, Preparation::Render),
-        ),
-        Phase::Calling(_) | Phase::Replied(_) | Phase::GaveUp { .. } | Phase::Ended(_) => {
-            Pending::Prepare(Preparation::Advance)
-        }
+        Phase::Asking => ask(run, turn).unwrap_or(advance),
+        Phase::Calling(_) | Phase::Replied(_) | Phase::Ended(_) => advance,
     }
+}
+
+/// `None` if the rules have a move to make first.
+fn ask(run: &Run, turn: &Turn) -> Option<Pending> {
+    let has_summary = turn.compressing.as_ref().is_some_and(|it| it.summary.is_some());
+    let has_failed = matches!(turn.inquiry(Purpose::Work).stage, Stage::Failed(..));
+    if has_summary || has_failed || inquiries::remedy(run, turn).is_some() {
+        return None;
+    }
+    let calls = turn.sent().map(|(at, request)| Effect::CallModel(request.purpose, at.version));
+    let effects: Vec<_> = calls.chain(turn.timer().map(Effect::Sleep)).collect();
+    let is_between_steps = effects.is_empty() && turn.compressing.is_none();
+    let step = match turn.wrapping_up {
+        None if is_between_steps
+            && (can_steer(run, turn) || limits::reached(run, turn).is_some()) =>
+        {
+            return None;
+        }
+        None => Purpose::Work,
+        // The note that asks the model to sum up stays the last entry until it has replied.
+        Some(_) => run.last_step().is_none().then_some(Purpose::WrapUp)?,
+    };
+    let due = inquiries::agenda(run, turn, step)
+        .into_iter()
+        .find(|it| turn.inquiry(*it).stage == Stage::Due);
+    Some(due.map_or(Pending::Perform(effects), |it| Pending::Prepare(Preparation::Render(it))))
 }
 
 /// A message steers only between two steps, and only a turn that has a step left for it.
@@ -84,13 +113,4 @@ pub(crate) fn can_steer(run: &Run, turn: &Turn) -> bool {
     run.steering_message().is_some()
         && run.last_step().is_some()
         && turn.steps < turn.setup.limits.steps
-}
-
-fn next_request(run: &Run, turn: &Turn) -> Option<Purpose> {
-    match turn.wrapping_up {
-        None if can_steer(run, turn) => None,
-        None => limits::reached(run, turn).is_none().then_some(Purpose::Work),
-        // The note that asks for a summary stays the last entry until the model has replied.
-        Some(_) => run.last_step().is_none().then_some(Purpose::Summary),
-    }
 }

@@ -12,7 +12,12 @@ use crate::state::{Ask, Batch, CallState, Mark, Phase, Run, Turn};
 impl Run {
     pub fn status(&self) -> RunStatus {
         match (self.open_turn(), self.stop_reason()) {
-            (Some(turn), _) if turn.parked || self.retry_at().is_some() || self.is_held_up() => {
+            (Some(turn), _)
+                if turn.parked
+                    || self.retry_at().is_some()
+                    || self.is_held_up()
+                    || self.is_delegating() =>
+            {
                 RunStatus::Waiting
             }
             (Some(_), _) => RunStatus::Running,
@@ -52,10 +57,7 @@ impl Run {
 
     /// When the model is tried again, if the run is backing off.
     pub fn retry_at(&self) -> Option<Timestamp> {
-        match self.open_turn().filter(|turn| !turn.cancelling)?.phase {
-            Phase::BackingOff { until } => Some(until),
-            _ => None,
-        }
+        self.open_turn().filter(|turn| !turn.cancelling && turn.sent().next().is_none())?.timer()
     }
 
     /// Whether the turn can do nothing until a person answers.
@@ -85,9 +87,13 @@ impl Run {
         }
     }
 
-    /// The runs that must complete before this one can begin.
-    pub fn awaited(&self) -> &[RunId] {
-        if self.is_unstarted() { &self.origin.after } else { &[] }
+    /// The runs that must finish before this one can begin, or go on.
+    pub fn awaited(&self) -> Vec<RunId> {
+        if self.is_unstarted() {
+            self.origin.after.clone()
+        } else {
+            self.awaited_children().collect()
+        }
     }
 
     fn is_unstarted(&self) -> bool {
@@ -166,10 +172,8 @@ impl Run {
     pub fn opening_of(&self, event: &RunEvent) -> Option<Mark> {
         let turn = self.open_turn()?;
         match (event, &turn.phase) {
-            (
-                RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. },
-                Phase::Asking { request, .. },
-            ) => Some(*request),
+            (RunEvent::ModelReplied { facts, .. }, _) => Some(turn.sent_for(facts.purpose)?.0),
+            (RunEvent::ModelFailed { facts, .. }, _) => Some(turn.sent_for(facts.purpose)?.0),
             (RunEvent::ToolFinished { facts, .. }, Phase::Calling(batch)) => {
                 match batch.state_of(facts.call)? {
                     CallState::Dispatched { at, .. } => Some(at),
@@ -189,7 +193,9 @@ impl Run {
         };
         let opening = self.opening_of(event).map(|mark| mark.version);
         match event {
-            RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. } => opening,
+            RunEvent::ModelReplied { .. } | RunEvent::ModelFailed { .. } => {
+                opening.or(Some(self.version))
+            }
             RunEvent::ToolFinished { facts, .. } => opening.or_else(|| of_call(facts.call)),
             RunEvent::ToolDispatched { facts } => of_call(facts.call),
             RunEvent::ToolSuspended { facts, .. } => self.dispatched_at(facts.call),

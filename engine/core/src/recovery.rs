@@ -2,12 +2,12 @@
 
 use kiroku_schemas::NodeId;
 use kiroku_schemas::events::{
-    ApprovalExpired, EffectClass, FailureClass, ModelFailed, NoFacts, Recovered, RunEvent,
-    ToolOutcome,
+    ApprovalExpired, EffectClass, NoFacts, Recovered, RunEvent, ToolOutcome,
 };
 
 use crate::calls::close;
 use crate::input::Moment;
+use crate::inquiries;
 use crate::state::{Batch, Phase, Run, Turn};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
@@ -69,22 +69,17 @@ pub(crate) fn park(why: String) -> RunEvent {
     RunEvent::Parked { facts: NoFacts {}, content: Some(why.into()) }
 }
 
-pub(crate) fn interrupted(why: &str) -> RunEvent {
-    let facts = ModelFailed { class: FailureClass::Interrupted, retry_at: None };
-    RunEvent::ModelFailed { facts, content: Some(why.into()) }
-}
-
 fn has_effects(turn: &Turn) -> bool {
     match &turn.phase {
-        Phase::Asking { .. } => true,
-        Phase::Calling(batch) => batch.dispatched().next().is_some(),
+        Phase::Asking => turn.sent().next().is_some(),
+        Phase::Calling(batch) => batch.dispatched().any(|(_, it)| it != EffectClass::Delegation),
         _ => false,
     }
 }
 
 fn give_up_effects(turn: &Turn, why: &str) -> Vec<RunEvent> {
     match &turn.phase {
-        Phase::Asking { .. } => vec![interrupted(why)],
+        Phase::Asking => inquiries::interrupt(turn, why),
         Phase::Calling(batch) => batch
             .dispatched()
             .filter(|(_, effect)| *effect == EffectClass::Once)

@@ -67,7 +67,7 @@ pub(crate) fn opened(run: &mut Run, facts: SandboxOpened, address: Option<Sandbo
         run.shell.background.clear();
     }
     match &mut run.turn {
-        Some(turn) if turn.phase == Phase::Opening => turn.phase = Phase::Ready,
+        Some(turn) if turn.phase == Phase::Opening => turn.phase = Phase::Asking,
         Some(turn) => turn.reopenings = turn.reopenings.saturating_add(1),
         None => {}
     }

@@ -1,19 +1,25 @@
 //! The state of a run: a fold of its events and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use kiroku_schemas::events::{
-    ApprovalRequested, Context, EffectClass, Finish, MessageQueued, Placement, Prompt, Request,
-    RunCreated, ShellState, StopReason, TurnStarted, Usage,
+    ApprovalRequested, ChildrenStarted, Context, EffectClass, Finish, MessageQueued, ModelReplied,
+    Placement, Prompt, Purpose, Request, RunCreated, ShellState, StopReason, Todo, TurnStarted,
+    Usage,
 };
-use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
-use kiroku_schemas::transcript::Entry;
-use kiroku_schemas::{CallId, Digest, Machine, Timestamp, Version};
+use kiroku_schemas::transcript::{Entry, Lens, WholeResult};
+use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
+use crate::compression::Compressing;
 use crate::hooks::{Judgement, Occasion};
+use crate::inquiries::Inquiry;
 use crate::sandbox::{Sandbox, Upheaval};
+use crate::spending::Ledger;
+
+/// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
+const MAX_CALLS: u32 = 4096;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {
@@ -33,6 +39,17 @@ pub struct Run {
     pub turns: u32,
     pub steps: u32,
     pub usage: Usage,
+    pub ledger: Ledger,
+    /// What counts against its cap: also its children's, and what is reserved or forfeited.
+    pub(crate) spent: Money,
+    pub children: Vec<RunId>,
+    pub children_usage: Usage,
+    /// Some result has had text from the web or from an MCP server, also by way of a child.
+    pub has_read_untrusted: bool,
+    /// The estimated size of the last step's request, and the provider's count.
+    pub(crate) yardstick: Option<(u64, u64)>,
+    /// The size up to which no compression is tried, since one has failed.
+    pub(crate) tolerated_tokens: u64,
     pub last_call: CallId,
     /// The newest turn, open or ended.
     pub turn: Option<Turn>,
@@ -54,13 +71,19 @@ pub struct Run {
     /// The start of the first prompt.
     pub title: Option<String>,
     pub context: Context,
-    pub model: Option<Arc<ModelSpec>>,
+    pub cast: Option<Cast>,
+    /// The size of request that each model has refused.
+    pub(crate) ceilings: BTreeMap<String, u64>,
     pub transcript: Vec<Entry>,
+    pub lens: Lens,
+    /// It rises whenever the next request would not merely extend the last.
+    pub revision: u32,
+    pub todos: Vec<Todo>,
     pub shell: ShellState,
     /// The tools that results have loaded, oldest first.
     pub loaded_tools: Vec<String>,
     /// The results of which the model was given only the start.
-    pub whole_results: BTreeMap<CallId, Arc<str>>,
+    pub whole_results: BTreeMap<CallId, WholeResult>,
     /// It was started to make one call for a client, with no model.
     pub is_direct_call: bool,
     pub sandbox: Option<Sandbox>,
@@ -69,6 +92,16 @@ pub struct Run {
     pub(crate) untold: Option<Upheaval>,
     /// The approval rules that a person has waived for this run.
     pub(crate) waived: BTreeSet<String>,
+}
+
+impl Run {
+    /// With `rebases`, what came before the replies so far has changed too.
+    pub(crate) fn revise(&mut self, rebases: bool) {
+        self.revision = self.revision.wrapping_add(1);
+        if rebases {
+            self.lens.rebased_at = self.transcript.len();
+        }
+    }
 }
 
 /// Where and when an event happened.
@@ -87,11 +120,16 @@ pub struct Message {
 
 /// Enough of a message to tell whether another is the same.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Gist(MessageQueued, Option<String>, Digest);
+pub(crate) struct Gist(MessageQueued, Option<String>, Vec<Digest>);
 
 impl Gist {
     pub(crate) fn of(facts: &MessageQueued, prompt: &Prompt) -> Self {
-        Self(facts.clone(), prompt.model.clone(), Digest::of(prompt.text.as_bytes()))
+        let parts = [&prompt.text].into_iter().chain(prompt.images.iter().map(|it| &it.data));
+        Self(
+            facts.clone(),
+            prompt.model.clone(),
+            parts.map(|it| Digest::of(it.as_bytes())).collect(),
+        )
     }
 }
 
@@ -119,11 +157,12 @@ pub struct Turn {
     pub(crate) error: Option<String>,
     pub parked: bool,
     pub(crate) phase: Phase,
+    /// These two count its children's too.
     pub(crate) steps: u32,
     /// Spent, or reserved for calls whose cost was never learned.
     pub(crate) tokens: u64,
-    /// Failed attempts since the last reply.
-    pub(crate) failures: u32,
+    pub(crate) inquiries: BTreeMap<Purpose, Inquiry>,
+    pub(crate) compressing: Option<Compressing>,
     /// Takeovers since the last progress.
     pub(crate) recoveries: u32,
     /// Sandboxes opened since the last progress.
@@ -140,23 +179,13 @@ pub struct Turn {
 pub(crate) enum Phase {
     /// The sandbox is being made, or found again.
     Opening,
-    /// The model has the word, and has not been asked yet.
-    Ready,
-    Asking {
-        request: Mark,
-        reserved_tokens: u64,
-    },
-    BackingOff {
-        until: Timestamp,
-    },
+    /// The model has the word. The turn's inquiries say how far that has got.
+    Asking,
     /// At least one call of the newest reply is open.
     Calling(Batch),
     /// The newest reply had no calls.
     Replied(Finish),
-    /// The newest request failed for good.
-    GaveUp {
-        message: String,
-    },
+
     Ended(StopReason),
 }
 
@@ -172,6 +201,8 @@ pub(crate) struct Batch {
     pub(crate) judgements: BTreeMap<CallId, Vec<Judgement>>,
     /// Where each call that has asked a question left off, and the answer once it has one.
     pub(crate) suspensions: BTreeMap<CallId, (String, Option<Answer>)>,
+    /// The children that each call waits for.
+    pub(crate) broods: BTreeMap<CallId, ChildrenStarted>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -182,6 +213,19 @@ pub(crate) enum CallState {
 }
 
 impl Batch {
+    pub(crate) fn of(reply: Version, facts: &ModelReplied) -> Self {
+        Self {
+            reply,
+            finish: facts.finish,
+            first: facts.first_call,
+            calls: (0..facts.calls.min(MAX_CALLS)).map(|_| CallState::Waiting).collect(),
+            asks: BTreeMap::new(),
+            judgements: BTreeMap::new(),
+            suspensions: BTreeMap::new(),
+            broods: BTreeMap::new(),
+        }
+    }
+
     pub(crate) fn index_of(&self, call: CallId) -> Option<usize> {
         let index = usize::try_from(call.0.checked_sub(self.first.0)?).ok()?;
         (index < self.calls.len()).then_some(index)
@@ -222,7 +266,7 @@ impl Turn {
         Self {
             began,
             handed_over: false,
-            phase: if setup.sandbox.is_some() { Phase::Opening } else { Phase::Ready },
+            phase: if setup.sandbox.is_some() { Phase::Opening } else { Phase::Asking },
             setup,
             answer: None,
             error: None,
@@ -230,7 +274,8 @@ impl Turn {
             reopenings: 0,
             steps: 0,
             tokens: 0,
-            failures: 0,
+            inquiries: BTreeMap::new(),
+            compressing: None,
             recoveries: 0,
             cancelling: false,
             wrapping_up: None,

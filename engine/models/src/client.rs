@@ -6,16 +6,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
-use kiroku_schemas::events::{FailureClass, Finish, Usage};
+use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, Timeouts};
-use kiroku_schemas::transcript::Reply;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response};
 use sse_stream::SseStream;
 use tokio::time::{Instant, timeout_at};
 
-use crate::chat::assemble::Assembler;
-use crate::{ModelError, scripted};
+use crate::assemble::Assembler;
+use crate::diagnosis::diagnose;
+use crate::{Completed, Delta, ModelError, Request, anthropic, scripted};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -26,20 +26,6 @@ const TRAILER_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_STREAM_BYTES: usize = 128 << 20;
 const MAX_PLAIN_BYTES: usize = 16 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
-
-/// A piece of a reply that is still being written.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delta<'a> {
-    Text(&'a str),
-    Reasoning(&'a str),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Completed {
-    pub reply: Reply,
-    pub finish: Finish,
-    pub usage: Usage,
-}
 
 /// Keeps connections alive between calls.
 #[derive(Default)]
@@ -55,30 +41,42 @@ impl Client {
         &self,
         model: &ModelSpec,
         key: Option<&str>,
-        body: Bytes,
+        Request { body, tokens, .. }: Request,
         emit: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Result<Completed, ModelError> {
-        if model.api == Api::Scripted {
-            return scripted::complete(model, &body, emit);
-        }
+        let mut assembler = Assembler::new(model.api, emit);
+        let heard = self.hear(model, key, body, &mut assembler).await;
+        heard
+            .and_then(|()| assembler.finish(tokens))
+            .map_err(|error| diagnose(error, model, tokens))
+    }
+
+    async fn hear(
+        &self,
+        model: &ModelSpec,
+        key: Option<&str>,
+        body: Bytes,
+        assembler: &mut Assembler<'_>,
+    ) -> Result<(), ModelError> {
+        let route = match model.api {
+            Api::Scripted => return scripted::reply(model, &body, assembler),
+            Api::OpenaiChat => "/chat/completions",
+            Api::OpenaiResponses => "/responses",
+            Api::Anthropic => "/messages",
+        };
         let mut deadline = Deadline::new(model.timeouts);
-        let request_bytes = body.len();
-        let request = self.request(model, reqwest::Method::POST, "/chat/completions", key)?;
+        let request = self.request(model, reqwest::Method::POST, route, key)?;
         let request = request.header(CONTENT_TYPE, "application/json").body(body);
         let response = deadline.within(send(request)).await??;
 
-        let mut assembler = Assembler::default();
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if media_type.is_some_and(|name| name.contains("/json") || name.contains("/html")) {
-            let whole = deadline.within(read_up_to(response, MAX_PLAIN_BYTES)).await?;
-            assembler.push(&whole, emit)?;
+            assembler.push(&deadline.within(read_up_to(response, MAX_PLAIN_BYTES)).await?)?;
             assembler.mark_done();
-        } else if let Err(error) = follow(response, &mut assembler, &mut deadline, emit).await
-            && !assembler.is_finished()
-        {
-            return Err(error);
+            return Ok(());
         }
-        assembler.finish(request_bytes)
+        let followed = follow(response, assembler, &mut deadline).await;
+        if assembler.is_finished() { Ok(()) } else { followed }
     }
 
     /// Whether the provider can be reached and takes the key. It costs nothing.
@@ -102,11 +100,21 @@ impl Client {
         let root = root.ok_or_else(|| {
             ModelError::new(FailureClass::Rejected, "the model has no `base_url`")
         })?;
-        let request = self.http(root)?.request(method, root.endpoint(route));
+        let (is_anthropic, versioned) = (model.api == Api::Anthropic, format!("/v1{route}"));
+        // Anthropic's root is usually written without the `/v1`, and OpenAI's with it.
+        let url = Some(root.endpoint(route))
+            .filter(|url| !is_anthropic || url.path().ends_with(&versioned));
+        let mut request =
+            self.http(root)?.request(method, url.unwrap_or_else(|| root.endpoint(&versioned)));
+        if is_anthropic {
+            request = request.header("anthropic-version", anthropic::VERSION);
+        }
         match key {
             None => Ok(request),
             Some(key) if key.is_ascii() && HeaderValue::from_str(key).is_ok() => {
-                Ok(request.bearer_auth(key))
+                // Gateways take one or the other.
+                Ok(if is_anthropic { request.header("x-api-key", key) } else { request }
+                    .bearer_auth(key))
             }
             Some(_) => Err(ModelError::new(
                 FailureClass::Auth,
@@ -164,9 +172,8 @@ async fn read_up_to(mut response: Response, limit: usize) -> String {
 
 async fn follow(
     response: Response,
-    assembler: &mut Assembler,
+    assembler: &mut Assembler<'_>,
     deadline: &mut Deadline,
-    emit: &mut (dyn FnMut(Delta<'_>) + Send),
 ) -> Result<(), ModelError> {
     let mut received = 0_usize;
     let bounded = response.bytes_stream().map(move |chunk| {
@@ -193,7 +200,7 @@ async fn follow(
                 let _ = tokio::time::timeout(Duration::from_millis(20), events.next()).await;
                 break;
             }
-            Some(data) => assembler.push(data, emit)?,
+            Some(data) => assembler.push(data)?,
         }
         if before != (assembler.progress(), assembler.is_finished()) {
             deadline.progressed(assembler.is_finished());

@@ -19,6 +19,20 @@ const QUOTA_WORDS: [&str; 8] = [
     "spending limit",
 ];
 
+/// What an error inside a stream is called, where it has no status.
+const STATUS_NAMES: [(&str, u16); 10] = [
+    ("authentication_error", 401),
+    ("billing_error", 402),
+    ("context_length_exceeded", 400),
+    ("insufficient_quota", 429),
+    ("invalid_prompt", 400),
+    ("permission_error", 403),
+    ("rate_limit_error", 429),
+    ("rate_limit_exceeded", 429),
+    ("request_too_large", 413),
+    ("invalid_request_error", 400),
+];
+
 /// Fields of an error's body that say how many seconds to wait, or until which Unix time.
 const WAIT_FIELDS: [&str; 4] =
     ["retry_after", "retry_after_seconds", "resets_in_seconds", "retryDelay"];
@@ -36,13 +50,19 @@ pub struct ModelError {
     pub message: String,
     pub retryable: bool,
     pub retry_after: Option<Duration>,
+    /// The status and the body, in lower case, if the provider has refused the call.
+    pub(crate) evidence: Option<(u16, String)>,
 }
 
 impl ModelError {
     pub fn new(class: FailureClass, message: impl Into<String>) -> Self {
-        use FailureClass::{Auth, Quota, Rejected};
-        let retryable = !matches!(class, Auth | Quota | Rejected);
-        Self { class, message: message.into(), retryable, retry_after: None }
+        use FailureClass::{Auth, Overflow, Quota, Rejected, Signature};
+        let retryable = !matches!(class, Auth | Overflow | Quota | Rejected | Signature);
+        Self { class, message: message.into(), retryable, retry_after: None, evidence: None }
+    }
+
+    pub(crate) fn ran_out_of_window() -> Self {
+        Self::new(FailureClass::Overflow, "the model's window was full before its reply was done")
     }
 
     pub(crate) fn broken(message: impl Into<String>) -> Self {
@@ -58,10 +78,12 @@ impl ModelError {
         let code = find(error, &["code", "status"]).and_then(Value::as_u64);
         let status =
             code.and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code));
+        let body = error.to_string();
+        let named = STATUS_NAMES.iter().find(|(name, _)| body.contains(&format!("\"{name}\"")));
         Self::from_response(
-            status.unwrap_or(500),
+            status.or(named.map(|(_, status)| *status)).unwrap_or(500),
             &HeaderMap::new(),
-            &error.to_string(),
+            &body,
             Timestamp::now(),
         )
     }
@@ -109,7 +131,12 @@ impl ModelError {
         };
         let error = Self::new(class, format!("the provider {meaning} (HTTP {status}): {said}"));
         let retryable = header("x-should-retry").and_then(|advice| advice.parse().ok());
-        Self { retry_after, retryable: retryable.unwrap_or(error.retryable), ..error }
+        Self {
+            retry_after,
+            retryable: retryable.unwrap_or(error.retryable),
+            evidence: Some((status, lowercase)),
+            ..error
+        }
     }
 }
 

@@ -3,16 +3,22 @@
 //! Rendering is pure and versioned, so that any past request can be rebuilt from the log. Nothing
 //! here retries: that is the core's to decide, on a durable timer.
 
+mod anthropic;
+mod assemble;
 mod chat;
 mod client;
+mod diagnosis;
 mod error;
+mod render;
+mod responses;
 mod scripted;
 
-pub use chat::render::{RENDERER, RenderError, Renderer, Request, Scene};
-pub use client::{Client, Completed, Delta};
+pub use assemble::{Completed, Delta};
+pub use client::Client;
 pub use error::ModelError;
+pub use render::{RENDERER, RenderError, Renderer, Request, Scene};
 
 /// What is counted where a provider counts nothing.
-pub fn estimate_tokens(bytes: usize) -> u64 {
+fn estimate_tokens(bytes: usize) -> u64 {
     (bytes as u64).div_ceil(4)
 }

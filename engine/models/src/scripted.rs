@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::{Map, json};
 
-use crate::chat::assemble::Assembler;
-use crate::{Completed, Delta, ModelError};
+use crate::ModelError;
+use crate::assemble::Assembler;
+use crate::render::unwrapped;
 
 const INTRODUCTION: &str = "This is the scripted model, which understands nothing. It runs each line \
     of a prompt that starts with `$ ` as a command, and repeats the last result.";
@@ -34,11 +35,11 @@ enum Role {
     Tool,
 }
 
-pub(crate) fn complete(
+pub(crate) fn reply(
     model: &ModelSpec,
     body: &[u8],
-    emit: &mut dyn FnMut(Delta<'_>),
-) -> Result<Completed, ModelError> {
+    assembler: &mut Assembler<'_>,
+) -> Result<(), ModelError> {
     let request: Body = serde_json::from_slice(body)
         .map_err(|error| ModelError::new(FailureClass::Rejected, error.to_string()))?;
     let newest = |role| {
@@ -60,13 +61,12 @@ pub(crate) fn complete(
         json!({ "index": index, "function": { "name": call.name, "arguments": call.args } })
     });
     let delta = json!({
-        "content": step.say.replace("{result}", newest(Role::Tool)),
+        "content": step.say.replace("{result}", unwrapped(newest(Role::Tool))),
         "tool_calls": calls.collect::<Vec<_>>(),
     });
-    let mut assembler = Assembler::default();
-    assembler.push(&json!({ "choices": [{ "delta": delta }] }).to_string(), emit)?;
+    assembler.push(&json!({ "choices": [{ "delta": delta }] }).to_string())?;
     assembler.mark_done();
-    assembler.finish(body.len())
+    Ok(())
 }
 
 fn improvise(prompt: &str) -> Vec<ScriptStep> {

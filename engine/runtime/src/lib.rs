@@ -22,7 +22,7 @@ pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use log::{ApprovalId, History, Log, Recorded};
+pub use log::{ApprovalId, History, Log, Recorded, Tree};
 pub use node::{
     Control, Follower, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption, Submitted, Token,
     Until, Update,

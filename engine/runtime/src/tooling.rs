@@ -24,6 +24,7 @@ pub(crate) struct Tooling {
 pub(crate) struct Loaded {
     pub(crate) settings: ToolSettings,
     pub(crate) servers: BTreeMap<String, McpSettings>,
+    built_in: Registry,
     pub(crate) plugins: Plugins,
     pub(crate) surroundings: Surroundings,
 }
@@ -76,7 +77,8 @@ impl Tooling {
         {
             return registry.clone();
         }
-        let registry = Arc::new(Registry::of(&current.loaded.plugins, &self.hub));
+        let registry =
+            Arc::new(current.loaded.built_in.extended(&current.loaded.plugins, &self.hub));
         current.registry.insert((generation, registry)).1.clone()
     }
 
@@ -102,6 +104,7 @@ fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
     Arc::new(Loaded {
         settings: config.settings.tools.clone(),
         servers: config.settings.mcp.clone(),
+        built_in: Registry::built_in(&config.settings.web, config.variables()),
         plugins: Plugins::load(&surroundings, &config.settings.plugins, config::parse_manifest),
         surroundings,
     })

@@ -6,7 +6,7 @@ use kiroku_schemas::{Digest, StreamId, Version};
 use crate::chain::Record;
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
-use crate::{Lease, LetterId, Listing, Store, StoreError};
+use crate::{Lease, LetterId, Listing, Spending, Store, StoreError};
 
 /// A stream's newest event. The default is that of an empty stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,8 @@ pub struct Append {
     pub events: Vec<NewEvent>,
     /// The run's new entry in the index, if that changes.
     pub listing: Option<Listing>,
+    /// The rows of its spending that change.
+    pub spending: Vec<Spending>,
     /// The letters that these events answer.
     pub answered: Vec<LetterId>,
 }
@@ -41,6 +43,7 @@ impl Append {
             release: false,
             events,
             listing: None,
+            spending: vec![],
             answered: vec![],
         }
     }
@@ -99,6 +102,7 @@ impl Store {
                 write.events.push(Record::seal(&append.stream, &mut head, event)?.into_values());
             }
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));
+            write.statements.extend(append.spending.iter().map(Spending::statement));
             write.wakes |= append.listing.is_some() && append.lease.is_none() || append.release;
             write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
             heads.push(head);

@@ -10,8 +10,10 @@ mod feed;
 mod inbox;
 mod leases;
 mod listing;
+mod pauses;
 mod queue;
 mod read;
+mod spending;
 mod sql;
 mod writer;
 
@@ -29,8 +31,10 @@ pub use feed::Cursor;
 pub use inbox::{Letter, LetterId};
 pub use leases::{Holder, Lease, NodeRecord, Tenure};
 pub use listing::{Listing, RunFilter, Standing};
+pub use pauses::Pause;
 pub use queue::Claimable;
 pub use read::Stream;
+pub use spending::Spending;
 
 use crate::database::Database;
 use crate::sql::sql;

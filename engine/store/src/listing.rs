@@ -6,7 +6,7 @@ use kiroku_schemas::{Machine, RunId, Timestamp, Version};
 
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
-use crate::{Store, StoreError};
+use crate::{Spending, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -59,7 +59,9 @@ impl Listing {
                 *awaited
             )
         };
-        self.awaited.iter().map(depend).chain([upsert]).collect()
+        let forget =
+            self.awaited.first().map(|_| sql!("DELETE FROM dependencies WHERE run = $1", self.id));
+        forget.into_iter().chain(self.awaited.iter().map(depend)).chain([upsert]).collect()
     }
 }
 
@@ -106,6 +108,16 @@ impl Store {
             .transpose()
     }
 
+    /// The children that the run waits for.
+    pub async fn brood(&self, run: RunId) -> Result<Vec<RunId>, StoreError> {
+        self.run_ids(&sql!(
+            "SELECT child.id FROM runs JOIN dependencies ON run = runs.id JOIN runs AS child ON child.id = awaited
+             WHERE runs.id = $1 AND runs.gated = 1 AND child.parent = $1 ORDER BY child.id",
+            run
+        ))
+        .await
+    }
+
     pub async fn count(&self, status: RunStatus) -> Result<i64, StoreError> {
         let mut rows = self
             .database
@@ -116,7 +128,12 @@ impl Store {
 
     /// Writes an entry made from the log when the stream's head was at `head`. A run that has moved
     /// on since is passed over, and `false` is returned.
-    pub async fn relist(&self, listing: &Listing, head: Version) -> Result<bool, StoreError> {
+    pub async fn relist(
+        &self,
+        listing: &Listing,
+        spending: &[Spending],
+        head: Version,
+    ) -> Result<bool, StoreError> {
         let unmoved = sql!(
             "UPDATE streams SET version = $2 WHERE stream = $1 AND version = $2",
             listing.id,
@@ -124,7 +141,11 @@ impl Store {
         );
         let write = Write {
             guards: vec![unmoved],
-            statements: listing.statements(),
+            statements: listing
+                .statements()
+                .into_iter()
+                .chain(spending.iter().map(Spending::statement))
+                .collect(),
             wakes: true,
             ..Write::default()
         };

@@ -13,8 +13,9 @@ mod registry;
 mod schema;
 mod text_file;
 mod tool;
+mod web;
 
 pub use program::Surroundings;
-pub use registry::{Called, ON_DEMAND, Offer, Registry};
+pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;
 pub use tool::{Intent, Invocation, Report};

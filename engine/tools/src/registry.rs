@@ -7,27 +7,28 @@ use kiroku_executors::ExecutorError;
 use kiroku_schemas::api::ToolObject;
 use kiroku_schemas::events::{EffectClass, Request, ToolOutcome};
 use kiroku_schemas::masker::PLACEHOLDER;
-use kiroku_schemas::text::{clip, fits_pattern, head};
+use kiroku_schemas::settings::WebSettings;
+use kiroku_schemas::text::{clip, fits_pattern};
 use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
 use crate::builtin::{
-    Clarify, Patch, Process, ReadFile, ReadResult, SearchFiles, SkillView, Terminal, ToolSearch,
-    WriteFile,
+    Clarify, DelegateTask, ExecuteCode, Patch, Process, ReadFile, ReadResult, SearchFiles,
+    SkillView, Terminal, Todo, ToolSearch, VisionAnalyze, WebExtract, WebSearch, WriteFile,
 };
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
 use crate::plugins::Plugins;
 use crate::tool::{Failure, Tool as _};
+use crate::web::{Fetcher, Searcher};
 use crate::{Intent, Invocation, Report};
 
 /// The toolset of the tools that every run has, and that are offered once they are of use.
 pub const ON_DEMAND: &str = "on-demand";
 
-const MAX_WHOLE_BYTES: usize = 16 << 20;
 const MAX_NAMES_LISTED: usize = 50;
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 8]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Entry>; 12]> = LazyLock::new(|| {
     [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
@@ -37,6 +38,10 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 8]> = LazyLock::new(|| {
         Entry::built_in(Patch),
         Entry::built_in(SearchFiles),
         Entry::built_in(ReadResult),
+        Entry::built_in(Todo),
+        Entry::built_in(DelegateTask),
+        Entry::built_in(ExecuteCode),
+        Entry::built_in(VisionAnalyze(None)),
     ]
 });
 
@@ -46,6 +51,18 @@ pub struct Registry {
     /// Sorted, so that the list sent to a model is the same every time.
     entries: BTreeMap<String, Arc<Entry>>,
     absent: Vec<Absent>,
+}
+
+/// Which of the tools a run can have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Rights {
+    /// `None` stands for all.
+    pub toolsets: Option<Vec<String>>,
+    /// None of its models can see.
+    pub is_blind: bool,
+    pub is_subagent: bool,
+    /// It is as deep in its tree as a run may be.
+    pub is_leaf: bool,
 }
 
 /// What a model is told of the tools.
@@ -65,29 +82,49 @@ pub enum Called {
 /// Those that are made for a run as it needs them count too.
 pub(crate) fn is_reserved(name: &str) -> bool {
     BUILT_IN.iter().any(|entry| entry.name == name)
-        || [ToolSearch::NAME, SkillView::NAME].contains(&name)
+        || [ToolSearch::NAME, SkillView::NAME, WebExtract::NAME, WebSearch::NAME].contains(&name)
 }
 
 /// The toolset of the built-in tool of this name, if it is one that can be replaced.
 pub(crate) fn replaceable(name: &str) -> Option<&'static str> {
-    let entry = BUILT_IN.iter().find(|entry| entry.name == name && entry.toolset != ON_DEMAND)?;
-    Some(&entry.toolset)
+    let entry = BUILT_IN.iter().find(|entry| entry.name == name && entry.toolset != ON_DEMAND);
+    let of_the_web =
+        [WebExtract::NAME, WebSearch::NAME].contains(&name).then_some(WebSearch::TOOLSET);
+    entry.map(|entry| entry.toolset.as_str()).or(of_the_web)
 }
 
 impl Registry {
-    pub fn built_in() -> Self {
+    pub fn built_in(web: &WebSettings, variables: &BTreeMap<String, String>) -> Self {
         let mut registry = Self::default();
+        let fetcher = Fetcher {
+            allow_private: web.allow_private.iter().map(|it| it.to_lowercase()).collect(),
+        };
         registry.add(BUILT_IN.iter().cloned());
+        registry.add([
+            Entry::built_in(WebExtract(fetcher.clone())),
+            Entry::built_in(VisionAnalyze(Some(fetcher))),
+        ]);
+        match Searcher::of(web, variables) {
+            Ok(searcher) => registry.add([Entry::built_in(WebSearch(searcher))]),
+            Err(reason) => registry.absent.push(Absent {
+                name: WebSearch::NAME.to_owned(),
+                toolset: WebSearch::TOOLSET.to_owned(),
+                reason,
+                is_fault: web.search.is_some(),
+            }),
+        }
         registry
     }
 
-    pub fn of(plugins: &Plugins, hub: &Hub) -> Self {
-        let mut registry = Self::built_in();
+    /// With the tools of plugins and of MCP servers.
+    pub fn extended(&self, plugins: &Plugins, hub: &Hub) -> Self {
+        let mut registry = self.clone();
         let skills = Some(plugins.skills.clone()).filter(|skills| !skills.is_empty());
         registry.add(skills.map(SkillView).map(Entry::built_in));
         for (entries, absent) in
             hub.catalogues().into_iter().chain([(plugins.tools.clone(), plugins.absent.clone())])
         {
+            registry.absent.retain(|absent| entries.iter().all(|entry| entry.name != absent.name));
             registry.add(entries);
             registry.absent.extend(absent);
         }
@@ -98,18 +135,48 @@ impl Registry {
         self.entries.extend(entries.into_iter().map(|entry| (entry.name.clone(), entry)));
     }
 
-    /// Those of a run that has these toolsets, or else all.
-    pub fn narrowed(&self, toolsets: Option<&[String]>) -> Self {
+    /// Those of one run.
+    pub fn narrowed(&self, rights: &Rights) -> Self {
         let has = |toolset: &String| {
-            toolset == ON_DEMAND || toolsets.is_none_or(|it| it.contains(toolset))
+            toolset == ON_DEMAND || rights.toolsets.as_ref().is_none_or(|it| it.contains(toolset))
         };
         let mut narrowed = self.clone();
         narrowed.entries.retain(|_, entry| has(&entry.toolset));
         narrowed.absent.retain(|absent| has(&absent.toolset));
+        let withheld = [
+            (
+                rights.is_blind,
+                VisionAnalyze::NAME,
+                "no model of this run has `vision`, and `side_models.vision` names none",
+            ),
+            (rights.is_subagent, Clarify::NAME, "a subagent cannot ask the user"),
+            (
+                rights.is_leaf,
+                DelegateTask::NAME,
+                "`subagents.depth` allows no subagents below this run; do the work yourself",
+            ),
+        ];
+        withheld
+            .into_iter()
+            .filter(|(applies, ..)| *applies)
+            .for_each(|(_, name, why)| narrowed.withhold(name, why));
+        if !narrowed.entries.contains_key(WebExtract::NAME)
+            && narrowed.entries.get(VisionAnalyze::NAME).is_some_and(|it| it.is_built_in)
+        {
+            narrowed.add([Entry::built_in(VisionAnalyze(None))]);
+        }
         let external: Vec<_> =
             narrowed.entries.values().filter(|it| is_deferrable(it)).cloned().collect();
         narrowed.add((!external.is_empty()).then(|| Entry::built_in(ToolSearch(external))));
         narrowed
+    }
+
+    fn withhold(&mut self, name: &str, why: &str) {
+        if let Some(entry) = self.entries.get(name).filter(|it| it.is_built_in).cloned() {
+            self.entries.remove(name);
+            let (name, toolset) = (entry.name.clone(), entry.toolset.clone());
+            self.absent.push(Absent { name, toolset, reason: why.to_owned(), is_fault: false });
+        }
     }
 
     /// Tools that are not built in are left to be searched for if together they take more than
@@ -153,7 +220,8 @@ impl Registry {
 
     /// Why a run that names this toolset cannot have it, if it cannot.
     pub fn lack(&self, toolset: &str) -> Option<&str> {
-        let has_any = self.entries.values().any(|entry| entry.toolset == toolset);
+        // One of Kiroku's own that is withheld from this run is not amiss.
+        let has_any = self.entries.values().chain(&*BUILT_IN).any(|entry| entry.toolset == toolset);
         self.absent
             .iter()
             .find(|absent| absent.toolset == toolset && !has_any)
@@ -218,16 +286,14 @@ impl Registry {
             }
         };
         // NUL is valid in a string, but many servers and databases refuse it.
-        let text = invocation.masker.mask(&report.output.text).replace('\0', "␀");
+        report.output.text = invocation.masker.mask(&report.output.text).replace('\0', "␀");
         let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
-        // A built-in tool keeps to the limit itself, with room for its notes.
-        if text.len() > if entry.is_built_in { limit * 2 } else { limit } {
-            let whole = head(&text, MAX_WHOLE_BYTES);
-            report.output.text = ReadResult::page(whole, invocation.call, 0, limit);
-            report.output.whole = Some(whole.to_owned());
-            report.output.loads.push(ReadResult::NAME.to_owned());
-        } else {
-            report.output.text = text;
+        // Most built-in tools keep to the limit themselves, with room for their notes.
+        if !entry.is_built_in
+            || entry.toolset == WebExtract::TOOLSET
+            || report.output.text.len() > limit * 2
+        {
+            report.page(invocation.call, limit);
         }
         Ok(Called::Done(report))
     }
@@ -315,8 +381,13 @@ async fn within_limits(
 mod tests {
     use super::*;
 
+    fn registry() -> Registry {
+        let variables = [("TAVILY_API_KEY".to_owned(), "key".to_owned())].into();
+        Registry::built_in(&WebSettings::default(), &variables).narrowed(&Rights::default())
+    }
+
     fn check(name: &str, arguments: &str) -> Result<(EffectClass, Intent), String> {
-        Registry::built_in().narrowed(None).check(&ToolCall {
+        registry().check(&ToolCall {
             name: name.into(),
             arguments: arguments.into(),
             ..ToolCall::default()
@@ -326,7 +397,11 @@ mod tests {
     #[test]
     fn a_mistake_is_named_with_the_way_to_mend_it() {
         let cases = [
-            ("shell", "{}", "unknown tool `shell`. The tools are clarify, patch, process,"),
+            (
+                "shell",
+                "{}",
+                "unknown tool `shell`. The tools are clarify, delegate_task, execute_code,",
+            ),
             (
                 "read_file",
                 "",
@@ -360,9 +435,8 @@ mod tests {
     #[test]
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
-            serde_json::from_str(&Registry::built_in().narrowed(None).offer(0, &[]).unwrap().tools)
-                .unwrap();
-        assert_eq!(specs.len(), 7);
+            serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
+        assert_eq!(specs.len(), 13);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

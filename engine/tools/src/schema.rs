@@ -31,12 +31,7 @@ impl Schema {
         let mut schema = settings.into_generator().into_root_schema_for::<Arguments>();
         schema.remove("title");
         let description = schema.remove("description").as_ref().map(one_line).unwrap_or_default();
-        let properties = schema.get_mut("properties").and_then(Value::as_object_mut);
-        properties
-            .into_iter()
-            .flat_map(Map::values_mut)
-            .filter_map(Value::as_object_mut)
-            .for_each(simplify);
+        schema.as_object_mut().into_iter().for_each(simplify);
         let mut json = schema.to_value();
         json.sort_all_objects();
         Self { description, offered: json, validator: OnceLock::new() }
@@ -79,10 +74,8 @@ impl Schema {
             || jsonschema::validator_for(&self.offered).map_err(|error| error.to_string());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
         // Models write null for an argument that they mean to leave out.
-        if !validator.is_valid(&value)
-            && let Some(fields) = value.as_object_mut()
-        {
-            fields.retain(|_, field| !field.is_null());
+        if !validator.is_valid(&value) {
+            drop_nulls(&mut value);
         }
         let complaints: Vec<String> = validator
             .iter_errors(&value)
@@ -126,6 +119,27 @@ fn simplify(property: &mut Map<String, Value>) {
     }
     if let Some(description) = property.get_mut("description") {
         *description = one_line(description).into();
+    }
+    for (keyword, inner) in property {
+        match (keyword.as_str(), inner.as_object_mut()) {
+            ("items", Some(item)) => simplify(item),
+            ("properties", Some(all)) => {
+                all.values_mut().filter_map(Value::as_object_mut).for_each(simplify)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Also in the objects of a list.
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => {
+            fields.retain(|_, field| !field.is_null());
+            fields.values_mut().filter(|field| field.is_array()).for_each(drop_nulls);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
     }
 }
 

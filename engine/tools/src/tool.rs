@@ -2,17 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
-use kiroku_schemas::events::{EffectClass, Request, ShellState, ToolOutcome, ToolOutput};
+use kiroku_schemas::events::{EffectClass, Request, ShellState, Todo, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::Masker;
-use kiroku_schemas::requests::Answer;
+use kiroku_schemas::requests::{Answer, Task};
+use kiroku_schemas::text::head;
+use kiroku_schemas::transcript::WholeResult;
 use kiroku_schemas::{CallId, RunId};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
+
+use crate::builtin::ReadResult;
+
+const MAX_WHOLE_BYTES: usize = 16 << 20;
 
 #[async_trait]
 pub(crate) trait Tool: Send + Sync + 'static {
@@ -45,6 +50,8 @@ pub enum Intent {
     Command(String),
     /// It is not run at all: the core turns it into a wait for the user's answer.
     Question(Request),
+    /// Nor is this: each becomes a child run.
+    Tasks(Vec<Task>),
     Other,
 }
 
@@ -66,7 +73,8 @@ pub struct Invocation<'a> {
     /// For a line about how the call is getting on.
     pub progress: &'a (dyn Fn(String) + Sync),
     /// The run's results of which the model was given only the start.
-    pub whole_results: &'a BTreeMap<CallId, Arc<str>>,
+    pub whole_results: &'a BTreeMap<CallId, WholeResult>,
+    pub todos: &'a [Todo],
     /// Where the call left off with a question, and the answer.
     pub resumption: Option<&'a (String, Answer)>,
 }
@@ -87,6 +95,8 @@ impl Invocation<'_> {
 pub struct Report {
     pub outcome: ToolOutcome,
     pub exit_status: Option<i32>,
+    /// It has text from the web or from an MCP server.
+    pub untrusted: bool,
     pub output: ToolOutput,
 }
 
@@ -95,7 +105,18 @@ impl Report {
         Self {
             outcome,
             exit_status: None,
+            untrusted: false,
             output: ToolOutput { text: text.into(), ..ToolOutput::default() },
+        }
+    }
+
+    /// Of a text that is over the limit, the model is given the start and the way to the rest.
+    pub fn page(&mut self, call: CallId, limit: usize) {
+        if self.output.text.len() > limit {
+            let whole = head(&self.output.text, MAX_WHOLE_BYTES).to_owned();
+            self.output.text = ReadResult::page(&whole, call, 0, limit);
+            self.output.whole = Some(whole);
+            self.output.loads.push(ReadResult::NAME.to_owned());
         }
     }
 

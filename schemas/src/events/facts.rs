@@ -1,14 +1,14 @@
 //! Facts: ids, counts and statuses. Status and budgets fold from these alone.
 
 use std::collections::BTreeSet;
-use std::ops::AddAssign;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Lineage;
 use crate::api::Role;
 use crate::model::Api;
-use crate::{CallId, Digest, Machine, Marker, NodeId, RunId, SandboxName, Timestamp};
+use crate::{CallId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoFacts {}
@@ -16,9 +16,12 @@ pub struct NoFacts {}
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct RunCreated {
-    /// The run that started this one.
+    /// Of a run that another has started.
     #[serde(skip_serializing_if = "is_default")]
-    pub parent: Option<RunId>,
+    pub lineage: Option<Lineage>,
+    /// The name of the schedule that started this run, or the top of its tree.
+    #[serde(skip_serializing_if = "is_default")]
+    pub schedule: Option<String>,
     /// Higher goes first.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i8,
@@ -136,98 +139,15 @@ pub struct Limits {
     /// Tries at one model call.
     pub attempts: u32,
     pub first_delay_ms: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ModelRequested {
-    pub purpose: Purpose,
-    /// The estimated size of the request, held against the budget until its real cost is known.
-    pub reserved_tokens: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Purpose {
-    /// An ordinary step, with tools.
-    Work,
-    /// The last call of a turn that reached a limit, without tools.
-    Summary,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ModelReplied {
-    pub finish: Finish,
-    pub usage: Usage,
-    /// The id of the reply's first tool call. The others count on from it.
-    pub first_call: CallId,
-    pub calls: u32,
-}
-
-/// Why the model stopped writing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Finish {
-    Complete,
-    /// It reached its limit on output.
-    Length,
-    /// The provider withheld the rest.
-    Filtered,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Usage {
-    /// Cached tokens included.
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    pub cached_tokens: u64,
-    /// The provider reported nothing for some call, so four bytes were counted as a token.
+    /// On the whole run, its children included.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub estimated: bool,
-}
-
-impl Usage {
-    pub fn total(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, more: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
-        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
-        self.estimated = self.estimated || more.estimated;
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct ModelFailed {
-    pub class: FailureClass,
-    /// When the call is tried again. Without it, the turn gives up.
-    pub retry_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum FailureClass {
-    /// No connection could be made.
-    Unreachable,
-    /// The provider reported a fault of its own.
-    Server,
-    /// Too many requests for now.
-    Throttled,
-    /// The account's credit or quota is spent.
-    Quota,
-    /// The key is missing, wrong or not entitled.
-    Auth,
-    /// The provider will not take this request.
-    Rejected,
-    /// The model made no progress in time.
-    Timeout,
-    /// The reply broke off, was empty or made no sense.
-    Broken,
-    /// The node died, or the turn was cancelled, while the call was under way.
-    Interrupted,
+    pub cost: Option<Money>,
+    /// How full the model's window may get before the conversation is compressed.
+    #[serde(default)]
+    pub window_percent: u8,
+    /// How many children may be at work at once. 0 at the greatest depth.
+    #[serde(default)]
+    pub children: u8,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -288,6 +208,8 @@ pub enum EffectClass {
     Command,
     /// Is never repeated: its outcome becomes unknown.
     Once,
+    /// Starts child runs, which are durable in their own right.
+    Delegation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -338,6 +260,9 @@ pub struct ToolFinished {
     pub outcome: ToolOutcome,
     #[serde(default, skip_serializing_if = "is_default")]
     pub exit_status: Option<i32>,
+    /// The result has text from the web or from an MCP server.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -378,6 +303,8 @@ pub enum StopReason {
     Cancelled,
     OutOfSteps,
     OutOfTokens,
+    /// The next call would not fit the cap on the run's cost, or on the day's.
+    OutOfMoney,
     /// The model went round in circles, or kept making calls that were not valid.
     Stuck,
     ModelFailed,

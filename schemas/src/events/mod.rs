@@ -1,18 +1,22 @@
 //! The events of the log. Each has facts, and some have content, which is `None` once erased.
 
+mod children;
 mod content;
 mod facts;
 mod mcp;
+mod models;
 
+pub use children::*;
 pub use content::*;
 pub use facts::*;
 pub use mcp::*;
+pub use models::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 
 use crate::Digest;
 use crate::envelope::{Actor, Content, Payload};
-use crate::model::ModelSpec;
+use crate::model::Cast;
 use crate::transcript::Reply;
 
 /// Why a stored event means nothing to this release.
@@ -110,8 +114,8 @@ events! {
     "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
-    /// This model is asked from here on.
-    "model.selected" v 1 by Engine => ModelSelected { facts: ModelSelected, content: ModelSpec }
+    /// These models are asked from here on.
+    "model.selected" v 1 by Engine => ModelSelected { facts: ModelSelected, content: Cast }
     /// The first waiting message opened a turn.
     "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
     /// The turn's sandbox is ready. Commands start only in the sandbox that the newest of these names.
@@ -126,6 +130,18 @@ events! {
     "model.replied" v 1 by Model => ModelReplied { facts: ModelReplied, content: Reply }
     /// The request brought no usable reply.
     "model.failed" v 1 by Model => ModelFailed { facts: ModelFailed, content: Text }
+    /// The call waits, for a limit on its key's rate to lift.
+    "model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
+    /// For the rest of the turn, calls with this purpose go to another model of their chain.
+    "model.fell_back" v 1 by Engine => ModelFellBack { facts: ModelFellBack }
+    /// The signed blocks of all replies so far are left out of requests from here on.
+    "signatures.dropped" v 1 by Engine => SignaturesDropped { facts: NoFacts }
+    /// The conversation is too long, and a summary is asked for. Nothing is left out yet.
+    "compression.started" v 1 by Engine => CompressionStarted { facts: CompressionStarted }
+    /// From here on, requests have this text in place of the entries that the cut names.
+    "compression.finished" v 1 by Engine => CompressionFinished { facts: Cut, content: Text }
+    /// No summary could be had, so the conversation stays as it is.
+    "compression.abandoned" v 1 by Engine => CompressionAbandoned { facts: NoFacts }
     /// The wait before a retry is over.
     "timer.fired" v 1 by Engine => TimerFired { facts: NoFacts }
     /// A tool call waits for a person's leave, or for their answer to its question.
@@ -138,6 +154,10 @@ events! {
     "tool.dispatched" v 1 by Engine => ToolDispatched { facts: ToolDispatched }
     /// A tool call has a question for a person, and is dispatched again with the answer.
     "tool.suspended" v 1 by Tool => ToolSuspended { facts: ToolSuspended, content: Text }
+    /// A call has started child runs, which were created in the same commit.
+    "children.started" v 1 by Engine => ChildrenStarted { facts: ChildrenStarted }
+    /// They have all finished. The call's result has their answers.
+    "children.finished" v 1 by Engine => ChildrenFinished { facts: ChildrenFinished }
     /// Plugins' hooks have had their say.
     "hooks.ran" v 1 by Tool => HooksRan { facts: HooksRan, content: Reasons }
     /// A tool call has its result, or was closed without being run.

@@ -1,18 +1,20 @@
 //! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
 
 mod executor;
+mod models;
 mod tools;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
-use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
+pub use self::models::*;
 pub use self::tools::*;
-use crate::model::{Api, BaseUrl, Timeouts, VariableName};
+use crate::Money;
+use crate::model::VariableName;
 
 /// Kiroku's settings, from `config.toml` in its home.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -25,8 +27,12 @@ pub struct Settings {
     /// More environment variables whose values must never reach the log or the model.
     pub secrets: Vec<VariableName>,
     pub models: BTreeMap<String, ModelSettings>,
+    pub side_models: SideModels,
+    pub compression: CompressionSettings,
+    pub subagents: Subagents,
     pub executors: BTreeMap<String, ExecutorSettings>,
     pub tools: ToolSettings,
+    pub web: WebSettings,
     pub mcp: BTreeMap<String, McpSettings>,
     pub mcp_server: McpServerSettings,
     pub plugins: BTreeMap<String, PluginSettings>,
@@ -39,37 +45,20 @@ pub struct Settings {
     pub learning: Learning,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct ModelSettings {
-    pub api: Api,
-    /// The root of the API, such as `http://127.0.0.1:8080/v1`.
-    pub base_url: Option<BaseUrl>,
-    /// The provider's name for the model.
-    pub id: Option<String>,
-    /// The variable that holds the key, in the environment or in the home's `.env`.
-    pub api_key_env: Option<VariableName>,
-    /// In tokens. A small window makes tool results shorter.
-    pub context_window: Option<NonZeroU64>,
-    /// Whether the model is shown the images in tools' results.
-    pub vision: bool,
-    /// More fields for each request, such as `temperature` or `max_tokens`.
-    pub params: BTreeMap<String, serde_json::Value>,
-    pub timeouts: Timeouts,
-    /// For `api = "scripted"`: a JSON file of replies.
-    pub script: Option<PathBuf>,
-}
-
-/// Limits on each turn.
+/// What runs may use.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Budget {
-    /// Replies of the model. One more, without tools, sums up.
+    /// Replies of the model in a turn. One more, without tools, sums up.
     pub steps: NonZeroU32,
-    /// Input and output, summed over all calls.
+    /// Input and output, summed over all calls of a turn.
     pub tokens: NonZeroU64,
     /// How often the same calls may bring the same results in a row. 0 is no limit.
     pub repeats: u32,
+    /// For a run, over all of its turns and with its subagents. Every model then needs a `price`.
+    pub cost: Option<Money>,
+    /// For all runs of the log on one day in UTC. Likewise.
+    pub daily_cost: Option<Money>,
 }
 
 impl Default for Budget {
@@ -78,6 +67,8 @@ impl Default for Budget {
             steps: const { NonZeroU32::new(90).unwrap() },
             tokens: const { NonZeroU64::new(10_000_000).unwrap() },
             repeats: 10,
+            cost: None,
+            daily_cost: None,
         }
     }
 }

@@ -156,3 +156,24 @@ impl Default for PluginSettings {
         Self { enabled: true, env: vec![], allow_override: vec![] }
     }
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WebSettings {
+    /// Who answers `web_search`. The default is the first whose variable is set.
+    pub search: Option<SearchEngine>,
+    /// The root of its API.
+    pub search_url: Option<crate::model::BaseUrl>,
+    /// The variable that holds its key, in place of the usual one.
+    pub api_key_env: Option<VariableName>,
+    /// Patterns over `host` or `host:port`, which may be fetched though their address is private.
+    pub allow_private: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SearchEngine {
+    Searxng,
+    Brave,
+    Tavily,
+}

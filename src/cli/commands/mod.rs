@@ -18,6 +18,7 @@ mod submit;
 mod tokens;
 mod tools;
 mod turn;
+mod usage;
 mod verify;
 
 use clap::Subcommand;
@@ -42,6 +43,7 @@ pub(super) enum Command {
     List(list::Args),
     Show(show::Args),
     Events(events::Args),
+    Usage(usage::Args),
     Replay(replay::Args),
     Verify(verify::Args),
     Rebuild(rebuild::Args),
@@ -70,6 +72,7 @@ impl Command {
             Self::List(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Show(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Events(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Usage(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Replay(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Verify(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Rebuild(args) => with_log(async |log| args.run(log, format).await).await,

@@ -1,10 +1,12 @@
 //! The arguments that `run` and `submit` share.
 
+use std::fs::File;
 use std::io::Read as _;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use kiroku_runtime::{Error, MAX_PROMPT_BYTES, decode_text};
+use kiroku_schemas::Image;
 use kiroku_schemas::requests::NewRun;
 
 use crate::cli::exit::Failure;
@@ -16,9 +18,12 @@ pub(super) struct Turn {
     /// Add the turn to this run
     #[arg(long = "continue", value_name = "RUN")]
     pub(super) continues: Option<String>,
-    /// A name under [models], or openai/ID, openrouter/ID, ollama/ID, scripted
+    /// A name under [models], or anthropic/ID, openai/ID, openrouter/ID, ollama/ID, scripted
     #[arg(long, value_name = "M")]
     model: Option<String>,
+    /// An image to go with the prompt; up to four
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
     /// A name under [executors]
     #[arg(long, value_name = "E")]
     executor: Option<String>,
@@ -40,6 +45,7 @@ impl Turn {
     pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
         Ok(NewRun {
             prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
+            images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
             model: self.model.clone(),
             executor: self.executor.clone(),
             toolsets: self.toolsets.as_ref().map(|names| {
@@ -51,6 +57,17 @@ impl Turn {
             ..NewRun::default()
         })
     }
+}
+
+fn read_image(path: &Path) -> Result<Image, Error> {
+    let unfit = |why: &dyn std::fmt::Display| {
+        Error::Usage(format!("the image {} cannot be used: {why}", path.display()))
+    };
+    let mut bytes = vec![];
+    File::open(path)
+        .and_then(|file| file.take(Image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|why| unfit(&why))?;
+    Image::of(&bytes).map_err(|why| unfit(&why))
 }
 
 pub(super) fn read_prompt() -> Result<String, Failure> {

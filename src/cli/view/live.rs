@@ -9,7 +9,7 @@ use kiroku_schemas::events::{EffectClass, RunEvent};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::ToolCall;
 
-use super::{SANDBOX_RENEWED, call_line, date_and_time, duration, excerpt, outcome_style};
+use super::{call_line, date_and_time, duration, excerpt, notice, outcome_style, speaker};
 use crate::cli::output::{DIM, NOTICE, inert, note, paint};
 
 const RESULT_LINES: usize = 4;
@@ -34,6 +34,8 @@ pub(in crate::cli) struct Live {
     /// The call whose line is the last one printed.
     announced: Option<CallId>,
     newest_text: Option<String>,
+    /// It is shown if a remedy follows. One that ends the turn is reported with the run.
+    failure: Option<String>,
 }
 
 impl Live {
@@ -74,16 +76,29 @@ impl Live {
     }
 
     fn event(&mut self, event: RunEvent) {
+        if let Some(failure) = self.failure.take().filter(|_| notice(&event).is_some()) {
+            self.line(paint(NOTICE, failure));
+        }
         match event {
+            _ if let Some(line) = notice(&event) => self.line(line),
+            RunEvent::ModelReplied { facts, .. } if !facts.purpose.is_step() => {
+                self.line(paint(DIM, format!("the {} has answered", speaker(facts.purpose))))
+            }
             RunEvent::ModelReplied { facts, content: Some(reply) } => {
                 self.end_line();
                 self.calls =
                     (0..).map(|offset| facts.first_call.plus(offset)).zip(reply.calls).collect();
                 self.newest_text = Some(reply.text);
             }
-            // A failure that ends the turn is reported with the run.
-            RunEvent::ModelFailed { facts, content: Some(message) } if facts.retry_at.is_some() => {
-                self.line(paint(NOTICE, message.text));
+            RunEvent::ModelFailed { facts, content: Some(message) } => {
+                match facts.purpose.is_step() {
+                    false => self.line(paint(
+                        NOTICE,
+                        format!("the {} failed: {}", speaker(facts.purpose), message.text),
+                    )),
+                    true if facts.retry_at.is_some() => self.line(paint(NOTICE, message.text)),
+                    true => self.failure = Some(message.text),
+                }
             }
             // Reads are quick and run side by side, so each is named with its result.
             RunEvent::ToolDispatched { facts } if facts.effect != EffectClass::ReadOnly => {
@@ -95,9 +110,7 @@ impl Live {
                     self.line(paint(outcome_style(facts.outcome), format!("  {line}")));
                 }
             }
-            RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
-                self.line(paint(NOTICE, SANDBOX_RENEWED))
-            }
+
             RunEvent::SandboxOpened { content: Some(address), .. } => self.line(paint(
                 DIM,
                 format!("the sandbox is ready, with the workspace {}", address.workspace),

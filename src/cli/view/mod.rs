@@ -2,6 +2,7 @@
 
 mod live;
 mod transcript;
+mod tree;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -10,7 +11,7 @@ use anstyle::Style;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunStatus};
 use kiroku_schemas::events::{
-    HookRuling, HooksRan, Reasons, RequestKind, StopReason, ToolOutcome, Usage,
+    HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason, ToolOutcome, Usage,
 };
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
@@ -28,7 +29,46 @@ fn failed_hooks(facts: &HooksRan, content: Option<&Reasons>) -> Vec<String> {
         .collect()
 }
 
-const SANDBOX_RENEWED: &str = "the sandbox was gone, and has been made again";
+/// Who is asked.
+fn speaker(purpose: Purpose) -> String {
+    match purpose {
+        Purpose::Work | Purpose::WrapUp => "model".to_owned(),
+        Purpose::Compression => "summariser".to_owned(),
+        Purpose::Vision => "vision model".to_owned(),
+        Purpose::Advice(place) => format!("adviser {}", u16::from(place) + 1),
+    }
+}
+
+/// For the events that read the same as they happen and afterwards.
+fn notice(event: &RunEvent) -> Option<String> {
+    let words = match event {
+        RunEvent::ModelDeferred { facts } => {
+            format!("the key is rate-limited until {}", date_and_time(facts.until))
+        }
+        RunEvent::ModelFellBack { facts } => {
+            format!("{} takes over as the {}", facts.model, speaker(facts.purpose))
+        }
+        RunEvent::SignaturesDropped { .. } => {
+            "trying again without the model's earlier reasoning".to_owned()
+        }
+        RunEvent::CompressionStarted { facts } => format!(
+            "compressing the conversation, which has about {}",
+            count(facts.tokens, "token")
+        ),
+        RunEvent::CompressionAbandoned { .. } => {
+            "no summary could be had, so the conversation stays whole".to_owned()
+        }
+        RunEvent::ChildrenStarted { facts } => {
+            let names: Vec<_> = facts.children.iter().map(|child| child.short()).collect();
+            format!("started {}: {}", count(names.len(), "subagent"), names.join(", "))
+        }
+        RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
+            "the sandbox was gone, and has been made again".to_owned()
+        }
+        _ => return None,
+    };
+    Some(paint(NOTICE, words))
+}
 
 /// In the user's time zone.
 pub(super) fn local_time(time: Timestamp, format: &str) -> String {
@@ -62,11 +102,19 @@ pub(super) fn tokens(usage: Usage) -> String {
     } else {
         String::new()
     };
+    let cost = usage.cost.map(|cost| format!(", cost {cost}")).unwrap_or_default();
     format!(
-        "{about}{} in{cached}, {} out",
+        "{about}{} in{cached}, {} out{cost}",
         count(usage.input_tokens, "token"),
         grouped(usage.output_tokens)
     )
+}
+
+/// The run's own, and those of the runs below it.
+fn all_tokens(run: &RunObject) -> String {
+    let below = (!run.children.is_empty())
+        .then(|| format!("; by subagents, {}", tokens(run.children_usage)));
+    tokens(run.usage) + &below.unwrap_or_default()
 }
 
 /// The status in a word, which for a run that nobody works is not "running".
@@ -104,6 +152,9 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             format!("`kiroku resume {id} --unpark` carries on, and `kiroku cancel {id}` ends it")
         }
         (Some(Activity::Ready), _) => format!("a server, or `kiroku resume {id}`, carries on"),
+        (Some(Activity::Delegating), _) => format!(
+            "it waits for its subagents; if no process works them, `kiroku resume {id}` does"
+        ),
         (Some(Activity::Asking), _) => {
             let requests: Vec<_> = run.approvals.iter().map(request_with_commands).collect();
             format!(
@@ -169,7 +220,7 @@ pub(super) fn request_with_commands(approval: &ApprovalObject) -> String {
 pub(super) fn outcome(run: &RunObject) -> String {
     let (style, word) = status(run);
     let totals =
-        format!("run {} · {} · {}", run.id.short(), count(run.steps, "step"), tokens(run.usage));
+        format!("run {} · {} · {}", run.id.short(), count(run.steps, "step"), all_tokens(run));
     let next = next_step(run)
         .filter(|_| run.error.is_none())
         .map(|next| format!("\n{next}"))
@@ -181,7 +232,7 @@ pub(super) fn outcome(run: &RunObject) -> String {
 fn call_line(call: &ToolCall) -> String {
     let arguments: BTreeMap<String, serde_json::Value> =
         serde_json::from_str(&call.arguments).unwrap_or_default();
-    let main = ["command", "question", "pattern", "path"]
+    let main = ["command", "code", "goal", "query", "image_url", "question", "pattern", "path"]
         .iter()
         .find_map(|name| arguments.get(*name)?.as_str());
     format!(

@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 
 use anstyle::Style;
-use kiroku_runtime::{History, Recorded};
+use kiroku_runtime::{History, Recorded, Tree};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::{Decision, MessageMode, RunEvent, Text};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Timestamp};
 
+use super::tree::tree;
 use super::{
-    call_line, date_and_time, duration, excerpt, local_time, next_step, outcome_style, status,
-    tokens,
+    all_tokens, call_line, date_and_time, duration, excerpt, local_time, next_step, notice,
+    outcome_style, speaker, status, tokens,
 };
 use crate::cli::output::{BAD, BOLD, DIM, NOTICE, paint};
 
@@ -20,8 +21,8 @@ const RESULT_LINES: usize = 12;
 const ERASED: &str = "[erased]";
 
 /// With `full`, nothing is left out: reasoning, all arguments, and every line of each result.
-pub(in crate::cli) fn transcript(history: &History, full: bool) -> String {
-    let mut page = Page { full, lines: header(&history.run), ..Page::default() };
+pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: bool) -> String {
+    let mut page = Page { full, lines: header(&history.run, children), ..Page::default() };
     history.events.iter().for_each(|recorded| page.add(recorded));
     for (id, call) in std::mem::take(&mut page.calls) {
         let state = if page.dispatched.contains_key(&id) { "under way" } else { "not started" };
@@ -30,14 +31,10 @@ pub(in crate::cli) fn transcript(history: &History, full: bool) -> String {
     page.lines.join("\n")
 }
 
-fn header(run: &RunObject) -> Vec<String> {
+fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
     let (style, word) = status(run);
-    let totals = format!(
-        "{}, {}, {}",
-        count(run.turns, "turn"),
-        count(run.steps, "step"),
-        tokens(run.usage)
-    );
+    let totals =
+        format!("{}, {}, {}", count(run.turns, "turn"), count(run.steps, "step"), all_tokens(run));
     let fields = [
         ("run", Some(paint(BOLD, run.id))),
         (
@@ -47,6 +44,7 @@ fn header(run: &RunObject) -> Vec<String> {
                     + &next_step(run).map(|next| format!(": {next}")).unwrap_or_default(),
             ),
         ),
+        ("parent", run.parent.map(|parent| parent.to_string())),
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
         (
@@ -65,6 +63,7 @@ fn header(run: &RunObject) -> Vec<String> {
         ),
         ("started", Some(date_and_time(run.created_at))),
         ("used", Some(totals)),
+        ("subagents", children.first().map(|_| tree(children).join(&format!("\n{:10}", "")))),
     ];
     fields
         .into_iter()
@@ -95,10 +94,10 @@ impl Page {
             }
         };
         match event {
-            RunEvent::ModelSelected { content: Some(model), .. }
+            RunEvent::ModelSelected { content: Some(cast), .. }
                 if self.asked_at != Timestamp::default() =>
             {
-                self.heading(paint(DIM, format!("the model is now {}", model.name)));
+                self.heading(paint(DIM, format!("the model is now {}", cast.name())));
             }
             RunEvent::MessageQueued { facts, content } => {
                 let mode = match facts.mode {
@@ -111,6 +110,13 @@ impl Page {
                 self.body(
                     Style::new(),
                     content.as_ref().map_or(ERASED, |prompt| &prompt.text).lines(),
+                );
+                self.body(
+                    DIM,
+                    content
+                        .iter()
+                        .flat_map(|prompt| &prompt.images)
+                        .map(|image| format!("[{}]", image.media_type)),
                 );
             }
             RunEvent::ApprovalRequested { facts, content } => {
@@ -136,12 +142,19 @@ impl Page {
             RunEvent::ModelReplied { facts, content } => {
                 let cost =
                     format!("{} · {}", duration(time.since(self.asked_at)), tokens(facts.usage));
-                self.heading(format!("{} {}", paint(BOLD, "model"), paint(DIM, cost)));
+                self.heading(format!(
+                    "{} {}",
+                    paint(BOLD, speaker(facts.purpose)),
+                    paint(DIM, cost)
+                ));
                 let Some(reply) = content else { return self.body(DIM, [ERASED]) };
                 if self.full {
                     self.body(DIM, reply.reasoning.lines());
                 }
-                self.body(Style::new(), reply.text.lines());
+                match facts.purpose.is_step() || self.full {
+                    true => self.body(Style::new(), reply.text.lines()),
+                    false => self.body(DIM, excerpt(&reply.text, RESULT_LINES)),
+                }
                 self.calls.extend(
                     (0..)
                         .map(|offset| facts.first_call.plus(offset))
@@ -154,7 +167,11 @@ impl Page {
                     .map(|at| format!("; to be tried again in {}", duration(at.since(*time))));
                 self.heading(paint(
                     NOTICE,
-                    format!("the model call failed{}", retry.unwrap_or_default()),
+                    format!(
+                        "the {} call failed{}",
+                        speaker(facts.purpose),
+                        retry.unwrap_or_default()
+                    ),
                 ));
                 self.body(DIM, text_of(content).lines());
             }
@@ -188,9 +205,7 @@ impl Page {
             RunEvent::Recovered { facts } if facts.crashed => {
                 self.heading(paint(NOTICE, "taken over from a process that was gone"))
             }
-            RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
-                self.heading(paint(NOTICE, super::SANDBOX_RENEWED))
-            }
+            _ if let Some(line) = notice(event) => self.heading(line),
             RunEvent::HooksRan { facts, content } => super::failed_hooks(facts, content.as_ref())
                 .into_iter()
                 .for_each(|line| self.heading(line)),

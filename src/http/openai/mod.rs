@@ -37,7 +37,8 @@ pub(super) async fn complete(
         return Err(Problem::invalid("`n` must be 1: each choice would do the work again"));
     }
     let listed = model.clone().filter(|name| call.node.config().settings.models.contains_key(name));
-    let new = NewRun { prompt: prompt_of(messages)?, model: listed, ..NewRun::default() };
+    let images = messages.last().map(ChatMessage::images).unwrap_or_default();
+    let new = NewRun { prompt: prompt_of(messages)?, images, model: listed, ..NewRun::default() };
     let run = call.caller.submit(&call.node, &new, call.header("idempotency-key")?).await?.run;
     let blank = Completion::about(&run, model.as_deref().unwrap_or(DEFAULT_MODEL));
 
@@ -103,7 +104,9 @@ fn prompt_of(messages: &[ChatMessage]) -> Result<String, Problem> {
         return Err(Problem::invalid("`messages` must end with one from the user"));
     };
     let text = |message: &ChatMessage| {
-        message.text().ok_or_else(|| Problem::invalid("only text can be sent to the agent"))
+        message
+            .text()
+            .ok_or_else(|| Problem::invalid("only text and images can be sent to the agent"))
     };
     let mut prompt = String::new();
     for message in earlier {

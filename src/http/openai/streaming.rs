@@ -5,7 +5,10 @@ use std::sync::Arc;
 use axum::response::sse::Event;
 use futures::{Stream, StreamExt as _, stream};
 use kiroku_runtime::{Follower, Node, Until, Update};
+use kiroku_schemas::api::EventObject;
+use kiroku_schemas::events::Purpose;
 use kiroku_schemas::{RunId, Version};
+use serde::Deserialize as _;
 
 use super::wire::{Choice, Completion, Said};
 use crate::http::problem::Problem;
@@ -36,6 +39,11 @@ pub(super) fn chunks(
     stream::iter([opening]).chain(rest.flat_map(stream::iter))
 }
 
+/// Side jobs are not the client's to hear.
+fn is_step(event: &EventObject) -> bool {
+    event.facts.get("purpose").is_none_or(|it| Purpose::deserialize(it).is_ok_and(Purpose::is_step))
+}
+
 fn failure(problem: Problem) -> Vec<Chunk> {
     vec![Event::default().json_data(problem)]
 }
@@ -61,7 +69,8 @@ impl Relay {
                     (token.text, token.offset == 0)
                 }
                 Update::Event(event)
-                    if matches!(event.kind.as_str(), "model.replied" | "model.failed") =>
+                    if matches!(event.kind.as_str(), "model.replied" | "model.failed")
+                        && is_step(&event) =>
                 {
                     let whole = event
                         .content

@@ -1,5 +1,6 @@
 //! OpenAI's shapes, as far as they are used here. Other fields of a request are ignored.
 
+use kiroku_schemas::Image;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::Usage;
 use schemars::JsonSchema;
@@ -35,22 +36,34 @@ enum ChatContent {
 #[derive(Deserialize, JsonSchema)]
 struct ChatPart {
     text: Option<String>,
+    image_url: Option<ImageUrl>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ImageUrl {
+    /// A `data:` URL. No other is fetched.
+    url: String,
 }
 
 impl ChatMessage {
-    /// `None` if any part of it is not text.
+    /// `None` if any part of it is neither text nor an image.
     pub(super) fn text(&self) -> Option<String> {
         match &self.content {
             None => Some(String::new()),
             Some(ChatContent::Text(text)) => Some(text.clone()),
-            Some(ChatContent::Parts(parts)) => Some(
-                parts
-                    .iter()
-                    .map(|part| part.text.as_deref())
-                    .collect::<Option<Vec<_>>>()?
-                    .join("\n"),
-            ),
+            Some(ChatContent::Parts(parts)) => {
+                let texts = parts.iter().map(|part| {
+                    part.text.as_deref().or(part.image_url.as_ref().map(|_| "[An image.]"))
+                });
+                Some(texts.collect::<Option<Vec<_>>>()?.join("\n"))
+            }
         }
+    }
+
+    pub(super) fn images(&self) -> Vec<Image> {
+        let Some(ChatContent::Parts(parts)) = &self.content else { return vec![] };
+        let urls = parts.iter().filter_map(|part| part.image_url.as_ref());
+        urls.map(|it| Image { media_type: String::new(), data: it.url.clone() }).collect()
     }
 }
 

@@ -161,15 +161,16 @@ fn results_that_no_provider_would_take_become_words() {
     let calls = [
         json!({ "content": [] }),
         image("bm90IGFuIGltYWdl"),
-        image("iVBORw0KGgoAAAAA"),
+        image(&kiroku_schemas::Image::of(PNG).unwrap().data),
         json!({ "content": [], "structuredContent": { "n": 1 } }),
     ];
     let (world, _) =
         with_mock(vec![Reply::Call(calls.map(|it| ("mcp__mock__raw", it)).into())], &[], "");
     let results = world.results();
-    let words = ["no output", "[Left out: image/png", "Only a model with vision", r#"{"n":1}"#];
+    let words = ["no output", "[Left out: image/png", "which you cannot see", r#"{"n":1}"#];
     results.iter().zip(words).for_each(|(result, words)| assert_has(result, &[words]));
     assert_eq!(world.provider.last().messages("user").len(), 1);
+    assert_eq!(world.provider.last().text().matches("</untrusted_tool_result>").count(), 4);
 }
 
 #[test]

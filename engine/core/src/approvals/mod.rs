@@ -60,7 +60,7 @@ pub(crate) fn judge(
             || rule.split('|').all(|stage| later.any(|part| names(stage, part)))
     };
 
-    let denies = |rule: &&String| matches(rule, tool) || names_a_part(rule) || spans_parts(rule);
+    let denies = |rule: &&String| names_tool(rule, tool) || names_a_part(rule) || spans_parts(rule);
     if let Some(rule) = rules.deny.iter().find(denies) {
         return Ruling::Deny(rule.clone());
     }
@@ -89,7 +89,7 @@ fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&Part>) -> Option
         .map(|rule| (rule, false))
         .chain(rules.ask.iter().map(|rule| (rule, true)));
     let ranked = all.filter_map(|(rule, asks)| {
-        let names_tool = matches(rule, tool);
+        let names_tool = names_tool(rule, tool);
         let length = rule.chars().filter(|letter| *letter != '*').count();
         (names_tool || part.is_some_and(|part| names(rule, part))).then_some((
             !names_tool,
@@ -99,6 +99,11 @@ fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&Part>) -> Option
         ))
     });
     ranked.max().map(|(_, _, asks, rule)| (rule.as_str(), asks))
+}
+
+/// A script can do all that a command can, so a rule for `terminal` holds for it too.
+fn names_tool(rule: &str, tool: &str) -> bool {
+    matches(rule, tool) || (tool == "execute_code" && matches(rule, "terminal"))
 }
 
 fn names(rule: &str, part: &Part) -> bool {

@@ -4,20 +4,29 @@ use std::time::Duration;
 
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::events::*;
-use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
-use kiroku_schemas::{CallId, Digest, NodeId, Timestamp, Version};
+use kiroku_schemas::{CallId, NodeId, RunId, Timestamp, Version};
 
 use crate::*;
 
 mod hooks;
+mod models;
 mod people;
 mod sandboxes;
 
 const NOW: Timestamp = Timestamp(1_000_000);
-const LIMITS: Limits =
-    Limits { steps: 90, tokens: 1_000_000, repeats: 10, attempts: 3, first_delay_ms: 1000 };
+const LIMITS: Limits = Limits {
+    steps: 90,
+    tokens: 1_000_000,
+    repeats: 10,
+    attempts: 3,
+    first_delay_ms: 1000,
+    cost: None,
+    window_percent: 75,
+    children: 4,
+};
 
 /// Tools are named after their effect class, and any other name is invalid.
 fn verdict(call: &ToolCall) -> Verdict {
@@ -30,6 +39,7 @@ fn verdict(call: &ToolCall) -> Verdict {
         "danger" => {
             Verdict::Valid { effect: EffectClass::Command, command: Some("rm -r work".to_owned()) }
         }
+        "pair" => Verdict::Children(vec![RunId(Default::default()); 2]),
         "question" => Verdict::Question(Request::default()),
         _ => Verdict::Invalid("no such tool".to_owned()),
     }
@@ -43,11 +53,10 @@ fn reply(text: &str, names: &[&str], arguments: &str, finish: Finish) -> Input {
     };
     let reply =
         Reply { text: text.into(), calls: names.iter().map(call).collect(), ..Reply::default() };
-    Input::ModelReplied(Completion {
-        reply,
-        finish,
-        usage: Usage { input_tokens: 100, ..Usage::default() },
-    })
+    Input::ModelReplied(
+        Purpose::Work,
+        Completion { reply, finish, usage: Usage { input_tokens: 100, ..Usage::default() } },
+    )
 }
 
 fn calls(names: &[&str]) -> Input {
@@ -59,9 +68,19 @@ fn says(text: &str) -> Input {
 }
 
 fn fails(class: FailureClass, retry_after: Option<u64>) -> Input {
-    let (retryable, retry_after) =
-        (class != FailureClass::Auth, retry_after.map(Duration::from_secs));
-    Input::ModelFailed(Failure { class, message: "no luck".to_owned(), retryable, retry_after })
+    let (retryable, retry_after) = (
+        !matches!(class, FailureClass::Auth | FailureClass::Overflow),
+        retry_after.map(Duration::from_secs),
+    );
+    Input::ModelFailed(
+        Purpose::Work,
+        Failure { class, message: "no luck".to_owned(), retryable, retry_after },
+    )
+}
+
+fn done() -> ToolReport {
+    let output = ToolOutput { text: "done".to_owned(), ..ToolOutput::default() };
+    ToolReport { outcome: ToolOutcome::Ok, exit_status: None, untrusted: false, output }
 }
 
 fn recover() -> Input {
@@ -97,9 +116,13 @@ struct Bench {
 
 impl Bench {
     fn start(limits: Limits) -> Self {
+        Self::with_cast(limits, Cast::default())
+    }
+
+    fn with_cast(limits: Limits, cast: Cast) -> Self {
         let mut bench = Self::default();
         bench.feed(Input::Create(RunCreated::default()));
-        bench.feed(Input::Equip(Selection { model: ModelSpec::default(), renderer: 1 }));
+        bench.feed(Input::Equip(Selection { cast, renderer: 1 }));
         bench.prompt(limits);
         bench
     }
@@ -142,7 +165,12 @@ impl Bench {
                         self.results().iter().all(Option::is_some),
                         "a request would hold an open call"
                     );
-                    Input::Rendered { purpose, digest: Digest::default(), tokens: 80 }
+                    Input::Rendered(Draft {
+                        purpose,
+                        tokens: self.tokens(),
+                        room: self.run.room_for(purpose),
+                        ..Draft::default()
+                    })
                 }
                 Pending::Prepare(Preparation::Check(calls)) => Input::Checked(
                     calls
@@ -158,17 +186,27 @@ impl Bench {
         }
     }
 
+    /// Of the next request: only what the model has said has any size.
+    fn tokens(&self) -> u64 {
+        let size = |(_, entry): (_, &Entry)| {
+            if let Entry::Step(step) = entry { step.reply.text.len() / 4 } else { 0 }
+        };
+        80 + self
+            .run
+            .lens
+            .shown(&self.run.transcript)
+            .map(size)
+            .filter(|size| *size > 10)
+            .sum::<usize>() as u64
+    }
+
     fn answer(&mut self, input: Input) {
-        assert!(matches!(self.effects()[..], [Effect::CallModel(_)]));
+        assert!(matches!(self.effects()[..], [Effect::CallModel(..)]));
         self.feed(input);
     }
 
     fn finish(&mut self, call: CallId) {
-        let output = ToolOutput { text: "done".to_owned(), ..ToolOutput::default() };
-        self.feed(Input::ToolFinished(
-            call,
-            ToolReport { outcome: ToolOutcome::Ok, exit_status: None, output },
-        ));
+        self.feed(Input::ToolFinished(call, done()));
     }
 
     /// Performs one effect. Returns whether there was any.
@@ -182,7 +220,18 @@ impl Bench {
                 )),
                 None => return false,
             },
-            Some(Effect::CallModel(_)) => self.feed(model(&self.run)),
+            Some(Effect::CallModel(purpose, _)) => self.feed(match model(&self.run) {
+                Input::ModelReplied(_, completion) => Input::ModelReplied(*purpose, completion),
+                Input::ModelFailed(_, failure) => Input::ModelFailed(*purpose, failure),
+                other => other,
+            }),
+            Some(Effect::Gather { call, .. }) => {
+                let charged = Share { steps: 1, tokens: 50, cost: None };
+                self.feed(Input::ChildrenFinished(
+                    ChildrenFinished { call: *call, charged, usage: Usage::default() },
+                    done(),
+                ));
+            }
             Some(Effect::RunTool { call, .. }) => self.finish(*call),
             Some(Effect::OpenSandbox(_)) => self.feed(sandboxes::opened("first")),
             Some(Effect::Sleep(_)) => self.feed(Input::TimerFired),
@@ -258,7 +307,7 @@ fn when_steps_run_out_one_call_sums_up_and_its_own_calls_are_not_run() {
         bench.play(|_| reply("so far", &["write"], "{}", Finish::Complete)),
         StopReason::OutOfSteps
     );
-    assert_eq!(bench.purposes(), [Purpose::Work, Purpose::Work, Purpose::Summary]);
+    assert_eq!(bench.purposes(), [Purpose::Work, Purpose::Work, Purpose::WrapUp]);
     assert_eq!(bench.results()[2], Some(ToolOutcome::Cancelled));
     assert_eq!(
         (bench.turn().answer.as_deref(), bench.run.status()),
@@ -362,13 +411,15 @@ fn seeded_model(seed: u64) -> impl FnMut(&Run) -> Input {
         let mut random = fastrand::Rng::with_seed(seed * 100 + u64::from(run.steps));
         let names: Vec<_> = (0..random.usize(1..5))
             .map(|_| {
-                ["read", "read", "write", "command", "bogus", "danger", "question"]
-                    [random.usize(..7)]
+                ["read", "read", "write", "command", "bogus", "danger", "question", "pair"]
+                    [random.usize(..8)]
             })
             .collect();
         match random.u8(..8) {
             0 => says("done"),
-            1 | 2 if run.turn.as_ref().unwrap().failures == 0 => fails(FailureClass::Server, None),
+            1 | 2 if run.turn.as_ref().unwrap().inquiry(Purpose::Work).trouble.attempts == 0 => {
+                fails(FailureClass::Server, None)
+            }
             _ => calls(&names),
         }
     }
@@ -383,11 +434,22 @@ fn reference(seed: u64) -> Bench {
 /// Shorter prefixes have no prompt. They never exist, since a run's opening is one commit.
 const OPENING: usize = 5;
 
+/// The lengths short of the whole at which a log can end. A delegation's two events are one commit
+/// too, at its start and at its end.
+fn prefixes(log: &[RunEvent]) -> impl Iterator<Item = usize> {
+    (OPENING..log.len()).filter(|length| {
+        !matches!(
+            log[length - 1..],
+            [RunEvent::ChildrenFinished { .. }, ..] | [_, RunEvent::ChildrenStarted { .. }, ..]
+        )
+    })
+}
+
 #[test]
 fn every_prefix_of_a_log_resumes_to_the_same_end() {
     for seed in 0..40 {
         let whole = reference(seed);
-        for length in OPENING..=whole.log.len() {
+        for length in prefixes(&whole.log).chain([whole.log.len()]) {
             let mut resumed = Bench::fold(&whole.log[..length]);
             resumed.feed(recover());
             assert_eq!(Some(resumed.play(seeded_model(seed))), whole.turn().stop_reason());
@@ -403,7 +465,7 @@ fn every_prefix_of_a_log_resumes_to_the_same_end() {
 fn a_cancel_at_any_point_starts_nothing_closes_every_call_and_can_be_continued() {
     for seed in 0..40 {
         let whole = reference(seed);
-        for length in OPENING..whole.log.len() {
+        for length in prefixes(&whole.log) {
             let mut bench = Bench::fold(&whole.log[..length]);
             bench.feed(Input::Cancel);
             assert_eq!(bench.play(|_| panic!("the model was called")), StopReason::Cancelled);
@@ -469,6 +531,7 @@ fn a_result_is_taken_once_and_only_for_a_call_under_way() {
     for call in [1, 3, 4] {
         let report = ToolReport {
             outcome: ToolOutcome::Ok,
+            untrusted: false,
             exit_status: None,
             output: ToolOutput::default(),
         };

@@ -7,7 +7,9 @@ fn prompts(bench: &Bench) -> Vec<&str> {
         .run
         .transcript
         .iter()
-        .filter_map(|entry| if let Entry::User(text) = entry { Some(text.as_str()) } else { None })
+        .filter_map(
+            |entry| if let Entry::User(text) = entry { Some(text.text.as_str()) } else { None },
+        )
         .collect()
 }
 
@@ -59,7 +61,7 @@ fn a_steer_that_meets_the_final_answer_keeps_the_turn_going() {
 fn messages_are_bounded_and_one_key_is_one_message() {
     let mut bench = Bench::start(LIMITS);
     let keyed = Input::Message(
-        MessageQueued { key: Some(Digest::default()), ..MessageQueued::default() },
+        MessageQueued { key: Some(kiroku_schemas::Digest::default()), ..MessageQueued::default() },
         Prompt::default(),
     );
     (0..3).for_each(|_| bench.feed(keyed.clone()));

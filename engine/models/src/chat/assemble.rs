@@ -1,30 +1,21 @@
-//! Builds one reply from the chunks of a stream.
+//! Reads the chunks of a stream of Chat Completions.
 
 use kiroku_schemas::events::{Finish, Usage};
-use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::{Opaque, Reply, ToolCall};
+use kiroku_schemas::transcript::{Opaque, ToolCall};
 use serde_json::value::RawValue;
 
 use super::reasoning::ReasoningDetails;
 use super::wire::{self, CallFragment, Chunk};
-use crate::{Completed, Delta, ModelError, estimate_tokens};
-
-const MAX_CALLS: usize = 128;
-const MAX_REPLY_BYTES: usize = 8 << 20;
+use crate::assemble::{Parser, Sink, parse};
+use crate::{Delta, ModelError};
 
 #[derive(Default)]
-pub(crate) struct Assembler {
-    text: String,
-    reasoning: String,
+pub(crate) struct ChatParser {
     /// DeepSeek wants this back whenever it sent the field, even empty.
     reasoning_content: Option<String>,
     reasoning_details: ReasoningDetails,
     extra_content: Option<Opaque>,
     calls: Vec<OpenCall>,
-    finish: Option<Finish>,
-    usage: Option<Usage>,
-    /// Bytes that the model has written. Keep-alives and empty deltas add none.
-    progress: usize,
 }
 
 struct OpenCall {
@@ -32,96 +23,83 @@ struct OpenCall {
     call: ToolCall,
 }
 
-impl Assembler {
-    pub(crate) fn progress(&self) -> usize {
-        self.progress
-    }
-
-    pub(crate) fn is_finished(&self) -> bool {
-        self.finish.is_some()
-    }
-
-    /// Takes the end marker, which some servers send in place of a finish reason.
-    pub(crate) fn mark_done(&mut self) {
-        self.finish.get_or_insert(Finish::Complete);
-    }
-
-    pub(crate) fn push(
-        &mut self,
-        data: &str,
-        emit: &mut dyn FnMut(Delta<'_>),
-    ) -> Result<(), ModelError> {
-        let chunk: Chunk = serde_json::from_str(data).map_err(|error| {
-            ModelError::broken(format!(
-                "the reply is not Chat Completions JSON ({})",
-                clip(&error.to_string(), 200)
-            ))
-        })?;
+impl Parser for ChatParser {
+    fn push(&mut self, data: &str, sink: &mut Sink<'_>) -> Result<(), ModelError> {
+        let chunk: Chunk = parse(data, "Chat Completions")?;
         if let Some(error) = chunk.error {
             return Err(ModelError::in_stream(&error));
         }
         // A count that makes no sense is no reason to throw a reply away.
-        self.usage = chunk
+        sink.usage = chunk
             .usage
             .and_then(|usage| counted(serde_json::from_str(usage.get()).ok()?))
-            .or(self.usage);
+            .or(sink.usage);
         for choice in
             chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0)
         {
             if let Some(delta) = choice.delta.or(choice.message) {
-                self.take(delta, emit);
+                self.take(delta, sink);
             }
-            self.finish = match choice.finish_reason.as_deref() {
-                None | Some("") => self.finish,
+            sink.finish = match choice.finish_reason.as_deref() {
+                None | Some("") => sink.finish,
                 Some("length" | "max_tokens") => Some(Finish::Length),
                 Some("content_filter") => Some(Finish::Filtered),
+                Some("model_context_window_exceeded" | "model_length") => {
+                    return Err(ModelError::ran_out_of_window());
+                }
                 Some(fault @ ("error" | "abort" | "insufficient_system_resource")) => {
                     return Err(ModelError::broken(format!("the reply ended with `{fault}`")));
                 }
                 Some(_) => Some(Finish::Complete),
             };
         }
-        self.check_size()
-    }
-
-    fn check_size(&self) -> Result<(), ModelError> {
-        if self.calls.len() > MAX_CALLS || self.progress > MAX_REPLY_BYTES {
-            return Err(ModelError::oversized(format!(
-                "{MAX_CALLS} tool calls or {} MiB",
-                MAX_REPLY_BYTES >> 20
-            )));
-        }
         Ok(())
     }
 
-    fn take(&mut self, delta: wire::Delta, emit: &mut dyn FnMut(Delta<'_>)) {
+    fn parts(&self) -> usize {
+        self.calls.len()
+    }
+
+    fn close(self: Box<Self>) -> (Vec<ToolCall>, Vec<Opaque>) {
+        let reasoning_content = self.reasoning_content.map(|text| Opaque {
+            field: "reasoning_content".to_owned(),
+            json: serde_json::Value::from(text).to_string(),
+            signed: false,
+        });
+        let opaque = [reasoning_content, self.reasoning_details.finish(), self.extra_content];
+        (
+            self.calls.into_iter().map(|open| open.call).collect(),
+            opaque.into_iter().flatten().collect(),
+        )
+    }
+}
+
+impl ChatParser {
+    fn take(&mut self, delta: wire::Delta, sink: &mut Sink<'_>) {
         let thoughts = [delta.reasoning_content.as_deref(), delta.reasoning.as_deref()];
         if let Some(thought) = thoughts.into_iter().flatten().find(|thought| !thought.is_empty()) {
-            self.progress += thought.len();
-            self.reasoning.push_str(thought);
-            emit(Delta::Reasoning(thought));
+            sink.take(Delta::Reasoning(thought));
         }
         if let Some(more) = delta.reasoning_content {
             self.reasoning_content.get_or_insert_default().push_str(&more);
         }
         for fragment in delta.reasoning_details.into_iter().flatten() {
-            self.progress += fragment.get().len();
+            sink.progress += fragment.get().len();
             self.reasoning_details.push(fragment);
         }
         self.extra_content =
             delta.extra_content.as_deref().map(extra_content).or(self.extra_content.take());
-        let texts = [delta.content.map(wire::Content::into_text), delta.refusal];
-        for text in texts.into_iter().flatten().filter(|text| !text.is_empty()) {
-            self.progress += text.len();
-            self.text.push_str(&text);
-            emit(Delta::Text(&text));
+        for text in
+            [delta.content.map(wire::Content::into_text), delta.refusal].into_iter().flatten()
+        {
+            sink.take(Delta::Text(&text));
         }
         for fragment in delta.tool_calls.into_iter().flatten() {
-            self.take_call(fragment);
+            self.take_call(fragment, sink);
         }
     }
 
-    fn take_call(&mut self, fragment: CallFragment) {
+    fn take_call(&mut self, fragment: CallFragment, sink: &mut Sink<'_>) {
         let function = fragment.function.unwrap_or_default();
         let piece = ToolCall {
             id: fragment.id.unwrap_or_default(),
@@ -143,7 +121,7 @@ impl Assembler {
         });
         let Some(OpenCall { call, .. }) = owner.filter(|open| !begins_anew(&open.call, &piece))
         else {
-            self.progress += piece.name.len() + piece.arguments.len();
+            sink.progress += piece.name.len() + piece.arguments.len();
             return self.calls.push(OpenCall { index, call: piece });
         };
         if call.id.is_empty() {
@@ -151,43 +129,14 @@ impl Assembler {
         }
         // Some servers repeat the name in every fragment.
         if call.name != piece.name {
-            self.progress += piece.name.len();
+            sink.progress += piece.name.len();
             call.name.push_str(&piece.name);
         }
-        self.progress += piece.arguments.len();
+        sink.progress += piece.arguments.len();
         call.arguments.push_str(&piece.arguments);
         if !piece.opaque.is_empty() {
             call.opaque = piece.opaque;
         }
-    }
-
-    /// Only a reply that the provider called finished counts.
-    pub(crate) fn finish(self, request_bytes: usize) -> Result<Completed, ModelError> {
-        self.check_size()?;
-        let finish =
-            self.finish.ok_or_else(|| ModelError::broken("the reply broke off before its end"))?;
-        if finish == Finish::Complete && self.text.trim().is_empty() && self.calls.is_empty() {
-            return Err(ModelError::broken("the reply was empty"));
-        }
-        let usage = self.usage.unwrap_or(Usage {
-            input_tokens: estimate_tokens(request_bytes),
-            output_tokens: estimate_tokens(self.progress),
-            cached_tokens: 0,
-            estimated: true,
-        });
-        let reasoning_content = self.reasoning_content.map(|text| Opaque {
-            field: "reasoning_content".to_owned(),
-            json: serde_json::Value::from(text).to_string(),
-            signed: false,
-        });
-        let opaque = [reasoning_content, self.reasoning_details.finish(), self.extra_content];
-        let reply = Reply {
-            text: self.text,
-            reasoning: self.reasoning,
-            calls: self.calls.into_iter().map(|open| open.call).collect(),
-            opaque: opaque.into_iter().flatten().collect(),
-        };
-        Ok(Completed { reply, finish, usage })
     }
 }
 
@@ -207,13 +156,13 @@ fn extra_content(json: &RawValue) -> Opaque {
     Opaque { field: "extra_content".to_owned(), json: json.get().to_owned(), signed: true }
 }
 
-/// Zero input is a server that does not count.
 fn counted(usage: wire::Usage) -> Option<Usage> {
-    let cached = usage.prompt_tokens_details.and_then(|details| details.cached_tokens);
+    let details = usage.prompt_tokens_details.unwrap_or_default();
     Some(Usage {
         input_tokens: usage.prompt_tokens.filter(|tokens| *tokens > 0)?,
         output_tokens: usage.completion_tokens.unwrap_or(0),
-        cached_tokens: cached.or(usage.prompt_cache_hit_tokens).unwrap_or(0),
-        estimated: false,
+        cached_tokens: details.cached_tokens.or(usage.prompt_cache_hit_tokens).unwrap_or(0),
+        cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
+        ..Usage::default()
     })
 }

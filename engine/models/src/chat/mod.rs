@@ -1,9 +1,12 @@
 //! OpenAI's Chat Completions, and the many servers that nearly follow it.
 
-pub(crate) mod assemble;
+mod assemble;
 mod reasoning;
-pub(crate) mod render;
-pub(crate) mod wire;
+mod render;
+mod wire;
 
 #[cfg(test)]
 mod tests;
+
+pub(crate) use self::assemble::ChatParser;
+pub(crate) use self::render::Chat;

@@ -1,22 +1,22 @@
-use std::sync::Arc;
-
-use kiroku_schemas::Digest;
-use kiroku_schemas::events::{Context, FailureClass, Finish, Purpose, Section, ToolOutcome};
-use kiroku_schemas::model::ModelSpec;
-use kiroku_schemas::transcript::{Entry, Reply, Step, ToolCall, ToolResult};
+use kiroku_schemas::events::{FailureClass, Finish};
+use kiroku_schemas::model::Api;
 use serde_json::{Value, json};
 
-use super::assemble::Assembler;
-use crate::{Completed, ModelError, RENDERER, RenderError, Renderer, Request, Scene};
+use crate::assemble::Assembler;
+use crate::{Completed, ModelError};
+
+fn push(chunk: &str) -> Result<(), ModelError> {
+    Assembler::new(Api::OpenaiChat, &mut |_| {}).push(chunk)
+}
 
 fn assemble(deltas: &[Value]) -> Result<Completed, ModelError> {
-    let mut assembler = Assembler::default();
+    let mut ignore = |_: crate::Delta<'_>| {};
+    let mut assembler = Assembler::new(Api::OpenaiChat, &mut ignore);
     for delta in deltas {
-        assembler.push(&json!({ "choices": [{ "delta": delta }] }).to_string(), &mut |_| {})?;
+        assembler.push(&json!({ "choices": [{ "delta": delta }] }).to_string())?;
     }
-    assembler
-        .push(r#"{"choices":[{"finish_reason":"stop"}],"usage":null,"error":null}"#, &mut |_| {})?;
-    assembler.finish(400)
+    assembler.push(r#"{"choices":[{"finish_reason":"stop"}],"usage":null,"error":null}"#)?;
+    assembler.finish(100)
 }
 
 fn calls(fragments: &[Value]) -> Vec<[String; 3]> {
@@ -81,9 +81,7 @@ fn a_late_id_and_a_repeated_header_make_no_second_call_and_a_second_name_does() 
 
 #[test]
 fn usage_that_makes_no_sense_spoils_nothing() {
-    Assembler::default()
-        .push(r#"{"usage":{"prompt_tokens":10.5,"completion_tokens":-1}}"#, &mut |_| {})
-        .unwrap();
+    push(r#"{"usage":{"prompt_tokens":10.5,"completion_tokens":-1}}"#).unwrap();
 }
 
 #[test]
@@ -110,7 +108,7 @@ fn missing_usage_is_estimated_and_an_empty_reply_fails() {
 
 #[test]
 fn an_error_inside_a_stream_is_classified_like_any_other() {
-    let push = |chunk| Assembler::default().push(chunk, &mut |_| {}).unwrap_err().class;
+    let push = |chunk| push(chunk).unwrap_err().class;
     assert_eq!(push(r#"{"error":{"code":429,"message":"slow down"}}"#), FailureClass::Throttled);
     assert_eq!(push(r#"{"error":"overloaded"}"#), FailureClass::Server);
     assert_eq!(push(r#"{"choices":[{"finish_reason":"error"}]}"#), FailureClass::Broken);
@@ -132,138 +130,4 @@ fn reasoning_fragments_are_joined_and_an_unsigned_block_is_dropped() {
     let kept: Value = serde_json::from_str(&reply.opaque[0].json).unwrap();
     assert_eq!(json!({ "reasoning_details": kept }), block(0, "ab", "sig".into()));
     assert!(reply.opaque[0].signed);
-}
-
-fn model(id: &str) -> Arc<ModelSpec> {
-    let params = [("temperature".to_owned(), "0.5".to_owned())].into();
-    Arc::new(ModelSpec { id: id.to_owned(), params, ..ModelSpec::default() })
-}
-
-fn step(reply: Reply) -> Entry {
-    let result = ToolResult { outcome: ToolOutcome::Ok, text: "ok".to_owned(), images: vec![] };
-    Entry::Step(Step { model: model("m"), results: vec![Some(result); reply.calls.len()], reply })
-}
-
-fn calling(calls: &[[&str; 3]]) -> Entry {
-    let call = |[id, name, arguments]: [&str; 3]| ToolCall {
-        id: id.into(),
-        name: name.into(),
-        arguments: arguments.into(),
-        opaque: vec![],
-    };
-    step(Reply { calls: calls.iter().copied().map(call).collect(), ..Reply::default() })
-}
-
-fn render(
-    renderer: &mut Renderer,
-    id: &str,
-    transcript: &[Entry],
-    purpose: Purpose,
-) -> Result<Request, RenderError> {
-    renderer.render(Scene {
-        renderer: RENDERER,
-        model: &model(id),
-        template: "Be useful.\n",
-        context: &Context {
-            sections: vec![Section { title: "Persona".into(), text: "Calm.\n".into() }],
-        },
-        tools: r#"[{"name":"t","description":"d","parameters":{"z":1, "a":2}}]"#,
-        transcript,
-        purpose,
-    })
-}
-
-fn text(id: &str, transcript: &[Entry]) -> String {
-    String::from_utf8(
-        render(&mut Renderer::default(), id, transcript, Purpose::Work).unwrap().body.into(),
-    )
-    .unwrap()
-}
-
-/// If this fails, old logs no longer replay. Add a renderer version; do not change the text.
-#[test]
-fn version_1_renders_these_bytes_for_ever() {
-    let transcript = [
-        Entry::User("one \"語\"\n".into()),
-        Entry::User("two".into()),
-        calling(&[["a", "t", r#"{ "p": 1 }"#], ["a", "no such", r#"{"p":"cut"#], ["", "t", ""]]),
-    ];
-    let expected = concat!(
-        r#"{"model":"m","stream":true,"stream_options":{"include_usage":true},"temperature":0.5,"#,
-        r#""tools":[{"type":"function","function":{"name":"t","description":"d","parameters":{"z":1, "a":2}}}],"#,
-        r#""messages":[{"role":"system","content":"Be useful.\n\n# Persona\n\nCalm."},"#,
-        r#"{"role":"user","content":"one \"語\"\n"},"#,
-        r#"{"role":"assistant","content":"[This turn ended before I replied.]"},"#,
-        r#"{"role":"user","content":"two"},{"role":"assistant","content":null,"tool_calls":["#,
-        r#"{"id":"a","type":"function","function":{"name":"t","arguments":"{ \"p\": 1 }"}},"#,
-        r#"{"id":"k00000002","type":"function","function":{"name":"invalid_tool_name","arguments":"{}"}},"#,
-        r#"{"id":"k00000003","type":"function","function":{"name":"t","arguments":"{}"}}]},"#,
-        r#"{"role":"tool","tool_call_id":"a","content":"ok"},"#,
-        r#"{"role":"tool","tool_call_id":"k00000002","content":"ok"},"#,
-        r#"{"role":"tool","tool_call_id":"k00000003","content":"ok"}]}"#,
-    );
-    assert_eq!(text("m", &transcript), expected);
-}
-
-#[test]
-fn opaque_fields_go_back_exactly_and_only_to_their_own_model() {
-    let mut assembler = Assembler::default();
-    let chunk = r#"{"choices":[{"finish_reason":"stop","delta":{"reasoning_content":"","tool_calls":[
-        {"id":"a","function":{"name":"t"},"extra_content":{"google": {"thought_signature":"s\u003d"}}}]}}]}"#;
-    assembler.push(chunk, &mut |_| {}).unwrap();
-    let transcript = [Entry::User("go".into()), step(assembler.finish(0).unwrap().reply)];
-    let own = text("m", &transcript);
-    assert!(
-        own.contains(r#""extra_content":{"google": {"thought_signature":"s\u003d"}}"#),
-        "{own}"
-    );
-    assert!(own.contains(r#""reasoning_content":"""#), "{own}");
-    let other = text("another", &transcript);
-    assert!(!other.contains("signature") && !other.contains("reasoning"), "{other}");
-}
-
-#[test]
-fn a_call_without_its_result_is_never_sent() {
-    let Entry::Step(mut open) = calling(&[["a", "t", "{}"]]) else { panic!() };
-    open.results[0] = None;
-    let rendered = render(&mut Renderer::default(), "m", &[Entry::Step(open)], Purpose::Work);
-    assert!(matches!(rendered, Err(RenderError::OpenCall(_))));
-}
-
-#[test]
-fn rendering_step_by_step_equals_rendering_afresh_and_ids_stay_unique() {
-    for seed in 0..50 {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let (mut renderer, mut transcript) = (Renderer::default(), vec![]);
-        for _ in 0..20 {
-            let mut call = || [["", "call_0", "k00000003"][random.usize(..3)], "t", "{}"];
-            let calls = [call(), call()];
-            transcript.push(if random.bool() {
-                calling(&calls)
-            } else {
-                Entry::User("more".into())
-            });
-            let purpose = if random.u8(..5) == 0 { Purpose::Summary } else { Purpose::Work };
-            let request = render(&mut renderer, "m", &transcript, purpose).unwrap();
-            assert_eq!(
-                request.body,
-                render(&mut Renderer::default(), "m", &transcript, purpose).unwrap().body
-            );
-            assert_eq!(request.digest, Digest::of(&request.body));
-
-            let body: Value = serde_json::from_slice(&request.body).unwrap();
-            assert_eq!(body.get("tools").is_some(), purpose == Purpose::Work);
-            let ids: Vec<_> = body["messages"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .filter_map(|it| it["tool_call_id"].as_str())
-                .collect();
-            assert_eq!(
-                ids.iter().collect::<std::collections::HashSet<_>>().len(),
-                ids.len(),
-                "seed {seed}"
-            );
-        }
-    }
 }

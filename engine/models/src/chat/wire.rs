@@ -77,7 +77,8 @@ pub(crate) struct Usage {
     pub(crate) prompt_cache_hit_tokens: Option<u64>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 pub(crate) struct PromptDetails {
+    pub(crate) cache_write_tokens: Option<u64>,
     pub(crate) cached_tokens: Option<u64>,
 }

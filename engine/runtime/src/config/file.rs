@@ -1,16 +1,12 @@
 //! Reads `config.toml`, and finds the line of whatever is wrong with it.
 
 use kiroku_schemas::is_plain_name;
-use kiroku_schemas::model::Api;
 use kiroku_schemas::plugin::Manifest;
-use kiroku_schemas::settings::Settings;
+use kiroku_schemas::settings::{Settings, SideModels};
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
 
 use super::{Home, SettingsError, executors, mcp, models, suggest};
-
-/// Fields of a request that Kiroku itself fills in.
-const RESERVED_PARAMS: [&str; 6] = ["messages", "model", "n", "stream", "stream_options", "tools"];
 
 const PLAIN_NAME: &str = "use up to 64 letters, digits, `-`, `_` and `.`";
 
@@ -101,29 +97,29 @@ fn check(
 ) -> Result<(), (Vec<String>, SettingsError)> {
     let at =
         |keys: &[&str], error| Err((keys.iter().map(|key| (*key).to_owned()).collect(), error));
-    for (name, model) in &mut settings.models {
-        let example = match (model.api, &model.base_url, &model.id) {
-            (Api::OpenaiChat, None, _) => Some("base_url = \"http://127.0.0.1:8080/v1\""),
-            (Api::OpenaiChat, _, None) => Some("id = \"the provider's name for the model\""),
-            _ => None,
-        };
-        if let Some(example) = example {
-            let key = example.split(' ').next().unwrap_or_default();
-            return at(
-                &["models", name],
-                SettingsError::new(
-                    format!("the model `{name}` has no `{key}`"),
-                    format!("add {example}"),
-                ),
-            );
+    for (name, model) in &settings.models {
+        if let Err((key, error)) = models::check_table(settings, name, model) {
+            return at(&["models", name, key], error);
         }
-        if let Some(param) = RESERVED_PARAMS.iter().find(|param| model.params.contains_key(**param))
-        {
-            return at(
-                &["models", name, "params", param],
-                SettingsError::new(format!("`{param}` is Kiroku's to set"), "remove it"),
-            );
+    }
+    let SideModels { summary, vision, subagent } = &settings.side_models;
+    for (key, name) in [("summary", summary), ("vision", vision), ("subagent", subagent)] {
+        let check = if key == "subagent" { models::check_name } else { models::check_member };
+        if let Some(Err(error)) = name.as_deref().map(|name| check(settings, name)) {
+            return at(&["side_models", key], error);
         }
+    }
+    let bounded = [
+        (["compression", "percent"], settings.compression.percent, 30..=100),
+        (["subagents", "depth"], settings.subagents.depth, 0..=5),
+        (["subagents", "width"], settings.subagents.width, 1..=32),
+    ];
+    if let Some((keys, _, range)) = bounded.iter().find(|(_, value, range)| !range.contains(value))
+    {
+        let hint = format!("choose a number from {} to {}", range.start(), range.end());
+        return at(keys, SettingsError::new(format!("`{}` is out of range", keys.join(".")), hint));
+    }
+    for model in settings.models.values_mut() {
         model.script = model
             .script
             .as_deref()

@@ -8,6 +8,7 @@ mod home;
 mod mcp;
 mod models;
 mod secrets;
+mod shorthands;
 
 use std::collections::BTreeMap;
 use std::fmt;

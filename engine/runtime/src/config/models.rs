@@ -1,48 +1,36 @@
-//! Turns the name of a model into all that is needed to call it.
+//! Turns the name of a model into all that is needed to call it, and those that go with it.
 
+use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, ScriptStep, VariableName};
+use kiroku_schemas::model::{Api, Cast, ModelSpec, OUTPUT_LIMITS, ScriptStep};
 use kiroku_schemas::settings::{ModelSettings, Settings};
 
+use super::shorthands::{PROVIDERS, provider_of};
 use super::{Config, SettingsError, read_text, suggest};
 use crate::Error;
 
 const SCRIPTED: &str = "scripted";
 
-/// What `prefix/id` stands for.
-struct Provider {
-    prefix: &'static str,
-    base_url: &'static str,
-    base_url_env: Option<&'static str>,
-    api_key_env: Option<&'static str>,
-}
+/// Where the API demands a limit on a reply, or a cap on cost does.
+const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
 
-const PROVIDERS: [Provider; 3] = [
-    Provider {
-        prefix: "openai",
-        base_url: "https://api.openai.com/v1",
-        base_url_env: Some("OPENAI_BASE_URL"),
-        api_key_env: Some("OPENAI_API_KEY"),
-    },
-    Provider {
-        prefix: "openrouter",
-        base_url: "https://openrouter.ai/api/v1",
-        base_url_env: None,
-        api_key_env: Some("OPENROUTER_API_KEY"),
-    },
-    Provider {
-        prefix: "ollama",
-        base_url: "http://127.0.0.1:11434/v1",
-        base_url_env: None,
-        api_key_env: None,
-    },
+const MAX_ADVISERS: usize = 8;
+
+/// Fields of a request that Kiroku itself fills in.
+const RESERVED_PARAMS: [&str; 10] = [
+    "input",
+    "instructions",
+    "messages",
+    "model",
+    "n",
+    "previous_response_id",
+    "stream",
+    "stream_options",
+    "system",
+    "tools",
 ];
-
-fn provider_of(name: &str) -> Option<(&'static Provider, &str)> {
-    let (prefix, id) = name.split_once('/').filter(|(_, id)| !id.is_empty())?;
-    Some((PROVIDERS.iter().find(|provider| provider.prefix == prefix)?, id))
-}
 
 pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), SettingsError> {
     if settings.models.contains_key(name) || name == SCRIPTED || provider_of(name).is_some() {
@@ -56,6 +44,73 @@ pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), Settings
         suggest(name, known)
     );
     Err(SettingsError::new(format!("there is no model named `{name}`"), hint))
+}
+
+/// A preset has models of its own, and so cannot be one of another's.
+pub(super) fn check_member(settings: &Settings, name: &str) -> Result<(), SettingsError> {
+    if settings.models.get(name).is_some_and(|table| table.aggregator.is_some()) {
+        return Err(SettingsError::new(
+            format!("`{name}` is a preset, and a single model is needed here"),
+            "name its aggregator",
+        ));
+    }
+    check_name(settings, name)
+}
+
+/// An error comes with the key that it is about.
+pub(super) fn check_table(
+    settings: &Settings,
+    name: &str,
+    table: &ModelSettings,
+) -> Result<(), (&'static str, SettingsError)> {
+    let fault = |key, message: String, hint: &str| Err((key, SettingsError::new(message, hint)));
+    let ModelSettings { advisers, aggregator, fallback, .. } = table;
+    for (key, names) in
+        [("advisers", &advisers[..]), ("aggregator", aggregator.as_slice()), ("fallback", fallback)]
+    {
+        names
+            .iter()
+            .try_for_each(|name| check_member(settings, name))
+            .map_err(|error| (key, error))?;
+    }
+    if aggregator.is_some() || !advisers.is_empty() {
+        let bare = ModelSettings {
+            advisers: advisers.clone(),
+            aggregator: aggregator.clone(),
+            ..ModelSettings::default()
+        };
+        if aggregator.is_none() || !(1..=MAX_ADVISERS).contains(&advisers.len()) || *table != bare {
+            let message = format!(
+                "the preset `{name}` takes an `aggregator` and 1 to {MAX_ADVISERS} `advisers`, and nothing else"
+            );
+            return fault("advisers", message, "all other keys go in the tables of those models");
+        }
+        return Ok(());
+    }
+    let is_whole = table.api == Some(Api::Scripted) || provider_of(name).is_some();
+    let is_responses =
+        table.api.map_or(name.starts_with("openai/"), |api| api == Api::OpenaiResponses);
+    let mut reserved = RESERVED_PARAMS.into_iter().chain(is_responses.then_some("store"));
+    let reserved = reserved.find(|param| table.params.contains_key(*param));
+    if !is_whole && table.base_url.is_none() {
+        fault(
+            "base_url",
+            format!("the model `{name}` has no `base_url`"),
+            "add base_url = \"http://127.0.0.1:8080/v1\"",
+        )
+    } else if !is_whole && table.id.is_none() {
+        fault(
+            "id",
+            format!("the model `{name}` has no `id`"),
+            "add id = \"the provider's name for the model\"",
+        )
+    } else if let Some(param) = reserved {
+        fault("params", format!("`{param}` is Kiroku's to set"), "remove it")
+    } else if table.overflow_phrases.iter().any(|phrase| phrase.trim().is_empty()) {
+        fault("overflow_phrases", "an empty phrase would fit every error".to_owned(), "remove it")
+    } else {
+        Ok(())
+    }
 }
 
 impl Config {
@@ -72,59 +127,95 @@ impl Config {
         name.ok_or_else(|| Error::NoModel { config: self.home.config() })
     }
 
-    /// A table under `[models]`, or the one that a shorthand stands for.
+    /// A table under `[models]`, with whatever its name stands for.
     pub fn model_settings(&self, name: &str) -> Result<ModelSettings, SettingsError> {
+        self.completed(name, None)
+    }
+
+    fn completed(
+        &self,
+        name: &str,
+        recorded: Option<&Cast>,
+    ) -> Result<ModelSettings, SettingsError> {
         check_name(&self.settings, name)?;
-        if let Some(listed) = self.settings.models.get(name) {
-            return Ok(listed.clone());
+        let table = self.settings.models.get(name).cloned();
+        let recorded = recorded.and_then(|cast| cast.all().find(|model| model.name == name));
+        match provider_of(name) {
+            Some((provider, id)) => {
+                provider.complete(table.unwrap_or_default(), id, recorded.map(|it| &**it), self)
+            }
+            None => Ok(table
+                .unwrap_or(ModelSettings { api: Some(Api::Scripted), ..ModelSettings::default() })),
         }
-        let Some((provider, id)) = provider_of(name) else {
-            return Ok(ModelSettings { api: Api::Scripted, ..ModelSettings::default() });
+    }
+
+    /// The models of a run that names this one, or this preset.
+    pub(crate) fn cast(&self, name: &str) -> Result<Cast, SettingsError> {
+        self.recast(name, None)
+    }
+
+    /// A run's own, with any change that the user has made to them since.
+    pub(crate) fn refreshed(&self, recorded: &Cast) -> Result<Cast, SettingsError> {
+        match check_name(&self.settings, recorded.name()) {
+            Ok(()) => self.recast(recorded.name(), Some(recorded)),
+            Err(_) => Ok(recorded.clone()),
+        }
+    }
+
+    fn recast(&self, name: &str, recorded: Option<&Cast>) -> Result<Cast, SettingsError> {
+        let ModelSettings { advisers, aggregator, .. } = self.completed(name, recorded)?;
+        let models = |names: Vec<&str>| -> Result<Vec<_>, SettingsError> {
+            names.into_iter().map(|name| self.model(name, recorded).map(Arc::new)).collect()
         };
-        let moved = provider.base_url_env.and_then(|variable| self.variable(variable));
-        let base_url =
-            BaseUrl::try_from(moved.unwrap_or(provider.base_url).to_owned()).map_err(|why| {
-                SettingsError::new(
-                    format!("{} is wrong", provider.base_url_env.unwrap_or(name)),
-                    why,
-                )
-            })?;
-        // A server of the user's own may need no key.
-        let key =
-            provider.api_key_env.filter(|key| moved.is_none() || self.variable(key).is_some());
-        let api_key_env = key.and_then(|key| VariableName::try_from(key.to_owned()).ok());
-        Ok(ModelSettings {
-            base_url: Some(base_url),
-            id: Some(id.to_owned()),
-            api_key_env,
-            ..ModelSettings::default()
+        let side =
+            |name: &Option<String>| models(name.iter().flat_map(|name| self.chain(name)).collect());
+        let lead = aggregator.as_deref().unwrap_or(name);
+        Ok(Cast {
+            lead: self.model(lead, recorded)?.into(),
+            fallback: models(self.chain(lead).split_off(1))?,
+            preset: aggregator.as_ref().map(|_| name.to_owned()),
+            advisers: models(advisers.iter().map(String::as_str).collect())?,
+            summarisers: side(&self.settings.side_models.summary)?,
+            describers: side(&self.settings.side_models.vision)?,
         })
     }
 
-    pub(crate) fn model(&self, name: &str) -> Result<ModelSpec, SettingsError> {
-        let ModelSettings {
-            api,
-            base_url,
-            id,
-            api_key_env,
-            context_window,
-            vision,
-            params,
-            timeouts,
-            script,
-        } = self.model_settings(name)?;
-        let spec = ModelSpec {
+    /// The model, its fallbacks, and then theirs, each once.
+    fn chain<'a>(&'a self, name: &'a str) -> Vec<&'a str> {
+        let (mut chain, mut done) = (vec![name], 0);
+        while let Some(table) = chain.get(done).map(|name| self.settings.models.get(*name)) {
+            for next in table.iter().flat_map(|table| &table.fallback) {
+                if !chain.contains(&next.as_str()) {
+                    chain.push(next);
+                }
+            }
+            done += 1;
+        }
+        chain
+    }
+
+    fn model(&self, name: &str, recorded: Option<&Cast>) -> Result<ModelSpec, SettingsError> {
+        let table = self.completed(name, recorded)?;
+        let api = table.api.unwrap_or_default();
+        let mut spec = ModelSpec {
             name: name.to_owned(),
             api,
-            id: id.unwrap_or_else(|| SCRIPTED.to_owned()),
-            base_url,
-            api_key_env,
-            context_window: context_window.map(u64::from),
-            vision: vision && api != Api::Scripted,
-            params: params.into_iter().map(|(name, value)| (name, value.to_string())).collect(),
-            timeouts,
-            script: script.as_deref().map(|path| self.script(path)).transpose()?,
+            id: table.id.unwrap_or_else(|| SCRIPTED.to_owned()),
+            base_url: table.base_url,
+            api_key_env: table.api_key_env,
+            context_window: table.context_window.map(u64::from),
+            vision: table.vision == Some(true) && api != Api::Scripted,
+            params: table
+                .params
+                .into_iter()
+                .map(|(name, value)| (name, value.to_string()))
+                .collect(),
+            timeouts: table.timeouts,
+            script: table.script.as_deref().map(|path| self.script(path)).transpose()?,
+            price: table.price,
+            overflow_phrases: table.overflow_phrases,
         };
+        spec.params = usual_params(&spec, self.cap().is_some());
         if serde_json::to_string(&spec).is_ok_and(|recorded| self.masker().finds_secret(&recorded))
         {
             let message = format!(
@@ -138,16 +229,29 @@ impl Config {
         Ok(spec)
     }
 
-    /// A run's own model, with any change that the user has made to it since. A variable that is
-    /// merely unset in this shell is no such change: it would send the run to another server.
-    pub(crate) fn refreshed(&self, recorded: &ModelSpec) -> Result<ModelSpec, SettingsError> {
-        let moved = provider_of(&recorded.name)
-            .and_then(|(provider, _)| self.variable(provider.base_url_env?));
-        if self.settings.models.contains_key(&recorded.name) || moved.is_some() {
-            self.model(&recorded.name)
-        } else {
-            Ok(recorded.clone())
+    /// The name of a cap on cost that is set.
+    fn cap(&self) -> Option<&'static str> {
+        let budget = self.settings.budget;
+        budget.cost.map(|_| "budget.cost").or(budget.daily_cost.map(|_| "budget.daily_cost"))
+    }
+
+    /// What any of these models lacks is better heard of now than when it is first needed.
+    pub(crate) fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
+        for model in cast.all() {
+            self.key_of(model)?;
+            if let Some(cap) =
+                self.cap().filter(|_| model.price.is_none() && model.api != Api::Scripted)
+            {
+                return Err(SettingsError::new(
+                    format!("`{cap}` is set, and the model `{}` has no price", model.name),
+                    format!(
+                        "under [models.\"{}\"], add price = {{ input = 3.0, output = 15.0 }}, each for a million tokens; 0 is a price too",
+                        model.name
+                    ),
+                ));
+            }
         }
+        Ok(())
     }
 
     pub(crate) fn key_of(&self, model: &ModelSpec) -> Result<Option<&str>, SettingsError> {
@@ -169,4 +273,31 @@ impl Config {
         let text = read_text(path)?.ok_or_else(|| fault("there is no such file".to_owned()))?;
         serde_json::from_str(&self.masker().mask(&text)).map_err(|error| fault(error.to_string()))
     }
+}
+
+/// The user's, with the limit on a reply under the name that the API has for it, and what is missing.
+fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> {
+    let mut params = model.params.clone();
+    let is_openai = model.base_url.as_ref().is_some_and(|url| url.host().ends_with(".openai.com"));
+    let name = match model.api {
+        Api::Scripted => return params,
+        Api::OpenaiChat if model.output_limit().is_some() => return params,
+        Api::OpenaiChat if is_openai => "max_completion_tokens",
+        Api::OpenaiResponses => "max_output_tokens",
+        Api::OpenaiChat | Api::Anthropic => "max_tokens",
+    };
+    let given = OUTPUT_LIMITS.iter().filter_map(|name| params.remove(*name)).last();
+    let usual =
+        model.context_window.map_or(u64::MAX, |window| window / 4).min(DEFAULT_OUTPUT_TOKENS);
+    let limit = given.or((is_capped || model.api == Api::Anthropic).then(|| usual.to_string()));
+    params.extend(limit.map(|limit| (name.to_owned(), limit)));
+    // Models that do not reason refuse to be asked for their reasoning.
+    if model.api == Api::OpenaiResponses
+        && !["gpt-3", "gpt-4", "chatgpt-4"].iter().any(|old| model.id.starts_with(old))
+    {
+        params
+            .entry("include".to_owned())
+            .or_insert(r#"["reasoning.encrypted_content"]"#.to_owned());
+    }
+    params
 }

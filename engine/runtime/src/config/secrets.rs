@@ -33,7 +33,11 @@ pub(super) fn masker(
 ) -> Result<Masker, SettingsError> {
     let keys = settings.models.values().filter_map(|model| model.api_key_env.as_ref());
     let keys = keys.chain(settings.executors.values().filter_map(|it| it.api_key_env.as_ref()));
-    let declared: Vec<&str> = keys.chain(&settings.secrets).map(VariableName::as_str).collect();
+    let declared: Vec<&str> = keys
+        .chain(&settings.web.api_key_env)
+        .chain(&settings.secrets)
+        .map(VariableName::as_str)
+        .collect();
     let passed_on = settings
         .executors
         .values()

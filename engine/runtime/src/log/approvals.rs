@@ -22,7 +22,7 @@ impl Log {
         }
         let run = self.run(self.find(name).await?).await?;
         match run.approvals.as_slice() {
-            [only] => Ok(ApprovalId { run: run.id, call: only.call }),
+            [only] => Ok(ApprovalId { run: only.run, call: only.call }),
             [] => Err(unknown()),
             several => {
                 let ids: Vec<_> = several.iter().map(|approval| approval.short_id()).collect();

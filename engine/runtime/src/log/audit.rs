@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use kiroku_core::Ledger;
 use kiroku_models::Request;
 use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verification};
 use kiroku_schemas::envelope::{Content, Payload, StoredEvent};
@@ -108,7 +109,8 @@ impl Log {
                 let result = match content.filter(|_| !folded.run.erased) {
                     None => ReplayResult::Erased,
                     Some(sent) => {
-                        let rendered = renderer.render(self, &folded.run, facts.purpose).await;
+                        let rendered =
+                            renderer.render(self, &folded.run, facts.purpose, facts.room).await;
                         folded.fault =
                             folded.fault.or_else(|| rendered.as_ref().err().map(Error::to_string));
                         newest = rendered.ok().filter(|request| request.digest == sent.digest);
@@ -139,7 +141,8 @@ impl Log {
             for _ in 0..5 {
                 let folded = self.fold(id).await?;
                 let Some(tenure) = &folded.tenure else { break };
-                if self.store.relist(&folded.listing(), tenure.head.version).await? {
+                let spending = folded.spending_since(&Ledger::new());
+                if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
                     break;
                 }
             }

@@ -1,11 +1,11 @@
 //! From a stream's rows to a run's state, and from that to what users are shown.
 
-use kiroku_core::{Ask, Run, apply};
+use kiroku_core::{Ask, Ledger, Run, apply};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::{DecodeError, RunEvent};
 use kiroku_schemas::{RunId, Timestamp, Version};
-use kiroku_store::{Holder, Listing, Standing, Tenure};
+use kiroku_store::{Holder, Listing, Spending, Standing, Tenure};
 
 use crate::{Error, Log};
 
@@ -50,6 +50,9 @@ impl Log {
         }
         events.iter().for_each(|event| folded.take(event.clone()));
         let mut run = self.describe(&folded);
+        if run.version == newest {
+            run = self.with_descendants(run).await?;
+        }
         // Who held the run in the past is not in its events.
         run.activity = run.activity.filter(|_| run.version == newest);
         Ok(History { run, events })
@@ -108,18 +111,33 @@ impl Folded {
     pub(crate) fn listing(&self) -> Listing {
         let run = &self.run;
         // Work that has begun goes before any that has not.
-        let head_start = if run.open_turn().is_some() { 1000 } else { 0 };
+        let head_start =
+            if run.open_turn().is_some() || run.origin.lineage.is_some() { 1000 } else { 0 };
         let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
         Listing {
             id: self.id,
-            parent: run.origin.parent,
+            parent: run.origin.lineage.map(|it| it.parent),
             standing: Standing { status: run.status(), held_up },
             machine: run.machine.clone(),
             due_at: run.due_at(),
             urgency: head_start + i64::from(run.origin.priority),
-            awaited: run.awaited().to_vec(),
+            awaited: run.awaited(),
             asking: run.asks().next().is_some(),
         }
+    }
+
+    /// The rows that are not as they are in `earlier`.
+    pub(crate) fn spending_since(&self, earlier: &Ledger) -> Vec<Spending> {
+        let changed = self.run.ledger.iter().filter(|(key, tally)| earlier.get(key) != Some(tally));
+        let schedule = &self.run.origin.schedule;
+        let rows = changed.map(|((day, model), tally)| Spending {
+            run: self.id,
+            day: *day,
+            model: model.clone(),
+            schedule: schedule.clone(),
+            tally: *tally,
+        });
+        rows.collect()
     }
 
     pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
@@ -129,6 +147,7 @@ impl Folded {
             (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
             (Some(turn), ..) if turn.parked => Some(Activity::Parked),
             _ if run.is_held_up() => Some(Activity::Asking),
+            _ if run.is_delegating() => Some(Activity::Delegating),
             (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
             (_, None, Some(pid)) => Some(Activity::Working { pid }),
             _ if self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some()) => {
@@ -144,9 +163,9 @@ impl Folded {
             answer: run.answer().map(str::to_owned),
             error: run.error().map(str::to_owned),
             problem: self.problem(),
-            parent: run.origin.parent,
+            parent: run.origin.lineage.map(|it| it.parent),
             prompt: run.title.clone(),
-            model: run.model.as_ref().map(|model| model.name.clone()),
+            model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
             workspace: run.workspace().map(str::to_owned),
             machine: run.machine.clone(),
@@ -159,6 +178,8 @@ impl Folded {
             turns: run.turns,
             steps: run.steps,
             usage: run.usage,
+            children: run.children.clone(),
+            children_usage: run.children_usage,
             version: run.version,
             created_at: run.created_at,
             updated_at: run.updated_at,

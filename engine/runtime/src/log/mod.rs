@@ -6,21 +6,24 @@ mod fold;
 mod mcp;
 mod requests;
 mod tokens;
+mod tree;
 
 use std::collections::HashMap;
+use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use approvals::ApprovalId;
 pub(crate) use fold::Folded;
 pub use fold::{History, Recorded};
-use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
-use kiroku_schemas::{Digest, Machine, RunId, Version};
+use kiroku_schemas::api::{EventObject, Grouping, RunObject, RunStatus, UsageObject};
+use kiroku_schemas::{Day, Digest, Machine, RunId, Version};
 use kiroku_store::{Cursor, Holder, Location, NodeRecord, RunFilter, Store, Tenure};
 pub(crate) use requests::Requests;
 pub(crate) use tokens::{ADMIN, new_token};
+pub use tree::Tree;
 
-use crate::{Config, Error, Home, presence};
+use crate::{Config, Error, Home, clock, presence};
 
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
@@ -86,12 +89,15 @@ impl Log {
     pub async fn list(&self, filter: RunFilter, limit: u32) -> Result<Vec<RunObject>, Error> {
         let mut runs = vec![];
         for id in self.store.runs(filter, limit).await? {
-            runs.push(self.run(id).await?);
+            let mut run = self.run(id).await?;
+            // A child that asks is listed itself.
+            run.approvals.retain(|approval| !filter.asking || approval.run == id);
+            runs.push(run);
         }
         Ok(runs)
     }
 
-    /// The runs whose turn has not ended, oldest first.
+    /// The runs whose turn has not ended, oldest first. A parent stands for the children that it awaits.
     pub async fn unfinished(&self) -> Result<Vec<RunId>, Error> {
         let mut ids = vec![];
         for status in [RunStatus::Running, RunStatus::Waiting] {
@@ -103,6 +109,10 @@ impl Log {
         }
         ids.sort();
         ids.dedup();
+        for id in ids.clone() {
+            let brood = self.store.brood(id).await?;
+            ids.retain(|other| !brood.contains(other));
+        }
         Ok(ids)
     }
 
@@ -111,7 +121,7 @@ impl Log {
     }
 
     pub async fn run(&self, id: RunId) -> Result<RunObject, Error> {
-        Ok(self.describe(&self.fold(id).await?))
+        self.with_descendants(self.describe(&self.fold(id).await?)).await
     }
 
     pub async fn events(
@@ -142,6 +152,17 @@ impl Log {
             of_runs.map(|(_, stream, event)| EventObject::new(stream, event)).collect(),
             next.to_string(),
         ))
+    }
+
+    /// Sums of all model calls, or of those of the last so many days.
+    pub async fn usage(
+        &self,
+        by: &[Grouping],
+        days: Option<NonZeroU32>,
+    ) -> Result<Vec<UsageObject>, Error> {
+        let today = Day::from(clock::now());
+        let first = days.map_or(i64::MIN, |days| today.0 + 1 - i64::from(days.get()));
+        Ok(self.store.usage(by, (Day(first), Day(i64::MAX))).await?)
     }
 
     /// Whether the database answers right now.

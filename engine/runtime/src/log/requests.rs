@@ -14,8 +14,8 @@ use crate::{Error, Log};
 #[derive(Default)]
 pub(crate) struct Requests {
     renderer: Renderer,
-    /// What the renderer's work so far is good for.
-    setting: Option<(Arc<ModelSpec>, Digest, Digest)>,
+    /// What the renderer's work so far is good for: a model, a template, and the run's revision.
+    setting: Option<(Arc<ModelSpec>, Digest, u32)>,
 }
 
 impl Requests {
@@ -24,15 +24,17 @@ impl Requests {
         log: &Log,
         run: &Run,
         purpose: Purpose,
+        room: usize,
     ) -> Result<Request, Error> {
-        let (Some(model), Some(template), Some(tools)) = (&run.model, run.template, run.tools)
+        let (Some(model), Some(template), Some(tools)) =
+            (run.model_for(purpose), run.template, run.tools)
         else {
             return Err(Error::Bug(
                 "a request is due before the run has its model, prompt and tools".to_owned(),
             ));
         };
-        let setting = Some((model.clone(), template, tools));
-        if self.setting != setting {
+        let setting = Some((model.clone(), template, run.revision));
+        if purpose.is_step() && self.setting != setting {
             *self = Self { setting, renderer: Renderer::default() };
         }
         let (template, tools) = (log.shared(template).await?, log.shared(tools).await?);
@@ -43,7 +45,10 @@ impl Requests {
             context: &run.context,
             tools: &tools,
             transcript: &run.transcript,
+            lens: &run.lens,
             purpose,
+            next_cut: run.next_cut().unwrap_or_default(),
+            room,
         })?)
     }
 }

@@ -1,6 +1,7 @@
 //! Getting a word in with a run: a message, an answer, or a cancel. If nobody holds the run, this
 //! node takes it and records the word itself. Otherwise it writes to the run's durable inbox.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::{Input, Refusal, decide};
@@ -14,7 +15,7 @@ use tokio::time::Instant;
 
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
-use super::{Node, intake};
+use super::{Engine, Node, intake};
 use crate::log::Folded;
 use crate::{ApprovalId, Error, clock};
 
@@ -62,7 +63,7 @@ impl Node {
             intake::digest_of_key,
         )?;
         let (facts, prompt) = self.admit(message, Some(key))?;
-        self.deliver(run, Letter { from, wish: Wish::Message(facts, prompt) }).await
+        self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt) }).await
     }
 
     pub async fn answer(
@@ -73,11 +74,16 @@ impl Node {
     ) -> Result<RunObject, Error> {
         let decision = answer.decision;
         let answer = Answer { decision, text: self.masked(&answer.text)? };
-        let after = self.deliver(run, Letter { from, wish: Wish::Answer(call, answer) }).await?;
+        let after =
+            self.engine.deliver(run, Letter { from, wish: Wish::Answer(call, answer) }).await?;
         // Of two people who answer at once, the one who was overtaken must hear of it.
         let history = self.log().history(run, None).await?;
         let is_ours = |event: &RunEvent| matches!(event, RunEvent::ApprovalAnswered { facts, .. } if (facts.call, facts.decision) == (call, decision));
-        let still_in_the_post = history.run.approvals.iter().any(|approval| approval.call == call);
+        let still_in_the_post = history
+            .run
+            .approvals
+            .iter()
+            .any(|approval| (approval.run, approval.call) == (run, call));
         if still_in_the_post
             || history.events.iter().flat_map(|recorded| &recorded.event).any(is_ours)
         {
@@ -86,18 +92,28 @@ impl Node {
         Err(Error::Refused { run, refusal: Refusal::NotAsked })
     }
 
-    /// Ends the run's turn, kills its commands and drops its waiting messages.
+    /// Ends the run's turn and those of its children, kills their commands and drops waiting messages.
     pub async fn cancel(&self, id: RunId, from: Actor) -> Result<RunObject, Error> {
+        self.engine.cancel(id, from).await
+    }
+}
+
+impl Engine {
+    pub(super) async fn cancel(
+        self: &Arc<Self>,
+        id: RunId,
+        from: Actor,
+    ) -> Result<RunObject, Error> {
         let cancelled = self.deliver(id, Letter { from, wish: Wish::Cancel }).await?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             // A run that had finished may have left some in the background.
-            let folded = self.log().fold(id).await?;
+            let folded = self.log.fold(id).await?;
             let is_over = folded.run.status().is_finished() && folded.problem().is_none();
             if !is_over || !folded.run.has_background() || Instant::now() > deadline {
                 return Ok(cancelled);
             }
-            match Journal::acquire(&self.engine, folded).await {
+            match Journal::acquire(self, folded).await {
                 Err(Error::Busy { .. }) => tokio::time::sleep(HOLDER_POLL).await,
                 journal => return Worker::new(journal?, Duty::Canceller).clear_up().await,
             }
@@ -105,8 +121,8 @@ impl Node {
     }
 
     /// Returns once the letter has had its effect, or has waited long for a holder that is alive.
-    async fn deliver(&self, run: RunId, letter: Letter) -> Result<RunObject, Error> {
-        let (engine, log) = (&self.engine, self.log());
+    async fn deliver(self: &Arc<Self>, run: RunId, letter: Letter) -> Result<RunObject, Error> {
+        let (engine, log) = (self, &self.log);
         let (body, is_cancel) = (serde_json::to_vec(&letter)?, letter.wish == Wish::Cancel);
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;
         let mut posted = false;

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use kiroku_core::{Completion, Failure, Input, ToolReport};
+use kiroku_core::{Completion, Failure, Input, Run, ToolReport};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completed, Delta, ModelError, Request};
-use kiroku_schemas::events::{FailureClass, ShellState};
+use kiroku_schemas::events::{FailureClass, Purpose, ShellState, Todo};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::{Reply, ToolCall};
-use kiroku_schemas::{CallId, RunId, Version};
+use kiroku_schemas::transcript::{Reply, ToolCall, WholeResult};
+use kiroku_schemas::{CallId, Day, Money, RunId, Version};
 use kiroku_tools::{Called, Invocation, Registry, Report};
 use tokio_util::sync::CancellationToken;
 
@@ -35,12 +35,46 @@ pub(super) struct Listeners {
     pub(super) control: Control,
 }
 
+pub(super) struct ModelJob {
+    pub(super) purpose: Purpose,
+    pub(super) model: Arc<ModelSpec>,
+    pub(super) request: Request,
+    pub(super) reservation: (Day, Money),
+}
+
+/// A call's reservation is in the log by now. So of calls that race, on whatever nodes, the later
+/// sees the earlier's, and the day's cap holds with no lock.
+async fn over_daily_cap(
+    engine: &Engine,
+    (day, own): (Day, Money),
+) -> Result<Option<Failure>, Error> {
+    let Some(cap) = engine.config.settings.budget.daily_cost.filter(|_| own > Money(0)) else {
+        return Ok(None);
+    };
+    let tally = engine.log.store.usage(&[], (day, day)).await?.pop().unwrap_or_default().tally;
+    let spent = tally.usage.cost.unwrap_or_default().plus(tally.forfeited);
+    Ok((spent.plus(tally.reserved) > cap).then(|| Failure {
+        class: FailureClass::OverBudget,
+        message: format!(
+            "out of money: all runs have used {spent} of today's {cap}, and {} more is needed for this call and those \
+             under way; `budget.daily_cost` sets the limit, and a day ends at midnight UTC",
+            tally.reserved,
+        ),
+        // The others will mostly cost less than they have reserved.
+        retryable: spent.plus(own) <= cap,
+        retry_after: None,
+    }))
+}
+
 pub(super) async fn call_model(
     engine: Arc<Engine>,
-    model: Arc<ModelSpec>,
-    request: Request,
+    job: ModelJob,
     listeners: Listeners,
 ) -> Result<Input, Error> {
+    let ModelJob { purpose, model, request, reservation } = job;
+    if let Some(failure) = over_daily_cap(&engine, reservation).await? {
+        return Ok(Input::ModelFailed(purpose, failure));
+    }
     let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
     let Listeners { run, intent: version, control } = listeners;
@@ -55,22 +89,23 @@ pub(super) async fn call_model(
         }
     };
     let mut emit = |delta: Delta<'_>| match delta {
+        _ if !purpose.is_step() => {}
         Delta::Text(piece) => say(text.push(masker, piece)),
         Delta::Reasoning(piece) => {
             control.tell(|| Progress::Reasoning(reasoning.push(masker, piece)))
         }
     };
     let key = engine.config.key_of(&model)?;
-    Ok(match engine.models.complete(&model, key, request.body, &mut emit).await {
+    Ok(match engine.models.complete(&model, key, request, &mut emit).await {
         Ok(Completed { mut reply, finish, usage }) => {
             say(text.finish(masker));
             mask_reply(masker, &mut reply);
-            Input::ModelReplied(Completion { reply, finish, usage })
+            Input::ModelReplied(purpose, Completion { reply, finish, usage })
         }
         Err(error) => {
             let message = explain(&error, &model, masker);
             let ModelError { class, retryable, retry_after, .. } = error;
-            Input::ModelFailed(Failure { class, message, retryable, retry_after })
+            Input::ModelFailed(purpose, Failure { class, message, retryable, retry_after })
         }
     })
 }
@@ -106,11 +141,12 @@ pub(super) struct ToolJob {
     pub(super) id: CallId,
     pub(super) call: ToolCall,
     pub(super) shell: ShellState,
-    pub(super) context_window: Option<u64>,
+    pub(super) todos: Vec<Todo>,
+    pub(super) max_bytes: usize,
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
     pub(super) registry: Arc<Registry>,
-    pub(super) whole_results: BTreeMap<CallId, Arc<str>>,
+    pub(super) whole_results: BTreeMap<CallId, WholeResult>,
     pub(super) resumption: Option<(String, Answer)>,
 }
 
@@ -132,14 +168,14 @@ pub(super) async fn call_tool(
     let observer = |capture: &Capture| show(lock(&live).advance(capture, masker));
     let progress =
         |line: String| show(format!("{}\n", clip(&masker.mask(&line), MAX_PROGRESS_BYTES)));
-    let share = job.context_window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
     let invocation = Invocation {
         run,
         call: job.id,
         executor: &*executor,
         shell: &job.shell,
         masker,
-        max_bytes: share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES),
+        max_bytes: job.max_bytes,
+        todos: &job.todos,
         stop: &job.stop,
         inherited: job.inherited,
         observer: &observer,
@@ -148,11 +184,21 @@ pub(super) async fn call_tool(
         resumption: job.resumption.as_ref(),
     };
     Ok(match job.registry.call(&job.call, &invocation).await? {
-        Called::Done(Report { outcome, exit_status, output }) => {
-            Input::ToolFinished(job.id, ToolReport { outcome, exit_status, output })
-        }
+        Called::Done(report) => Input::ToolFinished(job.id, tool_report(report)),
         Called::Asks(question, continuation) => {
             Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
         }
     })
+}
+
+pub(super) fn tool_report(
+    Report { outcome, exit_status, untrusted, output }: Report,
+) -> ToolReport {
+    ToolReport { outcome, exit_status, untrusted, output }
+}
+
+pub(super) fn max_result_bytes(run: &Run) -> usize {
+    let window = run.model_for(Purpose::Work).and_then(|model| run.window_of(model));
+    let share = window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
+    share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES)
 }

@@ -84,11 +84,9 @@ impl Seat {
     }
 
     async fn has_reached(&self, until: Until) -> Result<bool, Error> {
-        let standing = self.engine.log.store.standing(self.run).await?;
+        let is_held_up = self.engine.log.is_held_up(self.run).await?;
         Ok(self.engine.closing.is_cancelled()
-            || standing.is_none_or(|it| {
-                it.status.is_finished() || (it.held_up && until == Until::Stopped)
-            }))
+            || is_held_up.is_none_or(|it| it && until == Until::Stopped))
     }
 }
 

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use futures::future::join_all;
 use kiroku_core::Input;
+use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
-use kiroku_schemas::{CallId, RunId};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
@@ -14,7 +15,7 @@ use super::sandboxes::CHORE_TIMEOUT;
 use super::worker::{Duty, Worker};
 use super::{Control, Node, Progress, Site, workspace};
 use crate::log::Folded;
-use crate::{Error, clock};
+use crate::{ApprovalId, Error, clock};
 
 const HOLDER_POLL: Duration = Duration::from_millis(50);
 
@@ -23,7 +24,7 @@ const HOLDER_POLL: Duration = Duration::from_millis(50);
 pub struct Resumption {
     pub unpark: bool,
     /// Given with the lease, so that the run stays with this process even beside a server.
-    pub answer: Option<(CallId, Answer)>,
+    pub answer: Option<(ApprovalId, Answer)>,
 }
 
 impl Node {
@@ -88,11 +89,19 @@ impl Node {
         journal.control = control;
         let user = self.config().user();
         journal.record_as(&user, Input::Unpark)?;
-        if let Some((call, Answer { decision, text })) = answer {
-            match journal.record_as(
-                &user,
-                Input::Answer(call, Answer { decision, text: self.masked(&text)? }),
-            ) {
+        if unpark {
+            self.unpark_descendants(run).await?;
+        }
+        if let Some((id, answer)) = answer {
+            let recorded = if id.run == run {
+                journal.record_as(
+                    &user,
+                    Input::Answer(id.call, Answer { text: self.masked(&answer.text)?, ..answer }),
+                )
+            } else {
+                self.answer(id, answer, user).await.map(drop)
+            };
+            match recorded {
                 Err(refused @ Error::Refused { .. }) => {
                     journal.control.tell(|| Progress::Warning(refused.to_string()))
                 }
@@ -102,11 +111,31 @@ impl Node {
         Worker::new(journal, Duty::Foreground).take_up().await
     }
 
-    /// Works the run for as long as it has work, unless another process does.
+    async fn unpark_descendants(&self, run: RunId) -> Result<(), Error> {
+        for child in self.log().store.brood(run).await? {
+            let folded = self.log().fold(child).await?;
+            if folded.run.open_turn().is_some_and(|turn| turn.parked) {
+                let mut journal = Journal::acquire(&self.engine, folded).await?;
+                journal.record_as(&self.config().user(), Input::Unpark)?;
+                journal.release().await?;
+            }
+            Box::pin(self.unpark_descendants(child)).await?;
+        }
+        Ok(())
+    }
+
+    /// Works the run, and the children that it awaits, for as long as it has work, unless another process does.
     pub async fn attend(&self, run: RunId) -> Result<(), Error> {
         let folded = self.outwait_wind_down(run).await?;
         if folded.run.due_at().is_none_or(|due| due > clock::now()) {
             return Ok(());
+        }
+        let children = folded.run.awaited_children().map(|child| Box::pin(self.attend(child)));
+        join_all(children).await.into_iter().collect::<Result<(), _>>()?;
+        for child in folded.run.awaited_children() {
+            if !self.log().is_finished(child).await? {
+                return Ok(());
+            }
         }
         Site::of(&self.engine, run, &folded.run)?;
         match Journal::acquire(&self.engine, folded).await {

@@ -11,7 +11,7 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
-use kiroku_schemas::{Digest, RunId, StreamId};
+use kiroku_schemas::{Digest, Image, RunId, StreamId};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
 use super::journal::Journal;
@@ -141,7 +141,8 @@ impl Node {
 
         let mut journal = Journal::new(engine, Folded::empty(RunId(uuid::Uuid::now_v7())), lease);
         let origin = RunCreated {
-            parent: None,
+            lineage: None,
+            schedule: None,
             priority: new.priority,
             start_at: new.start_at,
             after,
@@ -166,12 +167,23 @@ impl Node {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        let NewMessage { prompt, mode, model, executor, toolsets, max_steps, network } =
+        let NewMessage { prompt, images, mode, model, executor, toolsets, max_steps, network } =
             message.clone();
         let config = self.config();
         if prompt.trim().is_empty() {
             return Err(Error::Usage("the prompt is empty".to_owned()));
         }
+        if images.len() > Image::MAX_TOGETHER {
+            return Err(Error::Usage(format!(
+                "a prompt takes at most {} images",
+                Image::MAX_TOGETHER
+            )));
+        }
+        let checked = |(number, image): (u8, Image)| {
+            Image::decode(&image.data)
+                .map_err(|why| Error::Usage(format!("image {number} cannot be used: {why}")))
+        };
+        let images = (1..).zip(images).map(checked).collect::<Result<_, _>>()?;
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
         let text = self.masked(&prompt)?;
@@ -186,7 +198,7 @@ impl Node {
             max_steps: max_steps.map(u32::from),
             network,
         };
-        Ok((facts, Prompt { text, model, call: None }))
+        Ok((facts, Prompt { text, images, model, call: None }))
     }
 
     /// A person's text as it may enter the log.

@@ -6,11 +6,12 @@
 
 use std::sync::Arc;
 
-use kiroku_core::{Input, Run, apply, decide};
+use kiroku_core::{Input, Ledger, Run, apply, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
+use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::{RunId, Version};
-use kiroku_store::{Append, Head, Lease, LetterId, Listing};
+use kiroku_store::{Append, Head, Lease, LetterId, Listing, Pause};
 
 use super::delivery::Letter;
 use super::follow::News;
@@ -31,6 +32,8 @@ pub(super) struct Journal {
     taken_at: Version,
     /// The run's entry in the index, as this node last wrote it.
     listed: Option<Listing>,
+    /// Its spending, as the store has it.
+    ledger: Ledger,
     unsaved: Unsaved,
 }
 
@@ -39,6 +42,7 @@ struct Unsaved {
     events: Vec<NewEvent>,
     answered: Vec<LetterId>,
     beside: Vec<Append>,
+    pauses: Vec<Pause>,
     progress: Vec<Progress>,
     operations: Vec<Operation>,
 }
@@ -65,6 +69,7 @@ impl Journal {
             engine: engine.clone(),
             control: Control::default(),
             doorbell: engine.holdings.take(folded.id.into()),
+            ledger: folded.run.ledger.clone(),
             folded,
             lease,
             head,
@@ -139,6 +144,13 @@ impl Journal {
             self.unsaved
                 .operations
                 .extend(self.engine.telemetry.operation_closed_by(id, run, &event, moment.now));
+            if let RunEvent::ModelFailed { facts, .. } = &event
+                && let Some((until, model)) =
+                    facts.throttled_until.zip(run.model_for(facts.purpose))
+                && run.opening_of(&event).is_some()
+            {
+                self.unsaved.pauses.extend(self.engine.pause_of(model, until));
+            }
             if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
@@ -186,20 +198,35 @@ impl Journal {
         Ok(run)
     }
 
-    async fn save(&mut self, release: bool) -> Result<(), Error> {
-        let Unsaved { events, answered, beside, progress, operations } =
-            std::mem::take(&mut self.unsaved);
+    /// For a new run that is to be committed together with another.
+    pub(super) fn into_append(mut self) -> Append {
+        self.take_append(false)
+    }
+
+    fn take_append(&mut self, release: bool) -> Append {
         let listing = Some(self.folded.listing());
         let append = Append {
             lease: self.lease,
             release,
             listing: listing.clone().filter(|_| listing != self.listed),
-            answered,
-            ..Append::new(self.id().into(), self.head, events)
+            spending: self.folded.spending_since(&self.ledger),
+            answered: std::mem::take(&mut self.unsaved.answered),
+            ..Append::new(self.id().into(), self.head, std::mem::take(&mut self.unsaved.events))
         };
+        (self.listed, self.ledger) = (listing, self.run().ledger.clone());
+        append
+    }
+
+    async fn save(&mut self, release: bool) -> Result<(), Error> {
+        let append = self.take_append(release);
+        let Unsaved { beside, pauses, progress, operations, .. } =
+            std::mem::take(&mut self.unsaved);
+        for pause in pauses {
+            self.engine.share_pause(pause).await?;
+        }
         let heads =
             self.engine.log.store.commit(beside.into_iter().chain([append]).collect()).await?;
-        (self.head, self.listed) = (heads.last().copied().unwrap_or(self.head), listing);
+        self.head = heads.last().copied().unwrap_or(self.head);
         progress.into_iter().for_each(|progress| self.control.tell(|| progress));
         operations.into_iter().for_each(|operation| self.engine.telemetry.report(operation));
         self.engine.audience.tell(self.id(), || News::Committed);

@@ -5,6 +5,7 @@ mod delivery;
 mod effects;
 mod follow;
 mod foreground;
+mod gather;
 mod holding;
 mod intake;
 mod journal;
@@ -12,6 +13,7 @@ mod progress;
 mod sandboxes;
 mod server;
 mod tasks;
+mod throttles;
 mod tools;
 mod turns;
 mod venue;
@@ -32,7 +34,7 @@ use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
-use kiroku_tools::Registry;
+use kiroku_tools::{Registry, Rights};
 pub use progress::{Control, Progress};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -41,6 +43,7 @@ pub(crate) use workspace::Site;
 
 use self::follow::Audience;
 use self::holding::Holdings;
+use self::throttles::Throttles;
 use self::tools::Chronicler;
 use self::venue::Venues;
 use crate::log::ADMIN;
@@ -80,6 +83,7 @@ struct Engine {
     installation: String,
     venues: Venues,
     holdings: Holdings,
+    throttles: Throttles,
     audience: Audience,
     telemetry: Telemetry,
     /// Cancelled when the node starts to shut down.
@@ -98,7 +102,9 @@ impl Node {
             home: home.to_string_lossy().into_owned(),
         };
         // These three share a commit. Most runs are offered just the built-in tools.
-        let usual = Registry::built_in().offer(0, &[])?.tools;
+        let built_in = Registry::built_in(&config.settings.web, config.variables());
+        let usual =
+            built_in.narrowed(&Rights { is_blind: true, ..Rights::default() }).offer(0, &[])?.tools;
         let lease = async { Ok(log.store.renew(&record, lease_length(&config)).await?) };
         let (template, ..) =
             tokio::try_join!(log.share(context::TEMPLATE.into()), log.share(usual), lease)?;
@@ -117,6 +123,7 @@ impl Node {
             models: Client::default(),
             venues: Venues::default(),
             holdings: Holdings::default(),
+            throttles: Throttles::default(),
             audience: Audience::default(),
             closing: CancellationToken::new(),
         });

@@ -34,7 +34,7 @@ impl Node {
     pub async fn check_defaults(&self) -> Result<(), Error> {
         let config = self.config();
         if let Ok(name) = config.default_model() {
-            config.key_of(&config.model(name)?)?;
+            config.check_ready(&config.cast(name)?)?;
         }
         let settings = config.executor(config.default_executor())?;
         if settings.kind == ExecutorKind::Local {
@@ -46,6 +46,12 @@ impl Node {
     /// Whether the run has more in reach than a run with the defaults and a fresh workspace.
     pub async fn is_privileged(&self, run: RunId) -> Result<bool, Error> {
         let run = self.log().fold(run).await?.run;
+        // A child shares the workspace of the runs above it.
+        if let Some(lineage) = run.origin.lineage
+            && Box::pin(self.is_privileged(lineage.parent)).await?
+        {
+            return Ok(true);
+        }
         Ok(!run.origin.fresh_workspace
             || run.was_granted_network
             || run.is_direct_call

@@ -1,6 +1,6 @@
 //! The effects that one run has under way.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
@@ -9,84 +9,116 @@ use futures::{FutureExt as _, TryFutureExt as _};
 use kiroku_core::{Effect, Input};
 use kiroku_executors::ExecutorError;
 use kiroku_models::Request;
+use kiroku_schemas::events::Purpose;
 use kiroku_schemas::{CallId, Timestamp, Version};
 use kiroku_tools::Registry;
-use tokio::task::JoinSet;
+use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::Progress;
-use super::effects::{self, Listeners, ToolJob};
+use super::effects::{self, Listeners, ModelJob, ToolJob};
+use super::gather::Gathering;
 use super::journal::Journal;
 use super::sandboxes::{BRIEF_PATIENCE, Opening, PATIENCE};
 use super::venue::Venue;
+use super::worker::Duty;
 use crate::{Error, clock};
 
 /// An effect, whether or not it is to be stopped.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Task {
     Sandbox(Version),
-    Model(Version),
+    Model(Purpose, Version),
     Tool(CallId),
+    Children(CallId),
     Timer(Timestamp),
 }
 
+impl Task {
+    /// And whether it is to be stopped.
+    fn of(effect: &Effect) -> (Self, bool) {
+        match *effect {
+            Effect::OpenSandbox(turn) => (Self::Sandbox(turn), false),
+            Effect::CallModel(purpose, request) => (Self::Model(purpose, request), false),
+            Effect::RunTool { call, stop } => (Self::Tool(call), stop),
+            Effect::Gather { call, stop } => (Self::Children(call), stop),
+            Effect::Sleep(until) => (Self::Timer(until), false),
+        }
+    }
+}
+
+/// With no inputs, the task has stalled: it waits for something that is not this worker's to do.
 type Outcome = Result<Vec<Input>, Error>;
 
 /// Dropping these ends model calls and timers. It leaves commands running.
-#[derive(Default)]
 pub(super) struct Tasks {
     /// Rendered and recorded, and to be sent after the commit.
-    pub(super) request: Option<Request>,
+    pub(super) requests: HashMap<Purpose, Request>,
     /// The run's own, as it is now.
     pub(super) registry: Arc<Registry>,
-    /// Nobody is waiting to hear of a failure, so it is worth trying for longer.
-    pub(super) is_unattended: bool,
+    duty: Duty,
     running: JoinSet<(Task, Outcome)>,
-    wanted: HashMap<Task, CancellationToken>,
+    wanted: HashMap<Task, (CancellationToken, AbortHandle)>,
+    stalled: HashSet<Task>,
 }
 
 impl Tasks {
-    /// Starts the effect unless it is under way, and tells it to stop if it is to.
-    pub(super) fn ensure(
+    pub(super) fn new(duty: Duty) -> Self {
+        let (requests, registry, running, wanted, stalled) = Default::default();
+        Self { requests, registry, duty, running, wanted, stalled }
+    }
+
+    /// Sees to it that just these effects are under way, and tells those to stop that are to.
+    pub(super) fn keep_going(
         &mut self,
-        effect: Effect,
+        effects: &[Effect],
         journal: &Journal,
-        venue: &Venue,
+        venue: Option<&Venue>,
     ) -> Result<(), Error> {
-        let task = match effect {
-            Effect::OpenSandbox(turn) => Task::Sandbox(turn),
-            Effect::CallModel(request) => Task::Model(request),
-            Effect::RunTool { call, .. } => Task::Tool(call),
-            Effect::Sleep(until) => Task::Timer(until),
-        };
-        let is_new = !self.wanted.contains_key(&task);
-        if is_new && !matches!(task, Task::Tool(_)) {
-            // These run alone, so what is still here belongs to a turn that was interrupted.
-            (self.running, self.wanted) = Default::default();
-        }
-        let stop = self.wanted.entry(task).or_default().clone();
-        if matches!(effect, Effect::RunTool { stop: true, .. }) {
-            stop.cancel();
-        }
-        if is_new {
-            // A panic stops this run, and no other on the node.
-            let work = AssertUnwindSafe(self.start(task, stop, journal, venue)?).catch_unwind();
-            self.running.spawn(
-                work.map(move |done| {
+        let tasks: HashMap<_, _> = effects.iter().map(Task::of).collect();
+        self.wanted
+            .extract_if(|task, _| !tasks.contains_key(task))
+            .for_each(|(_, (_, handle))| handle.abort());
+        for (task, is_to_stop) in effects.iter().map(Task::of) {
+            let stop = self.wanted.get(&task).map(|(stop, _)| stop.clone()).unwrap_or_default();
+            if is_to_stop {
+                stop.cancel();
+                self.stalled.remove(&task);
+            }
+            if !self.wanted.contains_key(&task) && !self.stalled.contains(&task) {
+                // A panic stops this run, and no other on the node.
+                let work = AssertUnwindSafe(self.start(task, stop.clone(), journal, venue)?)
+                    .catch_unwind();
+                let work = work.map(move |done| {
                     (task, done.unwrap_or_else(|_| Err(bug("an effect panicked"))))
-                }),
-            );
+                });
+                self.wanted.insert(task, (stop, self.running.spawn(work)));
+            }
         }
         Ok(())
     }
 
+    pub(super) fn are_all_stalled(&self) -> bool {
+        self.wanted.is_empty() && !self.stalled.is_empty()
+    }
+
     /// The outcome of the next effect to end.
     pub(super) async fn next(&mut self) -> Outcome {
-        let Some(Ok((task, outcome))) = self.running.join_next().await else {
-            return Err(bug("a run waits for an effect that is not under way"));
-        };
-        self.wanted.remove(&task);
-        outcome
+        while let Some(ended) = self.running.join_next().await {
+            let Some((task, outcome)) =
+                ended.ok().filter(|(task, _)| self.wanted.remove(task).is_some())
+            else {
+                continue;
+            };
+            if outcome.as_ref().is_ok_and(Vec::is_empty) {
+                self.stalled.insert(task);
+            } else {
+                // What held the others up may have passed meanwhile.
+                self.stalled.clear();
+            }
+            return outcome;
+        }
+        Err(bug("a run waits for an effect that is not under way"))
     }
 
     pub(super) async fn abandon(&mut self) {
@@ -98,23 +130,31 @@ impl Tasks {
         task: Task,
         stop: CancellationToken,
         journal: &Journal,
-        venue: &Venue,
+        venue: Option<&Venue>,
     ) -> Result<BoxFuture<'static, Outcome>, Error> {
-        let (engine, run) = (journal.engine.clone(), journal.run());
-        let model = run.model.clone().ok_or_else(|| bug("the run has no model"))?;
+        let (engine, run, control) =
+            (journal.engine.clone(), journal.run(), journal.control.clone());
         let listeners =
             |intent| Listeners { run: journal.id(), intent, control: journal.control.clone() };
+        let opening = venue.and_then(|venue| opening(journal, venue));
         Ok(match task {
             Task::Sandbox(_) => {
-                let opening =
-                    opening(journal, venue).ok_or_else(|| bug("the turn has no sandbox"))?;
-                let patience = if self.is_unattended { PATIENCE } else { BRIEF_PATIENCE };
-                opening.begin_turn(run.template.is_none(), patience).boxed()
+                // Where nobody waits to hear of a failure, it is worth trying for longer.
+                let patience = if self.duty == Duty::Server { PATIENCE } else { BRIEF_PATIENCE };
+                opening
+                    .ok_or_else(|| bug("the turn has no sandbox"))?
+                    .begin_turn(run.template.is_none(), patience)
+                    .boxed()
             }
-            Task::Model(version) => {
-                let request =
-                    self.request.take().ok_or_else(|| bug("the request was not rendered"))?;
-                effects::call_model(engine, model, request, listeners(version))
+            Task::Model(purpose, version) => {
+                let (model, request) = run
+                    .model_for(purpose)
+                    .cloned()
+                    .zip(self.requests.remove(&purpose))
+                    .ok_or_else(|| bug("the request was not rendered"))?;
+                let reservation = run.reservation(purpose).unwrap_or_default();
+                let job = ModelJob { purpose, model, request, reservation };
+                effects::call_model(engine, job, listeners(version))
                     .map_ok(|input| vec![input])
                     .boxed()
             }
@@ -125,7 +165,8 @@ impl Tasks {
                     id,
                     call: call.clone(),
                     shell: run.shell.clone(),
-                    context_window: model.context_window,
+                    todos: run.todos.clone(),
+                    max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),
                     whole_results: run.whole_results.clone(),
@@ -133,12 +174,9 @@ impl Tasks {
                     inherited: journal.has_inherited(dispatch),
                 };
                 let executor = venue
-                    .executor(run.sandbox.as_ref())
+                    .and_then(|it| it.executor(run.sandbox.as_ref()))
                     .ok_or_else(|| bug("the sandbox is not open"))?;
-                let (called, opening) = (
-                    effects::call_tool(engine, executor, job, listeners(dispatch)),
-                    opening(journal, venue),
-                );
+                let called = effects::call_tool(engine, executor, job, listeners(dispatch));
                 Box::pin(async move {
                     Ok(vec![match (called.await, opening) {
                         (Err(ExecutorError::Gone), Some(opening)) => opening.reopen().await?,
@@ -146,8 +184,16 @@ impl Tasks {
                     }])
                 })
             }
+            Task::Children(call) => {
+                let children = run.brood(call).ok_or_else(|| missing(call))?.children.clone();
+                let (works_them, max_bytes) =
+                    (self.duty == Duty::Foreground, effects::max_result_bytes(run));
+                let gathering =
+                    Gathering { engine, call, children, works_them, stop, control, max_bytes };
+                gathering.gather().map_ok(Vec::from_iter).boxed()
+            }
             Task::Timer(until) => {
-                journal.control.tell(|| Progress::Sleeping(until));
+                control.tell(|| Progress::Sleeping(until));
                 clock::sleep_until(until).map(|()| Ok(vec![Input::TimerFired])).boxed()
             }
         })

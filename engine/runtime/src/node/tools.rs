@@ -8,6 +8,7 @@ use kiroku_schemas::api::{McpObject, ToolObject};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{McpServed, ServiceEvent};
 use kiroku_schemas::transcript::ToolSpec;
+use kiroku_tools::Rights;
 use kiroku_tools::mcp::{Change, Login, News, Patience, Standing, toolset};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -23,7 +24,8 @@ impl Node {
     pub async fn tools(&self) -> Vec<ToolObject> {
         let tooling = &self.engine.tooling;
         tooling.hub.ready(None, Patience::Full).await;
-        let (mut tools, loaded) = (tooling.registry().narrowed(None).list(), tooling.loaded());
+        let (mut tools, loaded) =
+            (tooling.registry().narrowed(&Rights::default()).list(), tooling.loaded());
         for tool in tools
             .iter_mut()
             .filter(|tool| tool.available && !self.is_default_toolset(&tool.toolset))

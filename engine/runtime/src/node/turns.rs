@@ -4,9 +4,9 @@
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
-use kiroku_schemas::events::{Limits, Placement, TurnStarted};
-use kiroku_schemas::model::{Api, ModelSpec, ScriptCall, ScriptStep};
-use kiroku_schemas::settings::ExecutorKind;
+use kiroku_schemas::events::{Limits, Placement, Share, TurnStarted};
+use kiroku_schemas::model::{Api, Cast, ModelSpec, ScriptCall, ScriptStep};
+use kiroku_schemas::settings::{ExecutorKind, Settings};
 
 use super::journal::Journal;
 use super::sandboxes::tend_background;
@@ -19,27 +19,27 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
-    let equip = engine.equip(match (&message.prompt.model, &run.model) {
-        _ if let Some(call) = &message.prompt.call => caller(call.clone()),
-        (Some(name), _) => config.model(name)?,
+    let cast = match (&message.prompt.model, &run.cast) {
+        _ if let Some(call) = &message.prompt.call => Cast::of(caller(call.clone())),
+        (Some(name), _) => config.cast(name)?,
         (None, Some(recorded)) => config.refreshed(recorded)?,
-        (None, None) => config.model(config.default_model()?)?,
-    })?;
+        (None, None) => config.cast(config.default_model()?)?,
+    };
+    if !message.prompt.images.is_empty() && !cast.can_see() {
+        return Err(Error::Usage(format!(
+            "the model `{}` is not known to see images; set `vision = true` in its table, or name a model that does in `side_models.vision`",
+            cast.lead.name
+        )));
+    }
+    let equip = engine.equip(cast)?;
 
     journal.refresh_tools();
-    let (budget, retry) = (config.settings.budget, config.settings.retry);
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
     let executor = executor.map_or(config.default_executor(), String::as_str).to_owned();
     let settings = engine.settings_for(&executor, message.facts.network)?;
     let turn = TurnStarted {
-        limits: Limits {
-            steps: message.facts.max_steps.unwrap_or(budget.steps.get()),
-            tokens: budget.tokens.get(),
-            repeats: budget.repeats,
-            attempts: retry.attempts.get(),
-            first_delay_ms: retry.first_delay_ms,
-        },
+        limits: limits(&config.settings, run, message.facts.max_steps),
         executor,
         network: message.facts.network,
         sandbox: sandbox_name(journal.id(), &settings),
@@ -80,6 +80,29 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     Ok(venue)
 }
 
+fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
+    let Settings { budget, retry, compression, subagents, .. } = settings;
+    let own = Share {
+        steps: max_steps.unwrap_or(budget.steps.get()),
+        tokens: budget.tokens.get(),
+        cost: budget.cost,
+    };
+    // A later turn of a child's is a person's doing, and its parent does not wait for it.
+    let Share { steps, tokens, cost } =
+        run.origin.lineage.filter(|_| run.turns == 0).map_or(own, |it| it.share);
+    let is_deepest = run.origin.lineage.map_or(0, |it| it.depth) >= subagents.depth;
+    Limits {
+        steps,
+        tokens,
+        cost,
+        repeats: budget.repeats,
+        attempts: retry.attempts.get(),
+        first_delay_ms: retry.first_delay_ms,
+        window_percent: compression.percent,
+        children: if is_deepest { 0 } else { subagents.width },
+    }
+}
+
 /// A script in a model's place, so that a client's own call is checked, recorded and recovered like any other.
 fn caller(call: ScriptCall) -> ModelSpec {
     let script = vec![
@@ -112,20 +135,20 @@ fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
 /// Takes up a turn that is open. A cancelled one may have no venue.
 pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
-    let (Some(turn), Some(model)) = (run.open_turn(), &run.model) else {
+    let (Some(turn), Some(cast)) = (run.open_turn(), &run.cast) else {
         return Err(Error::Bug("there is no turn to take up".to_owned()));
     };
     if turn.cancelling {
         return Venue::for_stopping(&engine, journal.id(), run).await;
     }
     let venue = Venue::of(&engine, journal.id(), run, &turn.setup).await?;
-    journal.record(engine.equip(engine.config.refreshed(model)?)?)?;
+    journal.record(engine.equip(engine.config.refreshed(cast)?)?)?;
     Ok(Some(venue))
 }
 
 impl Engine {
-    fn equip(&self, model: ModelSpec) -> Result<Input, Error> {
-        self.config.key_of(&model)?;
-        Ok(Input::Equip(Selection { model, renderer: RENDERER }))
+    fn equip(&self, cast: Cast) -> Result<Input, Error> {
+        self.config.check_ready(&cast)?;
+        Ok(Input::Equip(Selection { cast, renderer: RENDERER }))
     }
 }

@@ -5,7 +5,9 @@ mod metrics;
 mod traces;
 
 use kiroku_core::{Mark, Run};
-use kiroku_schemas::events::{FailureClass, Finish, RunEvent, StopReason, ToolOutcome, Usage};
+use kiroku_schemas::events::{
+    FailureClass, Finish, Purpose, RunEvent, StopReason, ToolOutcome, Usage,
+};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
@@ -84,7 +86,7 @@ impl Telemetry {
                     run.transcript.get(run.open_turn()?.first_entry).filter(|_| self.with_content);
                 let exchange = match prompt {
                     Some(Entry::User(prompt)) => {
-                        Some((prompt.clone(), run.answer().unwrap_or_default().to_owned()))
+                        Some((prompt.text.clone(), run.answer().unwrap_or_default().to_owned()))
                     }
                     _ => None,
                 };
@@ -92,12 +94,17 @@ impl Telemetry {
             }
             _ => return None,
         };
+        let purpose = match event {
+            RunEvent::ModelReplied { facts, .. } => facts.purpose,
+            RunEvent::ModelFailed { facts, .. } => facts.purpose,
+            _ => Purpose::Work,
+        };
         Some(Operation {
             run: id,
             turn: run.open_turn()?.began.version,
             began,
             ended: now,
-            model: run.model.clone()?,
+            model: run.model_for(purpose)?.clone(),
             kind,
         })
     }

@@ -6,7 +6,7 @@
 use std::time::{Duration, SystemTime};
 
 use kiroku_schemas::events::{StopReason, ToolOutcome};
-use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::model::{Api, ModelSpec};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{Digest, RunId, Timestamp, Version};
 use opentelemetry::trace::{
@@ -179,7 +179,11 @@ fn ids(run: RunId, version: Version) -> (TraceId, SpanId) {
 
 /// The conventions name a server that follows OpenAI's API after that API.
 fn provider_name(model: &ModelSpec) -> &'static str {
-    if model.base_url.is_some() { "openai" } else { "scripted" }
+    match model.api {
+        Api::OpenaiChat | Api::OpenaiResponses => "openai",
+        Api::Anthropic => "anthropic",
+        Api::Scripted => "scripted",
+    }
 }
 
 fn bounded(text: &str) -> String {

@@ -71,7 +71,7 @@ pub(super) async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_ne
     );
 
     for (head, queued_then) in [(0, 1), (1, 2)] {
-        log.store.relist(&queued(1), Version(head)).await.unwrap();
+        log.store.relist(&queued(1), &[], Version(head)).await.unwrap();
         assert_eq!(log.store.count(RunStatus::Queued).await.unwrap(), queued_then);
     }
 }
@@ -95,7 +95,7 @@ pub(super) async fn claims_go_by_urgency_then_age_and_pass_over_what_must_wait(l
     for expected in [Some(2), Some(1), Some(3), None] {
         assert_eq!(log.claim(Claimable::Due, 1).await, expected.map(run));
     }
-    log.store.relist(&completed(1), Version(1)).await.unwrap();
+    log.store.relist(&completed(1), &[], Version(1)).await.unwrap();
     assert_eq!(log.claim(Claimable::Due, 1).await, Some(run(6)));
     assert_eq!(log.claim(Claimable::Expired, 1).await, Some(run(8)));
     log.store.post(&run(7).into(), vec![]).await.unwrap();

@@ -3,6 +3,8 @@
 
 mod clarify;
 mod command_output;
+mod delegate_task;
+mod execute_code;
 mod patch;
 mod process;
 mod read_file;
@@ -10,13 +12,19 @@ mod read_result;
 mod search_files;
 mod skill_view;
 mod terminal;
+mod todo;
 mod tool_search;
+mod vision_analyze;
 mod walk;
+mod web_extract;
+mod web_search;
 mod write_file;
 
 use std::path::Path;
 
 pub(crate) use clarify::Clarify;
+pub(crate) use delegate_task::DelegateTask;
+pub(crate) use execute_code::ExecuteCode;
 pub(crate) use patch::Patch;
 pub(crate) use process::Process;
 pub(crate) use read_file::ReadFile;
@@ -24,7 +32,11 @@ pub(crate) use read_result::ReadResult;
 pub(crate) use search_files::SearchFiles;
 pub(crate) use skill_view::SkillView;
 pub(crate) use terminal::Terminal;
+pub(crate) use todo::Todo;
 pub(crate) use tool_search::ToolSearch;
+pub(crate) use vision_analyze::VisionAnalyze;
+pub(crate) use web_extract::WebExtract;
+pub(crate) use web_search::WebSearch;
 pub(crate) use write_file::WriteFile;
 
 use crate::tool::Failure;

@@ -50,11 +50,12 @@ impl Tool for ReadResult {
     ) -> Result<Report, Failure> {
         match invocation.whole_results.get(&CallId(call)) {
             None => Err(Failure::Call(format!("call {call} has no result that was cut short."))),
-            Some(whole) if offset >= whole.len() => {
-                Err(Failure::Call(format!("that result has only {} bytes.", whole.len())))
+            Some(whole) if offset >= whole.text.len() => {
+                Err(Failure::Call(format!("that result has only {} bytes.", whole.text.len())))
             }
             Some(whole) => {
-                Ok(Report::ok(Self::page(whole, CallId(call), offset, invocation.max_bytes)))
+                let page = Self::page(&whole.text, CallId(call), offset, invocation.max_bytes);
+                Ok(Report { untrusted: whole.untrusted, ..Report::ok(page) })
             }
         }
     }

@@ -37,6 +37,12 @@ pub(crate) struct Arguments {
     background: Option<bool>,
 }
 
+impl Arguments {
+    pub(super) fn plain(command: String, seconds: u32) -> Self {
+        Self { command, timeout: Some(seconds), workdir: None, background: None }
+    }
+}
+
 #[async_trait]
 impl Tool for Terminal {
     type Arguments = Arguments;
@@ -120,6 +126,7 @@ impl Tool for Terminal {
         Ok(Report {
             outcome,
             exit_status,
+            untrusted: false,
             output: ToolOutput { text, shell, ..ToolOutput::default() },
         })
     }

@@ -168,11 +168,8 @@ impl Caller {
             }
         }
         server.count_success();
-        Ok(Report::ok(if lines.is_empty() {
-            "There are none.".to_owned()
-        } else {
-            lines.join("\n")
-        }))
+        let text = if lines.is_empty() { "There are none.".to_owned() } else { lines.join("\n") };
+        Ok(Report { untrusted: true, ..Report::ok(text) })
     }
 
     fn failed(&self, server: &Server, link: &Arc<Link>, error: &ServiceError) -> Report {
@@ -184,7 +181,7 @@ impl Caller {
                     "Error: the server refuses the call: {} ({}).",
                     error.message, error.code.0
                 );
-                return Report::new(ToolOutcome::Error, said);
+                return Report { untrusted: true, ..Report::new(ToolOutcome::Error, said) };
             }
             ServiceError::TransportSend(error) => transport_fault(&*error.error),
             ServiceError::TransportClosed => ("the connection was lost".to_owned(), false),

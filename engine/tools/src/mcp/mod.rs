@@ -31,6 +31,7 @@ use self::server::Server;
 pub use self::target::variables_in;
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
+use crate::web::explain;
 
 /// How long a node that is stopping waits for its servers to end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -160,10 +161,4 @@ impl Hub {
 /// No lock here guards anything that a panic could leave half changed.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// The error and its causes, each once.
-fn explain(error: &dyn std::error::Error) -> String {
-    let deepest = std::iter::successors(Some(error), |error| error.source()).last();
-    deepest.unwrap_or(error).to_string()
 }

@@ -1,16 +1,12 @@
 //! A server's result, whether of a tool, a resource or a prompt, as text and images.
 
+use kiroku_schemas::Image;
 use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::text::{clip, count};
-use kiroku_schemas::transcript::Image;
 use serde_json::Value;
 
 use crate::Report;
 use crate::schema::Schema;
-
-const IMAGE_TYPES: [&str; 4] = ["image/gif", "image/jpeg", "image/png", "image/webp"];
-const MAX_IMAGES: usize = 4;
-const MAX_IMAGE_BYTES: usize = 5 << 20;
 
 #[derive(Default)]
 struct Rendering {
@@ -46,7 +42,7 @@ pub(super) fn report(result: &Value, output: Option<&Schema>) -> Report {
         (false, text) => Report::ok(text.unwrap_or("[Done, with no output.]".to_owned())),
     };
     report.output.images = rendering.images;
-    report
+    Report { untrusted: true, ..report }
 }
 
 fn text<'a>(block: &'a Value, field: &str) -> Option<&'a str> {
@@ -66,26 +62,12 @@ impl Rendering {
 
     fn add_binary(&mut self, media_type: &str, data: &str) -> String {
         let bytes = data.trim_end_matches('=').len() * 3 / 4;
-        // One that a provider refuses would fail every later request of the run.
-        let is_base64 = data.len().is_multiple_of(4)
-            && data
-                .trim_end_matches('=')
-                .bytes()
-                .all(|it| it.is_ascii_alphanumeric() || b"+/".contains(&it));
-        let signature = ["R0lGOD", "/9j/", "iVBORw0KGgo", "UklGR"]
-            .iter()
-            .position(|start| data.starts_with(start));
-        let real_type = signature
-            .and_then(|index| IMAGE_TYPES.get(index))
-            .filter(|_| media_type.starts_with("image/"));
         let what = format!("{}, {}", clip(media_type, 100), count(bytes, "byte"));
-        match real_type
-            .filter(|_| is_base64 && bytes <= MAX_IMAGE_BYTES && self.images.len() < MAX_IMAGES)
-        {
-            Some(real_type) => {
-                self.images
-                    .push(Image { media_type: (*real_type).to_owned(), data: data.to_owned() });
-                format!("[An image: {what}. Only a model with vision is shown it.]")
+        let has_room = media_type.starts_with("image/") && self.images.len() < Image::MAX_TOGETHER;
+        match has_room.then(|| Image::decode(data).ok()).flatten() {
+            Some(image) => {
+                self.images.push(image);
+                format!("[An image: {what}.]")
             }
             None => format!("[Left out: {what}.]"),
         }

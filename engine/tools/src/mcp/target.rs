@@ -66,14 +66,7 @@ impl Target {
 
 impl Remote {
     pub(super) fn client(&self) -> Result<reqwest::Client, String> {
-        // A redirect would take the headers, and so the keys, elsewhere.
-        let builder = reqwest::Client::builder()
-            .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none());
-        let is_loopback = matches!(self.url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-        if is_loopback { builder.no_proxy() } else { builder }
-            .build()
-            .map_err(|it| super::explain(&it))
+        crate::web::client_for(&self.url).build().map_err(|it| super::explain(&it))
     }
 }
 

@@ -44,7 +44,12 @@ impl Stage {
         let (model, sandbox) = match model {
             Some(name) => {
                 let config = Config::load()?;
-                let model = config.model_settings(name).map_err(Error::from)?;
+                let named = config.model_settings(name).map_err(Error::from)?;
+                // The demo's settings have just the one model.
+                let lead = config
+                    .model_settings(named.aggregator.as_deref().unwrap_or(name))
+                    .map_err(Error::from)?;
+                let model = ModelSettings { fallback: vec![], ..lead };
                 let variable = model.api_key_env.as_ref().map(|name| name.as_str());
                 stage.key = variable
                     .and_then(|name| Some((name.to_owned(), config.variable(name)?.to_owned())));
@@ -68,7 +73,7 @@ impl Stage {
                     );
                 }
                 let model = ModelSettings {
-                    api: Api::Scripted,
+                    api: Some(Api::Scripted),
                     script: Some(script),
                     ..ModelSettings::default()
                 };

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use kiroku_schemas::events::ToolsOffered;
-use kiroku_tools::Registry;
+use kiroku_schemas::model::Cast;
+use kiroku_tools::{Registry, Rights};
 
 use crate::node::journal::Journal;
 use crate::{Error, Progress};
@@ -18,8 +19,8 @@ pub(super) struct Kit {
     pub(super) has_waited: bool,
     /// And the next request has had its wait for changes that they have announced.
     pub(super) is_settled: bool,
-    /// The node's registry, and the run's.
-    narrowed: Option<(Arc<Registry>, Arc<Registry>)>,
+    /// The node's registry, the run's rights, and what those leave of it.
+    narrowed: Option<(Arc<Registry>, Rights, Arc<Registry>)>,
     /// With the tools that had been loaded.
     offered: Option<(Vec<String>, ToolsOffered)>,
 }
@@ -35,14 +36,23 @@ pub(super) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
 
 impl Kit {
     pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
-        let all = journal.engine.tooling.registry();
-        if let Some((_, own)) = self.narrowed.as_ref().filter(|(known, _)| Arc::ptr_eq(known, &all))
+        let (all, run) = (journal.engine.tooling.registry(), journal.run());
+        let rights = Rights {
+            toolsets: toolsets(journal),
+            is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
+            is_subagent: run.origin.lineage.is_some(),
+            is_leaf: run.turn.as_ref().is_none_or(|turn| turn.setup.limits.children == 0),
+        };
+        if let Some((.., own)) = self
+            .narrowed
+            .as_ref()
+            .filter(|(known, had, _)| Arc::ptr_eq(known, &all) && *had == rights)
         {
             return own.clone();
         }
-        let own = Arc::new(all.narrowed(toolsets(journal).as_deref()));
+        let own = Arc::new(all.narrowed(&rights));
         self.offered = None;
-        self.narrowed.insert((all, own)).1.clone()
+        self.narrowed.insert((all, rights, own)).2.clone()
     }
 
     /// What the next request is to offer. Its text is in the store by the time that this returns.
@@ -54,9 +64,9 @@ impl Kit {
             return Ok(offer.clone());
         }
         let window = run
-            .model
+            .cast
             .as_ref()
-            .and_then(|model| model.context_window)
+            .and_then(|cast| cast.lead.context_window)
             .unwrap_or(USUAL_WINDOW_TOKENS);
         let share = u64::from(engine.tooling.loaded().settings.search_percent);
         let room = usize::try_from(window.saturating_mul(BYTES_PER_TOKEN * share) / 100)

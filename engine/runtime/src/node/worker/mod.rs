@@ -1,5 +1,6 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
+mod delegate;
 mod kit;
 mod prepare;
 mod wind_down;
@@ -49,8 +50,7 @@ pub(super) struct Worker {
 
 impl Worker {
     pub(super) fn new(journal: Journal, duty: Duty) -> Self {
-        let (requests, mut tasks): (Requests, Tasks) = Default::default();
-        tasks.is_unattended = duty == Duty::Server;
+        let (requests, tasks) = (Requests::default(), Tasks::new(duty));
         Self {
             journal,
             duty,
@@ -110,7 +110,7 @@ impl Worker {
         self.wind_down().await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
-        Ok(run)
+        self.journal.engine.log.with_descendants(run).await
     }
 
     /// Returns whether to go on.
@@ -154,7 +154,7 @@ impl Worker {
                 .engine
                 .log
                 .store
-                .standing(*awaited)
+                .standing(awaited)
                 .await?
                 .map_or(RunStatus::Failed, |it| it.status)
             {
@@ -196,16 +196,19 @@ impl Worker {
         }
         self.journal.commit().await?;
         self.tasks.registry = self.kit.registry(&self.journal);
-        let Some(venue) = &self.venue else {
+        if self.venue.is_none() && !effects.iter().all(|it| matches!(it, Effect::Gather { .. })) {
             return self.journal.record(Input::Abandon).map(|()| true);
-        };
-        effects.iter().try_for_each(|effect| self.tasks.ensure(*effect, &self.journal, venue))?;
+        }
+        self.tasks.keep_going(&effects, &self.journal, self.venue.as_ref())?;
         self.discard_output().await;
+        if self.tasks.are_all_stalled() {
+            return Ok(false);
+        }
 
         // Commands and timers outlive this node, so a drain need not wait for them.
         let outlives = |effect: &Effect| match effect {
             Effect::RunTool { call, .. } => self.journal.run().is_command(*call),
-            Effect::CallModel(_) => false,
+            Effect::CallModel(..) | Effect::Gather { .. } => false,
             Effect::OpenSandbox(_) | Effect::Sleep(_) => true,
         };
         if self.drain_until.is_some() && effects.iter().all(outlives) {

@@ -6,8 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt as _;
-use kiroku_core::{Input, Occasion, Preparation, Verdict};
-use kiroku_models::estimate_tokens;
+use kiroku_core::{Draft, Input, Occasion, Preparation, Verdict};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
 use kiroku_schemas::transcript::Entry;
@@ -86,18 +85,26 @@ impl Worker {
         }
         let offer = self.kit.offer(&self.journal).await?;
         self.journal.record(Input::Offer(offer))?;
-        let request =
-            self.requests.render(&self.journal.engine.log, self.journal.run(), purpose).await?;
-        let (digest, tokens) = (request.digest, estimate_tokens(request.body.len()));
-        self.tasks.request = Some(request);
-        self.journal.record(Input::Rendered { purpose, digest, tokens })
+        let (engine, run) = (&self.journal.engine, self.journal.run());
+        let (room, throttled_until) =
+            (run.room_for(purpose), engine.throttled_until(run, purpose).await?);
+        let request = self.requests.render(&engine.log, run, purpose, room).await?;
+        let draft = Draft {
+            purpose,
+            digest: request.digest,
+            tokens: request.tokens,
+            room,
+            throttled_until,
+        };
+        self.tasks.requests.insert(purpose, request);
+        self.journal.record(Input::Rendered(draft))
     }
 
     /// A call's hooks run only once the calls before it can change nothing more.
     async fn check(&mut self, calls: Vec<CallId>) -> Result<(), Error> {
         let (registry, loaded) =
             (self.kit.registry(&self.journal), self.journal.engine.tooling.loaded());
-        let (run, mut verdicts) = (self.journal.run(), vec![]);
+        let (run, mut verdicts, mut delegations) = (self.journal.run(), vec![], vec![]);
         for id in calls {
             let call = run.call(id).ok_or_else(|| missing(id))?;
             let verdict = match registry.check(call) {
@@ -106,6 +113,11 @@ impl Worker {
                 }
                 Ok((effect, Intent::Other)) => Verdict::Valid { effect, command: None },
                 Ok((_, Intent::Question(question))) => Verdict::Question(question),
+                Ok((_, Intent::Tasks(tasks))) => {
+                    let verdict = self.judge_tasks(&tasks);
+                    delegations.push((id, tasks));
+                    verdict
+                }
                 Err(advice) => Verdict::Invalid(advice),
             };
             let is_hooked = loaded.plugins.has_hook(HookPoint::BeforeTool, &call.name);
@@ -122,7 +134,8 @@ impl Worker {
             }
             verdicts.push((id, verdict));
         }
-        self.journal.record(Input::Checked(verdicts, self.journal.engine.rules.clone()))
+        self.journal.record(Input::Checked(verdicts, self.journal.engine.rules.clone()))?;
+        delegations.into_iter().try_for_each(|(call, tasks)| self.create_children(call, tasks))
     }
 
     pub(super) async fn run_hooks(&mut self, occasion: Occasion) -> Result<(), Error> {
@@ -150,7 +163,11 @@ impl Worker {
             run: self.journal.id(),
             turn: run.turns,
             workspace: run.workspace().map(str::to_owned),
-            prompt: if let Some(Entry::User(text)) = prompt { Some(text.clone()) } else { None },
+            prompt: if let Some(Entry::User(said)) = prompt {
+                Some(said.text.clone())
+            } else {
+                None
+            },
             call,
             tool: wanted.map(|call| call.name.clone()),
             arguments: wanted

@@ -33,7 +33,10 @@ impl Worker {
         self.discard_output().await;
 
         let (id, run) = (self.journal.id().short(), self.journal.run());
-        let is_cancelled = run.status() == RunStatus::Cancelled || self.duty == Duty::Canceller;
+        // Nobody could follow what a subagent has left.
+        let is_cancelled = run.status() == RunStatus::Cancelled
+            || self.duty == Duty::Canceller
+            || run.origin.lineage.is_some();
         if let Some(executor) = venue.executor(run.sandbox.as_ref())
             && !matches!(&venue, Venue::Remote(sandbox) if !sandbox.outlasts_a_turn())
             && (is_cancelled || self.duty == Duty::Foreground)

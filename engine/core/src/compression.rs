@@ -1,0 +1,187 @@
+//! When a conversation is too long for its model, and where it is cut. A cut falls only in front of
+//! a step or at the end, so it never parts a call from its result.
+
+use kiroku_schemas::Image;
+use kiroku_schemas::events::{CompressionStarted, Cut, Purpose, RunEvent, TodoStatus};
+use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::transcript::{Compression, Entry, Lens};
+
+use crate::inquiries::Stage;
+use crate::state::{Run, Turn};
+
+/// Shares of the window, in percent.
+const NEWEST_STEP: usize = 30;
+const OLDER_STEPS: usize = 15;
+const SUMMARY: usize = 10;
+const WORTH_FREEING: usize = 10;
+const RETELLING: usize = 50;
+
+const OLD_RESULT_BYTES: usize = 600;
+const MIN_SUMMARY_BYTES: usize = 1000;
+const BYTES_PER_TOKEN: u64 = 4;
+/// What an API wraps a message or a call in.
+const ENVELOPE_BYTES: usize = 100;
+/// For retelling to a model whose window is not known.
+const USUAL_WINDOW: u64 = 100_000;
+
+/// A compression that has been started.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Compressing {
+    facts: CompressionStarted,
+    pub(crate) summary: Option<String>,
+}
+
+impl Run {
+    /// An estimate of tokens, raised by as much as the last one fell short of the provider's count.
+    pub(crate) fn calibrated(&self, tokens: u64) -> u64 {
+        let (estimate, counted) = self.yardstick.unwrap_or_default();
+        let scaled = tokens.saturating_mul(counted).checked_div(estimate).unwrap_or_default();
+        scaled.clamp(tokens, tokens.saturating_mul(BYTES_PER_TOKEN))
+    }
+
+    /// The cut that waits for its summary.
+    pub fn next_cut(&self) -> Option<Cut> {
+        Some(self.turn.as_ref()?.compressing.as_ref()?.facts.cut)
+    }
+
+    /// In tokens: the settings' word, or what the provider has shown by refusing more.
+    pub fn window_of(&self, model: &ModelSpec) -> Option<u64> {
+        model.context_window.into_iter().chain(self.ceilings.get(&model.name).copied()).min()
+    }
+
+    fn bytes_in(&self, window: u64, percent: usize) -> usize {
+        let bytes = window.saturating_mul(BYTES_PER_TOKEN * 1000) / self.calibrated(1000);
+        usize::try_from(bytes).unwrap_or(usize::MAX) / 100 * percent
+    }
+}
+
+pub(crate) fn room_to_retell(run: &Run, model: &ModelSpec) -> usize {
+    run.bytes_in(run.window_of(model).unwrap_or(USUAL_WINDOW), RETELLING)
+}
+
+pub(crate) fn if_crowded(
+    run: &Run,
+    turn: &Turn,
+    model: &ModelSpec,
+    tokens: u64,
+) -> Option<RunEvent> {
+    let (window, percent) = (run.window_of(model)?, u64::from(turn.setup.limits.window_percent));
+    let for_input = window.saturating_sub(model.output_limit().unwrap_or_default()).max(window / 2);
+    let tokens = run.calibrated(tokens);
+    let is_crowded =
+        percent > 0 && tokens > (window / 100 * percent).min(for_input).max(run.tolerated_tokens);
+    let (cut, freed) = is_crowded.then(|| plan(run, turn, window))?;
+    let facts = CompressionStarted { cut, tokens, overflow: false };
+    (freed >= run.bytes_in(window, WORTH_FREEING)).then_some(RunEvent::CompressionStarted { facts })
+}
+
+pub(crate) fn after_overflow(
+    run: &Run,
+    turn: &Turn,
+    model: &ModelSpec,
+    refused: u64,
+) -> Option<RunEvent> {
+    let tokens = run.calibrated(refused);
+    let (cut, freed) = plan(run, turn, run.window_of(model).unwrap_or(tokens).min(tokens));
+    let facts = CompressionStarted { cut, tokens, overflow: true };
+    (freed > 0).then_some(RunEvent::CompressionStarted { facts })
+}
+
+/// Also returns how many bytes that would save.
+fn plan(run: &Run, turn: &Turn, window: u64) -> (Cut, usize) {
+    let (end, last) = (run.transcript.len(), run.lens.cut());
+    let mut cut = Cut {
+        kept_from: end,
+        pinned_from: turn.first_entry,
+        pruned_until: end,
+        old_bytes: OLD_RESULT_BYTES,
+        newest_bytes: run.bytes_in(window, NEWEST_STEP),
+    };
+    let mut room = run.bytes_in(window, OLDER_STEPS);
+    for (index, entry) in run.transcript.iter().enumerate().skip(last.kept_from).rev() {
+        match entry {
+            Entry::Step(step) if index + 1 == end => {
+                let bare = size(entry, index, Cut { newest_bytes: 0, ..cut });
+                let Some(spare) = cut.newest_bytes.checked_sub(bare) else { break };
+                if size(entry, index, cut) > cut.newest_bytes {
+                    cut.newest_bytes = spare / step.results.len().max(1);
+                }
+                cut.newest_bytes = cut.newest_bytes.min(last.result_bytes(index));
+            }
+            _ => {
+                let Some(left) = room.checked_sub(size(entry, index, cut)) else { break };
+                room = left;
+            }
+        }
+        if matches!(entry, Entry::Step(_)) {
+            cut.kept_from = index;
+        }
+    }
+    let shown = |lens: &Lens| -> usize {
+        lens.shown(&run.transcript).map(|(index, entry)| size(entry, index, lens.cut())).sum()
+    };
+    let after =
+        Lens { compression: Some(Compression { cut, summary: String::new() }), ..Lens::default() };
+    (cut, shown(&run.lens).saturating_sub(shown(&after)))
+}
+
+/// About how many bytes the entry takes in a request.
+fn size(entry: &Entry, index: usize, cut: Cut) -> usize {
+    let (own, advice) = match entry {
+        Entry::User(said) => (said.text.len(), &said.advice),
+        Entry::Step(step) => {
+            let calls = step.reply.calls.iter().map(|it| it.arguments.len() + 2 * ENVELOPE_BYTES);
+            let results =
+                step.results.iter().flatten().map(|it| it.text.len().min(cut.result_bytes(index)));
+            let blocks = step.reply.opaque.iter().map(|it| it.json.len());
+            (
+                step.reply.text.len() + calls.chain(results).chain(blocks).sum::<usize>(),
+                &step.advice,
+            )
+        }
+    };
+    let images = entry.pictures().count() * (Image::TOKENS * BYTES_PER_TOKEN) as usize;
+    let extras = images + advice.iter().map(|it| it.text.len()).sum::<usize>();
+    ENVELOPE_BYTES + own + if cut.is_old(index) { 0 } else { extras }
+}
+
+/// Once its summary is there. The model's own list of things to do is kept as it is.
+pub(crate) fn finish(run: &Run, turn: &Turn) -> Option<RunEvent> {
+    let Compressing { facts, summary } = turn.compressing.as_ref()?;
+    let window = run.window_of(run.model_for(Purpose::Work)?).unwrap_or(facts.tokens);
+    let limit = run.bytes_in(window, SUMMARY).max(MIN_SUMMARY_BYTES);
+    let mut text = clip(summary.as_ref()?.trim(), limit).into_owned();
+    let is_open = |status| matches!(status, TodoStatus::Pending | TodoStatus::InProgress);
+    let open: Vec<_> =
+        run.todos.iter().filter(|it| is_open(it.status)).map(ToString::to_string).collect();
+    if !open.is_empty() {
+        text =
+            format!("{text}\n\nStill open on your todo list:\n{}", clip(&open.join("\n"), limit));
+    }
+    Some(RunEvent::CompressionFinished { facts: facts.cut, content: Some(text.into()) })
+}
+
+pub(crate) fn started(run: &mut Run, facts: CompressionStarted) {
+    if let Some(model) = run.model_for(Purpose::Work).filter(|_| facts.overflow).cloned() {
+        run.ceilings.insert(model.name.clone(), facts.tokens);
+    }
+    if let Some(turn) = &mut run.turn {
+        turn.compressing = Some(Compressing { facts, summary: None });
+        turn.inquiry_mut(Purpose::Work).stage = Stage::Due;
+    }
+}
+
+pub(crate) fn finished(run: &mut Run, cut: Cut, summary: String) {
+    run.turn.iter_mut().for_each(|turn| turn.compressing = None);
+    (run.lens.compression, run.tolerated_tokens) = (Some(Compression { cut, summary }), 0);
+    run.revise(true);
+}
+
+/// The next try comes once the conversation has grown by a tenth, or is refused.
+pub(crate) fn abandoned(run: &mut Run) {
+    let Some(turn) = &mut run.turn else { return };
+    turn.inquiries.remove(&Purpose::Compression);
+    let tokens = turn.compressing.take().map_or(0, |it| it.facts.tokens);
+    run.tolerated_tokens = tokens.saturating_add(tokens / 10);
+}

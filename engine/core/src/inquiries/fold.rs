@@ -1,0 +1,124 @@
+//! Folds the events of model calls.
+
+use kiroku_schemas::events::{
+    FailureClass, ModelFailed, ModelFellBack, ModelReplied, ModelRequested, Purpose,
+};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::transcript::{Advice, Entry, Reply, Step};
+
+use super::{Stage, Trouble};
+use crate::spending::{self, Settlement};
+use crate::state::{Batch, Mark, Phase, Run, Turn};
+
+/// Of one piece of advice, or one description.
+const MAX_ASIDE_BYTES: usize = 8000;
+
+pub(crate) fn requested(run: &mut Run, at: Mark, facts: ModelRequested) {
+    spending::reserve(run, at, &facts);
+    if let Some(turn) = &mut run.turn {
+        let purpose = facts.purpose;
+        turn.inquiry_mut(purpose).stage = Stage::Sent(at, facts);
+    }
+}
+
+/// Returns the request, if one was under way.
+fn settle(run: &mut Run, purpose: Purpose, settlement: Settlement) -> Option<ModelRequested> {
+    let Stage::Sent(at, request) =
+        std::mem::take(&mut run.turn.as_mut()?.inquiry_mut(purpose).stage)
+    else {
+        return None;
+    };
+    spending::settle(run, at, &request, settlement);
+    Some(request)
+}
+
+pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) {
+    let (purpose, model) = (facts.purpose, run.model_for(facts.purpose).cloned());
+    let request = settle(run, purpose, Settlement::Used(facts.usage));
+    let Some(turn) = &mut run.turn else { return };
+    turn.recoveries = 0;
+    turn.inquiry_mut(purpose).trouble = Trouble::default();
+    let aside =
+        || clip(reply.as_ref().map_or("", |it| it.text.trim()), MAX_ASIDE_BYTES).into_owned();
+    match purpose {
+        Purpose::Work | Purpose::WrapUp => {}
+        Purpose::Compression => {
+            let summary = reply.map(|it| it.text).unwrap_or_default();
+            return turn.compressing.iter_mut().for_each(|it| it.summary = Some(summary.clone()));
+        }
+        Purpose::Vision => return describe(run, aside()),
+        Purpose::Advice(adviser) => {
+            turn.inquiry_mut(purpose).stage = Stage::Done;
+            let advice = Advice { adviser, text: aside() };
+            return match run.transcript.last_mut() {
+                Some(Entry::User(said)) => said.advice.push(advice),
+                Some(Entry::Step(step)) => step.advice.push(advice),
+                None => {}
+            };
+        }
+    }
+    run.steps = run.steps.saturating_add(1);
+    run.last_call = run.last_call.plus(facts.calls);
+    run.yardstick = request.map(|it| (it.reserved_tokens, facts.usage.input_tokens));
+    turn.steps = turn.steps.saturating_add(1);
+    turn.outdate_advice();
+    turn.phase = match facts.calls {
+        0 => Phase::Replied(facts.finish),
+        _ => Phase::Calling(Batch::of(run.version, &facts)),
+    };
+
+    let (Some(reply), Some(model)) = (reply, model) else { return };
+    if (facts.calls == 0 || turn.wrapping_up.is_some()) && !reply.text.is_empty() {
+        turn.answer = Some(reply.text.clone());
+    }
+    let results = vec![None; reply.calls.len()];
+    run.transcript.push(Entry::Step(Step { model, reply, results, advice: vec![] }));
+}
+
+fn describe(run: &mut Run, description: String) {
+    let Some((entry, place, ..)) = run.lens.undescribed(&run.transcript) else { return };
+    if let Some(picture) = run.transcript.get_mut(entry).and_then(|it| it.picture_mut(place)) {
+        picture.description = Some(description);
+    }
+    run.revise(entry + 1 < run.transcript.len());
+}
+
+pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
+    use FailureClass::{Broken, Interrupted, Overflow, Timeout};
+    // After these the provider may well have done the work, so the reservation stands.
+    let may_be_billed = matches!(facts.class, Timeout | Broken | Interrupted);
+    let request = settle(
+        run,
+        facts.purpose,
+        if may_be_billed { Settlement::Unknown } else { Settlement::Free },
+    );
+    let Some(turn) = run.turn.as_mut().filter(|_| facts.class != Interrupted) else { return };
+    turn.recoveries = 0;
+    let inquiry = turn.inquiry_mut(facts.purpose);
+    let trouble = &mut inquiry.trouble;
+    trouble.attempts = trouble.attempts.saturating_add(request.is_some().into());
+    trouble.failures = trouble.failures.saturating_add(1);
+    if facts.class == Overflow {
+        trouble.overflows = trouble.overflows.saturating_add(1);
+        trouble.refused_tokens = request.map(|it| it.reserved_tokens);
+    }
+    inquiry.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
+    if let (None, Some(until)) = (facts.retry_at, facts.throttled_until) {
+        inquiry.passed_over = inquiry.passed_over.into_iter().chain([(until, inquiry.rung)]).min();
+    }
+}
+
+pub(crate) fn fell_back(turn: &mut Turn, facts: &ModelFellBack) {
+    let inquiry = turn.inquiry_mut(facts.purpose);
+    let Trouble { attempts, switches, .. } = inquiry.trouble;
+    inquiry.trouble =
+        Trouble { attempts, switches: switches.saturating_add(1), ..Trouble::default() };
+    inquiry.passed_over = inquiry.passed_over.filter(|(_, rung)| *rung < facts.rung);
+    (inquiry.stage, inquiry.rung) = (Stage::Due, facts.rung);
+}
+
+pub(crate) fn timer_fired(turn: &mut Turn) {
+    let over = turn.timer().map(Stage::Waiting);
+    let woken = turn.inquiries.values_mut().filter(|it| Some(&it.stage) == over.as_ref());
+    woken.for_each(|it| it.stage = Stage::Due);
+}

@@ -1,0 +1,151 @@
+//! What follows a failed model call: another try, a changed request, or another model.
+
+use std::time::Duration;
+
+use kiroku_schemas::events::{
+    FailureClass, ModelDeferred, ModelFailed, ModelFellBack, NoFacts, Purpose, RunEvent,
+};
+
+use super::{Inquiry, Stage};
+use crate::compression;
+use crate::input::{Failure, Moment};
+use crate::state::{Run, Turn};
+
+const MAX_BACK_OFF: Duration = Duration::from_secs(60);
+
+/// A provider that asks for a longer wait than this has, in effect, refused.
+const MAX_REQUESTED_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Where another model could answer, a longer wait is not sat out, nor are more attempts made.
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(10);
+const ATTEMPTS_BEFORE_FALLBACK: u32 = 3;
+
+/// Of one call, each of which is met with a shorter request.
+const MAX_OVERFLOWS: u32 = 4;
+
+/// A step can do without any one adviser.
+pub(super) fn has_alternative(run: &Run, purpose: Purpose) -> bool {
+    let next = run.cast.as_ref().and_then(|cast| cast.chain(purpose).nth(run.rung(purpose) + 1));
+    next.is_some() || matches!(purpose, Purpose::Advice(_))
+}
+
+pub(crate) fn fail(
+    run: &Run,
+    turn: &Turn,
+    purpose: Purpose,
+    failure: Failure,
+    moment: Moment,
+) -> RunEvent {
+    let Failure { class, message, retryable, retry_after } = failure;
+    let (limits, trouble) = (turn.setup.limits, turn.inquiry(purpose).trouble);
+    let requested = retry_after.filter(|wait| !wait.is_zero());
+    let wait = requested.unwrap_or_else(|| {
+        Duration::from_millis(limits.first_delay_ms)
+            .saturating_mul(2_u32.saturating_pow(trouble.failures))
+            .min(MAX_BACK_OFF)
+            .mul_f64(1.0 + moment.jitter.clamp(0.0, 1.0) / 2.0)
+    });
+    let (attempts, longest) =
+        match has_alternative(run, purpose) && class != FailureClass::OverBudget {
+            true => (limits.attempts.min(ATTEMPTS_BEFORE_FALLBACK), LONG_WAIT),
+            false => (limits.attempts, MAX_REQUESTED_WAIT),
+        };
+    let until = Some(moment.now.plus(wait)).filter(|_| retryable && wait <= MAX_REQUESTED_WAIT);
+    let retry_at = match class {
+        // Such a request retells the conversation, and next time does so more briefly.
+        FailureClass::Overflow if run.room_for(purpose) > 0 => {
+            (trouble.overflows < MAX_OVERFLOWS).then_some(moment.now)
+        }
+        _ => until.filter(|_| wait <= longest && trouble.failures.saturating_add(1) < attempts),
+    };
+    let throttled_until = until.filter(|_| class == FailureClass::Throttled);
+    RunEvent::ModelFailed {
+        facts: ModelFailed { purpose, class, retry_at, throttled_until },
+        content: Some(message.into()),
+    }
+}
+
+/// Closes the requests that are under way. They are due again.
+pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
+    let close = |purpose| RunEvent::ModelFailed {
+        facts: ModelFailed {
+            purpose,
+            class: FailureClass::Interrupted,
+            retry_at: None,
+            throttled_until: None,
+        },
+        content: Some(why.into()),
+    };
+    turn.sent().map(|(_, request)| close(request.purpose)).collect()
+}
+
+/// The way on for a call that has failed for good as it is, if there is one.
+pub(crate) fn remedy(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
+    turn.inquiries.iter().find_map(|(purpose, inquiry)| {
+        let Stage::Failed(class, _) = inquiry.stage else { return None };
+        let changed = || change_request(run, turn, inquiry, class).filter(|_| purpose.is_step());
+        let passed_on = || {
+            change_model(run, turn, *purpose, inquiry).filter(|_| class != FailureClass::OverBudget)
+        };
+        let abandoned = (*purpose == Purpose::Compression)
+            .then(|| vec![RunEvent::CompressionAbandoned { facts: NoFacts {} }]);
+        changed().map(|event| vec![event]).or_else(passed_on).or(abandoned)
+    })
+}
+
+fn change_request(
+    run: &Run,
+    turn: &Turn,
+    inquiry: &Inquiry,
+    class: FailureClass,
+) -> Option<RunEvent> {
+    let trouble = &inquiry.trouble;
+    match class {
+        FailureClass::Signature if !trouble.has_dropped_signatures => {
+            Some(RunEvent::SignaturesDropped { facts: NoFacts {} })
+        }
+        FailureClass::Overflow if trouble.overflows <= MAX_OVERFLOWS => {
+            compression::after_overflow(
+                run,
+                turn,
+                run.model_for(Purpose::Work)?,
+                trouble.refused_tokens?,
+            )
+        }
+        _ => None,
+    }
+}
+
+/// The next of the chain; at its end, one that was only throttled, once that is over.
+fn change_model(
+    run: &Run,
+    turn: &Turn,
+    purpose: Purpose,
+    inquiry: &Inquiry,
+) -> Option<Vec<RunEvent>> {
+    let chain: Vec<_> = run.cast.as_ref()?.chain(purpose).collect();
+    let switch = |rung: usize| {
+        let facts = ModelFellBack { purpose, rung, model: chain.get(rung)?.name.clone() };
+        Some(RunEvent::ModelFellBack { facts })
+    };
+    if let Some(next) = switch(inquiry.rung + 1) {
+        return Some(vec![next]);
+    }
+    let rounds = usize::try_from(inquiry.trouble.switches).ok()? / chain.len().max(1);
+    let has_tries =
+        chain.len() > 1 && rounds + 1 < usize::try_from(turn.setup.limits.attempts).ok()?;
+    let (until, rung) = inquiry.passed_over.filter(|_| has_tries)?;
+    Some(vec![switch(rung)?, RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until } }])
+}
+
+impl Run {
+    /// How many bytes a request for this purpose may spend on retelling the conversation.
+    pub fn room_for(&self, purpose: Purpose) -> usize {
+        let retells = matches!(purpose, Purpose::Compression | Purpose::Advice(_));
+        let (Some(turn), Some(model), true) = (&self.turn, self.model_for(purpose), retells) else {
+            return 0;
+        };
+        let room = compression::room_to_retell(self, model);
+        room.checked_shr(turn.inquiry(purpose).trouble.overflows).unwrap_or_default().max(1)
+    }
+}

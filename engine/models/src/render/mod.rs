@@ -1,0 +1,162 @@
+//! Turns a run's state into a request's body.
+//!
+//! Old logs replay only while this gives the same bytes. So any change to them, here or in a
+//! dialect, is a new [`RENDERER`] version, with the old behaviour kept for the old number.
+
+mod body;
+mod messages;
+mod side;
+
+#[cfg(test)]
+mod tests;
+
+use bytes::Bytes;
+use kiroku_schemas::Digest;
+use kiroku_schemas::events::{Context, Cut, Purpose};
+use kiroku_schemas::model::{Api, ModelSpec};
+use kiroku_schemas::transcript::{Entry, Lens, ToolSpec};
+
+pub(crate) use self::body::Body;
+use self::messages::Narrator;
+pub(crate) use self::messages::{
+    Block, CallResult, IMAGES_FOLLOW, Message, Spoken, Turn, unwrapped,
+};
+use crate::{anthropic, chat, responses};
+
+/// The version that new requests are rendered with.
+pub const RENDERER: u32 = 1;
+
+/// The newest entries are rendered anew each time: advice may yet join them, and cache markers
+/// move on from them.
+const UNSETTLED: usize = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum RenderError {
+    #[error("it was rendered with version {0}, which is newer than this release")]
+    UnknownVersion(u32),
+    #[error("a call of `{0}` has no result")]
+    OpenCall(String),
+    #[error("something recorded as JSON is not JSON: {0}")]
+    Json(#[from] serde_json::Error),
+}
+
+/// All that a request is made of.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub renderer: u32,
+    pub model: &'a ModelSpec,
+    pub template: &'a str,
+    pub context: &'a Context,
+    /// A JSON array of [`ToolSpec`].
+    pub tools: &'a str,
+    pub transcript: &'a [Entry],
+    pub lens: &'a Lens,
+    pub purpose: Purpose,
+    /// The cut that a summary is wanted for.
+    pub next_cut: Cut,
+    /// The bytes that a side job may spend on retelling the conversation.
+    pub room: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub body: Bytes,
+    pub digest: Digest,
+    /// An estimate.
+    pub tokens: u64,
+}
+
+/// All of a request that comes before its messages.
+pub(crate) struct Opening<'a> {
+    pub(crate) model: &'a ModelSpec,
+    pub(crate) system: &'a str,
+    pub(crate) tools: &'a [ToolSpec],
+    pub(crate) purpose: Purpose,
+}
+
+/// One API's way to write a request. Its messages go last, so that each body is a prefix of the
+/// next up to its closing brackets.
+pub(crate) trait Dialect {
+    /// It ends in the array of messages.
+    fn open(&self, body: &mut Body, opening: &Opening<'_>) -> Result<(), RenderError>;
+
+    /// With `ends_prefix`, the next request will begin as this one does up to here.
+    fn write(
+        &self,
+        body: &mut Body,
+        message: &Message<'_>,
+        ends_prefix: bool,
+    ) -> Result<(), RenderError>;
+}
+
+fn dialect(api: Api) -> &'static dyn Dialect {
+    match api {
+        Api::OpenaiChat | Api::Scripted => &chat::Chat,
+        Api::OpenaiResponses => &responses::Responses,
+        Api::Anthropic => &anthropic::Messages,
+    }
+}
+
+/// Renders the requests of one run. Each step's extends the one before, so only what is new is
+/// rendered and hashed. Make a new one when anything changes but the purpose and the end of the
+/// transcript.
+#[derive(Default)]
+pub struct Renderer {
+    settled: Body,
+    hasher: blake3::Hasher,
+    narrator: Narrator,
+    purpose: Option<Purpose>,
+    /// Of the summary, if there is one, and the entries after it.
+    pieces_done: usize,
+}
+
+impl Renderer {
+    pub fn render(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
+        if scene.renderer != RENDERER {
+            return Err(RenderError::UnknownVersion(scene.renderer));
+        } else if !scene.purpose.is_step() {
+            return side::render(scene, dialect(scene.model.api));
+        }
+        // Taken, so that an error leaves no half-written message behind.
+        let mut next = Some(std::mem::take(self)).filter(|it| it.purpose == Some(scene.purpose));
+        let request = next.get_or_insert_default().extend(scene)?;
+        *self = next.unwrap_or_default();
+        Ok(request)
+    }
+
+    fn extend(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
+        let (dialect, hashed) = (dialect(scene.model.api), self.settled.bytes().len());
+        if self.purpose.replace(scene.purpose).is_none() {
+            let mut system = scene.template.trim_end().to_owned();
+            for section in &scene.context.sections {
+                system.extend(["\n\n# ", &section.title, "\n\n", section.text.trim_end()]);
+            }
+            let tools: Vec<ToolSpec> = serde_json::from_str(scene.tools)?;
+            let opening = Opening {
+                model: scene.model,
+                system: &system,
+                tools: &tools,
+                purpose: scene.purpose,
+            };
+            dialect.open(&mut self.settled, &opening)?;
+        }
+        let pieces = messages::pieces(scene);
+        while self.pieces_done + UNSETTLED < pieces {
+            for message in self.narrator.tell(scene, self.pieces_done)? {
+                dialect.write(&mut self.settled, &message, false)?;
+            }
+            self.pieces_done += 1;
+        }
+        self.hasher.update(self.settled.bytes().get(hashed..).unwrap_or_default());
+
+        let (mut body, bookmark) = (self.settled.clone(), self.narrator.bookmark());
+        for piece in self.pieces_done..pieces {
+            let mut messages = self.narrator.tell(scene, piece)?.into_iter().peekable();
+            while let Some(message) = messages.next() {
+                dialect.write(&mut body, &message, messages.peek().is_none())?;
+            }
+        }
+        self.narrator.go_back(bookmark);
+        Ok(body.close(self.hasher.clone()))
+    }
+}

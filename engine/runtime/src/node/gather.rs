@@ -1,0 +1,160 @@
+//! Getting the answers of a call's children. A server leaves them to the queue; a process in the
+//! foreground works them itself.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kiroku_core::{Input, Run};
+use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{ChildrenFinished, RunEvent, ToolOutcome};
+use kiroku_schemas::{CallId, Money, RunId};
+use kiroku_tools::Report;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::effects::tool_report;
+use super::journal::Journal;
+use super::worker::{Duty, Worker};
+use super::{Control, Engine, POLL, Progress};
+use crate::log::Folded;
+use crate::{Error, clock};
+
+pub(super) struct Gathering {
+    pub(super) engine: Arc<Engine>,
+    pub(super) call: CallId,
+    pub(super) children: Vec<RunId>,
+    pub(super) works_them: bool,
+    pub(super) stop: CancellationToken,
+    /// The parent's.
+    pub(super) control: Control,
+    pub(super) max_bytes: usize,
+}
+
+impl Gathering {
+    /// `None` if this process can do no more for them now.
+    pub(super) async fn gather(self) -> Result<Option<Input>, Error> {
+        loop {
+            let was_stopping = self.stop.is_cancelled();
+            // Each is seen to its end, even if another fails.
+            join_all(self.children.iter().map(|child| self.see_to(*child)))
+                .await
+                .into_iter()
+                .collect::<Result<(), _>>()?;
+            let mut unfinished = vec![];
+            for child in &self.children {
+                unfinished.extend(self.engine.log.is_held_up(*child).await?);
+            }
+            if unfinished.is_empty() || was_stopping {
+                return self.report().await.map(Some);
+            } else if !self.works_them
+                || !unfinished.contains(&false)
+                || self.engine.closing.is_cancelled()
+            {
+                return Ok(None);
+            }
+            tokio::time::sleep(POLL).await;
+        }
+    }
+
+    /// Until it has finished, or waits for a person.
+    async fn see_to(&self, child: RunId) -> Result<(), Error> {
+        let engine = &self.engine;
+        while (self.works_them || self.stop.is_cancelled())
+            && !engine.log.is_finished(child).await?
+        {
+            let folded = match engine.fit(child).await {
+                Err(Error::Unfit { .. }) if self.stop.is_cancelled() => break,
+                folded => folded?,
+            };
+            let lease = folded.tenure.as_ref().and_then(|tenure| tenure.lease);
+            let own = lease.filter(|it| {
+                self.works_them
+                    && it.node == engine.record.id
+                    && !engine.holdings.has(&child.into())
+            });
+            let journal = if own.is_some() {
+                Ok(Journal::new(engine, folded, own))
+            } else if self.stop.is_cancelled() {
+                return engine.cancel(child, Actor::Engine).await.map(drop);
+            } else if waits_for_a_person(&folded.run) {
+                break;
+            } else {
+                Journal::acquire(engine, folded).await
+            };
+            match journal {
+                Err(Error::Busy { .. }) if engine.log.is_held_up(child).await? == Some(true) => {
+                    break;
+                }
+                Err(Error::Busy { .. }) => tokio::time::sleep(POLL).await,
+                journal => {
+                    let mut journal = journal?;
+                    journal.control = self.control_of(child);
+                    journal.read_letters().await?;
+                    // A task of its own, so that the depth of the tree costs no stack.
+                    let work = AbortOnDropHandle::new(tokio::spawn(
+                        Worker::new(journal, Duty::Foreground).take_up(),
+                    ));
+                    return work.await.map_err(|error| Error::Bug(error.to_string()))?.map(drop);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whoever watches the parent hears a line for each of the child's calls.
+    fn control_of(&self, child: RunId) -> Control {
+        let (parent, name) = (self.control.clone(), format!("subagent {}", child.short()));
+        let relay = move |progress: Progress| match &progress {
+            Progress::Warning(warning) => {
+                parent.tell(|| Progress::Warning(format!("{name}: {warning}")))
+            }
+            Progress::Status(line) => parent.tell(|| Progress::Status(format!("{name}: {line}"))),
+            Progress::Committed(event) if let RunEvent::ToolDispatched { facts } = &**event => {
+                parent.tell(|| Progress::Status(format!("{name}: {}", facts.tool)));
+            }
+            _ => {}
+        };
+        let observer = self.control.observer.as_ref().map(|_| Arc::new(relay) as _);
+        Control { cancel: self.stop.clone(), observer }
+    }
+
+    async fn report(&self) -> Result<Input, Error> {
+        let mut facts = ChildrenFinished { call: self.call, ..ChildrenFinished::default() };
+        let (mut report, mut answers) = (Report::new(ToolOutcome::Error, ""), vec![]);
+        for (number, child) in (1..).zip(&self.children) {
+            let Folded { run, .. } = self.engine.log.fold(*child).await?;
+            let (charged, charge) = (&mut facts.charged, run.charge());
+            charged.steps = charged.steps.saturating_add(charge.steps);
+            charged.tokens = charged.tokens.saturating_add(charge.tokens);
+            charged.cost = charged.cost.into_iter().chain(charge.cost).reduce(Money::plus);
+            facts.usage += run.usage;
+            facts.usage += run.children_usage;
+            report.untrusted |= run.has_read_untrusted;
+            if run.status() == RunStatus::Completed {
+                report.outcome = ToolOutcome::Ok;
+            }
+            let why = run.error().map(|why| format!(": {why}")).unwrap_or_default();
+            answers.push(
+                format!(
+                    "[Subagent {number}, {}{why}]\n{}",
+                    run.status(),
+                    run.answer().unwrap_or_default()
+                )
+                .trim_end()
+                .to_owned(),
+            );
+        }
+        if self.stop.is_cancelled() {
+            report.outcome = ToolOutcome::Cancelled;
+        }
+        report.output.text = answers.join("\n\n");
+        report.page(self.call, self.max_bytes);
+        Ok(Input::ChildrenFinished(facts, tool_report(report)))
+    }
+}
+
+fn waits_for_a_person(run: &Run) -> bool {
+    run.open_turn().is_some_and(|turn| turn.parked)
+        || (run.is_held_up() && run.due_at() > Some(clock::now()))
+}

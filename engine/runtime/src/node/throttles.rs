@@ -1,0 +1,61 @@
+//! Waits for rate limits. What one run is told holds for all runs on its key, on every node.
+
+use std::sync::Mutex;
+
+use kiroku_core::Run;
+use kiroku_schemas::events::Purpose;
+use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::{Digest, Timestamp};
+use kiroku_store::Pause;
+use tokio::time::Instant;
+
+use super::{Engine, POLL, lock};
+use crate::{Error, clock};
+
+/// What the store had, and when.
+#[derive(Default)]
+pub(super) struct Throttles(Mutex<Option<(Instant, Vec<Pause>)>>);
+
+impl Engine {
+    fn credential(&self, model: &ModelSpec) -> Option<String> {
+        let origin = model.base_url.as_ref()?.endpoint("").origin().ascii_serialization();
+        let key = self.config.key_of(model).ok()?.unwrap_or_default();
+        Some(format!("{:.12}", Digest::of(format!("{origin} {key}").as_bytes())))
+    }
+
+    pub(super) fn pause_of(&self, model: &ModelSpec, until: Timestamp) -> Option<Pause> {
+        Some(Pause { credential: self.credential(model)?, model: model.id.clone(), until })
+    }
+
+    pub(super) async fn share_pause(&self, pause: Pause) -> Result<(), Error> {
+        self.log.store.pause(&pause).await?;
+        *lock(&self.throttles.0) = None;
+        Ok(())
+    }
+
+    /// A stand-in on the same key is still tried, since most limits are for one model.
+    pub(super) async fn throttled_until(
+        &self,
+        run: &Run,
+        purpose: Purpose,
+    ) -> Result<Option<Timestamp>, Error> {
+        let fresh = lock(&self.throttles.0).clone().filter(|(read_at, _)| read_at.elapsed() < POLL);
+        let pauses = match fresh {
+            Some((_, pauses)) => pauses,
+            None => {
+                let pauses = self.log.store.pauses(clock::now()).await?;
+                *lock(&self.throttles.0) = Some((Instant::now(), pauses.clone()));
+                pauses
+            }
+        };
+        let Some(model) = run.model_for(purpose).filter(|_| !pauses.is_empty()) else {
+            return Ok(None);
+        };
+        let credential = self.credential(model);
+        let on_key = pauses.iter().filter(|it| Some(&it.credential) == credential.as_ref());
+        Ok(on_key
+            .filter(|it| it.model == model.id || !run.has_fallen_back(purpose))
+            .map(|it| it.until)
+            .max())
+    }
+}

@@ -1,0 +1,124 @@
+//! Starting child runs. They are created in the commit that records their start, so a crash can
+//! neither lose nor double one.
+
+use kiroku_core::{Input, Selection, Verdict};
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{Lineage, MessageQueued, Prompt, RunCreated};
+use kiroku_schemas::model::Cast;
+use kiroku_schemas::requests::Task;
+use kiroku_schemas::{CallId, RunId};
+use kiroku_store::Lease;
+
+use super::{Duty, Worker, kit};
+use crate::log::Folded;
+use crate::node::journal::Journal;
+use crate::{Error, config};
+
+impl Worker {
+    pub(super) fn judge_tasks(&self, tasks: &[Task]) -> Verdict {
+        let (engine, own) = (&self.journal.engine, kit::toolsets(&self.journal));
+        let models = &engine.config.settings.models;
+        let check = |task: &Task| {
+            if task.goal.trim().is_empty() {
+                return Err("a goal is empty".to_owned());
+            } else if let Some(name) =
+                task.model.as_ref().filter(|name| !models.contains_key(*name))
+            {
+                let error = config::unknown(
+                    "model in the user's settings",
+                    name,
+                    models.keys().map(String::as_str),
+                );
+                return Err(format!("{error}; {}. Or leave `model` out", error.hint));
+            }
+            task.toolsets.iter().flatten().try_for_each(|name| match &own {
+                Some(own) if !own.contains(name) => {
+                    Err(format!("you do not have the toolset `{name}`, only {}", own.join(", ")))
+                }
+                _ => engine
+                    .tooling
+                    .check_toolset(name)
+                    .map_err(|error| format!("{error}; {}", error.hint)),
+            })
+        };
+        let checked = if tasks.is_empty() {
+            Err("it needs a `goal`, or `tasks`".to_owned())
+        } else {
+            tasks.iter().try_for_each(check)
+        };
+        match checked {
+            Ok(()) => {
+                Verdict::Children(tasks.iter().map(|_| RunId(uuid::Uuid::now_v7())).collect())
+            }
+            Err(why) => Verdict::Invalid(format!("Error: no subagent was started: {why}.")),
+        }
+    }
+
+    /// If the rules have let this call start them.
+    pub(super) fn create_children(&mut self, call: CallId, tasks: Vec<Task>) -> Result<(), Error> {
+        let Some(brood) = self.journal.run().brood(call).cloned() else { return Ok(()) };
+        let (parent, above) = (self.journal.id(), self.journal.run().origin.lineage);
+        let lineage = Lineage {
+            parent,
+            root: above.map_or(parent, |it| it.root),
+            depth: above.map_or(1, |it| it.depth.saturating_add(1)),
+            share: brood.share,
+        };
+        for (id, task) in brood.children.into_iter().zip(tasks) {
+            let child = self.child(id, lineage, task)?;
+            self.journal.also(child.into_append());
+        }
+        Ok(())
+    }
+
+    /// It has its parent's workspace, executor and network, and no other tools than those.
+    fn child(
+        &self,
+        id: RunId,
+        lineage: Lineage,
+        Task { goal, context, model, toolsets }: Task,
+    ) -> Result<Journal, Error> {
+        let (engine, run) = (&self.journal.engine, self.journal.run());
+        let setup = &run
+            .open_turn()
+            .ok_or_else(|| Error::Bug("a child has no turn to come from".to_owned()))?
+            .setup;
+        let origin = RunCreated {
+            lineage: Some(lineage),
+            start_at: None,
+            after: vec![],
+            ..run.origin.clone()
+        };
+        let place = run
+            .machine
+            .clone()
+            .zip(run.placement.clone())
+            .map(|(machine, it)| Input::Place(machine, it));
+        let model = model.or(engine.config.settings.side_models.subagent.clone());
+        let equip = run.cast.clone().filter(|_| model.is_none()).map(|cast| {
+            Input::Equip(Selection {
+                cast: Cast { preset: None, advisers: vec![], ..cast },
+                renderer: run.renderer,
+            })
+        });
+        let message = MessageQueued {
+            toolsets: toolsets.or(run.toolsets.clone()),
+            executor: Some(setup.executor.clone()),
+            network: setup.network,
+            ..MessageQueued::default()
+        };
+        let context =
+            context.filter(|it| !it.trim().is_empty()).map(|it| format!("\n\nContext:\n{it}"));
+        let text = engine.config.masker().mask(&(goal + &context.unwrap_or_default())).into_owned();
+        let message = Input::Message(message, Prompt { text, model, ..Prompt::default() });
+
+        // In the foreground they stay with this process, as their parent does.
+        let lease = (self.duty == Duty::Foreground).then(|| Lease::first(engine.record.id));
+        let mut journal = Journal::new(engine, Folded::empty(id), lease);
+        for input in [Input::Create(origin)].into_iter().chain(place).chain(equip).chain([message])
+        {
+            journal.record_as(&Actor::Model, input)?;
+        }
+        Ok(journal)
+    }
+}

@@ -1,0 +1,197 @@
+//! The facts of model calls.
+
+use std::ops::AddAssign;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::facts::is_default;
+use crate::{CallId, Money, Timestamp};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct ModelRequested {
+    pub purpose: Purpose,
+    /// The user's name for the model that is asked.
+    pub model: String,
+    /// The estimated size of the request, held against the budget until its real cost is known.
+    pub reserved_tokens: u64,
+    /// Likewise, the most that the call should cost, if the model has a price.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reserved_cost: Option<Money>,
+    /// The bytes that a request which retells the conversation may spend on that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub room: usize,
+}
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// An ordinary step, with tools.
+    #[default]
+    Work,
+    /// The last call of a turn that reached a limit, without tools.
+    WrapUp,
+    /// A summary of the conversation so far.
+    Compression,
+    /// A description of an image, for a model that cannot see it.
+    Vision,
+    /// The view of the adviser in this place, from 0.
+    Advice(u8),
+}
+
+impl Purpose {
+    /// Whether the reply is a step of the conversation. All else is a side job.
+    pub fn is_step(self) -> bool {
+        matches!(self, Self::Work | Self::WrapUp)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelReplied {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    pub finish: Finish,
+    pub usage: Usage,
+    /// The id of the reply's first tool call. The others count on from it.
+    pub first_call: CallId,
+    pub calls: u32,
+}
+
+/// Why the model stopped writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Finish {
+    Complete,
+    /// It reached its limit on output.
+    Length,
+    /// The provider withheld the rest.
+    Filtered,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// Those read from the provider's cache, and written to it, included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    /// Read from the provider's cache.
+    pub cached_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cache_write_tokens: u64,
+    /// Of the calls whose model had a price, if any had.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cost: Option<Money>,
+    /// The provider reported nothing for some call, so four bytes were counted as a token.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub estimated: bool,
+}
+
+impl Usage {
+    pub fn total(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        self.cost = self.cost.into_iter().chain(more.cost).reduce(Money::plus);
+        self.estimated = self.estimated || more.estimated;
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelFailed {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    pub class: FailureClass,
+    /// When the call is tried again. Without it the call is given up, unless the next event remedies it.
+    pub retry_at: Option<Timestamp>,
+    /// Until when all runs leave the key alone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub throttled_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailureClass {
+    /// No connection could be made.
+    Unreachable,
+    /// The provider reported a fault of its own.
+    Server,
+    /// Too many requests for now.
+    Throttled,
+    /// The account's credit or quota is spent.
+    Quota,
+    /// The key is missing, wrong or not entitled.
+    Auth,
+    /// The provider will not take this request.
+    Rejected,
+    /// The request is too long for the model.
+    Overflow,
+    /// The provider does not accept, or misses, a signed block of reasoning.
+    Signature,
+    /// It was not sent, since it would not fit a budget.
+    OverBudget,
+    /// The model made no progress in time.
+    Timeout,
+    /// The reply broke off, was empty or made no sense.
+    Broken,
+    /// The node died, or the turn was cancelled, while the call was under way.
+    Interrupted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelDeferred {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    pub until: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelFellBack {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub purpose: Purpose,
+    /// The model's place in its chain, from 0.
+    pub rung: usize,
+    pub model: String,
+}
+
+/// How the transcript is to be shortened. Its entries are prompts and steps, and count from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cut {
+    /// The summary stands for the entries before this one.
+    pub kept_from: usize,
+    /// Of those, the prompts from this one on stay word for word.
+    pub pinned_from: usize,
+    /// The results of the entries before this one are cut to `old_bytes` each,
+    pub pruned_until: usize,
+    pub old_bytes: usize,
+    /// but those of the last of them to this.
+    pub newest_bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CompressionStarted {
+    pub cut: Cut,
+    /// The size of the request that called for it.
+    pub tokens: u64,
+    /// Whether the provider has refused that request.
+    pub overflow: bool,
+}
