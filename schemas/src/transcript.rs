@@ -73,6 +73,8 @@ pub struct Lens {
     pub rebased_at: usize,
     /// A provider has refused a signed block of one of the replies before this entry.
     pub unsigned_until: usize,
+    /// Likewise, an image.
+    pub blind_until: usize,
 }
 
 impl Lens {
@@ -92,22 +94,32 @@ impl Lens {
         })
     }
 
+    /// Those of them that are shown with images.
+    pub fn illustrated<'a>(
+        &self,
+        transcript: &'a [Entry],
+    ) -> impl Iterator<Item = (usize, &'a Entry)> {
+        let is_pruned =
+            |index, entry: &Entry| matches!(entry, Entry::Step(_)) && self.cut().is_old(index);
+        self.shown(transcript).filter(move |(index, entry)| {
+            *index >= self.blind_until
+                && !is_pruned(*index, entry)
+                && entry.pictures().next().is_some()
+        })
+    }
+
     /// The first image that is shown and has no description: its entry, its place among that
     /// entry's images, the text that it came with, and itself.
     pub fn undescribed<'a>(
         &self,
         transcript: &'a [Entry],
     ) -> Option<(usize, usize, &'a str, &'a Image)> {
-        let is_pruned =
-            |index, entry: &Entry| matches!(entry, Entry::Step(_)) && self.cut().is_old(index);
-        self.shown(transcript).filter(|(index, entry)| !is_pruned(*index, entry)).find_map(
-            |(index, entry)| {
-                let mut pictures = entry.pictures().enumerate();
-                let (place, (text, picture)) =
-                    pictures.find(|(_, (_, it))| it.description.is_none())?;
-                Some((index, place, text, &picture.image))
-            },
-        )
+        self.illustrated(transcript).find_map(|(index, entry)| {
+            let mut pictures = entry.pictures().enumerate();
+            let (place, (text, picture)) =
+                pictures.find(|(_, (_, it))| it.description.is_none())?;
+            Some((index, place, text, &picture.image))
+        })
     }
 }
 

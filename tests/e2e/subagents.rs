@@ -80,6 +80,14 @@ fn a_server_holds_no_worker_for_the_parent_and_recovers_its_tree() {
         (&parent["status"], &parent["activity"]["kind"]),
         (&json!("waiting"), &json!("delegating"))
     );
+    let child = parent["children"][0].as_str().unwrap();
+    assert_has(
+        &server
+            .post(&format!("/v1/runs/{child}/messages"), json!({ "prompt": "more" }))
+            .is(409)
+            .to_string(),
+        &["is a subagent"],
+    );
     server.process.kill();
     world.write("gate", "");
     let parent = world.serve().wait(&run);

@@ -44,7 +44,7 @@ fn a_long_result_is_kept_whole_and_read_in_pages() {
         pages.iter().map(|page| page.split("\n[This is").next().unwrap()).collect::<String>()
             == whole
     );
-    assert!(!world.provider.requests()[0].tools().contains(&"read_result"));
+    assert_eq!(world.provider.requests()[0].tools(), world.provider.last().tools());
     world.audit();
 }
 

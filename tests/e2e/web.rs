@@ -112,6 +112,7 @@ fn pages_come_as_markdown_within_limits_and_marked_as_untrusted() {
     );
     assert_has(&results[2], &["Read on with read_result"]);
     assert_has(&results[3], &["`char_limit` has cut it"]);
+    assert_eq!(world.count_events("tools.offered"), 1);
     for message in world.provider.last().messages("tool") {
         let text = message["content"].as_str().unwrap();
         assert!(

@@ -114,6 +114,11 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.lens.unsigned_until = run.transcript.len();
             run.revise(true);
         }
+        RunEvent::ImagesDropped { .. } => {
+            with_turn(run, |turn| turn.inquiry_mut(Purpose::Work).stage = Stage::Due);
+            run.lens.blind_until = run.transcript.len();
+            run.revise(true);
+        }
         RunEvent::CompressionStarted { facts } => compression::started(run, facts),
         RunEvent::CompressionFinished { facts, content } => {
             compression::finished(run, facts, text_of(content))

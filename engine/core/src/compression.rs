@@ -50,6 +50,10 @@ impl Run {
         model.context_window.into_iter().chain(self.ceilings.get(&model.name).copied()).min()
     }
 
+    pub(crate) fn sends_images(&self, model: &ModelSpec) -> bool {
+        model.vision && self.lens.illustrated(&self.transcript).next().is_some()
+    }
+
     fn bytes_in(&self, window: u64, percent: usize) -> usize {
         let bytes = window.saturating_mul(BYTES_PER_TOKEN * 1000) / self.calibrated(1000);
         usize::try_from(bytes).unwrap_or(usize::MAX) / 100 * percent
@@ -72,7 +76,7 @@ pub(crate) fn if_crowded(
     let is_crowded =
         percent > 0 && tokens > (window / 100 * percent).min(for_input).max(run.tolerated_tokens);
     let (cut, freed) = is_crowded.then(|| plan(run, turn, window))?;
-    let facts = CompressionStarted { cut, tokens, overflow: false };
+    let facts = CompressionStarted { cut, tokens, sets_window: false };
     (freed >= run.bytes_in(window, WORTH_FREEING)).then_some(RunEvent::CompressionStarted { facts })
 }
 
@@ -84,7 +88,8 @@ pub(crate) fn after_overflow(
 ) -> Option<RunEvent> {
     let tokens = run.calibrated(refused);
     let (cut, freed) = plan(run, turn, run.window_of(model).unwrap_or(tokens).min(tokens));
-    let facts = CompressionStarted { cut, tokens, overflow: true };
+    // With images it may have been too many bytes, which says nothing of tokens.
+    let facts = CompressionStarted { cut, tokens, sets_window: !run.sends_images(model) };
     (freed > 0).then_some(RunEvent::CompressionStarted { facts })
 }
 
@@ -97,6 +102,7 @@ fn plan(run: &Run, turn: &Turn, window: u64) -> (Cut, usize) {
         pruned_until: end,
         old_bytes: OLD_RESULT_BYTES,
         newest_bytes: run.bytes_in(window, NEWEST_STEP),
+        summary_bytes: run.bytes_in(window, SUMMARY).max(MIN_SUMMARY_BYTES),
     };
     let mut room = run.bytes_in(window, OLDER_STEPS);
     for (index, entry) in run.transcript.iter().enumerate().skip(last.kept_from).rev() {
@@ -149,8 +155,7 @@ fn size(entry: &Entry, index: usize, cut: Cut) -> usize {
 /// Once its summary is there. The model's own list of things to do is kept as it is.
 pub(crate) fn finish(run: &Run, turn: &Turn) -> Option<RunEvent> {
     let Compressing { facts, summary } = turn.compressing.as_ref()?;
-    let window = run.window_of(run.model_for(Purpose::Work)?).unwrap_or(facts.tokens);
-    let limit = run.bytes_in(window, SUMMARY).max(MIN_SUMMARY_BYTES);
+    let limit = facts.cut.summary_bytes;
     let mut text = clip(summary.as_ref()?.trim(), limit).into_owned();
     let is_open = |status| matches!(status, TodoStatus::Pending | TodoStatus::InProgress);
     let open: Vec<_> =
@@ -163,7 +168,7 @@ pub(crate) fn finish(run: &Run, turn: &Turn) -> Option<RunEvent> {
 }
 
 pub(crate) fn started(run: &mut Run, facts: CompressionStarted) {
-    if let Some(model) = run.model_for(Purpose::Work).filter(|_| facts.overflow).cloned() {
+    if let Some(model) = run.model_for(Purpose::Work).filter(|_| facts.sets_window).cloned() {
         run.ceilings.insert(model.name.clone(), facts.tokens);
     }
     if let Some(turn) = &mut run.turn {

@@ -126,6 +126,7 @@ pub struct Failure {
     pub class: FailureClass,
     pub message: String,
     pub retryable: bool,
+    pub had_begun: bool,
     /// The wait that the provider asked for.
     pub retry_after: Option<Duration>,
 }

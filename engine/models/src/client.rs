@@ -46,6 +46,10 @@ impl Client {
     ) -> Result<Completed, ModelError> {
         let mut assembler = Assembler::new(model.api, emit);
         let heard = self.hear(model, key, body, &mut assembler).await;
+        let heard = heard.map_err(|error| ModelError {
+            had_begun: error.had_begun || assembler.progress() > 0,
+            ..error
+        });
         heard
             .and_then(|()| assembler.finish(tokens))
             .map_err(|error| diagnose(error, model, tokens))

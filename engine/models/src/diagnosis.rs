@@ -72,7 +72,7 @@ pub(crate) fn diagnose(error: ModelError, model: &ModelSpec, tokens: u64) -> Mod
     } else {
         return error;
     };
-    ModelError::new(class, error.message)
+    ModelError { had_begun: error.had_begun, ..ModelError::new(class, error.message) }
 }
 
 #[cfg(test)]

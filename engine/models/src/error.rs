@@ -49,6 +49,8 @@ pub struct ModelError {
     /// Whole, because it may quote a secret that must be masked before it is cut.
     pub message: String,
     pub retryable: bool,
+    /// The model had read the request, or had written something.
+    pub had_begun: bool,
     pub retry_after: Option<Duration>,
     /// The status and the body, in lower case, if the provider has refused the call.
     pub(crate) evidence: Option<(u16, String)>,
@@ -58,11 +60,24 @@ impl ModelError {
     pub fn new(class: FailureClass, message: impl Into<String>) -> Self {
         use FailureClass::{Auth, Overflow, Quota, Rejected, Signature};
         let retryable = !matches!(class, Auth | Overflow | Quota | Rejected | Signature);
-        Self { class, message: message.into(), retryable, retry_after: None, evidence: None }
+        Self {
+            class,
+            message: message.into(),
+            retryable,
+            had_begun: false,
+            retry_after: None,
+            evidence: None,
+        }
     }
 
     pub(crate) fn ran_out_of_window() -> Self {
-        Self::new(FailureClass::Overflow, "the model's window was full before its reply was done")
+        Self {
+            had_begun: true,
+            ..Self::new(
+                FailureClass::Overflow,
+                "the model's window was full before its reply was done",
+            )
+        }
     }
 
     pub(crate) fn broken(message: impl Into<String>) -> Self {

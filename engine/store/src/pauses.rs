@@ -9,7 +9,7 @@ use crate::{Store, StoreError};
 pub struct Pause {
     /// It tells one key at one server from another, and gives neither away.
     pub credential: String,
-    /// The provider's name for the model that was refused.
+    /// The provider's name for the model that is to wait, or `*`.
     pub model: String,
     pub until: Timestamp,
 }

@@ -187,6 +187,15 @@ impl Registry {
             deferrable.map(|entry| entry.name.len() + entry.schema.size()).sum::<usize>() > room;
         let is_offered = |entry: &&Arc<Entry>| match entry.name.as_str() {
             ToolSearch::NAME => is_crowded,
+            // Were it to join later, the provider's cache and the model's signatures would be lost.
+            ReadResult::NAME
+                if self
+                    .entries
+                    .values()
+                    .any(|it| is_paged(it) || it.effect == EffectClass::Delegation) =>
+            {
+                true
+            }
             _ if entry.toolset == ON_DEMAND || (is_crowded && is_deferrable(entry)) => {
                 loaded.contains(&entry.name)
             }
@@ -289,10 +298,7 @@ impl Registry {
         report.output.text = invocation.masker.mask(&report.output.text).replace('\0', "␀");
         let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
         // Most built-in tools keep to the limit themselves, with room for their notes.
-        if !entry.is_built_in
-            || entry.toolset == WebExtract::TOOLSET
-            || report.output.text.len() > limit * 2
-        {
+        if is_paged(entry) || report.output.text.len() > limit * 2 {
             report.page(invocation.call, limit);
         }
         Ok(Called::Done(report))
@@ -331,6 +337,10 @@ impl Registry {
         }
         format!("Error: unknown tool `{shown}`. The tools are {}.", names.join(", "))
     }
+}
+
+fn is_paged(entry: &Entry) -> bool {
+    !entry.is_built_in || entry.toolset == WebExtract::TOOLSET
 }
 
 fn is_deferrable(entry: &Entry) -> bool {
@@ -436,7 +446,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
-        assert_eq!(specs.len(), 13);
+        assert_eq!(specs.len(), 14);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -136,6 +136,8 @@ events! {
     "model.fell_back" v 1 by Engine => ModelFellBack { facts: ModelFellBack }
     /// The signed blocks of all replies so far are left out of requests from here on.
     "signatures.dropped" v 1 by Engine => SignaturesDropped { facts: NoFacts }
+    /// So are all images so far, since the provider has refused one.
+    "images.dropped" v 1 by Engine => ImagesDropped { facts: NoFacts }
     /// The conversation is too long, and a summary is asked for. Nothing is left out yet.
     "compression.started" v 1 by Engine => CompressionStarted { facts: CompressionStarted }
     /// From here on, requests have this text in place of the entries that the cut names.

@@ -123,6 +123,9 @@ pub struct ModelFailed {
     pub class: FailureClass,
     /// When the call is tried again. Without it the call is given up, unless the next event remedies it.
     pub retry_at: Option<Timestamp>,
+    /// The model had begun its work, so the provider may charge for it whatever the class.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub had_begun: bool,
     /// Until when all runs leave the key alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled_until: Option<Timestamp>,
@@ -185,6 +188,8 @@ pub struct Cut {
     pub old_bytes: usize,
     /// but those of the last of them to this.
     pub newest_bytes: usize,
+    /// How much of the summary is kept.
+    pub summary_bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -192,6 +197,6 @@ pub struct CompressionStarted {
     pub cut: Cut,
     /// The size of the request that called for it.
     pub tokens: u64,
-    /// Whether the provider has refused that request.
-    pub overflow: bool,
+    /// The provider has refused that request, and for the rest of the run that counts as its window.
+    pub sets_window: bool,
 }

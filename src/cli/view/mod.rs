@@ -51,6 +51,7 @@ fn notice(event: &RunEvent) -> Option<String> {
         RunEvent::SignaturesDropped { .. } => {
             "trying again without the model's earlier reasoning".to_owned()
         }
+        RunEvent::ImagesDropped { .. } => "trying again without the images so far".to_owned(),
         RunEvent::CompressionStarted { facts } => format!(
             "compressing the conversation, which has about {}",
             count(facts.tokens, "token")

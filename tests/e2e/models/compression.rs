@@ -169,3 +169,36 @@ fn a_summary_has_its_own_model_survives_a_crash_and_keeps_the_todo_list() {
     );
     world.audit();
 }
+
+#[test]
+fn a_summary_that_is_cut_off_stands_for_nothing() {
+    for reason in ["content_filter", "length"] {
+        let fragment = move |_: &Request| {
+            Reply::Events(vec![delta(json!({ "content": "## What the" })), finish(reason)])
+        };
+        let world = library(
+            Api::Chat,
+            reader(15, 100_000, fragment),
+            "models.lead.context_window = 10_000",
+        );
+        assert_has(
+            &world.kiroku(&["run", INSTRUCTION]).exits(0).stderr,
+            &["the summary was cut off"],
+        );
+        assert_eq!(world.count_events("compression.finished"), 0);
+    }
+}
+
+#[test]
+fn a_summarisers_rate_limit_holds_up_no_other_model() {
+    let summary = |request: &Request| {
+        if request.model() == "fake" { throttle(8 * 3600) } else { say("a summary") }
+    };
+    let world = library(
+        Api::Chat,
+        reader(15, 100_000, summary),
+        "models.lead.context_window = 10_000\nside_models.summary = 'main'",
+    );
+    assert_eq!(world.json(&["run", INSTRUCTION])["answer"], "all read");
+    assert_eq!(world.provider.models().iter().filter(|model| *model == "fake").count(), 1);
+}

@@ -107,3 +107,38 @@ fn under_a_cap_every_reply_has_a_limit() {
     world.kiroku(&["run", "go"]).exits(0);
     assert_eq!(world.provider.last().json["max_output_tokens"], 8192);
 }
+
+#[test]
+fn a_reply_that_fails_half_way_keeps_its_reservation() {
+    let half = Reply::Events(vec![
+        delta(json!({ "content": "Half a" })),
+        json!({ "error": { "code": 529 } }).to_string(),
+    ]);
+    let world = speaking(
+        Api::Chat,
+        Provider::new(move |_| half.clone()),
+        &format!("{PRICED}budget.cost = 0.5"),
+    );
+    assert_has(&world.kiroku(&["run", "go"]).exits(4).stderr, &["out of money"]);
+    assert_eq!(world.provider.count(), 2);
+    configure(&world, Api::Chat, &format!("{}budget.cost = 0.5", PRICED.replace("20", "-1")));
+    assert_has(&world.kiroku(&["run", "go"]).exits(2).stderr, &["have no limit"]);
+}
+
+#[test]
+fn a_call_waits_for_money_that_is_only_reserved() {
+    let behaviour =
+        |request: &Request| if request.number == 0 { Reply::Stall(vec![]) } else { say("done") };
+    let world = speaking(
+        Api::Chat,
+        Provider::new(behaviour),
+        &format!("{PRICED}budget.daily_cost = 0.3\nretry.attempts = 1"),
+    );
+    let _first = world.spawn(&["run", "go"]);
+    wait_until("the first call is under way", || world.provider.count() == 1);
+    let second = world.spawn(&["run", "go"]);
+    wait_until("the second has waited often", || {
+        second.stderr().matches("trying again").count() > 7
+    });
+    assert_eq!(world.provider.count(), 1);
+}

@@ -93,3 +93,20 @@ fn images_come_over_http_too() {
             && world.provider.requests().iter().all(|it| it.text().contains(&image.url()))
     );
 }
+
+#[test]
+fn an_image_that_the_provider_refuses_is_left_out_and_teaches_no_window() {
+    for refusal in [error(400, "Could not process image"), error(413, "")] {
+        let behaviour = move |request: &Request| match request.step() {
+            _ if request.text().contains(START_OF_PNG) => refusal.clone(),
+            0..6 => sh(&format!("seq {}", 2000 + request.step())),
+            _ => say("done"),
+        };
+        let world = speaking(Api::Chat, Provider::new(behaviour), "models.lead.vision = true");
+        world.write("dot.png", PNG);
+        world.kiroku(&["run", "look", "--image", "dot.png"]).exits(0);
+        assert_has(&world.provider.last().texts("user")[0], &["provider has refused"]);
+        assert_eq!(world.count_events("compression.started"), 0);
+        world.audit();
+    }
+}

@@ -86,7 +86,7 @@ fn describe(run: &mut Run, description: String) {
 pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
     use FailureClass::{Broken, Interrupted, Overflow, Timeout};
     // After these the provider may well have done the work, so the reservation stands.
-    let may_be_billed = matches!(facts.class, Timeout | Broken | Interrupted);
+    let may_be_billed = facts.had_begun || matches!(facts.class, Timeout | Broken | Interrupted);
     let request = settle(
         run,
         facts.purpose,
@@ -96,8 +96,12 @@ pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
     turn.recoveries = 0;
     let inquiry = turn.inquiry_mut(facts.purpose);
     let trouble = &mut inquiry.trouble;
-    trouble.attempts = trouble.attempts.saturating_add(request.is_some().into());
-    trouble.failures = trouble.failures.saturating_add(1);
+    if facts.class == FailureClass::OverBudget {
+        trouble.waits = trouble.waits.saturating_add(1);
+    } else {
+        trouble.attempts = trouble.attempts.saturating_add(request.is_some().into());
+        trouble.failures = trouble.failures.saturating_add(1);
+    }
     if facts.class == Overflow {
         trouble.overflows = trouble.overflows.saturating_add(1);
         trouble.refused_tokens = request.map(|it| it.reserved_tokens);

@@ -33,6 +33,8 @@ pub(crate) struct Trouble {
     pub(crate) attempts: u32,
     /// Of those, the ones with the model that is asked now.
     failures: u32,
+    /// Waits for other calls to give back what they have reserved. They are no attempts.
+    waits: u32,
     switches: u32,
     overflows: u32,
     /// The size of the request that this model has found too long.

@@ -20,6 +20,9 @@ const MAX_REQUESTED_WAIT: Duration = Duration::from_secs(24 * 60 * 60);
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(10);
 const ATTEMPTS_BEFORE_FALLBACK: u32 = 3;
 
+/// About half an hour, which is as long as a call may take by default.
+const MAX_WAITS_FOR_MONEY: u32 = 150;
+
 /// Of one call, each of which is met with a shorter request.
 const MAX_OVERFLOWS: u32 = 4;
 
@@ -36,22 +39,23 @@ pub(crate) fn fail(
     failure: Failure,
     moment: Moment,
 ) -> RunEvent {
-    let Failure { class, message, retryable, retry_after } = failure;
+    let Failure { class, message, retryable, had_begun, retry_after } = failure;
     let (limits, trouble) = (turn.setup.limits, turn.inquiry(purpose).trouble);
     let requested = retry_after.filter(|wait| !wait.is_zero());
-    let wait = requested.unwrap_or_else(|| {
-        Duration::from_millis(limits.first_delay_ms)
-            .saturating_mul(2_u32.saturating_pow(trouble.failures))
-            .min(MAX_BACK_OFF)
-            .mul_f64(1.0 + moment.jitter.clamp(0.0, 1.0) / 2.0)
-    });
-    let (attempts, longest) =
-        match has_alternative(run, purpose) && class != FailureClass::OverBudget {
-            true => (limits.attempts.min(ATTEMPTS_BEFORE_FALLBACK), LONG_WAIT),
-            false => (limits.attempts, MAX_REQUESTED_WAIT),
-        };
+    let back_off = |times: u32, longest: Duration| {
+        let wait = Duration::from_millis(limits.first_delay_ms)
+            .saturating_mul(2_u32.saturating_pow(times));
+        wait.min(longest).mul_f64(1.0 + moment.jitter.clamp(0.0, 1.0) / 2.0)
+    };
+    let wait = requested.unwrap_or_else(|| back_off(trouble.failures, MAX_BACK_OFF));
+    let (attempts, longest) = match has_alternative(run, purpose) {
+        true => (limits.attempts.min(ATTEMPTS_BEFORE_FALLBACK), LONG_WAIT),
+        false => (limits.attempts, MAX_REQUESTED_WAIT),
+    };
     let until = Some(moment.now.plus(wait)).filter(|_| retryable && wait <= MAX_REQUESTED_WAIT);
     let retry_at = match class {
+        FailureClass::OverBudget => (retryable && trouble.waits < MAX_WAITS_FOR_MONEY)
+            .then(|| moment.now.plus(back_off(trouble.waits, LONG_WAIT))),
         // Such a request retells the conversation, and next time does so more briefly.
         FailureClass::Overflow if run.room_for(purpose) > 0 => {
             (trouble.overflows < MAX_OVERFLOWS).then_some(moment.now)
@@ -60,7 +64,7 @@ pub(crate) fn fail(
     };
     let throttled_until = until.filter(|_| class == FailureClass::Throttled);
     RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at, throttled_until },
+        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until },
         content: Some(message.into()),
     }
 }
@@ -72,6 +76,7 @@ pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
             purpose,
             class: FailureClass::Interrupted,
             retry_at: None,
+            had_begun: false,
             throttled_until: None,
         },
         content: Some(why.into()),
@@ -99,18 +104,19 @@ fn change_request(
     inquiry: &Inquiry,
     class: FailureClass,
 ) -> Option<RunEvent> {
-    let trouble = &inquiry.trouble;
+    let (trouble, model) = (&inquiry.trouble, run.model_for(Purpose::Work)?);
+    let without_images =
+        || run.sends_images(model).then_some(RunEvent::ImagesDropped { facts: NoFacts {} });
     match class {
+        FailureClass::Rejected if matches!(&inquiry.stage, Stage::Failed(_, why) if why.to_lowercase().contains("image")) => {
+            without_images()
+        }
         FailureClass::Signature if !trouble.has_dropped_signatures => {
             Some(RunEvent::SignaturesDropped { facts: NoFacts {} })
         }
         FailureClass::Overflow if trouble.overflows <= MAX_OVERFLOWS => {
-            compression::after_overflow(
-                run,
-                turn,
-                run.model_for(Purpose::Work)?,
-                trouble.refused_tokens?,
-            )
+            compression::after_overflow(run, turn, model, trouble.refused_tokens?)
+                .or_else(without_images)
         }
         _ => None,
     }

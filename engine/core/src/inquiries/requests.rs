@@ -1,8 +1,8 @@
 //! Whether a request that has been rendered is sent, and what is made of its reply.
 
 use kiroku_schemas::events::{
-    FailureClass, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose, RequestDigest,
-    RunEvent, StopReason,
+    FailureClass, Finish, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose,
+    RequestDigest, RunEvent, StopReason,
 };
 
 use super::remedies::{LONG_WAIT, fail, has_alternative};
@@ -10,6 +10,9 @@ use crate::decide::end;
 use crate::input::{Completion, Draft, Failure, Moment};
 use crate::state::{Run, Turn};
 use crate::{Refusal, compression, limits};
+
+/// A summary that has reached the limit on output before this cannot stand for a conversation.
+const MIN_CUT_SUMMARY_BYTES: usize = 4000;
 
 pub(crate) fn request(
     run: &Run,
@@ -20,7 +23,7 @@ pub(crate) fn request(
     let Draft { purpose, digest, tokens, room, throttled_until } = draft;
     let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
     let unsent = |class, throttled_until, why: String| RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at: None, throttled_until },
+        facts: ModelFailed { purpose, class, retry_at: None, had_begun: false, throttled_until },
         content: Some(why.into()),
     };
     if purpose.is_step() {
@@ -73,12 +76,18 @@ pub(crate) fn receive(
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
     if !purpose.is_step() {
-        if reply.text.trim().is_empty() {
-            let message = "the reply had no text".to_owned();
+        let is_fragment = finish == Finish::Filtered
+            || (finish == Finish::Length && reply.text.len() < MIN_CUT_SUMMARY_BYTES);
+        let is_no_summary = purpose == Purpose::Compression && is_fragment;
+        if is_no_summary || reply.text.trim().is_empty() {
+            let message =
+                if is_no_summary { "the summary was cut off" } else { "the reply had no text" }
+                    .to_owned();
             let failure = Failure {
                 class: FailureClass::Broken,
                 message,
-                retryable: true,
+                retryable: !is_fragment,
+                had_begun: true,
                 retry_after: None,
             };
             return Ok(fail(run, turn, purpose, failure, moment));

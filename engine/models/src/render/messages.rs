@@ -20,6 +20,7 @@ use crate::assemble::CALL_BLOCK;
 const NO_REPLY: &str = "[This turn ended before I replied.]";
 const NO_OUTPUT: &str = "[No output.]";
 const UNSEEN: &str = "[An image is here, which you cannot see.]";
+const REFUSED: &str = "[An image is left out here, since the provider has refused it or another.]";
 const SUMMARY_FOLLOWS: &str =
     "[The conversation had grown too long. This is a summary of its earlier part, for reference.]";
 const PROMPT_FOLLOWS: &str =
@@ -220,10 +221,13 @@ impl<'a> Spoken<'a> {
         self.text.to_mut().extend(["\n\n", paragraph]);
     }
 
-    fn add_pictures(&mut self, pictures: &'a [Picture], target: &ModelSpec) {
+    fn add_pictures(&mut self, pictures: &'a [Picture], scene: Scene<'_>, index: usize) {
         for Picture { image, description } in pictures {
             match description {
-                _ if target.vision => self.images.push(image),
+                None if index < scene.lens.blind_until => self.add(REFUSED),
+                _ if scene.model.vision && index >= scene.lens.blind_until => {
+                    self.images.push(image)
+                }
                 Some(description) => self.add(&format!(
                     "[An image is here. A model that can see says of it:]\n{description}"
                 )),
@@ -244,7 +248,7 @@ impl<'a> Spoken<'a> {
 
 fn prompt<'a>(scene: Scene<'a>, index: usize, said: &'a Said) -> Spoken<'a> {
     let mut spoken = Spoken { text: said.text.as_str().into(), images: vec![] };
-    spoken.add_pictures(&said.images, scene.model);
+    spoken.add_pictures(&said.images, scene, index);
     spoken.add_advice(if scene.lens.cut().is_old(index) { &[] } else { &said.advice });
     spoken
 }
@@ -267,7 +271,7 @@ fn shown<'a>(scene: Scene<'a>, index: usize, result: &'a ToolResult) -> Spoken<'
     let cut = scene.lens.cut();
     let text = if result.text.trim().is_empty() { NO_OUTPUT } else { &result.text };
     let mut spoken = Spoken { text: abridged(text, cut.result_bytes(index)), images: vec![] };
-    spoken.add_pictures(if cut.is_old(index) { &[] } else { &result.images }, scene.model);
+    spoken.add_pictures(if cut.is_old(index) { &[] } else { &result.images }, scene, index);
     if result.untrusted {
         spoken.text = wrapped(&spoken.text).into();
     }

@@ -45,7 +45,7 @@ pub(super) fn render(scene: Scene<'_>, dialect: &dyn Dialect) -> Result<Request,
             (ADVISER, told(retell(scene, usize::MAX, ADVISER_ITEM_BYTES) + "What is your advice?"))
         }
         _ => {
-            let words = (scene.room / 50).clamp(100, 1500);
+            let words = (scene.next_cut.summary_bytes / 10).min(scene.room / 50).clamp(100, 1500);
             let retold = retell(scene, scene.next_cut.kept_from, scene.room);
             (
                 SUMMARISER,

@@ -127,8 +127,14 @@ fn version_1_renders_these_bytes_for_ever() {
             Entry::User(Said { images: picture(), .."three".into() }),
             Entry::Step(fetched),
         ]);
-        let cut =
-            Cut { kept_from: 2, pinned_from: 1, pruned_until: 5, old_bytes: 9, newest_bytes: 60 };
+        let cut = Cut {
+            kept_from: 2,
+            pinned_from: 1,
+            pruned_until: 5,
+            old_bytes: 9,
+            summary_bytes: 0,
+            newest_bytes: 60,
+        };
         stage.lens.compression = Some(Compression { cut, summary: "So far.".into() });
         let purposes = [
             Purpose::Work,
@@ -348,12 +354,13 @@ fn a_history_that_is_cut_at_any_point_is_valid_and_keeps_its_instruction() {
                 pinned_from,
                 pruned_until,
                 old_bytes: random.usize(..50),
+                summary_bytes: 0,
                 newest_bytes: random.usize(..500),
             };
             let lens = Lens {
                 compression: Some(Compression { cut, summary: "So far.".into() }),
                 rebased_at: pruned_until,
-                unsigned_until: 0,
+                ..Lens::default()
             };
             for api in APIS {
                 let stage = Stage { lens: lens.clone(), ..Stage::new(api, transcript.clone()) };

@@ -239,6 +239,18 @@ impl Config {
     pub(crate) fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
         for model in cast.all() {
             self.key_of(model)?;
+            let is_unlimited =
+                model.api != Api::Scripted && model.output_limit().is_none_or(|limit| limit == 0);
+            if let Some(cap) = self.cap().filter(|_| is_unlimited) {
+                let message = format!(
+                    "`{cap}` is set, and the replies of the model `{}` have no limit",
+                    model.name
+                );
+                return Err(SettingsError::new(
+                    message,
+                    "make its `params.max_tokens` a whole number above 0, or remove that",
+                ));
+            }
             if let Some(cap) =
                 self.cap().filter(|_| model.price.is_none() && model.api != Api::Scripted)
             {
@@ -281,7 +293,9 @@ fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> 
     let is_openai = model.base_url.as_ref().is_some_and(|url| url.host().ends_with(".openai.com"));
     let name = match model.api {
         Api::Scripted => return params,
-        Api::OpenaiChat if model.output_limit().is_some() => return params,
+        Api::OpenaiChat if OUTPUT_LIMITS.iter().any(|name| params.contains_key(*name)) => {
+            return params;
+        }
         Api::OpenaiChat if is_openai => "max_completion_tokens",
         Api::OpenaiResponses => "max_output_tokens",
         Api::OpenaiChat | Api::Anthropic => "max_tokens",
@@ -289,6 +303,11 @@ fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> 
     let given = OUTPUT_LIMITS.iter().filter_map(|name| params.remove(*name)).last();
     let usual =
         model.context_window.map_or(u64::MAX, |window| window / 4).min(DEFAULT_OUTPUT_TOKENS);
+    // Anthropic's limit includes the tokens for thinking, and must be above them.
+    let thinking = params.get("thinking").and_then(|json| {
+        serde_json::from_str::<serde_json::Value>(json).ok()?.get("budget_tokens")?.as_u64()
+    });
+    let usual = usual.saturating_add(thinking.unwrap_or(0));
     let limit = given.or((is_capped || model.api == Api::Anthropic).then(|| usual.to_string()));
     params.extend(limit.map(|limit| (name.to_owned(), limit)));
     // Models that do not reason refuse to be asked for their reasoning.

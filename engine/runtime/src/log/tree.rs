@@ -21,6 +21,20 @@ impl Log {
         Ok(trees)
     }
 
+    /// Another turn would be outside its share of the budget, and would take the place of its answer.
+    pub(crate) async fn require_unawaited(&self, run: RunId) -> Result<(), Error> {
+        match self.fold(run).await?.run.origin.lineage {
+            Some(it) if self.store.brood(it.parent).await?.contains(&run) => {
+                Err(Error::Conflict(format!(
+                    "run {} is a subagent, and takes no message while run {} waits for it; send it to that one",
+                    run.short(),
+                    it.parent.short()
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether nothing in the run's tree can go on until a person acts. `None` once it has finished.
     pub(crate) async fn is_held_up(&self, id: RunId) -> Result<Option<bool>, Error> {
         let Some(standing) = self.store.standing(id).await?.filter(|it| !it.status.is_finished())

@@ -63,6 +63,7 @@ impl Node {
             intake::digest_of_key,
         )?;
         let (facts, prompt) = self.admit(message, Some(key))?;
+        self.log().require_unawaited(run).await?;
         self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt) }).await
     }
 

@@ -62,7 +62,7 @@ async fn over_daily_cap(
         ),
         // The others will mostly cost less than they have reserved.
         retryable: spent.plus(own) <= cap,
-        retry_after: None,
+        had_begun: false, retry_after: None,
     }))
 }
 
@@ -104,8 +104,11 @@ pub(super) async fn call_model(
         }
         Err(error) => {
             let message = explain(&error, &model, masker);
-            let ModelError { class, retryable, retry_after, .. } = error;
-            Input::ModelFailed(purpose, Failure { class, message, retryable, retry_after })
+            let ModelError { class, retryable, had_begun, retry_after, .. } = error;
+            Input::ModelFailed(
+                purpose,
+                Failure { class, message, retryable, had_begun, retry_after },
+            )
         }
     })
 }

@@ -46,6 +46,7 @@ impl Node {
         control: Control,
     ) -> Result<RunObject, Error> {
         let (facts, prompt) = self.admit(message, None)?;
+        self.log().require_unawaited(run).await?;
         let folded = self.outwait_wind_down(run).await?;
         let own = Site::of(&self.engine, run, &folded.run)?.workspace;
         if let Some(named) =

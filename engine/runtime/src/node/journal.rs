@@ -145,11 +145,10 @@ impl Journal {
                 .operations
                 .extend(self.engine.telemetry.operation_closed_by(id, run, &event, moment.now));
             if let RunEvent::ModelFailed { facts, .. } = &event
-                && let Some((until, model)) =
-                    facts.throttled_until.zip(run.model_for(facts.purpose))
+                && let Some(until) = facts.throttled_until
                 && run.opening_of(&event).is_some()
             {
-                self.unsaved.pauses.extend(self.engine.pause_of(model, until));
+                self.unsaved.pauses.extend(self.engine.pauses_for(run, facts.purpose, until));
             }
             if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));

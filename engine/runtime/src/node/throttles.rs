@@ -12,6 +12,8 @@ use tokio::time::Instant;
 use super::{Engine, POLL, lock};
 use crate::{Error, clock};
 
+const ANY_MODEL: &str = "*";
+
 /// What the store had, and when.
 #[derive(Default)]
 pub(super) struct Throttles(Mutex<Option<(Instant, Vec<Pause>)>>);
@@ -23,8 +25,19 @@ impl Engine {
         Some(format!("{:.12}", Digest::of(format!("{origin} {key}").as_bytes())))
     }
 
-    pub(super) fn pause_of(&self, model: &ModelSpec, until: Timestamp) -> Option<Pause> {
-        Some(Pause { credential: self.credential(model)?, model: model.id.clone(), until })
+    /// Most limits are for one model. So that of a stand-in or a side model holds up no other, and that
+    /// of a run's own holds up no stand-in.
+    pub(super) fn pauses_for(&self, run: &Run, purpose: Purpose, until: Timestamp) -> Vec<Pause> {
+        let Some((model, credential)) =
+            run.model_for(purpose).and_then(|it| Some((it, self.credential(it)?)))
+        else {
+            return vec![];
+        };
+        let is_lead = purpose.is_step() && !run.has_fallen_back(purpose);
+        let models = [model.id.as_str()].into_iter().chain(is_lead.then_some(ANY_MODEL));
+        models
+            .map(|model| Pause { credential: credential.clone(), model: model.to_owned(), until })
+            .collect()
     }
 
     pub(super) async fn share_pause(&self, pause: Pause) -> Result<(), Error> {
@@ -33,7 +46,6 @@ impl Engine {
         Ok(())
     }
 
-    /// A stand-in on the same key is still tried, since most limits are for one model.
     pub(super) async fn throttled_until(
         &self,
         run: &Run,
@@ -54,7 +66,9 @@ impl Engine {
         let credential = self.credential(model);
         let on_key = pauses.iter().filter(|it| Some(&it.credential) == credential.as_ref());
         Ok(on_key
-            .filter(|it| it.model == model.id || !run.has_fallen_back(purpose))
+            .filter(|it| {
+                it.model == model.id || (it.model == ANY_MODEL && !run.has_fallen_back(purpose))
+            })
             .map(|it| it.until)
             .max())
     }

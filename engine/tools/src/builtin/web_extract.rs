@@ -37,7 +37,7 @@ impl Tool for WebExtract {
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
         let limit = char_limit.unwrap_or(DEFAULT_CHARS);
-        let read = async |url: &String| readable(self.0.get(url).await?).await;
+        let read = async |url: &String| readable(self.0.get(url).await?, invocation.masker).await;
         let pages = join_all(urls.iter().map(read)).await;
         let outcome =
             if pages.iter().any(Result::is_ok) { ToolOutcome::Ok } else { ToolOutcome::Error };

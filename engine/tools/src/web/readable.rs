@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 use dom_query::{Document, NodeRef};
 use dom_smoothie::{Config, Readability, TextMode};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::clip;
 use regex::Regex;
 
@@ -17,6 +18,7 @@ use super::fetch::Page;
 const MAX_DEPTH: usize = 200;
 const MAX_OPEN_TAGS: usize = 2000;
 const MAX_TAGS: usize = 200_000;
+const MAX_COMPARISONS: u64 = 100_000_000;
 
 /// Those that have no end tag, or need none.
 const SHALLOW_TAGS: [&str; 15] = [
@@ -32,13 +34,14 @@ fn pattern(text: &str) -> Option<Regex> {
 }
 
 /// Or else why not.
-pub(crate) async fn readable(page: Page) -> Result<String, String> {
+pub(crate) async fn readable(page: Page, masker: &Masker) -> Result<String, String> {
     let note = page
         .is_cut
         .then(|| format!("\n[Only the first {} MiB were fetched.]", MAX_BODY_BYTES >> 20));
+    // Before Markdown's escapes change how a secret is spelled.
+    let text = masker.mask(&decode(&page)).into_owned();
     let convert = move || {
-        let (media_type, text) =
-            (page.content_type.split(';').next().unwrap_or_default().trim(), decode(&page));
+        let media_type = page.content_type.split(';').next().unwrap_or_default().trim();
         let is_textual =
             ["text/", "json", "xml", "script", "yaml"].iter().any(|it| media_type.contains(it));
         if media_type.contains("html")
@@ -76,7 +79,9 @@ fn decode(Page { content_type, body, .. }: &Page) -> String {
 }
 
 fn markdown(html: &str, url: &str) -> Option<String> {
-    let document = Some(html).filter(|html| looks_tame(html)).map(Document::from)?;
+    let document = Some(html)
+        .filter(|html| looks_tame(html) && has_few_attributes(html))
+        .map(Document::from)?;
     let mut level: Vec<NodeRef<'_>> = vec![document.root()];
     for _ in 0..MAX_DEPTH {
         level = level.iter().flat_map(NodeRef::children).collect();
@@ -110,6 +115,20 @@ fn looks_tame(html: &str) -> bool {
     })
 }
 
+/// Each attribute of a tag is compared with all before it.
+fn has_few_attributes(html: &str) -> bool {
+    static TAG: LazyLock<Option<Regex>> =
+        LazyLock::new(|| pattern(r#"(?i)</?[a-z](?:=\s*"[^"]*"|=\s*'[^']*'|[^>])*"#));
+    let gaps = |tag: &str| {
+        tag.matches(|it: char| it.is_ascii_whitespace() || "/\"'".contains(it)).count() as u64
+    };
+    // The data of a drawing is one attribute, however many gaps it has.
+    let attributes =
+        |tag: &str| tag.split('"').step_by(2).map(|outside| gaps(outside) + 1).sum::<u64>();
+    let tags = TAG.iter().flat_map(|tag| tag.find_iter(html));
+    tags.map(|tag| attributes(tag.as_str()).pow(2)).sum::<u64>() <= MAX_COMPARISONS
+}
+
 pub(crate) fn without_tags(html: &str) -> String {
     static MARKUP: LazyLock<Option<Regex>> = LazyLock::new(|| {
         pattern(
@@ -132,12 +151,10 @@ mod tests {
 
     async fn read(content_type: &str, body: impl Into<Vec<u8>>) -> Result<String, String> {
         let url = "https://example.test/a/".parse().unwrap();
-        readable(Page {
-            url,
-            content_type: content_type.to_owned(),
-            body: body.into(),
-            is_cut: false,
-        })
+        readable(
+            Page { url, content_type: content_type.to_owned(), body: body.into(), is_cut: false },
+            &Masker::new([("KEY", "sk_live_0123_456789")]).unwrap(),
+        )
         .await
     }
 
@@ -174,6 +191,19 @@ mod tests {
         );
         assert_eq!(read("application/json", "\u{feff}[\"語\"]\r\n").await.unwrap(), "[\"語\"]");
         assert!(read("application/pdf", "%PDF-1.7").await.unwrap_err().contains("application/pdf"));
+    }
+
+    #[tokio::test]
+    async fn a_secret_is_masked_before_it_is_escaped() {
+        let text = read("text/html", "<p>Use sk_live_0123_456789.</p>").await.unwrap();
+        assert!(text.contains("masked-secret") && !text.contains("0123"), "{text}");
+    }
+
+    #[test]
+    fn a_tag_with_very_many_attributes_is_not_parsed() {
+        let many = "a ".repeat(20_000);
+        assert!(!has_few_attributes(&format!("<p x=\">\" {many}>")));
+        assert!(has_few_attributes(&format!("<path d=\"{many}\">{many}")));
     }
 
     #[tokio::test]
