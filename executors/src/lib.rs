@@ -65,7 +65,7 @@ pub trait Executor: Send + Sync {
 }
 
 /// Folders as commands see them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Places {
     pub workspace: PathBuf,
     pub home: PathBuf,

@@ -15,6 +15,7 @@ pub const SQLITE: &[Migration] = &[
         name: "model calls",
         sql: include_str!("../sqlite/0002_model_calls.sql"),
     },
+    Migration { version: 3, name: "learning", sql: include_str!("../sqlite/0003_learning.sql") },
 ];
 
 pub const POSTGRES: &[Migration] = &[
@@ -24,4 +25,5 @@ pub const POSTGRES: &[Migration] = &[
         name: "model calls",
         sql: include_str!("../postgres/0002_model_calls.sql"),
     },
+    Migration { version: 3, name: "learning", sql: include_str!("../postgres/0003_learning.sql") },
 ];

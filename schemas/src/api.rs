@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::envelope::{Content, EventRef, StoredEvent};
-use crate::events::{EffectClass, McpStatus, RequestKind, StopReason, Usage};
-use crate::{CallId, Digest, Machine, Money, RunId, StreamId, Timestamp, Version};
+use crate::events::{EffectClass, McpStatus, Rating, RequestKind, Sighting, StopReason, Usage};
+use crate::{CallId, Digest, Machine, Money, RunId, StreamId, Timestamp, UserId, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -78,7 +78,14 @@ pub struct RunObject {
     /// Why the run cannot go on at all: its log is damaged, erased, or from a newer release.
     pub problem: Option<String>,
     pub parent: Option<RunId>,
-    /// The runs that it has started, oldest first.
+    /// Whom it works for, unless that is the owner.
+    pub user: Option<UserId>,
+    /// The runs that have drawn lessons from it, oldest first.
+    pub reviews: Vec<RunId>,
+    /// The skills that it has used, and the skills and memories that it has changed.
+    pub lessons: Vec<Sighting>,
+    pub rating: Option<Rating>,
+    /// Its subagents, oldest first.
     pub children: Vec<RunId>,
     /// The first prompt, up to 1,000 bytes of it.
     pub prompt: Option<String>,

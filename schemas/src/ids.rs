@@ -76,6 +76,46 @@ id! {
     CallId(u32)
 }
 
+id! {
+    /// Whom a run works for, and whose memory it has. Whoever owns the home has none.
+    UserId(String)
+}
+
+id! {
+    /// A skill or a memory: `skill:NAME` or `memory:ID`, which also names its stream.
+    LessonId(String)
+}
+
+impl LessonId {
+    pub fn skill(name: &str) -> Self {
+        Self(format!("skill:{name}"))
+    }
+
+    pub fn memory(id: &str) -> Self {
+        Self(format!("memory:{id}"))
+    }
+
+    pub fn of(stream: &StreamId) -> Option<Self> {
+        ["skill:", "memory:"]
+            .iter()
+            .any(|it| stream.0.starts_with(it))
+            .then(|| Self(stream.0.clone()))
+    }
+
+    pub fn is_skill(&self) -> bool {
+        self.0.starts_with("skill:")
+    }
+
+    /// A skill's name, or a memory's id.
+    pub fn name(&self) -> &str {
+        self.0.split_once(':').map_or(&self.0, |(_, name)| name)
+    }
+
+    pub fn stream(&self) -> StreamId {
+        StreamId(self.0.clone())
+    }
+}
+
 impl RunId {
     /// The length of [`RunId::short`].
     pub const SHORT_LEN: usize = 8;

@@ -4,7 +4,7 @@ use schemars::{Schema, SchemaGenerator, schema_for};
 use serde_json::{Value, json};
 
 use crate::api::{EventObject, RunObject};
-use crate::events::{RunEvent, ServiceEvent};
+use crate::events::{LessonEvent, RunEvent, ServiceEvent};
 use crate::model::ScriptStep;
 use crate::settings::Settings;
 
@@ -22,7 +22,7 @@ pub fn all() -> [(&'static str, Schema); 5] {
 /// The envelope, with the facts and content that go with each kind.
 fn event() -> Schema {
     let mut generator = SchemaGenerator::default();
-    let kinds: Vec<Value> = RunEvent::schemas(&mut generator).into_iter().chain(ServiceEvent::schemas(&mut generator))
+    let kinds: Vec<Value> = RunEvent::schemas(&mut generator).into_iter().chain(ServiceEvent::schemas(&mut generator)).chain(LessonEvent::schemas(&mut generator))
         .map(|kind| {
             let content = kind.content.map_or(json!({ "type": "null" }), Value::from);
             json!({

@@ -9,6 +9,7 @@ pub mod events;
 mod ids;
 mod image;
 pub mod json_schema;
+pub mod learning;
 pub mod masker;
 pub mod model;
 mod money;
@@ -20,7 +21,8 @@ mod time;
 pub mod transcript;
 
 pub use ids::{
-    CallId, Digest, Machine, Marker, NodeId, RunId, SandboxName, StreamId, Version, is_plain_name,
+    CallId, Digest, LessonId, Machine, Marker, NodeId, RunId, SandboxName, StreamId, UserId,
+    Version, is_plain_name,
 };
 pub use image::{Image, ImageError};
 pub use money::Money;

@@ -1,9 +1,12 @@
 //! What `run` and `resume` share: showing a run as it goes, Ctrl-C, and the report at its end.
 
 use std::io::{self, IsTerminal as _};
+use std::os::unix::process::CommandExt as _;
+use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 
 use kiroku_runtime::{ApprovalId, Control, Error, Node, Resumption};
+use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Activity, RunObject};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -79,6 +82,15 @@ impl Foreground {
                 printed => printed?,
             }
         }
+        if let Some(review) = run.reviews.last()
+            && node.log().run(*review).await?.activity == Some(Activity::Queued)
+            && let Err(error) = detach_worker(*review)
+        {
+            output::note(format!(
+                "the review {} is left for `kiroku serve`: {error}",
+                review.short()
+            ));
+        }
         if let Some(error) = &run.error {
             output::complain(error, view::next_step(&run).as_deref());
         }
@@ -113,4 +125,11 @@ impl Foreground {
         let shown = streams_answer && newest_text == run.answer;
         Ok((run, shown))
     }
+}
+
+/// It holds none of this process's pipes, and is out of reach of its terminal's signals.
+fn detach_worker(review: RunId) -> io::Result<()> {
+    let mut worker = Command::new(std::env::current_exe()?);
+    worker.args(["learn", "--queued", &review.to_string()]).process_group(0);
+    worker.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
 }

@@ -1,10 +1,10 @@
-//! What a caller may do to runs. The HTTP API and the MCP server both go through here.
+//! What a caller may do to runs, and see of what is learned. The HTTP API and the MCP server both go through here.
 
-use kiroku_runtime::{Node, Submitted};
-use kiroku_schemas::RunId;
+use kiroku_runtime::{Library, Node, Scope, Submitted, user_of};
 use kiroku_schemas::api::{Role, RunObject};
-use kiroku_schemas::events::RequestKind;
+use kiroku_schemas::events::{Rating, RequestKind};
 use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
+use kiroku_schemas::{RunId, UserId};
 
 use super::{Caller, Problem};
 
@@ -59,6 +59,42 @@ impl Caller {
         self.require_admin_if(!is_question, "answer anything but an open question")?;
         self.require_say_in(node, id.run).await?;
         Ok(node.answer(id, answer, self.actor.clone()).await?)
+    }
+
+    pub(crate) async fn rate(
+        &self,
+        node: &Node,
+        run: RunId,
+        rating: Rating,
+    ) -> Result<RunObject, Problem> {
+        self.require_admin_if(
+            !self.scope().covers(&node.log().run(run).await?.user),
+            "rate another user's run",
+        )?;
+        Ok(node.rate(run, rating, self.actor.clone()).await?)
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        if self.require(Role::Admin, "").is_ok() {
+            Scope::Everyone
+        } else {
+            Scope::Of(user_of(&self.actor))
+        }
+    }
+
+    pub(crate) async fn library(&self, node: &Node) -> Result<Library, Problem> {
+        Ok(node.library(self.scope(), self.actor.clone()).await?)
+    }
+
+    /// The library with one user's memory in it: the caller's own, unless another is named.
+    pub(crate) async fn memory_of(
+        &self,
+        node: &Node,
+        user: Option<UserId>,
+    ) -> Result<Library, Problem> {
+        let user = user.or(user_of(&self.actor));
+        self.require_admin_if(!self.scope().covers(&user), "reach another user's memory")?;
+        Ok(node.library(Scope::Of(user), self.actor.clone()).await?)
     }
 
     fn require_rights(&self, node: &Node, message: &NewMessage) -> Result<(), Problem> {

@@ -4,6 +4,7 @@ mod actions;
 mod approvals;
 mod call;
 mod events;
+mod learning;
 mod openai;
 mod openapi;
 mod operations;

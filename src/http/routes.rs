@@ -19,7 +19,7 @@ use super::call::{Call, Caller, Nothing};
 use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
-use super::{approvals, events, openai, operations, runs, tokens, usage};
+use super::{approvals, events, learning, openai, operations, runs, tokens, usage};
 
 const PUBLIC: Option<Role> = None;
 const READ: Option<Role> = Some(Role::Read);
@@ -44,6 +44,23 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
         route(M::GET, "/v1/approvals", READ, approvals::list, "List the calls and questions that wait for a person"),
         route(M::POST, "/v1/approvals/{id}", SUBMIT, approvals::answer, "Answer one; only an admin answers an approval"),
+        route(M::POST, "/v1/runs/{id}/rating", SUBMIT, learning::rate, "Say how a run did"),
+        route(M::GET, "/v1/skills", READ, learning::skills, "List the skills of all roots but workspaces'"),
+        route(M::GET, "/v1/skills/{id}", READ, learning::skill, "Read a skill, by its name"),
+        route(M::POST, "/v1/skills/{id}", ADMIN, learning::change, "Revert, pin or archive a skill, or undo that"),
+        route(M::GET, "/v1/skills/{id}/revisions", READ, learning::history, "Read a skill's history"),
+        route(M::GET, "/v1/skills/{id}/outcomes", READ, learning::outcomes, "How the runs that used each revision have fared"),
+        route(M::GET, "/v1/memory", READ, learning::memories, "List the caller's memories"),
+        route(M::POST, "/v1/memory", SUBMIT, learning::remember, "Add one"),
+        route(M::POST, "/v1/memory/{id}", SUBMIT, learning::change, "Revert, pin or archive one, or undo that"),
+        route(M::DELETE, "/v1/memory/{id}", SUBMIT, learning::forget, "Put one out of use"),
+        route(M::GET, "/v1/memory/{id}/revisions", READ, learning::history, "Read a memory's history"),
+        route(M::GET, "/v1/proposals", READ, learning::proposals, "List the changes that wait for a person"),
+        route(M::POST, "/v1/proposals/{id}", ADMIN, learning::decide, "Accept or reject one"),
+        route(M::GET, "/v1/search", READ, learning::search, "Search the caller's conversations and memories; for an admin, everyone's"),
+        route(M::GET, "/v1/graph", READ, learning::graph, "Read the learning graph"),
+        route(M::GET, "/v1/graph/stats", READ, learning::graph_stats, "Count its nodes and edges"),
+        route(M::GET, "/v1/graph/why/{id}", READ, learning::why, "Read a node's chain of evidence"),
         route(M::GET, "/v1/usage", READ, usage::sum, "Sum up tokens and cost"),
         route(M::GET, "/v1/tokens", ADMIN, tokens::list, "List tokens"),
         route(M::POST, "/v1/tokens", ADMIN, tokens::create, "Make a token"),

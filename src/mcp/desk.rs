@@ -76,15 +76,16 @@ impl Desk {
         if *local.adopted().entry(run).and_modify(|again| *again = true).or_insert(false) {
             return;
         }
+        let desk = self.clone();
         local.workers.clone().spawn(async move {
             while !node.closing().is_cancelled() {
                 let attend = async {
                     let _place = local.room.acquire().await;
                     node.attend(run).await
                 };
-                let has_stopped = async { attend.await.and(node.wait(run, POLL).await).map(|it| it.has_stopped()) };
+                let has_stopped = async { attend.await.and(node.wait(run, POLL).await).map(|it| (it.has_stopped(), it.reviews)) };
                 match has_stopped.await {
-                    Ok(true) if local.let_go(run) => return,
+                    Ok((true, reviews)) if local.let_go(run) => return reviews.last().into_iter().for_each(|it| desk.adopt(*it)),
                     Ok(_) => {}
                     Err(error) => {
                         local.adopted().remove(&run);

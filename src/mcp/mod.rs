@@ -1,6 +1,7 @@
 //! Kiroku as an MCP server, on standard input and output and over HTTP.
 
 mod desk;
+mod learning;
 mod tools;
 
 use std::path::PathBuf;

@@ -27,9 +27,9 @@ use crate::http::Problem;
 const DEFAULT_WAIT_SECONDS: u64 = 50;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const SEARCHED_RUNS: u32 = 1000;
-const MAX_PAGE: u32 = 200;
+pub(super) const MAX_PAGE: u32 = 200;
 
-type Outcome = Result<Served, Problem>;
+pub(super) type Outcome = Result<Served, Problem>;
 type Work =
     Box<dyn Fn(Desk, JsonObject, CancellationToken) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
@@ -58,10 +58,10 @@ pub(super) fn all(node: &Node) -> Vec<Tool> {
     ];
     let exposed =
         node.config().settings.mcp_server.expose.iter().filter_map(|it| exposed(node, *it));
-    own.into_iter().chain(exposed).collect()
+    own.into_iter().chain(super::learning::tools()).chain(exposed).collect()
 }
 
-fn tool<Arguments, Done>(
+pub(super) fn tool<Arguments, Done>(
     name: &'static str,
     work: fn(Desk, Arguments, CancellationToken) -> Done,
 ) -> Tool
@@ -87,7 +87,7 @@ where
     }
 }
 
-fn found(value: impl Serialize, run: Option<RunId>) -> Outcome {
+pub(super) fn found(value: impl Serialize, run: Option<RunId>) -> Outcome {
     Ok(Served { result: CallToolResult::structured(json!(value)), run })
 }
 

@@ -8,15 +8,16 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 9] = [
+const MAY_IMPORT: [(&str, &[&str]); 10] = [
+    ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
     ("kiroku-migrations", &[]),
     ("kiroku-core", &["schemas"]),
     ("kiroku-models", &["schemas"]),
     ("kiroku-executors", &["schemas"]),
     ("kiroku-store", &["schemas", "migrations"]),
-    ("kiroku-tools", &["schemas", "executors"]),
-    ("kiroku-runtime", &["schemas", "core", "models", "executors", "store", "tools"]),
+    ("kiroku-tools", &["schemas", "executors", "skills"]),
+    ("kiroku-runtime", &["schemas", "core", "models", "executors", "skills", "store", "tools"]),
     ("kiroku", &["schemas", "runtime"]),
 ];
 

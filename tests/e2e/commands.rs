@@ -201,7 +201,11 @@ fn the_demo_passes_its_own_checks_and_leaves_the_home_alone() {
     world.write("../home/config.toml", "not even TOML");
     let output = world.kiroku(&["demo"]).exits(0);
     assert_has(&output.stderr, &["The model is scripted", "kill -9", "taking over"]);
-    assert_has(&output.stdout, &["was started 1 time.", "Total sales: 465"]);
+    assert_has(
+        &output.stdout,
+        &["was started 1 time.", "Total sales: 465", "✓ The second run used"],
+    );
+    assert_has(&output.stderr, &["● sales-report", "learned from", "used in"]);
     assert_eq!(files_in(world.root.path()), [world.home.join("config.toml")]);
 }
 

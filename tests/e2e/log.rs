@@ -57,7 +57,11 @@ fn verify_names_a_changed_byte_and_a_missing_row() {
     for (change, version) in cases {
         std::fs::write(world.home.join("kiroku.db"), &sound).unwrap();
         world.sql(&change);
-        world.kiroku(&["rebuild"]).exits(0);
+        // A node stores its own template again as it starts, which mends that one.
+        let is_mended = change.contains("shared");
+        if !is_mended {
+            world.kiroku(&["rebuild"]).exits(0);
+        }
         for arguments in [&["verify"][..], &["verify", &id]] {
             assert_has(
                 &world.kiroku(arguments).exits(1).stdout,
@@ -66,10 +70,7 @@ fn verify_names_a_changed_byte_and_a_missing_row() {
         }
         world.kiroku(&["replay", &id]).exits(1);
         world.kiroku(&["show", &id]).exits(0);
-        // A node stores its own template again as it starts, which mends that one.
-        world
-            .kiroku(&["run", "--continue", &id, "more"])
-            .exits(i32::from(!change.contains("shared")));
+        world.kiroku(&["run", "--continue", &id, "more"]).exits(i32::from(!is_mended));
     }
     world.sql("DELETE FROM events; DELETE FROM streams");
     assert_has(&world.kiroku(&["verify"]).exits(1).stdout, &[&id, "the log has nothing of it"]);

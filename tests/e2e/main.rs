@@ -14,6 +14,7 @@ mod commands;
 mod crashes;
 mod executors;
 mod http;
+mod learning;
 mod log;
 mod mcp;
 mod models;

@@ -223,6 +223,6 @@ fn a_skill_may_have_a_colon_in_its_description() {
         .for_each(|name| fs::create_dir_all(skills.join(name)).unwrap());
     fs::write(skills.join("loose/SKILL.md"), "---\ndescription: Use when: asked\n---\nBody")
         .unwrap();
-    let tools = world.json(&["tools"]).to_string();
-    assert!(tools.contains("Use when: asked") && !tools.contains("SKILL.md:"), "{tools}");
+    assert_has(&world.kiroku(&["skills", "list"]).stdout, &["Use when: asked"]);
+    assert!(!world.kiroku(&["tools"]).stdout.contains("SKILL.md"));
 }

@@ -48,11 +48,12 @@ impl World {
         world
     }
 
-    /// Writes the settings: the fake provider and quick retries, with `more` as dotted keys.
+    /// Writes the settings: the fake provider, quick retries and no reviews, with `more` as dotted keys.
     pub(crate) fn configure(&self, more: &str) {
         let (url, executor) = (self.provider.url(), &self.far.settings);
+        let review = if more.contains("learning.review") { "" } else { "learning.review = false" };
         let settings = format!(
-            "models.main.base_url = '{url}'\nmodels.main.id = 'fake'\nretry.first_delay_ms = 1\n{executor}\n{more}\n"
+            "{review}\nmodels.main.base_url = '{url}'\nmodels.main.id = 'fake'\nretry.first_delay_ms = 1\n{executor}\n{more}\n"
         );
         fs::write(self.home.join("config.toml"), settings).unwrap();
     }

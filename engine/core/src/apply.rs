@@ -11,7 +11,7 @@ use kiroku_schemas::{CallId, Timestamp, Version};
 
 use crate::inquiries::{self, Stage};
 use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{children, compression, hooks, sandbox};
+use crate::{children, compression, hooks, learning, sandbox};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -29,7 +29,9 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
     let at = Mark { version, time };
 
     match event {
-        RunEvent::RunCreated { facts } => run.origin = facts,
+        RunEvent::RunCreated { facts } => {
+            (run.has_read_untrusted, run.origin) = (facts.untrusted, facts)
+        }
         RunEvent::RunPlaced { facts, content } => {
             run.machine = Some(facts.machine);
             run.placement = content;
@@ -45,6 +47,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::ContextSet { facts, content } => {
             run.template = Some(facts.template);
+            run.experience.meet(facts.lessons, time);
             run.context = content.unwrap_or_default();
         }
         RunEvent::ToolsOffered { facts } => {
@@ -168,6 +171,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             (turn.parked, turn.error) = (false, None);
             (turn.recoveries, turn.reopenings) = (0, 0);
         }),
+        RunEvent::ReviewStarted { facts } => learning::review_started(run, facts.review),
+        RunEvent::RunRated { facts } => run.experience.rating = Some(facts.rating),
         RunEvent::ContentErased { .. } => run.erased = true,
     }
 }
@@ -190,6 +195,7 @@ fn queued(run: &mut Run, message: Message) {
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
     let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
     run.message_keys.extend(message.facts.key.map(gist));
+    run.has_read_untrusted |= message.facts.from.is_some() && message.facts.from != run.origin.user;
     run.was_granted_network |= message.facts.network;
     run.named_executors.extend(message.facts.executor.clone());
     run.named_toolsets.extend(message.facts.toolsets.iter().flatten().cloned());
@@ -234,7 +240,8 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
     with_turn(run, |turn| (turn.recoveries, turn.reopenings) = (0, 0));
-    let ToolFinished { call, outcome, untrusted, .. } = facts;
+    let ToolFinished { call, outcome, untrusted, lessons, .. } = facts;
+    run.experience.meet(lessons, run.updated_at);
     run.has_read_untrusted |= untrusted;
     let Some(ToolOutput { text, shell, images, whole, loads, todos }) = output else { return };
     run.whole_results

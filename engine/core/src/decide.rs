@@ -1,9 +1,9 @@
 //! Turns an input into events. A run's policy is here, and in the modules that this calls.
 
 use kiroku_schemas::events::{
-    ContextSet, Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued,
-    MessagesDropped, ModelSelected, NoFacts, Prompt, Purpose, Reasons, RunEvent, RunPlaced, Stop,
-    StopReason, ToolFinished,
+    Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued, MessagesDropped,
+    ModelSelected, NoFacts, Prompt, Purpose, Reasons, ReviewStarted, RunEvent, RunPlaced, RunRated,
+    Stop, StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
@@ -48,9 +48,9 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Place(machine, placement), _) => {
             vec![RunEvent::RunPlaced { facts: RunPlaced { machine }, content: Some(placement) }]
         }
-        (Input::Brief { .. }, _) if run.template.is_some() => vec![],
-        (Input::Brief { template, context }, _) => {
-            vec![RunEvent::ContextSet { facts: ContextSet { template }, content: Some(context) }]
+        (Input::Brief(..), _) if run.template.is_some() => vec![],
+        (Input::Brief(facts, context), _) => {
+            vec![RunEvent::ContextSet { facts, content: Some(context) }]
         }
         (Input::Equip(selection), _) => equip(run, selection).into_iter().collect(),
         (Input::Offer(offer), _)
@@ -73,6 +73,11 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
             let dropped =
                 (!run.queue.is_empty()).then(|| drop_messages(run, StopReason::Cancelled, None));
             dropped.into_iter().chain(cancel_turn(run)).collect()
+        }
+        (Input::Rate(rating), _) if run.experience.rating == Some(rating) => vec![],
+        (Input::Rate(rating), _) => vec![RunEvent::RunRated { facts: RunRated { rating } }],
+        (Input::Review(review), None) => {
+            vec![RunEvent::ReviewStarted { facts: ReviewStarted { review } }]
         }
         (Input::Unpark, Some(turn)) if turn.parked => vec![RunEvent::Unparked { facts: none }],
 
@@ -141,10 +146,10 @@ fn within_turn(
 }
 
 fn finish(run: &Run, call: CallId, report: ToolReport) -> RunEvent {
-    let ToolReport { outcome, exit_status, untrusted, mut output } = report;
+    let ToolReport { outcome, exit_status, untrusted, lessons, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell);
     output.text.insert_str(0, &run.untold.map(Upheaval::notice).unwrap_or_default());
-    let facts = ToolFinished { call, outcome, exit_status, untrusted };
+    let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }
 

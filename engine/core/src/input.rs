@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    ChildrenFinished, Context, EffectClass, FailureClass, Finish, HookVerdict, Loss, MessageQueued,
-    Placement, Prompt, Purpose, Request, RunCreated, StopReason, ToolOutcome, ToolOutput,
-    ToolsOffered, TurnStarted, Usage,
+    ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, Finish, HookVerdict, Loss,
+    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Sighting, StopReason,
+    ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
@@ -29,10 +29,7 @@ pub enum Input {
     Create(RunCreated),
     /// Where the run works. Like the next three, it is recorded only if it is news.
     Place(Machine, Placement),
-    Brief {
-        template: Digest,
-        context: Context,
-    },
+    Brief(ContextSet, Context),
     Equip(Selection),
     Offer(ToolsOffered),
 
@@ -41,6 +38,9 @@ pub enum Input {
     /// Ends the turn, and drops the messages that wait.
     Cancel,
     Unpark,
+    Rate(Rating),
+    /// This run is being created to review it.
+    Review(RunId),
 
     /// This node has taken the run up, and has none of its effects under way.
     Recover(Successor),
@@ -136,5 +136,6 @@ pub struct ToolReport {
     pub outcome: ToolOutcome,
     pub exit_status: Option<i32>,
     pub untrusted: bool,
+    pub lessons: Vec<Sighting>,
     pub output: ToolOutput,
 }

@@ -48,6 +48,8 @@ pub enum Effect {
         call: CallId,
         stop: bool,
     },
+    /// Make the change that the call asks for, and commit it together with the result.
+    Learn(CallId),
     Sleep(Timestamp),
 }
 
@@ -68,6 +70,7 @@ pub fn pending(run: &Run) -> Pending {
             let stop = turn.cancelling;
             let effect = |(call, class)| match class {
                 EffectClass::Delegation => Effect::Gather { call, stop },
+                EffectClass::Lesson => Effect::Learn(call),
                 _ => Effect::RunTool { call, stop },
             };
             Pending::Perform(batch.dispatched().map(effect).collect())

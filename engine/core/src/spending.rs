@@ -20,6 +20,11 @@ pub(crate) enum Settlement {
 }
 
 impl Run {
+    /// Of its cap, if it has one.
+    pub fn money_left(&self) -> Option<Money> {
+        Some(self.turn.as_ref()?.setup.limits.cost?.minus(self.spent))
+    }
+
     /// The day that the request under way is counted to, and the most that it should cost.
     pub fn reservation(&self, purpose: Purpose) -> Option<(Day, Money)> {
         let (at, request) = self.turn.as_ref()?.sent_for(purpose)?;

@@ -15,6 +15,7 @@ use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 use crate::compression::Compressing;
 use crate::hooks::{Judgement, Occasion};
 use crate::inquiries::Inquiry;
+use crate::learning::Experience;
 use crate::sandbox::{Sandbox, Upheaval};
 use crate::spending::Ledger;
 
@@ -44,12 +45,14 @@ pub struct Run {
     pub(crate) spent: Money,
     pub children: Vec<RunId>,
     pub children_usage: Usage,
-    /// Some result has had text from the web or from an MCP server, also by way of a child.
+    /// Some result has had text from the web or from an MCP server, also by way of another run. Or
+    /// someone other than its user has sent it a message.
     pub has_read_untrusted: bool,
     /// The estimated size of the last step's request, and the provider's count.
     pub(crate) yardstick: Option<(u64, u64)>,
     /// The size up to which no compression is tried, since one has failed.
     pub(crate) tolerated_tokens: u64,
+    pub experience: Experience,
     pub last_call: CallId,
     /// The newest turn, open or ended.
     pub turn: Option<Turn>,

@@ -16,7 +16,7 @@ mod scripted;
 pub use assemble::{Completed, Delta};
 pub use client::Client;
 pub use error::ModelError;
-pub use render::{RENDERER, RenderError, Renderer, Request, Scene};
+pub use render::{RENDERER, RenderError, Renderer, Request, Scene, retelling};
 
 /// What is counted where a provider counts nothing.
 fn estimate_tokens(bytes: usize) -> u64 {

@@ -22,10 +22,10 @@ pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use log::{ApprovalId, History, Log, Recorded, Tree};
+pub use log::{ApprovalId, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
-    Control, Follower, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption, Submitted, Token,
-    Until, Update,
+    Control, Follower, Installed, Library, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption,
+    Submitted, Token, Until, Update,
 };
 pub use presence::replace_server;
 

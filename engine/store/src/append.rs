@@ -6,7 +6,7 @@ use kiroku_schemas::{Digest, StreamId, Version};
 use crate::chain::Record;
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
-use crate::{Lease, LetterId, Listing, Spending, Store, StoreError};
+use crate::{IndexCard, Lease, LetterId, Listing, Spending, Store, StoreError};
 
 /// A stream's newest event. The default is that of an empty stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub struct Append {
     pub listing: Option<Listing>,
     /// The rows of its spending that change.
     pub spending: Vec<Spending>,
+    /// Its new card, if that changes.
+    pub card: Option<IndexCard>,
     /// The letters that these events answer.
     pub answered: Vec<LetterId>,
 }
@@ -43,6 +45,7 @@ impl Append {
             release: false,
             events,
             listing: None,
+            card: None,
             spending: vec![],
             answered: vec![],
         }
@@ -70,6 +73,11 @@ impl Append {
             ),
         }
     }
+}
+
+/// A guard that holds while the stream's head is where it was.
+pub(crate) fn unmoved(stream: &StreamId, head: Version) -> Statement {
+    sql!("UPDATE streams SET version = $2 WHERE stream = $1 AND version = $2", stream, head)
 }
 
 impl Store {
@@ -103,6 +111,7 @@ impl Store {
             }
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));
             write.statements.extend(append.spending.iter().map(Spending::statement));
+            write.statements.extend(append.card.iter().map(|card| card.statement(&append.stream)));
             write.wakes |= append.listing.is_some() && append.lease.is_none() || append.release;
             write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
             heads.push(head);

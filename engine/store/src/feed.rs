@@ -25,7 +25,32 @@ impl Store {
         after: Cursor,
         limit: u32,
     ) -> Result<Vec<(Cursor, StreamId, StoredEvent)>, StoreError> {
-        let select = self.database.dialect().feed.replace("{columns}", COLUMNS);
+        self.feed_of(&[], after, limit).await
+    }
+
+    /// Whether such events have been committed after the cursor. The feed may be holding them back.
+    pub async fn has_events_after(
+        &self,
+        kinds: &[&'static str],
+        after: Cursor,
+    ) -> Result<bool, StoreError> {
+        let select = self.database.dialect().beyond.replace("{kinds}", &only(kinds));
+        Ok(!self.database.fetch(&sql!(select, after.transaction, after.position)).await?.is_empty())
+    }
+
+    /// Only the events of these kinds, if there are any.
+    pub async fn feed_of(
+        &self,
+        kinds: &[&'static str],
+        after: Cursor,
+        limit: u32,
+    ) -> Result<Vec<(Cursor, StreamId, StoredEvent)>, StoreError> {
+        let select = self
+            .database
+            .dialect()
+            .feed
+            .replace("{columns}", COLUMNS)
+            .replace("{kinds}", &only(kinds));
         let entry = |mut row: Row| {
             let cursor = Cursor { transaction: row.integer(), position: row.integer() };
             let record = Record::from_row(row);
@@ -39,6 +64,10 @@ impl Store {
             .map(entry)
             .collect())
     }
+}
+
+fn only(kinds: &[&'static str]) -> String {
+    kinds.first().map(|_| format!("AND kind IN ('{}')", kinds.join("', '"))).unwrap_or_default()
 }
 
 impl fmt::Display for Cursor {

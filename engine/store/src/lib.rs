@@ -3,6 +3,7 @@
 //! It knows streams, not agents. Payloads are bytes to it, and it never looks inside one.
 
 mod append;
+mod cards;
 mod chain;
 mod database;
 mod error;
@@ -10,6 +11,7 @@ mod feed;
 mod inbox;
 mod leases;
 mod listing;
+mod passages;
 mod pauses;
 mod queue;
 mod read;
@@ -25,12 +27,14 @@ use std::path::Path;
 use tokio::sync::watch;
 
 pub use append::{Append, Head};
+pub use cards::IndexCard;
 pub use database::Location;
 pub use error::StoreError;
 pub use feed::Cursor;
 pub use inbox::{Letter, LetterId};
 pub use leases::{Holder, Lease, NodeRecord, Tenure};
 pub use listing::{Listing, RunFilter, Standing};
+pub use passages::{IndexChange, Passage, PassageFilter};
 pub use pauses::Pause;
 pub use queue::Claimable;
 pub use read::Stream;

@@ -134,13 +134,8 @@ impl Store {
         spending: &[Spending],
         head: Version,
     ) -> Result<bool, StoreError> {
-        let unmoved = sql!(
-            "UPDATE streams SET version = $2 WHERE stream = $1 AND version = $2",
-            listing.id,
-            head
-        );
         let write = Write {
-            guards: vec![unmoved],
+            guards: vec![crate::append::unmoved(&listing.id.into(), head)],
             statements: listing
                 .statements()
                 .into_iter()
@@ -158,7 +153,10 @@ impl Store {
             "DELETE FROM runs WHERE NOT EXISTS (SELECT 1 FROM streams WHERE stream = runs.id)
              AND NOT EXISTS (SELECT 1 FROM events WHERE stream = runs.id)"
         );
-        self.writer.execute(vec![prune]).await
+        let cards = sql!(
+            "DELETE FROM cards WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = cards.stream)"
+        );
+        self.writer.execute(vec![prune, cards]).await
     }
 
     async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {

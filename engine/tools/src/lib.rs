@@ -5,6 +5,7 @@
 
 mod builtin;
 mod entry;
+mod host;
 pub mod mcp;
 pub mod plugins;
 mod portable;
@@ -15,7 +16,8 @@ mod text_file;
 mod tool;
 mod web;
 
+pub use host::{Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;
-pub use tool::{Intent, Invocation, Report};
+pub use tool::{Edit, Intent, Invocation, Report};

@@ -13,8 +13,9 @@ use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
 use crate::builtin::{
-    Clarify, DelegateTask, ExecuteCode, Patch, Process, ReadFile, ReadResult, SearchFiles,
-    SkillView, Terminal, Todo, ToolSearch, VisionAnalyze, WebExtract, WebSearch, WriteFile,
+    Clarify, DelegateTask, ExecuteCode, Memory, Patch, Process, ReadFile, ReadResult, SearchFiles,
+    SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo, ToolSearch, VisionAnalyze,
+    WebExtract, WebSearch, WriteFile,
 };
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
@@ -28,7 +29,7 @@ pub const ON_DEMAND: &str = "on-demand";
 
 const MAX_NAMES_LISTED: usize = 50;
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 12]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Entry>; 17]> = LazyLock::new(|| {
     [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
@@ -39,6 +40,11 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 12]> = LazyLock::new(|| {
         Entry::built_in(SearchFiles),
         Entry::built_in(ReadResult),
         Entry::built_in(Todo),
+        Entry::built_in(SkillsList),
+        Entry::built_in(SkillView),
+        Entry::built_in(SkillManage),
+        Entry::built_in(Memory),
+        Entry::built_in(SessionSearch),
         Entry::built_in(DelegateTask),
         Entry::built_in(ExecuteCode),
         Entry::built_in(VisionAnalyze(None)),
@@ -82,12 +88,14 @@ pub enum Called {
 /// Those that are made for a run as it needs them count too.
 pub(crate) fn is_reserved(name: &str) -> bool {
     BUILT_IN.iter().any(|entry| entry.name == name)
-        || [ToolSearch::NAME, SkillView::NAME, WebExtract::NAME, WebSearch::NAME].contains(&name)
+        || [ToolSearch::NAME, WebExtract::NAME, WebSearch::NAME].contains(&name)
 }
 
 /// The toolset of the built-in tool of this name, if it is one that can be replaced.
 pub(crate) fn replaceable(name: &str) -> Option<&'static str> {
-    let entry = BUILT_IN.iter().find(|entry| entry.name == name && entry.toolset != ON_DEMAND);
+    let entry = BUILT_IN.iter().find(|entry| {
+        entry.name == name && ![ON_DEMAND, SkillView::TOOLSET].contains(&entry.toolset.as_str())
+    });
     let of_the_web =
         [WebExtract::NAME, WebSearch::NAME].contains(&name).then_some(WebSearch::TOOLSET);
     entry.map(|entry| entry.toolset.as_str()).or(of_the_web)
@@ -119,8 +127,7 @@ impl Registry {
     /// With the tools of plugins and of MCP servers.
     pub fn extended(&self, plugins: &Plugins, hub: &Hub) -> Self {
         let mut registry = self.clone();
-        let skills = Some(plugins.skills.clone()).filter(|skills| !skills.is_empty());
-        registry.add(skills.map(SkillView).map(Entry::built_in));
+
         for (entries, absent) in
             hub.catalogues().into_iter().chain([(plugins.tools.clone(), plugins.absent.clone())])
         {
@@ -149,6 +156,7 @@ impl Registry {
                 VisionAnalyze::NAME,
                 "no model of this run has `vision`, and `side_models.vision` names none",
             ),
+            (rights.is_subagent, Memory::NAME, "a subagent has no memory; put it in your answer"),
             (rights.is_subagent, Clarify::NAME, "a subagent cannot ask the user"),
             (
                 rights.is_leaf,
@@ -340,7 +348,8 @@ impl Registry {
 }
 
 fn is_paged(entry: &Entry) -> bool {
-    !entry.is_built_in || entry.toolset == WebExtract::TOOLSET
+    !entry.is_built_in
+        || [WebExtract::TOOLSET, SkillView::TOOLSET].contains(&entry.toolset.as_str())
 }
 
 fn is_deferrable(entry: &Entry) -> bool {
@@ -446,7 +455,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
-        assert_eq!(specs.len(), 14);
+        assert_eq!(specs.len(), 19);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -5,16 +5,20 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
-use kiroku_schemas::events::{EffectClass, Request, ShellState, Todo, ToolOutcome, ToolOutput};
+use kiroku_schemas::events::{
+    EffectClass, Request, ShellState, Sighting, Todo, ToolOutcome, ToolOutput,
+};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::requests::{Answer, Task};
 use kiroku_schemas::text::head;
 use kiroku_schemas::transcript::WholeResult;
 use kiroku_schemas::{CallId, RunId};
+use kiroku_skills::{MemoryEdit, SkillEdit};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
+use crate::Host;
 use crate::builtin::ReadResult;
 
 const MAX_WHOLE_BYTES: usize = 16 << 20;
@@ -52,7 +56,15 @@ pub enum Intent {
     Question(Request),
     /// Nor is this: each becomes a child run.
     Tasks(Vec<Task>),
+    /// Nor this, which the engine commits with the result.
+    Edit(Edit),
     Other,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Edit {
+    Skill(SkillEdit),
+    Memory(MemoryEdit),
 }
 
 /// The circumstances of one call.
@@ -60,6 +72,7 @@ pub struct Invocation<'a> {
     pub run: RunId,
     pub call: CallId,
     pub executor: &'a dyn Executor,
+    pub host: &'a dyn Host,
     pub shell: &'a ShellState,
     /// A tool that cuts text must mask it first. All results are masked again as a whole.
     pub masker: &'a Masker,
@@ -97,6 +110,7 @@ pub struct Report {
     pub exit_status: Option<i32>,
     /// It has text from the web or from an MCP server.
     pub untrusted: bool,
+    pub lessons: Vec<Sighting>,
     pub output: ToolOutput,
 }
 
@@ -106,6 +120,7 @@ impl Report {
             outcome,
             exit_status: None,
             untrusted: false,
+            lessons: vec![],
             output: ToolOutput { text: text.into(), ..ToolOutput::default() },
         }
     }

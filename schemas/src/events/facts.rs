@@ -5,10 +5,12 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Lineage;
+use super::{Lineage, Sighting};
 use crate::api::Role;
 use crate::model::Api;
-use crate::{CallId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp};
+use crate::{
+    CallId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp, UserId, Version,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NoFacts {}
@@ -19,6 +21,14 @@ pub struct RunCreated {
     /// Of a run that another has started.
     #[serde(skip_serializing_if = "is_default")]
     pub lineage: Option<Lineage>,
+    /// Of a review: the last of its parent's events that it is about.
+    #[serde(skip_serializing_if = "is_default")]
+    pub review_of: Option<Version>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub user: Option<UserId>,
+    /// The run that started it had read untrusted content.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untrusted: bool,
     /// The name of the schedule that started this run, or the top of its tree.
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
@@ -49,6 +59,9 @@ pub struct MessageQueued {
     pub key: Option<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub mode: MessageMode,
+    /// Who has sent it, unless that is the owner or another run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub from: Option<UserId>,
     /// The toolsets of the run from this message's turn on.
     #[serde(skip_serializing_if = "is_default")]
     pub toolsets: Option<Vec<String>>,
@@ -74,8 +87,11 @@ pub enum MessageMode {
     Interrupt,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextSet {
+    /// The memories and skills that the prompt has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lessons: Vec<Sighting>,
     /// The prompt template, which is stored once for all runs.
     pub template: Digest,
 }
@@ -210,6 +226,8 @@ pub enum EffectClass {
     Once,
     /// Starts child runs, which are durable in their own right.
     Delegation,
+    /// Changes a skill or a memory, in the same commit as its result.
+    Lesson,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -254,8 +272,11 @@ pub enum HookRuling {
     Failed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolFinished {
+    /// The skills and memories that the call has shown or changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lessons: Vec<Sighting>,
     pub call: CallId,
     pub outcome: ToolOutcome,
     #[serde(default, skip_serializing_if = "is_default")]

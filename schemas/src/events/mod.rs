@@ -3,12 +3,14 @@
 mod children;
 mod content;
 mod facts;
+mod lessons;
 mod mcp;
 mod models;
 
 pub use children::*;
 pub use content::*;
 pub use facts::*;
+pub use lessons::*;
 pub use mcp::*;
 pub use models::*;
 use schemars::{Schema, SchemaGenerator};
@@ -178,6 +180,10 @@ events! {
     "run.parked" v 1 by Engine => Parked { facts: NoFacts, content: Text }
     /// A person let a parked run go on.
     "run.unparked" v 1 by User => Unparked { facts: NoFacts }
+    /// A child run, which was created in the same commit, draws lessons from the run so far.
+    "review.started" v 1 by Engine => ReviewStarted { facts: ReviewStarted }
+    /// The event's actor has said how the run did.
+    "run.rated" v 1 by User => RunRated { facts: RunRated }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => ContentErased { facts: NoFacts }
 }
@@ -202,6 +208,20 @@ events! {
     "mcp.tools_changed" v 1 by Engine => McpToolsChanged { facts: McpChanged, content: Text }
     /// A client has called a tool of Kiroku's own MCP server.
     "mcp.served" v 1 by User => McpServed { facts: McpServed }
+}
+
+events! {
+    /// What happens to a skill or a memory.
+    enum LessonEvent;
+
+    /// A skill or a memory has its next revision, and is in use again if it was archived.
+    "lesson.revised" v 1 by User => Revised { facts: LessonRevised, content: Change }
+    /// A change to it waits for a person.
+    "lesson.proposed" v 1 by Model => Proposed { facts: LessonProposed, content: Change }
+    /// That change no longer waits. If it was accepted, the next event makes it.
+    "lesson.proposal_closed" v 1 by User => ProposalClosed { facts: ProposalClosed }
+    /// It was pinned or archived, or that was undone. The content has the reason.
+    "lesson.marked" v 1 by User => Marked { facts: LessonMarked, content: Text }
 }
 
 impl RunEvent {

@@ -156,9 +156,42 @@ impl Default for NodeSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Learning {
-    /// A review after each turn. This release has none, so only `false` is accepted.
+    /// Whether a turn is followed by a review,
     pub review: bool,
+    /// once the run has made this many tool calls since its last,
+    pub review_calls: u32,
+    /// or has had this many turns.
+    pub review_turns: u32,
+    /// The budget of a review.
+    pub steps: NonZeroU32,
+    pub tokens: NonZeroU64,
+    /// Whether every change of the agent's waits for a person.
+    pub propose_all: bool,
+    /// The system prompt's share for memories, and for the list of skills.
+    pub memory_bytes: usize,
+    pub skills_bytes: usize,
+    /// After so long with no use and no change, a skill is stale,
+    pub stale_days: f64,
+    /// and one that the agent has written is archived.
+    pub archive_days: f64,
+}
+
+impl Default for Learning {
+    fn default() -> Self {
+        Self {
+            review: true,
+            review_calls: 8,
+            review_turns: 5,
+            steps: const { NonZeroU32::new(8).unwrap() },
+            tokens: const { NonZeroU64::new(200_000).unwrap() },
+            propose_all: false,
+            memory_bytes: 6000,
+            skills_bytes: 8000,
+            stale_days: 30.0,
+            archive_days: 90.0,
+        }
+    }
 }

@@ -51,6 +51,8 @@ pub struct SideModels {
     pub vision: Option<String>,
     /// For a subagent whose task names none. The default is its parent's.
     pub subagent: Option<String>,
+    /// Draws lessons from a run. The default is that run's model.
+    pub review: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

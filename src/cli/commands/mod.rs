@@ -6,14 +6,20 @@ mod cancel;
 mod demo;
 mod doctor;
 mod events;
+mod graph;
+mod learn;
 mod list;
 mod mcp;
+mod memory;
+mod proposals;
 mod rebuild;
 mod replay;
 mod resume;
 mod run;
+mod search;
 mod serve;
 mod show;
+mod skills;
 mod submit;
 mod tokens;
 mod tools;
@@ -22,7 +28,7 @@ mod usage;
 mod verify;
 
 use clap::Subcommand;
-use kiroku_runtime::{Config, Log, Node};
+use kiroku_runtime::{Config, Library, Log, Node, Scope};
 
 use super::exit::{Failure, Status};
 use super::output::Format;
@@ -44,6 +50,14 @@ pub(super) enum Command {
     Show(show::Args),
     Events(events::Args),
     Usage(usage::Args),
+    Skills(skills::Args),
+    Memory(memory::Args),
+    Proposals(proposals::Args),
+    Learn(learn::Learn),
+    Unlearn(learn::Unlearn),
+    Rate(learn::Rate),
+    Search(search::Args),
+    Graph(graph::Args),
     Replay(replay::Args),
     Verify(verify::Args),
     Rebuild(rebuild::Args),
@@ -73,15 +87,28 @@ impl Command {
             Self::Show(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Events(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Usage(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Skills(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Memory(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Proposals(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Learn(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Unlearn(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Rate(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Graph(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Search(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Replay(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Verify(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Rebuild(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Rebuild(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Tools(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Mcp(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Demo(args) => args.run(format).await,
         }
     }
+}
+
+/// The person at the command line sees everyone's.
+async fn library(node: &Node) -> Result<Library, Failure> {
+    Ok(node.library(Scope::Everyone, node.config().user()).await?)
 }
 
 async fn with_log(work: impl AsyncFnOnce(&Log) -> Outcome) -> Outcome {

@@ -1,4 +1,4 @@
-use kiroku_runtime::Log;
+use kiroku_runtime::Node;
 use kiroku_schemas::text::count;
 use serde::Serialize;
 
@@ -6,7 +6,7 @@ use super::Outcome;
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 
-/// Make the index of runs and their timers again from the events
+/// Make all indexes, and the skills' folder, again from the events
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kiroku rebuild")]
 pub(in crate::cli) struct Args {}
@@ -17,8 +17,8 @@ struct Rebuilt {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let rebuilt = Rebuilt { runs: log.rebuild().await? };
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let rebuilt = Rebuilt { runs: node.rebuild().await? };
         format.print(&rebuilt, |rebuilt| {
             format!("rebuilt the index of {}", count(rebuilt.runs, "run"))
         })?;

@@ -23,7 +23,8 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
         let history = log.history(log.find(&self.run).await?, self.at).await?;
-        let children = log.trees(&history.run.children).await?;
+        let children =
+            log.trees(&[&history.run.children[..], &history.run.reviews].concat()).await?;
         format.print(&history.run, |_| view::transcript(&history, &children, self.full))?;
         Ok(Status::Done)
     }

@@ -91,7 +91,7 @@ impl Args {
     }
 }
 
-fn parse_time(text: &str) -> Result<Timestamp, String> {
+pub(super) fn parse_time(text: &str) -> Result<Timestamp, String> {
     let local = || {
         Some(
             text.parse::<jiff::civil::DateTime>()

@@ -1,5 +1,8 @@
 //! Runs and events in words.
 
+pub(super) mod graph;
+pub(super) mod graph_formats;
+pub(super) mod lessons;
 mod live;
 mod transcript;
 mod tree;
@@ -11,7 +14,8 @@ use anstyle::Style;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunStatus};
 use kiroku_schemas::events::{
-    HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason, ToolOutcome, Usage,
+    Encounter, HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason,
+    ToolOutcome, Usage,
 };
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
@@ -58,6 +62,12 @@ fn notice(event: &RunEvent) -> Option<String> {
         ),
         RunEvent::CompressionAbandoned { .. } => {
             "no summary could be had, so the conversation stays whole".to_owned()
+        }
+        RunEvent::ReviewStarted { facts } => {
+            return Some(paint(
+                DIM,
+                format!("run {} reviews this, to learn from it", facts.review.short()),
+            ));
         }
         RunEvent::ChildrenStarted { facts } => {
             let names: Vec<_> = facts.children.iter().map(|child| child.short()).collect();
@@ -226,16 +236,32 @@ pub(super) fn outcome(run: &RunObject) -> String {
         .filter(|_| run.error.is_none())
         .map(|next| format!("\n{next}"))
         .unwrap_or_default();
-    format!("{} {}{next}", paint(style, word), paint(DIM, totals))
+    let learned = run
+        .lessons
+        .iter()
+        .filter(|it| it.how != Encounter::Used)
+        .map(|it| format!("\n{}", lessons::dealing(it)));
+    format!("{} {}{}{next}", paint(style, word), paint(DIM, totals), learned.collect::<String>())
 }
 
 /// A call by what matters most in it: `terminal ls -l`.
 fn call_line(call: &ToolCall) -> String {
     let arguments: BTreeMap<String, serde_json::Value> =
         serde_json::from_str(&call.arguments).unwrap_or_default();
-    let main = ["command", "code", "goal", "query", "image_url", "question", "pattern", "path"]
-        .iter()
-        .find_map(|name| arguments.get(*name)?.as_str());
+    let main = [
+        "command",
+        "code",
+        "goal",
+        "query",
+        "image_url",
+        "question",
+        "pattern",
+        "path",
+        "name",
+        "content",
+    ]
+    .iter()
+    .find_map(|name| arguments.get(*name)?.as_str());
     format!(
         "{} {}",
         paint(ACTION, format!("→ {}", one_line(&call.name, 64))),

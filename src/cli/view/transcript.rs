@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use kiroku_runtime::{History, Recorded, Tree};
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::events::{Decision, MessageMode, RunEvent, Text};
+use kiroku_schemas::events::{Decision, MessageMode, Rating, RunEvent, Text};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Timestamp};
@@ -63,7 +63,18 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
         ),
         ("started", Some(date_and_time(run.created_at))),
         ("used", Some(totals)),
-        ("subagents", children.first().map(|_| tree(children).join(&format!("\n{:10}", "")))),
+        (
+            "lessons",
+            run.lessons.first().map(|_| {
+                run.lessons
+                    .iter()
+                    .map(super::lessons::dealing)
+                    .collect::<Vec<_>>()
+                    .join(&format!("\n{:10}", ""))
+            }),
+        ),
+        ("rated", run.rating.map(|it| if it == Rating::Good { "good" } else { "bad" }.to_owned())),
+        ("children", children.first().map(|_| tree(children).join(&format!("\n{:10}", "")))),
     ];
     fields
         .into_iter()

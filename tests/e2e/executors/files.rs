@@ -194,3 +194,24 @@ fn a_large_file_and_a_large_tree_come_through_whole(on: On) {
     assert_eq!(world.results()[1], found.join("\n"));
     assert!(world.read("large") == format!("{hay}thread{hay}"));
 }
+
+on_each_executor!(a_skills_script_runs_where_commands_do);
+fn a_skills_script_runs_where_commands_do(on: On) {
+    let world = on.host(World::new(Provider::new(|request| match &request.texts("tool")[..] {
+        [] => call("skill_view", json!({ "name": "greet" })),
+        [skill] => sh(skill.lines().find_map(|line| line.strip_prefix("Run: ")).unwrap()),
+        _ => say("done"),
+    })));
+    let folder = world.home.join("skills/greet");
+    world.write(
+        folder.join("SKILL.md"),
+        "---\ndescription: Greets.\n---\nRun: \"${SKILL_DIR}/scripts/it's me\"\n",
+    );
+    world.write(folder.join("assets/name"), "世界");
+    let script = folder.join("scripts/it's me");
+    world.write(&script, "#!/bin/sh\necho \"hello $(cat \"${0%/*}\"/../assets/name)\"\n");
+    std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755)).unwrap();
+
+    world.kiroku(&["run", "go"]).exits(0);
+    assert_has(&world.provider.results()[1], &["hello 世界"]);
+}

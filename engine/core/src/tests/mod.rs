@@ -80,7 +80,13 @@ fn fails(class: FailureClass, retry_after: Option<u64>) -> Input {
 
 fn done() -> ToolReport {
     let output = ToolOutput { text: "done".to_owned(), ..ToolOutput::default() };
-    ToolReport { outcome: ToolOutcome::Ok, exit_status: None, untrusted: false, output }
+    ToolReport {
+        outcome: ToolOutcome::Ok,
+        exit_status: None,
+        untrusted: false,
+        lessons: vec![],
+        output,
+    }
 }
 
 fn recover() -> Input {
@@ -232,7 +238,7 @@ impl Bench {
                     done(),
                 ));
             }
-            Some(Effect::RunTool { call, .. }) => self.finish(*call),
+            Some(Effect::RunTool { call, .. } | Effect::Learn(call)) => self.finish(*call),
             Some(Effect::OpenSandbox(_)) => self.feed(sandboxes::opened("first")),
             Some(Effect::Sleep(_)) => self.feed(Input::TimerFired),
         }
@@ -532,6 +538,7 @@ fn a_result_is_taken_once_and_only_for_a_call_under_way() {
         let report = ToolReport {
             outcome: ToolOutcome::Ok,
             untrusted: false,
+            lessons: vec![],
             exit_status: None,
             output: ToolOutput::default(),
         };

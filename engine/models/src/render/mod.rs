@@ -21,6 +21,7 @@ use self::messages::Narrator;
 pub(crate) use self::messages::{
     Block, CallResult, IMAGES_FOLLOW, Message, Spoken, Turn, unwrapped,
 };
+pub use self::side::retelling;
 use crate::{anthropic, chat, responses};
 
 /// The version that new requests are rendered with.

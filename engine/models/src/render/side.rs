@@ -79,17 +79,31 @@ impl<'a> Item<'a> {
     }
 }
 
-/// What is shown of the entries before `end`. To fit the room, the longest items are cut first, and
-/// only then are the oldest left out.
+/// What is shown of the entries before `end`.
 fn retell(scene: Scene<'_>, end: usize, longest: usize) -> String {
-    let mut items = items(scene, end);
+    let summary = scene
+        .lens
+        .compression
+        .iter()
+        .map(|it| Item::new("Summary of what came before", &it.summary, WEIGHTY));
+    let shown = scene.lens.shown(scene.transcript).take_while(|(index, _)| *index < end);
+    fit(summary.chain(items(shown.map(|(_, entry)| entry))).collect(), scene.room, longest)
+}
+
+/// These entries as plain text, in about so many bytes.
+pub fn retelling(entries: &[Entry], room: usize) -> String {
+    fit(items(entries.iter()), room, ADVISER_ITEM_BYTES)
+}
+
+/// The longest items are cut first, and only then are the oldest left out.
+fn fit(mut items: Vec<Item<'_>>, room: usize, longest: usize) -> String {
     let size =
         |items: &[Item<'_>], allowance| items.iter().map(|it| it.size(allowance)).sum::<usize>();
     let mut allowance = longest.max(MIN_ITEM_BYTES);
-    while allowance > MIN_ITEM_BYTES && size(&items, allowance) > scene.room {
+    while allowance > MIN_ITEM_BYTES && size(&items, allowance) > room {
         allowance -= allowance / 8;
     }
-    let (before, mut excess) = (items.len(), size(&items, allowance).saturating_sub(scene.room));
+    let (before, mut excess) = (items.len(), size(&items, allowance).saturating_sub(room));
     for weight in [1, WEIGHTY] {
         let mut left = items.len();
         items.retain(|item| {
@@ -111,14 +125,9 @@ fn retell(scene: Scene<'_>, end: usize, longest: usize) -> String {
     retold
 }
 
-fn items(scene: Scene<'_>, end: usize) -> Vec<Item<'_>> {
-    let summary = scene
-        .lens
-        .compression
-        .iter()
-        .map(|it| Item::new("Summary of what came before", &it.summary, WEIGHTY));
-    let mut items: Vec<_> = summary.collect();
-    for (_, entry) in scene.lens.shown(scene.transcript).take_while(|(index, _)| *index < end) {
+fn items<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Item<'a>> {
+    let mut items = vec![];
+    for entry in entries {
         match entry {
             Entry::User(said) => items.push(Item::new("User", &said.text, WEIGHTY)),
             Entry::Step(step) => {

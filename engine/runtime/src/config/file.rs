@@ -102,9 +102,15 @@ fn check(
             return at(&["models", name, key], error);
         }
     }
-    let SideModels { summary, vision, subagent } = &settings.side_models;
-    for (key, name) in [("summary", summary), ("vision", vision), ("subagent", subagent)] {
-        let check = if key == "subagent" { models::check_name } else { models::check_member };
+    let SideModels { summary, vision, subagent, review } = &settings.side_models;
+    for (key, name) in
+        [("summary", summary), ("vision", vision), ("subagent", subagent), ("review", review)]
+    {
+        let check = if matches!(key, "subagent" | "review") {
+            models::check_name
+        } else {
+            models::check_member
+        };
         if let Some(Err(error)) = name.as_deref().map(|name| check(settings, name)) {
             return at(&["side_models", key], error);
         }
@@ -170,13 +176,14 @@ fn check(
             SettingsError::new("this is not a name for a machine", PLAIN_NAME),
         );
     }
-    if settings.learning.review {
+    let days = [
+        ("stale_days", settings.learning.stale_days),
+        ("archive_days", settings.learning.archive_days),
+    ];
+    if let Some((key, _)) = days.iter().find(|(_, days)| days.is_nan() || *days <= 0.0) {
         return at(
-            &["learning", "review"],
-            SettingsError::new(
-                "this release does not review turns",
-                "set it to false, or remove it",
-            ),
+            &["learning", key],
+            SettingsError::new(format!("`learning.{key}` must be above 0"), "for never, write inf"),
         );
     }
     Ok(())

@@ -8,7 +8,7 @@ use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verific
 use kiroku_schemas::envelope::{Content, Payload, StoredEvent};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::text::count;
-use kiroku_schemas::{Digest, RunId, StreamId, Version};
+use kiroku_schemas::{Digest, LessonId, RunId, StreamId, Version};
 use kiroku_store::StoreError;
 
 use super::Requests;
@@ -135,12 +135,20 @@ impl Log {
     pub async fn rebuild(&self) -> Result<u64, Error> {
         self.store.prune_listings().await?;
         let mut runs = 0;
-        for id in self.store.streams().await?.iter().filter_map(|stream| stream.0.parse().ok()) {
+        self.store.rewind_index().await?;
+        let streams = self.store.streams().await?;
+        for id in streams.iter().filter_map(LessonId::of) {
+            self.recard(&id).await?;
+        }
+        for id in streams.iter().filter_map(|stream| stream.0.parse().ok()) {
             // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
             // writes its own entry when it stops.
             for _ in 0..5 {
                 let folded = self.fold(id).await?;
                 let Some(tenure) = &folded.tenure else { break };
+                if let Some(card) = folded.card()? {
+                    self.store.recard(&id.into(), &card, tenure.head.version).await?;
+                }
                 let spending = folded.spending_since(&Ledger::new());
                 if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
                     break;

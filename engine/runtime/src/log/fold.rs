@@ -3,9 +3,11 @@
 use kiroku_core::{Ask, Ledger, Run, apply};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::envelope::StoredEvent;
-use kiroku_schemas::events::{DecodeError, RunEvent};
+use kiroku_schemas::events::{DecodeError, Encounter, RunEvent};
+use kiroku_schemas::text::clip;
 use kiroku_schemas::{RunId, Timestamp, Version};
-use kiroku_store::{Holder, Listing, Spending, Standing, Tenure};
+use kiroku_skills::RunCard;
+use kiroku_store::{Holder, IndexCard, Listing, Spending, Standing, Tenure};
 
 use crate::{Error, Log};
 
@@ -59,8 +61,12 @@ impl Log {
     }
 
     pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {
+        self.fold_until(id, Timestamp(i64::MAX)).await
+    }
+
+    pub(crate) async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
         let (mut folded, events) = self.unfolded(id).await?;
-        events.into_iter().for_each(|event| folded.take(event));
+        events.into_iter().take_while(|it| it.time <= time).for_each(|event| folded.take(event));
         Ok(folded)
     }
 
@@ -111,8 +117,7 @@ impl Folded {
     pub(crate) fn listing(&self) -> Listing {
         let run = &self.run;
         // Work that has begun goes before any that has not.
-        let head_start =
-            if run.open_turn().is_some() || run.origin.lineage.is_some() { 1000 } else { 0 };
+        let head_start = if run.open_turn().is_some() || run.is_subagent() { 1000 } else { 0 };
         let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
         Listing {
             id: self.id,
@@ -124,6 +129,42 @@ impl Folded {
             awaited: run.awaited(),
             asking: run.asks().next().is_some(),
         }
+    }
+
+    pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
+        let body = self.run_card().as_ref().map(serde_json::to_vec).transpose()?;
+        Ok(body.map(|body| IndexCard { shelf: super::lessons::RUNS.to_owned(), body }))
+    }
+
+    /// Only a run that has used or taught something has one. A review's doings are its parent's.
+    pub(crate) fn run_card(&self) -> Option<RunCard> {
+        let (run, experience) = (&self.run, &self.run.experience);
+        if run.is_review()
+            || (experience.dealings().next().is_none() && experience.reviews.is_empty())
+        {
+            return None;
+        }
+        Some(RunCard {
+            id: self.id,
+            title: clip(
+                run.title.iter().flat_map(|it| it.trim().lines()).next().unwrap_or_default(),
+                300,
+            )
+            .into_owned(),
+            user: run.origin.user.clone(),
+            created_at: run.created_at,
+            end: Some(run.status()).filter(|it| it.is_finished()).map(|status| {
+                (status, run.steps, run.usage.total().saturating_add(run.children_usage.total()))
+            }),
+            rating: experience.rating,
+            settled_at: (run.status().is_finished() || experience.rating.is_some())
+                .then_some(run.updated_at),
+            uses: experience
+                .dealings()
+                .filter(|(it, _)| it.how == Encounter::Used)
+                .cloned()
+                .collect(),
+        })
     }
 
     /// The rows that are not as they are in `earlier`.
@@ -178,6 +219,10 @@ impl Folded {
             turns: run.turns,
             steps: run.steps,
             usage: run.usage,
+            user: run.origin.user.clone(),
+            reviews: run.experience.reviews.clone(),
+            rating: run.experience.rating,
+            lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
             children_usage: run.children_usage,
             version: run.version,

@@ -3,8 +3,10 @@
 mod approvals;
 mod audit;
 mod fold;
+mod lessons;
 mod mcp;
 mod requests;
+mod search;
 mod tokens;
 mod tree;
 
@@ -19,7 +21,10 @@ pub use fold::{History, Recorded};
 use kiroku_schemas::api::{EventObject, Grouping, RunObject, RunStatus, UsageObject};
 use kiroku_schemas::{Day, Digest, Machine, RunId, Version};
 use kiroku_store::{Cursor, Holder, Location, NodeRecord, RunFilter, Store, Tenure};
+pub(crate) use lessons::Held;
+pub use lessons::Scope;
 pub(crate) use requests::Requests;
+pub use tokens::user_of;
 pub(crate) use tokens::{ADMIN, new_token};
 pub use tree::Tree;
 

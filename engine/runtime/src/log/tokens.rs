@@ -4,7 +4,7 @@ use kiroku_schemas::api::TokenObject;
 use kiroku_schemas::envelope::{Actor, NewEvent};
 use kiroku_schemas::events::{ServiceEvent, TokenCreated, TokenRevoked};
 use kiroku_schemas::requests::NewToken;
-use kiroku_schemas::{Digest, StreamId, is_plain_name};
+use kiroku_schemas::{Digest, StreamId, UserId, is_plain_name};
 use kiroku_store::{Append, Head, StoreError};
 
 use crate::{Error, Log, clock};
@@ -19,6 +19,14 @@ pub(crate) fn new_token() -> Result<String, Error> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(|error| Error::Bug(error.to_string()))?;
     Ok(format!("kiroku_{}", Digest(bytes)))
+}
+
+/// Whose runs and memories this actor's are. Whoever has the home or its token is the owner.
+pub fn user_of(actor: &Actor) -> Option<UserId> {
+    match actor {
+        Actor::Token(name) if name != ADMIN => Some(UserId(actor.to_string())),
+        _ => None,
+    }
 }
 
 fn stream() -> StreamId {

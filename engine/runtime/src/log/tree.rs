@@ -23,7 +23,12 @@ impl Log {
 
     /// Another turn would be outside its share of the budget, and would take the place of its answer.
     pub(crate) async fn require_unawaited(&self, run: RunId) -> Result<(), Error> {
-        match self.fold(run).await?.run.origin.lineage {
+        let origin = self.fold(run).await?.run.origin;
+        match origin.lineage {
+            Some(_) if origin.review_of.is_some() => Err(Error::Conflict(format!(
+                "run {} is a review, and takes no message",
+                run.short()
+            ))),
             Some(it) if self.store.brood(it.parent).await?.contains(&run) => {
                 Err(Error::Conflict(format!(
                     "run {} is a subagent, and takes no message while run {} waits for it; send it to that one",

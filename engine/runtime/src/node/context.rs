@@ -1,22 +1,88 @@
 //! What goes into a new run's system prompt. It is recorded once and never changes, so that every
 //! request starts with the same bytes and the provider's cache holds.
 
+use kiroku_core::Input;
 use kiroku_executors::{Executor, FileError};
-use kiroku_schemas::events::{Context, Section};
+use kiroku_schemas::UserId;
+use kiroku_schemas::events::{Context, ContextSet, Section};
 use kiroku_schemas::text::head;
+use kiroku_skills::prompt;
+use kiroku_tools::WorkspaceSkills;
 
-use super::{Control, Progress};
-use crate::{Config, Error, config, decode_text};
+use super::journal::Journal;
+use super::{Control, Engine, Progress, review, worker};
+use crate::{Config, Error, Scope, config, decode_text};
 
 pub(super) const TEMPLATE: &str = include_str!("template.md");
 
 const MAX_SECTION_BYTES: usize = 64 << 10;
 
-pub(super) async fn gather(
+/// What a run is to be told.
+pub(super) struct Briefing {
+    user: Option<UserId>,
+    is_review: bool,
+    has_skills: bool,
+    has_memory: bool,
+}
+
+impl Briefing {
+    /// `None` once it has been.
+    pub(super) fn wanted(journal: &Journal) -> Option<Self> {
+        let run = Some(journal.run()).filter(|run| run.template.is_none())?;
+        let named = run
+            .queue
+            .front()
+            .filter(|_| run.open_turn().is_none())
+            .and_then(|it| it.facts.toolsets.clone());
+        let toolsets = named.or_else(|| worker::toolsets(journal));
+        let has = |name: &str| toolsets.as_ref().is_none_or(|all| all.iter().any(|it| it == name));
+        Some(Self {
+            user: run.origin.user.clone(),
+            is_review: run.is_review(),
+            has_skills: has("skills"),
+            has_memory: has("memory") && !run.is_subagent(),
+        })
+    }
+
+    pub(super) async fn gather(
+        self,
+        engine: &Engine,
+        executor: &dyn Executor,
+        control: &Control,
+    ) -> Result<Input, Error> {
+        let (settings, mut learned) = (engine.config.settings.learning, vec![]);
+        if self.has_skills {
+            let (own, others) = (WorkspaceSkills::of(executor).await?, engine.skills().await?);
+            for why in own.faults.iter().chain(engine.profile_faults().values()) {
+                control.tell(|| Progress::Warning(format!("a skill cannot be read: {why}")));
+            }
+            learned.push(prompt::skills(own.among(others), settings.skills_bytes));
+        }
+        if self.has_memory {
+            learned.extend(prompt::memories(
+                engine.log.memories_in_use(&Scope::Of(self.user)).await?,
+                settings.memory_bytes,
+            ));
+        }
+        let (template, mut sections) = match self.is_review {
+            true => (engine.log.share(review::TEMPLATE.into()).await?, vec![]),
+            false => (engine.template, from_files(&engine.config, executor, control).await?),
+        };
+        let mut lessons = vec![];
+        for (mut section, sightings) in learned {
+            engine.config.masker().mask_in_place(&mut section.text);
+            sections.push(section);
+            lessons.extend(sightings);
+        }
+        Ok(Input::Brief(ContextSet { template, lessons }, Context { sections }))
+    }
+}
+
+async fn from_files(
     config: &Config,
     executor: &dyn Executor,
     control: &Control,
-) -> Result<Context, Error> {
+) -> Result<Vec<Section>, Error> {
     let workspace = &executor.places().workspace;
     let warn = |warning: String| control.tell(|| Progress::Warning(warning));
     // Through the executor, since the file may be a link that leads out of the workspace.
@@ -47,5 +113,5 @@ pub(super) async fn gather(
         }
         (!text.is_empty()).then(|| Section { title: title.to_owned(), text })
     };
-    Ok(Context { sections: texts.into_iter().filter_map(section).collect() })
+    Ok(texts.into_iter().filter_map(section).collect())
 }

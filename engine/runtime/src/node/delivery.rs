@@ -7,7 +7,7 @@ use std::time::Duration;
 use kiroku_core::{Input, Refusal, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
+use kiroku_schemas::events::{MessageQueued, Prompt, Rating, RunEvent};
 use kiroku_schemas::requests::{Answer, NewMessage};
 use kiroku_schemas::{CallId, Digest, RunId};
 use serde::{Deserialize, Serialize};
@@ -33,17 +33,19 @@ pub(super) struct Letter {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum Wish {
-    Message(MessageQueued, Prompt),
+    Message(MessageQueued, Box<Prompt>),
     Answer(CallId, Answer),
     Cancel,
+    Rate(Rating),
 }
 
 impl From<Wish> for Input {
     fn from(wish: Wish) -> Self {
         match wish {
-            Wish::Message(facts, prompt) => Self::Message(facts, prompt),
+            Wish::Message(facts, prompt) => Self::Message(facts, *prompt),
             Wish::Answer(call, answer) => Self::Answer(call, answer),
             Wish::Cancel => Self::Cancel,
+            Wish::Rate(rating) => Self::Rate(rating),
         }
     }
 }
@@ -64,7 +66,8 @@ impl Node {
         )?;
         let (facts, prompt) = self.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
-        self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt) }).await
+        let facts = MessageQueued { from: crate::user_of(&from), ..facts };
+        self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt.into()) }).await
     }
 
     pub async fn answer(
@@ -91,6 +94,10 @@ impl Node {
             return Ok(after);
         }
         Err(Error::Refused { run, refusal: Refusal::NotAsked })
+    }
+
+    pub async fn rate(&self, run: RunId, rating: Rating, from: Actor) -> Result<RunObject, Error> {
+        self.engine.deliver(run, Letter { from, wish: Wish::Rate(rating) }).await
     }
 
     /// Ends the run's turn and those of its children, kills their commands and drops waiting messages.

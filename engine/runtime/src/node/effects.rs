@@ -12,11 +12,12 @@ use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall, WholeResult};
-use kiroku_schemas::{CallId, Day, Money, RunId, Version};
+use kiroku_schemas::{CallId, Day, Money, RunId, UserId, Version};
 use kiroku_tools::{Called, Invocation, Registry, Report};
 use tokio_util::sync::CancellationToken;
 
 use super::follow::{News, Output, Token};
+use super::library::RunHost;
 use super::{Control, Engine, Progress, lock};
 use crate::Error;
 
@@ -145,6 +146,7 @@ pub(super) struct ToolJob {
     pub(super) call: ToolCall,
     pub(super) shell: ShellState,
     pub(super) todos: Vec<Todo>,
+    pub(super) user: Option<UserId>,
     pub(super) max_bytes: usize,
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
@@ -171,7 +173,9 @@ pub(super) async fn call_tool(
     let observer = |capture: &Capture| show(lock(&live).advance(capture, masker));
     let progress =
         |line: String| show(format!("{}\n", clip(&masker.mask(&line), MAX_PROGRESS_BYTES)));
+    let host = RunHost { engine: engine.clone(), run, user: job.user.clone() };
     let invocation = Invocation {
+        host: &host,
         run,
         call: job.id,
         executor: &*executor,
@@ -195,9 +199,9 @@ pub(super) async fn call_tool(
 }
 
 pub(super) fn tool_report(
-    Report { outcome, exit_status, untrusted, output }: Report,
+    Report { outcome, exit_status, untrusted, lessons, output }: Report,
 ) -> ToolReport {
-    ToolReport { outcome, exit_status, untrusted, output }
+    ToolReport { outcome, exit_status, untrusted, lessons, output }
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {

@@ -146,7 +146,7 @@ impl Node {
     }
 
     /// A run has finished before its holder has removed its sandbox.
-    async fn outwait_wind_down(&self, run: RunId) -> Result<Folded, Error> {
+    pub(super) async fn outwait_wind_down(&self, run: RunId) -> Result<Folded, Error> {
         let deadline = Instant::now() + CHORE_TIMEOUT * 2;
         loop {
             let folded = self.engine.fit(run).await?;

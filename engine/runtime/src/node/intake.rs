@@ -142,6 +142,9 @@ impl Node {
         let mut journal = Journal::new(engine, Folded::empty(RunId(uuid::Uuid::now_v7())), lease);
         let origin = RunCreated {
             lineage: None,
+            review_of: None,
+            user: crate::user_of(actor),
+            untrusted: false,
             schedule: None,
             priority: new.priority,
             start_at: new.start_at,
@@ -191,6 +194,7 @@ impl Node {
         let toolsets =
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
         let facts = MessageQueued {
+            from: None,
             key,
             mode,
             toolsets,

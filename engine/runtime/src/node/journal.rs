@@ -11,7 +11,7 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::{RunId, Version};
-use kiroku_store::{Append, Head, Lease, LetterId, Listing, Pause};
+use kiroku_store::{Append, Head, IndexCard, Lease, LetterId, Listing, Pause, StoreError};
 
 use super::delivery::Letter;
 use super::follow::News;
@@ -34,6 +34,8 @@ pub(super) struct Journal {
     listed: Option<Listing>,
     /// Its spending, as the store has it.
     ledger: Ledger,
+    /// Likewise, unless this node has yet to write it.
+    card: Option<IndexCard>,
     unsaved: Unsaved,
 }
 
@@ -75,6 +77,7 @@ impl Journal {
             head,
             taken_at: head.version,
             listed: None,
+            card: None,
             unsaved: Unsaved::default(),
         }
     }
@@ -188,6 +191,27 @@ impl Journal {
         self.save(false).await
     }
 
+    /// Records the input and commits it with an append to another stream, right after a commit. If that
+    /// stream has moved on, all is as it was, and `false` is returned.
+    pub(super) async fn commit_together(
+        &mut self,
+        input: Input,
+        other: Option<Append>,
+    ) -> Result<bool, Error> {
+        let before = (self.run().clone(), self.listed.clone(), self.card.clone());
+        self.record(input)?;
+        self.unsaved.beside.extend(other);
+        match self.save(false).await {
+            Err(Error::Store(StoreError::Conflict { stream, .. }))
+                if stream != self.id().into() =>
+            {
+                (self.folded.run, self.listed, self.card) = before;
+                Ok(false)
+            }
+            saved => saved.map(|()| true),
+        }
+    }
+
     /// Commits, gives up the lease, and returns the run as it then stands.
     pub(super) async fn release(&mut self) -> Result<RunObject, Error> {
         self.save(true).await?;
@@ -198,26 +222,27 @@ impl Journal {
     }
 
     /// For a new run that is to be committed together with another.
-    pub(super) fn into_append(mut self) -> Append {
+    pub(super) fn into_append(mut self) -> Result<Append, Error> {
         self.take_append(false)
     }
 
-    fn take_append(&mut self, release: bool) -> Append {
-        let listing = Some(self.folded.listing());
+    fn take_append(&mut self, release: bool) -> Result<Append, Error> {
+        let (listing, card) = (Some(self.folded.listing()), self.folded.card()?);
         let append = Append {
             lease: self.lease,
             release,
             listing: listing.clone().filter(|_| listing != self.listed),
+            card: card.clone().filter(|_| card != self.card),
             spending: self.folded.spending_since(&self.ledger),
             answered: std::mem::take(&mut self.unsaved.answered),
             ..Append::new(self.id().into(), self.head, std::mem::take(&mut self.unsaved.events))
         };
-        (self.listed, self.ledger) = (listing, self.run().ledger.clone());
-        append
+        (self.listed, self.ledger, self.card) = (listing, self.run().ledger.clone(), card);
+        Ok(append)
     }
 
     async fn save(&mut self, release: bool) -> Result<(), Error> {
-        let append = self.take_append(release);
+        let append = self.take_append(release)?;
         let Unsaved { beside, pauses, progress, operations, .. } =
             std::mem::take(&mut self.unsaved);
         for pause in pauses {

@@ -9,7 +9,10 @@ mod gather;
 mod holding;
 mod intake;
 mod journal;
+mod library;
+mod nowhere;
 mod progress;
+mod review;
 mod sandboxes;
 mod server;
 mod tasks;
@@ -35,6 +38,7 @@ use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::{Registry, Rights};
+pub use library::{Installed, Library};
 pub use progress::{Control, Progress};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
@@ -43,6 +47,7 @@ pub(crate) use workspace::Site;
 
 use self::follow::Audience;
 use self::holding::Holdings;
+use self::library::ProfileState;
 use self::throttles::Throttles;
 use self::tools::Chronicler;
 use self::venue::Venues;
@@ -84,6 +89,7 @@ struct Engine {
     venues: Venues,
     holdings: Holdings,
     throttles: Throttles,
+    profile: ProfileState,
     audience: Audience,
     telemetry: Telemetry,
     /// Cancelled when the node starts to shut down.
@@ -124,6 +130,7 @@ impl Node {
             venues: Venues::default(),
             holdings: Holdings::default(),
             throttles: Throttles::default(),
+            profile: ProfileState::default(),
             audience: Audience::default(),
             closing: CancellationToken::new(),
         });

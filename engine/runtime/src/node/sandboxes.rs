@@ -12,8 +12,9 @@ use kiroku_schemas::events::SandboxAddress;
 use kiroku_schemas::settings::ExecutorKind;
 use tokio_util::sync::CancellationToken;
 
+use super::context::Briefing;
 use super::venue::Venue;
-use super::{Control, Engine, Progress, Site, context, lock};
+use super::{Control, Engine, Progress, Site, lock};
 use crate::Error;
 
 /// How long a sandbox that is out of reach is tried again: by a server or in the middle of a turn,
@@ -37,17 +38,17 @@ impl Opening {
     /// Opens a turn's sandbox. The first turn's system prompt is gathered in it.
     pub(super) async fn begin_turn(
         self,
-        needs_brief: bool,
+        briefing: Option<Briefing>,
         patience: Duration,
     ) -> Result<Vec<Input>, Error> {
         let open = async {
             let opened = self.open(patience).await?;
             let executor = Venue::Remote(self.sandbox.clone()).executor(Some(&opened));
             let mut inputs = vec![];
-            if let Some(executor) = executor.filter(|_| needs_brief) {
-                let context =
-                    context::gather(&self.engine.config, &*executor, &self.control).await?;
-                inputs.push(Input::Brief { template: self.engine.template, context });
+            if let Some(executor) = executor
+                && let Some(briefing) = briefing
+            {
+                inputs.push(briefing.gather(&self.engine, &*executor, &self.control).await?);
             }
             inputs.push(Input::SandboxOpened(opened, self.sandbox.stake()));
             Ok::<_, Error>(inputs)

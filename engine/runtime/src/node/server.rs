@@ -26,6 +26,9 @@ const COOL_DOWN: Duration = Duration::from_secs(2);
 /// Beyond the drain, for the commits that hand runs over.
 const HAND_OVER: Duration = Duration::from_secs(5);
 
+const INDEXING_PAUSE: Duration = Duration::from_secs(30);
+const INDEXINGS_PER_CURATION: u32 = 120;
+
 /// Chores that can wait come on every so-manyth poll.
 const POLLS_PER_ROUND: u32 = 5;
 
@@ -70,7 +73,9 @@ impl Node {
             }
         };
         self.closing()
-            .run_until_cancelled(async { tokio::join!(dispatcher.dispatch(), sweep) })
+            .run_until_cancelled(async {
+                tokio::join!(dispatcher.dispatch(), sweep, self.engine.keep_house())
+            })
             .await;
 
         info!(runs = dispatcher.workers.len(), "handing over");
@@ -79,6 +84,19 @@ impl Node {
             warn!("some runs could not be handed over, and will be recovered as after a crash");
         }
         Ok(())
+    }
+}
+
+impl Engine {
+    /// Keeps the search index near the log, and now and then puts idle skills away.
+    async fn keep_house(&self) {
+        for round in (0..INDEXINGS_PER_CURATION).cycle() {
+            let curated = if round == 0 { self.curate().await.map(drop) } else { Ok(()) };
+            tokio::time::sleep(INDEXING_PAUSE).await;
+            if let Err(error) = curated.and(self.log.update_index().await) {
+                warn!(%error, "the search index or the skills could not be seen to");
+            }
+        }
     }
 }
 

@@ -16,6 +16,7 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::Progress;
+use super::context::Briefing;
 use super::effects::{self, Listeners, ModelJob, ToolJob};
 use super::gather::Gathering;
 use super::journal::Journal;
@@ -41,6 +42,8 @@ impl Task {
             Effect::OpenSandbox(turn) => (Self::Sandbox(turn), false),
             Effect::CallModel(purpose, request) => (Self::Model(purpose, request), false),
             Effect::RunTool { call, stop } => (Self::Tool(call), stop),
+            // The worker sees to it itself, since it is part of a commit.
+            Effect::Learn(call) => (Self::Tool(call), false),
             Effect::Gather { call, stop } => (Self::Children(call), stop),
             Effect::Sleep(until) => (Self::Timer(until), false),
         }
@@ -143,7 +146,7 @@ impl Tasks {
                 let patience = if self.duty == Duty::Server { PATIENCE } else { BRIEF_PATIENCE };
                 opening
                     .ok_or_else(|| bug("the turn has no sandbox"))?
-                    .begin_turn(run.template.is_none(), patience)
+                    .begin_turn(Briefing::wanted(journal), patience)
                     .boxed()
             }
             Task::Model(purpose, version) => {
@@ -166,6 +169,7 @@ impl Tasks {
                     call: call.clone(),
                     shell: run.shell.clone(),
                     todos: run.todos.clone(),
+                    user: run.origin.user.clone(),
                     max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),

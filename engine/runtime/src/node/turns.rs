@@ -8,10 +8,12 @@ use kiroku_schemas::events::{Limits, Placement, Share, TurnStarted};
 use kiroku_schemas::model::{Api, Cast, ModelSpec, ScriptCall, ScriptStep};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
+use super::context::Briefing;
 use super::journal::Journal;
+use super::nowhere::Nowhere;
 use super::sandboxes::tend_background;
 use super::venue::Venue;
-use super::{Engine, Site, context};
+use super::{Engine, Site};
 use crate::Error;
 
 /// Opens the turn of the first waiting message.
@@ -34,6 +36,9 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let equip = engine.equip(cast)?;
 
     journal.refresh_tools();
+    if run.is_review() {
+        return begin_review(journal, equip).await;
+    }
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
     let executor = executor.map_or(config.default_executor(), String::as_str).to_owned();
@@ -69,15 +74,32 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
             Placement { workspace: text(&site.workspace), home: Some(text(&site.home)) };
         inputs.push(Input::Place(engine.record.machine.clone(), placement));
     }
-    if let (None, Venue::Local(executor)) = (run.template, &venue) {
-        let context = context::gather(config, &**executor, &journal.control).await?;
-        inputs.push(Input::Brief { template: engine.template, context });
+    if let (Some(briefing), Venue::Local(executor)) = (Briefing::wanted(journal), &venue) {
+        inputs.push(briefing.gather(&engine, &**executor, &journal.control).await?);
     }
     inputs
         .into_iter()
         .chain([equip, Input::Begin(turn)])
         .try_for_each(|input| journal.record(input))?;
     Ok(venue)
+}
+
+/// It has no commands and no files, so any node can work it.
+async fn begin_review(journal: &mut Journal, equip: Input) -> Result<Venue, Error> {
+    let (engine, nowhere) = (journal.engine.clone(), Nowhere::default());
+    if let Some(briefing) = Briefing::wanted(journal) {
+        journal.record(briefing.gather(&engine, &nowhere, &journal.control).await?)?;
+    }
+    let limits = limits(&engine.config.settings, journal.run(), None);
+    let turn = TurnStarted {
+        limits,
+        executor: "none".to_owned(),
+        network: false,
+        sandbox: None,
+        hooks: engine.tooling.loaded().plugins.hook_points(),
+    };
+    [equip, Input::Begin(turn)].into_iter().try_for_each(|input| journal.record(input))?;
+    Ok(Venue::Nowhere)
 }
 
 fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {

@@ -11,6 +11,7 @@ use kiroku_schemas::RunId;
 use kiroku_schemas::events::TurnStarted;
 use kiroku_schemas::settings::ExecutorSettings;
 
+use super::nowhere::Nowhere;
 use super::{Engine, Site, lock};
 use crate::Error;
 
@@ -27,6 +28,7 @@ pub(super) struct Venues {
 pub(super) enum Venue {
     Local(Arc<LocalExecutor>),
     Remote(Arc<RemoteSandbox>),
+    Nowhere,
 }
 
 impl Engine {
@@ -62,6 +64,9 @@ impl Venue {
         run: &Run,
         turn: &TurnStarted,
     ) -> Result<Self, Error> {
+        if run.is_review() {
+            return Ok(Self::Nowhere);
+        }
         let (site, settings) =
             (Site::of(engine, id, run)?, engine.settings_for(&turn.executor, turn.network)?);
         if settings.works_here() {
@@ -112,6 +117,7 @@ impl Venue {
     ) -> Option<Arc<dyn Executor>> {
         Some(match self {
             Self::Local(executor) => executor.clone(),
+            Self::Nowhere => Arc::new(Nowhere::default()),
             Self::Remote(sandbox) => {
                 let kiroku_core::Sandbox { marker, address } = open?.clone();
                 Arc::new(RemoteExecutor::new(sandbox.clone(), marker, address))

@@ -34,8 +34,13 @@ pub(crate) struct Dialect {
     /// Ends a query that picks rows of `streams` to claim.
     pub(crate) skip_locked: &'static str,
     pub(crate) notify: Option<&'static str>,
-    /// The two parts of a cursor, and then `{columns}`, of the events after a cursor.
+    /// The two parts of a cursor, and then `{columns}`, of the events after a cursor that `{kinds}` lets through.
     pub(crate) feed: &'static str,
+    /// Finds a row if there are events after a cursor, though the feed may not give them out yet.
+    pub(crate) beyond: &'static str,
+    /// Conditions on a row of `passages`, in which `?` stands for a value.
+    pub(crate) has_text: &'static str,
+    pub(crate) has_grams: &'static str,
 }
 
 /// The connections that read.

@@ -32,7 +32,10 @@ pub(super) const DIALECT: Dialect = Dialect {
     // Positions are handed out in one order and committed in another. So the feed goes by
     // transaction, and stops short of the oldest one that is still open.
     feed: "SELECT txid, position, {columns} FROM events WHERE (txid, position) > ($1, $2)
-           AND txid < (SELECT feed_place(pg_snapshot_xmin(pg_current_snapshot()))) ORDER BY txid, position LIMIT $3",
+           AND txid < (SELECT feed_place(pg_snapshot_xmin(pg_current_snapshot()))) {kinds} ORDER BY txid, position LIMIT $3",
+    beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
+    has_text: "strpos(folded, ?) > 0",
+    has_grams: "id IN (SELECT rowid FROM passage_grams WHERE string_to_array(grams, ' ') @> string_to_array(?, ' '))",
 };
 
 /// A node that stalls inside a transaction must not keep its rows locked, and a server's own

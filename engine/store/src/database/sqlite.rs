@@ -30,7 +30,10 @@ pub(super) const DIALECT: Dialect = Dialect {
     skip_locked: "",
     notify: None,
     // One writer at a time, so positions are committed in order.
-    feed: "SELECT 0, position, {columns} FROM events WHERE $1 = $1 AND position > $2 ORDER BY position LIMIT $3",
+    feed: "SELECT 0, position, {columns} FROM events WHERE $1 = $1 AND position > $2 {kinds} ORDER BY position LIMIT $3",
+    beyond: "SELECT 1 FROM events WHERE $1 = $1 AND position > $2 {kinds} LIMIT 1",
+    has_text: "instr(folded, ?) > 0",
+    has_grams: "id IN (SELECT rowid FROM passage_grams WHERE passage_grams MATCH ?)",
 };
 
 /// The read-only connections.

@@ -127,6 +127,7 @@ impl Tool for Terminal {
             outcome,
             exit_status,
             untrusted: false,
+            lessons: vec![],
             output: ToolOutput { text, shell, ..ToolOutput::default() },
         })
     }

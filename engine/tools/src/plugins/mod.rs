@@ -2,22 +2,22 @@
 
 mod hooks;
 mod process;
-mod skills;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::events::{EffectClass, Root};
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::plugin::{Hook, Manifest, PluginEffect, PluginTool};
 use kiroku_schemas::settings::PluginSettings;
+use kiroku_skills::folder::{self, Found, Links};
+use kiroku_skills::prompt::Listed;
 use serde_json::Value;
 
 pub use self::hooks::HookInput;
 use self::process::{Plugin, ToolHandler};
-pub(crate) use self::skills::Skill;
 use crate::entry::{Absent, Entry, is_portable_name};
 use crate::registry::{is_reserved, replaceable};
 use crate::schema::Schema;
@@ -33,7 +33,7 @@ const MAX_TOOL_SECONDS: u32 = 86_400;
 pub struct Plugins {
     pub(crate) tools: Vec<Arc<Entry>>,
     pub(crate) absent: Vec<Absent>,
-    pub(crate) skills: BTreeMap<String, Skill>,
+    pub skills: BTreeMap<String, (Listed, Found)>,
     /// In the order of their plugins' names.
     hooks: Vec<(Arc<Plugin>, Hook)>,
     /// Each plugin, with all that is wrong with it.
@@ -113,8 +113,18 @@ impl Plugins {
         allowed: &PluginSettings,
         surroundings: &Surroundings,
     ) {
-        for (skill_name, skill) in skills::find(&folder) {
-            match skill {
+        for (skill_name, found) in folder::survey(&folder.join("skills"), Links::Followed).skills {
+            let listed = |description| Listed {
+                name: skill_name.clone(),
+                description,
+                root: Root::Plugin,
+                ..Listed::default()
+            };
+            match found
+                .front_matter()
+                .map(|front| (listed(front.description), found))
+                .map_err(|fault| fault.to_string())
+            {
                 Ok(_) if self.skills.contains_key(&skill_name) => self.note(
                     name,
                     &format!("skill {skill_name}"),
@@ -219,7 +229,7 @@ fn entry(plugin: &Arc<Plugin>, name: &str, tool: PluginTool) -> Result<Entry, St
     })
 }
 
-pub(crate) fn read_text(path: &Path) -> Result<String, String> {
+fn read_text(path: &Path) -> Result<String, String> {
     let file = path.metadata().map_err(|error| error.to_string())?;
     if !file.is_file() || file.len() > MAX_FILE_BYTES {
         return Err(format!("it is not a file of at most {} MiB", MAX_FILE_BYTES >> 20));

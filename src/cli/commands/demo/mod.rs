@@ -7,16 +7,18 @@ use std::os::unix::process::ExitStatusExt as _;
 use std::time::Duration;
 
 use kiroku_schemas::api::{Replay, RunObject, Verification};
+use kiroku_schemas::learning::{EdgeKind, GraphNode, GraphObject, NodeKind};
 use kiroku_schemas::text::count;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::stage::{PROMPT, Stage};
+use self::stage::{PROMPT, SECOND_PROMPT, Stage};
 use super::Outcome;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{self, BAD, BOLD, Format, GOOD, note, paint};
+use crate::cli::view;
 
-/// See a run survive `kill -9`, with no key and no network, in a scratch home
+/// See a run survive `kill -9` and teach the next, with no key and no network, in a scratch home
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku demo\n  kiroku demo --model ollama/qwen3")]
 pub(in crate::cli) struct Args {
@@ -57,7 +59,7 @@ impl Args {
             _ = interrupts.recv() => return Ok(Status::Cancelled),
         };
         let findings = Findings { ok: checks.iter().all(|check| check.ok), checks };
-        act("What happened, by the files, `kiroku replay` and `kiroku verify`");
+        act("What happened, by the files, `kiroku replay`, `kiroku verify` and the graph");
         format.print(&findings, |findings| {
             let line = |check: &Check| {
                 format!(
@@ -130,5 +132,34 @@ async fn play(stage: &Stage) -> Result<Vec<Check>, Failure> {
             format!("The hash chain over {} was checked.", count(verification.events, "event")),
         ),
     ];
-    Ok(checks.into_iter().map(|(ok, finding)| Check { ok, finding }).collect())
+    let learned = if checks.iter().all(|(ok, _)| *ok) { learn(stage).await? } else { vec![] };
+    Ok(checks.into_iter().chain(learned).map(|(ok, finding)| Check { ok, finding }).collect())
+}
+
+async fn learn(stage: &Stage) -> Result<Vec<(bool, String)>, Failure> {
+    act("$ kiroku learn last");
+    stage.ask::<RunObject>(&["learn", "last"]).await?;
+    act(&format!("$ kiroku run \"{SECOND_PROMPT}\""));
+    stage
+        .ask::<RunObject>(&["run", SECOND_PROMPT, "--model", "second", "--max-steps", "20"])
+        .await?;
+    act("$ kiroku graph");
+    let graph: GraphObject = stage.ask(&["graph"]).await?;
+    note(view::graph::text(&graph));
+
+    let has = |node: &GraphNode, kind| {
+        graph.edges.iter().any(|edge| edge.source == node.id && edge.kind == kind)
+    };
+    let skill = graph
+        .nodes
+        .iter()
+        .find(|node| node.kind == NodeKind::Skill && has(node, EdgeKind::LearnedFrom));
+    let name = output::inert(skill.map_or("none", |it| &it.label));
+    Ok(vec![
+        (skill.is_some(), format!("The review drew a skill from the run: {name}.")),
+        (
+            skill.is_some_and(|it| has(it, EdgeKind::UsedIn)),
+            "The second run used that skill.".to_owned(),
+        ),
+    ])
 }

@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use kiroku_runtime::{Config, Error};
 use kiroku_schemas::model::Api;
-use kiroku_schemas::settings::{ExecutorSettings, ModelSettings, SandboxChoice, Settings};
+use kiroku_schemas::settings::{
+    ExecutorSettings, Learning, ModelSettings, SandboxChoice, Settings, SideModels,
+};
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -16,6 +18,13 @@ use crate::cli::output::note;
 
 pub(super) const PROMPT: &str = "total.sh should add up the amounts in sales.csv, but it is wrong. Fix it, then run sh publish.sh once.";
 pub(super) const RIGHT_REPORT: &str = "Total sales: 465";
+
+pub(super) const SECOND_PROMPT: &str = "Check the total of the sales report. Do not publish it.";
+
+/// The models of the first run, of its review, and of the second run.
+const ROLES: [&str; 3] = ["demo", "review", "second"];
+const SCRIPTS: [&str; 3] =
+    [include_str!("script.json"), include_str!("review.json"), include_str!("second.json")];
 
 const WORKSPACE: [(&str, &str); 3] = [
     ("sales.csv", "item,units,amount\ntea,3,120\nrice,1,300\nink,5,45\n"),
@@ -41,7 +50,7 @@ impl Stage {
             fs::write(stage.workspace().join(name), text)?;
         }
 
-        let (model, sandbox) = match model {
+        let (models, sandbox) = match model {
             Some(name) => {
                 let config = Config::load()?;
                 let named = config.model_settings(name).map_err(Error::from)?;
@@ -54,7 +63,7 @@ impl Stage {
                 stage.key = variable
                     .and_then(|name| Some((name.to_owned(), config.variable(name)?.to_owned())));
                 (
-                    model,
+                    vec![model; ROLES.len()],
                     config
                         .settings
                         .executors
@@ -64,24 +73,31 @@ impl Stage {
                 )
             }
             None => {
-                let script = stage.home().join("script.json");
-                fs::write(&script, include_str!("script.json"))?;
                 let confined = kiroku_runtime::sandbox_available().await;
                 if !confined {
                     note(
                         "This machine has no sandbox (see `kiroku doctor`), so the script's fixed commands run unconfined.",
                     );
                 }
-                let model = ModelSettings {
-                    api: Some(Api::Scripted),
-                    script: Some(script),
-                    ..ModelSettings::default()
-                };
-                (model, if confined { SandboxChoice::Auto } else { SandboxChoice::None })
+                let mut models = vec![];
+                for (name, text) in ROLES.into_iter().zip(SCRIPTS) {
+                    let script = stage.home().join(format!("{name}.json"));
+                    fs::write(&script, text)?;
+                    models.push(ModelSettings {
+                        api: Some(Api::Scripted),
+                        script: Some(script),
+                        ..ModelSettings::default()
+                    });
+                }
+                (models, if confined { SandboxChoice::Auto } else { SandboxChoice::None })
             }
         };
         let settings = Settings {
-            models: [("demo".to_owned(), model)].into(),
+            model: Some("demo".to_owned()),
+            models: ROLES.map(str::to_owned).into_iter().zip(models).collect(),
+            side_models: SideModels { review: Some("review".to_owned()), ..SideModels::default() },
+            // It is asked for, so that it can be watched.
+            learning: Learning { review: false, ..Learning::default() },
             executors: [(
                 "local".to_owned(),
                 ExecutorSettings { sandbox, ..ExecutorSettings::default() },

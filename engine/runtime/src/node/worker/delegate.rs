@@ -66,7 +66,7 @@ impl Worker {
         };
         for (id, task) in brood.children.into_iter().zip(tasks) {
             let child = self.child(id, lineage, task)?;
-            self.journal.also(child.into_append());
+            self.journal.also(child.into_append()?);
         }
         Ok(())
     }
@@ -85,6 +85,7 @@ impl Worker {
             .setup;
         let origin = RunCreated {
             lineage: Some(lineage),
+            untrusted: run.has_read_untrusted,
             start_at: None,
             after: vec![],
             ..run.origin.clone()

@@ -26,7 +26,7 @@ pub(super) struct Kit {
 }
 
 /// `None` stands for all.
-pub(super) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
+pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
     journal
         .run()
         .toolsets
@@ -40,7 +40,7 @@ impl Kit {
         let rights = Rights {
             toolsets: toolsets(journal),
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
-            is_subagent: run.origin.lineage.is_some(),
+            is_subagent: run.is_subagent(),
             is_leaf: run.turn.as_ref().is_none_or(|turn| turn.setup.limits.children == 0),
         };
         if let Some((.., own)) = self

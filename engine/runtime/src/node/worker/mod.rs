@@ -2,6 +2,7 @@
 
 mod delegate;
 mod kit;
+mod learn;
 mod prepare;
 mod wind_down;
 
@@ -14,6 +15,7 @@ use kiroku_schemas::events::StopReason;
 use tokio::time::Instant;
 
 use self::kit::Kit;
+pub(super) use self::kit::toolsets;
 use super::journal::Journal;
 use super::tasks::Tasks;
 use super::venue::Venue;
@@ -107,6 +109,9 @@ impl Worker {
             // The database found the run due and this node does not, as when their clocks differ.
             tokio::time::sleep(SHORT_WAIT / 4).await;
         }
+        if self.duty != Duty::Canceller && !self.journal.has_recorded_nothing() {
+            self.journal.review_if_deserved()?;
+        }
         self.wind_down().await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
@@ -129,6 +134,9 @@ impl Worker {
         }
         match pending(self.journal.run()) {
             Pending::Idle => Ok(false),
+            Pending::Perform(effects) if let [Effect::Learn(call)] = effects[..] => {
+                self.learn(call).await.map(|()| true)
+            }
             Pending::Perform(effects) => self.perform(effects).await,
             Pending::Prepare(Preparation::Render(_) | Preparation::Check(_))
             | Pending::Begin
@@ -208,7 +216,7 @@ impl Worker {
         // Commands and timers outlive this node, so a drain need not wait for them.
         let outlives = |effect: &Effect| match effect {
             Effect::RunTool { call, .. } => self.journal.run().is_command(*call),
-            Effect::CallModel(..) | Effect::Gather { .. } => false,
+            Effect::CallModel(..) | Effect::Gather { .. } | Effect::Learn(_) => false,
             Effect::OpenSandbox(_) | Effect::Sleep(_) => true,
         };
         if self.drain_until.is_some() && effects.iter().all(outlives) {

@@ -111,7 +111,9 @@ impl Worker {
                 Ok((effect, Intent::Command(command))) => {
                     Verdict::Valid { effect, command: Some(command) }
                 }
-                Ok((effect, Intent::Other)) => Verdict::Valid { effect, command: None },
+                Ok((effect, Intent::Other | Intent::Edit(_))) => {
+                    Verdict::Valid { effect, command: None }
+                }
                 Ok((_, Intent::Question(question))) => Verdict::Question(question),
                 Ok((_, Intent::Tasks(tasks))) => {
                     let verdict = self.judge_tasks(&tasks);

@@ -1,0 +1,176 @@
+//! The streams of skills and memories, and their cards.
+
+use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
+use kiroku_schemas::events::LessonEvent;
+use kiroku_schemas::{LessonId, Timestamp, UserId};
+use kiroku_skills::{Card, Lesson, RunCard};
+use kiroku_store::{Append, Head, IndexCard, StoreError};
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Log, clock};
+
+const SKILLS: &str = "skill/";
+const MEMORIES: &str = "memory/";
+pub(super) const RUNS: &str = "run/";
+
+/// Whose memories and conversations someone may see.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    Everyone,
+    /// `None` is the owner.
+    Of(Option<UserId>),
+}
+
+impl Scope {
+    pub fn covers(&self, user: &Option<UserId>) -> bool {
+        matches!(self, Self::Everyone) || matches!(self, Self::Of(own) if own == user)
+    }
+
+    /// Skills are everyone's.
+    pub(crate) fn shows(&self, card: &Card) -> bool {
+        card.id.is_skill() || self.covers(&card.subject.user)
+    }
+}
+
+fn shelf_of(user: &Option<UserId>) -> String {
+    format!(
+        "{MEMORIES}{}/",
+        user.as_ref().map_or("", |it| &it.0).replace('%', "%25").replace('/', "%2f")
+    )
+}
+
+fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
+    let card = lesson.card();
+    Ok(IndexCard {
+        shelf: if card.id.is_skill() { SKILLS.to_owned() } else { shelf_of(&card.subject.user) },
+        body: serde_json::to_vec(&card)?,
+    })
+}
+
+/// A lesson as it was read.
+pub(crate) struct Held {
+    pub(crate) lesson: Lesson,
+    head: Head,
+}
+
+impl Held {
+    /// Applies the events. They stand once the append is committed.
+    pub(crate) fn append(
+        &mut self,
+        events: Vec<LessonEvent>,
+        actor: &Actor,
+        cause: Option<EventRef>,
+    ) -> Result<Append, Error> {
+        let (time, mut new) = (clock::now(), vec![]);
+        for event in events {
+            new.push(NewEvent {
+                time,
+                actor: actor.clone(),
+                cause: cause.clone(),
+                payload: event.encode()?,
+            });
+            self.lesson.apply(time, &actor.to_string(), event);
+        }
+        Ok(Append {
+            card: Some(index_card(&self.lesson)?),
+            ..Append::new(self.lesson.id().stream(), self.head, new)
+        })
+    }
+}
+
+impl Log {
+    /// One that has no events is at revision 0.
+    pub(crate) async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
+        self.lesson_at(id, Timestamp(i64::MAX)).await
+    }
+
+    pub(crate) async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {
+        let unfit = |why: &dyn std::fmt::Display| {
+            Error::Conflict(format!("the history of `{}` cannot be used: {why}", id.name()))
+        };
+        let stream = self.store.read(&id.stream()).await?;
+        if let Some(damage) = stream.damage {
+            return Err(unfit(&format!(
+                "it is damaged at event {} ({})",
+                damage.version, damage.reason
+            )));
+        }
+        let (mut lesson, mut head) = (Lesson::new(id.clone()), Head::default());
+        for stored in stream.events.into_iter().take_while(|it| it.time <= time) {
+            lesson.apply(
+                stored.time,
+                &stored.actor,
+                LessonEvent::decode(&stored.payload).map_err(|why| unfit(&why))?,
+            );
+            head = Head { version: stored.version, hash: stored.hash };
+        }
+        Ok(Held { lesson, head })
+    }
+
+    /// Decides again for as long as others get in first. Also returns whether anything has changed.
+    pub(crate) async fn change_lesson(
+        &self,
+        id: &LessonId,
+        actor: &Actor,
+        decide: impl Fn(&Lesson) -> Result<Vec<LessonEvent>, Error>,
+    ) -> Result<(Lesson, bool), Error> {
+        loop {
+            let mut held = self.lesson(id).await?;
+            let events = decide(&held.lesson)?;
+            if events.is_empty() {
+                return Ok((held.lesson, false));
+            }
+            match self.store.commit(vec![held.append(events, actor, None)?]).await {
+                Err(StoreError::Conflict { .. }) => {}
+                committed => return Ok(committed.map(|_| (held.lesson, true))?),
+            }
+        }
+    }
+
+    pub(super) async fn recard(&self, id: &LessonId) -> Result<(), Error> {
+        // Whoever moves it on meanwhile writes its card too. One that is damaged is for `verify` to report.
+        match self.lesson(id).await {
+            Err(Error::Conflict(_)) => {}
+            held => {
+                let Held { lesson, head } = held?;
+                self.store.recard(&id.stream(), &index_card(&lesson)?, head.version).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Any that a later release has written are passed over.
+    async fn cards<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>, Error> {
+        Ok(self
+            .store
+            .cards(shelf)
+            .await?
+            .iter()
+            .filter_map(|body| serde_json::from_slice(body).ok())
+            .collect())
+    }
+
+    pub(crate) async fn skill_cards(&self) -> Result<Vec<Card>, Error> {
+        self.cards(SKILLS).await
+    }
+
+    pub(crate) async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+        self.cards(&if let Scope::Of(user) = scope { shelf_of(user) } else { MEMORIES.to_owned() })
+            .await
+    }
+
+    /// Those that are neither removed nor expired.
+    pub(crate) async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+        let now = clock::now();
+        Ok(self.memory_cards(scope).await?.into_iter().filter(|card| card.is_in_use(now)).collect())
+    }
+
+    pub(crate) async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+        Ok(self.skill_cards().await?.into_iter().chain(self.memory_cards(scope).await?).collect())
+    }
+
+    /// Oldest first.
+    pub(crate) async fn run_cards(&self) -> Result<Vec<RunCard>, Error> {
+        self.cards(RUNS).await
+    }
+}

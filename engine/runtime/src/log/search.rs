@@ -1,0 +1,162 @@
+//! Searching past conversations and memories.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use kiroku_schemas::envelope::{ERASURE_KIND, StoredEvent};
+use kiroku_schemas::events::{RunCreated, RunEvent};
+use kiroku_schemas::learning::{HitKind, HitObject};
+use kiroku_schemas::text::head;
+use kiroku_schemas::{RunId, StreamId, UserId, Version};
+use kiroku_skills::search::{Query, fold, grams};
+use kiroku_store::{IndexChange, Passage, PassageFilter};
+use tokio::time::Instant;
+
+use super::Scope;
+use crate::{Error, Log, clock};
+
+const KINDS: [&str; 4] = ["run.created", "message.queued", "model.replied", ERASURE_KIND];
+/// Few enough that the appends which share the writer hardly notice.
+const BATCH: u32 = 200;
+const MAX_PASSAGE_BYTES: usize = 256 << 10;
+const MAX_HITS: u32 = 1000;
+/// For what PostgreSQL's feed holds back behind an open transaction.
+const HELD_BACK: Duration = Duration::from_secs(2);
+
+fn passage_of(event: &StoredEvent) -> Option<(HitKind, String)> {
+    match RunEvent::decode(&event.payload).ok()? {
+        RunEvent::MessageQueued { content, .. } => Some((HitKind::Prompt, content?.text)),
+        RunEvent::ModelReplied { facts, content } if facts.purpose.is_step() => {
+            Some((HitKind::Answer, content?.text))
+        }
+        _ => None,
+    }
+    .filter(|(_, text)| !text.trim().is_empty())
+}
+
+fn reader(user: &Option<UserId>) -> &str {
+    user.as_ref().map_or("", |it| &it.0)
+}
+
+impl Log {
+    /// Takes in all that had been committed when it was called.
+    pub(crate) async fn update_index(&self) -> Result<(), Error> {
+        let (began, patience, mut origins) =
+            (clock::now(), Instant::now() + HELD_BACK, HashMap::new());
+        loop {
+            let indexed = self.store.indexed().await?;
+            let batch = self.store.feed_of(&KINDS, indexed.reached, BATCH).await?;
+            let Some((reached, time)) =
+                batch.last().map(|(cursor, _, event)| (*cursor, event.time))
+            else {
+                if Instant::now() > patience
+                    || !self.store.has_events_after(&KINDS, indexed.reached).await?
+                {
+                    return Ok(());
+                }
+                tokio::time::sleep(HELD_BACK / 100).await;
+                continue;
+            };
+            let mut changes = vec![];
+            for (_, stream, event) in batch {
+                changes.extend(self.index_change(stream, event, &mut origins).await?);
+            }
+            self.store.index(indexed, reached, changes).await?;
+            if time > began {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn index_change(
+        &self,
+        stream: StreamId,
+        event: StoredEvent,
+        origins: &mut HashMap<StreamId, RunCreated>,
+    ) -> Result<Option<IndexChange>, Error> {
+        if event.payload.kind == ERASURE_KIND {
+            return Ok(Some(IndexChange::Forget(stream)));
+        } else if !origins.contains_key(&stream) {
+            let first = if event.version == Version(1) {
+                Some(event.clone())
+            } else {
+                self.store.read_after(&stream, Version(0), 1).await?.pop()
+            };
+            let Some(Ok(RunEvent::RunCreated { facts })) =
+                first.map(|it| RunEvent::decode(&it.payload))
+            else {
+                return Ok(None);
+            };
+            origins.insert(stream.clone(), facts);
+        }
+        // A review's prompt only repeats its parent's conversation.
+        let origin = origins.get(&stream).filter(|it| it.review_of.is_none());
+        Ok(origin.zip(passage_of(&event)).map(|(origin, (_, text))| {
+            let folded = fold(head(&text, MAX_PASSAGE_BYTES));
+            IndexChange::Add(Passage {
+                reader: reader(&origin.user).to_owned(),
+                version: event.version,
+                grams: grams(&folded),
+                folded,
+                stream,
+            })
+        }))
+    }
+
+    /// Memories first, and then conversations; of each the newest first.
+    pub async fn search(
+        &self,
+        text: &str,
+        scope: &Scope,
+        except: Option<RunId>,
+        limit: u32,
+    ) -> Result<Vec<HitObject>, Error> {
+        let (query, limit) = (Query::new(text).map_err(Error::Usage)?, limit.min(MAX_HITS));
+        let mut memories = self.memories_in_use(scope).await?;
+        memories.retain(|card| query.matches(&card.text));
+        memories.sort_by_key(|card| std::cmp::Reverse(card.updated_at()));
+        let hits = memories.iter().map(|card| {
+            let newest = card.revisions().next_back();
+            HitObject {
+                kind: HitKind::Memory,
+                run: newest.and_then(|it| it.run),
+                event: newest.and_then(|it| it.event),
+                memory: Some(card.id.name().to_owned()),
+                excerpt: query.excerpt(&card.text),
+                time: card.updated_at(),
+            }
+        });
+        let mut hits: Vec<_> = hits.collect();
+
+        self.update_index().await?;
+        let (grams, except) = (query.grams(), except.map(StreamId::from));
+        let reader = if let Scope::Of(user) = scope { Some(reader(user)) } else { None };
+        let filter = PassageFilter {
+            words: &query.words,
+            grams: &grams,
+            reader,
+            except: except.as_ref(),
+            limit,
+        };
+        for (stream, version) in self.store.passages(filter).await? {
+            let event = self
+                .store
+                .read_after(&stream, Version(version.0.saturating_sub(1)), 1)
+                .await?
+                .pop();
+            hits.extend(event.and_then(|event| {
+                let (kind, text) = passage_of(&event)?;
+                Some(HitObject {
+                    kind,
+                    run: stream.0.parse().ok(),
+                    event: Some(version),
+                    memory: None,
+                    excerpt: query.excerpt(&text),
+                    time: event.time,
+                })
+            }));
+        }
+        hits.truncate(limit as usize);
+        Ok(hits)
+    }
+}

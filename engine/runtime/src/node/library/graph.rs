@@ -1,0 +1,47 @@
+//! The learning graph, now or at a time past.
+
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::learning::{Evidence, GraphObject, GraphStats};
+use kiroku_skills::LearningGraph;
+
+use super::Library;
+use crate::{Error, clock};
+
+impl Library {
+    /// All of it, or what is within so many edges of a node.
+    pub async fn graph(
+        &self,
+        at: Option<Timestamp>,
+        around: Option<(&str, usize)>,
+    ) -> Result<GraphObject, Error> {
+        self.graph_at(at).await?.export(around).map_err(Error::NotFound)
+    }
+
+    pub async fn graph_stats(&self, at: Option<Timestamp>) -> Result<GraphStats, Error> {
+        Ok(self.graph_at(at).await?.stats())
+    }
+
+    pub async fn why(&self, node: &str, at: Option<Timestamp>) -> Result<Evidence, Error> {
+        let evidence = self.graph_at(at).await?.why(node).map_err(Error::NotFound)?;
+        evidence.ok_or_else(|| Error::Bug(format!("the node `{node}` has no card")))
+    }
+
+    async fn graph_at(&self, at: Option<Timestamp>) -> Result<LearningGraph, Error> {
+        let log = &self.engine.log;
+        let (mut cards, mut runs) =
+            tokio::try_join!(log.lesson_cards(&self.scope), log.run_cards())?;
+        runs.retain(|run| self.scope.covers(&run.user));
+        if let Some(at) = at {
+            runs.retain(|run| run.created_at <= at);
+            for run in runs.iter_mut().filter(|run| run.settled_at > Some(at)) {
+                let then = log.fold_until(run.id, at).await?.run_card();
+                (run.end, run.rating) = then.map(|it| (it.end, it.rating)).unwrap_or_default();
+            }
+            cards.retain(|card| card.history.first().is_some_and(|it| it.time <= at));
+            for card in cards.iter_mut().filter(|card| card.updated_at() > at) {
+                *card = log.lesson_at(&card.id, at).await?.lesson.card();
+            }
+        }
+        Ok(LearningGraph::of(cards, runs, at.unwrap_or_else(clock::now)))
+    }
+}

@@ -1,0 +1,114 @@
+//! What a run's tools are shown of the library.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kiroku_schemas::events::Root;
+use kiroku_schemas::learning::HitObject;
+use kiroku_schemas::{LessonId, RunId, UserId, is_plain_name};
+use kiroku_skills::prompt::Listed;
+use kiroku_skills::{Body, FrontMatter, bundled};
+use kiroku_tools::Host;
+
+use crate::node::Engine;
+use crate::{Error, Scope, clock};
+
+impl Engine {
+    /// Those of the plugins, and the base ones.
+    pub(in crate::node) fn fixed_skills(&self) -> Vec<Listed> {
+        static BASE: std::sync::LazyLock<Vec<Listed>> = std::sync::LazyLock::new(|| {
+            let listed = |(name, text): &(&str, &str)| {
+                let description = FrontMatter::parse(text.as_bytes()).ok()?.description;
+                Some(Listed {
+                    name: (*name).to_owned(),
+                    description,
+                    root: Root::Base,
+                    ..Listed::default()
+                })
+            };
+            bundled::SKILLS.iter().filter_map(listed).collect()
+        });
+        self.tooling
+            .loaded()
+            .plugins
+            .skills
+            .values()
+            .map(|(listed, _)| listed)
+            .chain(&*BASE)
+            .cloned()
+            .collect()
+    }
+
+    pub(in crate::node) async fn skills(&self) -> Result<Vec<Listed>, Error> {
+        self.glance_at_profile(false).await?;
+        let (cards, now) = (self.log.skill_cards().await?, clock::now());
+        Ok(cards
+            .iter()
+            .filter(|card| card.is_in_use(now))
+            .map(Listed::of)
+            .chain(self.fixed_skills())
+            .collect())
+    }
+
+    pub(in crate::node) fn open_fixed_skill(
+        &self,
+        name: &str,
+    ) -> Result<Option<(Listed, Body)>, Error> {
+        let of_plugin =
+            self.tooling.loaded().plugins.skills.get(name).map(|(_, found)| found.read());
+        let body = of_plugin
+            .transpose()
+            .map_err(|fault| Error::Conflict(fault.to_string()))?
+            .or_else(|| bundled::body(name));
+        Ok(self.fixed_skills().into_iter().find(|it| it.name == name).zip(body))
+    }
+
+    async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, Error> {
+        self.glance_at_profile(false).await?;
+        let lesson = self.log.lesson(&LessonId::skill(name)).await?.lesson;
+        let card = lesson.card();
+        if card.is_in_use(clock::now()) {
+            Ok(Some((Listed::of(&card), lesson.body())))
+        } else {
+            self.open_fixed_skill(name)
+        }
+    }
+}
+
+pub(in crate::node) struct RunHost {
+    pub(in crate::node) engine: Arc<Engine>,
+    pub(in crate::node) run: RunId,
+    pub(in crate::node) user: Option<UserId>,
+}
+
+#[async_trait]
+impl Host for RunHost {
+    async fn skills(&self) -> Result<Vec<Listed>, String> {
+        self.engine.skills().await.map_err(|error| error.to_string())
+    }
+
+    async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, String> {
+        if is_plain_name(name) {
+            self.engine.open_skill(name).await.map_err(|error| error.to_string())
+        } else {
+            Ok(None)
+        }
+    }
+
+    async fn search(&self, query: &str, limit: u32) -> Result<(Vec<HitObject>, bool), String> {
+        let (log, scope) = (&self.engine.log, Scope::Of(self.user.clone()));
+        let search = async {
+            let hits = log.search(query, &scope, Some(self.run), limit).await?;
+            let mut runs: Vec<_> =
+                hits.iter().filter(|hit| hit.memory.is_none()).filter_map(|hit| hit.run).collect();
+            runs.dedup();
+            for run in runs {
+                if log.fold(run).await?.run.has_read_untrusted {
+                    return Ok((hits, true));
+                }
+            }
+            Ok::<_, Error>((hits, false))
+        };
+        search.await.map_err(|error| error.to_string())
+    }
+}

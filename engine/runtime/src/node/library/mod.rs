@@ -1,0 +1,129 @@
+//! What has been learned, as entrances read and change it.
+
+mod graph;
+mod host;
+mod install;
+mod memory;
+mod profile;
+mod proposals;
+mod skills;
+
+use std::sync::Arc;
+
+use kiroku_schemas::LessonId;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{Author, LessonEvent, LessonMark, LessonMarked};
+use kiroku_schemas::learning::RevisionObject;
+use kiroku_skills::{Lesson, diff};
+
+pub(super) use self::host::RunHost;
+pub use self::install::Installed;
+pub(super) use self::profile::ProfileState;
+use super::{Engine, Node};
+use crate::{Error, Scope};
+
+pub struct Library {
+    engine: Arc<Engine>,
+    scope: Scope,
+    /// Of the changes that are made through it.
+    actor: Actor,
+}
+
+impl Node {
+    /// Edits by hand are taken in first.
+    pub async fn library(&self, scope: Scope, actor: Actor) -> Result<Library, Error> {
+        self.engine.sync_profile().await?;
+        Ok(Library { engine: self.engine.clone(), scope, actor })
+    }
+}
+
+/// These are the same for skills and memories.
+impl Library {
+    /// Oldest first.
+    pub async fn history(&self, id: &LessonId) -> Result<Vec<RevisionObject>, Error> {
+        Ok(self.existing(id).await?.card().history)
+    }
+
+    /// By default, what the newest revision has changed.
+    pub async fn diff(
+        &self,
+        id: &LessonId,
+        from: Option<u32>,
+        to: Option<u32>,
+    ) -> Result<String, Error> {
+        let lesson = self.existing(id).await?;
+        let check = |revision| lesson.check_revision(revision).map_err(Error::Usage);
+        let to = check(to.unwrap_or(lesson.revision()))?;
+        let from = from.map_or(Ok(to - 1), |from| if from == 0 { Ok(0) } else { check(from) })?;
+        Ok(diff(&lesson.body_at(from), &lesson.body_at(to)))
+    }
+
+    /// By default, to the revision before. Returns the history.
+    pub async fn revert(
+        &self,
+        id: &LessonId,
+        to: Option<u32>,
+        reason: Option<&str>,
+    ) -> Result<Vec<RevisionObject>, Error> {
+        let to = to.unwrap_or(self.existing(id).await?.revision() - 1);
+        if to == 0 {
+            let command = if id.is_skill() { "skills archive" } else { "memory rm" };
+            return Err(Error::Usage(format!(
+                "there is no revision before the first; `kiroku {command} {}` puts it out of use",
+                id.name()
+            )));
+        } else if let Some(fault) =
+            self.engine.profile_faults().get(id.name()).filter(|_| id.is_skill())
+        {
+            return Err(Error::Conflict(format!(
+                "an edit by hand is in the way: {fault}; mend it, or remove the skill's folder, and then revert"
+            )));
+        }
+        let reason = self.masked(reason.unwrap_or(&format!("back to revision {to}")));
+        Ok(self
+            .change(id, |lesson| lesson.revert(to, &reason).map_err(Error::Usage))
+            .await?
+            .card()
+            .history)
+    }
+
+    pub async fn mark(
+        &self,
+        id: &LessonId,
+        mark: LessonMark,
+    ) -> Result<Vec<RevisionObject>, Error> {
+        self.existing(id).await?;
+        let facts = LessonMarked { mark, author: Author::Person, source: None };
+        Ok(self.change(id, |lesson| Ok(lesson.mark(facts, ""))).await?.card().history)
+    }
+
+    async fn existing(&self, id: &LessonId) -> Result<Lesson, Error> {
+        let lesson = if kiroku_schemas::is_plain_name(id.name()) {
+            Some(self.engine.log.lesson(id).await?.lesson)
+        } else {
+            None
+        };
+        lesson.filter(|it| it.revision() > 0 && self.scope.shows(&it.card())).ok_or_else(|| {
+            Error::NotFound(match id.is_skill() {
+                true => format!("no skill named `{}` has a history; only those of the profile have, and `kiroku skills list` shows them", id.name()),
+                false => format!("no memory has the id `{}`; `kiroku memory list` shows them", id.name()),
+            })
+        })
+    }
+
+    async fn change(
+        &self,
+        id: &LessonId,
+        decide: impl Fn(&Lesson) -> Result<Vec<LessonEvent>, Error>,
+    ) -> Result<Lesson, Error> {
+        let (lesson, has_changed) = self.engine.log.change_lesson(id, &self.actor, decide).await?;
+        if has_changed && id.is_skill() {
+            self.engine.sync_profile().await?;
+        }
+        Ok(lesson)
+    }
+
+    fn masked(&self, text: &str) -> String {
+        self.engine.config.masker().mask(text).into_owned()
+    }
+}

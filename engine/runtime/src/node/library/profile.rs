@@ -1,0 +1,163 @@
+//! Keeps the home's `skills/` and the log in step, both ways.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use kiroku_schemas::LessonId;
+use kiroku_skills::{Body, Card, Draft, Drift, Fault, Lesson, Profile, decode};
+use tokio::time::Instant;
+
+use crate::Error;
+use crate::node::{Engine, Node, lock};
+
+const LOCK_PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_POLL: Duration = Duration::from_millis(10);
+
+/// Runs that begin spend at most one part in so many of a node's time on looking at the folder,
+const LOOKING_SHARE: u32 = 20;
+/// and see an edit after this long at the latest.
+const LONGEST_GAP: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(in crate::node) struct ProfileState(Mutex<Option<Look>>);
+
+#[derive(Clone)]
+struct Look {
+    good_until: Instant,
+    faults: BTreeMap<String, String>,
+}
+
+impl Node {
+    /// Makes every projection again, and writes the skills that the profile folder lacks. Returns the number of runs.
+    pub async fn rebuild(&self) -> Result<u64, Error> {
+        let runs = self.log().rebuild().await?;
+        self.engine.reconcile(true).await?;
+        Ok(runs)
+    }
+}
+
+impl Engine {
+    /// Why each folder that cannot be taken in cannot, as of the last look.
+    pub(in crate::node) fn profile_faults(&self) -> BTreeMap<String, String> {
+        lock(&self.profile.0).as_ref().map(|look| look.faults.clone()).unwrap_or_default()
+    }
+
+    pub(in crate::node) async fn sync_profile(&self) -> Result<(), Error> {
+        self.reconcile(false).await
+    }
+
+    /// For a run, which a folder in disorder must not stop.
+    pub(in crate::node) async fn glance_at_profile(&self, is_urgent: bool) -> Result<(), Error> {
+        let is_fresh =
+            lock(&self.profile.0).as_ref().is_some_and(|look| Instant::now() < look.good_until);
+        match if is_fresh && !is_urgent { Ok(()) } else { self.sync_profile().await } {
+            Err(error @ (Error::Io { .. } | Error::Conflict(_))) => {
+                tracing::warn!(%error, "the skills' folder is left as it is");
+                Ok(())
+            }
+            synced => synced,
+        }
+    }
+
+    async fn reconcile(&self, restores: bool) -> Result<(), Error> {
+        let root = self.home.join("skills");
+        if !root.exists() && self.log.skill_cards().await?.is_empty() {
+            return Ok(());
+        }
+        let (mut profile, began) = open(&root).await?;
+        if restores {
+            profile.forget_the_missing();
+        }
+        let mut cards: BTreeMap<_, _> =
+            self.log.skill_cards().await?.into_iter().map(|card| (card.id.clone(), card)).collect();
+        for id in profile
+            .names()
+            .map(|name| LessonId::skill(name))
+            .filter(|id| !cards.contains_key(id))
+            .collect::<Vec<_>>()
+        {
+            // Its card may merely be missing, so the log decides.
+            cards.insert(id.clone(), self.log.lesson(&id).await?.lesson.card());
+        }
+        let mut faults: BTreeMap<_, _> =
+            profile.faults.iter().map(|(name, fault)| (name.clone(), fault.to_string())).collect();
+        for card in cards.values() {
+            match self.align(&mut profile, card).await {
+                Err(Error::Conflict(why)) => _ = faults.insert(card.id.name().to_owned(), why),
+                aligned => aligned?,
+            }
+        }
+        profile.save().map_err(Error::at(&root))?;
+        let good_until = Instant::now() + (began.elapsed() * LOOKING_SHARE).min(LONGEST_GAP);
+        *lock(&self.profile.0) = Some(Look { good_until, faults });
+        Ok(())
+    }
+
+    async fn align(&self, profile: &mut Profile, card: &Card) -> Result<(), Error> {
+        let faulty = |fault: Fault| {
+            Error::Conflict(self.config.masker().mask(&fault.to_string()).into_owned())
+        };
+        let (name, drift) = (card.id.name(), profile.drift(card).map_err(faulty)?);
+        let take_in = |lesson: &Lesson| {
+            let (reason, body) = match drift {
+                Drift::None | Drift::Behind => return Ok(vec![]),
+                Drift::Removed => ("its folder was removed by hand", None),
+                Drift::Edited => {
+                    let body = profile.with_edits(&lesson.card(), lesson.body()).map_err(faulty)?;
+                    self.require_no_secret(&body)
+                        .map_err(|fault| faulty(fault.within(&profile.path_of(name))))?;
+                    (
+                        if lesson.revision() == 0 { "written by hand" } else { "edited by hand" },
+                        Some(body),
+                    )
+                }
+            };
+            Ok(lesson.write(Draft { reason: reason.to_owned(), body, ..Draft::default() }))
+        };
+        if drift == Drift::None {
+            return Ok(());
+        }
+        let (lesson, _) = self.log.change_lesson(&card.id, &self.config.user(), take_in).await?;
+        let body = (lesson.revision() > 0 && !lesson.is_archived()).then(|| lesson.body());
+        profile.write(&lesson.card(), body.as_ref()).map_err(faulty)
+    }
+
+    /// Masked in the log, it would come back to the folder as a placeholder.
+    pub(super) fn require_no_secret(&self, body: &Body) -> Result<(), Fault> {
+        let masker = self.config.masker();
+        let leak = body.files.iter().find(|(_, file)| {
+            let bytes = file.bytes();
+            masker.finds_secret(&String::from_utf8_lossy(&bytes))
+                || masker.finds_secret(&decode(&bytes))
+        });
+        leak.map_or(Ok(()), |(path, file)| {
+            let line = decode(&file.bytes())
+                .lines()
+                .position(|line| masker.finds_secret(line))
+                .map(|index| index + 1);
+            Err(Fault {
+                file: path.clone(),
+                line,
+                why: "it holds a secret, which would enter the log; name its variable in its place"
+                    .to_owned(),
+            })
+        })
+    }
+}
+
+/// Also returns when the look at it began.
+async fn open(root: &std::path::Path) -> Result<(Profile, Instant), Error> {
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    while Instant::now() < deadline {
+        let (folder, began) = (root.to_owned(), Instant::now());
+        let opened = tokio::task::spawn_blocking(move || Profile::open(&folder))
+            .await
+            .map_err(|error| Error::Bug(error.to_string()))?;
+        if let Some(profile) = opened.map_err(Error::at(root))? {
+            return Ok((profile, began));
+        }
+        tokio::time::sleep(LOCK_POLL).await;
+    }
+    Err(Error::Conflict(format!("another process keeps {} locked; try again", root.display())))
+}

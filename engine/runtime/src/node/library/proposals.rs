@@ -1,0 +1,76 @@
+//! Changes that wait for a person, and taking back what a run has taught.
+
+use kiroku_schemas::learning::ProposalObject;
+use kiroku_schemas::{LessonId, RunId};
+use kiroku_skills::Lesson;
+
+use super::Library;
+use crate::Error;
+
+impl Library {
+    /// Oldest first.
+    pub async fn proposals(&self) -> Result<Vec<ProposalObject>, Error> {
+        let (log, mut all) = (&self.engine.log, vec![]);
+        for card in
+            log.lesson_cards(&self.scope).await?.iter().filter(|card| card.open_proposals > 0)
+        {
+            let lesson = log.lesson(&card.id).await?.lesson;
+            all.extend(lesson.proposals.iter().map(|proposal| lesson.describe(proposal)));
+        }
+        all.sort_by_key(|proposal| proposal.time);
+        Ok(all)
+    }
+
+    /// Takes its id, or the name of a skill or memory that has just one.
+    pub async fn proposal(&self, name: &str) -> Result<ProposalObject, Error> {
+        let mut open = self.proposals().await?;
+        open.retain(|it| it.id == name || it.lesson.name() == name);
+        let ids: Vec<_> = open.iter().map(|it| it.id.clone()).collect();
+        match (open.pop(), open.is_empty()) {
+            (Some(only), true) => Ok(only),
+            (Some(_), false) => Err(Error::Usage(format!(
+                "`{name}` has several proposals; name one of {}",
+                ids.join(", ")
+            ))),
+            (None, _) => Err(Error::NotFound(format!(
+                "no open proposal matches `{name}`; it may have been decided"
+            ))),
+        }
+    }
+
+    pub async fn decide(&self, proposal: &ProposalObject, accepts: bool) -> Result<(), Error> {
+        let decide = |lesson: &Lesson| {
+            let open = lesson.proposals.iter().find(|it| lesson.describe(it).id == proposal.id);
+            let open = open.ok_or_else(|| {
+                Error::Conflict(format!("{} has just been decided, or replaced", proposal.id))
+            })?;
+            if accepts {
+                lesson.accept(open).map_err(Error::Conflict)
+            } else {
+                Ok(lesson.reject(open))
+            }
+        };
+        self.change(&proposal.lesson, decide).await.map(drop)
+    }
+
+    /// Each lesson that the run or its reviews had a part in, with why that stays, if it does.
+    pub async fn unlearn(&self, run: RunId) -> Result<Vec<(LessonId, Option<String>)>, Error> {
+        let (log, mut outcomes) = (&self.engine.log, vec![]);
+        for card in log.lesson_cards(&self.scope).await? {
+            if card.open_proposals > 0
+                || card.history.iter().any(|it| it.run == Some(run) || it.review == Some(run))
+            {
+                match log
+                    .change_lesson(&card.id, &self.actor, |lesson| {
+                        lesson.unlearn(run).map_err(Error::Conflict)
+                    })
+                    .await
+                {
+                    Err(Error::Conflict(why)) => outcomes.push((card.id, Some(why))),
+                    changed => outcomes.extend(changed?.1.then_some((card.id, None))),
+                }
+            }
+        }
+        self.engine.sync_profile().await.map(|()| outcomes)
+    }
+}

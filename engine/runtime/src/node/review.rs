@@ -1,0 +1,160 @@
+//! Reviews: child runs that draw lessons from their parent, after it has answered.
+
+use kiroku_core::{Input, Selection};
+use kiroku_models::retelling;
+use kiroku_schemas::RunId;
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{Encounter, Lineage, MessageQueued, Prompt, RunCreated, Share};
+use kiroku_schemas::model::{Api, Cast};
+use kiroku_store::Lease;
+
+use super::journal::Journal;
+use super::worker::{Duty, Worker, toolsets};
+use super::{Control, Node};
+use crate::Error;
+use crate::log::Folded;
+
+pub(super) const TEMPLATE: &str = include_str!("review.md");
+
+const TOOLSETS: [&str; 2] = ["memory", "skills"];
+/// After any work that someone waits for.
+const PRIORITY: i8 = -100;
+const MAX_RETELLING_BYTES: u64 = 60_000;
+
+impl Journal {
+    /// Queues one, in the commit that ends the turn, if the turn deserves it.
+    pub(super) fn review_if_deserved(&mut self) -> Result<(), Error> {
+        let (run, settings, own) = (self.run(), &self.engine.config.settings, toolsets(self));
+        // A script would only be played again.
+        let has_model = settings.side_models.review.is_some()
+            || run.cast.as_ref().is_some_and(|it| it.lead.api != Api::Scripted);
+        let toolsets: Vec<_> = TOOLSETS
+            .map(str::to_owned)
+            .into_iter()
+            .filter(|it| own.as_ref().is_none_or(|own| own.contains(it)))
+            .collect();
+        if run.deserves_review(&settings.learning) && has_model && !toolsets.is_empty() {
+            self.start_review(run.experience.reviewed_entries, toolsets, None)?;
+        }
+        Ok(())
+    }
+
+    fn start_review(
+        &mut self,
+        first_entry: usize,
+        toolsets: Vec<String>,
+        lease: Option<Lease>,
+    ) -> Result<RunId, Error> {
+        let (id, run, config) = (RunId(uuid::Uuid::now_v7()), self.run(), &self.engine.config);
+        let (learning, model) =
+            (config.settings.learning, config.settings.side_models.review.clone());
+        let share = Share {
+            steps: learning.steps.get(),
+            tokens: learning.tokens.get(),
+            cost: run.money_left(),
+        };
+        let above = run.origin.lineage;
+        let origin = RunCreated {
+            lineage: Some(Lineage {
+                parent: self.id(),
+                root: above.map_or(self.id(), |it| it.root),
+                depth: 1,
+                share,
+            }),
+            review_of: Some(run.version),
+            untrusted: run.has_read_untrusted,
+            priority: PRIORITY,
+            start_at: None,
+            after: vec![],
+            ..run.origin.clone()
+        };
+        let own = run.cast.clone().filter(|_| model.is_none()).map(|cast| Cast {
+            preset: None,
+            advisers: vec![],
+            ..cast
+        });
+        let window = own
+            .clone()
+            .or_else(|| config.cast(model.as_ref()?).ok())
+            .and_then(|cast| cast.lead.context_window);
+        // About a quarter of the window, and a tenth of the budget, which pays for it at each step.
+        let room = window.unwrap_or(u64::MAX).min(share.tokens / 10 * 4).min(MAX_RETELLING_BYTES);
+        let used: Vec<_> = run
+            .experience
+            .dealings()
+            .filter(|(it, _)| it.how == Encounter::Used)
+            .map(|(it, _)| it.lesson.name())
+            .collect();
+        let text = format!(
+            "Review run {}\n\nIt ended as {}{}. Skills that it used: {}.\n\n{}What should be learned from this?",
+            self.id().short(),
+            run.status(),
+            run.error().map(|why| format!(" ({why})")).unwrap_or_default(),
+            if used.is_empty() { "none".to_owned() } else { used.join(", ") },
+            retelling(
+                run.transcript.get(first_entry..).unwrap_or_default(),
+                usize::try_from(room).unwrap_or(usize::MAX)
+            ),
+        );
+        let equip = own.map(|cast| Input::Equip(Selection { cast, renderer: run.renderer }));
+        let message = Input::Message(
+            MessageQueued { toolsets: Some(toolsets), ..MessageQueued::default() },
+            Prompt { text, model, ..Prompt::default() },
+        );
+
+        let mut review = Journal::new(&self.engine, Folded::empty(id), lease);
+        [Input::Create(origin)]
+            .into_iter()
+            .chain(equip)
+            .chain([message])
+            .try_for_each(|input| review.record_as(&Actor::Engine, input))?;
+        self.also(review.into_append()?);
+        self.record(Input::Review(id)).map(|()| id)
+    }
+}
+
+impl Node {
+    /// Reviews all of a finished run, here and now, and returns the review.
+    pub async fn learn(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
+        let folded = self.outwait_wind_down(run).await?;
+        if !folded.run.status().is_finished() {
+            return Err(Error::Unfinished(run));
+        } else if folded.run.is_review()
+            || folded.run.is_direct_call
+            || folded.run.transcript.is_empty()
+        {
+            return Err(Error::Usage(format!(
+                "run {} is not a conversation, so there is nothing to learn from it",
+                run.short()
+            )));
+        }
+        let (mut journal, lease) = (
+            Journal::acquire(&self.engine, folded).await?,
+            Some(Lease::first(self.engine.record.id)),
+        );
+        let review = journal.start_review(0, TOOLSETS.map(str::to_owned).into(), lease)?;
+        journal.release().await?;
+        self.work_review(Journal::new(&self.engine, self.engine.fit(review).await?, lease), control)
+            .await
+    }
+
+    /// Works one that a turn has queued, unless a server has taken it.
+    pub async fn work_queued_review(&self, review: RunId) -> Result<(), Error> {
+        match Journal::acquire(&self.engine, self.engine.fit(review).await?).await {
+            Err(Error::Busy { .. }) => Ok(()),
+            journal => self.work_review(journal?, Control::default()).await.map(drop),
+        }
+    }
+
+    async fn work_review(
+        &self,
+        mut journal: Journal,
+        control: Control,
+    ) -> Result<RunObject, Error> {
+        journal.control = control;
+        let review = Worker::new(journal, Duty::Foreground).take_up().await?;
+        // With no server, nothing else would.
+        self.engine.curate().await.map(|_| review)
+    }
+}

@@ -1,0 +1,328 @@
+//! The agent's changes to skills and memories. Each is committed together with its call's result, so
+//! it is neither lost nor made twice, and is decided again if another run has got in first.
+
+use std::time::Duration;
+
+use kiroku_core::{Input, Run};
+use kiroku_schemas::envelope::{Actor, EventRef};
+use kiroku_schemas::events::{
+    Author, Encounter, Hold, LessonEvent, LessonRevised, Root, Source, Subject, ToolOutcome,
+};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::transcript::Entry;
+use kiroku_schemas::{CallId, LessonId};
+use kiroku_skills::{
+    Body, Draft, MemoryAction, MemoryEdit, SkillAction, SkillEdit, adds_quote, is_negative_claim,
+    is_quoted, name_for,
+};
+use kiroku_store::Append;
+use kiroku_tools::{Edit, Intent, Report};
+
+use super::Worker;
+use crate::log::Held;
+use crate::node::effects::tool_report;
+use crate::node::tasks::missing;
+use crate::{Error, Scope, clock};
+
+/// How long it is believed that something does not work.
+const DOUBT: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Their results are the agent's own notes, or the user's words.
+const OWN_TOOLS: [&str; 7] =
+    ["clarify", "memory", "session_search", "skill_manage", "skill_view", "skills_list", "todo"];
+
+/// A change that has passed its checks.
+struct Plan {
+    held: Held,
+    draft: Draft,
+    hold: Option<Hold>,
+}
+
+enum Refusal {
+    /// For the model.
+    Told(Report),
+    Failed(Error),
+}
+
+impl From<String> for Refusal {
+    fn from(why: String) -> Self {
+        Self::Told(Report::new(
+            ToolOutcome::Error,
+            format!("Error: nothing was changed: {}.", why.trim_end_matches('.')),
+        ))
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        if let Error::Conflict(why) = error { why.into() } else { Self::Failed(error) }
+    }
+}
+
+impl Worker {
+    pub(super) async fn learn(&mut self, call: CallId) -> Result<(), Error> {
+        let (registry, engine) = (self.kit.registry(&self.journal), self.journal.engine.clone());
+        let checked = registry.check(self.journal.run().call(call).ok_or_else(|| missing(call))?);
+        let Ok((_, Intent::Edit(edit))) = checked else {
+            let advice = checked.err().unwrap_or("Not run: the tool has been replaced.".to_owned());
+            return self.journal.record(Input::ToolFinished(
+                call,
+                tool_report(Report::new(ToolOutcome::Rejected, advice)),
+            ));
+        };
+        let is_skill = matches!(edit, Edit::Skill(_));
+        self.journal.commit().await?;
+        if is_skill {
+            engine.glance_at_profile(true).await?;
+        }
+        loop {
+            let (report, append) = match self.attempt(call, &edit).await {
+                Ok(done) => done,
+                Err(Refusal::Told(report)) => (report, None),
+                Err(Refusal::Failed(error)) => return Err(error),
+            };
+            if self
+                .journal
+                .commit_together(Input::ToolFinished(call, tool_report(report)), append)
+                .await?
+            {
+                return if is_skill { engine.glance_at_profile(true).await } else { Ok(()) };
+            }
+        }
+    }
+
+    async fn attempt(
+        &self,
+        call: CallId,
+        edit: &Edit,
+    ) -> Result<(Report, Option<Append>), Refusal> {
+        let (run, id) = (self.journal.run(), self.journal.id());
+        let dispatch = run.dispatched_at(call).ok_or_else(|| missing(call))?;
+        let (author, source) = match run.origin.lineage.zip(run.origin.review_of) {
+            Some((lineage, event)) => {
+                (Author::Review, Source { run: lineage.parent, event, review: Some(id) })
+            }
+            None => (Author::Agent, Source { run: id, event: dispatch, review: None }),
+        };
+        let facts = LessonRevised { author, source: Some(source), ..LessonRevised::default() };
+        let Plan { mut held, draft, hold } = match edit {
+            Edit::Skill(edit) => self.plan_skill(edit, facts).await?,
+            Edit::Memory(edit) => self.plan_memory(edit, facts).await?,
+        };
+        let of_run = [
+            (run.has_read_untrusted, Hold::Untrusted),
+            (self.journal.engine.config.settings.learning.propose_all, Hold::Setting),
+        ];
+        let hold = of_run
+            .into_iter()
+            .find_map(|(applies, hold)| applies.then_some(hold))
+            .or(held.lesson.hold())
+            .or(hold);
+        let events = held.lesson.write_unless(hold, draft)?;
+
+        let name = held.lesson.id().name().to_owned();
+        let (how, text) = match events.last() {
+            Some(LessonEvent::Proposed { facts, .. }) => (
+                Encounter::Proposed,
+                format!(
+                    "Proposed, and not yet in effect, because {}. Tell the user that it waits in `kiroku proposals`.",
+                    facts.hold.explain()
+                ),
+            ),
+            Some(LessonEvent::Revised { facts, .. }) => {
+                let expiry = facts.expires_at.map_or(
+                    "",
+                    |_| " It says that something does not work, so it is kept for a week.",
+                );
+                (
+                    Encounter::Changed,
+                    format!(
+                        "Saved `{name}`, as its revision {}.{expiry}",
+                        held.lesson.revision() + 1
+                    ),
+                )
+            }
+            Some(LessonEvent::Marked { .. }) if held.lesson.is_archived() => {
+                (Encounter::Changed, format!("`{name}` is in use again."))
+            }
+            Some(LessonEvent::Marked { .. }) => {
+                (Encounter::Changed, format!("Removed `{name}`. The user can bring it back."))
+            }
+            _ => (Encounter::Seen, format!("`{name}` says that already.")),
+        };
+        let cause = Some(EventRef { stream: id.into(), version: dispatch });
+        let append =
+            (!events.is_empty()).then(|| held.append(events, &Actor::Model, cause)).transpose()?;
+        Ok((
+            Report {
+                lessons: vec![held.lesson.card().sighting(how)],
+                ..Report::new(ToolOutcome::Ok, text)
+            },
+            append,
+        ))
+    }
+
+    async fn plan_skill(&self, edit: &SkillEdit, facts: LessonRevised) -> Result<Plan, Refusal> {
+        let (engine, run, id) =
+            (&self.journal.engine, self.journal.run(), LessonId::skill(&edit.name));
+        if name_for(&edit.name).as_ref() != Some(&edit.name) {
+            return Err(format!(
+                "`{}` is not a name for a skill; use lower-case letters, digits and hyphens",
+                clip(&edit.name, 80)
+            )
+            .into());
+        } else if run
+            .experience
+            .sightings
+            .iter()
+            .any(|(it, _)| it.lesson == id && it.root == Root::Workspace)
+        {
+            return Err(
+                "that skill is the workspace's, under .agents/skills; change it as any other file"
+                    .to_owned()
+                    .into(),
+            );
+        }
+        let held = engine.log.lesson(&id).await?;
+        let lesson = &held.lesson;
+        let mut body = lesson.body_for(facts.source);
+        let is_proposed = body != lesson.body();
+        if !is_proposed && (lesson.revision() == 0 || lesson.is_archived()) {
+            body = match engine.open_fixed_skill(&edit.name)? {
+                Some((listed, _))
+                    if listed.root == Root::Plugin || edit.action == SkillAction::Delete =>
+                {
+                    return Err(
+                        "that skill comes with Kiroku or a plugin, and is not yours to change so"
+                            .to_owned()
+                            .into(),
+                    );
+                }
+                fixed => fixed.map(|(_, body)| body).unwrap_or_default(),
+            };
+        }
+        let is_rewrite = matches!(edit.action, SkillAction::Edit | SkillAction::WriteFile);
+        if edit.action == SkillAction::Create
+            && !body.files.is_empty()
+            && !is_proposed
+            && lesson.hold().is_none()
+        {
+            return Err("there is a skill of that name; read it with skill_view, and patch it"
+                .to_owned()
+                .into());
+        } else if is_rewrite
+            && run.experience.revision_seen(&id).is_some_and(|seen| seen < lesson.revision())
+        {
+            return Err("it has been changed since you saw it; read it again with skill_view"
+                .to_owned()
+                .into());
+        }
+        let (edited, reviewed) = (edit.apply(body.clone())?, self.reviewed().await?);
+        let (said, read) = words_of(reviewed.as_ref().unwrap_or(run));
+        let quotes = edited.as_ref().is_some_and(|new| adds_quote(&body, new, &read, &said));
+        let hold = run.origin.user.as_ref().map(|_| Hold::Guest).or(quotes.then_some(Hold::Quoted));
+        Ok(Plan {
+            held,
+            hold,
+            draft: Draft { facts, reason: reason(&edit.reason, run), body: edited },
+        })
+    }
+
+    /// The run that this one reviews, if it is a review.
+    async fn reviewed(&self) -> Result<Option<Run>, Error> {
+        let run = self.journal.run();
+        let Some(lineage) = run.origin.lineage.filter(|_| run.is_review()) else { return Ok(None) };
+        Ok(Some(self.journal.engine.log.fold(lineage.parent).await?.run))
+    }
+
+    async fn plan_memory(
+        &self,
+        edit: &MemoryEdit,
+        mut facts: LessonRevised,
+    ) -> Result<Plan, Refusal> {
+        let (log, run) = (&self.journal.engine.log, self.journal.run());
+        let (text, entries) =
+            (edit.text()?, log.memories_in_use(&Scope::Of(run.origin.user.clone())).await?);
+        let held = match edit.entry(&entries)? {
+            Some(entry) => log.lesson(&entry.id).await?,
+            None => {
+                facts.subject =
+                    Some(Subject { user: run.origin.user.clone(), target: edit.target });
+                log.place_for_memory(&run.origin.user, &text).await?
+            }
+        };
+        let card = held.lesson.card();
+        let matched = entries.iter().find(|it| it.id == card.id).map(|it| it.revision);
+        if edit.action != MemoryAction::Add
+            && run
+                .experience
+                .revision_seen(&card.id)
+                .into_iter()
+                .chain(matched)
+                .any(|seen| seen < card.revision)
+        {
+            let text = format!(
+                "Error: nothing was changed, since another run has just rewritten that entry. It now says:\n{}",
+                card.text
+            );
+            return Err(Refusal::Told(Report {
+                lessons: vec![card.sighting(Encounter::Seen)],
+                ..Report::new(ToolOutcome::Error, text)
+            }));
+        }
+
+        let reviewed = self.reviewed().await?;
+        let (teacher, words) =
+            (reviewed.as_ref().unwrap_or(run), text.as_deref().unwrap_or_default());
+        let (said, read) = words_of(teacher);
+        let is_users = is_quoted(words, &said, &[]);
+        let is_doubtful = !is_users && is_negative_claim(words) && teacher.has_had_a_failed_call();
+        facts.expires_at = is_doubtful.then(|| clock::now().plus(DOUBT));
+        let hold = is_quoted(words, &read, &said).then_some(Hold::Quoted);
+        Ok(Plan {
+            held,
+            hold,
+            draft: Draft {
+                facts,
+                reason: reason(&edit.reason, run),
+                body: text.map(|text| Body { text, ..Body::default() }),
+            },
+        })
+    }
+}
+
+/// The model's own; or else what it said with the call, or what the run was about.
+fn reason(given: &Option<String>, run: &Run) -> String {
+    let said = if let Some(Entry::Step(step)) = run.transcript.last() {
+        Some(step.reply.text.as_str())
+    } else {
+        None
+    };
+    let title = run.title.iter().flat_map(|it| it.lines()).next();
+    [given.as_deref(), said, title]
+        .into_iter()
+        .flatten()
+        .find(|it| !it.trim().is_empty())
+        .unwrap_or_default()
+        .to_owned()
+}
+
+/// What the user has said, and what files and commands have.
+fn words_of(run: &Run) -> (Vec<&str>, Vec<&str>) {
+    let (mut said, mut read) = (vec![], vec![]);
+    for entry in &run.transcript {
+        match entry {
+            Entry::User(prompt) => said.push(prompt.text.as_str()),
+            Entry::Step(step) => {
+                let results = step
+                    .reply
+                    .calls
+                    .iter()
+                    .zip(&step.results)
+                    .filter(|(call, _)| !OWN_TOOLS.contains(&call.name.as_str()));
+                read.extend(results.filter_map(|(_, result)| Some(result.as_ref()?.text.as_str())));
+            }
+        }
+    }
+    (said, read)
+}

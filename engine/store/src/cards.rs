@@ -1,0 +1,55 @@
+//! Cards: a summary of a stream that is kept beside it, so that many can be read at once.
+
+use kiroku_schemas::{StreamId, Version};
+
+use crate::sql::{Statement, sql};
+use crate::writer::{Write, Written};
+use crate::{Store, StoreError};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IndexCard {
+    /// A path, with `/` after each of its parts.
+    pub shelf: String,
+    pub body: Vec<u8>,
+}
+
+impl IndexCard {
+    pub(crate) fn statement(&self, stream: &StreamId) -> Statement {
+        sql!(
+            "INSERT INTO cards (stream, shelf, body) VALUES ($1, $2, $3) ON CONFLICT (stream) DO UPDATE SET shelf = $2, body = $3",
+            stream,
+            self.shelf.clone(),
+            self.body.clone(),
+        )
+    }
+}
+
+impl Store {
+    /// The bodies on this shelf and those below it.
+    pub async fn cards(&self, shelf: &str) -> Result<Vec<Vec<u8>>, StoreError> {
+        // `0` comes right after `/`.
+        let end = format!("{}0", shelf.strip_suffix('/').unwrap_or(shelf));
+        let select = sql!(
+            "SELECT body FROM cards WHERE shelf >= $1 AND shelf < $2 ORDER BY shelf, stream",
+            shelf,
+            end
+        );
+        Ok(self.database.fetch(&select).await?.into_iter().map(|mut row| row.bytes()).collect())
+    }
+
+    /// Writes a card that was made when the stream's head was at `head`. If it has moved on since,
+    /// `false` is returned.
+    pub async fn recard(
+        &self,
+        stream: &StreamId,
+        card: &IndexCard,
+        head: Version,
+    ) -> Result<bool, StoreError> {
+        let write = Write {
+            guards: vec![crate::append::unmoved(stream, head)],
+            statements: vec![card.statement(stream)],
+            ..Write::default()
+        };
+        Ok(matches!(self.writer.write(write).await?, Written::Done(_)))
+    }
+}

@@ -1,0 +1,127 @@
+//! The search index. It follows the feed, so that no append waits for it.
+
+use kiroku_schemas::{StreamId, Version};
+
+use crate::sql::{Statement, Value, sql};
+use crate::writer::Write;
+use crate::{Cursor, Store, StoreError};
+
+pub struct Passage {
+    pub stream: StreamId,
+    pub version: Version,
+    pub reader: String,
+    pub folded: String,
+    /// Tokens of ASCII letters and digits, with spaces between.
+    pub grams: String,
+}
+
+pub enum IndexChange {
+    Add(Passage),
+    Forget(StreamId),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Indexed {
+    pub reached: Cursor,
+    next_id: i64,
+}
+
+pub struct PassageFilter<'a> {
+    pub words: &'a [String],
+    /// Those that any passage with the words has. With none, every passage is read.
+    pub grams: &'a str,
+    pub reader: Option<&'a str>,
+    pub except: Option<&'a StreamId>,
+    pub limit: u32,
+}
+
+impl Store {
+    pub async fn indexed(&self) -> Result<Indexed, StoreError> {
+        let row =
+            self.database.fetch(&sql!("SELECT reached, next_id FROM passage_feed")).await?.pop();
+        row.map_or(Ok(Indexed::default()), |mut row| {
+            Ok(Indexed { reached: row.parsed()?, next_id: row.integer() })
+        })
+    }
+
+    /// Does nothing if another process has taken the index beyond `from` meanwhile.
+    pub async fn index(
+        &self,
+        from: Indexed,
+        to: Cursor,
+        changes: Vec<IndexChange>,
+    ) -> Result<(), StoreError> {
+        let (mut id, mut statements) = (from.next_id, vec![]);
+        if from.reached == Cursor::default() {
+            statements.extend([sql!("DELETE FROM passage_grams"), sql!("DELETE FROM passages")]);
+        }
+        for change in changes {
+            id += 1;
+            statements.extend(match change {
+                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => [
+                    sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
+                    sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
+                ],
+                IndexChange::Forget(stream) => [
+                    sql!("DELETE FROM passage_grams WHERE rowid IN (SELECT id FROM passages WHERE stream = $1)", &stream),
+                    sql!("DELETE FROM passages WHERE stream = $1", &stream),
+                ],
+            });
+        }
+        let advance = match from.reached == Cursor::default() {
+            true => sql!(
+                "INSERT INTO passage_feed (one, reached, next_id) VALUES (1, $1, $2) ON CONFLICT DO NOTHING",
+                to.to_string(),
+                id
+            ),
+            false => sql!(
+                "UPDATE passage_feed SET reached = $1, next_id = $2 WHERE reached = $3",
+                to.to_string(),
+                id,
+                from.reached.to_string()
+            ),
+        };
+        self.writer
+            .write(Write { guards: vec![advance], statements, ..Write::default() })
+            .await
+            .map(drop)
+    }
+
+    /// The next indexing starts afresh.
+    pub async fn rewind_index(&self) -> Result<(), StoreError> {
+        self.writer.execute(vec![sql!("DELETE FROM passage_feed")]).await
+    }
+
+    /// Newest first.
+    pub async fn passages(
+        &self,
+        filter: PassageFilter<'_>,
+    ) -> Result<Vec<(StreamId, Version)>, StoreError> {
+        let dialect = self.database.dialect();
+        let mut conditions: Vec<(&str, Value)> =
+            filter.words.iter().map(|word| (dialect.has_text, word.clone().into())).collect();
+        conditions
+            .extend((!filter.grams.is_empty()).then(|| (dialect.has_grams, filter.grams.into())));
+        conditions.extend(filter.reader.map(|reader| ("reader = ?", reader.into())));
+        conditions.extend(filter.except.map(|stream| ("stream <> ?", stream.into())));
+        let clauses: Vec<_> = (2..)
+            .zip(&conditions)
+            .map(|(slot, (clause, _))| clause.replace('?', &format!("${slot}")))
+            .collect();
+        let select = Statement {
+            sql: format!(
+                "SELECT stream, version FROM passages WHERE {} ORDER BY id DESC LIMIT $1",
+                clauses.join(" AND ")
+            )
+            .into(),
+            values: [filter.limit.into()]
+                .into_iter()
+                .chain(conditions.into_iter().map(|(_, value)| value))
+                .collect(),
+        };
+        let rows = self.database.fetch(&select).await?.into_iter();
+        Ok(rows
+            .map(|mut row| (StreamId(row.text()), Version(row.integer().try_into().unwrap_or(0))))
+            .collect())
+    }
+}

@@ -1,0 +1,59 @@
+use async_trait::async_trait;
+use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::learning::{HitKind, HitObject};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::tool::{Failure, Tool};
+use crate::{Invocation, Report};
+
+const DEFAULT_RESULTS: u32 = 10;
+
+pub(crate) struct SessionSearch;
+
+/// Search your memory and earlier conversations with this user, for places that have all of these words.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Arguments {
+    query: String,
+    #[schemars(range(min = 1, max = 50))]
+    limit: Option<u32>,
+}
+
+#[async_trait]
+impl Tool for SessionSearch {
+    type Arguments = Arguments;
+    const NAME: &'static str = "session_search";
+    const TOOLSET: &'static str = "session_search";
+    const EFFECT: EffectClass = EffectClass::ReadOnly;
+
+    async fn call(
+        &self,
+        Arguments { query, limit }: Arguments,
+        invocation: &Invocation<'_>,
+    ) -> Result<Report, Failure> {
+        let (hits, untrusted) = invocation
+            .host
+            .search(&query, limit.unwrap_or(DEFAULT_RESULTS))
+            .await
+            .map_err(Failure::Call)?;
+        let line = |HitObject { kind, run, memory, excerpt, time, .. }: &HitObject| {
+            let (run, day) =
+                (run.map(|it| it.short()).unwrap_or_default(), kiroku_schemas::Day::from(*time));
+            match kind {
+                HitKind::Memory => {
+                    format!("[memory {}, {day}] {excerpt}", memory.as_deref().unwrap_or_default())
+                }
+                HitKind::Prompt => format!("[the user, in run {run}, {day}] {excerpt}"),
+                HitKind::Answer => format!("[you, in run {run}, {day}] {excerpt}"),
+            }
+        };
+        let lines: Vec<_> = hits.iter().map(line).collect();
+        let text = if lines.is_empty() {
+            "Nothing was found. Try fewer words.".to_owned()
+        } else {
+            lines.join("\n")
+        };
+        Ok(Report { untrusted, ..Report::ok(text) })
+    }
+}

@@ -1,0 +1,317 @@
+//! The learning graph: learned skills, memories, and the runs behind them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use kiroku_schemas::events::{Author, MemoryTarget, Root};
+use kiroku_schemas::learning::{
+    EdgeKind, Evidence, GraphEdge, GraphNode, GraphObject, GraphStats, NodeDetails, NodeKind,
+};
+use kiroku_schemas::{LessonId, RunId, Timestamp};
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::EdgeRef as _;
+
+use crate::mentions::Mentions;
+use crate::{Card, RunCard};
+
+const LABEL_CHARS: usize = 80;
+/// Of a run that uses more, only the first so many count as used together.
+const MAX_TOGETHER: usize = 20;
+/// Of runs, in a chain of evidence.
+const MAX_CHAIN: usize = 5;
+
+pub struct LearningGraph {
+    graph: DiGraph<GraphNode, (EdgeKind, u32)>,
+    places: HashMap<String, NodeIndex>,
+    cards: BTreeMap<LessonId, Card>,
+    runs: HashMap<RunId, RunCard>,
+}
+
+fn label(text: &str) -> String {
+    let line = text
+        .trim_start_matches(|it: char| it == '#' || it.is_whitespace())
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_end();
+    line.chars().take(LABEL_CHARS).chain(line.chars().nth(LABEL_CHARS).map(|_| '…')).collect()
+}
+
+fn lesson_node(card: &Card) -> GraphNode {
+    let (kind, label, category) = match card.subject.target {
+        _ if card.id.is_skill() => {
+            (NodeKind::Skill, card.id.name().to_owned(), card.category.as_str())
+        }
+        MemoryTarget::Memory => (NodeKind::Memory, label(&card.text), "memory"),
+        MemoryTarget::User => (NodeKind::Memory, label(&card.text), "user"),
+    };
+    let details = NodeDetails {
+        category: Some(category.to_owned()).filter(|it| !it.is_empty()),
+        revision: Some(card.revision),
+        author: Some(card.first_author()),
+        pinned: card.pinned,
+        ..NodeDetails::default()
+    };
+    GraphNode {
+        id: card.id.0.clone(),
+        kind,
+        label,
+        time: card.history.first().map(|it| it.time).unwrap_or_default(),
+        details,
+    }
+}
+
+fn run_node(run: &RunCard) -> GraphNode {
+    let details =
+        NodeDetails { status: run.status(), rating: run.rating, ..NodeDetails::default() };
+    GraphNode {
+        id: run.id.to_string(),
+        kind: NodeKind::Run,
+        label: label(&run.title),
+        time: run.created_at,
+        details,
+    }
+}
+
+impl LearningGraph {
+    /// `cards` are as they were `at` that time. Later uses are left out here.
+    pub fn of(cards: Vec<Card>, mut runs: Vec<RunCard>, at: Timestamp) -> Self {
+        let cards: BTreeMap<_, _> =
+            cards.into_iter().filter(|it| it.revision > 0).map(|it| (it.id.clone(), it)).collect();
+        let is_live = |card: &Card| card.is_in_use(at);
+        let mut skills = BTreeMap::<LessonId, GraphNode>::new();
+        for run in &mut runs {
+            run.uses.retain(|(it, time)| {
+                *time <= at
+                    && it.root != Root::Base
+                    && (it.root != Root::Profile || cards.get(&it.lesson).is_some_and(is_live))
+            });
+            for (used, time) in run
+                .uses
+                .iter()
+                .filter(|(it, _)| !skills.contains_key(&it.lesson))
+                .collect::<Vec<_>>()
+            {
+                let (id, label) = (used.lesson.0.clone(), used.lesson.name().to_owned());
+                let foreign = || GraphNode {
+                    id,
+                    kind: NodeKind::Skill,
+                    label,
+                    time: *time,
+                    details: NodeDetails::default(),
+                };
+                skills.insert(
+                    used.lesson.clone(),
+                    cards
+                        .get(&used.lesson)
+                        .filter(|it| is_live(it))
+                        .map_or_else(foreign, lesson_node),
+                );
+            }
+        }
+        let is_learned = |card: &&Card| {
+            card.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
+        };
+        let (of_skills, memories): (Vec<_>, Vec<_>) =
+            cards.values().filter(|it| is_live(it)).partition(|it| it.id.is_skill());
+        skills.extend(
+            of_skills
+                .into_iter()
+                .filter(is_learned)
+                .map(|card| (card.id.clone(), lesson_node(card))),
+        );
+
+        let mut graph = DiGraph::new();
+        let nodes = skills.values().cloned().chain(memories.iter().map(|card| lesson_node(card)));
+        let mut places: HashMap<_, _> =
+            nodes.map(|node| (node.id.clone(), graph.add_node(node))).collect();
+        let mut edges = BTreeMap::<(EdgeKind, NodeIndex, NodeIndex), u32>::new();
+        let mut taught = HashMap::<RunId, Vec<NodeIndex>>::new();
+        for (card, place) in
+            cards.values().filter_map(|card| Some((card, *places.get(&card.id.0)?)))
+        {
+            card.revisions()
+                .filter_map(|it| it.run)
+                .for_each(|run| taught.entry(run).or_default().push(place));
+            let related = card
+                .related
+                .iter()
+                .filter_map(|name| places.get(&LessonId::skill(name).0))
+                .filter(|other| **other != place);
+            edges.extend(
+                related.map(|other| ((EdgeKind::Related, place.min(*other), place.max(*other)), 1)),
+            );
+        }
+        let mentions = Mentions::of(skills.keys().map(LessonId::name));
+        for (place, memory) in (skills.len()..).zip(&memories) {
+            let mentioned = mentions.within(&memory.text).into_iter();
+            edges.extend(mentioned.map(|skill| {
+                ((EdgeKind::Mentions, NodeIndex::new(place), NodeIndex::new(skill)), 1)
+            }));
+        }
+        runs.retain(|run| !run.uses.is_empty() || taught.contains_key(&run.id));
+        for run in &runs {
+            let node = run_node(run);
+            let (id, place) = (node.id.clone(), graph.add_node(node));
+            let used: BTreeSet<_> =
+                run.uses.iter().filter_map(|(it, _)| places.get(&it.lesson.0).copied()).collect();
+            edges.extend(used.iter().map(|skill| ((EdgeKind::UsedIn, *skill, place), 1)));
+            edges.extend(
+                taught
+                    .get(&run.id)
+                    .into_iter()
+                    .flatten()
+                    .map(|lesson| ((EdgeKind::LearnedFrom, *lesson, place), 1)),
+            );
+            for (count, one) in used.iter().take(MAX_TOGETHER).enumerate() {
+                used.iter().take(count).for_each(|other| {
+                    *edges.entry((EdgeKind::UsedTogether, *other, *one)).or_default() += 1
+                });
+            }
+            places.insert(id, place);
+        }
+        edges.into_iter().for_each(|((kind, source, target), weight)| {
+            _ = graph.add_edge(source, target, (kind, weight))
+        });
+        Self { graph, places, cards, runs: runs.into_iter().map(|run| (run.id, run)).collect() }
+    }
+
+    /// Takes a node's id, a skill's name, a memory's id, or the start or the short form of a run's.
+    fn find(&self, name: &str) -> Result<NodeIndex, String> {
+        let ids = [name.to_owned(), LessonId::skill(name).0, LessonId::memory(name).0];
+        let exact = ids.iter().find_map(|id| self.places.get(id));
+        let mut runs = self.runs.keys().filter(|run| {
+            name.len() >= 4 && (run.short().starts_with(name) || run.to_string().starts_with(name))
+        });
+        let run = || {
+            runs.next()
+                .filter(|_| runs.next().is_none())
+                .and_then(|run| self.places.get(&run.to_string()))
+        };
+        exact.or_else(run).copied().ok_or_else(|| {
+            format!("the graph has no node `{name}`; name a skill, a memory's id or a run's")
+        })
+    }
+
+    /// All of it; or what is within so many edges of a node, whichever way they point.
+    pub fn export(&self, around: Option<(&str, usize)>) -> Result<GraphObject, String> {
+        let near = around
+            .map(|(name, depth)| self.find(name).map(|centre| self.near(centre, depth)))
+            .transpose()?;
+        let node = |place: NodeIndex| {
+            self.graph
+                .node_weight(place)
+                .filter(|_| near.as_ref().is_none_or(|near| near.contains(&place)))
+        };
+        let edges = self.graph.edge_references().filter_map(|edge| {
+            let (kind, weight) = *edge.weight();
+            Some(GraphEdge {
+                source: node(edge.source())?.id.clone(),
+                target: node(edge.target())?.id.clone(),
+                kind,
+                weight,
+            })
+        });
+        Ok(GraphObject {
+            nodes: self.graph.node_indices().filter_map(node).cloned().collect(),
+            edges: edges.collect(),
+        })
+    }
+
+    fn near(&self, centre: NodeIndex, depth: usize) -> BTreeSet<NodeIndex> {
+        let (mut near, mut rim) = (BTreeSet::from([centre]), vec![centre]);
+        for _ in 0..depth.min(self.graph.node_count()) {
+            rim = rim
+                .iter()
+                .flat_map(|it| self.graph.neighbors_undirected(*it))
+                .filter(|it| near.insert(*it))
+                .collect();
+        }
+        near
+    }
+
+    pub fn stats(&self) -> GraphStats {
+        let mut stats = GraphStats {
+            clusters: petgraph::algo::connected_components(&self.graph),
+            ..GraphStats::default()
+        };
+        self.graph.edge_weights().for_each(|(kind, _)| *stats.edges.entry(*kind).or_default() += 1);
+        for (place, node) in self.graph.node_indices().zip(self.graph.node_weights()) {
+            *stats.nodes.entry(node.kind).or_default() += 1;
+            stats.isolated_nodes +=
+                usize::from(self.graph.neighbors_undirected(place).next().is_none());
+            if node.kind == NodeKind::Skill {
+                let uses = self
+                    .graph
+                    .edges(place)
+                    .filter(|edge| edge.weight().0 == EdgeKind::UsedIn)
+                    .count();
+                stats.most_used.extend((uses > 0).then(|| (node.label.clone(), uses)));
+                stats.skills_by_agent += usize::from(matches!(
+                    node.details.author,
+                    Some(Author::Agent | Author::Review)
+                ));
+                node.details
+                    .category
+                    .iter()
+                    .for_each(|it| *stats.categories.entry(it.clone()).or_default() += 1);
+            }
+        }
+        stats.skills_used = stats.most_used.len();
+        stats.most_used.sort_by_key(|(_, uses)| Reverse(*uses));
+        stats.most_used.truncate(5);
+        stats
+    }
+
+    /// A lesson's revisions, the run behind each, the skills that this had used, and so on back.
+    pub fn why(&self, name: &str) -> Result<Option<Evidence>, String> {
+        let Some(node) = self.graph.node_weight(self.find(name)?) else { return Ok(None) };
+        let told = &mut BTreeSet::new();
+        Ok(match node.id.parse() {
+            Ok(run) => self
+                .runs
+                .get(&run)
+                .map(|run| self.of_run(run, Timestamp(i64::MAX), MAX_CHAIN, told)),
+            Err(_) => self.of_lesson(&LessonId(node.id.clone()), u32::MAX, MAX_CHAIN, told),
+        })
+    }
+
+    fn of_lesson(
+        &self,
+        id: &LessonId,
+        newest: u32,
+        room: usize,
+        told: &mut BTreeSet<LessonId>,
+    ) -> Option<Evidence> {
+        let mut node = self.graph.node_weight(*self.places.get(&id.0)?)?.clone();
+        node.details.revision = node.details.revision.map(|it| it.min(newest));
+        let card = self.cards.get(id).filter(|_| room > 0 && told.insert(id.clone()));
+        let revisions =
+            card.into_iter().flat_map(Card::revisions).filter(|it| it.revision <= newest);
+        let because = revisions.map(|revision| {
+            let from = revision
+                .run
+                .and_then(|run| self.runs.get(&run))
+                .map(|run| self.of_run(run, revision.time, room - 1, told));
+            Evidence {
+                revision: Some(revision.clone()),
+                ..from.unwrap_or(Evidence { node: node.clone(), revision: None, because: vec![] })
+            }
+        });
+        Some(Evidence { because: because.collect(), revision: None, node })
+    }
+
+    fn of_run(
+        &self,
+        run: &RunCard,
+        until: Timestamp,
+        room: usize,
+        told: &mut BTreeSet<LessonId>,
+    ) -> Evidence {
+        let used = run.uses.iter().filter(|(_, time)| *time <= until);
+        let because = used
+            .filter_map(|(it, _)| self.of_lesson(&it.lesson, it.revision, room, told))
+            .collect();
+        Evidence { node: run_node(run), revision: None, because }
+    }
+}

@@ -1,0 +1,31 @@
+//! What is learned: skills and memories with their histories, how they have fared, and their graph.
+//!
+//! Skills and memories are both *lessons*, and share their events and rules. Only [`folder`] and
+//! [`Profile`] touch the disk, and nothing here knows the store.
+
+pub mod bundled;
+mod diff;
+mod edit;
+pub mod folder;
+mod front;
+mod graph;
+mod lesson;
+mod mentions;
+mod names;
+mod outcomes;
+mod profile;
+pub mod prompt;
+mod rules;
+pub mod search;
+mod wariness;
+
+pub use diff::diff;
+pub use edit::{MemoryAction, MemoryEdit, SkillAction, SkillEdit, check_memory};
+pub use front::{Fault, FrontMatter, decode};
+pub use graph::LearningGraph;
+pub use lesson::{Body, Card, Files, Lesson, Proposal};
+pub use names::{SKILL_FILE, is_inner_path, name_for};
+pub use outcomes::{RunCard, Uses};
+pub use profile::{Drift, Profile};
+pub use rules::Draft;
+pub use wariness::{adds_quote, is_negative_claim, is_quoted};

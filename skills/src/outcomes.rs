@@ -1,0 +1,183 @@
+//! How the runs that used each revision of a skill have fared.
+
+use std::collections::HashMap;
+
+use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::events::{Author, Rating, Root, Sighting};
+use kiroku_schemas::learning::{LessonState, OutcomeObject};
+use kiroku_schemas::{RunId, Timestamp, UserId};
+use serde::{Deserialize, Serialize};
+
+use crate::Card;
+
+const FEW_RUNS: usize = 10;
+const DAY_MILLISECONDS: f64 = 86_400_000.0;
+
+/// What learning needs of a run that has used or taught something. Like a lesson's card, it is a projection.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunCard {
+    pub id: RunId,
+    /// The first line of its prompt.
+    pub title: String,
+    pub user: Option<UserId>,
+    pub created_at: Timestamp,
+    /// Once it has finished: how, and with how many steps and tokens.
+    pub end: Option<(RunStatus, u32, u64)>,
+    pub rating: Option<Rating>,
+    /// Since when those two are as they are, if it has either.
+    pub settled_at: Option<Timestamp>,
+    pub uses: Vec<(Sighting, Timestamp)>,
+}
+
+impl RunCard {
+    pub fn status(&self) -> Option<RunStatus> {
+        self.end.map(|(status, ..)| status)
+    }
+
+    fn has_succeeded(&self) -> bool {
+        self.rating
+            .map_or(self.status() == Some(RunStatus::Completed), |rating| rating == Rating::Good)
+    }
+}
+
+/// The uses of each skill, oldest run first.
+pub struct Uses<'a>(HashMap<(&'a str, Root), Vec<Use<'a>>>);
+
+struct Use<'a> {
+    run: &'a RunCard,
+    revision: u32,
+    time: Timestamp,
+}
+
+impl<'a> Uses<'a> {
+    pub fn of(runs: &'a [RunCard]) -> Self {
+        let mut all = HashMap::<_, Vec<_>>::new();
+        for run in runs {
+            for (Sighting { lesson, revision, root, .. }, time) in &run.uses {
+                all.entry((lesson.name(), *root)).or_default().push(Use {
+                    run,
+                    revision: *revision,
+                    time: *time,
+                });
+            }
+        }
+        Self(all)
+    }
+
+    fn all<'b>(&'b self, name: &'b str, root: Root) -> &'b [Use<'b>] {
+        let all: &HashMap<(&str, Root), Vec<Use<'b>>> = &self.0;
+        all.get(&(name, root)).map_or(&[], Vec::as_slice)
+    }
+
+    /// How many runs have used it, and when the last did.
+    pub fn count(&self, name: &str, root: Root) -> (usize, Option<Timestamp>) {
+        let uses = self.all(name, root);
+        (
+            uses.chunk_by(|one, other| one.run.id == other.run.id).count(),
+            uses.iter().map(|it| it.time).max(),
+        )
+    }
+
+    pub fn idle_days(&self, card: &Card, now: Timestamp) -> f64 {
+        let last =
+            self.count(card.id.name(), Root::Profile).1.unwrap_or_default().max(card.updated_at());
+        now.since(last).as_millis() as f64 / DAY_MILLISECONDS
+    }
+
+    pub fn state(&self, card: &Card, now: Timestamp, stale_days: f64) -> LessonState {
+        let is_agents = card
+            .revisions()
+            .next_back()
+            .is_some_and(|it| matches!(it.author, Author::Agent | Author::Review));
+        let is_proven = self
+            .all(card.id.name(), Root::Profile)
+            .iter()
+            .any(|it| it.revision == card.revision && it.run.has_succeeded());
+        match card {
+            Card { archived: true, .. } => LessonState::Archived,
+            Card { pinned: true, .. } => LessonState::Active,
+            _ if self.idle_days(card, now) >= stale_days => LessonState::Stale,
+            _ if is_agents && !is_proven => LessonState::Candidate,
+            _ => LessonState::Active,
+        }
+    }
+
+    /// One for each revision, oldest first.
+    pub fn outcomes(&self, card: &Card) -> Vec<OutcomeObject> {
+        let (name, mut all) = (card.id.name(), Vec::<OutcomeObject>::new());
+        for revision in 1..=card.revision {
+            let uses = self
+                .all(name, Root::Profile)
+                .iter()
+                .rev()
+                .filter(|it| it.revision == revision && it.run.end.is_some());
+            let mut outcome = OutcomeObject {
+                name: name.to_owned(),
+                revision,
+                ..sum(&uses.map(|it| it.run).collect::<Vec<_>>())
+            };
+            if let Some(before) =
+                all.iter().rfind(|it| !it.runs.is_empty()).filter(|_| !outcome.runs.is_empty())
+            {
+                outcome.worse = is_worse(&outcome, before);
+                outcome.few_runs |= outcome.worse && before.runs.len() < FEW_RUNS;
+            }
+            all.push(outcome);
+        }
+        all
+    }
+}
+
+fn sum(runs: &[&RunCard]) -> OutcomeObject {
+    let count = |holds: &dyn Fn(&RunCard) -> bool| runs.iter().filter(|it| holds(it)).count();
+    let median = |figure: fn((RunStatus, u32, u64)) -> u64| {
+        let mut figures: Vec<_> = runs.iter().filter_map(|it| it.end).map(figure).collect();
+        figures.sort_unstable();
+        figures.get(figures.len() / 2).copied()
+    };
+    let succeeded = count(&RunCard::has_succeeded);
+    OutcomeObject {
+        runs: runs.iter().map(|it| it.id).collect(),
+        completed: count(&|it| it.status() == Some(RunStatus::Completed)),
+        failed: count(&|it| it.status() == Some(RunStatus::Failed)),
+        cancelled: count(&|it| it.status() == Some(RunStatus::Cancelled)),
+        rated_good: count(&|it| it.rating == Some(Rating::Good)),
+        rated_bad: count(&|it| it.rating == Some(Rating::Bad)),
+        succeeded,
+        likely_success: runs.first().map(|_| wilson(succeeded as f64, runs.len() as f64)),
+        median_steps: median(|(_, steps, _)| steps.into()),
+        median_tokens: median(|(.., tokens)| tokens),
+        few_runs: runs.len() < FEW_RUNS,
+        ..OutcomeObject::default()
+    }
+}
+
+/// It succeeds less often; or no more often, and takes half as many steps or tokens again.
+fn is_worse(newer: &OutcomeObject, older: &OutcomeObject) -> bool {
+    let is_dearer =
+        |newer: Option<u64>, older: Option<u64>| newer > older.map(|it| it.saturating_add(it / 2));
+    let (share, before) = (newer.succeeded * older.runs.len(), older.succeeded * newer.runs.len());
+    share < before
+        || (share == before
+            && (is_dearer(newer.median_steps, older.median_steps)
+                || is_dearer(newer.median_tokens, older.median_tokens)))
+}
+
+fn wilson(successes: f64, runs: f64) -> [f64; 2] {
+    const Z: f64 = 1.96;
+    let centre = successes + Z * Z / 2.0;
+    let spread = Z * (successes * (runs - successes) / runs + Z * Z / 4.0).sqrt();
+    [centre - spread, centre + spread]
+        .map(|bound| (bound / (runs + Z * Z) * 100.0).round().abs() / 100.0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_interval_is_wide_where_runs_are_few() {
+        assert_eq!(
+            [super::wilson(1.0, 1.0), super::wilson(0.0, 3.0), super::wilson(80.0, 100.0)],
+            [[0.21, 1.0], [0.0, 0.56], [0.71, 0.87]]
+        );
+    }
+}

@@ -1,0 +1,108 @@
+//! What a system prompt has of skills and memories. Only this share is limited: the rest can be found.
+
+use std::cmp::Reverse;
+
+use kiroku_schemas::events::{Encounter, MemoryTarget, Root, Section, Sighting};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{LessonId, Timestamp};
+
+use crate::Card;
+
+const DESCRIPTION_BYTES: usize = 300;
+
+/// A skill of any root.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Listed {
+    pub name: String,
+    pub description: String,
+    pub category: String,
+    pub root: Root,
+    pub revision: u32,
+    /// The higher, the surer its place in the prompt.
+    pub rank: (bool, Timestamp),
+}
+
+impl Listed {
+    pub fn of(card: &Card) -> Self {
+        Self {
+            name: card.id.name().to_owned(),
+            description: card.text.clone(),
+            category: card.category.clone(),
+            root: Root::Profile,
+            revision: card.revision,
+            rank: (card.pinned, card.updated_at()),
+        }
+    }
+
+    pub fn line(&self) -> String {
+        format!("- {}: {}", self.name, clip(&self.description, DESCRIPTION_BYTES))
+    }
+
+    pub fn sighting(&self, how: Encounter) -> Sighting {
+        Sighting {
+            lesson: LessonId::skill(&self.name),
+            revision: self.revision,
+            root: self.root,
+            how,
+        }
+    }
+}
+
+/// One for each name, from the root that wins, in the order of their names.
+pub fn winners(mut skills: Vec<Listed>) -> Vec<Listed> {
+    skills.sort_by(|one, other| (&one.name, one.root).cmp(&(&other.name, other.root)));
+    skills.dedup_by(|later, first| later.name == first.name);
+    skills
+}
+
+/// Keeps each that still fits, in their order. Returns how many did not.
+fn keep_within<T>(items: &mut Vec<T>, mut room: usize, line: impl Fn(&T) -> String) -> usize {
+    let all = items.len();
+    items.retain(|item| room.checked_sub(line(item).len() + 1).map(|left| room = left).is_some());
+    all - items.len()
+}
+
+pub fn skills(mut skills: Vec<Listed>, room: usize) -> (Section, Vec<Sighting>) {
+    skills.sort_by_key(|it| (it.root, Reverse(it.rank)));
+    let left_out = keep_within(&mut skills, room, Listed::line);
+    let skills = winners(skills);
+    let mut lines =
+        vec!["Before a task that one of these fits, read it with skill_view.".to_owned()];
+    lines.extend(skills.iter().map(Listed::line));
+    lines.extend((left_out > 0).then(|| format!("skills_list has {left_out} more.")));
+    (
+        Section { title: "Skills".to_owned(), text: lines.join("\n") },
+        skills.iter().map(|it| it.sighting(Encounter::Seen)).collect(),
+    )
+}
+
+impl Card {
+    pub fn sighting(&self, how: Encounter) -> Sighting {
+        Sighting { lesson: self.id.clone(), revision: self.revision, root: Root::Profile, how }
+    }
+}
+
+/// Pinned ones go first, then those about the user, and of each the newest.
+pub fn memories(mut entries: Vec<Card>, room: usize) -> Option<(Section, Vec<Sighting>)> {
+    entries.first()?;
+    let is_about_user = |card: &Card| card.subject.target == MemoryTarget::User;
+    // Indented, so that no entry can pass for a heading or for another entry.
+    let line = |card: &Card| format!("- [{}] {}", card.id.name(), card.text.replace('\n', "\n  "));
+    entries.sort_by_key(|it| Reverse((it.pinned, is_about_user(it), it.updated_at())));
+    let left_out = keep_within(&mut entries, room, line);
+    entries.sort_by_key(Card::updated_at);
+    let mut lines = vec![];
+    for (heading, wanted) in [("About the user:", true), ("Your notes:", false)] {
+        let own: Vec<_> =
+            entries.iter().filter(|it| is_about_user(it) == wanted).map(line).collect();
+        lines.extend(own.first().map(|_| heading.to_owned()).into_iter().chain(own));
+    }
+    lines.extend(
+        (left_out > 0)
+            .then(|| format!("{left_out} more are not shown; session_search finds them.")),
+    );
+    Some((
+        Section { title: "Memory".to_owned(), text: lines.join("\n") },
+        entries.iter().map(|it| it.sighting(Encounter::Seen)).collect(),
+    ))
+}

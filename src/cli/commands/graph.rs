@@ -1,0 +1,89 @@
+use kiroku_runtime::Node;
+use kiroku_schemas::Timestamp;
+
+use super::submit::parse_time;
+use super::{Outcome, library};
+use crate::cli::exit::Status;
+use crate::cli::output::{self, Format};
+use crate::cli::view::{graph, graph_formats};
+
+/// See what has been learned, from which runs, and where it was used
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kiroku graph
+  kiroku graph why deploy
+  kiroku graph --around deploy --format dot | dot -Tsvg > deploy.svg")]
+pub(in crate::cli) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+    #[arg(long, value_enum, default_value_t = Form::Text, global = true)]
+    format: Form,
+    /// As it was then: 2027-01-31T09:00:00Z, or "2027-01-31 09:00" in local time
+    #[arg(long, value_name = "TIME", value_parser = parse_time, global = true)]
+    at: Option<Timestamp>,
+    /// Only what is near this skill, memory or run
+    #[arg(long, value_name = "NODE")]
+    around: Option<String>,
+    /// How near, in edges
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "around")]
+    depth: usize,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Form {
+    Text,
+    Json,
+    Dot,
+    Mermaid,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// The chain of evidence behind a skill, a memory or a run
+    Why { node: String },
+    /// Counts of nodes and edges
+    Stats,
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let (library, format) =
+            (library(node).await?, if self.format == Form::Json { Format::Json } else { format });
+        let resolved = async |name: &str| {
+            if name == "last" {
+                node.log().find(name).await.map(|it| it.to_string())
+            } else {
+                Ok(name.to_owned())
+            }
+        };
+        match &self.action {
+            Some(Action::Why { node }) => {
+                format.print(&library.why(&resolved(node).await?, self.at).await?, graph::why)?
+            }
+            Some(Action::Stats) => {
+                format.print(&library.graph_stats(self.at).await?, graph::stats)?
+            }
+            None => {
+                let centre = resolved(self.around.as_deref().unwrap_or_default()).await?;
+                let graph = library
+                    .graph(self.at, self.around.as_ref().map(|_| (centre.as_str(), self.depth)))
+                    .await?;
+                if graph.nodes.is_empty() && format == Format::Text {
+                    output::note(
+                        "nothing has been learned yet; `kiroku learn RUN` draws lessons from a run",
+                    );
+                }
+                format.print(
+                    &graph,
+                    match self.format {
+                        Form::Dot => graph_formats::dot,
+                        Form::Mermaid => graph_formats::mermaid,
+                        Form::Text | Form::Json => graph::text,
+                    },
+                )?;
+            }
+        }
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,57 @@
+use kiroku_runtime::Node;
+
+use super::{Outcome, library};
+use crate::cli::exit::Status;
+use crate::cli::output::{self, Format};
+use crate::cli::view::lessons;
+
+/// See and decide the changes to skills and memories that wait for you
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kiroku proposals\n  kiroku proposals accept deploy.3")]
+pub(in crate::cli) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// List them, each with its diff
+    List,
+    /// Show one
+    Show { id: String },
+    /// Make the change
+    Accept { id: String },
+    /// Drop it
+    Reject { id: String },
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let library = library(node).await?;
+        match &self.action.unwrap_or(Action::List) {
+            Action::List => {
+                let open = library.proposals().await?;
+                format.print(&open, |all| {
+                    all.iter().map(lessons::proposal).collect::<Vec<_>>().join("\n")
+                })?;
+                if format == Format::Text {
+                    output::note(if open.is_empty() {
+                        "nothing is proposed"
+                    } else {
+                        "`kiroku proposals accept ID` makes a change, and `reject ID` drops it"
+                    });
+                }
+            }
+            Action::Show { id } => format.print(&library.proposal(id).await?, lessons::proposal)?,
+            action @ (Action::Accept { id } | Action::Reject { id }) => {
+                let (proposal, accepts) =
+                    (library.proposal(id).await?, matches!(action, Action::Accept { .. }));
+                library.decide(&proposal, accepts).await?;
+                format.print(&proposal, |it| {
+                    format!("{} {}", if accepts { "accepted" } else { "rejected" }, it.id)
+                })?;
+            }
+        }
+        Ok(Status::Done)
+    }
+}

@@ -1,0 +1,52 @@
+use kiroku_runtime::{Log, Scope};
+use kiroku_schemas::UserId;
+use kiroku_schemas::learning::{HitKind, HitObject};
+
+use super::Outcome;
+use crate::cli::exit::Status;
+use crate::cli::output::{self, BOLD, DIM, Format, inert, paint};
+use crate::cli::view;
+
+/// Search all conversations and memories
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kiroku search release notes\n  kiroku search -- --force")]
+pub(in crate::cli) struct Args {
+    /// Words that must all be there, each just as it is written but for case
+    #[arg(required = true, value_name = "TEXT")]
+    words: Vec<String>,
+    /// Only this user's, such as token:NAME
+    #[arg(long, value_name = "USER")]
+    user: Option<UserId>,
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..1000))]
+    limit: u32,
+}
+
+impl Args {
+    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+        let scope = self.user.map_or(Scope::Everyone, |user| Scope::Of(Some(user)));
+        let mut hits = log.search(&self.words.join(" "), &scope, None, self.limit + 1).await?;
+        let has_more = hits.len() > self.limit as usize && hits.pop().is_some();
+        format.print(&hits, |all| all.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+        if has_more {
+            output::note("there are more; --limit shows them");
+        } else if hits.is_empty() && format == Format::Text {
+            output::note("nothing was found");
+        }
+        Ok(Status::Done)
+    }
+}
+
+fn line(hit: &HitObject) -> String {
+    let kind = match hit.kind {
+        HitKind::Memory => "memory",
+        HitKind::Prompt => "prompt",
+        HitKind::Answer => "answer",
+    };
+    let id = hit.memory.clone().or(hit.run.map(|run| run.short())).unwrap_or_default();
+    format!(
+        "{}  {}  {}",
+        paint(BOLD, id),
+        paint(DIM, format!("{}  {kind}", view::local_time(hit.time, "%Y-%m-%d"))),
+        inert(&hit.excerpt)
+    )
+}

@@ -1,0 +1,194 @@
+//! Skills, memories, their histories and their outcomes in words.
+
+use anstyle::Style;
+use kiroku_schemas::LessonId;
+use kiroku_schemas::events::{Author, Encounter, LessonMark, MemoryTarget, Root, Sighting};
+use kiroku_schemas::learning::{
+    LessonState, MemoryObject, OutcomeObject, ProposalObject, RevisionObject, SkillObject,
+};
+use kiroku_schemas::text::{count, grouped};
+
+use super::{date_and_time, one_line};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+
+pub(in crate::cli) fn name(lesson: &LessonId) -> String {
+    inert(&format!("the {} {}", if lesson.is_skill() { "skill" } else { "memory" }, lesson.name()))
+}
+
+pub(super) fn author(author: Author) -> &'static str {
+    match author {
+        Author::Person => "by hand",
+        Author::Installed => "installed",
+        Author::Agent => "by the agent",
+        Author::Review => "by a review",
+        Author::Engine => "by Kiroku",
+    }
+}
+
+pub(super) fn dealing(Sighting { lesson, revision, how, .. }: &Sighting) -> String {
+    let numbered = if *revision > 0 { format!(", revision {revision}") } else { String::new() };
+    match how {
+        Encounter::Seen | Encounter::Used => format!("used {}{numbered}", name(lesson)),
+        Encounter::Changed => format!("changed {}{numbered}", name(lesson)),
+        Encounter::Proposed => {
+            format!("proposed a change to {}, which waits in `kiroku proposals`", name(lesson))
+        }
+    }
+}
+
+pub(in crate::cli) fn skills(skills: &[SkillObject]) -> String {
+    let width =
+        skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0).clamp(5, 40);
+    let mut lines = vec![paint(
+        DIM,
+        format!("{:width$}  {:9}  {:9}  REV  USES  DESCRIPTION", "SKILL", "ROOT", "STATE"),
+    )];
+    let mut in_use = "";
+    for skill in skills {
+        let root = match skill.root {
+            Root::Workspace => "workspace",
+            Root::Profile => "profile",
+            Root::Plugin => "plugin",
+            Root::Base => "base",
+        };
+        let (style, state) = match skill.state {
+            LessonState::Broken => (BAD, "broken"),
+            LessonState::Archived => (DIM, "archived"),
+            _ if std::mem::replace(&mut in_use, &skill.name) == skill.name => (DIM, "shadowed"),
+            _ if skill.pinned => (GOOD, "pinned"),
+            LessonState::Active => (Style::new(), "active"),
+            LessonState::Candidate => (ACTION, "candidate"),
+            LessonState::Stale => (NOTICE, "stale"),
+        };
+        let revision = if skill.revision > 0 { skill.revision.to_string() } else { "-".to_owned() };
+        let (name, state) =
+            (paint(BOLD, format!("{:width$}", skill.name)), paint(style, format!("{state:9}")));
+        lines.push(format!(
+            "{name}  {root:9}  {state}  {revision:>3}  {:>4}  {}",
+            skill.uses,
+            inert(&one_line(&skill.description, 80))
+        ));
+        lines.extend(skill.error.iter().map(|why| paint(BAD, format!("  {why}"))));
+    }
+    lines.join("\n")
+}
+
+pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {
+    let notes = [
+        entry.user.as_ref().map(|user| format!("{user}'s")),
+        (entry.target == MemoryTarget::User).then(|| "about the user".to_owned()),
+        entry.pinned.then(|| "pinned".to_owned()),
+        entry.archived.then(|| "removed".to_owned()),
+        entry
+            .expires_at
+            .filter(|_| !entry.pinned)
+            .map(|end| format!("until {}", date_and_time(end))),
+    ];
+    let notes: String = notes.into_iter().flatten().map(|note| format!(" [{note}]")).collect();
+    format!(
+        "{}  {}{}",
+        paint(BOLD, &entry.id),
+        inert(&entry.text).replace('\n', "\n          "),
+        paint(DIM, notes)
+    )
+}
+
+pub(in crate::cli) fn revision(entry: &RevisionObject) -> String {
+    let what = match entry.mark {
+        None => format!("revision {}", entry.revision),
+        Some(LessonMark::Pinned) => "pinned".to_owned(),
+        Some(LessonMark::Unpinned) => "unpinned".to_owned(),
+        Some(LessonMark::Archived) => "archived".to_owned(),
+        Some(LessonMark::Restored) => "restored".to_owned(),
+    };
+    let is_accepted =
+        matches!(entry.author, Author::Agent | Author::Review) && entry.actor != "model";
+    let details = [
+        Some(date_and_time(entry.time)),
+        Some(author(entry.author).to_owned()),
+        entry
+            .run
+            .zip(entry.event)
+            .map(|(run, event)| format!("from run {}, event {event}", run.short())),
+        entry.review.map(|review| format!("review {}", review.short())),
+        (entry.actor.contains(':'))
+            .then(|| format!("{}{}", if is_accepted { "accepted by " } else { "" }, entry.actor)),
+    ];
+    let reason = Some(one_line(&entry.reason, 500))
+        .filter(|it| !it.is_empty())
+        .map(|it| format!("\n  {}", inert(&it)));
+    format!(
+        "{}  {}{}",
+        paint(BOLD, what),
+        paint(DIM, details.into_iter().flatten().collect::<Vec<_>>().join(" · ")),
+        reason.unwrap_or_default()
+    )
+}
+
+pub(in crate::cli) fn history(entries: &[RevisionObject]) -> String {
+    entries.iter().map(revision).collect::<Vec<_>>().join("\n")
+}
+
+pub(in crate::cli) fn diff(diff: &str) -> String {
+    let style = |line: &str| match line.chars().next() {
+        Some('+') => GOOD,
+        Some('-') => BAD,
+        Some('@') => ACTION,
+        _ => Style::new(),
+    };
+    diff.lines().map(|line| paint(style(line), line) + "\n").collect()
+}
+
+/// In full: nobody should accept what they have not seen.
+pub(in crate::cli) fn proposal(proposal: &ProposalObject) -> String {
+    let source = proposal.run.map(|run| format!(", from run {}", run.short())).unwrap_or_default();
+    let whose = proposal.user.as_ref().map(|user| format!(" of {user}")).unwrap_or_default();
+    format!(
+        "{}  {}{}, {}{source}\n  {}\n  {}\n{}",
+        paint(BOLD, &proposal.id),
+        name(&proposal.lesson),
+        inert(&whose),
+        author(proposal.author),
+        paint(NOTICE, format!("it waits because {}", proposal.hold.explain())),
+        inert(&format!("reason: {}", one_line(&proposal.reason, 500))),
+        diff(&proposal.diff),
+    )
+}
+
+pub(in crate::cli) fn outcomes(outcomes: &[OutcomeObject]) -> String {
+    let mut lines = vec![];
+    for revisions in outcomes.chunk_by(|one, other| one.name == other.name) {
+        lines.extend(revisions.first().map(|it| paint(BOLD, &it.name)));
+        lines.push(paint(DIM, "  REV  SUCCEEDED     LIKELY  FAILED  GOOD  BAD  STEPS     TOKENS"));
+        lines.extend(revisions.iter().map(outcome));
+    }
+    lines.extend(outcomes.first().map(|_| {
+        paint(
+            DIM,
+            "LIKELY is where the rate of success lies, at 95%. STEPS and TOKENS are medians.",
+        )
+    }));
+    lines.join("\n")
+}
+
+fn outcome(outcome: &OutcomeObject) -> String {
+    let OutcomeObject { revision, runs, succeeded, failed, rated_good, rated_bad, .. } = outcome;
+    let Some([low, high]) = outcome.likely_success else {
+        return paint(DIM, format!("  {revision:>3}  no finished run has used it"));
+    };
+    let (share, likely) = (
+        format!("{succeeded} of {}", runs.len()),
+        format!("{:.0}-{:.0}%", low * 100.0, high * 100.0),
+    );
+    let [steps, tokens] =
+        [outcome.median_steps, outcome.median_tokens].map(|median| grouped(median.unwrap_or(0)));
+    let flag = match (outcome.worse, outcome.few_runs) {
+        (true, true) => paint(NOTICE, "  worse than the one before, on few runs"),
+        (true, false) => paint(BAD, "  worse than the one before"),
+        (false, true) => paint(DIM, format!("  only {}", count(runs.len(), "run"))),
+        (false, false) => String::new(),
+    };
+    format!(
+        "  {revision:>3}  {share:>9}  {likely:>9}  {failed:>6}  {rated_good:>4}  {rated_bad:>3}  {steps:>5}  {tokens:>9}{flag}"
+    )
+}

@@ -1,0 +1,93 @@
+//! Skills, memory, reviews, search and the graph.
+
+mod graph;
+mod memory;
+mod review;
+mod search;
+mod skills;
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+/// A model that makes the calls that its newest prompt lists, as `[[TOOL, ARGUMENTS], …]`, one to a step.
+fn puppet() -> World {
+    World::new(Provider::new(|request| {
+        let calls: Vec<(String, Value)> =
+            serde_json::from_str(request.texts("user").last().unwrap()).unwrap_or_default();
+        let taken = request.chat["messages"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .rev()
+            .take_while(|it| it["role"] != "user")
+            .count()
+            / 2;
+        calls
+            .into_iter()
+            .nth(taken)
+            .map_or(say("done"), |(tool, arguments)| call(tool.leak(), arguments))
+    }))
+}
+
+/// Has a run make these calls, and returns their results.
+#[track_caller]
+fn act(world: &World, calls: &[Value]) -> Vec<String> {
+    world.kiroku(&["run", &json!(calls).to_string()]).exits(0);
+    world.provider.results()
+}
+
+fn text_of(name: &str, body: &str) -> String {
+    format!("---\nname: {name}\ndescription: About {name}.\n---\n\n{body}\n")
+}
+
+fn create(name: &str, body: &str) -> Value {
+    json!(["skill_manage", { "action": "create", "name": name, "content": text_of(name, body), "reason": "it worked" }])
+}
+
+fn patch(name: &str, old: &str, new: &str) -> Value {
+    json!(["skill_manage", { "action": "patch", "name": name, "old_string": old, "new_string": new }])
+}
+
+fn view(name: &str) -> Value {
+    json!(["skill_view", { "name": name }])
+}
+
+fn remember(text: &str) -> Value {
+    json!(["memory", { "action": "add", "target": "memory", "content": text }])
+}
+
+/// Below the profile folder.
+fn by_hand(world: &World, path: &str, bytes: impl AsRef<[u8]>) {
+    world.write(world.home.join("skills").join(path), bytes);
+}
+
+fn on_disk(world: &World, path: &str) -> String {
+    world.read(world.home.join("skills").join(path))
+}
+
+fn column(rows: &Value, field: &str) -> Vec<Value> {
+    rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
+}
+
+fn listed(world: &World, name: &str) -> Value {
+    world
+        .json(&["skills", "list", "--all"])
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == name)
+        .cloned()
+        .unwrap_or_default()
+}
+
+fn system_prompt(world: &World) -> String {
+    act(world, &[]);
+    world.provider.last().texts("system").remove(0)
+}
+
+fn last_run(world: &World) -> String {
+    world.json(&["show", "last"])["id"].as_str().unwrap().to_owned()
+}
