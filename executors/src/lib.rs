@@ -19,6 +19,7 @@ pub use capture::{Capture, LiveText};
 pub use command::{Command, Exit, Finished, Observer, ShellReport, Watch};
 pub use error::{ExecutorError, FileError};
 use kiroku_schemas::CallId;
+pub use script::quote;
 pub use setup::{NETWORK_VARIABLES, Setup};
 
 /// The largest file that [`Executor::read`] takes.

@@ -108,7 +108,8 @@ pub(crate) fn parse_report(
     Some(ShellReport { state, folder_gone: folder.is_empty() })
 }
 
-pub(crate) fn quote(text: &str) -> String {
+/// One word for the shell, whatever the text.
+pub fn quote(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 

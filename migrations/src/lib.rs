@@ -16,6 +16,7 @@ pub const SQLITE: &[Migration] = &[
         sql: include_str!("../sqlite/0002_model_calls.sql"),
     },
     Migration { version: 3, name: "learning", sql: include_str!("../sqlite/0003_learning.sql") },
+    Migration { version: 4, name: "timers", sql: include_str!("../sqlite/0004_timers.sql") },
 ];
 
 pub const POSTGRES: &[Migration] = &[
@@ -26,4 +27,5 @@ pub const POSTGRES: &[Migration] = &[
         sql: include_str!("../postgres/0002_model_calls.sql"),
     },
     Migration { version: 3, name: "learning", sql: include_str!("../postgres/0003_learning.sql") },
+    Migration { version: 4, name: "timers", sql: include_str!("../postgres/0004_timers.sql") },
 ];

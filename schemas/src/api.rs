@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::envelope::{Content, EventRef, StoredEvent};
 use crate::events::{EffectClass, McpStatus, Rating, RequestKind, Sighting, StopReason, Usage};
+use crate::workflow::WorkflowObject;
 use crate::{CallId, Digest, Machine, Money, RunId, StreamId, Timestamp, UserId, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -85,8 +86,12 @@ pub struct RunObject {
     /// The skills that it has used, and the skills and memories that it has changed.
     pub lessons: Vec<Sighting>,
     pub rating: Option<Rating>,
-    /// Its subagents, oldest first.
+    /// Its subagents, or the runs of its steps, oldest first.
     pub children: Vec<RunId>,
+    /// The name of the schedule that started it, or the top of its tree.
+    pub schedule: Option<String>,
+    /// Of a workflow's run.
+    pub workflow: Option<WorkflowObject>,
     /// The first prompt, up to 1,000 bytes of it.
     pub prompt: Option<String>,
     pub model: Option<String>,
@@ -135,6 +140,8 @@ pub enum Activity {
     Retrying { at: Timestamp, pid: Option<u32> },
     /// It waits for its children, and holds no worker of a server's.
     Delegating,
+    /// A workflow has nothing to do until this time.
+    Sleeping { until: Timestamp },
     /// It cannot go on by itself, as its `error` says. `kiroku resume --unpark` carries on.
     Parked,
 }

@@ -4,25 +4,38 @@ use schemars::{Schema, SchemaGenerator, schema_for};
 use serde_json::{Value, json};
 
 use crate::api::{EventObject, RunObject};
-use crate::events::{LessonEvent, RunEvent, ServiceEvent};
+use crate::events::{DeliveryEvent, LessonEvent, RunEvent, ScheduleEvent, ServiceEvent};
 use crate::model::ScriptStep;
 use crate::settings::Settings;
 
 /// Each schema with the name of its file.
-pub fn all() -> [(&'static str, Schema); 5] {
+pub fn all() -> [(&'static str, Schema); 7] {
     [
         ("event.json", event()),
         ("plugin.json", schema_for!(crate::plugin::Manifest)),
         ("run.json", schema_for!(RunObject)),
+        ("schedule.json", schema_for!(crate::schedule::ScheduleObject)),
         ("script.json", schema_for!(Vec<ScriptStep>)),
         ("settings.json", schema_for!(Settings)),
+        ("workflow.json", workflow()),
     ]
+}
+
+pub fn workflow() -> Schema {
+    schema_for!(crate::workflow::Workflow)
 }
 
 /// The envelope, with the facts and content that go with each kind.
 fn event() -> Schema {
     let mut generator = SchemaGenerator::default();
-    let kinds: Vec<Value> = RunEvent::schemas(&mut generator).into_iter().chain(ServiceEvent::schemas(&mut generator)).chain(LessonEvent::schemas(&mut generator))
+    let families = [
+        RunEvent::schemas,
+        ServiceEvent::schemas,
+        LessonEvent::schemas,
+        ScheduleEvent::schemas,
+        DeliveryEvent::schemas,
+    ];
+    let kinds: Vec<Value> = (families.into_iter().flat_map(|schemas| schemas(&mut generator)))
         .map(|kind| {
             let content = kind.content.map_or(json!({ "type": "null" }), Value::from);
             json!({

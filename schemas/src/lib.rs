@@ -4,6 +4,7 @@
 //! items are not: they serve Kiroku's own crates.
 
 pub mod api;
+pub mod delivery;
 pub mod envelope;
 pub mod events;
 mod ids;
@@ -13,12 +14,15 @@ pub mod learning;
 pub mod masker;
 pub mod model;
 mod money;
+mod period;
 pub mod plugin;
 pub mod requests;
+pub mod schedule;
 pub mod settings;
 pub mod text;
 mod time;
 pub mod transcript;
+pub mod workflow;
 
 pub use ids::{
     CallId, Digest, LessonId, Machine, Marker, NodeId, RunId, SandboxName, StreamId, UserId,
@@ -26,4 +30,5 @@ pub use ids::{
 };
 pub use image::{Image, ImageError};
 pub use money::Money;
+pub use period::Period;
 pub use time::{Day, Timestamp};

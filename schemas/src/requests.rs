@@ -1,5 +1,6 @@
 //! What entrances ask of the engine. These are also the bodies of the HTTP API.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
@@ -8,7 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::Role;
 use crate::events::{Decision, MessageMode};
-use crate::{Image, Timestamp};
+use crate::model::VariableName;
+use crate::schedule::{Missed, Overlap};
+use crate::workflow::Allowance;
+use crate::{Image, Period, Timestamp};
 
 /// A new run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -100,7 +104,7 @@ pub struct Answer {
     pub text: String,
 }
 
-/// What a run asks of a subagent.
+// What a run asks of a subagent. A doc comment would be sent with every request.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Task {
@@ -118,4 +122,87 @@ pub struct NewToken {
     /// It is recorded as the actor of all that the token does.
     pub name: String,
     pub role: Role,
+}
+
+/// Where a workflow's YAML is.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "`workflow` must be YAML as text, or an object with `main` and `files`"
+)]
+pub enum WorkflowSource {
+    Text(String),
+    /// One that runs others: the texts by their paths, and the path of the first.
+    Files {
+        main: String,
+        files: BTreeMap<String, String>,
+    },
+    /// Only for a caller on this machine.
+    #[serde(skip)]
+    Path(PathBuf),
+}
+
+/// A new run of a workflow.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewWorkflowRun {
+    pub workflow: WorkflowSource,
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
+    /// For the steps that name none.
+    pub model: Option<String>,
+    pub executor: Option<String>,
+    /// Grants its steps the network.
+    #[serde(default)]
+    pub network: bool,
+    /// A folder on the server's machine. Without it the run gets a fresh one.
+    pub workspace: Option<PathBuf>,
+}
+
+/// A new schedule. It has either `prompt` or `workflow`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewSchedule {
+    /// A crontab line, `@daily`, `every 30s`, `in 2h`, or a date and time.
+    pub schedule: String,
+    /// By default one is made up.
+    pub name: Option<String>,
+    /// Takes the place of any schedule of that name, and keeps its history.
+    #[serde(default)]
+    pub replace: bool,
+    /// An IANA zone; by default the server's.
+    pub tz: Option<String>,
+    pub prompt: Option<String>,
+    pub workflow: Option<WorkflowSource>,
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
+    /// A command that goes first. If it exits with 1, there is nothing to do.
+    pub check: Option<String>,
+    /// Follows the prompt with the last result.
+    #[serde(default)]
+    pub with_previous: bool,
+    #[serde(default)]
+    pub missed: Missed,
+    /// 6h by default.
+    pub max_late: Option<Period>,
+    #[serde(default)]
+    pub overlap: Overlap,
+    /// It ends after so many runs.
+    pub times: Option<NonZeroU32>,
+    /// A folder on the server's machine. Without it each run gets a fresh one.
+    pub workspace: Option<PathBuf>,
+    pub model: Option<String>,
+    pub executor: Option<String>,
+    pub toolsets: Option<Vec<String>>,
+    #[serde(default)]
+    pub skills: Vec<String>,
+    #[serde(default)]
+    pub network: bool,
+    #[serde(default)]
+    pub budget: Allowance,
+    /// The URLs of webhooks, and the absolute paths of files.
+    #[serde(default)]
+    pub deliver: Vec<String>,
+    /// The variable whose value signs webhooks; `KIROKU_WEBHOOK_SECRET` by default.
+    pub secret_env: Option<VariableName>,
 }

@@ -36,7 +36,9 @@ impl Status {
                 StopReason::ModelFailed
                 | StopReason::Incomplete
                 | StopReason::DependencyFailed
-                | StopReason::SetupFailed,
+                | StopReason::SetupFailed
+                | StopReason::CallFailed
+                | StopReason::StepFailed,
             ) => Self::Failed,
         }
     }
@@ -88,6 +90,10 @@ impl Failure {
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => return Status::Done,
             Self::Io(error) => (error.to_string(), None, Status::Failed),
             Self::Other(message) => (message, None, Status::Failed),
+            Self::Engine(Error::Workflow(mistakes)) => {
+                mistakes.iter().for_each(|it| output::complain(&it.to_string(), None));
+                return Status::Usage;
+            }
             Self::Engine(error) => (error.to_string(), advice(&error), status(&error)),
         };
         output::complain(&message, hint.as_deref());
@@ -100,6 +106,7 @@ fn status(error: &Error) -> Status {
         Error::Settings(_)
         | Error::NoModel { .. }
         | Error::Usage(_)
+        | Error::Workflow(_)
         | Error::TooLong(_)
         | Error::NotFound(_)
         | Error::Refused { refusal: Refusal::NoText, .. }

@@ -100,6 +100,17 @@ impl Foreground {
         Ok(run)
     }
 
+    /// Follows one run, and prints it if the result is to be JSON.
+    pub(super) async fn finish(
+        &self,
+        node: &Node,
+        work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
+    ) -> Result<Status, Failure> {
+        let run = self.follow(node, work).await?;
+        self.format.print(&run, |_| String::new())?;
+        Ok(Status::of(&run))
+    }
+
     /// Also returns whether the answer has been streamed to standard output.
     async fn show(
         &self,

@@ -1,5 +1,7 @@
 //! What a caller may do to runs, and see of what is learned. The HTTP API and the MCP server both go through here.
 
+use std::path::Path;
+
 use kiroku_runtime::{Library, Node, Scope, Submitted, user_of};
 use kiroku_schemas::api::{Role, RunObject};
 use kiroku_schemas::events::{Rating, RequestKind};
@@ -7,6 +9,15 @@ use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
 use kiroku_schemas::{RunId, UserId};
 
 use super::{Caller, Problem};
+
+pub(super) fn require_absolute(workspace: Option<&Path>) -> Result<(), Problem> {
+    match workspace.is_some_and(Path::is_relative) {
+        true => {
+            Err(Problem::invalid("`workspace` must be an absolute path on the server's machine"))
+        }
+        false => Ok(()),
+    }
+}
 
 impl Caller {
     pub(crate) async fn submit(
@@ -17,11 +28,7 @@ impl Caller {
     ) -> Result<Submitted, Problem> {
         self.require_admin_if(new.workspace.is_some(), "name a workspace")?;
         self.require_rights(node, &new.first_message())?;
-        if new.workspace.as_ref().is_some_and(|folder| folder.is_relative()) {
-            return Err(Problem::invalid(
-                "`workspace` must be an absolute path on the server's machine",
-            ));
-        }
+        require_absolute(new.workspace.as_deref())?;
         if new.model.is_none() {
             node.config().default_model()?;
         }

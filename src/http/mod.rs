@@ -12,8 +12,10 @@ mod problem;
 mod reply;
 mod routes;
 mod runs;
+mod schedules;
 mod tokens;
 mod usage;
+mod workflows;
 
 use std::sync::Arc;
 use std::time::Duration;

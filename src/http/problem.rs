@@ -52,6 +52,7 @@ impl From<Error> for Problem {
             Error::Settings(_)
             | Error::NoModel { .. }
             | Error::Usage(_)
+            | Error::Workflow(_)
             | Error::AmbiguousRun(_)
             | Error::Refused { refusal: Refusal::NoText, .. } => StatusCode::UNPROCESSABLE_ENTITY,
             Error::NoSuchRun(_) | Error::NotFound(_) => StatusCode::NOT_FOUND,

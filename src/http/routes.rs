@@ -19,7 +19,9 @@ use super::call::{Call, Caller, Nothing};
 use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
-use super::{approvals, events, learning, openai, operations, runs, tokens, usage};
+use super::{
+    approvals, events, learning, openai, operations, runs, schedules, tokens, usage, workflows,
+};
 
 const PUBLIC: Option<Role> = None;
 const READ: Option<Role> = Some(Role::Read);
@@ -44,6 +46,17 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
         route(M::GET, "/v1/approvals", READ, approvals::list, "List the calls and questions that wait for a person"),
         route(M::POST, "/v1/approvals/{id}", SUBMIT, approvals::answer, "Answer one; only an admin answers an approval"),
+        route(M::POST, "/v1/workflows", ADMIN, workflows::create, "Queue a run of a workflow").takes("Idempotency-Key"),
+        route(M::POST, "/v1/workflows/check", ADMIN, workflows::check, "Find a workflow's mistakes, and run nothing"),
+        route(M::POST, "/v1/runs/{id}/retry", ADMIN, workflows::retry, "Go on with a workflow from the steps that have failed"),
+        route(M::GET, "/v1/schedules", READ, schedules::list, "List schedules by name; the Link header leads to the next page"),
+        route(M::POST, "/v1/schedules", ADMIN, schedules::create, "Make a schedule, or replace one"),
+        route(M::GET, "/v1/schedules/{id}", READ, schedules::get, "Read a schedule, by its name"),
+        route(M::DELETE, "/v1/schedules/{id}", ADMIN, schedules::remove, "Remove it; its history stays"),
+        route(M::GET, "/v1/schedules/{id}/history", READ, schedules::history, "Read what became of its firings, newest first"),
+        route(M::POST, "/v1/schedules/{id}/pause", ADMIN, schedules::pause, "Stop it from firing"),
+        route(M::POST, "/v1/schedules/{id}/resume", ADMIN, schedules::resume, "Let it fire again, or accept an agent's proposal"),
+        route(M::POST, "/v1/schedules/{id}/run", ADMIN, schedules::run, "Queue its job now; its own times stay as they are"),
         route(M::POST, "/v1/runs/{id}/rating", SUBMIT, learning::rate, "Say how a run did"),
         route(M::GET, "/v1/skills", READ, learning::skills, "List the skills of all roots but workspaces'"),
         route(M::GET, "/v1/skills/{id}", READ, learning::skill, "Read a skill, by its name"),

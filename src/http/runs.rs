@@ -29,6 +29,15 @@ impl Wait {
         self.wait.then(|| self.timeout.map_or(LONGEST_WAIT, Duration::from_secs).min(LONGEST_WAIT))
     }
 
+    pub(super) async fn on_submitted(
+        &self,
+        node: &Node,
+        Submitted { run, is_new }: Submitted,
+    ) -> Result<Reply<RunObject>, Problem> {
+        let status = if is_new && !self.wait { StatusCode::CREATED } else { StatusCode::OK };
+        Ok(self.on(node, run).await?.status(status))
+    }
+
     pub(super) async fn on(
         &self,
         node: &Node,
@@ -52,10 +61,9 @@ pub(super) struct Page {
 }
 
 pub(super) async fn create(call: Call<Wait, NewRun>) -> Result<Reply<RunObject>, Problem> {
-    let Submitted { run, is_new } =
+    let submitted =
         call.caller.submit(&call.node, &call.body, call.header("idempotency-key")?).await?;
-    let status = if is_new && !call.query.wait { StatusCode::CREATED } else { StatusCode::OK };
-    Ok(call.query.on(&call.node, run).await?.status(status))
+    call.query.on_submitted(&call.node, submitted).await
 }
 
 pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<RunObject>>, Problem> {

@@ -7,14 +7,14 @@ use serde_json::json;
 use crate::queue::{assert_each_ran_once, obedient};
 use crate::support::*;
 
-fn on_postgres() -> (World, Postgres) {
+pub(crate) fn on_postgres() -> (World, Postgres) {
     let (mut world, postgres) = (obedient(), Postgres::start());
     world.set("KIROKU_DATABASE_URL", &postgres.url);
     (world, postgres)
 }
 
 /// A server with a home of its own.
-fn node(world: &World, name: &str, settings: &str) -> Process {
+pub(crate) fn node(world: &World, name: &str, settings: &str) -> Process {
     let home = world.root.path().join(name);
     world.write(home.join("config.toml"), world.read(world.home.join("config.toml")) + settings);
     Process::start(world.serve_command("127.0.0.1:0").env("KIROKU_HOME", home))

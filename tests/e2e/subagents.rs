@@ -86,7 +86,7 @@ fn a_server_holds_no_worker_for_the_parent_and_recovers_its_tree() {
             .post(&format!("/v1/runs/{child}/messages"), json!({ "prompt": "more" }))
             .is(409)
             .to_string(),
-        &["is a subagent"],
+        &["is a child of run"],
     );
     server.process.kill();
     world.write("gate", "");

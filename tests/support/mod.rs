@@ -4,6 +4,7 @@ mod executors;
 mod mcp;
 mod process;
 mod provider;
+mod receiver;
 mod server;
 mod sshd;
 mod world;
@@ -14,6 +15,7 @@ pub(crate) use executors::*;
 pub(crate) use mcp::*;
 pub(crate) use process::{Output, Process, command_lines};
 pub(crate) use provider::*;
+pub(crate) use receiver::*;
 pub(crate) use server::*;
 pub(crate) use world::*;
 

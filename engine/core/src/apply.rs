@@ -3,15 +3,17 @@
 
 use kiroku_schemas::events::{
     Decision, HookPoint, MessageMode, Prompt, Purpose, RunEvent, Text, ToolFinished, ToolOutput,
+    TurnStarted,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Said, ToolResult, WholeResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
+use crate::flow::Flow;
 use crate::inquiries::{self, Stage};
 use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{children, compression, hooks, learning, sandbox};
+use crate::{children, compression, flow, hooks, learning, orders, sandbox};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -35,6 +37,21 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::RunPlaced { facts, content } => {
             run.machine = Some(facts.machine);
             run.placement = content;
+        }
+        RunEvent::RunAddressed { content, .. } => run.recipients = content.unwrap_or_default().to,
+        RunEvent::WorkflowDefined { content, .. } => {
+            run.flow = Some(Flow::new(content.unwrap_or_default()))
+        }
+        RunEvent::StepExpanded { facts, content } => flow::expanded(run, facts, content),
+        RunEvent::StepStarted { facts } => flow::started(run, facts),
+        RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
+        RunEvent::CallOrdered { facts } => orders::ordered(run, facts),
+        RunEvent::AnswerRefused { content, .. } => {
+            with_turn(run, |turn| {
+                (turn.phase, turn.answer) = (Phase::Asking, None);
+                turn.refused_answers = turn.refused_answers.saturating_add(1);
+            });
+            run.transcript.extend(content.map(|note| Entry::User(note.text.into())));
         }
         RunEvent::MessageQueued { facts, content } => {
             queued(run, Message { at, facts, prompt: content.unwrap_or_default() })
@@ -63,19 +80,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             // Their places in the chains may mean other models now.
             with_turn(run, |turn| turn.inquiries.clear());
         }
-        RunEvent::TurnStarted { facts } => {
-            run.turns = run.turns.saturating_add(1);
-            run.dropped = None;
-            sandbox::turn_started(run, &facts);
-            run.turn = Some(Turn::new(at, facts, run.transcript.len()));
-            if let Some(Message { facts, prompt, .. }) = run.queue.pop_front() {
-                run.toolsets = facts.toolsets.or(run.toolsets.take());
-                run.transcript.push(entry_of(prompt));
-            }
-            // Any that a crash has left of the last turn would be told of this one instead.
-            run.hooks_due.clear();
-            hooks::fall_due(run, HookPoint::RunStart, None);
-        }
+        RunEvent::TurnStarted { facts } => turn_started(run, at, facts),
         RunEvent::SandboxOpened { facts, content } => sandbox::opened(run, facts, content),
         RunEvent::SandboxClosed { .. } => sandbox::closed(run),
         RunEvent::TurnSteered { .. } => {
@@ -87,11 +92,12 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             });
         }
         RunEvent::ApprovalRequested { facts, content } => {
+            let (call, request) = (facts.call, content.unwrap_or_default());
+            let ask = Ask { at, facts, request, response: None };
             if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
-                batch.asks.insert(
-                    facts.call,
-                    Ask { at, facts, request: content.unwrap_or_default(), response: None },
-                );
+                batch.asks.insert(call, ask);
+            } else if let Some(slot) = run.flow.as_mut().and_then(|flow| flow.slot_for_ask(call)) {
+                *slot = Some(ask.into());
             }
         }
         RunEvent::ApprovalAnswered { facts, content } => {
@@ -127,7 +133,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             compression::finished(run, facts, text_of(content))
         }
         RunEvent::CompressionAbandoned { .. } => compression::abandoned(run),
-        RunEvent::TimerFired { .. } => with_turn(run, inquiries::timer_fired),
+        RunEvent::TimerFired { .. } => match &mut run.flow {
+            Some(flow) => flow::timer_fired(flow, time),
+            None => with_turn(run, inquiries::timer_fired),
+        },
         RunEvent::ChildrenStarted { facts } => children::started(run, facts),
         RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
         RunEvent::ToolDispatched { facts } => {
@@ -154,7 +163,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::TurnEnded { facts, content } => {
             with_turn(run, |turn| {
                 turn.phase = Phase::Ended(facts.reason);
-                turn.error = content.and_then(|ending| ending.error);
+                let ending = content.unwrap_or_default();
+                (turn.answer, turn.error) = (ending.answer.or(turn.answer.take()), ending.error);
             });
             hooks::fall_due(run, HookPoint::RunEnd, None);
         }
@@ -175,6 +185,26 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::RunRated { facts } => run.experience.rating = Some(facts.rating),
         RunEvent::ContentErased { .. } => run.erased = true,
     }
+}
+
+fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
+    run.turns = run.turns.saturating_add(1);
+    run.dropped = None;
+    sandbox::turn_started(run, &facts);
+    let mut turn = Turn::new(at, facts, run.transcript.len());
+    if let Some(Message { facts, mut prompt, .. }) = run.queue.pop_front() {
+        run.toolsets = facts.toolsets.or(run.toolsets.take());
+        (turn.order, turn.schema) = (prompt.call.take(), prompt.schema.take());
+        if let Some(flow) = &mut run.flow {
+            turn.phase = Phase::Flowing;
+            flow::turn_started(flow, prompt.model.take());
+        }
+        run.transcript.push(entry_of(prompt));
+    }
+    run.turn = Some(turn);
+    // Any that a crash has left of the last turn would be told of this one instead.
+    run.hooks_due.clear();
+    hooks::fall_due(run, HookPoint::RunStart, None);
 }
 
 fn with_turn(run: &mut Run, change: impl FnOnce(&mut Turn)) {
@@ -207,15 +237,20 @@ fn queued(run: &mut Run, message: Message) {
 }
 
 fn responded(run: &mut Run, call: CallId, response: Response) {
-    let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) else { return };
-    let Some(ask) = batch.asks.get_mut(&call) else { return };
+    let ask = match (run.turn.as_mut().map(|turn| &mut turn.phase), &mut run.flow) {
+        (Some(Phase::Calling(batch)), _) => {
+            if let (Some((_, slot)), Response::Answered(answer)) =
+                (batch.suspensions.get_mut(&call), &response)
+            {
+                *slot = Some(answer.clone());
+            }
+            batch.asks.get_mut(&call)
+        }
+        (_, flow) => flow.as_mut().and_then(|flow| flow.slot_for_ask(call)?.as_deref_mut()),
+    };
+    let Some(ask) = ask else { return };
     if matches!(response, Response::Answered(Answer { decision: Decision::Always, .. })) {
         run.waived.extend(ask.request.rules.iter().cloned());
-    }
-    if let (Some((_, slot)), Response::Answered(answer)) =
-        (batch.suspensions.get_mut(&call), &response)
-    {
-        *slot = Some(answer.clone());
     }
     ask.response = Some(response);
 }
@@ -239,11 +274,14 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
         hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
-    with_turn(run, |turn| (turn.recoveries, turn.reopenings) = (0, 0));
+    with_turn(run, |turn| {
+        (turn.recoveries, turn.reopenings) = (0, 0);
+        orders::finished(turn, &facts, output.as_ref());
+    });
     let ToolFinished { call, outcome, untrusted, lessons, .. } = facts;
     run.experience.meet(lessons, run.updated_at);
     run.has_read_untrusted |= untrusted;
-    let Some(ToolOutput { text, shell, images, whole, loads, todos }) = output else { return };
+    let Some(ToolOutput { text, shell, images, whole, loads, todos, .. }) = output else { return };
     run.whole_results
         .extend(whole.map(|text| (call, WholeResult { text: text.into(), untrusted })));
     if let Some(todos) = todos {

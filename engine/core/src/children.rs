@@ -2,10 +2,12 @@
 
 use kiroku_schemas::events::{
     ChildrenFinished, ChildrenStarted, EffectClass, RunEvent, Share, ToolDispatched, ToolOutcome,
+    Usage,
 };
 use kiroku_schemas::{CallId, Money, RunId};
 
 use crate::calls::close;
+use crate::flow::Flow;
 use crate::spending;
 use crate::state::{Phase, Run, Turn};
 
@@ -48,12 +50,17 @@ pub(crate) fn started(run: &mut Run, facts: ChildrenStarted) {
 }
 
 pub(crate) fn finished(run: &mut Run, ChildrenFinished { call, charged, usage }: ChildrenFinished) {
+    charge(run, charged, usage);
+    if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
+        batch.broods.remove(&call);
+    }
+}
+
+pub(crate) fn charge(run: &mut Run, charged: Share, usage: Usage) {
     run.children_usage += usage;
     spending::charge(run, charged.tokens, charged.cost.unwrap_or_default());
-    let Some(turn) = &mut run.turn else { return };
-    turn.steps = turn.steps.saturating_add(charged.steps);
-    if let Phase::Calling(batch) = &mut turn.phase {
-        batch.broods.remove(&call);
+    if let Some(turn) = &mut run.turn {
+        turn.steps = turn.steps.saturating_add(charged.steps);
     }
 }
 
@@ -63,13 +70,12 @@ impl Run {
         self.batch()?.broods.get(&call)
     }
 
-    /// Those of all calls, unless they are being cancelled.
+    /// Those of all calls or steps, unless they are being cancelled.
     pub fn awaited_children(&self) -> impl Iterator<Item = RunId> {
-        let batch = self.batch().filter(|_| self.open_turn().is_some_and(|turn| !turn.cancelling));
-        batch
-            .into_iter()
-            .flat_map(|batch| batch.broods.values())
-            .flat_map(|it| it.children.iter().copied())
+        let broods = self.batch().into_iter().flat_map(|batch| batch.broods.values());
+        (broods.flat_map(|it| it.children.iter().copied()))
+            .chain(self.open_flow().into_iter().flat_map(Flow::children))
+            .filter(|_| self.open_turn().is_some_and(|turn| !turn.cancelling))
     }
 
     pub fn is_delegating(&self) -> bool {

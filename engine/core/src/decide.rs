@@ -1,9 +1,10 @@
 //! Turns an input into events. A run's policy is here, and in the modules that this calls.
 
+use kiroku_schemas::delivery::Recipients;
 use kiroku_schemas::events::{
     Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued, MessagesDropped,
-    ModelSelected, NoFacts, Prompt, Purpose, Reasons, ReviewStarted, RunEvent, RunPlaced, RunRated,
-    Stop, StopReason, ToolFinished,
+    ModelSelected, NoFacts, Prompt, Purpose, Reader, Reasons, ReviewStarted, RunEvent, RunPlaced,
+    RunRated, Stop, StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
@@ -13,10 +14,13 @@ use crate::inquiries::{self, Stage};
 use crate::pending::can_steer;
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{Occasion, calls, compression, limits, recovery, sandbox};
+use crate::{Occasion, calls, compression, flow, limits, orders, recovery, sandbox};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
+
+/// How often the model may mend an answer that does not fit its schema.
+const MAX_CORRECTIONS: u32 = 2;
 
 /// Why an input does not fit the run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,6 +47,15 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
     Ok(match (input, run.open_turn()) {
         (Input::Create(facts), _) if run.version == Version(0) => {
             vec![RunEvent::RunCreated { facts }]
+        }
+        (Input::Address(to), _) if to == run.recipients => vec![],
+        (Input::Address(to), _) => {
+            vec![RunEvent::RunAddressed { facts: none, content: Some(Recipients { to }) }]
+        }
+        (Input::Define(launch, earlier), None) if run.turns == 0 => {
+            let legacy = earlier.filter(|it| *it.launch == *launch).map(|it| flow::legacy(&it));
+            let defined = RunEvent::WorkflowDefined { facts: none, content: Some(*launch) };
+            [defined].into_iter().chain(legacy.unwrap_or_default()).collect()
         }
         (Input::Place(_, placement), _) if run.placement.as_ref() == Some(&placement) => vec![],
         (Input::Place(machine, placement), _) => {
@@ -88,7 +101,9 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Park(why), Some(turn)) if !turn.parked => vec![recovery::park(why)],
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
 
-        (Input::Begin(facts), None) if !run.queue.is_empty() && run.cast.is_some() => {
+        (Input::Begin(facts), None)
+            if !run.queue.is_empty() && (run.cast.is_some() || !run.needs_model()) =>
+        {
             vec![RunEvent::TurnStarted { facts }]
         }
         (Input::SandboxClosed, None) => vec![RunEvent::SandboxClosed { facts: none }],
@@ -106,6 +121,15 @@ fn within_turn(
 ) -> Result<Vec<RunEvent>, Refusal> {
     Ok(match (input, &turn.phase) {
         (Input::Advance, _) => advance(run, turn).ok_or(Refusal::Unexpected)?,
+        (Input::Opened(at, opening), _) => flow::open(run, turn, at, opening, moment)?,
+        (Input::StepEnded(report), _) if let Some(open) = run.open_flow() => {
+            vec![flow::end_step(open, turn, report, moment)?]
+        }
+        (Input::Concluded(output), _) if let Some(open) = run.open_flow() => {
+            vec![flow::conclude(open, output)]
+        }
+        (Input::TimerFired, Phase::Flowing) => flow::wake(run, moment),
+        (Input::Validated(verdict), Phase::Replied(_)) => vec![judge_answer(turn, verdict)],
         (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
             sandbox::open(run, turn, opened, stake)
         }
@@ -145,10 +169,28 @@ fn within_turn(
     })
 }
 
+fn judge_answer(turn: &Turn, verdict: Result<(), String>) -> RunEvent {
+    match verdict {
+        Ok(()) => end(StopReason::Answered, None),
+        Err(why)
+            if turn.refused_answers < MAX_CORRECTIONS && turn.steps < turn.setup.limits.steps =>
+        {
+            let note = format!(
+                "[Your answer does not fit its schema: {why}. Answer again, with the JSON alone.]"
+            );
+            RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(note.into()) }
+        }
+        Err(why) => {
+            end(StopReason::Incomplete, Some(format!("the answer does not fit its schema: {why}")))
+        }
+    }
+}
+
 fn finish(run: &Run, call: CallId, report: ToolReport) -> RunEvent {
     let ToolReport { outcome, exit_status, untrusted, lessons, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell);
-    output.text.insert_str(0, &run.untold.map(Upheaval::notice).unwrap_or_default());
+    let untold = run.untold.filter(|_| run.reader() == Reader::Model);
+    output.text.insert_str(0, &untold.map(Upheaval::notice).unwrap_or_default());
     let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }
@@ -178,7 +220,7 @@ fn drop_messages(run: &Run, reason: StopReason, error: Option<String>) -> RunEve
     let count = if reason == StopReason::SetupFailed { 1 } else { run.queue.len() };
     RunEvent::MessagesDropped {
         facts: MessagesDropped { reason, count },
-        content: Some(Ending { error }),
+        content: Some(Ending { error, answer: None }),
     }
 }
 
@@ -191,6 +233,7 @@ fn equip(run: &Run, Selection { cast, renderer }: Selection) -> Option<RunEvent>
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
 fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
     let event = match (&turn.phase, turn.wrapping_up) {
+        _ if let Some(open) = run.open_flow() => flow::advance(open, turn)?,
         (Phase::Calling(batch), _) if turn.cancelling || turn.wrapping_up.is_some() => {
             let why = if turn.cancelling { "the turn was cancelled" } else { "the tools are off" };
             return Some(batch.waiting().map(|call| calls::skip(batch, call, why)).collect());
@@ -199,6 +242,7 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             return Some(inquiries::interrupt(turn, "the turn was cancelled"));
         }
         _ if turn.cancelling => end(StopReason::Cancelled, None),
+        (Phase::Asking, _) if turn.order.is_some() => orders::advance(run, turn),
         (Phase::Asking, _) if let Some(compressed) = compression::finish(run, turn) => compressed,
         (Phase::Asking, _) if let Some(events) = inquiries::remedy(run, turn) => {
             return Some(events);
@@ -245,5 +289,5 @@ fn give_up(run: &Run, turn: &Turn) -> Option<RunEvent> {
 }
 
 pub(crate) fn end(reason: StopReason, error: Option<String>) -> RunEvent {
-    RunEvent::TurnEnded { facts: Stop { reason }, content: Some(Ending { error }) }
+    RunEvent::TurnEnded { facts: Stop { reason }, content: Some(Ending { error, answer: None }) }
 }

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, Finish, HookVerdict, Loss,
-    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Sighting, StopReason,
-    ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
+    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Sighting, StepRef,
+    StopReason, ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::transcript::Reply;
+use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{CallId, Digest, Machine, RunId, Timestamp};
 
-use crate::{Occasion, Sandbox, Successor};
+use crate::{Flow, Occasion, Opening, Sandbox, StepReport, Successor};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +29,10 @@ pub struct Moment {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Input {
     Create(RunCreated),
+    /// Where its result is to go.
+    Address(Vec<Destination>),
+    /// It is a run of this workflow, and goes on from where an earlier one has ended, if that had the same.
+    Define(Box<Launch>, Option<Box<Flow>>),
     /// Where the run works. Like the next three, it is recorded only if it is news.
     Place(Machine, Placement),
     Brief(ContextSet, Context),
@@ -64,6 +70,12 @@ pub enum Input {
     Rendered(Draft),
     /// Answers [`Preparation::Check`](crate::Preparation::Check).
     Checked(Vec<(CallId, Verdict)>, Arc<Approvals>),
+    /// Answers [`Preparation::Validate`](crate::Preparation::Validate), with what is wrong.
+    Validated(Result<(), String>),
+    /// Answers [`Preparation::Open`](crate::Preparation::Open).
+    Opened(StepRef, Opening),
+    /// Answers [`Preparation::Conclude`](crate::Preparation::Conclude), if the workflow has an `output`.
+    Concluded(Option<Result<String, String>>),
 
     /// With what goes when a sandbox of its kind does. It also comes in place of the result of a
     /// call that found its sandbox gone and did nothing, and which is then made again.
@@ -75,6 +87,7 @@ pub enum Input {
     ModelFailed(Purpose, Failure),
     ToolFinished(CallId, ToolReport),
     ChildrenFinished(ChildrenFinished, ToolReport),
+    StepEnded(StepReport),
     /// The call has this question, and is to go on from this continuation.
     ToolAsked(CallId, Request, String, Arc<Approvals>),
     /// Answers [`Pending::Hooks`](crate::Pending::Hooks), or comes before a call is checked.

@@ -62,7 +62,7 @@ impl Run {
         settings.review
             && matches!(self.stop_reason(), Some(Answered | OutOfSteps | Stuck))
             && self.origin.lineage.is_none()
-            && !self.is_direct_call
+            && self.is_conversation()
             && turns > 0
             && (calls >= settings.review_calls || turns >= settings.review_turns)
     }
@@ -72,7 +72,11 @@ impl Run {
     }
 
     pub fn is_subagent(&self) -> bool {
-        self.origin.lineage.is_some() && !self.is_review()
+        self.origin.lineage.is_some() && !self.is_review() && self.origin.step.is_none()
+    }
+
+    pub fn is_conversation(&self) -> bool {
+        !self.is_direct_call && self.flow.is_none()
     }
 
     pub fn has_had_a_failed_call(&self) -> bool {

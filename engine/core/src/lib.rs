@@ -6,7 +6,8 @@
 //!
 //! There is no I/O, clock or randomness here. Time and jitter arrive in a [`Moment`], and whatever
 //! comes of them is recorded. Only [`decide`] holds policy: [`apply`] repeats recorded facts, so a
-//! later release folds an old log to the same state.
+//! later release folds an old log to the same state. [`schedules`] and [`deliveries`] have the same
+//! shape, for streams of their own.
 
 mod apply;
 mod approvals;
@@ -14,15 +15,20 @@ mod calls;
 mod children;
 mod compression;
 mod decide;
+pub mod deliveries;
+mod flow;
 mod hooks;
 mod input;
 mod inquiries;
 mod learning;
 mod limits;
+mod notices;
+mod orders;
 mod pending;
 mod queries;
 mod recovery;
 mod sandbox;
+pub mod schedules;
 mod spending;
 mod state;
 
@@ -31,9 +37,12 @@ mod tests;
 
 pub use apply::apply;
 pub use decide::{Refusal, decide};
+pub use flow::{Flow, Opening, StepReport};
 pub use hooks::Occasion;
 pub use input::{Completion, Draft, Failure, Input, Moment, Selection, ToolReport, Verdict};
 pub use learning::Experience;
+pub use notices::Tidings;
+pub use orders::CallEnd;
 pub use pending::{Effect, Pending, Preparation, pending};
 pub use recovery::Successor;
 pub use sandbox::Sandbox;

@@ -1,11 +1,11 @@
 //! What a run needs next. After a crash this is the whole of recovery's plan.
 
-use kiroku_schemas::events::{EffectClass, Purpose};
-use kiroku_schemas::{CallId, Timestamp, Version};
+use kiroku_schemas::events::{EffectClass, Finish, Purpose, StepRef};
+use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 
 use crate::inquiries::{self, Stage};
 use crate::state::{Phase, Run, Turn};
-use crate::{Occasion, limits};
+use crate::{Occasion, flow, limits};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pending {
@@ -30,6 +30,12 @@ pub enum Preparation {
     Render(Purpose),
     /// Hold these calls against the registry.
     Check(Vec<CallId>),
+    /// Hold the answer against the turn's schema.
+    Validate,
+    /// Fill in this step's templates.
+    Open(StepRef),
+    /// Fill in the workflow's `output`.
+    Conclude,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +55,15 @@ pub enum Effect {
         stop: bool,
     },
     /// Make the change that the call asks for, and commit it together with the result.
-    Learn(CallId),
+    Edit(CallId),
+    /// Get the result of a step's child. With `stop`, cancel it first.
+    Follow {
+        child: RunId,
+        stop: bool,
+    },
     Sleep(Timestamp),
+    /// A deadline on other waits, which is no reason by itself to keep the run.
+    Alarm(Timestamp),
 }
 
 pub fn pending(run: &Run) -> Pending {
@@ -66,11 +79,12 @@ pub fn pending(run: &Run) -> Pending {
     };
     let advance = Pending::Prepare(Preparation::Advance);
     match &turn.phase {
+        _ if let Some(open) = run.open_flow() => flow::pending(open, turn),
         Phase::Calling(batch) if batch.dispatched().next().is_some() => {
             let stop = turn.cancelling;
             let effect = |(call, class)| match class {
                 EffectClass::Delegation => Effect::Gather { call, stop },
-                EffectClass::Lesson => Effect::Learn(call),
+                EffectClass::Edit => Effect::Edit(call),
                 _ => Effect::RunTool { call, stop },
             };
             Pending::Perform(batch.dispatched().map(effect).collect())
@@ -80,8 +94,15 @@ pub fn pending(run: &Run) -> Pending {
             Pending::Prepare(Preparation::Check(batch.waiting().collect()))
         }
         Phase::Opening => Pending::Perform(vec![Effect::OpenSandbox(turn.began.version)]),
-        Phase::Asking => ask(run, turn).unwrap_or(advance),
-        Phase::Calling(_) | Phase::Replied(_) | Phase::Ended(_) => advance,
+        Phase::Asking if turn.order.is_none() => ask(run, turn).unwrap_or(advance),
+        Phase::Replied(Finish::Complete) if turn.schema.is_some() && turn.wrapping_up.is_none() => {
+            Pending::Prepare(Preparation::Validate)
+        }
+        Phase::Asking
+        | Phase::Calling(_)
+        | Phase::Replied(_)
+        | Phase::Flowing
+        | Phase::Ended(_) => advance,
     }
 }
 

@@ -2,24 +2,24 @@
 
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{EffectClass, MessageMode, RunEvent, StopReason};
+use kiroku_schemas::events::{EffectClass, MessageMode, Reader, RunEvent, StopReason, ToolOutcome};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Step, ToolCall, ToolResult};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 
+use crate::flow::Flow;
 use crate::state::{Ask, Batch, CallState, Mark, Phase, Run, Turn};
 
 impl Run {
     pub fn status(&self) -> RunStatus {
         match (self.open_turn(), self.stop_reason()) {
-            (Some(turn), _)
-                if turn.parked
-                    || self.retry_at().is_some()
-                    || self.is_held_up()
-                    || self.is_delegating() =>
-            {
-                RunStatus::Waiting
-            }
+            (Some(turn), _) if turn.parked || self.is_held_up() => RunStatus::Waiting,
+            // A workflow's children are its own work, and not something that it waits for.
+            (Some(_), _) if self.flow.is_some() => match self.idle_flow() {
+                Some(_) if !self.is_delegating() => RunStatus::Waiting,
+                _ => RunStatus::Running,
+            },
+            (Some(_), _) if self.retry_at().is_some() || self.is_delegating() => RunStatus::Waiting,
             (Some(_), _) => RunStatus::Running,
             (None, None) => RunStatus::Queued,
             (None, Some(StopReason::Answered)) => RunStatus::Completed,
@@ -64,13 +64,45 @@ impl Run {
     pub fn is_held_up(&self) -> bool {
         self.open_turn().is_some_and(|turn| !turn.cancelling)
             && self.hooks_due.is_empty()
-            && self.batch().is_some_and(Batch::is_held_up)
+            && (self.batch().is_some_and(Batch::is_held_up)
+                || self.open_flow().is_some_and(Flow::is_held_up))
+    }
+
+    /// Its workflow, if that only waits: for children, for a time or for a person.
+    pub fn idle_flow(&self) -> Option<&Flow> {
+        let is_calm =
+            self.hooks_due.is_empty() && self.open_turn().is_some_and(|turn| !turn.cancelling);
+        self.open_flow().filter(|flow| is_calm && flow.is_idle())
+    }
+
+    /// Whether the open turn, or else the next, asks one.
+    pub fn needs_model(&self) -> bool {
+        let next = || self.queue.front().is_some_and(|message| message.prompt.call.is_some());
+        self.flow.is_none() && !self.open_turn().map_or_else(next, |turn| turn.order.is_some())
+    }
+
+    /// Whom the results of the newest turn's calls are for.
+    pub fn reader(&self) -> Reader {
+        self.turn
+            .as_ref()
+            .and_then(|turn| turn.order.as_ref())
+            .map_or(Reader::Model, |order| order.reader)
+    }
+
+    /// Whether the last thing that it began may still be going on, or may have been done.
+    pub fn has_unknown_outcome(&self) -> bool {
+        let mut results =
+            self.last_step().into_iter().flat_map(|step| step.results.iter().flatten());
+        results.any(|it| it.outcome == ToolOutcome::Unknown)
+            || self.flow.as_ref().is_some_and(Flow::has_unknown_outcome)
     }
 
     /// The requests that wait for an answer.
     pub fn asks(&self) -> impl Iterator<Item = &Ask> {
-        let batch = self.batch().filter(|_| self.open_turn().is_some_and(|turn| !turn.cancelling));
-        batch.into_iter().flat_map(|batch| batch.asks.values()).filter(|ask| ask.response.is_none())
+        let of_calls = self.batch().into_iter().flat_map(|batch| batch.asks.values());
+        (of_calls.chain(self.open_flow().into_iter().flat_map(Flow::asks))).filter(|ask| {
+            ask.response.is_none() && self.open_turn().is_some_and(|turn| !turn.cancelling)
+        })
     }
 
     /// From when a node would find work here. `None` if only a person can bring that about.
@@ -80,14 +112,16 @@ impl Run {
             _ if self.erased => None,
             Some(turn) if turn.parked => None,
             Some(_) if self.is_held_up() => self.asks().map(|ask| ask.facts.expires_at).min(),
-            Some(_) => Some(self.retry_at().unwrap_or(now)),
+            Some(_) => {
+                Some(self.idle_flow().map(Flow::wakes_at).or(self.retry_at()).unwrap_or(now))
+            }
             None if !self.hooks_due.is_empty() => Some(now),
             None if self.queue.is_empty() => None,
             None => Some(self.origin.start_at.filter(|_| self.is_unstarted()).unwrap_or(now)),
         }
     }
 
-    /// The runs that must finish before this one can begin, or go on.
+    /// The runs that must finish before this one can begin, or go on. A workflow goes on when any has.
     pub fn awaited(&self) -> Vec<RunId> {
         if self.is_unstarted() {
             self.origin.after.clone()

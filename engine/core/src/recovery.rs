@@ -35,10 +35,7 @@ pub(crate) fn recover(
     successor: Successor,
     moment: Moment,
 ) -> Vec<RunEvent> {
-    let overdue = run.asks().filter(|ask| ask.facts.expires_at <= moment.now);
-    let mut events: Vec<_> = overdue
-        .map(|ask| RunEvent::ApprovalExpired { facts: ApprovalExpired { call: ask.facts.call } })
-        .collect();
+    let mut events: Vec<_> = expire(run, moment).collect();
     // A run that was only waiting did not kill its node.
     if !has_effects(turn) {
         return events;
@@ -53,6 +50,12 @@ pub(crate) fn recover(
         events.push(park(KEEPS_CRASHING.to_owned()));
     }
     events
+}
+
+/// Closes the requests to a person whose time is up.
+pub(crate) fn expire(run: &Run, moment: Moment) -> impl Iterator<Item = RunEvent> {
+    let overdue = run.asks().filter(move |ask| ask.facts.expires_at <= moment.now);
+    overdue.map(|ask| RunEvent::ApprovalExpired { facts: ApprovalExpired { call: ask.facts.call } })
 }
 
 pub(crate) fn hand_over(turn: &Turn) -> Vec<RunEvent> {

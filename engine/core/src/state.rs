@@ -2,20 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
-    ApprovalRequested, ChildrenStarted, Context, EffectClass, Finish, MessageQueued, ModelReplied,
+    ApprovalRequested, ChildrenStarted, Context, EffectClass, Finish, MessageQueued, Order,
     Placement, Prompt, Purpose, Request, RunCreated, ShellState, StopReason, Todo, TurnStarted,
     Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Lens, WholeResult};
+use kiroku_schemas::workflow::Value;
 use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
 use crate::compression::Compressing;
+use crate::flow::Flow;
 use crate::hooks::{Judgement, Occasion};
 use crate::inquiries::Inquiry;
 use crate::learning::Experience;
+use crate::orders::CallEnd;
 use crate::sandbox::{Sandbox, Upheaval};
 use crate::spending::Ledger;
 
@@ -66,11 +70,13 @@ pub struct Run {
     /// The executors that messages have named.
     pub named_executors: BTreeSet<String>,
     pub named_toolsets: BTreeSet<String>,
+    pub flow: Option<Flow>,
     /// Some content is gone, so the run cannot go on.
     pub erased: bool,
 
     // From content.
     pub placement: Option<Placement>,
+    pub recipients: Vec<Destination>,
     /// The start of the first prompt.
     pub title: Option<String>,
     pub context: Context,
@@ -87,7 +93,7 @@ pub struct Run {
     pub loaded_tools: Vec<String>,
     /// The results of which the model was given only the start.
     pub whole_results: BTreeMap<CallId, WholeResult>,
-    /// It was started to make one call for a client, with no model.
+    /// It was started to make one call for a client or a workflow, with no model.
     pub is_direct_call: bool,
     pub sandbox: Option<Sandbox>,
     /// The workspace of the newest sandbox, open or closed.
@@ -176,6 +182,14 @@ pub struct Turn {
     pub(crate) wrapping_up: Option<StopReason>,
     /// Where the turn's prompt stands in the transcript.
     pub first_entry: usize,
+    /// The call that it makes in place of asking a model,
+    pub order: Option<Order>,
+    /// and how that has ended.
+    pub call_end: Option<CallEnd>,
+    /// The JSON Schema that its answer must fit,
+    pub schema: Option<Value>,
+    /// and how many answers have not.
+    pub(crate) refused_answers: u32,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -188,7 +202,8 @@ pub(crate) enum Phase {
     Calling(Batch),
     /// The newest reply had no calls.
     Replied(Finish),
-
+    /// The run's workflow says how far it has got.
+    Flowing,
     Ended(StopReason),
 }
 
@@ -216,12 +231,12 @@ pub(crate) enum CallState {
 }
 
 impl Batch {
-    pub(crate) fn of(reply: Version, facts: &ModelReplied) -> Self {
+    pub(crate) fn of(reply: Version, finish: Finish, first: CallId, calls: u32) -> Self {
         Self {
             reply,
-            finish: facts.finish,
-            first: facts.first_call,
-            calls: (0..facts.calls.min(MAX_CALLS)).map(|_| CallState::Waiting).collect(),
+            finish,
+            first,
+            calls: (0..calls.min(MAX_CALLS)).map(|_| CallState::Waiting).collect(),
             asks: BTreeMap::new(),
             judgements: BTreeMap::new(),
             suspensions: BTreeMap::new(),
@@ -283,6 +298,10 @@ impl Turn {
             cancelling: false,
             wrapping_up: None,
             first_entry,
+            order: None,
+            call_end: None,
+            schema: None,
+            refused_answers: 0,
         }
     }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use kiroku_core::Refusal;
 use kiroku_executors::ExecutorError;
 use kiroku_models::RenderError;
+use kiroku_schemas::workflow::Mistake;
 use kiroku_schemas::{Machine, RunId};
 use kiroku_store::StoreError;
 
@@ -19,6 +20,8 @@ pub enum Error {
     /// The caller asked for something that cannot be.
     #[error("{0}")]
     Usage(String),
+    #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
+    Workflow(Vec<Mistake>),
     #[error("the text is over {} MiB; put it in a file in the workspace, and name that", .0 >> 20)]
     TooLong(usize),
     #[error("no run matches `{0}`")]

@@ -3,6 +3,7 @@
 //! A node commits events and then performs the effects that they call for. What to do is always
 //! the core's decision.
 
+mod calendar;
 mod clock;
 mod config;
 mod doctor;
@@ -12,7 +13,9 @@ mod node;
 mod presence;
 mod telemetry;
 mod tooling;
+mod workflow;
 
+pub use calendar::{Calendar, parse_time, zone_named};
 pub use config::{CATALOGUE, Config, Home, NewServers, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;

@@ -92,6 +92,17 @@ impl Tooling {
         if known.contains(name) { Ok(()) } else { Err(config::unknown("toolset", name, known)) }
     }
 
+    /// That of a server's tool goes by its name, since the server may not have been asked yet.
+    pub(crate) fn toolset_of(&self, tool: &str) -> Result<String, config::SettingsError> {
+        let (registry, loaded) = (self.registry(), self.loaded());
+        let server =
+            loaded.servers.keys().rfind(|server| tool.starts_with(&format!("mcp__{server}__")));
+        let toolset = server
+            .map(|it| kiroku_tools::mcp::toolset(it))
+            .or(registry.toolset_of(tool).map(str::to_owned));
+        toolset.ok_or_else(|| config::unknown("tool", tool, registry.names()))
+    }
+
     fn current(&self) -> MutexGuard<'_, Current> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -6,7 +6,7 @@ use kiroku_schemas::{Digest, StreamId, Version};
 use crate::chain::Record;
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
-use crate::{IndexCard, Lease, LetterId, Listing, Spending, Store, StoreError};
+use crate::{IndexCard, Lease, LetterId, Listing, Spending, Store, StoreError, Timer};
 
 /// A stream's newest event. The default is that of an empty stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,6 +32,10 @@ pub struct Append {
     pub spending: Vec<Spending>,
     /// Its new card, if that changes.
     pub card: Option<IndexCard>,
+    /// Its new timer, if that changes.
+    pub timer: Option<Timer>,
+    /// Letters to other streams.
+    pub posts: Vec<(StreamId, Vec<u8>)>,
     /// The letters that these events answer.
     pub answered: Vec<LetterId>,
 }
@@ -46,6 +50,8 @@ impl Append {
             events,
             listing: None,
             card: None,
+            timer: None,
+            posts: vec![],
             spending: vec![],
             answered: vec![],
         }
@@ -112,6 +118,13 @@ impl Store {
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));
             write.statements.extend(append.spending.iter().map(Spending::statement));
             write.statements.extend(append.card.iter().map(|card| card.statement(&append.stream)));
+            write
+                .statements
+                .extend(append.timer.iter().map(|timer| timer.statement(&append.stream)));
+            write
+                .statements
+                .extend(append.posts.drain(..).map(|(to, body)| crate::inbox::insert(&to, body)));
+            write.wakes |= append.timer.is_some();
             write.wakes |= append.listing.is_some() && append.lease.is_none() || append.release;
             write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
             heads.push(head);

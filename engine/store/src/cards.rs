@@ -37,6 +37,21 @@ impl Store {
         Ok(self.database.fetch(&select).await?.into_iter().map(|mut row| row.bytes()).collect())
     }
 
+    pub async fn card(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut rows =
+            self.database.fetch(&sql!("SELECT body FROM cards WHERE stream = $1", stream)).await?;
+        Ok(rows.pop().map(|mut row| row.bytes()))
+    }
+
+    /// The streams that have a card on this very shelf, in order.
+    pub async fn shelved(&self, shelf: &str) -> Result<Vec<StreamId>, StoreError> {
+        let rows = self
+            .database
+            .fetch(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", shelf))
+            .await?;
+        Ok(rows.into_iter().map(|mut row| StreamId(row.text())).collect())
+    }
+
     /// Writes a card that was made when the stream's head was at `head`. If it has moved on since,
     /// `false` is returned.
     pub async fn recard(

@@ -22,11 +22,14 @@ impl LetterId {
     }
 }
 
+pub(crate) fn insert(stream: &StreamId, body: Vec<u8>) -> Statement {
+    sql!("INSERT INTO inbox (stream, body) VALUES ($1, $2)", stream, body)
+}
+
 impl Store {
     /// A letter may arrive twice, so it must be one that can be told from its copy.
     pub async fn post(&self, stream: &StreamId, body: Vec<u8>) -> Result<(), StoreError> {
-        let statements =
-            vec![sql!("INSERT INTO inbox (stream, body) VALUES ($1, $2)", stream, body)];
+        let statements = vec![insert(stream, body)];
         self.writer.write(Write { statements, wakes: true, ..Write::default() }).await.map(drop)
     }
 

@@ -121,10 +121,15 @@ impl Store {
     }
 
     /// Announces a node, or extends all of its leases.
-    pub async fn renew(&self, node: &NodeRecord, length: Duration) -> Result<(), StoreError> {
+    pub async fn renew(
+        &self,
+        node: &NodeRecord,
+        length: Duration,
+        serves: bool,
+    ) -> Result<(), StoreError> {
         let upsert = format!(
-            "INSERT INTO nodes (id, pid, machine, home, expires_at) VALUES ($1, $2, $3, $4, {} + $5)
-             ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at",
+            "INSERT INTO nodes (id, pid, machine, home, expires_at, serves) VALUES ($1, $2, $3, $4, {} + $5, $6)
+             ON CONFLICT (id) DO UPDATE SET expires_at = excluded.expires_at, serves = $6",
             self.database.dialect().now,
         );
         let milliseconds = Timestamp::default().plus(length);
@@ -135,7 +140,8 @@ impl Store {
                 node.pid,
                 &node.machine,
                 &*node.home,
-                milliseconds
+                milliseconds,
+                serves
             )])
             .await
     }
@@ -144,6 +150,21 @@ impl Store {
     pub async fn nodes(&self) -> Result<Vec<Holder>, StoreError> {
         let rows = self.database.fetch(&sql!(format!("SELECT {NODE_COLUMNS} FROM nodes"))).await?;
         Ok(rows.into_iter().filter_map(|mut row| Holder::from_row(&mut row)).collect())
+    }
+
+    /// The nodes that work the queue and the timers, and whose leases are good.
+    pub async fn servers(&self) -> Result<Vec<Holder>, StoreError> {
+        let select = format!(
+            "SELECT {NODE_COLUMNS} FROM nodes WHERE serves = 1 AND expires_at > {}",
+            self.database.dialect().now
+        );
+        Ok(self
+            .database
+            .fetch(&sql!(select))
+            .await?
+            .into_iter()
+            .filter_map(|mut row| Holder::from_row(&mut row))
+            .collect())
     }
 
     /// Ends all leases of these nodes.

@@ -17,6 +17,7 @@ mod queue;
 mod read;
 mod spending;
 mod sql;
+mod timers;
 mod writer;
 
 #[cfg(test)]
@@ -39,6 +40,7 @@ pub use pauses::Pause;
 pub use queue::Claimable;
 pub use read::Stream;
 pub use spending::Spending;
+pub use timers::{Timer, Timers, Watched};
 
 use crate::database::Database;
 use crate::sql::sql;

@@ -20,6 +20,8 @@ pub struct Listing {
     pub urgency: i64,
     /// It is not claimed until these have finished.
     pub awaited: Vec<RunId>,
+    /// Or rather: it is claimed at its time, or as soon as one of those has.
+    pub awaits_any: bool,
     /// Whether it has a request to a person open.
     pub asking: bool,
 }
@@ -44,13 +46,14 @@ pub struct RunFilter {
 
 impl Listing {
     pub(crate) fn statements(&self) -> Vec<Statement> {
+        let gated: u32 = if self.awaited.is_empty() { 0 } else { 1 + u32::from(self.awaits_any) };
         let upsert = sql!(
             "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up)
              VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
              ON CONFLICT (id) DO UPDATE SET short = $2, parent = $3, status = $4, machine = $5, due_at = $6,
                  urgency = $7, gated = $8, asking = $9, held_up = $10",
             self.id, self.id.short(), self.parent, self.standing.status.as_str(), self.machine.as_ref(),
-            self.due_at, self.urgency, !self.awaited.is_empty(), self.asking, self.standing.held_up,
+            self.due_at, self.urgency, gated, self.asking, self.standing.held_up,
         );
         let depend = |awaited: &RunId| {
             sql!(
@@ -112,7 +115,7 @@ impl Store {
     pub async fn brood(&self, run: RunId) -> Result<Vec<RunId>, StoreError> {
         self.run_ids(&sql!(
             "SELECT child.id FROM runs JOIN dependencies ON run = runs.id JOIN runs AS child ON child.id = awaited
-             WHERE runs.id = $1 AND runs.gated = 1 AND child.parent = $1 ORDER BY child.id",
+             WHERE runs.id = $1 AND runs.gated > 0 AND child.parent = $1 ORDER BY child.id",
             run
         ))
         .await
@@ -156,7 +159,10 @@ impl Store {
         let cards = sql!(
             "DELETE FROM cards WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = cards.stream)"
         );
-        self.writer.execute(vec![prune, cards]).await
+        let timers = sql!(
+            "DELETE FROM timers WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = timers.stream)"
+        );
+        self.writer.execute(vec![prune, cards, timers]).await
     }
 
     async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {

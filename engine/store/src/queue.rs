@@ -29,11 +29,15 @@ impl Store {
     ) -> Result<Vec<(RunId, Lease)>, StoreError> {
         let (now, skip_locked) = (self.database.dialect().now, self.database.dialect().skip_locked);
         let has_work = match why {
-            Claimable::Due => format!(
-                "due_at IS NOT NULL AND held_up = 0 AND due_at <= {now} AND (gated = 0 OR NOT EXISTS (
-                     SELECT 1 FROM dependencies JOIN runs AS other ON other.id = awaited
-                     WHERE run = runs.id AND other.status IN ('queued', 'running', 'waiting')))"
-            ),
+            Claimable::Due => {
+                let awaited = "SELECT 1 FROM dependencies JOIN runs AS other ON other.id = awaited WHERE run = runs.id";
+                let unfinished = "other.status IN ('queued', 'running', 'waiting')";
+                format!(
+                    "due_at IS NOT NULL AND held_up = 0 AND (
+                         due_at <= {now} AND (gated <> 1 OR NOT EXISTS ({awaited} AND {unfinished}))
+                         OR gated = 2 AND EXISTS ({awaited} AND NOT {unfinished}))"
+                )
+            }
             Claimable::Expired => format!("held_up = 1 AND due_at <= {now}"),
             Claimable::Written => "runs.id IN (SELECT stream FROM inbox)".to_owned(),
         };

@@ -61,6 +61,20 @@ impl Store {
             .collect())
     }
 
+    /// One event, if it matches its hash, for a stream too long to be read whole each time.
+    pub async fn read_checked(
+        &self,
+        id: &StreamId,
+        version: Version,
+    ) -> Result<Option<StoredEvent>, StoreError> {
+        let wanted = i64::from(version.0);
+        let mut records = self.some_records(id, wanted - 2, 2).await?;
+        records.retain(|record| record.version <= wanted);
+        let (record, previous) =
+            (records.pop(), records.pop().map(|it| it.into_event().hash).unwrap_or_default());
+        Ok(record.filter(|it| it.version == wanted && it.follows(previous)).map(Record::into_event))
+    }
+
     /// Every stream that has a head, an event or an entry in the index, in order.
     pub async fn streams(&self) -> Result<Vec<StreamId>, StoreError> {
         let all = sql!(

@@ -88,6 +88,11 @@ impl WorkspaceSkills {
         Ok(())
     }
 
+    /// The `SKILL.md` of one of them.
+    pub fn file_of(&self, name: &str) -> Option<(Listed, PathBuf)> {
+        self.found.get(name).map(|(listed, folder)| (listed.clone(), folder.join(SKILL_FILE)))
+    }
+
     /// Together with those of the other roots.
     pub fn among(self, others: Vec<Listed>) -> Vec<Listed> {
         winners(self.found.into_values().map(|(listed, _)| listed).chain(others).collect())

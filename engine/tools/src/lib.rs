@@ -16,8 +16,10 @@ mod text_file;
 mod tool;
 mod web;
 
+pub use builtin::{ScheduleAction, ScheduleEdit};
 pub use host::{Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;
 pub use tool::{Edit, Intent, Invocation, Report};
+pub use web::{client_for, explain};

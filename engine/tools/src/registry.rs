@@ -13,9 +13,9 @@ use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
 use crate::builtin::{
-    Clarify, DelegateTask, ExecuteCode, Memory, Patch, Process, ReadFile, ReadResult, SearchFiles,
-    SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo, ToolSearch, VisionAnalyze,
-    WebExtract, WebSearch, WriteFile,
+    Clarify, Cronjob, DelegateTask, ExecuteCode, Memory, Patch, Process, ReadFile, ReadResult,
+    SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo, ToolSearch,
+    VisionAnalyze, WebExtract, WebSearch, WriteFile,
 };
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
@@ -29,7 +29,7 @@ pub const ON_DEMAND: &str = "on-demand";
 
 const MAX_NAMES_LISTED: usize = 50;
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 17]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Entry>; 18]> = LazyLock::new(|| {
     [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
@@ -46,6 +46,7 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 17]> = LazyLock::new(|| {
         Entry::built_in(Memory),
         Entry::built_in(SessionSearch),
         Entry::built_in(DelegateTask),
+        Entry::built_in(Cronjob),
         Entry::built_in(ExecuteCode),
         Entry::built_in(VisionAnalyze(None)),
     ]
@@ -67,6 +68,8 @@ pub struct Rights {
     /// None of its models can see.
     pub is_blind: bool,
     pub is_subagent: bool,
+    /// A schedule has started it, or the top of its tree.
+    pub is_scheduled: bool,
     /// It is as deep in its tree as a run may be.
     pub is_leaf: bool,
 }
@@ -158,6 +161,13 @@ impl Registry {
             ),
             (rights.is_subagent, Memory::NAME, "a subagent has no memory; put it in your answer"),
             (rights.is_subagent, Clarify::NAME, "a subagent cannot ask the user"),
+            (rights.is_subagent, Cronjob::NAME, "a subagent cannot set schedules"),
+            (
+                rights.is_scheduled,
+                Clarify::NAME,
+                "nobody watches a scheduled run; decide for yourself",
+            ),
+            (rights.is_scheduled, Cronjob::NAME, "a scheduled run cannot set schedules"),
             (
                 rights.is_leaf,
                 DelegateTask::NAME,
@@ -223,6 +233,22 @@ impl Registry {
 
     pub fn spec(&self, name: &str) -> Option<ToolSpec> {
         spec(self.entries.get(name)?).ok()
+    }
+
+    /// The toolset that has this tool, or would have were it in order.
+    pub fn toolset_of(&self, tool: &str) -> Option<&str> {
+        let absent =
+            || self.absent.iter().find(|it| it.name != "*" && fits_pattern(&it.name, tool));
+        self.entries
+            .get(tool)
+            .map(|it| &it.toolset)
+            .or_else(|| absent().map(|it| &it.toolset))
+            .map(String::as_str)
+    }
+
+    /// The names of the tools that are there.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str)
     }
 
     /// Every one that there is or might be.
@@ -419,7 +445,7 @@ mod tests {
             (
                 "shell",
                 "{}",
-                "unknown tool `shell`. The tools are clarify, delegate_task, execute_code,",
+                "unknown tool `shell`. The tools are clarify, cronjob, delegate_task, execute_code,",
             ),
             (
                 "read_file",
@@ -455,7 +481,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
-        assert_eq!(specs.len(), 19);
+        assert_eq!(specs.len(), 20);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -18,6 +18,8 @@ pub(crate) struct Schema {
     pub(crate) description: String,
     /// What the model is shown.
     pub(crate) offered: Value,
+    /// What calls are held against, where that is ours.
+    strict: Value,
     /// Compiled at the first call, to keep start-up short.
     validator: OnceLock<Result<Validator, String>>,
 }
@@ -31,10 +33,12 @@ impl Schema {
         let mut schema = settings.into_generator().into_root_schema_for::<Arguments>();
         schema.remove("title");
         let description = schema.remove("description").as_ref().map(one_line).unwrap_or_default();
-        schema.as_object_mut().into_iter().for_each(simplify);
-        let mut json = schema.to_value();
-        json.sort_all_objects();
-        Self { description, offered: json, validator: OnceLock::new() }
+        schema.as_object_mut().into_iter().for_each(|root| each_part(root, simplify));
+        let mut strict = schema.to_value();
+        strict.sort_all_objects();
+        let mut offered = strict.clone();
+        offered.as_object_mut().into_iter().for_each(|root| each_part(root, drop_the_obvious));
+        Self { description, offered, strict, validator: OnceLock::new() }
     }
 
     /// Someone else's. Calls are held against it as it is, and the model is shown a plain form of it.
@@ -47,7 +51,7 @@ impl Schema {
             format!("its schema is not valid: {}", clip(&error.to_string(), 200))
         })?;
         let description = clip(description.trim(), MAX_DESCRIPTION_BYTES).into_owned();
-        Ok(Self { description, offered, validator: Ok(validator).into() })
+        Ok(Self { description, offered, strict: Value::Null, validator: Ok(validator).into() })
     }
 
     pub(crate) fn holds_for(&self, value: &Value) -> bool {
@@ -70,8 +74,7 @@ impl Schema {
             };
             format!("its arguments {fault} ({error}). Send the whole call again")
         })?;
-        let compile =
-            || jsonschema::validator_for(&self.offered).map_err(|error| error.to_string());
+        let compile = || jsonschema::validator_for(&self.strict).map_err(|error| error.to_string());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
         // Models write null for an argument that they mean to leave out.
         if !validator.is_valid(&value) {
@@ -120,12 +123,24 @@ fn simplify(property: &mut Map<String, Value>) {
     if let Some(description) = property.get_mut("description") {
         *description = one_line(description).into();
     }
+}
+
+/// Every request pays for these, and no model needs telling. A call that breaks one is told.
+fn drop_the_obvious(property: &mut Map<String, Value>) {
+    property.retain(|keyword, _| {
+        !["additionalProperties", "minLength", "minimum"].contains(&keyword.as_str())
+    });
+}
+
+fn each_part(property: &mut Map<String, Value>, change: fn(&mut Map<String, Value>)) {
+    change(property);
     for (keyword, inner) in property {
         match (keyword.as_str(), inner.as_object_mut()) {
-            ("items", Some(item)) => simplify(item),
-            ("properties", Some(all)) => {
-                all.values_mut().filter_map(Value::as_object_mut).for_each(simplify)
-            }
+            ("items", Some(item)) => each_part(item, change),
+            ("properties", Some(all)) => all
+                .values_mut()
+                .filter_map(Value::as_object_mut)
+                .for_each(|it| each_part(it, change)),
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
 use kiroku_schemas::events::{
-    EffectClass, Request, ShellState, Sighting, Todo, ToolOutcome, ToolOutput,
+    EffectClass, Reader, Request, ShellState, Sighting, Todo, ToolOutcome, ToolOutput,
 };
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::requests::{Answer, Task};
@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
-use crate::builtin::ReadResult;
+use crate::builtin::{ReadResult, ScheduleEdit};
 
 const MAX_WHOLE_BYTES: usize = 16 << 20;
 
@@ -56,8 +56,9 @@ pub enum Intent {
     Question(Request),
     /// Nor is this: each becomes a child run.
     Tasks(Vec<Task>),
-    /// Nor this, which the engine commits with the result.
+    /// Nor these two, which the engine commits with the result.
     Edit(Edit),
+    Schedule(Box<ScheduleEdit>),
     Other,
 }
 
@@ -76,6 +77,7 @@ pub struct Invocation<'a> {
     pub shell: &'a ShellState,
     /// A tool that cuts text must mask it first. All results are masked again as a whole.
     pub masker: &'a Masker,
+    pub reader: Reader,
     /// How long the result may be.
     pub max_bytes: usize,
     pub stop: &'a CancellationToken,

@@ -35,6 +35,7 @@ use tokio::sync::OnceCell;
 
 use self::files::Files;
 use self::job::{Job, Order};
+pub use self::nofollow::open_to_append;
 use self::policy::Policy;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};

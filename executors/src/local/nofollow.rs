@@ -57,6 +57,17 @@ pub(super) fn open_in(folder: &OwnedFd, name: &OsStr, flags: OFlags) -> io::Resu
     Ok(rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o666))?.into())
 }
 
+/// Opens a plain file, or makes it, to read it and add to its end. `path` is absolute.
+pub fn open_to_append(path: &Path) -> io::Result<std::fs::File> {
+    let (folder, name) = open_parent(path, Missing::Fail)?;
+    let file = open_in(&folder, name, OFlags::RDWR | OFlags::APPEND | OFlags::CREATE)?;
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a plain file"))
+    }
+}
+
 /// Makes `path` a link to `target`, unless a folder is there.
 pub(super) fn place_link(path: &Path, target: &Path) -> io::Result<()> {
     let (folder, name) = open_parent(path, Missing::Force)?;

@@ -13,7 +13,7 @@ pub struct Lineage {
     pub parent: RunId,
     /// The run at the top of its tree.
     pub root: RunId,
-    /// 1 for a child of that.
+    /// How many subagents deep it is. A workflow's step is no deeper than the workflow.
     pub depth: u8,
     /// The most of its parent's budget that it may use.
     pub share: Share,

@@ -6,7 +6,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::model::ScriptCall;
+use crate::transcript::ToolCall;
 use crate::{CallId, Digest, Image};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -38,7 +38,44 @@ pub struct Prompt {
     pub model: Option<String>,
     /// In place of a model, the turn makes this one call and answers with its result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub call: Option<ScriptCall>,
+    pub call: Option<Order>,
+    /// A JSON Schema that the turn's answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<serde_json::Value>,
+}
+
+/// A call that no model has asked for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Order {
+    pub tool: String,
+    /// As JSON.
+    pub arguments: String,
+    /// For a command.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    pub reader: Reader,
+}
+
+impl Order {
+    pub fn call(&self) -> ToolCall {
+        ToolCall {
+            name: self.tool.clone(),
+            arguments: self.arguments.clone(),
+            ..ToolCall::default()
+        }
+    }
+}
+
+/// Whom a call's result is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Reader {
+    #[default]
+    Model,
+    /// A workflow, which takes a command's standard output alone.
+    Step,
+    /// Likewise, and a command that exits with 1 and no complaint has only said no.
+    Check,
 }
 
 /// What each hook said, in the order of their verdicts.
@@ -83,6 +120,9 @@ pub struct RequestDigest {
 pub struct ToolOutput {
     /// What the model is told.
     pub text: String,
+    /// Where `text` is a command's standard output alone: the end of its standard error, and Kiroku's notes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub complaint: Option<String>,
     /// The shell's new state, if the call changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shell: Option<ShellState>,
@@ -164,8 +204,11 @@ pub struct SandboxAddress {
     pub home: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Ending {
+    /// A workflow's. A conversation's is its last reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
     /// What went wrong, and what to do about it.
     pub error: Option<String>,
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Lineage, Sighting};
+use super::{Lineage, Sighting, StepRef};
 use crate::api::Role;
 use crate::model::Api;
+use crate::workflow::Allowance;
 use crate::{
     CallId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp, UserId, Version,
 };
@@ -32,6 +33,17 @@ pub struct RunCreated {
     /// The name of the schedule that started this run, or the top of its tree.
     #[serde(skip_serializing_if = "is_default")]
     pub schedule: Option<String>,
+    /// The time of that firing.
+    #[serde(skip_serializing_if = "is_default")]
+    pub due_at: Option<Timestamp>,
+    /// Of a workflow's child: what it is for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub step: Option<StepRef>,
+    /// These are in its system prompt whole.
+    #[serde(skip_serializing_if = "is_default")]
+    pub skills: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub budget: Allowance,
     /// Higher goes first.
     #[serde(skip_serializing_if = "is_default")]
     pub priority: i8,
@@ -44,6 +56,27 @@ pub struct RunCreated {
     /// Kiroku makes the run a workspace, so it works in none of the user's folders.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh_workspace: bool,
+}
+
+impl RunCreated {
+    /// Of a run that this one starts.
+    pub fn below(&self, lineage: Lineage, untrusted: bool) -> Self {
+        Self {
+            lineage: Some(lineage),
+            untrusted,
+            user: self.user.clone(),
+            schedule: self.schedule.clone(),
+            due_at: self.due_at,
+            priority: self.priority,
+            fresh_workspace: self.fresh_workspace,
+            ..Self::default()
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CallOrdered {
+    pub call: CallId,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -226,8 +259,8 @@ pub enum EffectClass {
     Once,
     /// Starts child runs, which are durable in their own right.
     Delegation,
-    /// Changes a skill or a memory, in the same commit as its result.
-    Lesson,
+    /// Changes a skill, a memory or a schedule, in the same commit as its result.
+    Edit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -329,12 +362,17 @@ pub enum StopReason {
     /// The model went round in circles, or kept making calls that were not valid.
     Stuck,
     ModelFailed,
-    /// The answer was cut short by the model's output limit or by the provider's filter.
+    /// The answer was cut short by the model's output limit or by the provider's filter, or does
+    /// not fit its schema.
     Incomplete,
     /// A run that this one was to follow did not complete.
     DependencyFailed,
     /// The turn could not start: its model, key, workspace or sandbox was missing.
     SetupFailed,
+    /// The one call that the turn was to make has not worked.
+    CallFailed,
+    /// A step of the workflow has not completed.
+    StepFailed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -363,6 +401,6 @@ pub struct TokenRevoked {
     pub name: String,
 }
 
-pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

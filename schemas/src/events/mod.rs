@@ -6,6 +6,8 @@ mod facts;
 mod lessons;
 mod mcp;
 mod models;
+mod steps;
+mod timers;
 
 pub use children::*;
 pub use content::*;
@@ -15,11 +17,16 @@ pub use mcp::*;
 pub use models::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
+pub use steps::*;
+pub use timers::*;
 
 use crate::Digest;
+use crate::delivery::{Parcel, Recipients, Topic};
 use crate::envelope::{Actor, Content, Payload};
 use crate::model::Cast;
+use crate::schedule::Job;
 use crate::transcript::Reply;
+use crate::workflow::Launch;
 
 /// Why a stored event means nothing to this release.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -48,6 +55,7 @@ macro_rules! events {
     )+) => {
         $(#[$meta])*
         #[derive(Clone, Debug, PartialEq)]
+        #[allow(clippy::large_enum_variant, reason = "an event is applied at once, and not kept")]
         pub enum $Name {
             $($(#[doc = $doc])+ $variant { $facts: $Facts $(, $content: Option<$Content>)? },)+
         }
@@ -108,6 +116,16 @@ events! {
     "run.created" v 1 by User => RunCreated { facts: RunCreated }
     /// The run works in this folder of this machine.
     "run.placed" v 1 by Engine => RunPlaced { facts: RunPlaced, content: Placement }
+    /// Its result goes to these destinations, and so does word of a failure or a wait for a person.
+    "run.addressed" v 1 by User => RunAddressed { facts: NoFacts, content: Recipients }
+    /// The run is one of this workflow. Each of its turns works the steps that have yet to complete.
+    "workflow.defined" v 1 by User => WorkflowDefined { facts: NoFacts, content: Launch }
+    /// A step with `for_each` has its list.
+    "step.expanded" v 1 by Engine => StepExpanded { facts: StepExpanded, content: Items }
+    /// An attempt at a step has begun.
+    "step.started" v 1 by Engine => StepStarted { facts: StepStarted }
+    /// That attempt is over, or the step was closed without one.
+    "step.finished" v 1 by Engine => StepFinished { facts: StepFinished, content: StepResult }
     /// A prompt arrived, and waits for its turn.
     "message.queued" v 1 by User => MessageQueued { facts: MessageQueued, content: Prompt }
     /// Messages that were waiting will get no turn.
@@ -132,6 +150,10 @@ events! {
     "model.replied" v 1 by Model => ModelReplied { facts: ModelReplied, content: Reply }
     /// The request brought no usable reply.
     "model.failed" v 1 by Model => ModelFailed { facts: ModelFailed, content: Text }
+    /// The answer does not fit the turn's JSON Schema, and the model is told so.
+    "answer.refused" v 1 by Engine => AnswerRefused { facts: NoFacts, content: Text }
+    /// The call that the turn's message has in place of a prompt is made, with no model.
+    "call.ordered" v 1 by Engine => CallOrdered { facts: CallOrdered }
     /// The call waits, for a limit on its key's rate to lift.
     "model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
     /// For the rest of the turn, calls with this purpose go to another model of their chain.
@@ -146,7 +168,7 @@ events! {
     "compression.finished" v 1 by Engine => CompressionFinished { facts: Cut, content: Text }
     /// No summary could be had, so the conversation stays as it is.
     "compression.abandoned" v 1 by Engine => CompressionAbandoned { facts: NoFacts }
-    /// The wait before a retry is over.
+    /// The waits that were to end by this time are over.
     "timer.fired" v 1 by Engine => TimerFired { facts: NoFacts }
     /// A tool call waits for a person's leave, or for their answer to its question.
     "approval.requested" v 1 by Engine => ApprovalRequested { facts: ApprovalRequested, content: Request }
@@ -222,6 +244,40 @@ events! {
     "lesson.proposal_closed" v 1 by User => ProposalClosed { facts: ProposalClosed }
     /// It was pinned or archived, or that was undone. The content has the reason.
     "lesson.marked" v 1 by User => Marked { facts: LessonMarked, content: Text }
+}
+
+events! {
+    /// What happens to a schedule.
+    enum ScheduleEvent;
+
+    /// It was made, or replaced.
+    "schedule.set" v 1 by User => Set { facts: ScheduleSet, content: Job }
+    /// It was paused, resumed or removed. What would have fired meanwhile does not count as missed.
+    "schedule.switched" v 1 by User => Switched { facts: ScheduleSwitched }
+    /// It has started a run, which was created in the same commit.
+    "schedule.fired" v 1 by Engine => Fired { facts: ScheduleFired }
+    /// A firing waits for an earlier run.
+    "schedule.queued" v 1 by Engine => Queued { facts: FiringQueued }
+    /// These firings were too late.
+    "schedule.missed" v 1 by Engine => Missed { facts: FiringsPassed }
+    /// These were passed over for another reason.
+    "schedule.skipped" v 1 by Engine => Skipped { facts: FiringsPassed }
+    /// It has found one of its runs finished.
+    "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
+}
+
+events! {
+    /// What happens to one notice for one destination.
+    enum DeliveryEvent;
+
+    /// It was put in the outbox, in the commit that brought it about.
+    "delivery.queued" v 1 by Engine => Queued { facts: Topic, content: Parcel }
+    /// It is about to be sent.
+    "delivery.attempted" v 1 by Engine => Attempted { facts: DeliveryAttempted }
+    /// It has arrived.
+    "delivery.sent" v 1 by Engine => Sent { facts: NoFacts }
+    /// It has not, as far as is known.
+    "delivery.failed" v 1 by Engine => Failed { facts: DeliveryFailed, content: Text }
 }
 
 impl RunEvent {

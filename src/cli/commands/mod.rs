@@ -3,6 +3,7 @@
 mod approvals;
 mod backup;
 mod cancel;
+mod cron;
 mod demo;
 mod doctor;
 mod events;
@@ -26,6 +27,7 @@ mod tools;
 mod turn;
 mod usage;
 mod verify;
+mod workflow;
 
 use clap::Subcommand;
 use kiroku_runtime::{Config, Library, Log, Node, Scope};
@@ -41,6 +43,8 @@ pub(super) enum Command {
     Resume(resume::Args),
     Submit(submit::Args),
     Serve(serve::Args),
+    Workflow(workflow::Args),
+    Cron(cron::Args),
     Approvals(approvals::List),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
@@ -76,6 +80,8 @@ impl Command {
             Self::Resume(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Submit(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Serve(args) => args.run(format).await,
+            Self::Workflow(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Cron(args) => args.run(format).await,
             Self::Approvals(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Approve(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Deny(args) => with_node(async |node| args.run(node, format).await).await,
@@ -104,6 +110,11 @@ impl Command {
             Self::Demo(args) => args.run(format).await,
         }
     }
+}
+
+/// This shell's choice of model holds on a server that was started in another.
+fn chosen_model(node: &Node, flag: Option<String>) -> Option<String> {
+    flag.or_else(|| node.config().variable("KIROKU_MODEL").map(str::to_owned))
 }
 
 /// The person at the command line sees everyone's.

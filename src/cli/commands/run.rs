@@ -1,6 +1,5 @@
 use super::turn::Turn;
 use super::{Outcome, with_node};
-use crate::cli::exit::Status;
 use crate::cli::foreground::Foreground;
 use crate::cli::output::Format;
 
@@ -39,9 +38,7 @@ impl Args {
                     node.run(&new, control).await
                 }
             };
-            let run = foreground.follow(node, work).await?;
-            format.print(&run, |_| String::new())?;
-            Ok(Status::of(&run))
+            foreground.finish(node, work).await
         })
         .await
     }

@@ -18,7 +18,7 @@ use crate::cli::output::Format;
 
 const BIND_POLL: Duration = Duration::from_millis(5);
 
-/// Work the queue, and answer the HTTP API
+/// Work the queue, fire schedules, and answer the HTTP API
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  kiroku serve\n  kiroku serve --listen 127.0.0.1:9000 --replace"
@@ -59,6 +59,7 @@ impl Args {
             Failure::Other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
         })?;
         let address = listener.local_addr()?;
+        node.announce_server().await?;
         announce(&node, address);
 
         let signals = async {

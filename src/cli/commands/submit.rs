@@ -1,5 +1,6 @@
 use kiroku_runtime::Node;
 use kiroku_schemas::Timestamp;
+use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::MessageMode;
 use kiroku_schemas::requests::{NewMessage, NewRun, RunNames};
 
@@ -72,37 +73,25 @@ impl Args {
             }
             None => {
                 let Schedule { after, at, priority } = self.schedule;
-                // This shell's choice of model holds on a server that was started in another.
-                let model = new
-                    .model
-                    .clone()
-                    .or_else(|| node.config().variable("KIROKU_MODEL").map(str::to_owned));
+                let model = super::chosen_model(node, new.model.clone());
                 let after = (!after.is_empty()).then_some(RunNames::Several(after));
                 node.submit(&NewRun { model, priority, start_at: at, after, ..new }, key, &user)
                     .await?
                     .run
             }
         };
-        format.print(&run, |run| run.id.to_string())?;
-        if format == Format::Text {
-            output::note(view::outcome(&run));
-        }
-        Ok(Status::Done)
+        report_queued(&run, format)
     }
 }
 
+pub(super) fn report_queued(run: &RunObject, format: Format) -> Outcome {
+    format.print(run, |run| run.id.to_string())?;
+    if format == Format::Text {
+        output::note(view::outcome(run));
+    }
+    Ok(Status::Done)
+}
+
 pub(super) fn parse_time(text: &str) -> Result<Timestamp, String> {
-    let local = || {
-        Some(
-            text.parse::<jiff::civil::DateTime>()
-                .ok()?
-                .to_zoned_datetime(jiff::tz::TimeZone::system())
-                .ok()?
-                .timestamp(),
-        )
-    };
-    let time = text.parse::<jiff::Timestamp>().ok().or_else(local);
-    time.map(Timestamp::from).ok_or_else(|| {
-        "expected a time such as 2027-01-31T09:00:00Z or \"2027-01-31 09:00\"".to_owned()
-    })
+    kiroku_runtime::parse_time(text, &jiff::tz::TimeZone::system())
 }

@@ -4,6 +4,8 @@ pub(super) mod graph;
 pub(super) mod graph_formats;
 pub(super) mod lessons;
 mod live;
+pub(super) mod schedules;
+pub(super) mod steps;
 mod transcript;
 mod tree;
 
@@ -19,8 +21,10 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
+use kiroku_schemas::workflow::{StepOutcome, StepStatus};
 pub(super) use live::Live;
 pub(super) use transcript::transcript;
+use unicode_width::UnicodeWidthStr as _;
 
 use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
@@ -76,7 +80,8 @@ fn notice(event: &RunEvent) -> Option<String> {
         RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
             "the sandbox was gone, and has been made again".to_owned()
         }
-        _ => return None,
+        RunEvent::AnswerRefused { content: Some(note), .. } => note.text.clone(),
+        _ => return steps::line(event),
     };
     Some(paint(NOTICE, words))
 }
@@ -106,6 +111,38 @@ pub(super) fn one_line(text: &str, bytes: usize) -> String {
     clip(&text.split_whitespace().take(bytes).collect::<Vec<_>>().join(" "), bytes).into_owned()
 }
 
+/// Those that have a value, with their names in a column.
+fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> Vec<String> {
+    let line = |(name, value): (&str, Option<String>)| {
+        Some(paint(DIM, format!("{name:10}")) + &value?.replace('\n', &format!("\n{:10}", "")))
+    };
+    fields.into_iter().filter_map(line).collect()
+}
+
+/// A table with each column as wide as it needs. One with no rows is nothing at all.
+fn columns<const N: usize>(header: [&str; N], mut rows: Vec<[(Style, String); N]>) -> String {
+    if !rows.is_empty() {
+        rows.insert(0, header.map(|title| (DIM, title.to_owned())));
+    }
+    let widths: Vec<_> = (0..N)
+        .map(|column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(|(_, it)| it.width())
+                .max()
+                .unwrap_or(0)
+        })
+        .collect();
+    let line = |row: &[(Style, String); N]| {
+        let cells = row.iter().zip(&widths).map(|((style, text), width)| {
+            let painted = if text.is_empty() { String::new() } else { paint(*style, text) };
+            painted + &" ".repeat(width - text.width() + 2)
+        });
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
 pub(super) fn tokens(usage: Usage) -> String {
     let about = if usage.estimated { "about " } else { "" };
     let cached = if usage.cached_tokens > 0 {
@@ -126,6 +163,23 @@ fn all_tokens(run: &RunObject) -> String {
     let below = (!run.children.is_empty())
         .then(|| format!("; by subagents, {}", tokens(run.children_usage)));
     tokens(run.usage) + &below.unwrap_or_default()
+}
+
+/// Its steps, and the tokens that have been used for it.
+fn totals(run: &RunObject) -> Vec<String> {
+    let Some(workflow) = &run.workflow else {
+        return vec![count(run.steps, "step"), all_tokens(run)];
+    };
+    let done = workflow
+        .steps
+        .iter()
+        .filter(|it| it.state.status == StepStatus::Ended(StepOutcome::Completed))
+        .count();
+    let used = (run.children_usage.total() > 0).then(|| tokens(run.children_usage));
+    [format!("{done} of {} completed", count(workflow.steps.len(), "step"))]
+        .into_iter()
+        .chain(used)
+        .collect()
 }
 
 /// The status in a word, which for a run that nobody works is not "running".
@@ -164,8 +218,15 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         }
         (Some(Activity::Ready), _) => format!("a server, or `kiroku resume {id}`, carries on"),
         (Some(Activity::Delegating), _) => format!(
-            "it waits for its subagents; if no process works them, `kiroku resume {id}` does"
+            "it waits for its {}; if no process works them, `kiroku resume {id}` does",
+            if run.workflow.is_some() { "steps" } else { "subagents" }
         ),
+        (Some(Activity::Sleeping { until }), _) => {
+            format!(
+                "it sleeps until {}; a server, or `kiroku resume {id}`, carries on if its process is gone",
+                date_and_time(until)
+            )
+        }
         (Some(Activity::Asking), _) => {
             let requests: Vec<_> = run.approvals.iter().map(request_with_commands).collect();
             format!(
@@ -189,6 +250,10 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             )
         }
         (None, None | Some(StopReason::Answered)) => return None,
+        (None, Some(_)) if run.workflow.is_some() && run.parent.is_none() => {
+            format!("`kiroku workflow retry {id}` goes on from there")
+        }
+        (None, Some(StopReason::CallFailed | StopReason::StepFailed)) => return None,
         (None, Some(_)) => format!("`kiroku run --continue {id} \"go on\"` gives it another turn"),
     })
 }
@@ -230,8 +295,7 @@ pub(super) fn request_with_commands(approval: &ApprovalObject) -> String {
 /// The last lines of `run`, `resume` and `cancel`.
 pub(super) fn outcome(run: &RunObject) -> String {
     let (style, word) = status(run);
-    let totals =
-        format!("run {} · {} · {}", run.id.short(), count(run.steps, "step"), all_tokens(run));
+    let totals = format!("run {} · {}", run.id.short(), totals(run).join(" · "));
     let next = next_step(run)
         .filter(|_| run.error.is_none())
         .map(|next| format!("\n{next}"))

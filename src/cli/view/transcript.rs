@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use kiroku_runtime::{History, Recorded, Tree};
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::events::{Decision, MessageMode, Rating, RunEvent, Text};
+use kiroku_schemas::events::{Decision, MessageMode, Order, Rating, RunEvent, Text, ToolOutcome};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Timestamp};
 
 use super::tree::tree;
 use super::{
-    all_tokens, call_line, date_and_time, duration, excerpt, local_time, next_step, notice,
-    outcome_style, speaker, status, tokens,
+    call_line, date_and_time, duration, excerpt, fields, local_time, next_step, notice,
+    outcome_style, speaker, status, steps, tokens, totals,
 };
 use crate::cli::output::{BAD, BOLD, DIM, NOTICE, paint};
 
@@ -33,9 +33,8 @@ pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: boo
 
 fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
     let (style, word) = status(run);
-    let totals =
-        format!("{}, {}, {}", count(run.turns, "turn"), count(run.steps, "step"), all_tokens(run));
-    let fields = [
+    let totals = format!("{}, {}", count(run.turns, "turn"), totals(run).join(", "));
+    fields([
         ("run", Some(paint(BOLD, run.id))),
         (
             "status",
@@ -45,6 +44,7 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
             ),
         ),
         ("parent", run.parent.map(|parent| parent.to_string())),
+        ("schedule", run.schedule.as_ref().map(|name| paint(Style::new(), name))),
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
         (
@@ -66,20 +66,16 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
         (
             "lessons",
             run.lessons.first().map(|_| {
-                run.lessons
-                    .iter()
-                    .map(super::lessons::dealing)
-                    .collect::<Vec<_>>()
-                    .join(&format!("\n{:10}", ""))
+                run.lessons.iter().map(super::lessons::dealing).collect::<Vec<_>>().join("\n")
             }),
         ),
         ("rated", run.rating.map(|it| if it == Rating::Good { "good" } else { "bad" }.to_owned())),
-        ("children", children.first().map(|_| tree(children).join(&format!("\n{:10}", "")))),
-    ];
-    fields
-        .into_iter()
-        .filter_map(|(name, value)| Some(format!("{}{}", paint(DIM, format!("{name:10}")), value?)))
-        .collect()
+        ("steps", run.workflow.as_ref().map(steps::progress)),
+        (
+            "children",
+            children.first().filter(|_| run.workflow.is_none()).map(|_| tree(children).join("\n")),
+        ),
+    ])
 }
 
 #[derive(Default)]
@@ -90,6 +86,8 @@ struct Page {
     asked_at: Timestamp,
     calls: BTreeMap<CallId, ToolCall>,
     dispatched: BTreeMap<CallId, Timestamp>,
+    /// The call that the newest message has in place of a prompt.
+    ordered: Option<ToolCall>,
 }
 
 impl Page {
@@ -116,6 +114,8 @@ impl Page {
                     MessageMode::Steer => ", to steer",
                     MessageMode::Interrupt => ", to interrupt",
                 };
+                self.ordered =
+                    content.as_ref().and_then(|prompt| prompt.call.as_ref()).map(Order::call);
                 self.lines.push(String::new());
                 self.heading(paint(BOLD, actor) + mode);
                 self.body(
@@ -186,6 +186,27 @@ impl Page {
                 ));
                 self.body(DIM, text_of(content).lines());
             }
+            RunEvent::CallOrdered { facts } => {
+                self.calls.extend(self.ordered.take().map(|call| (facts.call, call)))
+            }
+            RunEvent::StepFinished { content: Some(result), .. }
+                if let Some(line) = notice(event) =>
+            {
+                self.heading(line);
+                let output = if result.output.is_null() {
+                    String::new()
+                } else {
+                    result.output.as_str().map_or_else(|| result.output.to_string(), str::to_owned)
+                };
+                self.body(
+                    DIM,
+                    if self.full {
+                        output.lines().map(str::to_owned).collect()
+                    } else {
+                        excerpt(&output, RESULT_LINES)
+                    },
+                );
+            }
             RunEvent::ToolDispatched { facts } => drop(self.dispatched.insert(facts.call, *time)),
             RunEvent::ToolFinished { facts, content } => {
                 let took = self
@@ -204,6 +225,12 @@ impl Page {
                 } else {
                     self.body(outcome_style(facts.outcome), excerpt(text, RESULT_LINES));
                 }
+                // That of a call that has failed is in the turn's error.
+                let complaint = content
+                    .as_ref()
+                    .and_then(|it| it.complaint.as_deref())
+                    .filter(|_| facts.outcome == ToolOutcome::Ok);
+                self.body(NOTICE, complaint.unwrap_or_default().lines());
             }
             RunEvent::WrappingUp { content, .. } => self.heading(paint(NOTICE, text_of(content))),
             RunEvent::TurnEnded { content: Some(ending), .. }

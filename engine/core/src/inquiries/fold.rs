@@ -64,7 +64,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
     turn.outdate_advice();
     turn.phase = match facts.calls {
         0 => Phase::Replied(facts.finish),
-        _ => Phase::Calling(Batch::of(run.version, &facts)),
+        _ => Phase::Calling(Batch::of(run.version, facts.finish, facts.first_call, facts.calls)),
     };
 
     let (Some(reply), Some(model)) = (reply, model) else { return };

@@ -11,6 +11,7 @@ use kiroku_schemas::{CallId, NodeId, RunId, Timestamp, Version};
 
 use crate::*;
 
+mod flows;
 mod hooks;
 mod models;
 mod people;
@@ -165,6 +166,9 @@ impl Bench {
                 Pending::Begin => Input::Begin(turn(LIMITS)),
                 Pending::Perform(effects) => return effects,
                 Pending::Hooks(occasion) => Input::HooksRan(occasion, vec![]),
+                Pending::Prepare(
+                    Preparation::Validate | Preparation::Open(_) | Preparation::Conclude,
+                ) => panic!("these are a workflow's"),
                 Pending::Prepare(Preparation::Advance) => Input::Advance,
                 Pending::Prepare(Preparation::Render(purpose)) => {
                     assert!(
@@ -238,7 +242,8 @@ impl Bench {
                     done(),
                 ));
             }
-            Some(Effect::RunTool { call, .. } | Effect::Learn(call)) => self.finish(*call),
+            Some(Effect::Follow { .. } | Effect::Alarm(_)) => panic!("these are a workflow's"),
+            Some(Effect::RunTool { call, .. } | Effect::Edit(call)) => self.finish(*call),
             Some(Effect::OpenSandbox(_)) => self.feed(sandboxes::opened("first")),
             Some(Effect::Sleep(_)) => self.feed(Input::TimerFired),
         }

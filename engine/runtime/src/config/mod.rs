@@ -219,7 +219,7 @@ pub(crate) fn unknown<'a>(
 }
 
 /// Names the nearest of `known`, or all of them if none is near.
-fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn suggest<'a>(wrong: &str, known: impl IntoIterator<Item = &'a str>) -> String {
     let known: Vec<&str> = known.into_iter().collect();
     let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), name);
     match known.iter().max_by(|one, other| likeness(one).total_cmp(&likeness(other))) {

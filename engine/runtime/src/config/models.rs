@@ -237,11 +237,26 @@ impl Config {
 
     /// What any of these models lacks is better heard of now than when it is first needed.
     pub(crate) fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
+        self.check_ready_under(self.cap(), cast)
+    }
+
+    /// For a run that has a cap on its cost, whether or not the settings have one.
+    pub(crate) fn under_own_cap(&self, mut cast: Cast) -> Result<Cast, SettingsError> {
+        let Cast { lead, fallback, advisers, summarisers, describers, .. } = &mut cast;
+        for model in
+            [fallback, advisers, summarisers, describers].into_iter().flatten().chain([lead])
+        {
+            Arc::make_mut(model).params = usual_params(model, true);
+        }
+        self.check_ready_under(self.cap().or(Some("budget.cost")), &cast).map(|()| cast)
+    }
+
+    fn check_ready_under(&self, cap: Option<&str>, cast: &Cast) -> Result<(), SettingsError> {
         for model in cast.all() {
             self.key_of(model)?;
             let is_unlimited =
                 model.api != Api::Scripted && model.output_limit().is_none_or(|limit| limit == 0);
-            if let Some(cap) = self.cap().filter(|_| is_unlimited) {
+            if let Some(cap) = cap.filter(|_| is_unlimited) {
                 let message = format!(
                     "`{cap}` is set, and the replies of the model `{}` have no limit",
                     model.name
@@ -251,9 +266,7 @@ impl Config {
                     "make its `params.max_tokens` a whole number above 0, or remove that",
                 ));
             }
-            if let Some(cap) =
-                self.cap().filter(|_| model.price.is_none() && model.api != Api::Scripted)
-            {
+            if let Some(cap) = cap.filter(|_| model.price.is_none() && model.api != Api::Scripted) {
                 return Err(SettingsError::new(
                     format!("`{cap}` is set, and the model `{}` has no price", model.name),
                     format!(

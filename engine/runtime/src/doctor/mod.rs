@@ -10,6 +10,7 @@ use kiroku_models::Client;
 use kiroku_schemas::api::{Activity, Checkup, Health};
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::ModelSpec;
+use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleStatus};
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::text::count;
 
@@ -39,6 +40,7 @@ pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
         checkup("settings", Ok((Health::Ok, format!("{}{absent}", file.display())))),
         checkup("log", check_log(&config).await),
     ];
+    checkups.extend(check_schedules(&config).await.transpose().map(|it| checkup("schedules", it)));
     let cast = config.default_model().and_then(|name| Ok(config.cast(name)?));
     match cast.and_then(|cast| Ok(config.check_ready(&cast).map(|()| cast)?)) {
         Err(error) => checkups.push(checkup("model", Err(error))),
@@ -100,6 +102,39 @@ async fn check_log(config: &Config) -> Finding {
                 count(stranded, "run")
             ),
         ),
+    })
+}
+
+/// `None` if there are none, or if the log cannot be opened, which has a line of its own.
+async fn check_schedules(config: &Config) -> Result<Option<(Health, String)>, Error> {
+    let Ok(log) = Log::open(config).await else { return Ok(None) };
+    let (mut active, mut troubled) = (0, vec![]);
+    for name in log.schedule_names().await? {
+        let schedule = log.schedule(&name).await?;
+        active += usize::from(schedule.status == ScheduleStatus::Active);
+        let has_failed = |last: FiringObject| {
+            last.error.is_some()
+                || last.fate == Fate::Missed
+                || last.deliveries.iter().any(|it| it.error.is_some())
+        };
+        troubled.extend(schedule.last.is_some_and(has_failed).then_some(name));
+    }
+    let (has_server, all) = (log.has_server().await?, count(active, "active schedule"));
+    log.close().await;
+    Ok(match troubled.first() {
+        _ if active > 0 && !has_server => {
+            Some((Health::Warning, format!("{all}, and no server; `kiroku serve` fires them")))
+        }
+        Some(first) => {
+            let troubled = count(troubled.len(), "schedule");
+            Some((
+                Health::Warning,
+                format!(
+                    "the last firing or delivery of {troubled} went wrong; see `kiroku cron history {first}`"
+                ),
+            ))
+        }
+        None => (active > 0).then_some((Health::Ok, all)),
     })
 }
 

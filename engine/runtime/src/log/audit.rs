@@ -11,7 +11,7 @@ use kiroku_schemas::text::count;
 use kiroku_schemas::{Digest, LessonId, RunId, StreamId, Version};
 use kiroku_store::StoreError;
 
-use super::Requests;
+use super::{Requests, deliveries, schedules};
 use crate::{Error, Log};
 
 impl Log {
@@ -139,6 +139,18 @@ impl Log {
         let streams = self.store.streams().await?;
         for id in streams.iter().filter_map(LessonId::of) {
             self.recard(&id).await?;
+        }
+        for StreamId(id) in &streams {
+            let done =
+                match (id.strip_prefix(schedules::PREFIX), id.strip_prefix(deliveries::PREFIX)) {
+                    (Some(name), _) => self.reshelve_schedule(name).await,
+                    (_, Some(id)) => self.reshelve_delivery(id).await,
+                    _ => continue,
+                };
+            // One that cannot be read is for `verify` to name, and must not hold up the others.
+            done.or_else(
+                |error| if matches!(error, Error::Store(_)) { Err(error) } else { Ok(()) },
+            )?;
         }
         for id in streams.iter().filter_map(|stream| stream.0.parse().ok()) {
             // A run that moves on meanwhile is folded again. One that keeps moving is at work, and

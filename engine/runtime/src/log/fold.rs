@@ -1,6 +1,6 @@
 //! From a stream's rows to a run's state, and from that to what users are shown.
 
-use kiroku_core::{Ask, Ledger, Run, apply};
+use kiroku_core::{Ask, Flow, Ledger, Run, apply};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::{DecodeError, Encounter, RunEvent};
@@ -117,7 +117,12 @@ impl Folded {
     pub(crate) fn listing(&self) -> Listing {
         let run = &self.run;
         // Work that has begun goes before any that has not.
-        let head_start = if run.open_turn().is_some() || run.is_subagent() { 1000 } else { 0 };
+        let head_start =
+            if run.open_turn().is_some() || (run.origin.lineage.is_some() && !run.is_review()) {
+                1000
+            } else {
+                0
+            };
         let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
         Listing {
             id: self.id,
@@ -127,6 +132,7 @@ impl Folded {
             due_at: run.due_at(),
             urgency: head_start + i64::from(run.origin.priority),
             awaited: run.awaited(),
+            awaits_any: run.open_flow().is_some(),
             asking: run.asks().next().is_some(),
         }
     }
@@ -184,16 +190,19 @@ impl Folded {
     pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
         let run = &self.run;
         let pid = holder.map(|holder| holder.node.pid);
+        let is_leased = self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some());
         let activity = match (run.open_turn(), run.retry_at(), pid) {
             (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
             (Some(turn), ..) if turn.parked => Some(Activity::Parked),
             _ if run.is_held_up() => Some(Activity::Asking),
+            (_, _, None) if is_leased && run.flow.is_some() => Some(Activity::Interrupted),
             _ if run.is_delegating() => Some(Activity::Delegating),
+            _ if let Some(until) = run.idle_flow().and_then(Flow::timer) => {
+                Some(Activity::Sleeping { until })
+            }
             (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
             (_, None, Some(pid)) => Some(Activity::Working { pid }),
-            _ if self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some()) => {
-                Some(Activity::Interrupted)
-            }
+            _ if is_leased => Some(Activity::Interrupted),
             _ => Some(Activity::Ready),
         };
         RunObject {
@@ -224,6 +233,8 @@ impl Folded {
             rating: run.experience.rating,
             lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
+            schedule: run.origin.schedule.clone(),
+            workflow: run.flow.as_ref().map(Flow::describe),
             children_usage: run.children_usage,
             version: run.version,
             created_at: run.created_at,

@@ -2,10 +2,12 @@
 
 mod approvals;
 mod audit;
+pub(crate) mod deliveries;
 mod fold;
 mod lessons;
 mod mcp;
 mod requests;
+pub(crate) mod schedules;
 mod search;
 mod tokens;
 mod tree;

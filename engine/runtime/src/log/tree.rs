@@ -1,5 +1,6 @@
 //! A run together with the runs below it.
 
+use kiroku_core::Run;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Activity, RunObject, RunStatus};
 
@@ -23,15 +24,19 @@ impl Log {
 
     /// Another turn would be outside its share of the budget, and would take the place of its answer.
     pub(crate) async fn require_unawaited(&self, run: RunId) -> Result<(), Error> {
-        let origin = self.fold(run).await?.run.origin;
+        let Run { origin, flow, .. } = self.fold(run).await?.run;
         match origin.lineage {
+            _ if flow.is_some() => Err(Error::Conflict(format!(
+                "run {} is a workflow's, and takes no message; it can be retried",
+                run.short()
+            ))),
             Some(_) if origin.review_of.is_some() => Err(Error::Conflict(format!(
                 "run {} is a review, and takes no message",
                 run.short()
             ))),
             Some(it) if self.store.brood(it.parent).await?.contains(&run) => {
                 Err(Error::Conflict(format!(
-                    "run {} is a subagent, and takes no message while run {} waits for it; send it to that one",
+                    "run {} is a child of run {}, and takes no message while that waits for it",
                     run.short(),
                     it.parent.short()
                 )))
@@ -46,14 +51,16 @@ impl Log {
         else {
             return Ok(None);
         };
-        if standing.held_up || standing.status != RunStatus::Waiting {
+        if standing.held_up || standing.status == RunStatus::Queued {
             return Ok(Some(standing.held_up));
         }
         let mut unfinished = vec![];
         for child in self.store.brood(id).await? {
             unfinished.extend(Box::pin(self.is_held_up(child)).await?);
         }
-        Ok(Some(!unfinished.is_empty() && !unfinished.contains(&false)))
+        // A workflow may have steps of its own to go on with.
+        let are_all_held_up = !unfinished.is_empty() && !unfinished.contains(&false);
+        Ok(Some(are_all_held_up && self.run(id).await?.has_stopped()))
     }
 
     /// Whoever waits for a run knows nothing of its children, so what they ask of a person is the run's.
@@ -61,22 +68,30 @@ impl Log {
         if run.activity != Some(Activity::Delegating) {
             return Ok(run);
         }
-        let mut unfinished = vec![];
-        for child in self.store.brood(run.id).await? {
+        let (brood, mut unfinished) = (self.store.brood(run.id).await?, vec![]);
+        for child in &brood {
             unfinished.extend(
-                Some(Box::pin(self.run(child)).await?).filter(|it| !it.status.is_finished()),
+                Some(Box::pin(self.run(*child)).await?).filter(|it| !it.status.is_finished()),
             );
         }
         run.approvals.extend(unfinished.iter().flat_map(|child| child.approvals.clone()));
+        let goes_on = run.workflow.is_some()
+            && (unfinished.len() < brood.len() || self.has_own_work(run.id).await?);
         if let Some(first) =
-            unfinished.first().filter(|_| unfinished.iter().all(RunObject::has_stopped))
+            unfinished.first().filter(|_| !goes_on && unfinished.iter().all(RunObject::has_stopped))
         {
+            run.status = RunStatus::Waiting;
             run.activity =
                 Some(if run.approvals.is_empty() { Activity::Parked } else { Activity::Asking });
             let why = first.error.as_ref().or(first.problem.as_ref());
             run.error =
-                why.map(|why| format!("its subagent {} cannot go on: {why}", first.id.short()));
+                why.map(|why| format!("its child {} cannot go on: {why}", first.id.short()));
         }
         Ok(run)
+    }
+
+    /// Whether a workflow has a step that can move, or will when its time comes.
+    async fn has_own_work(&self, id: RunId) -> Result<bool, Error> {
+        Ok(self.fold(id).await?.run.idle_flow().is_none_or(|flow| flow.timer().is_some()))
     }
 }

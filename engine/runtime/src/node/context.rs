@@ -4,9 +4,9 @@
 use kiroku_core::Input;
 use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
-use kiroku_schemas::events::{Context, ContextSet, Section};
+use kiroku_schemas::events::{Context, ContextSet, Encounter, Section, Sighting};
 use kiroku_schemas::text::head;
-use kiroku_skills::prompt;
+use kiroku_skills::{SKILL_FILE, prompt};
 use kiroku_tools::WorkspaceSkills;
 
 use super::journal::Journal;
@@ -17,18 +17,24 @@ pub(super) const TEMPLATE: &str = include_str!("template.md");
 
 const MAX_SECTION_BYTES: usize = 64 << 10;
 
+const UNATTENDED: &str = "Nobody is watching, and your answer is passed on as it is. If you are to report \
+    only what is new or amiss, and nothing is, answer with just [SILENT].";
+
 /// What a run is to be told.
 pub(super) struct Briefing {
     user: Option<UserId>,
     is_review: bool,
     has_skills: bool,
     has_memory: bool,
+    /// Those that it is given whole.
+    skills: Vec<String>,
+    schedule: Option<Section>,
 }
 
 impl Briefing {
     /// `None` once it has been.
     pub(super) fn wanted(journal: &Journal) -> Option<Self> {
-        let run = Some(journal.run()).filter(|run| run.template.is_none())?;
+        let run = Some(journal.run()).filter(|run| run.template.is_none() && run.needs_model())?;
         let named = run
             .queue
             .front()
@@ -41,6 +47,16 @@ impl Briefing {
             is_review: run.is_review(),
             has_skills: has("skills"),
             has_memory: has("memory") && !run.is_subagent(),
+            skills: run.origin.skills.clone(),
+            schedule: run
+                .origin
+                .schedule
+                .as_ref()
+                .filter(|_| !run.is_subagent() && !run.is_review())
+                .map(|name| Section {
+                    title: "Schedule".to_owned(),
+                    text: format!("The schedule `{name}` has started this run. {UNATTENDED}"),
+                }),
         })
     }
 
@@ -58,6 +74,9 @@ impl Briefing {
             }
             learned.push(prompt::skills(own.among(others), settings.skills_bytes));
         }
+        for name in &self.skills {
+            learned.push(whole_skill(engine, executor, name).await?);
+        }
         if self.has_memory {
             learned.extend(prompt::memories(
                 engine.log.memories_in_use(&Scope::Of(self.user)).await?,
@@ -68,6 +87,7 @@ impl Briefing {
             true => (engine.log.share(review::TEMPLATE.into()).await?, vec![]),
             false => (engine.template, from_files(&engine.config, executor, control).await?),
         };
+        sections.extend(self.schedule);
         let mut lessons = vec![];
         for (mut section, sightings) in learned {
             engine.config.masker().mask_in_place(&mut section.text);
@@ -76,6 +96,34 @@ impl Briefing {
         }
         Ok(Input::Brief(ContextSet { template, lessons }, Context { sections }))
     }
+}
+
+async fn whole_skill(
+    engine: &Engine,
+    executor: &dyn Executor,
+    name: &str,
+) -> Result<(Section, Vec<Sighting>), Error> {
+    let found = match WorkspaceSkills::of(executor).await?.file_of(name) {
+        Some((listed, path)) => executor.read(&path).await.ok().map(|bytes| (listed, bytes)),
+        None => engine.open_skill(name).await?.and_then(|(listed, body)| {
+            Some((listed, body.files.get(SKILL_FILE)?.bytes().into_owned()))
+        }),
+    };
+    let Some((listed, text)) =
+        found.and_then(|(listed, bytes)| Some((listed, decode_text(&bytes)?)))
+    else {
+        return Err(config::unknown(
+            "skill",
+            name,
+            engine.skills().await?.iter().map(|it| it.name.as_str()),
+        )
+        .into());
+    };
+    let section = Section {
+        title: format!("The skill {name}, which you are to follow"),
+        text: head(&engine.config.masker().mask(&text), MAX_SECTION_BYTES).to_owned(),
+    };
+    Ok((section, vec![listed.sighting(Encounter::Used)]))
 }
 
 async fn from_files(

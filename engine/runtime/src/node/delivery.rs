@@ -64,7 +64,7 @@ impl Node {
             || Ok(Digest::of(uuid::Uuid::now_v7().as_bytes())),
             intake::digest_of_key,
         )?;
-        let (facts, prompt) = self.admit(message, Some(key))?;
+        let (facts, prompt) = self.engine.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
         let facts = MessageQueued { from: crate::user_of(&from), ..facts };
         self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt.into()) }).await
@@ -77,7 +77,7 @@ impl Node {
         from: Actor,
     ) -> Result<RunObject, Error> {
         let decision = answer.decision;
-        let answer = Answer { decision, text: self.masked(&answer.text)? };
+        let answer = Answer { decision, text: self.engine.masked(&answer.text)? };
         let after =
             self.engine.deliver(run, Letter { from, wish: Wish::Answer(call, answer) }).await?;
         // Of two people who answer at once, the one who was overtaken must hear of it.

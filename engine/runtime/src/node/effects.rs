@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use kiroku_core::{Completion, Failure, Input, Run, ToolReport};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completed, Delta, ModelError, Request};
-use kiroku_schemas::events::{FailureClass, Purpose, ShellState, Todo};
+use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -147,6 +147,7 @@ pub(super) struct ToolJob {
     pub(super) shell: ShellState,
     pub(super) todos: Vec<Todo>,
     pub(super) user: Option<UserId>,
+    pub(super) reader: Reader,
     pub(super) max_bytes: usize,
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
@@ -181,6 +182,7 @@ pub(super) async fn call_tool(
         executor: &*executor,
         shell: &job.shell,
         masker,
+        reader: job.reader,
         max_bytes: job.max_bytes,
         todos: &job.todos,
         stop: &job.stop,
@@ -205,6 +207,9 @@ pub(super) fn tool_report(
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {
+    if run.reader() != Reader::Model {
+        return super::step_report::MAX_OUTPUT_BYTES;
+    }
     let window = run.model_for(Purpose::Work).and_then(|model| run.window_of(model));
     let share = window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
     share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES)

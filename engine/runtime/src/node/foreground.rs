@@ -10,6 +10,7 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
 use kiroku_store::Lease;
 
+use super::intake::Errand;
 use super::journal::Journal;
 use super::sandboxes::CHORE_TIMEOUT;
 use super::worker::{Duty, Worker};
@@ -31,7 +32,12 @@ impl Node {
     /// Starts a run, and works it until it stops.
     pub async fn run(&self, new: &NewRun, control: Control) -> Result<RunObject, Error> {
         let mut journal = self
-            .create(new, None, Some(Lease::first(self.engine.record.id)), &self.config().user())
+            .create(
+                new,
+                Errand::Prompt,
+                Some(Lease::first(self.engine.record.id)),
+                &self.config().user(),
+            )
             .await?;
         journal.control = control;
         Worker::new(journal, Duty::Foreground).begin().await
@@ -45,7 +51,7 @@ impl Node {
         workspace: Option<&Path>,
         control: Control,
     ) -> Result<RunObject, Error> {
-        let (facts, prompt) = self.admit(message, None)?;
+        let (facts, prompt) = self.engine.admit(message, None)?;
         self.log().require_unawaited(run).await?;
         let folded = self.outwait_wind_down(run).await?;
         let own = Site::of(&self.engine, run, &folded.run)?.workspace;
@@ -97,7 +103,10 @@ impl Node {
             let recorded = if id.run == run {
                 journal.record_as(
                     &user,
-                    Input::Answer(id.call, Answer { text: self.masked(&answer.text)?, ..answer }),
+                    Input::Answer(
+                        id.call,
+                        Answer { text: self.engine.masked(&answer.text)?, ..answer },
+                    ),
                 )
             } else {
                 self.answer(id, answer, user).await.map(drop)

@@ -1,13 +1,16 @@
-//! Getting the answers of a call's children. A server leaves them to the queue; a process in the
+//! Getting the answers of a call's children, or of a step's. A server leaves them to the queue; a process in the
 //! foreground works them itself.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures::future::join_all;
 use kiroku_core::{Input, Run};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{ChildrenFinished, RunEvent, ToolOutcome};
+use kiroku_schemas::events::{ChildrenFinished, RunEvent, StepRef, ToolOutcome};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::StepStatus;
 use kiroku_schemas::{CallId, Money, RunId};
 use kiroku_tools::Report;
 use tokio_util::sync::CancellationToken;
@@ -16,24 +19,41 @@ use tokio_util::task::AbortOnDropHandle;
 use super::effects::tool_report;
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
-use super::{Control, Engine, POLL, Progress};
+use super::{Control, Engine, POLL, Progress, step_report};
 use crate::log::Folded;
 use crate::{Error, clock};
 
 pub(super) struct Gathering {
     pub(super) engine: Arc<Engine>,
-    pub(super) call: CallId,
     pub(super) children: Vec<RunId>,
+    /// What the one child is for, unless they are subagents.
+    pub(super) step: Option<StepRef>,
     pub(super) works_them: bool,
     pub(super) stop: CancellationToken,
     /// The parent's.
     pub(super) control: Control,
-    pub(super) max_bytes: usize,
 }
 
 impl Gathering {
     /// `None` if this process can do no more for them now.
-    pub(super) async fn gather(self) -> Result<Option<Input>, Error> {
+    pub(super) async fn gather(
+        self,
+        call: CallId,
+        max_bytes: usize,
+    ) -> Result<Option<Input>, Error> {
+        if self.settle().await? { self.report(call, max_bytes).await.map(Some) } else { Ok(None) }
+    }
+
+    /// Likewise.
+    pub(super) async fn follow(self, child: RunId) -> Result<Option<Input>, Error> {
+        if !self.settle().await? {
+            return Ok(None);
+        }
+        Ok(Some(Input::StepEnded(step_report::of(child, &self.engine.log.fold(child).await?.run))))
+    }
+
+    /// Returns whether they have all finished, or have been stopped as far as they can be.
+    async fn settle(&self) -> Result<bool, Error> {
         loop {
             let was_stopping = self.stop.is_cancelled();
             // Each is seen to its end, even if another fails.
@@ -46,12 +66,12 @@ impl Gathering {
                 unfinished.extend(self.engine.log.is_held_up(*child).await?);
             }
             if unfinished.is_empty() || was_stopping {
-                return self.report().await.map(Some);
+                return Ok(true);
             } else if !self.works_them
                 || !unfinished.contains(&false)
                 || self.engine.closing.is_cancelled()
             {
-                return Ok(None);
+                return Ok(false);
             }
             tokio::time::sleep(POLL).await;
         }
@@ -102,25 +122,48 @@ impl Gathering {
         Ok(())
     }
 
-    /// Whoever watches the parent hears a line for each of the child's calls.
+    /// Whoever watches the parent hears a line for each of the child's calls or steps, and the newest of a step's output.
     fn control_of(&self, child: RunId) -> Control {
-        let (parent, name) = (self.control.clone(), format!("subagent {}", child.short()));
+        let (parent, is_step) = (self.control.clone(), self.step.is_some());
+        let name = self
+            .step
+            .as_ref()
+            .map_or_else(|| format!("subagent {}", child.short()), StepRef::to_string);
+        let is_ordered = AtomicBool::new(false);
         let relay = move |progress: Progress| match &progress {
             Progress::Warning(warning) => {
                 parent.tell(|| Progress::Warning(format!("{name}: {warning}")))
             }
             Progress::Status(line) => parent.tell(|| Progress::Status(format!("{name}: {line}"))),
-            Progress::Committed(event) if let RunEvent::ToolDispatched { facts } = &**event => {
-                parent.tell(|| Progress::Status(format!("{name}: {}", facts.tool)));
+            Progress::Output(_, text) if is_step => {
+                text.lines().rev().take(1).for_each(|line| {
+                    parent.tell(|| Progress::Status(format!("{name} │ {}", clip(line, 200))))
+                });
             }
+            Progress::Committed(event) => match &**event {
+                RunEvent::CallOrdered { .. } => is_ordered.store(true, Ordering::Relaxed),
+                RunEvent::ToolDispatched { facts } if !is_ordered.load(Ordering::Relaxed) => {
+                    parent.tell(|| Progress::Status(format!("{name}: {}", facts.tool)));
+                }
+                RunEvent::StepFinished { facts, .. } => {
+                    parent.tell(|| {
+                        Progress::Status(format!(
+                            "{name}: {} {}",
+                            facts.at,
+                            StepStatus::Ended(facts.outcome)
+                        ))
+                    });
+                }
+                _ => {}
+            },
             _ => {}
         };
         let observer = self.control.observer.as_ref().map(|_| Arc::new(relay) as _);
         Control { cancel: self.stop.clone(), observer }
     }
 
-    async fn report(&self) -> Result<Input, Error> {
-        let mut facts = ChildrenFinished { call: self.call, ..ChildrenFinished::default() };
+    async fn report(&self, call: CallId, max_bytes: usize) -> Result<Input, Error> {
+        let mut facts = ChildrenFinished { call, ..ChildrenFinished::default() };
         let (mut report, mut answers) = (Report::new(ToolOutcome::Error, ""), vec![]);
         for (number, child) in (1..).zip(&self.children) {
             let Folded { run, .. } = self.engine.log.fold(*child).await?;
@@ -149,7 +192,7 @@ impl Gathering {
             report.outcome = ToolOutcome::Cancelled;
         }
         report.output.text = answers.join("\n\n");
-        report.page(self.call, self.max_bytes);
+        report.page(call, max_bytes);
         Ok(Input::ChildrenFinished(facts, tool_report(report)))
     }
 }

@@ -7,15 +7,16 @@ use kiroku_core::Input;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::envelope::{Actor, NewEvent};
 use kiroku_schemas::events::{
-    KeyUsed, MessageQueued, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
+    KeyUsed, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
 };
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
+use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{Digest, Image, RunId, StreamId};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
 use super::journal::Journal;
-use super::{Node, workspace};
+use super::{Engine, Node, workspace};
 use crate::log::Folded;
 use crate::{Error, clock};
 
@@ -30,6 +31,13 @@ pub struct Submitted {
     pub is_new: bool,
 }
 
+/// What a new run is for.
+pub(super) enum Errand {
+    Prompt,
+    Call(Order),
+    Workflow(Box<Launch>),
+}
+
 impl Node {
     /// Queues a run for a server. With a key, doing so again returns the same run.
     pub async fn submit(
@@ -38,7 +46,18 @@ impl Node {
         key: Option<&str>,
         actor: &Actor,
     ) -> Result<Submitted, Error> {
-        let body = Digest::of(&serde_json::to_vec(new)?);
+        self.enqueue(new, Errand::Prompt, (key, serde_json::to_vec(new)?), actor).await
+    }
+
+    /// The key comes with the request that it stands for.
+    pub(super) async fn enqueue(
+        &self,
+        new: &NewRun,
+        errand: Errand,
+        (key, request): (Option<&str>, Vec<u8>),
+        actor: &Actor,
+    ) -> Result<Submitted, Error> {
+        let body = Digest::of(&request);
         let key_stream =
             key.map(digest_of_key).transpose()?.map(|digest| StreamId(format!("key:{digest}")));
         if let Some(earlier) = self.submitted_before(key_stream.as_ref(), body).await? {
@@ -46,7 +65,7 @@ impl Node {
         }
         self.require_room().await?;
 
-        let mut journal = self.create(new, None, None, actor).await?;
+        let mut journal = self.create(new, errand, None, actor).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -77,18 +96,19 @@ impl Node {
         actor: &Actor,
     ) -> Result<RunObject, Error> {
         self.require_room().await?;
-        let masked: ScriptCall =
-            serde_json::from_str(&self.masked(&serde_json::to_string(call)?)?)?;
+        let arguments = self.engine.masked(&serde_json::to_string(&call.args)?)?;
+        let order = Order { tool: call.name.clone(), arguments, ..Order::default() };
         let (prompt, toolsets) =
             (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
         let new =
             NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
-        self.create(&new, Some(masked), None, actor).await?.release().await
+        self.create(&new, Errand::Call(order), None, actor).await?.release().await
     }
 
     /// Whether the run is one of those.
     pub async fn is_direct_call(&self, run: RunId) -> Result<bool, Error> {
-        Ok(self.log().fold(run).await?.run.is_direct_call)
+        let run = self.log().fold(run).await?.run;
+        Ok(run.is_direct_call && run.origin.step.is_none())
     }
 
     async fn require_room(&self) -> Result<(), Error> {
@@ -119,12 +139,12 @@ impl Node {
     pub(super) async fn create(
         &self,
         new: &NewRun,
-        call: Option<ScriptCall>,
+        errand: Errand,
         lease: Option<Lease>,
         actor: &Actor,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
-        let (facts, prompt) = self.admit(&new.first_message(), None)?;
+        let (facts, mut prompt) = engine.admit(&new.first_message(), None)?;
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
             return Err(Error::Usage(format!("a run can follow at most {MAX_AWAITED} others")));
@@ -141,15 +161,12 @@ impl Node {
 
         let mut journal = Journal::new(engine, Folded::empty(RunId(uuid::Uuid::now_v7())), lease);
         let origin = RunCreated {
-            lineage: None,
-            review_of: None,
             user: crate::user_of(actor),
-            untrusted: false,
-            schedule: None,
             priority: new.priority,
             start_at: new.start_at,
             after,
             fresh_workspace: new.workspace.is_none(),
+            ..RunCreated::default()
         };
         journal.record_as(actor, Input::Create(origin))?;
         if let Some(folder) = &new.workspace {
@@ -160,10 +177,17 @@ impl Node {
             };
             journal.record(Input::Place(engine.record.machine.clone(), placement))?;
         }
-        journal.record_as(actor, Input::Message(facts, Prompt { call, ..prompt }))?;
+        match errand {
+            Errand::Prompt => {}
+            Errand::Call(order) => prompt.call = Some(order),
+            Errand::Workflow(launch) => journal.record_as(actor, Input::Define(launch, None))?,
+        }
+        journal.record_as(actor, Input::Message(facts, prompt))?;
         Ok(journal)
     }
+}
 
+impl Engine {
     /// Checks a message, and masks it.
     pub(super) fn admit(
         &self,
@@ -172,7 +196,7 @@ impl Node {
     ) -> Result<(MessageQueued, Prompt), Error> {
         let NewMessage { prompt, images, mode, model, executor, toolsets, max_steps, network } =
             message.clone();
-        let config = self.config();
+        let config = &self.config;
         if prompt.trim().is_empty() {
             return Err(Error::Usage("the prompt is empty".to_owned()));
         }
@@ -190,7 +214,7 @@ impl Node {
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
         let text = self.masked(&prompt)?;
-        toolsets.iter().flatten().try_for_each(|name| self.engine.tooling.check_toolset(name))?;
+        toolsets.iter().flatten().try_for_each(|name| self.tooling.check_toolset(name))?;
         let toolsets =
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
         let facts = MessageQueued {
@@ -202,7 +226,7 @@ impl Node {
             max_steps: max_steps.map(u32::from),
             network,
         };
-        Ok((facts, Prompt { text, images, model, call: None }))
+        Ok((facts, Prompt { text, images, model, ..Prompt::default() }))
     }
 
     /// A person's text as it may enter the log.
@@ -211,8 +235,8 @@ impl Node {
             return Err(Error::TooLong(MAX_PROMPT_BYTES));
         }
         // It may hold a secret that was set only a moment ago.
-        self.engine.refresh_tools();
-        Ok(self.config().masker().mask(text).into_owned())
+        self.refresh_tools();
+        Ok(self.config.masker().mask(text).into_owned())
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use kiroku_core::{Input, Ledger, Run, apply, decide};
+use kiroku_core::{Input, Ledger, Run, Tidings, apply, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::RunEvent;
@@ -17,7 +17,7 @@ use super::delivery::Letter;
 use super::follow::News;
 use super::holding::Doorbell;
 use super::{Control, Engine, Progress};
-use crate::log::Folded;
+use crate::log::{Folded, deliveries};
 use crate::telemetry::Operation;
 use crate::{Error, clock};
 
@@ -156,7 +156,18 @@ impl Journal {
             if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
+            let news = run.recipients.first().and_then(|_| Tidings::of(id, &event));
             apply(run, run.version.next(), moment.now, event);
+            if let Some((topic, text)) = news.and_then(|news| run.notice(id, news)) {
+                let cause = EventRef { stream: id.into(), version: run.version };
+                self.unsaved.beside.extend(deliveries::enqueue(
+                    &topic,
+                    &text,
+                    &run.recipients,
+                    cause,
+                    moment.now,
+                )?);
+            }
         }
         Ok(())
     }
@@ -191,16 +202,16 @@ impl Journal {
         self.save(false).await
     }
 
-    /// Records the input and commits it with an append to another stream, right after a commit. If that
-    /// stream has moved on, all is as it was, and `false` is returned.
+    /// Records the input and commits it with appends to other streams, right after a commit. If one of
+    /// those has moved on, all is as it was, and `false` is returned.
     pub(super) async fn commit_together(
         &mut self,
         input: Input,
-        other: Option<Append>,
+        others: Vec<Append>,
     ) -> Result<bool, Error> {
         let before = (self.run().clone(), self.listed.clone(), self.card.clone());
         self.record(input)?;
-        self.unsaved.beside.extend(other);
+        self.unsaved.beside.extend(others);
         match self.save(false).await {
             Err(Error::Store(StoreError::Conflict { stream, .. }))
                 if stream != self.id().into() =>

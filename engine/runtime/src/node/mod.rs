@@ -11,19 +11,25 @@ mod intake;
 mod journal;
 mod library;
 mod nowhere;
+mod outbox;
 mod progress;
 mod review;
 mod sandboxes;
+mod schedules;
 mod server;
+mod step_report;
 mod tasks;
 mod throttles;
+mod timers;
 mod tools;
 mod turns;
 mod venue;
 mod worker;
+mod workflows;
 mod workspace;
 
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -92,6 +98,8 @@ struct Engine {
     profile: ProfileState,
     audience: Audience,
     telemetry: Telemetry,
+    /// It works the queue and the timers.
+    serves: AtomicBool,
     /// Cancelled when the node starts to shut down.
     closing: CancellationToken,
 }
@@ -111,7 +119,7 @@ impl Node {
         let built_in = Registry::built_in(&config.settings.web, config.variables());
         let usual =
             built_in.narrowed(&Rights { is_blind: true, ..Rights::default() }).offer(0, &[])?.tools;
-        let lease = async { Ok(log.store.renew(&record, lease_length(&config)).await?) };
+        let lease = async { Ok(log.store.renew(&record, lease_length(&config), false).await?) };
         let (template, ..) =
             tokio::try_join!(log.share(context::TEMPLATE.into()), log.share(usual), lease)?;
 
@@ -132,6 +140,7 @@ impl Node {
             throttles: Throttles::default(),
             profile: ProfileState::default(),
             audience: Audience::default(),
+            serves: AtomicBool::new(false),
             closing: CancellationToken::new(),
         });
         let chores = [
@@ -206,11 +215,19 @@ impl Engine {
         lease_length(&self.config)
     }
 
+    async fn renew(&self) -> Result<(), Error> {
+        Ok(self
+            .log
+            .store
+            .renew(&self.record, self.lease_length(), self.serves.load(Ordering::Relaxed))
+            .await?)
+    }
+
     async fn keep_leases(self: Arc<Self>) {
         loop {
             tokio::time::sleep(LONGEST_HEARTBEAT.min(self.lease_length() / 3)).await;
             // If the leases lapse and are taken, the next append is refused and says so.
-            if let Err(error) = self.log.store.renew(&self.record, self.lease_length()).await {
+            if let Err(error) = self.renew().await {
                 tracing::warn!(%error, "the leases could not be renewed");
             }
         }

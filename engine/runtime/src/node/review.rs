@@ -55,19 +55,16 @@ impl Journal {
             cost: run.money_left(),
         };
         let above = run.origin.lineage;
+        let lineage = Lineage {
+            parent: self.id(),
+            root: above.map_or(self.id(), |it| it.root),
+            depth: 1,
+            share,
+        };
         let origin = RunCreated {
-            lineage: Some(Lineage {
-                parent: self.id(),
-                root: above.map_or(self.id(), |it| it.root),
-                depth: 1,
-                share,
-            }),
             review_of: Some(run.version),
-            untrusted: run.has_read_untrusted,
             priority: PRIORITY,
-            start_at: None,
-            after: vec![],
-            ..run.origin.clone()
+            ..run.origin.below(lineage, run.has_read_untrusted)
         };
         let own = run.cast.clone().filter(|_| model.is_none()).map(|cast| Cast {
             preset: None,
@@ -121,7 +118,7 @@ impl Node {
         if !folded.run.status().is_finished() {
             return Err(Error::Unfinished(run));
         } else if folded.run.is_review()
-            || folded.run.is_direct_call
+            || !folded.run.is_conversation()
             || folded.run.transcript.is_empty()
         {
             return Err(Error::Usage(format!(

@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kiroku_executors::local::Sandbox;
@@ -16,6 +17,7 @@ use tracing::{error, info, warn};
 
 use super::holding::Doorbell;
 use super::journal::Journal;
+use super::timers::Timed;
 use super::worker::{Duty, Worker};
 use super::{Engine, Node, POLL};
 use crate::Error;
@@ -46,6 +48,12 @@ impl Node {
         Ok(())
     }
 
+    /// Lets other processes know that there is a server, which [`Node::serve`] is about to be.
+    pub async fn announce_server(&self) -> Result<(), Error> {
+        self.engine.serves.store(true, Ordering::Relaxed);
+        self.engine.renew().await
+    }
+
     /// Whether the run has more in reach than a run with the defaults and a fresh workspace.
     pub async fn is_privileged(&self, run: RunId) -> Result<bool, Error> {
         let run = self.log().fold(run).await?.run;
@@ -57,12 +65,13 @@ impl Node {
         }
         Ok(!run.origin.fresh_workspace
             || run.was_granted_network
-            || run.is_direct_call
+            || !run.is_conversation()
+            || run.origin.schedule.is_some()
             || !run.named_toolsets.iter().all(|name| self.is_default_toolset(name))
             || run.named_executors.iter().any(|name| self.config().is_privileged(name)))
     }
 
-    /// Works runs until [`Node::closing`] is cancelled, and then hands them over.
+    /// Works runs, schedules and deliveries until [`Node::closing`] is cancelled, and then hands them over.
     pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
         self.presence.serve_at(address)?;
         let mut dispatcher =
@@ -74,7 +83,17 @@ impl Node {
         };
         self.closing()
             .run_until_cancelled(async {
-                tokio::join!(dispatcher.dispatch(), sweep, self.engine.keep_house())
+                let (schedules, deliveries) = (
+                    self.engine.keep_time(Timed::Schedules),
+                    self.engine.keep_time(Timed::Deliveries),
+                );
+                tokio::join!(
+                    dispatcher.dispatch(),
+                    schedules,
+                    deliveries,
+                    sweep,
+                    self.engine.keep_house()
+                )
             })
             .await;
 

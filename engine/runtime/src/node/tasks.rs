@@ -10,7 +10,7 @@ use kiroku_core::{Effect, Input};
 use kiroku_executors::ExecutorError;
 use kiroku_models::Request;
 use kiroku_schemas::events::Purpose;
-use kiroku_schemas::{CallId, Timestamp, Version};
+use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 use kiroku_tools::Registry;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
@@ -32,6 +32,7 @@ enum Task {
     Model(Purpose, Version),
     Tool(CallId),
     Children(CallId),
+    Step(RunId),
     Timer(Timestamp),
 }
 
@@ -43,9 +44,10 @@ impl Task {
             Effect::CallModel(purpose, request) => (Self::Model(purpose, request), false),
             Effect::RunTool { call, stop } => (Self::Tool(call), stop),
             // The worker sees to it itself, since it is part of a commit.
-            Effect::Learn(call) => (Self::Tool(call), false),
+            Effect::Edit(call) => (Self::Tool(call), false),
             Effect::Gather { call, stop } => (Self::Children(call), stop),
-            Effect::Sleep(until) => (Self::Timer(until), false),
+            Effect::Follow { child, stop } => (Self::Step(child), stop),
+            Effect::Sleep(until) | Effect::Alarm(until) => (Self::Timer(until), false),
         }
     }
 }
@@ -101,8 +103,14 @@ impl Tasks {
         Ok(())
     }
 
-    pub(super) fn are_all_stalled(&self) -> bool {
-        self.wanted.is_empty() && !self.stalled.is_empty()
+    /// One that is to be stopped never is, since it can be stopped from here.
+    pub(super) fn is_stalled(&self, effect: &Effect) -> bool {
+        matches!(Task::of(effect), (task, false) if self.stalled.contains(&task))
+    }
+
+    /// What held them up may have passed.
+    pub(super) fn unstall(&mut self) {
+        self.stalled.clear();
     }
 
     /// The outcome of the next effect to end.
@@ -116,8 +124,7 @@ impl Tasks {
             if outcome.as_ref().is_ok_and(Vec::is_empty) {
                 self.stalled.insert(task);
             } else {
-                // What held the others up may have passed meanwhile.
-                self.stalled.clear();
+                self.unstall();
             }
             return outcome;
         }
@@ -139,6 +146,7 @@ impl Tasks {
             (journal.engine.clone(), journal.run(), journal.control.clone());
         let listeners =
             |intent| Listeners { run: journal.id(), intent, control: journal.control.clone() };
+        let works_them = self.duty == Duty::Foreground;
         let opening = venue.and_then(|venue| opening(journal, venue));
         Ok(match task {
             Task::Sandbox(_) => {
@@ -170,6 +178,7 @@ impl Tasks {
                     shell: run.shell.clone(),
                     todos: run.todos.clone(),
                     user: run.origin.user.clone(),
+                    reader: run.reader(),
                     max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),
@@ -190,14 +199,23 @@ impl Tasks {
             }
             Task::Children(call) => {
                 let children = run.brood(call).ok_or_else(|| missing(call))?.children.clone();
-                let (works_them, max_bytes) =
-                    (self.duty == Duty::Foreground, effects::max_result_bytes(run));
                 let gathering =
-                    Gathering { engine, call, children, works_them, stop, control, max_bytes };
-                gathering.gather().map_ok(Vec::from_iter).boxed()
+                    Gathering { engine, children, step: None, works_them, stop, control };
+                gathering
+                    .gather(call, effects::max_result_bytes(run))
+                    .map_ok(Vec::from_iter)
+                    .boxed()
+            }
+            Task::Step(child) => {
+                let step = run.flow.as_ref().and_then(|flow| flow.step_of(child)).cloned();
+                let gathering =
+                    Gathering { engine, children: vec![child], step, works_them, stop, control };
+                gathering.follow(child).map_ok(Vec::from_iter).boxed()
             }
             Task::Timer(until) => {
-                control.tell(|| Progress::Sleeping(until));
+                if run.flow.is_none() {
+                    control.tell(|| Progress::Sleeping(until));
+                }
                 clock::sleep_until(until).map(|()| Ok(vec![Input::TimerFired])).boxed()
             }
         })

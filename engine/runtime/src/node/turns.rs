@@ -4,8 +4,8 @@
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
-use kiroku_schemas::events::{Limits, Placement, Share, TurnStarted};
-use kiroku_schemas::model::{Api, Cast, ModelSpec, ScriptCall, ScriptStep};
+use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
+use kiroku_schemas::model::Cast;
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
 use super::context::Briefing;
@@ -14,40 +14,34 @@ use super::nowhere::Nowhere;
 use super::sandboxes::tend_background;
 use super::venue::Venue;
 use super::{Engine, Site};
-use crate::Error;
+use crate::{Config, Error};
 
 /// Opens the turn of the first waiting message.
 pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
-    let cast = match (&message.prompt.model, &run.cast) {
-        _ if let Some(call) = &message.prompt.call => Cast::of(caller(call.clone())),
-        (Some(name), _) => config.cast(name)?,
-        (None, Some(recorded)) => config.refreshed(recorded)?,
-        (None, None) => config.cast(config.default_model()?)?,
+    let limits = limits(&config.settings, run, message.facts.max_steps);
+    let equip = if run.needs_model() {
+        Some(engine.equip(cast_for(config, run, &message.prompt)?, &limits)?)
+    } else {
+        None
     };
-    if !message.prompt.images.is_empty() && !cast.can_see() {
-        return Err(Error::Usage(format!(
-            "the model `{}` is not known to see images; set `vision = true` in its table, or name a model that does in `side_models.vision`",
-            cast.lead.name
-        )));
-    }
-    let equip = engine.equip(cast)?;
 
     journal.refresh_tools();
-    if run.is_review() {
-        return begin_review(journal, equip).await;
+    if let Some(equip) = equip.clone().filter(|_| run.is_review()) {
+        return begin_review(journal, equip, limits).await;
     }
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
     let executor = executor.map_or(config.default_executor(), String::as_str).to_owned();
     let settings = engine.settings_for(&executor, message.facts.network)?;
     let turn = TurnStarted {
-        limits: limits(&config.settings, run, message.facts.max_steps),
+        limits,
         executor,
         network: message.facts.network,
-        sandbox: sandbox_name(journal.id(), &settings),
+        // A workflow's steps each open their own.
+        sandbox: sandbox_name(journal.id(), &settings).filter(|_| run.flow.is_none()),
         hooks: engine.tooling.loaded().plugins.hook_points(),
     };
     if !settings.works_here() {
@@ -66,7 +60,7 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
 
     let mut inputs = vec![];
     // A run that needs nothing of this machine can go on at any node. A Docker engine counts.
-    if settings.works_here() || settings.kind == ExecutorKind::Docker {
+    if settings.works_here() || settings.kind == ExecutorKind::Docker || run.flow.is_some() {
         let site = Site::of(&engine, journal.id(), run)?;
         site.prepare(run)?;
         let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
@@ -79,18 +73,33 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     }
     inputs
         .into_iter()
-        .chain([equip, Input::Begin(turn)])
+        .chain(equip)
+        .chain([Input::Begin(turn)])
         .try_for_each(|input| journal.record(input))?;
     Ok(venue)
 }
 
+fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
+    let cast = match (&prompt.model, &run.cast) {
+        (Some(name), _) => config.cast(name)?,
+        (None, Some(recorded)) => config.refreshed(recorded)?,
+        (None, None) => config.cast(config.default_model()?)?,
+    };
+    if !prompt.images.is_empty() && !cast.can_see() {
+        return Err(Error::Usage(format!(
+            "the model `{}` is not known to see images; set `vision = true` in its table, or name a model that does in `side_models.vision`",
+            cast.lead.name
+        )));
+    }
+    Ok(cast)
+}
+
 /// It has no commands and no files, so any node can work it.
-async fn begin_review(journal: &mut Journal, equip: Input) -> Result<Venue, Error> {
+async fn begin_review(journal: &mut Journal, equip: Input, limits: Limits) -> Result<Venue, Error> {
     let (engine, nowhere) = (journal.engine.clone(), Nowhere::default());
     if let Some(briefing) = Briefing::wanted(journal) {
         journal.record(briefing.gather(&engine, &nowhere, &journal.control).await?)?;
     }
-    let limits = limits(&engine.config.settings, journal.run(), None);
     let turn = TurnStarted {
         limits,
         executor: "none".to_owned(),
@@ -105,9 +114,9 @@ async fn begin_review(journal: &mut Journal, equip: Input) -> Result<Venue, Erro
 fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
     let Settings { budget, retry, compression, subagents, .. } = settings;
     let own = Share {
-        steps: max_steps.unwrap_or(budget.steps.get()),
-        tokens: budget.tokens.get(),
-        cost: budget.cost,
+        steps: max_steps.unwrap_or(run.origin.budget.steps.unwrap_or(budget.steps).get()),
+        tokens: run.origin.budget.tokens.unwrap_or(budget.tokens).get(),
+        cost: run.origin.budget.cost.or(budget.cost),
     };
     // A later turn of a child's is a person's doing, and its parent does not wait for it.
     let Share { steps, tokens, cost } =
@@ -122,22 +131,6 @@ fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
         first_delay_ms: retry.first_delay_ms,
         window_percent: compression.percent,
         children: if is_deepest { 0 } else { subagents.width },
-    }
-}
-
-/// A script in a model's place, so that a client's own call is checked, recorded and recovered like any other.
-fn caller(call: ScriptCall) -> ModelSpec {
-    let script = vec![
-        ScriptStep { say: String::new(), call: vec![call] },
-        ScriptStep { say: "{result}".to_owned(), call: vec![] },
-    ];
-    let name = "MCP client".to_owned();
-    ModelSpec {
-        id: name.clone(),
-        name,
-        api: Api::Scripted,
-        script: Some(script),
-        ..ModelSpec::default()
     }
 }
 
@@ -157,19 +150,22 @@ fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
 /// Takes up a turn that is open. A cancelled one may have no venue.
 pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
-    let (Some(turn), Some(cast)) = (run.open_turn(), &run.cast) else {
+    let Some(turn) = run.open_turn() else {
         return Err(Error::Bug("there is no turn to take up".to_owned()));
     };
     if turn.cancelling {
         return Venue::for_stopping(&engine, journal.id(), run).await;
     }
     let venue = Venue::of(&engine, journal.id(), run, &turn.setup).await?;
-    journal.record(engine.equip(engine.config.refreshed(cast)?)?)?;
+    if let Some(cast) = run.cast.as_ref().filter(|_| run.needs_model()) {
+        journal.record(engine.equip(engine.config.refreshed(cast)?, &turn.setup.limits)?)?;
+    }
     Ok(Some(venue))
 }
 
 impl Engine {
-    fn equip(&self, cast: Cast) -> Result<Input, Error> {
+    fn equip(&self, cast: Cast, limits: &Limits) -> Result<Input, Error> {
+        let cast = if limits.cost.is_some() { self.config.under_own_cap(cast)? } else { cast };
         self.config.check_ready(&cast)?;
         Ok(Input::Equip(Selection { cast, renderer: RENDERER }))
     }

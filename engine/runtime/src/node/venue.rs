@@ -64,7 +64,7 @@ impl Venue {
         run: &Run,
         turn: &TurnStarted,
     ) -> Result<Self, Error> {
-        if run.is_review() {
+        if run.is_review() || run.flow.is_some() {
             return Ok(Self::Nowhere);
         }
         let (site, settings) =

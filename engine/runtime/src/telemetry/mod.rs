@@ -104,7 +104,7 @@ impl Telemetry {
             turn: run.open_turn()?.began.version,
             began,
             ended: now,
-            model: run.model_for(purpose)?.clone(),
+            model: run.model_for(purpose).cloned().unwrap_or_default(),
             kind,
         })
     }

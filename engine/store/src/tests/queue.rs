@@ -17,6 +17,7 @@ fn queued(number: u32) -> Listing {
         due_at: Some(Timestamp(0)),
         urgency: 0,
         awaited: vec![],
+        awaits_any: false,
         asking: false,
     }
 }
@@ -42,7 +43,7 @@ impl Fixture {
     async fn join(&self, number: u8, lease: Duration) {
         let record =
             NodeRecord { id: node(number), pid: 1, machine: machine("here"), home: "/home".into() };
-        self.store.renew(&record, lease).await.unwrap();
+        self.store.renew(&record, lease, false).await.unwrap();
     }
 
     async fn claim(&self, why: Claimable, by: u8) -> Option<RunId> {

@@ -17,7 +17,7 @@ impl Tool for SkillManage {
     type Arguments = SkillEdit;
     const NAME: &'static str = "skill_manage";
     const TOOLSET: &'static str = "skills";
-    const EFFECT: EffectClass = EffectClass::Lesson;
+    const EFFECT: EffectClass = EffectClass::Edit;
 
     fn intent(edit: SkillEdit) -> Intent {
         Intent::Edit(Edit::Skill(edit))
@@ -35,7 +35,7 @@ impl Tool for Memory {
     type Arguments = MemoryEdit;
     const NAME: &'static str = "memory";
     const TOOLSET: &'static str = "memory";
-    const EFFECT: EffectClass = EffectClass::Lesson;
+    const EFFECT: EffectClass = EffectClass::Edit;
 
     fn intent(edit: MemoryEdit) -> Intent {
         Intent::Edit(Edit::Memory(edit))

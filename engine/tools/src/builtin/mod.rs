@@ -3,6 +3,7 @@
 
 mod clarify;
 mod command_output;
+mod cronjob;
 mod delegate_task;
 mod execute_code;
 mod lessons;
@@ -14,6 +15,7 @@ mod search_files;
 mod session_search;
 mod skill_view;
 mod skills_list;
+mod step_command;
 mod terminal;
 mod todo;
 mod tool_search;
@@ -26,6 +28,8 @@ mod write_file;
 use std::path::Path;
 
 pub(crate) use clarify::Clarify;
+pub(crate) use cronjob::Cronjob;
+pub use cronjob::{ScheduleAction, ScheduleEdit};
 pub(crate) use delegate_task::DelegateTask;
 pub(crate) use execute_code::ExecuteCode;
 pub(crate) use lessons::{Memory, SkillManage};

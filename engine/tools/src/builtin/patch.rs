@@ -20,7 +20,7 @@ pub(crate) struct Patch;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// Absolute, or relative to the terminal's working folder.
+    /// Absolute, or from the working folder.
     path: String,
     /// The exact text to replace, with enough around it to be unique.
     #[schemars(length(min = 1))]

@@ -20,7 +20,7 @@ const LISTED_BYTES: usize = 200;
 
 pub(crate) struct Process;
 
-/// Follow the commands that the terminal runs in the background: list them, get one's output so far
+/// Follow commands in the background: list them, get one's output so far
 /// (log or poll), wait for its end, or kill it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

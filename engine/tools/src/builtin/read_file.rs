@@ -17,7 +17,7 @@ pub(crate) struct ReadFile;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// Absolute, or relative to the terminal's working folder.
+    /// Absolute, or from the working folder.
     path: String,
     /// The first line to read, from 1.
     #[schemars(range(min = 1))]

@@ -31,7 +31,7 @@ pub(crate) struct SearchFiles;
 pub(crate) struct Arguments {
     /// A regular expression; with target "files", a glob such as *.py.
     pattern: String,
-    /// A folder or a file; the terminal's working folder by default.
+    /// A folder or a file; the working folder by default.
     path: Option<String>,
     #[serde(default)]
     target: Target,

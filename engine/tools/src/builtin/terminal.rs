@@ -3,12 +3,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kiroku_executors::{Command, Exit, Finished, ShellReport, Watch};
-use kiroku_schemas::events::{EffectClass, ShellState, ToolOutcome, ToolOutput};
+use kiroku_schemas::events::{EffectClass, Reader, ShellState, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::PLACEHOLDER;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{command_output, process};
+use super::{command_output, process, step_command};
 use crate::tool::{Failure, Tool};
 use crate::{Intent, Invocation, Report};
 
@@ -83,6 +83,9 @@ impl Tool for Terminal {
             background,
             inherited: invocation.inherited,
         };
+        if invocation.reader != Reader::Model && !background {
+            return step_command::run(command, invocation).await;
+        }
         let watch = Watch {
             stop: Some(invocation.stop),
             patience: background.then_some(FIRST_LOOK),

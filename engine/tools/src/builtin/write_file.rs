@@ -14,7 +14,7 @@ pub(crate) struct WriteFile;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// Absolute, or relative to the terminal's working folder.
+    /// Absolute, or from the working folder.
     path: String,
     content: String,
 }

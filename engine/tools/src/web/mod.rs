@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 5 << 20;
 
 /// It follows no redirect by itself, since that would take a key elsewhere or pass by a check.
-pub(crate) fn client_for(url: &Url) -> ClientBuilder {
+pub fn client_for(url: &Url) -> ClientBuilder {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none());
@@ -26,7 +26,7 @@ pub(crate) fn client_for(url: &Url) -> ClientBuilder {
 }
 
 /// The deepest cause, which is the one that says something.
-pub(crate) fn explain(error: &dyn std::error::Error) -> String {
+pub fn explain(error: &dyn std::error::Error) -> String {
     std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }
 

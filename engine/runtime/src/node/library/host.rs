@@ -63,7 +63,10 @@ impl Engine {
         Ok(self.fixed_skills().into_iter().find(|it| it.name == name).zip(body))
     }
 
-    async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, Error> {
+    pub(in crate::node) async fn open_skill(
+        &self,
+        name: &str,
+    ) -> Result<Option<(Listed, Body)>, Error> {
         self.glance_at_profile(false).await?;
         let lesson = self.log.lesson(&LessonId::skill(name)).await?.lesson;
         let card = lesson.card();

@@ -65,36 +65,24 @@ impl Worker {
             share: brood.share,
         };
         for (id, task) in brood.children.into_iter().zip(tasks) {
-            let child = self.child(id, lineage, task)?;
-            self.journal.also(child.into_append()?);
+            self.start_subagent(id, lineage, task)?;
         }
         Ok(())
     }
 
-    /// It has its parent's workspace, executor and network, and no other tools than those.
-    fn child(
-        &self,
+    /// It has its parent's executor and network, and no other tools than those.
+    fn start_subagent(
+        &mut self,
         id: RunId,
         lineage: Lineage,
         Task { goal, context, model, toolsets }: Task,
-    ) -> Result<Journal, Error> {
+    ) -> Result<(), Error> {
         let (engine, run) = (&self.journal.engine, self.journal.run());
         let setup = &run
             .open_turn()
             .ok_or_else(|| Error::Bug("a child has no turn to come from".to_owned()))?
             .setup;
-        let origin = RunCreated {
-            lineage: Some(lineage),
-            untrusted: run.has_read_untrusted,
-            start_at: None,
-            after: vec![],
-            ..run.origin.clone()
-        };
-        let place = run
-            .machine
-            .clone()
-            .zip(run.placement.clone())
-            .map(|(machine, it)| Input::Place(machine, it));
+        let origin = run.origin.below(lineage, run.has_read_untrusted);
         let model = model.or(engine.config.settings.side_models.subagent.clone());
         let equip = run.cast.clone().filter(|_| model.is_none()).map(|cast| {
             Input::Equip(Selection {
@@ -112,14 +100,34 @@ impl Worker {
             context.filter(|it| !it.trim().is_empty()).map(|it| format!("\n\nContext:\n{it}"));
         let text = engine.config.masker().mask(&(goal + &context.unwrap_or_default())).into_owned();
         let message = Input::Message(message, Prompt { text, model, ..Prompt::default() });
+        self.start_child(id, origin, equip.into_iter().chain([message]), &Actor::Model)
+    }
 
+    /// It joins the next commit, with its parent's workspace and recipients.
+    pub(super) fn start_child(
+        &mut self,
+        id: RunId,
+        origin: RunCreated,
+        inputs: impl Iterator<Item = Input>,
+        actor: &Actor,
+    ) -> Result<(), Error> {
+        let (engine, run) = (&self.journal.engine, self.journal.run());
+        let place = run
+            .machine
+            .clone()
+            .zip(run.placement.clone())
+            .map(|(machine, it)| Input::Place(machine, it));
         // In the foreground they stay with this process, as their parent does.
         let lease = (self.duty == Duty::Foreground).then(|| Lease::first(engine.record.id));
-        let mut journal = Journal::new(engine, Folded::empty(id), lease);
-        for input in [Input::Create(origin)].into_iter().chain(place).chain(equip).chain([message])
+        let mut child = Journal::new(engine, Folded::empty(id), lease);
+        for input in [Input::Create(origin), Input::Address(run.recipients.clone())]
+            .into_iter()
+            .chain(place)
+            .chain(inputs)
         {
-            journal.record_as(&Actor::Model, input)?;
+            child.record_as(actor, input)?;
         }
-        Ok(journal)
+        self.journal.also(child.into_append()?);
+        Ok(())
     }
 }

@@ -16,7 +16,7 @@ use kiroku_skills::{
     is_quoted, name_for,
 };
 use kiroku_store::Append;
-use kiroku_tools::{Edit, Intent, Report};
+use kiroku_tools::{Edit, Report};
 
 use super::Worker;
 use crate::log::Held;
@@ -60,16 +60,8 @@ impl From<Error> for Refusal {
 }
 
 impl Worker {
-    pub(super) async fn learn(&mut self, call: CallId) -> Result<(), Error> {
-        let (registry, engine) = (self.kit.registry(&self.journal), self.journal.engine.clone());
-        let checked = registry.check(self.journal.run().call(call).ok_or_else(|| missing(call))?);
-        let Ok((_, Intent::Edit(edit))) = checked else {
-            let advice = checked.err().unwrap_or("Not run: the tool has been replaced.".to_owned());
-            return self.journal.record(Input::ToolFinished(
-                call,
-                tool_report(Report::new(ToolOutcome::Rejected, advice)),
-            ));
-        };
+    pub(super) async fn learn(&mut self, call: CallId, edit: Edit) -> Result<(), Error> {
+        let engine = self.journal.engine.clone();
         let is_skill = matches!(edit, Edit::Skill(_));
         self.journal.commit().await?;
         if is_skill {
@@ -83,7 +75,10 @@ impl Worker {
             };
             if self
                 .journal
-                .commit_together(Input::ToolFinished(call, tool_report(report)), append)
+                .commit_together(
+                    Input::ToolFinished(call, tool_report(report)),
+                    Vec::from_iter(append),
+                )
                 .await?
             {
                 return if is_skill { engine.glance_at_profile(true).await } else { Ok(()) };

@@ -1,9 +1,11 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
+mod cronjob;
 mod delegate;
 mod kit;
 mod learn;
 mod prepare;
+mod steps;
 mod wind_down;
 
 use std::time::Duration;
@@ -11,13 +13,15 @@ use std::time::Duration;
 use kiroku_core::{Effect, Input, Pending, Preparation, Successor, pending};
 use kiroku_schemas::CallId;
 use kiroku_schemas::api::{RunObject, RunStatus};
-use kiroku_schemas::events::StopReason;
+use kiroku_schemas::events::{StopReason, ToolOutcome};
+use kiroku_tools::{Intent, Report};
 use tokio::time::Instant;
 
 use self::kit::Kit;
 pub(super) use self::kit::toolsets;
+use super::effects::tool_report;
 use super::journal::Journal;
-use super::tasks::Tasks;
+use super::tasks::{Tasks, missing};
 use super::venue::Venue;
 use super::{Progress, turns};
 use crate::log::Requests;
@@ -134,8 +138,8 @@ impl Worker {
         }
         match pending(self.journal.run()) {
             Pending::Idle => Ok(false),
-            Pending::Perform(effects) if let [Effect::Learn(call)] = effects[..] => {
-                self.learn(call).await.map(|()| true)
+            Pending::Perform(effects) if let [Effect::Edit(call)] = effects[..] => {
+                self.edit(call).await.map(|()| true)
             }
             Pending::Perform(effects) => self.perform(effects).await,
             Pending::Prepare(Preparation::Render(_) | Preparation::Check(_))
@@ -148,6 +152,22 @@ impl Worker {
             Pending::Prepare(preparation) => self.prepare(preparation).await.map(|()| true),
             Pending::Hooks(occasion) => self.run_hooks(occasion).await.map(|()| true),
             Pending::Begin => self.begin_next().await,
+        }
+    }
+
+    async fn edit(&mut self, call: CallId) -> Result<(), Error> {
+        let registry = self.kit.registry(&self.journal);
+        match registry.check(self.journal.run().call(call).ok_or_else(|| missing(call))?) {
+            Ok((_, Intent::Edit(edit))) => self.learn(call, edit).await,
+            Ok((_, Intent::Schedule(edit))) => self.edit_schedule(call, &edit).await,
+            checked => {
+                let advice =
+                    checked.err().unwrap_or("Not run: the tool has been replaced.".to_owned());
+                self.journal.record(Input::ToolFinished(
+                    call,
+                    tool_report(Report::new(ToolOutcome::Rejected, advice)),
+                ))
+            }
         }
     }
 
@@ -192,8 +212,7 @@ impl Worker {
 
     /// Commits, sets the effects going, and waits for the next thing to happen.
     async fn perform(&mut self, effects: Vec<Effect>) -> Result<bool, Error> {
-        let is_long_wait = |effect: &Effect| matches!(effect, Effect::Sleep(until) if until.since(clock::now()) > SHORT_WAIT);
-        if self.duty == Duty::Server && effects.iter().all(is_long_wait) {
+        if effects.iter().all(|effect| self.need_not_stay_for(effect)) {
             return Ok(false);
         }
         let calls = effects.iter().filter_map(|it| {
@@ -204,26 +223,30 @@ impl Worker {
         }
         self.journal.commit().await?;
         self.tasks.registry = self.kit.registry(&self.journal);
-        if self.venue.is_none() && !effects.iter().all(|it| matches!(it, Effect::Gather { .. })) {
+        if self.venue.is_none()
+            && !effects.iter().all(|it| matches!(it, Effect::Gather { .. } | Effect::Follow { .. }))
+        {
             return self.journal.record(Input::Abandon).map(|()| true);
         }
         self.tasks.keep_going(&effects, &self.journal, self.venue.as_ref())?;
         self.discard_output().await;
-        if self.tasks.are_all_stalled() {
-            return Ok(false);
-        }
 
         // Commands and timers outlive this node, so a drain need not wait for them.
         let outlives = |effect: &Effect| match effect {
             Effect::RunTool { call, .. } => self.journal.run().is_command(*call),
-            Effect::CallModel(..) | Effect::Gather { .. } | Effect::Learn(_) => false,
-            Effect::OpenSandbox(_) | Effect::Sleep(_) => true,
+            Effect::CallModel(..)
+            | Effect::Gather { .. }
+            | Effect::Follow { .. }
+            | Effect::Edit(_) => self.tasks.is_stalled(effect),
+            Effect::OpenSandbox(_) | Effect::Sleep(_) | Effect::Alarm(_) => true,
         };
         if self.drain_until.is_some() && effects.iter().all(outlives) {
             return Ok(false);
         }
         let Journal { doorbell, control, engine, .. } = &self.journal;
+        let has_stalled = effects.iter().any(|effect| self.tasks.is_stalled(effect));
         tokio::select! {
+            () = tokio::time::sleep(SHORT_WAIT / 4), if has_stalled => self.tasks.unstall(),
             outcome = self.tasks.next() => self.take_in(outcome)?,
             () = doorbell.notified() => self.journal.read_letters().await?,
             () = control.cancel.cancelled(), if !self.cancelled => {}
@@ -231,6 +254,15 @@ impl Worker {
             () = tokio::time::sleep_until(self.drain_until.unwrap_or_else(Instant::now)), if self.drain_until.is_some() => return Ok(false),
         }
         Ok(true)
+    }
+
+    /// Whether the run can be let go of while it waits for this.
+    fn need_not_stay_for(&self, effect: &Effect) -> bool {
+        match effect {
+            Effect::Sleep(_) if self.duty != Duty::Server => false,
+            Effect::Sleep(until) | Effect::Alarm(until) => until.since(clock::now()) > SHORT_WAIT,
+            _ => self.tasks.is_stalled(effect),
+        }
     }
 
     fn take_in(&mut self, outcome: Result<Vec<Input>, Error>) -> Result<(), Error> {

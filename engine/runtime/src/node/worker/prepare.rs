@@ -16,6 +16,7 @@ use kiroku_tools::plugins::HookInput;
 
 use super::{Worker, kit};
 use crate::node::tasks::missing;
+use crate::workflow::validate_answer;
 use crate::{Error, Progress};
 
 impl Worker {
@@ -28,6 +29,15 @@ impl Worker {
                 Ok(())
             }
             Preparation::Check(calls) => self.check(calls).await,
+            Preparation::Validate => {
+                let run = self.journal.run();
+                let schema = run.turn.as_ref().and_then(|turn| turn.schema.as_ref());
+                let verdict = schema
+                    .map_or(Ok(()), |it| validate_answer(it, run.answer().unwrap_or_default()));
+                self.journal.record(Input::Validated(verdict))
+            }
+            Preparation::Open(step) => self.open_step(step).await,
+            Preparation::Conclude => self.conclude(),
         }
     }
 
@@ -111,7 +121,7 @@ impl Worker {
                 Ok((effect, Intent::Command(command))) => {
                     Verdict::Valid { effect, command: Some(command) }
                 }
-                Ok((effect, Intent::Other | Intent::Edit(_))) => {
+                Ok((effect, Intent::Other | Intent::Edit(_) | Intent::Schedule(_))) => {
                     Verdict::Valid { effect, command: None }
                 }
                 Ok((_, Intent::Question(question))) => Verdict::Question(question),

@@ -1,0 +1,112 @@
+//! What a workflow's events do to its state.
+
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::events::{
+    ChildSummary, Items, RunEvent, StepExpanded, StepFinished, StepResult, StepStarted, StepWait,
+};
+use kiroku_schemas::workflow::{StepOutcome, Value};
+
+use super::{Flow, Stage, Unit, whole};
+use crate::children;
+use crate::state::Run;
+
+/// More than any list may have. It keeps a damaged count from exhausting memory.
+const MAX_ITEMS: usize = 65_536;
+
+/// What has failed is due again, and all that comes after it starts afresh. All else stands.
+pub(crate) fn turn_started(flow: &mut Flow, model: Option<String>) {
+    flow.model = model.or(flow.model.take());
+    let launch = flow.launch.clone();
+    let workflow = &launch.definition.workflow;
+    let failed: Vec<&str> =
+        workflow.steps.keys().map(String::as_str).filter(|it| flow.has_failed(it)).collect();
+    for step in workflow.steps.keys().filter(|_| !failed.is_empty()) {
+        if workflow.before(step).iter().any(|earlier| failed.contains(earlier)) {
+            flow.items.remove(step);
+            flow.units.retain(|at, _| at.step != *step);
+        }
+    }
+    for (_, unit) in flow.units.iter_mut().filter(|(at, _)| failed.contains(&at.step.as_str())) {
+        if !matches!(unit.stage, Stage::Ended(StepOutcome::Completed | StepOutcome::Skipped, _)) {
+            *unit = Unit { child: unit.child, ..Unit::default() };
+        }
+    }
+}
+
+pub(crate) fn expanded(
+    run: &mut Run,
+    StepExpanded { step, count }: StepExpanded,
+    content: Option<Items>,
+) {
+    let Some(flow) = &mut run.flow else { return };
+    let blanks = || vec![Value::Null; usize::try_from(count).unwrap_or(0).min(MAX_ITEMS)];
+    flow.units.entry(whole(&step)).or_default().started_at = Some(run.updated_at);
+    flow.items.insert(step, content.map_or_else(blanks, |it| it.items));
+}
+
+pub(crate) fn started(run: &mut Run, StepStarted { at, attempt, wait }: StepStarted) {
+    let Some(flow) = &mut run.flow else { return };
+    let unit = flow.units.entry(at).or_default();
+    unit.started_at.get_or_insert(run.updated_at);
+    (unit.attempts, unit.result, unit.result_bytes) = (attempt, StepResult::default(), 0);
+    unit.stage = match wait {
+        StepWait::Run { run: child, share, deadline } => {
+            run.children.push(child);
+            Stage::Working { run: child, share, deadline, is_overdue: false }
+        }
+        StepWait::Sleep { until } => Stage::Sleeping(until),
+        StepWait::Person { call } => {
+            run.last_call = call;
+            Stage::Asking(call, None)
+        }
+    };
+}
+
+pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepResult>) {
+    let StepFinished { at, outcome, retry_at, child } = facts;
+    if let Some(ChildSummary { untrusted, charged, usage, .. }) = child {
+        run.has_read_untrusted |= untrusted;
+        children::charge(run, charged, usage);
+    }
+    let Some(flow) = &mut run.flow else { return };
+    let (unit, result) = (flow.units.entry(at).or_default(), result.unwrap_or_default());
+    unit.stage = retry_at.map_or(Stage::Ended(outcome, run.updated_at), Stage::BackingOff);
+    (unit.child, unit.result_bytes, unit.result) =
+        (child.or(unit.child), result.output.to_string().len(), result);
+}
+
+pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
+    for Unit { stage, .. } in flow.units.values_mut() {
+        match stage {
+            Stage::Sleeping(until) if *until <= now => *stage = Stage::Rested,
+            Stage::BackingOff(until) if *until <= now => *stage = Stage::Due,
+            Stage::Working { deadline: Some(deadline), is_overdue, .. } => {
+                *is_overdue |= *deadline <= now
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The events that bring another run of the same workflow to where this one has ended. What its
+/// steps have cost has been charged once, and is not again.
+pub(crate) fn legacy(flow: &Flow) -> Vec<RunEvent> {
+    let lists = flow.items.iter().map(|(step, items)| RunEvent::StepExpanded {
+        facts: StepExpanded {
+            step: step.clone(),
+            count: items.len().try_into().unwrap_or(u32::MAX),
+        },
+        content: Some(Items { items: items.clone() }),
+    });
+    let endings = flow.units.iter().filter_map(|(at, unit)| {
+        let Stage::Ended(outcome, _) = unit.stage else { return None };
+        let child = unit.child.map(|it| ChildSummary {
+            charged: Default::default(),
+            usage: Default::default(),
+            ..it
+        });
+        let facts = StepFinished { at: at.clone(), outcome, retry_at: None, child };
+        Some(RunEvent::StepFinished { facts, content: Some(unit.result.clone()) })
+    });
+    lists.chain(endings).collect()
+}

@@ -1,0 +1,241 @@
+//! Workflows. A turn of such a run works its steps, and each step that touches the world is a child
+//! run. So a step is checked, recorded and recovered as any other run is.
+
+mod fold;
+mod moves;
+mod steps;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult};
+use kiroku_schemas::workflow::{
+    Launch, Step, StepObject, StepOutcome, StepState, StepStatus, Value, WorkflowObject,
+};
+use kiroku_schemas::{CallId, RunId, Timestamp};
+
+pub(crate) use self::fold::{expanded, finished, legacy, started, timer_fired, turn_started};
+pub(crate) use self::moves::{advance, pending};
+pub use self::steps::{Opening, StepReport};
+pub(crate) use self::steps::{conclude, end_step, open, wake};
+use crate::state::{Ask, Phase, Run};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Flow {
+    pub launch: Arc<Launch>,
+    /// For the steps that name none.
+    pub model: Option<String>,
+    /// The lists of the steps with `for_each`.
+    items: BTreeMap<String, Vec<Value>>,
+    /// One that is not here is due, once its time comes.
+    units: BTreeMap<StepRef, Unit>,
+}
+
+/// A step, or an item of one. A step with items is itself only closed, when they have all ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Unit {
+    stage: Stage,
+    attempts: u32,
+    started_at: Option<Timestamp>,
+    /// Of the newest attempt that has ended.
+    child: Option<ChildSummary>,
+    result: StepResult,
+    result_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Stage {
+    #[default]
+    Due,
+    Working {
+        run: RunId,
+        share: Share,
+        deadline: Option<Timestamp>,
+        is_overdue: bool,
+    },
+    Sleeping(Timestamp),
+    Rested,
+    /// The request follows in the same commit.
+    Asking(CallId, Option<Box<Ask>>),
+    BackingOff(Timestamp),
+    Ended(StepOutcome, Timestamp),
+}
+
+fn whole(step: &str) -> StepRef {
+    StepRef { step: step.to_owned(), item: None }
+}
+
+impl Flow {
+    pub fn new(launch: Launch) -> Self {
+        Self { launch: launch.into(), ..Self::default() }
+    }
+
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.launch.definition.workflow.steps.get(name)
+    }
+
+    fn steps(&self) -> impl DoubleEndedIterator<Item = (&String, &Step)> {
+        self.launch.definition.workflow.steps.iter()
+    }
+
+    pub fn item(&self, at: &StepRef) -> Option<&Value> {
+        self.items.get(&at.step)?.get(usize::try_from(at.item?).ok()?)
+    }
+
+    fn items_of(&self, step: &str) -> impl Iterator<Item = StepRef> {
+        let count = self.items.get(step).map_or(0, Vec::len);
+        (0..).take(count).map(move |item| StepRef { step: step.to_owned(), item: Some(item) })
+    }
+
+    /// Those of its items that have been begun or closed.
+    fn begun_items(&self, step: &str) -> impl Iterator<Item = (&StepRef, &Unit)> {
+        let at = |item| StepRef { step: step.to_owned(), item: Some(item) };
+        self.units.range(at(0)..=at(u32::MAX))
+    }
+
+    fn stage(&self, at: &StepRef) -> &Stage {
+        self.units.get(at).map_or(&Stage::Due, |unit| &unit.stage)
+    }
+
+    fn outcome(&self, step: &str) -> Option<StepOutcome> {
+        if let Stage::Ended(outcome, _) = self.stage(&whole(step)) { Some(*outcome) } else { None }
+    }
+
+    /// Whether it has failed, and that counts.
+    fn has_failed(&self, step: &str) -> bool {
+        match self.outcome(step) {
+            Some(StepOutcome::Cancelled) => true,
+            outcome => {
+                outcome.is_some_and(StepOutcome::is_failure)
+                    && self.step(step).is_some_and(|it| !it.may_fail)
+            }
+        }
+    }
+
+    /// The child of the last attempt that has ended, also in an earlier turn.
+    pub fn last_child(&self, at: &StepRef) -> Option<RunId> {
+        Some(self.units.get(at)?.child?.run)
+    }
+
+    /// The child that is at work for it, and what that may use.
+    pub fn child_of(&self, at: &StepRef) -> Option<(RunId, Share)> {
+        if let Stage::Working { run, share, .. } = self.stage(at) {
+            Some((*run, *share))
+        } else {
+            None
+        }
+    }
+
+    pub fn step_of(&self, child: RunId) -> Option<&StepRef> {
+        self.units.keys().find(|at| self.child_of(at).is_some_and(|(run, _)| run == child))
+    }
+
+    fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.units.values().map(|unit| &unit.stage)
+    }
+
+    pub(crate) fn children(&self) -> impl Iterator<Item = RunId> {
+        self.stages()
+            .filter_map(|it| if let Stage::Working { run, .. } = it { Some(*run) } else { None })
+    }
+
+    pub(crate) fn asks(&self) -> impl Iterator<Item = &Ask> {
+        self.stages()
+            .filter_map(|it| if let Stage::Asking(_, ask) = it { ask.as_deref() } else { None })
+    }
+
+    pub(crate) fn slot_for_ask(&mut self, call: CallId) -> Option<&mut Option<Box<Ask>>> {
+        self.units.values_mut().find_map(|unit| match &mut unit.stage {
+            Stage::Asking(asked, slot) if *asked == call => Some(slot),
+            _ => None,
+        })
+    }
+
+    /// When the first sleep or back-off ends.
+    pub fn timer(&self) -> Option<Timestamp> {
+        let ends = self.stages().filter_map(|stage| match stage {
+            Stage::Sleeping(until) | Stage::BackingOff(until) => Some(*until),
+            _ => None,
+        });
+        ends.min()
+    }
+
+    /// When the first child or request runs out of time.
+    fn deadline(&self) -> Option<Timestamp> {
+        let of_children = self.stages().filter_map(|stage| match stage {
+            Stage::Working { deadline, is_overdue: false, .. } => *deadline,
+            _ => None,
+        });
+        of_children.chain(self.asks().map(|ask| ask.facts.expires_at)).min()
+    }
+
+    pub(crate) fn has_unknown_outcome(&self) -> bool {
+        self.stages().any(|stage| matches!(stage, Stage::Ended(StepOutcome::Unknown, _)))
+    }
+
+    /// A step with items has theirs as its output.
+    pub fn state(&self, at: &StepRef) -> StepState {
+        let Unit { stage, attempts, started_at, child, result, .. } =
+            self.units.get(at).cloned().unwrap_or_default();
+        let mut state = StepState {
+            attempts,
+            started_at,
+            run: child.map(|it| it.run),
+            exit_status: child.and_then(|it| it.exit_status),
+            output: result.output,
+            error: result.error,
+            ..StepState::default()
+        };
+        let has_items = at.item.is_none() && self.items.contains_key(&at.step);
+        match stage {
+            Stage::Due if has_items => state.status = StepStatus::Running,
+            Stage::Due => {}
+            Stage::Working { run, .. } => {
+                (state.status, state.run) = (StepStatus::Running, Some(run))
+            }
+            Stage::Sleeping(until) => {
+                (state.status, state.until) = (StepStatus::Sleeping, Some(until))
+            }
+            Stage::Rested => state.status = StepStatus::Running,
+            Stage::Asking(..) => state.status = StepStatus::Asking,
+            Stage::BackingOff(until) => {
+                (state.status, state.until) = (StepStatus::Retrying, Some(until))
+            }
+            Stage::Ended(outcome, at) => {
+                (state.status, state.ended_at) = (StepStatus::Ended(outcome), Some(at))
+            }
+        }
+        if has_items && state.ended_at.is_some() {
+            state.output = self.items_of(&at.step).map(|item| self.state(&item).output).collect();
+        }
+        state
+    }
+
+    pub fn state_of(&self, step: &str) -> StepState {
+        self.state(&whole(step))
+    }
+
+    pub fn describe(&self) -> WorkflowObject {
+        let describe = |(name, step): (&String, &Step)| StepObject {
+            name: name.clone(),
+            kind: step.kind(),
+            needs: step.needs.clone(),
+            state: self.state_of(name),
+            items: self.items_of(name).map(|item| self.state(&item)).collect(),
+        };
+        WorkflowObject {
+            name: self.launch.definition.workflow.name.clone(),
+            inputs: self.launch.inputs.clone(),
+            steps: self.steps().map(describe).collect(),
+        }
+    }
+}
+
+impl Run {
+    /// Its workflow, while a turn works that.
+    pub fn open_flow(&self) -> Option<&Flow> {
+        self.flow
+            .as_ref()
+            .filter(|_| self.turn.as_ref().is_some_and(|it| it.phase == Phase::Flowing))
+    }
+}

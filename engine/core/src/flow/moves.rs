@@ -1,0 +1,205 @@
+//! Which step of a workflow moves next.
+
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::events::{Decision, RunEvent, StepRef, StepResult, StopReason};
+use kiroku_schemas::text::count;
+use kiroku_schemas::workflow::{Step, StepOutcome, StepStatus, When};
+
+use super::steps::close;
+use super::{Flow, Stage, whole};
+use crate::decide::end;
+use crate::pending::{Effect, Pending, Preparation};
+use crate::state::{Response, Turn};
+
+/// Of one workflow, at work at once.
+const MAX_CHILDREN: usize = 32;
+const DEFAULT_WIDTH: u32 = 4;
+
+enum Move {
+    /// The rules can close it by themselves.
+    Close(StepRef, StepOutcome, StepResult),
+    /// Its templates are to be filled in, and it is to be started.
+    Open(StepRef),
+}
+
+pub(crate) fn pending(flow: &Flow, turn: &Turn) -> Pending {
+    let preparation = match flow.next_move(turn.cancelling) {
+        Some(Move::Close(..)) => Preparation::Advance,
+        Some(Move::Open(at)) => Preparation::Open(at),
+        None if flow.is_under_way() => return Pending::Perform(flow.effects(turn.cancelling)),
+        None if turn.cancelling || flow.failure().is_some() => Preparation::Advance,
+        None => Preparation::Conclude,
+    };
+    Pending::Prepare(preparation)
+}
+
+pub(crate) fn advance(flow: &Flow, turn: &Turn) -> Option<RunEvent> {
+    match flow.next_move(turn.cancelling) {
+        Some(Move::Close(at, outcome, result)) => Some(close(at, outcome, result)),
+        Some(Move::Open(_)) => None,
+        None if flow.is_under_way() => None,
+        None if turn.cancelling => Some(end(StopReason::Cancelled, None)),
+        None => Some(end(StopReason::StepFailed, Some(flow.failure()?))),
+    }
+}
+
+fn failing(error: String) -> StepResult {
+    StepResult { error: Some(error), ..StepResult::default() }
+}
+
+impl Flow {
+    /// What can be closed comes first, since it may free a place.
+    fn next_move(&self, is_cancelling: bool) -> Option<Move> {
+        let mut units = self.units.iter();
+        units.find_map(|(at, unit)| end_of_wait(at, &unit.stage, is_cancelling)).or_else(|| {
+            let has_room = self.children().count() < MAX_CHILDREN;
+            let unbegun = self.steps().filter(|(name, _)| *self.stage(&whole(name)) == Stage::Due);
+            unbegun
+                .filter_map(|(name, step)| match self.items.contains_key(name) {
+                    true => self.move_among_items(name, step, is_cancelling),
+                    false => self.first_move(name, step, is_cancelling),
+                })
+                .find(|it| has_room || matches!(it, Move::Close(..)))
+        })
+    }
+
+    fn first_move(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
+        let outcomes: Vec<_> =
+            step.needs.iter().map(|need| self.outcome(need)).collect::<Option<_>>()?;
+        let has_failure = outcomes.contains(&StepOutcome::Blocked)
+            || step.needs.iter().any(|need| self.has_failed(need));
+        let outcome = match step.when {
+            _ if is_cancelling => StepOutcome::Cancelled,
+            When::Success if has_failure => StepOutcome::Blocked,
+            When::Success if outcomes.contains(&StepOutcome::Skipped) => StepOutcome::Skipped,
+            When::Failure if !has_failure => StepOutcome::Skipped,
+            _ => return Some(Move::Open(whole(name))),
+        };
+        Some(Move::Close(whole(name), outcome, StepResult::default()))
+    }
+
+    fn move_among_items(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
+        let is_active = |stage: &Stage| !matches!(stage, Stage::Due | Stage::Ended(..));
+        let active = self.begun_items(name).filter(|(_, unit)| is_active(&unit.stage)).count();
+        let width = usize::try_from(step.width.unwrap_or(DEFAULT_WIDTH)).unwrap_or(MAX_CHILDREN);
+        if active >= width {
+            return None;
+        }
+        match self.items_of(name).find(|at| *self.stage(at) == Stage::Due) {
+            Some(at) if !is_cancelling => Some(Move::Open(at)),
+            _ if active > 0 => None,
+            Some(_) => {
+                Some(Move::Close(whole(name), StepOutcome::Cancelled, StepResult::default()))
+            }
+            None => Some(self.sum_up(name)),
+        }
+    }
+
+    fn sum_up(&self, name: &str) -> Move {
+        let mut failed = self.begun_items(name).filter_map(|(at, unit)| match unit.stage {
+            Stage::Ended(outcome, _) if outcome.is_failure() => Some((at, outcome)),
+            _ => None,
+        });
+        let Some((first, outcome)) = failed.next() else {
+            return Move::Close(whole(name), StepOutcome::Completed, StepResult::default());
+        };
+        let (failed, all) = (failed.count() + 1, count(self.items_of(name).count(), "item"));
+        Move::Close(
+            whole(name),
+            outcome,
+            failing(format!("{failed} of {all} did not complete; {}", self.blame(first))),
+        )
+    }
+
+    fn blame(&self, at: &StepRef) -> String {
+        let state = self.state(at);
+        let verb = match state.status {
+            StepStatus::Ended(StepOutcome::TimedOut) => "timed out",
+            StepStatus::Ended(StepOutcome::Denied) => "was denied",
+            StepStatus::Ended(StepOutcome::Expired) => "expired",
+            StepStatus::Ended(StepOutcome::Cancelled) => "was cancelled",
+            StepStatus::Ended(StepOutcome::Unknown) => "has an unknown outcome",
+            _ => "failed",
+        };
+        let attempts = if state.attempts > 1 {
+            format!(" after {} attempts", state.attempts)
+        } else {
+            String::new()
+        };
+        format!(
+            "step {at} {verb}{attempts}{}",
+            state.error.map(|why| format!(": {why}")).unwrap_or_default()
+        )
+    }
+
+    /// Of the first step that has failed.
+    fn failure(&self) -> Option<String> {
+        let mut failed =
+            self.steps().filter(|(name, _)| self.has_failed(name)).map(|(name, _)| name.as_str());
+        let (first, others) = (self.blame(&whole(failed.next()?)), failed.collect::<Vec<_>>());
+        Some(if others.is_empty() {
+            first
+        } else {
+            format!("{first}\nThese have not completed either: {}", others.join(", "))
+        })
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.stages().any(|stage| !matches!(stage, Stage::Due | Stage::Ended(..)))
+    }
+
+    fn effects(&self, is_cancelling: bool) -> Vec<Effect> {
+        let follow = |stage: &Stage| match *stage {
+            Stage::Working { run, is_overdue, .. } => {
+                Some(Effect::Follow { child: run, stop: is_cancelling || is_overdue })
+            }
+            _ => None,
+        };
+        let timers =
+            self.timer().map(Effect::Sleep).into_iter().chain(self.deadline().map(Effect::Alarm));
+        self.stages().filter_map(follow).chain(timers.filter(|_| !is_cancelling)).collect()
+    }
+
+    /// Whether nothing moves until a person answers.
+    pub(crate) fn is_held_up(&self) -> bool {
+        self.asks().next().is_some()
+            && self.children().next().is_none()
+            && self.is_idle()
+            && self.timer().is_none()
+    }
+
+    /// Whether it only waits.
+    pub(crate) fn is_idle(&self) -> bool {
+        let is_overdue = |stage: &Stage| matches!(stage, Stage::Working { is_overdue: true, .. });
+        self.is_under_way() && !self.stages().any(is_overdue) && self.next_move(false).is_none()
+    }
+
+    /// When it has work, unless a child ends sooner.
+    pub(crate) fn wakes_at(&self) -> Timestamp {
+        self.timer().into_iter().chain(self.deadline()).min().unwrap_or(Timestamp::NEVER)
+    }
+}
+
+fn end_of_wait(at: &StepRef, stage: &Stage, is_cancelling: bool) -> Option<Move> {
+    let (outcome, result) = match stage {
+        Stage::Rested => (StepOutcome::Completed, StepResult::default()),
+        Stage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
+            Response::Expired => {
+                (StepOutcome::Expired, failing("nobody answered in time".to_owned()))
+            }
+            Response::Answered(answer) if answer.decision == Decision::Deny => {
+                let error = Some(answer.text.clone()).filter(|reason| !reason.is_empty());
+                (StepOutcome::Denied, StepResult { error, ..StepResult::default() })
+            }
+            Response::Answered(answer) => (
+                StepOutcome::Completed,
+                StepResult { output: answer.text.as_str().into(), error: None },
+            ),
+        },
+        Stage::Sleeping(_) | Stage::BackingOff(_) | Stage::Asking(..) if is_cancelling => {
+            (StepOutcome::Cancelled, StepResult::default())
+        }
+        _ => return None,
+    };
+    Some(Move::Close(at.clone(), outcome, result))
+}

@@ -1,0 +1,207 @@
+//! Starting a step, and what is made of its end.
+
+use std::time::Duration;
+
+use kiroku_schemas::events::{
+    ApprovalRequested, ChildSummary, Ending, Items, NoFacts, Request, RequestKind, RunEvent, Share,
+    StepExpanded, StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason,
+};
+use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value, When};
+use kiroku_schemas::{Money, Period, RunId};
+
+use super::{Flow, Stage, whole};
+use crate::decide::end;
+use crate::input::Moment;
+use crate::state::{Run, Turn};
+use crate::{Refusal, recovery};
+
+const DEFAULT_BACKOFF: Period = Period::seconds(1);
+/// Doubling stops here.
+const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
+/// Of all steps together, since a run's state is held in memory.
+const MAX_OUTPUT_BYTES: usize = 32 << 20;
+
+/// What a step comes to once its templates are filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Opening {
+    /// Its `if` is false.
+    Skip,
+    Fail(String),
+    Items(Vec<Value>),
+    /// It would start a run under this id.
+    Child(RunId),
+    /// With how long a request usually waits.
+    Ask(String, Duration),
+    Sleep(Duration),
+}
+
+/// How a step's child has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepReport {
+    pub outcome: StepOutcome,
+    pub child: ChildSummary,
+    pub result: StepResult,
+}
+
+pub(super) fn close(at: StepRef, outcome: StepOutcome, result: StepResult) -> RunEvent {
+    RunEvent::StepFinished {
+        facts: StepFinished { at, outcome, retry_at: None, child: None },
+        content: Some(result),
+    }
+}
+
+pub(crate) fn open(
+    run: &Run,
+    turn: &Turn,
+    at: StepRef,
+    opening: Opening,
+    Moment { now, .. }: Moment,
+) -> Result<Vec<RunEvent>, Refusal> {
+    let flow = run
+        .open_flow()
+        .filter(|flow| *flow.stage(&at) == Stage::Due && !turn.cancelling)
+        .ok_or(Refusal::Unexpected)?;
+    let step = flow.step(&at.step).ok_or(Refusal::Unexpected)?;
+    let attempt = flow.units.get(&at).map_or(0, |unit| unit.attempts).saturating_add(1);
+    let start =
+        |wait| RunEvent::StepStarted { facts: StepStarted { at: at.clone(), attempt, wait } };
+    let rule = format!("step {}", at.step);
+    Ok(vec![match opening {
+        Opening::Skip => close(at, StepOutcome::Skipped, StepResult::default()),
+        Opening::Fail(why) => {
+            close(at, StepOutcome::Failed, StepResult { error: Some(why), ..StepResult::default() })
+        }
+        Opening::Items(items) => RunEvent::StepExpanded {
+            facts: StepExpanded {
+                step: at.step,
+                count: items.len().try_into().unwrap_or(u32::MAX),
+            },
+            content: Some(Items { items }),
+        },
+        Opening::Child(child) => {
+            // A command keeps its own deadline, which holds while Kiroku is down too.
+            let deadline =
+                step.timeout.filter(|_| !step.kind().is_command()).map(|it| now.plus(it.0));
+            start(StepWait::Run { run: child, share: share(run, turn, flow, step), deadline })
+        }
+        Opening::Sleep(length) => start(StepWait::Sleep { until: now.plus(length) }),
+        Opening::Ask(..) if run.waived.contains(&rule) => {
+            close(at, StepOutcome::Completed, StepResult { output: "".into(), error: None })
+        }
+        Opening::Ask(text, usual) => {
+            let (call, expires_at) =
+                (run.last_call.plus(1), now.plus(step.timeout.map_or(usual, |it| it.0)));
+            let facts = ApprovalRequested {
+                call,
+                tool: "workflow".to_owned(),
+                kind: RequestKind::Approval,
+                expires_at,
+            };
+            let request = Request { text, rules: vec![rule], choices: vec![] };
+            return Ok(vec![
+                start(StepWait::Person { call }),
+                RunEvent::ApprovalRequested { facts, content: Some(request) },
+            ]);
+        }
+    }])
+}
+
+/// Steps and tokens are each child's own. Money that is neither spent nor promised is split evenly
+/// between the children still to come, so that they cannot pass the workflow's cap together.
+fn share(run: &Run, turn: &Turn, flow: &Flow, step: &Step) -> Share {
+    let limits = turn.setup.limits;
+    let promised = flow
+        .stages()
+        .filter_map(|it| if let Stage::Working { share, .. } = it { share.cost } else { None });
+    let free = run.money_left().map(|left| promised.fold(left, Money::minus));
+    let still_due = flow
+        .steps()
+        .filter(|(name, it)| it.kind().may_cost() && *flow.stage(&whole(name)) == Stage::Due);
+    let to_come: usize = still_due
+        .map(|(name, _)| match flow.items.contains_key(name) {
+            true => flow.items_of(name).filter(|at| *flow.stage(at) == Stage::Due).count(),
+            false => 1,
+        })
+        .sum();
+    let cost = match (step.budget.cost, free) {
+        (Some(own), free) => Some(free.map_or(own, |free| own.min(free))),
+        (None, free) if step.kind().may_cost() => {
+            free.map(|free| Money(free.0 / to_come.max(1) as u64))
+        }
+        (None, free) => free.map(|_| Money(0)),
+    };
+    Share {
+        steps: step.budget.steps.map_or(limits.steps, u32::from),
+        tokens: step.budget.tokens.map_or(limits.tokens, u64::from),
+        cost,
+    }
+}
+
+pub(crate) fn end_step(
+    flow: &Flow,
+    turn: &Turn,
+    report: StepReport,
+    moment: Moment,
+) -> Result<RunEvent, Refusal> {
+    let StepReport { mut outcome, child, mut result } = report;
+    let at = flow.step_of(child.run).ok_or(Refusal::Unexpected)?;
+    let (unit, step) = flow.units.get(at).zip(flow.step(&at.step)).ok_or(Refusal::Unexpected)?;
+    if outcome == StepOutcome::Cancelled
+        && matches!(unit.stage, Stage::Working { is_overdue: true, .. })
+    {
+        outcome = StepOutcome::TimedOut;
+        result.error =
+            step.timeout.map(|limit| format!("it was stopped after its `timeout` of {limit}"));
+    }
+    let may_retry = matches!(outcome, StepOutcome::Failed | StepOutcome::TimedOut)
+        && unit.attempts <= step.retries
+        && !turn.cancelling;
+    let retry_at = may_retry.then(|| moment.now.plus(backoff(step, unit.attempts, moment.jitter)));
+
+    let held: usize = flow.units.values().map(|unit| unit.result_bytes).sum();
+    if held + result.output.to_string().len() > MAX_OUTPUT_BYTES {
+        let why = format!(
+            "the steps' outputs come to more than {} MiB; have them write to files",
+            MAX_OUTPUT_BYTES >> 20
+        );
+        (outcome, result) =
+            (StepOutcome::Failed, StepResult { error: Some(why), ..StepResult::default() });
+    }
+    let facts = StepFinished { at: at.clone(), outcome, retry_at, child: Some(child) };
+    Ok(RunEvent::StepFinished { facts, content: Some(result) })
+}
+
+/// It gains up to a quarter at random, so that items that failed together part.
+fn backoff(step: &Step, attempts: u32, jitter: f64) -> Duration {
+    let first = step.backoff.unwrap_or(DEFAULT_BACKOFF).0;
+    let doubled = first.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1)));
+    doubled.min(LONGEST_BACKOFF.max(first)).mul_f64(1.0 + jitter.clamp(0.0, 1.0) / 4.0)
+}
+
+pub(crate) fn wake(run: &Run, moment: Moment) -> Vec<RunEvent> {
+    recovery::expire(run, moment).chain([RunEvent::TimerFired { facts: NoFacts {} }]).collect()
+}
+
+/// `rendered` is what has come of the workflow's `output`, if it has one.
+pub(crate) fn conclude(flow: &Flow, rendered: Option<Result<String, String>>) -> RunEvent {
+    match rendered.unwrap_or_else(|| Ok(last_output(flow))) {
+        Err(why) => end(StopReason::StepFailed, Some(why)),
+        Ok(answer) => RunEvent::TurnEnded {
+            facts: Stop { reason: StopReason::Answered },
+            content: Some(Ending { answer: Some(answer).filter(|it| !it.is_empty()), error: None }),
+        },
+    }
+}
+
+/// Of the last step in the file that does the workflow's own work. If that was skipped, there is none.
+fn last_output(flow: &Flow) -> String {
+    let is_work = |step: &Step| {
+        step.when == When::Success && !matches!(step.kind(), StepKind::Approve | StepKind::Sleep)
+    };
+    match flow.steps().rfind(|(_, step)| is_work(step)).map(|(name, _)| flow.state_of(name).output)
+    {
+        None | Some(Value::Null) => String::new(),
+        Some(Value::String(text)) => text,
+        Some(data) => data.to_string(),
+    }
+}

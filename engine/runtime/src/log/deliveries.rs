@@ -1,0 +1,158 @@
+//! The outbox: a stream for each notice and destination, with a timer while it is on its way.
+
+use kiroku_core::deliveries::{Delivery, apply};
+use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel, Topic};
+use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
+use kiroku_schemas::events::DeliveryEvent;
+use kiroku_schemas::{RunId, StreamId, Timestamp, Version};
+use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
+
+use crate::{Error, Log};
+
+pub(crate) const PREFIX: &str = "delivery:";
+
+/// What deliveries are looked up by.
+pub(crate) enum Subject<'a> {
+    Run(RunId),
+    /// A schedule's firing that had no run.
+    Firing(&'a str, Timestamp),
+}
+
+impl Subject<'_> {
+    fn shelf(&self) -> String {
+        match self {
+            Self::Run(run) => format!("delivery/{run}/"),
+            Self::Firing(schedule, due_at) => format!("delivery/{schedule}/{}/", due_at.0),
+        }
+    }
+}
+
+/// A delivery as it was read.
+pub(crate) struct HeldDelivery {
+    pub(crate) id: String,
+    pub(crate) state: Option<Delivery>,
+    pub(crate) head: Head,
+}
+
+/// What puts a notice in the outbox, once for each destination. It joins the commit of its cause.
+pub(crate) fn enqueue(
+    topic: &Topic,
+    text: &str,
+    to: &[Destination],
+    cause: EventRef,
+    time: Timestamp,
+) -> Result<Vec<Append>, Error> {
+    let one = |to: &Destination| {
+        let event = DeliveryEvent::Queued {
+            facts: topic.clone(),
+            content: Some(Parcel { to: to.clone(), text: text.to_owned() }),
+        };
+        HeldDelivery { id: uuid::Uuid::now_v7().to_string(), state: None, head: Head::default() }
+            .append(event, Some(cause.clone()), time)
+    };
+    to.iter().map(one).collect()
+}
+
+impl HeldDelivery {
+    fn stream(&self) -> StreamId {
+        StreamId(format!("{PREFIX}{}", self.id))
+    }
+
+    /// Applies the event. It stands once the append is committed.
+    pub(crate) fn append(
+        &mut self,
+        event: DeliveryEvent,
+        cause: Option<EventRef>,
+        time: Timestamp,
+    ) -> Result<Append, Error> {
+        let new = NewEvent { time, actor: Actor::Engine, cause, payload: event.encode()? };
+        apply(&mut self.state, time, event);
+        Ok(Append {
+            card: self.card()?,
+            timer: Some(self.timer()),
+            ..Append::new(self.stream(), self.head, vec![new])
+        })
+    }
+
+    fn timer(&self) -> Timer {
+        let Some(Delivery { due_at: Some(due_at), parcel, sender, .. }) = &self.state else {
+            return Timer::Off;
+        };
+        let machine = parcel.as_ref().and_then(|it| {
+            if let Destination::File { machine, .. } = &it.to {
+                Some(machine.clone())
+            } else {
+                None
+            }
+        });
+        Timer::On { due_at: *due_at, machine, watches: sender.map(Watched::Node) }
+    }
+
+    fn card(&self) -> Result<Option<IndexCard>, Error> {
+        let Some(delivery @ Delivery { topic, .. }) = &self.state else { return Ok(None) };
+        let of_firing = || {
+            Subject::Firing(
+                topic.schedule.as_deref().unwrap_or_default(),
+                topic.due_at.unwrap_or_default(),
+            )
+        };
+        let object = DeliveryObject {
+            id: self.id.clone(),
+            kind: topic.kind,
+            to: delivery.parcel.as_ref().map(|it| it.to.clone()),
+            status: delivery.status,
+            attempts: delivery.attempts,
+            retry_at: delivery.due_at.filter(|_| delivery.status == DeliveryStatus::Retrying),
+            error: delivery.error.clone(),
+        };
+        Ok(Some(IndexCard {
+            shelf: topic.run.map_or_else(of_firing, Subject::Run).shelf(),
+            body: serde_json::to_vec(&object)?,
+        }))
+    }
+}
+
+impl Log {
+    pub(crate) async fn held_delivery(&self, id: &str) -> Result<HeldDelivery, Error> {
+        let unreadable =
+            |why: String| Error::Conflict(format!("the delivery {id} cannot be read: {why}"));
+        let mut held = HeldDelivery { id: id.to_owned(), state: None, head: Head::default() };
+        let read = self.store.read(&held.stream()).await?;
+        if let Some(damage) = read.damage {
+            return Err(unreadable(damage.reason));
+        }
+        for stored in read.events {
+            apply(
+                &mut held.state,
+                stored.time,
+                DeliveryEvent::decode(&stored.payload)
+                    .map_err(|why| unreadable(why.to_string()))?,
+            );
+        }
+        Ok(HeldDelivery { head: read.tenure.map(|it| it.head).unwrap_or_default(), ..held })
+    }
+
+    /// Makes its card and its timer again from its events.
+    pub(crate) async fn reshelve_delivery(&self, id: &str) -> Result<(), Error> {
+        let held = self.held_delivery(id).await?;
+        let version: Version = held.head.version;
+        if let Some(card) = held.card()? {
+            self.store.recard(&held.stream(), &card, version).await?;
+        }
+        Ok(self.store.retime(&held.stream(), &held.timer(), version).await.map(drop)?)
+    }
+
+    /// Oldest first.
+    pub(crate) async fn deliveries(
+        &self,
+        subject: &Subject<'_>,
+    ) -> Result<Vec<DeliveryObject>, Error> {
+        Ok(self
+            .store
+            .cards(&subject.shelf())
+            .await?
+            .iter()
+            .filter_map(|body| serde_json::from_slice(body).ok())
+            .collect())
+    }
+}

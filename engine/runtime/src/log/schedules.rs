@@ -1,0 +1,383 @@
+//! The streams of schedules. Each has a card with its state, so that a tick reads none of its past.
+
+use kiroku_core::schedules;
+use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::envelope::{Actor, EventRef, NewEvent, StoredEvent};
+use kiroku_schemas::events::{FiringsPassed, RunSettled, ScheduleEvent};
+use kiroku_schemas::schedule::{
+    Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work,
+};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{StreamId, Timestamp, Version, is_plain_name};
+use kiroku_store::{Append, Head, IndexCard, StoreError, Timer, Watched};
+
+use super::deliveries::Subject;
+use crate::{Calendar, Error, Log, config};
+
+pub(crate) const PREFIX: &str = "schedule:";
+const SHELF: &str = "schedule/";
+const SHELF_OF_REMOVED: &str = "removed-schedule/";
+const NEXT_SHOWN: usize = 5;
+const PAGE: u32 = 16;
+
+/// A schedule as it was read.
+pub(crate) struct HeldSchedule {
+    pub(crate) name: String,
+    /// `None` if it has never been set.
+    pub(crate) state: Option<Schedule>,
+    head: Head,
+}
+
+fn stream(name: &str) -> StreamId {
+    StreamId(format!("{PREFIX}{name}"))
+}
+
+fn unreadable(name: &str, why: impl std::fmt::Display) -> Error {
+    Error::Conflict(format!("the schedule {name} cannot be read: {why}"))
+}
+
+fn decode(name: &str, stored: &StoredEvent) -> Result<ScheduleEvent, Error> {
+    ScheduleEvent::decode(&stored.payload)
+        .map_err(|why| unreadable(name, format!("of event {}, {why}", stored.version)))
+}
+
+pub(crate) fn calendar_of(schedule: &Schedule) -> Result<Calendar, Error> {
+    Calendar::of(&schedule.plan.timing, &schedule.plan.zone)
+}
+
+impl HeldSchedule {
+    pub(crate) fn stream(&self) -> StreamId {
+        stream(&self.name)
+    }
+
+    /// Unless it has been removed.
+    pub(crate) fn live(&self) -> Option<&Schedule> {
+        self.state.as_ref().filter(|it| it.switch != Switch::Removed)
+    }
+
+    /// Applies the events. They stand once the append is committed.
+    pub(crate) fn append(
+        &mut self,
+        events: &[ScheduleEvent],
+        actor: &Actor,
+        cause: Option<EventRef>,
+        time: Timestamp,
+    ) -> Result<Append, Error> {
+        let (mut version, mut new) = (self.head.version, vec![]);
+        for event in events {
+            version = version.next();
+            new.push(NewEvent {
+                time,
+                actor: actor.clone(),
+                cause: cause.clone(),
+                payload: event.encode()?,
+            });
+            schedules::apply(&mut self.state, version, time, event);
+        }
+        Ok(Append {
+            card: self.card()?,
+            timer: Some(self.timer()?),
+            ..Append::new(self.stream(), self.head, new)
+        })
+    }
+
+    fn card(&self) -> Result<Option<IndexCard>, Error> {
+        let shelf = if self.live().is_some() { SHELF } else { SHELF_OF_REMOVED }.to_owned();
+        Ok(self
+            .state
+            .as_ref()
+            .map(serde_json::to_vec)
+            .transpose()?
+            .map(|body| IndexCard { shelf, body }))
+    }
+
+    fn timer(&self) -> Result<Timer, Error> {
+        let Some(schedule) = self.live() else { return Ok(Timer::Off) };
+        let timer = schedules::timer(schedule, &calendar_of(schedule)?);
+        Ok(timer.map_or(Timer::Off, |(due_at, run)| Timer::On {
+            due_at,
+            machine: None,
+            watches: run.map(Watched::Run),
+        }))
+    }
+}
+
+impl Log {
+    pub(crate) async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
+        // The card is read first, so it is at the head or short of it.
+        let card = self
+            .store
+            .card(&stream(name))
+            .await?
+            .and_then(|body| serde_json::from_slice::<Schedule>(&body).ok());
+        let head = self.store.tenure(&stream(name)).await?.map(|it| it.head).unwrap_or_default();
+        let Some(known) = card.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
+        else {
+            return self.fold_schedule(name).await;
+        };
+        let mut held = HeldSchedule { name: name.to_owned(), state: card, head };
+        if known < head.version {
+            for stored in
+                self.store.read_after(&stream(name), known, head.version.0 - known.0).await?
+            {
+                schedules::apply(
+                    &mut held.state,
+                    stored.version,
+                    stored.time,
+                    &decode(name, &stored)?,
+                );
+            }
+        }
+        Ok(held)
+    }
+
+    async fn fold_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
+        let read = self.store.read(&stream(name)).await?;
+        if let Some(damage) = read.damage {
+            return Err(unreadable(
+                name,
+                format!("at event {}, {}", damage.version, damage.reason),
+            ));
+        }
+        let mut held = HeldSchedule {
+            name: name.to_owned(),
+            state: None,
+            head: read.tenure.map(|it| it.head).unwrap_or_default(),
+        };
+        for stored in read.events {
+            schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, &stored)?);
+        }
+        Ok(held)
+    }
+
+    /// Makes its card and its timer again from its events.
+    pub(crate) async fn reshelve_schedule(&self, name: &str) -> Result<(), Error> {
+        let held = self.fold_schedule(name).await?;
+        if let Some(card) = held.card()? {
+            self.store.recard(&held.stream(), &card, held.head.version).await?;
+        }
+        self.retime_schedule(&held).await
+    }
+
+    pub(crate) async fn retime_schedule(&self, held: &HeldSchedule) -> Result<(), Error> {
+        Ok(self.store.retime(&held.stream(), &held.timer()?, held.head.version).await.map(drop)?)
+    }
+
+    /// One that has been removed is found only for its history.
+    pub(crate) async fn find_schedule(
+        &self,
+        name: &str,
+        or_removed: bool,
+    ) -> Result<(HeldSchedule, Schedule), Error> {
+        if is_plain_name(name) {
+            let held = self.held_schedule(name).await?;
+            if let Some(schedule) =
+                held.state.clone().filter(|_| or_removed || held.live().is_some())
+            {
+                return Ok((held, schedule));
+            }
+        }
+        let names = self.schedule_names().await?;
+        let hint = config::suggest(name, names.iter().map(String::as_str));
+        Err(Error::NotFound(format!(
+            "there is no schedule named `{}`; {}",
+            clip(name, 80),
+            clip(&hint, 300)
+        )))
+    }
+
+    /// In order.
+    pub async fn schedule_names(&self) -> Result<Vec<String>, Error> {
+        let streams = self.store.shelved(SHELF).await?;
+        Ok(streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)).map(str::to_owned).collect())
+    }
+
+    pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
+        Ok(self
+            .store
+            .cards(SHELF)
+            .await?
+            .iter()
+            .filter_map(|body| serde_json::from_slice(body).ok())
+            .collect())
+    }
+
+    pub(crate) async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
+        let stored = self.store.read_checked(&stream(name), schedule.set_at).await?;
+        match decode(
+            name,
+            &stored
+                .ok_or_else(|| unreadable(name, format!("event {} is damaged", schedule.set_at)))?,
+        )? {
+            ScheduleEvent::Set { content: Some(job), .. } => Ok(job),
+            _ => Err(unreadable(name, "its job has been erased")),
+        }
+    }
+
+    /// Those of its open runs that have finished.
+    pub(crate) async fn settled_runs(&self, schedule: &Schedule) -> Result<Vec<RunSettled>, Error> {
+        let mut settled = vec![];
+        for &run in &schedule.open {
+            if self.is_finished(run).await? {
+                settled.push(RunSettled {
+                    run,
+                    has_result: self.fold(run).await?.run.result().is_some(),
+                });
+            }
+        }
+        Ok(settled)
+    }
+
+    /// Commits, and returns `false` if another has got in first.
+    pub(crate) async fn commit_unless_overtaken(
+        &self,
+        appends: Vec<Append>,
+    ) -> Result<bool, Error> {
+        match self.store.commit(appends).await {
+            Err(StoreError::Conflict { .. }) => Ok(false),
+            committed => Ok(committed.map(|_| true)?),
+        }
+    }
+
+    pub async fn schedule(&self, name: &str) -> Result<ScheduleObject, Error> {
+        let (held, schedule) = self.find_schedule(name, true).await?;
+        let last = self.firings_of(&held, 1).await?.pop();
+        describe(name, &schedule, self.job(name, &schedule).await?, last)
+    }
+
+    /// Newest first.
+    pub async fn firings(&self, name: &str, limit: u32) -> Result<Vec<FiringObject>, Error> {
+        self.firings_of(&self.find_schedule(name, true).await?.0, limit as usize).await
+    }
+
+    async fn firings_of(
+        &self,
+        held: &HeldSchedule,
+        limit: usize,
+    ) -> Result<Vec<FiringObject>, Error> {
+        let (mut firings, mut end) = (vec![], held.head.version.0);
+        while end > 0 && firings.len() < limit {
+            let start = end.saturating_sub(PAGE);
+            for stored in self
+                .store
+                .read_after(&held.stream(), Version(start), end - start)
+                .await?
+                .iter()
+                .rev()
+            {
+                if firings.len() < limit {
+                    firings.extend(self.firing(held, stored).await?);
+                }
+            }
+            end = start;
+        }
+        Ok(firings)
+    }
+
+    async fn firing(
+        &self,
+        held: &HeldSchedule,
+        stored: &StoredEvent,
+    ) -> Result<Option<FiringObject>, Error> {
+        let of = |fate, FiringsPassed { first, last, count }| FiringObject {
+            schedule: held.name.clone(),
+            due_at: first,
+            last_due_at: last,
+            count,
+            fate,
+            manual: false,
+            recorded_at: stored.time,
+            run: None,
+            status: None,
+            error: None,
+            silent: false,
+            deliveries: vec![],
+        };
+        let one = |due_at| FiringsPassed { first: due_at, last: due_at, count: 1 };
+        Ok(Some(match decode(&held.name, stored)? {
+            ScheduleEvent::Fired { facts } => {
+                let run = self.run(facts.run).await?;
+                FiringObject {
+                    manual: facts.manual,
+                    run: Some(run.id),
+                    status: Some(run.status),
+                    silent: run.status == RunStatus::Completed
+                        && run.answer.as_deref().is_none_or(kiroku_schemas::schedule::is_silent),
+                    error: run.error.or(run.problem),
+                    deliveries: self.deliveries(&Subject::Run(run.id)).await?,
+                    ..of(Fate::Started, one(facts.due_at))
+                }
+            }
+            // Once it has stopped waiting, a later event says what became of it.
+            ScheduleEvent::Queued { facts }
+                if held.live().is_some_and(|it| it.queued.contains(&facts.due_at)) =>
+            {
+                of(Fate::Queued, one(facts.due_at))
+            }
+            ScheduleEvent::Missed { facts } => FiringObject {
+                deliveries: self.deliveries(&Subject::Firing(&held.name, facts.last)).await?,
+                ..of(Fate::Missed, facts)
+            },
+            ScheduleEvent::Skipped { facts } => of(Fate::Skipped, facts),
+            _ => return Ok(None),
+        }))
+    }
+
+    /// Whether any process ticks schedules and works the queue.
+    pub async fn has_server(&self) -> Result<bool, Error> {
+        Ok(self.store.servers().await?.iter().any(|it| !self.is_dead(&it.node)))
+    }
+}
+
+pub(crate) fn describe(
+    name: &str,
+    schedule: &Schedule,
+    job: Job,
+    last: Option<FiringObject>,
+) -> Result<ScheduleObject, Error> {
+    let calendar = calendar_of(schedule)?;
+    // Turning it on would pass over what lies behind.
+    let from = if schedule.switch == Switch::On {
+        schedule.reached
+    } else {
+        schedule.reached.max(crate::clock::now())
+    };
+    let next: Vec<_> =
+        schedules::upcoming(&Schedule { reached: from, ..schedule.clone() }, &calendar)
+            .take(NEXT_SHOWN)
+            .collect();
+    let status = match schedule.switch {
+        Switch::On if next.is_empty() && schedule.queued.is_empty() => ScheduleStatus::Done,
+        Switch::On => ScheduleStatus::Active,
+        Switch::Paused => ScheduleStatus::Paused,
+        Switch::Proposed => ScheduleStatus::Proposed,
+        Switch::Removed => ScheduleStatus::Removed,
+    };
+    let (prompt, workflow) = match job.work {
+        Work::Prompt(prompt) => (Some(prompt), None),
+        Work::Workflow(launch) => (None, Some(launch.definition.workflow)),
+    };
+    Ok(ScheduleObject {
+        id: name.to_owned(),
+        name: name.to_owned(),
+        status,
+        schedule: calendar.in_words(),
+        plan: schedule.plan.clone(),
+        next: if status == ScheduleStatus::Removed { vec![] } else { next },
+        prompt,
+        command: workflow
+            .as_ref()
+            .filter(|it| it.steps.len() == 1)
+            .and_then(|it| it.steps.first()?.1.shell.clone()),
+        workflow: workflow.map(|it| it.name),
+        check: job.check,
+        network: job.network,
+        workspace: job.workspace.map(|(_, path)| path),
+        model: job.model,
+        executor: job.executor,
+        budget: job.budget,
+        deliver: job.deliver,
+        last,
+        created_at: schedule.created_at,
+    })
+}

@@ -1,0 +1,132 @@
+//! Sends what the outbox holds.
+
+mod file;
+mod webhook;
+
+use std::path::Path;
+
+use kiroku_core::deliveries::{ATTEMPT_TIMEOUT, Bounce, Delivery};
+use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel};
+use kiroku_schemas::model::VariableName;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{RunId, Version};
+use kiroku_store::StoreError;
+
+use super::{Engine, Node};
+use crate::Error;
+use crate::log::deliveries::Subject;
+
+const DEFAULT_SECRET_ENV: &str = "KIROKU_WEBHOOK_SECRET";
+const MAX_ERROR_BYTES: usize = 500;
+
+impl Node {
+    /// Makes the first attempt at each of the run's deliveries that this machine can make, and
+    /// returns how they all stand. Further attempts are a server's.
+    pub async fn deliver_now(&self, run: RunId) -> Result<Vec<DeliveryObject>, Error> {
+        let subject = Subject::Run(run);
+        for delivery in self.log().deliveries(&subject).await? {
+            if !matches!(&delivery.to, Some(Destination::File { machine, .. }) if !self.log().is_here(machine))
+            {
+                self.engine.attempt_delivery(&delivery.id, Version(1)).await?;
+            }
+        }
+        self.log().deliveries(&subject).await
+    }
+}
+
+impl Engine {
+    /// A webhook's URL, or a file's absolute path.
+    pub(super) fn destination(
+        &self,
+        written: &str,
+        secret_env: Option<&VariableName>,
+    ) -> Result<Destination, Error> {
+        let unfit = |why: String| {
+            Error::Usage(format!(
+                "cannot deliver to `{}`: {why}",
+                clip(&self.config.masker().mask(written), 200)
+            ))
+        };
+        if self.config.masker().finds_secret(written) {
+            Err(unfit("it holds a secret, and would be recorded in the log".to_owned()))
+        } else if written.contains("://") {
+            let usual = || {
+                VariableName::try_from(DEFAULT_SECRET_ENV.to_owned())
+                    .map_err(|why| Error::Bug(why.to_owned()))
+            };
+            let secret_env = secret_env.cloned().map_or_else(usual, Ok)?;
+            let url = webhook::check_url(written).map_err(unfit)?;
+            self.signing_key(&secret_env).map_err(unfit)?;
+            Ok(Destination::Webhook { url: url.into(), secret_env })
+        } else {
+            let path = file::settle(Path::new(written), &self.home).map_err(unfit)?;
+            Ok(Destination::File { machine: self.record.machine.clone(), path })
+        }
+    }
+
+    fn signing_key(&self, name: &VariableName) -> Result<Vec<u8>, String> {
+        self.refresh_tools();
+        let variables = self.tooling.loaded().surroundings.variables.clone();
+        let secret = variables.get(name.as_str()).ok_or_else(|| {
+            format!("{name} is not set; put the secret that signs webhooks in the home's .env")
+        })?;
+        webhook::key_of(secret).map_err(|why| format!("{name} {why}"))
+    }
+
+    /// Does nothing if the delivery has moved on from the version at which it was seen to be due.
+    pub(super) async fn attempt_delivery(&self, id: &str, seen: Version) -> Result<(), Error> {
+        let (store, mut held) = (&self.log.store, self.log.held_delivery(id).await?);
+        let Some(before) =
+            held.state.clone().filter(|it| held.head.version == seen && it.due_at.is_some())
+        else {
+            return self.log.reshelve_delivery(id).await;
+        };
+        let now = store.now().await?;
+        held.head = match store
+            .commit(vec![held.append(before.attempt(self.record.id, now), None, now)?])
+            .await
+        {
+            Err(StoreError::Conflict { .. }) => return Ok(()),
+            heads => heads?.pop().unwrap_or_default(),
+        };
+        let Some((delivery, parcel)) =
+            held.state.clone().filter(|it| it.status == DeliveryStatus::Sending).zip(before.parcel)
+        else {
+            return Ok(());
+        };
+
+        let late = || format!("there was no answer within {} s", ATTEMPT_TIMEOUT.as_secs()).into();
+        let mut outcome = tokio::time::timeout(ATTEMPT_TIMEOUT, self.send(id, &delivery, parcel))
+            .await
+            .unwrap_or_else(|_| Err(late()));
+        if let Err(Bounce { why, .. }) = &mut outcome {
+            *why = clip(&self.config.masker().mask(why), MAX_ERROR_BYTES).into_owned();
+            tracing::warn!(
+                delivery = id,
+                schedule = delivery.topic.schedule,
+                attempt = delivery.attempts,
+                error = why,
+                "a delivery has failed"
+            );
+        }
+        let now = store.now().await?;
+        self.log
+            .commit_unless_overtaken(vec![held.append(delivery.settle(outcome, now), None, now)?])
+            .await
+            .map(drop)
+    }
+
+    async fn send(
+        &self,
+        id: &str,
+        delivery: &Delivery,
+        Parcel { to, text }: Parcel,
+    ) -> Result<(), Bounce> {
+        match to {
+            Destination::File { path, .. } => Ok(file::add(path, id, delivery, &text).await?),
+            Destination::Webhook { url, secret_env } => {
+                webhook::post(&url, &self.signing_key(&secret_env)?, id, delivery, &text).await
+            }
+        }
+    }
+}

@@ -1,0 +1,246 @@
+//! Firing. A schedule only enqueues: its run is created in the commit that accounts for the firing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kiroku_core::Input;
+use kiroku_core::schedules::{self, Tick};
+use kiroku_schemas::delivery::{NoticeKind, Topic};
+use kiroku_schemas::envelope::{Actor, EventRef};
+use kiroku_schemas::events::{
+    FiringsPassed, MessageQueued, Placement, Prompt, RunCreated, ScheduleEvent, ScheduleFired,
+};
+use kiroku_schemas::schedule::{Job, Schedule, Work};
+use kiroku_schemas::text::{clip, count};
+use kiroku_schemas::workflow::{Definition, Launch, Step, Workflow};
+use kiroku_schemas::{RunId, Timestamp};
+use kiroku_store::{Append, Lease};
+
+use crate::Error;
+use crate::log::schedules::{HeldSchedule, calendar_of};
+use crate::log::{Folded, deliveries};
+use crate::node::Engine;
+use crate::node::delivery::{Letter, Wish};
+use crate::node::journal::Journal;
+
+const MAX_PREVIOUS_BYTES: usize = 32 << 10;
+
+const AFTER_A_CHECK: &str = "{{ inputs.prompt }}{% if steps.check.output %}\n\nThe check before this run printed:\n{{ steps.check.output }}{% endif %}";
+
+fn mint() -> RunId {
+    RunId(uuid::Uuid::now_v7())
+}
+
+impl Engine {
+    /// Accounts for all that is due. If another node does so first, this changes nothing.
+    pub(in crate::node) async fn tick(
+        self: &Arc<Self>,
+        name: &str,
+        now: Timestamp,
+    ) -> Result<(), Error> {
+        let mut held = self.log.held_schedule(name).await?;
+        let tick = match held.live() {
+            Some(schedule) => schedules::tick(
+                schedule,
+                &calendar_of(schedule)?,
+                now,
+                self.log.settled_runs(schedule).await?,
+                mint,
+            ),
+            None => Tick::default(),
+        };
+        if tick.events.is_empty() {
+            return self.log.retime_schedule(&held).await;
+        }
+        let mut append = held.append(&tick.events, &Actor::Engine, None, now)?;
+        let cancel = serde_json::to_vec(&Letter { from: Actor::Engine, wish: Wish::Cancel })?;
+        append.posts = tick.cancels.iter().map(|run| ((*run).into(), cancel.clone())).collect();
+        let mut appends = self.consequences(&held, &tick.events, None, now).await?;
+        appends.push(append);
+        if self.log.commit_unless_overtaken(appends).await? {
+            tracing::debug!(schedule = name, events = ?tick.events, "a schedule has ticked");
+        }
+        Ok(())
+    }
+
+    pub(super) async fn fire_by_hand(
+        self: &Arc<Self>,
+        name: &str,
+        actor: &Actor,
+        lease: Option<Lease>,
+    ) -> Result<RunId, Error> {
+        loop {
+            let (run, appends) = self.firing_by_hand(name, (actor, None), lease).await?;
+            if self.log.commit_unless_overtaken(appends).await? {
+                return Ok(run);
+            }
+        }
+    }
+
+    /// What is to be committed for that.
+    pub(in crate::node) async fn firing_by_hand(
+        self: &Arc<Self>,
+        name: &str,
+        (actor, cause): (&Actor, Option<EventRef>),
+        lease: Option<Lease>,
+    ) -> Result<(RunId, Vec<Append>), Error> {
+        let ((mut held, schedule), now, run) =
+            (self.log.find_schedule(name, false).await?, self.log.store.now().await?, mint());
+        let settled = self.log.settled_runs(&schedule).await?;
+        let open = schedule
+            .open
+            .iter()
+            .copied()
+            .filter(|open| settled.iter().all(|it| it.run != *open))
+            .collect();
+        let schedule = Schedule { open, ..schedule };
+        if let Some(open) = schedule.open.first().filter(|_| !schedules::has_room(&schedule)) {
+            return Err(Error::Conflict(format!(
+                "its run {} has not finished, and it allows no overlap; wait for that, or cancel it",
+                open.short()
+            )));
+        }
+        let fired =
+            ScheduleEvent::Fired { facts: ScheduleFired { due_at: now, run, manual: true } };
+        let events: Vec<_> = settled
+            .into_iter()
+            .map(|facts| ScheduleEvent::Settled { facts })
+            .chain([fired])
+            .collect();
+        let append = held.append(&events, actor, cause, now)?;
+        let mut appends = self.consequences(&held, &events, lease, now).await?;
+        appends.push(append);
+        Ok((run, appends))
+    }
+
+    /// The runs and notices that these events, which have just been applied, bring with them.
+    async fn consequences(
+        self: &Arc<Self>,
+        held: &HeldSchedule,
+        events: &[ScheduleEvent],
+        lease: Option<Lease>,
+        now: Timestamp,
+    ) -> Result<Vec<Append>, Error> {
+        let fired = events.iter().filter_map(|it| {
+            if let ScheduleEvent::Fired { facts } = it { Some(*facts) } else { None }
+        });
+        let missed = events.iter().rev().find_map(|it| {
+            if let ScheduleEvent::Missed { facts } = it { Some(*facts) } else { None }
+        });
+        let (fired, Some(schedule)) = (fired.collect::<Vec<_>>(), held.live()) else {
+            return Ok(vec![]);
+        };
+        // Where a later firing has made up for them, its result says enough.
+        let missed = missed.filter(|missed| fired.is_empty() && schedule.reached == missed.last);
+        if fired.is_empty() && missed.is_none() {
+            return Ok(vec![]);
+        }
+        let (job, cause) = (
+            self.log.job(&held.name, schedule).await?,
+            EventRef { stream: held.stream(), version: schedule.version },
+        );
+        if let Some(FiringsPassed { last, count: missed, .. }) = missed {
+            let topic = Topic {
+                kind: NoticeKind::Missed,
+                schedule: Some(held.name.clone()),
+                due_at: Some(last),
+                run: None,
+            };
+            let text = format!(
+                "{} could not start in time, and nothing was run. `kiroku cron run {}` runs it now.",
+                count(missed, "firing"),
+                held.name
+            );
+            return deliveries::enqueue(&topic, &text, &job.deliver, cause, now);
+        }
+        let previous = match schedule.previous.filter(|_| job.with_previous) {
+            Some(run) => self.log.fold(run).await?.run,
+            None => Default::default(),
+        };
+        let result = clip(previous.result().unwrap_or_default(), MAX_PREVIOUS_BYTES);
+        let start = |ScheduleFired { due_at, run, .. }| {
+            let origin = RunCreated {
+                schedule: Some(held.name.clone()),
+                due_at: Some(due_at),
+                user: schedule.plan.user.clone(),
+                untrusted: previous.has_read_untrusted,
+                skills: job.skills.clone(),
+                budget: job.budget,
+                fresh_workspace: job.workspace.is_none(),
+                ..RunCreated::default()
+            };
+            let inputs = inputs(&held.name, job.clone(), &result);
+            let mut journal = Journal::new(self, Folded::empty(run), lease);
+            [Input::Create(origin)]
+                .into_iter()
+                .chain(inputs)
+                .try_for_each(|input| journal.record_as(&Actor::Engine, input))?;
+            let mut append = journal.into_append()?;
+            append
+                .events
+                .iter_mut()
+                .take(1)
+                .for_each(|created| created.cause = Some(cause.clone()));
+            Ok(append)
+        };
+        fired.into_iter().map(start).collect()
+    }
+}
+
+/// All that a job's run is given after its creation.
+fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
+    let Job {
+        mut work, check, workspace, model, executor, toolsets, skills, network, deliver, ..
+    } = job;
+    match &mut work {
+        Work::Workflow(launch) => launch.previous = previous.to_owned(),
+        Work::Prompt(prompt) if !previous.is_empty() => {
+            *prompt += &format!("\n\nThe last result of this job was:\n{previous}")
+        }
+        Work::Prompt(_) => {}
+    }
+    let (text, launch) = match (check, work) {
+        (None, Work::Prompt(prompt)) => (prompt, None),
+        (None, Work::Workflow(launch)) => (launch.definition.workflow.name.clone(), Some(launch)),
+        (Some(check), work) => {
+            (name.to_owned(), Some(behind_a_check(name, check, work, skills).into()))
+        }
+    };
+    let message = Input::Message(
+        MessageQueued { toolsets, executor, network, ..MessageQueued::default() },
+        Prompt { text, model, ..Prompt::default() },
+    );
+    let place = workspace
+        .map(|(machine, workspace)| Input::Place(machine, Placement { workspace, home: None }));
+    (place.into_iter().chain([Input::Address(deliver)]))
+        .chain(launch.map(|it| Input::Define(it, None)))
+        .chain([message])
+}
+
+/// A job with a check is a workflow of two steps. Its prompt is an input, and so is no template.
+fn behind_a_check(name: &str, check: String, work: Work, skills: Vec<String>) -> Launch {
+    let mut step = Step { needs: vec!["check".to_owned()], ..Step::default() };
+    let (inputs, nested, previous) = match work {
+        Work::Prompt(prompt) => {
+            (step.agent, step.skills) = (Some(AFTER_A_CHECK.to_owned()), skills);
+            ([("prompt".to_owned(), prompt)].into(), BTreeMap::new(), String::new())
+        }
+        Work::Workflow(launch) => {
+            let Launch { definition, inputs, previous } = *launch;
+            step.inputs = inputs
+                .keys()
+                .map(|key| {
+                    (key.clone(), format!("{{{{ inputs[{}] }}}}", serde_json::Value::from(&**key)))
+                })
+                .collect();
+            step.workflow = Some(name.to_owned());
+            (inputs, [(name.to_owned(), definition)].into(), previous)
+        }
+    };
+    let steps = [
+        ("check".to_owned(), Step { check: Some(check), ..Step::default() }),
+        ("job".to_owned(), step),
+    ];
+    let workflow = Workflow { name: name.to_owned(), steps: steps.into(), ..Workflow::default() };
+    Launch { definition: Definition { workflow, nested }, inputs, previous }
+}

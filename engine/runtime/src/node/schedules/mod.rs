@@ -1,0 +1,254 @@
+//! Setting schedules and switching them.
+
+mod firing;
+
+use kiroku_core::schedules::{self, Calendar as _};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{ScheduleEvent, ScheduleSet};
+use kiroku_schemas::requests::{NewMessage, NewSchedule};
+use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work};
+use kiroku_schemas::{Period, Timestamp, is_plain_name};
+use kiroku_store::Lease;
+
+use super::journal::Journal;
+use super::worker::{Duty, Worker};
+use super::workflows::Prepared;
+use super::{Control, Engine, Node, workspace};
+use crate::log::schedules::HeldSchedule;
+use crate::{Calendar, Error, user_of};
+
+const DEFAULT_MAX_LATE: Period = Period::seconds(6 * 3600);
+const MAX_DESTINATIONS: usize = 10;
+const MAX_SKILLS: usize = 20;
+
+/// A schedule that has passed its checks.
+pub(super) struct Draft {
+    pub(super) name: String,
+    pub(super) plan: Plan,
+    pub(super) job: Job,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Draft {
+    /// The events that put it in the place of whatever has that name.
+    pub(super) fn events(
+        &self,
+        held: &HeldSchedule,
+        switch: Switch,
+        now: Timestamp,
+    ) -> Vec<ScheduleEvent> {
+        let set = ScheduleEvent::Set {
+            facts: ScheduleSet { plan: self.plan.clone(), switch, from: now },
+            content: Some(self.job.clone()),
+        };
+        held.live().and_then(schedules::drop_queued).into_iter().chain([set]).collect()
+    }
+}
+
+pub(super) fn name_taken(name: &str) -> Error {
+    Error::Conflict(format!(
+        "there is a schedule named `{name}`; choose another name, or replace it"
+    ))
+}
+
+/// Fails if it would never fire.
+pub(super) fn calendar_for(
+    text: &str,
+    zone: Option<&str>,
+    now: Timestamp,
+) -> Result<Calendar, Error> {
+    let calendar = Calendar::parse(text, zone, now)?;
+    match calendar.after(now) {
+        Some(_) => Ok(calendar),
+        None => Err(Error::Usage(format!(
+            "this would never fire: {}; its time has passed, or there is no such day",
+            calendar.in_words()
+        ))),
+    }
+}
+
+impl Engine {
+    pub(super) fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
+        let usage = |why: &str| Err(Error::Usage(why.to_owned()));
+        let name = new.name.clone().unwrap_or_else(|| format!("{:08x}", fastrand::u32(..)));
+        let max_late = new.max_late.unwrap_or(DEFAULT_MAX_LATE);
+        if !is_plain_name(&name) || name.starts_with(['-', '.']) {
+            return usage(
+                "a schedule's name is up to 64 letters, digits, `-`, `_` and `.`, and begins with a letter or a digit",
+            );
+        } else if max_late < Period::seconds(1) {
+            return usage("the limit on lateness is at least 1s");
+        }
+        let Calendar { timing, zone_name: zone, .. } =
+            calendar_for(&new.schedule, new.tz.as_deref(), now)?;
+        let (work, with_previous, warnings) = match (&new.prompt, &new.workflow) {
+            (Some(prompt), None) if new.inputs.is_empty() => {
+                (Work::Prompt(prompt.clone()), new.with_previous, vec![])
+            }
+            (None, Some(source)) if new.skills.is_empty() => {
+                let Prepared { launch, wants_previous, warnings } =
+                    self.prepare_workflow(source, &new.inputs, new.model.as_deref())?;
+                (Work::Workflow(launch.into()), wants_previous, warnings)
+            }
+            _ => {
+                return usage(
+                    "a schedule has either a prompt, which may have skills, or a workflow, which may have inputs",
+                );
+            }
+        };
+        let workspace = new
+            .workspace
+            .as_deref()
+            .map(|folder| workspace::settle(&self.home, folder))
+            .transpose()?;
+        let job = Job {
+            work,
+            check: new.check.clone(),
+            with_previous,
+            workspace: workspace.map(|path| (self.record.machine.clone(), path)),
+            model: new.model.clone(),
+            executor: new.executor.clone(),
+            toolsets: new.toolsets.clone(),
+            skills: new.skills.clone(),
+            network: new.network,
+            budget: new.budget,
+            deliver: new
+                .deliver
+                .iter()
+                .map(|it| self.destination(it, new.secret_env.as_ref()))
+                .collect::<Result<_, _>>()?,
+        };
+        let plan = Plan {
+            timing,
+            zone,
+            missed: new.missed,
+            max_late,
+            overlap: new.overlap,
+            times: new.times,
+            user: None,
+            set_by: None,
+        };
+        Ok(Draft { name, plan, job: self.admit_job(job)?, warnings })
+    }
+
+    /// Checks all that would otherwise fail at its time, with nobody there, and masks it.
+    pub(super) fn admit_job(&self, mut job: Job) -> Result<Job, Error> {
+        if job.deliver.len() > MAX_DESTINATIONS
+            || job.skills.len() > MAX_SKILLS
+            || !job.skills.iter().all(|it| is_plain_name(it))
+        {
+            return Err(Error::Usage(format!(
+                "a schedule has at most {MAX_DESTINATIONS} destinations, and the names of at most {MAX_SKILLS} skills"
+            )));
+        } else if job.check.as_ref().is_some_and(|it| {
+            it.trim().is_empty() || it.len() > 64 << 10 || self.config.masker().finds_secret(it)
+        }) {
+            return Err(Error::Usage(
+                "the check is a command of up to 64 KiB, with no secret in it".to_owned(),
+            ));
+        }
+        let prompt = if let Work::Prompt(prompt) = &job.work {
+            prompt.clone()
+        } else {
+            "workflow".to_owned()
+        };
+        let (model, executor, toolsets) =
+            (job.model.clone(), job.executor.clone(), job.toolsets.clone());
+        let (facts, prompt) = self.admit(
+            &NewMessage { prompt, model, executor, toolsets, ..NewMessage::default() },
+            None,
+        )?;
+        job.toolsets = facts.toolsets;
+        if let Work::Prompt(text) = &mut job.work {
+            *text = prompt.text;
+            let model = job.model.as_deref().map_or_else(|| self.config.default_model(), Ok)?;
+            job.budget
+                .cost
+                .map(|_| self.config.under_own_cap(self.config.cast(model)?))
+                .transpose()?;
+        }
+        Ok(job)
+    }
+}
+
+impl Node {
+    /// Also returns any warnings about its workflow.
+    pub async fn add_schedule(
+        &self,
+        new: &NewSchedule,
+        actor: &Actor,
+    ) -> Result<(ScheduleObject, Vec<String>), Error> {
+        let (log, now) = (self.log(), self.log().store.now().await?);
+        let mut draft = self.engine.draft_schedule(new, now)?;
+        draft.plan.user = user_of(actor);
+        loop {
+            let mut held = log.held_schedule(&draft.name).await?;
+            if held.live().is_some() && !new.replace {
+                return Err(name_taken(&draft.name));
+            }
+            let append = held.append(&draft.events(&held, Switch::On, now), actor, None, now)?;
+            if log.commit_unless_overtaken(vec![append]).await? {
+                return Ok((log.schedule(&draft.name).await?, draft.warnings));
+            }
+        }
+    }
+
+    /// A run that it has started goes on.
+    pub async fn switch_schedule(
+        &self,
+        name: &str,
+        to: Switch,
+        actor: &Actor,
+    ) -> Result<ScheduleObject, Error> {
+        let log = self.log();
+        loop {
+            let (mut held, schedule) = log.find_schedule(name, false).await?;
+            // Were it merely paused, an agent could turn it on.
+            let to = if (schedule.switch, to) == (Switch::Proposed, Switch::Paused) {
+                Switch::Proposed
+            } else {
+                to
+            };
+            let events = schedules::switch(&schedule, to);
+            if events.is_empty()
+                || log
+                    .commit_unless_overtaken(vec![held.append(
+                        &events,
+                        actor,
+                        None,
+                        log.store.now().await?,
+                    )?])
+                    .await?
+            {
+                return log.schedule(name).await;
+            }
+        }
+    }
+
+    /// Fires it out of turn, and works the run here and now.
+    pub async fn run_schedule(&self, name: &str, control: Control) -> Result<RunObject, Error> {
+        let lease = Some(Lease::first(self.engine.record.id));
+        let (_, schedule) = self.log().find_schedule(name, false).await?;
+        if let Some((machine, _)) = self
+            .log()
+            .job(name, &schedule)
+            .await?
+            .workspace
+            .filter(|(it, _)| !self.log().is_here(it))
+        {
+            return Err(Error::Usage(format!(
+                "the schedule has its workspace on the machine {machine}; run it there, or through a server"
+            )));
+        }
+        let run = self.engine.fire_by_hand(name, &self.config().user(), lease).await?;
+        let mut journal = Journal::new(&self.engine, self.engine.fit(run).await?, lease);
+        journal.control = control;
+        Worker::new(journal, Duty::Foreground).take_up().await
+    }
+
+    /// Likewise, for a server to work.
+    pub async fn submit_schedule(&self, name: &str, actor: &Actor) -> Result<RunObject, Error> {
+        self.log().run(self.engine.fire_by_hand(name, actor, None).await?).await
+    }
+}

@@ -1,0 +1,233 @@
+//! Filling in a workflow's step, and starting the child run that does its work.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kiroku_core::{Flow, Input, Opening};
+use kiroku_schemas::RunId;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{Lineage, MessageQueued, Order, Prompt, Reader, RunCreated, StepRef};
+use kiroku_schemas::workflow::{Launch, Step, StepKind};
+use serde_json::{Value, json};
+
+use super::Worker;
+use crate::Error;
+use crate::workflow::{self, Scope};
+
+const DEFAULT_COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Linux starts no program that has a longer one.
+const MAX_VARIABLE_BYTES: usize = 120 << 10;
+
+/// What a step's child is given.
+#[derive(Default)]
+struct Brief {
+    prompt: Prompt,
+    toolsets: Option<Vec<String>>,
+    launch: Option<Box<Launch>>,
+}
+
+enum Plan {
+    Alone(Opening),
+    Child(Box<Brief>),
+}
+
+/// Says which of a step's keys a template's failure is in.
+fn within<T>(key: &str, filled: Result<T, String>) -> Result<T, String> {
+    filled.map_err(|why| format!("its `{key}` cannot be filled in: {why}"))
+}
+
+impl Worker {
+    fn flow(&self) -> Result<&Flow, Error> {
+        self.journal
+            .run()
+            .flow
+            .as_ref()
+            .ok_or_else(|| Error::Bug("the run has no workflow".to_owned()))
+    }
+
+    pub(super) async fn open_step(&mut self, at: StepRef) -> Result<(), Error> {
+        let flow = self.flow()?;
+        let step = flow
+            .step(&at.step)
+            .cloned()
+            .ok_or_else(|| Error::Bug(format!("there is no step {at}")))?;
+        let brief =
+            match self.plan(flow, &step, &at).unwrap_or_else(|why| Plan::Alone(Opening::Fail(why)))
+            {
+                Plan::Alone(opening) => return self.journal.record(Input::Opened(at, opening)),
+                Plan::Child(brief) => brief,
+            };
+        let earlier = match flow.last_child(&at).filter(|_| brief.launch.is_some()) {
+            Some(child) => self.journal.engine.log.fold(child).await?.run.flow,
+            None => None,
+        };
+        self.journal
+            .record(Input::Opened(at.clone(), Opening::Child(RunId(uuid::Uuid::now_v7()))))?;
+        self.start_step(at, step, *brief, earlier)
+    }
+
+    pub(super) fn conclude(&mut self) -> Result<(), Error> {
+        let flow = self.flow()?;
+        let render =
+            |template| self.fill(&Scope::of(self.journal.id(), flow, None), "output", template);
+        let output = flow.launch.definition.workflow.output.as_deref().map(render);
+        self.journal.record(Input::Concluded(output))
+    }
+
+    /// Pieces that were no secret may be one when they are put together.
+    fn fill(&self, scope: &Scope, key: &str, template: &str) -> Result<String, String> {
+        Ok(self
+            .journal
+            .engine
+            .config
+            .masker()
+            .mask(&within(key, scope.render(template))?)
+            .into_owned())
+    }
+
+    fn fill_each(
+        &self,
+        scope: &Scope,
+        key: &str,
+        templates: &BTreeMap<String, String>,
+    ) -> Result<BTreeMap<String, String>, String> {
+        templates
+            .iter()
+            .map(|(name, it)| Ok((name.clone(), self.fill(scope, &format!("{key}.{name}"), it)?)))
+            .collect()
+    }
+
+    fn plan(&self, flow: &Flow, step: &Step, at: &StepRef) -> Result<Plan, String> {
+        let (engine, scope) = (&self.journal.engine, Scope::of(self.journal.id(), flow, Some(at)));
+        if at.item.is_none() {
+            if !within("if", step.condition.as_ref().map_or(Ok(true), |it| scope.holds(it)))? {
+                return Ok(Plan::Alone(Opening::Skip));
+            } else if let Some(list) = &step.for_each {
+                return Ok(Plan::Alone(Opening::Items(within("for_each", scope.items(list))?)));
+            }
+        }
+        let (kind, text) = step.action();
+        let mut brief = Brief::default();
+        brief.prompt.text = format!("{at}: {text}");
+        match kind {
+            StepKind::Sleep => {
+                return Ok(Plan::Alone(Opening::Sleep(step.sleep.unwrap_or_default().0)));
+            }
+            StepKind::Approve => {
+                let usual = Duration::from_secs(engine.rules.expire_seconds.get().into());
+                return Ok(Plan::Alone(Opening::Ask(self.fill(&scope, "approve", &text)?, usual)));
+            }
+            StepKind::Shell | StepKind::Check => {
+                brief.prompt.call =
+                    Some(command(step, &text, self.fill_each(&scope, "env", &step.env)?)?);
+                brief.toolsets = Some(vec!["terminal".to_owned()]);
+            }
+            StepKind::Tool => {
+                let arguments =
+                    within("args", scope.fill(&Value::Object(step.args.clone())))?.to_string();
+                let arguments = engine.config.masker().mask(&arguments).into_owned();
+                brief.prompt.call = Some(Order {
+                    tool: text.to_string(),
+                    arguments,
+                    reader: Reader::Step,
+                    ..Order::default()
+                });
+                brief.toolsets = engine.tooling.toolset_of(&text).ok().map(|toolset| vec![toolset]);
+            }
+            StepKind::Agent => {
+                let prompt = Some(self.fill(&scope, "agent", &text)?)
+                    .filter(|it| !it.trim().is_empty())
+                    .ok_or("its prompt has come out empty")?;
+                let form = step
+                    .schema
+                    .as_ref()
+                    .map(|it| format!("\n\nAnswer with JSON alone, which fits this schema:\n{it}"));
+                (brief.prompt.text, brief.prompt.schema) =
+                    (prompt + &form.unwrap_or_default(), step.schema.clone());
+                brief.toolsets = step.tools.as_ref().map(|it| it.as_slice().to_vec()).or(self
+                    .journal
+                    .run()
+                    .toolsets
+                    .clone());
+            }
+            StepKind::Workflow => {
+                let definition = flow
+                    .launch
+                    .definition
+                    .nested
+                    .get(&*text)
+                    .cloned()
+                    .ok_or("its workflow was not recorded")?;
+                let inputs = workflow::inputs_of(
+                    &definition.workflow,
+                    self.fill_each(&scope, "inputs", &step.inputs)?,
+                )?;
+                brief.launch = Some(
+                    Launch { definition, inputs, previous: flow.launch.previous.clone() }.into(),
+                );
+                brief.toolsets.clone_from(&self.journal.run().toolsets);
+            }
+        }
+        brief.prompt.model = step.model.clone().or(flow.model.clone());
+        Ok(Plan::Child(brief.into()))
+    }
+
+    fn start_step(
+        &mut self,
+        at: StepRef,
+        step: Step,
+        brief: Brief,
+        earlier: Option<Flow>,
+    ) -> Result<(), Error> {
+        let (parent, run) = (self.journal.id(), self.journal.run());
+        let (Some((id, share)), Some(turn)) = (self.flow()?.child_of(&at), run.open_turn()) else {
+            return Ok(());
+        };
+        let above = run.origin.lineage;
+        let lineage = Lineage {
+            parent,
+            root: above.map_or(parent, |it| it.root),
+            depth: above.map_or(0, |it| it.depth),
+            share,
+        };
+        let origin = RunCreated {
+            step: Some(at),
+            skills: step.skills,
+            ..run.origin.below(lineage, run.has_read_untrusted)
+        };
+        let executor = Some(step.executor.unwrap_or_else(|| turn.setup.executor.clone()));
+        let message = MessageQueued {
+            toolsets: brief.toolsets,
+            executor,
+            network: turn.setup.network,
+            ..MessageQueued::default()
+        };
+        let define = brief.launch.map(|launch| Input::Define(launch, earlier.map(Box::new)));
+        self.start_child(
+            id,
+            origin,
+            define.into_iter().chain([Input::Message(message, brief.prompt)]),
+            &Actor::Engine,
+        )
+    }
+}
+
+/// A call of `terminal`, so that the rules and hooks for commands hold for it.
+fn command(step: &Step, text: &str, env: BTreeMap<String, String>) -> Result<Order, String> {
+    if let Some((name, _)) =
+        env.iter().find(|(_, value)| value.len() > MAX_VARIABLE_BYTES || value.contains('\0'))
+    {
+        return Err(format!(
+            "{name} is over {} KiB or has a NUL in it, which no variable may; pass it on in a file",
+            MAX_VARIABLE_BYTES >> 10
+        ));
+    }
+    let seconds = step.timeout.map_or(DEFAULT_COMMAND_TIMEOUT, |it| it.0).as_secs();
+    let reader = if step.kind() == StepKind::Check { Reader::Check } else { Reader::Step };
+    Ok(Order {
+        tool: "terminal".to_owned(),
+        arguments: json!({ "command": text, "timeout": seconds }).to_string(),
+        env,
+        reader,
+    })
+}

@@ -1,0 +1,189 @@
+//! Starting runs of workflows, and starting them again.
+
+use std::collections::BTreeMap;
+
+use kiroku_core::{Flow, Input};
+use kiroku_schemas::RunId;
+use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
+use kiroku_schemas::requests::{NewRun, NewWorkflowRun, WorkflowSource};
+use kiroku_schemas::workflow::{Definition, Gravity, Inspection, Launch, StepKind};
+use kiroku_store::Lease;
+
+use super::intake::{Errand, Submitted};
+use super::journal::Journal;
+use super::worker::{Duty, Worker};
+use super::{Control, Engine, Node, Progress, Site};
+use crate::workflow::{self, Loaded};
+use crate::{Config, Error};
+
+/// A workflow that is fit to run.
+pub(super) struct Prepared {
+    pub(super) launch: Launch,
+    pub(super) wants_previous: bool,
+    pub(super) warnings: Vec<String>,
+}
+
+impl Engine {
+    fn load_workflow(&self, source: &WorkflowSource) -> Loaded {
+        self.refresh_tools();
+        workflow::load(source, &self.config, &self.tooling)
+    }
+
+    /// `model` is for the steps that name none.
+    pub(super) fn prepare_workflow(
+        &self,
+        source: &WorkflowSource,
+        inputs: &BTreeMap<String, String>,
+        model: Option<&str>,
+    ) -> Result<Prepared, Error> {
+        let Loaded { definition, mistakes, wants_previous } = self.load_workflow(source);
+        let (warnings, mistakes): (Vec<_>, Vec<_>) =
+            mistakes.into_iter().partition(|it| it.gravity == Gravity::Warning);
+        if !mistakes.is_empty() {
+            return Err(Error::Workflow(mistakes));
+        }
+        require_models(&self.config, &definition, model)?;
+        let masked = inputs
+            .iter()
+            .map(|(name, value)| Ok((name.clone(), self.masked(value)?)))
+            .collect::<Result<_, Error>>()?;
+        let inputs = workflow::inputs_of(&definition.workflow, masked).map_err(Error::Usage)?;
+        let warnings = warnings.iter().map(ToString::to_string).collect();
+        Ok(Prepared {
+            launch: Launch { definition, inputs, previous: String::new() },
+            wants_previous,
+            warnings,
+        })
+    }
+}
+
+/// Better now than after the steps before an agent's have run.
+fn require_models(
+    config: &Config,
+    definition: &Definition,
+    model: Option<&str>,
+) -> Result<(), Error> {
+    definition.workflow.steps.values().try_for_each(|step| {
+        match (step.action(), step.model.as_deref().or(model)) {
+            ((StepKind::Agent, _), None) => config.default_model().map(drop),
+            ((StepKind::Workflow, path), model) => {
+                definition.nested.get(&*path).map_or(Ok(()), |it| require_models(config, it, model))
+            }
+            _ => Ok(()),
+        }
+    })
+}
+
+impl Node {
+    /// Finds all that is wrong with a workflow, and runs nothing.
+    pub fn inspect_workflow(&self, source: &WorkflowSource) -> Inspection {
+        let Loaded { definition, mistakes, .. } = self.engine.load_workflow(source);
+        let ok = mistakes.iter().all(|it| it.gravity != Gravity::Error);
+        let defaults = definition
+            .workflow
+            .inputs
+            .iter()
+            .filter_map(|(name, it)| Some((name.clone(), it.clone()?)));
+        let launch = Launch { inputs: defaults.collect(), definition, previous: String::new() };
+        Inspection { ok, mistakes, workflow: ok.then(|| Flow::new(launch).describe()) }
+    }
+
+    /// Starts one, and works it until it stops.
+    pub async fn run_workflow(
+        &self,
+        new: &NewWorkflowRun,
+        control: Control,
+    ) -> Result<RunObject, Error> {
+        let (run, launch) = self.launch_of(new, &control)?;
+        let mut journal = self
+            .create(
+                &run,
+                Errand::Workflow(launch.into()),
+                Some(Lease::first(self.engine.record.id)),
+                &self.config().user(),
+            )
+            .await?;
+        journal.control = control;
+        Worker::new(journal, Duty::Foreground).begin().await
+    }
+
+    /// Queues one for a server. With a key, doing so again returns the same run.
+    pub async fn submit_workflow(
+        &self,
+        new: &NewWorkflowRun,
+        key: Option<&str>,
+        actor: &Actor,
+    ) -> Result<Submitted, Error> {
+        let (run, launch) = self.launch_of(new, &Control::default())?;
+        let request = serde_json::to_vec(&(&run, &launch))?;
+        self.enqueue(&run, Errand::Workflow(launch.into()), (key, request), actor).await
+    }
+
+    fn launch_of(
+        &self,
+        new: &NewWorkflowRun,
+        control: &Control,
+    ) -> Result<(NewRun, Launch), Error> {
+        let NewWorkflowRun { workflow, inputs, model, executor, network, workspace } = new.clone();
+        let Prepared { launch, warnings, .. } =
+            self.engine.prepare_workflow(&workflow, &inputs, model.as_deref())?;
+        warnings.into_iter().for_each(|warning| control.tell(|| Progress::Warning(warning)));
+        let prompt = launch.definition.workflow.name.clone();
+        Ok((NewRun { prompt, model, executor, network, workspace, ..NewRun::default() }, launch))
+    }
+
+    /// Works the steps of a failed or cancelled run that have yet to complete, here and now.
+    pub async fn retry_workflow(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
+        let mut journal = self.reopen(run, true, &self.config().user()).await?;
+        journal.control = control;
+        Worker::new(journal, Duty::Foreground).begin().await
+    }
+
+    /// Likewise, for a server to work.
+    pub async fn submit_retry(&self, run: RunId, actor: &Actor) -> Result<RunObject, Error> {
+        self.reopen(run, false, actor).await?.release().await
+    }
+
+    async fn reopen(&self, id: RunId, is_here: bool, actor: &Actor) -> Result<Journal, Error> {
+        let folded = self.outwait_wind_down(id).await?;
+        let (run, short) = (&folded.run, id.short());
+        let Some(flow) = &run.flow else {
+            return Err(Error::Usage(format!("run {short} is not a workflow's")));
+        };
+        match (run.status(), run.origin.lineage) {
+            (_, Some(above)) => {
+                return Err(Error::Usage(format!(
+                    "run {short} is a step of another; retry run {}",
+                    above.root.short()
+                )));
+            }
+            (RunStatus::Failed | RunStatus::Cancelled, None) => {}
+            (status, None) => {
+                return Err(Error::Conflict(format!(
+                    "run {short} is {status}, and only one that has failed or was cancelled can be retried"
+                )));
+            }
+        }
+        if is_here {
+            Site::of(&self.engine, id, run)?;
+        }
+        // It is the same execution, so it has what its first message had.
+        let first = self.log().history(id, None).await?.events.into_iter().find_map(|recorded| {
+            match recorded.event {
+                Ok(RunEvent::MessageQueued { facts, content }) => Some((facts, content?.model)),
+                _ => None,
+            }
+        });
+        let (facts, model) = first.unwrap_or_default();
+        let prompt = Prompt {
+            text: format!("{}, again from what has failed", flow.launch.definition.workflow.name),
+            model,
+            ..Prompt::default()
+        };
+        let mut journal = Journal::acquire(&self.engine, folded).await?;
+        journal.record_as(actor, Input::Message(MessageQueued { key: None, ..facts }, prompt))?;
+        Ok(journal)
+    }
+}

@@ -1,0 +1,195 @@
+//! Workflow files: reading them, checking them, and filling in their templates.
+
+mod answer;
+mod check;
+mod names;
+mod template;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::io::Read as _;
+use std::path::{Component, Path, PathBuf};
+
+use kiroku_schemas::requests::WorkflowSource;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
+
+pub(crate) use self::answer::{parse_answer, validate_answer};
+use self::check::Checker;
+pub(crate) use self::template::Scope;
+use crate::tooling::Tooling;
+use crate::{Config, config, decode_text};
+
+const MAX_FILE_BYTES: usize = 256 << 10;
+/// Each is counted as often as a step of another file names it.
+const MAX_FILES: usize = 32;
+const MAX_DEPTH: usize = 5;
+
+pub(crate) struct Loaded {
+    /// It is fit to run only if no mistake is worse than a warning.
+    pub(crate) definition: Definition,
+    pub(crate) mistakes: Vec<Mistake>,
+    /// Some template has `previous` in it.
+    pub(crate) wants_previous: bool,
+}
+
+struct Loader<'a> {
+    config: &'a Config,
+    tooling: &'a Tooling,
+    /// Without these, files are read from the disk.
+    texts: Option<BTreeMap<PathBuf, &'a str>>,
+    /// The files that lead to the one being read.
+    trail: Vec<PathBuf>,
+    files_read: usize,
+    mistakes: Vec<Mistake>,
+    wants_previous: bool,
+}
+
+/// Reads a workflow and all that it runs, and finds all that is wrong with them.
+pub(crate) fn load(source: &WorkflowSource, config: &Config, tooling: &Tooling) -> Loaded {
+    let (main, texts) = match source {
+        WorkflowSource::Path(path) => (path.clone(), None),
+        WorkflowSource::Text(text) => {
+            ("workflow".into(), Some([("workflow".into(), text.as_str())].into()))
+        }
+        WorkflowSource::Files { main, files } => {
+            let texts = files.iter().map(|(path, text)| (tidy(path.as_ref()), text.as_str()));
+            (tidy(main.as_ref()), Some(texts.collect()))
+        }
+    };
+    let mut loader = Loader {
+        config,
+        tooling,
+        texts,
+        trail: vec![],
+        files_read: 0,
+        mistakes: vec![],
+        wants_previous: false,
+    };
+    let definition = loader.load(&main).unwrap_or_else(|why| {
+        let message = format!("it cannot be read: {why}");
+        loader.mistakes.push(Mistake {
+            file: main.display().to_string(),
+            line: None,
+            message,
+            gravity: Gravity::Error,
+        });
+        None
+    });
+    let Loader { mut mistakes, wants_previous, .. } = loader;
+    mistakes.sort();
+    mistakes.dedup();
+    mistakes.iter_mut().for_each(|it| config.masker().mask_in_place(&mut it.message));
+    Loaded { definition: definition.unwrap_or_default(), mistakes, wants_previous }
+}
+
+impl Loader<'_> {
+    /// An error is the fault of whoever has named the file. `None` if the file is past making sense of.
+    fn load(&mut self, path: &Path) -> Result<Option<Definition>, String> {
+        let identity =
+            path.canonicalize().ok().filter(|_| self.texts.is_none()).unwrap_or_else(|| tidy(path));
+        self.files_read += 1;
+        if self.trail.contains(&identity) {
+            return Err("it would run itself, without end".to_owned());
+        } else if self.trail.len() >= MAX_DEPTH || self.files_read > MAX_FILES {
+            return Err(format!("workflows nest at most {MAX_DEPTH} deep, and {MAX_FILES} in all"));
+        }
+        let (text, file) = (self.read(path)?, path.display().to_string());
+        let (mut workflow, outline) = match yaml::parse(&text) {
+            Ok(parsed) => parsed,
+            Err((line, message)) => {
+                self.mistakes.push(Mistake { file, line, message, gravity: Gravity::Error });
+                return Ok(None);
+            }
+        };
+        if workflow.name.trim().is_empty() {
+            workflow.name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+        }
+        check::complete(&mut workflow);
+
+        let mut checker = Checker::new(file, &workflow, &outline);
+        checker.check_for_secrets(&text, &self.config.masker());
+        checker.check_settings(self.config, self.tooling);
+        self.trail.push(identity);
+        let mut nested = BTreeMap::new();
+        for (name, step) in &workflow.steps {
+            let Some(relative) = &step.workflow else { continue };
+            let known = nested.get(relative).cloned().map(|known| Ok(Some(known)));
+            match known.unwrap_or_else(|| self.load(&path.with_file_name("").join(relative))) {
+                Err(why) => checker.error(
+                    &["steps", name, "workflow"],
+                    format!("`{}` cannot be used: {why}", clip(relative, 200)),
+                ),
+                Ok(None) => {}
+                Ok(Some(definition)) => {
+                    checker.check_inputs_for(name, step, &definition.workflow);
+                    nested.insert(relative.clone(), definition);
+                }
+            }
+        }
+        self.trail.pop();
+        let (mistakes, wants_previous) = checker.finish();
+        self.mistakes.extend(mistakes);
+        self.wants_previous |= wants_previous;
+        Ok(Some(Definition { workflow, nested }))
+    }
+
+    fn read(&self, path: &Path) -> Result<String, String> {
+        let mut bytes = vec![];
+        match &self.texts {
+            Some(texts) => bytes.extend(
+                texts
+                    .get(&tidy(path))
+                    .ok_or("it is not among the `files` that were sent")?
+                    .as_bytes(),
+            ),
+            None => {
+                let read = std::fs::File::open(path)
+                    .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+                read.map_err(|error| error.to_string())?;
+            }
+        }
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(format!(
+                "it is larger than {} KiB; move long commands into scripts",
+                MAX_FILE_BYTES >> 10
+            ));
+        }
+        decode_text(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned())
+    }
+}
+
+/// Without `.` and `..`.
+fn tidy(path: &Path) -> PathBuf {
+    path.components().fold(PathBuf::new(), |mut tidy, part| {
+        if part != Component::CurDir && !(part == Component::ParentDir && tidy.pop()) {
+            tidy.push(part);
+        }
+        tidy
+    })
+}
+
+/// The workflow's defaults, under those that are given.
+pub(crate) fn inputs_of(
+    workflow: &Workflow,
+    mut given: BTreeMap<String, String>,
+) -> Result<BTreeMap<String, String>, String> {
+    if let Some(name) = given.keys().find(|name| !workflow.inputs.contains_key(*name)) {
+        let hint = config::suggest(name, workflow.inputs.keys().map(String::as_str));
+        return Err(format!(
+            "the workflow {} has no input named `{}`; {hint}",
+            workflow.name,
+            clip(name, 80)
+        ));
+    }
+    let value = |(name, default): (&String, &Option<String>)| {
+        let value = given.remove(name).or(default.clone());
+        Ok((
+            name.clone(),
+            value.ok_or_else(|| {
+                format!("the workflow {} needs a value for its input `{name}`", workflow.name)
+            })?,
+        ))
+    };
+    workflow.inputs.iter().map(value).collect()
+}

@@ -1,0 +1,156 @@
+//! Holds the names in a template against what there will be when it is filled in.
+
+use std::collections::BTreeSet;
+
+use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::Workflow;
+use minijinja::{Environment, ErrorKind};
+
+use super::template::{self, MAX_TEMPLATE_BYTES};
+use crate::config::suggest;
+
+const FIELDS: [&str; 4] = ["output", "status", "error", "exit_status"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    Template,
+    Expression,
+}
+
+/// Where a template stands.
+pub(super) struct Setting<'a> {
+    pub(super) workflow: &'a Workflow,
+    /// The steps that it can see.
+    pub(super) steps: BTreeSet<&'a str>,
+    pub(super) has_item: bool,
+}
+
+/// Each name that it takes from outside, as a path such as `steps.log.output`.
+pub(super) fn names_in(text: &str, form: Form) -> Result<BTreeSet<String>, String> {
+    if text.len() > MAX_TEMPLATE_BYTES {
+        return Err(format!("a template has at most {} KiB", MAX_TEMPLATE_BYTES >> 10));
+    } else if form == Form::Template && !text.contains('{') {
+        return Ok(BTreeSet::new());
+    }
+    template::with_library(|library| {
+        let (names, tags) = match form {
+            Form::Template => (
+                library.template_from_str(text).map(|it| it.undeclared_variables(true)),
+                tags(text),
+            ),
+            Form::Expression => (
+                library
+                    .compile_expression(template::bare(text))
+                    .map(|it| it.undeclared_variables(true)),
+                vec![text],
+            ),
+        };
+        let mut names: BTreeSet<_> =
+            names.map_err(|error| template::explain(&error))?.into_iter().collect();
+        names.retain(|name| library.globals().all(|(global, _)| global != name));
+        for code in tags {
+            check_filters(code, library)?;
+            names.extend(subscripts(code));
+        }
+        Ok(names)
+    })
+}
+
+/// The library tells neither filters nor subscripts, so those are looked for in the text of its tags.
+fn tags(template: &str) -> Vec<&str> {
+    let between = |open, close| {
+        template.split(open).skip(1).filter_map(move |rest: &str| Some(rest.split_once(close)?.0))
+    };
+    let has_idle_tags = template.contains("endraw") || template.contains("{#");
+    between("{{", "}}").chain(between("{%", "%}")).filter(|_| !has_idle_tags).collect()
+}
+
+fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
+    let mut quote = None;
+    let unquoted = code.chars().filter(|letter| {
+        quote = match quote {
+            None => Some(*letter).filter(|it| matches!(it, '"' | '\'')),
+            open => open.filter(|open| open != letter),
+        };
+        quote.is_none()
+    });
+    for rest in unquoted.collect::<String>().split('|').skip(1).filter(|_| !code.contains('\\')) {
+        let name = rest
+            .trim_start()
+            .split(|it: char| !it.is_alphanumeric() && it != '_')
+            .next()
+            .unwrap_or_default();
+        if library
+            .render_str(&format!("{{{{ 0 | {name} }}}}"), ())
+            .is_err_and(|it| it.kind() == ErrorKind::UnknownFilter)
+        {
+            return Err(format!(
+                "there is no filter named `{}`; docs/workflows.md lists the usual ones",
+                clip(name, 80)
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn subscripts(code: &str) -> impl Iterator<Item = String> {
+    ["steps", "inputs"].into_iter().flat_map(move |root| {
+        let starts = code.match_indices(root).filter(move |(at, _)| {
+            !code.split_at(*at).0.ends_with(|it: char| it.is_alphanumeric() || "._".contains(it))
+        });
+        starts.filter_map(move |(at, _)| {
+            let quoted =
+                code.split_at(at + root.len()).1.strip_prefix('[')?.strip_prefix(['"', '\''])?;
+            let (name, rest) = quoted.split_once(['"', '\''])?;
+            rest.starts_with(']').then(|| format!("{root}.{name}"))
+        })
+    })
+}
+
+impl Setting<'_> {
+    /// What is wrong with the name, if anything.
+    pub(super) fn fault(&self, path: &str) -> Option<String> {
+        let mut parts = path.split('.');
+        let (root, name, field) = (parts.next()?, parts.next(), parts.next());
+        let (steps, inputs) = (&self.workflow.steps, &self.workflow.inputs);
+        Some(match (root, name) {
+            ("steps", Some(name)) if !steps.contains_key(name) => {
+                unknown(root, "step", name, steps.keys().map(String::as_str).collect())
+            }
+            ("steps", Some(name)) if !self.steps.contains(name) => {
+                format!("step {name} may not have run by then; add it to `needs`")
+            }
+            ("steps", Some(_)) => {
+                let field = field.filter(|it| !FIELDS.contains(it))?;
+                format!("a step has no `{field}`; {}", suggest(field, FIELDS))
+            }
+            ("inputs", Some(name)) if !inputs.contains_key(name) => {
+                unknown(root, "input", name, inputs.keys().map(String::as_str).collect())
+            }
+            ("item" | "index", _) if !self.has_item => {
+                format!("`{root}` is there only in a step with `for_each`, and not in its `if`")
+            }
+            ("steps" | "inputs" | "item" | "index" | "previous" | "run", _) => return None,
+            // The rest of a name with a hyphen, which is reported by its start.
+            _ if steps
+                .keys()
+                .chain(inputs.keys())
+                .any(|it| it.split('-').skip(1).any(|part| part == root)) =>
+            {
+                return None;
+            }
+            _ => format!(
+                "there is no `{}` here; {}",
+                clip(root, 80),
+                suggest(root, ["inputs", "steps", "item", "index", "previous", "run"])
+            ),
+        })
+    }
+}
+
+fn unknown(root: &str, what: &str, name: &str, known: Vec<&str>) -> String {
+    match known.iter().find(|it| it.split_once('-').is_some_and(|(start, _)| start == name)) {
+        Some(whole) => format!("in a template, `-` subtracts; write {root}['{whole}']"),
+        None => format!("there is no {what} named `{}`; {}", clip(name, 80), suggest(name, known)),
+    }
+}

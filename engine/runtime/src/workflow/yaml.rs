@@ -1,0 +1,135 @@
+//! A workflow's YAML, within limits, and the lines that its keys stand on.
+
+use std::fmt;
+
+use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::Workflow;
+use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_saphyr::{Budget, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter};
+
+const MAX_DEPTH: usize = 32;
+/// These two hold once aliases are expanded.
+const MAX_NODES: usize = 50_000;
+const MAX_TEXT_BYTES: usize = 1 << 20;
+
+/// The keys of a mapping, each with its line and its own keys.
+#[derive(Default)]
+pub(super) struct Outline(Vec<(String, u64, Self)>);
+
+impl Outline {
+    fn get(&self, key: &str) -> Option<&(String, u64, Self)> {
+        self.0.iter().find(|(name, ..)| name == key)
+    }
+
+    /// Of the deepest of these keys that the file has.
+    pub(super) fn line(&self, path: &[&str]) -> Option<u64> {
+        let (first, rest) = path.split_first()?;
+        let (_, line, inner) = self.get(first)?;
+        inner.line(rest).or(Some(*line))
+    }
+
+    pub(super) fn keys(&self, path: &[&str]) -> Vec<&str> {
+        let found = path.iter().try_fold(self, |outline, key| Some(&outline.get(key)?.2));
+        found.into_iter().flat_map(|outline| &outline.0).map(|(name, ..)| name.as_str()).collect()
+    }
+}
+
+/// An error comes with its line, if it has one.
+pub(super) fn parse(text: &str) -> Result<(Workflow, Outline), (Option<u64>, String)> {
+    let outline = read(text)?;
+    Ok((read::<Option<_>>(text)?.unwrap_or_default(), outline))
+}
+
+fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
+    let (mut options, mut budget) = (Options::default(), Budget::default());
+    (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) =
+        (MAX_DEPTH, MAX_NODES, MAX_TEXT_BYTES);
+    // The limits above bound what aliases can do, however many there are to an anchor.
+    budget.enforce_alias_anchor_ratio = false;
+    options.budget = Some(budget);
+    options.alias_limits.max_total_replayed_events = MAX_NODES;
+    // Where no type says what a value is, `no` and `010` are still text.
+    (
+        options.strict_booleans,
+        options.leading_zero_numbers_as_strings,
+        options.allow_numeric_underscores,
+    ) = (true, true, false);
+    (options.non_finite_float_policy, options.with_snippet) =
+        (NonFiniteFloatPolicy::AsString, false);
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| {
+        let line = error.location().map(|it| it.line()).filter(|line| *line > 0);
+        let written = line
+            .and_then(|line| text.lines().nth(usize::try_from(line - 1).ok()?))
+            .unwrap_or_default();
+        (line, explain(&error.render_with_formatter(&UserMessageFormatter), written))
+    })
+}
+
+fn explain(message: &str, written: &str) -> String {
+    let message = message.rsplit_once(" at line ").map_or(message, |(what, _)| what);
+    let hint = if ["budget", "limit", "too large", "too complex"]
+        .iter()
+        .any(|word| message.contains(word))
+    {
+        &format!(
+            "a file has at most {MAX_NODES} values, {MAX_DEPTH} deep, and {} MiB of text, once its aliases are expanded",
+            MAX_TEXT_BYTES >> 20
+        )
+    } else if written.starts_with('\t') {
+        "indent with spaces"
+    } else if written.contains(": {{") {
+        "put quotes around a template that begins with {{"
+    } else {
+        "text that has `: ` or ` #` in it, or begins with a bracket, goes in quotes or under `|`; docs/workflows.md has each key"
+    };
+    format!("{}, in `{}`; {hint}", clip(message, 300), clip(written.trim(), 80))
+}
+
+impl<'de> Deserialize<'de> for Outline {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Keys)
+    }
+}
+
+struct Keys;
+
+macro_rules! leaves {
+    ($($visit:ident($($value:ty)?)),+) => {$(
+        fn $visit<E>(self $(, _: $value)?) -> Result<Outline, E> {
+            Ok(Outline::default())
+        }
+    )+};
+}
+
+impl<'de> Visitor<'de> for Keys {
+    type Value = Outline;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("plain YAML")
+    }
+
+    leaves!(
+        visit_unit(),
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_i128(i128),
+        visit_u128(u128),
+        visit_f64(f64),
+        visit_str(&str)
+    );
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Outline, A::Error> {
+        while items.next_element::<IgnoredAny>()?.is_some() {}
+        Ok(Outline::default())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Outline, A::Error> {
+        let mut keys = vec![];
+        while let Some((key, inner)) = entries.next_entry::<Spanned<String>, Outline>()? {
+            keys.push((key.value, key.referenced.line(), inner));
+        }
+        Ok(Outline(keys))
+    }
+}

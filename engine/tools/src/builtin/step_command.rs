@@ -1,0 +1,88 @@
+//! A command whose result a workflow reads: its standard output alone, with all else kept apart.
+
+use std::path::Path;
+
+use kiroku_executors::{Command, Exit, FileError, Watch, quote};
+use kiroku_schemas::events::{Reader, ToolOutcome, ToolOutput};
+use kiroku_schemas::masker::PLACEHOLDER;
+use kiroku_schemas::text::{count, head, tail};
+
+use super::command_output;
+use crate::tool::Failure;
+use crate::{Invocation, Report};
+
+const MAX_COMPLAINT_BYTES: usize = 4000;
+
+pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result<Report, Failure> {
+    let is_masked =
+        |value: &Option<String>| value.as_ref().is_some_and(|it| it.contains(PLACEHOLDER));
+    if let Some((name, _)) = command.shell.variables.iter().find(|(_, value)| is_masked(value)) {
+        return Err(Failure::Call(format!(
+            "{name} holds a {PLACEHOLDER}…] placeholder, which could overwrite the real secret. Pass such text on in a file."
+        )));
+    }
+    // Executors give both streams as one. A file outlives a crash, as their output does.
+    let errors = invocation.executor.places().temp.join(format!("stderr-{}", command.call));
+    let text =
+        format!("exec 2>{}; eval {}", quote(&errors.to_string_lossy()), quote(&command.text));
+    let watch =
+        Watch { stop: Some(invocation.stop), patience: None, observer: Some(invocation.observer) };
+    let finished = invocation.executor.run(Command { text, ..command.clone() }, watch).await?;
+
+    let output = fit(command_output::whole(&finished, invocation.masker), invocation.max_bytes);
+    let errors = end_of(&errors, invocation).await?;
+    let (mut outcome, ending) = command_output::ending(&finished.exit);
+    let (exit_status, ending) = match finished.exit {
+        Exit::Status(status) => (Some(status), None),
+        Exit::TimedOut => (
+            None,
+            Some(format!("it was killed after its `timeout` of {} s", command.timeout.as_secs())),
+        ),
+        _ => (None, Some(ending)),
+    };
+    if invocation.reader == Reader::Check && exit_status == Some(1) && errors.is_empty() {
+        outcome = ToolOutcome::Ok;
+    }
+    let has_failed = matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut);
+    let hint = invocation.executor.hint(&command.text, &errors).filter(|_| has_failed);
+    let complaint = [ending, Some(errors), hint]
+        .into_iter()
+        .flatten()
+        .filter(|it| !it.is_empty())
+        .reduce(|all, more| format!("{all}\n{more}"));
+    Ok(Report {
+        exit_status,
+        output: ToolOutput { text: output, complaint, ..ToolOutput::default() },
+        ..Report::new(outcome, "")
+    })
+}
+
+/// Line ends at its end go, as they do in `$(…)`.
+fn fit(whole: String, most: usize) -> String {
+    let whole = whole.trim_end_matches('\n');
+    if whole.len() <= most {
+        return whole.to_owned();
+    }
+    let half = most.saturating_sub(100) / 2;
+    format!(
+        "{}\n[About {} are omitted here.]\n{}",
+        head(whole, half),
+        count(whole.len() - half * 2, "byte"),
+        tail(whole, half)
+    )
+}
+
+/// The file is left with just that, so that no secret stays in it.
+async fn end_of(path: &Path, invocation: &Invocation<'_>) -> Result<String, Failure> {
+    let text = match invocation.executor.read(path).await {
+        Ok(bytes) => String::from_utf8_lossy(&bytes).replace('\0', "␀"),
+        Err(FileError::NotFound) => String::new(),
+        Err(FileError::Machine(error)) => return Err(error.into()),
+        Err(why) => format!("Its standard error cannot be shown: {why}."),
+    };
+    let end = tail(invocation.masker.mask(&text).trim(), MAX_COMPLAINT_BYTES).to_owned();
+    if !text.is_empty() {
+        let _ = invocation.executor.write(path, end.clone().into_bytes()).await;
+    }
+    Ok(end)
+}

@@ -1,0 +1,14 @@
+-- A projection: when each schedule and each delivery is next seen to.
+CREATE TABLE timers (
+    stream  TEXT COLLATE "C" PRIMARY KEY,
+    due_at  BIGINT NOT NULL,
+    machine TEXT,
+    watches TEXT COLLATE "C" -- a run or a node, whose end makes it due at once
+);
+CREATE INDEX timers_by_time ON timers (due_at);
+CREATE INDEX timers_watching ON timers (watches) WHERE watches IS NOT NULL;
+
+-- Whether the node works the queue and the timers.
+ALTER TABLE nodes ADD COLUMN serves BIGINT NOT NULL DEFAULT 0;
+
+-- In `runs`, `gated` is 1 for a run that waits for all of its dependencies, and 2 for any.

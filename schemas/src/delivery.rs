@@ -1,0 +1,103 @@
+//! The outbox: what is sent where, and how far that has got.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::VariableName;
+use crate::{Machine, RunId, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Destination {
+    /// Each notice is added to its end.
+    File { machine: Machine, path: String },
+    /// Each is posted, and signed with the secret in this variable.
+    Webhook { url: String, secret_env: VariableName },
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::File { path, .. } => f.write_str(path),
+            Self::Webhook { url, .. } => f.write_str(url),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Recipients {
+    pub to: Vec<Destination>,
+}
+
+/// What a notice is about.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Topic {
+    pub kind: NoticeKind,
+    pub schedule: Option<String>,
+    /// The firing's time.
+    pub due_at: Option<Timestamp>,
+    /// The run at the top of its tree.
+    pub run: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NoticeKind {
+    Completed,
+    Failed,
+    /// The run cannot go on until a person acts.
+    Waiting,
+    /// A schedule's time has passed, and nothing was started.
+    Missed,
+}
+
+impl NoticeKind {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Waiting => "waiting",
+            Self::Missed => "missed",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Parcel {
+    pub to: Destination,
+    pub text: String,
+}
+
+/// One notice on its way to one destination.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeliveryObject {
+    /// The same in every attempt, so that a receiver can tell a copy.
+    pub id: String,
+    pub kind: NoticeKind,
+    pub to: Option<Destination>,
+    pub status: DeliveryStatus,
+    pub attempts: u32,
+    pub retry_at: Option<Timestamp>,
+    /// Of the newest attempt that has failed, unless one has worked since.
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryStatus {
+    Pending,
+    /// An attempt is under way, or its process has died and its fate is not known.
+    Sending,
+    Retrying,
+    Sent,
+    /// It has been given up.
+    Failed,
+}
+
+impl fmt::Display for DeliveryStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

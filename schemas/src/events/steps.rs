@@ -1,0 +1,102 @@
+//! The facts and content of a workflow's steps.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Share, Usage, is_default};
+use crate::workflow::StepOutcome;
+use crate::{CallId, RunId, Timestamp};
+
+/// A step, or one item of a step with `for_each`.
+#[derive(
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+pub struct StepRef {
+    pub step: String,
+    /// From 0.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub item: Option<u32>,
+}
+
+impl fmt::Display for StepRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let item = self.item.map(|item| format!("[{item}]")).unwrap_or_default();
+        f.pad(&format!("{}{item}", self.step))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepExpanded {
+    pub step: String,
+    pub count: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Items {
+    pub items: Vec<Value>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepStarted {
+    #[serde(flatten)]
+    pub at: StepRef,
+    /// From 1.
+    pub attempt: u32,
+    pub wait: StepWait,
+}
+
+/// What a step that has started waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum StepWait {
+    /// A child run, which was created in the same commit, and is cancelled at the deadline.
+    Run {
+        run: RunId,
+        share: Share,
+        deadline: Option<Timestamp>,
+    },
+    Sleep {
+        until: Timestamp,
+    },
+    /// The answer to the request that follows.
+    Person {
+        call: CallId,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepFinished {
+    #[serde(flatten)]
+    pub at: StepRef,
+    pub outcome: StepOutcome,
+    /// When it is tried again. Without this, the outcome stands.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub child: Option<ChildSummary>,
+}
+
+/// What a step's child run leaves to the workflow, beside its output.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChildSummary {
+    pub run: RunId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_status: Option<i32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub charged: Share,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepResult {
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub output: Value,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+}

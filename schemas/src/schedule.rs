@@ -1,0 +1,268 @@
+//! Schedules: when they fire, what they start, and how they stand.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::num::NonZeroU32;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::de::value::{Error as WordError, StrDeserializer};
+use serde::{Deserialize, Serialize};
+
+use crate::api::RunStatus;
+use crate::delivery::{DeliveryObject, Destination};
+use crate::events::is_default;
+use crate::workflow::{Allowance, Launch};
+use crate::{Machine, Period, RunId, Timestamp, UserId, Version};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Timing {
+    /// By the clocks of the schedule's zone.
+    Cron {
+        line: String,
+    },
+    /// In elapsed time, whatever the clocks do.
+    Every {
+        period: Period,
+        from: Timestamp,
+    },
+    Once {
+        at: Timestamp,
+    },
+}
+
+/// What becomes of firings whose time has passed while no server was running.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Missed {
+    Skip,
+    /// The newest is made up for.
+    #[default]
+    Latest,
+    /// Each is, oldest first.
+    All,
+}
+
+/// What a firing does while the run of an earlier one has not finished.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Overlap {
+    #[default]
+    Skip,
+    Queue,
+    /// It cancels that run, and starts once that has stopped.
+    Replace,
+    Allow,
+}
+
+macro_rules! words {
+    ($($name:ty),+) => {$(
+        impl FromStr for $name {
+            type Err = WordError;
+
+            fn from_str(word: &str) -> Result<Self, WordError> {
+                Self::deserialize(StrDeserializer::new(word))
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.serialize(f)
+            }
+        }
+    )+};
+}
+
+words!(Missed, Overlap, ScheduleStatus, Fate);
+
+/// All of a schedule that is not free text.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Plan {
+    pub timing: Timing,
+    /// An IANA name.
+    pub zone: String,
+    pub missed: Missed,
+    /// No firing starts later than this.
+    pub max_late: Period,
+    pub overlap: Overlap,
+    /// It ends after so many runs.
+    pub times: Option<NonZeroU32>,
+    /// Whom its runs work for, unless that is the owner.
+    pub user: Option<UserId>,
+    /// The run whose agent has set it.
+    pub set_by: Option<RunId>,
+}
+
+/// What each firing starts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Job {
+    #[serde(flatten)]
+    pub work: Work,
+    /// A command that says whether there is anything to do.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    /// Whether a prompt is followed by the last result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub with_previous: bool,
+    /// Without one, each run gets a fresh workspace.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub workspace: Option<(Machine, String)>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub model: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub executor: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub toolsets: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skills: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Allowance,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub deliver: Vec<Destination>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Prompt(String),
+    Workflow(Box<Launch>),
+}
+
+/// The fold of a schedule's stream. That grows for ever, so this is kept beside it, as its card.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Schedule {
+    pub version: Version,
+    pub plan: Plan,
+    /// The event that has its job.
+    pub set_at: Version,
+    pub created_at: Timestamp,
+    pub switch: Switch,
+    /// Every firing up to this time is accounted for.
+    pub reached: Timestamp,
+    /// Runs that it has started by itself.
+    pub fired: u32,
+    /// Its runs that are not known to have finished.
+    pub open: Vec<RunId>,
+    /// Firings that wait for those, oldest first.
+    pub queued: VecDeque<Timestamp>,
+    /// The newest run that had something to say.
+    pub previous: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Switch {
+    On,
+    Paused,
+    /// An agent has set it, and only a person may turn it on.
+    Proposed,
+    Removed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ScheduleStatus {
+    Active,
+    Paused,
+    /// An agent has set it, and it waits for `cron resume`.
+    Proposed,
+    /// It has no firing left.
+    Done,
+    Removed,
+}
+
+/// A schedule.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleObject {
+    /// The same as its name.
+    pub id: String,
+    pub name: String,
+    pub status: ScheduleStatus,
+    /// When it fires, in words.
+    pub schedule: String,
+    #[serde(flatten)]
+    pub plan: Plan,
+    /// Up to five.
+    pub next: Vec<Timestamp>,
+    pub prompt: Option<String>,
+    /// The workflow's name.
+    pub workflow: Option<String>,
+    /// If the workflow is just one command, that.
+    pub command: Option<String>,
+    pub check: Option<String>,
+    pub network: bool,
+    pub workspace: Option<String>,
+    pub model: Option<String>,
+    pub executor: Option<String>,
+    pub budget: Allowance,
+    pub deliver: Vec<Destination>,
+    pub last: Option<FiringObject>,
+    pub created_at: Timestamp,
+}
+
+/// What became of a firing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Started,
+    /// It waits for an earlier run.
+    Queued,
+    /// No server was running at its time, or it has waited for longer than `max_late`.
+    Missed,
+    /// An earlier run had not finished, or the schedule was paused, changed or at its end.
+    Skipped,
+}
+
+/// One firing, or a row of those that did not start.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct FiringObject {
+    /// Its name.
+    pub schedule: String,
+    pub due_at: Timestamp,
+    /// The last of the row.
+    pub last_due_at: Timestamp,
+    pub count: u32,
+    pub fate: Fate,
+    /// Someone has asked for it, out of turn.
+    pub manual: bool,
+    pub recorded_at: Timestamp,
+    pub run: Option<RunId>,
+    /// The run's. It says nothing of whether its result has arrived.
+    pub status: Option<RunStatus>,
+    pub error: Option<String>,
+    /// The run has completed with nothing to say.
+    pub silent: bool,
+    pub deliveries: Vec<DeliveryObject>,
+}
+
+const SILENT: &str = "[SILENT]";
+
+/// Whether an answer is one that nobody needs to hear.
+pub fn is_silent(answer: &str) -> bool {
+    let is_mark = |line: &str| {
+        line.trim_matches(|it: char| it.is_whitespace() || "*`".contains(it))
+            .eq_ignore_ascii_case(SILENT)
+    };
+    let answer = answer.trim();
+    answer.is_empty()
+        || answer.starts_with(SILENT)
+        || answer.lines().take(1).chain(answer.lines().last()).any(is_mark)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_silent;
+
+    #[test]
+    fn an_answer_that_only_mentions_the_mark_is_heard() {
+        for silent in
+            ["", " \n", "[SILENT]", "[SILENT] all is well", "All is well.\n**[silent]**\n"]
+        {
+            assert!(is_silent(silent), "{silent}");
+        }
+        assert!(!is_silent("I would say [SILENT], but the disk is full."));
+    }
+}

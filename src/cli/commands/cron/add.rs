@@ -1,0 +1,138 @@
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+
+use kiroku_runtime::Node;
+use kiroku_schemas::model::VariableName;
+use kiroku_schemas::requests::{NewSchedule, WorkflowSource};
+use kiroku_schemas::schedule::{Missed, Overlap};
+use kiroku_schemas::workflow::Allowance;
+use kiroku_schemas::{Money, Period};
+
+use crate::cli::commands::turn::read_prompt;
+use crate::cli::commands::workflow::Inputs;
+use crate::cli::commands::{Outcome, chosen_model};
+use crate::cli::output::{self, Format, NOTICE, paint};
+
+/// Make a schedule
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("work").required(true), after_help = "\
+Examples:
+  kiroku cron add \"0 8 * * *\" --tz Asia/Tokyo --prompt \"What is due today?\" --deliver today.md
+  kiroku cron add \"every 10m\" --check \"ls inbox | grep .\" --prompt \"File what is in the inbox\"
+  kiroku cron add \"in 2h\" --workflow release.yaml --input version=1.4")]
+pub(super) struct Args {
+    /// A crontab line, "@daily", "every 30s", "in 2h", or a date and time
+    schedule: String,
+    /// What to do; `-` reads it from standard input
+    #[arg(long, value_name = "P", group = "work")]
+    prompt: Option<String>,
+    /// It is read now; after editing it, add the schedule again with --replace
+    #[arg(long, value_name = "FILE", group = "work")]
+    workflow: Option<PathBuf>,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// What the other commands call it [default: one is made up]
+    #[arg(long)]
+    name: Option<String>,
+    /// Take the place of the schedule of that name, and keep its history
+    #[arg(long, requires = "name")]
+    replace: bool,
+    /// An IANA zone [default: this machine's]
+    #[arg(long, value_name = "ZONE")]
+    tz: Option<String>,
+    /// A file to add results to, or a webhook's URL; may be repeated
+    #[arg(long, value_name = "TO")]
+    deliver: Vec<String>,
+    /// The variable whose value signs webhooks [default: KIROKU_WEBHOOK_SECRET]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| VariableName::try_from(name.to_owned()))]
+    secret_env: Option<VariableName>,
+    /// A command that goes first; if it exits with 1, there is nothing to do
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// Follow the prompt with the last result
+    #[arg(long, conflicts_with = "workflow")]
+    with_previous: bool,
+    /// Of the firings that fall in downtime, make up for: skip, latest or all
+    #[arg(long, value_name = "POLICY", default_value_t)]
+    missed: Missed,
+    /// Start no firing later than this [default: 6h]
+    #[arg(long, value_name = "TIME")]
+    max_late: Option<Period>,
+    /// While the last run has not finished: skip, queue, replace or allow
+    #[arg(long, value_name = "POLICY", default_value_t)]
+    overlap: Overlap,
+    /// End after so many runs
+    #[arg(long, value_name = "N")]
+    times: Option<NonZeroU32>,
+    /// The folder to work in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workspace: PathBuf,
+    /// A name under [models], or provider/ID [default: the server's]
+    #[arg(long, value_name = "M")]
+    model: Option<String>,
+    /// A name under [executors]
+    #[arg(long, value_name = "E")]
+    executor: Option<String>,
+    /// The only toolsets that its runs get, with commas
+    #[arg(long, value_name = "SETS", value_delimiter = ',')]
+    toolsets: Option<Vec<String>>,
+    /// Skills that the agent has read before it begins, with commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    skills: Vec<String>,
+    /// Let its commands use the network
+    #[arg(long)]
+    network: bool,
+    /// In place of budget.steps
+    #[arg(long, value_name = "N")]
+    max_steps: Option<NonZeroU32>,
+    /// In place of budget.tokens
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<NonZeroU64>,
+    /// In place of budget.cost, for each run
+    #[arg(long, value_name = "AMOUNT", value_parser = |text: &str| Money::try_from(text.parse::<f64>().unwrap_or(f64::NAN)))]
+    max_cost: Option<Money>,
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let absolute = |to: String| match to.contains("://") {
+            true => Ok(to),
+            false => std::path::absolute(to).map(|path| path.to_string_lossy().into_owned()),
+        };
+        let new = NewSchedule {
+            schedule: self.schedule,
+            name: self.name,
+            replace: self.replace,
+            tz: self.tz,
+            prompt: if self.prompt.as_deref() == Some("-") {
+                Some(read_prompt()?)
+            } else {
+                self.prompt
+            },
+            workflow: self.workflow.map(WorkflowSource::Path),
+            inputs: self.inputs.by_name(),
+            check: self.check,
+            with_previous: self.with_previous,
+            missed: self.missed,
+            max_late: self.max_late,
+            overlap: self.overlap,
+            times: self.times,
+            workspace: Some(std::path::absolute(self.workspace)?),
+            model: chosen_model(node, self.model),
+            executor: self.executor,
+            toolsets: self.toolsets,
+            skills: self.skills,
+            network: self.network,
+            budget: Allowance {
+                steps: self.max_steps,
+                tokens: self.max_tokens,
+                cost: self.max_cost,
+            },
+            deliver: self.deliver.into_iter().map(absolute).collect::<Result<_, _>>()?,
+            secret_env: self.secret_env,
+        };
+        let (schedule, warnings) = node.add_schedule(&new, &node.config().user()).await?;
+        warnings.iter().for_each(|it| output::note(paint(NOTICE, format!("warning: {it}"))));
+        super::show(node, &schedule, format).await
+    }
+}

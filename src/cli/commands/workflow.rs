@@ -1,0 +1,204 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use kiroku_runtime::Node;
+use kiroku_schemas::requests::{NewWorkflowRun, WorkflowSource};
+use kiroku_schemas::text::count;
+use kiroku_schemas::workflow::{Gravity, Inspection};
+
+use super::Outcome;
+use super::submit::report_queued;
+use crate::cli::exit::{Failure, Status};
+use crate::cli::foreground::Foreground;
+use crate::cli::output::{self, BAD, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::view::steps;
+
+/// Check, draw and run workflows: graphs of steps in a YAML file
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kiroku workflow check nightly.yaml
+  kiroku workflow run nightly.yaml --input since=monday
+  kiroku workflow retry last")]
+pub(in crate::cli) struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Work a workflow here and now
+    #[command(after_help = "Example:\n  kiroku workflow run nightly.yaml --input since=monday")]
+    Run {
+        #[command(flatten)]
+        launch: Launch,
+        /// Show no progress
+        #[arg(long, short)]
+        quiet: bool,
+    },
+    /// Queue one for a server
+    #[command(
+        after_help = "Example:\n  kiroku workflow submit nightly.yaml --key report-2027-01-31"
+    )]
+    Submit {
+        #[command(flatten)]
+        launch: Launch,
+        /// Submitting again with the same key changes nothing
+        #[arg(long, value_name = "K")]
+        key: Option<String>,
+    },
+    /// Go on from the steps that have failed; those that have completed are not run again
+    #[command(after_help = "Example:\n  kiroku workflow retry last")]
+    Retry {
+        /// An id, a short id or `last`
+        run: String,
+        /// Show no progress
+        #[arg(long, short)]
+        quiet: bool,
+    },
+    /// Report every mistake with its line, and run nothing
+    #[command(after_help = "Example:\n  kiroku workflow check nightly.yaml")]
+    Check { file: PathBuf },
+    /// Draw the graph of steps
+    #[command(
+        after_help = "Example:\n  kiroku workflow show nightly.yaml --format dot | dot -Tsvg > nightly.svg"
+    )]
+    Show {
+        file: PathBuf,
+        #[arg(long, value_enum, default_value_t = Drawing::Text)]
+        format: Drawing,
+    },
+    /// Print the JSON Schema of workflow files, for an editor
+    #[command(after_help = "Example:\n  kiroku workflow schema > workflow.schema.json")]
+    Schema,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Drawing {
+    Text,
+    Dot,
+    Mermaid,
+}
+
+#[derive(clap::Args)]
+struct Launch {
+    file: PathBuf,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// For the agent steps that name none
+    #[arg(long, value_name = "M")]
+    model: Option<String>,
+    /// For the steps that name none
+    #[arg(long, value_name = "E")]
+    executor: Option<String>,
+    /// The folder to work in
+    #[arg(long, value_name = "DIR", default_value = ".")]
+    workspace: PathBuf,
+    /// Let its commands use the network
+    #[arg(long)]
+    network: bool,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Inputs {
+    /// A value for one of the workflow's inputs; may be repeated
+    #[arg(long, value_name = "K=V", value_parser = parse_input)]
+    input: Vec<(String, String)>,
+}
+
+impl Inputs {
+    pub(super) fn by_name(self) -> BTreeMap<String, String> {
+        self.input.into_iter().collect()
+    }
+}
+
+fn parse_input(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(name, value)| (name.to_owned(), value.to_owned()))
+        .ok_or("write it as NAME=VALUE")
+}
+
+impl Launch {
+    fn into_request(self, node: &Node) -> Result<NewWorkflowRun, Failure> {
+        Ok(NewWorkflowRun {
+            workflow: WorkflowSource::Path(self.file),
+            inputs: self.inputs.by_name(),
+            model: super::chosen_model(node, self.model),
+            executor: self.executor,
+            network: self.network,
+            workspace: Some(std::path::absolute(self.workspace)?),
+        })
+    }
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        match self.command {
+            Command::Run { launch, quiet } => {
+                let new = launch.into_request(node)?;
+                Foreground::new(format, quiet)?
+                    .finish(node, async |control| node.run_workflow(&new, control).await)
+                    .await
+            }
+            Command::Submit { launch, key } => {
+                let submitted = node
+                    .submit_workflow(
+                        &launch.into_request(node)?,
+                        key.as_deref(),
+                        &node.config().user(),
+                    )
+                    .await?;
+                report_queued(&submitted.run, format)
+            }
+            Command::Retry { run, quiet } => {
+                let run = node.log().find(&run).await?;
+                Foreground::new(format, quiet)?
+                    .finish(node, async |control| node.retry_workflow(run, control).await)
+                    .await
+            }
+            Command::Check { file } => {
+                let found = node.inspect_workflow(&WorkflowSource::Path(file));
+                format.print(&found, |found| match &found.workflow {
+                    Some(it) => format!(
+                        "{} {} has {}",
+                        paint(GOOD, "ok:"),
+                        inert(&it.name),
+                        count(it.steps.len(), "step")
+                    ),
+                    None => String::new(),
+                })?;
+                Ok(report(&found))
+            }
+            Command::Show { file, format: drawing } => {
+                let found = node.inspect_workflow(&WorkflowSource::Path(file));
+                if let Some(workflow) = &found.workflow {
+                    format.print(
+                        workflow,
+                        match drawing {
+                            Drawing::Text => steps::plan,
+                            Drawing::Dot => steps::dot,
+                            Drawing::Mermaid => steps::mermaid,
+                        },
+                    )?;
+                }
+                Ok(report(&found))
+            }
+            Command::Schema => Ok(Format::Json
+                .print(&kiroku_schemas::json_schema::workflow(), |_| String::new())
+                .map(|()| Status::Done)?),
+        }
+    }
+}
+
+/// What these settings lack is only a warning here, since the file may be meant for others.
+fn report(found: &Inspection) -> Status {
+    for mistake in &found.mistakes {
+        let label = if mistake.gravity == Gravity::Error {
+            paint(BAD.bold(), "error:")
+        } else {
+            paint(NOTICE, "warning:")
+        };
+        output::note(format!("{label} {}", inert(&mistake.to_string())));
+    }
+    if found.ok { Status::Done } else { Status::Usage }
+}

@@ -1,0 +1,158 @@
+//! Workflow files as people save them, and as they get them wrong.
+
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn check_reports_every_mistake_with_its_line_and_nothing_runs() {
+    let world = without_model(
+        r#"nmae: typos
+inputs: { since: yesterday }
+steps:
+  first:
+    shell: touch ran
+    retrys: 2
+  sign-off:
+    approve: "{{ inputs.sinse }} {{ steps.first.output }}"
+    env: { A: b }
+  loop:
+    needs: [pool, frist]
+    agent: "{{ steps.sign-off.output }} {{ steps['nope'].output }} {{ item }}"
+  pool:
+    needs: loop
+    if: steps.loop.output | lenght
+    sleep: 1s
+    tool: read_fiel
+  nested:
+    workflow: flow.yaml
+    for_each: "{{ oops"
+  elsewhere:
+    needs: first
+    executor: box
+    shell: echo {{ steps.first.output }}
+    env: { 1X: "{{ steps.first.outptu }}" }
+"#,
+    );
+    insta::assert_snapshot!(world.kiroku(&["workflow", "check", "flow.yaml"]).exits(2).stderr);
+    assert_eq!(
+        world.kiroku(&["workflow", "check", "flow.yaml", "--json"]).json()["mistakes"][0]["line"],
+        1
+    );
+    assert_has(
+        &world.kiroku(&RUN).exits(2).stderr,
+        &["error: flow.yaml, line 23: step elsewhere: there is no executor named `box`"],
+    );
+    assert!(!world.has("ran") && world.json(&["list"]) == json!([]));
+}
+
+#[test]
+fn values_stay_as_they_are_written_however_the_file_is_saved() {
+    let yaml = "x-shared: &shared
+  shell: |
+    echo \"$A $B $C\"
+    echo 語
+inputs: { answer: no, mode: 010, version: 3.10 }
+steps:
+  no:
+    <<: *shared
+    env: { A: '{{ inputs.answer }}', B: 010, C: '{{ inputs.version }}' }
+  010:
+    needs: [no]
+    for_each: [3.10, off, 1_000, 0x1F]
+    shell: echo $X
+    env: { X: '{{ item }}' }
+  file:
+    needs: 010
+    tool: write_file
+    args: { path: no, content: 010 }
+output: \"{{ steps.no.output }} {{ steps['010'].output | join(' ') }} {{ inputs.mode }}\"
+";
+    let crlf = yaml.replace('\n', "\r\n");
+    let utf16: Vec<u8> =
+        format!("\u{feff}{crlf}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let world = without_model("");
+    for saved in [
+        yaml.into(),
+        format!("\u{feff}{crlf}").into_bytes(),
+        utf16,
+        format!("---\n{yaml}...\n").into_bytes(),
+    ] {
+        world.write("flow.yaml", saved);
+        assert_eq!(
+            world.kiroku(&RUN).exits(0).json()["answer"],
+            "no 010 3.10\n語 3.10 off 1_000 0x1F 010"
+        );
+        assert_eq!(world.read("no"), "010");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_names_its_cause() {
+    let aliases: String = (1..12)
+        .map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)))
+        .collect();
+    let cases = [
+        (String::new(), "1 to 200 steps"),
+        ("steps:\n\ta: { shell: ls }".to_owned(), "line 2"),
+        (
+            "steps:\n  a:\n    agent: {{ inputs.x }} please".to_owned(),
+            "put quotes around a template",
+        ),
+        ("steps:\n  a:\n    shell: echo a: b".to_owned(), "goes in quotes"),
+        ("steps:\n  a: { shell: ls }\n  a: { shell: pwd }".to_owned(), "line 3"),
+        ("steps:\n  - shell: ls".to_owned(), "line 2"),
+        ("steps:\n  a:\n    sleep: soon".to_owned(), "`soon` is not a length of time"),
+        ("steps:\n  a:\n    shell: ls\n    retries: no".to_owned(), "line 4"),
+        ("steps: { a: { workflow: gone.yaml } }".to_owned(), "`gone.yaml` cannot be used"),
+        ("steps: { a: { agent: Hi, schema: { type: thing } } }".to_owned(), "not a JSON Schema"),
+        ("steps: { a: { shell: echo a-secret-of-this-test } }".to_owned(), "it holds a secret"),
+        (format!("# {}", "x".repeat(300_000)), "larger than 256 KiB"),
+        (format!("x-deep: {}{}", "[".repeat(5000), "]".repeat(5000)), "32 deep"),
+        (format!("x-0: &a0 [a]\n{aliases}"), "aliases are expanded"),
+        (
+            format!("x-0: &a {}\nx-1: [{}]", "x".repeat(100_000), "*a, ".repeat(1000)),
+            "aliases are expanded",
+        ),
+    ];
+    let mut world = without_model("");
+    world.set("SOME_TOKEN", "a-secret-of-this-test");
+    for (yaml, cause) in cases {
+        world.write("flow.yaml", yaml);
+        assert_has(
+            &world.kiroku(&["workflow", "check", "flow.yaml"]).exits(2).stderr,
+            &["flow.yaml", cause],
+        );
+    }
+    (0..6).for_each(|n| {
+        world.write(format!("{n}.yaml"), format!("steps: {{ a: {{ workflow: {}.yaml }} }}", n + 1))
+    });
+    assert_has(
+        &world.kiroku(&["workflow", "check", "0.yaml"]).exits(2).stderr,
+        &["4.yaml, line 1", "nest at most 5 deep"],
+    );
+    world.write("flow.yaml", "inputs: { since: }\nsteps: { a: { shell: ls } }");
+    assert_has(&world.kiroku(&RUN).exits(2).stderr, &["needs a value for its input `since`"]);
+    assert_has(
+        &world.kiroku(&["workflow", "run", "flow.yaml", "--input", "sinse=1"]).exits(2).stderr,
+        &["did you mean `since`?"],
+    );
+}
+
+#[test]
+fn show_draws_the_graph() {
+    let world = without_model(
+        "name: release
+steps:
+  publish: { needs: [notes, linux, macos], approve: Publish }
+  fetch: { shell: git fetch }
+  linux: { needs: fetch, shell: make, executor: elsewhere }
+  macos: { needs: fetch, shell: make }
+  notes: { agent: Write the notes. }
+  tidy: { when: always, needs: [fetch, publish], shell: make clean }",
+    );
+    let drawn = ["text", "dot", "mermaid"].map(|format| {
+        world.kiroku(&["workflow", "show", "flow.yaml", "--format", format]).exits(0).stdout
+    });
+    insta::assert_snapshot!(drawn.join("\n"));
+}
