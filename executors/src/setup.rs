@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use kiroku_schemas::RunId;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::{Digest, RunId};
 
 /// Nobody is there to page through output or to type a password.
 #[rustfmt::skip]
@@ -41,7 +41,13 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub(crate) fn run_folder(&self) -> PathBuf {
+    /// One for each workspace, so that its build caches serve every run there.
+    pub fn private_home(&self) -> PathBuf {
+        let digest = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
+        self.kiroku_home.join("homes").join(format!("{digest:.16}"))
+    }
+
+    pub fn run_folder(&self) -> PathBuf {
         self.kiroku_home.join("runs").join(self.run.to_string())
     }
 

@@ -78,7 +78,10 @@ pub struct RunObject {
     pub error: Option<String>,
     /// Why the run cannot go on at all: its log is damaged, erased, or from a newer release.
     pub problem: Option<String>,
+    /// The run that started it, or that it is a fork of.
     pub parent: Option<RunId>,
+    /// Of a fork: the last of its parent's events that it shares.
+    pub forked_at: Option<Version>,
     /// Whom it works for, unless that is the owner.
     pub user: Option<UserId>,
     /// The runs that have drawn lessons from it, oldest first.
@@ -271,6 +274,11 @@ pub struct Verification {
     pub erased: u64,
     /// The first bad event of each damaged stream.
     pub damage: Vec<Damage>,
+    /// Of a bundle or of exported heads: the public key that has signed them, and when.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signer: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signed_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -35,7 +35,10 @@ fn event() -> Schema {
         ScheduleEvent::schemas,
         DeliveryEvent::schemas,
     ];
+    // An erasure is the same in every family.
+    let mut seen = std::collections::HashSet::new();
     let kinds: Vec<Value> = (families.into_iter().flat_map(|schemas| schemas(&mut generator)))
+        .filter(|kind| seen.insert(kind.kind))
         .map(|kind| {
             let content = kind.content.map_or(json!({ "type": "null" }), Value::from);
             json!({

@@ -4,6 +4,7 @@
 //! items are not: they serve Kiroku's own crates.
 
 pub mod api;
+pub mod audit;
 pub mod delivery;
 pub mod envelope;
 pub mod events;

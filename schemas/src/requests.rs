@@ -12,7 +12,7 @@ use crate::events::{Decision, MessageMode};
 use crate::model::VariableName;
 use crate::schedule::{Missed, Overlap};
 use crate::workflow::Allowance;
-use crate::{Image, Period, Timestamp};
+use crate::{Image, Period, Timestamp, Version};
 
 /// A new run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +92,26 @@ impl NewRun {
             network,
         }
     }
+}
+
+/// A new run that goes on from a point of another.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewFork {
+    /// The last event to share; by default the newest.
+    pub at: Option<Version>,
+    /// Without one, the model goes on from there.
+    pub prompt: Option<String>,
+    pub model: Option<String>,
+    /// Skills by name, each with the revision that the fork is to follow.
+    #[serde(default)]
+    pub skills: BTreeMap<String, u32>,
+    pub max_steps: Option<NonZeroU32>,
+    /// For admins, like `workspace`.
+    #[serde(default)]
+    pub network: bool,
+    /// By default the parent's.
+    pub workspace: Option<PathBuf>,
 }
 
 /// A person's answer to an approval or a question.

@@ -41,6 +41,32 @@ pub fn fits_pattern(pattern: &str, text: &str) -> bool {
         .is_some_and(|rest| rest.ends_with(last))
 }
 
+/// Text from users, models and tools, with whatever a terminal would obey spelled out.
+pub fn inert(text: &str) -> String {
+    replace_active(&text.replace("\r\n", "\n"), |letter| letter.escape_default().to_string())
+        .into_owned()
+}
+
+/// Replaces control characters but for line ends and tabs, and those that reorder text.
+pub fn replace_active(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
+    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_active =
+        |letter: char| (letter.is_control() && !matches!(letter, '\n' | '\t')) || reorders(letter);
+    if !text.contains(is_active) {
+        return text.into();
+    }
+    text.chars()
+        .map(|letter| if is_active(letter) { spell(letter) } else { letter.into() })
+        .collect::<String>()
+        .into()
+}
+
+/// The name that a status or a kind has in JSON.
+pub fn word(variant: impl serde::Serialize) -> String {
+    let json = serde_json::to_value(variant).unwrap_or_default();
+    json.as_str().unwrap_or_default().to_owned()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -210,6 +210,12 @@ impl Lesson {
             LessonEvent::ProposalClosed { facts } => {
                 self.proposals.retain(|it| it.version != facts.proposal)
             }
+            LessonEvent::Erased { .. } => {
+                (card.archived, card.pinned) = (true, false);
+                card.history.iter_mut().for_each(|it| it.reason.clear());
+                self.changes.fill(Change::default());
+                self.proposals.clear();
+            }
             LessonEvent::Marked { facts, content } => {
                 match facts.mark {
                     LessonMark::Pinned | LessonMark::Unpinned => {

@@ -15,6 +15,7 @@ mod names;
 mod outcomes;
 mod profile;
 pub mod prompt;
+mod recall;
 mod rules;
 pub mod search;
 mod wariness;

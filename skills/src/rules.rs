@@ -104,6 +104,7 @@ impl Lesson {
             }
             LessonMark::Archived => !self.card.archived,
             // What a person confirms no longer expires.
+            LessonMark::Restored if self.is_erased() => false,
             LessonMark::Restored => {
                 self.card.archived
                     || (self.card.expires_at.is_some() && facts.author == Author::Person)
@@ -115,8 +116,15 @@ impl Lesson {
             .collect()
     }
 
+    pub fn is_erased(&self) -> bool {
+        self.revision() > 0 && self.body() == Body::default()
+    }
+
     pub fn check_revision(&self, revision: u32) -> Result<u32, String> {
         let range = 1..=self.revision();
+        if range.contains(&revision) && self.body_at(revision) == Body::default() {
+            return Err(format!("revision {revision} of `{}` has been erased", self.id().name()));
+        }
         range.contains(&revision).then_some(revision).ok_or_else(|| {
             format!(
                 "`{}` has the revisions 1 to {}, and no {revision}",

@@ -31,6 +31,14 @@ pub(super) async fn ask(approval: ApprovalObject) -> Option<Answer> {
     tokio::task::spawn_blocking(ask).await.ok()?
 }
 
+pub(super) async fn confirm(question: &'static str) -> bool {
+    let ask = move || {
+        write!(io::stderr(), "{question}").ok()?;
+        Some(io::stdin().lines().next()?.ok()?.trim().eq_ignore_ascii_case("yes"))
+    };
+    is_possible() && matches!(tokio::task::spawn_blocking(ask).await, Ok(Some(true)))
+}
+
 /// An empty line is no answer, so that a stray Enter approves nothing.
 fn understand(approval: &ApprovalObject, line: &str) -> Option<Answer> {
     let (decision, text) = match (approval.kind, line.to_lowercase().as_str()) {

@@ -1,10 +1,11 @@
 //! Writing to the terminal. Styles are dropped where there is none, or under `NO_COLOR`.
 
-use std::borrow::Cow;
 use std::fmt::Display;
 use std::io::{self, Write as _};
 
 use anstyle::{AnsiColor, Style};
+pub(super) use kiroku_schemas::text::inert;
+use kiroku_schemas::text::replace_active;
 use serde::Serialize;
 
 pub(super) const BOLD: Style = Style::new().bold();
@@ -67,23 +68,4 @@ pub(super) fn complain(message: &str, hint: Option<&str>) {
 /// The text, made [`inert`], in a style.
 pub(super) fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", inert(&text.to_string()))
-}
-
-/// Text from users, models and tools, with whatever a terminal would obey spelled out.
-pub(super) fn inert(text: &str) -> String {
-    replace_active(&text.replace("\r\n", "\n"), |letter| letter.escape_default().to_string())
-        .into_owned()
-}
-
-fn replace_active(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str> {
-    let reorders = |letter| matches!(letter, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let is_active =
-        |letter: char| (letter.is_control() && !matches!(letter, '\n' | '\t')) || reorders(letter);
-    if !text.contains(is_active) {
-        return text.into();
-    }
-    text.chars()
-        .map(|letter| if is_active(letter) { spell(letter) } else { letter.into() })
-        .collect::<String>()
-        .into()
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use kiroku_runtime::{Library, Node, Scope, Submitted, user_of};
 use kiroku_schemas::api::{Role, RunObject};
+use kiroku_schemas::audit::ForkObject;
 use kiroku_schemas::events::{Rating, RequestKind};
-use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
+use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRun};
 use kiroku_schemas::{RunId, UserId};
 
 use super::{Caller, Problem};
@@ -45,6 +46,25 @@ impl Caller {
         self.require_say_in(node, run).await?;
         self.require_rights(node, message)?;
         Ok(node.send(run, message, key, self.actor.clone()).await?)
+    }
+
+    /// A fork has its parent's user, and so that user's memory.
+    pub(crate) async fn fork(
+        &self,
+        node: &Node,
+        run: RunId,
+        new: &NewFork,
+    ) -> Result<ForkObject, Problem> {
+        self.require_say_in(node, run).await?;
+        self.require_admin_if(
+            !self.scope().covers(&node.log().run(run).await?.user),
+            "fork another user's run",
+        )?;
+        self.require_admin_if(new.workspace.is_some(), "name a workspace")?;
+        self.require_admin_if(new.network, "grant the network")?;
+        require_absolute(new.workspace.as_deref())?;
+        let mut fork = node.fork(run, new, &self.actor, false).await?;
+        Ok(ForkObject { notes: std::mem::take(&mut fork.notes), run: fork.queue().await? })
     }
 
     pub(crate) async fn cancel(&self, node: &Node, run: RunId) -> Result<RunObject, Problem> {

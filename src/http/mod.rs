@@ -2,6 +2,7 @@
 
 mod actions;
 mod approvals;
+mod audit;
 mod call;
 mod events;
 mod learning;

@@ -20,7 +20,8 @@ use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
 use super::{
-    approvals, events, learning, openai, operations, runs, schedules, tokens, usage, workflows,
+    approvals, audit, events, learning, openai, operations, runs, schedules, tokens, usage,
+    workflows,
 };
 
 const PUBLIC: Option<Role> = None;
@@ -44,6 +45,15 @@ pub(super) fn table() -> Vec<Route> {
         route(M::POST, "/v1/runs/{id}/messages", SUBMIT, runs::send, "Send a run a message that waits, steers or interrupts").takes("Idempotency-Key"),
         route(M::POST, "/v1/runs/{id}/cancel", SUBMIT, runs::cancel, "End a run's turn, kill its command and drop its waiting messages"),
         route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
+        route(M::GET, "/v1/audit", READ, audit::search, "Search all events, oldest first; the Link header leads to the next page"),
+        route(M::POST, "/v1/runs/{id}/fork", SUBMIT, audit::fork, "Queue a run that goes on from a point of this one"),
+        route(M::GET, "/v1/runs/{id}/diff", READ, audit::diff, "Where two runs part, and what each has cost"),
+        route(M::GET, "/v1/runs/{id}/export", ADMIN, audit::export, "A signed bundle, Markdown, or chat-format JSON Lines").also_sends(audit::JSON_LINES),
+        route(M::GET, "/v1/heads", ADMIN, audit::heads, "Verify the log, and sign the head of every stream"),
+        route(M::POST, "/v1/backtest", ADMIN, audit::backtest, "Hold approval rules and budgets against past runs"),
+        route(M::POST, "/v1/recall", ADMIN, audit::recall, "Find what has come of something bad, and put it out of use"),
+        route(M::DELETE, "/v1/runs/{id}", ADMIN, audit::forget_run, "Erase a run's content for good, with its children's and its forks'"),
+        route(M::DELETE, "/v1/users/{id}", ADMIN, audit::forget_user, "Erase a user's runs, memories and schedules for good"),
         route(M::GET, "/v1/approvals", READ, approvals::list, "List the calls and questions that wait for a person"),
         route(M::POST, "/v1/approvals/{id}", SUBMIT, approvals::answer, "Answer one; only an admin answers an approval"),
         route(M::POST, "/v1/workflows", ADMIN, workflows::create, "Queue a run of a workflow").takes("Idempotency-Key"),

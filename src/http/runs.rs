@@ -34,7 +34,7 @@ impl Wait {
         node: &Node,
         Submitted { run, is_new }: Submitted,
     ) -> Result<Reply<RunObject>, Problem> {
-        let status = if is_new && !self.wait { StatusCode::CREATED } else { StatusCode::OK };
+        let status = if is_new { self.status_of_new() } else { StatusCode::OK };
         Ok(self.on(node, run).await?.status(status))
     }
 
@@ -43,10 +43,18 @@ impl Wait {
         node: &Node,
         run: RunObject,
     ) -> Result<Reply<RunObject>, Problem> {
-        Ok(Reply::json(match self.patience().filter(|_| !run.has_stopped()) {
+        self.outwait(node, run).await.map(Reply::json)
+    }
+
+    pub(super) async fn outwait(&self, node: &Node, run: RunObject) -> Result<RunObject, Problem> {
+        Ok(match self.patience().filter(|_| !run.has_stopped()) {
             Some(patience) => node.wait(run.id, patience).await?,
             None => run,
-        }))
+        })
+    }
+
+    pub(super) fn status_of_new(&self) -> StatusCode {
+        if self.wait { StatusCode::OK } else { StatusCode::CREATED }
     }
 }
 

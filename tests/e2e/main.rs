@@ -7,6 +7,7 @@ mod support;
 
 mod approvals;
 mod architecture;
+mod audit;
 mod budgets;
 mod cancel;
 mod cluster;

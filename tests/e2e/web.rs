@@ -8,15 +8,15 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-struct Site {
-    host: String,
+pub(crate) struct Site {
+    pub(crate) host: String,
     /// Each whole, with its head in lower case.
     requests: Arc<Mutex<Vec<String>>>,
 }
 
 impl Site {
     /// `answer` takes a request, and gives a response from its status on.
-    fn new(answer: impl Fn(&str) -> String + Send + 'static) -> Self {
+    pub(crate) fn new(answer: impl Fn(&str) -> String + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let site =
             Self { host: listener.local_addr().unwrap().to_string(), requests: Arc::default() };
@@ -43,7 +43,7 @@ impl Site {
         site
     }
 
-    fn url(&self, path: &str) -> String {
+    pub(crate) fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.host)
     }
 
@@ -52,7 +52,7 @@ impl Site {
     }
 }
 
-fn page(media_type: &str, body: impl std::fmt::Display) -> String {
+pub(crate) fn page(media_type: &str, body: impl std::fmt::Display) -> String {
     format!("200 OK\r\nConnection: close\r\nContent-Type: {media_type}\r\n\r\n{body}")
 }
 

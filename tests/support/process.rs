@@ -46,10 +46,14 @@ impl Process {
         all_processes().filter(|pid| stat(*pid).is_some_and(|stat| stat[1] == parent)).collect()
     }
 
+    /// Without the program's own code, of which a debug build has very much.
     pub(crate) fn peak_memory_mib(&self) -> u64 {
         let status = proc_file(self.pid(), "status").unwrap();
-        let line = status.lines().find(|line| line.starts_with("VmHWM:")).unwrap();
-        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() >> 10
+        let kib = |name: &str| {
+            let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+            line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap()
+        };
+        (kib("VmHWM:") - kib("RssFile:")) >> 10
     }
 
     /// Whether the process holds a POSIX lock on this file.

@@ -225,6 +225,6 @@ pub(crate) fn gated(gate: &str) -> String {
     format!("touch {gate}.reached; until [ -e {gate} ]; do sleep 0.02; done")
 }
 
-fn block_on<T>(work: impl Future<Output = T>) -> T {
+pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> T {
     tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(work)
 }

@@ -13,7 +13,7 @@ use kiroku_schemas::{CallId, Timestamp, Version};
 use crate::flow::Flow;
 use crate::inquiries::{self, Stage};
 use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{children, compression, flow, hooks, learning, orders, sandbox};
+use crate::{children, compression, flow, forks, hooks, learning, orders, sandbox};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -36,6 +36,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::RunPlaced { facts, content } => {
             run.machine = Some(facts.machine);
+            // Only a fork can have had another.
+            if run.placement.iter().zip(&content).any(|(old, new)| old.workspace != new.workspace) {
+                run.shell = Default::default();
+            }
             run.placement = content;
         }
         RunEvent::RunAddressed { content, .. } => run.recipients = content.unwrap_or_default().to,
@@ -65,7 +69,12 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ContextSet { facts, content } => {
             run.template = Some(facts.template);
             run.experience.meet(facts.lessons, time);
-            run.context = content.unwrap_or_default();
+            run.context.sections.splice(..0, content.unwrap_or_default().sections);
+        }
+        RunEvent::ContextExtended { facts, content } => {
+            run.experience.meet(facts.lessons, time);
+            run.context.sections.extend(content.unwrap_or_default().sections);
+            run.revise(true);
         }
         RunEvent::ToolsOffered { facts } => {
             if run.tools != Some(facts.tools) {
@@ -199,7 +208,11 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
             turn.phase = Phase::Flowing;
             flow::turn_started(flow, prompt.model.take());
         }
-        run.transcript.push(entry_of(prompt));
+        if facts.resumes {
+            forks::resume(run, &mut turn);
+        } else {
+            run.transcript.push(entry_of(prompt));
+        }
     }
     run.turn = Some(turn);
     // Any that a crash has left of the last turn would be told of this one instead.
@@ -217,11 +230,14 @@ fn text_of(content: Option<Text>) -> String {
     content.map(|it| it.text).unwrap_or_default()
 }
 
-fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
+pub(crate) fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
     Entry::User(Said { text, images: images.into_iter().map(Into::into).collect(), advice: vec![] })
 }
 
 fn queued(run: &mut Run, message: Message) {
+    if run.origin.fork_of.is_some() && run.turns == 0 && !message.facts.resumes {
+        run.title = None;
+    }
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
     let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
     run.message_keys.extend(message.facts.key.map(gist));

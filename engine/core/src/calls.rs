@@ -252,7 +252,14 @@ pub(crate) fn answer(
 /// A result for a call that has none of its own.
 pub(crate) fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
     RunEvent::ToolFinished {
-        facts: ToolFinished { call, outcome, exit_status: None, untrusted: false, lessons: vec![] },
+        facts: ToolFinished {
+            call,
+            outcome,
+            exit_status: None,
+            untrusted: false,
+            lessons: vec![],
+            quotes: vec![],
+        },
         content: Some(ToolOutput { text: text.into(), ..ToolOutput::default() }),
     }
 }

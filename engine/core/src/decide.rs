@@ -2,9 +2,9 @@
 
 use kiroku_schemas::delivery::Recipients;
 use kiroku_schemas::events::{
-    Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued, MessagesDropped,
-    ModelSelected, NoFacts, Prompt, Purpose, Reader, Reasons, ReviewStarted, RunEvent, RunPlaced,
-    RunRated, Stop, StopReason, ToolFinished,
+    Context, ContextExtended, Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued,
+    MessagesDropped, ModelSelected, NoFacts, Prompt, Purpose, Reader, Reasons, ReviewStarted,
+    RunEvent, RunPlaced, RunRated, Stop, StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
@@ -65,6 +65,11 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Brief(facts, context), _) => {
             vec![RunEvent::ContextSet { facts, content: Some(context) }]
         }
+        (Input::Extend(sections, _), _) if sections.is_empty() => vec![],
+        (Input::Extend(sections, lessons), _) => vec![RunEvent::ContextExtended {
+            facts: ContextExtended { lessons },
+            content: Some(Context { sections }),
+        }],
         (Input::Equip(selection), _) => equip(run, selection).into_iter().collect(),
         (Input::Offer(offer), _)
             if (run.tools, &run.missing_toolsets) == (Some(offer.tools), &offer.missing) =>
@@ -187,11 +192,11 @@ fn judge_answer(turn: &Turn, verdict: Result<(), String>) -> RunEvent {
 }
 
 fn finish(run: &Run, call: CallId, report: ToolReport) -> RunEvent {
-    let ToolReport { outcome, exit_status, untrusted, lessons, mut output } = report;
+    let ToolReport { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell);
     let untold = run.untold.filter(|_| run.reader() == Reader::Model);
     output.text.insert_str(0, &untold.map(Upheaval::notice).unwrap_or_default());
-    let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons };
+    let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons, quotes };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }
 

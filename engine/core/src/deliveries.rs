@@ -72,6 +72,12 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
             };
             (it.due_at, it.sender, it.error) = (facts.retry_at, None, content.map(|why| why.text));
         }
+        (DeliveryEvent::Erased { .. }, Some(it)) => {
+            (it.parcel, it.error, it.due_at, it.sender) = (None, None, None, None);
+            if it.status != DeliveryStatus::Sent {
+                it.status = DeliveryStatus::Failed;
+            }
+        }
         (_, None) => {}
     }
 }

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::delivery::Destination;
+use kiroku_schemas::envelope::EventRef;
 use kiroku_schemas::events::{
     ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, Finish, HookVerdict, Loss,
-    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Sighting, StepRef,
-    StopReason, ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
+    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Section, Sighting,
+    StepRef, StopReason, ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::requests::Answer;
@@ -38,6 +39,8 @@ pub enum Input {
     Brief(ContextSet, Context),
     Equip(Selection),
     Offer(ToolsOffered),
+    /// What a fork is told beyond its parent's system prompt.
+    Extend(Vec<Section>, Vec<Sighting>),
 
     Message(MessageQueued, Prompt),
     Answer(CallId, Answer),
@@ -150,5 +153,6 @@ pub struct ToolReport {
     pub exit_status: Option<i32>,
     pub untrusted: bool,
     pub lessons: Vec<Sighting>,
+    pub quotes: Vec<EventRef>,
     pub output: ToolOutput,
 }

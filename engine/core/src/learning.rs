@@ -37,6 +37,17 @@ impl Experience {
         seen.map(|(it, _)| it.revision).max()
     }
 
+    /// What a fork has of it. Its parent's changes are not its own, and nor is the review of them.
+    pub(crate) fn inherited(parent: &Run, reviewed_entries: usize) -> Self {
+        let mut own =
+            Self { reviewed_entries, reviewed_calls: parent.last_call, ..Self::default() };
+        for (sighting, time) in parent.experience.sightings.clone() {
+            let how = if sighting.how == Encounter::Used { sighting.how } else { Encounter::Seen };
+            own.meet(vec![Sighting { how, ..sighting }], time);
+        }
+        own
+    }
+
     /// All but those that it has merely seen.
     pub fn dealings(&self) -> impl Iterator<Item = &(Sighting, Timestamp)> {
         self.sightings.iter().filter(|(it, _)| it.how != Encounter::Seen)

@@ -17,6 +17,8 @@ mod compression;
 mod decide;
 pub mod deliveries;
 mod flow;
+mod forks;
+mod hindsight;
 mod hooks;
 mod input;
 mod inquiries;
@@ -36,6 +38,7 @@ mod state;
 mod tests;
 
 pub use apply::apply;
+pub use approvals::Ruling;
 pub use decide::{Refusal, decide};
 pub use flow::{Flow, Opening, StepReport};
 pub use hooks::Occasion;

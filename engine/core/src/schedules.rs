@@ -68,6 +68,7 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
     };
     match event {
         ScheduleEvent::Set { .. } => {}
+        ScheduleEvent::Erased { .. } => schedule.switch = Switch::Removed,
         ScheduleEvent::Switched { facts } => {
             schedule.switch = facts.to;
             if facts.to == Switch::On {

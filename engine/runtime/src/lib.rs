@@ -11,6 +11,7 @@ mod error;
 mod log;
 mod node;
 mod presence;
+mod seal;
 mod telemetry;
 mod tooling;
 mod workflow;
@@ -25,12 +26,13 @@ pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use log::{ApprovalId, History, Log, Recorded, Scope, Tree, user_of};
+pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
-    Control, Follower, Installed, Library, MAX_PROMPT_BYTES, Node, Output, Progress, Resumption,
-    Submitted, Token, Until, Update,
+    Control, Follower, Forgettable, Fork, Installed, Library, MAX_PROMPT_BYTES, Node, Output,
+    Progress, Resumption, Submitted, Token, Until, Update,
 };
 pub use presence::replace_server;
+pub use seal::{PublicKey, SigningKey};
 
 /// Reads bytes as people save text: in any common encoding, with or without a mark, and with LF
 /// for every line end. `None` if they are not text.

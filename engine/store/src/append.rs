@@ -165,18 +165,4 @@ impl Store {
             StoreError::Fenced(append.stream)
         })
     }
-
-    async fn erasures(&self, stream: &StreamId) -> Result<Vec<Statement>, StoreError> {
-        let records = self.records(stream, 0).await?;
-        let erase = |record: Record| {
-            Some(sql!(
-                "UPDATE events SET content = NULL, salt = NULL, commitment = $3
-                 WHERE stream = $1 AND version = $2",
-                stream,
-                record.version,
-                record.commitment()?,
-            ))
-        };
-        Ok(records.into_iter().filter_map(erase).collect())
-    }
 }

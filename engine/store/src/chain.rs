@@ -4,9 +4,10 @@
 
 use kiroku_schemas::envelope::{Content, EventRef, NewEvent, Payload, StoredEvent};
 use kiroku_schemas::{Digest, StreamId, Timestamp, Version};
+use serde::{Deserialize, Serialize};
 
 use crate::sql::{Row, Value, lossy};
-use crate::{Head, StoreError};
+use crate::{Head, StoreError, archive};
 
 pub(crate) const COLUMNS: &str = "stream, version, kind, schema, time, actor, cause_stream, \
     cause_version, facts, codec, content, salt, commitment, hash";
@@ -18,21 +19,28 @@ const SALT_BYTES: usize = 16;
 const PLAIN: i64 = 0;
 const ZSTD: i64 = 1;
 
-/// One row of `events`, unchecked.
-pub(crate) struct Record {
-    pub(crate) stream: StreamId,
-    pub(crate) version: i64,
+/// One row of `events`, unchecked. As JSON it is a line of a bundle.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Record {
+    pub stream: StreamId,
+    pub version: i64,
     pub(crate) kind: String,
     schema: i64,
     time: i64,
     actor: String,
     cause_stream: Option<String>,
     cause_version: Option<i64>,
+    #[serde(with = "archive::text")]
     facts: Vec<u8>,
     codec: i64,
+    #[serde(with = "archive::optional_bytes")]
     content: Option<Vec<u8>>,
+    #[serde(with = "archive::optional_bytes")]
     salt: Option<Vec<u8>>,
+    #[serde(with = "archive::optional_bytes")]
     commitment: Option<Vec<u8>>,
+    #[serde(with = "archive::digest")]
     hash: Vec<u8>,
 }
 

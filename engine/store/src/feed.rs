@@ -3,11 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use kiroku_schemas::StreamId;
 use kiroku_schemas::envelope::StoredEvent;
+use kiroku_schemas::{StreamId, Timestamp};
 
 use crate::chain::{COLUMNS, Record};
-use crate::sql::{Row, sql};
+use crate::sql::{Row, Statement, Value, sql};
 use crate::{Store, StoreError};
 
 /// A place in the feed. The default is its start.
@@ -15,6 +15,17 @@ use crate::{Store, StoreError};
 pub struct Cursor {
     transaction: i64,
     position: i64,
+}
+
+/// What can be asked of an event's header. In a pattern, `*` stands for anything.
+#[derive(Clone, Debug, Default)]
+pub struct EventFilter {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    /// Any of them.
+    pub kinds: Vec<String>,
+    pub actor: Option<String>,
+    pub stream: Option<StreamId>,
 }
 
 impl Store {
@@ -45,24 +56,47 @@ impl Store {
         after: Cursor,
         limit: u32,
     ) -> Result<Vec<(Cursor, StreamId, StoredEvent)>, StoreError> {
-        let select = self
-            .database
-            .dialect()
-            .feed
-            .replace("{columns}", COLUMNS)
-            .replace("{kinds}", &only(kinds));
+        let kinds = kinds.iter().map(|it| (*it).to_owned()).collect();
+        self.select(&EventFilter { kinds, ..EventFilter::default() }, after, limit).await
+    }
+
+    pub async fn select(
+        &self,
+        filter: &EventFilter,
+        after: Cursor,
+        limit: u32,
+    ) -> Result<Vec<(Cursor, StreamId, StoredEvent)>, StoreError> {
+        let mut values: Vec<Value> =
+            vec![after.transaction.into(), after.position.into(), limit.into()];
+        let mut slot = |value: Value| {
+            values.push(value);
+            format!("${}", values.len())
+        };
+        let mut like = |column: &str, pattern: &str| match pattern.contains('*') {
+            false => format!("{column} = {}", slot(pattern.into())),
+            true => {
+                let literal = pattern.replace('!', "!!").replace('%', "!%").replace('_', "!_");
+                format!("{column} LIKE {} ESCAPE '!'", slot(literal.replace('*', "%").into()))
+            }
+        };
+        let kinds: Vec<_> = filter.kinds.iter().map(|kind| like("kind", kind)).collect();
+        let conditions = [
+            kinds.first().map(|_| format!("({})", kinds.join(" OR "))),
+            filter.actor.as_ref().map(|actor| like("actor", actor)),
+            filter.since.map(|time| format!("time >= {}", slot(time.into()))),
+            filter.until.map(|time| format!("time < {}", slot(time.into()))),
+            filter.stream.as_ref().map(|stream| format!("stream = {}", slot(stream.into()))),
+        ];
+        let conditions: String =
+            conditions.into_iter().flatten().map(|it| format!("AND {it} ")).collect();
+        let select = self.database.dialect().feed.replace("{columns}", COLUMNS);
+        let select = Statement { sql: select.replace("{kinds}", &conditions).into(), values };
         let entry = |mut row: Row| {
             let cursor = Cursor { transaction: row.integer(), position: row.integer() };
             let record = Record::from_row(row);
             (cursor, record.stream.clone(), record.into_event())
         };
-        Ok(self
-            .database
-            .fetch(&sql!(select, after.transaction, after.position, limit))
-            .await?
-            .into_iter()
-            .map(entry)
-            .collect())
+        Ok(self.database.fetch(&select).await?.into_iter().map(entry).collect())
     }
 }
 

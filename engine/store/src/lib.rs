@@ -3,9 +3,11 @@
 //! It knows streams, not agents. Payloads are bytes to it, and it never looks inside one.
 
 mod append;
+mod archive;
 mod cards;
 mod chain;
 mod database;
+mod erasure;
 mod error;
 mod feed;
 mod inbox;
@@ -29,9 +31,10 @@ use tokio::sync::watch;
 
 pub use append::{Append, Head};
 pub use cards::IndexCard;
+pub use chain::Record;
 pub use database::Location;
 pub use error::StoreError;
-pub use feed::Cursor;
+pub use feed::{Cursor, EventFilter};
 pub use inbox::{Letter, LetterId};
 pub use leases::{Holder, Lease, NodeRecord, Tenure};
 pub use listing::{Listing, RunFilter, Standing};

@@ -35,6 +35,16 @@ pub struct PassageFilter<'a> {
     pub limit: u32,
 }
 
+pub(crate) fn forget(stream: &StreamId) -> [Statement; 2] {
+    [
+        sql!(
+            "DELETE FROM passage_grams WHERE rowid IN (SELECT id FROM passages WHERE stream = $1)",
+            stream
+        ),
+        sql!("DELETE FROM passages WHERE stream = $1", stream),
+    ]
+}
+
 impl Store {
     pub async fn indexed(&self) -> Result<Indexed, StoreError> {
         let row =
@@ -62,10 +72,7 @@ impl Store {
                     sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
                     sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
                 ],
-                IndexChange::Forget(stream) => [
-                    sql!("DELETE FROM passage_grams WHERE rowid IN (SELECT id FROM passages WHERE stream = $1)", &stream),
-                    sql!("DELETE FROM passages WHERE stream = $1", &stream),
-                ],
+                IndexChange::Forget(stream) => forget(&stream),
             });
         }
         let advance = match from.reached == Cursor::default() {

@@ -20,8 +20,33 @@ pub struct Stream {
     pub damage: Option<Damage>,
 }
 
+impl Stream {
+    fn of(id: &StreamId, records: Vec<Record>, tenure: Option<Tenure>) -> Self {
+        let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
+        let mut chain = Chain::default();
+        let events = records.into_iter().map(|record| chain.link(record, head)).collect();
+        let damage = chain.finish(head).map(|(version, reason)| Damage {
+            stream: id.clone(),
+            version,
+            reason: reason.to_owned(),
+        });
+        Self { events, tenure, damage }
+    }
+}
+
 impl Store {
     pub async fn read(&self, id: &StreamId) -> Result<Stream, StoreError> {
+        let (records, tenure) = self.whole(id).await?;
+        Ok(Stream::of(id, records, tenure))
+    }
+
+    /// The stream, and the very rows that it was read from.
+    pub async fn read_with_rows(&self, id: &StreamId) -> Result<(Stream, Vec<Record>), StoreError> {
+        let (records, tenure) = self.whole(id).await?;
+        Ok((Stream::of(id, records.clone(), tenure), records))
+    }
+
+    async fn whole(&self, id: &StreamId) -> Result<(Vec<Record>, Option<Tenure>), StoreError> {
         // The head can only be at or past the rows read before it, and at or short of those read
         // after it. So appends under way are never mistaken for damage.
         let mut records = self.records(id, i64::MIN).await?;
@@ -32,18 +57,7 @@ impl Store {
             let later = self.records(id, newest).await?;
             records.extend(later.into_iter().filter(|record| record.version <= recorded));
         }
-
-        let mut events = Vec::with_capacity(records.len());
-        let mut chain = Chain::default();
-        for record in records {
-            events.push(chain.link(record, head));
-        }
-        let damage = chain.finish(head).map(|(version, reason)| Damage {
-            stream: id.clone(),
-            version,
-            reason: reason.to_owned(),
-        });
-        Ok(Stream { events, tenure, damage })
+        Ok((records, tenure))
     }
 
     /// The events after `version`, unchecked, for following a stream.

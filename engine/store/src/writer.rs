@@ -36,6 +36,8 @@ pub(crate) enum Written {
 
 enum Job {
     Write(Write, oneshot::Sender<Result<Written, StoreError>>),
+    /// A statement that takes no transaction.
+    Alone(Statement, oneshot::Sender<Result<Vec<Row>, StoreError>>),
     Close,
 }
 
@@ -58,6 +60,12 @@ impl Writer {
 
     pub(crate) async fn execute(&self, statements: Vec<Statement>) -> Result<(), StoreError> {
         self.write(Write { statements, ..Write::default() }).await.map(drop)
+    }
+
+    pub(crate) async fn alone(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
+        let (reply, rows) = oneshot::channel();
+        self.0.send(Job::Alone(statement, reply)).await.map_err(|_| StoreError::Closed)?;
+        rows.await.map_err(|_| StoreError::Closed)?
     }
 
     /// Whether the statement changed a row.
@@ -90,6 +98,7 @@ async fn serve(
                     writes.push(write);
                     replies.push(reply);
                 }
+                Job::Alone(statement, reply) => _ = reply.send(connection.fetch(&statement).await),
                 Job::Close => closing = true,
             }
         }

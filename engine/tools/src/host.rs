@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError};
-use kiroku_schemas::events::Root;
+use kiroku_schemas::envelope::EventRef;
+use kiroku_schemas::events::{Root, Sighting};
 use kiroku_schemas::learning::HitObject;
 use kiroku_skills::prompt::{Listed, winners};
 use kiroku_skills::{Body, FrontMatter, SKILL_FILE, name_for};
@@ -23,8 +24,18 @@ pub trait Host: Send + Sync {
 
     async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, String>;
 
-    /// Also returns whether any hit is from a run that had read untrusted content.
-    async fn search(&self, query: &str, limit: u32) -> Result<(Vec<HitObject>, bool), String>;
+    async fn search(&self, query: &str, limit: u32) -> Result<Findings, String>;
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub hits: Vec<HitObject>,
+    /// The memories among them.
+    pub lessons: Vec<Sighting>,
+    /// The others.
+    pub quotes: Vec<EventRef>,
+    /// Some are from a run that had read untrusted content.
+    pub untrusted: bool,
 }
 
 #[derive(Default)]

@@ -17,7 +17,7 @@ mod tool;
 mod web;
 
 pub use builtin::{ScheduleAction, ScheduleEdit};
-pub use host::{Host, WORKSPACE_SKILLS, WorkspaceSkills};
+pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
+use kiroku_schemas::envelope::EventRef;
 use kiroku_schemas::events::{
     EffectClass, Reader, Request, ShellState, Sighting, Todo, ToolOutcome, ToolOutput,
 };
@@ -113,6 +114,7 @@ pub struct Report {
     /// It has text from the web or from an MCP server.
     pub untrusted: bool,
     pub lessons: Vec<Sighting>,
+    pub quotes: Vec<EventRef>,
     pub output: ToolOutput,
 }
 
@@ -123,6 +125,7 @@ impl Report {
             exit_status: None,
             untrusted: false,
             lessons: vec![],
+            quotes: vec![],
             output: ToolOutput { text: text.into(), ..ToolOutput::default() },
         }
     }

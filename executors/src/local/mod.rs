@@ -30,7 +30,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kiroku_schemas::{CallId, Digest};
+use kiroku_schemas::CallId;
 use tokio::sync::OnceCell;
 
 use self::files::Files;
@@ -92,12 +92,6 @@ impl std::ops::Deref for LocalSetup {
 }
 
 impl LocalSetup {
-    /// One for each workspace, so that its build caches serve every run there.
-    fn private_home(&self) -> PathBuf {
-        let digest = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
-        self.kiroku_home.join("homes").join(format!("{digest:.16}"))
-    }
-
     fn places(&self) -> Places {
         let home = self.user_home().filter(|_| self.sandbox == Sandbox::None);
         Places {

@@ -103,6 +103,16 @@ pub struct Context {
     pub sections: Vec<Section>,
 }
 
+impl Context {
+    pub fn system_prompt(&self, template: &str) -> String {
+        let mut system = template.trim_end().to_owned();
+        for section in &self.sections {
+            system.extend(["\n\n# ", &section.title, "\n\n", section.text.trim_end()]);
+        }
+        system
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Section {
     pub title: String,

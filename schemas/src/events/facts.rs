@@ -1,12 +1,13 @@
 //! Facts: ids, counts and statuses. Status and budgets fold from these alone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Lineage, Sighting, StepRef};
 use crate::api::Role;
+use crate::envelope::EventRef;
 use crate::model::Api;
 use crate::workflow::Allowance;
 use crate::{
@@ -25,6 +26,15 @@ pub struct RunCreated {
     /// Of a review: the last of its parent's events that it is about.
     #[serde(skip_serializing_if = "is_default")]
     pub review_of: Option<Version>,
+    /// Of a fork: where its history comes from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fork_of: Option<ForkPoint>,
+    /// The revisions of skills that it gets in place of the newest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub revisions: BTreeMap<String, u32>,
+    /// The newest event of the run whose result it is told.
+    #[serde(skip_serializing_if = "is_default")]
+    pub quotes: Option<EventRef>,
     #[serde(skip_serializing_if = "is_default")]
     pub user: Option<UserId>,
     /// The run that started it had read untrusted content.
@@ -65,6 +75,7 @@ impl RunCreated {
             lineage: Some(lineage),
             untrusted,
             user: self.user.clone(),
+            revisions: self.revisions.clone(),
             schedule: self.schedule.clone(),
             due_at: self.due_at,
             priority: self.priority,
@@ -72,6 +83,14 @@ impl RunCreated {
             ..Self::default()
         }
     }
+}
+
+/// The last event that a fork shares with its parent. The hash ties the two chains together.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ForkPoint {
+    pub run: RunId,
+    pub version: Version,
+    pub hash: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -92,6 +111,9 @@ pub struct MessageQueued {
     pub key: Option<Digest>,
     #[serde(skip_serializing_if = "is_default")]
     pub mode: MessageMode,
+    /// It has no text: its turn goes on from where a fork's history ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resumes: bool,
     /// Who has sent it, unless that is the owner or another run.
     #[serde(skip_serializing_if = "is_default")]
     pub from: Option<UserId>,
@@ -130,6 +152,12 @@ pub struct ContextSet {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ContextExtended {
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub lessons: Vec<Sighting>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolsOffered {
     /// The tools' names, descriptions and schemas, which are stored once for all runs.
     pub tools: Digest,
@@ -150,6 +178,9 @@ pub struct TurnStarted {
     pub limits: Limits,
     /// The name, under `[executors]`, of where commands run.
     pub executor: String,
+    /// The host that the executor's settings name, if it works over SSH.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub host: Option<String>,
     /// Whether this turn was granted the network beyond its executor's settings.
     pub network: bool,
     /// The sandbox that the turn opens first. The local executor has none to open.
@@ -310,6 +341,9 @@ pub struct ToolFinished {
     /// The skills and memories that the call has shown or changed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub lessons: Vec<Sighting>,
+    /// The events of other runs that it has shown a part of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub quotes: Vec<EventRef>,
     pub call: CallId,
     pub outcome: ToolOutcome,
     #[serde(default, skip_serializing_if = "is_default")]

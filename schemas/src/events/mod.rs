@@ -132,6 +132,8 @@ events! {
     "messages.dropped" v 1 by Engine => MessagesDropped { facts: MessagesDropped, content: Ending }
     /// The system prompt was fixed for the rest of the run.
     "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
+    /// A fork's system prompt has these sections after those of its parent's.
+    "context.extended" v 1 by User => ContextExtended { facts: ContextExtended, content: Context }
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
     /// These models are asked from here on.
@@ -244,6 +246,8 @@ events! {
     "lesson.proposal_closed" v 1 by User => ProposalClosed { facts: ProposalClosed }
     /// It was pinned or archived, or that was undone. The content has the reason.
     "lesson.marked" v 1 by User => Marked { facts: LessonMarked, content: Text }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
 }
 
 events! {
@@ -264,6 +268,8 @@ events! {
     "schedule.skipped" v 1 by Engine => Skipped { facts: FiringsPassed }
     /// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
 }
 
 events! {
@@ -278,6 +284,8 @@ events! {
     "delivery.sent" v 1 by Engine => Sent { facts: NoFacts }
     /// It has not, as far as is known.
     "delivery.failed" v 1 by Engine => Failed { facts: DeliveryFailed, content: Text }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
 }
 
 impl RunEvent {

@@ -43,6 +43,14 @@ pub struct Settings {
     pub node: NodeSettings,
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
+    pub retention: Retention,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// A server erases the content of runs that have been finished for so long.
+    pub days: Option<f64>,
 }
 
 /// What runs may use.

@@ -1,12 +1,18 @@
 //! One file for each command.
 
 mod approvals;
+mod audit;
+mod backtest;
 mod backup;
 mod cancel;
 mod cron;
 mod demo;
+mod diff;
 mod doctor;
 mod events;
+mod export;
+mod forget;
+mod fork;
 mod graph;
 mod learn;
 mod list;
@@ -14,6 +20,7 @@ mod mcp;
 mod memory;
 mod proposals;
 mod rebuild;
+mod recall;
 mod replay;
 mod resume;
 mod run;
@@ -29,8 +36,11 @@ mod usage;
 mod verify;
 mod workflow;
 
+use std::path::Path;
+
 use clap::Subcommand;
-use kiroku_runtime::{Config, Library, Log, Node, Scope};
+use kiroku_runtime::{Bundle, Config, Library, Log, Node, Scope};
+use kiroku_schemas::RunId;
 
 use super::exit::{Failure, Status};
 use super::output::Format;
@@ -64,6 +74,15 @@ pub(super) enum Command {
     Graph(graph::Args),
     Replay(replay::Args),
     Verify(verify::Args),
+    Audit(audit::Args),
+    Fork(fork::Args),
+    Diff(diff::Args),
+    Backtest(backtest::Args),
+    Recall(recall::Args),
+    Export(export::Export),
+    Heads(export::Heads),
+    Key(export::Key),
+    Forget(forget::Args),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
     Tokens(tokens::Args),
@@ -90,7 +109,7 @@ impl Command {
             Self::Tokens(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Cancel(args) => with_node(async |node| args.run(node, format).await).await,
             Self::List(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Show(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Show(args) => args.run(format).await,
             Self::Events(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Usage(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Skills(args) => with_node(async |node| args.run(node, format).await).await,
@@ -101,8 +120,17 @@ impl Command {
             Self::Rate(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Graph(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Search(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Replay(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Verify(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Replay(args) => args.run(format).await,
+            Self::Verify(args) => args.run(format).await,
+            Self::Audit(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Fork(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Diff(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Backtest(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Recall(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Export(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Heads(args) => with_log(async |log| args.run(log, format).await).await,
+            Self::Key(args) => args.run(format),
+            Self::Forget(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Rebuild(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Tools(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Mcp(args) => args.run(format).await,
@@ -126,6 +154,26 @@ async fn with_log(work: impl AsyncFnOnce(&Log) -> Outcome) -> Outcome {
     let log = Log::open(&Config::load()?).await?;
     let outcome = work(&log).await;
     log.close().await;
+    outcome
+}
+
+/// For a command that reads one run: of the log, or of a bundle that is intact.
+async fn with_run(
+    name: Option<&str>,
+    bundle: Option<&Path>,
+    work: impl AsyncFnOnce(&Log, RunId) -> Outcome,
+) -> Outcome {
+    let Some(path) = bundle else {
+        return with_log(async |log| work(log, log.find(name.unwrap_or_default()).await?).await)
+            .await;
+    };
+    let bundle = Bundle::open(&Config::load()?, path, None).await?;
+    let outcome = match (bundle.verification.ok, bundle.find(name).await) {
+        (true, Ok(run)) => work(&bundle.log, run).await,
+        (true, Err(error)) => Err(error.into()),
+        (false, _) => Err(Failure::Other(verify::words(&bundle.verification, |_, text| text))),
+    };
+    bundle.log.close().await;
     outcome
 }
 

@@ -23,6 +23,8 @@ enum Action {
     Accept { id: String },
     /// Drop it
     Reject { id: String },
+    /// Propose again what has been dropped
+    Reopen { id: String },
 }
 
 impl Args {
@@ -43,6 +45,7 @@ impl Args {
                 }
             }
             Action::Show { id } => format.print(&library.proposal(id).await?, lessons::proposal)?,
+            Action::Reopen { id } => format.print(&library.reopen(id).await?, lessons::proposal)?,
             action @ (Action::Accept { id } | Action::Reject { id }) => {
                 let (proposal, accepts) =
                     (library.proposal(id).await?, matches!(action, Action::Accept { .. }));

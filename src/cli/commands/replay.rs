@@ -1,30 +1,42 @@
 use std::io::Write as _;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 
 use kiroku_runtime::Log;
+use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Replay, ReplayResult};
 use kiroku_schemas::text::count;
 
-use super::Outcome;
+use super::{Outcome, with_run};
 use crate::cli::exit::Status;
 use crate::cli::output::{BAD, Format, GOOD, paint};
 
 /// Rebuild a run's model requests offline, and check each against its digest
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  kiroku replay last\n  kiroku replay last --request 2 | jq .messages"
+    after_help = "Examples:\n  kiroku replay last\n  kiroku replay last --request 2 | jq .messages\n  kiroku replay --bundle run.kiroku"
 )]
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last`
-    run: String,
+    #[arg(required_unless_present = "bundle")]
+    run: Option<String>,
+    /// Read the run from a bundle, and not from the log
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
     /// Print the body of this request, from 1, byte for byte
     #[arg(long, value_name = "N")]
     request: Option<NonZeroU32>,
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let id = log.find(&self.run).await?;
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        with_run(self.run.as_deref(), self.bundle.as_deref(), async |log, id| {
+            self.replay(log, id, format).await
+        })
+        .await
+    }
+
+    async fn replay(&self, log: &Log, id: RunId, format: Format) -> Outcome {
         if let Some(number) = self.request {
             let body = log.request(id, number.get()).await?;
             let mut stdout = std::io::stdout();

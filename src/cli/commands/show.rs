@@ -1,7 +1,9 @@
-use kiroku_runtime::Log;
-use kiroku_schemas::Version;
+use std::path::PathBuf;
 
-use super::Outcome;
+use kiroku_runtime::Log;
+use kiroku_schemas::{RunId, Version};
+
+use super::{Outcome, with_run};
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 use crate::cli::view;
@@ -11,7 +13,11 @@ use crate::cli::view;
 #[command(after_help = "Examples:\n  kiroku show last\n  kiroku show last --at 12")]
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last`
-    run: String,
+    #[arg(required_unless_present = "bundle")]
+    run: Option<String>,
+    /// Read the run from a bundle, and not from the log
+    #[arg(long, value_name = "FILE")]
+    bundle: Option<PathBuf>,
     /// Show the run as it was after this event
     #[arg(long, value_name = "VERSION")]
     at: Option<Version>,
@@ -21,8 +27,15 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let history = log.history(log.find(&self.run).await?, self.at).await?;
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        with_run(self.run.as_deref(), self.bundle.as_deref(), async |log, id| {
+            self.show(log, id, format).await
+        })
+        .await
+    }
+
+    async fn show(&self, log: &Log, id: RunId, format: Format) -> Outcome {
+        let history = log.history(id, self.at).await?;
         let children =
             log.trees(&[&history.run.children[..], &history.run.reviews].concat()).await?;
         format.print(&history.run, |_| view::transcript(&history, &children, self.full))?;

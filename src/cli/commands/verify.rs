@@ -1,32 +1,68 @@
-use kiroku_runtime::Log;
+use std::path::PathBuf;
+
+use anstyle::Style;
+use kiroku_runtime::{Bundle, Config, PublicKey, decode_text};
 use kiroku_schemas::api::{Damage, Verification};
 use kiroku_schemas::text::count;
 
-use super::Outcome;
+use super::{Outcome, with_log};
 use crate::cli::exit::Status;
-use crate::cli::output::{BAD, Format, GOOD, paint};
+use crate::cli::output::{BAD, DIM, Format, GOOD, paint};
 
-/// Check the log's hash chains, and name the first bad event of each
+/// Check the hash chains of the log or of a bundle, and name the first bad event of each
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  kiroku verify")]
+#[command(
+    group(clap::ArgGroup::new("signed").args(["bundle", "heads"])),
+    after_help = "Examples:\n  kiroku verify\n  kiroku verify --heads monday.heads\n  kiroku verify --bundle run.kiroku --key ed25519:…"
+)]
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last` [default: the whole log]
     run: Option<String>,
+    /// Check a bundle that `export` has written
+    #[arg(long, value_name = "FILE", conflicts_with = "run")]
+    bundle: Option<PathBuf>,
+    /// Also hold the log against what `heads` or `export` has signed earlier
+    #[arg(long, value_name = "FILE")]
+    heads: Option<PathBuf>,
+    /// Demand this signer: what `kiroku key` prints there, or a file that has it
+    #[arg(long, requires = "signed", value_parser = parse_key)]
+    key: Option<PublicKey>,
+}
+
+fn parse_key(text: &str) -> Result<PublicKey, String> {
+    let in_file = || {
+        std::fs::metadata(text).ok().filter(|it| it.is_file() && it.len() < 1000)?;
+        decode_text(&std::fs::read(text).ok()?)?.parse().ok()
+    };
+    text.parse().or_else(|why| in_file().ok_or(why))
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let only = match &self.run {
-            Some(name) => Some(log.find(name).await?),
-            None => None,
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        let show = |report: Verification| {
+            format.print(&report, |report| words(report, paint))?;
+            Ok(Status::passed(report.ok))
         };
-        let report = log.verify(only).await?;
-        format.print(&report, words)?;
-        Ok(Status::passed(report.ok))
+        if let Some(path) = &self.bundle {
+            let bundle = Bundle::open(&Config::load()?, path, self.key).await?;
+            bundle.log.close().await;
+            return show(bundle.verification);
+        }
+        with_log(async |log| {
+            let only = match &self.run {
+                Some(name) => Some(log.find(name).await?),
+                None => None,
+            };
+            show(match &self.heads {
+                Some(path) => log.verify_against(only, path, self.key).await?,
+                None => log.verify(only).await?,
+            })
+        })
+        .await
     }
 }
 
-fn words(report: &Verification) -> String {
+pub(super) fn words(report: &Verification, paint: fn(Style, String) -> String) -> String {
     let erased = if report.erased > 0 {
         format!(", {} of them erased on the record", report.erased)
     } else {
@@ -41,5 +77,7 @@ fn words(report: &Verification) -> String {
         0 => paint(GOOD, format!("intact: {scope}")),
         damaged => paint(BAD, format!("damage in {}; checked {scope}", count(damaged, "stream"))),
     };
-    report.damage.iter().map(place).chain([summary]).collect::<Vec<_>>().join("\n")
+    let signed = report.signer.as_ref().zip(report.signed_at);
+    let signed = signed.map(|(signer, time)| paint(DIM, format!("signed by {signer} at {time}")));
+    report.damage.iter().map(place).chain([summary]).chain(signed).collect::<Vec<_>>().join("\n")
 }

@@ -1,5 +1,6 @@
 //! Runs and events in words.
 
+pub(super) mod audit;
 pub(super) mod graph;
 pub(super) mod graph_formats;
 pub(super) mod lessons;

@@ -23,7 +23,7 @@ const ERASED: &str = "[erased]";
 /// With `full`, nothing is left out: reasoning, all arguments, and every line of each result.
 pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: bool) -> String {
     let mut page = Page { full, lines: header(&history.run, children), ..Page::default() };
-    history.events.iter().for_each(|recorded| page.add(recorded));
+    history.inherited.iter().chain(&history.events).for_each(|recorded| page.add(recorded));
     for (id, call) in std::mem::take(&mut page.calls) {
         let state = if page.dispatched.contains_key(&id) { "under way" } else { "not started" };
         page.lines.push(format!("{:8}  {} {}", "", call_line(&call), paint(NOTICE, state)));
@@ -44,6 +44,7 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
             ),
         ),
         ("parent", run.parent.map(|parent| parent.to_string())),
+        ("forked", run.forked_at.map(|version| format!("at its version {version}"))),
         ("schedule", run.schedule.as_ref().map(|name| paint(Style::new(), name))),
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),
@@ -91,7 +92,7 @@ struct Page {
 }
 
 impl Page {
-    fn add(&mut self, Recorded { version, time, actor, event }: &Recorded) {
+    fn add(&mut self, Recorded { version, time, actor, event, .. }: &Recorded) {
         self.now = *time;
         let text_of = |content: &Option<Text>| {
             content.as_ref().map_or(ERASED.to_owned(), |it| it.text.clone())
@@ -108,6 +109,14 @@ impl Page {
             {
                 self.heading(paint(DIM, format!("the model is now {}", cast.name())));
             }
+            RunEvent::RunCreated { facts } if let Some(point) = facts.fork_of => {
+                self.lines.push(String::new());
+                self.heading(paint(
+                    NOTICE,
+                    format!("forked from run {} at version {}", point.run.short(), point.version),
+                ));
+            }
+            RunEvent::MessageQueued { facts, .. } if facts.resumes => {}
             RunEvent::MessageQueued { facts, content } => {
                 let mode = match facts.mode {
                     MessageMode::Queue => "",

@@ -161,7 +161,7 @@ fn huge_and_binary_output_is_bounded_and_can_be_read_on(on: On) {
     assert!(sizes.map(|file| file.len()).sum::<u64>() < 32 << 20);
     world.write("written", "");
     world.wait_for("gate.reached");
-    assert!(run.peak_memory_mib() < 150, "{} MiB", run.peak_memory_mib());
+    assert!(run.peak_memory_mib() < 80, "{} MiB", run.peak_memory_mib());
     world.write("gate", "");
     run.wait().exits(0);
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// A model that makes the calls that its newest prompt lists, as `[[TOOL, ARGUMENTS], …]`, one to a step.
-fn puppet() -> World {
+pub(crate) fn puppet() -> World {
     World::new(Provider::new(|request| {
         let calls: Vec<(String, Value)> =
             serde_json::from_str(request.texts("user").last().unwrap()).unwrap_or_default();
@@ -34,45 +34,45 @@ fn puppet() -> World {
 
 /// Has a run make these calls, and returns their results.
 #[track_caller]
-fn act(world: &World, calls: &[Value]) -> Vec<String> {
+pub(crate) fn act(world: &World, calls: &[Value]) -> Vec<String> {
     world.kiroku(&["run", &json!(calls).to_string()]).exits(0);
     world.provider.results()
 }
 
-fn text_of(name: &str, body: &str) -> String {
+pub(crate) fn text_of(name: &str, body: &str) -> String {
     format!("---\nname: {name}\ndescription: About {name}.\n---\n\n{body}\n")
 }
 
-fn create(name: &str, body: &str) -> Value {
+pub(crate) fn create(name: &str, body: &str) -> Value {
     json!(["skill_manage", { "action": "create", "name": name, "content": text_of(name, body), "reason": "it worked" }])
 }
 
-fn patch(name: &str, old: &str, new: &str) -> Value {
+pub(crate) fn patch(name: &str, old: &str, new: &str) -> Value {
     json!(["skill_manage", { "action": "patch", "name": name, "old_string": old, "new_string": new }])
 }
 
-fn view(name: &str) -> Value {
+pub(crate) fn view(name: &str) -> Value {
     json!(["skill_view", { "name": name }])
 }
 
-fn remember(text: &str) -> Value {
+pub(crate) fn remember(text: &str) -> Value {
     json!(["memory", { "action": "add", "target": "memory", "content": text }])
 }
 
 /// Below the profile folder.
-fn by_hand(world: &World, path: &str, bytes: impl AsRef<[u8]>) {
+pub(crate) fn by_hand(world: &World, path: &str, bytes: impl AsRef<[u8]>) {
     world.write(world.home.join("skills").join(path), bytes);
 }
 
-fn on_disk(world: &World, path: &str) -> String {
+pub(crate) fn on_disk(world: &World, path: &str) -> String {
     world.read(world.home.join("skills").join(path))
 }
 
-fn column(rows: &Value, field: &str) -> Vec<Value> {
+pub(crate) fn column(rows: &Value, field: &str) -> Vec<Value> {
     rows.as_array().unwrap().iter().map(|row| row[field].clone()).collect()
 }
 
-fn listed(world: &World, name: &str) -> Value {
+pub(crate) fn listed(world: &World, name: &str) -> Value {
     world
         .json(&["skills", "list", "--all"])
         .as_array()
@@ -83,11 +83,11 @@ fn listed(world: &World, name: &str) -> Value {
         .unwrap_or_default()
 }
 
-fn system_prompt(world: &World) -> String {
+pub(crate) fn system_prompt(world: &World) -> String {
     act(world, &[]);
     world.provider.last().texts("system").remove(0)
 }
 
-fn last_run(world: &World) -> String {
+pub(crate) fn last_run(world: &World) -> String {
     world.json(&["show", "last"])["id"].as_str().unwrap().to_owned()
 }

@@ -21,7 +21,7 @@ use self::parts::Part;
 const TOO_DEEP: &str = "nested too deeply to read";
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Ruling {
+pub enum Ruling {
     Allow,
     /// With each rule that asks.
     Ask(Vec<String>),

@@ -139,6 +139,7 @@ impl Trial {
         self.give(Input::Begin(TurnStarted {
             limits: LIMITS,
             executor: String::new(),
+            host: None,
             network: false,
             sandbox: None,
             hooks: Default::default(),

@@ -86,6 +86,7 @@ fn done() -> ToolReport {
         exit_status: None,
         untrusted: false,
         lessons: vec![],
+        quotes: vec![],
         output,
     }
 }
@@ -105,6 +106,7 @@ fn turn(limits: Limits) -> TurnStarted {
     TurnStarted {
         limits,
         executor: "local".into(),
+        host: None,
         network: false,
         sandbox: None,
         hooks: Default::default(),
@@ -544,6 +546,7 @@ fn a_result_is_taken_once_and_only_for_a_call_under_way() {
             outcome: ToolOutcome::Ok,
             untrusted: false,
             lessons: vec![],
+            quotes: vec![],
             exit_status: None,
             output: ToolOutput::default(),
         };

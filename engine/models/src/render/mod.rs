@@ -128,10 +128,7 @@ impl Renderer {
     fn extend(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
         let (dialect, hashed) = (dialect(scene.model.api), self.settled.bytes().len());
         if self.purpose.replace(scene.purpose).is_none() {
-            let mut system = scene.template.trim_end().to_owned();
-            for section in &scene.context.sections {
-                system.extend(["\n\n# ", &section.title, "\n\n", section.text.trim_end()]);
-            }
+            let system = scene.context.system_prompt(scene.template);
             let tools: Vec<ToolSpec> = serde_json::from_str(scene.tools)?;
             let opening = Opening {
                 model: scene.model,

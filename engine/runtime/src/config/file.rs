@@ -177,13 +177,14 @@ fn check(
         );
     }
     let days = [
-        ("stale_days", settings.learning.stale_days),
-        ("archive_days", settings.learning.archive_days),
+        ("learning", "stale_days", settings.learning.stale_days),
+        ("learning", "archive_days", settings.learning.archive_days),
+        ("retention", "days", settings.retention.days.unwrap_or(f64::INFINITY)),
     ];
-    if let Some((key, _)) = days.iter().find(|(_, days)| days.is_nan() || *days <= 0.0) {
+    if let Some((table, key, _)) = days.iter().find(|(.., days)| days.is_nan() || *days <= 0.0) {
         return at(
-            &["learning", key],
-            SettingsError::new(format!("`learning.{key}` must be above 0"), "for never, write inf"),
+            &[table, key],
+            SettingsError::new(format!("`{table}.{key}` must be above 0"), "for never, write inf"),
         );
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Kiroku's home folder, and what lies where in it.
 
 use std::collections::BTreeMap;
+use std::io::Write as _;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
@@ -66,6 +67,28 @@ impl Home {
         self.root.join("token")
     }
 
+    pub(crate) fn signing_key(&self) -> PathBuf {
+        self.root.join("signing.key")
+    }
+
+    /// Whether writing this file would replace one of Kiroku's own.
+    pub fn owns(&self, path: &Path) -> bool {
+        let real = path.canonicalize().ok();
+        real.is_some() && self.own_files().iter().any(|own| own.canonicalize().ok() == real)
+    }
+
+    /// Makes a private file, unless it exists. Of processes that try at once, one's text is kept.
+    pub(crate) fn create_once(&self, path: &Path, text: &str) -> Result<(), Error> {
+        let mut draft = tempfile::NamedTempFile::new_in(self.create()?).map_err(Error::at(path))?;
+        writeln!(draft, "{text}")
+            .and_then(|()| draft.as_file().sync_all())
+            .map_err(Error::at(path))?;
+        match draft.persist_noclobber(path) {
+            Err(lost) if !path.exists() => Err(Error::at(path)(lost.error)),
+            _ => Ok(()),
+        }
+    }
+
     /// The home as the user names it, and those of its files that no tool may open, even where a
     /// link has put them elsewhere.
     pub(crate) fn own_files(&self) -> Vec<PathBuf> {
@@ -75,10 +98,17 @@ impl Home {
             path.push(suffix);
             PathBuf::from(path)
         });
-        [self.root.clone(), self.config(), self.dotenv(), self.persona(), self.token()]
-            .into_iter()
-            .chain(beside)
-            .collect()
+        [
+            self.root.clone(),
+            self.config(),
+            self.dotenv(),
+            self.persona(),
+            self.token(),
+            self.signing_key(),
+        ]
+        .into_iter()
+        .chain(beside)
+        .collect()
     }
 }
 

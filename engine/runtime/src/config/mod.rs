@@ -12,7 +12,6 @@ mod shorthands;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Write as _;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
@@ -55,17 +54,17 @@ impl Config {
         if config.admin_token().is_some() {
             return Ok(config);
         }
-        let path = config.home.token();
-        let mut draft =
-            tempfile::NamedTempFile::new_in(config.home.create()?).map_err(Error::at(&path))?;
-        writeln!(draft, "{}", crate::log::new_token()?)
-            .and_then(|()| draft.as_file().sync_all())
-            .map_err(Error::at(&path))?;
-        // Of servers that start together, one's token is kept, and all use that.
-        match draft.persist_noclobber(&path) {
-            Err(lost) if !path.exists() => Err(Error::at(&path)(lost.error)),
-            _ => Self::load(),
-        }
+        config.home.create_once(&config.home.token(), &crate::log::new_token()?)?;
+        Self::load()
+    }
+
+    /// Reads another file in the form of `config.toml`, and takes nothing from it.
+    pub fn settings_in(&self, path: &Path) -> Result<Settings, Error> {
+        let missing = || {
+            SettingsError::new("there is no such file", "name a file in the form of config.toml")
+        };
+        let text = read_text(path)?.ok_or_else(|| missing().in_file(path))?;
+        Ok(file::parse(&text, &self.home).map_err(|error| error.in_file(path))?)
     }
 
     fn from_variables(mut variables: BTreeMap<String, String>) -> Result<Self, Error> {

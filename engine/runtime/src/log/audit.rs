@@ -1,179 +1,158 @@
-//! Holding the log to account: verifying its chains, replaying its requests, rebuilding its index.
+//! Searching the events of all streams. The database picks by the header, and the run says the rest.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
-use kiroku_core::Ledger;
-use kiroku_models::Request;
-use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verification};
-use kiroku_schemas::envelope::{Content, Payload, StoredEvent};
-use kiroku_schemas::events::RunEvent;
-use kiroku_schemas::text::count;
-use kiroku_schemas::{Digest, LessonId, RunId, StreamId, Version};
-use kiroku_store::StoreError;
+use kiroku_schemas::audit::{AuditEntry, AuditQuery};
+use kiroku_schemas::envelope::{Content, StoredEvent};
+use kiroku_schemas::text::{clip, fits_pattern, word};
+use kiroku_schemas::{CallId, RunId, StreamId};
+use kiroku_store::{Cursor, EventFilter};
+use serde::Deserialize;
 
-use super::{Requests, deliveries, schedules};
+use super::calls::Calls;
 use crate::{Error, Log};
 
+const BATCH: u32 = 500;
+const MAX_KINDS: usize = 50;
+const MAX_KNOWN_RUNS: usize = 500;
+/// Of what an event says. A call's text is given whole.
+const MAX_TEXT_BYTES: usize = 2000;
+const KINDS_OF_CALLS: [&str; 5] = ["tool.*", "approval.*", "call.*", "children.*", "hooks.ran"];
+
+/// The facts that kinds of all families have in common, those of later releases too.
+#[derive(Default, Deserialize)]
+struct Facts {
+    call: Option<CallId>,
+    #[serde(alias = "reason", alias = "class", alias = "mark")]
+    outcome: Option<String>,
+    tool: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+struct Words {
+    text: Option<String>,
+    error: Option<String>,
+    reason: Option<String>,
+}
+
 impl Log {
-    /// Checks one run, or else every stream.
-    pub async fn verify(&self, only: Option<RunId>) -> Result<Verification, Error> {
-        let streams = match only {
-            Some(run) => vec![run.into()],
-            None => self.store.streams().await?,
-        };
-        let mut report = Verification::default();
-        let mut sound_texts = HashSet::new();
-        for id in streams {
-            let stream = self.store.read(&id).await?;
-            report.streams += 1;
-            report.events += stream.events.len() as u64;
-            report.erased += stream
-                .events
-                .iter()
-                .filter(|event| event.payload.content == Content::Erased)
-                .count() as u64;
-            report.damage.extend(match stream.damage {
-                Some(damage) => Some(damage),
-                None if stream.tenure.is_none() => Some(Damage {
-                    stream: id,
-                    version: Version(1),
-                    reason: "the index has the run, and the log has nothing of it".to_owned(),
-                }),
-                None => self.check_shared_texts(id, &stream.events, &mut sound_texts).await?,
-            });
-        }
-        report.ok = report.damage.is_empty();
-        Ok(report)
-    }
-
-    async fn check_shared_texts(
+    /// Oldest first, with the cursor of the next page if there may be one.
+    pub async fn audit(
         &self,
-        stream: StreamId,
-        events: &[StoredEvent],
-        sound: &mut HashSet<Digest>,
-    ) -> Result<Option<Damage>, Error> {
-        for event in events {
-            let Some(digest) =
-                shared_text_of(&event.payload).filter(|digest| !sound.contains(digest))
-            else {
-                continue;
-            };
-            match self.store.shared(digest).await {
-                Err(error @ StoreError::Shared(_)) => {
-                    return Ok(Some(Damage {
-                        stream,
-                        version: event.version,
-                        reason: error.to_string(),
-                    }));
-                }
-                found => found.map(|_| sound.insert(digest))?,
-            };
-        }
-        Ok(None)
-    }
-
-    /// Rebuilds every request of a run, and holds each against its recorded digest.
-    pub async fn replay(&self, id: RunId) -> Result<Replay, Error> {
-        self.replay_up_to(id, u32::MAX).await.map(|(replay, _)| replay)
-    }
-
-    /// The body of a run's request, from 1, exactly as it was sent.
-    pub async fn request(&self, id: RunId, number: u32) -> Result<Vec<u8>, Error> {
-        let (Replay { requests, problem, .. }, newest) = self.replay_up_to(id, number).await?;
-        let wanted = requests.last().filter(|request| request.request == number);
-        let why = match (wanted.map(|request| request.result), newest) {
-            (Some(ReplayResult::Exact), Some(request)) => return Ok(request.body.into()),
-            (Some(ReplayResult::Erased), _) => "its content has been erased".to_owned(),
-            (Some(_), _) => {
-                problem.unwrap_or_else(|| "it differs from its recorded digest".to_owned())
+        query: &AuditQuery,
+        limit: u32,
+    ) -> Result<(Vec<AuditEntry>, Option<String>), Error> {
+        let malformed =
+            |_| Error::Usage("`after` is not a cursor that an audit gave out".to_owned());
+        let mut after: Cursor = query
+            .after
+            .as_deref()
+            .map(str::parse)
+            .transpose()
+            .map_err(malformed)?
+            .unwrap_or_default();
+        let (filter, mut known, mut entries) =
+            (self.filter_for(query).await?, HashMap::new(), vec![]);
+        loop {
+            let batch = self.store.select(&filter, after, BATCH).await?;
+            if batch.is_empty() {
+                return Ok((entries, None));
             }
-            (None, _) => problem.ok_or_else(|| {
-                Error::Usage(format!(
-                    "run {} has made {}, so there is no request {number}",
-                    id.short(),
-                    count(requests.len(), "request")
-                ))
-            })?,
+            for (cursor, stream, event) in batch {
+                let calls = self.calls_through(&stream, &event, &mut known).await?;
+                entries.extend(Some(entry(stream, event, calls)).filter(|it| fits(query, it)));
+                after = cursor;
+                if entries.len() >= limit as usize {
+                    return Ok((entries, Some(after.to_string())));
+                }
+            }
+        }
+    }
+
+    async fn filter_for(&self, query: &AuditQuery) -> Result<EventFilter, Error> {
+        let named = query.kind.iter().flat_map(|it| it.split(',')).map(str::trim);
+        let mut kinds: Vec<_> = named.filter(|it| !it.is_empty()).map(str::to_owned).collect();
+        if kinds.len() > MAX_KINDS
+            || kinds.iter().chain(&query.actor).any(|it| it.len() > 200 || it.contains('\0'))
+        {
+            return Err(Error::Usage(format!(
+                "name at most {MAX_KINDS} kinds; a kind or an actor is text of up to 200 bytes"
+            )));
+        } else if kinds.is_empty() && query.tool.is_some() {
+            kinds = KINDS_OF_CALLS.into_iter().chain(["mcp.served"]).map(str::to_owned).collect();
+        }
+        let stream = match &query.run {
+            Some(name) => Some(self.find(name).await?.into()),
+            None => None,
         };
-        Err(Error::NotReplayable { number, why })
+        Ok(EventFilter {
+            since: query.since,
+            until: query.until,
+            kinds,
+            actor: query.actor.clone(),
+            stream,
+        })
     }
 
-    /// Also returns the last request that it rebuilt.
-    async fn replay_up_to(&self, id: RunId, last: u32) -> Result<(Replay, Option<Request>), Error> {
-        let (mut folded, events) = self.unfolded(id).await?;
-        let (mut renderer, mut requests, mut newest) = (Requests::default(), vec![], None);
-        let mut numbers = 1..=last;
-        for recorded in events {
-            if let Ok(RunEvent::ModelRequested { facts, content }) = &recorded.event {
-                let Some(number) = numbers.next() else { break };
-                let result = match content.filter(|_| !folded.run.erased) {
-                    None => ReplayResult::Erased,
-                    Some(sent) => {
-                        let rendered =
-                            renderer.render(self, &folded.run, facts.purpose, facts.room).await;
-                        folded.fault =
-                            folded.fault.or_else(|| rendered.as_ref().err().map(Error::to_string));
-                        newest = rendered.ok().filter(|request| request.digest == sent.digest);
-                        if newest.is_some() { ReplayResult::Exact } else { ReplayResult::Differs }
-                    }
-                };
-                requests.push(ReplayedRequest {
-                    request: number,
-                    version: recorded.version,
-                    result,
-                });
+    async fn calls_through<'a>(
+        &self,
+        stream: &StreamId,
+        event: &StoredEvent,
+        known: &'a mut HashMap<RunId, Calls>,
+    ) -> Result<Option<&'a Calls>, Error> {
+        let Ok(run) = stream.0.parse() else { return Ok(None) };
+        if known.get(&run).is_none_or(|calls| calls.read_until < event.version) {
+            if known.len() >= MAX_KNOWN_RUNS {
+                known.clear();
             }
-            folded.take(recorded);
+            known.insert(run, self.calls(run).await?);
         }
-        let ok = folded.fault.is_none()
-            && requests.iter().all(|request| request.result != ReplayResult::Differs);
-        Ok((Replay { run: id, ok, problem: folded.fault, requests }, newest))
-    }
-
-    /// Makes the projections again from the events, and returns the number of runs. It is safe
-    /// beside live nodes.
-    pub async fn rebuild(&self) -> Result<u64, Error> {
-        self.store.prune_listings().await?;
-        let mut runs = 0;
-        self.store.rewind_index().await?;
-        let streams = self.store.streams().await?;
-        for id in streams.iter().filter_map(LessonId::of) {
-            self.recard(&id).await?;
-        }
-        for StreamId(id) in &streams {
-            let done =
-                match (id.strip_prefix(schedules::PREFIX), id.strip_prefix(deliveries::PREFIX)) {
-                    (Some(name), _) => self.reshelve_schedule(name).await,
-                    (_, Some(id)) => self.reshelve_delivery(id).await,
-                    _ => continue,
-                };
-            // One that cannot be read is for `verify` to name, and must not hold up the others.
-            done.or_else(
-                |error| if matches!(error, Error::Store(_)) { Err(error) } else { Ok(()) },
-            )?;
-        }
-        for id in streams.iter().filter_map(|stream| stream.0.parse().ok()) {
-            // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
-            // writes its own entry when it stops.
-            for _ in 0..5 {
-                let folded = self.fold(id).await?;
-                let Some(tenure) = &folded.tenure else { break };
-                if let Some(card) = folded.card()? {
-                    self.store.recard(&id.into(), &card, tenure.head.version).await?;
-                }
-                let spending = folded.spending_since(&Ledger::new());
-                if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
-                    break;
-                }
-            }
-            runs += 1;
-        }
-        Ok(runs)
+        Ok(known.get(&run))
     }
 }
 
-fn shared_text_of(payload: &Payload) -> Option<Digest> {
-    // No other event needs decoding to be verified.
-    let wanted = matches!(payload.kind.as_str(), "context.set" | "tools.offered");
-    wanted.then(|| RunEvent::decode(payload).ok()?.shared_text())?
+fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEntry {
+    let StoredEvent { version, time, actor, payload, hash, .. } = event;
+    let facts: Facts = serde_json::from_slice(&payload.facts).unwrap_or_default();
+    let place =
+        calls.and_then(|it| it.places.range(..=version).next_back()).map(|(_, place)| place);
+    let call = facts.call.and_then(|id| calls?.by_id.get(&id)).cloned().unwrap_or_default();
+    let said = || {
+        let Content::Present(content) = &payload.content else { return None };
+        let Words { text, error, reason } = serde_json::from_slice(content).ok()?;
+        Some(clip(&text.or(error).or(reason)?, MAX_TEXT_BYTES).into_owned())
+    };
+    let (decision, decided_by) = call.decision.unzip();
+    AuditEntry {
+        time,
+        stream: stream.0,
+        version,
+        actor,
+        call: facts.call,
+        tool: call.tool.or(facts.tool),
+        executor: place.map(|it| it.executor.clone()),
+        host: place.and_then(|it| it.host.clone()),
+        outcome: call.outcome.map(word).or(facts.outcome),
+        exit_status: call.exit_status,
+        decision,
+        decided_by,
+        text: call.text.or_else(said),
+        erased: payload.content == Content::Erased,
+        kind: payload.kind,
+        hash,
+    }
+}
+
+fn fits(query: &AuditQuery, entry: &AuditEntry) -> bool {
+    let holds = |pattern: &Option<String>, value: Option<&str>| {
+        pattern.as_ref().is_none_or(|pattern| value.is_some_and(|it| fits_pattern(pattern, it)))
+    };
+    let host = entry.host.as_deref();
+    // Of `ssh://user@host:22`.
+    let bare_host = host.and_then(|it| it.rsplit(['@', '/']).next()?.split(':').next());
+    (!query.only_runs || entry.stream.parse::<RunId>().is_ok())
+        && holds(&query.tool, entry.tool.as_deref())
+        && holds(&query.executor, entry.executor.as_deref())
+        && holds(&query.outcome, entry.outcome.as_deref())
+        && (holds(&query.host, host) || holds(&query.host, bare_host))
 }

@@ -54,7 +54,7 @@ pub(crate) fn enqueue(
 }
 
 impl HeldDelivery {
-    fn stream(&self) -> StreamId {
+    pub(crate) fn stream(&self) -> StreamId {
         StreamId(format!("{PREFIX}{}", self.id))
     }
 

@@ -3,9 +3,9 @@
 use kiroku_core::{Ask, Flow, Ledger, Run, apply};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::envelope::StoredEvent;
-use kiroku_schemas::events::{DecodeError, Encounter, RunEvent};
+use kiroku_schemas::events::{DecodeError, Encounter, ForkPoint, RunEvent};
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{RunId, Timestamp, Version};
+use kiroku_schemas::{Digest, RunId, Timestamp, Version};
 use kiroku_skills::RunCard;
 use kiroku_store::{Holder, IndexCard, Listing, Spending, Standing, Tenure};
 
@@ -17,7 +17,18 @@ pub struct Recorded {
     pub version: Version,
     pub time: Timestamp,
     pub actor: String,
+    pub hash: Digest,
     pub event: Result<RunEvent, DecodeError>,
+}
+
+/// A fork of a fork has two ancestors.
+pub(crate) const MAX_ANCESTORS: usize = 100;
+
+pub(crate) fn fork_point(events: &[Recorded]) -> Option<ForkPoint> {
+    match &events.first()?.event {
+        Ok(RunEvent::RunCreated { facts }) => facts.fork_of,
+        _ => None,
+    }
 }
 
 /// A run, with the events that led to it.
@@ -25,6 +36,8 @@ pub struct Recorded {
 pub struct History {
     pub run: RunObject,
     pub events: Vec<Recorded>,
+    /// Of a fork: those of its ancestors' that it shares, oldest first.
+    pub inherited: Vec<Recorded>,
 }
 
 #[derive(Clone, Debug)]
@@ -36,18 +49,20 @@ pub(crate) struct Folded {
     pub(crate) fault: Option<String>,
 }
 
+pub(crate) fn require_version(id: RunId, version: Version, newest: Version) -> Result<(), Error> {
+    let absent = || {
+        Error::Usage(format!("run {} has the versions 1 to {newest}, and no {version}", id.short()))
+    };
+    (Version(1)..=newest).contains(&version).then_some(()).ok_or_else(absent)
+}
+
 impl Log {
     /// The run as it is now, or as it was at a version.
     pub async fn history(&self, id: RunId, at: Option<Version>) -> Result<History, Error> {
         let (mut folded, mut events) = self.unfolded(id).await?;
         let newest = events.last().map_or(Version(0), |event| event.version);
         if let Some(version) = at {
-            if !(Version(1)..=newest).contains(&version) {
-                return Err(Error::Usage(format!(
-                    "run {} has the versions 1 to {newest}, and no {version}",
-                    id.short()
-                )));
-            }
+            require_version(id, version, newest)?;
             events.retain(|event| event.version <= version);
         }
         events.iter().for_each(|event| folded.take(event.clone()));
@@ -57,7 +72,8 @@ impl Log {
         }
         // Who held the run in the past is not in its events.
         run.activity = run.activity.filter(|_| run.version == newest);
-        Ok(History { run, events })
+        let inherited = self.ancestors(&events).await?.into_iter().flat_map(|(_, it)| it).collect();
+        Ok(History { run, events, inherited })
     }
 
     pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {
@@ -71,12 +87,47 @@ impl Log {
     }
 
     /// A run before its first event, and all of its events.
-    pub(super) async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
+    pub(crate) async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
+        let (mut folded, events) = self.own_events(id).await?;
+        for (mut ancestor, shared) in self.ancestors(&events).await? {
+            ancestor.run = folded.run;
+            shared.into_iter().for_each(|event| ancestor.take(event));
+            let fault = ancestor
+                .fault
+                .map(|why| format!("it goes on from run {}, and {why}", ancestor.id.short()));
+            (folded.run, folded.fault) = (ancestor.run.branch(), folded.fault.or(fault));
+        }
+        Ok((folded, events))
+    }
+
+    /// The runs that a fork goes on from, oldest first, each with the events that it shares.
+    pub(crate) async fn ancestors(
+        &self,
+        events: &[Recorded],
+    ) -> Result<Vec<(Folded, Vec<Recorded>)>, Error> {
+        let (mut ancestors, mut next) = (vec![], fork_point(events));
+        while let Some(point) = next.filter(|_| ancestors.len() < MAX_ANCESTORS) {
+            let (mut ancestor, mut events) = self.own_events(point.run).await?;
+            events.retain(|it| it.version <= point.version);
+            if events.last().map(|it| it.hash) != Some(point.hash) {
+                ancestor.fault.get_or_insert(format!(
+                    "its event {} is not the one that was forked",
+                    point.version
+                ));
+            }
+            next = fork_point(&events);
+            ancestors.insert(0, (ancestor, events));
+        }
+        Ok(ancestors)
+    }
+
+    async fn own_events(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let stream = self.store.read(&id.into()).await?;
         let decode = |stored: StoredEvent| Recorded {
             version: stored.version,
             time: stored.time,
             actor: stored.actor,
+            hash: stored.hash,
             event: RunEvent::decode(&stored.payload),
         };
         let events: Vec<Recorded> = stream.events.into_iter().map(decode).collect();
@@ -100,7 +151,7 @@ impl Folded {
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.
-    pub(super) fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
+    pub(crate) fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
         match event {
             Ok(event) => apply(&mut self.run, version, time, event),
             Err(_) => self.run.version = version,
@@ -213,7 +264,8 @@ impl Folded {
             answer: run.answer().map(str::to_owned),
             error: run.error().map(str::to_owned),
             problem: self.problem(),
-            parent: run.origin.lineage.map(|it| it.parent),
+            parent: run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run)),
+            forked_at: run.origin.fork_of.map(|it| it.version),
             prompt: run.title.clone(),
             model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),

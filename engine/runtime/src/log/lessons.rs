@@ -2,7 +2,8 @@
 
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
-use kiroku_schemas::{LessonId, Timestamp, UserId};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{LessonId, Timestamp, UserId, is_plain_name};
 use kiroku_skills::{Card, Lesson, RunCard};
 use kiroku_store::{Append, Head, IndexCard, StoreError};
 use serde::de::DeserializeOwned;
@@ -47,6 +48,16 @@ fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
     })
 }
 
+pub(crate) fn no_such_lesson(id: &LessonId) -> Error {
+    let name = clip(id.name(), 80);
+    Error::NotFound(match id.is_skill() {
+        true => format!(
+            "no skill named `{name}` has a history; only those of the profile have, and `kiroku skills list` shows them"
+        ),
+        false => format!("no memory has the id `{name}`; `kiroku memory list` shows them"),
+    })
+}
+
 /// A lesson as it was read.
 pub(crate) struct Held {
     pub(crate) lesson: Lesson,
@@ -82,6 +93,12 @@ impl Log {
     /// One that has no events is at revision 0.
     pub(crate) async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
         self.lesson_at(id, Timestamp(i64::MAX)).await
+    }
+
+    pub(crate) async fn existing_lesson(&self, id: &LessonId) -> Result<Lesson, Error> {
+        let lesson =
+            if is_plain_name(id.name()) { Some(self.lesson(id).await?.lesson) } else { None };
+        lesson.filter(|it| it.revision() > 0).ok_or_else(|| no_such_lesson(id))
     }
 
     pub(crate) async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {

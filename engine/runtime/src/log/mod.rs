@@ -2,7 +2,13 @@
 
 mod approvals;
 mod audit;
+mod backtest;
+mod bundle;
+mod calls;
 pub(crate) mod deliveries;
+mod diff;
+mod export;
+pub(crate) mod exposure;
 mod fold;
 mod lessons;
 mod mcp;
@@ -11,20 +17,24 @@ pub(crate) mod schedules;
 mod search;
 mod tokens;
 mod tree;
+mod verify;
 
 use std::collections::HashMap;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 pub use approvals::ApprovalId;
-pub(crate) use fold::Folded;
+pub use bundle::Bundle;
+pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
 pub use fold::{History, Recorded};
 use kiroku_schemas::api::{EventObject, Grouping, RunObject, RunStatus, UsageObject};
-use kiroku_schemas::{Day, Digest, Machine, RunId, Version};
+use kiroku_schemas::envelope::StoredEvent;
+use kiroku_schemas::{Day, Digest, Machine, RunId, StreamId, Version};
 use kiroku_store::{Cursor, Holder, Location, NodeRecord, RunFilter, Store, Tenure};
-pub(crate) use lessons::Held;
 pub use lessons::Scope;
+pub(crate) use lessons::{Held, no_such_lesson};
 pub(crate) use requests::Requests;
 pub use tokens::user_of;
 pub(crate) use tokens::{ADMIN, new_token};
@@ -35,6 +45,7 @@ use crate::{Config, Error, Home, clock, presence};
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
 const MAX_KNOWN_TEXTS: usize = 256;
+const HELD_BACK: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Log {
@@ -49,9 +60,12 @@ pub struct Log {
 impl Log {
     pub async fn open(config: &Config) -> Result<Self, Error> {
         config.home.create()?;
-        let location = config.database();
+        Self::open_at(config, &config.database()).await
+    }
+
+    async fn open_at(config: &Config, location: &Location) -> Result<Self, Error> {
         Ok(Self {
-            store: Store::open(&location).await?,
+            store: Store::open(location).await?,
             home: config.home.clone(),
             machine: config.machine(),
             spans_machines: matches!(location, Location::Postgres(_)),
@@ -159,6 +173,43 @@ impl Log {
             of_runs.map(|(_, stream, event)| EventObject::new(stream, event)).collect(),
             next.to_string(),
         ))
+    }
+
+    /// For a reader that has come to the feed's end. Returns whether there is more after all, which
+    /// PostgreSQL had held back behind an open transaction.
+    pub(crate) async fn awaits_feed(
+        &self,
+        kinds: &[&'static str],
+        after: Cursor,
+    ) -> Result<bool, Error> {
+        let deadline = Instant::now() + HELD_BACK;
+        while self.store.has_events_after(kinds, after).await? {
+            if !self.store.feed_of(kinds, after, 1).await?.is_empty() {
+                return Ok(true);
+            } else if Instant::now() > deadline {
+                return Err(Error::Conflict(format!(
+                    "a transaction in the database has been open for over {} s, and hides the newest events; try again once it has ended",
+                    HELD_BACK.as_secs()
+                )));
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        Ok(false)
+    }
+
+    /// The first event of every stream that begins with this kind.
+    pub(crate) async fn each_beginning(
+        &self,
+        kind: &str,
+        mut take: impl FnMut(StreamId, StoredEvent),
+    ) -> Result<(), Error> {
+        let mut after = StreamId(String::new());
+        loop {
+            let batch = self.store.beginnings(kind, &after, 1000).await?;
+            let Some((last, _)) = batch.last() else { return Ok(()) };
+            after = last.clone();
+            batch.into_iter().for_each(|(stream, event)| take(stream, event));
+        }
     }
 
     /// Sums of all model calls, or of those of the last so many days.

@@ -1,5 +1,7 @@
 //! A run together with the runs below it.
 
+use std::collections::BTreeSet;
+
 use kiroku_core::Run;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Activity, RunObject, RunStatus};
@@ -20,6 +22,20 @@ impl Log {
             trees.push(Tree { children: Box::pin(self.trees(&run.children)).await?, run });
         }
         Ok(trees)
+    }
+
+    /// The run, and then all runs and reviews below it.
+    pub(crate) async fn family(&self, root: RunId) -> Result<Vec<RunId>, Error> {
+        let (mut family, mut done) = (vec![root], 0);
+        let mut seen = BTreeSet::from([root]);
+        while let Some(id) = family.get(done).copied() {
+            let Run { children, experience, .. } = self.fold(id).await?.run;
+            family.extend(
+                children.into_iter().chain(experience.reviews).filter(|it| seen.insert(*it)),
+            );
+            done += 1;
+        }
+        Ok(family)
     }
 
     /// Another turn would be outside its share of the budget, and would take the place of its answer.

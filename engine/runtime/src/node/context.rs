@@ -6,6 +6,7 @@ use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
 use kiroku_schemas::events::{Context, ContextSet, Encounter, Section, Sighting};
 use kiroku_schemas::text::head;
+use kiroku_skills::prompt::Listed;
 use kiroku_skills::{SKILL_FILE, prompt};
 use kiroku_tools::WorkspaceSkills;
 
@@ -119,11 +120,19 @@ async fn whole_skill(
         )
         .into());
     };
-    let section = Section {
-        title: format!("The skill {name}, which you are to follow"),
-        text: head(&engine.config.masker().mask(&text), MAX_SECTION_BYTES).to_owned(),
-    };
-    Ok((section, vec![listed.sighting(Encounter::Used)]))
+    Ok(engine.skill_section(format!("The skill {name}, which you are to follow"), &listed, &text))
+}
+
+impl Engine {
+    pub(super) fn skill_section(
+        &self,
+        title: String,
+        skill: &Listed,
+        text: &str,
+    ) -> (Section, Vec<Sighting>) {
+        let text = head(&self.config.masker().mask(text), MAX_SECTION_BYTES).to_owned();
+        (Section { title, text }, vec![skill.sighting(Encounter::Used)])
+    }
 }
 
 async fn from_files(

@@ -147,6 +147,7 @@ pub(super) struct ToolJob {
     pub(super) shell: ShellState,
     pub(super) todos: Vec<Todo>,
     pub(super) user: Option<UserId>,
+    pub(super) revisions: BTreeMap<String, u32>,
     pub(super) reader: Reader,
     pub(super) max_bytes: usize,
     pub(super) stop: CancellationToken,
@@ -174,7 +175,12 @@ pub(super) async fn call_tool(
     let observer = |capture: &Capture| show(lock(&live).advance(capture, masker));
     let progress =
         |line: String| show(format!("{}\n", clip(&masker.mask(&line), MAX_PROGRESS_BYTES)));
-    let host = RunHost { engine: engine.clone(), run, user: job.user.clone() };
+    let host = RunHost {
+        engine: engine.clone(),
+        run,
+        user: job.user.clone(),
+        revisions: job.revisions.clone(),
+    };
     let invocation = Invocation {
         host: &host,
         run,
@@ -201,9 +207,9 @@ pub(super) async fn call_tool(
 }
 
 pub(super) fn tool_report(
-    Report { outcome, exit_status, untrusted, lessons, output }: Report,
+    Report { outcome, exit_status, untrusted, lessons, quotes, output }: Report,
 ) -> ToolReport {
-    ToolReport { outcome, exit_status, untrusted, lessons, output }
+    ToolReport { outcome, exit_status, untrusted, lessons, quotes, output }
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {

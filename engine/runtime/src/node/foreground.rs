@@ -14,7 +14,7 @@ use super::intake::Errand;
 use super::journal::Journal;
 use super::sandboxes::CHORE_TIMEOUT;
 use super::worker::{Duty, Worker};
-use super::{Control, Node, Progress, Site, workspace};
+use super::{Control, Engine, Node, Progress, Site, workspace};
 use crate::log::Folded;
 use crate::{ApprovalId, Error, clock};
 
@@ -154,17 +154,8 @@ impl Node {
         }
     }
 
-    /// A run has finished before its holder has removed its sandbox.
     pub(super) async fn outwait_wind_down(&self, run: RunId) -> Result<Folded, Error> {
-        let deadline = Instant::now() + CHORE_TIMEOUT * 2;
-        loop {
-            let folded = self.engine.fit(run).await?;
-            let is_held = self.log().live_holder(folded.tenure.as_ref()).is_some();
-            if !(is_held && folded.run.status().is_finished()) || Instant::now() > deadline {
-                return Ok(folded);
-            }
-            tokio::time::sleep(HOLDER_POLL).await;
-        }
+        self.engine.require_fit(self.engine.outwait_holder_of_finished(run).await?).await
     }
 
     /// A holder that is alive but stalled looks like one at work, until it renews its lease or
@@ -185,5 +176,20 @@ impl Node {
             tokio::time::sleep(HOLDER_POLL).await;
         }
         Ok(())
+    }
+}
+
+impl Engine {
+    /// A run has finished before its holder has removed its sandbox.
+    pub(super) async fn outwait_holder_of_finished(&self, run: RunId) -> Result<Folded, Error> {
+        let deadline = Instant::now() + CHORE_TIMEOUT * 2;
+        loop {
+            let folded = self.log.fold(run).await?;
+            let is_held = self.log.live_holder(folded.tenure.as_ref()).is_some();
+            if !(is_held && folded.run.status().is_finished()) || Instant::now() > deadline {
+                return Ok(folded);
+            }
+            tokio::time::sleep(HOLDER_POLL).await;
+        }
     }
 }

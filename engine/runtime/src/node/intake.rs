@@ -111,7 +111,7 @@ impl Node {
         Ok(run.is_direct_call && run.origin.step.is_none())
     }
 
-    async fn require_room(&self) -> Result<(), Error> {
+    pub(super) async fn require_room(&self) -> Result<(), Error> {
         let limit = self.config().settings.server.max_queued.get();
         let is_full = self.log().store.count(RunStatus::Queued).await? >= limit.into();
         if is_full { Err(Error::QueueFull(limit)) } else { Ok(()) }
@@ -194,12 +194,20 @@ impl Engine {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
+        if message.prompt.trim().is_empty() {
+            return Err(Error::Usage("the prompt is empty".to_owned()));
+        }
+        self.admit_even_empty(message, key)
+    }
+
+    pub(super) fn admit_even_empty(
+        &self,
+        message: &NewMessage,
+        key: Option<Digest>,
+    ) -> Result<(MessageQueued, Prompt), Error> {
         let NewMessage { prompt, images, mode, model, executor, toolsets, max_steps, network } =
             message.clone();
         let config = &self.config;
-        if prompt.trim().is_empty() {
-            return Err(Error::Usage("the prompt is empty".to_owned()));
-        }
         if images.len() > Image::MAX_TOGETHER {
             return Err(Error::Usage(format!(
                 "a prompt takes at most {} images",
@@ -219,6 +227,7 @@ impl Engine {
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
         let facts = MessageQueued {
             from: None,
+            resumes: false,
             key,
             mode,
             toolsets,

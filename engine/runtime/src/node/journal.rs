@@ -52,9 +52,12 @@ struct Unsaved {
 impl Engine {
     /// A run that can go on, or else why it cannot.
     pub(super) async fn fit(&self, run: RunId) -> Result<Folded, Error> {
-        let folded = self.log.fold(run).await?;
+        self.require_fit(self.log.fold(run).await?).await
+    }
+
+    pub(super) async fn require_fit(&self, folded: Folded) -> Result<Folded, Error> {
         if let Some(problem) = folded.problem() {
-            return Err(Error::Unfit { run, problem });
+            return Err(Error::Unfit { run: folded.id, problem });
         }
         // This node may know these texts by heart, but a replay will need the log's.
         for digest in folded.run.template.into_iter().chain(folded.run.tools) {

@@ -3,8 +3,10 @@
 mod context;
 mod delivery;
 mod effects;
+mod erasure;
 mod follow;
 mod foreground;
+mod fork;
 mod gather;
 mod holding;
 mod intake;
@@ -34,8 +36,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub(crate) use effects::explain;
+pub use erasure::Forgettable;
 pub use follow::{Follower, Output, Token, Until, Update};
 pub use foreground::Resumption;
+pub use fork::Fork;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
 use kiroku_models::Client;
 use kiroku_schemas::api::Role;

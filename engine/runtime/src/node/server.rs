@@ -57,9 +57,10 @@ impl Node {
     /// Whether the run has more in reach than a run with the defaults and a fresh workspace.
     pub async fn is_privileged(&self, run: RunId) -> Result<bool, Error> {
         let run = self.log().fold(run).await?.run;
-        // A child shares the workspace of the runs above it.
-        if let Some(lineage) = run.origin.lineage
-            && Box::pin(self.is_privileged(lineage.parent)).await?
+        // A child or a fork shares the workspace of the runs above it.
+        if let Some(parent) =
+            run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run))
+            && Box::pin(self.is_privileged(parent)).await?
         {
             return Ok(true);
         }
@@ -92,7 +93,8 @@ impl Node {
                     schedules,
                     deliveries,
                     sweep,
-                    self.engine.keep_house()
+                    self.engine.keep_house(),
+                    self.engine.keep_retention()
                 )
             })
             .await;

@@ -178,6 +178,7 @@ impl Tasks {
                     shell: run.shell.clone(),
                     todos: run.todos.clone(),
                     user: run.origin.user.clone(),
+                    revisions: run.origin.revisions.clone(),
                     reader: run.reader(),
                     max_bytes: effects::max_result_bytes(run),
                     stop,

@@ -39,6 +39,7 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let turn = TurnStarted {
         limits,
         executor,
+        host: settings.host.clone(),
         network: message.facts.network,
         // A workflow's steps each open their own.
         sandbox: sandbox_name(journal.id(), &settings).filter(|_| run.flow.is_none()),
@@ -103,6 +104,7 @@ async fn begin_review(journal: &mut Journal, equip: Input, limits: Limits) -> Re
     let turn = TurnStarted {
         limits,
         executor: "none".to_owned(),
+        host: None,
         network: false,
         sandbox: None,
         hooks: engine.tooling.loaded().plugins.hook_points(),

@@ -78,6 +78,14 @@ fn explain(message: &str, written: &str) -> String {
         )
     } else if written.starts_with('\t') {
         "indent with spaces"
+    } else if written.contains('\u{a0}') {
+        "the line has a non-breaking space, as text that is copied from a page does; type a plain one"
+    } else if written.starts_with("```") {
+        "remove the Markdown fence around the file"
+    } else if message.contains("null") && written.trim_end().ends_with(':') {
+        "give the key a value, or remove it"
+    } else if message.starts_with("invalid u") {
+        "write a whole number, without quotes"
     } else if written.contains(": {{") {
         "put quotes around a template that begins with {{"
     } else {

@@ -41,6 +41,10 @@ pub(crate) struct Dialect {
     /// Conditions on a row of `passages`, in which `?` stands for a value.
     pub(crate) has_text: &'static str,
     pub(crate) has_grams: &'static str,
+    /// These clear what deleted rows have left in the files, outside any transaction.
+    pub(crate) vacuum: &'static [&'static str],
+    /// Empties the write-ahead log, and gives 0 if no reader has kept it from that.
+    pub(crate) checkpoint: Option<&'static str>,
 }
 
 /// The connections that read.

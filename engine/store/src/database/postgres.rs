@@ -36,6 +36,8 @@ pub(super) const DIALECT: Dialect = Dialect {
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
     has_text: "strpos(folded, ?) > 0",
     has_grams: "id IN (SELECT rowid FROM passage_grams WHERE string_to_array(grams, ' ') @> string_to_array(?, ' '))",
+    vacuum: &["VACUUM events, cards, inbox, passages, passage_grams"],
+    checkpoint: None,
 };
 
 /// A node that stalls inside a transaction must not keep its rows locked, and a server's own

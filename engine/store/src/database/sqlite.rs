@@ -34,6 +34,9 @@ pub(super) const DIALECT: Dialect = Dialect {
     beyond: "SELECT 1 FROM events WHERE $1 = $1 AND position > $2 {kinds} LIMIT 1",
     has_text: "instr(folded, ?) > 0",
     has_grams: "id IN (SELECT rowid FROM passage_grams WHERE passage_grams MATCH ?)",
+    // The index only marks what is deleted, and `secure_delete` misses the copies that page splits leave.
+    vacuum: &["INSERT INTO passage_grams (passage_grams) VALUES ('optimize')", "VACUUM"],
+    checkpoint: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
 
 /// The read-only connections.

@@ -137,7 +137,7 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
         shell: Some(shell),
         ..ToolOutput::default()
     };
-    Ok(Report { outcome, exit_status, untrusted: false, lessons: vec![], output })
+    Ok(Report { outcome, exit_status, untrusted: false, lessons: vec![], quotes: vec![], output })
 }
 
 pub(super) fn session_id(call: CallId) -> String {

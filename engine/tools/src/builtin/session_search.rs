@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report};
+use crate::{Findings, Invocation, Report};
 
 const DEFAULT_RESULTS: u32 = 10;
 
@@ -32,7 +32,7 @@ impl Tool for SessionSearch {
         Arguments { query, limit }: Arguments,
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
-        let (hits, untrusted) = invocation
+        let Findings { hits, lessons, quotes, untrusted } = invocation
             .host
             .search(&query, limit.unwrap_or(DEFAULT_RESULTS))
             .await
@@ -54,6 +54,6 @@ impl Tool for SessionSearch {
         } else {
             lines.join("\n")
         };
-        Ok(Report { untrusted, ..Report::ok(text) })
+        Ok(Report { untrusted, lessons, quotes, ..Report::ok(text) })
     }
 }

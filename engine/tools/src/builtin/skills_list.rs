@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::events::{EffectClass, Encounter};
 use kiroku_skills::prompt::Listed;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,10 +33,8 @@ impl Tool for SkillsList {
             .among(invocation.host.skills().await.map_err(Failure::Call)?);
         skills.retain(|skill| category.as_ref().is_none_or(|it| skill.category.starts_with(it)));
         let lines: Vec<_> = skills.iter().map(Listed::line).collect();
-        Ok(Report::ok(if lines.is_empty() {
-            "There are none.".to_owned()
-        } else {
-            lines.join("\n")
-        }))
+        let text = if lines.is_empty() { "There are none.".to_owned() } else { lines.join("\n") };
+        let lessons = skills.iter().map(|it| it.sighting(Encounter::Seen)).collect();
+        Ok(Report { lessons, ..Report::ok(text) })
     }
 }

@@ -131,6 +131,7 @@ impl Tool for Terminal {
             exit_status,
             untrusted: false,
             lessons: vec![],
+            quotes: vec![],
             output: ToolOutput { text, shell, ..ToolOutput::default() },
         })
     }

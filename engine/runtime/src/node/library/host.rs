@@ -1,14 +1,15 @@
 //! What a run's tools are shown of the library.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use kiroku_schemas::events::Root;
-use kiroku_schemas::learning::HitObject;
+use kiroku_schemas::envelope::EventRef;
+use kiroku_schemas::events::{Encounter, Root};
 use kiroku_schemas::{LessonId, RunId, UserId, is_plain_name};
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{Body, FrontMatter, bundled};
-use kiroku_tools::Host;
+use kiroku_tools::{Findings, Host};
 
 use crate::node::Engine;
 use crate::{Error, Scope, clock};
@@ -76,12 +77,24 @@ impl Engine {
             self.open_fixed_skill(name)
         }
     }
+
+    pub(in crate::node) async fn open_revision(
+        &self,
+        name: &str,
+        revision: u32,
+    ) -> Result<(Listed, Body), Error> {
+        let lesson = self.log.existing_lesson(&LessonId::skill(name)).await?;
+        let revision = lesson.check_revision(revision).map_err(Error::Usage)?;
+        Ok((Listed { revision, ..Listed::of(&lesson.card()) }, lesson.body_at(revision)))
+    }
 }
 
 pub(in crate::node) struct RunHost {
     pub(in crate::node) engine: Arc<Engine>,
     pub(in crate::node) run: RunId,
     pub(in crate::node) user: Option<UserId>,
+    /// Those that it gets in place of the newest.
+    pub(in crate::node) revisions: BTreeMap<String, u32>,
 }
 
 #[async_trait]
@@ -91,26 +104,33 @@ impl Host for RunHost {
     }
 
     async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, String> {
-        if is_plain_name(name) {
+        if let Some(revision) = self.revisions.get(name) {
+            let opened = self.engine.open_revision(name, *revision).await;
+            opened.map(Some).map_err(|error| error.to_string())
+        } else if is_plain_name(name) {
             self.engine.open_skill(name).await.map_err(|error| error.to_string())
         } else {
             Ok(None)
         }
     }
 
-    async fn search(&self, query: &str, limit: u32) -> Result<(Vec<HitObject>, bool), String> {
+    async fn search(&self, query: &str, limit: u32) -> Result<Findings, String> {
         let (log, scope) = (&self.engine.log, Scope::Of(self.user.clone()));
         let search = async {
             let hits = log.search(query, &scope, Some(self.run), limit).await?;
-            let mut runs: Vec<_> =
-                hits.iter().filter(|hit| hit.memory.is_none()).filter_map(|hit| hit.run).collect();
-            runs.dedup();
-            for run in runs {
-                if log.fold(run).await?.run.has_read_untrusted {
-                    return Ok((hits, true));
+            let (mut found, mut runs) = (Findings::default(), BTreeSet::new());
+            for hit in &hits {
+                if let Some(id) = &hit.memory {
+                    let card = log.lesson(&LessonId::memory(id)).await?.lesson.card();
+                    found.lessons.push(card.sighting(Encounter::Seen));
+                } else if let Some((run, version)) = hit.run.zip(hit.event) {
+                    found.quotes.push(EventRef { stream: run.into(), version });
+                    if !found.untrusted && runs.insert(run) {
+                        found.untrusted = log.fold(run).await?.run.has_read_untrusted;
+                    }
                 }
             }
-            Ok::<_, Error>((hits, false))
+            Ok::<_, Error>(Findings { hits, ..found })
         };
         search.await.map_err(|error| error.to_string())
     }

@@ -6,6 +6,7 @@ mod install;
 mod memory;
 mod profile;
 mod proposals;
+mod recall;
 mod skills;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(super) use self::host::RunHost;
 pub use self::install::Installed;
 pub(super) use self::profile::ProfileState;
 use super::{Engine, Node};
+use crate::log::no_such_lesson;
 use crate::{Error, Scope};
 
 pub struct Library {
@@ -98,17 +100,8 @@ impl Library {
     }
 
     async fn existing(&self, id: &LessonId) -> Result<Lesson, Error> {
-        let lesson = if kiroku_schemas::is_plain_name(id.name()) {
-            Some(self.engine.log.lesson(id).await?.lesson)
-        } else {
-            None
-        };
-        lesson.filter(|it| it.revision() > 0 && self.scope.shows(&it.card())).ok_or_else(|| {
-            Error::NotFound(match id.is_skill() {
-                true => format!("no skill named `{}` has a history; only those of the profile have, and `kiroku skills list` shows them", id.name()),
-                false => format!("no memory has the id `{}`; `kiroku memory list` shows them", id.name()),
-            })
-        })
+        let lesson = self.engine.log.existing_lesson(id).await?;
+        if self.scope.shows(&lesson.card()) { Ok(lesson) } else { Err(no_such_lesson(id)) }
     }
 
     async fn change(

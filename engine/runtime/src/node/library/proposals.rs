@@ -1,8 +1,10 @@
 //! Changes that wait for a person, and taking back what a run has taught.
 
+use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::learning::ProposalObject;
-use kiroku_schemas::{LessonId, RunId};
-use kiroku_skills::Lesson;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{LessonId, RunId, is_plain_name};
+use kiroku_skills::{Lesson, Proposal};
 
 use super::Library;
 use crate::Error;
@@ -51,6 +53,36 @@ impl Library {
             }
         };
         self.change(&proposal.lesson, decide).await.map(drop)
+    }
+
+    /// Proposes again what has been rejected. It gets a new id.
+    pub async fn reopen(&self, id: &str) -> Result<ProposalObject, Error> {
+        let (name, version) = id.rsplit_once('.').unwrap_or_default();
+        for lesson in
+            [LessonId::skill(name), LessonId::memory(name)].iter().filter(|_| is_plain_name(name))
+        {
+            let version = version.parse().unwrap_or_default();
+            let stored = self.engine.log.store.read_checked(&lesson.stream(), version).await?;
+            let Some(Ok(LessonEvent::Proposed { facts, content: Some(change) })) =
+                stored.map(|it| LessonEvent::decode(&it.payload))
+            else {
+                continue;
+            };
+            let is_it = |it: &&Proposal| (&it.facts, &it.change) == (&facts, &change);
+            let again = |lesson: &Lesson| {
+                let event =
+                    LessonEvent::Proposed { facts: facts.clone(), content: Some(change.clone()) };
+                Ok(Vec::from_iter(lesson.proposals.iter().find(is_it).is_none().then_some(event)))
+            };
+            let lesson = self.change(lesson, again).await?;
+            if let Some(open) = lesson.proposals.iter().find(is_it) {
+                return Ok(lesson.describe(open));
+            }
+        }
+        Err(Error::NotFound(format!(
+            "there has been no proposal `{}`; an id is like deploy.3",
+            clip(id, 80)
+        )))
     }
 
     /// Each lesson that the run or its reviews had a part in, with why that stays, if it does.

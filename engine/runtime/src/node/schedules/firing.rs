@@ -164,6 +164,8 @@ impl Engine {
                 due_at: Some(due_at),
                 user: schedule.plan.user.clone(),
                 untrusted: previous.has_read_untrusted,
+                quotes: (schedule.previous.filter(|_| job.with_previous))
+                    .map(|run| EventRef { stream: run.into(), version: previous.version }),
                 skills: job.skills.clone(),
                 budget: job.budget,
                 fresh_workspace: job.workspace.is_none(),

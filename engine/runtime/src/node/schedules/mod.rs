@@ -201,29 +201,7 @@ impl Node {
         to: Switch,
         actor: &Actor,
     ) -> Result<ScheduleObject, Error> {
-        let log = self.log();
-        loop {
-            let (mut held, schedule) = log.find_schedule(name, false).await?;
-            // Were it merely paused, an agent could turn it on.
-            let to = if (schedule.switch, to) == (Switch::Proposed, Switch::Paused) {
-                Switch::Proposed
-            } else {
-                to
-            };
-            let events = schedules::switch(&schedule, to);
-            if events.is_empty()
-                || log
-                    .commit_unless_overtaken(vec![held.append(
-                        &events,
-                        actor,
-                        None,
-                        log.store.now().await?,
-                    )?])
-                    .await?
-            {
-                return log.schedule(name).await;
-            }
-        }
+        self.engine.switch_schedule(name, to, actor).await
     }
 
     /// Fires it out of turn, and works the run here and now.
@@ -250,5 +228,38 @@ impl Node {
     /// Likewise, for a server to work.
     pub async fn submit_schedule(&self, name: &str, actor: &Actor) -> Result<RunObject, Error> {
         self.log().run(self.engine.fire_by_hand(name, actor, None).await?).await
+    }
+}
+
+impl Engine {
+    pub(super) async fn switch_schedule(
+        &self,
+        name: &str,
+        to: Switch,
+        actor: &Actor,
+    ) -> Result<ScheduleObject, Error> {
+        let log = &self.log;
+        loop {
+            let (mut held, schedule) = log.find_schedule(name, false).await?;
+            // Were it merely paused, an agent could turn it on.
+            let to = if (schedule.switch, to) == (Switch::Proposed, Switch::Paused) {
+                Switch::Proposed
+            } else {
+                to
+            };
+            let events = schedules::switch(&schedule, to);
+            if events.is_empty()
+                || log
+                    .commit_unless_overtaken(vec![held.append(
+                        &events,
+                        actor,
+                        None,
+                        log.store.now().await?,
+                    )?])
+                    .await?
+            {
+                return log.schedule(name).await;
+            }
+        }
     }
 }

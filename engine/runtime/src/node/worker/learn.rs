@@ -219,7 +219,7 @@ impl Worker {
         Ok(Plan {
             held,
             hold,
-            draft: Draft { facts, reason: reason(&edit.reason, run), body: edited },
+            draft: Draft { reason: reason(&edit.reason, facts.source), facts, body: edited },
         })
     }
 
@@ -278,28 +278,18 @@ impl Worker {
             held,
             hold,
             draft: Draft {
+                reason: reason(&edit.reason, facts.source),
                 facts,
-                reason: reason(&edit.reason, run),
                 body: text.map(|text| Body { text, ..Body::default() }),
             },
         })
     }
 }
 
-/// The model's own; or else what it said with the call, or what the run was about.
-fn reason(given: &Option<String>, run: &Run) -> String {
-    let said = if let Some(Entry::Step(step)) = run.transcript.last() {
-        Some(step.reply.text.as_str())
-    } else {
-        None
-    };
-    let title = run.title.iter().flat_map(|it| it.lines()).next();
-    [given.as_deref(), said, title]
-        .into_iter()
-        .flatten()
-        .find(|it| !it.trim().is_empty())
-        .unwrap_or_default()
-        .to_owned()
+/// Nothing of the conversation stands in for the model's own, since it would outlive an erasure.
+fn reason(given: &Option<String>, source: Option<Source>) -> String {
+    let usual = || source.map(|it| format!("learned in run {}", it.run.short()));
+    given.clone().filter(|it| !it.trim().is_empty()).or_else(usual).unwrap_or_default()
 }
 
 /// What the user has said, and what files and commands have.

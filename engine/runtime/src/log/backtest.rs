@@ -1,0 +1,197 @@
+//! Holds other approval rules and budgets against past runs. It only folds: nothing is called or run.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+
+use kiroku_core::{Ruling, Run};
+use kiroku_schemas::audit::{Backtest, Finding, NewBacktest, Treatment};
+use kiroku_schemas::events::{Decision, Purpose, RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::{Day, Money, RunId, Timestamp, Version};
+use kiroku_store::RunFilter;
+
+use super::Recorded;
+use super::calls::{Calls, command_of};
+use crate::{Error, Log};
+
+const DEFAULT_RUNS: u32 = 1000;
+const MAX_RUNS: u32 = 100_000;
+
+/// A model call, as the day's cap sees it.
+struct Expense {
+    time: Timestamp,
+    run: RunId,
+    turn: u32,
+    version: Version,
+    reserved: Money,
+    cost: Money,
+}
+
+struct Trial<'a> {
+    new: &'a NewBacktest,
+    report: Backtest,
+    /// Each with its turn.
+    findings: Vec<(u32, Finding)>,
+    expenses: Vec<Expense>,
+}
+
+impl Log {
+    pub async fn backtest(&self, new: &NewBacktest) -> Result<Backtest, Error> {
+        let mut trial =
+            Trial { new, report: Backtest::default(), findings: vec![], expenses: vec![] };
+        for id in self.runs_for(new).await? {
+            let (mut folded, events) = self.unfolded(id).await?;
+            let is_erased = folded.run.erased
+                || events.iter().flat_map(|it| &it.event).any(RunEvent::is_erased);
+            if events.last().map(|it| it.time) < new.since {
+                continue;
+            } else if is_erased || folded.fault.is_some() {
+                trial.report.unreadable += 1;
+                continue;
+            }
+            trial.report.runs += 1;
+            let (calls, mut max_steps, mut cut_turn) = (self.calls(id).await?, None, None);
+            for recorded in events {
+                let (run, at) = (&folded.run, (id, recorded.version, recorded.time));
+                if matches!(recorded.event, Ok(RunEvent::TurnStarted { .. })) {
+                    max_steps = run.queue.front().and_then(|it| it.facts.max_steps);
+                }
+                // Nothing more of a turn would have happened once it was cut short.
+                let counts = cut_turn != Some(run.turns) && Some(recorded.time) >= new.since;
+                if counts && trial.is_cut_short(id, run, max_steps, &recorded) {
+                    cut_turn = Some(run.turns);
+                }
+                let opens = matches!(
+                    recorded.event,
+                    Ok(RunEvent::ModelReplied { .. } | RunEvent::CallOrdered { .. })
+                );
+                folded.take(recorded);
+                if counts && opens {
+                    trial.judge_calls(at, &folded.run, &calls);
+                }
+            }
+        }
+        Ok(trial.finish())
+    }
+
+    async fn runs_for(&self, new: &NewBacktest) -> Result<BTreeSet<RunId>, Error> {
+        let limit = new.limit.unwrap_or(DEFAULT_RUNS);
+        if !(1..=MAX_RUNS).contains(&limit) {
+            return Err(Error::Usage(format!("the limit is from 1 to {MAX_RUNS} runs")));
+        } else if new.runs.is_empty() {
+            return Ok(self.store.runs(RunFilter::default(), limit).await?.into_iter().collect());
+        }
+        let mut runs = BTreeSet::new();
+        for name in &new.runs {
+            runs.extend(self.family(self.find(name).await?).await?);
+        }
+        Ok(runs)
+    }
+}
+
+fn cut_short(run: RunId, version: Version, time: Timestamp, key: &str) -> Finding {
+    let (would_be, was, because) =
+        (Treatment::CutShort, Treatment::Allowed, vec![format!("budget.{key}")]);
+    Finding { run, version, time, would_be, was, because, tool: None, text: None }
+}
+
+impl Trial<'_> {
+    /// `run` is as it was before the event.
+    fn is_cut_short(
+        &mut self,
+        id: RunId,
+        run: &Run,
+        max_steps: Option<u32>,
+        recorded: &Recorded,
+    ) -> bool {
+        let Recorded { version, time, .. } = *recorded;
+        match &recorded.event {
+            Ok(event @ RunEvent::ModelReplied { facts, .. }) => {
+                self.report.unpriced_calls += u64::from(facts.usage.cost.is_none());
+                if let Some(((_, reserved), asked)) =
+                    run.reservation(facts.purpose).zip(run.opening_of(event))
+                {
+                    let (turn, cost) = (run.turns, facts.usage.cost.unwrap_or_default());
+                    self.expenses.push(Expense {
+                        time: asked.time,
+                        run: id,
+                        turn,
+                        version: asked.version,
+                        reserved,
+                        cost,
+                    });
+                }
+                false
+            }
+            // A subagent's steps count when its parent has its answer. A review has a budget of its own.
+            Ok(RunEvent::ModelRequested { facts, .. })
+                if facts.purpose == Purpose::Work && !run.is_subagent() && !run.is_review() =>
+            {
+                let key = match run.would_stop(&self.new.budget, max_steps, facts) {
+                    None => return false,
+                    Some(StopReason::OutOfTokens) => "tokens",
+                    Some(StopReason::OutOfMoney) => "cost",
+                    Some(StopReason::Stuck) => "repeats",
+                    Some(_) => "steps",
+                };
+                self.findings.push((run.turns, cut_short(id, version, time, key)));
+                true
+            }
+            _ => false,
+        }
+    }
+
+    fn judge_calls(
+        &mut self,
+        (id, version, time): (RunId, Version, Timestamp),
+        run: &Run,
+        calls: &Calls,
+    ) {
+        for (call_id, call) in run.open_calls() {
+            let Some(record) =
+                calls.by_id.get(&call_id).filter(|it| it.outcome != Some(ToolOutcome::Rejected))
+            else {
+                continue;
+            };
+            self.report.calls += 1;
+            let was = match (record.was_asked_about, &record.decision, record.outcome) {
+                (true, ..) => Treatment::Asked,
+                (_, Some((Decision::Deny, _)), _) => Treatment::Allowed,
+                (_, _, Some(ToolOutcome::Denied)) => Treatment::Refused,
+                _ => Treatment::Allowed,
+            };
+            let (would_be, because) =
+                match run.would_rule(&self.new.approvals, &call.name, command_of(&call).as_deref())
+                {
+                    Ruling::Allow if was == Treatment::Allowed => continue,
+                    Ruling::Allow => (Treatment::Allowed, vec![]),
+                    Ruling::Ask(rules) => (Treatment::Asked, rules),
+                    Ruling::Deny(rule) => (Treatment::Refused, vec![rule]),
+                };
+            let (tool, text) = (Some(call.name), record.text.clone());
+            self.findings.push((
+                run.turns,
+                Finding { run: id, version, time, would_be, was, because, tool, text },
+            ));
+        }
+    }
+
+    /// The day's cap is over all runs, so it is tried last, in the order of their calls.
+    fn finish(mut self) -> Backtest {
+        let (mut days, mut stopped) = (BTreeMap::<Day, Money>::new(), BTreeMap::new());
+        self.expenses.sort_by_key(|it| it.time);
+        for Expense { time, run, turn, version, reserved, cost } in self.expenses {
+            let spent = days.entry(time.into()).or_default();
+            let Entry::Vacant(going) = stopped.entry((run, turn)) else { continue };
+            if self.new.budget.daily_cost.is_some_and(|cap| spent.plus(reserved) > cap) {
+                going.insert(version);
+                self.findings.push((turn, cut_short(run, version, time, "daily_cost")));
+            } else {
+                *spent = spent.plus(cost);
+            }
+        }
+        self.findings
+            .retain(|(turn, it)| stopped.get(&(it.run, *turn)).is_none_or(|at| it.version <= *at));
+        self.findings.sort_by_key(|(_, it)| (it.time, it.run, it.version));
+        Backtest { findings: self.findings.into_iter().map(|(_, it)| it).collect(), ..self.report }
+    }
+}

@@ -1,0 +1,235 @@
+//! Signed exports: a run with all that it rests on, or only the heads of the whole log.
+//!
+//! A bundle is read by putting its rows into a scratch log, so it meets the very checks that a log does.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read as _;
+use std::path::Path;
+
+use kiroku_schemas::api::{Damage, Verification};
+use kiroku_schemas::envelope::Content;
+use kiroku_schemas::{Digest, RunId, StreamId, Version};
+use kiroku_store::{Head, Location, Record};
+use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
+
+use super::verify::shared_text_of;
+use crate::seal::{Manifest, SignedHead, unseal};
+use crate::{Config, Error, Log, PublicKey, SigningKey};
+
+const MAX_BYTES: usize = 1 << 30;
+
+/// One after the seal.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Line {
+    Event(Box<Record>),
+    Shared(String),
+}
+
+/// A bundle that has been read.
+pub struct Bundle {
+    pub log: Log,
+    pub run: RunId,
+    pub verification: Verification,
+    _scratch: TempDir,
+}
+
+fn damage(stream: &StreamId, version: Version, reason: impl Into<String>) -> Damage {
+    Damage { stream: stream.clone(), version, reason: reason.into() }
+}
+
+/// The seal, checked, and what follows it. A mark at the start and CRLF change nothing.
+fn read_sealed(
+    path: &Path,
+    key: Option<PublicKey>,
+) -> Result<(Manifest, PublicKey, String), Error> {
+    let unfit = |why: &str| Error::Conflict(format!("{} cannot be trusted: {why}", path.display()));
+    let mut bytes = vec![];
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|why| Error::Usage(format!("cannot read {}: {why}", path.display())))?;
+    if bytes.len() > MAX_BYTES {
+        return Err(unfit("it is over the limit of 1 GiB"));
+    }
+    let text = crate::decode_text(&bytes).ok_or_else(|| unfit("it is not text"))?;
+    let mut lines = text.lines().filter(|line| !line.is_empty());
+    let (manifest, signer) =
+        unseal(lines.next().unwrap_or_default(), key).map_err(|why| unfit(&why))?;
+    Ok((manifest, signer, lines.flat_map(|line| [line, "\n"]).collect()))
+}
+
+fn signed(report: Verification, manifest: &Manifest, signer: PublicKey) -> Verification {
+    Verification {
+        ok: report.damage.is_empty(),
+        signer: Some(signer.to_string()),
+        signed_at: Some(manifest.signed_at),
+        ..report
+    }
+}
+
+impl Log {
+    /// Refuses to sign a log that is damaged.
+    pub async fn signed_heads(&self) -> Result<String, Error> {
+        // Read first, so that all that is signed has been verified.
+        let heads = self.store.heads().await?;
+        if let Some(damage) = self.verify(None).await?.damage.first() {
+            return Err(unsound(damage));
+        }
+        SigningKey::of(&self.home)?.seal(heads, None)
+    }
+
+    /// Also holds the log against heads that were signed earlier, or against a bundle's.
+    pub async fn verify_against(
+        &self,
+        only: Option<RunId>,
+        path: &Path,
+        key: Option<PublicKey>,
+    ) -> Result<Verification, Error> {
+        let ((manifest, signer, _), mut report) =
+            (read_sealed(path, key)?, self.verify(only).await?);
+        let is_wanted = |it: &&SignedHead| only.is_none_or(|run| it.stream == run.into());
+        let heads: BTreeMap<_, _> = self.store.heads().await?.into_iter().collect();
+        for SignedHead { stream, version, hash } in manifest.heads.iter().filter(is_wanted) {
+            let found = self.store.read_checked(stream, *version).await?.map(|it| it.hash);
+            let (version, reason) = match heads.get(stream).map(|head| head.version) {
+                _ if found == Some(*hash)
+                    || report.damage.iter().any(|it| it.stream == *stream) =>
+                {
+                    continue;
+                }
+                None => (Version(1), "the stream was signed, and is gone"),
+                Some(last) if last < *version => (last.next(), "the event was signed, and is gone"),
+                Some(_) => {
+                    (*version, "this event, or one before it, is not the one that was signed")
+                }
+            };
+            report.damage.push(damage(stream, version, reason));
+        }
+        Ok(signed(report, &manifest, signer))
+    }
+
+    /// The run, those below it, and as much of its ancestors as it shares.
+    pub(super) async fn bundle(&self, run: RunId) -> Result<String, Error> {
+        let ancestors = self.ancestors(&self.unfolded(run).await?.1).await?;
+        let shared = ancestors.into_iter().map(|(it, events)| (it.id, events.len()));
+        let whole = self.family(run).await?.into_iter().map(|it| (it, usize::MAX));
+        let (mut heads, mut texts, mut body) = (vec![], BTreeSet::new(), String::new());
+        let mut add = |line: Line| {
+            body.extend([&serde_json::to_string(&line)?, "\n"]);
+            let too_large = || {
+                Error::Conflict("the bundle would be over its limit of 1 GiB; export the run's children one by one".to_owned())
+            };
+            (body.len() < MAX_BYTES).then_some(()).ok_or_else(too_large)
+        };
+        for (id, length) in shared.chain(whole) {
+            let (mut stream, mut rows) = self.store.read_with_rows(&id.into()).await?;
+            if let Some(damage) =
+                self.verify(Some(id)).await?.damage.iter().chain(&stream.damage).next()
+            {
+                return Err(unsound(damage));
+            }
+            // Erased content needs the event that accounts for it, which is the last.
+            if stream.events.iter().all(|it| it.payload.content != Content::Erased) {
+                stream.events.truncate(length);
+                rows.truncate(length);
+            }
+            heads.extend(
+                stream
+                    .events
+                    .last()
+                    .map(|it| (id.into(), Head { version: it.version, hash: it.hash })),
+            );
+            texts.extend(stream.events.iter().filter_map(|it| shared_text_of(&it.payload)));
+            rows.into_iter().try_for_each(|row| add(Line::Event(row.into())))?;
+        }
+        for digest in texts {
+            add(Line::Shared(self.store.shared(digest).await?.as_ref().to_owned()))?;
+        }
+        Ok(SigningKey::of(&self.home)?.seal(heads, Some((run, Digest::of(body.as_bytes()))))?
+            + &body)
+    }
+}
+
+fn unsound(Damage { stream, version, reason }: &Damage) -> Error {
+    Error::Conflict(format!(
+        "nothing was signed, since stream {stream} is damaged at version {version}: {reason}"
+    ))
+}
+
+impl Bundle {
+    /// It touches nothing of the home.
+    pub async fn open(config: &Config, path: &Path, key: Option<PublicKey>) -> Result<Self, Error> {
+        let (manifest, signer, body) = read_sealed(path, key)?;
+        let run = manifest.run.ok_or_else(|| {
+            Error::Usage(format!(
+                "{0} has only heads; `kiroku verify --heads {0}` holds a log against them",
+                path.display()
+            ))
+        })?;
+        let scratch = tempfile::tempdir().map_err(Error::at(&std::env::temp_dir()))?;
+        let log = Log::open_at(config, &Location::Sqlite(scratch.path().join("bundle.db"))).await?;
+
+        let mut streams: BTreeMap<_, Vec<Record>> =
+            manifest.heads.iter().map(|it| (it.stream.clone(), vec![])).collect();
+        let (mut faults, mut texts, mut stray) = (vec![], vec![], None);
+        for (number, line) in (2..).zip(body.lines()) {
+            match serde_json::from_str(line) {
+                Ok(Line::Shared(text)) => texts.push(text),
+                Ok(Line::Event(row)) => match streams.get_mut(&row.stream) {
+                    Some(rows) if usize::try_from(row.version) == Ok(rows.len() + 1) => {
+                        rows.push(*row)
+                    }
+                    Some(rows) => {
+                        let due = Version(rows.len().try_into().unwrap_or(u32::MAX)).next();
+                        faults.push(damage(
+                            &row.stream,
+                            due,
+                            format!("line {number} has event {} in its place", row.version),
+                        ));
+                    }
+                    None => {
+                        faults.push(damage(&row.stream, Version(1), "the stream was not signed"))
+                    }
+                },
+                Err(_) => _ = stray.get_or_insert(number),
+            }
+        }
+        log.store.share(&texts.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        for SignedHead { stream, version, hash } in &manifest.heads {
+            if let Some(rows) = streams.remove(stream) {
+                log.store.restore(stream, Head { version: *version, hash: *hash }, rows).await?;
+            }
+        }
+
+        let mut report = log.verify(None).await?;
+        report.damage.extend(faults);
+        report
+            .damage
+            .sort_by(|one, other| (&one.stream, one.version).cmp(&(&other.stream, other.version)));
+        report.damage.dedup_by(|later, first| later.stream == first.stream);
+        if report.damage.is_empty() && manifest.body != Some(Digest::of(body.as_bytes())) {
+            let reason = stray
+                .map_or("the bundle's lines are not those that were signed".to_owned(), |number| {
+                    format!("line {number} is not an event")
+                });
+            report.damage.push(damage(&run.into(), Version(1), reason));
+        }
+        Ok(Self { log, run, verification: signed(report, &manifest, signer), _scratch: scratch })
+    }
+
+    /// One of its runs, by the start or the end of its id; by default the one that was exported.
+    pub async fn find(&self, name: Option<&str>) -> Result<RunId, Error> {
+        let Some(name) = name.filter(|name| *name != "last") else { return Ok(self.run) };
+        let runs =
+            self.log.store.streams().await?.into_iter().filter_map(|it| it.0.parse::<RunId>().ok());
+        let named: Vec<_> = runs
+            .filter(|it| it.to_string().starts_with(name) || it.short().starts_with(name))
+            .collect();
+        match named[..] {
+            [run] => Ok(run),
+            [] => Err(Error::NotFound(format!("the bundle has no run `{name}`"))),
+            _ => Err(Error::AmbiguousRun(name.to_owned())),
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What a run leaves outside the log: commands, their spooled output, its sandbox and its own folders.
+
+use std::io::ErrorKind;
+use std::os::unix::fs::PermissionsExt as _;
+use std::path::Path;
+
+use kiroku_schemas::settings::ExecutorSettings;
+
+use crate::log::Folded;
+use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
+use crate::node::venue::Venue;
+use crate::node::{Engine, Site};
+
+impl Engine {
+    /// Returns what is left, and why.
+    pub(super) async fn remove_leftovers(&self, Folded { id, run, .. }: &Folded) -> Vec<String> {
+        let Ok(site) = Site::of(self, *id, run) else {
+            let machine = run.machine.as_ref().map(|it| it.0.as_str()).unwrap_or_default();
+            return vec![format!(
+                "its files are on the machine {machine}; run the same command there"
+            )];
+        };
+        let mut left = vec![];
+        if run.has_background() || run.sandbox.is_some() {
+            let venue = Venue::for_stopping(self, *id, run).await.ok().flatten();
+            if let Some(executor) = venue.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
+            {
+                tend_background(&*executor, run, true).await;
+            }
+            if let Some(open) = &run.sandbox {
+                let why = match &venue {
+                    Some(Venue::Remote(sandbox)) => match tokio::time::timeout(
+                        CHORE_TIMEOUT,
+                        sandbox.remove(&open.address.handle),
+                    )
+                    .await
+                    {
+                        Ok(removed) => removed.err().map(|why| why.to_string()),
+                        Err(_) => Some("it has not answered".to_owned()),
+                    },
+                    _ => Some("its executor is no longer in the settings".to_owned()),
+                };
+                left.extend(why.map(|why| {
+                    let address = &open.address;
+                    format!(
+                        "remove its sandbox {} by hand, or the folder {} there: {why}",
+                        address.handle, address.state
+                    )
+                }));
+            }
+        }
+        // Any other workspace is the user's, or that of a run above it.
+        let fresh = Site { workspace: site.home.join("workspaces").join(id.to_string()), ..site };
+        let setup = fresh.setup(&self.config, "local", ExecutorSettings::default());
+        let folders = [setup.run_folder(), setup.private_home(), fresh.workspace];
+        let removal = tokio::task::spawn_blocking(move || {
+            let failure = |folder: &Path| {
+                Some(format!("{} cannot be removed: {}", folder.display(), remove(folder).err()?))
+            };
+            folders.iter().filter_map(|it| failure(it)).collect()
+        });
+        left.extend(removal.await.unwrap_or_else(|error| vec![error.to_string()]));
+        left
+    }
+}
+
+fn remove(folder: &Path) -> std::io::Result<()> {
+    match std::fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        // Some build tools leave their caches read-only.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            let mut closed = vec![folder.to_owned()];
+            while let Some(next) = closed.pop() {
+                std::fs::set_permissions(&next, std::fs::Permissions::from_mode(0o700))?;
+                let entries = std::fs::read_dir(next)?.flatten();
+                closed.extend(
+                    entries
+                        .filter(|it| it.file_type().is_ok_and(|it| it.is_dir()))
+                        .map(|it| it.path()),
+                );
+            }
+            std::fs::remove_dir_all(folder)
+        }
+        removed => removed,
+    }
+}

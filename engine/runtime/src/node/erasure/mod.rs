@@ -1,0 +1,188 @@
+//! Forgetting. The content goes, and the chain stays and says so.
+//!
+//! What lies outside the log goes first, while the log still says where it is. Every step can be
+//! made again, so an erasure that was cut short is finished by asking for it once more.
+
+mod leftovers;
+mod plan;
+mod retention;
+
+use std::collections::BTreeSet;
+
+use kiroku_schemas::audit::Erasure;
+use kiroku_schemas::envelope::{Actor, Content, NewEvent};
+use kiroku_schemas::events::{
+    DeliveryEvent, LessonEvent, NoFacts, RunEvent, ScheduleEvent, ServiceEvent,
+};
+use kiroku_schemas::{LessonId, RunId, StreamId, Version};
+use kiroku_store::Append;
+
+pub use self::plan::Forgettable;
+use super::{Engine, Node};
+use crate::log::deliveries::Subject;
+use crate::log::{Folded, schedules};
+use crate::{Error, clock};
+
+impl Node {
+    /// With `lessons`, also the skills and memories that have come of these runs alone. Without an
+    /// actor, it only says what it would do.
+    pub async fn forget(
+        &self,
+        what: &Forgettable,
+        lessons: bool,
+        actor: Option<&Actor>,
+    ) -> Result<Erasure, Error> {
+        let engine = &self.engine;
+        engine.sync_profile().await?;
+        let mut erasure = engine.plan_erasure(what, lessons).await?;
+        let Some(actor) = actor else { return Ok(erasure) };
+        for run in erasure.runs.clone() {
+            // Only a review gets here unfinished, and it may have learned something meanwhile.
+            if !engine.log.fold(run).await?.is_at_rest() {
+                engine.cancel(run, actor.clone()).await?;
+                erasure = engine.plan_erasure(what, lessons).await?;
+            }
+        }
+        for stream in &erasure.streams {
+            engine.erase_stream(stream, actor).await?;
+        }
+        erasure.failures = engine.erase_runs(&erasure.runs, actor).await?;
+        let scrub = async {
+            engine.sync_profile().await?;
+            engine.log.update_index().await?;
+            Ok::<_, Error>(engine.log.store.vacuum().await?)
+        };
+        erasure.failures.extend(
+            scrub.await.err().map(|why| {
+                format!("copies may be left in the home or the database's files: {why}")
+            }),
+        );
+        Ok(Erasure { erased: true, ..erasure })
+    }
+}
+
+fn record(actor: &Actor) -> Result<Vec<NewEvent>, Error> {
+    let payload = RunEvent::ContentErased { facts: NoFacts {} }.encode()?;
+    Ok(vec![NewEvent { time: clock::now(), actor: actor.clone(), cause: None, payload }])
+}
+
+impl Engine {
+    /// Returns what could not be removed.
+    async fn erase_runs(&self, runs: &[RunId], actor: &Actor) -> Result<Vec<String>, Error> {
+        let mut failures = vec![];
+        self.erase_keys(&runs.iter().copied().collect(), actor).await?;
+        // The first goes last, so that a retention that is cut short still finds the others by it.
+        for run in runs.iter().rev() {
+            let left = self.erase_run(*run, actor).await?;
+            failures.extend(left.into_iter().map(|why| format!("run {}: {why}", run.short())));
+        }
+        Ok(failures)
+    }
+
+    async fn has_content(&self, stream: &StreamId) -> Result<bool, Error> {
+        let events = self.log.store.read(stream).await?.events;
+        Ok(events.iter().any(|it| matches!(it.payload.content, Content::Present(_))))
+    }
+
+    /// Under its lease, so that no turn begins in a folder that is being removed.
+    async fn erase_run(&self, run: RunId, actor: &Actor) -> Result<Vec<String>, Error> {
+        let (log, stream) = (&self.log, StreamId::from(run));
+        let mut folded = self.outwait_holder_of_finished(run).await?;
+        let seen = folded.tenure.clone().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
+        let busy = || Error::Busy { run, pid: log.live_holder(Some(&seen)).map(|it| it.node.pid) };
+        if log.live_holder(Some(&seen)).is_some() || !folded.is_at_rest() {
+            return Err(busy());
+        }
+        let _held = self.holdings.take(stream.clone());
+        let lease =
+            Some(log.store.acquire(&stream, &seen, self.record.id).await?.ok_or_else(busy)?);
+
+        let left = self.remove_leftovers(&folded).await;
+        for delivery in log.deliveries(&Subject::Run(run)).await? {
+            self.erase_delivery(&delivery.id, actor).await?;
+        }
+        let events = if self.has_content(&stream).await? { record(actor)? } else { vec![] };
+        (folded.run.erased, folded.run.title) = (true, None);
+        let append = Append {
+            lease,
+            release: true,
+            listing: Some(folded.listing()),
+            card: folded.card()?,
+            ..Append::new(stream, seen.head, events)
+        };
+        Ok(log.store.commit(vec![append]).await.map(|_| left)?)
+    }
+
+    /// One that is still on its way is given up.
+    async fn erase_delivery(&self, id: &str, actor: &Actor) -> Result<(), Error> {
+        loop {
+            let mut held = self.log.held_delivery(id).await?;
+            if !self.has_content(&held.stream()).await? {
+                return Ok(());
+            }
+            let append =
+                held.append(DeliveryEvent::Erased { facts: NoFacts {} }, None, clock::now())?;
+            if self
+                .log
+                .commit_unless_overtaken(vec![Append { events: record(actor)?, ..append }])
+                .await?
+            {
+                return Ok(());
+            }
+        }
+    }
+
+    /// An idempotency key has a digest of its request, which would confirm a guess at it.
+    async fn erase_keys(&self, runs: &BTreeSet<RunId>, actor: &Actor) -> Result<(), Error> {
+        let mut keys = vec![];
+        self.log
+            .each_beginning("key.used", |stream, event| {
+                if let Ok(ServiceEvent::KeyUsed { facts, content: Some(_) }) =
+                    ServiceEvent::decode(&event.payload)
+                    && runs.contains(&facts.run)
+                {
+                    keys.push((
+                        stream,
+                        kiroku_store::Head { version: Version(1), hash: event.hash },
+                    ));
+                }
+            })
+            .await?;
+        for (stream, head) in keys {
+            self.log
+                .commit_unless_overtaken(vec![Append::new(stream, head, record(actor)?)])
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// A skill's, a memory's or a schedule's.
+    async fn erase_stream(&self, stream: &StreamId, actor: &Actor) -> Result<(), Error> {
+        let facts = NoFacts {};
+        while self.has_content(stream).await? {
+            let append = match LessonId::of(stream) {
+                Some(id) => self.log.lesson(&id).await?.append(
+                    vec![LessonEvent::Erased { facts }],
+                    actor,
+                    None,
+                )?,
+                None => {
+                    let mut held = self
+                        .log
+                        .held_schedule(stream.0.trim_start_matches(schedules::PREFIX))
+                        .await?;
+                    held.append(&[ScheduleEvent::Erased { facts }], actor, None, clock::now())?
+                }
+            };
+            self.log.commit_unless_overtaken(vec![append]).await?;
+        }
+        Ok(())
+    }
+}
+
+impl Folded {
+    /// Whether nothing more will happen in it unless someone asks.
+    fn is_at_rest(&self) -> bool {
+        self.run.status().is_finished() || self.problem().is_some()
+    }
+}

@@ -1,0 +1,201 @@
+//! What an erasure takes with it, and what it leaves.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use kiroku_schemas::audit::Erasure;
+use kiroku_schemas::events::RunEvent;
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{LessonId, RunId, StreamId, UserId, is_plain_name};
+use kiroku_skills::Lesson;
+
+use crate::log::exposure::Origin;
+use crate::log::schedules;
+use crate::node::{Engine, Node};
+use crate::{Error, Log, Scope};
+
+#[derive(Clone, Debug)]
+pub enum Forgettable {
+    Run(RunId),
+    /// With their runs, their memories and their schedules.
+    User(UserId),
+    /// A skill, a memory or a schedule, with all of its history.
+    Stream(StreamId),
+}
+
+impl Node {
+    /// Takes a run, `skill:NAME`, `memory:ID` or `schedule:NAME`.
+    pub async fn forgettable(&self, name: &str) -> Result<Forgettable, Error> {
+        let Some((kind, rest)) = name.split_once(':') else {
+            return self.log().find(name).await.map(Forgettable::Run);
+        };
+        let stream = StreamId(name.to_owned());
+        let is_named = ["skill", "memory", "schedule"].contains(&kind) && is_plain_name(rest);
+        if is_named && self.log().store.tenure(&stream).await?.is_some() {
+            return Ok(Forgettable::Stream(stream));
+        }
+        Err(Error::NotFound(format!(
+            "the log has nothing named `{}`; name a run, skill:NAME, memory:ID or schedule:NAME, or a user with --user",
+            clip(name, 80)
+        )))
+    }
+}
+
+/// Who has come of whom. It is read from the log, since an erasure must not rest on a projection.
+#[derive(Default)]
+pub(super) struct Descent {
+    offspring: BTreeMap<RunId, Vec<RunId>>,
+    by_user: BTreeMap<UserId, Vec<RunId>>,
+}
+
+impl Descent {
+    pub(super) async fn read(log: &Log) -> Result<Self, Error> {
+        let mut descent = Self::default();
+        log.each_beginning("run.created", |stream, event| {
+            let (Ok(id), Ok(RunEvent::RunCreated { facts })) =
+                (stream.0.parse(), RunEvent::decode(&event.payload))
+            else {
+                return;
+            };
+            if let Some(parent) =
+                facts.lineage.map(|it| it.parent).or(facts.fork_of.map(|it| it.run))
+            {
+                descent.offspring.entry(parent).or_default().push(id);
+            }
+            if let Some(user) = facts.user {
+                descent.by_user.entry(user).or_default().push(id);
+            }
+        })
+        .await?;
+        Ok(descent)
+    }
+
+    /// These runs, and then their children, reviews and forks.
+    pub(super) fn closure(&self, roots: &[RunId]) -> Vec<RunId> {
+        let (mut all, mut seen, mut next) =
+            (vec![], BTreeSet::new(), VecDeque::from(roots.to_vec()));
+        while let Some(run) = next.pop_front() {
+            if seen.insert(run) {
+                all.push(run);
+                next.extend(self.offspring.get(&run).into_iter().flatten());
+            }
+        }
+        all
+    }
+}
+
+impl Engine {
+    pub(super) async fn plan_erasure(
+        &self,
+        what: &Forgettable,
+        takes_lessons: bool,
+    ) -> Result<Erasure, Error> {
+        let (log, descent) = (&self.log, Descent::read(&self.log).await?);
+        let (roots, mut streams) = match what {
+            Forgettable::Run(run) => (vec![*run], vec![]),
+            Forgettable::Stream(stream) => (vec![], vec![stream.clone()]),
+            Forgettable::User(user) => (
+                descent.by_user.get(user).cloned().unwrap_or_default(),
+                self.belongings(user).await?,
+            ),
+        };
+        if let (Forgettable::User(user), true) = (what, roots.is_empty() && streams.is_empty()) {
+            return Err(Error::NotFound(format!(
+                "the log has nothing of the user `{}`; `kiroku list --json` has each run's `user`",
+                clip(&user.0, 80)
+            )));
+        }
+        let runs = descent.closure(&roots);
+        let own: BTreeSet<_> = runs.iter().copied().collect();
+        let (mut witnesses, mut workspaces) = (BTreeSet::new(), BTreeSet::new());
+        for id in &runs {
+            let folded = log.fold(*id).await?;
+            let (run, origin) = (&folded.run, &folded.run.origin);
+            let starter = origin.lineage.map(|it| it.parent).filter(|it| !own.contains(it));
+            if !folded.is_at_rest() && !run.is_review() {
+                return Err(unfinished(*id));
+            } else if let Some(parent) = starter.filter(|_| !run.is_review())
+                && !log.is_finished(parent).await?
+            {
+                return Err(unfinished(parent));
+            }
+            witnesses.extend(starter.or(origin.fork_of.map(|it| it.run)));
+            workspaces.extend(
+                run.placement
+                    .as_ref()
+                    .filter(|_| !origin.fresh_workspace)
+                    .map(|it| it.workspace.clone()),
+            );
+        }
+
+        let origin = match streams.first().and_then(LessonId::of).filter(|_| runs.is_empty()) {
+            Some(id) => {
+                Origin::Lesson(id.clone(), (1..=log.lesson(&id).await?.lesson.revision()).collect())
+            }
+            None => Origin::Runs(runs.clone()),
+        };
+        let exposure = log.exposure(&origin, false).await?;
+        witnesses.extend(exposure.order);
+        let mut derived = Vec::from_iter(
+            exposure.schedules.iter().map(|name| StreamId(format!("{}{name}", schedules::PREFIX))),
+        );
+        let proposed = exposure.proposals.into_iter().map(|(id, _)| id);
+        for id in exposure
+            .revisions
+            .into_keys()
+            .chain(exposure.removed)
+            .chain(proposed)
+            .collect::<BTreeSet<_>>()
+        {
+            let lesson = log.lesson(&id).await?.lesson;
+            if takes_lessons && is_work_of(&lesson, &own) && !streams.contains(&id.stream()) {
+                streams.push(id.stream());
+            } else if self.has_content(&id.stream()).await? {
+                derived.push(id.stream());
+            }
+        }
+        derived.retain(|it| !streams.contains(it));
+        Ok(Erasure {
+            streams,
+            derived,
+            witnesses: witnesses.difference(&own).copied().collect(),
+            workspaces: workspaces.into_iter().collect(),
+            runs,
+            ..Erasure::default()
+        })
+    }
+
+    async fn belongings(&self, user: &UserId) -> Result<Vec<StreamId>, Error> {
+        let (log, user) = (&self.log, Some(user.clone()));
+        let mut streams: Vec<_> = log
+            .memory_cards(&Scope::Of(user.clone()))
+            .await?
+            .iter()
+            .map(|it| it.id.stream())
+            .collect();
+        for stream in log.store.streams().await? {
+            if let Some(name) = stream.0.strip_prefix(schedules::PREFIX)
+                && log.held_schedule(name).await?.state.is_some_and(|it| it.plan.user == user)
+            {
+                streams.push(stream);
+            }
+        }
+        Ok(streams)
+    }
+}
+
+fn unfinished(run: RunId) -> Error {
+    Error::Conflict(format!(
+        "nothing was erased, since run {0} has not finished and needs it; wait for that, or end it with `kiroku cancel {0}`",
+        run.short()
+    ))
+}
+
+/// Whether nobody else has written any of it.
+fn is_work_of(lesson: &Lesson, runs: &BTreeSet<RunId>) -> bool {
+    let card = lesson.card();
+    let proposers = lesson.proposals.iter().map(|it| it.facts.revision.source.map(|it| it.run));
+    card.revisions()
+        .map(|it| it.run)
+        .chain(proposers)
+        .all(|run| run.is_some_and(|it| runs.contains(&it)))
+}

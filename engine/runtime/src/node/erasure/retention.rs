@@ -1,0 +1,93 @@
+//! Erases the runs that have been finished for longer than the settings keep them.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use kiroku_schemas::delivery::DeliveryStatus;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::{RunId, Timestamp};
+
+use super::plan::Descent;
+use crate::log::deliveries::Subject;
+use crate::node::Engine;
+use crate::{Error, clock};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// Runs that are erased together, which spares a search of the log for each.
+const BATCH: usize = 1000;
+
+impl Engine {
+    pub(in crate::node) async fn keep_retention(&self) {
+        let days = self.config.settings.retention.days;
+        let Some(period) = days.and_then(|days| Duration::try_from_secs_f64(days * 86_400.0).ok())
+        else {
+            return;
+        };
+        let age = Timestamp::default().plus(period).0;
+        loop {
+            if let Err(error) =
+                self.erase_idle_since(Timestamp(clock::now().0.saturating_sub(age))).await
+            {
+                tracing::error!(%error, "old runs could not be erased, and will be tried again");
+            }
+            tokio::time::sleep(period.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+        }
+    }
+
+    async fn erase_idle_since(&self, time: Timestamp) -> Result<(), Error> {
+        let log = &self.log;
+        let idle: Vec<RunId> = log
+            .store
+            .runs_idle_since(time)
+            .await?
+            .iter()
+            .filter_map(|it| it.0.parse().ok())
+            .collect();
+        if idle.is_empty() {
+            return Ok(());
+        }
+        let (descent, schedules) = (Descent::read(log).await?, log.schedule_states().await?);
+        let needed: BTreeSet<_> =
+            schedules.iter().flat_map(|it| it.open.iter().chain(&it.previous)).collect();
+        for roots in idle.chunks(BATCH) {
+            let mut due = vec![];
+            for family in roots.iter().map(|root| descent.closure(&[*root])) {
+                if !family.iter().any(|it| needed.contains(it))
+                    && self.are_spare(&family, time).await?
+                {
+                    due.extend(family);
+                }
+            }
+            if due.is_empty() {
+                continue;
+            }
+            for failure in self.erase_runs(&due, &Actor::Engine).await? {
+                tracing::error!(failure, "something of an old run is left");
+            }
+            log.store.checkpoint().await?;
+            tracing::info!(runs = due.len(), "erased runs that were older than `retention.days`");
+        }
+        Ok(())
+    }
+
+    /// A run of another machine's is left to a server there, which can reach its files.
+    async fn are_spare(&self, runs: &[RunId], time: Timestamp) -> Result<bool, Error> {
+        for id in runs {
+            let (folded, deliveries) =
+                (self.log.fold(*id).await?, self.log.deliveries(&Subject::Run(*id)).await?);
+            let run = &folded.run;
+            let is_spare = (run.erased || run.updated_at < time)
+                && run.status().is_finished()
+                // An erasure would account for content that went without one.
+                && folded.fault.is_none()
+                && self.log.live_holder(folded.tenure.as_ref()).is_none()
+                && run.machine.as_ref().is_none_or(|machine| self.log.is_here(machine))
+                && deliveries.iter().all(|it| matches!(it.status, DeliveryStatus::Sent | DeliveryStatus::Failed));
+            if !is_spare {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}

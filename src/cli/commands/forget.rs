@@ -1,0 +1,60 @@
+use kiroku_runtime::{Error, Forgettable, Node};
+use kiroku_schemas::UserId;
+
+use super::Outcome;
+use crate::cli::asking;
+use crate::cli::exit::Status;
+use crate::cli::output::{self, Format};
+use crate::cli::view::audit;
+
+/// Erase the content of a run or of a user, for good
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kiroku forget last --dry-run
+  kiroku forget 3f2a91c0 --lessons --yes
+  kiroku forget --user token:alice --yes")]
+pub(in crate::cli) struct Args {
+    /// A run, with its children and forks; or skill:NAME, memory:ID or schedule:NAME
+    #[arg(required_unless_present = "user", value_name = "RUN")]
+    what: Option<String>,
+    /// All of this user's runs, memories and schedules
+    #[arg(long, conflicts_with = "what")]
+    user: Option<UserId>,
+    /// Also the skills and memories that have come of these runs alone
+    #[arg(long)]
+    lessons: bool,
+    /// Only say what would be erased
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask
+    #[arg(long, short)]
+    yes: bool,
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let what = match self.user {
+            Some(user) => Forgettable::User(user),
+            None => node.forgettable(&self.what.unwrap_or_default()).await?,
+        };
+        if self.dry_run || !self.yes {
+            let plan = node.forget(&what, self.lessons, None).await?;
+            if self.dry_run {
+                format.print(&plan, audit::erasure)?;
+                return Ok(Status::Done);
+            }
+            output::note(audit::erasure(&plan));
+            if !asking::confirm("This cannot be undone. Type yes to go on: ").await {
+                return Err(Error::Usage(
+                    "nothing was erased; it cannot be undone, so it takes `--yes`".to_owned(),
+                )
+                .into());
+            }
+        }
+        let erasure = node.forget(&what, self.lessons, Some(&node.config().user())).await?;
+        format.print(&erasure, audit::erasure)?;
+        erasure.failures.iter().for_each(|why| output::complain(why, None));
+        Ok(Status::passed(erasure.failures.is_empty()))
+    }
+}
