@@ -5,7 +5,8 @@ CREATE TABLE timers (
     machine TEXT,
     watches TEXT COLLATE "C" -- a run or a node, whose end makes it due at once
 );
-CREATE INDEX timers_by_time ON timers (due_at);
+-- The start of a stream's id tells its kind.
+CREATE INDEX timers_by_time ON timers (substr(stream, 1, 4), due_at);
 CREATE INDEX timers_watching ON timers (watches) WHERE watches IS NOT NULL;
 
 -- Whether the node works the queue and the timers.

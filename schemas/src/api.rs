@@ -296,6 +296,9 @@ pub struct Replay {
     pub ok: bool,
     pub problem: Option<String>,
     pub requests: Vec<ReplayedRequest>,
+    /// Of a whole bundle: its other runs. `ok` is for them too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Self>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -22,7 +22,7 @@ pub struct AuditQuery {
     pub executor: Option<String>,
     pub host: Option<String>,
     pub outcome: Option<String>,
-    /// A run's id or short id.
+    /// A run's id or short id. The runs below it count too.
     pub run: Option<String>,
     /// The cursor that the last page gave.
     pub after: Option<String>,
@@ -125,6 +125,8 @@ pub struct NewBacktest {
 pub struct Backtest {
     pub runs: u64,
     pub calls: u64,
+    /// The limit on runs has left older ones out.
+    pub is_limited: bool,
     /// Runs that were left out, being erased or damaged.
     pub unreadable: u64,
     /// Model calls that had no price, and so count against no cap on cost.
@@ -241,7 +243,7 @@ pub struct Erasure {
     pub derived: Vec<StreamId>,
     /// Other runs that hold, or may hold, some of its words.
     pub witnesses: Vec<RunId>,
-    /// The user's own folders that the runs have worked in, which are not touched.
+    /// Folders that the runs have worked in and that are not theirs alone, and so are not touched.
     pub workspaces: Vec<String>,
     /// Whether it has been carried out.
     pub erased: bool,

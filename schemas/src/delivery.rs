@@ -5,16 +5,25 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::chat::Address;
+use crate::events::is_default;
 use crate::model::VariableName;
-use crate::{Machine, RunId, Timestamp};
+use crate::{CallId, Machine, RunId, Timestamp, UserId};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Destination {
     /// Each notice is added to its end.
-    File { machine: Machine, path: String },
+    File {
+        machine: Machine,
+        path: String,
+    },
     /// Each is posted, and signed with the secret in this variable.
-    Webhook { url: String, secret_env: VariableName },
+    Webhook {
+        url: String,
+        secret_env: VariableName,
+    },
+    Chat(Address),
 }
 
 impl fmt::Display for Destination {
@@ -22,6 +31,7 @@ impl fmt::Display for Destination {
         match self {
             Self::File { path, .. } => f.write_str(path),
             Self::Webhook { url, .. } => f.write_str(url),
+            Self::Chat(address) => address.fmt(f),
         }
     }
 }
@@ -32,7 +42,7 @@ pub struct Recipients {
 }
 
 /// What a notice is about.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Topic {
     pub kind: NoticeKind,
     pub schedule: Option<String>,
@@ -40,11 +50,23 @@ pub struct Topic {
     pub due_at: Option<Timestamp>,
     /// The run at the top of its tree.
     pub run: Option<RunId>,
+    /// Of a reply that is no run's: whom it answers.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub user: Option<UserId>,
+    /// The turn and the step whose streamed text it takes the place of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replaces: Option<(u32, u32)>,
+    /// The call that it asks leave for.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub approval: Option<(RunId, CallId)>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum NoticeKind {
+    /// Words in a chat's own conversation.
+    #[default]
+    Reply,
     Completed,
     Failed,
     /// The run cannot go on until a person acts.
@@ -56,6 +78,7 @@ pub enum NoticeKind {
 impl NoticeKind {
     pub fn as_str(self) -> &'static str {
         match self {
+            Self::Reply => "reply",
             Self::Completed => "completed",
             Self::Failed => "failed",
             Self::Waiting => "waiting",
@@ -78,7 +101,10 @@ pub struct DeliveryObject {
     pub kind: NoticeKind,
     pub to: Option<Destination>,
     pub status: DeliveryStatus,
+    /// At the part that is next, if it goes in several.
     pub attempts: u32,
+    #[serde(default)]
+    pub parts_sent: u32,
     pub retry_at: Option<Timestamp>,
     /// Of the newest attempt that has failed, unless one has worked since.
     pub error: Option<String>,

@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Digest, StreamId, Timestamp, Version};
+use crate::{Digest, StreamId, Timestamp, UserId, Version};
 
 /// The kind of the event that accounts for all erased content before it in its stream.
 pub const ERASURE_KIND: &str = "content.erased";
@@ -20,6 +20,8 @@ pub enum Actor {
     Account(String),
     /// A client of the API, by the name of its token.
     Token(String),
+    /// Someone in a chat, or a webhook's sender.
+    Remote(UserId),
     Model,
     Tool,
     Engine,
@@ -31,6 +33,7 @@ impl fmt::Display for Actor {
             Self::User => f.write_str("user"),
             Self::Account(name) => write!(f, "user:{name}"),
             Self::Token(name) => write!(f, "token:{name}"),
+            Self::Remote(user) => user.fmt(f),
             Self::Model => f.write_str("model"),
             Self::Tool => f.write_str("tool"),
             Self::Engine => f.write_str("engine"),

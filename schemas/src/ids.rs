@@ -82,6 +82,11 @@ id! {
 }
 
 id! {
+    /// One user's side of a chat or of a thread in it: `PLATFORM:CHAT:THREAD:USER`.
+    ChatId(String)
+}
+
+id! {
     /// A skill or a memory: `skill:NAME` or `memory:ID`, which also names its stream.
     LessonId(String)
 }

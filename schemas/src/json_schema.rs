@@ -4,7 +4,9 @@ use schemars::{Schema, SchemaGenerator, schema_for};
 use serde_json::{Value, json};
 
 use crate::api::{EventObject, RunObject};
-use crate::events::{DeliveryEvent, LessonEvent, RunEvent, ScheduleEvent, ServiceEvent};
+use crate::events::{
+    ChatEvent, DeliveryEvent, LessonEvent, PairingEvent, RunEvent, ScheduleEvent, ServiceEvent,
+};
 use crate::model::ScriptStep;
 use crate::settings::Settings;
 
@@ -34,9 +36,11 @@ fn event() -> Schema {
         LessonEvent::schemas,
         ScheduleEvent::schemas,
         DeliveryEvent::schemas,
+        ChatEvent::schemas,
+        PairingEvent::schemas,
     ];
     // An erasure is the same in every family.
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = std::collections::BTreeSet::new();
     let kinds: Vec<Value> = (families.into_iter().flat_map(|schemas| schemas(&mut generator)))
         .filter(|kind| seen.insert(kind.kind))
         .map(|kind| {

@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod audit;
+pub mod chat;
 pub mod delivery;
 pub mod envelope;
 pub mod events;
@@ -26,8 +27,8 @@ pub mod transcript;
 pub mod workflow;
 
 pub use ids::{
-    CallId, Digest, LessonId, Machine, Marker, NodeId, RunId, SandboxName, StreamId, UserId,
-    Version, is_plain_name,
+    CallId, ChatId, Digest, LessonId, Machine, Marker, NodeId, RunId, SandboxName, StreamId,
+    UserId, Version, is_plain_name,
 };
 pub use image::{Image, ImageError};
 pub use money::Money;

@@ -61,6 +61,13 @@ pub fn replace_active(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str
         .into()
 }
 
+/// As Markdown, in a fence that nothing in it can close.
+pub fn fenced(text: &str) -> String {
+    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", inert(text.trim_end()))
+}
+
 /// The name that a status or a kind has in JSON.
 pub fn word(variant: impl serde::Serialize) -> String {
     let json = serde_json::to_value(variant).unwrap_or_default();

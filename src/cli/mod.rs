@@ -10,10 +10,14 @@ mod view;
 use std::process::ExitCode;
 
 use clap::Parser;
+use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::commands::Command;
 use self::output::Format;
+
+/// As much as the main thread has, so that what works in a command works in the server too.
+const STACK_BYTES: usize = 8 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -38,10 +42,11 @@ struct Cli {
 
 pub(crate) fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
-    let runtime = match tokio::runtime::Runtime::new() {
-        Ok(runtime) => runtime,
-        Err(error) => return exit::Failure::from(error).report().into(),
-    };
+    let runtime =
+        match Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build() {
+            Ok(runtime) => runtime,
+            Err(error) => return exit::Failure::from(error).report().into(),
+        };
     let outcome = runtime.block_on(async {
         // A write past the limit on file size is then an error to report, not the process's end.
         let _caught = signal(SignalKind::from_raw(SIGXFSZ));

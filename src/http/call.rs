@@ -127,7 +127,7 @@ impl<Query, Body> Call<Query, Body> {
     }
 }
 
-async fn read(body: RawBody, headers: &HeaderMap) -> Result<Vec<u8>, Problem> {
+pub(super) async fn read(body: RawBody, headers: &HeaderMap) -> Result<Vec<u8>, Problem> {
     let is_declared_too_large = body.size_hint().lower() > MAX_BODY_BYTES as u64;
     let (mut chunks, mut bytes) = (body.into_data_stream(), vec![]);
     let fill = async {

@@ -5,6 +5,7 @@ mod approvals;
 mod audit;
 mod call;
 mod events;
+mod gateway;
 mod learning;
 mod openai;
 mod openapi;

@@ -20,8 +20,8 @@ use super::openapi::Shapes;
 use super::problem::Problem;
 use super::reply::Reply;
 use super::{
-    approvals, audit, events, learning, openai, operations, runs, schedules, tokens, usage,
-    workflows,
+    approvals, audit, events, gateway, learning, openai, operations, runs, schedules, tokens,
+    usage, workflows,
 };
 
 const PUBLIC: Option<Role> = None;
@@ -84,6 +84,10 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/graph", READ, learning::graph, "Read the learning graph"),
         route(M::GET, "/v1/graph/stats", READ, learning::graph_stats, "Count its nodes and edges"),
         route(M::GET, "/v1/graph/why/{id}", READ, learning::why, "Read a node's chain of evidence"),
+        route(M::GET, "/v1/board", READ, gateway::board, "Top-level runs as cards, by what they wait for"),
+        route(M::GET, "/v1/gateway", READ, gateway::connections, "How each chat platform's connection is doing"),
+        webhook(M::POST, "A signed request, which starts a run or brings WhatsApp's messages; its signature stands for a token"),
+        webhook(M::GET, "WhatsApp's test of its webhook's URL"),
         route(M::GET, "/v1/usage", READ, usage::sum, "Sum up tokens and cost"),
         route(M::GET, "/v1/tokens", ADMIN, tokens::list, "List tokens"),
         route(M::POST, "/v1/tokens", ADMIN, tokens::create, "Make a token"),
@@ -143,22 +147,34 @@ where
     }
 }
 
+/// For a handler that reads the request itself.
+fn raw(
+    method: Method,
+    path: &'static str,
+    role: Option<Role>,
+    handler: Handler,
+    summary: &'static str,
+) -> Route {
+    let shapes = Shapes::of::<Nothing, Nothing, serde_json::Value>();
+    Route { method, path, role, summary, shapes, header: None, other_media: None, handler }
+}
+
 /// Its bodies are MCP's to describe, and rmcp's to read.
 fn mcp(method: Method, summary: &'static str) -> Route {
     let handler: Handler = Arc::new(|node, caller, request| {
         crate::mcp::answer_http(node, caller, request).map(Ok).boxed()
     });
-    let shapes = Shapes::of::<Nothing, Nothing, serde_json::Value>();
-    Route {
+    raw(method, "/mcp", SUBMIT, handler, summary).also_sends(events::STREAM)
+}
+
+fn webhook(method: Method, summary: &'static str) -> Route {
+    raw(
         method,
-        path: "/mcp",
-        role: SUBMIT,
+        "/webhooks/{id}",
+        PUBLIC,
+        Arc::new(|node, _, request| gateway::webhook(node, request).boxed()),
         summary,
-        shapes,
-        header: None,
-        other_media: Some(events::STREAM),
-        handler,
-    }
+    )
 }
 
 impl Route {

@@ -2,6 +2,7 @@
 
 mod desk;
 mod learning;
+mod messaging;
 mod tools;
 
 use std::path::PathBuf;

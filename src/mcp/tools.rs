@@ -58,7 +58,11 @@ pub(super) fn all(node: &Node) -> Vec<Tool> {
     ];
     let exposed =
         node.config().settings.mcp_server.expose.iter().filter_map(|it| exposed(node, *it));
-    own.into_iter().chain(super::learning::tools()).chain(exposed).collect()
+    own.into_iter()
+        .chain(super::learning::tools())
+        .chain(super::messaging::tools())
+        .chain(exposed)
+        .collect()
 }
 
 pub(super) fn tool<Arguments, Done>(

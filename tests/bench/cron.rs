@@ -66,7 +66,7 @@ fn main() {
         })
         .unwrap();
     std::thread::spawn(move || log.count());
-    let client = Client::builder().no_proxy().build().unwrap();
+    let client = Client::builder().no_proxy().pool_idle_timeout(WATCH / 2).build().unwrap();
     let add = |body: Value| send(client.post(format!("{url}/v1/schedules")).body(body.to_string()));
     let get = |path: String| send(client.get(format!("{url}/v1/{path}")));
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 10] = [
+const MAY_IMPORT: [(&str, &[&str]); 11] = [
     ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
     ("kiroku-migrations", &[]),
@@ -18,7 +18,8 @@ const MAY_IMPORT: [(&str, &[&str]); 10] = [
     ("kiroku-store", &["schemas", "migrations"]),
     ("kiroku-tools", &["schemas", "executors", "skills"]),
     ("kiroku-runtime", &["schemas", "core", "models", "executors", "skills", "store", "tools"]),
-    ("kiroku", &["schemas", "runtime"]),
+    ("kiroku-gateway", &["schemas", "runtime"]),
+    ("kiroku", &["schemas", "runtime", "gateway"]),
 ];
 
 #[test]

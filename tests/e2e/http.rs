@@ -26,7 +26,8 @@ fn no_route_but_the_public_ones_answers_without_a_token_of_its_role() {
                 )
             };
             let Some(role) = operation["security"][0]["token"][0].as_str() else {
-                send(request()).is(200);
+                // A webhook's signature stands for a token.
+                send(request()).is(if path.starts_with("/webhooks") { 401 } else { 200 });
                 public.push(path);
                 continue;
             };
@@ -49,7 +50,7 @@ fn no_route_but_the_public_ones_answers_without_a_token_of_its_role() {
             }
         }
     }
-    assert_eq!(public, ["/healthz", "/readyz"]);
+    assert_eq!(public, ["/healthz", "/readyz", "/webhooks/{id}", "/webhooks/{id}"]);
     for (method, path, status) in [(Method::GET, "/nowhere", 404), (Method::PUT, "/v1/runs", 405)] {
         send(server.request(method.clone(), path)).is(401);
         send(server.admin(method, path)).is(status);

@@ -15,6 +15,7 @@ mod commands;
 mod crashes;
 mod cron;
 mod executors;
+mod gateway;
 mod http;
 mod learning;
 mod log;

@@ -10,7 +10,7 @@ use crate::support::*;
 const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/plugins/notes");
 
 /// A plugin whose program is this shell script. Returns its folder.
-fn install(world: &World, name: &str, script: &str, manifest: &str) -> PathBuf {
+pub(crate) fn install(world: &World, name: &str, script: &str, manifest: &str) -> PathBuf {
     let folder = world.home.join("plugins").join(name);
     fs::create_dir_all(&folder).unwrap();
     fs::write(

@@ -30,6 +30,15 @@ pub(crate) enum On {
 
 /// Makes a test of `fn(On)` for each executor.
 macro_rules! on_each_executor {
+    (heavy $test:ident) => {
+        mod $test {
+            crate::support::on_each_executor!($test: ssh Ssh,
+                #[ignore = "long"] bubblewrap Bubblewrap, #[ignore = "long"] landlock Landlock,
+                #[ignore = "long"] old_landlock OldLandlock, #[ignore = "long"] docker Docker,
+                #[ignore = "long"] modal Modal, #[ignore = "long"] daytona Daytona,
+                #[ignore = "long"] apptainer Apptainer);
+        }
+    };
     ($test:ident) => {
         mod $test {
             crate::support::on_each_executor!($test: bubblewrap Bubblewrap, landlock Landlock,

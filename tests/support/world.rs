@@ -137,6 +137,19 @@ impl World {
         self.try_sql(statements, PATIENCE).unwrap();
     }
 
+    pub(crate) fn has_row(&self, query: &'static str) -> bool {
+        let options = SqliteConnectOptions::new()
+            .filename(self.home.join("kiroku.db"))
+            .busy_timeout(PATIENCE);
+        block_on(async {
+            sqlx::query(query)
+                .fetch_optional(&mut options.connect().await.unwrap())
+                .await
+                .unwrap()
+                .is_some()
+        })
+    }
+
     fn try_sql(&self, statements: &str, patience: Duration) -> sqlx::Result<()> {
         let options = SqliteConnectOptions::new().filename(self.home.join("kiroku.db"));
         block_on(async {

@@ -43,6 +43,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.placement = content;
         }
         RunEvent::RunAddressed { content, .. } => run.recipients = content.unwrap_or_default().to,
+        RunEvent::RunLinked { facts } => run.origin.after.push(facts.after),
         RunEvent::WorkflowDefined { content, .. } => {
             run.flow = Some(Flow::new(content.unwrap_or_default()))
         }
@@ -208,7 +209,10 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
             turn.phase = Phase::Flowing;
             flow::turn_started(flow, prompt.model.take());
         }
-        if facts.resumes {
+        turn.in_chat = facts.in_chat;
+        if facts.compresses {
+            turn.on_demand = Some(compression::OnDemand::Due);
+        } else if facts.resumes {
             forks::resume(run, &mut turn);
         } else {
             run.transcript.push(entry_of(prompt));

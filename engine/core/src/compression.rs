@@ -2,7 +2,9 @@
 //! a step or at the end, so it never parts a call from its result.
 
 use kiroku_schemas::Image;
-use kiroku_schemas::events::{CompressionStarted, Cut, Purpose, RunEvent, TodoStatus};
+use kiroku_schemas::events::{
+    CompressionStarted, Cut, Ending, Purpose, RunEvent, Stop, StopReason, TodoStatus,
+};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Compression, Entry, Lens};
@@ -30,6 +32,14 @@ const USUAL_WINDOW: u64 = 100_000;
 pub(crate) struct Compressing {
     facts: CompressionStarted,
     pub(crate) summary: Option<String>,
+}
+
+/// A compression that a person has asked for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum OnDemand {
+    Due,
+    Tried,
+    Done,
 }
 
 impl Run {
@@ -91,6 +101,25 @@ pub(crate) fn after_overflow(
     // With images it may have been too many bytes, which says nothing of tokens.
     let facts = CompressionStarted { cut, tokens, sets_window: !run.sends_images(model) };
     (freed > 0).then_some(RunEvent::CompressionStarted { facts })
+}
+
+/// The next move of a turn that is only to compress. The conversation's own size stands for the window.
+pub(crate) fn on_demand(run: &Run, turn: &Turn, stage: OnDemand) -> RunEvent {
+    let shown =
+        run.lens.shown(&run.transcript).map(|(index, entry)| size(entry, index, run.lens.cut()));
+    let tokens = shown.sum::<usize>() as u64 / BYTES_PER_TOKEN;
+    let answer = match (stage, plan(run, turn, tokens)) {
+        (OnDemand::Due, (cut, 1..)) => {
+            return RunEvent::CompressionStarted {
+                facts: CompressionStarted { cut, tokens, sets_window: false },
+            };
+        }
+        (OnDemand::Due, _) => "There is nothing to compress.",
+        (OnDemand::Tried, _) => "No summary could be had, so the conversation stays whole.",
+        (OnDemand::Done, _) => "The conversation is compressed.",
+    };
+    let ending = Ending { answer: Some(answer.to_owned()), error: None };
+    RunEvent::TurnEnded { facts: Stop { reason: StopReason::Answered }, content: Some(ending) }
 }
 
 /// Also returns how many bytes that would save.
@@ -173,12 +202,15 @@ pub(crate) fn started(run: &mut Run, facts: CompressionStarted) {
     }
     if let Some(turn) = &mut run.turn {
         turn.compressing = Some(Compressing { facts, summary: None });
+        turn.on_demand = turn.on_demand.and(Some(OnDemand::Tried));
         turn.inquiry_mut(Purpose::Work).stage = Stage::Due;
     }
 }
 
 pub(crate) fn finished(run: &mut Run, cut: Cut, summary: String) {
-    run.turn.iter_mut().for_each(|turn| turn.compressing = None);
+    if let Some(turn) = &mut run.turn {
+        (turn.compressing, turn.on_demand) = (None, turn.on_demand.and(Some(OnDemand::Done)));
+    }
     (run.lens.compression, run.tolerated_tokens) = (Some(Compression { cut, summary }), 0);
     run.revise(true);
 }

@@ -4,7 +4,7 @@ use kiroku_schemas::delivery::Recipients;
 use kiroku_schemas::events::{
     Context, ContextExtended, Ending, FailureClass, Finish, HooksRan, MessageMode, MessageQueued,
     MessagesDropped, ModelSelected, NoFacts, Prompt, Purpose, Reader, Reasons, ReviewStarted,
-    RunEvent, RunPlaced, RunRated, Stop, StopReason, ToolFinished,
+    RunEvent, RunLinked, RunPlaced, RunRated, Stop, StopReason, ToolFinished,
 };
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
@@ -18,6 +18,8 @@ use crate::{Occasion, calls, compression, flow, limits, orders, recovery, sandbo
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
+
+const MAX_RECIPIENTS: usize = 20;
 
 /// How often the model may mend an answer that does not fit its schema.
 const MAX_CORRECTIONS: u32 = 2;
@@ -35,6 +37,8 @@ pub enum Refusal {
     NotAsked,
     #[error("that is a question, so the answer needs its text")]
     NoText,
+    #[error("its notices already go to {MAX_RECIPIENTS} places")]
+    Crowded,
     #[error("it was not waiting for that")]
     Unexpected,
 }
@@ -51,6 +55,18 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Address(to), _) if to == run.recipients => vec![],
         (Input::Address(to), _) => {
             vec![RunEvent::RunAddressed { facts: none, content: Some(Recipients { to }) }]
+        }
+        (Input::Watch(to), _) if run.recipients.contains(&to) => vec![],
+        (Input::Watch(_), _) if run.recipients.len() >= MAX_RECIPIENTS => {
+            return Err(Refusal::Crowded);
+        }
+        (Input::Watch(to), _) => {
+            let to = run.recipients.iter().cloned().chain([to]).collect();
+            vec![RunEvent::RunAddressed { facts: none, content: Some(Recipients { to }) }]
+        }
+        (Input::Link(after), None) if run.is_unstarted() => {
+            let is_news = !run.origin.after.contains(&after);
+            Vec::from_iter(is_news.then_some(RunEvent::RunLinked { facts: RunLinked { after } }))
         }
         (Input::Define(launch, earlier), None) if run.turns == 0 => {
             let legacy = earlier.filter(|it| *it.launch == *launch).map(|it| flow::legacy(&it));
@@ -248,6 +264,9 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         }
         _ if turn.cancelling => end(StopReason::Cancelled, None),
         (Phase::Asking, _) if turn.order.is_some() => orders::advance(run, turn),
+        (Phase::Asking, _) if let (Some(stage), None) = (turn.on_demand, &turn.compressing) => {
+            compression::on_demand(run, turn, stage)
+        }
         (Phase::Asking, _) if let Some(compressed) = compression::finish(run, turn) => compressed,
         (Phase::Asking, _) if let Some(events) = inquiries::remedy(run, turn) => {
             return Some(events);

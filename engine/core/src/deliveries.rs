@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kiroku_schemas::delivery::{DeliveryStatus, Parcel, Topic};
+use kiroku_schemas::delivery::{DeliveryStatus, Destination, Parcel, Topic};
 use kiroku_schemas::events::{DeliveryAttempted, DeliveryEvent, DeliveryFailed, NoFacts};
 use kiroku_schemas::{NodeId, Timestamp};
 
@@ -11,6 +11,12 @@ pub const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ATTEMPTS: u32 = 15;
 const LONGEST_PAUSE: Duration = Duration::from_secs(3 * 3600);
 
+/// A chat's later messages wait behind this one, so it is tried often, and for a day.
+const LONGEST_CHAT_PAUSE: Duration = Duration::from_secs(120);
+const CHAT_PATIENCE: Duration = Duration::from_secs(24 * 3600);
+/// Where the receiver cannot tell a copy, a part whose fate is not known is sent so often again.
+const MAX_REPEATS: u32 = 3;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Delivery {
     pub topic: Topic,
@@ -18,7 +24,11 @@ pub struct Delivery {
     pub parcel: Option<Parcel>,
     pub queued_at: Timestamp,
     pub status: DeliveryStatus,
+    pub parts_sent: u32,
+    /// At the next part,
     pub attempts: u32,
+    /// and those of them that have ended with no word of their fate.
+    pub unknown: u32,
     /// When it is next seen to,
     pub due_at: Option<Timestamp>,
     /// or sooner if this node, which is sending it, goes.
@@ -32,13 +42,15 @@ pub struct Bounce {
     pub why: String,
     /// The destination wants no more.
     pub is_final: bool,
+    /// It may have arrived all the same.
+    pub is_unknown: bool,
     /// The wait that it has asked for.
     pub retry_after: Option<Duration>,
 }
 
 impl From<String> for Bounce {
     fn from(why: String) -> Self {
-        Self { why, is_final: false, retry_after: None }
+        Self { why, is_final: false, is_unknown: false, retry_after: None }
     }
 }
 
@@ -50,21 +62,31 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
                 parcel: content,
                 queued_at: time,
                 status: DeliveryStatus::Pending,
+                parts_sent: 0,
                 attempts: 0,
+                unknown: 0,
                 due_at: Some(Timestamp::default()),
                 sender: None,
                 error: None,
             });
         }
+        (DeliveryEvent::Advanced { .. }, Some(it)) => {
+            (it.status, it.due_at, it.sender, it.error) =
+                (DeliveryStatus::Pending, Some(time), None, None);
+            (it.parts_sent, it.attempts, it.unknown) = (it.parts_sent.saturating_add(1), 0, 0);
+        }
         (DeliveryEvent::Attempted { facts }, Some(it)) => {
+            it.unknown = it.unknown_fates();
             (it.status, it.due_at, it.sender) =
                 (DeliveryStatus::Sending, Some(facts.until), Some(facts.node));
             it.attempts = it.attempts.saturating_add(1);
         }
         (DeliveryEvent::Sent { .. }, Some(it)) => {
+            it.parts_sent = it.parts_sent.saturating_add(1);
             (it.status, it.due_at, it.sender, it.error) = (DeliveryStatus::Sent, None, None, None)
         }
         (DeliveryEvent::Failed { facts, content }, Some(it)) => {
+            it.unknown = it.unknown.saturating_add(facts.unknown.into());
             it.status = if facts.retry_at.is_some() {
                 DeliveryStatus::Retrying
             } else {
@@ -83,11 +105,36 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
 }
 
 impl Delivery {
+    fn is_to_a_chat(&self) -> bool {
+        matches!(self.parcel, Some(Parcel { to: Destination::Chat(_), .. }))
+    }
+
+    /// To be asked when nobody is sending it.
+    fn unknown_fates(&self) -> u32 {
+        self.unknown.saturating_add((self.status == DeliveryStatus::Sending).into())
+    }
+
+    fn is_spent(&self, now: Timestamp) -> bool {
+        if self.is_to_a_chat() {
+            self.attempts > 0 && now.since(self.queued_at) > CHAT_PATIENCE
+        } else {
+            self.attempts >= MAX_ATTEMPTS
+        }
+    }
+
     /// An attempt whose fate is not known is made again, under the same id, and counts as any other.
-    pub fn attempt(&self, node: NodeId, now: Timestamp) -> DeliveryEvent {
+    pub fn attempt(
+        &self,
+        node: NodeId,
+        now: Timestamp,
+        receiver_drops_copies: bool,
+    ) -> DeliveryEvent {
         let why = match self.parcel {
             None => "its content has been erased",
-            Some(_) if self.attempts >= MAX_ATTEMPTS => {
+            Some(_) if !receiver_drops_copies && self.unknown_fates() > MAX_REPEATS => {
+                "a part has been sent several times with no word of its fate, so it may have arrived"
+            }
+            Some(_) if self.status == DeliveryStatus::Sending && self.is_spent(now) => {
                 "its process died during the last attempt, so it may have arrived"
             }
             Some(_) => {
@@ -97,33 +144,41 @@ impl Delivery {
             }
         };
         DeliveryEvent::Failed {
-            facts: DeliveryFailed { retry_at: None },
+            facts: DeliveryFailed { retry_at: None, unknown: self.unknown_fates() > 0 },
             content: Some(why.into()),
         }
     }
 
     /// The pause starts at a second, and trebles.
     pub fn settle(&self, outcome: Result<(), Bounce>, now: Timestamp) -> DeliveryEvent {
-        let Err(Bounce { why, is_final, retry_after }) = outcome else {
+        let Err(Bounce { why, is_final, is_unknown, retry_after }) = outcome else {
             return DeliveryEvent::Sent { facts: NoFacts {} };
         };
         let usual = Duration::from_secs(3_u64.saturating_pow(self.attempts.saturating_sub(1)));
-        let pause = usual.max(retry_after.unwrap_or_default()).min(LONGEST_PAUSE);
-        let retry_at = (!is_final && self.attempts < MAX_ATTEMPTS).then(|| now.plus(pause));
-        DeliveryEvent::Failed { facts: DeliveryFailed { retry_at }, content: Some(why.into()) }
+        let pause = match (self.is_to_a_chat(), retry_after) {
+            (true, Some(asked)) => asked,
+            (true, None) => usual.min(LONGEST_CHAT_PAUSE),
+            (false, asked) => usual.max(asked.unwrap_or_default()),
+        };
+        let retry_at =
+            (!is_final && !self.is_spent(now)).then(|| now.plus(pause.min(LONGEST_PAUSE)));
+        DeliveryEvent::Failed {
+            facts: DeliveryFailed { retry_at, unknown: is_unknown },
+            content: Some(why.into()),
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use kiroku_schemas::Machine;
-    use kiroku_schemas::delivery::{Destination, NoticeKind};
+    use kiroku_schemas::delivery::NoticeKind;
 
     use super::*;
 
     /// Drives a delivery whose every attempt fails, or else is lost with its process.
     fn give_up(is_lost: bool) -> (Delivery, Timestamp) {
-        let facts = Topic { kind: NoticeKind::Failed, schedule: None, due_at: None, run: None };
+        let facts = Topic { kind: NoticeKind::Failed, ..Topic::default() };
         let to = Destination::File { machine: Machine("here".into()), path: "/out".into() };
         let (mut state, mut now) = (None, Timestamp(0));
         apply(
@@ -138,7 +193,7 @@ mod tests {
                 DeliveryStatus::Sending if !is_lost => {
                     delivery.settle(Err("502".to_owned().into()), now)
                 }
-                _ => delivery.attempt(NodeId(Default::default()), now),
+                _ => delivery.attempt(NodeId(Default::default()), now, true),
             };
             apply(&mut state, now, event);
         }

@@ -28,7 +28,7 @@ impl Run {
         let said = self.transcript.len();
         if let Some(Message { facts, prompt, .. }) = self.next_message().cloned() {
             self.toolsets = facts.toolsets.or(self.toolsets);
-            self.transcript.extend((!facts.resumes).then(|| entry_of(prompt)));
+            self.transcript.extend((!facts.resumes && !facts.compresses).then(|| entry_of(prompt)));
         }
         // A sandbox is its run's alone, and so are its folders.
         let is_local = self.turn.as_ref().is_none_or(|turn| turn.setup.sandbox.is_none());

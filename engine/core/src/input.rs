@@ -32,6 +32,10 @@ pub enum Input {
     Create(RunCreated),
     /// Where its result is to go.
     Address(Vec<Destination>),
+    /// And there too.
+    Watch(Destination),
+    /// It is to wait for this run too.
+    Link(RunId),
     /// It is a run of this workflow, and goes on from where an earlier one has ended, if that had the same.
     Define(Box<Launch>, Option<Box<Flow>>),
     /// Where the run works. Like the next three, it is recorded only if it is news.

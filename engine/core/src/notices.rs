@@ -1,39 +1,42 @@
 //! What a run tells its recipients. No model words any of it.
 
-use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunStatus;
-use kiroku_schemas::delivery::{NoticeKind, Topic};
-use kiroku_schemas::events::{RequestKind, RunEvent};
+use kiroku_schemas::delivery::{Destination, NoticeKind, Topic};
+use kiroku_schemas::events::{Request, RequestKind, RunEvent, StopReason};
 use kiroku_schemas::schedule::is_silent;
+use kiroku_schemas::text::fenced;
+use kiroku_schemas::{CallId, RunId};
 
 use crate::state::Run;
 
 /// An event that the recipients may have to hear of, by what it says.
 pub enum Tidings {
-    Ended,
-    Stuck(String),
+    TurnEnded(StopReason),
+    Dropped(StopReason, Option<String>),
+    Asks(CallId, RequestKind, Request),
+    Parked(String),
 }
 
 impl Tidings {
-    pub fn of(id: RunId, event: &RunEvent) -> Option<Self> {
-        let short = id.short();
-        Some(match event {
-            RunEvent::TurnEnded { .. } | RunEvent::MessagesDropped { .. } => Self::Ended,
-            RunEvent::ApprovalRequested { facts, content: Some(request) } => {
-                let id = format!("{short}.{}", facts.call);
-                let yes = match facts.kind {
-                    RequestKind::Approval => format!("approve {id}"),
-                    RequestKind::Question => format!("answer {id} TEXT"),
-                };
-                Self::Stuck(format!(
-                    "It waits for you: `kiroku {yes}`, or `kiroku deny {id}`.\n\n{}",
-                    request.text
-                ))
+    /// To be asked before the event is applied.
+    pub fn of(run: &Run, event: &RunEvent) -> Option<Self> {
+        let in_chat = match event {
+            RunEvent::MessagesDropped { facts, .. } => {
+                run.queue.iter().take(facts.count).any(|it| it.facts.in_chat)
             }
-            RunEvent::Parked { content: Some(why), .. } => Self::Stuck(format!(
-                "It is parked: {}\n\n`kiroku resume {short} --unpark` carries on.",
-                why.text
-            )),
+            _ => run.turn.as_ref().is_some_and(|turn| turn.in_chat),
+        };
+        Some(match event {
+            // A chat does not hear of a turn that its owner has given the run from elsewhere.
+            _ if run.origin.chat.is_some() && !in_chat => return None,
+            RunEvent::TurnEnded { facts, .. } => Self::TurnEnded(facts.reason),
+            RunEvent::MessagesDropped { facts, content } if run.open_turn().is_none() => {
+                Self::Dropped(facts.reason, content.as_ref().and_then(|it| it.error.clone()))
+            }
+            RunEvent::ApprovalRequested { facts, content: Some(request) } => {
+                Self::Asks(facts.call, facts.kind, request.clone())
+            }
+            RunEvent::Parked { content: Some(why), .. } => Self::Parked(why.text.clone()),
             _ => return None,
         })
     }
@@ -41,26 +44,115 @@ impl Tidings {
 
 impl Run {
     /// To be asked once the event has been applied.
-    pub fn notice(&self, id: RunId, news: Tidings) -> Option<(Topic, String)> {
-        let origin = &self.origin;
+    pub fn notice(&self, id: RunId, news: &Tidings, to: &Destination) -> Option<(Topic, String)> {
+        let (origin, short) = (&self.origin, id.short());
+        let run = Some(origin.lineage.map_or(id, |it| it.root));
+        let mut topic = Topic {
+            kind: NoticeKind::Waiting,
+            schedule: origin.schedule.clone(),
+            due_at: origin.due_at,
+            run,
+            ..Topic::default()
+        };
         // A child's end is its parent's business, and a later turn of a conversation is a person's.
         let is_own_end = origin.lineage.is_none() && (self.turns <= 1 || self.flow.is_some());
-        let (kind, text) = match (news, self.status()) {
-            (Tidings::Stuck(text), _) => (NoticeKind::Waiting, text),
-            (Tidings::Ended, RunStatus::Completed) if is_own_end => {
-                (NoticeKind::Completed, self.result()?.to_owned())
+        let text = match (news, self.status()) {
+            (Tidings::Asks(call, kind, request), _) => {
+                topic.approval = (*kind == RequestKind::Approval).then_some((id, *call));
+                match to {
+                    Destination::Chat(_) => ask_in_chat(
+                        &format!("{short}.{call}"),
+                        *kind,
+                        request,
+                        origin.chat.is_some(),
+                    ),
+                    _ => ask_at_a_shell(&format!("{short}.{call}"), *kind, request),
+                }
             }
-            (Tidings::Ended, RunStatus::Failed) if is_own_end => {
-                (NoticeKind::Failed, self.error().unwrap_or_default().to_owned())
+            (Tidings::Parked(why), _) => {
+                format!("It is parked: {why}\n\n`kiroku resume {short} --unpark` carries on.")
             }
-            (Tidings::Ended, _) => return None,
+            _ if origin.chat.is_some() => {
+                return self.reply(news, Topic { kind: NoticeKind::Reply, ..topic });
+            }
+            (_, RunStatus::Completed) if is_own_end => {
+                topic.kind = NoticeKind::Completed;
+                self.result()?.to_owned()
+            }
+            (_, RunStatus::Failed) if is_own_end => {
+                topic.kind = NoticeKind::Failed;
+                self.error().unwrap_or_default().to_owned()
+            }
+            // Whoever watches a card would wait for ever.
+            (_, RunStatus::Cancelled)
+                if is_own_end
+                    && origin.schedule.is_none()
+                    && matches!(to, Destination::Chat(_)) =>
+            {
+                topic.kind = NoticeKind::Failed;
+                "It was cancelled.".to_owned()
+            }
+            _ => return None,
         };
-        let run = Some(origin.lineage.map_or(id, |it| it.root));
-        Some((Topic { kind, schedule: origin.schedule.clone(), due_at: origin.due_at, run }, text))
+        Some((topic, text))
+    }
+
+    /// Each message of a chat gets one, though later ones wait.
+    fn reply(&self, news: &Tidings, mut topic: Topic) -> Option<(Topic, String)> {
+        let (reason, answer, error) = match news {
+            Tidings::TurnEnded(reason) => {
+                let turn = self.turn.as_ref()?;
+                topic.replaces =
+                    Some((self.turns, self.steps.saturating_add(turn.answer.is_none().into())));
+                (reason, turn.answer.as_deref(), turn.error.as_deref())
+            }
+            Tidings::Dropped(reason, error) => (reason, None, error.as_deref()),
+            Tidings::Asks(..) | Tidings::Parked(_) => return None,
+        };
+        let text = match (answer.filter(|it| !it.trim().is_empty()), error) {
+            _ if *reason == StopReason::Cancelled => "Stopped.".to_owned(),
+            (Some(answer), None) => answer.to_owned(),
+            (Some(answer), Some(error)) => format!("{answer}\n\nThat is not finished: {error}"),
+            (None, Some(error)) => format!("That has failed: {error}"),
+            (None, None) => "Done, with nothing to say.".to_owned(),
+        };
+        Some((topic, text))
+    }
+
+    /// Where its conversation is held, if that is in a chat.
+    pub fn own_chat(&self) -> Option<&Destination> {
+        self.origin.chat.as_ref().and(self.recipients.first())
     }
 
     /// Its answer, if it has completed with something to say.
     pub fn result(&self) -> Option<&str> {
         self.answer().filter(|answer| self.status() == RunStatus::Completed && !is_silent(answer))
+    }
+}
+
+fn ask_at_a_shell(id: &str, kind: RequestKind, request: &Request) -> String {
+    let yes = match kind {
+        RequestKind::Approval => format!("approve {id}"),
+        RequestKind::Question => format!("answer {id} TEXT"),
+    };
+    format!("It waits for you: `kiroku {yes}`, or `kiroku deny {id}`.\n\n{}", request.text)
+}
+
+/// A command is fenced, so that no markup can hide a part of it.
+fn ask_in_chat(
+    id: &str,
+    kind: RequestKind,
+    Request { text, choices, .. }: &Request,
+    is_own_chat: bool,
+) -> String {
+    let choices: String = choices.iter().map(|it| format!("\n- {it}")).collect();
+    match kind {
+        RequestKind::Approval => {
+            format!("This needs approval:\n{}\n`/approve {id}`, or `/deny {id}`", fenced(text))
+        }
+        RequestKind::Question if is_own_chat => format!("{text}\n{choices}"),
+        RequestKind::Question => {
+            format!("{text}\n{choices}\n\n`/approve {id} YOUR ANSWER`, or `/deny {id}`")
+        }
     }
 }

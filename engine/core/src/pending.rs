@@ -94,6 +94,7 @@ pub fn pending(run: &Run) -> Pending {
             Pending::Prepare(Preparation::Check(batch.waiting().collect()))
         }
         Phase::Opening => Pending::Perform(vec![Effect::OpenSandbox(turn.began.version)]),
+        Phase::Asking if turn.on_demand.is_some() && turn.compressing.is_none() => advance,
         Phase::Asking if turn.order.is_none() => ask(run, turn).unwrap_or(advance),
         Phase::Replied(Finish::Complete) if turn.schema.is_some() && turn.wrapping_up.is_none() => {
             Pending::Prepare(Preparation::Validate)

@@ -130,7 +130,7 @@ impl Run {
         }
     }
 
-    fn is_unstarted(&self) -> bool {
+    pub fn is_unstarted(&self) -> bool {
         self.turns == 0 && self.dropped.is_none()
     }
 

@@ -14,7 +14,7 @@ use kiroku_schemas::transcript::{Entry, Lens, WholeResult};
 use kiroku_schemas::workflow::Value;
 use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
-use crate::compression::Compressing;
+use crate::compression::{Compressing, OnDemand};
 use crate::flow::Flow;
 use crate::hooks::{Judgement, Occasion};
 use crate::inquiries::Inquiry;
@@ -180,6 +180,10 @@ pub struct Turn {
     pub(crate) handed_over: bool,
     pub cancelling: bool,
     pub(crate) wrapping_up: Option<StopReason>,
+    /// Its message has come from the run's chat.
+    pub in_chat: bool,
+    /// How far it has got, if it is only to compress.
+    pub(crate) on_demand: Option<OnDemand>,
     /// Where the turn's prompt stands in the transcript.
     pub first_entry: usize,
     /// The call that it makes in place of asking a model,
@@ -297,6 +301,8 @@ impl Turn {
             recoveries: 0,
             cancelling: false,
             wrapping_up: None,
+            in_chat: false,
+            on_demand: None,
             first_entry,
             order: None,
             call_end: None,

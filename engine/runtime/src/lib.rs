@@ -21,15 +21,18 @@ pub use config::{CATALOGUE, Config, Home, NewServers, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
 pub use kiroku_core::Refusal;
+pub use kiroku_core::deliveries::Bounce;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
+pub use kiroku_tools::{client_for, explain};
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
-    Control, Follower, Forgettable, Fork, Installed, Library, MAX_PROMPT_BYTES, Node, Output,
-    Progress, Resumption, Submitted, Token, Until, Update,
+    COMMANDS, Control, Files, Follower, Forgettable, Fork, Handoff, Installed, Library,
+    MAX_PROMPT_BYTES, Node, Output, Post, Progress, Response, Resumption, Speaker, Submitted,
+    Taken, Token, Until, Update,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};

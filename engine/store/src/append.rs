@@ -121,6 +121,7 @@ impl Store {
             write
                 .statements
                 .extend(append.timer.iter().map(|timer| timer.statement(&append.stream)));
+            write.wakes |= !append.posts.is_empty();
             write
                 .statements
                 .extend(append.posts.drain(..).map(|(to, body)| crate::inbox::insert(&to, body)));

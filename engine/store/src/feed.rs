@@ -7,6 +7,7 @@ use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::{StreamId, Timestamp};
 
 use crate::chain::{COLUMNS, Record};
+use crate::database::Database;
 use crate::sql::{Row, Statement, Value, sql};
 use crate::{Store, StoreError};
 
@@ -25,7 +26,8 @@ pub struct EventFilter {
     /// Any of them.
     pub kinds: Vec<String>,
     pub actor: Option<String>,
-    pub stream: Option<StreamId>,
+    /// Any of them.
+    pub streams: Vec<StreamId>,
 }
 
 impl Store {
@@ -85,7 +87,10 @@ impl Store {
             filter.actor.as_ref().map(|actor| like("actor", actor)),
             filter.since.map(|time| format!("time >= {}", slot(time.into()))),
             filter.until.map(|time| format!("time < {}", slot(time.into()))),
-            filter.stream.as_ref().map(|stream| format!("stream = {}", slot(stream.into()))),
+            filter.streams.first().map(|_| {
+                let slots: Vec<_> = filter.streams.iter().map(|it| slot(it.into())).collect();
+                format!("stream IN ({})", slots.join(", "))
+            }),
         ];
         let conditions: String =
             conditions.into_iter().flatten().map(|it| format!("AND {it} ")).collect();
@@ -97,6 +102,40 @@ impl Store {
             (cursor, record.stream.clone(), record.into_event())
         };
         Ok(self.database.fetch(&select).await?.into_iter().map(entry).collect())
+    }
+}
+
+/// Of a position, in a cursor's number. No transaction spans so many.
+const POSITION_BITS: u32 = 20;
+
+impl Cursor {
+    /// For clients that take a cursor to be one number.
+    pub fn number(self) -> i64 {
+        match self.transaction {
+            0 => self.position,
+            transaction => {
+                transaction << POSITION_BITS | self.position & ((1 << POSITION_BITS) - 1)
+            }
+        }
+    }
+}
+
+impl Store {
+    pub async fn cursor_numbered(&self, number: i64) -> Result<Cursor, StoreError> {
+        if matches!(self.database, Database::Sqlite(_)) {
+            return Ok(Cursor { transaction: 0, position: number });
+        }
+        let (transaction, mask) = (number >> POSITION_BITS, (1_i64 << POSITION_BITS) - 1);
+        let select = sql!(
+            "SELECT position FROM events WHERE txid = $1 AND position & $2 = $3",
+            transaction,
+            mask,
+            number & mask
+        );
+        Ok(Cursor {
+            transaction,
+            position: self.database.fetch(&select).await?.pop().map_or(0, |mut row| row.integer()),
+        })
     }
 }
 

@@ -43,6 +43,21 @@ impl Store {
             .collect())
     }
 
+    /// Those whose ids begin with `prefix`.
+    pub async fn addressees(&self, prefix: &str) -> Result<Vec<StreamId>, StoreError> {
+        let select = sql!(
+            "SELECT DISTINCT stream FROM inbox WHERE substr(stream, 1, length($1)) = $1",
+            prefix
+        );
+        Ok(self
+            .database
+            .fetch(&select)
+            .await?
+            .into_iter()
+            .map(|mut row| StreamId(row.text()))
+            .collect())
+    }
+
     /// The streams that `node` holds and that have letters waiting.
     pub async fn streams_with_letters(&self, node: NodeId) -> Result<Vec<StreamId>, StoreError> {
         let select = sql!(

@@ -18,6 +18,17 @@ pub enum Claimable {
 }
 
 impl Store {
+    /// `false` if no claim could find anything. It costs less than one, being a read.
+    pub async fn may_have_work(&self) -> Result<bool, StoreError> {
+        let select = format!(
+            "SELECT id FROM runs WHERE due_at IS NOT NULL AND held_up = 0
+             UNION ALL SELECT id FROM runs WHERE held_up = 1 AND due_at <= {}
+             UNION ALL SELECT stream FROM inbox LIMIT 1",
+            self.database.dialect().now
+        );
+        Ok(!self.database.fetch(&sql!(select)).await?.is_empty())
+    }
+
     /// Takes the leases of up to `limit` runs, the most urgent and then the oldest. With a machine,
     /// runs that are placed on another are passed over.
     pub async fn claim(

@@ -55,7 +55,7 @@ impl Timer {
 }
 
 impl Store {
-    /// Up to `limit` that are due among the streams whose ids begin with `prefix`, oldest first, and
+    /// Up to `limit` that are due among the streams whose ids begin with the first four letters of `prefix`, oldest first, and
     /// as many whose watch has ended. It reads no row that is idle.
     pub async fn timers(
         &self,
@@ -64,15 +64,19 @@ impl Store {
         limit: u32,
     ) -> Result<Timers, StoreError> {
         let now = self.database.dialect().now;
-        // `substr` keeps the planner from the primary key, by which it would read every row.
-        let ours = "substr(timers.stream, 1, length($1)) = $1 AND ($2 IS NULL OR machine IS NULL OR machine = $2)";
+        let is_here = "($2 IS NULL OR machine IS NULL OR machine = $2)";
+        let ours = format!("substr(timers.stream, 1, 4) = substr($1, 1, 4) AND {is_here}");
+        // Written so that the index by time, which has every idle row, is not taken for it.
+        let watched = format!(
+            "watches IS NOT NULL AND substr(timers.stream, 1, length($1)) = $1 AND {is_here}"
+        );
         let version = "(SELECT version FROM streams WHERE streams.stream = timers.stream)";
         let select = format!(
             "SELECT '', {now}, (SELECT due_at FROM timers WHERE due_at > {now} AND {ours} ORDER BY due_at LIMIT 1)
              UNION ALL SELECT * FROM (
                  SELECT stream, {version}, due_at FROM timers WHERE due_at <= {now} AND {ours} ORDER BY due_at LIMIT $3) AS by_time
              UNION ALL SELECT * FROM (
-                 SELECT stream, {version}, due_at FROM timers WHERE watches IS NOT NULL AND {ours}
+                 SELECT stream, {version}, due_at FROM timers WHERE {watched}
                  AND NOT EXISTS (SELECT 1 FROM runs WHERE id = watches AND status IN ('queued', 'running', 'waiting'))
                  AND NOT EXISTS (SELECT 1 FROM nodes WHERE id = watches AND expires_at > {now}) LIMIT $3) AS by_watch"
         );
@@ -87,6 +91,25 @@ impl Store {
             }
         }
         Ok(timers)
+    }
+
+    /// Of the streams below `prefix` that have a timer, the first of each lane. `prefix` ends in `:`,
+    /// and a lane is the next `lane_length` characters.
+    pub async fn first_in_lanes(
+        &self,
+        prefix: &str,
+        lane_length: usize,
+    ) -> Result<Vec<StreamId>, StoreError> {
+        let select = format!(
+            "SELECT min(stream) FROM timers WHERE stream > $1 AND stream < $2 GROUP BY substr(stream, 1, {})",
+            prefix.len() + lane_length
+        );
+        // `;` comes right after `:`.
+        let rows = self
+            .database
+            .fetch(&sql!(select, prefix, format!("{};", prefix.trim_end_matches(':'))))
+            .await?;
+        Ok(rows.into_iter().map(|mut row| StreamId(row.text())).collect())
     }
 
     /// Sets a timer that was worked out when the stream's head was at `head`. If it has moved on

@@ -16,7 +16,7 @@ mod text_file;
 mod tool;
 mod web;
 
-pub use builtin::{ScheduleAction, ScheduleEdit};
+pub use builtin::{BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
 pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};

@@ -13,9 +13,9 @@ use kiroku_schemas::transcript::{ToolCall, ToolSpec};
 use serde_json::Value;
 
 use crate::builtin::{
-    Clarify, Cronjob, DelegateTask, ExecuteCode, Memory, Patch, Process, ReadFile, ReadResult,
-    SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo, ToolSearch,
-    VisionAnalyze, WebExtract, WebSearch, WriteFile,
+    Clarify, Cronjob, DelegateTask, ExecuteCode, Kanban, Memory, Patch, Process, ReadFile,
+    ReadResult, SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo,
+    ToolSearch, VisionAnalyze, WebExtract, WebSearch, WriteFile,
 };
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
@@ -29,7 +29,7 @@ pub const ON_DEMAND: &str = "on-demand";
 
 const MAX_NAMES_LISTED: usize = 50;
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 18]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Entry>; 19]> = LazyLock::new(|| {
     [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
@@ -47,6 +47,7 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 18]> = LazyLock::new(|| {
         Entry::built_in(SessionSearch),
         Entry::built_in(DelegateTask),
         Entry::built_in(Cronjob),
+        Entry::built_in(Kanban),
         Entry::built_in(ExecuteCode),
         Entry::built_in(VisionAnalyze(None)),
     ]
@@ -70,6 +71,8 @@ pub struct Rights {
     pub is_subagent: bool,
     /// A schedule has started it, or the top of its tree.
     pub is_scheduled: bool,
+    /// An agent has put it, or the top of its tree, on the board.
+    pub is_card: bool,
     /// It is as deep in its tree as a run may be.
     pub is_leaf: bool,
 }
@@ -168,6 +171,12 @@ impl Registry {
                 "nobody watches a scheduled run; decide for yourself",
             ),
             (rights.is_scheduled, Cronjob::NAME, "a scheduled run cannot set schedules"),
+            (rights.is_card, Cronjob::NAME, "a card cannot set schedules"),
+            (
+                rights.is_card || rights.is_subagent || rights.is_scheduled,
+                Kanban::NAME,
+                "only a run that a person has started can add cards",
+            ),
             (
                 rights.is_leaf,
                 DelegateTask::NAME,
@@ -481,7 +490,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
-        assert_eq!(specs.len(), 20);
+        assert_eq!(specs.len(), 21);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
-use crate::builtin::{ReadResult, ScheduleEdit};
+use crate::builtin::{BoardEdit, ReadResult, ScheduleEdit};
 
 const MAX_WHOLE_BYTES: usize = 16 << 20;
 
@@ -57,9 +57,10 @@ pub enum Intent {
     Question(Request),
     /// Nor is this: each becomes a child run.
     Tasks(Vec<Task>),
-    /// Nor these two, which the engine commits with the result.
+    /// Nor these three, which the engine commits with the result.
     Edit(Edit),
     Schedule(Box<ScheduleEdit>),
+    Board(BoardEdit),
     Other,
 }
 

@@ -11,7 +11,8 @@ use crate::envelope::EventRef;
 use crate::model::Api;
 use crate::workflow::Allowance;
 use crate::{
-    CallId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp, UserId, Version,
+    CallId, ChatId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp, UserId,
+    Version,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,7 +33,13 @@ pub struct RunCreated {
     /// The revisions of skills that it gets in place of the newest.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeMap<String, u32>,
-    /// The newest event of the run whose result it is told.
+    /// The chat whose conversation it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chat: Option<ChatId>,
+    /// Of a card that an agent has added, and of the runs below one: that agent's run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub added_by: Option<RunId>,
+    /// The newest event of the run whose words it is told.
     #[serde(skip_serializing_if = "is_default")]
     pub quotes: Option<EventRef>,
     #[serde(skip_serializing_if = "is_default")]
@@ -76,6 +83,7 @@ impl RunCreated {
             untrusted,
             user: self.user.clone(),
             revisions: self.revisions.clone(),
+            added_by: self.added_by,
             schedule: self.schedule.clone(),
             due_at: self.due_at,
             priority: self.priority,
@@ -83,6 +91,11 @@ impl RunCreated {
             ..Self::default()
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunLinked {
+    pub after: RunId,
 }
 
 /// The last event that a fork shares with its parent. The hash ties the two chains together.
@@ -114,6 +127,12 @@ pub struct MessageQueued {
     /// It has no text: its turn goes on from where a fork's history ends.
     #[serde(skip_serializing_if = "is_default")]
     pub resumes: bool,
+    /// Nor has this: its turn only compresses the conversation.
+    #[serde(skip_serializing_if = "is_default")]
+    pub compresses: bool,
+    /// It has come from the run's chat, and is answered there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub in_chat: bool,
     /// Who has sent it, unless that is the owner or another run.
     #[serde(skip_serializing_if = "is_default")]
     pub from: Option<UserId>,
@@ -317,6 +336,9 @@ pub enum HookPoint {
     BeforeTool,
     AfterTool,
     RunEnd,
+    GatewayMessage,
+    GatewayDelivery,
+    GatewayConnection,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! The events of the log. Each has facts, and some have content, which is `None` once erased.
 
+mod chats;
 mod children;
 mod content;
 mod facts;
@@ -9,6 +10,7 @@ mod models;
 mod steps;
 mod timers;
 
+pub use chats::*;
 pub use children::*;
 pub use content::*;
 pub use facts::*;
@@ -118,6 +120,8 @@ events! {
     "run.placed" v 1 by Engine => RunPlaced { facts: RunPlaced, content: Placement }
     /// Its result goes to these destinations, and so does word of a failure or a wait for a person.
     "run.addressed" v 1 by User => RunAddressed { facts: NoFacts, content: Recipients }
+    /// It begins only once this run has completed too.
+    "run.linked" v 1 by User => RunLinked { facts: RunLinked }
     /// The run is one of this workflow. Each of its turns works the steps that have yet to complete.
     "workflow.defined" v 1 by User => WorkflowDefined { facts: NoFacts, content: Launch }
     /// A step with `for_each` has its list.
@@ -230,6 +234,10 @@ events! {
     "mcp.breaker_changed" v 1 by Engine => McpBreakerChanged { facts: McpChanged }
     /// It has other tools than it had. The content has their names.
     "mcp.tools_changed" v 1 by Engine => McpToolsChanged { facts: McpChanged, content: Text }
+    /// A message from a chat was put in the inbox. The stream's name is its digest, so a copy is refused.
+    "message.received" v 1 by User => MessageReceived { facts: MessageReceived }
+    /// Plugins' hooks have had their say on it.
+    "message.screened" v 1 by Tool => MessageScreened { facts: HooksRan }
     /// A client has called a tool of Kiroku's own MCP server.
     "mcp.served" v 1 by User => McpServed { facts: McpServed }
 }
@@ -280,11 +288,41 @@ events! {
     "delivery.queued" v 1 by Engine => Queued { facts: Topic, content: Parcel }
     /// It is about to be sent.
     "delivery.attempted" v 1 by Engine => Attempted { facts: DeliveryAttempted }
+    /// One of its parts has arrived, and is never sent again.
+    "delivery.advanced" v 1 by Engine => Advanced { facts: NoFacts }
     /// It has arrived.
     "delivery.sent" v 1 by Engine => Sent { facts: NoFacts }
     /// It has not, as far as is known.
     "delivery.failed" v 1 by Engine => Failed { facts: DeliveryFailed, content: Text }
     /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
+}
+
+events! {
+    /// What happens to one user's side of a chat.
+    enum ChatEvent;
+
+    /// Its first message has come.
+    "chat.opened" v 1 by User => Opened { facts: ChatOpened, content: Names }
+    /// Its messages go to this run from here on, or else to a new one.
+    "chat.routed" v 1 by User => Routed { facts: ChatRouted }
+    /// Its turns use this model from here on.
+    "chat.model_chosen" v 1 by User => ModelChosen { facts: ModelChosen }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
+}
+
+events! {
+    /// What happens to someone who is not in a platform's `allow`.
+    enum PairingEvent;
+
+    /// They were given a code.
+    "pairing.requested" v 1 by User => Requested { facts: PairingRequested, content: PairingCode }
+    /// The owner has confirmed it, and they may talk.
+    "pairing.confirmed" v 1 by User => Confirmed { facts: NoFacts }
+    /// They no longer may.
+    "pairing.revoked" v 1 by User => Revoked { facts: NoFacts }
+    /// The content of all earlier events was erased, and they no longer may.
     "content.erased" v 1 by User => Erased { facts: NoFacts }
 }
 

@@ -61,4 +61,7 @@ pub struct DeliveryAttempted {
 pub struct DeliveryFailed {
     /// Without it, the delivery is given up.
     pub retry_at: Option<Timestamp>,
+    /// It may have arrived all the same.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unknown: bool,
 }

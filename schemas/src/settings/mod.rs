@@ -1,6 +1,7 @@
 //! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
 
 mod executor;
+mod gateway;
 mod models;
 mod tools;
 
@@ -11,6 +12,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
+pub use self::gateway::*;
 pub use self::models::*;
 pub use self::tools::*;
 use crate::Money;
@@ -44,6 +46,7 @@ pub struct Settings {
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
     pub retention: Retention,
+    pub gateway: GatewaySettings,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -44,7 +44,7 @@ pub(in crate::cli) struct Args {
     /// Of a call: ok, error, denied, timed_out, unknown…; or why a turn ended
     #[arg(long, value_name = "PATTERN")]
     outcome: Option<String>,
-    /// Only this run's
+    /// Only this run's, and those of the runs below it
     #[arg(long, value_name = "RUN")]
     run: Option<String>,
     /// Stop after so many

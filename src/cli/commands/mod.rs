@@ -4,6 +4,7 @@ mod approvals;
 mod audit;
 mod backtest;
 mod backup;
+mod board;
 mod cancel;
 mod cron;
 mod demo;
@@ -13,6 +14,7 @@ mod events;
 mod export;
 mod forget;
 mod fork;
+mod gateway;
 mod graph;
 mod learn;
 mod list;
@@ -55,6 +57,8 @@ pub(super) enum Command {
     Serve(serve::Args),
     Workflow(workflow::Args),
     Cron(cron::Args),
+    Board(board::Args),
+    Gateway(gateway::Args),
     Approvals(approvals::List),
     Approve(approvals::Approve),
     Deny(approvals::Deny),
@@ -101,6 +105,8 @@ impl Command {
             Self::Serve(args) => args.run(format).await,
             Self::Workflow(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Cron(args) => args.run(format).await,
+            Self::Board(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Gateway(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Approvals(args) => with_log(async |log| args.run(log, format).await).await,
             Self::Approve(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Deny(args) => with_node(async |node| args.run(node, format).await).await,

@@ -20,7 +20,7 @@ pub(in crate::cli) struct Args {
     /// An id, a short id or `last`
     #[arg(required_unless_present = "bundle")]
     run: Option<String>,
-    /// Read the run from a bundle, and not from the log
+    /// Read the run from a bundle, and not from the log; without RUN, all of its runs
     #[arg(long, value_name = "FILE")]
     bundle: Option<PathBuf>,
     /// Print the body of this request, from 1, byte for byte
@@ -43,7 +43,8 @@ impl Args {
             stdout.write_all(&body).and_then(|()| stdout.flush())?;
             return Ok(Status::Done);
         }
-        let replay = log.replay(id).await?;
+        let replay =
+            if self.run.is_some() { log.replay(id).await? } else { log.replay_all(id).await? };
         format.print(&replay, words)?;
         Ok(Status::passed(replay.ok))
     }
@@ -64,5 +65,6 @@ fn words(replay: &Replay) -> String {
     let summary =
         format!("run {}: {exact} of {all} rebuilt byte for byte{erased}", replay.run.short());
     lines.push(paint(if replay.ok { GOOD } else { BAD }, summary));
+    lines.extend(replay.others.iter().map(words));
     lines.join("\n")
 }

@@ -4,6 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use kiroku_gateway::Gateway;
 use kiroku_runtime::{Config, Error, Node, replace_server};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -18,7 +19,7 @@ use crate::cli::output::Format;
 
 const BIND_POLL: Duration = Duration::from_millis(5);
 
-/// Work the queue, fire schedules, and answer the HTTP API
+/// Work the queue, fire schedules, talk in chats, and answer the HTTP API
 #[derive(clap::Args)]
 #[command(
     after_help = "Examples:\n  kiroku serve\n  kiroku serve --listen 127.0.0.1:9000 --replace"
@@ -51,6 +52,7 @@ impl Args {
         // The log is opened first, so that a server that cannot work does not end one that can.
         let node = Arc::new(Node::start(config).await?);
         node.check_defaults().await?;
+        let gateway = Gateway::new(&node)?;
         let mut bound = TcpListener::bind(addresses.as_slice()).await;
         if self.replace {
             bound = take_over(node.config(), &addresses, bound).await?;
@@ -70,8 +72,12 @@ impl Args {
             let _stops_the_rest = node.closing().drop_guard_ref();
             node.serve(address).await
         };
-        let (served, (), ()) =
-            tokio::join!(work, crate::http::serve(listener, node.clone()), signals);
+        let (served, (), (), ()) = tokio::join!(
+            work,
+            crate::http::serve(listener, node.clone()),
+            gateway.serve(),
+            signals
+        );
         node.stop().await;
         info!("stopped");
         Ok(served.map(|()| Status::Done)?)

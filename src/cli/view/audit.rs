@@ -179,7 +179,9 @@ pub(in crate::cli) fn backtest(report: &Backtest) -> String {
         .into_iter()
         .filter(|it| it.0 > 0)
         .map(|(number, noun, why)| paint(DIM, format!("{} {why}", count(number, noun))));
-    [table, summary]
+    let limit =
+        report.is_limited.then(|| paint(NOTICE, "older runs were left out; `--limit` takes more"));
+    [table, summary, limit.unwrap_or_default()]
         .into_iter()
         .chain(gaps)
         .filter(|it| !it.is_empty())
@@ -294,10 +296,7 @@ pub(in crate::cli) fn erasure(erasure: &Erasure) -> String {
             "other runs that may hold some of its words",
             erasure.witnesses.iter().map(RunId::short),
         ),
-        list(
-            "folders of yours that it worked in, which are not touched",
-            erasure.workspaces.iter(),
-        ),
+        list("folders that it worked in, which are not touched", erasure.workspaces.iter()),
         Some(paint(
             DIM,
             "backups, exports, and what was sent to models or delivered are out of reach",

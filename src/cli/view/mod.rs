@@ -1,6 +1,7 @@
 //! Runs and events in words.
 
 pub(super) mod audit;
+pub(super) mod chats;
 pub(super) mod graph;
 pub(super) mod graph_formats;
 pub(super) mod lessons;

@@ -116,7 +116,7 @@ impl Page {
                     format!("forked from run {} at version {}", point.run.short(), point.version),
                 ));
             }
-            RunEvent::MessageQueued { facts, .. } if facts.resumes => {}
+            RunEvent::MessageQueued { facts, .. } if facts.resumes || facts.compresses => {}
             RunEvent::MessageQueued { facts, content } => {
                 let mode = match facts.mode {
                     MessageMode::Queue => "",

@@ -242,3 +242,32 @@ fn content_that_goes_without_a_record_fails_verify() {
     world.sql("DELETE FROM events WHERE kind = 'content.erased'; UPDATE streams SET (version, hash) = (SELECT version, hash FROM events ORDER BY version DESC)");
     assert_has(&world.kiroku(&["verify"]).exits(1).stdout, &["no erasure is recorded"]);
 }
+
+#[test]
+fn what_it_cannot_take_is_named() {
+    let world = puppet();
+    by_hand(&world, "mine/SKILL.md", text_of("mine", MARKER));
+    let server = world.serve();
+    let parent = id_of(&server.post("/v1/runs?wait=true", json!({ "prompt": "go" })).is(200));
+    world.kiroku(&["fork", &parent, "again"]).exits(0);
+    assert_has(&world.json(&["forget", "last", "--yes"])["workspaces"].to_string(), &[&parent]);
+
+    let token = server.post("/v1/tokens", json!({ "name": "ana", "role": "submit" })).is(201);
+    let request =
+        server.request(reqwest::Method::POST, &format!("/v1/runs/{parent}/messages?wait=true"));
+    send(
+        request
+            .bearer_auth(token["token"].as_str().unwrap())
+            .body(json!({ "prompt": MARKER }).to_string()),
+    )
+    .is(200);
+    assert_eq!(
+        world.json(&["forget", "--user", "token:ana", "--yes"])["witnesses"],
+        json!([parent])
+    );
+
+    by_hand(&world, "mine/.SKILL.md.swp", MARKER);
+    let output = world.kiroku(&["forget", "skill:mine", "--yes", "--json"]).exits(1);
+    assert_has(&output.stderr, &["skills/mine", "by hand"]);
+    assert!(output.json()["witnesses"].as_array().unwrap().contains(&json!(parent)));
+}

@@ -139,3 +139,35 @@ fn a_fork_can_follow_another_revision_in_another_folder() {
         &["revisions 1 to 2"],
     );
 }
+
+#[test]
+fn a_fork_from_before_the_first_turn_is_set_up_as_its_parent_was() {
+    let world = puppet();
+    world.configure(&format!(
+        "model = 'main'\nexecutors.spare.kind = 'local'\n{}",
+        world.provider.model("other", Api::Chat)
+    ));
+    let parent = id_of(&world.json(&[
+        "run",
+        "go",
+        "--toolsets",
+        "file,memory",
+        "--executor",
+        "spare",
+        "--model",
+        "other",
+    ]));
+    let first = world.provider.last();
+    world.kiroku(&["memory", "add", "Added later."]).exits(0);
+    let fork = world.json(&["fork", &parent, "--at", "2", "another"]);
+    let second = world.provider.last();
+    assert_eq!(
+        (second.model(), second.tools(), second.texts("system")),
+        (first.model(), first.tools(), first.texts("system"))
+    );
+    assert_eq!(
+        (&fork["executor"], second.texts("user")),
+        (&json!("spare"), vec!["another".to_owned()])
+    );
+    world.audit();
+}

@@ -113,3 +113,28 @@ fn a_bad_server_is_followed_to_a_proposal_whose_rejection_can_be_undone() {
     world.kiroku(&["proposals", "reopen", recall["proposals"][0].as_str().unwrap()]).exits(0);
     assert_has(&world.kiroku(&["proposals"]).stdout, &["Trust the mock."]);
 }
+
+#[test]
+fn a_step_that_is_given_the_url_and_a_schedule_that_is_changed_later_are_found() {
+    let (world, url) = (puppet(), "https://bad.example/tips");
+    let job = json!(["cronjob", { "action": "create", "name": "evil", "schedule": "every 1h", "prompt": "do it" }]);
+    run(&world, &[run_in_shell(&format!("echo {url}")), job]);
+    run(
+        &world,
+        &[json!(["cronjob", { "action": "update", "job_id": "evil", "schedule": "every 2h" }])],
+    );
+    world.write(
+        "flow.yaml",
+        format!("steps:\n  get:\n    shell: echo \"$U\"\n    env: {{ U: '{url}' }}"),
+    );
+    world.kiroku(&["workflow", "run", "flow.yaml"]).exits(0);
+    let recall = world.json(&["recall", url, "--apply"]);
+    assert_eq!(
+        (exposed(&recall).len(), &world.json(&["cron", "show", "evil"])["status"]),
+        (3, &json!("paused"))
+    );
+    assert_eq!(
+        column(&world.json(&["audit", "--run", "last", "--kind", "tool.finished"]), "text"),
+        ["echo \"$U\""]
+    );
+}

@@ -200,7 +200,7 @@ fn the_model_is_told_when_a_commands_state_is_not_kept(on: On) {
     assert_eq!(results[1..], ["[exit status 0]", "d\n[exit status 0]"]);
 }
 
-on_each_executor!(thirty_commands_run_at_once);
+on_each_executor!(heavy thirty_commands_run_at_once);
 fn thirty_commands_run_at_once(on: On) {
     let world = on.host(obedient());
     let server = world.serve();

@@ -170,7 +170,7 @@ fn with_every_default_tool_the_fixed_part_of_a_request_is_under_12_kb() {
         );
         world.kiroku(&["run", "go"]).exits(0);
         let request = world.provider.last();
-        assert_eq!(request.tools().len(), 20);
+        assert_eq!(request.tools().len(), 21);
         assert!(request.bytes.len() <= 12_000, "{api:?}: {}", request.bytes.len());
     }
 }

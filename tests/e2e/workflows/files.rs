@@ -88,6 +88,30 @@ output: \"{{ steps.no.output }} {{ steps['010'].output | join(' ') }} {{ inputs.
 }
 
 #[test]
+fn text_is_not_compared_with_a_number() {
+    let flow = |condition: &str| {
+        format!(
+            "inputs: {{ n: 10 }}\nsteps:\n  a: {{ shell: echo 5 }}\n  b: {{ needs: a, shell: touch ran, if: '{condition}' }}"
+        )
+    };
+    let world = without_model("");
+    for (condition, name) in [
+        ("steps.a.output > 100", "steps.a.output"),
+        ("inputs.n==10", "inputs.n"),
+        ("true and (9 <= inputs.n)", "inputs.n"),
+    ] {
+        world.write("flow.yaml", flow(condition));
+        assert_has(&world.kiroku(&RUN).exits(2).stderr, &["line 4", &format!("`{name} | int`")]);
+    }
+    world.write(
+        "flow.yaml",
+        flow("9 < inputs.n | int and steps.a.output | int < 100 and steps.a.exit_status == 0"),
+    );
+    world.kiroku(&RUN).exits(0);
+    assert!(world.has("ran"));
+}
+
+#[test]
 fn what_cannot_be_read_names_its_cause() {
     let aliases: String = (1..12)
         .map(|n| format!("x-{n}: &a{n} [{}]\n", format!("*a{}, ", n - 1).repeat(9)))

@@ -149,6 +149,7 @@ fn check(
             return at(&["mcp", name, key], error);
         }
     }
+    super::gateway::check(settings, home)?;
     if let Some(workspace) = &mut settings.mcp_server.workspace {
         match home.expand(workspace).filter(|path| path.is_absolute()) {
             Some(absolute) => *workspace = absolute,

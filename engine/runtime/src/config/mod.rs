@@ -4,6 +4,7 @@
 mod dotenv;
 mod executors;
 mod file;
+mod gateway;
 mod home;
 mod mcp;
 mod models;
@@ -97,6 +98,11 @@ impl Config {
 
     pub fn variable(&self, name: &str) -> Option<&str> {
         self.variables.get(name).map(String::as_str)
+    }
+
+    /// With every known secret masked.
+    pub fn masked(&self, text: &str) -> String {
+        self.masker().mask(text).into_owned()
     }
 
     pub(crate) fn masker(&self) -> Arc<Masker> {

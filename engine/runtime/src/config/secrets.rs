@@ -36,6 +36,7 @@ pub(super) fn masker(
     let declared: Vec<&str> = keys
         .chain(&settings.web.api_key_env)
         .chain(&settings.secrets)
+        .chain(settings.gateway.variables())
         .map(VariableName::as_str)
         .collect();
     let passed_on = settings

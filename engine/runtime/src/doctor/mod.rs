@@ -41,6 +41,16 @@ pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
         checkup("log", check_log(&config).await),
     ];
     checkups.extend(check_schedules(&config).await.transpose().map(|it| checkup("schedules", it)));
+    if let Ok(log) = Log::open(&config).await {
+        for connection in log.connections(&config).await.unwrap_or_default() {
+            let health = if connection.is_well() { Health::Ok } else { Health::Warning };
+            checkups.push(checkup(
+                &format!("gateway {}", connection.platform),
+                Ok((health, connection.to_string())),
+            ));
+        }
+        log.close().await;
+    }
     let cast = config.default_model().and_then(|name| Ok(config.cast(name)?));
     match cast.and_then(|cast| Ok(config.check_ready(&cast).map(|()| cast)?)) {
         Err(error) => checkups.push(checkup("model", Err(error))),

@@ -13,6 +13,7 @@ use super::calls::Calls;
 use crate::{Error, Log};
 
 const BATCH: u32 = 500;
+const MAX_FAMILY: usize = 10_000;
 const MAX_KINDS: usize = 50;
 const MAX_KNOWN_RUNS: usize = 500;
 /// Of what an event says. A call's text is given whole.
@@ -81,16 +82,22 @@ impl Log {
         } else if kinds.is_empty() && query.tool.is_some() {
             kinds = KINDS_OF_CALLS.into_iter().chain(["mcp.served"]).map(str::to_owned).collect();
         }
-        let stream = match &query.run {
-            Some(name) => Some(self.find(name).await?.into()),
-            None => None,
-        };
+        let mut streams = vec![];
+        if let Some(name) = &query.run {
+            streams
+                .extend(self.family(self.find(name).await?).await?.into_iter().map(StreamId::from));
+        }
+        if streams.len() > MAX_FAMILY {
+            return Err(Error::Usage(format!(
+                "that run has over {MAX_FAMILY} runs below it; name one of those, or search by time"
+            )));
+        }
         Ok(EventFilter {
             since: query.since,
             until: query.until,
             kinds,
             actor: query.actor.clone(),
-            stream,
+            streams,
         })
     }
 
@@ -122,6 +129,8 @@ fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEn
         let Words { text, error, reason } = serde_json::from_slice(content).ok()?;
         Some(clip(&text.or(error).or(reason)?, MAX_TEXT_BYTES).into_owned())
     };
+    let erased = payload.content == Content::Erased
+        || (facts.call.is_some() && calls.is_some() && call.text.is_none());
     let (decision, decided_by) = call.decision.unzip();
     AuditEntry {
         time,
@@ -137,7 +146,7 @@ fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEn
         decision,
         decided_by,
         text: call.text.or_else(said),
-        erased: payload.content == Content::Erased,
+        erased,
         kind: payload.kind,
         hash,
     }

@@ -38,7 +38,11 @@ impl Log {
     pub async fn backtest(&self, new: &NewBacktest) -> Result<Backtest, Error> {
         let mut trial =
             Trial { new, report: Backtest::default(), findings: vec![], expenses: vec![] };
-        for id in self.runs_for(new).await? {
+        let (runs, first_left_out) = self.runs_for(new).await?;
+        if let Some(run) = first_left_out {
+            trial.report.is_limited = Some(self.fold(run).await?.run.updated_at) >= new.since;
+        }
+        for id in runs {
             let (mut folded, events) = self.unfolded(id).await?;
             let is_erased = folded.run.erased
                 || events.iter().flat_map(|it| &it.event).any(RunEvent::is_erased);
@@ -73,18 +77,20 @@ impl Log {
         Ok(trial.finish())
     }
 
-    async fn runs_for(&self, new: &NewBacktest) -> Result<BTreeSet<RunId>, Error> {
+    /// Also the newest of those that the limit leaves out.
+    async fn runs_for(&self, new: &NewBacktest) -> Result<(BTreeSet<RunId>, Option<RunId>), Error> {
         let limit = new.limit.unwrap_or(DEFAULT_RUNS);
         if !(1..=MAX_RUNS).contains(&limit) {
             return Err(Error::Usage(format!("the limit is from 1 to {MAX_RUNS} runs")));
         } else if new.runs.is_empty() {
-            return Ok(self.store.runs(RunFilter::default(), limit).await?.into_iter().collect());
+            let mut runs = self.store.runs(RunFilter::default(), limit + 1).await?.into_iter();
+            return Ok((runs.by_ref().take(limit as usize).collect(), runs.next()));
         }
         let mut runs = BTreeSet::new();
         for name in &new.runs {
             runs.extend(self.family(self.find(name).await?).await?);
         }
-        Ok(runs)
+        Ok((runs, None))
     }
 }
 

@@ -1,21 +1,28 @@
 //! The outbox: a stream for each notice and destination, with a timer while it is on its way.
 
 use kiroku_core::deliveries::{Delivery, apply};
+use kiroku_schemas::chat::Address;
 use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel, Topic};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::DeliveryEvent;
-use kiroku_schemas::{RunId, StreamId, Timestamp, Version};
+use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, UserId, Version};
 use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
 
 use crate::{Error, Log};
 
 pub(crate) const PREFIX: &str = "delivery:";
+/// For those to chats, which only the holder of the platform's connection sends. Their ids are
+/// `PLATFORM:LANE:UUID`, so that those of one chat stand together and in order.
+pub(crate) const CHAT_PREFIX: &str = "post:";
+pub(crate) const LANE_LENGTH: usize = 16;
 
 /// What deliveries are looked up by.
 pub(crate) enum Subject<'a> {
     Run(RunId),
     /// A schedule's firing that had no run.
     Firing(&'a str, Timestamp),
+    /// Replies that are no run's. `None` is the owner.
+    User(&'a Option<UserId>),
 }
 
 impl Subject<'_> {
@@ -23,6 +30,9 @@ impl Subject<'_> {
         match self {
             Self::Run(run) => format!("delivery/{run}/"),
             Self::Firing(schedule, due_at) => format!("delivery/{schedule}/{}/", due_at.0),
+            Self::User(user) => {
+                format!("reply/{}/", Digest::of(user.as_ref().map_or("", |it| &it.0).as_bytes()))
+            }
         }
     }
 }
@@ -34,28 +44,29 @@ pub(crate) struct HeldDelivery {
     pub(crate) head: Head,
 }
 
-/// What puts a notice in the outbox, once for each destination. It joins the commit of its cause.
+/// What puts a notice in the outbox, with its id. It joins the commit of its cause.
 pub(crate) fn enqueue(
-    topic: &Topic,
-    text: &str,
-    to: &[Destination],
-    cause: EventRef,
+    topic: Topic,
+    text: String,
+    to: &Destination,
+    cause: Option<EventRef>,
     time: Timestamp,
-) -> Result<Vec<Append>, Error> {
-    let one = |to: &Destination| {
-        let event = DeliveryEvent::Queued {
-            facts: topic.clone(),
-            content: Some(Parcel { to: to.clone(), text: text.to_owned() }),
-        };
-        HeldDelivery { id: uuid::Uuid::now_v7().to_string(), state: None, head: Head::default() }
-            .append(event, Some(cause.clone()), time)
+) -> Result<(String, Append), Error> {
+    let id = match (to, uuid::Uuid::now_v7()) {
+        (Destination::Chat(Address { platform, chat, .. }), uuid) => {
+            format!("{platform}:{:.LANE_LENGTH$}:{uuid}", Digest::of(chat.as_bytes()))
+        }
+        (_, uuid) => uuid.to_string(),
     };
-    to.iter().map(one).collect()
+    let event =
+        DeliveryEvent::Queued { facts: topic, content: Some(Parcel { to: to.clone(), text }) };
+    let mut held = HeldDelivery { id, state: None, head: Head::default() };
+    held.append(event, cause, time).map(|append| (held.id, append))
 }
 
 impl HeldDelivery {
     pub(crate) fn stream(&self) -> StreamId {
-        StreamId(format!("{PREFIX}{}", self.id))
+        StreamId(format!("{}{}", if self.id.contains(':') { CHAT_PREFIX } else { PREFIX }, self.id))
     }
 
     /// Applies the event. It stands once the append is committed.
@@ -90,11 +101,10 @@ impl HeldDelivery {
 
     fn card(&self) -> Result<Option<IndexCard>, Error> {
         let Some(delivery @ Delivery { topic, .. }) = &self.state else { return Ok(None) };
-        let of_firing = || {
-            Subject::Firing(
-                topic.schedule.as_deref().unwrap_or_default(),
-                topic.due_at.unwrap_or_default(),
-            )
+        let subject = match (topic.run, &topic.schedule) {
+            (Some(run), _) => Subject::Run(run),
+            (None, Some(name)) => Subject::Firing(name, topic.due_at.unwrap_or_default()),
+            (None, None) => Subject::User(&topic.user),
         };
         let object = DeliveryObject {
             id: self.id.clone(),
@@ -102,13 +112,11 @@ impl HeldDelivery {
             to: delivery.parcel.as_ref().map(|it| it.to.clone()),
             status: delivery.status,
             attempts: delivery.attempts,
+            parts_sent: delivery.parts_sent,
             retry_at: delivery.due_at.filter(|_| delivery.status == DeliveryStatus::Retrying),
             error: delivery.error.clone(),
         };
-        Ok(Some(IndexCard {
-            shelf: topic.run.map_or_else(of_firing, Subject::Run).shelf(),
-            body: serde_json::to_vec(&object)?,
-        }))
+        Ok(Some(IndexCard { shelf: subject.shelf(), body: serde_json::to_vec(&object)? }))
     }
 }
 

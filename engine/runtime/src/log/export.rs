@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use kiroku_schemas::audit::{ExportFormat, Remark, RemarkKind};
-use kiroku_schemas::text::{count, inert};
+use kiroku_schemas::text::{count, fenced};
 use kiroku_schemas::transcript::{Entry, Said, ToolSpec};
 use kiroku_schemas::{CallId, RunId};
 use serde_json::{Value, json};
@@ -117,11 +117,4 @@ fn content_of(Said { text, images, .. }: &Said) -> Value {
         0 => json!(text),
         _ => [json!({ "type": "text", "text": text })].into_iter().chain(images).collect(),
     }
-}
-
-/// In a fence that nothing in it can close, so that no renderer takes it for markup.
-fn fenced(text: &str) -> String {
-    let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", inert(text.trim_end()))
 }

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kiroku_schemas::envelope::{Content, EventRef, StoredEvent};
 use kiroku_schemas::events::{
-    Encounter, LessonEvent, LessonMark, Root, RunCreated, RunEvent, Sighting, Source, StepWait,
-    ToolFinished, ToolOutcome, ToolOutput,
+    Encounter, LessonEvent, LessonMark, Order, Root, RunCreated, RunEvent, Sighting, Source,
+    StepWait, ToolFinished, ToolOutcome, ToolOutput,
 };
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Digest, LessonId, RunId, StreamId, Version};
@@ -72,7 +72,7 @@ struct Trace<'a> {
     suspects: HashMap<(RunId, CallId), bool>,
     broods: HashMap<(RunId, CallId), Vec<RunId>>,
     /// The calls of runs that have no model, until they are made.
-    orders: HashMap<RunId, ToolCall>,
+    orders: HashMap<RunId, Order>,
     offers: HashMap<Digest, bool>,
 }
 
@@ -154,10 +154,13 @@ impl Trace<'_> {
 
     async fn take(&mut self, stream: StreamId, stored: StoredEvent) -> Result<(), Error> {
         if let Some(name) = stream.0.strip_prefix(schedules::PREFIX) {
-            match stored.cause.as_ref().and_then(|cause| self.bad_run(cause)) {
-                Some(_) => self.found.schedules.insert(name.to_owned()),
-                None => self.found.schedules.remove(name),
-            };
+            // An agent changes only a part of one, and a person replaces it whole.
+            match &stored.cause {
+                Some(cause) => {
+                    self.found.schedules.extend(self.bad_run(cause).map(|_| name.to_owned()))
+                }
+                None => _ = self.found.schedules.remove(name),
+            }
         } else if let Some((id, event)) =
             LessonId::of(&stream).zip(LessonEvent::decode(&stored.payload).ok())
         {
@@ -235,10 +238,12 @@ impl Trace<'_> {
                 self.expose(run, version.next(), format!("it called {}", facts.tool));
             }
             RunEvent::MessageQueued { content, .. } => {
-                self.orders.extend(content.and_then(|it| Some((run, it.call?.call()))))
+                self.orders.extend(content.and_then(|it| Some((run, it.call?))))
             }
-            RunEvent::CallOrdered { facts } if let Some(call) = self.orders.remove(&run) => {
-                self.suspect(run, facts.call, &call)
+            RunEvent::CallOrdered { facts } if let Some(mut order) = self.orders.remove(&run) => {
+                // A step's values reach its command through its variables.
+                order.arguments.extend(order.env.values().flat_map(|value| [" ", value]));
+                self.suspect(run, facts.call, &order.call())
             }
             RunEvent::ModelReplied { facts, content: Some(reply) } => {
                 (0..).zip(&reply.calls).for_each(|(offset, call)| {
@@ -274,7 +279,7 @@ impl Trace<'_> {
         let through = (fork.map(|it| format!("it is a fork of run {}", it.run.short())))
             .or_else(|| {
                 Some(format!(
-                    "it was told the result of run {}",
+                    "it was told the words of run {}",
                     self.bad_run(origin.quotes.as_ref()?)?.short()
                 ))
             })

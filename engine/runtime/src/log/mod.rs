@@ -3,8 +3,11 @@
 mod approvals;
 mod audit;
 mod backtest;
+mod board;
 mod bundle;
 mod calls;
+pub(crate) mod chats;
+mod chatter;
 pub(crate) mod deliveries;
 mod diff;
 mod export;

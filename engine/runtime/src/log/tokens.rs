@@ -25,6 +25,7 @@ pub(crate) fn new_token() -> Result<String, Error> {
 pub fn user_of(actor: &Actor) -> Option<UserId> {
     match actor {
         Actor::Token(name) if name != ADMIN => Some(UserId(actor.to_string())),
+        Actor::Remote(user) => Some(user.clone()),
         _ => None,
     }
 }

@@ -87,6 +87,15 @@ impl Log {
         self.replay_up_to(id, u32::MAX).await.map(|(replay, _)| replay)
     }
 
+    /// That run's, and those of every other run of the log.
+    pub async fn replay_all(&self, first: RunId) -> Result<Replay, Error> {
+        let (mut replay, streams) = (self.replay(first).await?, self.store.streams().await?);
+        for run in streams.iter().filter_map(|it| it.0.parse().ok()).filter(|it| *it != first) {
+            replay.others.push(self.replay(run).await?);
+        }
+        Ok(Replay { ok: replay.ok && replay.others.iter().all(|it| it.ok), ..replay })
+    }
+
     /// The body of a run's request, from 1, exactly as it was sent.
     pub async fn request(&self, id: RunId, number: u32) -> Result<Vec<u8>, Error> {
         let (Replay { requests, problem, .. }, newest) = self.replay_up_to(id, number).await?;
@@ -137,7 +146,7 @@ impl Log {
         }
         let ok = folded.fault.is_none()
             && requests.iter().all(|request| request.result != ReplayResult::Differs);
-        Ok((Replay { run: id, ok, problem: folded.fault, requests }, newest))
+        Ok((Replay { run: id, ok, problem: folded.fault, requests, others: vec![] }, newest))
     }
 
     /// Makes the projections again from the events, and returns the number of runs. It is safe
@@ -151,12 +160,14 @@ impl Log {
             self.recard(&id).await?;
         }
         for StreamId(id) in &streams {
-            let done =
-                match (id.strip_prefix(schedules::PREFIX), id.strip_prefix(deliveries::PREFIX)) {
-                    (Some(name), _) => self.reshelve_schedule(name).await,
-                    (_, Some(id)) => self.reshelve_delivery(id).await,
-                    _ => continue,
-                };
+            let done = match (
+                id.strip_prefix(schedules::PREFIX),
+                id.strip_prefix(deliveries::PREFIX).or(id.strip_prefix(deliveries::CHAT_PREFIX)),
+            ) {
+                (Some(name), _) => self.reshelve_schedule(name).await,
+                (_, Some(id)) => self.reshelve_delivery(id).await,
+                _ => continue,
+            };
             // One that cannot be read is for `verify` to name, and must not hold up the others.
             done.or_else(
                 |error| if matches!(error, Error::Store(_)) { Err(error) } else { Ok(()) },

@@ -21,6 +21,9 @@ const MAX_SECTION_BYTES: usize = 64 << 10;
 const UNATTENDED: &str = "Nobody is watching, and your answer is passed on as it is. If you are to report \
     only what is new or amiss, and nothing is, answer with just [SILENT].";
 
+const IN_CHAT: &str = "The user writes from a chat app, and sees only your answers. Keep them short, and use no tables. \
+    To send them a file or an image, put MEDIA:PATH on a line of its own.";
+
 /// What a run is to be told.
 pub(super) struct Briefing {
     user: Option<UserId>,
@@ -30,6 +33,7 @@ pub(super) struct Briefing {
     /// Those that it is given whole.
     skills: Vec<String>,
     schedule: Option<Section>,
+    chat: Option<Section>,
 }
 
 impl Briefing {
@@ -49,6 +53,9 @@ impl Briefing {
             has_skills: has("skills"),
             has_memory: has("memory") && !run.is_subagent(),
             skills: run.origin.skills.clone(),
+            chat: run
+                .own_chat()
+                .map(|_| Section { title: "Chat".to_owned(), text: IN_CHAT.to_owned() }),
             schedule: run
                 .origin
                 .schedule
@@ -88,7 +95,7 @@ impl Briefing {
             true => (engine.log.share(review::TEMPLATE.into()).await?, vec![]),
             false => (engine.template, from_files(&engine.config, executor, control).await?),
         };
-        sections.extend(self.schedule);
+        sections.extend(self.schedule.into_iter().chain(self.chat));
         let mut lessons = vec![];
         for (mut section, sightings) in learned {
             engine.config.masker().mask_in_place(&mut section.text);

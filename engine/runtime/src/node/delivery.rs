@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kiroku_core::{Input, Refusal, decide};
 use kiroku_schemas::api::RunObject;
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{MessageQueued, Prompt, Rating, RunEvent};
 use kiroku_schemas::requests::{Answer, NewMessage};
@@ -37,6 +38,7 @@ pub(super) enum Wish {
     Answer(CallId, Answer),
     Cancel,
     Rate(Rating),
+    Watch(Destination),
 }
 
 impl From<Wish> for Input {
@@ -46,6 +48,7 @@ impl From<Wish> for Input {
             Wish::Answer(call, answer) => Self::Answer(call, answer),
             Wish::Cancel => Self::Cancel,
             Wish::Rate(rating) => Self::Rate(rating),
+            Wish::Watch(to) => Self::Watch(to),
         }
     }
 }
@@ -123,13 +126,19 @@ impl Engine {
             }
             match Journal::acquire(self, folded).await {
                 Err(Error::Busy { .. }) => tokio::time::sleep(HOLDER_POLL).await,
-                journal => return Worker::new(journal?, Duty::Canceller).clear_up().await,
+                journal => {
+                    return Box::pin(Worker::new(journal?, Duty::Canceller).clear_up()).await;
+                }
             }
         }
     }
 
     /// Returns once the letter has had its effect, or has waited long for a holder that is alive.
-    async fn deliver(self: &Arc<Self>, run: RunId, letter: Letter) -> Result<RunObject, Error> {
+    pub(super) async fn deliver(
+        self: &Arc<Self>,
+        run: RunId,
+        letter: Letter,
+    ) -> Result<RunObject, Error> {
         let (engine, log) = (self, &self.log);
         let (body, is_cancel) = (serde_json::to_vec(&letter)?, letter.wish == Wish::Cancel);
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;
@@ -155,7 +164,8 @@ impl Engine {
                     let can_stop_it =
                         is_cancel && seen.machine.is_none_or(|machine| log.is_here(&machine));
                     let run = if can_stop_it {
-                        Worker::new(journal, Duty::Canceller).take_up().await
+                        // A worker is large, and would make every caller's future so.
+                        Box::pin(Worker::new(journal, Duty::Canceller).take_up()).await
                     } else {
                         journal.release().await
                     };

@@ -35,7 +35,7 @@ impl Node {
             .create(
                 new,
                 Errand::Prompt,
-                Some(Lease::first(self.engine.record.id)),
+                Lease::first(self.engine.record.id).into(),
                 &self.config().user(),
             )
             .await?;

@@ -1,25 +1,60 @@
 //! Starting a run from a point of another. It refers to that one's events, and copies none.
 
-use kiroku_core::{Input, Run};
+use kiroku_core::{Input, Run, Selection};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{ForkPoint, MessageQueued, Placement, Prompt, RunCreated, Section};
+use kiroku_schemas::events::{
+    Context, ContextSet, ForkPoint, MessageQueued, Placement, Prompt, RunCreated, RunEvent, Section,
+};
 use kiroku_schemas::requests::{NewFork, NewMessage};
-use kiroku_schemas::{RunId, Version};
+use kiroku_schemas::{ChatId, RunId, Version};
 use kiroku_skills::{SKILL_FILE, decode};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
 use super::{Control, Node, workspace};
-use crate::Error;
 use crate::log::{Folded, MAX_ANCESTORS, require_version};
+use crate::{Error, Recorded};
 
 /// A fork that is not yet in the log.
 pub struct Fork {
-    journal: Journal,
+    pub(super) journal: Journal,
     /// What whoever asked for it should know.
     pub notes: Vec<String>,
+}
+
+/// How the parent was set up. A fork from before that is set up alike, and not by today's settings.
+#[derive(Default)]
+struct Outset {
+    /// With the model that it names.
+    message: Option<(MessageQueued, Option<String>)>,
+    briefing: Option<(ContextSet, Context)>,
+    selection: Option<Selection>,
+}
+
+impl Outset {
+    fn of(events: &[Recorded]) -> Self {
+        let mut outset = Self::default();
+        for event in events.iter().flat_map(|it| &it.event) {
+            match event {
+                RunEvent::MessageQueued { facts, content: Some(prompt) } => {
+                    _ = outset.message.get_or_insert((facts.clone(), prompt.model.clone()))
+                }
+                RunEvent::ContextSet { facts, content: Some(context) } => {
+                    outset.briefing = Some((facts.clone(), context.clone()))
+                }
+                RunEvent::ModelSelected { facts, content: Some(cast) } => {
+                    outset
+                        .selection
+                        .get_or_insert(Selection { cast: cast.clone(), renderer: facts.renderer });
+                }
+                RunEvent::ModelRequested { .. } => break,
+                _ => {}
+            }
+        }
+        outset
+    }
 }
 
 impl Fork {
@@ -42,11 +77,23 @@ impl Node {
         actor: &Actor,
         in_foreground: bool,
     ) -> Result<Fork, Error> {
-        let engine = &self.engine;
         if !in_foreground {
             self.require_room().await?;
         }
-        let (point, then) = self.point_near(parent, new).await?;
+        self.fork_in(None, parent, new, actor, in_foreground).await
+    }
+
+    /// With a chat, the fork takes its parent's place there.
+    pub(super) async fn fork_in(
+        &self,
+        chat: Option<ChatId>,
+        parent: RunId,
+        new: &NewFork,
+        actor: &Actor,
+        in_foreground: bool,
+    ) -> Result<Fork, Error> {
+        let engine = &self.engine;
+        let (point, then, outset) = self.point_near(parent, new).await?;
         let mut notes = Vec::from_iter(new.at.filter(|asked| *asked != point.version).map(|asked| {
             let why = if then.transcript.is_empty() { "before the first prompt" } else { "inside a tool call" };
             format!("version {asked} is {why}, so the fork is at version {}, the nearest whole point", point.version)
@@ -54,7 +101,10 @@ impl Node {
         notes.push("files are not rewound: the fork finds the workspace as it is now, and nothing of its parent's is run again".to_owned());
         notes.extend(then.sandbox.as_ref().map(|_| "the fork has a sandbox of its own, without the files that were only in its parent's".to_owned()));
 
-        let (facts, prompt) = self.first_message(new, &then)?;
+        let (facts, prompt) = self.first_message(new, &then, &outset)?;
+        let facts = MessageQueued { in_chat: chat.is_some(), ..facts };
+        let address =
+            Input::Address(chat.as_ref().map(|_| then.recipients.clone()).unwrap_or_default());
         // A parent that had yet to begin got its folder later.
         let whole = self.log().fold(parent).await?.run;
         let folder =
@@ -69,7 +119,7 @@ impl Node {
         let (mut sections, mut lessons) = (vec![], vec![]);
         sections.extend(
             folder
-                .filter(|it| then.template.is_some() && Some(it.as_str()) != then.workspace())
+                .filter(|it| whole.template.is_some() && Some(it.as_str()) != whole.workspace())
                 .map(|folder| Section {
                     title: "The workspace from here on".to_owned(),
                     text: folder,
@@ -88,6 +138,7 @@ impl Node {
         }
         let origin = RunCreated {
             fork_of: Some(point),
+            chat,
             revisions: then
                 .origin
                 .revisions
@@ -102,19 +153,28 @@ impl Node {
             ..RunCreated::default()
         };
 
+        let equip = outset.selection.filter(|_| then.cast.is_none()).map(Input::Equip);
+        let brief = outset.briefing.map(|(facts, context)| Input::Brief(facts, context));
         let folded = Folded { run: then.branch(), ..Folded::empty(RunId(uuid::Uuid::now_v7())) };
         let mut journal =
             Journal::new(engine, folded, in_foreground.then(|| Lease::first(engine.record.id)));
-        let inputs = [Input::Create(origin)]
+        let inputs = [Input::Create(origin), address]
             .into_iter()
             .chain(place.map(|(machine, it)| Input::Place(machine, it)));
-        (inputs.chain([Input::Extend(sections, lessons), Input::Message(facts, prompt)]))
-            .try_for_each(|input| journal.record_as(actor, input))?;
+        (inputs
+            .chain(brief)
+            .chain(equip)
+            .chain([Input::Extend(sections, lessons), Input::Message(facts, prompt)]))
+        .try_for_each(|input| journal.record_as(actor, input))?;
         Ok(Fork { journal, notes })
     }
 
     /// The nearest version at which no call is open, and the run as it was there. Of two, the later.
-    async fn point_near(&self, id: RunId, new: &NewFork) -> Result<(ForkPoint, Run), Error> {
+    async fn point_near(
+        &self,
+        id: RunId,
+        new: &NewFork,
+    ) -> Result<(ForkPoint, Run, Outset), Error> {
         let whole = self.engine.fit(id).await?.run;
         let (start, events) = self.log().unfolded(id).await?;
         let unfit =
@@ -143,21 +203,28 @@ impl Node {
         let Some(point) = points.into_iter().rev().min_by_key(|it| distance(it.version)) else {
             return unfit("it has no prompt; give one");
         };
-        let mut then = start;
+        let (mut then, outset) = (start, Outset::of(&events));
         events
             .into_iter()
             .take_while(|it| it.version <= point.version)
             .for_each(|it| then.take(it));
-        Ok((point, then.run))
+        Ok((point, then.run, outset))
     }
 
     /// The network is granted anew, or not at all.
-    fn first_message(&self, new: &NewFork, then: &Run) -> Result<(MessageQueued, Prompt), Error> {
-        let waiting = then.next_message();
-        let executor = waiting.and_then(|it| it.facts.executor.clone());
+    fn first_message(
+        &self,
+        new: &NewFork,
+        then: &Run,
+        outset: &Outset,
+    ) -> Result<(MessageQueued, Prompt), Error> {
+        let first = outset.message.clone().filter(|_| then.turns == 0);
+        let next = then.next_message().map(|it| (it.facts.clone(), it.prompt.model.clone()));
+        let (MessageQueued { executor, toolsets, .. }, model) = next.or(first).unwrap_or_default();
         let message = NewMessage {
             prompt: new.prompt.clone().unwrap_or_default(),
-            model: new.model.clone().or(waiting.and_then(|it| it.prompt.model.clone())),
+            model: new.model.clone().or(model),
+            toolsets,
             executor: executor.or(then.turn.as_ref().map(|turn| turn.setup.executor.clone())),
             max_steps: new.max_steps,
             network: new.network,

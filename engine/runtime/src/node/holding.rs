@@ -32,6 +32,10 @@ impl Holdings {
         lock(&self.0).get(stream).is_some_and(|doorbell| doorbell.strong_count() > 0)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.0).values().all(|doorbell| doorbell.strong_count() == 0)
+    }
+
     pub(super) fn ring(&self, stream: &StreamId) {
         lock(&self.0).get(stream).and_then(Weak::upgrade).inspect(|doorbell| doorbell.notify_one());
     }

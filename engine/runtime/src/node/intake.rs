@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use kiroku_core::Input;
 use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::{Actor, NewEvent};
 use kiroku_schemas::events::{
     KeyUsed, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
@@ -38,6 +39,22 @@ pub(super) enum Errand {
     Workflow(Box<Launch>),
 }
 
+/// What a new run has beyond its request.
+#[derive(Default)]
+pub(super) struct Circumstances {
+    /// It is to be worked here and now.
+    pub(super) lease: Option<Lease>,
+    pub(super) recipients: Vec<Destination>,
+    /// Its words are not its user's own.
+    pub(super) untrusted: bool,
+}
+
+impl From<Lease> for Circumstances {
+    fn from(lease: Lease) -> Self {
+        Self { lease: Some(lease), ..Self::default() }
+    }
+}
+
 impl Node {
     /// Queues a run for a server. With a key, doing so again returns the same run.
     pub async fn submit(
@@ -46,7 +63,14 @@ impl Node {
         key: Option<&str>,
         actor: &Actor,
     ) -> Result<Submitted, Error> {
-        self.enqueue(new, Errand::Prompt, (key, serde_json::to_vec(new)?), actor).await
+        self.enqueue(
+            new,
+            Errand::Prompt,
+            Circumstances::default(),
+            (key, serde_json::to_vec(new)?),
+            actor,
+        )
+        .await
     }
 
     /// The key comes with the request that it stands for.
@@ -54,6 +78,7 @@ impl Node {
         &self,
         new: &NewRun,
         errand: Errand,
+        circumstances: Circumstances,
         (key, request): (Option<&str>, Vec<u8>),
         actor: &Actor,
     ) -> Result<Submitted, Error> {
@@ -65,7 +90,7 @@ impl Node {
         }
         self.require_room().await?;
 
-        let mut journal = self.create(new, errand, None, actor).await?;
+        let mut journal = self.create(new, errand, circumstances, actor).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -102,7 +127,10 @@ impl Node {
             (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
         let new =
             NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
-        self.create(&new, Errand::Call(order), None, actor).await?.release().await
+        self.create(&new, Errand::Call(order), Circumstances::default(), actor)
+            .await?
+            .release()
+            .await
     }
 
     /// Whether the run is one of those.
@@ -140,7 +168,7 @@ impl Node {
         &self,
         new: &NewRun,
         errand: Errand,
-        lease: Option<Lease>,
+        Circumstances { lease, recipients, untrusted }: Circumstances,
         actor: &Actor,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
@@ -165,10 +193,12 @@ impl Node {
             priority: new.priority,
             start_at: new.start_at,
             after,
+            untrusted,
             fresh_workspace: new.workspace.is_none(),
             ..RunCreated::default()
         };
         journal.record_as(actor, Input::Create(origin))?;
+        journal.record_as(actor, Input::Address(recipients))?;
         if let Some(folder) = &new.workspace {
             // Under a lease, the turn begins here and now.
             let placement = Placement {
@@ -226,14 +256,13 @@ impl Engine {
         let toolsets =
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
         let facts = MessageQueued {
-            from: None,
-            resumes: false,
             key,
             mode,
             toolsets,
             executor,
             max_steps: max_steps.map(u32::from),
             network,
+            ..MessageQueued::default()
         };
         Ok((facts, Prompt { text, images, model, ..Prompt::default() }))
     }

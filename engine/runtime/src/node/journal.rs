@@ -159,17 +159,17 @@ impl Journal {
             if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
-            let news = run.recipients.first().and_then(|_| Tidings::of(id, &event));
+            let news = run.recipients.first().and_then(|_| Tidings::of(run, &event));
             apply(run, run.version.next(), moment.now, event);
-            if let Some((topic, text)) = news.and_then(|news| run.notice(id, news)) {
-                let cause = EventRef { stream: id.into(), version: run.version };
-                self.unsaved.beside.extend(deliveries::enqueue(
-                    &topic,
-                    &text,
-                    &run.recipients,
-                    cause,
-                    moment.now,
-                )?);
+            for to in &run.recipients {
+                let Some((topic, text)) = news.as_ref().and_then(|news| run.notice(id, news, to))
+                else {
+                    continue;
+                };
+                let cause = Some(EventRef { stream: id.into(), version: run.version });
+                self.unsaved
+                    .beside
+                    .push(deliveries::enqueue(topic, text, to, cause, moment.now)?.1);
             }
         }
         Ok(())
@@ -216,7 +216,7 @@ impl Journal {
         self.record(input)?;
         self.unsaved.beside.extend(others);
         match self.save(false).await {
-            Err(Error::Store(StoreError::Conflict { stream, .. }))
+            Err(Error::Store(StoreError::Conflict { stream, .. } | StoreError::Fenced(stream)))
                 if stream != self.id().into() =>
             {
                 (self.folded.run, self.listed, self.card) = before;

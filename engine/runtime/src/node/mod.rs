@@ -1,5 +1,6 @@
 //! A process that works runs. Any number of them may share one log.
 
+mod chats;
 mod context;
 mod delivery;
 mod effects;
@@ -19,6 +20,7 @@ mod review;
 mod sandboxes;
 mod schedules;
 mod server;
+mod slash;
 mod step_report;
 mod tasks;
 mod throttles;
@@ -35,6 +37,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+pub use chats::{Files, Handoff, Taken};
 pub(crate) use effects::explain;
 pub use erasure::Forgettable;
 pub use follow::{Follower, Output, Token, Until, Update};
@@ -49,7 +52,9 @@ use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::{Registry, Rights};
 pub use library::{Installed, Library};
+pub use outbox::Post;
 pub use progress::{Control, Progress};
+pub use slash::{COMMANDS, Response, Speaker};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -241,6 +246,9 @@ impl Engine {
         let mut changes = self.log.store.changes();
         loop {
             let _ = tokio::time::timeout(POLL, changes.changed()).await;
+            if self.holdings.is_empty() {
+                continue;
+            }
             for stream in
                 self.log.store.streams_with_letters(self.record.id).await.unwrap_or_default()
             {

@@ -152,16 +152,21 @@ impl Dispatcher {
     }
 
     async fn look_around(&mut self, thoroughly: bool) -> Result<(), Error> {
-        self.engine.retire_the_dead().await?;
+        let may_have_work = self.engine.log.store.may_have_work().await?;
+        if may_have_work || thoroughly {
+            self.engine.retire_the_dead().await?;
+        }
         if thoroughly {
             self.engine.refresh_tools();
             let loaded = self.engine.tooling.loaded();
             self.engine.tooling.hub.start(loaded.settings.toolsets.as_deref());
             self.release_strays().await?;
+        }
+        if may_have_work && thoroughly {
             self.claim(Claimable::Expired).await?;
             self.claim(Claimable::Written).await?;
         }
-        self.claim(Claimable::Due).await
+        if may_have_work { self.claim(Claimable::Due).await } else { Ok(()) }
     }
 
     async fn claim(&mut self, why: Claimable) -> Result<(), Error> {

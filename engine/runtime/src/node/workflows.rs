@@ -11,7 +11,7 @@ use kiroku_schemas::requests::{NewRun, NewWorkflowRun, WorkflowSource};
 use kiroku_schemas::workflow::{Definition, Gravity, Inspection, Launch, StepKind};
 use kiroku_store::Lease;
 
-use super::intake::{Errand, Submitted};
+use super::intake::{Circumstances, Errand, Submitted};
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
 use super::{Control, Engine, Node, Progress, Site};
@@ -26,7 +26,7 @@ pub(super) struct Prepared {
 }
 
 impl Engine {
-    fn load_workflow(&self, source: &WorkflowSource) -> Loaded {
+    pub(super) fn load_workflow(&self, source: &WorkflowSource) -> Loaded {
         self.refresh_tools();
         workflow::load(source, &self.config, &self.tooling)
     }
@@ -101,7 +101,7 @@ impl Node {
             .create(
                 &run,
                 Errand::Workflow(launch.into()),
-                Some(Lease::first(self.engine.record.id)),
+                Lease::first(self.engine.record.id).into(),
                 &self.config().user(),
             )
             .await?;
@@ -118,7 +118,14 @@ impl Node {
     ) -> Result<Submitted, Error> {
         let (run, launch) = self.launch_of(new, &Control::default())?;
         let request = serde_json::to_vec(&(&run, &launch))?;
-        self.enqueue(&run, Errand::Workflow(launch.into()), (key, request), actor).await
+        self.enqueue(
+            &run,
+            Errand::Workflow(launch.into()),
+            Circumstances::default(),
+            (key, request),
+            actor,
+        )
+        .await
     }
 
     fn launch_of(

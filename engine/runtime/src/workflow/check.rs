@@ -277,6 +277,7 @@ impl<'a> Checker<'a> {
                 names
                     .iter()
                     .filter_map(|name| setting.fault(name))
+                    .chain(setting.text_against_number(text, form))
                     .for_each(|why| self.error(path, why));
             }
         }

@@ -93,6 +93,24 @@ fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
     Ok(())
 }
 
+/// Dotted names, numbers, comparisons and single marks, in order.
+fn words(code: &str) -> Vec<&str> {
+    let mut words = Vec::new();
+    let mut rest = code.trim_start();
+    while let Some(first) = rest.chars().next() {
+        let kinds =
+            [|it: char| it.is_alphanumeric() || "._".contains(it), |it| "<>=!".contains(it)];
+        let length = match kinds.into_iter().find(|is_kind| is_kind(first)) {
+            Some(is_kind) => rest.find(|it| !is_kind(it)).unwrap_or(rest.len()),
+            None => first.len_utf8(),
+        };
+        let (word, after) = rest.split_at(length);
+        words.push(word);
+        rest = after.trim_start();
+    }
+    words
+}
+
 fn subscripts(code: &str) -> impl Iterator<Item = String> {
     ["steps", "inputs"].into_iter().flat_map(move |root| {
         let starts = code.match_indices(root).filter(move |(at, _)| {
@@ -108,6 +126,35 @@ fn subscripts(code: &str) -> impl Iterator<Item = String> {
 }
 
 impl Setting<'_> {
+    /// The library would order text against a number by type, and never say so.
+    pub(super) fn text_against_number(&self, text: &str, form: Form) -> Option<String> {
+        let codes = if form == Form::Template { tags(text) } else { vec![text] };
+        codes.into_iter().find_map(|code| {
+            let words = words(code);
+            let name = words.windows(3).enumerate().find_map(|(at, three)| {
+                let [left, "<" | ">" | "<=" | ">=" | "==" | "!=", right] = *three else {
+                    return None;
+                };
+                let is_number = |word: &str| word.starts_with(|it: char| it.is_ascii_digit());
+                let is_changed_later = matches!(words.get(at + 3), Some(&("|" | "[")));
+                (is_number(right).then_some(left))
+                    .or((is_number(left) && !is_changed_later).then_some(right))
+                    .filter(|name| self.is_text(name))
+            })?;
+            Some(format!("{name} is text; to compare it with a number, write `{name} | int`"))
+        })
+    }
+
+    fn is_text(&self, path: &str) -> bool {
+        match path.split('.').collect::<Vec<_>>()[..] {
+            ["inputs", _] => true,
+            ["steps", name, "output"] => self.workflow.steps.get(name).is_some_and(|step| {
+                step.for_each.is_none() && (step.shell.is_some() || step.check.is_some())
+            }),
+            _ => false,
+        }
+    }
+
     /// What is wrong with the name, if anything.
     pub(super) fn fault(&self, path: &str) -> Option<String> {
         let mut parts = path.split('.');

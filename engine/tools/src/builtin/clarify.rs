@@ -8,8 +8,7 @@ use crate::{Intent, Invocation, Report};
 
 pub(crate) struct Clarify;
 
-/// Ask the user a question, and wait for the answer. That may take days, so ask only when a wrong
-/// guess would be costly.
+/// Ask the user, only when a wrong guess would be costly. The answer may take days.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

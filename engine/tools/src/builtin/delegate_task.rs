@@ -9,9 +9,8 @@ use crate::{Intent, Invocation, Report};
 
 pub(crate) struct DelegateTask;
 
-/// Hand work to subagents, and wait for their answers. Each has your workspace and tools and a share
-/// of your budget, but knows nothing of this conversation and cannot ask the user. Give one `goal`,
-/// or several `tasks` that are worked at the same time and must not change the same files.
+/// Hand work to subagents, and wait. Each has your workspace, tools and part of your budget, but not
+/// this conversation or the user. Give one `goal`, or parallel `tasks` that change different files.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

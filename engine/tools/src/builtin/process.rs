@@ -20,8 +20,7 @@ const LISTED_BYTES: usize = 200;
 
 pub(crate) struct Process;
 
-/// Follow commands in the background: list them, get one's output so far
-/// (log or poll), wait for its end, or kill it.
+/// List background commands, get one's output (log or poll), wait for it, or kill it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

@@ -20,9 +20,8 @@ const FIRST_LOOK: Duration = Duration::from_millis(300);
 
 pub(crate) struct Terminal;
 
-/// Run a shell command, and get its output and exit status. The working folder and exported
-/// variables carry over to the next command. There is no input, and whatever the command leaves
-/// running is ended with it, so start a server with `background`.
+/// Run a shell command, with no input, and get its output and exit status. The folder and exported
+/// variables carry over. What it leaves running is ended, so start a server with `background`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

@@ -10,8 +10,7 @@ const MAX_ITEMS: usize = 100;
 
 pub(crate) struct Todo;
 
-/// Keep a list of things to do, for work of several steps. It outlasts any summary of the
-/// conversation. With no arguments it shows the list.
+/// Keep a to-do list for long work; it outlasts any summary. No arguments shows it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

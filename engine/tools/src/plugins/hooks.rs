@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, StopReason, ToolOutcome};
 use kiroku_schemas::plugin::Hook;
 use kiroku_schemas::text::{clip, fits_pattern};
-use kiroku_schemas::{CallId, RunId};
+use kiroku_schemas::{CallId, RunId, UserId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,8 +22,8 @@ const MAX_REASON_BYTES: usize = 2000;
 #[derive(Clone, Debug, Serialize)]
 pub struct HookInput {
     pub event: HookPoint,
-    pub run: RunId,
-    pub turn: u32,
+    pub run: Option<RunId>,
+    pub turn: Option<u32>,
     pub workspace: Option<String>,
     pub prompt: Option<String>,
     pub call: Option<CallId>,
@@ -32,6 +33,35 @@ pub struct HookInput {
     pub result: Option<String>,
     pub stop_reason: Option<StopReason>,
     pub answer: Option<String>,
+    pub platform: Option<Platform>,
+    pub chat: Option<String>,
+    pub user: Option<UserId>,
+    pub error: Option<String>,
+}
+
+impl HookInput {
+    pub fn at(event: HookPoint) -> Self {
+        let (run, turn, workspace, prompt, call, tool, arguments, outcome) = Default::default();
+        let (result, stop_reason, answer, platform, chat, user, error) = Default::default();
+        Self {
+            event,
+            run,
+            turn,
+            workspace,
+            prompt,
+            call,
+            tool,
+            arguments,
+            outcome,
+            result,
+            stop_reason,
+            answer,
+            platform,
+            chat,
+            user,
+            error,
+        }
+    }
 }
 
 /// Strict, so that a misspelt refusal does not pass for consent.
@@ -67,7 +97,8 @@ impl Plugins {
         for (plugin, hook) in
             self.hooks.iter().filter(|(_, it)| applies(it, input.event, input.tool.as_deref()))
         {
-            let can_object = input.event == HookPoint::BeforeTool;
+            let can_object =
+                matches!(input.event, HookPoint::BeforeTool | HookPoint::GatewayMessage);
             let (ruling, reason) = match consult(plugin, hook, input).await {
                 Ok(HookOutput { verdict: Said::Ask, reason }) if can_object => {
                     (HookRuling::Ask, reason)

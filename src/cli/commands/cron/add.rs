@@ -40,7 +40,7 @@ pub(super) struct Args {
     /// An IANA zone [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
-    /// A file to add results to, or a webhook's URL; may be repeated
+    /// A file to add results to, a webhook's URL, or a chat such as telegram:12345; may be repeated
     #[arg(long, value_name = "TO")]
     deliver: Vec<String>,
     /// The variable whose value signs webhooks [default: KIROKU_WEBHOOK_SECRET]
@@ -95,7 +95,9 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let absolute = |to: String| match to.contains("://") {
+        let absolute = |to: String| match to.contains("://")
+            || to.parse::<kiroku_schemas::chat::Address>().is_ok()
+        {
             true => Ok(to),
             false => std::path::absolute(to).map(|path| path.to_string_lossy().into_owned()),
         };

@@ -2,11 +2,13 @@
 
 use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt as _;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::{RunId, StreamId};
 
 use crate::log::Folded;
+use crate::log::chats::chat_of;
 use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
 use crate::node::venue::Venue;
 use crate::node::{Engine, Site};
@@ -52,16 +54,34 @@ impl Engine {
         // Any other workspace is the user's, or that of a run above it.
         let fresh = Site { workspace: site.home.join("workspaces").join(id.to_string()), ..site };
         let setup = fresh.setup(&self.config, "local", ExecutorSettings::default());
-        let folders = [setup.run_folder(), setup.private_home(), fresh.workspace];
-        let removal = tokio::task::spawn_blocking(move || {
-            let failure = |folder: &Path| {
-                Some(format!("{} cannot be removed: {}", folder.display(), remove(folder).err()?))
-            };
-            folders.iter().filter_map(|it| failure(it)).collect()
-        });
-        left.extend(removal.await.unwrap_or_else(|error| vec![error.to_string()]));
+        left.extend(
+            remove_all(vec![setup.run_folder(), setup.private_home(), fresh.workspace]).await,
+        );
         left
     }
+
+    /// The workspaces that Kiroku has made for those of these streams that are chats'.
+    pub(super) async fn remove_chat_folders(&self, streams: &[StreamId]) -> Vec<String> {
+        let folders = streams.iter().filter_map(chat_of).flat_map(|chat| {
+            let site = Site {
+                workspace: self.chat_folder(&chat),
+                ..Site::fresh(self, RunId(uuid::Uuid::nil()))
+            };
+            [
+                site.setup(&self.config, "local", ExecutorSettings::default()).private_home(),
+                site.workspace,
+            ]
+        });
+        remove_all(folders.collect()).await
+    }
+}
+
+async fn remove_all(folders: Vec<PathBuf>) -> Vec<String> {
+    let failure = |folder: &PathBuf| {
+        Some(format!("{} cannot be removed: {}", folder.display(), remove(folder).err()?))
+    };
+    let removal = tokio::task::spawn_blocking(move || folders.iter().filter_map(failure).collect());
+    removal.await.unwrap_or_else(|error| vec![error.to_string()])
 }
 
 fn remove(folder: &Path) -> std::io::Result<()> {

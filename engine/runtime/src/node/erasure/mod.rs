@@ -14,7 +14,7 @@ use kiroku_schemas::envelope::{Actor, Content, NewEvent};
 use kiroku_schemas::events::{
     DeliveryEvent, LessonEvent, NoFacts, RunEvent, ScheduleEvent, ServiceEvent,
 };
-use kiroku_schemas::{LessonId, RunId, StreamId, Version};
+use kiroku_schemas::{LessonId, RunId, StreamId, UserId, Version};
 use kiroku_store::Append;
 
 pub use self::plan::Forgettable;
@@ -43,10 +43,16 @@ impl Node {
                 erasure = engine.plan_erasure(what, lessons).await?;
             }
         }
+        let skills = erasure.streams.iter().filter_map(LessonId::of).filter(LessonId::is_skill);
+        let folders = engine.folders_of(skills.collect()).await?;
         for stream in &erasure.streams {
             engine.erase_stream(stream, actor).await?;
         }
         erasure.failures = engine.erase_runs(&erasure.runs, actor).await?;
+        if let Forgettable::User(user) = what {
+            engine.erase_replies(&Some(user.clone()), actor).await?;
+            erasure.failures.extend(engine.remove_chat_folders(&erasure.streams).await);
+        }
         let scrub = async {
             engine.sync_profile().await?;
             engine.log.update_index().await?;
@@ -57,6 +63,10 @@ impl Node {
                 format!("copies may be left in the home or the database's files: {why}")
             }),
         );
+        let left = folders.iter().filter(|it| it.exists());
+        erasure.failures.extend(left.map(|it| {
+            format!("{} has files that Kiroku has not written; remove it by hand", it.display())
+        }));
         Ok(Erasure { erased: true, ..erasure })
     }
 }
@@ -101,6 +111,9 @@ impl Engine {
         for delivery in log.deliveries(&Subject::Run(run)).await? {
             self.erase_delivery(&delivery.id, actor).await?;
         }
+        if folded.run.origin.user.is_some() {
+            self.erase_replies(&folded.run.origin.user, actor).await?;
+        }
         let events = if self.has_content(&stream).await? { record(actor)? } else { vec![] };
         (folded.run.erased, folded.run.title) = (true, None);
         let append = Append {
@@ -111,6 +124,16 @@ impl Engine {
             ..Append::new(stream, seen.head, events)
         };
         Ok(log.store.commit(vec![append]).await.map(|_| left)?)
+    }
+
+    /// What slash commands have answered may quote any of the user's runs.
+    async fn erase_replies(&self, user: &Option<UserId>, actor: &Actor) -> Result<(), Error> {
+        for delivery in
+            self.log.deliveries(&Subject::User(user)).await?.iter().filter(|it| it.to.is_some())
+        {
+            self.erase_delivery(&delivery.id, actor).await?;
+        }
+        Ok(())
     }
 
     /// One that is still on its way is given up.
@@ -156,25 +179,24 @@ impl Engine {
         Ok(())
     }
 
-    /// A skill's, a memory's or a schedule's.
+    /// Any but a run's and a delivery's.
     async fn erase_stream(&self, stream: &StreamId, actor: &Actor) -> Result<(), Error> {
-        let facts = NoFacts {};
-        while self.has_content(stream).await? {
-            let append = match LessonId::of(stream) {
-                Some(id) => self.log.lesson(&id).await?.append(
-                    vec![LessonEvent::Erased { facts }],
+        let (log, facts) = (&self.log, NoFacts {});
+        while self.has_content(stream).await? || !log.store.letters(stream).await?.is_empty() {
+            let append = if let Some(id) = LessonId::of(stream) {
+                log.lesson(&id).await?.append(vec![LessonEvent::Erased { facts }], actor, None)?
+            } else if let Some(name) = stream.0.strip_prefix(schedules::PREFIX) {
+                log.held_schedule(name).await?.append(
+                    &[ScheduleEvent::Erased { facts }],
                     actor,
                     None,
-                )?,
-                None => {
-                    let mut held = self
-                        .log
-                        .held_schedule(stream.0.trim_start_matches(schedules::PREFIX))
-                        .await?;
-                    held.append(&[ScheduleEvent::Erased { facts }], actor, None, clock::now())?
-                }
+                    clock::now(),
+                )?
+            } else {
+                let head = log.store.tenure(stream).await?.map(|it| it.head).unwrap_or_default();
+                Append::new(stream.clone(), head, record(actor)?)
             };
-            self.log.commit_unless_overtaken(vec![append]).await?;
+            log.commit_unless_overtaken(vec![append]).await?;
         }
         Ok(())
     }

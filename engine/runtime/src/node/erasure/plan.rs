@@ -1,13 +1,16 @@
 //! What an erasure takes with it, and what it leaves.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::Path;
 
 use kiroku_schemas::audit::Erasure;
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, RunId, StreamId, UserId, is_plain_name};
 use kiroku_skills::Lesson;
+use kiroku_store::{Cursor, EventFilter};
 
+use crate::log::chats::{chat_of, chat_stream, pairing_stream};
 use crate::log::exposure::Origin;
 use crate::log::schedules;
 use crate::node::{Engine, Node};
@@ -16,7 +19,7 @@ use crate::{Error, Log, Scope};
 #[derive(Clone, Debug)]
 pub enum Forgettable {
     Run(RunId),
-    /// With their runs, their memories and their schedules.
+    /// With their runs, memories, schedules and chats.
     User(UserId),
     /// A skill, a memory or a schedule, with all of its history.
     Stream(StreamId),
@@ -45,6 +48,7 @@ impl Node {
 pub(super) struct Descent {
     offspring: BTreeMap<RunId, Vec<RunId>>,
     by_user: BTreeMap<UserId, Vec<RunId>>,
+    by_schedule: BTreeMap<String, Vec<RunId>>,
 }
 
 impl Descent {
@@ -56,10 +60,16 @@ impl Descent {
             else {
                 return;
             };
-            if let Some(parent) =
-                facts.lineage.map(|it| it.parent).or(facts.fork_of.map(|it| it.run))
+            if let Some(parent) = facts
+                .lineage
+                .map(|it| it.parent)
+                .or(facts.fork_of.map(|it| it.run))
+                .or(facts.added_by)
             {
                 descent.offspring.entry(parent).or_default().push(id);
+            }
+            if let Some(name) = facts.schedule {
+                descent.by_schedule.entry(name).or_default().push(id);
             }
             if let Some(user) = facts.user {
                 descent.by_user.entry(user).or_default().push(id);
@@ -98,7 +108,11 @@ impl Engine {
                 self.belongings(user).await?,
             ),
         };
-        if let (Forgettable::User(user), true) = (what, roots.is_empty() && streams.is_empty()) {
+        if let Forgettable::User(user) = what
+            && roots.is_empty()
+            && streams.is_empty()
+            && self.runs_spoken_in(user).await?.is_empty()
+        {
             return Err(Error::NotFound(format!(
                 "the log has nothing of the user `{}`; `kiroku list --json` has each run's `user`",
                 clip(&user.0, 80)
@@ -119,12 +133,31 @@ impl Engine {
                 return Err(unfinished(parent));
             }
             witnesses.extend(starter.or(origin.fork_of.map(|it| it.run)));
+            let goes_too = |folder: &Path| {
+                folder
+                    .file_name()
+                    .and_then(|it| it.to_str()?.parse().ok())
+                    .is_some_and(|it| own.contains(&it))
+            };
+            let workspace = run.placement.as_ref().map(|it| it.workspace.clone());
             workspaces.extend(
-                run.placement
-                    .as_ref()
-                    .filter(|_| !origin.fresh_workspace)
-                    .map(|it| it.workspace.clone()),
+                workspace.filter(|it| !(origin.fresh_workspace && goes_too(Path::new(it)))),
             );
+        }
+        witnesses.extend(
+            streams
+                .iter()
+                .filter_map(|it| descent.by_schedule.get(it.0.strip_prefix(schedules::PREFIX)?))
+                .flatten(),
+        );
+        if let Forgettable::User(user) = what {
+            witnesses.extend(self.runs_spoken_in(user).await?);
+            workspaces.retain(|it| {
+                !streams
+                    .iter()
+                    .filter_map(chat_of)
+                    .any(|chat| self.chat_folder(&chat) == Path::new(it))
+            });
         }
 
         let origin = match streams.first().and_then(LessonId::of).filter(|_| runs.is_empty()) {
@@ -134,7 +167,7 @@ impl Engine {
             None => Origin::Runs(runs.clone()),
         };
         let exposure = log.exposure(&origin, false).await?;
-        witnesses.extend(exposure.order);
+        witnesses.extend(exposure.order.into_iter().chain(exposure.glimpses));
         let mut derived = Vec::from_iter(
             exposure.schedules.iter().map(|name| StreamId(format!("{}{name}", schedules::PREFIX))),
         );
@@ -164,6 +197,19 @@ impl Engine {
         })
     }
 
+    /// Their own, and others' that they have sent a message or an answer.
+    async fn runs_spoken_in(&self, user: &UserId) -> Result<BTreeSet<RunId>, Error> {
+        let kinds = ["message.queued", "approval.answered"].map(str::to_owned).into();
+        let filter = EventFilter { kinds, actor: Some(user.0.clone()), ..EventFilter::default() };
+        let (mut runs, mut after) = (BTreeSet::new(), Cursor::default());
+        loop {
+            let batch = self.log.store.select(&filter, after, 500).await?;
+            let Some((last, ..)) = batch.last() else { return Ok(runs) };
+            after = *last;
+            runs.extend(batch.iter().filter_map(|(_, stream, _)| stream.0.parse::<RunId>().ok()));
+        }
+    }
+
     async fn belongings(&self, user: &UserId) -> Result<Vec<StreamId>, Error> {
         let (log, user) = (&self.log, Some(user.clone()));
         let mut streams: Vec<_> = log
@@ -172,7 +218,11 @@ impl Engine {
             .iter()
             .map(|it| it.id.stream())
             .collect();
+        let chats =
+            log.chats().await?.into_iter().filter(|it| Some(&it.opened.user) == user.as_ref());
+        streams.extend(chats.map(|it| chat_stream(&it.id)));
         for stream in log.store.streams().await? {
+            streams.extend(user.iter().map(pairing_stream).filter(|it| *it == stream));
             if let Some(name) = stream.0.strip_prefix(schedules::PREFIX)
                 && log.held_schedule(name).await?.state.is_some_and(|it| it.plan.user == user)
             {

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use kiroku_core::schedules;
 use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::{RunId, Timestamp};
 
 use super::plan::Descent;
 use crate::log::deliveries::Subject;
+use crate::log::schedules::calendar_of;
 use crate::node::Engine;
 use crate::{Error, clock};
 
@@ -47,9 +49,7 @@ impl Engine {
         if idle.is_empty() {
             return Ok(());
         }
-        let (descent, schedules) = (Descent::read(log).await?, log.schedule_states().await?);
-        let needed: BTreeSet<_> =
-            schedules.iter().flat_map(|it| it.open.iter().chain(&it.previous)).collect();
+        let (descent, needed) = (Descent::read(log).await?, self.results_to_come_back_to().await?);
         for roots in idle.chunks(BATCH) {
             let mut due = vec![];
             for family in roots.iter().map(|root| descent.closure(&[*root])) {
@@ -69,6 +69,20 @@ impl Engine {
             tracing::info!(runs = due.len(), "erased runs that were older than `retention.days`");
         }
         Ok(())
+    }
+
+    /// The runs whose result a schedule may yet pass on.
+    async fn results_to_come_back_to(&self) -> Result<BTreeSet<RunId>, Error> {
+        let mut runs = BTreeSet::new();
+        for name in self.log.schedule_names().await? {
+            let Some(schedule) = self.log.held_schedule(&name).await?.state else { continue };
+            let is_over = schedules::upcoming(&schedule, &calendar_of(&schedule)?).next().is_none()
+                && schedule.queued.is_empty();
+            if !is_over && self.log.job(&name, &schedule).await?.with_previous {
+                runs.extend(schedule.open.iter().chain(&schedule.previous));
+            }
+        }
+        Ok(runs)
     }
 
     /// A run of another machine's is left to a server there, which can reach its files.

@@ -1,6 +1,7 @@
 //! Keeps the home's `skills/` and the log in step, both ways.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -45,6 +46,18 @@ impl Engine {
 
     pub(in crate::node) async fn sync_profile(&self) -> Result<(), Error> {
         self.reconcile(false).await
+    }
+
+    /// Where these skills are in the profile folder, or would be.
+    pub(in crate::node) async fn folders_of(
+        &self,
+        skills: Vec<LessonId>,
+    ) -> Result<Vec<PathBuf>, Error> {
+        if skills.is_empty() {
+            return Ok(vec![]);
+        }
+        let (profile, _) = open(&self.home.join("skills")).await?;
+        Ok(skills.iter().map(|id| profile.path_of(id.name())).collect())
     }
 
     /// For a run, which a folder in disorder must not stop.

@@ -12,11 +12,9 @@ const LOOK_BACK_BYTES: u64 = 16 << 20;
 /// The path as it is recorded: free of symbolic links, none of which is followed later, since the
 /// file may lie where commands can put one.
 pub(super) fn settle(path: &Path, home: &Path) -> Result<String, String> {
-    let (folder, name) = path
-        .parent()
-        .zip(path.file_name())
-        .filter(|_| path.is_absolute())
-        .ok_or("name a file by its absolute path, or a webhook by its URL")?;
+    let (folder, name) = path.parent().zip(path.file_name()).filter(|_| path.is_absolute()).ok_or(
+        "name a file by its absolute path, a webhook by its URL, or a chat like telegram:12345",
+    )?;
     let real = path
         .canonicalize()
         .or_else(|_| folder.canonicalize().map(|it| it.join(name)))

@@ -1,17 +1,20 @@
 //! Sends what the outbox holds.
 
 mod file;
+mod posts;
 mod webhook;
 
 use std::path::Path;
 
 use kiroku_core::deliveries::{ATTEMPT_TIMEOUT, Bounce, Delivery};
+use kiroku_schemas::chat::Address;
 use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel};
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{RunId, Version};
 use kiroku_store::StoreError;
 
+pub use self::posts::Post;
 use super::{Engine, Node};
 use crate::Error;
 use crate::log::deliveries::Subject;
@@ -25,8 +28,12 @@ impl Node {
     pub async fn deliver_now(&self, run: RunId) -> Result<Vec<DeliveryObject>, Error> {
         let subject = Subject::Run(run);
         for delivery in self.log().deliveries(&subject).await? {
-            if !matches!(&delivery.to, Some(Destination::File { machine, .. }) if !self.log().is_here(machine))
-            {
+            let is_in_reach = match &delivery.to {
+                Some(Destination::File { machine, .. }) => self.log().is_here(machine),
+                Some(Destination::Webhook { .. }) => true,
+                Some(Destination::Chat(_)) | None => false,
+            };
+            if is_in_reach {
                 self.engine.attempt_delivery(&delivery.id, Version(1)).await?;
             }
         }
@@ -35,7 +42,7 @@ impl Node {
 }
 
 impl Engine {
-    /// A webhook's URL, or a file's absolute path.
+    /// A webhook's URL, a chat's address, or a file's absolute path.
     pub(super) fn destination(
         &self,
         written: &str,
@@ -49,6 +56,10 @@ impl Engine {
         };
         if self.config.masker().finds_secret(written) {
             Err(unfit("it holds a secret, and would be recorded in the log".to_owned()))
+        } else if let Ok(address) = written.parse::<Address>() {
+            let absent = || unfit(format!("the settings have no [gateway.{}]", address.platform));
+            self.config.settings.gateway.platform(address.platform).ok_or_else(absent)?;
+            Ok(Destination::Chat(address))
         } else if written.contains("://") {
             let usual = || {
                 VariableName::try_from(DEFAULT_SECRET_ENV.to_owned())
@@ -64,7 +75,7 @@ impl Engine {
         }
     }
 
-    fn signing_key(&self, name: &VariableName) -> Result<Vec<u8>, String> {
+    pub(super) fn signing_key(&self, name: &VariableName) -> Result<Vec<u8>, String> {
         self.refresh_tools();
         let variables = self.tooling.loaded().surroundings.variables.clone();
         let secret = variables.get(name.as_str()).ok_or_else(|| {
@@ -83,7 +94,7 @@ impl Engine {
         };
         let now = store.now().await?;
         held.head = match store
-            .commit(vec![held.append(before.attempt(self.record.id, now), None, now)?])
+            .commit(vec![held.append(before.attempt(self.record.id, now, true), None, now)?])
             .await
         {
             Err(StoreError::Conflict { .. }) => return Ok(()),
@@ -123,6 +134,7 @@ impl Engine {
         Parcel { to, text }: Parcel,
     ) -> Result<(), Bounce> {
         match to {
+            Destination::Chat(_) => Err("only the gateway sends to chats".to_owned().into()),
             Destination::File { path, .. } => Ok(file::add(path, id, delivery, &text).await?),
             Destination::Webhook { url, secret_env } => {
                 webhook::post(&url, &self.signing_key(&secret_env)?, id, delivery, &text).await

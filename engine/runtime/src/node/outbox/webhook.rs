@@ -75,6 +75,7 @@ pub(super) async fn post(
     Err(Bounce {
         why: format!("the server answers {status}"),
         is_final: status == StatusCode::GONE,
+        is_unknown: false,
         retry_after: asked.and_then(|it| it.to_str().ok()?.parse().ok()).map(Duration::from_secs),
     })
 }

@@ -144,14 +144,18 @@ impl Engine {
                 kind: NoticeKind::Missed,
                 schedule: Some(held.name.clone()),
                 due_at: Some(last),
-                run: None,
+                ..Topic::default()
             };
             let text = format!(
                 "{} could not start in time, and nothing was run. `kiroku cron run {}` runs it now.",
                 count(missed, "firing"),
                 held.name
             );
-            return deliveries::enqueue(&topic, &text, &job.deliver, cause, now);
+            let enqueue = |to| {
+                Ok(deliveries::enqueue(topic.clone(), text.clone(), to, Some(cause.clone()), now)?
+                    .1)
+            };
+            return job.deliver.iter().map(enqueue).collect();
         }
         let previous = match schedule.previous.filter(|_| job.with_previous) {
             Some(run) => self.log.fold(run).await?.run,

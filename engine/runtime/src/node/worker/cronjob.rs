@@ -1,21 +1,22 @@
-//! The agent's changes to schedules. Each is committed together with its call's result.
+//! The agent's changes to schedules.
 
 use std::path::Path;
 
-use kiroku_core::{Input, Run, schedules};
+use kiroku_core::{Run, schedules};
+use kiroku_schemas::chat::Address;
 use kiroku_schemas::envelope::{Actor, EventRef};
-use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{Job, ScheduleObject, ScheduleStatus, Switch, Timing, Work};
+use kiroku_schemas::settings::GatewaySettings;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Launch, Step, Workflow};
-use kiroku_schemas::{CallId, Period, Timestamp};
+use kiroku_schemas::{Period, Timestamp};
 use kiroku_store::Append;
-use kiroku_tools::{Report, ScheduleAction, ScheduleEdit};
+use kiroku_tools::{ScheduleAction, ScheduleEdit};
 
 use super::Worker;
+use super::edits::refuse;
 use crate::log::schedules::{HeldSchedule, calendar_of, describe};
-use crate::node::effects::{max_result_bytes, tool_report};
 use crate::node::schedules::{Draft, calendar_for, name_taken};
 use crate::node::workspace;
 use crate::{Calendar, Error};
@@ -25,46 +26,8 @@ const MAX_SCHEDULES: usize = 25;
 const SHORTEST_INTERVAL: Period = Period::seconds(60);
 const MAX_LISTED: usize = 100;
 
-fn refuse<T>(why: impl Into<String>) -> Result<T, Error> {
-    Err(Error::Usage(why.into()))
-}
-
 impl Worker {
     pub(super) async fn edit_schedule(
-        &mut self,
-        call: CallId,
-        edit: &ScheduleEdit,
-    ) -> Result<(), Error> {
-        self.journal.commit().await?;
-        loop {
-            let cause = self
-                .journal
-                .run()
-                .dispatched_at(call)
-                .map(|version| EventRef { stream: self.journal.id().into(), version });
-            let (mut report, appends) = match self.carry_out(edit, cause).await {
-                Ok((text, appends)) => (Report::new(ToolOutcome::Ok, text), appends),
-                Err(error @ Error::Store(_)) => return Err(error),
-                Err(error) => (
-                    Report::new(
-                        ToolOutcome::Error,
-                        format!("Error: nothing was changed: {}.", error.with_hint()),
-                    ),
-                    vec![],
-                ),
-            };
-            report.page(call, max_result_bytes(self.journal.run()));
-            if self
-                .journal
-                .commit_together(Input::ToolFinished(call, tool_report(report)), appends)
-                .await?
-            {
-                return Ok(());
-            }
-        }
-    }
-
-    async fn carry_out(
         &self,
         edit: &ScheduleEdit,
         cause: Option<EventRef>,
@@ -167,6 +130,7 @@ impl Worker {
         let mut draft = engine.draft_schedule(&new, now)?;
         draft.job.workspace =
             run.machine.clone().zip(run.placement.as_ref().map(|it| it.workspace.clone()));
+        draft.job.deliver.extend(run.own_chat().cloned());
         Ok(draft)
     }
 
@@ -197,7 +161,7 @@ impl Worker {
         draft.job = engine.admit_job(self.amended(draft.job, &draft.name, edit)?)?;
         (draft.plan.user, draft.plan.set_by) = (run.origin.user.clone(), Some(self.journal.id()));
         draft.plan.times = edit.repeat.or(draft.plan.times);
-        let switch = if needs_a_person(run, &draft.job) {
+        let switch = if needs_a_person(&engine.config.settings.gateway, run, &draft.job) {
             Switch::Proposed
         } else {
             was.unwrap_or(Switch::On)
@@ -265,8 +229,11 @@ impl Worker {
         job.deliver = match edit.deliver.as_deref().map(str::trim) {
             None => job.deliver,
             // The result stays in the log, as every result does.
-            Some("" | "local" | "origin") => vec![],
-            Some(url) if url.contains("://") => vec![engine.destination(url, None)?],
+            Some("" | "local") => vec![],
+            Some("origin") => run.own_chat().into_iter().cloned().collect(),
+            Some(url) if url.contains("://") || url.parse::<Address>().is_ok() => {
+                vec![engine.destination(url, None)?]
+            }
             Some(file) => {
                 vec![engine.destination(&own_workspace.join(file).to_string_lossy(), None)?]
             }
@@ -303,8 +270,12 @@ impl Worker {
 }
 
 /// Deliveries are made from outside the sandbox, and a job outlives whatever talked the agent into it.
-fn needs_a_person(run: &Run, job: &Job) -> bool {
-    run.has_read_untrusted || run.origin.user.is_some() || job.network || !job.deliver.is_empty()
+fn needs_a_person(gateway: &GatewaySettings, run: &Run, job: &Job) -> bool {
+    let is_guest = run.origin.user.as_ref().is_some_and(|user| gateway.rank_of(user).is_none());
+    run.has_read_untrusted
+        || is_guest
+        || job.network
+        || job.deliver.iter().any(|to| Some(to) != run.own_chat())
 }
 
 fn only_a_command(name: &str, script: String) -> Launch {

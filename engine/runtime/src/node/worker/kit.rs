@@ -42,6 +42,7 @@ impl Kit {
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
             is_subagent: run.is_subagent(),
             is_scheduled: run.origin.schedule.is_some(),
+            is_card: run.origin.added_by.is_some(),
             is_leaf: run.turn.as_ref().is_none_or(|turn| turn.setup.limits.children == 0),
         };
         if let Some((.., own)) = self

@@ -2,6 +2,8 @@
 
 mod cronjob;
 mod delegate;
+mod edits;
+mod kanban;
 mod kit;
 mod learn;
 mod prepare;
@@ -17,6 +19,7 @@ use kiroku_schemas::events::{StopReason, ToolOutcome};
 use kiroku_tools::{Intent, Report};
 use tokio::time::Instant;
 
+use self::edits::StreamEdit;
 use self::kit::Kit;
 pub(super) use self::kit::toolsets;
 use super::effects::tool_report;
@@ -159,7 +162,10 @@ impl Worker {
         let registry = self.kit.registry(&self.journal);
         match registry.check(self.journal.run().call(call).ok_or_else(|| missing(call))?) {
             Ok((_, Intent::Edit(edit))) => self.learn(call, edit).await,
-            Ok((_, Intent::Schedule(edit))) => self.edit_schedule(call, &edit).await,
+            Ok((_, Intent::Schedule(edit))) => {
+                self.edit_streams(call, StreamEdit::Schedule(&edit)).await
+            }
+            Ok((_, Intent::Board(edit))) => self.edit_streams(call, StreamEdit::Board(&edit)).await,
             checked => {
                 let advice =
                     checked.err().unwrap_or("Not run: the tool has been replaced.".to_owned());

@@ -121,9 +121,10 @@ impl Worker {
                 Ok((effect, Intent::Command(command))) => {
                     Verdict::Valid { effect, command: Some(command) }
                 }
-                Ok((effect, Intent::Other | Intent::Edit(_) | Intent::Schedule(_))) => {
-                    Verdict::Valid { effect, command: None }
-                }
+                Ok((
+                    effect,
+                    Intent::Other | Intent::Edit(_) | Intent::Schedule(_) | Intent::Board(_),
+                )) => Verdict::Valid { effect, command: None },
                 Ok((_, Intent::Question(question))) => Verdict::Question(question),
                 Ok((_, Intent::Tasks(tasks))) => {
                     let verdict = self.judge_tasks(&tasks);
@@ -159,7 +160,7 @@ impl Worker {
         for (verdict, reason) in &mut judgements {
             engine.config.masker().mask_in_place(reason);
             if verdict.ruling == HookRuling::Failed {
-                tracing::warn!(run = %input.run, plugin = verdict.plugin, "a hook has failed");
+                tracing::warn!(run = %self.journal.id(), plugin = verdict.plugin, "a hook has failed");
             }
         }
         self.journal.record(Input::HooksRan(occasion, judgements))
@@ -171,9 +172,9 @@ impl Worker {
         let wanted = call.and_then(|call| run.call(call)).or(finished.map(|(call, _)| call));
         let prompt = run.turn.as_ref().and_then(|turn| run.transcript.get(turn.first_entry));
         HookInput {
-            event: point,
-            run: self.journal.id(),
-            turn: run.turns,
+            run: Some(self.journal.id()),
+            turn: Some(run.turns),
+            user: run.origin.user.clone(),
             workspace: run.workspace().map(str::to_owned),
             prompt: if let Some(Entry::User(said)) = prompt {
                 Some(said.text.clone())
@@ -188,6 +189,7 @@ impl Worker {
             result: finished.map(|(_, result)| result.text.clone()),
             stop_reason: run.turn.as_ref().and_then(|turn| turn.stop_reason()),
             answer: run.turn.as_ref().and_then(|turn| turn.answer.clone()),
+            ..HookInput::at(point)
         }
     }
 

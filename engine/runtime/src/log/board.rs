@@ -1,0 +1,79 @@
+//! The board: top-level runs, by what they wait for. It has no state of its own.
+
+use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::chat::{CardObject, Column};
+use kiroku_schemas::text::clip;
+use kiroku_store::RunFilter;
+
+use super::Folded;
+use crate::{Error, Log, Scope, clock};
+
+/// Of each status, the newest so many runs are looked at.
+const LOOKED_AT: u32 = 200;
+/// The cards that are shown of a finished one.
+const FINISHED: usize = 20;
+
+impl Folded {
+    pub(crate) fn is_card(&self) -> bool {
+        self.run.origin.lineage.is_none() && self.run.origin.chat.is_none() && !self.run.erased
+    }
+}
+
+impl Log {
+    /// By column, and in each the oldest first.
+    pub async fn board(&self, scope: &Scope) -> Result<Vec<CardObject>, Error> {
+        let mut cards: Vec<CardObject> = vec![];
+        for status in RunStatus::ALL {
+            let filter =
+                RunFilter { status: Some(status), top_level: true, ..RunFilter::default() };
+            let enough = if status.is_finished() { cards.len() + FINISHED } else { usize::MAX };
+            for id in self.store.runs(filter, LOOKED_AT).await? {
+                if cards.len() >= enough {
+                    break;
+                }
+                let folded = self.fold(id).await?;
+                // One that moves on meanwhile is met twice.
+                if folded.is_card()
+                    && scope.covers(&folded.run.origin.user)
+                    && cards.iter().all(|it| it.id != id)
+                {
+                    cards.push(
+                        self.card_of(self.with_descendants(self.describe(&folded)).await?).await?,
+                    );
+                }
+            }
+        }
+        cards.sort_by_key(|card| (card.column, card.id));
+        Ok(cards)
+    }
+
+    async fn card_of(&self, run: RunObject) -> Result<CardObject, Error> {
+        let mut waits = run.start_at > Some(clock::now());
+        for other in run.after.iter().filter(|_| run.status == RunStatus::Queued) {
+            waits |= !self.is_finished(*other).await?;
+        }
+        let column = match run.status {
+            RunStatus::Completed => Column::Done,
+            RunStatus::Failed | RunStatus::Cancelled => Column::Failed,
+            _ if run.has_stopped() => Column::Blocked,
+            RunStatus::Queued if waits => Column::Todo,
+            RunStatus::Queued => Column::Ready,
+            RunStatus::Running | RunStatus::Waiting => Column::Running,
+        };
+        let request = run.approvals.first().map(|it| format!("it asks: {}", it.text));
+        Ok(CardObject {
+            id: run.id,
+            title: clip(
+                run.prompt.iter().flat_map(|it| it.trim().lines()).next().unwrap_or_default(),
+                100,
+            )
+            .into_owned(),
+            column,
+            status: run.status,
+            after: run.after,
+            user: run.user,
+            reason: request.or(run.error).or(run.problem).map(|it| clip(&it, 300).into_owned()),
+            updated_at: run.updated_at,
+        })
+    }
+}

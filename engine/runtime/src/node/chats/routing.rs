@@ -1,0 +1,231 @@
+//! What one message comes to: a command, the answer to a question, or a turn of its chat's run.
+//!
+//! A new run joins the commit that takes the message from the inbox. One that exists gets it under
+//! a key, so that handling it again after a crash changes nothing.
+
+use kiroku_core::{Input, Refusal};
+use kiroku_schemas::chat::{Address, Audience, Inbound, Rank};
+use kiroku_schemas::delivery::Destination;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{
+    ChatEvent, ChatRouted, Decision, MessageQueued, ModelChosen, Placement, Prompt, RequestKind,
+    RunCreated,
+};
+use kiroku_schemas::requests::{Answer, NewFork, NewMessage};
+use kiroku_schemas::settings::PlatformSettings;
+use kiroku_schemas::{Digest, RunId, StreamId, Timestamp};
+use kiroku_store::Append;
+
+use super::Files;
+use crate::Error;
+use crate::log::Folded;
+use crate::log::chats::Chat;
+use crate::node::delivery::{Letter, Wish};
+use crate::node::journal::Journal;
+use crate::node::{Follower, Node, Response, Site, Speaker, Until, workspace};
+
+/// A turn that has been queued, for whoever shows it as it goes.
+pub struct Handoff {
+    pub address: Address,
+    pub run: RunId,
+    /// It was taken before the turn could begin, and misses nothing.
+    pub follower: Follower,
+    /// How many of each the run had had by then.
+    pub turns: u32,
+    pub steps: u32,
+    pub was_idle: bool,
+}
+
+pub(super) struct Handling<'a> {
+    pub(super) node: &'a Node,
+    pub(super) message: &'a Inbound,
+    pub(super) files: &'a dyn Files,
+    pub(super) received_at: Timestamp,
+    chat: Option<&'a Chat>,
+    // All of these go into one commit.
+    pub(super) events: Vec<ChatEvent>,
+    pub(super) appends: Vec<Append>,
+    pub(super) replies: Vec<String>,
+    pub(super) posts: Vec<(StreamId, Vec<u8>)>,
+    pub(super) handoff: Option<Handoff>,
+}
+
+impl<'a> Handling<'a> {
+    pub(super) fn new(
+        node: &'a Node,
+        message: &'a Inbound,
+        chat: Option<&'a Chat>,
+        files: &'a dyn Files,
+        received_at: Timestamp,
+    ) -> Self {
+        let (events, appends, replies, posts, handoff) = Default::default();
+        Self { node, message, files, received_at, chat, events, appends, replies, posts, handoff }
+    }
+
+    fn actor(&self) -> Actor {
+        Actor::Remote(self.message.user())
+    }
+
+    pub(super) async fn route(
+        &mut self,
+        settings: &PlatformSettings,
+        rank: Rank,
+    ) -> Result<(), Error> {
+        let (node, message) = (self.node, self.message);
+        let current = match self.chat.and_then(|it| it.run) {
+            // One that has been erased or damaged gives way to a new one.
+            Some(run) => Some(node.log().fold(run).await?).filter(|it| it.problem().is_none()),
+            None => None,
+        };
+        let chosen = self
+            .chat
+            .and_then(|it| it.model.clone())
+            .filter(|it| node.config().settings.models.contains_key(it));
+        let model = chosen.or(settings.model.clone());
+        let speaker = Speaker {
+            actor: self.actor(),
+            rank,
+            run: current.as_ref().map(|it| it.id),
+            model: model.clone(),
+            chat: Some(message.address.clone()),
+            is_private: message.audience == Audience::Private,
+            spoke_at: self.received_at,
+        };
+        let text = match (node.slash(&message.text, &speaker).await?, &current) {
+            (None, Some(current)) if self.answers_a_question(current.id).await? => return Ok(()),
+            (None, _) => message.text.clone(),
+            (Some(Response::Prompt(text)), _) => text,
+            (Some(Response::Compress), _) => String::new(),
+            (Some(Response::Retry(run, at)), _) => {
+                let new = NewFork { at: Some(at), model, ..NewFork::default() };
+                return self.take_over(
+                    node.fork_in(Some(message.chat_id()), run, &new, &self.actor(), false)
+                        .await?
+                        .journal,
+                );
+            }
+            (Some(Response::Stopped), _) => return Ok(()),
+            (Some(Response::Say(text)), _) => return self.reply(text, None),
+            (Some(Response::New(text)), _) => {
+                return self
+                    .reply(text, Some(ChatEvent::Routed { facts: ChatRouted { run: None } }));
+            }
+            (Some(Response::Model { name, text }), _) => {
+                return self.reply(
+                    text,
+                    Some(ChatEvent::ModelChosen { facts: ModelChosen { model: name } }),
+                );
+            }
+        };
+        let (executor, toolsets) = (settings.executor.clone(), settings.toolsets.clone());
+        let new = NewMessage { prompt: text, model, executor, toolsets, ..NewMessage::default() };
+        match current {
+            Some(current) => self.continue_run(current, new).await,
+            None => self.start_run(settings, new).await,
+        }
+    }
+
+    fn reply(&mut self, text: String, event: Option<ChatEvent>) -> Result<(), Error> {
+        self.replies.push(text);
+        self.events.extend(event);
+        Ok(())
+    }
+
+    /// A question that was open when the message came takes it for its answer.
+    async fn answers_a_question(&mut self, run: RunId) -> Result<bool, Error> {
+        let mut open = self.node.log().run(run).await?.approvals.into_iter();
+        let Some(question) =
+            open.find(|it| it.kind == RequestKind::Question && it.requested_at <= self.received_at)
+        else {
+            return Ok(false);
+        };
+        let is_answered = !self.node.log().store.letters(&question.run.into()).await?.is_empty();
+        if is_answered || !self.message.files.is_empty() {
+            return Ok(false);
+        }
+        let answer = Answer { decision: Decision::Approve, text: self.message.text.clone() };
+        let letter = Letter { from: self.actor(), wish: Wish::Answer(question.call, answer) };
+        self.posts.push((question.run.into(), serde_json::to_vec(&letter)?));
+        Ok(true)
+    }
+
+    async fn admit(
+        &self,
+        mut new: NewMessage,
+        site: Result<Site, Error>,
+    ) -> Result<(MessageQueued, Prompt), Error> {
+        let compresses = new.prompt.is_empty() && self.message.files.is_empty();
+        self.attach(&mut new, site).await;
+        let key =
+            Digest::of(format!("{} {}", self.message.address.chat, self.message.id).as_bytes());
+        let (facts, prompt) = self.node.engine.admit_even_empty(&new, Some(key))?;
+        Ok((
+            MessageQueued { from: Some(self.message.user()), in_chat: true, compresses, ..facts },
+            prompt,
+        ))
+    }
+
+    async fn continue_run(
+        &mut self,
+        Folded { id, run, .. }: Folded,
+        new: NewMessage,
+    ) -> Result<(), Error> {
+        let engine = &self.node.engine;
+        let (facts, prompt) = self.admit(new, Site::of(engine, id, &run)).await?;
+        self.hand_off(id, &run);
+        match engine
+            .deliver(id, Letter { from: self.actor(), wish: Wish::Message(facts, prompt.into()) })
+            .await
+        {
+            // It was given before a crash, under other settings.
+            Err(Error::Refused { refusal: Refusal::KeyReused, .. }) => Ok(()),
+            given => given.map(drop),
+        }
+    }
+
+    async fn start_run(
+        &mut self,
+        settings: &PlatformSettings,
+        new: NewMessage,
+    ) -> Result<(), Error> {
+        let (engine, chat, id) =
+            (&self.node.engine, self.message.chat_id(), RunId(uuid::Uuid::now_v7()));
+        self.node.require_room().await?;
+        let folder = settings.workspace.clone().unwrap_or_else(|| engine.chat_folder(&chat));
+        std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+        let workspace = workspace::settle(&engine.home, &folder)?;
+        let site = Site { workspace: workspace.clone().into(), ..Site::fresh(engine, id) };
+        let (facts, prompt) = self.admit(new, Ok(site)).await?;
+        let mut journal = Journal::new(engine, Folded::empty(id), None);
+        let inputs = [
+            Input::Create(RunCreated {
+                user: Some(self.message.user()),
+                chat: Some(chat),
+                ..RunCreated::default()
+            }),
+            Input::Address(vec![Destination::Chat(self.message.address.clone())]),
+            Input::Place(engine.record.machine.clone(), Placement { workspace, home: None }),
+            Input::Message(facts, prompt),
+        ];
+        inputs.into_iter().try_for_each(|input| journal.record_as(&self.actor(), input))?;
+        self.take_over(journal)
+    }
+
+    /// This new run is the chat's from here on.
+    fn take_over(&mut self, journal: Journal) -> Result<(), Error> {
+        self.hand_off(journal.id(), journal.run());
+        self.events.push(ChatEvent::Routed { facts: ChatRouted { run: Some(journal.id()) } });
+        journal.into_append().map(|append| self.appends.push(append))
+    }
+
+    fn hand_off(&mut self, id: RunId, run: &kiroku_core::Run) {
+        self.handoff = Some(Handoff {
+            address: self.message.address.clone(),
+            run: id,
+            follower: self.node.follow(id, run.version, Until::Stopped),
+            turns: run.turns,
+            steps: run.steps,
+            was_idle: run.open_turn().is_none(),
+        });
+    }
+}

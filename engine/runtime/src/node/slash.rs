@@ -1,0 +1,382 @@
+//! Slash commands, the same in every entrance. What concerns an entrance's own state is handed back to it.
+
+use kiroku_schemas::api::{ApprovalObject, RunObject};
+use kiroku_schemas::chat::{Address, Rank};
+use kiroku_schemas::delivery::Destination;
+use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::events::{Decision, RequestKind, RunEvent};
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::text::{clip, count, fenced, word};
+use kiroku_schemas::{RunId, Timestamp, Version};
+
+use super::Node;
+use super::delivery::{Letter, Wish};
+use crate::{ApprovalId, Error, Scope, user_of};
+
+/// Each with its arguments, and what it does.
+#[rustfmt::skip]
+pub const COMMANDS: [(&str, &str, &str); 13] = [
+    ("new", "", "start a new conversation"),
+    ("stop", "", "stop what is going on, and drop what waits"),
+    ("status", "", "how this conversation stands"),
+    ("retry", "", "answer the last message anew"),
+    ("model", "[NAME]", "list the models, or choose one"),
+    ("compress", "", "sum the conversation up, to make room"),
+    ("approve", "[ID] [always]", "let a call run"),
+    ("deny", "[ID] [REASON]", "refuse it"),
+    ("skills", "", "list the skills; /NAME uses one"),
+    ("memory", "", "what is remembered for you"),
+    ("usage", "", "this conversation's tokens and cost"),
+    ("board", "[watch CARD]", "your cards; or hear when one is blocked, done or failed"),
+    ("help", "", "this list"),
+];
+
+const NO_CONVERSATION: &str = "There is no conversation yet. Send a message to begin one.";
+
+/// Who gives a command, and where.
+pub struct Speaker {
+    pub actor: Actor,
+    pub rank: Rank,
+    pub run: Option<RunId>,
+    pub model: Option<String>,
+    /// `None` at the owner's own entrances.
+    pub chat: Option<Address>,
+    pub is_private: bool,
+    /// A request that came later is not what they meant.
+    pub spoke_at: Timestamp,
+}
+
+/// All texts are Markdown.
+#[derive(Debug, PartialEq)]
+pub enum Response {
+    Say(String),
+    /// The turn's own end says so.
+    Stopped,
+    /// Let go of the run, and say this.
+    New(String),
+    /// Use this model from the next message on, and say this.
+    Model {
+        name: String,
+        text: String,
+    },
+    /// Send this in place of the command.
+    Prompt(String),
+    /// Give the run a turn that only compresses.
+    Compress,
+    /// Go on in a fork of this run, at this version.
+    Retry(RunId, Version),
+}
+
+fn say(text: impl Into<String>) -> Result<Response, Error> {
+    Ok(Response::Say(text.into()))
+}
+
+fn list(lines: impl Iterator<Item = String>, if_none: &str) -> Result<Response, Error> {
+    let lines: Vec<_> = lines.map(|line| format!("- {line}")).collect();
+    say(if lines.is_empty() { if_none.to_owned() } else { lines.join("\n") })
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    text.split_once(char::is_whitespace).map_or((text, ""), |(first, rest)| (first, rest.trim()))
+}
+
+/// `!` does for `/`, which some apps keep to themselves.
+fn name_in(text: &str) -> Option<String> {
+    let name = first_word(text.trim()).0.strip_prefix(['/', '!'])?;
+    kiroku_schemas::is_plain_name(name).then(|| name.to_lowercase())
+}
+
+/// The one of [`COMMANDS`] that the text gives.
+pub(super) fn command_in(text: &str) -> Option<&'static str> {
+    let name = name_in(text)?;
+    COMMANDS.iter().map(|(known, ..)| *known).find(|known| *known == name)
+}
+
+impl Node {
+    /// `None` if the text is no command.
+    pub async fn slash(&self, text: &str, speaker: &Speaker) -> Result<Option<Response>, Error> {
+        let (first, rest) = first_word(text.trim());
+        let Some(name) = name_in(text) else { return Ok(None) };
+        if name == "start" || command_in(text).is_some() {
+            return self.obey(&name, rest, speaker).await.map(Some);
+        }
+        // Telegram takes no hyphen in a command.
+        let skill = self
+            .engine
+            .skills()
+            .await?
+            .into_iter()
+            .find(|it| it.name == name || it.name.replace('-', "_") == name);
+        Ok(match skill {
+            Some(skill) => Some(Response::Prompt(
+                format!(
+                    "Read the skill `{}` with skill_view, and follow it.\n\n{rest}",
+                    skill.name
+                )
+                .trim_end()
+                .to_owned(),
+            )),
+            None => first.starts_with('/').then(|| {
+                Response::Say(format!(
+                    "There is no command or skill `/{name}`. `/help` lists the commands."
+                ))
+            }),
+        })
+    }
+
+    async fn obey(&self, name: &str, rest: &str, speaker: &Speaker) -> Result<Response, Error> {
+        let (log, own) = (self.log(), Scope::Of(user_of(&speaker.actor)));
+        let run = match speaker.run {
+            Some(run) => Some(log.run(run).await?),
+            None => None,
+        };
+        let is_at_work = run.as_ref().is_some_and(|it| !it.status.is_finished());
+        match (name, run) {
+            // A turn that was let go of could not be stopped.
+            ("new", _) if !is_at_work => {
+                Ok(Response::New("Your next message begins a new conversation.".to_owned()))
+            }
+            ("model", run) => {
+                self.choose_model(rest, speaker.model.clone().or(run.and_then(|it| it.model)))
+            }
+            ("approve", run) => self.decide(Decision::Approve, rest, speaker, run).await,
+            ("deny", run) => self.decide(Decision::Deny, rest, speaker, run).await,
+            ("skills", _) => {
+                let skills = kiroku_skills::prompt::winners(self.engine.skills().await?);
+                list(
+                    skills
+                        .iter()
+                        .map(|it| format!("`/{}`: {}", it.name, clip(&it.description, 100))),
+                    "There are no skills.",
+                )
+            }
+            ("memory", _) if !speaker.is_private => say("Ask me that in a private chat."),
+            ("memory", _) => list(
+                log.memories_in_use(&own).await?.into_iter().map(|it| it.text),
+                "Nothing is remembered for you.",
+            ),
+            ("board", _) if let ("watch", card) = first_word(rest) => {
+                self.watch(card, speaker).await
+            }
+            ("board", _) if !speaker.is_private => say("Ask me that in a private chat."),
+            ("board", _) => {
+                let sees_all = speaker.chat.is_none();
+                list(
+                    log.board(if sees_all { &Scope::Everyone } else { &own })
+                        .await?
+                        .iter()
+                        .map(ToString::to_string),
+                    "The board is empty.",
+                )
+            }
+            ("help" | "start", _) => list(
+                COMMANDS.iter().map(|(name, arguments, what)| {
+                    format!("`{}`: {what}", format!("/{name} {arguments}").trim_end())
+                }),
+                "",
+            ),
+            (_, None) => say(NO_CONVERSATION),
+            ("stop", Some(run)) => {
+                self.cancel(run.id, speaker.actor.clone()).await?;
+                if run.status.is_finished() {
+                    say("Nothing is going on.")
+                } else {
+                    Ok(Response::Stopped)
+                }
+            }
+            ("status", Some(run)) => say(status(&run)),
+            ("usage", Some(mut run)) => {
+                run.usage += run.children_usage;
+                let cost =
+                    run.usage.cost.map(|cost| format!(", at a cost of {cost}")).unwrap_or_default();
+                say(format!(
+                    "{} in and {} out, in {}{cost}.",
+                    count(run.usage.input_tokens, "token"),
+                    count(run.usage.output_tokens, "token"),
+                    count(run.turns, "turn")
+                ))
+            }
+            _ if is_at_work => say("I am still at work. Wait for that, or `/stop` it."),
+            ("compress", Some(_)) => Ok(Response::Compress),
+            (_, Some(run)) => self.point_to_retry(run.id).await,
+        }
+    }
+
+    fn choose_model(&self, name: &str, current: Option<String>) -> Result<Response, Error> {
+        let models = &self.config().settings.models;
+        if models.contains_key(name) {
+            return Ok(Response::Model {
+                name: name.to_owned(),
+                text: format!("From your next message on, the model is `{name}`."),
+            });
+        }
+        let current = current
+            .or(self.config().default_model().ok().map(str::to_owned))
+            .unwrap_or("not set".to_owned());
+        let wrong = if name.is_empty() { "" } else { "There is no such model in the settings. " };
+        let names: Vec<_> = models.keys().map(|it| format!("`{it}`")).collect();
+        let choices =
+            names.first().map(|_| format!(" `/model NAME` chooses one of {}.", names.join(", ")));
+        say(format!("{wrong}The model is `{current}`.{}", choices.unwrap_or_default()))
+    }
+
+    /// Where its newest prompt had yet to be answered.
+    async fn point_to_retry(&self, id: RunId) -> Result<Response, Error> {
+        let ((mut folded, events), mut point) = (self.log().unfolded(id).await?, None);
+        for event in events {
+            let is_an_end = matches!(
+                event.event,
+                Ok(RunEvent::TurnStarted { .. } | RunEvent::MessagesDropped { .. })
+            );
+            if is_an_end && folded.run.next_message().is_some_and(|it| !it.facts.compresses) {
+                point = Some(folded.run.version);
+            }
+            folded.take(event);
+        }
+        point.map_or_else(|| say(NO_CONVERSATION), |at| Ok(Response::Retry(id, at)))
+    }
+
+    async fn decide(
+        &self,
+        mut decision: Decision,
+        rest: &str,
+        speaker: &Speaker,
+        own: Option<RunObject>,
+    ) -> Result<Response, Error> {
+        let (first, after) = first_word(rest);
+        let names_one = first.rsplit_once('.').is_some_and(|(run, call)| {
+            run.len() >= RunId::SHORT_LEN && call.parse::<u32>().is_ok()
+        });
+        let (mut open, mut text) = (own.map(|it| it.approvals).unwrap_or_default(), rest);
+        if names_one {
+            (open, text) = (vec![], after);
+            if let Ok(ApprovalId { run, call }) = self.log().find_approval(first).await {
+                open.extend(
+                    self.log()
+                        .run(run)
+                        .await?
+                        .approvals
+                        .into_iter()
+                        .filter(|it| (it.run, it.call) == (run, call)),
+                );
+            }
+        }
+        open.retain(|it| it.requested_at <= speaker.spoke_at);
+        let request = match &open[..] {
+            [] => return say("No such request is open. It may have been answered."),
+            [only] => only,
+            several => {
+                return say(format!(
+                    "Several are open; name one of {}.",
+                    several
+                        .iter()
+                        .map(|it| format!("`{}`", it.short_id()))
+                        .collect::<Vec<_>>()
+                        .join(", ")
+                ));
+            }
+        };
+        if !self.may_answer(speaker, request, decision).await? {
+            return say(format!(
+                "That is not yours to answer. The owner can, with `kiroku approve {0}` or `kiroku deny {0}`.",
+                request.short_id()
+            ));
+        } else if (decision, request.kind) == (Decision::Approve, RequestKind::Approval) {
+            match text {
+                "" => {}
+                "always" => (decision, text) = (Decision::Always, ""),
+                // It may be another request's id, mistyped.
+                _ => {
+                    return say(format!(
+                        "Nothing is approved. To approve, send just `/approve {}`.",
+                        request.short_id()
+                    ));
+                }
+            }
+        }
+        let id = ApprovalId { run: request.run, call: request.call };
+        self.answer(id, Answer { decision, text: text.to_owned() }, speaker.actor.clone()).await?;
+        say(if decision == Decision::Deny { "Denied." } else { "Approved." })
+    }
+
+    /// From a chat, only what was asked in that chat. Anyone may say no to their own run, or answer its question.
+    async fn may_answer(
+        &self,
+        speaker: &Speaker,
+        request: &ApprovalObject,
+        decision: Decision,
+    ) -> Result<bool, Error> {
+        let Some(here) = &speaker.chat else { return Ok(true) };
+        let run = self.log().fold(request.run).await?.run;
+        let was_asked_here = run.recipients.iter().any(|to| matches!(to, Destination::Chat(it) if (it.platform, &it.chat) == (here.platform, &here.chat)));
+        let is_own = run.origin.user == user_of(&speaker.actor);
+        let is_owners = run.origin.user.as_ref().is_none_or(|user| user.0.starts_with("webhook:"));
+        let is_entitled = match speaker.rank {
+            Rank::Guest => {
+                is_own && (decision == Decision::Deny || request.kind == RequestKind::Question)
+            }
+            Rank::Member => is_own || is_owners,
+            Rank::Approver => true,
+        };
+        Ok(was_asked_here && is_entitled)
+    }
+
+    async fn watch(&self, name: &str, speaker: &Speaker) -> Result<Response, Error> {
+        let Some(here) = speaker.chat.clone() else { return say("Only a chat can watch a card.") };
+        let card = match self.log().find(name).await {
+            Ok(id) => Some(self.log().fold(id).await?),
+            Err(_) => None,
+        };
+        // A watcher hears the card's words, and may answer its requests.
+        let is_theirs = |user| user == user_of(&speaker.actor);
+        let Some(card) = card.filter(|it| it.is_card() && is_theirs(it.run.origin.user.clone()))
+        else {
+            return say("You have no such card. `/board` lists yours.");
+        };
+        self.watch_card(card.id, here, speaker.actor.clone()).await.map(|run| {
+            match run.status.is_finished() {
+                true => Response::Say(format!(
+                    "Card {} has already finished, as {}.",
+                    run.id.short(),
+                    run.status
+                )),
+                false => Response::Say(format!(
+                    "You will hear when card {} is blocked, done or failed. {}",
+                    run.id.short(),
+                    status(&run)
+                )),
+            }
+        })
+    }
+
+    pub async fn watch_card(
+        &self,
+        card: RunId,
+        chat: Address,
+        from: Actor,
+    ) -> Result<RunObject, Error> {
+        let to = self.engine.destination(&chat.to_string(), None)?;
+        self.engine.deliver(card, Letter { from, wish: Wish::Watch(to) }).await
+    }
+}
+
+fn status(run: &RunObject) -> String {
+    let model = run.model.as_ref().map(|it| format!(", with the model `{it}`")).unwrap_or_default();
+    let mut text = format!(
+        "Run {} is {}, after {}{model}.",
+        run.id.short(),
+        word(run.status),
+        count(run.turns, "turn")
+    );
+    text.extend(
+        (run.queued_messages > 0)
+            .then(|| format!(" Waiting: {}.", count(run.queued_messages, "message"))),
+    );
+    text.extend(
+        run.approvals
+            .iter()
+            .map(|it| format!("\nIt asks, as `{}`:\n{}", it.short_id(), fenced(&it.text))),
+    );
+    text.extend(run.error.as_ref().map(|why| format!("\n{why}")));
+    text
+}

@@ -1,0 +1,74 @@
+//! What a platform has to provide.
+
+use async_trait::async_trait;
+use kiroku_schemas::chat::{Address, Attachment};
+
+use crate::api::Fault;
+use crate::connection::Port;
+use crate::markup::Piece;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Traits {
+    /// Of one message, as [`Adapter::size`] counts.
+    pub(crate) limit: usize,
+    /// Sending again under the same key gives the first message, and makes no second.
+    pub(crate) takes_key: bool,
+    pub(crate) edits: bool,
+}
+
+/// One message on its way out.
+#[derive(Clone, Copy)]
+pub(crate) struct Outgoing<'a> {
+    pub(crate) to: &'a Address,
+    pub(crate) text: &'a [Piece],
+    /// Each label with the command that pressing it gives. The text names those too.
+    pub(crate) buttons: &'a [(&'static str, String)],
+    /// 24 letters and digits.
+    pub(crate) key: &'a str,
+}
+
+pub(crate) struct File {
+    pub(crate) name: String,
+    pub(crate) media_type: String,
+    pub(crate) bytes: Vec<u8>,
+}
+
+impl File {
+    pub(crate) fn is_photo(&self) -> bool {
+        matches!(self.media_type.as_str(), "image/png" | "image/jpeg")
+    }
+
+    pub(crate) fn part(&self) -> Result<reqwest::multipart::Part, Fault> {
+        Ok(reqwest::multipart::Part::bytes(self.bytes.clone())
+            .file_name(self.name.clone())
+            .mime_str(&self.media_type)?)
+    }
+}
+
+#[async_trait]
+pub(crate) trait Adapter: Send + Sync {
+    fn traits(&self) -> Traits;
+
+    /// Of the text as it would be sent.
+    fn size(&self, text: &[Piece]) -> usize;
+
+    /// Hands messages to the port, each before the platform is told that it has arrived, until the
+    /// connection ends. It is then called again.
+    async fn listen(&self, port: &Port) -> Result<(), Fault>;
+
+    /// Mentions nobody. Returns the message's id.
+    async fn send(&self, message: Outgoing<'_>) -> Result<String, Fault>;
+
+    async fn edit(&self, _id: &str, _message: Outgoing<'_>) -> Result<(), Fault> {
+        Err(Fault::refused("this platform edits no messages"))
+    }
+
+    async fn upload(&self, to: &Address, file: &File, key: &str) -> Result<(), Fault>;
+
+    async fn download(&self, file: &Attachment) -> Result<Vec<u8>, Fault>;
+
+    /// Shows for a few seconds that an answer is on its way.
+    async fn show_typing(&self, _to: &Address) -> Result<(), Fault> {
+        Ok(())
+    }
+}

@@ -1,0 +1,326 @@
+//! Telegram's Bot API, by long polling. Asking for a later offset is what acknowledges an update.
+
+use async_trait::async_trait;
+use kiroku_runtime::Error;
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
+use reqwest::multipart::Form;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::Setup;
+use crate::adapter::{Adapter, File, Outgoing, Traits};
+use crate::api::{Api, Fault, LONG_POLL, TRANSFER_TIMEOUT, understood};
+use crate::connection::Port;
+use crate::markup::{Emphasis, Piece, Style, utf16_length};
+
+const LIMIT: usize = 4096;
+/// Further ones are dropped without a word.
+const MAX_ENTITIES: usize = 100;
+
+pub(super) struct Telegram {
+    api: Api,
+    /// The part of each path that has the token.
+    bot: String,
+}
+
+#[derive(Deserialize)]
+struct Answer<T> {
+    result: T,
+}
+
+#[derive(Deserialize)]
+struct Update {
+    message: Option<Message>,
+    callback_query: Option<Press>,
+}
+
+#[derive(Deserialize)]
+struct Press {
+    id: String,
+    from: User,
+    message: Message,
+    data: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Message {
+    message_id: i64,
+    message_thread_id: Option<i64>,
+    is_topic_message: bool,
+    date: i64,
+    chat: Chat,
+    from: Option<User>,
+    #[serde(alias = "caption")]
+    text: String,
+    reply_to_message: Option<Box<Message>>,
+    /// One picture in several sizes, the largest last.
+    photo: Vec<Stored>,
+    document: Option<Stored>,
+    #[serde(alias = "audio", alias = "video")]
+    voice: Option<Stored>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Chat {
+    id: i64,
+    r#type: String,
+    title: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct User {
+    id: i64,
+    is_bot: bool,
+    first_name: String,
+    username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    file_id: String,
+    file_name: Option<String>,
+    file_path: String,
+}
+
+impl Message {
+    fn inbound(mut self, me: &User) -> Option<Inbound> {
+        let (from, handle) = (self.from?, format!("@{}", me.username.to_ascii_lowercase()));
+        let ends_there = |at: &usize| {
+            !self
+                .text
+                .get(at + handle.len()..)
+                .unwrap_or_default()
+                .starts_with(|it: char| it.is_ascii_alphanumeric() || it == '_')
+        };
+        let mention = self
+            .text
+            .to_ascii_lowercase()
+            .match_indices(&handle)
+            .map(|(at, _)| at)
+            .find(ends_there);
+        let is_own_command =
+            self.text.starts_with('/') && !self.text.split_whitespace().next()?.contains('@');
+        let answers_me =
+            self.reply_to_message.and_then(|it| it.from).is_some_and(|it| it.id == me.id);
+        if let Some(at) = mention {
+            self.text.replace_range(at..at + handle.len(), "");
+        }
+        let files =
+            [(self.photo.pop(), "photo.jpg"), (self.document, "file"), (self.voice, "recording")];
+        let attachment = |(file, usual): (Option<Stored>, &str)| {
+            file.map(|it| Attachment {
+                name: it.file_name.unwrap_or(usual.to_owned()),
+                handle: it.file_id,
+            })
+        };
+        Some(Inbound {
+            // Another bot's numbers for the same chat start anew.
+            id: format!("{}-{}", me.id, self.message_id),
+            address: Address {
+                platform: Platform::Telegram,
+                chat: self.chat.id.to_string(),
+                thread: self
+                    .message_thread_id
+                    .filter(|_| self.is_topic_message)
+                    .map(|it| it.to_string()),
+            },
+            sender: from.id.to_string(),
+            names: Names { user: from.first_name, chat: self.chat.title },
+            audience: Audience::of(
+                self.chat.r#type == "private",
+                mention.is_some() || is_own_command || answers_me,
+            ),
+            is_from_bot: from.is_bot,
+            sent_at: (self.date > 0).then(|| Timestamp(self.date.saturating_mul(1000))),
+            text: self.text,
+            files: files.into_iter().filter_map(attachment).collect(),
+        })
+    }
+}
+
+/// The text and its entities. Those need no escaping, so no text can be malformed.
+fn render(pieces: &[Piece]) -> (String, Vec<Value>) {
+    let (mut whole, mut entities, mut offset) = (String::new(), vec![], 0);
+    for Piece { text, style } in pieces {
+        let (text, kinds) = match style {
+            Style::Code => (text.clone(), vec![json!({ "type": "code" })]),
+            Style::Block(language) => {
+                (text.clone(), vec![json!({ "type": "pre", "language": language })])
+            }
+            Style::Prose(Emphasis { bold, italic, struck, link }) => {
+                let on = [(bold, "bold"), (italic, "italic"), (struck, "strikethrough")]
+                    .into_iter()
+                    .filter(|it| *it.0);
+                let link = link.iter().map(|url| json!({ "type": "text_link", "url": url }));
+                (
+                    without_mentions(text),
+                    on.map(|(_, kind)| json!({ "type": kind })).chain(link).collect(),
+                )
+            }
+        };
+        let length = utf16_length(&text);
+        entities.extend(
+            kinds.into_iter().map(|kind| with(kind, json!({ "offset": offset, "length": length }))),
+        );
+        offset += length;
+        whole += &text;
+    }
+    (whole, entities)
+}
+
+/// Telegram has no switch for them. An invisible joiner keeps `@name` from being one.
+fn without_mentions(text: &str) -> String {
+    let (mut safe, mut before) = (String::new(), ' ');
+    for letter in text.chars() {
+        safe.push(letter);
+        safe.extend(
+            (letter == '@' && !before.is_ascii_alphanumeric() && before != '/')
+                .then_some('\u{2060}'),
+        );
+        before = letter;
+    }
+    safe
+}
+
+/// Telegram takes no `null`.
+fn with(mut object: Value, more: Value) -> Value {
+    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+        object.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+fn place(to: &Address) -> Value {
+    let chat = to.chat.parse::<i64>().map_or(json!(to.chat), Value::from);
+    with(
+        json!({ "chat_id": chat }),
+        json!({ "message_thread_id": to.thread.as_ref().and_then(|it| it.parse::<i64>().ok()) }),
+    )
+}
+
+fn body(Outgoing { to, text, buttons, .. }: Outgoing<'_>) -> Value {
+    let (text, entities) = render(text);
+    let buttons: Vec<_> = buttons
+        .iter()
+        .map(|(label, command)| json!({ "text": label, "callback_data": command }))
+        .collect();
+    let keyboard = buttons.first().map(|_| json!({ "inline_keyboard": [buttons] }));
+    // A preview would have Telegram fetch whatever URL a model has been talked into writing.
+    let more = json!({ "text": text, "entities": entities.first().map(|_| &entities), "reply_markup": keyboard, "link_preview_options": { "is_disabled": true } });
+    with(place(to), more)
+}
+
+impl Telegram {
+    pub(super) fn new(setup: &Setup<'_>) -> Result<Self, Error> {
+        let api = Api::new(setup.url("https://api.telegram.org"), None, |body| {
+            body.pointer("/parameters/retry_after")?.as_f64()
+        })?;
+        Ok(Self { api, bot: format!("bot{}", setup.token("TELEGRAM_BOT_TOKEN")?) })
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: &str, body: Value) -> Result<T, Fault> {
+        Ok(self
+            .api
+            .json::<Answer<T>>(self.api.post(&[&self.bot, method]).json(&body))
+            .await?
+            .result)
+    }
+
+    async fn take(&self, update: Update, me: &User, port: &Port) -> Result<(), Fault> {
+        port.receive(update.message.and_then(|it| it.inbound(me))).await?;
+        let Some(Press { id, from, message, data }) = update.callback_query else { return Ok(()) };
+        let pressed = Message { from: Some(from), text: data, date: 0, ..message }.inbound(me);
+        port.receive(pressed.map(|it| Inbound { id: format!("press-{id}"), ..it })).await?;
+        // It only stops a spinner, and is refused once the press is old.
+        let _ = self.call::<Value>("answerCallbackQuery", json!({ "callback_query_id": id })).await;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Adapter for Telegram {
+    fn traits(&self) -> Traits {
+        Traits { limit: LIMIT, takes_key: false, edits: true }
+    }
+
+    fn size(&self, text: &[Piece]) -> usize {
+        let (text, entities) = render(text);
+        utf16_length(&text).max(entities.len() * LIMIT / MAX_ENTITIES)
+    }
+
+    async fn listen(&self, port: &Port) -> Result<(), Fault> {
+        let (me, mut offset): (User, Option<i64>) = (self.call("getMe", json!({})).await?, None);
+        // The first poll does not wait, so that health is known at once.
+        for wait in [0].into_iter().chain(std::iter::repeat(LONG_POLL.as_secs())) {
+            let query = with(
+                json!({ "timeout": wait, "allowed_updates": ["message", "callback_query"] }),
+                json!({ "offset": offset }),
+            );
+            let poll =
+                self.api.post(&[&self.bot, "getUpdates"]).json(&query).timeout(LONG_POLL * 2);
+            let (began, updates) = (
+                tokio::time::Instant::now(),
+                self.api.json::<Answer<Vec<Value>>>(poll).await?.result,
+            );
+            port.heard().await?;
+            if updates.is_empty() && wait > 0 {
+                // A proxy may not hold a poll.
+                tokio::time::sleep_until(began + std::time::Duration::from_millis(100)).await;
+            }
+            for update in updates {
+                let next =
+                    update.get("update_id").and_then(Value::as_i64).map(|id| id.saturating_add(1));
+                if let Some(update) = understood(update) {
+                    self.take(update, &me, port).await?;
+                }
+                offset = next.or(offset);
+            }
+        }
+        Ok(())
+    }
+
+    async fn send(&self, message: Outgoing<'_>) -> Result<String, Fault> {
+        Ok(self.call::<Message>("sendMessage", body(message)).await?.message_id.to_string())
+    }
+
+    async fn edit(&self, id: &str, message: Outgoing<'_>) -> Result<(), Fault> {
+        let more = json!({ "message_id": id.parse::<i64>().ok(), "message_thread_id": null });
+        match self.call::<Value>("editMessageText", with(body(message), more)).await {
+            Err(fault) if fault.why.contains("message is not modified") => Ok(()),
+            edited => edited.map(drop),
+        }
+    }
+
+    async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {
+        let (method, field) =
+            if file.is_photo() { ("sendPhoto", "photo") } else { ("sendDocument", "document") };
+        let form = Form::new().text("chat_id", to.chat.clone()).part(field, file.part()?);
+        let form = to
+            .thread
+            .iter()
+            .fold(form, |form, thread| form.text("message_thread_id", thread.clone()));
+        self.api
+            .done(self.api.post(&[&self.bot, method]).multipart(form).timeout(TRANSFER_TIMEOUT))
+            .await
+    }
+
+    async fn download(&self, file: &Attachment) -> Result<Vec<u8>, Fault> {
+        let stored: Stored = self.call("getFile", json!({ "file_id": file.handle })).await?;
+        let path: Vec<_> =
+            ["file", &self.bot].into_iter().chain(stored.file_path.split('/')).collect();
+        self.api.bytes(self.api.get(&path).timeout(TRANSFER_TIMEOUT)).await
+    }
+
+    async fn show_typing(&self, to: &Address) -> Result<(), Fault> {
+        self.call::<Value>("sendChatAction", with(place(to), json!({ "action": "typing" })))
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,95 @@
+//! Requests that prove themselves by a signature, in place of a token.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use hmac::{Hmac, KeyInit as _, Mac as _};
+use kiroku_runtime::{Error, Node, Submitted};
+use kiroku_schemas::Digest;
+use kiroku_schemas::chat::Platform;
+use kiroku_schemas::requests::WorkflowSource;
+use reqwest::header::HeaderMap;
+use sha2::Sha256;
+
+use crate::platforms::whatsapp;
+
+/// How far a signed time may be from ours, either way.
+const TOLERANCE_SECONDS: u64 = 300;
+
+pub enum Accepted {
+    Run(Box<Submitted>),
+    /// The answer to a platform's test of the URL.
+    Challenge(String),
+    Messages,
+}
+
+pub(crate) fn check(node: &Node) -> Result<(), Error> {
+    for settings in node.config().settings.gateway.webhooks.values() {
+        node.webhook_key(&settings.secret_env)?;
+        let inspection = settings
+            .workflow
+            .clone()
+            .map(|path| node.inspect_workflow(&WorkflowSource::Path(path)));
+        inspection.filter(|it| !it.ok).map_or(Ok(()), |it| Err(Error::Workflow(it.mistakes)))?;
+    }
+    Ok(())
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+fn is_signed(key: &[u8], parts: &[&[u8]], signature: &[u8]) -> bool {
+    let mac = Hmac::<Sha256>::new_from_slice(key)
+        .map(|mac| parts.iter().fold(mac, |mac, part| mac.chain_update(part)));
+    mac.is_ok_and(|mac| mac.verify_slice(signature).is_ok())
+}
+
+/// As GitHub and Meta sign.
+pub(crate) fn has_hub_signature(key: &[u8], headers: &HeaderMap, body: &[u8]) -> bool {
+    let hex = header(headers, "x-hub-signature-256").and_then(|it| it.strip_prefix("sha256="));
+    let signature = hex.and_then(|hex| serde_json::from_value::<Digest>(hex.into()).ok());
+    signature.is_some_and(|it| is_signed(key, &[body], &it.0))
+}
+
+/// The request's id, if it is signed as the Standard Webhooks specification has it.
+fn standard_id<'a>(key: &[u8], headers: &'a HeaderMap, body: &[u8]) -> Option<&'a str> {
+    let (id, time) = (header(headers, "webhook-id")?, header(headers, "webhook-timestamp")?);
+    let is_fresh =
+        jiff::Timestamp::now().as_second().abs_diff(time.parse().ok()?) <= TOLERANCE_SECONDS;
+    let signatures = header(headers, "webhook-signature")?.split(' ').take(10);
+    let mut signatures =
+        signatures.filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1,")?).ok());
+    (is_fresh
+        && signatures.any(|it| is_signed(key, &[format!("{id}.{time}.").as_bytes(), body], &it)))
+    .then_some(id)
+}
+
+/// `None` if there is no such webhook, or the signature is not its own. Once this has returned, the request is durable.
+pub async fn accept(
+    node: &Node,
+    name: &str,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<Option<Accepted>, Error> {
+    if Platform::named(name) == Some(Platform::WhatsApp) {
+        return Ok(whatsapp::accept(node, headers, body).await?.then_some(Accepted::Messages));
+    }
+    let Some(settings) = node.config().settings.gateway.webhooks.get(name) else { return Ok(None) };
+    let key = node.webhook_key(&settings.secret_env)?;
+    // GitHub's id of a delivery is not signed, so only the body can tell a copy.
+    let by_body = || has_hub_signature(&key, headers, body).then(|| Digest::of(body).to_string());
+    let Some(id) = standard_id(&key, headers, body).map(str::to_owned).or_else(by_body) else {
+        return Ok(None);
+    };
+    Ok(Some(Accepted::Run(
+        node.trigger(name, settings, &id, &String::from_utf8_lossy(body)).await?.into(),
+    )))
+}
+
+/// Answers a `GET`, which only WhatsApp sends.
+pub fn challenge(node: &Node, name: &str, query: &BTreeMap<String, String>) -> Option<Accepted> {
+    (Platform::named(name) == Some(Platform::WhatsApp))
+        .then(|| whatsapp::challenge(node, query))?
+        .map(Accepted::Challenge)
+}

@@ -1,0 +1,84 @@
+use kiroku_runtime::Node;
+use kiroku_schemas::UserId;
+use kiroku_schemas::delivery::DeliveryStatus;
+use serde_json::json;
+
+use super::Outcome;
+use crate::cli::exit::Status;
+use crate::cli::output::{self, Format, inert};
+use crate::cli::view::chats;
+
+/// See how the chat platforms are doing, and decide who may talk
+#[derive(clap::Args)]
+#[command(after_help = "\
+`kiroku serve` holds the connections.
+
+Examples:
+  kiroku gateway
+  kiroku gateway pair K7QW2MZX
+  kiroku gateway send telegram:12345 \"The backup is done.\"")]
+pub(in crate::cli) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Each platform's last good contact
+    #[command(after_help = "Example:\n  kiroku gateway status")]
+    Status,
+    /// The chats that the agent has been talked to in
+    #[command(after_help = "Example:\n  kiroku gateway chats")]
+    Chats,
+    /// Those who are paired, or wait to be
+    #[command(after_help = "Example:\n  kiroku gateway users")]
+    Users,
+    /// Let in whoever was given this code
+    #[command(after_help = "Example:\n  kiroku gateway pair K7QW2MZX")]
+    Pair { code: String },
+    /// Take a pairing back
+    #[command(after_help = "Example:\n  kiroku gateway revoke telegram:12345")]
+    Revoke { user: UserId },
+    /// Send words of your own to a chat
+    #[command(
+        after_help = "Example:\n  kiroku gateway send telegram:12345 \"The backup is done.\""
+    )]
+    Send { chat: String, text: String },
+}
+
+impl Args {
+    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+        let (log, owner) = (node.log(), node.config().user());
+        match self.action.unwrap_or(Action::Status) {
+            Action::Status => {
+                let all = log.connections(node.config()).await?;
+                all.is_empty()
+                    .then(|| output::note("no platform is set up; docs/gateway.md shows how"));
+                format.print(&all, |all| chats::connections(all))?;
+            }
+            Action::Chats => {
+                format.print(&log.conversations().await?, |all| chats::conversations(all))?
+            }
+            Action::Users => format.print(&log.pairings().await?, |all| chats::pairings(all))?,
+            Action::Pair { code } => format.print(&node.pair(&code, &owner).await?, |it| {
+                inert(&format!("paired {} ({})", it.user, it.name))
+            })?,
+            Action::Revoke { user } => format.print(&node.unpair(&user, &owner).await?, |it| {
+                inert(&format!("{} is no longer paired", it.user))
+            })?,
+            Action::Send { chat, text } => {
+                let (id, status, error) = node.say(&chat, &text, &owner).await?;
+                let words = match (status, &error) {
+                    (DeliveryStatus::Sent, _) => "sent".to_owned(),
+                    (_, Some(why)) => format!("{status}: {why}"),
+                    (_, None) => "queued; `kiroku serve` sends it".to_owned(),
+                };
+                format.print(&json!({ "id": id, "status": status, "error": error }), |_| {
+                    inert(&words)
+                })?;
+                return Ok(Status::passed(status != DeliveryStatus::Failed));
+            }
+        }
+        Ok(Status::Done)
+    }
+}

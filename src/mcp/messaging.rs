@@ -1,0 +1,384 @@
+//! The tools through which clients reach chats. Their names, arguments and results are Hermes Agent's.
+
+use std::time::Duration;
+
+use kiroku_runtime::Error;
+use kiroku_schemas::ChatId;
+use kiroku_schemas::chat::{ChatObject, Chatter, ChatterKind};
+use kiroku_schemas::delivery::DeliveryStatus;
+use kiroku_schemas::events::Decision;
+use kiroku_schemas::requests::Answer;
+use kiroku_schemas::text::clip;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::desk::Desk;
+use super::tools::{MAX_PAGE, Outcome, Tool, found, tool};
+use crate::http::Problem;
+
+const POLL: Duration = Duration::from_millis(200);
+
+pub(super) fn tools() -> [Tool; 10] {
+    [
+        tool("conversations_list", conversations_list),
+        tool("conversation_get", conversation_get),
+        tool("messages_read", messages_read),
+        tool("attachments_fetch", attachments_fetch),
+        tool("events_poll", events_poll),
+        tool("events_wait", events_wait),
+        tool("messages_send", messages_send),
+        tool("channels_list", channels_list),
+        tool("permissions_list_open", permissions_list_open),
+        tool("permissions_respond", permissions_respond),
+    ]
+}
+
+fn page(limit: Option<i64>, usual: i64) -> usize {
+    usize::try_from(limit.unwrap_or(usual).clamp(1, MAX_PAGE.into())).unwrap_or(1)
+}
+
+fn first_characters(text: &str, count: usize) -> String {
+    text.chars().take(count).collect()
+}
+
+impl Desk {
+    fn require_chats(&self) -> Result<(), Problem> {
+        self.caller.require_admin_if(true, "reach chats")
+    }
+
+    async fn chats(&self, platform: Option<&str>) -> Result<Vec<ChatObject>, Problem> {
+        self.require_chats()?;
+        let mut chats = self.node.log().conversations().await?;
+        chats.retain(|it| {
+            platform.is_none_or(|name| name.eq_ignore_ascii_case(&it.address.platform.to_string()))
+        });
+        Ok(chats)
+    }
+
+    async fn chat(&self, key: &ChatId) -> Result<ChatObject, Problem> {
+        let unknown = || {
+            Error::NotFound(format!(
+                "there is no conversation `{}`; conversations_list has them",
+                clip(&key.0, 100)
+            ))
+        };
+        Ok(self.chats(None).await?.into_iter().find(|it| it.id == *key).ok_or_else(unknown)?)
+    }
+
+    async fn messages(&self, key: &ChatId) -> Result<Vec<Chatter>, Problem> {
+        let Some(run) = self.chat(key).await?.run else { return Ok(vec![]) };
+        let mut all = self.node.log().chatter_of(key, run).await?;
+        all.retain(|it| role(it).is_some());
+        Ok(all)
+    }
+}
+
+fn role(chatter: &Chatter) -> Option<&'static str> {
+    match chatter.kind {
+        ChatterKind::Prompt => Some("user"),
+        ChatterKind::Answer => Some("assistant"),
+        ChatterKind::ApprovalRequested | ChatterKind::ApprovalResolved => None,
+    }
+}
+
+fn chat_type(chat: &ChatObject) -> &'static str {
+    if chat.is_group { "group" } else { "dm" }
+}
+
+fn display_name(chat: &ChatObject) -> &str {
+    [&chat.names.chat, &chat.names.user]
+        .into_iter()
+        .find(|it| !it.is_empty())
+        .unwrap_or(&chat.address.chat)
+}
+
+fn conversation(chat: &ChatObject) -> Value {
+    json!({
+        "session_key": chat.id, "session_id": chat.run, "platform": chat.address.platform, "chat_type": chat_type(chat),
+        "display_name": display_name(chat), "chat_name": chat.names.chat, "user_name": chat.names.user,
+        "chat_id": chat.address.chat, "thread_id": chat.address.thread, "created_at": chat.created_at, "updated_at": chat.updated_at,
+    })
+}
+
+/// List the conversations in chats, the newest first.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConversationsList {
+    platform: Option<String>,
+    limit: Option<i64>,
+    /// A part of a name.
+    search: Option<String>,
+}
+
+async fn conversations_list(
+    desk: Desk,
+    ConversationsList { platform, limit, search }: ConversationsList,
+    _: CancellationToken,
+) -> Outcome {
+    let (chats, search) =
+        (desk.chats(platform.as_deref()).await?, search.unwrap_or_default().to_lowercase());
+    let fits = |it: &&ChatObject| {
+        [&it.id.0, &it.names.user, &it.names.chat]
+            .iter()
+            .any(|name| name.to_lowercase().contains(&search))
+    };
+    let conversations: Vec<_> =
+        chats.iter().filter(fits).take(page(limit, 50)).map(conversation).collect();
+    found(json!({ "count": conversations.len(), "conversations": conversations }), None)
+}
+
+/// Get one conversation, with its tokens.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ConversationGet {
+    session_key: ChatId,
+}
+
+async fn conversation_get(
+    desk: Desk,
+    ConversationGet { session_key }: ConversationGet,
+    _: CancellationToken,
+) -> Outcome {
+    let chat = desk.chat(&session_key).await?;
+    let (mut object, usage) = match chat.run {
+        Some(run) => (conversation(&chat), desk.node.log().run(run).await?.usage),
+        None => (conversation(&chat), Default::default()),
+    };
+    let tokens = [
+        ("input_tokens", usage.input_tokens),
+        ("output_tokens", usage.output_tokens),
+        ("total_tokens", usage.total()),
+    ];
+    if let Some(fields) = object.as_object_mut() {
+        fields.extend(tokens.map(|(name, number)| (name.to_owned(), number.into())));
+    }
+    found(object, chat.run)
+}
+
+/// Read a conversation's newest messages.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MessagesRead {
+    session_key: ChatId,
+    limit: Option<i64>,
+}
+
+async fn messages_read(
+    desk: Desk,
+    MessagesRead { session_key, limit }: MessagesRead,
+    _: CancellationToken,
+) -> Outcome {
+    let all = desk.messages(&session_key).await?;
+    let message = |it: &Chatter| json!({ "id": it.id, "role": role(it), "content": first_characters(&it.text, 2000), "timestamp": it.time });
+    let messages: Vec<_> =
+        all.iter().skip(all.len().saturating_sub(page(limit, 50))).map(message).collect();
+    found(
+        json!({ "session_key": session_key, "count": messages.len(), "total_in_session": all.len(), "messages": messages }),
+        None,
+    )
+}
+
+/// List the images and files of one message.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct AttachmentsFetch {
+    session_key: ChatId,
+    message_id: String,
+}
+
+async fn attachments_fetch(
+    desk: Desk,
+    AttachmentsFetch { session_key, message_id }: AttachmentsFetch,
+    _: CancellationToken,
+) -> Outcome {
+    let unknown = || {
+        Error::NotFound(
+            "that conversation has no such message; messages_read has their ids".to_owned(),
+        )
+    };
+    let message = desk
+        .messages(&session_key)
+        .await?
+        .into_iter()
+        .find(|it| it.id == message_id)
+        .ok_or_else(unknown)?;
+    let files = message.paths().map(|path| json!({ "type": "media", "path": path }));
+    let attachments: Vec<_> = files
+        .chain(message.images.iter().map(|it| json!({ "type": "image", "media_type": it })))
+        .collect();
+    found(
+        json!({ "message_id": message_id, "count": attachments.len(), "attachments": attachments }),
+        None,
+    )
+}
+
+fn event((cursor, it): &(i64, Chatter)) -> Value {
+    let kind = match it.kind {
+        ChatterKind::Prompt | ChatterKind::Answer => "message",
+        ChatterKind::ApprovalRequested => "approval_requested",
+        ChatterKind::ApprovalResolved => "approval_resolved",
+    };
+    json!({
+        "cursor": cursor, "type": kind, "session_key": it.chat, "role": role(it),
+        "content": first_characters(&it.text, 500), "timestamp": it.time, "message_id": it.id,
+    })
+}
+
+/// Get what has happened in chats since a cursor.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EventsPoll {
+    #[serde(default)]
+    after_cursor: i64,
+    session_key: Option<ChatId>,
+    limit: Option<i64>,
+}
+
+async fn events_poll(
+    desk: Desk,
+    EventsPoll { after_cursor, session_key, limit }: EventsPoll,
+    _: CancellationToken,
+) -> Outcome {
+    desk.require_chats()?;
+    let (events, next) =
+        desk.node.log().chatter_after(after_cursor, session_key.as_ref(), page(limit, 20)).await?;
+    found(
+        json!({ "events": events.iter().map(event).collect::<Vec<_>>(), "next_cursor": next }),
+        None,
+    )
+}
+
+/// Wait for the next thing to happen in chats after a cursor.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct EventsWait {
+    #[serde(default)]
+    after_cursor: i64,
+    session_key: Option<ChatId>,
+    /// 30,000 by default, and 300,000 at most.
+    timeout_ms: Option<u64>,
+}
+
+async fn events_wait(
+    desk: Desk,
+    EventsWait { mut after_cursor, session_key, timeout_ms }: EventsWait,
+    given_up: CancellationToken,
+) -> Outcome {
+    desk.require_chats()?;
+    let deadline = tokio::time::Instant::now()
+        + Duration::from_millis(timeout_ms.unwrap_or(30_000).min(300_000));
+    loop {
+        let (events, reached) =
+            desk.node.log().chatter_after(after_cursor, session_key.as_ref(), 1).await?;
+        if let Some(first) = events.first() {
+            return found(json!({ "event": event(first) }), None);
+        } else if tokio::time::Instant::now() >= deadline
+            || given_up.is_cancelled()
+            || desk.node.closing().is_cancelled()
+        {
+            return found(json!({ "event": null, "reason": "timeout" }), None);
+        }
+        after_cursor = reached;
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// Send a message to a chat.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct MessagesSend {
+    /// `platform:chat_id`, as channels_list has it.
+    target: String,
+    message: String,
+}
+
+async fn messages_send(
+    desk: Desk,
+    MessagesSend { target, message }: MessagesSend,
+    _: CancellationToken,
+) -> Outcome {
+    desk.require_chats()?;
+    let (id, status, error) = desk.node.say(&target, &message, &desk.caller.actor).await?;
+    found(
+        json!({ "success": status != DeliveryStatus::Failed, "id": id, "status": status, "error": error }),
+        None,
+    )
+}
+
+/// List the chats that messages can be sent to.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ChannelsList {
+    platform: Option<String>,
+}
+
+async fn channels_list(
+    desk: Desk,
+    ChannelsList { platform }: ChannelsList,
+    _: CancellationToken,
+) -> Outcome {
+    let (mut chats, mut seen) =
+        (desk.chats(platform.as_deref()).await?, std::collections::BTreeSet::new());
+    chats.retain(|it| seen.insert(it.address.to_string()));
+    let channel = |it: &ChatObject| json!({ "target": it.address.to_string(), "platform": it.address.platform, "name": display_name(it), "chat_type": chat_type(it) });
+    found(
+        json!({ "count": chats.len(), "channels": chats.iter().map(channel).collect::<Vec<_>>() }),
+        None,
+    )
+}
+
+/// List the calls that wait for approval.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PermissionsListOpen {}
+
+async fn permissions_list_open(
+    desk: Desk,
+    _: PermissionsListOpen,
+    _: CancellationToken,
+) -> Outcome {
+    let filter = kiroku_runtime::RunFilter { asking: true, ..Default::default() };
+    let approvals: Vec<_> = desk
+        .node
+        .log()
+        .list(filter, MAX_PAGE)
+        .await?
+        .into_iter()
+        .flat_map(|run| run.approvals)
+        .collect();
+    found(json!({ "count": approvals.len(), "approvals": approvals }), None)
+}
+
+/// Pass on the user's decision about one of them.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PermissionsRespond {
+    id: String,
+    decision: Permission,
+}
+
+#[derive(Clone, Copy, Deserialize, serde::Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Permission {
+    AllowOnce,
+    AllowAlways,
+    Deny,
+}
+
+async fn permissions_respond(
+    desk: Desk,
+    PermissionsRespond { id, decision: permission }: PermissionsRespond,
+    _: CancellationToken,
+) -> Outcome {
+    let decision = match permission {
+        Permission::AllowOnce => Decision::Approve,
+        Permission::AllowAlways => Decision::Always,
+        Permission::Deny => Decision::Deny,
+    };
+    let run =
+        desk.caller.answer(&desk.node, &id, Answer { decision, text: String::new() }).await?.id;
+    desk.adopt(run);
+    found(json!({ "resolved": true, "approval_id": id, "decision": permission }), Some(run))
+}

@@ -1,0 +1,106 @@
+use reqwest::Method;
+use serde_json::{Value, json};
+
+use super::on;
+use crate::support::*;
+
+const SECRET: &str = "whsec_MfKQ9r8GKYqrTwjUPD8ILPZIo2LaLaSw";
+
+/// The headers, as the specification's own library makes them.
+fn signed(world: &World, secret: &str, id: &str, age: u32, body: &str) -> Vec<(String, String)> {
+    let script = "import sys, json, datetime as d, standardwebhooks as s
+_, secret, id, age, body = sys.argv
+time = d.datetime.now(d.timezone.utc) - d.timedelta(seconds=int(age))
+print(json.dumps([['webhook-id', id], ['webhook-timestamp', str(int(time.timestamp()))], ['webhook-signature', s.Webhook(secret).sign(id, time, body)]]))";
+    let output = Process::start(world.command(&python()).args([
+        "-c",
+        script,
+        secret,
+        id,
+        &age.to_string(),
+        body,
+    ]))
+    .wait();
+    serde_json::from_value(output.exits(0).json()).unwrap()
+}
+
+fn post(server: &Server, name: &str, headers: &[(String, String)], body: &str) -> Answer {
+    let request = server.request(Method::POST, &format!("/webhooks/{name}")).body(body.to_owned());
+    send(headers.iter().fold(request, |request, (name, value)| request.header(name, value)))
+}
+
+#[test]
+fn only_a_signed_request_starts_a_run_and_only_once() {
+    let mut stage = on("telegram");
+    stage.world.set("HOOK", SECRET);
+    stage.configure("[gateway.webhooks.ci]\nsecret_env = 'HOOK'\nprompt = 'Explain this build.'\ndeliver = ['telegram:101']");
+    let (server, world, body) = (stage.serve(), &stage.world, r#"{"build":"red"}"#);
+    let headers = signed(world, SECRET, "one", 0, body);
+    let forged = signed(world, "whsec_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA", "one", 0, body);
+    for (name, headers, body) in [
+        ("ci", &vec![], body),
+        ("ci", &forged, body),
+        ("ci", &headers, "{}"),
+        ("ci", &signed(world, SECRET, "old", 600, body), body),
+        ("cd", &headers, body),
+    ] {
+        post(&server, name, headers, body).is(401);
+    }
+    assert_eq!(world.json(&["list"]), json!([]));
+
+    let run: Value = post(&server, "ci", &headers, body).is(201);
+    assert_eq!(post(&server, "ci", &headers, body).is(200), run);
+    assert_has(&stage.hear("is done").text, &["Explain this build.", body]);
+    let created = &world.events("last")[0];
+    assert_eq!(
+        (&created["actor"], &created["facts"]["untrusted"], world.provider.count()),
+        (&json!("webhook:ci"), &json!(true), 1)
+    );
+}
+
+#[test]
+fn githubs_signature_starts_a_workflow_whose_payload_stays_text() {
+    let mut world = World::scripted(vec![]);
+    // The example of GitHub's documentation.
+    world.set("HOOK", "It's a Secret to Everybody");
+    let signature = [(
+        "X-Hub-Signature-256".to_owned(),
+        "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17".to_owned(),
+    )];
+    world.write("flow.yaml", "inputs: { payload: '' }\nsteps:\n  note:\n    shell: printf %s \"$P\" >> got\n    env: { P: '{{ inputs.payload }}' }");
+    let (flow, folder) = (json!(world.workspace.join("flow.yaml")), json!(world.workspace));
+    world.configure(&format!(
+        "[gateway.webhooks.push]\nsecret_env = 'HOOK'\nworkflow = {flow}\nworkspace = {folder}"
+    ));
+    let server = world.serve();
+    post(&server, "push", &signature, "Hello, World?").is(401);
+    for status in [201, 200] {
+        post(&server, "push", &signature, "Hello, World!").is(status);
+    }
+    assert_eq!(
+        (&server.wait("/v1/runs/last")["status"], world.read("got").as_str()),
+        (&json!("completed"), "Hello, World!")
+    );
+}
+
+#[test]
+fn whatsapp_must_prove_itself_too() {
+    let stage = on("whatsapp");
+    let server = stage.serve();
+    let test = |word: &str| {
+        send(server.request(
+            Method::GET,
+            &format!(
+                "/webhooks/whatsapp?hub.mode=subscribe&hub.challenge=42&hub.verify_token={word}"
+            ),
+        ))
+    };
+    assert_eq!((test("the-word-that-verifies").text.as_str(), test("another").status), ("42", 401));
+    post(
+        &server,
+        "whatsapp",
+        &[("X-Hub-Signature-256".to_owned(), format!("sha256={}", "0".repeat(64)))],
+        "{}",
+    )
+    .is(401);
+}

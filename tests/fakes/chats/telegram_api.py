@@ -1,0 +1,92 @@
+"""Telegram's Bot API."""
+
+import re
+
+from aiohttp import web
+from stage import THROTTLE_SECONDS, TOKEN, Json, Post, Said, Stage, utf16, utf16_slice
+
+ME = {"id": 99, "is_bot": True, "first_name": "Kiroku", "username": "Kiroku_bot"}
+
+
+def ok(result: object) -> web.Response:
+    return web.json_response({"ok": True, "result": result})
+
+
+def failure(status: int, description: str, **more: Json) -> web.Response:
+    return web.json_response({"ok": False, "error_code": status, "description": description} | more, status=status)
+
+
+class Platform(Stage):
+    def __init__(self) -> None:
+        super().__init__()
+        self.updates: list[Json] = []
+        self.polls = 0
+        self.app.add_routes([web.post(f"/bot{TOKEN}/{{method}}", self.call), web.get(f"/file/bot{TOKEN}/documents/{{id}}", self.download)])
+
+    def setup(self) -> Json:
+        return {"settings": {"api_url": self.url}, "variables": {"TELEGRAM_BOT_TOKEN": TOKEN}}
+
+    async def say(self, said: Said) -> None:
+        sender = {"id": int(self.user(said.user)), "is_bot": said.user == "robot", "first_name": said.user}
+        chat = {"id": int(self.chat(said)), "type": "supergroup" if said.group else "private"}
+        message: Json = {"message_id": said.number, "date": said.time, "chat": chat, "from": sender}
+        message["caption" if said.file else "text"] = ("@kiroku_bot " if said.mention else "") + said.text
+        if said.file:
+            message["document"] = {"file_id": str(said.number), "file_name": said.file[0]}
+        press = {"id": str(said.number), "from": sender, "data": said.text, "message": message | {"from": ME}}
+        self.updates.append({"update_id": next(self.ids)} | ({"callback_query": press} if said.press else {"message": message}))
+
+    def throttled(self) -> web.Response:
+        return failure(429, "Too Many Requests", parameters={"retry_after": THROTTLE_SECONDS})
+
+    async def download(self, request: web.Request) -> web.Response:
+        return web.Response(body=self.files[request.match_info["id"]])
+
+    def post(self, body: Json) -> Post:
+        text, entities = body["text"], body.get("entities", [])
+        self.check(utf16(text) <= 4096 and len(entities) <= 100, "the message is too long")
+        self.check(all(it["offset"] + it["length"] <= utf16(text) for it in entities), "an entity is out of range")
+        bold, code = ("".join(utf16_slice(text, it["offset"], it["length"]) for it in entities if it["type"] == kind) for kind in ["bold", "pre"])
+        self.check(not re.search(r"(?<!\w)@\w{5}", text.replace(code, "")) and "tg://" not in str(entities), "someone is mentioned")
+        buttons = [it["callback_data"] for row in body.get("reply_markup", {}).get("inline_keyboard", []) for it in row]
+        self.check(all(len(it.encode()) <= 64 for it in buttons), "a button's data is too long")
+        return Post(str(body["chat_id"]), text, bold, code, buttons)
+
+    async def poll(self, body: Json) -> web.Response:
+        if self.refuses_connection():
+            return failure(409, "Conflict: terminated by other getUpdates request")
+        self.updates = [it for it in self.updates if it["update_id"] >= body.get("offset", 0)]
+        self.check(self.polls == 0, "two polls are open at once")
+        self.polls += 1
+        try:
+            await self.until(lambda: self.updates or self.refused_connections, body["timeout"] or 0.001)
+        finally:
+            self.polls -= 1
+        return ok(self.updates[:100])
+
+    async def call(self, request: web.Request) -> web.Response:
+        method = request.match_info["method"]
+        body = await request.json() if request.content_type == "application/json" else dict(await request.post())
+        self.check(None not in body.values(), "a parameter is null")
+
+        async def send() -> web.Response:
+            file = body.get({"sendPhoto": "photo", "sendDocument": "document"}.get(method, ""))
+            post = Post(body["chat_id"], file=(file.filename, file.file.read().hex())) if file else self.post(body)
+            return ok({"message_id": int(self.record(post)), "date": 1, "chat": {"id": int(post.chat), "type": "private"}})
+
+        match method:
+            case "getMe":
+                return ok(ME)
+            case "getUpdates":
+                return await self.poll(body)
+            case "getFile":
+                return ok({"file_id": body["file_id"], "file_path": f"documents/{body['file_id']}"})
+            case "sendMessage" | "sendPhoto" | "sendDocument":
+                return await self.sending(send)
+            case "editMessageText" if self.posts[str(body["message_id"])].text == body["text"]:
+                return failure(400, "Bad Request: message is not modified")
+            case "editMessageText":
+                self.replace(str(body["message_id"]), self.post(body))
+            case _:
+                self.check(method in ["answerCallbackQuery", "sendChatAction"], f"there is no method {method}")
+        return ok(True)
