@@ -1,8 +1,11 @@
 //! The `kiroku` binary. An entrance only parses, calls the engine and shows the result.
 
+mod acp;
 mod cli;
 mod http;
 mod mcp;
+mod tui;
+mod web;
 
 use std::process::ExitCode;
 

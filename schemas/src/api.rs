@@ -82,6 +82,8 @@ pub struct RunObject {
     pub parent: Option<RunId>,
     /// Of a fork: the last of its parent's events that it shares.
     pub forked_at: Option<Version>,
+    /// The agent whose conversation it was, if it has been imported.
+    pub imported: Option<String>,
     /// Whom it works for, unless that is the owner.
     pub user: Option<UserId>,
     /// The runs that have drawn lessons from it, oldest first.
@@ -179,6 +181,15 @@ pub struct ApprovalObject {
 }
 
 impl ApprovalObject {
+    /// Its text, and the folder that a command names for itself.
+    pub fn whole_text(&self) -> String {
+        let arguments: Value = serde_json::from_str(&self.arguments).unwrap_or_default();
+        match arguments.get("workdir").and_then(Value::as_str).filter(|_| self.tool == "terminal") {
+            Some(folder) => format!("{}\n(in the folder {folder})", self.text),
+            None => self.text.clone(),
+        }
+    }
+
     pub fn short_id(&self) -> String {
         format!("{}.{}", self.run.short(), self.call)
     }

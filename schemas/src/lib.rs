@@ -11,6 +11,7 @@ pub mod envelope;
 pub mod events;
 mod ids;
 mod image;
+pub mod import;
 pub mod json_schema;
 pub mod learning;
 pub mod masker;
@@ -23,6 +24,7 @@ pub mod schedule;
 pub mod settings;
 pub mod text;
 mod time;
+pub mod timeline;
 pub mod transcript;
 pub mod workflow;
 

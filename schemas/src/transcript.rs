@@ -226,3 +226,28 @@ pub struct ToolSpec {
     /// A JSON Schema, kept as text so that it renders to the same bytes in every release.
     pub parameters: Box<RawValue>,
 }
+
+impl ToolCall {
+    /// The argument that says most about it, or else all of them.
+    pub fn subject(&self) -> String {
+        const TELLING: [&str; 10] = [
+            "command",
+            "code",
+            "goal",
+            "query",
+            "image_url",
+            "question",
+            "pattern",
+            "path",
+            "name",
+            "content",
+        ];
+        let arguments: serde_json::Value =
+            serde_json::from_str(&self.arguments).unwrap_or_default();
+        TELLING
+            .iter()
+            .find_map(|name| arguments.get(name)?.as_str())
+            .unwrap_or(&self.arguments)
+            .to_owned()
+    }
+}

@@ -110,7 +110,8 @@ impl LearningGraph {
             }
         }
         let is_learned = |card: &&Card| {
-            card.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
+            card.earlier_use.count > 0
+                || card.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
         };
         let (of_skills, memories): (Vec<_>, Vec<_>) =
             cards.values().filter(|it| is_live(it)).partition(|it| it.id.is_skill());

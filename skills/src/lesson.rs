@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use kiroku_schemas::events::{
-    Author, Change, LessonEvent, LessonMark, LessonProposed, SkillFile, Source, Subject,
+    Author, Change, EarlierUse, LessonEvent, LessonMark, LessonProposed, SkillFile, Source, Subject,
 };
 use kiroku_schemas::learning::{MemoryObject, RevisionObject};
 use kiroku_schemas::{Digest, LessonId, Timestamp, Version};
@@ -85,6 +85,8 @@ pub struct Card {
     pub is_personal: bool,
     pub history: Vec<RevisionObject>,
     pub open_proposals: usize,
+    #[serde(default)]
+    pub earlier_use: EarlierUse,
 }
 
 impl Card {
@@ -161,6 +163,7 @@ impl Lesson {
             is_personal,
             history,
             open_proposals,
+            earlier_use: EarlierUse::default(),
         };
         Self { card, changes: vec![], proposals: vec![], version: Version(0) }
     }
@@ -185,6 +188,7 @@ impl Lesson {
                 // What has lost its content is of no more use.
                 (card.revision, card.archived, card.expires_at) =
                     (card.revision.saturating_add(1), content.is_none(), facts.expires_at);
+                card.earlier_use = facts.earlier_use.unwrap_or(card.earlier_use);
                 card.subject = facts.subject.unwrap_or(card.subject.clone());
                 card.is_personal |= matches!(facts.author, Author::Person | Author::Installed)
                     && facts.restores.is_none();

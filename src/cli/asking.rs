@@ -40,7 +40,7 @@ pub(super) async fn confirm(question: &'static str) -> bool {
 }
 
 /// An empty line is no answer, so that a stray Enter approves nothing.
-fn understand(approval: &ApprovalObject, line: &str) -> Option<Answer> {
+pub(crate) fn understand(approval: &ApprovalObject, line: &str) -> Option<Answer> {
     let (decision, text) = match (approval.kind, line.to_lowercase().as_str()) {
         (_, "") => return None,
         (RequestKind::Question, _) => {

@@ -124,7 +124,7 @@ pub(super) fn advice(error: &Error) -> Option<String> {
     Some(match error {
         Error::Settings(error) => error.hint.clone(),
         Error::NoModel { config } => format!(
-            "name one in the environment:\n\
+            "`kiroku init` sets one up. Or name one in the environment:\n\
              \x20 export KIROKU_MODEL=ollama/qwen3\n\
              \x20 export KIROKU_MODEL=openai/gpt-4.1 OPENAI_API_KEY=…\n\
              \x20 export KIROKU_MODEL=openrouter/VENDOR/MODEL OPENROUTER_API_KEY=…\n\

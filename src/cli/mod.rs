@@ -13,8 +13,10 @@ use clap::Parser;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use self::asking::understand;
 use self::commands::Command;
 use self::output::Format;
+pub(crate) use self::view::one_line;
 
 /// As much as the main thread has, so that what works in a command works in the server too.
 const STACK_BYTES: usize = 8 << 20;
@@ -22,9 +24,11 @@ const STACK_BYTES: usize = 8 << 20;
 const EXAMPLES: &str = "\
 Examples:
   kiroku demo                         see it work, with no key and no network
+  kiroku init                         choose a model, and try it
+  kiroku chat                         talk to it in this terminal
   kiroku run \"Fix the failing test\"   work one turn in the current folder
   kiroku show last                    read what it did
-  kiroku serve                        work the queue, and answer the HTTP API
+  kiroku serve                        the queue, the HTTP API and the web console
 
 Exit status: 0 done, 1 failed, 2 wrong usage or settings, 3 waiting for a person,
 4 out of budget, 130 cancelled.";

@@ -59,6 +59,20 @@ pub(super) async fn fork(call: Call<Wait, NewFork>) -> Result<Reply<ForkObject>,
     Ok(Reply::json(ForkObject { run, notes }).status(call.query.status_of_new()))
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AtVersion {
+    at: Option<kiroku_schemas::Version>,
+}
+
+pub(super) async fn request(call: Call<AtVersion>) -> Result<Reply<Value>, Problem> {
+    let (log, run) = (call.node.log(), call.run().await?);
+    Ok(Reply::other((
+        [(CONTENT_TYPE, "application/json")],
+        log.request_at(run, call.query.at).await?,
+    )))
+}
+
 pub(super) async fn diff(call: Call<Other>) -> Result<Reply<RunDiff>, Problem> {
     let log = call.node.log();
     Ok(Reply::json(log.diff(call.run().await?, log.find(&call.query.with).await?).await?))

@@ -3,8 +3,9 @@ use futures::{Stream, TryStreamExt as _, stream};
 use kiroku_runtime::{Error, Follower, Until, Update};
 use kiroku_schemas::Version;
 use kiroku_schemas::api::EventObject;
+use kiroku_schemas::timeline::Beat;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::call::Call;
 use super::problem::Problem;
@@ -54,6 +55,19 @@ pub(super) async fn of_run(call: Call<Page>) -> Result<Reply<Vec<EventObject>>, 
     let events = call.node.log().events(run, after, size).await?;
     let next = events.last().map(|event| event.version).filter(|_| events.len() == size as usize);
     Ok(Reply::json(events).next_page(&call.uri, "after", next))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Timeline {
+    beats: Vec<Beat>,
+    /// The last event that they cover, and so the next `after`.
+    version: Version,
+}
+
+pub(super) async fn timeline(call: Call<Page>) -> Result<Reply<Timeline>, Problem> {
+    let (run, size) = (call.run().await?, page_size(call.query.limit, 1000)?);
+    let (beats, version) = call.node.log().timeline(run, call.query.after, size).await?;
+    Ok(Reply::json(Timeline { beats, version }))
 }
 
 pub(super) async fn feed(call: Call<FeedPage>) -> Result<Reply<Vec<EventObject>>, Problem> {

@@ -101,6 +101,17 @@ pub(super) async fn outcomes(call: Call) -> Answer<Vec<OutcomeObject>> {
     Ok(Reply::json(call.library().await?.outcomes(Some(&call.id)).await?))
 }
 
+#[derive(serde::Serialize, JsonSchema)]
+pub(super) struct Changes {
+    /// In the unified format.
+    diff: String,
+}
+
+pub(super) async fn diff(call: Call<AtRevision>) -> Answer<Changes> {
+    let diff = call.library().await?.diff(&call.lesson(), None, call.query.revision).await?;
+    Ok(Reply::json(Changes { diff }))
+}
+
 pub(super) async fn history(call: Call) -> Answer<Vec<RevisionObject>> {
     Ok(Reply::json(call.library().await?.history(&call.lesson()).await?))
 }

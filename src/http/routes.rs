@@ -42,6 +42,8 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/runs/{id}", READ, runs::get, "Read a run"),
         route(M::GET, "/v1/runs/{id}/events", READ, events::of_run, "Read a run's events, or follow them with live tokens")
             .takes("Last-Event-ID").also_sends(events::STREAM),
+        route(M::GET, "/v1/runs/{id}/timeline", READ, events::timeline, "Read a run as prompts, replies, calls and results"),
+        route(M::GET, "/v1/runs/{id}/request", READ, audit::request, "The newest request that a model had been sent by some version, byte for byte"),
         route(M::POST, "/v1/runs/{id}/messages", SUBMIT, runs::send, "Send a run a message that waits, steers or interrupts").takes("Idempotency-Key"),
         route(M::POST, "/v1/runs/{id}/cancel", SUBMIT, runs::cancel, "End a run's turn, kill its command and drop its waiting messages"),
         route(M::GET, "/v1/events", READ, events::feed, "Read all runs' events in one order; the Link header leads on"),
@@ -72,6 +74,7 @@ pub(super) fn table() -> Vec<Route> {
         route(M::GET, "/v1/skills/{id}", READ, learning::skill, "Read a skill, by its name"),
         route(M::POST, "/v1/skills/{id}", ADMIN, learning::change, "Revert, pin or archive a skill, or undo that"),
         route(M::GET, "/v1/skills/{id}/revisions", READ, learning::history, "Read a skill's history"),
+        route(M::GET, "/v1/skills/{id}/diff", READ, learning::diff, "What a revision has changed; by default the newest"),
         route(M::GET, "/v1/skills/{id}/outcomes", READ, learning::outcomes, "How the runs that used each revision have fared"),
         route(M::GET, "/v1/memory", READ, learning::memories, "List the caller's memories"),
         route(M::POST, "/v1/memory", SUBMIT, learning::remember, "Add one"),
@@ -210,7 +213,7 @@ pub(super) fn router(node: &Arc<Node>) -> Router {
             Arc::new(move |_, _, _| std::future::ready(Err(Problem::new(status, detail))).boxed()),
         )
     };
-    let routed = table().into_iter().fold(Router::new(), |router, route| {
+    let routed = table().into_iter().fold(crate::web::router(), |router, route| {
         let filter = MethodFilter::try_from(route.method).unwrap_or(MethodFilter::GET);
         router.route(route.path, on(filter, guarded(route.path, route.role, route.handler)))
     });

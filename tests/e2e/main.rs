@@ -14,6 +14,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod cron;
+mod entrances;
 mod executors;
 mod gateway;
 mod http;

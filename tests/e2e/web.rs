@@ -148,7 +148,7 @@ fn each_engine_is_asked_in_its_own_way_and_its_key_stays_out_of_the_log() {
             &[
                 "post /search ",
                 "authorization: bearer the-key-for-search",
-                r#"{"max_results":2,"query":"tea & 語"}"#,
+                r#"{"query":"tea & 語","max_results":2}"#,
             ],
             json!({ "results": hit("content") }),
         ),

@@ -17,7 +17,7 @@ mod tooling;
 mod workflow;
 
 pub use calendar::{Calendar, parse_time, zone_named};
-pub use config::{CATALOGUE, Config, Home, NewServers, SettingsError};
+pub use config::{CATALOGUE, Config, Home, NewServers, SettingsDraft, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
 pub use kiroku_core::Refusal;
@@ -30,9 +30,9 @@ pub use kiroku_tools::mcp::{Lines, Login};
 pub use kiroku_tools::{client_for, explain};
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
-    COMMANDS, Control, Files, Follower, Forgettable, Fork, Handoff, Installed, Library,
-    MAX_PROMPT_BYTES, Node, Output, Post, Progress, Response, Resumption, Speaker, Submitted,
-    Taken, Token, Until, Update,
+    COMMANDS, Control, Conversation, Files, Follower, Forgettable, Fork, Handoff, Heard, Installed,
+    Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Response, Resumption, Speaker,
+    Submitted, Taken, Tidings, Token, Until, Update, command_in, import_hermes,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};

@@ -12,6 +12,7 @@ use kiroku_tools::plugins::{self, Plugins};
 use kiroku_tools::{Registry, Surroundings};
 use tokio::sync::mpsc;
 
+use crate::config::Overrides;
 use crate::{Config, config};
 
 pub(crate) struct Tooling {
@@ -31,6 +32,8 @@ pub(crate) struct Loaded {
 
 struct Current {
     stamp: Stamp,
+    /// Servers that are not in the settings.
+    guests: BTreeMap<String, McpSettings>,
     loaded: Arc<Loaded>,
     /// With the hub's generation that it was made at.
     registry: Option<(u64, Arc<Registry>)>,
@@ -50,7 +53,11 @@ impl Tooling {
         let (hub, watched) = (Hub::new(news), [config.home.config(), config.home.dotenv()]);
         let stamp = stamp(&watched, home);
         let loaded = load(config, home, node, &hub);
-        Self { hub, watched, current: Mutex::new(Current { stamp, loaded, registry: None }) }
+        Self {
+            hub,
+            watched,
+            current: Mutex::new(Current { stamp, guests: BTreeMap::new(), loaded, registry: None }),
+        }
     }
 
     /// Settings that have a mistake in them change nothing, and the mistake is returned once.
@@ -58,11 +65,19 @@ impl Tooling {
         let Surroundings { node, home, .. } = self.loaded().surroundings.clone();
         let (stamp, mut current) = (stamp(&self.watched, &home), self.current());
         if std::mem::replace(&mut current.stamp, stamp) != current.stamp {
-            let config = Config::load()?;
+            let guests = current.guests.clone();
+            let config = Config::load_with(Overrides { guests, ..Overrides::default() })?;
             original.learn_secrets_of(&config)?;
             (current.loaded, current.registry) = (load(&config, &home, node, &self.hub), None);
         }
         Ok(())
+    }
+
+    /// They are there from the next refresh on.
+    pub(crate) fn host(&self, servers: impl Iterator<Item = (String, McpSettings)>) {
+        let mut current = self.current();
+        current.guests.extend(servers.filter(|(name, _)| !name.is_empty()));
+        current.stamp.clear();
     }
 
     pub(crate) fn loaded(&self) -> Arc<Loaded> {

@@ -73,6 +73,9 @@ pub struct RunCreated {
     /// Kiroku makes the run a workspace, so it works in none of the user's folders.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh_workspace: bool,
+    /// The agent whose history this was. No request of it was Kiroku's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub imported: Option<String>,
 }
 
 impl RunCreated {
@@ -229,7 +232,7 @@ pub enum Loss {
 }
 
 /// The bounds on one turn.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Limits {
     pub steps: u32,
     pub tokens: u64,

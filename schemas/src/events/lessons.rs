@@ -65,6 +65,16 @@ pub struct LessonRevised {
     /// The revision that this one brings back.
     #[serde(skip_serializing_if = "is_default")]
     pub restores: Option<u32>,
+    /// Of a skill that is imported.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_use: Option<EarlierUse>,
+}
+
+/// How another agent has used a skill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct EarlierUse {
+    pub count: u32,
+    pub last_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -41,8 +41,10 @@ enum Form {
 #[derive(clap::Subcommand)]
 enum Action {
     /// The chain of evidence behind a skill, a memory or a run
+    #[command(after_help = "Example:\n  kiroku graph why deploy")]
     Why { node: String },
     /// Counts of nodes and edges
+    #[command(after_help = "Example:\n  kiroku graph stats")]
     Stats,
 }
 

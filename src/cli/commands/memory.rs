@@ -26,12 +26,14 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the entries, oldest first
+    #[command(after_help = "Example:\n  kiroku memory list --all")]
     List {
         /// Every user's, and those that are removed or have expired
         #[arg(long)]
         all: bool,
     },
     /// Add an entry; `-` reads it from standard input
+    #[command(after_help = "Example:\n  kiroku memory add \"We release on Tuesdays\"")]
     Add {
         text: String,
         /// It is about the user, and no note on the work
@@ -39,8 +41,10 @@ enum Action {
         about_user: bool,
     },
     /// Give an entry another text
+    #[command(after_help = "Example:\n  kiroku memory edit 1a2b3c4d \"We release on Mondays\"")]
     Edit { id: String, text: String },
     /// Put an entry out of use; `restore` brings it back
+    #[command(after_help = "Example:\n  kiroku memory rm 1a2b3c4d")]
     Rm { id: String },
     #[command(flatten)]
     History(History),

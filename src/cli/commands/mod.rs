@@ -6,6 +6,8 @@ mod backtest;
 mod backup;
 mod board;
 mod cancel;
+mod chat;
+mod completions;
 mod cron;
 mod demo;
 mod diff;
@@ -16,6 +18,8 @@ mod forget;
 mod fork;
 mod gateway;
 mod graph;
+mod import;
+mod init;
 mod learn;
 mod list;
 mod mcp;
@@ -51,6 +55,8 @@ type Outcome = Result<Status, Failure>;
 
 #[derive(Subcommand)]
 pub(super) enum Command {
+    Init(init::Args),
+    Chat(chat::Chat),
     Run(run::Args),
     Resume(resume::Args),
     Submit(submit::Args),
@@ -92,6 +98,9 @@ pub(super) enum Command {
     Tokens(tokens::Args),
     Tools(tools::Args),
     Mcp(mcp::Args),
+    Acp(chat::Acp),
+    Import(import::Args),
+    Completions(completions::Args),
     Doctor(doctor::Args),
     Demo(demo::Args),
 }
@@ -140,6 +149,11 @@ impl Command {
             Self::Rebuild(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Tools(args) => with_node(async |node| args.run(node, format).await).await,
             Self::Mcp(args) => args.run(format).await,
+            Self::Init(args) => args.run(format).await,
+            Self::Chat(args) => args.run().await,
+            Self::Acp(args) => args.run(format).await,
+            Self::Import(args) => args.run(format).await,
+            Self::Completions(args) => args.run(),
             Self::Doctor(args) => args.run(format).await,
             Self::Demo(args) => args.run(format).await,
         }

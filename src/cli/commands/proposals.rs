@@ -16,14 +16,19 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List them, each with its diff
+    #[command(after_help = "Example:\n  kiroku proposals list")]
     List,
     /// Show one
+    #[command(after_help = "Example:\n  kiroku proposals show deploy")]
     Show { id: String },
     /// Make the change
+    #[command(after_help = "Example:\n  kiroku proposals accept deploy")]
     Accept { id: String },
     /// Drop it
+    #[command(after_help = "Example:\n  kiroku proposals reject deploy")]
     Reject { id: String },
     /// Propose again what has been dropped
+    #[command(after_help = "Example:\n  kiroku proposals reopen deploy.3")]
     Reopen { id: String },
 }
 

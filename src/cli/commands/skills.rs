@@ -25,12 +25,14 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// List the skills of all roots, and those that cannot be read
+    #[command(after_help = "Example:\n  kiroku skills list --all")]
     List {
         /// Archived ones too
         #[arg(long)]
         all: bool,
     },
     /// Print a skill
+    #[command(after_help = "Example:\n  kiroku skills show deploy --revision 2")]
     Show {
         name: String,
         #[arg(long, value_name = "N")]
@@ -39,10 +41,13 @@ enum Action {
     #[command(flatten)]
     History(History),
     /// Put it out of use; `restore` brings it back
+    #[command(after_help = "Example:\n  kiroku skills archive deploy")]
     Archive { name: String },
     /// Compare how the runs that used each revision have fared
+    #[command(after_help = "Example:\n  kiroku skills stats deploy")]
     Stats { name: Option<String> },
     /// Install from a folder or a git URL: one skill, or all that it has
+    #[command(after_help = "Example:\n  kiroku skills install ./my-skills --only deploy")]
     Install {
         source: String,
         /// Only the skills of these names, with commas
@@ -50,6 +55,7 @@ enum Action {
         only: Vec<String>,
     },
     /// Archive the agent's own skills that have not been used for `learning.archive_days`
+    #[command(after_help = "Example:\n  kiroku skills curate")]
     Curate,
 }
 
@@ -57,8 +63,12 @@ enum Action {
 #[derive(clap::Subcommand)]
 pub(super) enum History {
     /// List its revisions: who made each, why, and in which run
+    #[command(after_help = "Examples:\n  kiroku skills log deploy\n  kiroku memory log 1a2b3c4d")]
     Log { name: String },
     /// Show how two revisions differ
+    #[command(
+        after_help = "Examples:\n  kiroku skills diff deploy --from 1\n  kiroku memory diff 1a2b3c4d"
+    )]
     Diff {
         name: String,
         /// [default: the one before --to]
@@ -69,6 +79,9 @@ pub(super) enum History {
         to: Option<u32>,
     },
     /// Bring an earlier revision back, as a new one
+    #[command(
+        after_help = "Examples:\n  kiroku skills revert deploy --to 2\n  kiroku memory revert 1a2b3c4d"
+    )]
     Revert {
         name: String,
         /// [default: the one before the newest]
@@ -78,10 +91,17 @@ pub(super) enum History {
         reason: Option<String>,
     },
     /// Keep it as it is: the agent can only propose changes, and it never goes stale
+    #[command(after_help = "Examples:\n  kiroku skills pin deploy\n  kiroku memory pin 1a2b3c4d")]
     Pin { name: String },
     /// Undo `pin`
+    #[command(
+        after_help = "Examples:\n  kiroku skills unpin deploy\n  kiroku memory unpin 1a2b3c4d"
+    )]
     Unpin { name: String },
     /// Put it back in use
+    #[command(
+        after_help = "Examples:\n  kiroku skills restore deploy\n  kiroku memory restore 1a2b3c4d"
+    )]
     Restore { name: String },
 }
 

@@ -19,6 +19,7 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a token, and print it this once
+    #[command(after_help = "Example:\n  kiroku tokens create ci --role submit")]
     Create {
         /// The log records it as the actor of all that the token does
         name: String,
@@ -27,8 +28,10 @@ enum Action {
         role: Role,
     },
     /// List the tokens that have been made
+    #[command(after_help = "Example:\n  kiroku tokens list")]
     List,
     /// Stop a token from working, at once and on every server
+    #[command(after_help = "Example:\n  kiroku tokens revoke ci")]
     Revoke { name: String },
 }
 

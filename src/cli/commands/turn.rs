@@ -18,34 +18,39 @@ pub(super) struct Turn {
     /// Add the turn to this run
     #[arg(long = "continue", value_name = "RUN")]
     pub(super) continues: Option<String>,
-    /// A name under [models], or anthropic/ID, openai/ID, openrouter/ID, ollama/ID, scripted
-    #[arg(long, value_name = "M")]
-    model: Option<String>,
     /// An image to go with the prompt; up to four
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
+    /// The folder to work in [default: the current one for `run`, a fresh one for `submit`]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    #[command(flatten)]
+    equipment: Equipment,
+}
+
+// What the chat and an editor's turns take too.
+#[derive(clap::Args)]
+pub(super) struct Equipment {
+    /// A name under [models], or anthropic/ID, openai/ID, openrouter/ID, ollama/ID, scripted
+    #[arg(long, value_name = "M")]
+    model: Option<String>,
     /// A name under [executors]
     #[arg(long, value_name = "E")]
     executor: Option<String>,
     /// The only toolsets that the run gets, with commas; `kiroku tools` lists them
     #[arg(long, value_name = "SETS", value_delimiter = ',')]
     toolsets: Option<Vec<String>>,
-    /// The folder to work in [default: the current one for `run`, a fresh one for `submit`]
-    #[arg(long, value_name = "DIR")]
-    workspace: Option<PathBuf>,
     /// Replies of the model before it must sum up [default: budget.steps, or 90]
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
-    /// Let this turn's commands use the network
+    /// Let commands use the network
     #[arg(long)]
     network: bool,
 }
 
-impl Turn {
-    pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
-        Ok(NewRun {
-            prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
-            images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
+impl Equipment {
+    pub(super) fn new_run(&self) -> NewRun {
+        NewRun {
             model: self.model.clone(),
             executor: self.executor.clone(),
             toolsets: self.toolsets.as_ref().map(|names| {
@@ -53,8 +58,18 @@ impl Turn {
             }),
             max_steps: self.max_steps,
             network: self.network,
-            workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
             ..NewRun::default()
+        }
+    }
+}
+
+impl Turn {
+    pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
+        Ok(NewRun {
+            prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
+            images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
+            workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
+            ..self.equipment.new_run()
         })
     }
 }

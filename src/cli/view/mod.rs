@@ -11,7 +11,6 @@ pub(super) mod steps;
 mod transcript;
 mod tree;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anstyle::Style;
@@ -109,7 +108,7 @@ fn duration(span: Duration) -> String {
     }
 }
 
-pub(super) fn one_line(text: &str, bytes: usize) -> String {
+pub(crate) fn one_line(text: &str, bytes: usize) -> String {
     clip(&text.split_whitespace().take(bytes).collect::<Vec<_>>().join(" "), bytes).into_owned()
 }
 
@@ -271,8 +270,8 @@ pub(super) fn request(approval: &ApprovalObject) -> String {
     };
     let choices =
         (1..).zip(&approval.choices).map(|(number, choice)| format!("{number}. {choice}"));
-    let body = approval
-        .text
+    let text = approval.whole_text();
+    let body = text
         .lines()
         .map(str::to_owned)
         .chain(choices)
@@ -312,26 +311,10 @@ pub(super) fn outcome(run: &RunObject) -> String {
 
 /// A call by what matters most in it: `terminal ls -l`.
 fn call_line(call: &ToolCall) -> String {
-    let arguments: BTreeMap<String, serde_json::Value> =
-        serde_json::from_str(&call.arguments).unwrap_or_default();
-    let main = [
-        "command",
-        "code",
-        "goal",
-        "query",
-        "image_url",
-        "question",
-        "pattern",
-        "path",
-        "name",
-        "content",
-    ]
-    .iter()
-    .find_map(|name| arguments.get(*name)?.as_str());
     format!(
         "{} {}",
         paint(ACTION, format!("→ {}", one_line(&call.name, 64))),
-        inert(&one_line(main.unwrap_or(&call.arguments), 160))
+        inert(&one_line(&call.subject(), 160))
     )
 }
 

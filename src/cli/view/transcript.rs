@@ -45,6 +45,10 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
         ),
         ("parent", run.parent.map(|parent| parent.to_string())),
         ("forked", run.forked_at.map(|version| format!("at its version {version}"))),
+        (
+            "imported",
+            run.imported.as_ref().map(|agent| paint(Style::new(), format!("from {agent}"))),
+        ),
         ("schedule", run.schedule.as_ref().map(|name| paint(Style::new(), name))),
         ("problem", run.problem.as_ref().map(|problem| paint(BAD, problem))),
         ("model", run.model.as_ref().map(|model| paint(Style::new(), model))),

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// It does as its newest prompt says: `say TEXT`, `$ COMMAND`, or `[TOOL, ARGUMENTS]`.
-fn obey(request: &Request) -> Reply {
+pub(crate) fn obey(request: &Request) -> Reply {
     let prompt = request.texts("user").pop().unwrap();
     if request.chat["messages"].as_array().unwrap().last().unwrap()["role"] == "tool" {
         say(&format!("result: {}", request.texts("tool").pop().unwrap()))
@@ -28,6 +28,6 @@ fn on(platform: &'static str) -> Stage {
     Stage::new(platform, World::new(Provider::new(obey)))
 }
 
-fn order(tool: &str, arguments: Value) -> String {
+pub(crate) fn order(tool: &str, arguments: Value) -> String {
     json!([tool, arguments]).to_string()
 }

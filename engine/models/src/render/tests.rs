@@ -172,7 +172,7 @@ fn signed_reply(api: Api) -> (Completed, &'static str) {
                     json!({ "type": "message_delta", "delta": { "stop_reason": "tool_use" }, "usage": { "output_tokens": 5, "input_tokens": null } }),
                 ],
             ),
-            r#""content":[{"signature":"SEAL","thinking":"hm","type":"thinking"},{"text":"Look.","type":"text"},{"type":"tool_use","id":"a.1""#,
+            r#""content":[{"type":"thinking","thinking":"hm","signature":"SEAL"},{"type":"text","text":"Look."},{"type":"tool_use","id":"a.1""#,
         ),
         Api::OpenaiResponses => (
             assemble(
@@ -192,7 +192,7 @@ fn signed_reply(api: Api) -> (Completed, &'static str) {
                     json!({ "type": "response.completed", "response": { "usage": usage } }),
                 ],
             ),
-            r#"{"encrypted_content":"SEAL","id":"rs","summary":[],"type":"reasoning"},{"type":"message","role":"assistant","content":[{"type":"output_text","text":"Look.","annotations":[]}],"phase":"commentary"},{"type":"function_call""#,
+            r#"{"type":"reasoning","id":"rs","summary":[],"encrypted_content":"SEAL"},{"type":"message","role":"assistant","content":[{"type":"output_text","text":"Look.","annotations":[]}],"phase":"commentary"},{"type":"function_call""#,
         ),
         _ => (
             assemble(

@@ -7,7 +7,7 @@ use kiroku_schemas::model::VariableName;
 
 use super::SettingsError;
 
-pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
+pub(crate) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
     let lines = (1..)
         .zip(text.lines().map(str::trim))
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));

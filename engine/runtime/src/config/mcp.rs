@@ -1,15 +1,14 @@
 //! Tables under `[mcp]`: checking one, and adding some to the user's file.
 
 use std::collections::BTreeMap;
-use std::io::Write as _;
 use std::path::Path;
 
 use kiroku_schemas::settings::McpSettings;
-use kiroku_tools::TextFile;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::draft::OwnFile;
 use super::{Config, Home, SettingsError, file, unknown};
 use crate::Error;
 
@@ -76,7 +75,7 @@ pub(super) fn check(
 }
 
 /// As a part of tools' names, where `__` ends it.
-fn tidy_name(name: &str) -> String {
+pub(crate) fn tidy_name(name: &str) -> String {
     let words = name
         .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
         .filter(|word| !word.is_empty());
@@ -249,33 +248,19 @@ impl Config {
     /// Adds them at the end of the file, which otherwise stays as it is. Returns their names.
     pub fn add_mcp_servers(&self, NewServers(servers): NewServers) -> Result<Vec<String>, Error> {
         self.home.create()?;
-        let path = self.home.config().canonicalize().unwrap_or(self.home.config());
+        let file = OwnFile::read(self.home.config())?;
         if let Some(name) = servers.keys().find(|name| self.settings.mcp.contains_key(*name)) {
             return Err(Error::Usage(format!(
                 "there is an MCP server named `{name}` already; change it in {}, or choose another name",
-                path.display()
+                file.path.display()
             )));
         }
-        let old =
-            if path.exists() { std::fs::read(&path).map_err(Error::at(&path))? } else { vec![] };
-        let unfit = |why: &dyn std::fmt::Display| {
-            Error::Usage(format!("{} cannot be changed: {why}", path.display()))
-        };
-        let old = TextFile::decode(&old).map_err(|error| unfit(&error))?;
-        let new =
-            toml::to_string(&BTreeMap::from([("mcp", &servers)])).map_err(|error| unfit(&error))?;
-        let text = [old.text().trim_end(), &new].join("\n\n").trim_start_matches('\n').to_owned();
+        let new = toml::to_string(&BTreeMap::from([("mcp", &servers)]))
+            .map_err(|error| Error::Bug(error.to_string()))?;
+        let text =
+            [file.old.text().trim_end(), &new].join("\n\n").trim_start_matches('\n').to_owned();
         file::parse(&text, &self.home).map_err(|error| error.on_line(None))?;
-
-        // For its owner alone, since it may now hold a key.
-        let mut draft =
-            tempfile::NamedTempFile::new_in(path.with_file_name("")).map_err(Error::at(&path))?;
-        let bytes = old.rewritten(&text).map_err(|error| unfit(&error))?;
-        draft
-            .write_all(&bytes)
-            .and_then(|()| draft.as_file().sync_all())
-            .map_err(Error::at(&path))?;
-        draft.persist(&path).map_err(|failed| Error::at(&path)(failed.error))?;
+        file.write(&text)?;
         Ok(servers.into_keys().collect())
     }
 }

@@ -2,6 +2,7 @@
 //! flags, which win over all, arrive as arguments.
 
 mod dotenv;
+mod draft;
 mod executors;
 mod file;
 mod gateway;
@@ -16,14 +17,17 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub(crate) use dotenv::parse as parse_dotenv;
+pub use draft::SettingsDraft;
 pub(crate) use file::parse_manifest;
 pub use home::Home;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
-use kiroku_schemas::settings::{ExecutorSettings, Settings};
+use kiroku_schemas::settings::{ExecutorSettings, McpSettings, Settings};
 use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
+pub(crate) use mcp::tidy_name;
 pub use mcp::{CATALOGUE, NewServers};
 
 use crate::Error;
@@ -41,12 +45,24 @@ pub struct Config {
     masker: RwLock<Arc<Masker>>,
 }
 
+/// What stands in for the home's files, or goes with them.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    pub(crate) settings: Option<String>,
+    pub(crate) dotenv: Option<String>,
+    pub(crate) guests: BTreeMap<String, McpSettings>,
+}
+
 impl Config {
     /// Creates nothing: a missing home is an empty one.
     pub fn load() -> Result<Self, Error> {
+        Self::load_with(Overrides::default())
+    }
+
+    pub(crate) fn load_with(overrides: Overrides) -> Result<Self, Error> {
         let pairs = std::env::vars_os()
             .filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Self::from_variables(pairs.collect())
+        Self::from_variables(pairs.collect(), overrides)
     }
 
     /// Also makes the admin token, if there is none yet.
@@ -68,13 +84,23 @@ impl Config {
         Ok(file::parse(&text, &self.home).map_err(|error| error.in_file(path))?)
     }
 
-    fn from_variables(mut variables: BTreeMap<String, String>) -> Result<Self, Error> {
+    fn from_variables(
+        mut variables: BTreeMap<String, String>,
+        overrides: Overrides,
+    ) -> Result<Self, Error> {
         variables.retain(|_, value| !value.is_empty());
         let home = Home::locate(&variables)?;
-        let dotenv = dotenv::parse(&read_text(&home.dotenv())?.unwrap_or_default())
-            .map_err(|it| it.in_file(&home.dotenv()))?;
-        let text = read_text(&home.config())?.unwrap_or_default();
-        let settings = file::parse(&text, &home).map_err(|error| error.in_file(&home.config()))?;
+        let text = |given: Option<String>, path| {
+            given.map_or_else(|| read_text(path).map(Option::unwrap_or_default), Ok)
+        };
+        let (dotenv_path, settings_path) = (home.dotenv(), home.config());
+        let dotenv = dotenv::parse(&text(overrides.dotenv, &dotenv_path)?)
+            .map_err(|it| it.in_file(&dotenv_path))?;
+        let mut settings = file::parse(&text(overrides.settings, &settings_path)?, &home)
+            .map_err(|it| it.in_file(&settings_path))?;
+        for (name, server) in overrides.guests {
+            settings.mcp.entry(name).or_insert(server);
+        }
         for (name, value) in dotenv.iter().filter(|(_, value)| !value.is_empty()) {
             variables.entry(name.clone()).or_insert_with(|| value.clone());
         }

@@ -15,7 +15,11 @@ const FINISHED: usize = 20;
 
 impl Folded {
     pub(crate) fn is_card(&self) -> bool {
-        self.run.origin.lineage.is_none() && self.run.origin.chat.is_none() && !self.run.erased
+        let origin = &self.run.origin;
+        origin.lineage.is_none()
+            && origin.chat.is_none()
+            && origin.imported.is_none()
+            && !self.run.erased
     }
 }
 

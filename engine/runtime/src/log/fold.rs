@@ -21,6 +21,12 @@ pub struct Recorded {
     pub event: Result<RunEvent, DecodeError>,
 }
 
+impl From<StoredEvent> for Recorded {
+    fn from(StoredEvent { version, time, actor, hash, payload, .. }: StoredEvent) -> Self {
+        Self { version, time, actor, hash, event: RunEvent::decode(&payload) }
+    }
+}
+
 /// A fork of a fork has two ancestors.
 pub(crate) const MAX_ANCESTORS: usize = 100;
 
@@ -123,14 +129,7 @@ impl Log {
 
     async fn own_events(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let stream = self.store.read(&id.into()).await?;
-        let decode = |stored: StoredEvent| Recorded {
-            version: stored.version,
-            time: stored.time,
-            actor: stored.actor,
-            hash: stored.hash,
-            event: RunEvent::decode(&stored.payload),
-        };
-        let events: Vec<Recorded> = stream.events.into_iter().map(decode).collect();
+        let events: Vec<Recorded> = stream.events.into_iter().map(Recorded::from).collect();
         let unreadable = events.iter().find_map(|it| {
             Some(format!("event {} cannot be read, as {}", it.version, it.event.as_ref().err()?))
         });
@@ -266,6 +265,7 @@ impl Folded {
             problem: self.problem(),
             parent: run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run)),
             forked_at: run.origin.fork_of.map(|it| it.version),
+            imported: run.origin.imported.clone(),
             prompt: run.title.clone(),
             model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),

@@ -18,6 +18,7 @@ mod mcp;
 mod requests;
 pub(crate) mod schedules;
 mod search;
+mod timeline;
 mod tokens;
 mod tree;
 mod verify;

@@ -46,6 +46,8 @@ pub enum Until {
     Finished,
     /// Also until it waits for a person.
     Stopped,
+    /// Through all its turns, and from before its first.
+    Closing,
 }
 
 #[derive(Clone)]
@@ -84,6 +86,9 @@ impl Seat {
     }
 
     async fn has_reached(&self, until: Until) -> Result<bool, Error> {
+        if until == Until::Closing {
+            return Ok(self.engine.closing.is_cancelled());
+        }
         let is_held_up = self.engine.log.is_held_up(self.run).await?;
         Ok(self.engine.closing.is_cancelled()
             || is_held_up.is_none_or(|it| it && until == Until::Stopped))

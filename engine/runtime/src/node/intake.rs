@@ -42,6 +42,8 @@ pub(super) enum Errand {
 /// What a new run has beyond its request.
 #[derive(Default)]
 pub(super) struct Circumstances {
+    /// It has been promised this one.
+    pub(super) id: Option<RunId>,
     /// It is to be worked here and now.
     pub(super) lease: Option<Lease>,
     pub(super) recipients: Vec<Destination>,
@@ -168,7 +170,7 @@ impl Node {
         &self,
         new: &NewRun,
         errand: Errand,
-        Circumstances { lease, recipients, untrusted }: Circumstances,
+        Circumstances { id, lease, recipients, untrusted }: Circumstances,
         actor: &Actor,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
@@ -187,7 +189,8 @@ impl Node {
             })?);
         }
 
-        let mut journal = Journal::new(engine, Folded::empty(RunId(uuid::Uuid::now_v7())), lease);
+        let id = id.unwrap_or_else(|| RunId(uuid::Uuid::now_v7()));
+        let mut journal = Journal::new(engine, Folded::empty(id), lease);
         let origin = RunCreated {
             user: crate::user_of(actor),
             priority: new.priority,

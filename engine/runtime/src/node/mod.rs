@@ -2,6 +2,7 @@
 
 mod chats;
 mod context;
+mod conversation;
 mod delivery;
 mod effects;
 mod erasure;
@@ -10,6 +11,7 @@ mod foreground;
 mod fork;
 mod gather;
 mod holding;
+mod import;
 mod intake;
 mod journal;
 mod library;
@@ -38,11 +40,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use chats::{Files, Handoff, Taken};
+pub use conversation::{Conversation, Heard, Tidings};
 pub(crate) use effects::explain;
 pub use erasure::Forgettable;
 pub use follow::{Follower, Output, Token, Until, Update};
 pub use foreground::Resumption;
 pub use fork::Fork;
+pub use import::import_hermes;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
 use kiroku_models::Client;
 use kiroku_schemas::api::Role;
@@ -54,10 +58,10 @@ use kiroku_tools::{Registry, Rights};
 pub use library::{Installed, Library};
 pub use outbox::Post;
 pub use progress::{Control, Progress};
-pub use slash::{COMMANDS, Response, Speaker};
+pub use slash::{COMMANDS, Response, Speaker, command_in};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 pub(crate) use workspace::Site;
 
 use self::follow::Audience;
@@ -85,6 +89,8 @@ pub struct Node {
     engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 3],
     chronicler: Chronicler,
+    /// Those that work the runs of its conversations.
+    attendants: TaskTracker,
     presence: Presence,
 }
 
@@ -158,7 +164,8 @@ impl Node {
             tokio::spawn(engine.clone().hang_up_on_closed_calls()),
         ];
         let chronicler = Chronicler::start(engine.log.clone(), id, heard);
-        Ok(Self { engine, chores: chores.map(AbortOnDropHandle::new), chronicler, presence })
+        let (chores, attendants) = (chores.map(AbortOnDropHandle::new), TaskTracker::new());
+        Ok(Self { engine, chores, chronicler, attendants, presence })
     }
 
     pub fn log(&self) -> &Log {

@@ -87,7 +87,7 @@ fn name_in(text: &str) -> Option<String> {
 }
 
 /// The one of [`COMMANDS`] that the text gives.
-pub(super) fn command_in(text: &str) -> Option<&'static str> {
+pub fn command_in(text: &str) -> Option<&'static str> {
     let name = name_in(text)?;
     COMMANDS.iter().map(|(known, ..)| *known).find(|known| *known == name)
 }

@@ -7,6 +7,7 @@ use kiroku_schemas::NodeId;
 use kiroku_schemas::api::{McpObject, ToolObject};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{McpServed, ServiceEvent};
+use kiroku_schemas::settings::McpSettings;
 use kiroku_schemas::transcript::ToolSpec;
 use kiroku_tools::Rights;
 use kiroku_tools::mcp::{Change, Login, News, Patience, Standing, toolset};
@@ -66,7 +67,17 @@ impl Node {
         Ok(servers)
     }
 
-    pub fn mcp_settings(&self, name: &str) -> Result<kiroku_schemas::settings::McpSettings, Error> {
+    /// An editor's own servers, for all runs of this process. One in the settings wins over its namesake.
+    pub fn host_mcp_servers(
+        &self,
+        servers: impl IntoIterator<Item = (String, McpSettings)>,
+    ) -> Result<(), Error> {
+        let Engine { tooling, config, .. } = &*self.engine;
+        tooling.host(servers.into_iter().map(|(name, it)| (config::tidy_name(&name), it)));
+        tooling.refresh(config)
+    }
+
+    pub fn mcp_settings(&self, name: &str) -> Result<McpSettings, Error> {
         let servers = &self.engine.tooling.loaded().servers;
         Ok(servers.get(name).cloned().ok_or_else(|| {
             config::unknown("MCP server", name, servers.keys().map(String::as_str))

@@ -5,7 +5,7 @@ use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
 use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::{Api, Cast};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
 use super::context::Briefing;
@@ -83,8 +83,13 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
 fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
     let cast = match (&prompt.model, &run.cast) {
         (Some(name), _) => config.cast(name)?,
-        (None, Some(recorded)) => config.refreshed(recorded)?,
-        (None, None) => config.cast(config.default_model()?)?,
+        // An imported conversation has only its model's name.
+        (None, Some(recorded))
+            if recorded.lead.base_url.is_some() || recorded.lead.api == Api::Scripted =>
+        {
+            config.refreshed(recorded)?
+        }
+        (None, _) => config.cast(config.default_model()?)?,
     };
     if !prompt.images.is_empty() && !cast.can_see() {
         return Err(Error::Usage(format!(

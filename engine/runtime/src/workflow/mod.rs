@@ -6,6 +6,7 @@ mod names;
 mod template;
 mod yaml;
 
+pub(crate) use self::yaml::read as read_yaml;
 use std::collections::BTreeMap;
 use std::io::Read as _;
 use std::path::{Component, Path, PathBuf};

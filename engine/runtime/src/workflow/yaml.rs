@@ -41,7 +41,7 @@ pub(super) fn parse(text: &str) -> Result<(Workflow, Outline), (Option<u64>, Str
     Ok((read::<Option<_>>(text)?.unwrap_or_default(), outline))
 }
 
-fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
+pub(crate) fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
     let (mut options, mut budget) = (Options::default(), Budget::default());
     (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) =
         (MAX_DEPTH, MAX_NODES, MAX_TEXT_BYTES);

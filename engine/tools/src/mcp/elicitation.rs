@@ -174,9 +174,12 @@ impl Form {
         if fields.len() > MAX_FIELDS {
             return Err(format!("the server asks for more than {MAX_FIELDS} things at once."));
         }
+        // A server that asks again may write the same in another order.
+        let mut sorted = params.clone();
+        sorted.sort_all_objects();
         Ok(Self {
             key: key.to_owned(),
-            digest: Digest::of(params.to_string().as_bytes()),
+            digest: Digest::of(sorted.to_string().as_bytes()),
             message: text("message").unwrap_or_default(),
             url: text("url"),
             fields,

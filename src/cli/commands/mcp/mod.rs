@@ -25,16 +25,21 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Try each server, and show how it stands here and with every other live process
+    #[command(after_help = "Example:\n  kiroku mcp list")]
     List,
     Add(add::Args),
     /// List the servers that `add` knows by name
+    #[command(after_help = "Example:\n  kiroku mcp catalogue")]
     Catalogue,
+    #[command(after_help = "Example:\n  kiroku mcp login tracker")]
     Login(login::Args),
     /// Print a server's newest events; without a name, the calls that Kiroku has served
+    #[command(after_help = "Example:\n  kiroku mcp log git")]
     Log {
         name: Option<String>,
     },
     /// Be an MCP server on standard input and output
+    #[command(after_help = "Example:\n  kiroku mcp serve")]
     Serve,
 }
 

@@ -55,7 +55,8 @@ impl Node {
             .iter()
             .map(|it| engine.destination(it, None))
             .collect::<Result<_, _>>()?;
-        let circumstances = Circumstances { recipients, untrusted: true, lease: None };
+        let circumstances =
+            Circumstances { recipients, untrusted: true, ..Circumstances::default() };
         let (key, actor) = (
             format!("webhook:{name}:{}", Digest::of(id.as_bytes())),
             Actor::Remote(UserId(format!("webhook:{name}"))),

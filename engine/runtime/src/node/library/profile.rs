@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// Masked in the log, it would come back to the folder as a placeholder.
-    pub(super) fn require_no_secret(&self, body: &Body) -> Result<(), Fault> {
+    pub(in crate::node) fn require_no_secret(&self, body: &Body) -> Result<(), Fault> {
         let masker = self.config.masker();
         let leak = body.files.iter().find(|(_, file)| {
             let bytes = file.bytes();

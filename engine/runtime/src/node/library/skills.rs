@@ -48,12 +48,17 @@ impl Library {
             error: Some(why),
             ..SkillObject::default()
         };
-        let of_card = |card: &Card| SkillObject {
-            state: uses.state(card, now, engine.config.settings.learning.stale_days),
-            author: Some(card.first_author()),
-            pinned: card.pinned,
-            error: faults.remove(card.id.name()),
-            ..object(Listed::of(card))
+        let of_card = |card: &Card| {
+            let here = object(Listed::of(card));
+            SkillObject {
+                uses: here.uses.saturating_add(card.earlier_use.count as usize),
+                last_used_at: here.last_used_at.max(card.earlier_use.last_at),
+                state: uses.state(card, now, engine.config.settings.learning.stale_days),
+                author: Some(card.first_author()),
+                pinned: card.pinned,
+                error: faults.remove(card.id.name()),
+                ..here
+            }
         };
         let mut skills: Vec<_> =
             cards.iter().filter(|card| card.revision > 0).map(of_card).collect();

@@ -1,0 +1,137 @@
+//! The terminal chat. [`Screen`] is all of its state, and does no I/O.
+
+mod draw;
+mod keys;
+mod markdown;
+mod screen;
+#[cfg(test)]
+mod tests;
+mod wrap;
+
+use std::io;
+use std::sync::Arc;
+
+use kiroku_runtime::{COMMANDS, Conversation, Error, Heard, Node, RunFilter, Scope};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::learning::LessonState;
+use kiroku_schemas::requests::{Answer, NewMessage};
+use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
+use ratatui::crossterm::execute;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+
+use self::screen::{Input, Order, Screen};
+
+const PAST_RUNS: u32 = 200;
+
+/// Returns the run that was open, once the user has left and all that they have sent is in the log.
+pub(crate) async fn chat(
+    node: Arc<Node>,
+    conversation: Conversation,
+    stop: impl Future<Output = ()>,
+) -> Result<Option<RunObject>, Error> {
+    let skills = node.library(Scope::Everyone, node.config().user()).await?.skills(None).await?;
+    let usable = skills
+        .into_iter()
+        .filter(|it| !matches!(it.state, LessonState::Archived | LessonState::Broken));
+    let commands = COMMANDS.iter().map(|(name, _, what)| ((*name).to_owned(), (*what).to_owned()));
+    let commands = commands.chain(usable.map(|it| (it.name, it.description))).collect();
+    let earlier = past_runs(&node).await?.into_iter().rev().filter(|it| it.user.is_none());
+    let screen = Screen::new(
+        commands,
+        earlier.filter_map(|it| it.prompt).filter(|it| !it.ends_with('…')).collect(),
+    );
+
+    let ((inputs, heard), (orders, given)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+    let clerk = tokio::spawn(obey(node, conversation, given, inputs.clone()));
+    let shown = async {
+        let mut terminal = ratatui::try_init()?;
+        execute!(io::stdout(), EnableBracketedPaste)?;
+        std::thread::spawn(move || {
+            while let Ok(event) = event::read()
+                && inputs.send(Input::Terminal(event)).is_ok()
+            {}
+            let _ = inputs.send(Input::Closed);
+        });
+        let outcome = tokio::select! { outcome = show(&mut terminal, screen, heard, orders) => outcome, () = stop => Ok(()) };
+        // Its drop would complain, and so panic, if the terminal has gone.
+        let _ = terminal.show_cursor();
+        std::mem::forget(terminal);
+        outcome
+    };
+    let shown = shown.await;
+    let _ = (execute!(io::stdout(), DisableBracketedPaste), ratatui::try_restore());
+    let run = clerk.await.map_err(|panic| Error::Bug(panic.to_string()))?;
+    shown.map_err(Error::at("the terminal".as_ref())).and(run)
+}
+
+async fn show(
+    terminal: &mut ratatui::DefaultTerminal,
+    mut screen: Screen,
+    mut inputs: UnboundedReceiver<Input>,
+    orders: UnboundedSender<Order>,
+) -> io::Result<()> {
+    let mut batch = vec![];
+    while !screen.is_closed {
+        terminal.draw(|frame| screen.draw(frame))?;
+        screen.is_closed = inputs.recv_many(&mut batch, 1024).await == 0;
+        for order in batch.drain(..).filter_map(|input| screen.take(input)) {
+            let _ = orders.send(order);
+        }
+    }
+    Ok(())
+}
+
+async fn past_runs(node: &Node) -> Result<Vec<RunObject>, Error> {
+    node.log().list(RunFilter { top_level: true, ..RunFilter::default() }, PAST_RUNS).await
+}
+
+/// In a task of its own, so that the screen never waits for the engine.
+async fn obey(
+    node: Arc<Node>,
+    mut conversation: Conversation,
+    mut orders: UnboundedReceiver<Order>,
+    inputs: UnboundedSender<Input>,
+) -> Result<Option<RunObject>, Error> {
+    loop {
+        let order = tokio::select! {
+            biased;
+            order = orders.recv() => order,
+            tidings = conversation.next() => {
+                let _ = inputs.send(Input::Tidings(tidings));
+                continue;
+            }
+        };
+        let Some(order) = order else { return conversation.state().await };
+        let unsent = match &order {
+            Order::Say(text, _) | Order::Answer(_, Answer { text, .. }) => text.clone(),
+            _ => String::new(),
+        };
+        let outcome = match order {
+            Order::Say(prompt, mode) => {
+                let heard = Box::pin(conversation.say(NewMessage {
+                    prompt,
+                    mode,
+                    ..NewMessage::default()
+                }))
+                .await;
+                heard.map(
+                    |it| if let Heard::Reply(text) = it { Some(Input::Reply(text)) } else { None },
+                )
+            }
+            Order::Answer(request, answer) => {
+                conversation.answer(&request, answer).await.map(|()| None)
+            }
+            Order::Stop => conversation.cancel().await.map(|()| None),
+            Order::List => past_runs(&node).await.map(|runs| Some(Input::Runs(runs))),
+            Order::Open(run) => {
+                conversation.switch(Some(run));
+                Ok(None)
+            }
+        };
+        if let Some(input) =
+            outcome.unwrap_or_else(|error| Some(Input::Refused { why: error.with_hint(), unsent }))
+        {
+            let _ = inputs.send(input);
+        }
+    }
+}
