@@ -46,7 +46,7 @@ fn old_home(world: &World) {
     ] });
     let url = world.provider.url();
     let files = [
-        ("config.yaml", format!("\u{feff}model:\r\n  default: fake\r\n  base_url: {url}\r\n  api_key: {KEY}\r\nagent: {{ max_turns: 40, persona: x }}\r\ntimezone: Asia/Tokyo\r\nmcp_servers:\r\n  my notes: {{ command: notes, args: [--port, 80], enabled: false, sampling: {{ enabled: true }} }}\r\n  old: {{ url: 'http://127.0.0.1:9', transport: sse }}\r\n")),
+        ("config.yaml", format!("\u{feff}model:\r\n  default: fake\r\n  base_url: {url}\r\n  api_key: {KEY}\r\nagent: {{ max_turns: '40', persona: x }}\r\ntimezone: Asia/Tokyo\r\nmcp_servers:\r\n  my notes: {{ command: notes, args: [--port, 80], enabled: false, sampling: {{ enabled: true }} }}\r\n  old: {{ url: 'http://127.0.0.1:9', transport: sse }}\r\n")),
         (".env", "export NOTES_TOKEN='a b'\nnonsense\n".to_owned()),
         ("SOUL.md", "Be terse.\n".to_owned()),
         ("skills/ops/release/SKILL.md", skill("release", "")),

@@ -51,7 +51,11 @@ fn is_blank(value: &Value) -> bool {
 }
 
 fn take(from: &mut Value, pointer: &str) -> Option<Value> {
-    from.pointer_mut(pointer).map(Value::take).filter(|it| !is_blank(it))
+    let value = from.pointer_mut(pointer).map(Value::take).filter(|it| !is_blank(it))?;
+    // Hermes takes a number in quotes for the number.
+    let number =
+        value.as_str().and_then(|it| it.parse::<u64>().ok().filter(|n| n.to_string() == it));
+    Some(number.map_or(value, Value::from))
 }
 
 fn take_text(from: &mut Value, pointer: &str) -> Option<String> {
