@@ -188,7 +188,7 @@ impl Link {
         Key: Clone + Eq + Hash + Send + 'static,
         Work: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let (platform, mut changes) = (self.platform, self.node.changes());
+        let (platform, mut hints) = (self.platform, self.node.hints());
         let (mut tasks, mut busy) = (JoinSet::new(), HashMap::new());
         while !self.node.closing().is_cancelled() {
             let keys = waiting().await.inspect_err(
@@ -208,7 +208,7 @@ impl Link {
             }
             let hint = async {
                 sleep(HINT_PAUSE).await;
-                tokio::time::timeout(POLL, changes.changed()).await
+                tokio::time::timeout(POLL, hints.next()).await
             };
             tokio::select! {
                 _ = hint => {}

@@ -1,6 +1,6 @@
 //! The SQL that builds and upgrades Kiroku's database, in a crate so that packaging carries it.
 //!
-//! A released migration never changes: its checksum is stored in every database that has run it.
+//! A released migration never changes, since a database runs each only once.
 
 pub struct Migration {
     pub version: i64,

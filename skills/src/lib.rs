@@ -8,6 +8,8 @@ mod diff;
 mod edit;
 pub mod folder;
 mod front;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod graph;
 mod lesson;
 mod mentions;

@@ -1,12 +1,6 @@
-//! How long `kiroku graph` takes to print 2,000 skills and 20,000 runs: `cargo bench --bench graph`.
+//! How long `kiroku graph` takes to print 2,000 skills and 20,000 runs.
 //!
 //! The events are written straight to a log, and `kiroku rebuild` makes the projections from them.
-
-#![allow(clippy::print_stdout, clippy::unwrap_used, reason = "how a benchmark reports and fails")]
-
-use std::path::Path;
-use std::process::Command;
-use std::time::Instant;
 
 use kiroku_schemas::envelope::{Actor, NewEvent, Payload};
 use kiroku_schemas::events::{
@@ -15,6 +9,10 @@ use kiroku_schemas::events::{
 use kiroku_schemas::{LessonId, RunId, StreamId, Timestamp, Version};
 use kiroku_store::{Append, Head, Location, Store};
 use serde_json::{from_value, json};
+
+use crate::gauges::{median_ms, scratch};
+use crate::kiroku::Home;
+use crate::model::Model;
 
 const SKILLS: usize = 2000;
 const MEMORIES: usize = 1000;
@@ -104,21 +102,10 @@ fn run(number: usize, random: &mut fastrand::Rng) -> Append {
     stream(run_id(number).into(), events.iter().map(|event| event.encode().unwrap()))
 }
 
-fn kiroku(home: &Path, arguments: &[&str]) -> Vec<u8> {
-    let output = Command::new(env!("CARGO_BIN_EXE_kiroku"))
-        .env_clear()
-        .env("KIROKU_HOME", home)
-        .args(arguments)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    output.stdout
-}
-
-#[tokio::main]
-async fn main() {
-    let (home, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
-    let store = Store::open(&Location::Sqlite(home.path().join("kiroku.db"))).await.unwrap();
+pub(crate) async fn measure(model: &Model) {
+    let (state, mut random) = (scratch(), fastrand::Rng::with_seed(1));
+    let home = Home::new(state.path(), model, "");
+    let store = Store::open(&Location::Sqlite(home.path.join("kiroku.db"))).await.unwrap();
     let streams: Vec<_> = (0..SKILLS)
         .map(skill)
         .chain((0..MEMORIES).map(memory))
@@ -128,22 +115,12 @@ async fn main() {
         store.commit(some.to_vec()).await.unwrap();
     }
     store.close().await;
-    let began = Instant::now();
-    kiroku(home.path(), &["rebuild"]);
-    println!(
-        "rebuild: {:.1} s\n{}",
-        began.elapsed().as_secs_f64(),
-        String::from_utf8_lossy(&kiroku(home.path(), &["graph", "stats"]))
-    );
-
+    home.kiroku(&["rebuild"]).await;
+    print!("{}", home.kiroku(&["graph", "stats"]).await);
     for format in ["text", "json", "dot", "mermaid"] {
-        let mut seconds = [(); TRIALS].map(|()| {
-            let began = Instant::now();
-            kiroku(home.path(), &["graph", "--format", format]);
-            began.elapsed().as_secs_f64()
-        });
-        seconds.sort_by(f64::total_cmp);
-        let [fastest, _, median, _, slowest] = seconds;
-        println!("{format:8} median {median:.2} s, from {fastest:.2} to {slowest:.2}");
+        let ms =
+            median_ms(TRIALS, async || drop(home.kiroku(&["graph", "--format", format]).await))
+                .await;
+        println!("{format}: {ms:.0} ms");
     }
 }

@@ -154,7 +154,7 @@ fn an_unknown_event_stops_its_own_run_and_no_other() {
 #[test]
 fn a_log_from_a_newer_release_is_refused_and_left_as_it_is() {
     let world = finished_run();
-    world.sql("INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time) VALUES (999, 'later', 1, x'00', 0)");
+    world.sql("PRAGMA user_version = 999");
     let before = std::fs::read(world.home.join("kiroku.db")).unwrap();
     for arguments in [&["run", "go"][..], &["list"], &["rebuild"]] {
         assert_has(&world.kiroku(arguments).exits(1).stderr, &["newer release", "upgrade"]);

@@ -7,8 +7,6 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
-use sqlx::sqlite::SqliteConnectOptions;
-use sqlx::{AssertSqlSafe, ConnectOptions as _, Connection as _};
 use tempfile::TempDir;
 
 use super::process::{all_processes, proc_file, stat};
@@ -138,26 +136,16 @@ impl World {
     }
 
     pub(crate) fn has_row(&self, query: &'static str) -> bool {
-        let options = SqliteConnectOptions::new()
-            .filename(self.home.join("kiroku.db"))
-            .busy_timeout(PATIENCE);
-        block_on(async {
-            sqlx::query(query)
-                .fetch_optional(&mut options.connect().await.unwrap())
-                .await
-                .unwrap()
-                .is_some()
-        })
+        self.database(PATIENCE).unwrap().prepare(query).unwrap().exists([]).unwrap()
     }
 
-    fn try_sql(&self, statements: &str, patience: Duration) -> sqlx::Result<()> {
-        let options = SqliteConnectOptions::new().filename(self.home.join("kiroku.db"));
-        block_on(async {
-            let mut connection =
-                options.create_if_missing(true).busy_timeout(patience).connect().await?;
-            sqlx::raw_sql(AssertSqlSafe(statements)).execute(&mut connection).await?;
-            connection.close().await
-        })
+    fn try_sql(&self, statements: &str, patience: Duration) -> rusqlite::Result<()> {
+        self.database(patience)?.execute_batch(statements)
+    }
+
+    fn database(&self, patience: Duration) -> rusqlite::Result<rusqlite::Connection> {
+        let connection = rusqlite::Connection::open(self.home.join("kiroku.db"))?;
+        connection.busy_timeout(patience).map(|()| connection)
     }
 
     /// Stops a process between two of its writes. In one, it would hold up every other process.

@@ -18,6 +18,8 @@ mod decide;
 pub mod deliveries;
 mod flow;
 mod forks;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod hindsight;
 mod hooks;
 mod input;

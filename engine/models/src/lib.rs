@@ -9,6 +9,8 @@ mod chat;
 mod client;
 mod diagnosis;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod render;
 mod responses;
 mod scripted;

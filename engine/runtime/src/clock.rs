@@ -1,4 +1,4 @@
-//! The one place where the engine reads the time or draws a random number for the core.
+//! The one place where the engine reads the time, makes an id or draws a random number for the core.
 
 use std::time::Duration;
 
@@ -9,7 +9,20 @@ use kiroku_schemas::Timestamp;
 const LONGEST_NAP: Duration = Duration::from_secs(30);
 
 pub(crate) fn now() -> Timestamp {
+    #[cfg(test)]
+    if let Some(world) = crate::node::simulation::world() {
+        return world.local_time();
+    }
     jiff::Timestamp::now().into()
+}
+
+/// Ids sort by age.
+pub(crate) fn new_id() -> uuid::Uuid {
+    #[cfg(test)]
+    if let Some(world) = crate::node::simulation::world() {
+        return world.new_id();
+    }
+    uuid::Uuid::now_v7()
 }
 
 pub(crate) fn moment() -> Moment {

@@ -8,6 +8,8 @@ mod clock;
 mod config;
 mod doctor;
 mod error;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod node;
 mod presence;

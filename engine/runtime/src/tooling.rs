@@ -3,17 +3,21 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use kiroku_schemas::NodeId;
 use kiroku_schemas::settings::{McpSettings, ToolSettings};
 use kiroku_tools::mcp::{Hub, News};
 use kiroku_tools::plugins::{self, Plugins};
-use kiroku_tools::{Registry, Surroundings};
+use kiroku_tools::{Registry, Rights, Surroundings};
 use tokio::sync::mpsc;
 
 use crate::config::Overrides;
 use crate::{Config, config};
+
+/// For a step, a look at the files is good for this long.
+const FRESH_LOOK: Duration = Duration::from_millis(2);
+const MAX_SHARES: usize = 32;
 
 pub(crate) struct Tooling {
     pub(crate) hub: Hub,
@@ -32,11 +36,14 @@ pub(crate) struct Loaded {
 
 struct Current {
     stamp: Stamp,
+    looked_at: Instant,
     /// Servers that are not in the settings.
     guests: BTreeMap<String, McpSettings>,
     loaded: Arc<Loaded>,
     /// With the hub's generation that it was made at.
     registry: Option<(u64, Arc<Registry>)>,
+    /// What is left of that for runs with these rights.
+    shares: Vec<(Rights, Arc<Registry>)>,
 }
 
 /// The time and size of each file that counts.
@@ -56,14 +63,23 @@ impl Tooling {
         Self {
             hub,
             watched,
-            current: Mutex::new(Current { stamp, guests: BTreeMap::new(), loaded, registry: None }),
+            current: Mutex::new(Current {
+                stamp,
+                looked_at: Instant::now(),
+                guests: BTreeMap::new(),
+                loaded,
+                registry: None,
+                shares: vec![],
+            }),
         }
     }
 
     /// Settings that have a mistake in them change nothing, and the mistake is returned once.
     pub(crate) fn refresh(&self, original: &Config) -> Result<(), crate::Error> {
-        let Surroundings { node, home, .. } = self.loaded().surroundings.clone();
+        let (Surroundings { node, home, .. }, began) =
+            (self.loaded().surroundings.clone(), Instant::now());
         let (stamp, mut current) = (stamp(&self.watched, &home), self.current());
+        current.looked_at = began;
         if std::mem::replace(&mut current.stamp, stamp) != current.stamp {
             let guests = current.guests.clone();
             let config = Config::load_with(Overrides { guests, ..Overrides::default() })?;
@@ -71,6 +87,10 @@ impl Tooling {
             (current.loaded, current.registry) = (load(&config, &home, node, &self.hub), None);
         }
         Ok(())
+    }
+
+    pub(crate) fn has_just_been_refreshed(&self) -> bool {
+        self.current().looked_at.elapsed() < FRESH_LOOK
     }
 
     /// They are there from the next refresh on.
@@ -86,15 +106,21 @@ impl Tooling {
 
     /// The same one for as long as nothing has changed.
     pub(crate) fn registry(&self) -> Arc<Registry> {
+        let generation = self.hub.generation();
+        self.current().registry(generation, &self.hub)
+    }
+
+    /// Likewise.
+    pub(crate) fn registry_for(&self, rights: Rights) -> Arc<Registry> {
         let (generation, mut current) = (self.hub.generation(), self.current());
-        if let Some((_, registry)) =
-            current.registry.as_ref().filter(|(made_at, _)| *made_at == generation)
-        {
-            return registry.clone();
+        let all = current.registry(generation, &self.hub);
+        if let Some((_, share)) = current.shares.iter().find(|(known, _)| *known == rights) {
+            return share.clone();
         }
-        let registry =
-            Arc::new(current.loaded.built_in.extended(&current.loaded.plugins, &self.hub));
-        current.registry.insert((generation, registry)).1.clone()
+        let share = Arc::new(all.narrowed(&rights));
+        current.shares.truncate(MAX_SHARES - 1);
+        current.shares.insert(0, (rights, share.clone()));
+        share
     }
 
     /// Fails with the nearest name if there is no such toolset.
@@ -120,6 +146,19 @@ impl Tooling {
 
     fn current(&self) -> MutexGuard<'_, Current> {
         self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Current {
+    fn registry(&mut self, generation: u64, hub: &Hub) -> Arc<Registry> {
+        if let Some((_, registry)) =
+            self.registry.as_ref().filter(|(made_at, _)| *made_at == generation)
+        {
+            return registry.clone();
+        }
+        self.shares.clear();
+        let registry = Arc::new(self.loaded.built_in.extended(&self.loaded.plugins, hub));
+        self.registry.insert((generation, registry)).1.clone()
     }
 }
 

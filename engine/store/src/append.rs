@@ -66,10 +66,14 @@ impl Append {
                  ON CONFLICT DO NOTHING",
                 &self.stream, head.version, head.hash, holder, lease.map_or(0, |lease| lease.epoch),
             ),
+            // Setting the holder to itself would write a page of its index in every commit.
             (_, Some(lease)) => sql!(
-                "UPDATE streams SET version = $2, hash = $3, holder = $4
-                 WHERE stream = $1 AND version = $5 AND hash = $6 AND holder = $7 AND epoch = $8",
-                &self.stream, head.version, head.hash, holder,
+                format!(
+                    "UPDATE streams SET version = $2, hash = $3{}
+                     WHERE stream = $1 AND version = $4 AND hash = $5 AND holder = $6 AND epoch = $7",
+                    if self.release { ", holder = NULL" } else { "" },
+                ),
+                &self.stream, head.version, head.hash,
                 self.expected.version, self.expected.hash, lease.node, lease.epoch,
             ),
             (_, None) => sql!(

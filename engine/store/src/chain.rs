@@ -6,6 +6,7 @@ use kiroku_schemas::envelope::{Content, EventRef, NewEvent, Payload, StoredEvent
 use kiroku_schemas::{Digest, StreamId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 
+use crate::codec::{self, PLAIN};
 use crate::sql::{Row, Value, lossy};
 use crate::{Head, StoreError, archive};
 
@@ -13,11 +14,7 @@ pub(crate) const COLUMNS: &str = "stream, version, kind, schema, time, actor, ca
     cause_version, facts, codec, content, salt, commitment, hash";
 pub(crate) const COLUMN_COUNT: usize = 14;
 
-pub(crate) const MAX_CONTENT_BYTES: usize = 64 << 20;
-const COMPRESS_FROM_BYTES: usize = 512;
 const SALT_BYTES: usize = 16;
-const PLAIN: i64 = 0;
-const ZSTD: i64 = 1;
 
 /// One row of `events`, unchecked. As JSON it is a line of a bundle.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,7 +53,7 @@ impl Record {
             Content::Present(plain) => {
                 let mut salt = vec![0; SALT_BYTES];
                 getrandom::fill(&mut salt).map_err(StoreError::other)?;
-                let (codec, stored) = compress(plain)?;
+                let (codec, stored) = codec::pack(plain)?;
                 (codec, Some(stored), Some(salt))
             }
             Content::Absent | Content::Erased => (PLAIN, None, None),
@@ -157,11 +154,7 @@ impl Record {
     pub(crate) fn into_event(self) -> StoredEvent {
         let version = |number| Version(u32::try_from(number).unwrap_or(0));
         let content = match (self.content, self.commitment) {
-            // Damaged content is passed on as it is; the chain reports it.
-            (Some(stored), _) if self.codec == ZSTD => Content::Present(
-                zstd::bulk::decompress(&stored, MAX_CONTENT_BYTES).unwrap_or(stored),
-            ),
-            (Some(stored), _) => Content::Present(stored),
+            (Some(stored), _) => Content::Present(codec::unpack(self.codec, stored)),
             (None, Some(_)) => Content::Erased,
             (None, None) => Content::Absent,
         };
@@ -192,17 +185,4 @@ fn hash_fields(fields: &[Option<&[u8]>]) -> Digest {
         hasher.update(field.unwrap_or_default());
     }
     hasher.finalize().into()
-}
-
-fn compress(plain: Vec<u8>) -> Result<(i64, Vec<u8>), StoreError> {
-    if plain.len() > MAX_CONTENT_BYTES {
-        return Err(StoreError::TooLarge { size: plain.len(), limit: MAX_CONTENT_BYTES });
-    }
-    if plain.len() >= COMPRESS_FROM_BYTES {
-        let packed = zstd::bulk::compress(&plain, zstd::DEFAULT_COMPRESSION_LEVEL)?;
-        if packed.len() < plain.len() {
-            return Ok((ZSTD, packed));
-        }
-    }
-    Ok((PLAIN, plain))
 }

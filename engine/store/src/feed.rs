@@ -122,7 +122,7 @@ impl Cursor {
 
 impl Store {
     pub async fn cursor_numbered(&self, number: i64) -> Result<Cursor, StoreError> {
-        if matches!(self.database, Database::Sqlite(_)) {
+        if !matches!(self.database, Database::Postgres(_)) {
             return Ok(Cursor { transaction: 0, position: number });
         }
         let (transaction, mask) = (number >> POSITION_BITS, (1_i64 << POSITION_BITS) - 1);

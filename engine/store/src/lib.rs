@@ -6,11 +6,13 @@ mod append;
 mod archive;
 mod cards;
 mod chain;
+mod codec;
 mod connections;
 mod database;
 mod erasure;
 mod error;
 mod feed;
+mod hints;
 mod inbox;
 mod leases;
 mod listing;
@@ -28,15 +30,16 @@ mod tests;
 
 use std::path::Path;
 
-use tokio::sync::watch;
-
 pub use append::{Append, Head};
 pub use cards::IndexCard;
 pub use chain::Record;
 pub use connections::Connection;
 pub use database::Location;
+#[cfg(feature = "simulation")]
+pub use database::simulated;
 pub use error::StoreError;
 pub use feed::{Cursor, EventFilter};
+pub use hints::Hints;
 pub use inbox::{Letter, LetterId};
 pub use leases::{Holder, Lease, NodeRecord, Tenure};
 pub use listing::{Listing, RunFilter, Standing};
@@ -48,6 +51,7 @@ pub use spending::Spending;
 pub use timers::{Timer, Timers, Watched};
 
 use crate::database::Database;
+use crate::hints::Herald;
 use crate::sql::sql;
 use crate::writer::Writer;
 
@@ -55,7 +59,7 @@ use crate::writer::Writer;
 #[derive(Clone)]
 pub struct Store {
     database: Database,
-    changes: watch::Sender<()>,
+    herald: Herald,
     writer: Writer,
 }
 
@@ -63,15 +67,14 @@ impl Store {
     /// Opens the database, making or upgrading it as needed.
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
         let (database, connection) = Database::open(location).await?;
-        let changes = watch::Sender::new(());
-        Ok(Self { database, writer: Writer::spawn(connection, changes.clone()), changes })
+        let herald = Herald::new();
+        Ok(Self { database, writer: Writer::spawn(connection, herald.clone())?, herald })
     }
 
-    /// Marked changed when there may be a run to claim or a letter to read. It is only a hint, and
-    /// on SQLite only of this process's writes, so poll as well.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.database.relay_notifications(&self.changes);
-        self.changes.subscribe()
+    /// They are only hints, and on SQLite only of this process's writes, so poll as well.
+    pub fn hints(&self) -> Hints {
+        self.database.relay_notifications(&self.herald);
+        self.herald.hints()
     }
 
     /// Tries the database once, where every other call would wait for it to come back.

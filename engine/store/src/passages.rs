@@ -115,9 +115,13 @@ impl Store {
             .zip(&conditions)
             .map(|(slot, (clause, _))| clause.replace('?', &format!("${slot}")))
             .collect();
+        let (source, id) = match filter.grams {
+            "" => ("passages", "id"),
+            _ => ("passage_grams JOIN passages ON id = passage_grams.rowid", "passage_grams.rowid"),
+        };
         let select = Statement {
             sql: format!(
-                "SELECT stream, version FROM passages WHERE {} ORDER BY id DESC LIMIT $1",
+                "SELECT stream, version FROM {source} WHERE {} ORDER BY {id} DESC LIMIT $1",
                 clauses.join(" AND ")
             )
             .into(),

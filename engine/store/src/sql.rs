@@ -104,6 +104,11 @@ impl Row {
         lossy(self.bytes())
     }
 
+    #[cfg(feature = "simulation")]
+    pub(crate) fn into_texts(mut self) -> impl Iterator<Item = Vec<u8>> {
+        (0..self.0.len()).map(move |_| self.bytes())
+    }
+
     pub(crate) fn parsed<T: FromStr>(&mut self) -> Result<T, StoreError> {
         let text = self.text();
         text.parse().map_err(|_| StoreError::Corrupt(format!("{text:?} is not an id")))

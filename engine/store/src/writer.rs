@@ -1,18 +1,16 @@
 //! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
 //! waited for the disk shares the next transaction: group commit, with no timer.
 
-use tokio::sync::{mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot};
 
 use crate::StoreError;
 use crate::chain::{COLUMN_COUNT, COLUMNS};
 use crate::database::{Connection, Patience};
+use crate::hints::Herald;
 use crate::sql::{Row, Statement, Value, sql};
 
 /// Writes in one transaction. As many again may wait; further callers are held back.
 const MAX_GROUP: usize = 256;
-
-/// Rows in one `INSERT`. Only powers of two are used, so that few statements need preparing.
-const MAX_INSERT: usize = 64;
 
 /// Changes that happen together or not at all.
 #[derive(Default)]
@@ -45,10 +43,18 @@ enum Job {
 pub(crate) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub(crate) fn spawn(connection: Connection, changes: watch::Sender<()>) -> Self {
+    pub(crate) fn spawn(connection: Connection, herald: Herald) -> Result<Self, StoreError> {
         let (sender, jobs) = mpsc::channel(MAX_GROUP);
-        tokio::spawn(serve(connection, jobs, changes));
-        Self(sender)
+        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, herald));
+        if blocks {
+            let runtime = tokio::runtime::Handle::current();
+            std::thread::Builder::new()
+                .name("log-writer".to_owned())
+                .spawn(move || runtime.block_on(serving))?;
+        } else {
+            tokio::spawn(serving);
+        }
+        Ok(Self(sender))
     }
 
     /// Returns once the write is on disk.
@@ -83,11 +89,7 @@ impl Writer {
     }
 }
 
-async fn serve(
-    mut connection: Connection,
-    mut queue: mpsc::Receiver<Job>,
-    changes: watch::Sender<()>,
-) {
+async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, herald: Herald) {
     let mut jobs = vec![];
     let mut closing = false;
     while !closing && queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
@@ -109,7 +111,7 @@ async fn serve(
             let _ = reply.send(outcome);
         }
         if writes.iter().any(|write| write.wakes) {
-            changes.send_replace(());
+            herald.announce();
         }
     }
     connection.close().await;
@@ -181,18 +183,13 @@ async fn write_and_commit(
         for statement in &write.statements {
             connection.execute(statement).await?;
         }
-        events.extend(&write.events);
+        events.extend(write.events.iter().map(|row| row.as_slice()));
         outcomes.push(Written::Done(match &write.returning {
             Some(statement) => connection.fetch(statement).await?,
             None => vec![],
         }));
     }
-    let mut rest = events.as_slice();
-    while let Some(size) = rest.len().checked_ilog2() {
-        let (rows, later) = rest.split_at(MAX_INSERT.min(1 << size));
-        connection.execute(&insert_events(rows)).await?;
-        rest = later;
-    }
+    connection.insert(&format!("events ({COLUMNS})"), &events).await?;
     if let Some(notify) =
         connection.dialect().notify.filter(|_| writes.iter().any(|write| write.wakes))
     {
@@ -225,17 +222,4 @@ async fn failing_guard(
         connection.execute(&sql!("RELEASE guards")).await?;
     }
     Ok(failing)
-}
-
-fn insert_events(rows: &[&[Value; COLUMN_COUNT]]) -> Statement {
-    let tuple = |row: usize| {
-        let slots: Vec<_> =
-            (1..=COLUMN_COUNT).map(|n| format!("${}", row * COLUMN_COUNT + n)).collect();
-        format!("({})", slots.join(","))
-    };
-    let tuples: Vec<_> = (0..rows.len()).map(tuple).collect();
-    Statement {
-        sql: format!("INSERT INTO events ({COLUMNS}) VALUES {}", tuples.join(",")).into(),
-        values: rows.iter().flat_map(|row| row.iter().cloned()).collect(),
-    }
 }

@@ -1,7 +1,7 @@
 //! The tools that a run can call. The loop knows them only through this.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use kiroku_executors::ExecutorError;
 use kiroku_schemas::api::ToolObject;
@@ -54,11 +54,13 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 19]> = LazyLock::new(|| {
 });
 
 /// The tools as they are at one moment.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Registry {
     /// Sorted, so that the list sent to a model is the same every time.
     entries: BTreeMap<String, Arc<Entry>>,
     absent: Vec<Absent>,
+    /// The list with nothing loaded on demand and nothing left out, which most runs get.
+    usual_list: OnceLock<Arc<str>>,
 }
 
 /// Which of the tools a run can have.
@@ -108,6 +110,10 @@ pub(crate) fn replaceable(name: &str) -> Option<&'static str> {
 }
 
 impl Registry {
+    fn copy(&self) -> Self {
+        Self { entries: self.entries.clone(), absent: self.absent.clone(), ..Self::default() }
+    }
+
     pub fn built_in(web: &WebSettings, variables: &BTreeMap<String, String>) -> Self {
         let mut registry = Self::default();
         let fetcher = Fetcher {
@@ -132,7 +138,7 @@ impl Registry {
 
     /// With the tools of plugins and of MCP servers.
     pub fn extended(&self, plugins: &Plugins, hub: &Hub) -> Self {
-        let mut registry = self.clone();
+        let mut registry = self.copy();
 
         for (entries, absent) in
             hub.catalogues().into_iter().chain([(plugins.tools.clone(), plugins.absent.clone())])
@@ -153,7 +159,7 @@ impl Registry {
         let has = |toolset: &String| {
             toolset == ON_DEMAND || rights.toolsets.as_ref().is_none_or(|it| it.contains(toolset))
         };
-        let mut narrowed = self.clone();
+        let mut narrowed = self.copy();
         narrowed.entries.retain(|_, entry| has(&entry.toolset));
         narrowed.absent.retain(|absent| has(&absent.toolset));
         let withheld = [
@@ -228,12 +234,21 @@ impl Registry {
             }
             _ => true,
         };
-        let specs: Result<Vec<_>, _> =
-            self.entries.values().filter(is_offered).map(|it| spec(it)).collect();
+        let is_usual = !is_crowded && loaded.is_empty();
+        let tools = match self.usual_list.get() {
+            Some(list) if is_usual => list.clone(),
+            _ => {
+                let specs = self.entries.values().filter(is_offered).map(|it| spec(it));
+                serde_json::to_string(&specs.collect::<Result<Vec<_>, _>>()?)?.into()
+            }
+        };
+        if is_usual {
+            self.usual_list.get_or_init(|| tools.clone());
+        }
         let missing =
             self.absent.iter().filter(|absent| absent.is_fault && absent.name.ends_with('*'));
         Ok(Offer {
-            tools: serde_json::to_string(&specs?)?.into(),
+            tools,
             missing: missing
                 .map(|absent| (absent.toolset.clone(), absent.reason.clone()))
                 .collect(),

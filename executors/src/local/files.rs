@@ -4,6 +4,7 @@ use std::io::{Read as _, Write as _};
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
@@ -11,14 +12,28 @@ use rustix::io::Errno;
 use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox};
-use crate::{FileError, FolderEntry, MAX_FILE_BYTES};
+use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
 
 pub(super) struct Files {
     pub(super) setup: LocalSetup,
-    pub(super) policy: Policy,
+    /// Most runs never leave their workspace, and need no more.
+    near: Policy,
+    whole: OnceLock<Policy>,
 }
 
 impl Files {
+    pub(super) fn new(setup: LocalSetup) -> Result<Self, ExecutorError> {
+        let near = Policy::without_the_system(&setup);
+        if matches!(setup.sandbox, Sandbox::Bubblewrap(_) | Sandbox::Landlock { .. }) {
+            near.check_own_links(&setup)?;
+        }
+        Ok(Self { setup, near, whole: OnceLock::new() })
+    }
+
+    pub(super) fn policy(&self) -> &Policy {
+        self.whole.get_or_init(|| Policy::new(&self.setup))
+    }
+
     pub(super) fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
         let source = self.admit(path, Access::Read)?;
         let (folder, name) = open_parent(&source, Missing::Fail)?;
@@ -99,12 +114,15 @@ impl Files {
     /// Where `path` really is, if the policy allows it. The answer does not depend on whether the
     /// file exists, so it gives nothing away.
     fn admit(&self, path: &Path, wanted: Access) -> Result<PathBuf, FileError> {
-        let path = self.policy.resolve(path)?.path;
+        let (policy, path) = match self.near.settles(path) {
+            true => (&self.near, path.to_owned()),
+            false => (self.policy(), self.policy().resolve(path)?.path),
+        };
         // A command has its own `/proc`. This process's would show its keys.
         let is_own = path.starts_with("/proc") && self.setup.sandbox != Sandbox::None;
-        match self.policy.access(&path) {
+        match policy.access(&path) {
             Some(Access::Hidden) => Err(FileError::Hidden),
-            Some(access) if access >= wanted && !is_own => Ok(self.policy.source(&path)),
+            Some(access) if access >= wanted && !is_own => Ok(policy.source(&path)),
             _ => {
                 let key = if wanted == Access::Write { "write" } else { "read" };
                 Err(FileError::Outside { setting: self.setup.setting(key) })

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The keeper is this same binary, detached. It stands outside the sandbox, so a command cannot
-//! touch its own claim or result. One [`Policy`] says what both commands and file tools may reach.
+//! touch its own claim or result. One policy says what both commands and file tools may reach.
 
 mod bubblewrap;
 mod environment;
@@ -36,7 +36,6 @@ use tokio::sync::OnceCell;
 use self::files::Files;
 use self::job::{Job, Order};
 pub use self::nofollow::open_to_append;
-use self::policy::Policy;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
@@ -126,22 +125,18 @@ pub struct LocalExecutor {
 impl LocalExecutor {
     pub fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
         let setup = LocalSetup { base, sandbox };
-        let policy = Policy::new(&setup);
-        if matches!(setup.sandbox, Sandbox::Bubblewrap(_) | Sandbox::Landlock { .. }) {
-            policy.check_own_links(&setup)?;
-        }
         Ok(Self {
             places: setup.places(),
-            files: Arc::new(Files { setup, policy }),
+            files: Arc::new(Files::new(setup)?),
             environment: OnceCell::new(),
         })
     }
 
     async fn order(&self, command: &Command, job: Job) -> Result<Order, ExecutorError> {
-        let furnish = || self.blocking(|files| environment::furnish(&files.setup, &files.policy));
+        let furnish = || self.blocking(|files| environment::furnish(&files.setup, files.policy()));
         let environment = self.environment.get_or_try_init(furnish).await?.clone();
         let launch =
-            self.blocking(|files| files.setup.sandbox.launch(&files.setup, &files.policy)).await?;
+            self.blocking(|files| files.setup.sandbox.launch(&files.setup, files.policy())).await?;
         Ok(Order {
             job,
             script: script::compose(command, &self.places.workspace, &[]),
@@ -207,7 +202,7 @@ impl Executor for LocalExecutor {
     }
 
     fn hint(&self, command: &str, output: &str) -> Option<String> {
-        hints::for_failure(&self.files.setup, &self.files.policy, command, output)
+        hints::for_failure(&self.files.setup, self.files.policy(), command, output)
     }
 
     fn why_servers_are_unreachable(&self) -> Option<String> {

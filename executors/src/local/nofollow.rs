@@ -26,6 +26,16 @@ pub(super) fn open_folder(path: &Path, missing: Missing) -> io::Result<OwnedFd> 
     let access = OFlags::RDONLY;
     let flags = access | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
 
+    #[cfg(target_os = "linux")]
+    if let Ok(folder) = rustix::fs::openat2(
+        rustix::fs::CWD,
+        path,
+        flags,
+        Mode::empty(),
+        rustix::fs::ResolveFlags::NO_SYMLINKS,
+    ) {
+        return Ok(folder);
+    }
     let mut folder = rustix::fs::open("/", flags, Mode::empty())?;
     for component in path.components() {
         let Component::Normal(name) = component else { continue };

@@ -64,13 +64,25 @@ pub(super) struct Resolved {
 
 impl Policy {
     pub(super) fn new(setup: &LocalSetup) -> Self {
+        Self::with_system(setup, || {
+            SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)).collect()
+        })
+    }
+
+    /// Finding the system's folders and the toolchains takes hundreds of system calls. They add only
+    /// what no grant of the user's covers, so for a path that one does cover, this decides the same.
+    pub(super) fn without_the_system(setup: &LocalSetup) -> Self {
+        Self::with_system(setup, Vec::new)
+    }
+
+    fn with_system(setup: &LocalSetup, system: impl FnOnce() -> Vec<PathBuf>) -> Self {
         if setup.sandbox == Sandbox::None {
             let mut policy = Self::default();
             policy.insert("/".into(), Access::Write);
             return policy;
         }
         let mut policy = Self::of_the_users_files(setup);
-        for path in SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)) {
+        for path in system() {
             policy.grant_unless_settled(&path);
         }
 
@@ -79,6 +91,12 @@ impl Policy {
         let temp = places.temp.parent().unwrap_or(&places.temp).to_owned();
         policy.grants.insert(temp, Grant { access: Access::Write, source: setup.private_temp() });
         policy
+    }
+
+    /// Whether the path leads, by no link and no `..`, to a place that is covered and has not been moved.
+    pub(super) fn settles(&self, path: &Path) -> bool {
+        self.covering(path).is_some_and(|(root, grant)| root == grant.source)
+            && self.resolve(path).is_ok_and(|it| it.links.is_empty() && it.path == path)
     }
 
     /// The workspace and what the settings grant, with the keys in them hidden.
@@ -94,17 +112,18 @@ impl Policy {
         settings.read.iter().for_each(|path| policy.grant(path, Access::Read));
         let asked_for: Vec<PathBuf> = policy.grants.keys().cloned().collect();
 
-        let own =
-            setup.own_files.iter().chain([kiroku_home]).filter_map(|path| path.canonicalize().ok());
+        // Most are not there, which one system call shows.
+        let real = |path: PathBuf| match path.exists() {
+            true if lies_in_the_home(&path, setup) => Some(path),
+            true => path.canonicalize().ok(),
+            false => None,
+        };
+        let own = setup.own_files.iter().chain([kiroku_home]).cloned().filter_map(real);
         let user_keys = setup
             .user_home()
             .into_iter()
             .flat_map(|home| USER_KEYS.iter().map(|key| home.join(key)));
-        let keys = SYSTEM_KEYS
-            .iter()
-            .map(PathBuf::from)
-            .chain(user_keys)
-            .filter_map(|path| path.canonicalize().ok());
+        let keys = SYSTEM_KEYS.iter().map(PathBuf::from).chain(user_keys).filter_map(real);
         // Naming a folder of keys in the settings opens it. Nothing opens Kiroku's own files.
         for path in keys.filter(|path| !asked_for.contains(path)).chain(own) {
             policy.insert(path, Access::Hidden);
@@ -113,7 +132,8 @@ impl Policy {
     }
 
     pub(super) fn check_own_links(&self, setup: &Setup) -> Result<(), ExecutorError> {
-        let Some(link) = setup.own_files.iter().find_map(|path| self.writable_link_on(path)) else {
+        let mut elsewhere = setup.own_files.iter().filter(|path| !lies_in_the_home(path, setup));
+        let Some(link) = elsewhere.find_map(|path| self.writable_link_on(path)) else {
             return Ok(());
         };
         Err(ExecutorError::Setup(format!(
@@ -144,10 +164,9 @@ impl Policy {
     pub(super) fn resolve(&self, path: &Path) -> io::Result<Resolved> {
         let mut resolved = Resolved { path: "/".into(), links: vec![] };
         let mut rest = path.to_owned();
+        let mut components = rest.components();
         loop {
-            let mut components = rest.components();
             let Some(component) = components.next() else { return Ok(resolved) };
-            let mut later = components.as_path().to_owned();
             match component {
                 Component::RootDir | Component::Prefix(_) => resolved.path = "/".into(),
                 Component::CurDir => {}
@@ -167,13 +186,13 @@ impl Policy {
                             return Err(rustix::io::Errno::LOOP.into());
                         }
                         Some(target) => {
-                            later = target.join(later);
+                            rest = target.join(components.as_path());
+                            components = rest.components();
                             resolved.links.push((next, target));
                         }
                     }
                 }
             }
-            rest = later;
         }
     }
 
@@ -221,4 +240,9 @@ impl Policy {
             self.grant(path, Access::Read);
         }
     }
+}
+
+/// Kiroku's home is free of links, so then the whole path is.
+fn lies_in_the_home(path: &Path, setup: &Setup) -> bool {
+    path.parent() == Some(&setup.kiroku_home) && !path.is_symlink()
 }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::{Opening, RenderError, Request};
 use crate::estimate_tokens;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(crate) struct Body {
     bytes: Vec<u8>,
     images: u64,
@@ -18,6 +18,13 @@ pub(crate) struct Body {
 impl Body {
     pub(super) fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    /// A copy with room for a few more messages.
+    pub(super) fn to_extend(&self) -> Self {
+        let mut bytes = Vec::with_capacity(self.bytes.len() + 4096);
+        bytes.extend_from_slice(&self.bytes);
+        Self { bytes, ..*self }
     }
 
     /// The model, `fixed` fields of the dialect's, and the user's parameters.

@@ -147,7 +147,7 @@ impl Renderer {
         }
         self.hasher.update(self.settled.bytes().get(hashed..).unwrap_or_default());
 
-        let (mut body, bookmark) = (self.settled.clone(), self.narrator.bookmark());
+        let (mut body, bookmark) = (self.settled.to_extend(), self.narrator.bookmark());
         for piece in self.pieces_done..pieces {
             let mut messages = self.narrator.tell(scene, piece)?.into_iter().peekable();
             while let Some(message) = messages.next() {

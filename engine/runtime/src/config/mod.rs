@@ -84,7 +84,7 @@ impl Config {
         Ok(file::parse(&text, &self.home).map_err(|error| error.in_file(path))?)
     }
 
-    fn from_variables(
+    pub(crate) fn from_variables(
         mut variables: BTreeMap<String, String>,
         overrides: Overrides,
     ) -> Result<Self, Error> {
@@ -154,6 +154,10 @@ impl Config {
     }
 
     pub(crate) fn database(&self) -> Location {
+        #[cfg(test)]
+        if let Some(world) = crate::node::simulation::world() {
+            return Location::Simulated(world.database.clone());
+        }
         self.variable(DATABASE_URL).map_or_else(
             || Location::Sqlite(self.home.database()),
             |url| Location::Postgres(url.to_owned()),

@@ -30,7 +30,7 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
             .map_err(Error::at(&folder))
     };
     let site =
-        Site { run: RunId(uuid::Uuid::now_v7()), workspace: made(workspace)?, home: made(home)? };
+        Site { run: RunId(crate::clock::new_id()), workspace: made(workspace)?, home: made(home)? };
     let setup = site.setup(config, name, config.executor(name)?);
     let settings = setup.settings.clone();
 

@@ -11,7 +11,7 @@ use crate::tooling::Tooling;
 
 pub(super) async fn check(config: &Config) -> Vec<Checkup> {
     let (news, _unheard) = tokio::sync::mpsc::unbounded_channel();
-    let tooling = Tooling::new(config, config.home.root(), NodeId(uuid::Uuid::now_v7()), news);
+    let tooling = Tooling::new(config, config.home.root(), NodeId(crate::clock::new_id()), news);
     tooling.hub.ready(None, Patience::Full).await;
     let loaded = tooling.loaded();
     let checkup =

@@ -52,7 +52,7 @@ pub(crate) fn enqueue(
     cause: Option<EventRef>,
     time: Timestamp,
 ) -> Result<(String, Append), Error> {
-    let id = match (to, uuid::Uuid::now_v7()) {
+    let id = match (to, crate::clock::new_id()) {
         (Destination::Chat(Address { platform, chat, .. }), uuid) => {
             format!("{platform}:{:.LANE_LENGTH$}:{uuid}", Digest::of(chat.as_bytes()))
         }

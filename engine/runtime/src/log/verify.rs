@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use futures::StreamExt as _;
 use kiroku_core::Ledger;
 use kiroku_models::Request;
 use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verification};
@@ -10,9 +11,13 @@ use kiroku_schemas::events::{ForkPoint, RunEvent};
 use kiroku_schemas::text::count;
 use kiroku_schemas::{Digest, LessonId, RunId, StreamId, Version};
 use kiroku_store::StoreError;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Requests, deliveries, schedules};
 use crate::{Error, Log};
+
+/// Streams whose chains are checked side by side.
+const READ_AHEAD: usize = 4;
 
 impl Log {
     /// Checks one run, or else every stream.
@@ -23,8 +28,15 @@ impl Log {
         };
         let mut report = Verification::default();
         let mut sound_texts = HashSet::new();
-        for id in streams {
-            let stream = self.store.read(&id).await?;
+        let read = |id: StreamId| {
+            let store = self.store.clone();
+            AbortOnDropHandle::new(tokio::spawn(
+                async move { store.read(&id).await.map(|it| (id, it)) },
+            ))
+        };
+        let mut streams = futures::stream::iter(streams).map(read).buffered(READ_AHEAD);
+        while let Some(read) = streams.next().await {
+            let (id, stream) = read.map_err(|error| Error::Bug(error.to_string()))??;
             report.streams += 1;
             report.events += stream.events.len() as u64;
             report.erased += stream

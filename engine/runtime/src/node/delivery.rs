@@ -63,10 +63,8 @@ impl Node {
         from: Actor,
     ) -> Result<RunObject, Error> {
         // Every message gets a key, since a letter can arrive twice.
-        let key = key.map_or_else(
-            || Ok(Digest::of(uuid::Uuid::now_v7().as_bytes())),
-            intake::digest_of_key,
-        )?;
+        let key =
+            key.map_or_else(|| Ok(Digest::of(clock::new_id().as_bytes())), intake::digest_of_key)?;
         let (facts, prompt) = self.engine.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
         let facts = MessageQueued { from: crate::user_of(&from), ..facts };

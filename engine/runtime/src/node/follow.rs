@@ -59,12 +59,29 @@ pub(super) enum News {
     Released(Arc<RunObject>),
 }
 
+/// Someone who only waits for a run is not woken at each of its steps.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Interest {
+    Everything,
+    Release,
+}
+
 #[derive(Default)]
-pub(super) struct Audience(Mutex<HashMap<RunId, broadcast::Sender<News>>>);
+pub(super) struct Audience(Mutex<HashMap<(RunId, Interest), broadcast::Sender<News>>>);
 
 impl Audience {
     pub(super) fn tell(&self, run: RunId, news: impl FnOnce() -> News) {
-        let sender = lock(&self.0).get(&run).cloned();
+        self.tell_those((run, Interest::Everything), news);
+    }
+
+    pub(super) fn tell_of_release(&self, run: &RunObject) {
+        for interest in [Interest::Everything, Interest::Release] {
+            self.tell_those((run.id, interest), || News::Released(Arc::new(run.clone())));
+        }
+    }
+
+    fn tell_those(&self, row: (RunId, Interest), news: impl FnOnce() -> News) {
+        let sender = lock(&self.0).get(&row).cloned();
         sender.inspect(|sender| drop(sender.send(news())));
     }
 }
@@ -73,16 +90,18 @@ impl Audience {
 struct Seat {
     engine: Arc<Engine>,
     run: RunId,
+    interest: Interest,
     news: broadcast::Receiver<News>,
 }
 
 impl Seat {
-    fn take(engine: &Arc<Engine>, run: RunId) -> Self {
+    fn take(engine: &Arc<Engine>, run: RunId, interest: Interest) -> Self {
+        let backlog = if interest == Interest::Everything { BACKLOG } else { 1 };
         let news = lock(&engine.audience.0)
-            .entry(run)
-            .or_insert_with(|| broadcast::Sender::new(BACKLOG))
+            .entry((run, interest))
+            .or_insert_with(|| broadcast::Sender::new(backlog))
             .subscribe();
-        Self { engine: engine.clone(), run, news }
+        Self { engine: engine.clone(), run, interest, news }
     }
 
     async fn has_reached(&self, until: Until) -> Result<bool, Error> {
@@ -97,9 +116,9 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let mut audience = lock(&self.engine.audience.0);
-        if audience.get(&self.run).is_some_and(|sender| sender.receiver_count() <= 1) {
-            audience.remove(&self.run);
+        let (mut audience, row) = (lock(&self.engine.audience.0), (self.run, self.interest));
+        if audience.get(&row).is_some_and(|sender| sender.receiver_count() <= 1) {
+            audience.remove(&row);
         }
     }
 }
@@ -160,7 +179,7 @@ impl Follower {
 impl Node {
     pub fn follow(&self, run: RunId, after: Version, until: Until) -> Follower {
         Follower {
-            seat: Seat::take(&self.engine, run),
+            seat: Seat::take(&self.engine, run, Interest::Everything),
             until,
             seen: after,
             replied: Version(0),
@@ -172,7 +191,8 @@ impl Node {
 
     /// The run once it has finished or waits for a person, or as it is when patience runs out.
     pub async fn wait(&self, run: RunId, patience: Duration) -> Result<RunObject, Error> {
-        let (mut seat, deadline) = (Seat::take(&self.engine, run), Instant::now() + patience);
+        let (mut seat, deadline) =
+            (Seat::take(&self.engine, run, Interest::Release), Instant::now() + patience);
         while Instant::now() < deadline && !seat.has_reached(Until::Stopped).await? {
             let next_look = deadline.min(Instant::now() + POLL);
             while let Ok(news) = timeout_at(next_look, seat.news.recv()).await {

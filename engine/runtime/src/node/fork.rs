@@ -155,7 +155,7 @@ impl Node {
 
         let equip = outset.selection.filter(|_| then.cast.is_none()).map(Input::Equip);
         let brief = outset.briefing.map(|(facts, context)| Input::Brief(facts, context));
-        let folded = Folded { run: then.branch(), ..Folded::empty(RunId(uuid::Uuid::now_v7())) };
+        let folded = Folded { run: then.branch(), ..Folded::empty(RunId(crate::clock::new_id())) };
         let mut journal =
             Journal::new(engine, folded, in_foreground.then(|| Lease::first(engine.record.id)));
         let inputs = [Input::Create(origin), address]

@@ -189,7 +189,7 @@ impl Node {
             })?);
         }
 
-        let id = id.unwrap_or_else(|| RunId(uuid::Uuid::now_v7()));
+        let id = id.unwrap_or_else(|| RunId(clock::new_id()));
         let mut journal = Journal::new(engine, Folded::empty(id), lease);
         let origin = RunCreated {
             user: crate::user_of(actor),

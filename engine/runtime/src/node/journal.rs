@@ -231,7 +231,7 @@ impl Journal {
         self.save(true).await?;
         self.folded.tenure = None;
         let run = self.folded.describe(None);
-        self.engine.audience.tell(run.id, || News::Released(Arc::new(run.clone())));
+        self.engine.audience.tell_of_release(&run);
         Ok(run)
     }
 

@@ -22,6 +22,8 @@ mod review;
 mod sandboxes;
 mod schedules;
 mod server;
+#[cfg(test)]
+pub(crate) mod simulation;
 mod slash;
 mod step_report;
 mod tasks;
@@ -48,6 +50,7 @@ pub use foreground::Resumption;
 pub use fork::Fork;
 pub use import::import_hermes;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
+#[cfg(not(test))]
 use kiroku_models::Client;
 use kiroku_schemas::api::Role;
 use kiroku_schemas::envelope::Actor;
@@ -67,6 +70,8 @@ pub(crate) use workspace::Site;
 use self::follow::Audience;
 use self::holding::Holdings;
 use self::library::ProfileState;
+#[cfg(test)]
+use self::simulation::Client;
 use self::throttles::Throttles;
 use self::tools::Chronicler;
 use self::venue::Venues;
@@ -122,7 +127,7 @@ struct Engine {
 impl Node {
     pub async fn start(config: Config) -> Result<Self, Error> {
         let (log, home) = (Log::open(&config).await?, config.home.create()?);
-        let id = NodeId(uuid::Uuid::now_v7());
+        let id = NodeId(crate::clock::new_id());
         let presence = Presence::announce(&home, id)?;
         let record = NodeRecord {
             id,
@@ -250,9 +255,9 @@ impl Engine {
     }
 
     async fn watch_inbox(self: Arc<Self>) {
-        let mut changes = self.log.store.changes();
+        let mut hints = self.log.store.hints();
         loop {
-            let _ = tokio::time::timeout(POLL, changes.changed()).await;
+            let _ = tokio::time::timeout(POLL, hints.next()).await;
             if self.holdings.is_empty() {
                 continue;
             }
@@ -276,6 +281,7 @@ impl Engine {
             .map(|it| it.node.id)
             .collect();
         if !dead.is_empty() {
+            #[cfg(not(test))]
             kiroku_executors::local::sweep_programs(&dead);
             self.log.store.retire(&dead).await?;
             presence::sweep(&self.home);

@@ -46,7 +46,7 @@ impl Journal {
         toolsets: Vec<String>,
         lease: Option<Lease>,
     ) -> Result<RunId, Error> {
-        let (id, run, config) = (RunId(uuid::Uuid::now_v7()), self.run(), &self.engine.config);
+        let (id, run, config) = (RunId(crate::clock::new_id()), self.run(), &self.engine.config);
         let (learning, model) =
             (config.settings.learning, config.settings.side_models.review.clone());
         let share = Share {

@@ -10,7 +10,7 @@ use kiroku_schemas::RunId;
 use kiroku_schemas::api::Activity;
 use kiroku_schemas::events::StopReason;
 use kiroku_schemas::settings::ExecutorKind;
-use kiroku_store::{Claimable, Lease, StoreError};
+use kiroku_store::{Claimable, Hints, Lease, StoreError};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
@@ -30,6 +30,11 @@ const HAND_OVER: Duration = Duration::from_secs(5);
 
 const INDEXING_PAUSE: Duration = Duration::from_secs(30);
 const INDEXINGS_PER_CURATION: u32 = 120;
+
+/// A claim reads past each run that is at work. So a busy server lets its reasons for one gather, this
+/// long for each of its runs.
+const CLAIM_PAUSE: Duration = Duration::from_micros(50);
+const LONGEST_CLAIM_PAUSE: Duration = Duration::from_millis(50);
 
 /// Chores that can wait come on every so-manyth poll.
 const POLLS_PER_ROUND: u32 = 5;
@@ -130,7 +135,7 @@ struct Dispatcher {
 
 impl Dispatcher {
     async fn dispatch(&mut self) {
-        let mut changes = self.engine.log.store.changes();
+        let mut hints = self.engine.log.store.hints();
         let mut poll = tokio::time::interval(POLL);
         poll.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut polls = (0..POLLS_PER_ROUND).cycle();
@@ -140,9 +145,9 @@ impl Dispatcher {
                 _ = poll.tick() => self.look_around(polls.next() == Some(0)).await,
                 Some(ended) = self.workers.join_next() => {
                     self.shunned.extend(ended.ok().flatten());
-                    self.claim(Claimable::Due).await
+                    self.claim_soon(&mut hints).await
                 }
-                _ = changes.changed() => self.claim(Claimable::Due).await,
+                () = hints.next() => self.claim_soon(&mut hints).await,
             };
             if let Err(error) = done {
                 error!(%error, "runs cannot be claimed");
@@ -167,6 +172,16 @@ impl Dispatcher {
             self.claim(Claimable::Written).await?;
         }
         if may_have_work { self.claim(Claimable::Due).await } else { Ok(()) }
+    }
+
+    async fn claim_soon(&mut self, hints: &mut Hints) -> Result<(), Error> {
+        let pause = CLAIM_PAUSE.saturating_mul(self.workers.len().try_into().unwrap_or(u32::MAX));
+        // No timer is finer.
+        if pause >= Duration::from_millis(1) {
+            tokio::time::sleep(pause.min(LONGEST_CLAIM_PAUSE)).await;
+        }
+        hints.clear();
+        self.claim(Claimable::Due).await
     }
 
     async fn claim(&mut self, why: Claimable) -> Result<(), Error> {

@@ -55,7 +55,7 @@ impl Timed {
 
 impl Engine {
     pub(super) async fn keep_time(self: &Arc<Self>, kind: Timed) {
-        let (store, mut changes) = (&self.log.store, self.log.store.changes());
+        let (store, mut hints) = (&self.log.store, self.log.store.hints());
         let machine = Some(&self.record.machine).filter(|_| self.log.spans_machines);
         let mut tasks = JoinSet::new();
         // Those under way, and those that have failed, with the end of their rest.
@@ -90,12 +90,13 @@ impl Engine {
             let wait = timers.next.map_or(POLL, |next| next.since(timers.now).min(POLL));
             let hint = async {
                 tokio::time::sleep(HINT_PAUSE).await;
-                changes.changed().await
+                hints.next().await
             };
             let first = tokio::select! {
-                () = tokio::time::sleep_until(asked_at + wait) => None,
-                _ = hint => None,
+                biased;
                 Some(ended) = tasks.join_next() => Some(ended),
+                () = tokio::time::sleep_until(asked_at + wait) => None,
+                () = hint => None,
             };
             for (stream, done) in
                 first.into_iter().chain(std::iter::from_fn(|| tasks.try_join_next())).flatten()

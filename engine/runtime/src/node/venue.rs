@@ -26,7 +26,7 @@ pub(super) struct Venues {
 
 #[derive(Clone)]
 pub(super) enum Venue {
-    Local(Arc<LocalExecutor>),
+    Local(Arc<dyn Executor>),
     Remote(Arc<RemoteSandbox>),
     Nowhere,
 }
@@ -81,6 +81,10 @@ impl Venue {
                 "the turn began on this machine, and `executors.{}.kind` has since been changed; change it back",
                 turn.executor
             )));
+        }
+        #[cfg(test)]
+        if let Some(world) = super::simulation::world() {
+            return Ok(Self::Local(world.executor(setup)));
         }
         let confinement = engine.confinement(&setup).await?;
         Ok(Self::Local(Arc::new(LocalExecutor::new(setup, confinement)?)))

@@ -2,20 +2,18 @@
 //! their SQL is in [`Dialect`].
 
 mod postgres;
+#[cfg(feature = "simulation")]
+pub mod simulated;
 mod sqlite;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use sqlx::SqlSafeStr as _;
-use sqlx::migrate::{Migrate, MigrateError, Migration, MigrationType, Migrator};
-use tokio::sync::watch;
 use tokio::time::Instant;
 
 use crate::StoreError;
-use crate::sql::{Row, Statement};
-
-const NEWEST_MIGRATION: &str = "SELECT coalesce(max(version), 0) FROM _sqlx_migrations";
+use crate::hints::Herald;
+use crate::sql::{Row, Statement, Value};
 
 /// How long a database that has gone away is waited for.
 const OUTAGE: Duration = Duration::from_secs(60);
@@ -25,6 +23,8 @@ const OUTAGE: Duration = Duration::from_secs(60);
 pub enum Location {
     Sqlite(PathBuf),
     Postgres(String),
+    #[cfg(feature = "simulation")]
+    Simulated(simulated::Simulated),
 }
 
 pub(crate) struct Dialect {
@@ -38,7 +38,7 @@ pub(crate) struct Dialect {
     pub(crate) feed: &'static str,
     /// Finds a row if there are events after a cursor, though the feed may not give them out yet.
     pub(crate) beyond: &'static str,
-    /// Conditions on a row of `passages`, in which `?` stands for a value.
+    /// Conditions on a row of `passages` and on one of `passage_grams`, in which `?` stands for a value.
     pub(crate) has_text: &'static str,
     pub(crate) has_grams: &'static str,
     /// These clear what deleted rows have left in the files, outside any transaction.
@@ -52,40 +52,38 @@ pub(crate) struct Dialect {
 pub(crate) enum Database {
     Sqlite(sqlite::Sqlite),
     Postgres(postgres::Postgres),
+    #[cfg(feature = "simulation")]
+    Simulated(simulated::Simulated),
 }
 
 /// The one connection that writes.
 pub(crate) enum Connection {
     Sqlite(sqlite::Connection),
     Postgres(Box<postgres::Connection>),
-}
-
-/// Evaluates the same expression for either driver.
-macro_rules! either {
-    ($value:expr, $driver:ident => $body:expr) => {
-        match $value {
-            Self::Sqlite($driver) => $body,
-            Self::Postgres($driver) => $body,
-        }
-    };
+    #[cfg(feature = "simulation")]
+    Simulated(simulated::Simulated),
 }
 
 impl Database {
     pub(crate) async fn open(location: &Location) -> Result<(Self, Connection), StoreError> {
         Ok(match location {
             Location::Sqlite(path) => {
-                let (readers, writer) = sqlite::Sqlite::open(path).await?;
+                let (readers, writer) = sqlite::Sqlite::open(path.clone()).await?;
                 (Self::Sqlite(readers), Connection::Sqlite(writer))
             }
             Location::Postgres(url) => {
                 let (readers, writer) = postgres::Postgres::open(url).await?;
                 (Self::Postgres(readers), Connection::Postgres(Box::new(writer)))
             }
+            #[cfg(feature = "simulation")]
+            Location::Simulated(shared) => {
+                (Self::Simulated(shared.clone()), Connection::Simulated(shared.clone()))
+            }
         })
     }
 
     pub(crate) fn dialect(&self) -> &'static Dialect {
-        if matches!(self, Self::Sqlite(_)) { &sqlite::DIALECT } else { &postgres::DIALECT }
+        if matches!(self, Self::Postgres(_)) { &postgres::DIALECT } else { &sqlite::DIALECT }
     }
 
     pub(crate) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
@@ -99,36 +97,74 @@ impl Database {
     }
 
     pub(crate) async fn fetch_once(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        either!(self, driver => driver.fetch(statement).await)
+        match self {
+            Self::Sqlite(driver) => driver.fetch(statement).await,
+            Self::Postgres(driver) => driver.fetch(statement).await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(driver) => driver.fetch(statement).await,
+        }
     }
 
-    pub(crate) fn relay_notifications(&self, changes: &watch::Sender<()>) {
+    pub(crate) fn relay_notifications(&self, herald: &Herald) {
         if let Self::Postgres(driver) = self {
-            driver.relay_notifications(changes);
+            driver.relay_notifications(herald);
         }
     }
 
     pub(crate) async fn close(&self) {
-        either!(self, driver => driver.close().await);
+        match self {
+            Self::Sqlite(driver) => driver.close().await,
+            Self::Postgres(driver) => driver.close().await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(_) => {}
+        }
     }
 }
 
 impl Connection {
     pub(crate) fn dialect(&self) -> &'static Dialect {
-        if matches!(self, Self::Sqlite(_)) { &sqlite::DIALECT } else { &postgres::DIALECT }
+        if matches!(self, Self::Postgres(_)) { &postgres::DIALECT } else { &sqlite::DIALECT }
+    }
+
+    /// Whether its calls hold up their thread.
+    pub(crate) fn blocks(&self) -> bool {
+        matches!(self, Self::Sqlite(_))
     }
 
     /// Returns the number of rows changed.
     pub(crate) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
-        either!(self, driver => driver.execute(statement).await)
+        match self {
+            Self::Sqlite(driver) => driver.execute(statement),
+            Self::Postgres(driver) => driver.execute(statement).await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(driver) => driver.execute(statement).await,
+        }
     }
 
     pub(crate) async fn fetch(&mut self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        either!(self, driver => driver.fetch(statement).await)
+        match self {
+            Self::Sqlite(driver) => driver.fetch(statement),
+            Self::Postgres(driver) => driver.fetch(statement).await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(driver) => driver.fetch_within(statement),
+        }
     }
 
+    /// `into` is a table with its columns.
+    pub(crate) async fn insert(&mut self, into: &str, rows: &[&[Value]]) -> Result<(), StoreError> {
+        match self {
+            Self::Sqlite(driver) => driver.insert(into, rows),
+            Self::Postgres(driver) => driver.insert(into, rows).await,
+            #[cfg(feature = "simulation")]
+            Self::Simulated(driver) => driver.insert(into, rows),
+        }
+    }
+
+    /// All is committed by now. If SQLite's checkpoint fails, the WAL is left for the next process.
     pub(crate) async fn close(self) {
-        either!(self, driver => driver.close().await);
+        if let Self::Postgres(driver) = self {
+            driver.close().await;
+        }
     }
 }
 
@@ -157,41 +193,4 @@ impl Patience {
 fn is_behind(found: i64, migrations: &[kiroku_migrations::Migration]) -> Result<bool, StoreError> {
     let known = migrations.last().map_or(0, |migration| migration.version);
     if found > known { Err(StoreError::Newer { found, known }) } else { Ok(found < known) }
-}
-
-async fn migrate(
-    connection: &mut impl Migrate,
-    migrations: &[kiroku_migrations::Migration],
-) -> Result<(), StoreError> {
-    let migrations = migrations.iter().map(|migration| {
-        Migration::new(
-            migration.version,
-            migration.name.into(),
-            MigrationType::Simple,
-            migration.sql.into_sql_str(),
-            false,
-        )
-    });
-    let migrator = Migrator::with_migrations(migrations.collect());
-    migrator.run_direct(None, connection, false).await.map_err(|error| match error {
-        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
-        other => StoreError::other(other),
-    })
-}
-
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        let known = match &error {
-            sqlx::Error::Database(cause) => cause
-                .try_downcast_ref()
-                .map_or_else(|| postgres::classify(cause.try_downcast_ref()?), sqlite::classify),
-            sqlx::Error::PoolClosed => Some(Self::Closed),
-            sqlx::Error::Io(cause) => Some(Self::Unavailable(cause.to_string())),
-            sqlx::Error::PoolTimedOut | sqlx::Error::Protocol(_) => {
-                Some(Self::Unavailable(error.to_string()))
-            }
-            _ => None,
-        };
-        known.unwrap_or_else(|| Self::other(error))
-    }
 }

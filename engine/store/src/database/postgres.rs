@@ -3,23 +3,28 @@
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
+use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
 use sqlx::postgres::{
     PgArguments, PgConnectOptions, PgDatabaseError, PgListener, PgPoolOptions, PgRow,
 };
 use sqlx::query::Query;
 use sqlx::{
     AssertSqlSafe, Column as _, ConnectOptions as _, Connection as _, PgConnection, PgPool,
-    Row as _, TypeInfo as _,
+    Row as _, SqlSafeStr as _, TypeInfo as _,
 };
-use tokio::sync::watch;
 
 use super::Dialect;
 use crate::StoreError;
+use crate::hints::Herald;
 use crate::sql::{Row, Statement, Value};
 
 const READERS: u32 = 8;
 const CHANNEL: &str = "kiroku";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const NEWEST_MIGRATION: &str = "SELECT coalesce(max(version), 0) FROM _sqlx_migrations";
+
+/// Rows in one `INSERT`. Only powers of two are used, so that few statements need preparing.
+const MAX_INSERT: usize = 64;
 
 /// A network that drops packets ends no connection by itself.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -35,7 +40,7 @@ pub(super) const DIALECT: Dialect = Dialect {
            AND txid < (SELECT feed_place(pg_snapshot_xmin(pg_current_snapshot()))) {kinds} ORDER BY txid, position LIMIT $3",
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
     has_text: "strpos(folded, ?) > 0",
-    has_grams: "id IN (SELECT rowid FROM passage_grams WHERE string_to_array(grams, ' ') @> string_to_array(?, ' '))",
+    has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
     vacuum: &["VACUUM events, cards, inbox, passages, passage_grams"],
     checkpoint: None,
 };
@@ -71,13 +76,13 @@ impl Postgres {
             .fetch_one(&mut *connection)
             .await?;
         let found = if exists {
-            sqlx::query_scalar(super::NEWEST_MIGRATION).fetch_one(&mut *connection).await?
+            sqlx::query_scalar(NEWEST_MIGRATION).fetch_one(&mut *connection).await?
         } else {
             0
         };
         if super::is_behind(found, kiroku_migrations::POSTGRES)? {
             // Nodes that start together take turns, under the migrator's advisory lock.
-            super::migrate(connection, kiroku_migrations::POSTGRES).await?;
+            migrate(connection).await?;
         }
         sqlx::query(ALIGN_FEED).execute(connection).await?;
         let pool = PgPoolOptions::new()
@@ -98,15 +103,15 @@ impl Postgres {
             .collect()
     }
 
-    pub(super) fn relay_notifications(&self, changes: &watch::Sender<()>) {
-        let (pool, changes) = (self.pool.clone(), changes.clone());
+    pub(super) fn relay_notifications(&self, herald: &Herald) {
+        let (pool, herald) = (self.pool.clone(), herald.clone());
         let listen = async move {
             while !pool.is_closed() {
                 if let Ok(mut listener) = PgListener::connect_with(&pool).await
                     && listener.listen(CHANNEL).await.is_ok()
                 {
                     while listener.recv().await.is_ok() {
-                        changes.send_replace(());
+                        herald.announce();
                     }
                 }
                 tokio::time::sleep(Duration::from_millis(250)).await;
@@ -137,6 +142,25 @@ impl Connection {
         )
         .await;
         self.drop_if_lost(rows)?.iter().map(read_row).collect()
+    }
+
+    pub(super) async fn insert(
+        &mut self,
+        into: &str,
+        mut rest: &[&[Value]],
+    ) -> Result<(), StoreError> {
+        while let Some(size) = rest.len().checked_ilog2() {
+            let (rows, later) = rest.split_at(MAX_INSERT.min(1 << size));
+            let mut slots = (1..).map(|slot| format!("${slot}"));
+            let tuples: Vec<_> = rows
+                .iter()
+                .map(|row| slots.by_ref().take(row.len()).collect::<Vec<_>>().join(","))
+                .collect();
+            let sql = format!("INSERT INTO {into} VALUES ({})", tuples.join("),(")).into();
+            self.execute(&Statement { sql, values: rows.concat() }).await?;
+            rest = later;
+        }
+        Ok(())
     }
 
     pub(super) async fn close(self) {
@@ -170,6 +194,23 @@ impl Connection {
     }
 }
 
+async fn migrate(connection: &mut PgConnection) -> Result<(), StoreError> {
+    let migrations = kiroku_migrations::POSTGRES.iter().map(|it| {
+        Migration::new(
+            it.version,
+            it.name.into(),
+            MigrationType::Simple,
+            it.sql.into_sql_str(),
+            false,
+        )
+    });
+    let migrator = Migrator::with_migrations(migrations.collect());
+    migrator.run_direct(None, connection, false).await.map_err(|error| match error {
+        MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _) => error.into(),
+        other => StoreError::other(other),
+    })
+}
+
 async fn within<T>(
     limit: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
@@ -197,7 +238,22 @@ fn read_row(row: &PgRow) -> Result<Row, StoreError> {
     values.collect::<Result<_, StoreError>>().map(Row::new)
 }
 
-pub(super) fn classify(error: &PgDatabaseError) -> Option<StoreError> {
+impl From<sqlx::Error> for StoreError {
+    fn from(error: sqlx::Error) -> Self {
+        let known = match &error {
+            sqlx::Error::Database(cause) => cause.try_downcast_ref().and_then(classify),
+            sqlx::Error::PoolClosed => Some(Self::Closed),
+            sqlx::Error::Io(cause) => Some(Self::Unavailable(cause.to_string())),
+            sqlx::Error::PoolTimedOut | sqlx::Error::Protocol(_) => {
+                Some(Self::Unavailable(error.to_string()))
+            }
+            _ => None,
+        };
+        known.unwrap_or_else(|| Self::other(error))
+    }
+}
+
+fn classify(error: &PgDatabaseError) -> Option<StoreError> {
     /// Connection faults, deadlocks, shutdowns and start-ups, too many clients, and a session that
     /// was ended for stalling.
     const PASSING: [&str; 5] = ["08", "40", "57P", "53300", "25P03"];

@@ -1,20 +1,18 @@
 //! The SQLite driver. Processes share the file through SQLite alone: opening and closing it in any
 //! other way would drop this process's POSIX locks on it.
+//!
+//! Its calls block, and most take less time than it takes to wake another thread. So the writer
+//! has a thread of its own, and leaves it once for a transaction, not for each statement.
 
 use std::os::unix::fs::PermissionsExt as _;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
-use sqlx::error::DatabaseError as _;
-use sqlx::query::Query;
-use sqlx::sqlite::{
-    SqliteArguments, SqliteConnectOptions, SqliteError, SqlitePoolOptions, SqliteRow,
-    SqliteSynchronous,
-};
-use sqlx::{
-    AssertSqlSafe, ConnectOptions as _, Connection as _, Row as _, SqliteConnection, SqlitePool,
-    TypeInfo as _, ValueRef as _,
-};
+use rusqlite::config::DbConfig;
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{CachedStatement, ErrorCode, OpenFlags, ToSql, TransactionBehavior};
+use tokio::sync::Semaphore;
 
 use super::Dialect;
 use crate::StoreError;
@@ -22,6 +20,7 @@ use crate::sql::{Row, Statement, Value};
 
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
+const PREPARED_STATEMENTS: usize = 64;
 
 pub(super) const DIALECT: Dialect = Dialect {
     // The write lock is taken at once: a reader that is upgraded later fails without waiting.
@@ -30,135 +29,196 @@ pub(super) const DIALECT: Dialect = Dialect {
     skip_locked: "",
     notify: None,
     // One writer at a time, so positions are committed in order.
-    feed: "SELECT 0, position, {columns} FROM events WHERE $1 = $1 AND position > $2 {kinds} ORDER BY position LIMIT $3",
-    beyond: "SELECT 1 FROM events WHERE $1 = $1 AND position > $2 {kinds} LIMIT 1",
+    feed: "SELECT 0, position, {columns} FROM events WHERE position > $2 {kinds} ORDER BY position LIMIT $3",
+    beyond: "SELECT 1 FROM events WHERE position > $2 {kinds} LIMIT 1",
     has_text: "instr(folded, ?) > 0",
-    has_grams: "id IN (SELECT rowid FROM passage_grams WHERE passage_grams MATCH ?)",
+    // The index gives its matches in order, so that a common word costs no more than a rare one.
+    has_grams: "passage_grams MATCH ?",
     // The index only marks what is deleted, and `secure_delete` misses the copies that page splits leave.
     vacuum: &["INSERT INTO passage_grams (passage_grams) VALUES ('optimize')", "VACUUM"],
     checkpoint: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
 
-/// The read-only connections.
+/// The read-only connections, which are made as they are needed.
 #[derive(Clone)]
-pub(crate) struct Sqlite(SqlitePool);
+pub(crate) struct Sqlite {
+    path: Arc<Path>,
+    idle: Arc<Mutex<Vec<Connection>>>,
+    places: Arc<Semaphore>,
+}
 
-/// The one connection that writes.
-pub(crate) struct Connection(SqliteConnection);
+pub(crate) struct Connection(pub(super) rusqlite::Connection);
 
 impl Sqlite {
-    pub(super) async fn open(path: &Path) -> Result<(Self, Connection), StoreError> {
-        let options = SqliteConnectOptions::new().filename(path).busy_timeout(BUSY_TIMEOUT);
-        let mut writer = options
-            .clone()
-            .create_if_missing(true)
-            .synchronous(SqliteSynchronous::Full)
-            .pragma("secure_delete", "ON")
-            .connect()
-            .await?;
-        if needs_migration(&mut writer).await? {
-            // The WAL and its index take the same mode. A log of another's stays as it is.
-            let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
-            migrate(&mut writer, path).await?;
-        }
-        let readers = SqlitePoolOptions::new()
-            .max_connections(READERS)
-            .test_before_acquire(false)
-            .connect_lazy_with(options.read_only(true));
-        Ok((Self(readers), Connection(writer)))
+    pub(super) async fn open(path: PathBuf) -> Result<(Self, Connection), StoreError> {
+        let places = Arc::new(Semaphore::new(READERS as usize));
+        let readers = Self { path: path.as_path().into(), idle: Arc::default(), places };
+        Ok((readers, blocking(move || Connection::for_writing(&path)).await?))
     }
 
     pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        bind(statement).fetch_all(&self.0).await?.iter().map(read_row).collect()
+        let place = self.places.clone().acquire_owned().await.map_err(|_| StoreError::Closed)?;
+        let (readers, statement) = (self.clone(), statement.clone());
+        blocking(move || {
+            let idle = readers.idle().pop();
+            let connect = || Connection::open(&readers.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
+            let connection = idle.map_or_else(connect, Ok)?;
+            let rows = connection.fetch(&statement);
+            readers.idle().push(connection);
+            drop(place);
+            rows
+        })
+        .await
     }
 
     pub(super) async fn close(&self) {
-        self.0.close().await;
+        let _all = self.places.acquire_many(READERS).await;
+        self.places.close();
+        self.idle().clear();
     }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<Connection>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
+) -> Result<T, StoreError> {
+    tokio::task::spawn_blocking(work).await.map_err(StoreError::other)?
 }
 
 impl Connection {
-    pub(super) async fn fetch(&mut self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        bind(statement).fetch_all(&mut self.0).await?.iter().map(read_row).collect()
+    pub(super) fn open(path: &Path, access: OpenFlags) -> Result<Self, StoreError> {
+        // SQLite would take a relative path that begins with `file:` for a URI.
+        let path = Path::new(".").join(path);
+        Self::of(rusqlite::Connection::open_with_flags(
+            path,
+            access | OpenFlags::SQLITE_OPEN_NO_MUTEX,
+        )?)
+    }
+
+    pub(super) fn of(connection: rusqlite::Connection) -> Result<Self, StoreError> {
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.set_prepared_statement_cache_capacity(PREPARED_STATEMENTS);
+        // Without this, a statement is prepared again whenever a value that could change its plan is bound.
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+        Ok(Self(connection))
+    }
+
+    fn for_writing(path: &Path) -> Result<Self, StoreError> {
+        let mut writer =
+            Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
+        writer.0.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
+        if super::is_behind(format_of(&writer.0)?, kiroku_migrations::SQLITE)? {
+            // The WAL and its index take the same mode. A log of another's stays as it is.
+            let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
+            writer.switch_to_wal()?;
+            writer.migrate()?;
+        }
+        Ok(writer)
+    }
+
+    /// The switch does not wait for other processes by itself.
+    fn switch_to_wal(&self) -> Result<(), StoreError> {
+        let deadline = Instant::now() + BUSY_TIMEOUT;
+        loop {
+            match self.0.execute_batch("PRAGMA journal_mode = WAL").map_err(StoreError::from) {
+                Err(StoreError::Locked(_)) if Instant::now() < deadline => {
+                    std::thread::sleep(Duration::from_millis(10));
+                }
+                switched => return switched,
+            }
+        }
+    }
+
+    /// All steps or none. Of processes that start together, the first does them.
+    pub(super) fn migrate(&mut self) -> Result<(), StoreError> {
+        let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let found = format_of(&transaction)?;
+        super::is_behind(found, kiroku_migrations::SQLITE)?;
+        for migration in kiroku_migrations::SQLITE.iter().filter(|it| it.version > found) {
+            transaction.execute_batch(migration.sql)?;
+            transaction.pragma_update(None, "user_version", migration.version)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub(super) fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
+        let mut prepared = self.prepare(&statement.sql)?;
+        bind(&mut prepared, &statement.values)?;
+        let width = prepared.column_count();
+        Ok(prepared.raw_query().mapped(|row| read_row(row, width)).collect::<Result<_, _>>()?)
     }
 
     /// Returns the number of rows changed.
-    pub(super) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
-        Ok(bind(statement).execute(&mut self.0).await?.rows_affected())
+    pub(super) fn execute(&self, statement: &Statement) -> Result<u64, StoreError> {
+        let mut prepared = self.prepare(&statement.sql)?;
+        bind(&mut prepared, &statement.values)?;
+        Ok(prepared.raw_execute()? as u64)
     }
 
-    pub(super) async fn close(self) {
-        // All is committed by now. A failed checkpoint only leaves the WAL for the next process.
-        let _ = self.0.close().await;
-    }
-}
-
-fn bind(statement: &Statement) -> Query<'_, sqlx::Sqlite, SqliteArguments> {
-    let query = sqlx::query(AssertSqlSafe(&*statement.sql));
-    statement.values.iter().fold(query, |query, value| match value {
-        Value::Integer(number) => query.bind(number),
-        Value::Text(text) => query.bind(text.as_deref()),
-        Value::Bytes(bytes) => query.bind(bytes.as_deref()),
-    })
-}
-
-fn read_row(row: &SqliteRow) -> Result<Row, StoreError> {
-    let values = (0..row.len()).map(|column| {
-        let raw = row.try_get_raw(column)?;
-        Ok(if raw.is_null() {
-            Value::Bytes(None)
-        } else if raw.type_info().name() == "INTEGER" {
-            Value::Integer(Some(row.try_get_unchecked(column)?))
-        } else {
-            Value::Bytes(Some(row.try_get_unchecked(column)?))
-        })
-    });
-    values.collect::<Result<_, StoreError>>().map(Row::new)
-}
-
-async fn needs_migration(connection: &mut SqliteConnection) -> Result<bool, StoreError> {
-    let table = sqlx::query("SELECT 1 FROM sqlite_schema WHERE name = '_sqlx_migrations'");
-    let found = match table.fetch_optional(&mut *connection).await? {
-        Some(_) => sqlx::query_scalar(super::NEWEST_MIGRATION).fetch_one(connection).await?,
-        None => 0,
-    };
-    super::is_behind(found, kiroku_migrations::SQLITE)
-}
-
-/// Neither sqlx's migrator nor the switch to WAL waits for another process, so a lock file does.
-async fn migrate(connection: &mut SqliteConnection, path: &Path) -> Result<(), StoreError> {
-    let lock = std::fs::File::create(path.with_extension("migration-lock"))?;
-    let deadline = tokio::time::Instant::now() + BUSY_TIMEOUT;
-    let switch_to_wal = || sqlx::query("PRAGMA journal_mode = WAL");
-    loop {
-        match lock.try_lock() {
-            Ok(()) => match switch_to_wal().execute(&mut *connection).await.map_err(Into::into) {
-                Err(StoreError::Locked(_)) => lock.unlock()?,
-                switched => break switched.map(drop)?,
-            },
-            Err(std::fs::TryLockError::WouldBlock) => {}
-            Err(std::fs::TryLockError::Error(error)) => return Err(error.into()),
+    pub(super) fn insert(&self, into: &str, rows: &[&[Value]]) -> Result<(), StoreError> {
+        let Some(first) = rows.first() else { return Ok(()) };
+        let slots = vec!["?"; first.len()].join(",");
+        let mut prepared = self.prepare(&format!("INSERT INTO {into} VALUES ({slots})"))?;
+        for row in rows {
+            bind(&mut prepared, row)?;
+            prepared.raw_execute()?;
         }
-        if tokio::time::Instant::now() > deadline {
-            return Err(StoreError::Locked(BUSY_TIMEOUT.as_secs()));
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
+        Ok(())
     }
-    super::migrate(connection, kiroku_migrations::SQLITE).await
+
+    /// To SQLite `$2` is a name, and `?2` the second value.
+    fn prepare(&self, sql: &str) -> Result<CachedStatement<'_>, StoreError> {
+        Ok(self.0.prepare_cached(&sql.replace('$', "?"))?)
+    }
 }
 
-pub(super) fn classify(error: &SqliteError) -> Option<StoreError> {
-    const BUSY: u32 = 5;
-    const CORRUPT: u32 = 11;
-    const FULL: u32 = 13;
-    const NOT_A_DATABASE: u32 = 26;
-    const CANNOT_GROW_WAL_INDEX: u32 = 4874;
+fn format_of(connection: &rusqlite::Connection) -> Result<i64, StoreError> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
+}
 
-    let code: u32 = error.code()?.parse().ok()?;
-    match (code & 0xff, code) {
-        (FULL, _) | (_, CANNOT_GROW_WAL_INDEX) => Some(StoreError::Full),
-        (BUSY, _) => Some(StoreError::Locked(BUSY_TIMEOUT.as_secs())),
-        (CORRUPT | NOT_A_DATABASE, _) => Some(StoreError::Corrupt(error.message().to_owned())),
-        _ => None,
+fn bind(prepared: &mut CachedStatement<'_>, values: &[Value]) -> rusqlite::Result<()> {
+    (1..)
+        .zip(values)
+        .try_for_each(|(slot, value): (usize, _)| prepared.raw_bind_parameter(slot, value))
+}
+
+impl ToSql for Value {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        match self {
+            Self::Integer(number) => number.to_sql(),
+            Self::Text(text) => text.to_sql(),
+            Self::Bytes(bytes) => bytes.to_sql(),
+        }
+    }
+}
+
+fn read_row(row: &rusqlite::Row<'_>, width: usize) -> rusqlite::Result<Row> {
+    let mut values = Vec::with_capacity(width);
+    for column in 0..width {
+        values.push(match row.get_ref(column)? {
+            ValueRef::Null => Value::Bytes(None),
+            ValueRef::Integer(number) => number.into(),
+            ValueRef::Real(number) => format!("{number:?}").into(),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => bytes.to_vec().into(),
+        });
+    }
+    Ok(Row::new(values))
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        let Some(cause) = error.sqlite_error() else { return Self::other(error) };
+        match cause.code {
+            ErrorCode::DiskFull => Self::Full,
+            _ if cause.extended_code == rusqlite::ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
+            ErrorCode::DatabaseBusy => Self::Locked(BUSY_TIMEOUT.as_secs()),
+            ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase => {
+                Self::Corrupt(error.to_string())
+            }
+            _ => Self::other(error),
+        }
     }
 }

@@ -154,10 +154,10 @@ pub(super) async fn new_work_is_announced(log: Fixture) {
     // On SQLite only a process's own writes are. Others find them by polling.
     let listener =
         if log.is_sqlite() { log.store.clone() } else { Store::open(&log.location).await.unwrap() };
-    let mut changes = listener.changes();
+    let mut hints = listener.hints();
     for number in 0..500 {
         log.list(queued(number)).await;
-        if tokio::time::timeout(Duration::from_millis(100), changes.changed()).await.is_ok() {
+        if tokio::time::timeout(Duration::from_millis(100), hints.next()).await.is_ok() {
             return;
         }
     }

@@ -10,8 +10,8 @@ mod webhooks;
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::HookPoint;
 use kiroku_schemas::text::clip;
+use kiroku_store::Hints;
 use kiroku_tools::plugins::HookInput;
-use tokio::sync::watch;
 
 pub use self::attachments::Files;
 pub use self::inbox::Taken;
@@ -60,9 +60,9 @@ impl Node {
         Ok(self.log().store.set_bookmark(&format!("{platform}:{name}"), value).await?)
     }
 
-    /// Marked changed when the inbox or the outbox may have more. It is only a hint, so poll as well.
-    pub fn changes(&self) -> watch::Receiver<()> {
-        self.log().store.changes()
+    /// They come when the inbox or the outbox may have more. Poll as well.
+    pub fn hints(&self) -> Hints {
+        self.log().store.hints()
     }
 }
 

@@ -189,7 +189,7 @@ impl<'a> Handling<'a> {
         new: NewMessage,
     ) -> Result<(), Error> {
         let (engine, chat, id) =
-            (&self.node.engine, self.message.chat_id(), RunId(uuid::Uuid::now_v7()));
+            (&self.node.engine, self.message.chat_id(), RunId(crate::clock::new_id()));
         self.node.require_room().await?;
         let folder = settings.workspace.clone().unwrap_or_else(|| engine.chat_folder(&chat));
         std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;

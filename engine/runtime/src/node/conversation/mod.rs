@@ -62,7 +62,7 @@ impl Conversation {
     /// Without a run, the first message begins one.
     pub fn open(node: Arc<Node>, run: Option<RunId>, setup: NewRun) -> Self {
         let (sender, tidings) = mpsc::channel(BACKLOG);
-        let run = run.unwrap_or_else(|| RunId(uuid::Uuid::now_v7()));
+        let run = run.unwrap_or_else(|| RunId(clock::new_id()));
         let desk = Desk { node, run, workers: TaskTracker::new(), tidings: sender };
         let _watcher = AbortOnDropHandle::new(tokio::spawn(desk.clone().watch()));
         Self { desk, setup, tidings, _watcher }

@@ -37,11 +37,8 @@ fn id_of(session: &Session) -> RunId {
 impl Import {
     pub(super) async fn history(&mut self, node: &Node) -> Result<(), Error> {
         let path = self.source.join("state.db");
-        let open = async {
-            let mut sessions = Sessions::open(&path).await?;
-            Ok::<_, sqlx::Error>((sessions.list().await?, sessions))
-        };
-        let (list, mut sessions) = match open.await {
+        let opened = Sessions::open(&path).and_then(|sessions| Ok((sessions.list()?, sessions)));
+        let (list, mut sessions) = match opened {
             _ if !path.exists() => return Ok(()),
             Ok(opened) => opened,
             Err(why) => {
@@ -66,7 +63,7 @@ impl Import {
         if log.store.tenure(&id.into()).await?.is_some() {
             return Ok(PRESENT);
         }
-        let messages = match sessions.messages(&session.id).await {
+        let messages = match sessions.messages(&session.id) {
             Ok(messages) if messages.iter().all(|it| matches!(it.role, Role::Tool { .. })) => {
                 return Ok(Err("it has no messages".to_owned()));
             }

@@ -4,13 +4,13 @@ use std::path::Path;
 
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::transcript::ToolCall;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, OpenFlags, Row};
 use serde_json::Value;
-use sqlx::sqlite::{SqliteConnectOptions, SqliteConnection, SqliteRow};
-use sqlx::{Connection as _, Row as _};
 use tempfile::TempDir;
 
 pub(super) struct Sessions {
-    database: SqliteConnection,
+    database: Connection,
     _copy: Option<TempDir>,
 }
 
@@ -36,12 +36,18 @@ pub(super) enum Role {
 }
 
 /// Columns come and go between Hermes's versions, and may hold anything.
-fn text(row: &SqliteRow, column: &str) -> Option<String> {
-    let bytes = row.try_get_unchecked::<Option<Vec<u8>>, _>(column).ok()??;
-    Some(String::from_utf8_lossy(&bytes).into_owned()).filter(|it| !it.is_empty())
+fn text(row: &Row<'_>, column: &str) -> Option<String> {
+    match row.get_ref(column).ok()? {
+        ValueRef::Null => None,
+        ValueRef::Integer(number) => Some(number.to_string()),
+        ValueRef::Real(number) => Some(number.to_string()),
+        ValueRef::Text(bytes) | ValueRef::Blob(bytes) => {
+            Some(String::from_utf8_lossy(bytes).into_owned()).filter(|it| !it.is_empty())
+        }
+    }
 }
 
-fn time(row: &SqliteRow, column: &str) -> Timestamp {
+fn time(row: &Row<'_>, column: &str) -> Timestamp {
     let seconds = text(row, column).and_then(|it| it.parse::<f64>().ok()).unwrap_or(0.0);
     let span = jiff::SignedDuration::try_from_secs_f64(seconds).ok().filter(|it| it.is_positive());
     span.and_then(|it| jiff::Timestamp::from_duration(it).ok())
@@ -79,40 +85,43 @@ fn calls(json: &str) -> Vec<ToolCall> {
 
 impl Sessions {
     /// Even a reader of a database with a write-ahead log writes beside it, so such a one is copied.
-    pub(super) async fn open(path: &Path) -> Result<Self, sqlx::Error> {
-        let (log, mut options) = (path.with_extension("db-wal"), SqliteConnectOptions::new());
-        let copy =
-            log.metadata().is_ok_and(|it| it.len() > 0).then(tempfile::tempdir).transpose()?;
-        options = match &copy {
-            None => options.filename(path).read_only(true).immutable(true),
-            Some(folder) => {
-                let file = folder.path().join("state.db");
-                std::fs::copy(path, &file)?;
-                std::fs::copy(log, file.with_extension("db-wal"))?;
-                options.filename(file)
-            }
-        };
-        Ok(Self { database: SqliteConnection::connect_with(&options).await?, _copy: copy })
+    pub(super) fn open(path: &Path) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+        let log = path.with_extension("db-wal");
+        if !log.metadata().is_ok_and(|it| it.len() > 0) {
+            let uri = url::Url::from_file_path(std::path::absolute(path)?)
+                .map_err(|()| "its path cannot be used")?;
+            let access = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+            return Ok(Self {
+                database: Connection::open_with_flags(format!("{uri}?immutable=1"), access)?,
+                _copy: None,
+            });
+        }
+        let folder = tempfile::tempdir()?;
+        let file = folder.path().join("state.db");
+        std::fs::copy(path, &file)?;
+        std::fs::copy(log, file.with_extension("db-wal"))?;
+        Ok(Self { database: Connection::open(file)?, _copy: Some(folder) })
     }
 
-    pub(super) async fn list(&mut self) -> Result<Vec<Session>, sqlx::Error> {
+    pub(super) fn list(&self) -> rusqlite::Result<Vec<Session>> {
         let query =
             "SELECT id, source, user_id, model, started_at FROM sessions ORDER BY started_at";
-        let session = |row: &SqliteRow| Session {
+        let session = |row: &Row<'_>| Session {
             id: text(row, "id").unwrap_or_default(),
             source: text(row, "source").unwrap_or_default(),
             user: text(row, "user_id"),
             model: text(row, "model").unwrap_or("unknown".to_owned()),
             started_at: time(row, "started_at"),
         };
-        Ok(sqlx::query(query).fetch_all(&mut self.database).await?.iter().map(session).collect())
+        self.database.prepare(query)?.query_map([], |row| Ok(session(row)))?.collect()
     }
 
     /// With what has been summed up, and without what has been undone.
-    pub(super) async fn messages(&mut self, session: &str) -> Result<Vec<Message>, sqlx::Error> {
-        let query =
-            sqlx::query("SELECT * FROM messages WHERE session_id = ? ORDER BY id").bind(session);
-        let message = |row: &SqliteRow| {
+    pub(super) fn messages(&self, session: &str) -> rusqlite::Result<Vec<Message>> {
+        let mut query = self
+            .database
+            .prepare_cached("SELECT * FROM messages WHERE session_id = ? ORDER BY id")?;
+        let message = |row: &Row<'_>| {
             let is = |column, value| text(row, column).as_deref() == Some(value);
             let role = match text(row, "role")?.as_str() {
                 _ if is("active", "0") && !is("compacted", "1") => return None,
@@ -130,6 +139,6 @@ impl Sessions {
                 role,
             })
         };
-        Ok(query.fetch_all(&mut self.database).await?.iter().filter_map(message).collect())
+        query.query_map([session], |row| Ok(message(row)))?.filter_map(Result::transpose).collect()
     }
 }

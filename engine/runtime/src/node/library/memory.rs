@@ -29,7 +29,7 @@ impl Log {
     /// An id that no memory has had.
     async fn new_memory_id(&self) -> Result<LessonId, Error> {
         loop {
-            let id = LessonId::memory(&RunId(uuid::Uuid::now_v7()).short());
+            let id = LessonId::memory(&RunId(clock::new_id()).short());
             if self.store.tenure(&id.stream()).await?.is_none() {
                 return Ok(id);
             }

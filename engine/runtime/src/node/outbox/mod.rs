@@ -133,6 +133,10 @@ impl Engine {
         delivery: &Delivery,
         Parcel { to, text }: Parcel,
     ) -> Result<(), Bounce> {
+        #[cfg(test)]
+        if let Some(world) = super::simulation::world() {
+            return world.receive(id).await;
+        }
         match to {
             Destination::Chat(_) => Err("only the gateway sends to chats".to_owned().into()),
             Destination::File { path, .. } => Ok(file::add(path, id, delivery, &text).await?),

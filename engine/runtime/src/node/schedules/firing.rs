@@ -28,7 +28,7 @@ const MAX_PREVIOUS_BYTES: usize = 32 << 10;
 const AFTER_A_CHECK: &str = "{{ inputs.prompt }}{% if steps.check.output %}\n\nThe check before this run printed:\n{{ steps.check.output }}{% endif %}";
 
 fn mint() -> RunId {
-    RunId(uuid::Uuid::now_v7())
+    RunId(crate::clock::new_id())
 }
 
 impl Engine {

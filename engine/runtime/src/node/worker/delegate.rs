@@ -48,7 +48,7 @@ impl Worker {
         };
         match checked {
             Ok(()) => {
-                Verdict::Children(tasks.iter().map(|_| RunId(uuid::Uuid::now_v7())).collect())
+                Verdict::Children(tasks.iter().map(|_| RunId(crate::clock::new_id())).collect())
             }
             Err(why) => Verdict::Invalid(format!("Error: no subagent was started: {why}.")),
         }

@@ -77,7 +77,7 @@ impl Worker {
         cause: Option<EventRef>,
     ) -> Result<(String, Vec<Append>), Error> {
         let (engine, run, id) =
-            (&self.journal.engine, self.journal.run(), RunId(uuid::Uuid::now_v7()));
+            (&self.journal.engine, self.journal.run(), RunId(crate::clock::new_id()));
         let executor = run.turn.as_ref().map(|turn| turn.setup.executor.clone());
         let message = NewMessage {
             prompt: prompt.to_owned(),

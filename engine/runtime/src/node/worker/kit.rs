@@ -19,8 +19,8 @@ pub(super) struct Kit {
     pub(super) has_waited: bool,
     /// And the next request has had its wait for changes that they have announced.
     pub(super) is_settled: bool,
-    /// The node's registry, the run's rights, and what those leave of it.
-    narrowed: Option<(Arc<Registry>, Rights, Arc<Registry>)>,
+    /// What the run's rights leave of the node's registry.
+    own: Option<Arc<Registry>>,
     /// With the tools that had been loaded.
     offered: Option<(Vec<String>, ToolsOffered)>,
 }
@@ -36,7 +36,7 @@ pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
 
 impl Kit {
     pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
-        let (all, run) = (journal.engine.tooling.registry(), journal.run());
+        let run = journal.run();
         let rights = Rights {
             toolsets: toolsets(journal),
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
@@ -45,16 +45,11 @@ impl Kit {
             is_card: run.origin.added_by.is_some(),
             is_leaf: run.turn.as_ref().is_none_or(|turn| turn.setup.limits.children == 0),
         };
-        if let Some((.., own)) = self
-            .narrowed
-            .as_ref()
-            .filter(|(known, had, _)| Arc::ptr_eq(known, &all) && *had == rights)
-        {
-            return own.clone();
+        let own = journal.engine.tooling.registry_for(rights);
+        if self.own.replace(own.clone()).is_none_or(|known| !Arc::ptr_eq(&known, &own)) {
+            self.offered = None;
         }
-        let own = Arc::new(all.narrowed(&rights));
-        self.offered = None;
-        self.narrowed.insert((all, rights, own)).2.clone()
+        own
     }
 
     /// What the next request is to offer. Its text is in the store by the time that this returns.

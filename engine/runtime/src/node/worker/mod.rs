@@ -86,7 +86,7 @@ impl Worker {
         self.journal.record(Input::Recover(successor))?;
         let run = self.journal.run();
         if run.open_turn().is_some() && pending(run) != Pending::Idle {
-            match turns::rejoin(&mut self.journal).await {
+            match Box::pin(turns::rejoin(&mut self.journal)).await {
                 Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
                     self.journal.record(Input::Park(error.with_hint()))?
                 }
@@ -119,13 +119,13 @@ impl Worker {
         if self.duty != Duty::Canceller && !self.journal.has_recorded_nothing() {
             self.journal.review_if_deserved()?;
         }
-        self.wind_down().await?;
+        Box::pin(self.wind_down()).await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
         self.journal.engine.log.with_descendants(run).await
     }
 
-    /// Returns whether to go on.
+    /// Returns whether to go on. What is rare is boxed, or every run would hold room for it all the time.
     async fn step(&mut self) -> Result<bool, Error> {
         let engine = self.journal.engine.clone();
         if self.journal.control.cancel.is_cancelled()
@@ -142,7 +142,7 @@ impl Worker {
         match pending(self.journal.run()) {
             Pending::Idle => Ok(false),
             Pending::Perform(effects) if let [Effect::Edit(call)] = effects[..] => {
-                self.edit(call).await.map(|()| true)
+                Box::pin(self.edit(call)).await.map(|()| true)
             }
             Pending::Perform(effects) => self.perform(effects).await,
             Pending::Prepare(Preparation::Render(_) | Preparation::Check(_))
@@ -153,8 +153,8 @@ impl Worker {
                 Ok(false)
             }
             Pending::Prepare(preparation) => self.prepare(preparation).await.map(|()| true),
-            Pending::Hooks(occasion) => self.run_hooks(occasion).await.map(|()| true),
-            Pending::Begin => self.begin_next().await,
+            Pending::Hooks(occasion) => Box::pin(self.run_hooks(occasion)).await.map(|()| true),
+            Pending::Begin => Box::pin(self.begin_next()).await,
         }
     }
 
@@ -252,12 +252,13 @@ impl Worker {
         let Journal { doorbell, control, engine, .. } = &self.journal;
         let has_stalled = effects.iter().any(|effect| self.tasks.is_stalled(effect));
         tokio::select! {
-            () = tokio::time::sleep(SHORT_WAIT / 4), if has_stalled => self.tasks.unstall(),
-            outcome = self.tasks.next() => self.take_in(outcome)?,
-            () = doorbell.notified() => self.journal.read_letters().await?,
+            biased;
             () = control.cancel.cancelled(), if !self.cancelled => {}
             () = engine.closing.cancelled(), if self.drain_until.is_none() => {}
+            outcome = self.tasks.next() => self.take_in(outcome)?,
+            () = doorbell.notified() => self.journal.read_letters().await?,
             () = tokio::time::sleep_until(self.drain_until.unwrap_or_else(Instant::now)), if self.drain_until.is_some() => return Ok(false),
+            () = tokio::time::sleep(SHORT_WAIT / 4), if has_stalled => self.tasks.unstall(),
         }
         Ok(true)
     }

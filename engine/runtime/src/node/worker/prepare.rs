@@ -36,7 +36,7 @@ impl Worker {
                     .map_or(Ok(()), |it| validate_answer(it, run.answer().unwrap_or_default()));
                 self.journal.record(Input::Validated(verdict))
             }
-            Preparation::Open(step) => self.open_step(step).await,
+            Preparation::Open(step) => Box::pin(self.open_step(step)).await,
             Preparation::Conclude => self.conclude(),
         }
     }
@@ -59,7 +59,9 @@ impl Worker {
     async fn await_servers(&mut self) -> Result<(), Error> {
         let (engine, control) = (self.journal.engine.clone(), self.journal.control.clone());
         let warn = |warning: String| control.tell(|| Progress::Warning(warning));
-        self.journal.refresh_tools();
+        if !engine.tooling.has_just_been_refreshed() {
+            self.journal.refresh_tools();
+        }
         let (loaded, toolsets) = (engine.tooling.loaded(), kit::toolsets(&self.journal));
         let patience = match (self.kit.has_waited, &self.journal.run().toolsets) {
             (true, _) => Patience::None,
@@ -202,6 +204,7 @@ impl Worker {
             self.journal.commit().await?;
             let journal = &self.journal;
             tokio::select! {
+                biased;
                 done = &mut work => return Ok(Some(done)),
                 () = journal.doorbell.notified() => self.journal.read_letters().await?,
                 () = journal.control.cancel.cancelled(), if !self.cancelled => break,

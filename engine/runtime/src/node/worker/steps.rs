@@ -62,7 +62,7 @@ impl Worker {
             None => None,
         };
         self.journal
-            .record(Input::Opened(at.clone(), Opening::Child(RunId(uuid::Uuid::now_v7()))))?;
+            .record(Input::Opened(at.clone(), Opening::Child(RunId(crate::clock::new_id()))))?;
         self.start_step(at, step, *brief, earlier)
     }
 
