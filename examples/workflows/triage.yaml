@@ -7,7 +7,7 @@ description: Files each message in inbox/ under a topic, and reports the urgent 
 steps:
   # With an empty inbox it ends here, and no model is asked.
   new:
-    check: ls inbox | head -n 50 | grep .
+    check: mkdir -p inbox && ls inbox | head -n 50 | grep .
 
   read:
     needs: new

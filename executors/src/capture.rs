@@ -1,6 +1,7 @@
 //! Any amount of output in bounded memory: its start, its end, and how much lay between.
 
 use kiroku_schemas::masker::{Masker, StreamMasker};
+use kiroku_schemas::text::without_nul;
 use serde::{Deserialize, Serialize};
 
 const HEAD_BYTES: usize = 4 << 20;
@@ -109,7 +110,7 @@ impl LiveText {
         if bytes.is_empty() {
             return String::new();
         }
-        let text = String::from_utf8_lossy(bytes).replace('\0', "␀");
+        let text = without_nul(&String::from_utf8_lossy(bytes));
         if offset > std::mem::replace(&mut self.seen, offset + bytes.len() as u64) {
             self.held = StreamMasker::default();
             return format!("\n[…]\n{}", self.held.push(masker, masker.after_cut(&text)));

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use kiroku_runtime::{Bounce, Error, client_for, explain};
+use kiroku_runtime::{Bounce, Error, client_for};
 use kiroku_schemas::text::clip;
+use kiroku_schemas::text::root_cause;
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -57,7 +58,7 @@ impl From<reqwest::Error> for Fault {
             FaultKind::Unknown
         };
         // A URL may have the token in it.
-        Self::new(kind, explain(&error.without_url()))
+        Self::new(kind, root_cause(&error.without_url()))
     }
 }
 
@@ -113,7 +114,7 @@ impl Api {
         // WebSockets begin as HTTP/1.1.
         let client = client_for(&base).http1_only().connect_timeout(CONNECT_TIMEOUT).build();
         Ok(Self {
-            client: client.map_err(|error| Error::Bug(explain(&error)))?,
+            client: client.map_err(|error| Error::Bug(root_cause(&error)))?,
             base,
             authorization,
             throttle,

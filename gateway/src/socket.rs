@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::{SinkExt as _, StreamExt as _};
-use kiroku_runtime::explain;
+use kiroku_schemas::text::root_cause;
 use reqwest_websocket::{Message, Upgrade as _, WebSocket};
 use serde_json::Value;
 
@@ -21,7 +21,7 @@ pub(crate) enum Frame {
 }
 
 fn broken(error: impl std::error::Error) -> Fault {
-    Fault::passing(format!("the socket has failed: {}", explain(&error)))
+    Fault::passing(format!("the socket has failed: {}", root_cause(&error)))
 }
 
 impl Socket {

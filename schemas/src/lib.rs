@@ -5,6 +5,7 @@
 
 pub mod api;
 pub mod audit;
+pub mod board;
 pub mod chat;
 pub mod delivery;
 pub mod envelope;

@@ -24,7 +24,7 @@ impl Money {
     }
 
     /// What `tokens` cost if this is the price of a million, rounded up.
-    pub fn for_tokens(self, tokens: u64) -> Self {
+    pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         let nanos = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
         Self(nanos.try_into().unwrap_or(u64::MAX))
     }

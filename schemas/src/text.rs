@@ -68,6 +68,16 @@ pub fn fenced(text: &str) -> String {
     format!("{fence}text\n{}\n{fence}", inert(text.trim_end()))
 }
 
+/// The deepest cause of an error, which is the one that says what happened.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}
+
+/// NUL is valid in a string, but many servers and databases refuse it.
+pub fn without_nul(text: &str) -> String {
+    text.replace('\0', "␀")
+}
+
 /// The name that a status or a kind has in JSON.
 pub fn word(variant: impl serde::Serialize) -> String {
     let json = serde_json::to_value(variant).unwrap_or_default();

@@ -10,7 +10,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse as _, Response};
 use kiroku_gateway::webhooks::{self, Accepted};
 use kiroku_runtime::{Node, Scope};
-use kiroku_schemas::chat::{CardObject, ConnectionObject};
+use kiroku_schemas::board::CardObject;
+use kiroku_schemas::chat::ConnectionObject;
 use serde_json::json;
 
 use super::call::{self, Call};

@@ -70,7 +70,7 @@ pub(super) struct NewRating {
 pub(super) struct Search {
     /// Words that must all be there.
     q: String,
-    /// 100 by default, and 1,000 at most.
+    /// 20 by default, and 1,000 at most.
     limit: Option<u32>,
 }
 

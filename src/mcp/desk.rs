@@ -8,16 +8,15 @@ use std::time::Duration;
 use kiroku_runtime::{Error, Node};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
+use kiroku_schemas::events::Decision;
+use kiroku_schemas::requests::Answer;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::http::Caller;
+use crate::http::{Caller, Problem};
 
 const POLL: Duration = Duration::from_millis(500);
-
-/// Beyond the drain, for the commits that hand runs over.
-const HAND_OVER: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub(super) struct Desk {
@@ -34,22 +33,18 @@ pub(super) struct Local {
     /// The runs that have a worker, and whether it is to look again before it ends.
     adopted: Mutex<HashMap<RunId, bool>>,
     room: Semaphore,
-    drain: Duration,
+    patience: Duration,
 }
 
 impl Local {
     pub(super) fn new(node: &Node, folder: PathBuf) -> Self {
-        let settings = &node.config().settings.server;
-        let (room, drain) = (
-            settings.concurrency.get() as usize,
-            Duration::from_secs(settings.drain_seconds.into()),
-        );
+        let room = node.config().settings.server.concurrency.get() as usize;
         Self {
             folder,
             workers: TaskTracker::new(),
             adopted: Mutex::default(),
             room: Semaphore::new(room),
-            drain,
+            patience: node.hand_over_patience(),
         }
     }
 
@@ -65,7 +60,7 @@ impl Local {
 
     pub(super) async fn hand_over(&self) {
         self.workers.close();
-        let _ = tokio::time::timeout(self.drain + HAND_OVER, self.workers.wait()).await;
+        let _ = tokio::time::timeout(self.patience, self.workers.wait()).await;
     }
 }
 
@@ -94,6 +89,18 @@ impl Desk {
                 }
             }
         });
+    }
+
+    pub(super) async fn answer(&self, id: &str, answer: Answer) -> Result<RunObject, Problem> {
+        let run = self.node.log().find_approval(id).await?.run;
+        if answer.decision != Decision::Deny && self.node.is_direct_call(run).await? {
+            return Err(Problem::invalid(
+                "a client cannot approve a call that a client has made; the user can, with `kiroku approve`",
+            ));
+        }
+        let run = self.caller.answer(&self.node, id, answer).await?;
+        self.adopt(run.id);
+        Ok(run)
     }
 
     /// The run once it has stopped, or as it is when the client's patience runs out.

@@ -377,8 +377,6 @@ async fn permissions_respond(
         Permission::AllowAlways => Decision::Always,
         Permission::Deny => Decision::Deny,
     };
-    let run =
-        desk.caller.answer(&desk.node, &id, Answer { decision, text: String::new() }).await?.id;
-    desk.adopt(run);
+    let run = desk.answer(&id, Answer { decision, text: String::new() }).await?.id;
     found(json!({ "resolved": true, "approval_id": id, "decision": permission }), Some(run))
 }

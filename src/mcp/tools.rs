@@ -280,15 +280,7 @@ async fn answer_approval(
     AnswerApproval { id, decision, text }: AnswerApproval,
     _: CancellationToken,
 ) -> Outcome {
-    let run = desk.node.log().find_approval(&id).await?.run;
-    if decision != Decision::Deny && desk.node.is_direct_call(run).await? {
-        return Err(Problem::invalid(
-            "a client cannot approve a call that a client has made; the user can, with `kiroku approve`",
-        ));
-    }
-    let run = desk.caller.answer(&desk.node, &id, Answer { decision, text }).await?;
-    desk.adopt(run.id);
-    about(run)
+    about(desk.answer(&id, Answer { decision, text }).await?)
 }
 
 fn exposed(node: &Node, tool: ExposedTool) -> Option<Tool> {

@@ -26,6 +26,7 @@ mod plugins;
 mod providers;
 mod queue;
 mod real_model;
+mod releases;
 mod sandbox;
 mod secrets;
 mod settings;

@@ -338,6 +338,11 @@ fn a_backup_of_a_busy_log_verifies_and_overwrites_nothing() {
     .wait()
     .exits(0);
     assert_eq!(copy.json()["streams"], 40);
+    let restored = rusqlite::Connection::open(world.user.join("kiroku.db")).unwrap();
+    assert_eq!(
+        restored.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0)).unwrap(),
+        "wal"
+    );
 }
 
 #[test]

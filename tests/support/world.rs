@@ -208,6 +208,11 @@ impl Drop for World {
         for process in self.processes() {
             let _ = rustix::process::kill_process(process, Signal::KILL);
         }
+        // `tests/fixtures/gather.py` makes a release's fixture of these.
+        if let Some(folder) = std::env::var_os("KIROKU_TEST_KEEP_LOGS") {
+            let copy = Path::new(&folder).join(format!("{}.db", self.mark()));
+            let _ = self.try_sql(&format!("VACUUM INTO '{}'", copy.display()), Duration::ZERO);
+        }
         assert!(left.is_empty() || std::thread::panicking(), "left behind: {left:?}");
     }
 }

@@ -14,7 +14,7 @@ use kiroku_schemas::{RunId, Timestamp, Version};
 /// A firing that is seen to within this time, and before the next one, is not a missed one.
 pub const GRACE: Duration = Duration::from_secs(60);
 /// Firings that may wait, and runs that may overlap.
-pub const MAX_BACKLOG: usize = 100;
+const MAX_BACKLOG: usize = 100;
 /// After a very long downtime, the rest are left to the next tick.
 const MAX_FIRINGS_PER_TICK: usize = 20_000;
 

@@ -139,7 +139,8 @@ impl<'a> Assembler<'a> {
 }
 
 fn check_size(is_over: bool) -> Result<(), ModelError> {
-    let limit = || format!("{MAX_CALLS} tool calls or {} MiB", MAX_REPLY_BYTES >> 20);
+    let limit =
+        || format!("{MAX_PARTS} parts, {MAX_CALLS} tool calls or {} MiB", MAX_REPLY_BYTES >> 20);
     if is_over { Err(ModelError::oversized(limit())) } else { Ok(()) }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures::{StreamExt as _, stream};
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, Timeouts};
+use kiroku_schemas::text::root_cause;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response};
 use sse_stream::SseStream;
@@ -75,7 +76,11 @@ impl Client {
 
         let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         if media_type.is_some_and(|name| name.contains("/json") || name.contains("/html")) {
-            assembler.push(&deadline.within(read_up_to(response, MAX_PLAIN_BYTES)).await?)?;
+            let whole = deadline.within(read_up_to(response, MAX_PLAIN_BYTES)).await?;
+            if whole.len() >= MAX_PLAIN_BYTES {
+                return Err(ModelError::oversized(format!("{} MiB", MAX_PLAIN_BYTES >> 20)));
+            }
+            assembler.push(&whole)?;
             assembler.mark_done();
             return Ok(());
         }
@@ -253,8 +258,4 @@ impl Deadline {
 
 fn after(seconds: u32) -> Instant {
     Instant::now() + Duration::from_secs(seconds.into())
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
 }

@@ -11,6 +11,8 @@ use crate::Error;
 
 const SHORTEST_INTERVAL: Period = Period::seconds(1);
 const MAX_BYTES: usize = 500;
+/// In the year 4969. A search ends with 4999, and all dates meet all weekdays in 28 years.
+const LAST_YEARS: Timestamp = Timestamp(94_650_000_000_000);
 const FORMS: &str = "write a crontab line of five fields such as \"0 9 * * mon-fri\", or \"@daily\", \"every 30m\", \"in 2h\" or \"2027-01-31 09:00\"";
 
 /// A timing in its zone.
@@ -21,6 +23,8 @@ pub struct Calendar {
     pub(crate) zone_name: String,
     zone: TimeZone,
     cron: Option<Cron>,
+    /// Its line names no day that there is, and a search for one would go through millennia.
+    is_hopeless: bool,
 }
 
 impl Calendar {
@@ -45,10 +49,14 @@ impl Calendar {
             }
             Timing::Every { .. } | Timing::Once { .. } => None,
         };
+        let last_years = jiff::Timestamp::from(LAST_YEARS).to_zoned_datetime(TimeZone::UTC);
         Ok(Self {
             timing: timing.clone(),
             zone_name: zone.iana_name().unwrap_or(zone_name).to_owned(),
             zone,
+            is_hopeless: cron
+                .as_ref()
+                .is_some_and(|it| it.find_next_occurrence(&last_years, true).is_err()),
             cron,
         })
     }
@@ -94,6 +102,7 @@ impl kiroku_core::schedules::Calendar for Calendar {
                 let count = time.0.saturating_sub(from.0).max(0) / step + 1;
                 Timestamp(from.0.checked_add(count.checked_mul(step)?)?)
             }
+            Timing::Cron { .. } if self.is_hopeless => return None,
             Timing::Cron { .. } => {
                 let whole_second = self.local(Timestamp(time.0 - time.0.rem_euclid(1000)));
                 self.cron

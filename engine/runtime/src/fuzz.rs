@@ -140,7 +140,7 @@ pub fn bundles() -> Vec<Vec<u8>> {
         let run = node.submit(&new, None, &Actor::User).await.unwrap().run.id;
         tokio::select! {
             served = node.serve(([127, 0, 0, 1], 0).into()) => served.unwrap(),
-            waited = node.wait(run, std::time::Duration::from_secs(60)) => drop(waited.unwrap()),
+            waited = node.wait(run, std::time::Duration::from_secs(60)) => assert!(waited.unwrap().answer.is_some()),
         }
         node.log().bundle(run).await.unwrap()
     });

@@ -8,6 +8,7 @@ mod clock;
 mod config;
 mod doctor;
 mod error;
+mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod log;
@@ -22,25 +23,20 @@ pub use calendar::{Calendar, parse_time, zone_named};
 pub use config::{CATALOGUE, Config, Home, NewServers, SettingsDraft, SettingsError};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
+pub use files::{decode_text, read_past};
 pub use kiroku_core::Refusal;
 pub use kiroku_core::deliveries::Bounce;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
+pub use kiroku_tools::client_for;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use kiroku_tools::{client_for, explain};
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
     COMMANDS, Control, Conversation, Files, Follower, Forgettable, Fork, Handoff, Heard, Installed,
-    Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Response, Resumption, Speaker,
-    Submitted, Taken, Tidings, Token, Until, Update, command_in, import_hermes,
+    Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Resumption, Submitted, Taken, Tidings,
+    Token, Until, Update, command_in, import_hermes,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};
-
-/// Reads bytes as people save text: in any common encoding, with or without a mark, and with LF
-/// for every line end. `None` if they are not text.
-pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    kiroku_tools::TextFile::decode(bytes).ok().map(|file| file.text().replace('\r', "\n"))
-}

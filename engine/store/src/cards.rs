@@ -45,11 +45,8 @@ impl Store {
 
     /// The streams that have a card on this very shelf, in order.
     pub async fn shelved(&self, shelf: &str) -> Result<Vec<StreamId>, StoreError> {
-        let rows = self
-            .database
-            .fetch(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", shelf))
-            .await?;
-        Ok(rows.into_iter().map(|mut row| StreamId(row.text())).collect())
+        self.stream_ids(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", shelf))
+            .await
     }
 
     /// Writes a card that was made when the stream's head was at `head`. If it has moved on since,

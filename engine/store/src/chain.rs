@@ -117,6 +117,13 @@ impl Record {
         ]
     }
 
+    /// What its content takes once it is read.
+    pub fn content_bytes(&self) -> usize {
+        self.content
+            .as_ref()
+            .map_or(0, |it| codec::inflated_size(self.codec, it).unwrap_or(it.len()))
+    }
+
     /// Whether this row is, to the byte, what was appended after the event with hash `previous`.
     pub(crate) fn follows(&self, previous: Digest) -> bool {
         let whole = matches!(

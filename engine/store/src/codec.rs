@@ -6,7 +6,7 @@ use zstd::bulk::{Compressor, Decompressor};
 
 use crate::StoreError;
 
-pub(crate) const MAX_CONTENT_BYTES: usize = 64 << 20;
+const MAX_CONTENT_BYTES: usize = 64 << 20;
 const COMPRESS_FROM_BYTES: usize = 512;
 pub(crate) const PLAIN: i64 = 0;
 const ZSTD: i64 = 1;
@@ -33,10 +33,11 @@ pub(crate) fn pack(plain: Vec<u8>) -> Result<(i64, Vec<u8>), StoreError> {
 
 /// Damaged content is passed on as it is; the chain reports it.
 pub(crate) fn unpack(codec: i64, stored: Vec<u8>) -> Vec<u8> {
-    let inflate = || {
-        let size = zstd::zstd_safe::get_frame_content_size(&stored).ok()??;
-        let size = usize::try_from(size).ok().filter(|size| *size <= MAX_CONTENT_BYTES)?;
-        DECOMPRESSOR.with_borrow_mut(|it| it.decompress(&stored, size)).ok()
-    };
-    (codec == ZSTD).then(inflate).flatten().unwrap_or(stored)
+    let inflate = |size| DECOMPRESSOR.with_borrow_mut(|it| it.decompress(&stored, size)).ok();
+    inflated_size(codec, &stored).and_then(inflate).unwrap_or(stored)
+}
+
+pub(crate) fn inflated_size(codec: i64, stored: &[u8]) -> Option<usize> {
+    let size = zstd::zstd_safe::get_frame_content_size(stored).ok().filter(|_| codec == ZSTD)??;
+    usize::try_from(size).ok().filter(|size| *size <= MAX_CONTENT_BYTES)
 }

@@ -4,6 +4,7 @@ use kiroku_schemas::envelope::{ERASURE_KIND, StoredEvent};
 use kiroku_schemas::{StreamId, Timestamp};
 
 use crate::chain::{COLUMNS, Record};
+use crate::database::Database;
 use crate::sql::{Statement, sql};
 use crate::{Store, StoreError, passages};
 
@@ -28,7 +29,11 @@ impl Store {
     /// Leaves nothing of erased content in free space. On SQLite it writes the whole file again.
     pub async fn vacuum(&self) -> Result<(), StoreError> {
         for statement in self.database.dialect().vacuum {
-            self.writer.alone(sql!(*statement)).await?;
+            match &self.database {
+                // It can take long, and the writer has leases to renew.
+                Database::Postgres(driver) => driver.maintain(statement).await?,
+                _ => drop(self.writer.alone(sql!(*statement)).await?),
+            }
         }
         self.checkpoint().await
     }
@@ -70,12 +75,6 @@ impl Store {
             time,
             ERASURE_KIND
         );
-        Ok(self
-            .database
-            .fetch(&select)
-            .await?
-            .into_iter()
-            .map(|mut row| StreamId(row.text()))
-            .collect())
+        self.stream_ids(&select).await
     }
 }

@@ -49,13 +49,7 @@ impl Store {
             "SELECT DISTINCT stream FROM inbox WHERE substr(stream, 1, length($1)) = $1",
             prefix
         );
-        Ok(self
-            .database
-            .fetch(&select)
-            .await?
-            .into_iter()
-            .map(|mut row| StreamId(row.text()))
-            .collect())
+        self.stream_ids(&select).await
     }
 
     /// The streams that `node` holds and that have letters waiting.
@@ -65,12 +59,6 @@ impl Store {
              WHERE (SELECT holder FROM streams WHERE streams.stream = inbox.stream) = $1",
             node,
         );
-        Ok(self
-            .database
-            .fetch(&select)
-            .await?
-            .into_iter()
-            .map(|mut row| StreamId(row.text()))
-            .collect())
+        self.stream_ids(&select).await
     }
 }

@@ -77,6 +77,10 @@ impl Store {
         Ok(Some(Tenure { head, lease, holder: Holder::from_row(&mut row), epoch }))
     }
 
+    pub async fn head(&self, stream: &StreamId) -> Result<Head, StoreError> {
+        Ok(self.tenure(stream).await?.map(|it| it.head).unwrap_or_default())
+    }
+
     /// Takes the lease, unless it has changed hands or the stream has moved since `seen`. Whether
     /// the last holder may be replaced is the caller's to judge.
     pub async fn acquire(

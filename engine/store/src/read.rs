@@ -7,7 +7,7 @@ use kiroku_schemas::envelope::{Content, ERASURE_KIND, StoredEvent};
 use kiroku_schemas::{Digest, StreamId, Version};
 
 use crate::chain::{COLUMNS, Record};
-use crate::sql::{lossy, sql};
+use crate::sql::{Statement, lossy, sql};
 use crate::{Head, Store, StoreError, Tenure};
 
 /// All that the log holds of one stream.
@@ -94,9 +94,13 @@ impl Store {
         let all = sql!(
             "SELECT stream FROM streams UNION SELECT stream FROM events UNION SELECT id FROM runs ORDER BY 1"
         );
+        self.stream_ids(&all).await
+    }
+
+    pub(crate) async fn stream_ids(&self, select: &Statement) -> Result<Vec<StreamId>, StoreError> {
         Ok(self
             .database
-            .fetch(&all)
+            .fetch(select)
             .await?
             .into_iter()
             .map(|mut row| StreamId(row.text()))

@@ -105,11 +105,7 @@ impl Store {
             prefix.len() + lane_length
         );
         // `;` comes right after `:`.
-        let rows = self
-            .database
-            .fetch(&sql!(select, prefix, format!("{};", prefix.trim_end_matches(':'))))
-            .await?;
-        Ok(rows.into_iter().map(|mut row| StreamId(row.text())).collect())
+        self.stream_ids(&sql!(select, prefix, format!("{};", prefix.trim_end_matches(':')))).await
     }
 
     /// Sets a timer that was worked out when the stream's head was at `head`. If it has moved on

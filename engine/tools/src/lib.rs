@@ -22,4 +22,4 @@ pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;
 pub use tool::{Edit, Intent, Invocation, Report};
-pub use web::{client_for, explain};
+pub use web::client_for;

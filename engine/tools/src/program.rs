@@ -41,7 +41,7 @@ impl Surroundings {
         Program { node: self.node, command, environment, folder, input: None }
     }
 
-    pub fn has_program(&self, name: &str) -> bool {
+    pub(crate) fn has_program(&self, name: &str) -> bool {
         let mut folders = self.variables.get("PATH").into_iter().flat_map(std::env::split_paths);
         folders.any(|folder| folder.is_absolute() && folder.join(name).is_file())
     }

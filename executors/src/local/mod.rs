@@ -45,6 +45,7 @@ use crate::{
 
 /// The first arguments by which this binary is told to be a helper.
 const KEEP: &str = "__keep";
+#[cfg(target_os = "linux")]
 const CONFINE: &str = "__confine";
 const TETHER: &str = "__tether";
 

@@ -10,6 +10,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Leaves Kiroku's session behind, and adopts the command's orphans from here on.
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
 pub(super) fn detach(name: &std::ffi::CStr) -> io::Result<()> {
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]

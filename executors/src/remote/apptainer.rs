@@ -153,6 +153,16 @@ fn spawn_janitor(plan: &Plan, state: &Path) -> Result<(), ExecutorError> {
     spawned.map(drop).map_err(ExecutorError::at(shell))
 }
 
+async fn in_time<T>(
+    work: impl Future<Output = Result<T, ExecutorError>>,
+) -> Result<T, ExecutorError> {
+    let limit = super::errand::TIMEOUT;
+    let late = |_| {
+        ExecutorError::Unreachable(format!("Apptainer has not answered in {} s", limit.as_secs()))
+    };
+    tokio::time::timeout(limit, work).await.map_err(late)?
+}
+
 /// `--mount` takes a line of CSV.
 fn describe(Mount { target, source }: Mount, empty: &Path) -> String {
     let field = |name: &str, path: &Path| {
@@ -198,7 +208,7 @@ impl Transport for Apptainer {
         let instance = format!("instance://{name}");
         let arguments =
             ["exec", "--cleanenv", "--no-privs", "--pwd", "/", &instance, "sh", "-c", BOOTSTRAP];
-        let (heard, _) = converse(&mut apptainer(plan, &arguments)?, input).await?;
+        let (heard, _) = in_time(converse(&mut apptainer(plan, &arguments)?, input)).await?;
         let is_gone = heard.output.is_empty() && heard.complaint().contains("no instance found");
         if is_gone { Err(ExecutorError::Gone) } else { Ok(heard) }
     }
@@ -210,7 +220,8 @@ impl Transport for Apptainer {
 
     async fn remove(&self, plan: &Plan, name: &str) -> Result<(), ExecutorError> {
         let (heard, is_done) =
-            converse(&mut apptainer(plan, &["instance", "stop", "--force", name])?, b"").await?;
+            in_time(converse(&mut apptainer(plan, &["instance", "stop", "--force", name])?, b""))
+                .await?;
         if !is_done && !heard.complaint().contains("no instance found") {
             return Err(ExecutorError::Unreachable(format!(
                 "Apptainer cannot stop {name}: {}",

@@ -16,7 +16,7 @@ const COMMON: &str = include_str!("shell/common.sh");
 const JANITOR: &str = include_str!("shell/janitor.sh");
 
 /// Long enough for the largest file on a slow line.
-const TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(300);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 

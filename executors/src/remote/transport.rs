@@ -203,8 +203,3 @@ pub(super) async fn listen(pipe: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
     }
     bytes
 }
-
-/// The deepest cause, which is the one that says what happened.
-pub(super) fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
-}

@@ -205,7 +205,7 @@ impl Discord {
     /// What has come while there was no session.
     async fn catch_up(&self, cursor: &mut Cursor, port: &Port) -> Result<(), Fault> {
         for (channel, (mut after, is_private)) in cursor.channels.clone() {
-            let mut pages = 0;
+            let (mut pages, mut waits) = (0, 0..MAX_PAGES);
             while pages < MAX_PAGES {
                 let page = self
                     .api
@@ -213,7 +213,9 @@ impl Discord {
                     .query(&[("after", after), ("limit", PAGE as u64)]);
                 let mut messages: Vec<Message> = match self.api.json::<Vec<Value>>(page).await {
                     Err(Fault { kind: FaultKind::Refused, .. }) => break,
-                    Err(Fault { kind: FaultKind::Throttled(wait), .. }) => {
+                    Err(Fault { kind: FaultKind::Throttled(wait), .. })
+                        if waits.next().is_some() =>
+                    {
                         tokio::time::sleep(wait).await;
                         continue;
                     }

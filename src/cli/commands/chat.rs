@@ -36,7 +36,7 @@ pub(in crate::cli) struct Acp {
     equipment: Equipment,
 }
 
-fn until_told_to_leave() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn until_told_to_leave() -> io::Result<impl Future<Output = ()>> {
     let [mut hangup, mut interrupt, mut terminate] = [
         signal(SignalKind::hangup())?,
         signal(SignalKind::interrupt())?,

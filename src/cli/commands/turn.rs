@@ -1,6 +1,5 @@
 //! The arguments that `run` and `submit` share.
 
-use std::fs::File;
 use std::io::Read as _;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
@@ -78,10 +77,7 @@ fn read_image(path: &Path) -> Result<Image, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
         Error::Usage(format!("the image {} cannot be used: {why}", path.display()))
     };
-    let mut bytes = vec![];
-    File::open(path)
-        .and_then(|file| file.take(Image::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|why| unfit(&why))?;
+    let bytes = kiroku_runtime::read_past(path, Image::MAX_BYTES).map_err(|why| unfit(&why))?;
     Image::of(&bytes).map_err(|why| unfit(&why))
 }
 

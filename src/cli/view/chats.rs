@@ -2,7 +2,8 @@
 
 use anstyle::Style;
 use kiroku_schemas::RunId;
-use kiroku_schemas::chat::{CardObject, ChatObject, Column, ConnectionObject, PairingObject};
+use kiroku_schemas::board::{CardObject, Column};
+use kiroku_schemas::chat::{ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::text::word;
 
 use super::{columns, date_and_time, one_line};

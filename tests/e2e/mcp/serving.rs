@@ -85,9 +85,12 @@ fn exposed_tools_keep_to_the_sandbox_and_the_rules() {
     assert_has(&sh("touch made").1, &["kiroku approve"]);
 
     let approval = &client.call("list_approvals", json!({}))["approvals"][0];
-    let (failed, why) =
-        client.attempt("answer_approval", json!({ "id": approval["id"], "decision": "approve" }));
-    assert!(failed && !world.has("made"), "{why}");
+    for (tool, decision) in [("answer_approval", "approve"), ("permissions_respond", "allow-once")]
+    {
+        let (failed, why) =
+            client.attempt(tool, json!({ "id": approval["id"], "decision": decision }));
+        assert!(failed && why.contains("cannot approve") && !world.has("made"), "{why}");
+    }
     world.kiroku(&["approve", "last"]).exits(0);
     assert_eq!(client.call("wait_run", json!({ "run": "last" }))["status"], "completed");
     assert!(world.has("made"));

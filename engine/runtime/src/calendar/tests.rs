@@ -374,3 +374,15 @@ fn a_very_long_downtime_is_a_few_rows_and_a_bounded_backlog() {
     simulation.assert_accounts_for(&seconds);
     assert!(simulation.log.len() < 310);
 }
+
+/// The first line was found by the fuzzer, which it held up for seconds.
+#[test]
+fn a_line_that_names_no_day_is_not_searched_for_and_a_rare_one_is() {
+    let now = Timestamp(1_800_000_000_000);
+    let calendar = |line: &str| Calendar::parse(line, Some("UTC"), now).unwrap();
+    assert!(calendar("5 5 2 5 +5L").is_hopeless);
+    for weekday in 0..7 {
+        let leap_days = calendar(&format!("0 0 29 2 +{weekday}"));
+        assert_eq!(leap_days.firings_after(now).take(2).count(), 2);
+    }
+}

@@ -9,6 +9,7 @@ mod gateway;
 mod home;
 mod mcp;
 mod models;
+mod new_servers;
 mod secrets;
 mod shorthands;
 
@@ -28,14 +29,14 @@ use kiroku_schemas::settings::{ExecutorSettings, McpSettings, Settings};
 use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
 pub(crate) use mcp::tidy_name;
-pub use mcp::{CATALOGUE, NewServers};
+pub use new_servers::{CATALOGUE, NewServers};
 
 use crate::Error;
 
 const DEFAULT_EXECUTOR: &str = "local";
 const TOKEN: &str = "KIROKU_TOKEN";
 const DATABASE_URL: &str = "KIROKU_DATABASE_URL";
-const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 pub struct Config {
     pub home: Home,
@@ -232,14 +233,14 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
     let unreadable = |error| {
         fault(format!("it cannot be read: {error}"), "check that it is a file, and its permissions")
     };
-    match path.metadata() {
+    match crate::read_past(path, MAX_FILE_BYTES) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(None),
-        Ok(file) if file.len() > MAX_FILE_BYTES => Err(fault(
+        Ok(bytes) if bytes.len() > MAX_FILE_BYTES => Err(fault(
             format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20),
             "check that this is the right file",
         )),
-        _ => {
-            let text = crate::decode_text(&std::fs::read(path).map_err(unreadable)?);
+        bytes => {
+            let text = crate::decode_text(&bytes.map_err(unreadable)?);
             text.map(Some).ok_or_else(|| fault("it is not text".to_owned(), "save it as UTF-8"))
         }
     }

@@ -89,6 +89,11 @@ impl Log {
         let mut runs = BTreeSet::new();
         for name in &new.runs {
             runs.extend(self.family(self.find(name).await?).await?);
+            if runs.len() > MAX_RUNS as usize {
+                return Err(Error::Usage(format!(
+                    "with their children these are over {MAX_RUNS} runs; name fewer"
+                )));
+            }
         }
         Ok((runs, None))
     }

@@ -1,7 +1,7 @@
 //! The board: top-level runs, by what they wait for. It has no state of its own.
 
 use kiroku_schemas::api::{RunObject, RunStatus};
-use kiroku_schemas::chat::{CardObject, Column};
+use kiroku_schemas::board::{CardObject, Column};
 use kiroku_schemas::text::clip;
 use kiroku_store::RunFilter;
 

@@ -3,7 +3,6 @@
 //! A bundle is read by putting its rows into a scratch log, so it meets the very checks that a log does.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read as _;
 use std::path::Path;
 
 use kiroku_schemas::api::{Damage, Verification};
@@ -18,6 +17,7 @@ use crate::seal::{Manifest, SignedHead, unseal};
 use crate::{Config, Error, Log, PublicKey, SigningKey};
 
 const MAX_BYTES: usize = 1 << 30;
+const MAX_INFLATED_BYTES: usize = MAX_BYTES.saturating_mul(4);
 
 /// One after the seal.
 #[derive(Serialize, Deserialize)]
@@ -45,9 +45,7 @@ fn read_sealed(
     key: Option<PublicKey>,
 ) -> Result<(Manifest, PublicKey, String), Error> {
     let unfit = |why: &str| Error::Conflict(format!("{} cannot be trusted: {why}", path.display()));
-    let mut bytes = vec![];
-    std::fs::File::open(path)
-        .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+    let bytes = crate::read_past(path, MAX_BYTES)
         .map_err(|why| Error::Usage(format!("cannot read {}: {why}", path.display())))?;
     if bytes.len() > MAX_BYTES {
         return Err(unfit("it is over the limit of 1 GiB"));
@@ -194,6 +192,13 @@ impl Bundle {
                 },
                 Err(_) => _ = stray.get_or_insert(number),
             }
+        }
+        if streams.values().flatten().map(Record::content_bytes).sum::<usize>() > MAX_INFLATED_BYTES
+        {
+            return Err(Error::Conflict(format!(
+                "{} cannot be read: its content inflates to over 4 GiB",
+                path.display()
+            )));
         }
         log.store.share(&texts.iter().map(String::as_str).collect::<Vec<_>>()).await?;
         for SignedHead { stream, version, hash } in &manifest.heads {

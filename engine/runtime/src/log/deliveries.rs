@@ -155,12 +155,6 @@ impl Log {
         &self,
         subject: &Subject<'_>,
     ) -> Result<Vec<DeliveryObject>, Error> {
-        Ok(self
-            .store
-            .cards(&subject.shelf())
-            .await?
-            .iter()
-            .filter_map(|body| serde_json::from_slice(body).ok())
-            .collect())
+        self.cards(&subject.shelf()).await
     }
 }

@@ -5,8 +5,7 @@ use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, Timestamp, UserId, is_plain_name};
 use kiroku_skills::{Card, Lesson, RunCard};
-use kiroku_store::{Append, Head, IndexCard, StoreError};
-use serde::de::DeserializeOwned;
+use kiroku_store::{Append, Head, IndexCard};
 
 use crate::{Error, Log, clock};
 
@@ -137,9 +136,8 @@ impl Log {
             if events.is_empty() {
                 return Ok((held.lesson, false));
             }
-            match self.store.commit(vec![held.append(events, actor, None)?]).await {
-                Err(StoreError::Conflict { .. }) => {}
-                committed => return Ok(committed.map(|_| (held.lesson, true))?),
+            if self.commit_unless_overtaken(vec![held.append(events, actor, None)?]).await? {
+                return Ok((held.lesson, true));
             }
         }
     }
@@ -154,17 +152,6 @@ impl Log {
             }
         }
         Ok(())
-    }
-
-    /// Any that a later release has written are passed over.
-    async fn cards<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>, Error> {
-        Ok(self
-            .store
-            .cards(shelf)
-            .await?
-            .iter()
-            .filter_map(|body| serde_json::from_slice(body).ok())
-            .collect())
     }
 
     pub(crate) async fn skill_cards(&self) -> Result<Vec<Card>, Error> {

@@ -4,7 +4,7 @@ use kiroku_schemas::api::{EventObject, McpNodeObject};
 use kiroku_schemas::envelope::{Actor, NewEvent, StoredEvent};
 use kiroku_schemas::events::{McpChanged, ServiceEvent};
 use kiroku_schemas::{NodeId, StreamId, Version};
-use kiroku_store::{Append, StoreError};
+use kiroku_store::Append;
 use kiroku_tools::mcp::{Change, News};
 
 use crate::{Error, Log, clock};
@@ -46,15 +46,13 @@ impl Log {
     ) -> Result<(), Error> {
         let event = NewEvent { time: clock::now(), actor, cause: None, payload: event.encode()? };
         loop {
-            let head =
-                self.store.tenure(&stream(server)).await?.map(|it| it.head).unwrap_or_default();
-            match self
-                .store
-                .commit(vec![Append::new(stream(server), head, vec![event.clone()])])
-                .await
-            {
-                Err(StoreError::Conflict { .. }) => {}
-                committed => return Ok(committed.map(drop)?),
+            let append = Append::new(
+                stream(server),
+                self.store.head(&stream(server)).await?,
+                vec![event.clone()],
+            );
+            if self.commit_unless_overtaken(vec![append]).await? {
+                return Ok(());
             }
         }
     }

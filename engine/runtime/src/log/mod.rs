@@ -9,12 +9,15 @@ mod calls;
 pub(crate) mod chats;
 mod chatter;
 pub(crate) mod deliveries;
+mod describe;
 mod diff;
 mod export;
 pub(crate) mod exposure;
 mod fold;
 mod lessons;
 mod mcp;
+mod rebuild;
+mod replay;
 mod requests;
 pub(crate) mod schedules;
 mod search;
@@ -36,10 +39,13 @@ pub use fold::{History, Recorded};
 use kiroku_schemas::api::{EventObject, Grouping, RunObject, RunStatus, UsageObject};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::{Day, Digest, Machine, RunId, StreamId, Version};
-use kiroku_store::{Cursor, Holder, Location, NodeRecord, RunFilter, Store, Tenure};
+use kiroku_store::{
+    Append, Cursor, Holder, Location, NodeRecord, RunFilter, Store, StoreError, Tenure,
+};
 pub use lessons::Scope;
 pub(crate) use lessons::{Held, no_such_lesson};
 pub(crate) use requests::Requests;
+use serde::de::DeserializeOwned;
 pub use tokens::user_of;
 pub(crate) use tokens::{ADMIN, new_token};
 pub use tree::Tree;
@@ -225,6 +231,28 @@ impl Log {
         let today = Day::from(clock::now());
         let first = days.map_or(i64::MIN, |days| today.0 + 1 - i64::from(days.get()));
         Ok(self.store.usage(by, (Day(first), Day(i64::MAX))).await?)
+    }
+
+    /// Commits, and returns `false` if another has got in first.
+    pub(crate) async fn commit_unless_overtaken(
+        &self,
+        appends: Vec<Append>,
+    ) -> Result<bool, Error> {
+        match self.store.commit(appends).await {
+            Err(StoreError::Conflict { .. }) => Ok(false),
+            committed => Ok(committed.map(|_| true)?),
+        }
+    }
+
+    /// Any that a later release has written are passed over.
+    async fn cards<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>, Error> {
+        Ok(self
+            .store
+            .cards(shelf)
+            .await?
+            .iter()
+            .filter_map(|body| serde_json::from_slice(body).ok())
+            .collect())
     }
 
     /// Whether the database answers right now.

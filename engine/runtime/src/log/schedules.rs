@@ -9,7 +9,7 @@ use kiroku_schemas::schedule::{
 };
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{StreamId, Timestamp, Version, is_plain_name};
-use kiroku_store::{Append, Head, IndexCard, StoreError, Timer, Watched};
+use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
 
 use super::deliveries::Subject;
 use crate::{Calendar, Error, Log, config};
@@ -110,7 +110,7 @@ impl Log {
             .card(&stream(name))
             .await?
             .and_then(|body| serde_json::from_slice::<Schedule>(&body).ok());
-        let head = self.store.tenure(&stream(name)).await?.map(|it| it.head).unwrap_or_default();
+        let head = self.store.head(&stream(name)).await?;
         let Some(known) = card.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
         else {
             return self.fold_schedule(name).await;
@@ -193,13 +193,7 @@ impl Log {
     }
 
     pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
-        Ok(self
-            .store
-            .cards(SHELF)
-            .await?
-            .iter()
-            .filter_map(|body| serde_json::from_slice(body).ok())
-            .collect())
+        self.cards(SHELF).await
     }
 
     pub(crate) async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
@@ -226,17 +220,6 @@ impl Log {
             }
         }
         Ok(settled)
-    }
-
-    /// Commits, and returns `false` if another has got in first.
-    pub(crate) async fn commit_unless_overtaken(
-        &self,
-        appends: Vec<Append>,
-    ) -> Result<bool, Error> {
-        match self.store.commit(appends).await {
-            Err(StoreError::Conflict { .. }) => Ok(false),
-            committed => Ok(committed.map(|_| true)?),
-        }
     }
 
     pub async fn schedule(&self, name: &str) -> Result<ScheduleObject, Error> {

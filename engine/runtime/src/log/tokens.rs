@@ -104,9 +104,8 @@ impl Log {
                 cause: None,
                 payload: event.encode()?,
             };
-            match self.store.commit(vec![Append::new(stream(), head, vec![event])]).await {
-                Err(StoreError::Conflict { .. }) => {}
-                committed => break committed.map(drop)?,
+            if self.commit_unless_overtaken(vec![Append::new(stream(), head, vec![event])]).await? {
+                break;
             }
         }
         let token = self.tokens().await?.into_iter().find(|token| token.name == name);

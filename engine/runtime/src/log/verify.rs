@@ -1,19 +1,15 @@
-//! Holding the log to account: verifying its chains, replaying its requests, rebuilding its index.
+//! Checking the chains, and what their events refer to.
 
 use std::collections::HashSet;
 
 use futures::StreamExt as _;
-use kiroku_core::Ledger;
-use kiroku_models::Request;
-use kiroku_schemas::api::{Damage, Replay, ReplayResult, ReplayedRequest, Verification};
+use kiroku_schemas::api::{Damage, Verification};
 use kiroku_schemas::envelope::{Content, Payload, StoredEvent};
 use kiroku_schemas::events::{ForkPoint, RunEvent};
-use kiroku_schemas::text::count;
-use kiroku_schemas::{Digest, LessonId, RunId, StreamId, Version};
+use kiroku_schemas::{Digest, RunId, StreamId, Version};
 use kiroku_store::StoreError;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Requests, deliveries, schedules};
 use crate::{Error, Log};
 
 /// Streams whose chains are checked side by side.
@@ -92,116 +88,6 @@ impl Log {
             };
         }
         Ok(None)
-    }
-
-    /// Rebuilds every request of a run, and holds each against its recorded digest.
-    pub async fn replay(&self, id: RunId) -> Result<Replay, Error> {
-        self.replay_up_to(id, u32::MAX).await.map(|(replay, _)| replay)
-    }
-
-    /// That run's, and those of every other run of the log.
-    pub async fn replay_all(&self, first: RunId) -> Result<Replay, Error> {
-        let (mut replay, streams) = (self.replay(first).await?, self.store.streams().await?);
-        for run in streams.iter().filter_map(|it| it.0.parse().ok()).filter(|it| *it != first) {
-            replay.others.push(self.replay(run).await?);
-        }
-        Ok(Replay { ok: replay.ok && replay.others.iter().all(|it| it.ok), ..replay })
-    }
-
-    /// The body of a run's request, from 1, exactly as it was sent.
-    pub async fn request(&self, id: RunId, number: u32) -> Result<Vec<u8>, Error> {
-        let (Replay { requests, problem, .. }, newest) = self.replay_up_to(id, number).await?;
-        let wanted = requests.last().filter(|request| request.request == number);
-        let why = match (wanted.map(|request| request.result), newest) {
-            (Some(ReplayResult::Exact), Some(request)) => return Ok(request.body.into()),
-            (Some(ReplayResult::Erased), _) => "its content has been erased".to_owned(),
-            (Some(_), _) => {
-                problem.unwrap_or_else(|| "it differs from its recorded digest".to_owned())
-            }
-            (None, _) => problem.ok_or_else(|| {
-                Error::Usage(format!(
-                    "run {} has made {}, so there is no request {number}",
-                    id.short(),
-                    count(requests.len(), "request")
-                ))
-            })?,
-        };
-        Err(Error::NotReplayable { number, why })
-    }
-
-    /// Also returns the last request that it rebuilt.
-    async fn replay_up_to(&self, id: RunId, last: u32) -> Result<(Replay, Option<Request>), Error> {
-        let (mut folded, events) = self.unfolded(id).await?;
-        let (mut renderer, mut requests, mut newest) = (Requests::default(), vec![], None);
-        let mut numbers = 1..=last;
-        for recorded in events {
-            if let Ok(RunEvent::ModelRequested { facts, content }) = &recorded.event {
-                let Some(number) = numbers.next() else { break };
-                let result = match content.filter(|_| !folded.run.erased) {
-                    None => ReplayResult::Erased,
-                    Some(sent) => {
-                        let rendered =
-                            renderer.render(self, &folded.run, facts.purpose, facts.room).await;
-                        folded.fault =
-                            folded.fault.or_else(|| rendered.as_ref().err().map(Error::to_string));
-                        newest = rendered.ok().filter(|request| request.digest == sent.digest);
-                        if newest.is_some() { ReplayResult::Exact } else { ReplayResult::Differs }
-                    }
-                };
-                requests.push(ReplayedRequest {
-                    request: number,
-                    version: recorded.version,
-                    result,
-                });
-            }
-            folded.take(recorded);
-        }
-        let ok = folded.fault.is_none()
-            && requests.iter().all(|request| request.result != ReplayResult::Differs);
-        Ok((Replay { run: id, ok, problem: folded.fault, requests, others: vec![] }, newest))
-    }
-
-    /// Makes the projections again from the events, and returns the number of runs. It is safe
-    /// beside live nodes.
-    pub async fn rebuild(&self) -> Result<u64, Error> {
-        self.store.prune_listings().await?;
-        let mut runs = 0;
-        self.store.rewind_index().await?;
-        let streams = self.store.streams().await?;
-        for id in streams.iter().filter_map(LessonId::of) {
-            self.recard(&id).await?;
-        }
-        for StreamId(id) in &streams {
-            let done = match (
-                id.strip_prefix(schedules::PREFIX),
-                id.strip_prefix(deliveries::PREFIX).or(id.strip_prefix(deliveries::CHAT_PREFIX)),
-            ) {
-                (Some(name), _) => self.reshelve_schedule(name).await,
-                (_, Some(id)) => self.reshelve_delivery(id).await,
-                _ => continue,
-            };
-            // One that cannot be read is for `verify` to name, and must not hold up the others.
-            done.or_else(
-                |error| if matches!(error, Error::Store(_)) { Err(error) } else { Ok(()) },
-            )?;
-        }
-        for id in streams.iter().filter_map(|stream| stream.0.parse().ok()) {
-            // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
-            // writes its own entry when it stops.
-            for _ in 0..5 {
-                let folded = self.fold(id).await?;
-                let Some(tenure) = &folded.tenure else { break };
-                if let Some(card) = folded.card()? {
-                    self.store.recard(&id.into(), &card, tenure.head.version).await?;
-                }
-                let spending = folded.spending_since(&Ledger::new());
-                if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
-                    break;
-                }
-            }
-            runs += 1;
-        }
-        Ok(runs)
     }
 }
 

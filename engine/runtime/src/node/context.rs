@@ -117,8 +117,7 @@ async fn whole_skill(
             Some((listed, body.files.get(SKILL_FILE)?.bytes().into_owned()))
         }),
     };
-    let Some((listed, text)) =
-        found.and_then(|(listed, bytes)| Some((listed, decode_text(&bytes)?)))
+    let Some((listed, text)) = found.map(|(listed, bytes)| (listed, kiroku_skills::decode(&bytes)))
     else {
         return Err(config::unknown(
             "skill",

@@ -77,6 +77,11 @@ impl Node {
             || run.named_executors.iter().any(|name| self.config().is_privileged(name)))
     }
 
+    /// How long workers are waited for once the node is closing.
+    pub fn hand_over_patience(&self) -> Duration {
+        Duration::from_secs(self.config().settings.server.drain_seconds.into()) + HAND_OVER
+    }
+
     /// Works runs, schedules and deliveries until [`Node::closing`] is cancelled, and then hands them over.
     pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
         self.presence.serve_at(address)?;
@@ -105,8 +110,10 @@ impl Node {
             .await;
 
         info!(runs = dispatcher.workers.len(), "handing over");
-        let drain = Duration::from_secs(self.config().settings.server.drain_seconds.into());
-        if tokio::time::timeout(drain + HAND_OVER, dispatcher.workers.join_all()).await.is_err() {
+        if tokio::time::timeout(self.hand_over_patience(), dispatcher.workers.join_all())
+            .await
+            .is_err()
+        {
             warn!("some runs could not be handed over, and will be recovered as after a crash");
         }
         Ok(())

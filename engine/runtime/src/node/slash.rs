@@ -34,7 +34,7 @@ pub const COMMANDS: [(&str, &str, &str); 13] = [
 const NO_CONVERSATION: &str = "There is no conversation yet. Send a message to begin one.";
 
 /// Who gives a command, and where.
-pub struct Speaker {
+pub(super) struct Speaker {
     pub actor: Actor,
     pub rank: Rank,
     pub run: Option<RunId>,
@@ -48,7 +48,7 @@ pub struct Speaker {
 
 /// All texts are Markdown.
 #[derive(Debug, PartialEq)]
-pub enum Response {
+pub(super) enum Response {
     Say(String),
     /// The turn's own end says so.
     Stopped,
@@ -94,7 +94,11 @@ pub fn command_in(text: &str) -> Option<&'static str> {
 
 impl Node {
     /// `None` if the text is no command.
-    pub async fn slash(&self, text: &str, speaker: &Speaker) -> Result<Option<Response>, Error> {
+    pub(super) async fn slash(
+        &self,
+        text: &str,
+        speaker: &Speaker,
+    ) -> Result<Option<Response>, Error> {
         let (first, rest) = first_word(text.trim());
         let Some(name) = name_in(text) else { return Ok(None) };
         if name == "start" || command_in(text).is_some() {

@@ -1,13 +1,14 @@
 //! What `/metrics` serves. Labels come from closed sets, never from a user's or a model's text.
 
 use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::text::word;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::{Metric, Registry};
 
-use super::{Operation, OperationKind, name_of};
+use super::{Operation, OperationKind};
 use crate::{Error, Log};
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -66,14 +67,11 @@ impl Metrics {
         let seconds = operation.ended.since(operation.began.time).as_secs_f64();
         match &operation.kind {
             OperationKind::Turn { reason, .. } => {
-                self.turns.get_or_create(&[("reason", name_of(reason))]).inc();
+                self.turns.get_or_create(&[("reason", word(reason))]).inc();
             }
             OperationKind::Chat { outcome, .. } => {
                 self.model_calls
-                    .get_or_create(&[(
-                        "outcome",
-                        outcome.map_or_else(name_of, |_| "ok".to_owned()),
-                    )])
+                    .get_or_create(&[("outcome", outcome.map_or_else(word, |_| "ok".to_owned()))])
                     .inc();
                 self.model_seconds.observe(seconds);
                 let usage = outcome.map(|(_, usage)| usage).unwrap_or_default();
@@ -87,7 +85,7 @@ impl Metrics {
             }
             OperationKind::Tool { name, outcome, .. } => {
                 self.tool_calls
-                    .get_or_create(&[("tool", name.clone()), ("outcome", name_of(outcome))])
+                    .get_or_create(&[("tool", name.clone()), ("outcome", word(outcome))])
                     .inc();
                 self.tool_seconds.observe(seconds);
             }

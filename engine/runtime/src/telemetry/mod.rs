@@ -11,7 +11,6 @@ use kiroku_schemas::events::{
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
-use serde::Serialize;
 use std::sync::Arc;
 
 use self::metrics::Metrics;
@@ -121,12 +120,4 @@ impl Telemetry {
             let _ = tokio::task::spawn_blocking(move || traces.shut_down()).await;
         }
     }
-}
-
-/// An enum's value, spelled as in the log.
-fn name_of(value: impl Serialize) -> String {
-    serde_json::to_value(value)
-        .ok()
-        .and_then(|name| Some(name.as_str()?.to_owned()))
-        .unwrap_or_default()
 }

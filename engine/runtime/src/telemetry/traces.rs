@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime};
 use kiroku_schemas::events::{StopReason, ToolOutcome};
 use kiroku_schemas::model::{Api, ModelSpec};
 use kiroku_schemas::text::clip;
+use kiroku_schemas::text::word;
 use kiroku_schemas::{Digest, RunId, Timestamp, Version};
 use opentelemetry::trace::{
     SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState,
@@ -20,7 +21,7 @@ use opentelemetry_sdk::trace::{
 };
 use serde_json::{Value, json};
 
-use super::{Operation, OperationKind, name_of};
+use super::{Operation, OperationKind};
 use crate::Error;
 
 /// Spans that are waiting when the process is killed are lost, so they do not wait long.
@@ -95,7 +96,7 @@ impl Traces {
                     "invoke_agent",
                     "kiroku".to_owned(),
                     SpanKind::Internal,
-                    (reason != StopReason::Answered).then(|| name_of(reason)),
+                    (reason != StopReason::Answered).then(|| word(reason)),
                 )
             }
             OperationKind::Chat { outcome, reply } => {
@@ -103,7 +104,7 @@ impl Traces {
                     set(
                         "response.finish_reasons",
                         opentelemetry::Value::Array(opentelemetry::Array::String(vec![
-                            name_of(finish).into(),
+                            word(finish).into(),
                         ])),
                     );
                     set("usage.input_tokens", count(usage.input_tokens));
@@ -114,7 +115,7 @@ impl Traces {
                     let calls = reply.calls.iter().map(|it| json!({ "type": "tool_call", "name": it.name, "arguments": bounded(&it.arguments) }));
                     set("output.messages", message("assistant", &reply.text, calls).into());
                 }
-                ("chat", model.id.clone(), SpanKind::Client, outcome.err().map(name_of))
+                ("chat", model.id.clone(), SpanKind::Client, outcome.err().map(word))
             }
             OperationKind::Tool { id, name, outcome, exchange } => {
                 set("tool.name", name.clone().into());
@@ -128,7 +129,7 @@ impl Traces {
                     "execute_tool",
                     name,
                     SpanKind::Internal,
-                    (outcome != ToolOutcome::Ok).then(|| name_of(outcome)),
+                    (outcome != ToolOutcome::Ok).then(|| word(outcome)),
                 )
             }
         };

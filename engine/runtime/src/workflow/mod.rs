@@ -6,9 +6,7 @@ mod names;
 mod template;
 mod yaml;
 
-pub(crate) use self::yaml::read as read_yaml;
 use std::collections::BTreeMap;
-use std::io::Read as _;
 use std::path::{Component, Path, PathBuf};
 
 use kiroku_schemas::requests::WorkflowSource;
@@ -18,6 +16,7 @@ use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
 pub(crate) use self::answer::{parse_answer, validate_answer};
 use self::check::Checker;
 pub(crate) use self::template::Scope;
+pub(crate) use self::yaml::read as read_yaml;
 use crate::tooling::Tooling;
 use crate::{Config, config, decode_text};
 
@@ -145,9 +144,7 @@ impl Loader<'_> {
                     .as_bytes(),
             ),
             None => {
-                let read = std::fs::File::open(path)
-                    .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-                read.map_err(|error| error.to_string())?;
+                bytes = crate::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?
             }
         }
         if bytes.len() > MAX_FILE_BYTES {

@@ -28,6 +28,7 @@ const MAX_INSERT: usize = 64;
 
 /// A network that drops packets ends no connection by itself.
 const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
+const MAINTENANCE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 pub(super) const DIALECT: Dialect = Dialect {
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
@@ -101,6 +102,10 @@ impl Postgres {
             .iter()
             .map(read_row)
             .collect()
+    }
+
+    pub(crate) async fn maintain(&self, sql: &'static str) -> Result<(), StoreError> {
+        within(MAINTENANCE_TIMEOUT, sqlx::query(sql).execute(&self.pool)).await.map(drop)
     }
 
     pub(super) fn relay_notifications(&self, herald: &Herald) {

@@ -42,6 +42,7 @@ pub struct Simulated {
 
 impl Simulated {
     pub fn new(weather: Arc<dyn Weather>) -> Result<Self, StoreError> {
+        sqlite::configure();
         let mut connection = sqlite::Connection::of(rusqlite::Connection::open_in_memory()?)?;
         let clock = weather.clone();
         // Half a millisecond more, since the seconds are multiplied and cut short again.

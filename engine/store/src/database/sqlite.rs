@@ -6,12 +6,12 @@
 
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::{Duration, Instant};
 
 use rusqlite::config::DbConfig;
 use rusqlite::types::{ToSqlOutput, ValueRef};
-use rusqlite::{CachedStatement, ErrorCode, OpenFlags, ToSql, TransactionBehavior};
+use rusqlite::{CachedStatement, ErrorCode, OpenFlags, ToSql, TransactionBehavior, ffi};
 use tokio::sync::Semaphore;
 
 use super::Dialect;
@@ -90,6 +90,7 @@ async fn blocking<T: Send + 'static>(
 
 impl Connection {
     pub(super) fn open(path: &Path, access: OpenFlags) -> Result<Self, StoreError> {
+        configure();
         // SQLite would take a relative path that begins with `file:` for a URI.
         let path = Path::new(".").join(path);
         Self::of(rusqlite::Connection::open_with_flags(
@@ -110,10 +111,14 @@ impl Connection {
         let mut writer =
             Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         writer.0.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
-        if super::is_behind(format_of(&writer.0)?, kiroku_migrations::SQLITE)? {
+        let is_behind = super::is_behind(format_of(&writer.0)?, kiroku_migrations::SQLITE)?;
+        if is_behind {
             // The WAL and its index take the same mode. A log of another's stays as it is.
             let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
-            writer.switch_to_wal()?;
+        }
+        // A backup that has been put in the log's place is not in that mode either.
+        writer.switch_to_wal()?;
+        if is_behind {
             writer.migrate()?;
         }
         Ok(writer)
@@ -175,6 +180,18 @@ impl Connection {
     }
 }
 
+/// Each temporary table would fault in 20 fresh pages of cache, and each allocation take one lock for all connections.
+pub(super) fn configure() {
+    static ONCE: Once = Once::new();
+    // SAFETY: the arguments have the types that these options document. They are set before this crate's
+    // first connection, and SQLite refuses them without harm if another has been opened before.
+    #[allow(unsafe_code)]
+    ONCE.call_once(|| unsafe {
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_PAGECACHE, std::ptr::null_mut::<u8>(), 0, 0);
+        ffi::sqlite3_config(ffi::SQLITE_CONFIG_MEMSTATUS, 0);
+    });
+}
+
 fn format_of(connection: &rusqlite::Connection) -> Result<i64, StoreError> {
     Ok(connection.pragma_query_value(None, "user_version", |row| row.get(0))?)
 }
@@ -213,7 +230,7 @@ impl From<rusqlite::Error> for StoreError {
         let Some(cause) = error.sqlite_error() else { return Self::other(error) };
         match cause.code {
             ErrorCode::DiskFull => Self::Full,
-            _ if cause.extended_code == rusqlite::ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
+            _ if cause.extended_code == ffi::SQLITE_IOERR_SHMSIZE => Self::Full,
             ErrorCode::DatabaseBusy => Self::Locked(BUSY_TIMEOUT.as_secs()),
             ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase => {
                 Self::Corrupt(error.to_string())

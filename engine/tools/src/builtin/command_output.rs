@@ -3,7 +3,7 @@
 use kiroku_executors::{Capture, Exit, Finished};
 use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::masker::Masker;
-use kiroku_schemas::text::{count, grouped, head, tail};
+use kiroku_schemas::text::{count, grouped, head, tail, without_nul};
 
 use crate::Invocation;
 
@@ -57,7 +57,7 @@ pub(super) fn ending(exit: &Exit) -> (ToolOutcome, String) {
 
 fn decode(capture: &Capture, masker: &Masker) -> String {
     // NUL is valid UTF-8, but many servers and databases refuse it.
-    let text = |bytes| String::from_utf8_lossy(bytes).replace('\0', "␀");
+    let text = |bytes| without_nul(&String::from_utf8_lossy(bytes));
     match capture.parts() {
         (whole, None) => masker.mask(&text(whole)).into_owned(),
         (start, Some((omitted, end))) => format!(

@@ -72,6 +72,9 @@ impl Tool for Patch {
         let bytes = file
             .spliced(&places, &arguments.new_string)
             .map_err(Failure::cannot("patch", &path))?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return refuse(format!("it would be larger than {} MiB", MAX_FILE_BYTES >> 20));
+        }
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
         Ok(Report::ok(format!(
             "Patched {} in {}, from line {}.",

@@ -5,7 +5,7 @@ use std::path::Path;
 use kiroku_executors::{Command, Exit, FileError, Watch, quote};
 use kiroku_schemas::events::{Reader, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::PLACEHOLDER;
-use kiroku_schemas::text::{count, head, tail};
+use kiroku_schemas::text::{count, head, tail, without_nul};
 
 use super::command_output;
 use crate::tool::Failure;
@@ -75,7 +75,7 @@ fn fit(whole: String, most: usize) -> String {
 /// The file is left with just that, so that no secret stays in it.
 async fn end_of(path: &Path, invocation: &Invocation<'_>) -> Result<String, Failure> {
     let text = match invocation.executor.read(path).await {
-        Ok(bytes) => String::from_utf8_lossy(&bytes).replace('\0', "␀"),
+        Ok(bytes) => without_nul(&String::from_utf8_lossy(&bytes)),
         Err(FileError::NotFound) => String::new(),
         Err(FileError::Machine(error)) => return Err(error.into()),
         Err(why) => format!("Its standard error cannot be shown: {why}."),

@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
 const MAX_ROUNDS: u32 = 20;
+const MAX_FORMS: usize = 50;
 const MAX_FIELDS: usize = 50;
 const MAX_TEXT_BYTES: usize = 4000;
 const SKIP: &str = "-";
@@ -114,6 +115,11 @@ impl Interview {
             });
             match known {
                 Some((_, response)) => _ = self.responses.insert(form.key, response),
+                None if self.forms.len() >= MAX_FORMS => {
+                    return Err(format!(
+                        "the server has over {MAX_FORMS} forms to fill in at once."
+                    ));
+                }
                 None => self.forms.push_back(form),
             }
         }

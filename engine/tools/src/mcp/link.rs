@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use kiroku_schemas::text::root_cause;
 use kiroku_schemas::text::tail;
 use rmcp::model::{
     ClientConfig, ElicitRequestParams, ElicitResult, ElicitationAction, Implementation,
@@ -30,7 +31,7 @@ use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::target::{Remote, Target};
-use super::{Lines, explain, lock, oauth};
+use super::{Lines, lock, oauth};
 
 const MAX_PAGES: usize = 100;
 const MAX_LISTED: usize = 5000;
@@ -163,6 +164,9 @@ impl Link {
         while cursors.len() < MAX_PAGES && items.len() < MAX_LISTED {
             let page = self.ask(method, params).await?;
             items.extend(page.get(field).and_then(Value::as_array).into_iter().flatten().cloned());
+            if items.len() > MAX_LISTED {
+                break;
+            }
             let Some(cursor) = page.get("nextCursor").and_then(Value::as_str) else {
                 return Ok((items, None));
             };
@@ -290,9 +294,9 @@ fn fault_of_greeting(error: ClientInitializeError) -> Fault {
 /// What happened, and whether the request is sure not to have been carried out.
 pub(super) fn transport_fault(error: &(dyn Error + Send + Sync + 'static)) -> (String, bool) {
     match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
-        Some(StreamableHttpError::Client(error)) => (explain(error), error.is_connect()),
+        Some(StreamableHttpError::Client(error)) => (root_cause(error), error.is_connect()),
         Some(StreamableHttpError::Auth(error)) => (error.to_string(), true),
-        _ => (explain(error), false),
+        _ => (root_cause(error), false),
     }
 }
 

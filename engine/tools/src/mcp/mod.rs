@@ -31,7 +31,6 @@ use self::server::Server;
 pub use self::target::variables_in;
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
-use crate::web::explain;
 
 /// How long a node that is stopping waits for its servers to end.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);

@@ -8,6 +8,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::settings::McpSettings;
+use kiroku_schemas::text::root_cause;
 use rmcp::transport::auth::{
     AuthClient, AuthError, AuthorizationManager, AuthorizationRequest, AuthorizationSession,
     CredentialRefreshGuard, CredentialStore, StoredCredentials,
@@ -108,7 +109,7 @@ pub(super) async fn authorised(
     };
     restore.await.map_err(|error| match error {
         AuthError::AuthorizationRequired => Fault::NeedsLogin,
-        error => Fault::Other(super::explain(&error)),
+        error => Fault::Other(root_cause(&error)),
     })
 }
 

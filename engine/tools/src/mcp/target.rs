@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use kiroku_executors::local::Program;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::McpSettings;
+use kiroku_schemas::text::root_cause;
 use reqwest::Url;
 use reqwest::header::{HeaderName, HeaderValue};
 
@@ -66,7 +67,7 @@ impl Target {
 
 impl Remote {
     pub(super) fn client(&self) -> Result<reqwest::Client, String> {
-        crate::web::client_for(&self.url).build().map_err(|it| super::explain(&it))
+        crate::web::client_for(&self.url).build().map_err(|it| root_cause(&it))
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, StopReason, ToolOutcome};
 use kiroku_schemas::plugin::Hook;
-use kiroku_schemas::text::{clip, fits_pattern};
+use kiroku_schemas::text::{clip, fits_pattern, without_nul};
 use kiroku_schemas::{CallId, RunId, UserId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -112,8 +112,7 @@ impl Plugins {
                 }
                 Err(why) => (HookRuling::Failed, why),
             };
-            let reason =
-                clip(plugin.masker.mask(&reason).trim(), MAX_REASON_BYTES).replace('\0', "␀");
+            let reason = without_nul(&clip(plugin.masker.mask(&reason).trim(), MAX_REASON_BYTES));
             judgements.push((HookVerdict { plugin: plugin.name.clone(), ruling }, reason));
         }
         judgements

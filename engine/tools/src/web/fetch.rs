@@ -3,12 +3,13 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use kiroku_schemas::text::root_cause;
 use kiroku_schemas::text::{clip, fits_pattern};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 
 use super::address::is_public;
-use super::{body_of, client_for, explain, in_time};
+use super::{body_of, client_for, in_time};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -77,9 +78,9 @@ impl Fetcher {
         let client = client_for(url)
             .resolve_to_addrs(host, &addresses)
             .build()
-            .map_err(|error| explain(&error))?;
+            .map_err(|error| root_cause(&error))?;
         let request =
             client.get(url.clone()).header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.8");
-        request.send().await.map_err(|error| explain(&error))
+        request.send().await.map_err(|error| root_cause(&error))
     }
 }

@@ -7,6 +7,8 @@ mod search;
 
 use std::time::Duration;
 
+use kiroku_schemas::model::is_loopback;
+use kiroku_schemas::text::root_cause;
 use reqwest::{ClientBuilder, Response, Url};
 
 pub(crate) use self::fetch::Fetcher;
@@ -21,13 +23,7 @@ pub fn client_for(url: &Url) -> ClientBuilder {
     let builder = reqwest::Client::builder()
         .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none());
-    let is_loopback = matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]"));
-    if is_loopback { builder.no_proxy() } else { builder }
-}
-
-/// The deepest cause, which is the one that says something.
-pub fn explain(error: &dyn std::error::Error) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+    if is_loopback(url) { builder.no_proxy() } else { builder }
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
@@ -38,7 +34,7 @@ async fn in_time<T>(work: impl Future<Output = Result<T, String>>) -> Result<T, 
 /// Also returns whether there was more.
 async fn body_of(mut response: Response) -> Result<(Vec<u8>, bool), String> {
     let mut body = vec![];
-    while let Some(chunk) = response.chunk().await.map_err(|error| explain(&error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
         body.extend_from_slice(&chunk);
         if body.len() > MAX_BODY_BYTES {
             body.truncate(MAX_BODY_BYTES);

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use kiroku_schemas::model::BaseUrl;
 use kiroku_schemas::settings::{SearchEngine, WebSettings};
+use kiroku_schemas::text::root_cause;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{body_of, client_for, explain, in_time};
+use super::{body_of, client_for, in_time};
 
 /// Each engine with the variable that sets it up, and its usual root. SearXNG's variable is its root.
 const ENGINES: [(SearchEngine, &str, Option<&str>); 3] = [
@@ -87,7 +88,7 @@ impl Searcher {
         };
         let mut url = self.root.endpoint(route);
         pairs.iter().for_each(|(name, value)| _ = url.query_pairs_mut().append_pair(name, value));
-        let client = client_for(&url).build().map_err(|error| explain(&error))?;
+        let client = client_for(&url).build().map_err(|error| root_cause(&error))?;
         let request = match self.engine {
             SearchEngine::Tavily => {
                 let body = json!({ "query": query, "max_results": limit }).to_string();
@@ -105,7 +106,7 @@ impl Searcher {
                 .header(ACCEPT, "application/json")
                 .send()
                 .await
-                .map_err(|error| explain(&error))?;
+                .map_err(|error| root_cause(&error))?;
             let status = response.status();
             let advice = match status.as_u16() {
                 200..300 => None,

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use kiroku_schemas::text::clip;
+use kiroku_schemas::text::root_cause;
 use reqwest::header::CONTENT_TYPE;
 use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::super::transport::root_cause;
 use super::wire::Refusal;
 use crate::ExecutorError;
 

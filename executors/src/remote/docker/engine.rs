@@ -8,10 +8,11 @@ use bollard::models::SystemInfo;
 use bollard::query_parameters::WaitContainerOptions;
 use bollard::{API_DEFAULT_VERSION as VERSION, Docker};
 use futures::StreamExt as _;
+use kiroku_schemas::text::root_cause;
 use openssh::ForwardType;
 
 use super::super::ssh::Master;
-use super::super::transport::{Plan, root_cause};
+use super::super::transport::Plan;
 use crate::{ExecutorError, Setup};
 
 const SOCKET: &str = "/var/run/docker.sock";

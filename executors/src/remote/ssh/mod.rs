@@ -7,12 +7,13 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kiroku_schemas::text::root_cause;
 use openssh::Stdio;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 pub(super) use self::master::Master;
 use super::errand::Errand;
-use super::transport::{BOOTSTRAP, Heard, Layout, Plan, Tell, Transport, root_cause};
+use super::transport::{BOOTSTRAP, Heard, Layout, Plan, Tell, Transport};
 use crate::ExecutorError;
 
 /// What sshd allows on one connection by default. A server that allows fewer says so by refusing one.

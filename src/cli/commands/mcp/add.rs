@@ -6,6 +6,8 @@ use super::super::turn::read_prompt;
 use super::{Outcome, report, with_node};
 use crate::cli::output::{self, Format, inert};
 
+const MAX_FILE_BYTES: usize = 16 << 20;
+
 /// Add a server to the settings, and try it
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -40,10 +42,18 @@ impl Args {
                 NewServers::pasted(json, Some(name))?
             }
             path if is_file => {
-                let bytes = std::fs::read(path).map_err(Error::at(Path::new(path)))?;
+                let bytes = kiroku_runtime::read_past(path.as_ref(), MAX_FILE_BYTES)
+                    .map_err(Error::at(Path::new(path)))?;
+                let unfit = || {
+                    Error::Usage(format!(
+                        "{path} is not text of up to {} MiB",
+                        MAX_FILE_BYTES >> 20
+                    ))
+                };
                 NewServers::pasted(
                     &decode_text(&bytes)
-                        .ok_or_else(|| Error::Usage(format!("{path} is not text")))?,
+                        .filter(|_| bytes.len() <= MAX_FILE_BYTES)
+                        .ok_or_else(unfit)?,
                     None,
                 )?
             }

@@ -7,7 +7,6 @@ use kiroku_runtime::{CATALOGUE, Config, Node};
 use kiroku_schemas::api::McpObject;
 use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
 use kiroku_schemas::text::count;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Outcome, events, serve, with_log, with_node};
 use crate::cli::exit::Status;
@@ -79,14 +78,10 @@ impl Args {
 }
 
 async fn serve_stdio(format: Format) -> Outcome {
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let signalled = super::chat::until_told_to_leave()?;
     let config = Config::load()?;
     serve::start_logging(format, &config)?;
     let node = Arc::new(Node::start(config).await?);
-    let signalled = async {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-    };
     crate::mcp::serve_stdio(node.clone(), std::env::current_dir()?, signalled).await;
     node.stop().await;
     Ok(Status::Done)

@@ -190,7 +190,7 @@ impl Node {
             .map(|(_, why)| why.clone());
         let (stream, verdicts) =
             (stream_of(message), judgements.into_iter().map(|(it, _)| it).collect());
-        let head = self.log().store.tenure(&stream).await?.map(|it| it.head).unwrap_or_default();
+        let head = self.log().store.head(&stream).await?;
         let event =
             ServiceEvent::MessageScreened { facts: HooksRan { point, call: None, verdicts } };
         handling.appends.push(append(stream, head, vec![event.encode()?], &Actor::Tool));

@@ -9,7 +9,7 @@ mod webhooks;
 
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::HookPoint;
-use kiroku_schemas::text::clip;
+use kiroku_schemas::text::{clip, without_nul};
 use kiroku_store::Hints;
 use kiroku_tools::plugins::HookInput;
 
@@ -68,7 +68,7 @@ impl Node {
 
 impl Engine {
     pub(super) fn brief_error(&self, why: &str) -> String {
-        clip(&self.config.masked(why), MAX_ERROR_BYTES).replace('\0', "␀")
+        without_nul(&clip(&self.config.masked(why), MAX_ERROR_BYTES))
     }
 
     /// For the points at which hooks only listen. Nothing waits for them.

@@ -6,7 +6,6 @@
 mod watch;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use kiroku_core::Input;
 use kiroku_schemas::api::{ApprovalObject, RunObject};
@@ -26,9 +25,6 @@ use super::{Control, Node, Progress, Response, Resumption, Speaker};
 use crate::{ApprovalId, Error, clock};
 
 const BACKLOG: usize = 1024;
-
-/// Beyond the drain, for the commits that hand runs over.
-const HAND_OVER: Duration = Duration::from_secs(5);
 
 pub struct Conversation {
     desk: Desk,
@@ -284,7 +280,6 @@ impl Node {
     pub async fn hand_over(&self) {
         self.closing().cancel();
         self.attendants.close();
-        let drain = Duration::from_secs(self.config().settings.server.drain_seconds.into());
-        let _ = tokio::time::timeout(drain + HAND_OVER, self.attendants.wait()).await;
+        let _ = tokio::time::timeout(self.hand_over_patience(), self.attendants.wait()).await;
     }
 }

@@ -193,7 +193,7 @@ impl Engine {
                     clock::now(),
                 )?
             } else {
-                let head = log.store.tenure(stream).await?.map(|it| it.head).unwrap_or_default();
+                let head = log.store.head(stream).await?;
                 Append::new(stream.clone(), head, record(actor)?)
             };
             log.commit_unless_overtaken(vec![append]).await?;

@@ -20,7 +20,6 @@ use crate::Error;
 use crate::log::deliveries::Subject;
 
 const DEFAULT_SECRET_ENV: &str = "KIROKU_WEBHOOK_SECRET";
-const MAX_ERROR_BYTES: usize = 500;
 
 impl Node {
     /// Makes the first attempt at each of the run's deliveries that this machine can make, and
@@ -111,7 +110,7 @@ impl Engine {
             .await
             .unwrap_or_else(|_| Err(late()));
         if let Err(Bounce { why, .. }) = &mut outcome {
-            *why = clip(&self.config.masker().mask(why), MAX_ERROR_BYTES).into_owned();
+            *why = self.brief_error(why);
             tracing::warn!(
                 delivery = id,
                 schedule = delivery.topic.schedule,

@@ -97,10 +97,6 @@ impl Node {
 }
 
 impl Post {
-    pub fn id(&self) -> &str {
-        &self.held.id
-    }
-
     pub fn parts_sent(&self) -> usize {
         self.held.state.as_ref().map_or(0, |it| it.parts_sent as usize)
     }

@@ -6,7 +6,8 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use kiroku_core::deliveries::{Bounce, Delivery};
-use kiroku_tools::{client_for, explain};
+use kiroku_schemas::text::root_cause;
+use kiroku_tools::client_for;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
 use reqwest::{StatusCode, Url};
 use serde_json::json;
@@ -58,7 +59,7 @@ pub(super) async fn post(
         .map_err(|why| why.to_string())?
         .chain_update(format!("{id}.{seconds}.{body}"));
 
-    let request = (client_for(&url).build().map_err(|error| explain(&error))?.post(url))
+    let request = (client_for(&url).build().map_err(|error| root_cause(&error))?.post(url))
         .header(CONTENT_TYPE, "application/json")
         .header("webhook-id", id)
         .header("webhook-timestamp", seconds)
@@ -67,7 +68,7 @@ pub(super) async fn post(
             format!("v1,{}", STANDARD.encode(mac.finalize().into_bytes())),
         );
     let response =
-        request.body(body).send().await.map_err(|error| explain(&error.without_url()))?;
+        request.body(body).send().await.map_err(|error| root_cause(&error.without_url()))?;
     let (status, asked) = (response.status(), response.headers().get(RETRY_AFTER));
     if status.is_success() {
         return Ok(());

@@ -176,18 +176,22 @@ impl World {
     }
 }
 
+/// Outside a simulation, it is the real one.
 #[derive(Default)]
-pub(in crate::node) struct Client {}
+pub(in crate::node) struct Client(kiroku_models::Client);
 
 impl Client {
     pub(in crate::node) async fn complete(
         &self,
-        _: &ModelSpec,
-        _: Option<&str>,
+        model: &ModelSpec,
+        key: Option<&str>,
         request: Request,
-        _: &mut (dyn FnMut(Delta<'_>) + Send),
+        emit: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Result<Completed, ModelError> {
-        super::world().unwrap().answer(request).await
+        match super::world() {
+            Some(world) => world.answer(request).await,
+            None => self.0.complete(model, key, request, emit).await,
+        }
     }
 }
 

@@ -1,17 +1,17 @@
 //! The tools that a run can call. The loop knows them only through this.
 
+mod call;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use kiroku_executors::ExecutorError;
 use kiroku_schemas::api::ToolObject;
-use kiroku_schemas::events::{EffectClass, Request, ToolOutcome};
-use kiroku_schemas::masker::PLACEHOLDER;
+use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::settings::WebSettings;
-use kiroku_schemas::text::{clip, fits_pattern};
-use kiroku_schemas::transcript::{ToolCall, ToolSpec};
-use serde_json::Value;
+use kiroku_schemas::text::fits_pattern;
+use kiroku_schemas::transcript::ToolSpec;
 
+pub use self::call::Called;
 use crate::builtin::{
     Clarify, Cronjob, DelegateTask, ExecuteCode, Kanban, Memory, Patch, Process, ReadFile,
     ReadResult, SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo,
@@ -20,14 +20,11 @@ use crate::builtin::{
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
 use crate::plugins::Plugins;
-use crate::tool::{Failure, Tool as _};
+use crate::tool::Tool as _;
 use crate::web::{Fetcher, Searcher};
-use crate::{Intent, Invocation, Report};
 
 /// The toolset of the tools that every run has, and that are offered once they are of use.
 pub const ON_DEMAND: &str = "on-demand";
-
-const MAX_NAMES_LISTED: usize = 50;
 
 static BUILT_IN: LazyLock<[Arc<Entry>; 19]> = LazyLock::new(|| {
     [
@@ -85,12 +82,6 @@ pub struct Offer {
     pub tools: Arc<str>,
     /// Why each toolset that is at fault is missing.
     pub missing: BTreeMap<String, String>,
-}
-
-pub enum Called {
-    Done(Report),
-    /// With the continuation that it is to be called with again.
-    Asks(Request, String),
 }
 
 /// Those that are made for a run as it needs them count too.
@@ -321,80 +312,6 @@ impl Registry {
         all.sort_by(|one, other| (&one.toolset, &one.name).cmp(&(&other.toolset, &other.name)));
         all
     }
-
-    /// What a valid call would do, or else what the model is told.
-    pub fn check(&self, call: &ToolCall) -> Result<(EffectClass, Intent), String> {
-        let (entry, arguments) = self.admit(call)?;
-        Ok((
-            entry.effect,
-            entry.handler.intent_of(arguments).map_err(|error| format!("Error: {error}"))?,
-        ))
-    }
-
-    pub async fn call(
-        &self,
-        call: &ToolCall,
-        invocation: &Invocation<'_>,
-    ) -> Result<Called, ExecutorError> {
-        let (entry, arguments) = match self.admit(call) {
-            Ok(admitted) => admitted,
-            Err(advice) => return Ok(Called::Done(Report::new(ToolOutcome::Rejected, advice))),
-        };
-        let mut report = match within_limits(entry, arguments, invocation).await {
-            Ok(report) => report,
-            Err(Failure::Call(why)) => Report::new(ToolOutcome::Error, format!("Error: {why}")),
-            Err(Failure::Machine(error)) => return Err(error),
-            Err(Failure::Question(mut question, mut continuation)) => {
-                let texts = [&mut question.text, &mut continuation]
-                    .into_iter()
-                    .chain(&mut question.choices);
-                texts.for_each(|text| invocation.masker.mask_in_place(text));
-                return Ok(Called::Asks(question, continuation));
-            }
-        };
-        // NUL is valid in a string, but many servers and databases refuse it.
-        report.output.text = invocation.masker.mask(&report.output.text).replace('\0', "␀");
-        let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
-        // Most built-in tools keep to the limit themselves, with room for their notes.
-        if is_paged(entry) || report.output.text.len() > limit * 2 {
-            report.page(invocation.call, limit);
-        }
-        Ok(Called::Done(report))
-    }
-
-    fn admit(&self, call: &ToolCall) -> Result<(&Entry, Value), String> {
-        let Some(entry) = self.entries.get(&call.name) else {
-            return Err(self.explain_absence(&call.name));
-        };
-        let refuse = |why: &str| format!("Error: `{}` was not run: {why}.", call.name);
-        let arguments = entry.schema.admit(&call.arguments).map_err(|why| refuse(&why))?;
-        if entry.effect != EffectClass::ReadOnly && arguments.to_string().contains(PLACEHOLDER) {
-            return Err(refuse(&format!(
-                "it holds a {PLACEHOLDER}…] placeholder, which stands for a masked secret and would overwrite \
-                 the real value. Change only the parts without a secret, with `patch`"
-            )));
-        }
-        Ok((entry, arguments))
-    }
-
-    fn explain_absence(&self, name: &str) -> String {
-        let shown = clip(name, 80);
-        if let Some(absent) =
-            self.absent.iter().find(|it| it.name != "*" && fits_pattern(&it.name, name))
-        {
-            return format!(
-                "Error: the tool `{shown}` is not available: {}.",
-                absent.reason.trim_end_matches('.')
-            );
-        }
-        let usual = self.entries.values().filter(|entry| entry.toolset != ON_DEMAND);
-        let mut names: Vec<_> = usual.map(|entry| entry.name.as_str()).collect();
-        if names.len() > MAX_NAMES_LISTED {
-            names.retain(|name| is_reserved(name));
-            names.push("and those that tool_search finds");
-        }
-        format!("Error: unknown tool `{shown}`. The tools are {}.", names.join(", "))
-    }
 }
 
 fn is_paged(entry: &Entry) -> bool {
@@ -415,40 +332,12 @@ fn spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
     })
 }
 
-async fn within_limits(
-    entry: &Entry,
-    arguments: Value,
-    invocation: &Invocation<'_>,
-) -> Result<Report, Failure> {
-    let work = entry.handler.call_with(arguments, invocation);
-    // A command may be running already, and only its tool can stop it.
-    let Some(limit) = entry.time_limit else { return work.await };
-    if invocation.stop.is_cancelled() {
-        return Ok(Report::new(
-            ToolOutcome::Cancelled,
-            "Cancelled: the call was stopped before its result was known.",
-        ));
-    }
-    let is_read = entry.effect == EffectClass::ReadOnly;
-    let doubt = if is_read {
-        ""
-    } else {
-        " It may or may not have taken effect. Check before you repeat it."
-    };
-    tokio::select! {
-        done = work => done,
-        () = invocation.stop.cancelled(), if is_read || !entry.is_built_in => {
-            Ok(Report::new(ToolOutcome::Cancelled, format!("Cancelled: the call was stopped before its result was known.{doubt}")))
-        }
-        () = tokio::time::sleep(limit) => {
-            Ok(Report::new(ToolOutcome::TimedOut, format!("Timed out after {} s, and was cancelled.{doubt}", limit.as_secs())))
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use kiroku_schemas::transcript::ToolCall;
+
     use super::*;
+    use crate::Intent;
 
     fn registry() -> Registry {
         let variables = [("TAVILY_API_KEY".to_owned(), "key".to_owned())].into();

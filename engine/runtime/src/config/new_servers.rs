@@ -1,0 +1,210 @@
+//! Adding MCP servers to the settings: by name, by command, or as other clients write them.
+
+use super::draft::OwnFile;
+use super::mcp::tidy_name;
+use super::{Config, SettingsError, file, unknown};
+use crate::Error;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::path::Path;
+
+/// A server that can be added by its name alone. Nothing is fetched until it is first used.
+#[derive(Serialize)]
+pub struct Optional {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub command: &'static [&'static str],
+}
+
+#[rustfmt::skip]
+pub const CATALOGUE: [Optional; 5] = [
+    Optional { name: "browser", description: "Drive a headless browser, with Playwright", command: &["npx", "-y", "@playwright/mcp", "--headless"] },
+    Optional { name: "fetch", description: "Fetch a web page as Markdown", command: &["uvx", "mcp-server-fetch"] },
+    Optional { name: "git", description: "Read and change git repositories", command: &["uvx", "mcp-server-git"] },
+    Optional { name: "memory", description: "Keep a knowledge graph", command: &["npx", "-y", "@modelcontextprotocol/server-memory"] },
+    Optional { name: "time", description: "Tell the time, and convert between zones", command: &["uvx", "mcp-server-time"] },
+];
+
+/// Servers that are to be added to the settings, by name.
+pub struct NewServers(BTreeMap<String, NewServer>);
+
+/// As other clients write one.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct NewServer {
+    command: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    args: Vec<String>,
+    cwd: Option<String>,
+    #[serde(alias = "serverUrl", alias = "httpUrl")]
+    url: Option<String>,
+    enabled: Option<bool>,
+    #[serde(alias = "includeTools", alias = "enabledTools")]
+    include: Option<Vec<String>>,
+    #[serde(
+        skip_serializing_if = "Vec::is_empty",
+        alias = "excludeTools",
+        alias = "disabledTools"
+    )]
+    exclude: Vec<String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    headers: BTreeMap<String, String>,
+    #[serde(skip_serializing)]
+    disabled: bool,
+    #[serde(skip_serializing, rename = "type")]
+    transport: String,
+    /// What only other clients have a use for.
+    #[serde(skip_serializing, flatten)]
+    passed_over: BTreeMap<String, IgnoredAny>,
+}
+
+/// People write a port as a number, and editors a variable as `${env:NAME}`. `depth` is 0 for a server.
+fn plain(json: Value, depth: usize) -> Result<Value, String> {
+    let inner = |value| plain(value, depth + 1);
+    Ok(match json {
+        Value::String(text) if text.contains("${input:") => {
+            return Err("it has an ${input:…}, which only an editor can fill in; write ${NAME} instead, and set that variable".to_owned());
+        }
+        Value::String(text) => text.replace("${env:", "${").into(),
+        Value::Array(items) => items.into_iter().map(inner).collect::<Result<_, _>>()?,
+        Value::Object(fields) => {
+            let given = fields.into_iter().filter(|(_, value)| !value.is_null());
+            given.map(|(name, value)| Ok((name, inner(value)?))).collect::<Result<_, String>>()?
+        }
+        other if depth > 1 => other.to_string().into(),
+        other => other,
+    })
+}
+
+impl NewServers {
+    /// `words` are a URL, or a program with its arguments, or none for an entry of the catalogue.
+    pub fn one(
+        config: &Config,
+        name: &str,
+        mut words: Vec<String>,
+        env: BTreeMap<String, String>,
+        headers: BTreeMap<String, String>,
+    ) -> Result<Self, Error> {
+        if words.is_empty() {
+            let listed = CATALOGUE.iter().find(|entry| entry.name == name).ok_or_else(|| {
+                let error =
+                    unknown("server in the catalogue", name, CATALOGUE.iter().map(|it| it.name));
+                SettingsError {
+                    hint: format!(
+                        "{} (for any other, give its URL or its command after its name)",
+                        error.hint
+                    ),
+                    ..error
+                }
+            })?;
+            let mut folders = config.variable("PATH").into_iter().flat_map(std::env::split_paths);
+            let command = match listed.command {
+                ["uvx", program] if folders.any(|folder| folder.join(program).is_file()) => {
+                    std::slice::from_ref(program)
+                }
+                command => command,
+            };
+            words = command.iter().map(|word| (*word).to_owned()).collect();
+        }
+        let (first, mut server) =
+            (words.remove(0), NewServer { env, headers, args: words, ..NewServer::default() });
+        if first.starts_with("http://") || first.starts_with("https://") {
+            server.url = Some(first);
+        } else if first.contains('/') && !first.starts_with(['~', '$']) {
+            // It will be started from another folder than this.
+            let absolute = std::path::absolute(&first).map_err(Error::at(first.as_ref()))?;
+            server.command = Some(absolute.display().to_string());
+        } else {
+            server.command = Some(first);
+        }
+        let is_file_here =
+            |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
+        if server.args.iter().any(is_file_here) {
+            server.cwd = Some(
+                std::env::current_dir().map_err(Error::at(".".as_ref()))?.display().to_string(),
+            );
+        }
+        Ok(Self([(name.to_owned(), server)].into()))
+    }
+
+    /// The `mcpServers` object of other clients, with or without what stands around it.
+    /// With a name, it may be one server's alone.
+    pub fn pasted(text: &str, name: Option<&str>) -> Result<Self, Error> {
+        let unfit = |why: String| {
+            let hint = r#"it should be like {"mcpServers": {"time": {"command": "uvx", "args": ["mcp-server-time"]}}}"#;
+            Error::from(SettingsError::new(
+                format!("this is not a list of MCP servers: {why}"),
+                hint,
+            ))
+        };
+        // JSON with comments and last commas, as editors allow, is JSON5.
+        let text = text.trim().trim_end_matches(',');
+        let whole = if text.starts_with('"') { format!("{{{text}\n}}") } else { text.to_owned() };
+        let json: Value = json5::from_str(&whole).map_err(|error| unfit(error.to_string()))?;
+        let listed = ["/mcpServers", "/servers", "/mcp/servers"]
+            .into_iter()
+            .find_map(|place| json.pointer(place));
+        let servers = match name {
+            Some(name) if listed.is_none() => Ok([(name.to_owned(), json)].into()),
+            _ => BTreeMap::<String, Value>::deserialize(listed.unwrap_or(&json)),
+        };
+        let mut added = BTreeMap::new();
+        for (name, server) in servers.map_err(|error| unfit(error.to_string()))? {
+            let server = plain(server, 0)
+                .and_then(|it| NewServer::deserialize(it).map_err(|error| error.to_string()));
+            let mut server = server.map_err(|why| unfit(format!("in `{name}`, {why}")))?;
+            if tidy_name(&name).is_empty() {
+                return Err(unfit(format!("the name `{name}` needs some ASCII letters or digits")));
+            }
+            if server.transport == "sse" {
+                let hint = "use the server's streamable HTTP address, which often ends in /mcp";
+                return Err(SettingsError::new(
+                    format!("`{name}` uses the old HTTP+SSE transport"),
+                    hint,
+                )
+                .into());
+            }
+            server.enabled = (server.disabled || server.enabled == Some(false)).then_some(false);
+            if added.insert(tidy_name(&name), server).is_some() {
+                return Err(unfit(format!(
+                    "two of them would both be named `{}`",
+                    tidy_name(&name)
+                )));
+            }
+        }
+        if added.is_empty() { Err(unfit("it is empty".to_owned())) } else { Ok(Self(added)) }
+    }
+
+    /// The keys that Kiroku has no use for, each after its server's name.
+    pub fn passed_over(&self) -> Vec<String> {
+        let keys = self.0.iter().flat_map(|(name, server)| {
+            server.passed_over.keys().map(move |key| format!("{name}.{key}"))
+        });
+        keys.collect()
+    }
+}
+
+impl Config {
+    /// Adds them at the end of the file, which otherwise stays as it is. Returns their names.
+    pub fn add_mcp_servers(&self, NewServers(servers): NewServers) -> Result<Vec<String>, Error> {
+        self.home.create()?;
+        let file = OwnFile::read(self.home.config())?;
+        if let Some(name) = servers.keys().find(|name| self.settings.mcp.contains_key(*name)) {
+            return Err(Error::Usage(format!(
+                "there is an MCP server named `{name}` already; change it in {}, or choose another name",
+                file.path.display()
+            )));
+        }
+        let new = toml::to_string(&BTreeMap::from([("mcp", &servers)]))
+            .map_err(|error| Error::Bug(error.to_string()))?;
+        let text =
+            [file.old.text().trim_end(), &new].join("\n\n").trim_start_matches('\n').to_owned();
+        file::parse(&text, &self.home).map_err(|error| error.on_line(None))?;
+        file.write(&text)?;
+        Ok(servers.into_keys().collect())
+    }
+}

@@ -1,0 +1,162 @@
+//! From a run's state to its projections, and to what users are shown.
+
+use super::Folded;
+use crate::Error;
+use kiroku_core::{Ask, Flow, Ledger};
+use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
+use kiroku_schemas::events::Encounter;
+use kiroku_schemas::text::clip;
+use kiroku_skills::RunCard;
+use kiroku_store::{Holder, IndexCard, Listing, Spending, Standing};
+
+impl Folded {
+    pub(crate) fn listing(&self) -> Listing {
+        let run = &self.run;
+        // Work that has begun goes before any that has not.
+        let head_start =
+            if run.open_turn().is_some() || (run.origin.lineage.is_some() && !run.is_review()) {
+                1000
+            } else {
+                0
+            };
+        let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
+        Listing {
+            id: self.id,
+            parent: run.origin.lineage.map(|it| it.parent),
+            standing: Standing { status: run.status(), held_up },
+            machine: run.machine.clone(),
+            due_at: run.due_at(),
+            urgency: head_start + i64::from(run.origin.priority),
+            awaited: run.awaited(),
+            awaits_any: run.open_flow().is_some(),
+            asking: run.asks().next().is_some(),
+        }
+    }
+
+    pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
+        let body = self.run_card().as_ref().map(serde_json::to_vec).transpose()?;
+        Ok(body.map(|body| IndexCard { shelf: super::lessons::RUNS.to_owned(), body }))
+    }
+
+    /// Only a run that has used or taught something has one. A review's doings are its parent's.
+    pub(crate) fn run_card(&self) -> Option<RunCard> {
+        let (run, experience) = (&self.run, &self.run.experience);
+        if run.is_review()
+            || (experience.dealings().next().is_none() && experience.reviews.is_empty())
+        {
+            return None;
+        }
+        Some(RunCard {
+            id: self.id,
+            title: clip(
+                run.title.iter().flat_map(|it| it.trim().lines()).next().unwrap_or_default(),
+                300,
+            )
+            .into_owned(),
+            user: run.origin.user.clone(),
+            created_at: run.created_at,
+            end: Some(run.status()).filter(|it| it.is_finished()).map(|status| {
+                (status, run.steps, run.usage.total().saturating_add(run.children_usage.total()))
+            }),
+            rating: experience.rating,
+            settled_at: (run.status().is_finished() || experience.rating.is_some())
+                .then_some(run.updated_at),
+            uses: experience
+                .dealings()
+                .filter(|(it, _)| it.how == Encounter::Used)
+                .cloned()
+                .collect(),
+        })
+    }
+
+    /// The rows that are not as they are in `earlier`.
+    pub(crate) fn spending_since(&self, earlier: &Ledger) -> Vec<Spending> {
+        let changed = self.run.ledger.iter().filter(|(key, tally)| earlier.get(key) != Some(tally));
+        let schedule = &self.run.origin.schedule;
+        let rows = changed.map(|((day, model), tally)| Spending {
+            run: self.id,
+            day: *day,
+            model: model.clone(),
+            schedule: schedule.clone(),
+            tally: *tally,
+        });
+        rows.collect()
+    }
+
+    pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
+        let run = &self.run;
+        let pid = holder.map(|holder| holder.node.pid);
+        let is_leased = self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some());
+        let activity = match (run.open_turn(), run.retry_at(), pid) {
+            (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
+            (Some(turn), ..) if turn.parked => Some(Activity::Parked),
+            _ if run.is_held_up() => Some(Activity::Asking),
+            (_, _, None) if is_leased && run.flow.is_some() => Some(Activity::Interrupted),
+            _ if run.is_delegating() => Some(Activity::Delegating),
+            _ if let Some(until) = run.idle_flow().and_then(Flow::timer) => {
+                Some(Activity::Sleeping { until })
+            }
+            (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
+            (_, None, Some(pid)) => Some(Activity::Working { pid }),
+            _ if is_leased => Some(Activity::Interrupted),
+            _ => Some(Activity::Ready),
+        };
+        RunObject {
+            id: self.id,
+            status: run.status(),
+            stop_reason: run.stop_reason(),
+            activity,
+            answer: run.answer().map(str::to_owned),
+            error: run.error().map(str::to_owned),
+            problem: self.problem(),
+            parent: run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run)),
+            forked_at: run.origin.fork_of.map(|it| it.version),
+            imported: run.origin.imported.clone(),
+            prompt: run.title.clone(),
+            model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
+            executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
+            workspace: run.workspace().map(str::to_owned),
+            machine: run.machine.clone(),
+            fresh_workspace: run.origin.fresh_workspace,
+            priority: run.origin.priority,
+            start_at: run.origin.start_at,
+            after: run.origin.after.clone(),
+            queued_messages: run.queue.len(),
+            approvals: run.asks().map(|ask| self.approval(ask)).collect(),
+            turns: run.turns,
+            steps: run.steps,
+            usage: run.usage,
+            user: run.origin.user.clone(),
+            reviews: run.experience.reviews.clone(),
+            rating: run.experience.rating,
+            lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
+            children: run.children.clone(),
+            schedule: run.origin.schedule.clone(),
+            workflow: run.flow.as_ref().map(Flow::describe),
+            children_usage: run.children_usage,
+            version: run.version,
+            created_at: run.created_at,
+            updated_at: run.updated_at,
+        }
+    }
+
+    fn approval(&self, Ask { at, facts, request, .. }: &Ask) -> ApprovalObject {
+        ApprovalObject {
+            id: format!("{}.{}", self.id, facts.call),
+            run: self.id,
+            call: facts.call,
+            kind: facts.kind,
+            tool: facts.tool.clone(),
+            text: request.text.clone(),
+            arguments: self
+                .run
+                .call(facts.call)
+                .map(|call| call.arguments.clone())
+                .unwrap_or_default(),
+            rules: request.rules.clone(),
+            choices: request.choices.clone(),
+            requested_at: at.time,
+            expires_at: facts.expires_at,
+        }
+    }
+}
