@@ -1,6 +1,7 @@
 //! The `kiroku` binary. An entrance only parses, calls the engine and shows the result.
 
 mod acp;
+mod allocator;
 mod cli;
 mod http;
 mod mcp;
@@ -10,5 +11,6 @@ mod web;
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
+    allocator::tune();
     kiroku_runtime::run_helper().unwrap_or_else(cli::main)
 }

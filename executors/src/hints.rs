@@ -6,8 +6,8 @@ use crate::Setup;
 const NO_NETWORK: &[&str] = &[
     "bad address", "connection refused", "could not resolve", "couldn't connect", "couldn't resolve",
     "dial tcp", "eai_again", "econnrefused", "enetunreach", "enotfound", "failed to connect",
-    "getaddrinfo", "name or service not known", "name resolution", "network is unreachable", "offline",
-    "temporary failure resolving", "unable to resolve",
+    "getaddrinfo", "name or service not known", "name resolution", "network is unreachable",
+    "offline mode", "--offline", "temporary failure resolving", "unable to resolve",
 ];
 
 /// These say nothing at all when told to be quiet.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::ExecutorSettings;
@@ -37,7 +38,7 @@ pub struct Setup {
     /// The files of Kiroku's own that must stay closed, wherever links have put them.
     pub own_files: Vec<PathBuf>,
     /// Kiroku's environment, from which a few variables are passed on.
-    pub variables: BTreeMap<String, String>,
+    pub variables: Arc<BTreeMap<String, String>>,
 }
 
 impl Setup {

@@ -26,6 +26,7 @@ pub enum Accepted {
 pub(crate) fn check(node: &Node) -> Result<(), Error> {
     for settings in node.config().settings.gateway.webhooks.values() {
         node.webhook_key(&settings.secret_env)?;
+        node.webhook_recipients(settings)?;
         let inspection = settings
             .workflow
             .clone()

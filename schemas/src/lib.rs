@@ -18,6 +18,7 @@ pub mod learning;
 pub mod masker;
 pub mod model;
 mod money;
+pub mod outcomes;
 mod period;
 pub mod plugin;
 pub mod requests;

@@ -152,6 +152,7 @@ pub(super) fn advice(error: &Error) -> Option<String> {
         Error::Refused { refusal: Refusal::NotAsked, .. } => "`kiroku approvals` lists the requests that are open".to_owned(),
         Error::Refused { refusal: Refusal::NoText, .. } => "give it with `kiroku answer ID TEXT`".to_owned(),
         Error::Store(StoreError::Unavailable(_)) => "check that PostgreSQL is up, and that KIROKU_DATABASE_URL names it".to_owned(),
+        Error::Store(StoreError::NoDatabase(_)) => "make it with `createdb`, or name another in KIROKU_DATABASE_URL".to_owned(),
         Error::Store(StoreError::Full) => FULL.to_owned(),
         Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. })
             if matches!(source.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded) =>

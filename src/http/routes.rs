@@ -162,10 +162,14 @@ fn raw(
     Route { method, path, role, summary, shapes, header: None, other_media: None, handler }
 }
 
-/// Its bodies are MCP's to describe, and rmcp's to read.
+/// Its bodies are MCP's to describe, and rmcp's to parse.
 fn mcp(method: Method, summary: &'static str) -> Route {
     let handler: Handler = Arc::new(|node, caller, request| {
-        crate::mcp::answer_http(node, caller, request).map(Ok).boxed()
+        Box::pin(async move {
+            let (parts, body) = request.into_parts();
+            let body = super::call::read(body, &parts.headers).await?.into();
+            Ok(crate::mcp::answer_http(node, caller, Request::from_parts(parts, body)).await)
+        })
     });
     raw(method, "/mcp", SUBMIT, handler, summary).also_sends(events::STREAM)
 }

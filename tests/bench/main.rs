@@ -9,6 +9,8 @@
     reason = "how a benchmark reports and fails"
 )]
 
+#[path = "../support/database.rs"]
+mod database;
 mod floor;
 mod gauges;
 mod graph;

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use crate::database::Postgres;
 use crate::gauges::{children, descriptors, memory_mib, scratch};
 use crate::kiroku::{Home, Server};
 use crate::model::{Errand, LEDGER, Model, Task};
-use crate::postgres::Postgres;
 
 const KILLS: usize = 1000;
 const FILLINGS: usize = 10;
@@ -106,16 +106,18 @@ fn home_on(postgres: Option<&Postgres>, path: &Path, model: &Model) -> Home {
 }
 
 pub(crate) async fn kill(model: &Model, store: Store) {
-    let (state, postgres) =
-        (scratch(), (store == Store::Postgres).then(|| Postgres::start(&std::env::temp_dir())));
+    let (state, postgres) = (scratch(), (store == Store::Postgres).then(Postgres::start));
     let (home, mut client) = (home_on(postgres.as_ref(), state.path(), model), Client::new(model));
     let steady = home.serve().await;
     println!("{store:?}, {KILLS} kills");
     for kill in 1..=KILLS {
-        // A server that is dropped gets SIGKILL, whether it is starting or at work.
-        timeout(any_wait(200), async { client.keep_submitting(&home.serve().await).await })
-            .await
-            .unwrap_err();
+        // A server that is dropped gets SIGKILL. One in five gets it while it starts.
+        if kill % 5 == 0 {
+            drop(timeout(any_wait(50), home.serve()).await);
+        } else {
+            let victim = home.serve().await;
+            timeout(any_wait(200), client.keep_submitting(&victim)).await.unwrap_err();
+        }
         if kill % (KILLS / 5) == 0 {
             watch(&format!("after {kill}"), &steady);
         }
@@ -160,7 +162,7 @@ pub(crate) async fn fill(model: &Model, store: Store) {
     };
     let (state, postgres) = (
         tempfile::tempdir_in(&disk.0).unwrap(),
-        (store == Store::Postgres).then(|| Postgres::start(&disk.0)),
+        (store == Store::Postgres).then(|| Postgres::start_below(&disk.0)),
     );
     let (home, mut client) = (home_on(postgres.as_ref(), state.path(), model), Client::new(model));
     let server = home.serve().await;
@@ -171,7 +173,7 @@ pub(crate) async fn fill(model: &Model, store: Store) {
             let filler = disk.fill();
             sleep(any_wait(2000)).await;
             drop(filler);
-            postgres.iter().for_each(Postgres::revive_if_down);
+            postgres.iter().for_each(|it| it.tell("revive"));
         }
     };
     tokio::select! {

@@ -73,10 +73,7 @@ fn a_run_stays_with_the_machine_that_has_its_workspace() {
     assert_eq!(south.wait(&south.submit(json!({ "prompt": "true" })))["machine"], "south");
     assert_eq!(south.get(&run).is(200)["status"], "queued");
     let id = run.rsplit('/').next().unwrap();
-    assert_has(
-        &world.kiroku(&["show", id]).exits(0).stdout,
-        &["north, which has the workspace, so the run stays there"],
-    );
+    assert_has(&world.kiroku(&["show", id]).exits(0).stdout, &["north, to which the run is bound"]);
     assert_has(&world.kiroku(&["run", "--continue", id, "x"]).exits(1).stderr, &["only there"]);
 
     let _north = start("north");
@@ -116,6 +113,9 @@ fn the_commands_work_on_postgres_as_on_sqlite() {
     assert_has(&world.kiroku(&["doctor"]).exits(0).stdout, &["PostgreSQL"]);
     assert_has(&world.kiroku(&["backup", "copy"]).exits(2).stderr, &["pg_dump"]);
     assert!(!world.home.join("kiroku.db").exists());
+
+    world.set("KIROKU_DATABASE_URL", &format!("{}-absent", postgres.url));
+    assert_has(&world.kiroku(&["list"]).exits(1).stderr, &["does not exist", "createdb"]);
 
     postgres.tell("halt");
     world.set("KIROKU_DATABASE_URL", &postgres.url.replace("kiroku@", "kiroku:hunter2@"));

@@ -159,6 +159,7 @@ fn what_is_too_large_too_deep_or_wrong_is_refused_with_its_cause() {
     }
     let unsized_body = reqwest::blocking::Body::new(std::io::Cursor::new(prompt(9 << 20)));
     send(server.admin(Method::POST, "/v1/runs").body(unsized_body)).is(413);
+    send(server.admin(Method::POST, "/mcp").body(vec![b' '; 9 << 20])).is(413);
     post(
         "/v1/chat/completions",
         format!(r#"{{"messages":[],"extra":{}{}}}"#, "[".repeat(99), "]".repeat(99)),

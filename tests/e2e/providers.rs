@@ -276,3 +276,11 @@ fn the_scripted_model_runs_the_commands_in_a_prompt() {
     );
     world.audit();
 }
+
+#[test]
+fn a_plain_reply_that_has_no_end_in_sight_fails_at_once() {
+    let headers = vec![("content-type", "application/json".to_owned())];
+    let world = fails_once(Reply::Http { status: 200, headers, body: " ".repeat(17 << 20) });
+    assert_has(&world.kiroku(&["run", "go"]).exits(1).stderr, &["its limit of 16 MiB"]);
+    assert_eq!(world.provider.count(), 1);
+}

@@ -63,6 +63,15 @@ fn three_hundred_tasks_survive_ten_kills_of_the_server() {
 }
 
 #[test]
+fn submit_warns_only_if_no_server_will_take_the_run() {
+    let world = obedient();
+    let said = || world.kiroku(&["submit", "true"]).exits(0).stderr;
+    assert_has(&said(), &["is in the queue", "no server is running"]);
+    let _server = world.serve();
+    assert!(!said().contains("no server"));
+}
+
+#[test]
 fn priorities_start_times_and_dependencies_set_the_order() {
     let world = obedient();
     world.configure("server.concurrency = 1");

@@ -298,3 +298,11 @@ fn a_hint_fits_its_failure() {
     assert_has(&results[0], &["repository lies outside the workspace"]);
     assert!(results[1].ends_with("[exit status 126]"), "{}", results[1]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_command_may_have_huge_pages_though_kiroku_takes_none() {
+    let world = World::scripted(vec![sh("grep THP_enabled /proc/self/status")]);
+    let own = std::fs::read_to_string("/proc/self/status").unwrap();
+    assert_has(&world.results()[0], &[own.lines().find(|it| it.contains("THP_enabled")).unwrap()]);
+}

@@ -113,3 +113,13 @@ fn a_script_reaches_python_as_it_is_and_obeys_the_rules_for_commands() {
     world.configure("approvals.deny = ['terminal']");
     assert_has(&world.results()[0], &["forbids it"]);
 }
+
+#[test]
+fn a_patch_cannot_take_a_file_past_the_size_that_can_be_read_back() {
+    let patch = json!({ "path": "full", "old_string": "x", "new_string": "xy" });
+    let (world, full) =
+        (World::scripted(vec![call("patch", patch)]), "x".to_owned() + &"-".repeat((16 << 20) - 1));
+    world.write("full", &full);
+    assert_has(&world.results()[0], &["it would be larger than 16 MiB"]);
+    assert!(world.read("full") == full);
+}

@@ -1,6 +1,7 @@
 //! What the end-to-end tests stand on: the real binary in a scratch home, and a fake provider.
 
 mod chats;
+mod database;
 mod executors;
 mod mcp;
 mod process;
@@ -13,6 +14,7 @@ mod world;
 use std::time::{Duration, Instant};
 
 pub(crate) use chats::*;
+pub(crate) use database::Postgres;
 pub(crate) use executors::*;
 pub(crate) use mcp::*;
 pub(crate) use process::{Output, Process, command_lines};

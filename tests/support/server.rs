@@ -1,4 +1,4 @@
-//! `kiroku serve` on a free port, and a PostgreSQL of a test's own.
+//! `kiroku serve` on a free port.
 
 use std::process::Command;
 
@@ -130,34 +130,5 @@ impl Answer {
 
     pub(crate) fn next_page(&self) -> Option<String> {
         Some(self.headers.get("link")?.to_str().unwrap().split(['<', '>']).nth(1)?.to_owned())
-    }
-}
-
-pub(crate) struct Postgres {
-    folder: String,
-    pub(crate) url: String,
-}
-
-impl Postgres {
-    pub(crate) fn start() -> Self {
-        let printed = Self::control(&["start"]);
-        let (folder, url) = printed.trim().split_once(' ').unwrap();
-        Self { folder: folder.to_owned(), url: format!("{url}/postgres") }
-    }
-
-    pub(crate) fn tell(&self, verb: &str) {
-        Self::control(&[verb, &self.folder]);
-    }
-
-    fn control(arguments: &[&str]) -> String {
-        let mut script =
-            Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/postgres"));
-        Process::start(script.args(arguments)).wait().exits(0).stdout
-    }
-}
-
-impl Drop for Postgres {
-    fn drop(&mut self) {
-        self.tell("remove");
     }
 }

@@ -9,7 +9,8 @@ use kiroku_schemas::events::{
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
 
-use crate::input::{Input, Moment, Selection, ToolReport};
+use crate::Report;
+use crate::input::{Input, Moment, Selection};
 use crate::inquiries::{self, Stage};
 use crate::pending::can_steer;
 use crate::sandbox::Upheaval;
@@ -207,8 +208,8 @@ fn judge_answer(turn: &Turn, verdict: Result<(), String>) -> RunEvent {
     }
 }
 
-fn finish(run: &Run, call: CallId, report: ToolReport) -> RunEvent {
-    let ToolReport { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
+fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
+    let Report { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell);
     let untold = run.untold.filter(|_| run.reader() == Reader::Model);
     output.text.insert_str(0, &untold.map(Upheaval::notice).unwrap_or_default());

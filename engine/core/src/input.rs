@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_schemas::delivery::Destination;
-use kiroku_schemas::envelope::EventRef;
 use kiroku_schemas::events::{
-    ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, Finish, HookVerdict, Loss,
+    ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict, Loss,
     MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Section, Sighting,
-    StepRef, StopReason, ToolOutcome, ToolOutput, ToolsOffered, TurnStarted, Usage,
+    StepRef, StopReason, ToolsOffered, TurnStarted,
 };
 use kiroku_schemas::model::Cast;
+use kiroku_schemas::outcomes::{Completion, Report};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
-use kiroku_schemas::transcript::Reply;
 use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{CallId, Digest, Machine, RunId, Timestamp};
 
@@ -92,8 +91,8 @@ pub enum Input {
     SandboxClosed,
     ModelReplied(Purpose, Completion),
     ModelFailed(Purpose, Failure),
-    ToolFinished(CallId, ToolReport),
-    ChildrenFinished(ChildrenFinished, ToolReport),
+    ToolFinished(CallId, Report),
+    ChildrenFinished(ChildrenFinished, Report),
     StepEnded(StepReport),
     /// The call has this question, and is to go on from this continuation.
     ToolAsked(CallId, Request, String, Arc<Approvals>),
@@ -135,13 +134,6 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Completion {
-    pub reply: Reply,
-    pub finish: Finish,
-    pub usage: Usage,
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub class: FailureClass,
     pub message: String,
@@ -149,14 +141,4 @@ pub struct Failure {
     pub had_begun: bool,
     /// The wait that the provider asked for.
     pub retry_after: Option<Duration>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ToolReport {
-    pub outcome: ToolOutcome,
-    pub exit_status: Option<i32>,
-    pub untrusted: bool,
-    pub lessons: Vec<Sighting>,
-    pub quotes: Vec<EventRef>,
-    pub output: ToolOutput,
 }

@@ -2,6 +2,7 @@
 
 use kiroku_schemas::events::{Finish, Usage};
 use kiroku_schemas::model::Api;
+use kiroku_schemas::outcomes::Completion;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Opaque, Reply, ToolCall};
 use serde::Deserialize;
@@ -24,13 +25,6 @@ pub(crate) const CALL_BLOCK: &str = "call";
 pub enum Delta<'a> {
     Text(&'a str),
     Reasoning(&'a str),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Completed {
-    pub reply: Reply,
-    pub finish: Finish,
-    pub usage: Usage,
 }
 
 /// Reads one API's events.
@@ -118,7 +112,7 @@ impl<'a> Assembler<'a> {
     }
 
     /// Only a reply that the provider called finished counts.
-    pub(crate) fn finish(self, request_tokens: u64) -> Result<Completed, ModelError> {
+    pub(crate) fn finish(self, request_tokens: u64) -> Result<Completion, ModelError> {
         let (Sink { text, reasoning, finish, usage, progress, .. }, (calls, opaque)) =
             (self.sink, self.parser.close());
         check_size(calls.len() > MAX_CALLS || progress > MAX_REPLY_BYTES)?;
@@ -134,7 +128,7 @@ impl<'a> Assembler<'a> {
             estimated: true,
             ..Usage::default()
         });
-        Ok(Completed { reply: Reply { text, reasoning, calls, opaque }, finish, usage })
+        Ok(Completion { reply: Reply { text, reasoning, calls, opaque }, finish, usage })
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::assemble::Assembler;
 use crate::diagnosis::diagnose;
-use crate::{Completed, Delta, ModelError, Request, anthropic, scripted};
+use crate::{Completion, Delta, ModelError, Request, anthropic, scripted};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -44,7 +44,7 @@ impl Client {
         key: Option<&str>,
         Request { body, tokens, .. }: Request,
         emit: &mut (dyn FnMut(Delta<'_>) + Send),
-    ) -> Result<Completed, ModelError> {
+    ) -> Result<Completion, ModelError> {
         let mut assembler = Assembler::new(model.api, emit);
         let heard = self.hear(model, key, body, &mut assembler).await;
         let heard = heard.map_err(|error| ModelError {

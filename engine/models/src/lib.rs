@@ -15,9 +15,10 @@ mod render;
 mod responses;
 mod scripted;
 
-pub use assemble::{Completed, Delta};
+pub use assemble::Delta;
 pub use client::Client;
 pub use error::ModelError;
+pub use kiroku_schemas::outcomes::Completion;
 pub use render::{RENDERER, RenderError, Renderer, Request, Scene, retelling};
 
 /// What is counted where a provider counts nothing.

@@ -49,7 +49,7 @@ pub fn schedules() -> Vec<Vec<u8>> {
     .into()
 }
 
-fn config_in(home: &std::path::Path) -> Config {
+pub(crate) fn config_in(home: &std::path::Path) -> Config {
     let variables = [("KIROKU_HOME", home.to_str().unwrap()), ("KIROKU_MODEL", "scripted")];
     let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
     let settings = Some("executors.local.sandbox = 'none'".to_owned());

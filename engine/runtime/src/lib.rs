@@ -20,7 +20,9 @@ mod tooling;
 mod workflow;
 
 pub use calendar::{Calendar, parse_time, zone_named};
-pub use config::{CATALOGUE, Config, Home, NewServers, SettingsDraft, SettingsError};
+pub use config::{
+    CATALOGUE, Config, Home, NewServers, PROVIDERS, Provider, SettingsDraft, SettingsError,
+};
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
 pub use files::{decode_text, read_past};

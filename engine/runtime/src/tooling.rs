@@ -163,7 +163,7 @@ impl Current {
 }
 
 fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
-    let (variables, masker) = (Arc::new(config.variables().clone()), config.masker());
+    let (variables, masker) = (config.variables().clone(), config.masker());
     let surroundings = Surroundings { node, home: home.to_owned(), variables, masker };
     hub.configure(&config.settings.mcp, &surroundings);
     Arc::new(Loaded {

@@ -51,8 +51,7 @@ impl Record {
         let NewEvent { time, actor, cause, payload } = event;
         let (codec, content, salt) = match payload.content {
             Content::Present(plain) => {
-                let mut salt = vec![0; SALT_BYTES];
-                getrandom::fill(&mut salt).map_err(StoreError::other)?;
+                let salt = rand::random::<[u8; SALT_BYTES]>().to_vec();
                 let (codec, stored) = codec::pack(plain)?;
                 (codec, Some(stored), Some(salt))
             }

@@ -4,7 +4,6 @@ use kiroku_schemas::envelope::{ERASURE_KIND, StoredEvent};
 use kiroku_schemas::{StreamId, Timestamp};
 
 use crate::chain::{COLUMNS, Record};
-use crate::database::Database;
 use crate::sql::{Statement, sql};
 use crate::{Store, StoreError, passages};
 
@@ -29,11 +28,7 @@ impl Store {
     /// Leaves nothing of erased content in free space. On SQLite it writes the whole file again.
     pub async fn vacuum(&self) -> Result<(), StoreError> {
         for statement in self.database.dialect().vacuum {
-            match &self.database {
-                // It can take long, and the writer has leases to renew.
-                Database::Postgres(driver) => driver.maintain(statement).await?,
-                _ => drop(self.writer.alone(sql!(*statement)).await?),
-            }
+            self.database.maintain(statement, &self.writer).await?;
         }
         self.checkpoint().await
     }

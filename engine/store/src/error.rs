@@ -24,6 +24,8 @@ pub enum StoreError {
     TooLarge { size: usize, limit: usize },
     #[error("the database cannot be reached: {0}")]
     Unavailable(String),
+    #[error("PostgreSQL says: {0}")]
+    NoDatabase(String),
     #[error("another process is reading the log, and keeps its old pages in the write-ahead log")]
     StillRead,
     #[error("the log has been closed")]

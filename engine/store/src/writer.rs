@@ -1,5 +1,7 @@
 //! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
-//! waited for the disk shares the next transaction: group commit, with no timer.
+//! waited for the disk shares the next transaction: group commit.
+
+use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
@@ -11,6 +13,11 @@ use crate::sql::{Row, Statement, Value, sql};
 
 /// Writes in one transaction. As many again may wait; further callers are held back.
 const MAX_GROUP: usize = 256;
+
+/// Most of what a transaction costs on SQLite, it costs for one write as for twenty. So after a busy
+/// one, the next is left to gather: this long for each write but the first. A lone writer never waits.
+const GATHERING: Duration = Duration::from_micros(100);
+const LONGEST_GATHERING: Duration = Duration::from_millis(2);
 
 /// Changes that happen together or not at all.
 #[derive(Default)]
@@ -112,6 +119,10 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, heral
         }
         if writes.iter().any(|write| write.wakes) {
             herald.announce();
+        }
+        if connection.blocks() && !closing && queue.len() < MAX_GROUP {
+            let others = u32::try_from(writes.len().saturating_sub(1)).unwrap_or(u32::MAX);
+            std::thread::sleep(GATHERING.saturating_mul(others).min(LONGEST_GATHERING));
         }
     }
     connection.close().await;

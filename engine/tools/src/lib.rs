@@ -18,8 +18,9 @@ mod web;
 
 pub use builtin::{BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
 pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
+pub use kiroku_schemas::outcomes::Report;
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use text_file::TextFile;
-pub use tool::{Edit, Intent, Invocation, Report};
+pub use tool::{Edit, Intent, Invocation, page};
 pub use web::client_for;

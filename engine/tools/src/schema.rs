@@ -76,9 +76,11 @@ impl Schema {
         })?;
         let compile = || jsonschema::validator_for(&self.strict).map_err(|error| error.to_string());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
-        // Models write null for an argument that they mean to leave out.
-        if !validator.is_valid(&value) {
-            drop_nulls(&mut value);
+        match validator.is_valid(&value) {
+            true if value.is_object() => return Ok(value),
+            true => {}
+            // Models write null for an argument that they mean to leave out.
+            false => drop_nulls(&mut value),
         }
         let complaints: Vec<String> = validator
             .iter_errors(&value)

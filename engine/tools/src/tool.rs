@@ -5,11 +5,9 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
-use kiroku_schemas::envelope::EventRef;
-use kiroku_schemas::events::{
-    EffectClass, Reader, Request, ShellState, Sighting, Todo, ToolOutcome, ToolOutput,
-};
+use kiroku_schemas::events::{EffectClass, Reader, Request, ShellState, Todo, ToolOutput};
 use kiroku_schemas::masker::Masker;
+use kiroku_schemas::outcomes::Report;
 use kiroku_schemas::requests::{Answer, Task};
 use kiroku_schemas::text::head;
 use kiroku_schemas::transcript::WholeResult;
@@ -108,41 +106,13 @@ impl Invocation<'_> {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Report {
-    pub outcome: ToolOutcome,
-    pub exit_status: Option<i32>,
-    /// It has text from the web or from an MCP server.
-    pub untrusted: bool,
-    pub lessons: Vec<Sighting>,
-    pub quotes: Vec<EventRef>,
-    pub output: ToolOutput,
-}
-
-impl Report {
-    pub fn new(outcome: ToolOutcome, text: impl Into<String>) -> Self {
-        Self {
-            outcome,
-            exit_status: None,
-            untrusted: false,
-            lessons: vec![],
-            quotes: vec![],
-            output: ToolOutput { text: text.into(), ..ToolOutput::default() },
-        }
-    }
-
-    /// Of a text that is over the limit, the model is given the start and the way to the rest.
-    pub fn page(&mut self, call: CallId, limit: usize) {
-        if self.output.text.len() > limit {
-            let whole = head(&self.output.text, MAX_WHOLE_BYTES).to_owned();
-            self.output.text = ReadResult::page(&whole, call, 0, limit);
-            self.output.whole = Some(whole);
-            self.output.loads.push(ReadResult::NAME.to_owned());
-        }
-    }
-
-    pub(crate) fn ok(text: impl Into<String>) -> Self {
-        Self::new(ToolOutcome::Ok, text)
+/// Of a text that is over the limit, the model is given the start and the way to the rest.
+pub fn page(output: &mut ToolOutput, call: CallId, limit: usize) {
+    if output.text.len() > limit {
+        let whole = head(&output.text, MAX_WHOLE_BYTES).to_owned();
+        output.text = ReadResult::page(&whole, call, 0, limit);
+        output.whole = Some(whole);
+        output.loads.push(ReadResult::NAME.to_owned());
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::{Read as _, Write as _};
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Policy};
-use super::{LocalSetup, Sandbox};
+use super::{LocalSetup, Sandbox, at_hand};
 use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
 
 pub(super) struct Files {
@@ -34,12 +34,20 @@ impl Files {
         self.whole.get_or_init(|| Policy::new(&self.setup))
     }
 
-    pub(super) fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
-        let source = self.admit(path, Access::Read)?;
-        let (folder, name) = open_parent(&source, Missing::Fail)?;
+    /// Whether the path may be read, is where it seems to be, and will not hold its reader up. Nothing
+    /// in `/proc` is.
+    pub(super) fn is_at_hand(&self, path: &Path) -> bool {
+        self.near.in_place(path) >= Some(Access::Read)
+            && !path.components().any(|it| it == Component::ParentDir)
+            && at_hand::is_at_hand(path)
+    }
+
+    /// The source must have been admitted, or be at hand.
+    pub(super) fn read(&self, source: &Path) -> Result<Vec<u8>, FileError> {
+        let (folder, name) = open_parent(source, Missing::Fail)?;
         let stat = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
             .map_err(std::io::Error::from)?;
-        self.check_regular(&source, &stat)?;
+        self.check_regular(source, &stat)?;
         if u64::try_from(stat.st_size).is_ok_and(|size| size > MAX_FILE_BYTES) {
             return Err(FileError::TooLarge);
         }
@@ -84,8 +92,9 @@ impl Files {
         })
     }
 
-    pub(super) fn list(&self, path: &Path) -> Result<Vec<FolderEntry>, FileError> {
-        let folder = open_folder(&self.admit(path, Access::Read)?, Missing::Fail)?;
+    /// The source must have been admitted, or be at hand.
+    pub(super) fn list(&self, source: &Path) -> Result<Vec<FolderEntry>, FileError> {
+        let folder = open_folder(source, Missing::Fail)?;
         let mut entries = vec![];
         for entry in Dir::new(open_in(&folder, ".".as_ref(), OFlags::RDONLY)?)
             .map_err(std::io::Error::from)?
@@ -113,7 +122,7 @@ impl Files {
 
     /// Where `path` really is, if the policy allows it. The answer does not depend on whether the
     /// file exists, so it gives nothing away.
-    fn admit(&self, path: &Path, wanted: Access) -> Result<PathBuf, FileError> {
+    pub(super) fn admit(&self, path: &Path, wanted: Access) -> Result<PathBuf, FileError> {
         let (policy, path) = match self.near.settles(path) {
             true => (&self.near, path.to_owned()),
             false => (self.policy(), self.policy().resolve(path)?.path),

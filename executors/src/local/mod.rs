@@ -7,6 +7,7 @@
 //! The keeper is this same binary, detached. It stands outside the sandbox, so a command cannot
 //! touch its own claim or result. One policy says what both commands and file tools may reach.
 
+mod at_hand;
 mod bubblewrap;
 mod environment;
 mod files;
@@ -36,6 +37,7 @@ use tokio::sync::OnceCell;
 use self::files::Files;
 use self::job::{Job, Order};
 pub use self::nofollow::open_to_append;
+use self::policy::Access;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
@@ -150,6 +152,21 @@ impl LocalExecutor {
         })
     }
 
+    /// Does work that only reads this path, if the policy allows that.
+    async fn look<T: Send + 'static>(
+        &self,
+        path: &Path,
+        work: fn(&Files, &Path) -> Result<T, FileError>,
+    ) -> Result<T, FileError> {
+        if self.files.is_at_hand(path) {
+            // A walk through many files must still let other runs have the thread.
+            tokio::task::coop::consume_budget().await;
+            return work(&self.files, path);
+        }
+        let path = path.to_owned();
+        self.blocking(move |files| work(files, &files.admit(&path, Access::Read)?)).await
+    }
+
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Files) -> T + Send + 'static,
@@ -184,8 +201,7 @@ impl Executor for LocalExecutor {
     }
 
     async fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
-        let path = path.to_owned();
-        self.blocking(move |files| files.read(&path)).await
+        self.look(path, Files::read).await
     }
 
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
@@ -194,8 +210,8 @@ impl Executor for LocalExecutor {
     }
 
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
-        let first = paths.first().cloned();
-        self.blocking(move |files| first.iter().map(|path| files.list(path)).collect()).await
+        let Some(first) = paths.first() else { return vec![] };
+        vec![self.look(first, Files::list).await]
     }
 
     fn places(&self) -> &Places {

@@ -95,8 +95,13 @@ impl Policy {
 
     /// Whether the path leads, by no link and no `..`, to a place that is covered and has not been moved.
     pub(super) fn settles(&self, path: &Path) -> bool {
-        self.covering(path).is_some_and(|(root, grant)| root == grant.source)
+        self.in_place(path).is_some()
             && self.resolve(path).is_ok_and(|it| it.links.is_empty() && it.path == path)
+    }
+
+    /// The access to a path as it is written, unless what covers it has been moved.
+    pub(super) fn in_place(&self, path: &Path) -> Option<Access> {
+        self.covering(path).filter(|(root, grant)| *root == grant.source).map(|(_, it)| it.access)
     }
 
     /// The workspace and what the settings grant, with the keys in them hidden.

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, LONG_POLL, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, understood};
 use crate::connection::Port;
 use crate::markup::{Emphasis, Piece, Style, utf16_length};
 
@@ -256,7 +256,15 @@ impl Adapter for Telegram {
     }
 
     async fn listen(&self, port: &Port) -> Result<(), Fault> {
-        let (me, mut offset): (User, Option<i64>) = (self.call("getMe", json!({})).await?, None);
+        // The token is part of the path, so one that is malformed is answered with 404.
+        let blame_the_token = |fault: Fault| match fault.kind {
+            FaultKind::Refused | FaultKind::Setup => {
+                Fault::new(FaultKind::Setup, format!("the bot's token is refused; {}", fault.why))
+            }
+            _ => fault,
+        };
+        let me: User = self.call("getMe", json!({})).await.map_err(blame_the_token)?;
+        let mut offset: Option<i64> = None;
         // The first poll does not wait, so that health is known at once.
         for wait in [0].into_iter().chain(std::iter::repeat(LONG_POLL.as_secs())) {
             let query = with(

@@ -53,7 +53,7 @@ impl Args {
             Action::Status => {
                 let all = log.connections(node.config()).await?;
                 all.is_empty()
-                    .then(|| output::note("no platform is set up; docs/gateway.md shows how"));
+                    .then(|| output::note("no chat platform is set up; docs/gateway.md shows how"));
                 format.print(&all, |all| chats::connections(all))?;
             }
             Action::Chats => {

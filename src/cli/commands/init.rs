@@ -1,7 +1,7 @@
 use std::io::{self, IsTerminal as _, Write as _};
 use std::num::NonZeroU32;
 
-use kiroku_runtime::{Config, Control, Error, Node};
+use kiroku_runtime::{Config, Control, Error, Node, PROVIDERS};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::requests::NewRun;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
@@ -18,43 +18,35 @@ use crate::cli::view;
 #[command(after_help = "Example:\n  kiroku init")]
 pub(in crate::cli) struct Args {}
 
-/// Each with its shorthand, its key's variable, and a model to suggest.
-#[rustfmt::skip]
-const PROVIDERS: [(&str, Option<&str>, Option<&str>, &str); 5] = [
-    ("Anthropic", Some("anthropic"), Some("ANTHROPIC_API_KEY"), "claude-sonnet-4-5"),
-    ("OpenAI", Some("openai"), Some("OPENAI_API_KEY"), "gpt-4.1"),
-    ("OpenRouter", Some("openrouter"), Some("OPENROUTER_API_KEY"), "openai/gpt-4.1"),
-    ("Ollama, on this machine", Some("ollama"), None, "qwen3"),
-    ("Another server with OpenAI's API", None, None, ""),
-];
+const ANOTHER_SERVER: &str = "Another server with OpenAI's API";
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let config = Config::load()?;
         let mut draft = config.draft()?;
         output::note(paint(BOLD, "Where does your model run?"));
-        (1..)
-            .zip(PROVIDERS)
-            .for_each(|(number, (name, ..))| output::note(format!("  {number}. {name}")));
-        let (_, shorthand, variable, usual) = loop {
+        let choices: Vec<_> = PROVIDERS.iter().map(Some).chain([None]).collect();
+        for (number, choice) in (1..).zip(&choices) {
+            output::note(format!("  {number}. {}", choice.map_or(ANOTHER_SERVER, |it| it.title)));
+        }
+        let provider = loop {
             let chosen = ask("Its number", "")?.parse::<usize>().ok();
-            if let Some(provider) = chosen.and_then(|number| PROVIDERS.get(number.checked_sub(1)?))
-            {
-                break *provider;
+            if let Some(choice) = chosen.and_then(|number| choices.get(number.checked_sub(1)?)) {
+                break *choice;
             }
         };
-        let url = shorthand
+        let url = provider
             .is_none()
             .then(|| ask("Its address", "http://127.0.0.1:8080/v1"))
             .transpose()?;
-        let id = ask("The model's id", usual)?;
+        let id = ask("The model's id", provider.map_or("", |it| it.usual_id))?;
 
         let numbered = (2..).map(|number| format!("main-{number}"));
         let mut names = ["main".to_owned()].into_iter().chain(numbered);
         let table = names.find(|it| !config.settings.models.contains_key(it)).unwrap_or_default();
         // One server must never get another's key.
         let own_variable = format!("{}_API_KEY", table.to_uppercase().replace('-', "_"));
-        let variable = if shorthand.is_some() { variable } else { Some(&*own_variable) };
+        let variable = provider.map_or(Some(&*own_variable), |it| it.api_key_env);
         let mut key_env = variable;
         if let Some(variable) = variable {
             let is_set = config.variable(variable).is_some();
@@ -74,8 +66,8 @@ impl Args {
                 key => draft.set_variable(variable, key)?,
             }
         }
-        let name = match shorthand {
-            Some(prefix) => format!("{prefix}/{id}"),
+        let name = match provider {
+            Some(it) => format!("{}/{id}", it.prefix),
             None => {
                 let keys = json!({ "api": "openai-chat", "base_url": url, "id": id, "api_key_env": key_env });
                 draft.set(&["models", &table], &keys).map(|()| table)?

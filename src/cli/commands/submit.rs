@@ -7,7 +7,7 @@ use kiroku_schemas::requests::{NewMessage, NewRun, RunNames};
 use super::Outcome;
 use super::turn::Turn;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format};
+use crate::cli::output::{self, Format, NOTICE, paint};
 use crate::cli::view;
 
 /// Queue a run for a server, or send a run another message
@@ -80,14 +80,21 @@ impl Args {
                     .run
             }
         };
-        report_queued(&run, format)
+        report_queued(node, &run, format).await
     }
 }
 
-pub(super) fn report_queued(run: &RunObject, format: Format) -> Outcome {
+pub(super) async fn report_queued(node: &Node, run: &RunObject, format: Format) -> Outcome {
     format.print(run, |run| run.id.to_string())?;
     if format == Format::Text {
         output::note(view::outcome(run));
+        // The run is queued, so nothing here may fail.
+        if !run.has_stopped() && !node.log().has_server().await.unwrap_or(true) {
+            output::note(paint(
+                NOTICE,
+                "warning: no server is running; start one with `kiroku serve`",
+            ));
+        }
     }
     Ok(Status::Done)
 }

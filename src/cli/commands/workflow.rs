@@ -148,7 +148,7 @@ impl Args {
                         &node.config().user(),
                     )
                     .await?;
-                report_queued(&submitted.run, format)
+                report_queued(node, &submitted.run, format).await
             }
             Command::Retry { run, quiet } => {
                 let run = node.log().find(&run).await?;

@@ -246,7 +246,7 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
                 .filter(|_| run.turns == 0)
                 .map(|other| format!(", after run {}", other.short()));
             format!(
-                "it waits for `kiroku serve`{}",
+                "it is in the queue that `kiroku serve` works{}",
                 start.into_iter().chain(after).collect::<String>()
             )
         }

@@ -62,9 +62,9 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
         ("workspace", run.workspace.as_ref().map(|workspace| paint(Style::new(), workspace))),
         (
             "machine",
-            run.machine.as_ref().map(|machine| {
-                paint(Style::new(), machine) + ", which has the workspace, so the run stays there"
-            }),
+            run.machine
+                .as_ref()
+                .map(|machine| paint(Style::new(), machine) + ", to which the run is bound"),
         ),
         ("started", Some(date_and_time(run.created_at))),
         ("used", Some(totals)),

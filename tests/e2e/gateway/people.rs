@@ -217,3 +217,10 @@ fn a_mistake_in_the_settings_is_named_before_anything_starts() {
         );
     }
 }
+
+#[test]
+fn a_token_that_telegram_does_not_know_is_named_as_the_cause() {
+    let mut stage = on("telegram");
+    stage.world.set("TELEGRAM_BOT_TOKEN", "not-a-token-at-all");
+    stage.start().process.wait_to_say("the bot's token is refused");
+}

@@ -84,6 +84,17 @@ fn githubs_signature_starts_a_workflow_whose_payload_stays_text() {
 }
 
 #[test]
+fn a_server_does_not_start_with_a_webhook_that_could_tell_nobody() {
+    let mut world = World::scripted(vec![]);
+    world.set("HOOK", SECRET);
+    world.configure(
+        "[gateway.webhooks.push]\nsecret_env = 'HOOK'\nprompt = 'go'\ndeliver = ['telegram:1']",
+    );
+    let refusal = world.kiroku(&["serve", "--listen", "127.0.0.1:0"]).exits(2).stderr;
+    assert_has(&refusal, &["cannot deliver to `telegram:1`"]);
+}
+
+#[test]
 fn whatsapp_must_prove_itself_too() {
     let stage = on("whatsapp");
     let server = stage.serve();

@@ -104,6 +104,16 @@ fn every_page_is_read_and_a_cursor_that_repeats_is_not_followed() {
 }
 
 #[test]
+fn one_page_with_too_many_tools_is_cut_and_the_list_says_so() {
+    let (world, mock) = with_mock(vec![], &[], "mcp.mock.include = ['t4999', 't5000']");
+    let names: Vec<_> = (0..=5000).map(|number| format!("t{number}")).collect();
+    mock.offer(named(&names.iter().map(String::as_str).collect::<Vec<_>>()));
+    assert_has(&world.json(&["mcp", "list"])[0]["warnings"].to_string(), &["5000 items"]);
+    world.results();
+    assert_eq!(offered(&world), ["t4999"]);
+}
+
+#[test]
 fn a_burst_of_changes_is_listed_once_and_the_next_step_has_the_new_tools() {
     let (world, mock) =
         with_mock(vec![bare("mcp__mock__swap"), bare("mcp__mock__newcomer")], &[], "");

@@ -52,8 +52,11 @@ class Platform(Stage):
         self.app.add_routes([web.route("*", "/_matrix/{path:.*}", self.proxy)])
 
     async def start(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        # It stays bound, or another test could be given the port while Synapse starts.
+        self.reserved = socket.socket()
+        self.reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reserved.bind(("127.0.0.1", 0))
+        port = self.reserved.getsockname()[1]
         folder = pathlib.Path(os.environ["HOME"])
         command = [os.environ["SYNAPSE_PYTHON"], "-m", "synapse.app.homeserver", "-c", configure(folder, port)]
         with open(folder / "synapse.log", "w") as log:

@@ -6,8 +6,9 @@ use kiroku_schemas::events::{
 };
 
 use super::remedies::{LONG_WAIT, fail, has_alternative};
+use crate::Completion;
 use crate::decide::end;
-use crate::input::{Completion, Draft, Failure, Moment};
+use crate::input::{Draft, Failure, Moment};
 use crate::state::{Run, Turn};
 use crate::{Refusal, compression, limits};
 

@@ -79,9 +79,9 @@ fn fails(class: FailureClass, retry_after: Option<u64>) -> Input {
     )
 }
 
-fn done() -> ToolReport {
+fn done() -> Report {
     let output = ToolOutput { text: "done".to_owned(), ..ToolOutput::default() };
-    ToolReport {
+    Report {
         outcome: ToolOutcome::Ok,
         exit_status: None,
         untrusted: false,
@@ -542,7 +542,7 @@ fn a_result_is_taken_once_and_only_for_a_call_under_way() {
     bench.effects();
     bench.finish(CallId(1));
     for call in [1, 3, 4] {
-        let report = ToolReport {
+        let report = Report {
             outcome: ToolOutcome::Ok,
             untrusted: false,
             lessons: vec![],

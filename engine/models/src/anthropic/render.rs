@@ -12,6 +12,11 @@ use crate::render::{self, Block, Body, Dialect, Message, Opening, Spoken};
 pub(crate) struct Messages;
 
 impl Dialect for Messages {
+    /// Those that have a cache marker, which moves on from them.
+    fn unsettled(&self) -> usize {
+        2
+    }
+
     fn open(&self, body: &mut Body, opening: &Opening<'_>) -> Result<(), RenderError> {
         body.begin(opening, "")?;
         // Signatures cover the tools, so they stay when they are off.

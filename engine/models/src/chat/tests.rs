@@ -3,13 +3,13 @@ use kiroku_schemas::model::Api;
 use serde_json::{Value, json};
 
 use crate::assemble::Assembler;
-use crate::{Completed, ModelError};
+use crate::{Completion, ModelError};
 
 fn push(chunk: &str) -> Result<(), ModelError> {
     Assembler::new(Api::OpenaiChat, &mut |_| {}).push(chunk)
 }
 
-fn assemble(deltas: &[Value]) -> Result<Completed, ModelError> {
+fn assemble(deltas: &[Value]) -> Result<Completion, ModelError> {
     let mut ignore = |_: crate::Delta<'_>| {};
     let mut assembler = Assembler::new(Api::OpenaiChat, &mut ignore);
     for delta in deltas {
@@ -126,7 +126,7 @@ fn reasoning_fragments_are_joined_and_an_unsigned_block_is_dropped() {
         block(1, "c", Value::Null),
         json!({ "content": "x" }),
     ]);
-    let Completed { reply, finish: Finish::Complete, .. } = done.unwrap() else { panic!() };
+    let Completion { reply, finish: Finish::Complete, .. } = done.unwrap() else { panic!() };
     let kept: Value = serde_json::from_str(&reply.opaque[0].json).unwrap();
     assert_eq!(json!({ "reasoning_details": kept }), block(0, "ab", "sig".into()));
     assert!(reply.opaque[0].signed);

@@ -1,5 +1,6 @@
 //! A request's JSON, written from left to right so that its bytes are ours to keep stable.
 
+use bytes::Bytes;
 use kiroku_schemas::Image;
 use kiroku_schemas::events::Purpose;
 use serde::Serialize;
@@ -15,16 +16,33 @@ pub(crate) struct Body {
     image_bytes: usize,
 }
 
+/// How far a body had been written.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Extent {
+    bytes: usize,
+    images: u64,
+    image_bytes: usize,
+}
+
 impl Body {
-    pub(super) fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// Goes back to a point in a request. If nobody else has that any more, nothing is copied.
+    pub(super) fn resume(
+        request: Bytes,
+        Extent { bytes: length, images, image_bytes }: Extent,
+    ) -> Self {
+        let mut bytes = Vec::from(request);
+        bytes.truncate(length);
+        Self { bytes, images, image_bytes }
     }
 
-    /// A copy with room for a few more messages.
-    pub(super) fn to_extend(&self) -> Self {
-        let mut bytes = Vec::with_capacity(self.bytes.len() + 4096);
-        bytes.extend_from_slice(&self.bytes);
-        Self { bytes, ..*self }
+    pub(super) fn extent(&self) -> Extent {
+        Extent { bytes: self.bytes.len(), images: self.images, image_bytes: self.image_bytes }
+    }
+
+    /// Gives the hasher what it has yet to see.
+    pub(super) fn feed(&self, hasher: &mut blake3::Hasher) {
+        let hashed = usize::try_from(hasher.count()).unwrap_or(usize::MAX);
+        hasher.update(self.bytes.get(hashed..).unwrap_or_default());
     }
 
     /// The model, `fixed` fields of the dialect's, and the user's parameters.
@@ -69,9 +87,9 @@ impl Body {
     /// `hasher` has seen the start of it.
     pub(super) fn close(mut self, mut hasher: blake3::Hasher) -> Request {
         self.bytes.extend(b"]}");
-        let hashed = usize::try_from(hasher.count()).unwrap_or(usize::MAX);
+        self.feed(&mut hasher);
         Request {
-            digest: hasher.update(self.bytes.get(hashed..).unwrap_or_default()).finalize().into(),
+            digest: hasher.finalize().into(),
             tokens: estimate_tokens(self.bytes.len().saturating_sub(self.image_bytes))
                 + self.images * Image::TOKENS,
             body: self.bytes.into(),

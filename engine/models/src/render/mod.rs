@@ -17,6 +17,7 @@ use kiroku_schemas::model::{Api, ModelSpec};
 use kiroku_schemas::transcript::{Entry, Lens, ToolSpec};
 
 pub(crate) use self::body::Body;
+use self::body::Extent;
 use self::messages::Narrator;
 pub(crate) use self::messages::{
     Block, CallResult, IMAGES_FOLLOW, Message, Spoken, Turn, unwrapped,
@@ -26,10 +27,6 @@ use crate::{anthropic, chat, responses};
 
 /// The version that new requests are rendered with.
 pub const RENDERER: u32 = 1;
-
-/// The newest entries are rendered anew each time: advice may yet join them, and cache markers
-/// move on from them.
-const UNSETTLED: usize = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
@@ -88,6 +85,11 @@ pub(crate) trait Dialect {
         message: &Message<'_>,
         ends_prefix: bool,
     ) -> Result<(), RenderError>;
+
+    /// How many of the newest entries are rendered anew each time. Advice may yet join the last.
+    fn unsettled(&self) -> usize {
+        1
+    }
 }
 
 fn dialect(api: Api) -> &'static dyn Dialect {
@@ -103,7 +105,9 @@ fn dialect(api: Api) -> &'static dyn Dialect {
 /// transcript.
 #[derive(Default)]
 pub struct Renderer {
-    settled: Body,
+    /// The last request, and how much of it the next begins with.
+    last: Bytes,
+    settled: Extent,
     hasher: blake3::Hasher,
     narrator: Narrator,
     purpose: Option<Purpose>,
@@ -126,7 +130,8 @@ impl Renderer {
     }
 
     fn extend(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
-        let (dialect, hashed) = (dialect(scene.model.api), self.settled.bytes().len());
+        let dialect = dialect(scene.model.api);
+        let mut body = Body::resume(std::mem::take(&mut self.last), self.settled);
         if self.purpose.replace(scene.purpose).is_none() {
             let system = scene.context.system_prompt(scene.template);
             let tools: Vec<ToolSpec> = serde_json::from_str(scene.tools)?;
@@ -136,18 +141,19 @@ impl Renderer {
                 tools: &tools,
                 purpose: scene.purpose,
             };
-            dialect.open(&mut self.settled, &opening)?;
+            dialect.open(&mut body, &opening)?;
         }
         let pieces = messages::pieces(scene);
-        while self.pieces_done + UNSETTLED < pieces {
+        while self.pieces_done + dialect.unsettled() < pieces {
             for message in self.narrator.tell(scene, self.pieces_done)? {
-                dialect.write(&mut self.settled, &message, false)?;
+                dialect.write(&mut body, &message, false)?;
             }
             self.pieces_done += 1;
         }
-        self.hasher.update(self.settled.bytes().get(hashed..).unwrap_or_default());
+        body.feed(&mut self.hasher);
+        self.settled = body.extent();
 
-        let (mut body, bookmark) = (self.settled.to_extend(), self.narrator.bookmark());
+        let bookmark = self.narrator.bookmark();
         for piece in self.pieces_done..pieces {
             let mut messages = self.narrator.tell(scene, piece)?.into_iter().peekable();
             while let Some(message) = messages.next() {
@@ -155,6 +161,8 @@ impl Renderer {
             }
         }
         self.narrator.go_back(bookmark);
-        Ok(body.close(self.hasher.clone()))
+        let request = body.close(self.hasher.clone());
+        self.last = request.body.clone();
+        Ok(request)
     }
 }

@@ -10,7 +10,7 @@ use kiroku_schemas::{Digest, Image};
 use serde_json::{Value, json};
 
 use crate::assemble::Assembler;
-use crate::{Completed, Delta, RENDERER, RenderError, Renderer, Request, Scene};
+use crate::{Completion, Delta, RENDERER, RenderError, Renderer, Request, Scene};
 
 const APIS: [Api; 3] = [Api::OpenaiChat, Api::OpenaiResponses, Api::Anthropic];
 
@@ -86,7 +86,7 @@ fn user(text: &str) -> Entry {
     Entry::User(text.into())
 }
 
-fn assemble(api: Api, events: &[impl ToString]) -> Completed {
+fn assemble(api: Api, events: &[impl ToString]) -> Completion {
     let mut ignore = |_: Delta<'_>| {};
     let mut assembler = Assembler::new(api, &mut ignore);
     events.iter().for_each(|event| assembler.push(&event.to_string()).unwrap());
@@ -149,7 +149,7 @@ fn version_1_renders_these_bytes_for_ever() {
 }
 
 /// A reply that reasons, says something and makes a call, and the signed part of it.
-fn signed_reply(api: Api) -> (Completed, &'static str) {
+fn signed_reply(api: Api) -> (Completion, &'static str) {
     let block = |index: u32, block: Value| json!({ "type": "content_block_start", "index": index, "content_block": block });
     let delta = |index: u32, delta: Value| json!({ "type": "content_block_delta", "index": index, "delta": delta });
     let item = |item: Value| json!({ "type": "response.output_item.done", "item": item });
@@ -211,7 +211,7 @@ fn signed_reply(api: Api) -> (Completed, &'static str) {
 #[test]
 fn every_api_gives_the_same_reply_and_the_same_counts() {
     for api in APIS {
-        let (Completed { reply, finish, usage }, _) = signed_reply(api);
+        let (Completion { reply, finish, usage }, _) = signed_reply(api);
         assert_eq!(
             (&*reply.text, &*reply.calls[0].arguments, finish),
             ("Look.", r#"{"p":1}"#, Finish::Complete)

@@ -1,6 +1,6 @@
 //! What types cannot say about a table under `[executors]`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 
@@ -85,24 +85,18 @@ pub(super) fn check(
     for (key, path) in
         paths.into_iter().flat_map(|(key, paths)| paths.iter_mut().map(move |path| (key, path)))
     {
-        match home.expand(path).filter(|path| path.is_absolute()) {
-            Some(absolute) => *path = absolute,
-            None => return fault(key, "a path here is not absolute", "start each with / or ~/"),
-        }
+        home.settle(path).map_err(|error| (key, error))?;
     }
     if let Some(image) =
         executor.image.as_mut().filter(|it| kind == ExecutorKind::Apptainer && !it.contains(':'))
     {
-        match home.expand(Path::new(image)).filter(|path: &PathBuf| path.is_absolute()) {
-            Some(absolute) => *image = absolute.to_string_lossy().into_owned(),
-            None => {
-                return fault(
-                    "image",
-                    "this path is not absolute",
-                    "start it with / or ~/, or with docker://",
-                );
-            }
-        }
+        let mut path = PathBuf::from(&image);
+        let advise = |error| SettingsError {
+            hint: "start it with / or ~/, or with docker://".to_owned(),
+            ..error
+        };
+        home.settle(&mut path).map_err(|error| ("image", advise(error)))?;
+        *image = path.to_string_lossy().into_owned();
     }
     Ok(())
 }

@@ -150,16 +150,8 @@ fn check(
         }
     }
     super::gateway::check(settings, home)?;
-    if let Some(workspace) = &mut settings.mcp_server.workspace {
-        match home.expand(workspace).filter(|path| path.is_absolute()) {
-            Some(absolute) => *workspace = absolute,
-            None => {
-                return at(
-                    &["mcp_server", "workspace"],
-                    SettingsError::new("this path is not absolute", "start it with / or ~/"),
-                );
-            }
-        }
+    if let Some(Err(error)) = settings.mcp_server.workspace.as_mut().map(|it| home.settle(it)) {
+        return at(&["mcp_server", "workspace"], error);
     }
     if let Some(Err(error)) =
         settings.model.as_deref().map(|name| models::check_name(settings, name))

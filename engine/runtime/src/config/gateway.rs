@@ -16,10 +16,7 @@ fn at(keys: &[&str], error: SettingsError) -> Mistake {
 }
 
 fn settle(path: &mut Option<PathBuf>, home: &Home) -> Result<(), SettingsError> {
-    let Some(written) = path else { return Ok(()) };
-    let relative = || SettingsError::new("this path is not absolute", "start it with / or ~/");
-    *written = home.expand(written).filter(|it| it.is_absolute()).ok_or_else(relative)?;
-    Ok(())
+    path.iter_mut().try_for_each(|it| home.settle(it))
 }
 
 pub(super) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake> {

@@ -43,6 +43,13 @@ impl Home {
         expand(path, self.user_home.as_deref())
     }
 
+    /// Fills in the `~` of a setting, which must then be absolute.
+    pub(super) fn settle(&self, path: &mut PathBuf) -> Result<(), SettingsError> {
+        let relative = || SettingsError::new("this path is not absolute", "start it with / or ~/");
+        *path = self.expand(path).filter(|it| it.is_absolute()).ok_or_else(relative)?;
+        Ok(())
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }

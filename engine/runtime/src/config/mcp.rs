@@ -40,13 +40,7 @@ pub(super) fn check(
         .command
         .as_deref()
         .map(|it| home.expand(it.as_ref()).map_or(it.to_owned(), |it| it.display().to_string()));
-    if let Some(folder) = &mut server.cwd {
-        match home.expand(folder).filter(|path| path.is_absolute()) {
-            Some(absolute) => *folder = absolute,
-            None => return fault("cwd", "this path is not absolute", "start it with / or ~/"),
-        }
-    }
-    Ok(())
+    server.cwd.iter_mut().try_for_each(|it| home.settle(it)).map_err(|error| ("cwd", error))
 }
 
 /// As a part of tools' names, where `__` ends it.

@@ -30,6 +30,7 @@ use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
 pub(crate) use mcp::tidy_name;
 pub use new_servers::{CATALOGUE, NewServers};
+pub use shorthands::{PROVIDERS, Provider};
 
 use crate::Error;
 
@@ -42,7 +43,7 @@ pub struct Config {
     pub home: Home,
     pub settings: Settings,
     /// The environment, over `.env`. Empty values count as unset.
-    variables: BTreeMap<String, String>,
+    variables: Arc<BTreeMap<String, String>>,
     masker: RwLock<Arc<Masker>>,
 }
 
@@ -120,7 +121,7 @@ impl Config {
             .into());
         }
         let masker = RwLock::new(secrets::masker(&settings, &variables, &dotenv)?.into());
-        Ok(Self { home, settings, variables, masker })
+        Ok(Self { home, settings, variables: variables.into(), masker })
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
@@ -196,7 +197,7 @@ impl Config {
         )
     }
 
-    pub(crate) fn variables(&self) -> &BTreeMap<String, String> {
+    pub(crate) fn variables(&self) -> &Arc<BTreeMap<String, String>> {
         &self.variables
     }
 

@@ -7,12 +7,16 @@ use kiroku_schemas::settings::ModelSettings;
 
 use super::{Config, SettingsError};
 
-pub(super) struct Provider {
-    pub(super) prefix: &'static str,
-    api: Api,
-    base_url: &'static str,
+pub struct Provider {
+    pub prefix: &'static str,
+    /// As people know it.
+    pub title: &'static str,
+    /// A model to suggest.
+    pub usual_id: &'static str,
+    pub(crate) api: Api,
+    pub(crate) base_url: &'static str,
     base_url_env: Option<&'static str>,
-    api_key_env: Option<&'static str>,
+    pub api_key_env: Option<&'static str>,
     /// These two hold for all of its current models, if they are set.
     vision: bool,
     context_window: Option<NonZeroU64>,
@@ -20,6 +24,8 @@ pub(super) struct Provider {
 
 const COMPATIBLE: Provider = Provider {
     prefix: "",
+    title: "",
+    usual_id: "",
     api: Api::OpenaiChat,
     base_url: "",
     base_url_env: None,
@@ -28,9 +34,11 @@ const COMPATIBLE: Provider = Provider {
     context_window: None,
 };
 
-pub(super) const PROVIDERS: [Provider; 4] = [
+pub const PROVIDERS: [Provider; 4] = [
     Provider {
         prefix: "anthropic",
+        title: "Anthropic",
+        usual_id: "claude-sonnet-4-5",
         api: Api::Anthropic,
         base_url: "https://api.anthropic.com/v1",
         base_url_env: Some("ANTHROPIC_BASE_URL"),
@@ -40,6 +48,8 @@ pub(super) const PROVIDERS: [Provider; 4] = [
     },
     Provider {
         prefix: "openai",
+        title: "OpenAI",
+        usual_id: "gpt-4.1",
         api: Api::OpenaiResponses,
         base_url: "https://api.openai.com/v1",
         base_url_env: Some("OPENAI_BASE_URL"),
@@ -49,11 +59,19 @@ pub(super) const PROVIDERS: [Provider; 4] = [
     },
     Provider {
         prefix: "openrouter",
+        title: "OpenRouter",
+        usual_id: "openai/gpt-4.1",
         base_url: "https://openrouter.ai/api/v1",
         api_key_env: Some("OPENROUTER_API_KEY"),
         ..COMPATIBLE
     },
-    Provider { prefix: "ollama", base_url: "http://127.0.0.1:11434/v1", ..COMPATIBLE },
+    Provider {
+        prefix: "ollama",
+        title: "Ollama, on this machine",
+        usual_id: "qwen3",
+        base_url: "http://127.0.0.1:11434/v1",
+        ..COMPATIBLE
+    },
 ];
 
 /// With the model's id.

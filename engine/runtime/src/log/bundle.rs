@@ -238,3 +238,30 @@ impl Bundle {
         }
     }
 }
+
+#[tokio::test]
+async fn a_small_bundle_that_would_inflate_beyond_the_limit_is_refused_unread() {
+    use base64::prelude::{BASE64_STANDARD, Engine as _};
+
+    let folder = tempfile::tempdir().unwrap();
+    let (config, path) = (crate::fuzz::config_in(folder.path()), folder.path().join("bundle"));
+    // The header of a zstd frame that promises 64 MiB.
+    let content = BASE64_STANDARD.encode([0x28, 0xb5, 0x2f, 0xfd, 0xa0, 0, 0, 0, 4]);
+    let run = RunId(crate::clock::new_id());
+    let row = |version| {
+        let event = serde_json::json!({
+            "stream": run, "version": version, "kind": "run.created", "schema": 1, "time": 0, "actor": "user",
+            "cause_stream": null, "cause_version": null, "facts": "{}", "codec": 1, "content": content,
+            "salt": content, "commitment": null, "hash": Digest::default(),
+        });
+        format!("{}\n", serde_json::json!({ "event": event }))
+    };
+    let body: String = (1..=65).map(row).collect();
+    let key = SigningKey::of(&config.home).unwrap();
+    let seal = key
+        .seal(vec![(run.into(), Head::default())], Some((run, Digest::of(body.as_bytes()))))
+        .unwrap();
+    std::fs::write(&path, seal + &body).unwrap();
+    let refusal = Bundle::open(&config, &path, None).await.err().unwrap();
+    assert!(refusal.to_string().contains("inflates to over 4 GiB"), "{refusal}");
+}

@@ -20,6 +20,7 @@ const KINDS: [&str; 4] = ["run.created", "message.queued", "model.replied", ERAS
 const BATCH: u32 = 200;
 const MAX_PASSAGE_BYTES: usize = 256 << 10;
 const MAX_HITS: u32 = 1000;
+const MAX_KNOWN_ORIGINS: usize = 1000;
 /// For what PostgreSQL's feed holds back behind an open transaction.
 const HELD_BACK: Duration = Duration::from_secs(2);
 
@@ -57,6 +58,9 @@ impl Log {
                 tokio::time::sleep(HELD_BACK / 100).await;
                 continue;
             };
+            if origins.len() > MAX_KNOWN_ORIGINS {
+                origins.clear();
+            }
             let mut changes = vec![];
             for (_, stream, event) in batch {
                 changes.extend(self.index_change(stream, event, &mut origins).await?);

@@ -162,8 +162,7 @@ impl Engine {
                     let can_stop_it =
                         is_cancel && seen.machine.is_none_or(|machine| log.is_here(&machine));
                     let run = if can_stop_it {
-                        // A worker is large, and would make every caller's future so.
-                        Box::pin(Worker::new(journal, Duty::Canceller).take_up()).await
+                        Worker::new(journal, Duty::Canceller).take_up().await
                     } else {
                         journal.release().await
                     };

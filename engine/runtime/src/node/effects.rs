@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
-use kiroku_core::{Completion, Failure, Input, Run, ToolReport};
+use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
-use kiroku_models::{Completed, Delta, ModelError, Request};
+use kiroku_models::{Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
@@ -13,7 +13,7 @@ use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall, WholeResult};
 use kiroku_schemas::{CallId, Day, Money, RunId, UserId, Version};
-use kiroku_tools::{Called, Invocation, Registry, Report};
+use kiroku_tools::{Called, Invocation, Registry};
 use tokio_util::sync::CancellationToken;
 
 use super::follow::{News, Output, Token};
@@ -98,10 +98,10 @@ pub(super) async fn call_model(
     };
     let key = engine.config.key_of(&model)?;
     Ok(match engine.models.complete(&model, key, request, &mut emit).await {
-        Ok(Completed { mut reply, finish, usage }) => {
+        Ok(mut completion) => {
             say(text.finish(masker));
-            mask_reply(masker, &mut reply);
-            Input::ModelReplied(purpose, Completion { reply, finish, usage })
+            mask_reply(masker, &mut completion.reply);
+            Input::ModelReplied(purpose, completion)
         }
         Err(error) => {
             let message = explain(&error, &model, masker);
@@ -199,17 +199,11 @@ pub(super) async fn call_tool(
         resumption: job.resumption.as_ref(),
     };
     Ok(match job.registry.call(&job.call, &invocation).await? {
-        Called::Done(report) => Input::ToolFinished(job.id, tool_report(report)),
+        Called::Done(report) => Input::ToolFinished(job.id, report),
         Called::Asks(question, continuation) => {
             Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
         }
     })
-}
-
-pub(super) fn tool_report(
-    Report { outcome, exit_status, untrusted, lessons, quotes, output }: Report,
-) -> ToolReport {
-    ToolReport { outcome, exit_status, untrusted, lessons, quotes, output }
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {

@@ -16,7 +16,6 @@ use kiroku_tools::Report;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::effects::tool_report;
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
 use super::{Control, Engine, POLL, Progress, step_report};
@@ -192,8 +191,8 @@ impl Gathering {
             report.outcome = ToolOutcome::Cancelled;
         }
         report.output.text = answers.join("\n\n");
-        report.page(call, max_bytes);
-        Ok(Input::ChildrenFinished(facts, tool_report(report)))
+        kiroku_tools::page(&mut report.output, call, max_bytes);
+        Ok(Input::ChildrenFinished(facts, report))
     }
 }
 

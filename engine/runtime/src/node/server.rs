@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures::TryFutureExt as _;
 use kiroku_executors::local::Sandbox;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::Activity;
@@ -236,12 +237,13 @@ async fn attend(
     lease: Lease,
     doorbell: Doorbell,
 ) -> Option<Doorbell> {
-    let work = async {
+    // Boxed, or each run would keep this room for as long as it is worked.
+    let prepared = Box::pin(async {
         let mut journal = Journal::new(&engine, engine.fit(run).await?, Some(lease));
         journal.read_letters().await?;
-        Worker::new(journal, Duty::Server).take_up().await
-    };
-    match work.await {
+        Ok(Worker::new(journal, Duty::Server).take_up())
+    });
+    match prepared.try_flatten().await {
         Ok(stopped)
             if stopped.stop_reason == Some(StopReason::SetupFailed)
                 || stopped.activity == Some(Activity::Parked) =>

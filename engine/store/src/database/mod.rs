@@ -13,7 +13,8 @@ use tokio::time::Instant;
 
 use crate::StoreError;
 use crate::hints::Herald;
-use crate::sql::{Row, Statement, Value};
+use crate::sql::{Row, Statement, Value, sql};
+use crate::writer::Writer;
 
 /// How long a database that has gone away is waited for.
 const OUTAGE: Duration = Duration::from_secs(60);
@@ -102,6 +103,19 @@ impl Database {
             Self::Postgres(driver) => driver.fetch(statement).await,
             #[cfg(feature = "simulation")]
             Self::Simulated(driver) => driver.fetch(statement).await,
+        }
+    }
+
+    /// Runs one of [`Dialect::vacuum`].
+    pub(crate) async fn maintain(
+        &self,
+        sql: &'static str,
+        writer: &Writer,
+    ) -> Result<(), StoreError> {
+        match self {
+            // It can take long, and the writer has leases to renew.
+            Self::Postgres(driver) => driver.maintain(sql).await,
+            _ => writer.alone(sql!(sql)).await.map(drop),
         }
     }
 

@@ -104,7 +104,7 @@ impl Postgres {
             .collect()
     }
 
-    pub(crate) async fn maintain(&self, sql: &'static str) -> Result<(), StoreError> {
+    pub(super) async fn maintain(&self, sql: &'static str) -> Result<(), StoreError> {
         within(MAINTENANCE_TIMEOUT, sqlx::query(sql).execute(&self.pool)).await.map(drop)
     }
 
@@ -263,8 +263,11 @@ fn classify(error: &PgDatabaseError) -> Option<StoreError> {
     /// was ended for stalling.
     const PASSING: [&str; 5] = ["08", "40", "57P", "53300", "25P03"];
     const DISK_FULL: &str = "53100";
-    if error.code() == DISK_FULL {
-        return Some(StoreError::Full);
+    const NO_DATABASE: &str = "3D000";
+    match error.code() {
+        DISK_FULL => return Some(StoreError::Full),
+        NO_DATABASE => return Some(StoreError::NoDatabase(error.message().to_owned())),
+        _ => {}
     }
     PASSING
         .iter()

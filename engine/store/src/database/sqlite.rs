@@ -2,7 +2,8 @@
 //! other way would drop this process's POSIX locks on it.
 //!
 //! Its calls block, and most take less time than it takes to wake another thread. So the writer
-//! has a thread of its own, and leaves it once for a transaction, not for each statement.
+//! has a thread of its own, and leaves it once for a transaction, not for each statement. A read is
+//! tried where it is asked for, and goes to another thread only if it proves slow.
 
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,11 @@ use crate::sql::{Row, Statement, Value};
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 const PREPARED_STATEMENTS: usize = 64;
+
+/// After this long, a read is taken off the thread that asks. The clock is looked at only between
+/// SQLite's instructions, every few rows, so large values can make it late.
+const BRIEF_READ: Duration = Duration::from_micros(500);
+const INSTRUCTIONS_PER_LOOK: i32 = 100;
 
 pub(super) const DIALECT: Dialect = Dialect {
     // The write lock is taken at once: a reader that is upgraded later fails without waiting.
@@ -58,9 +64,15 @@ impl Sqlite {
 
     pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
         let place = self.places.clone().acquire_owned().await.map_err(|_| StoreError::Closed)?;
+        let mut idle = self.idle().pop();
+        if let Some(connection) = &mut idle
+            && let Some(rows) = connection.fetch_briefly(statement)?
+        {
+            self.idle().extend(idle);
+            return Ok(rows);
+        }
         let (readers, statement) = (self.clone(), statement.clone());
         blocking(move || {
-            let idle = readers.idle().pop();
             let connect = || Connection::open(&readers.path, OpenFlags::SQLITE_OPEN_READ_ONLY);
             let connection = idle.map_or_else(connect, Ok)?;
             let rows = connection.fetch(&statement);
@@ -154,6 +166,22 @@ impl Connection {
         bind(&mut prepared, &statement.values)?;
         let width = prepared.column_count();
         Ok(prepared.raw_query().mapped(|row| read_row(row, width)).collect::<Result<_, _>>()?)
+    }
+
+    /// `None` if it would take long, has to wait for a lock, or fails in any other way.
+    fn fetch_briefly(&mut self, statement: &Statement) -> Result<Option<Vec<Row>>, StoreError> {
+        // Anything else might leave something behind when it is cut short.
+        if !statement.sql.starts_with("SELECT") {
+            return Ok(None);
+        }
+        let began = Instant::now();
+        self.0.busy_timeout(Duration::ZERO)?;
+        self.0
+            .progress_handler(INSTRUCTIONS_PER_LOOK, Some(move || began.elapsed() > BRIEF_READ))?;
+        let rows = self.fetch(statement).ok();
+        self.0.progress_handler(0, None::<fn() -> bool>)?;
+        self.0.busy_timeout(BUSY_TIMEOUT)?;
+        Ok(rows)
     }
 
     /// Returns the number of rows changed.

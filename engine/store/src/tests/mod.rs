@@ -134,3 +134,18 @@ fn event(content: &str) -> NewEvent {
         },
     }
 }
+
+/// On one thread, so that a read which kept it would keep the other task from ever running.
+#[tokio::test]
+async fn a_slow_read_leaves_the_thread_to_others_and_still_gives_its_rows() {
+    let Fixture { store, folder: _folder, .. } = Fixture::sqlite().await;
+    store.ping().await.unwrap();
+    let other = tokio::spawn(async {});
+    let slow = sql!(
+        "SELECT (WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < $1)
+         SELECT count(*) FROM numbers)",
+        500_000_i64
+    );
+    assert_eq!(store.database.fetch(&slow).await.unwrap().pop().unwrap().integer(), 500_000);
+    assert!(other.is_finished());
+}

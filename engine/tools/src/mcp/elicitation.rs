@@ -250,3 +250,15 @@ fn truth(text: &str) -> Option<bool> {
         _ => None,
     }
 }
+
+#[test]
+fn a_round_has_only_so_many_forms() {
+    let round = |forms: usize| {
+        let schema = json!({ "type": "object", "properties": {} });
+        let form = json!({ "method": "elicitation/create", "params": { "message": "Sure?", "requestedSchema": schema } });
+        let requests: Map<_, _> = (0..forms).map(|key| (key.to_string(), form.clone())).collect();
+        Interview::default().open_round(&json!({ "inputRequests": requests }))
+    };
+    assert_eq!(round(MAX_FORMS), Ok(true));
+    assert!(round(MAX_FORMS + 1).unwrap_err().contains("over 50 forms"));
+}

@@ -54,7 +54,7 @@ impl Registry {
         let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
         // Most built-in tools keep to the limit themselves, with room for their notes.
         if is_paged(entry) || report.output.text.len() > limit * 2 {
-            report.page(invocation.call, limit);
+            crate::page(&mut report.output, invocation.call, limit);
         }
         Ok(Called::Done(report))
     }
@@ -115,12 +115,12 @@ async fn within_limits(
         " It may or may not have taken effect. Check before you repeat it."
     };
     tokio::select! {
-        done = work => done,
+        biased;
+        done = tokio::time::timeout(limit, work) => done.unwrap_or_else(|_| {
+            Ok(Report::new(ToolOutcome::TimedOut, format!("Timed out after {} s, and was cancelled.{doubt}", limit.as_secs())))
+        }),
         () = invocation.stop.cancelled(), if is_read || !entry.is_built_in => {
             Ok(Report::new(ToolOutcome::Cancelled, format!("Cancelled: the call was stopped before its result was known.{doubt}")))
-        }
-        () = tokio::time::sleep(limit) => {
-            Ok(Report::new(ToolOutcome::TimedOut, format!("Timed out after {} s, and was cancelled.{doubt}", limit.as_secs())))
         }
     }
 }

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine as _;
+use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD as BASE64;
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use tokio::sync::Mutex;
 
 use self::bridge::{Answer, Bridge};
@@ -41,7 +42,8 @@ enum Request<'a> {
     Exchange {
         sandbox: &'a str,
         command: [&'a str; 3],
-        input: String,
+        #[serde(serialize_with = "in_base64")]
+        input: &'a [u8],
     },
     Remove {
         sandbox: &'a str,
@@ -96,11 +98,7 @@ impl Transport for Modal {
         sandbox: &str,
         input: &[u8],
     ) -> Result<Heard, ExecutorError> {
-        let request = Request::Exchange {
-            sandbox,
-            command: ["sh", "-c", BOOTSTRAP],
-            input: BASE64.encode(input),
-        };
+        let request = Request::Exchange { sandbox, command: ["sh", "-c", BOOTSTRAP], input };
         let Answer { output, errors, .. } = self.ask(plan, request).await?;
         let [output, errors] = [output, errors].map(|text| BASE64.decode(text).unwrap_or_default());
         Ok(Heard { output, errors })
@@ -112,4 +110,9 @@ impl Transport for Modal {
             Err(error) => Err(error),
         }
     }
+}
+
+/// Straight into the line, since an input can be a whole file.
+fn in_base64<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(&Base64Display::new(bytes, &BASE64))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::requests::{NewRun, WorkflowSource};
@@ -18,6 +19,13 @@ const PAYLOAD: &str = "payload";
 impl Node {
     pub fn webhook_key(&self, name: &VariableName) -> Result<Vec<u8>, Error> {
         self.engine.signing_key(name).map_err(Error::Usage)
+    }
+
+    pub fn webhook_recipients(
+        &self,
+        settings: &WebhookSettings,
+    ) -> Result<Vec<Destination>, Error> {
+        settings.deliver.iter().map(|it| self.engine.destination(it, None)).collect()
     }
 
     /// The same id gives the same run. The body is untrusted text, and never a template.
@@ -50,11 +58,7 @@ impl Node {
                 (launch.definition.workflow.name.clone(), Errand::Workflow(launch.into()))
             }
         };
-        let recipients = settings
-            .deliver
-            .iter()
-            .map(|it| engine.destination(it, None))
-            .collect::<Result<_, _>>()?;
+        let recipients = self.webhook_recipients(settings)?;
         let circumstances =
             Circumstances { recipients, untrusted: true, ..Circumstances::default() };
         let (key, actor) = (

@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use super::Node;
 use crate::{Config, Error, decode_text};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_BYTES: usize = 16 << 20;
 
 const SIGNS: [&str; 5] = ["config.yaml", "state.db", "skills", "memories", "cron"];
 
@@ -108,11 +108,15 @@ impl Import {
 
     fn try_text(&self, name: &str) -> Result<String, String> {
         let path = self.source.join(name);
-        let file = path.metadata().map_err(|why| why.to_string())?;
-        if !file.is_file() || file.len() > MAX_FILE_BYTES {
-            return Err(format!("it is no file of up to {} MiB", MAX_FILE_BYTES >> 20));
+        let unfit = || format!("it is no file of up to {} MiB", MAX_FILE_BYTES >> 20);
+        // A named pipe would never end.
+        if !path.metadata().map_err(|why| why.to_string())?.is_file() {
+            return Err(unfit());
         }
-        let bytes = std::fs::read(path).map_err(|why| why.to_string())?;
+        let bytes = crate::read_past(&path, MAX_FILE_BYTES).map_err(|why| why.to_string())?;
+        if bytes.len() > MAX_FILE_BYTES {
+            return Err(unfit());
+        }
         decode_text(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned())
     }
 

@@ -4,7 +4,7 @@ use kiroku_schemas::import::{ImportKind, ImportResult};
 use serde_json::{Map, Value, json};
 
 use super::{ADDED, Import, PRESENT, Verdict};
-use crate::config::{SettingsDraft, parse_dotenv, tidy_name};
+use crate::config::{PROVIDERS, SettingsDraft, parse_dotenv, tidy_name};
 use crate::workflow::read_yaml;
 
 const NAME: &str = "hermes";
@@ -30,14 +30,6 @@ const SERVER_KEYS: [(&str, &str); 12] = [
     ("/idle_timeout_seconds", "idle_seconds"),
     ("/tools/include", "include"),
     ("/tools/exclude", "exclude"),
-];
-
-/// Each provider's API, address and key.
-#[rustfmt::skip]
-const PROVIDERS: [(&str, &str, &str, &str); 3] = [
-    ("anthropic", "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY"),
-    ("openai", "openai-responses", "https://api.openai.com/v1", "OPENAI_API_KEY"),
-    ("openrouter", "openai-chat", "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY"),
 ];
 
 fn is_blank(value: &Value) -> bool {
@@ -276,9 +268,13 @@ fn model_table(
         provider.unwrap_or(if own_url.is_some() { "custom" } else { "openrouter" }.to_owned());
     let is_at =
         |url: &str| own_url.as_ref().is_some_and(|own| url.starts_with(own.trim_end_matches('/')));
-    let known = PROVIDERS.iter().find(|(known, _, url, _)| *known == provider || is_at(url));
-    let url =
-        known.map(|it| it.2).filter(|url| own_url.is_none() || is_at(url)).or(own_url.as_deref());
+    // Hermes's name for a server that needs no key says nothing of where that is.
+    let mut hosted = PROVIDERS.iter().filter(|it| it.api_key_env.is_some());
+    let known = hosted.find(|it| it.prefix == provider || is_at(it.base_url));
+    let url = known
+        .map(|it| it.base_url)
+        .filter(|url| own_url.is_none() || is_at(url))
+        .or(own_url.as_deref());
     let url = url.ok_or_else(|| {
         format!("the provider `{provider}` is not known here; describe it as docs/models.md shows")
     })?;
@@ -293,10 +289,10 @@ fn model_table(
             offer_variable(draft, &variable, &key)?;
             Some(variable)
         }
-        None => known.map(|it| it.3.to_owned()),
+        None => known.and_then(|it| it.api_key_env).map(str::to_owned),
     };
     Ok(json!({
-        "api": known.map_or("openai-chat", |it| it.1),
+        "api": known.map(|it| it.api).unwrap_or_default(),
         "base_url": url,
         "id": id,
         "api_key_env": key,

@@ -11,7 +11,7 @@ use kiroku_core::deliveries::Bounce;
 use kiroku_executors::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
 };
-use kiroku_models::{Completed, Delta, ModelError, Request};
+use kiroku_models::{Completion, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Finish, Usage};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::Reply;
@@ -142,7 +142,7 @@ impl World {
     async fn answer(
         &self,
         Request { body, digest, tokens }: Request,
-    ) -> Result<Completed, ModelError> {
+    ) -> Result<Completion, ModelError> {
         self.count_request(digest);
         tokio::time::sleep(milliseconds(1..250)).await;
         if self.sky.is_provider_down() {
@@ -160,7 +160,7 @@ impl World {
         let calls = Vec::from_iter(wishes::next_call(&body));
         let text = if calls.is_empty() { "Done." } else { "" }.to_owned();
         let usage = Usage { input_tokens: tokens, output_tokens: 10, ..Usage::default() };
-        Ok(Completed {
+        Ok(Completion {
             reply: Reply { text, calls, ..Reply::default() },
             finish: Finish::Complete,
             usage,
@@ -187,7 +187,7 @@ impl Client {
         key: Option<&str>,
         request: Request,
         emit: &mut (dyn FnMut(Delta<'_>) + Send),
-    ) -> Result<Completed, ModelError> {
+    ) -> Result<Completion, ModelError> {
         match super::world() {
             Some(world) => world.answer(request).await,
             None => self.0.complete(model, key, request, emit).await,

@@ -8,7 +8,7 @@ use kiroku_tools::{BoardEdit, Report, ScheduleEdit};
 
 use super::Worker;
 use crate::Error;
-use crate::node::effects::{max_result_bytes, tool_report};
+use crate::node::effects::max_result_bytes;
 
 #[derive(Clone, Copy)]
 pub(super) enum StreamEdit<'a> {
@@ -47,12 +47,8 @@ impl Worker {
                     vec![],
                 ),
             };
-            report.page(call, max_result_bytes(self.journal.run()));
-            if self
-                .journal
-                .commit_together(Input::ToolFinished(call, tool_report(report)), appends)
-                .await?
-            {
+            kiroku_tools::page(&mut report.output, call, max_result_bytes(self.journal.run()));
+            if self.journal.commit_together(Input::ToolFinished(call, report), appends).await? {
                 return Ok(());
             }
         }

@@ -20,7 +20,6 @@ use kiroku_tools::{Edit, Report};
 
 use super::Worker;
 use crate::log::Held;
-use crate::node::effects::tool_report;
 use crate::node::tasks::missing;
 use crate::{Error, Scope, clock};
 
@@ -75,10 +74,7 @@ impl Worker {
             };
             if self
                 .journal
-                .commit_together(
-                    Input::ToolFinished(call, tool_report(report)),
-                    Vec::from_iter(append),
-                )
+                .commit_together(Input::ToolFinished(call, report), Vec::from_iter(append))
                 .await?
             {
                 return if is_skill { engine.glance_at_profile(true).await } else { Ok(()) };

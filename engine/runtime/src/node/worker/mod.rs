@@ -12,6 +12,7 @@ mod wind_down;
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use kiroku_core::{Effect, Input, Pending, Preparation, Successor, pending};
 use kiroku_schemas::CallId;
 use kiroku_schemas::api::{RunObject, RunStatus};
@@ -22,7 +23,6 @@ use tokio::time::Instant;
 use self::edits::StreamEdit;
 use self::kit::Kit;
 pub(super) use self::kit::toolsets;
-use super::effects::tool_report;
 use super::journal::Journal;
 use super::tasks::{Tasks, missing};
 use super::venue::Venue;
@@ -42,6 +42,9 @@ pub(super) enum Duty {
     /// Sees a cancelled turn to its end, and begins no other.
     Canceller,
 }
+
+/// Boxed, so that the loop is compiled once and here, and so that no caller holds room for it.
+type Work = BoxFuture<'static, Result<RunObject, Error>>;
 
 pub(super) struct Worker {
     journal: Journal,
@@ -74,13 +77,22 @@ impl Worker {
     }
 
     /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
-    pub(super) async fn begin(mut self) -> Result<RunObject, Error> {
-        self.venue = Some(turns::begin(&mut self.journal).await?);
-        self.work().await
+    pub(super) fn begin(mut self) -> Work {
+        Box::pin(async move {
+            self.venue = Some(Box::pin(turns::begin(&mut self.journal)).await?);
+            self.work().await
+        })
     }
 
     /// Goes on from wherever the last node left off.
-    pub(super) async fn take_up(mut self) -> Result<RunObject, Error> {
+    pub(super) fn take_up(mut self) -> Work {
+        Box::pin(async move {
+            self.recover().await?;
+            self.work().await
+        })
+    }
+
+    async fn recover(&mut self) -> Result<(), Error> {
         let successor =
             Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
         self.journal.record(Input::Recover(successor))?;
@@ -101,11 +113,11 @@ impl Worker {
                 .map(|(call, _)| CallId(call.0.saturating_sub(1)));
             self.undiscarded = open.or(Some(self.journal.run().last_call));
         }
-        self.work().await
+        Ok(())
     }
 
     /// Works the run until this node has no more to do. After an error it is as after a crash.
-    async fn work(mut self) -> Result<RunObject, Error> {
+    async fn work(&mut self) -> Result<RunObject, Error> {
         let (run, control) = (self.journal.id(), self.journal.control.clone());
         control.tell(|| Progress::Began { run, open_calls: self.journal.run().open_calls() });
         while self.step().await? {}
@@ -122,7 +134,7 @@ impl Worker {
         Box::pin(self.wind_down()).await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
-        self.journal.engine.log.with_descendants(run).await
+        Box::pin(self.journal.engine.log.with_descendants(run)).await
     }
 
     /// Returns whether to go on. What is rare is boxed, or every run would hold room for it all the time.
@@ -169,10 +181,8 @@ impl Worker {
             checked => {
                 let advice =
                     checked.err().unwrap_or("Not run: the tool has been replaced.".to_owned());
-                self.journal.record(Input::ToolFinished(
-                    call,
-                    tool_report(Report::new(ToolOutcome::Rejected, advice)),
-                ))
+                self.journal
+                    .record(Input::ToolFinished(call, Report::new(ToolOutcome::Rejected, advice)))
             }
         }
     }

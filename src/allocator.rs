@@ -1,0 +1,17 @@
+//! The allocator. With the C library's, a step takes about a sixth more CPU.
+
+use mimalloc::MiMalloc;
+use mimalloc::sys::mi_option_arena_purge_immediate_size;
+
+#[global_allocator]
+static ALLOCATOR: MiMalloc = MiMalloc;
+
+/// Blocks this large go back to the system at once, or a stream of them would pile up for seconds.
+const LARGE_KIB: std::ffi::c_long = 1024;
+
+pub(crate) fn tune() {
+    mimalloc::option_set(mi_option_arena_purge_immediate_size, LARGE_KIB);
+    // It keeps its heap small by turning huge pages off for the process, which commands would inherit.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(false);
+}
