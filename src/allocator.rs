@@ -7,7 +7,7 @@ use mimalloc::sys::mi_option_arena_purge_immediate_size;
 static ALLOCATOR: MiMalloc = MiMalloc;
 
 /// Blocks this large go back to the system at once, or a stream of them would pile up for seconds.
-const LARGE_KIB: std::ffi::c_long = 1024;
+const LARGE_KIB: std::ffi::c_long = 4 << 10;
 
 pub(crate) fn tune() {
     mimalloc::option_set(mi_option_arena_purge_immediate_size, LARGE_KIB);

@@ -185,10 +185,11 @@ impl Record {
 
 /// Each field goes in behind its length, so that no two lists of fields give the same bytes.
 fn hash_fields(fields: &[Option<&[u8]>]) -> Digest {
-    let mut hasher = blake3::Hasher::new();
+    // Most fields are a few bytes, and a call of the hasher for each would cost more than the hashing.
+    let mut bytes = Vec::with_capacity(fields.iter().map(|it| 8 + it.map_or(0, <[u8]>::len)).sum());
     for field in fields {
-        hasher.update(&field.map_or(u64::MAX, |bytes| bytes.len() as u64).to_le_bytes());
-        hasher.update(field.unwrap_or_default());
+        bytes.extend_from_slice(&field.map_or(u64::MAX, |it| it.len() as u64).to_le_bytes());
+        bytes.extend_from_slice(field.unwrap_or_default());
     }
-    hasher.finalize().into()
+    blake3::hash(&bytes).into()
 }
