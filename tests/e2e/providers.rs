@@ -1,5 +1,7 @@
 //! Chat Completions as real servers speak it, and as they fail.
 
+mod servers;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 

@@ -106,6 +106,21 @@ fn each_fixture_verifies_replays_and_resumes() {
     }
 }
 
+#[test]
+fn an_open_turn_keeps_its_renderer_and_the_next_turn_gets_the_newest() {
+    let world = home_of("release-1");
+    let run = run_that_was(&world, "Left calling");
+    let renderer = || {
+        let selected = world.events(&run).into_iter().rfind(|it| it["kind"] == "model.selected");
+        selected.unwrap()["facts"]["renderer"].as_u64().unwrap()
+    };
+    world.kiroku(&["resume", &run]).exits(0);
+    assert_eq!(renderer(), 1);
+    world.kiroku(&["run", "--continue", &run, "more"]).exits(0);
+    assert!(renderer() > 1);
+    world.kiroku(&["replay", &run]).exits(0);
+}
+
 /// The tables are as that release has made them, and the rows are those of its SQLite log.
 #[test]
 fn each_fixture_opens_on_postgres_too() {

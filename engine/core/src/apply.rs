@@ -84,9 +84,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             (run.tools, run.missing_toolsets) = (Some(facts.tools), facts.missing)
         }
         RunEvent::ModelSelected { facts, content } => {
+            // Another renderer spells the conversation so far in another way.
+            run.revise(run.cast.is_some() && run.renderer != facts.renderer);
             (run.renderer, run.cast) = (facts.renderer, content);
             run.ceilings.clear();
-            run.revise(false);
             // Their places in the chains may mean other models now.
             with_turn(run, |turn| turn.inquiries.clear());
         }

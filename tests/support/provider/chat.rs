@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::{Request, pieces, require};
+use super::{Api, Request, each, pieces, require};
 
 pub(crate) fn delta(delta: Value) -> String {
     json!({ "choices": [{ "index": 0, "delta": delta, "finish_reason": null }] }).to_string()
@@ -19,11 +19,17 @@ pub(crate) fn usage() -> String {
     json!({ "choices": [], "usage": usage }).to_string()
 }
 
+/// A model with such an id is served as Mistral serves it.
+fn is_mistral(request: &Request) -> bool {
+    request.api == Api::Chat && request.model().starts_with("mistral")
+}
+
 pub(super) fn stream(request: &Request, text: &str, calls: &[(&str, Value)]) -> Vec<String> {
     let mut events: Vec<_> = pieces(text).map(|piece| delta(json!({ "content": piece }))).collect();
-    events.extend(call_deltas(request.step(), calls));
+    events.extend(call_deltas(request, calls));
     events.push(finish(if calls.is_empty() { "stop" } else { "tool_calls" }));
-    events.extend((request.json["stream_options"]["include_usage"] == true).then(usage));
+    let is_asked = request.json["stream_options"]["include_usage"] == true;
+    events.extend((is_asked || is_mistral(request)).then(usage));
     events.push("[DONE]".to_owned());
     events
 }
@@ -36,11 +42,14 @@ pub(super) fn call(id: &Value, name: &Value, arguments: &str) -> Value {
     json!({ "id": id, "function": { "name": name, "arguments": arguments } })
 }
 
-fn call_deltas(step: usize, calls: &[(&str, Value)]) -> Vec<String> {
-    let mut deltas = vec![];
+fn call_deltas(request: &Request, calls: &[(&str, Value)]) -> Vec<String> {
+    let (step, mut deltas) = (request.step(), vec![]);
     for (index, (name, arguments)) in calls.iter().enumerate() {
         let fragment = |fields: Value| delta(json!({ "tool_calls": [fields] }));
-        let id = format!("call_{step}_{index}");
+        let id = match is_mistral(request) {
+            true => format!("M{step:04}{index:04}"),
+            false => format!("call_{step}_{index}"),
+        };
         deltas.push(fragment(json!({ "index": index, "id": id, "type": "function", "function": { "name": name, "arguments": "" } })));
         deltas.extend(
             pieces(&arguments.to_string()).map(|piece| {
@@ -78,6 +87,15 @@ pub(super) fn check(request: &Request) -> Result<(), &'static str> {
         request.json["model"].is_string() && request.json["stream"] == true,
         "model and stream are required",
     )?;
+    if is_mistral(request) {
+        require(request.json.get("stream_options").is_none(), "extra inputs are not permitted")?;
+        let is_id = |id: &str| id.len() == 9 && id.chars().all(|it| it.is_ascii_alphanumeric());
+        let mut calls = each(&request.chat["messages"]).iter().flat_map(|it| each(&it["tool_calls"]));
+        require(
+            calls.all(|call| call["id"].as_str().is_some_and(is_id)),
+            "a call's id must be nine letters and digits",
+        )?;
+    }
     if let Some(tools) = request.chat.get("tools") {
         let is_tool = |tool: &Value| {
             let schema = &tool["function"]["parameters"];

@@ -19,12 +19,15 @@ impl Dialect for Messages {
 
     fn open(&self, body: &mut Body, opening: &Opening<'_>) -> Result<(), RenderError> {
         body.begin(opening, "")?;
+        // Bedrock refuses the field for some models, and so do the gateways in front of it.
+        let eager_input_streaming = opening.renderer >= 2 && opening.goes_to("anthropic.com");
         // Signatures cover the tools, so they stay when they are off.
         if !opening.tools.is_empty() {
             let tools = opening.tools.iter().map(|it| Tool {
                 name: &it.name,
                 description: &it.description,
                 input_schema: &it.parameters,
+                eager_input_streaming,
             });
             body.field("tools", &tools.collect::<Vec<_>>())?;
             if opening.purpose != Purpose::Work {
@@ -99,6 +102,8 @@ struct Tool<'a> {
     name: &'a str,
     description: &'a str,
     input_schema: &'a RawValue,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    eager_input_streaming: bool,
 }
 
 #[derive(Serialize)]

@@ -17,7 +17,11 @@ pub(crate) struct Chat;
 
 impl Dialect for Chat {
     fn open(&self, body: &mut Body, opening: &Opening<'_>) -> Result<(), RenderError> {
-        body.begin(opening, r#","stream_options":{"include_usage":true}"#)?;
+        // Mistral knows no such field, and reports usage unasked.
+        let is_left_out = opening.model.params.contains_key("stream_options")
+            || (opening.renderer >= 2 && opening.goes_to("mistral.ai"));
+        let ask_for_usage = r#","stream_options":{"include_usage":true}"#;
+        body.begin(opening, if is_left_out { "" } else { ask_for_usage })?;
         // Not every server knows `tool_choice`, so the last call of a turn is sent no tools at all.
         if opening.purpose == Purpose::Work && !opening.tools.is_empty() {
             let tools = opening.tools.iter().map(|function| Tool { r#type: "function", function });

@@ -53,7 +53,8 @@ impl Body {
         for (name, json) in &opening.model.params {
             // Providers refuse these in a request that has no tools to call.
             let about_tools = matches!(name.as_str(), "tool_choice" | "parallel_tool_calls");
-            if opening.purpose == Purpose::Work || !about_tools {
+            // The settings allow it only as `false`, which leaves the field out.
+            if name != "stream_options" && (opening.purpose == Purpose::Work || !about_tools) {
                 self.field(name, serde_json::from_str::<&RawValue>(json)?)?;
             }
         }

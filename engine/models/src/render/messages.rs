@@ -172,7 +172,8 @@ impl Narrator {
         for (place, call) in reply.calls.iter().enumerate() {
             let result = step.results.get(place).and_then(Option::as_ref);
             let result = result.ok_or_else(|| RenderError::OpenCall(call.name.clone()))?;
-            let id = self.unique_id(call, is_own);
+            let keeps_id = is_own || (scene.renderer == 1 && is_portable(&call.id, MAX_ID_BYTES));
+            let id = self.unique_id(if keeps_id { &call.id } else { "" });
             let is_error = result.outcome != ToolOutcome::Ok;
             results.push(CallResult {
                 id: id.clone(),
@@ -200,12 +201,10 @@ impl Narrator {
         Ok([Message::Assistant(turn)].into_iter().chain(results).collect())
     }
 
-    /// The provider's own id, unless that is empty, taken, or another's and odd. The stand-in has the
-    /// nine letters and digits that the strictest provider demands.
-    fn unique_id(&mut self, call: &ToolCall, is_own: bool) -> String {
-        let mut id = Some(call.id.clone())
-            .filter(|id| is_own || is_portable(id, MAX_ID_BYTES))
-            .unwrap_or_default();
+    /// The id that is wanted, unless that is empty or taken. A made-up one has the nine letters and
+    /// digits that Mistral demands.
+    fn unique_id(&mut self, wanted: &str) -> String {
+        let mut id = wanted.to_owned();
         let mut number = self.call_ids.len();
         while id.is_empty() || !self.call_ids.insert(id.clone()) {
             number += 1;

@@ -13,7 +13,7 @@ mod tests;
 use bytes::Bytes;
 use kiroku_schemas::Digest;
 use kiroku_schemas::events::{Context, Cut, Purpose};
-use kiroku_schemas::model::{Api, ModelSpec};
+use kiroku_schemas::model::{Api, BaseUrl, ModelSpec};
 use kiroku_schemas::transcript::{Entry, Lens, ToolSpec};
 
 pub(crate) use self::body::Body;
@@ -25,8 +25,11 @@ pub(crate) use self::messages::{
 pub use self::side::retelling;
 use crate::{anthropic, chat, responses};
 
-/// The version that new requests are rendered with.
-pub const RENDERER: u32 = 1;
+/// The version that new turns are rendered with. Version 2 differs from 1 in these ways:
+/// - Anthropic's own server is asked to stream a call's arguments as they are written.
+/// - Mistral's server is sent no `stream_options`.
+/// - Another model's call never keeps its id.
+pub const RENDERER: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub enum RenderError {
@@ -66,10 +69,19 @@ pub struct Request {
 
 /// All of a request that comes before its messages.
 pub(crate) struct Opening<'a> {
+    pub(crate) renderer: u32,
     pub(crate) model: &'a ModelSpec,
     pub(crate) system: &'a str,
     pub(crate) tools: &'a [ToolSpec],
     pub(crate) purpose: Purpose,
+}
+
+impl Opening<'_> {
+    /// Whether the request goes to a server of this domain.
+    pub(crate) fn goes_to(&self, domain: &str) -> bool {
+        let host = self.model.base_url.as_ref().map(BaseUrl::host);
+        host.and_then(|host| host.strip_suffix(domain)).is_some_and(|start| start.ends_with('.'))
+    }
 }
 
 /// One API's way to write a request. Its messages go last, so that each body is a prefix of the
@@ -117,7 +129,7 @@ pub struct Renderer {
 
 impl Renderer {
     pub fn render(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
-        if scene.renderer != RENDERER {
+        if !(1..=RENDERER).contains(&scene.renderer) {
             return Err(RenderError::UnknownVersion(scene.renderer));
         } else if !scene.purpose.is_step() {
             return side::render(scene, dialect(scene.model.api));
@@ -136,6 +148,7 @@ impl Renderer {
             let system = scene.context.system_prompt(scene.template);
             let tools: Vec<ToolSpec> = serde_json::from_str(scene.tools)?;
             let opening = Opening {
+                renderer: scene.renderer,
                 model: scene.model,
                 system: &system,
                 tools: &tools,

@@ -54,10 +54,8 @@ pub(super) fn render(scene: Scene<'_>, dialect: &dyn Dialect) -> Result<Request,
         }
     };
     let mut body = Body::default();
-    dialect.open(
-        &mut body,
-        &Opening { model: scene.model, system, tools: &[], purpose: scene.purpose },
-    )?;
+    let Scene { renderer, model, purpose, .. } = scene;
+    dialect.open(&mut body, &Opening { renderer, model, system, tools: &[], purpose })?;
     dialect.write(&mut body, &Message::User(spoken), false)?;
     Ok(body.close(blake3::Hasher::new()))
 }

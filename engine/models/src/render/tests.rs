@@ -44,6 +44,7 @@ fn calling(api: Api, calls: &[[&str; 3]]) -> Step {
 
 #[derive(Clone)]
 struct Stage {
+    renderer: u32,
     model: Arc<ModelSpec>,
     transcript: Vec<Entry>,
     lens: Lens,
@@ -53,6 +54,7 @@ struct Stage {
 impl Stage {
     fn new(api: Api, transcript: impl Into<Vec<Entry>>) -> Self {
         Self {
+            renderer: RENDERER,
             model: model(api, "m"),
             transcript: transcript.into(),
             lens: Lens::default(),
@@ -62,7 +64,7 @@ impl Stage {
 
     fn render(&self, renderer: &mut Renderer) -> Result<Request, RenderError> {
         renderer.render(Scene {
-            renderer: RENDERER,
+            renderer: self.renderer,
             model: &self.model,
             template: "Be useful.\n",
             context: &Context {
@@ -97,8 +99,9 @@ fn assemble(api: Api, events: &[impl ToString]) -> Completion {
 #[test]
 fn version_1_renders_these_bytes_for_ever() {
     let calls = [["a", "t", r#"{ "p": 1 }"#], ["a", "no such", r#"{"p":"cut"#], ["", "t", ""]];
-    let stage = |api| {
-        Stage::new(api, [user("one \"語\"\n"), user("two"), Entry::Step(calling(api, &calls))])
+    let stage = |api| Stage {
+        renderer: 1,
+        ..Stage::new(api, [user("one \"語\"\n"), user("two"), Entry::Step(calling(api, &calls))])
     };
     let expected = concat!(
         r#"{"model":"m","stream":true,"stream_options":{"include_usage":true},"temperature":0.5,"#,
@@ -145,6 +148,31 @@ fn version_1_renders_these_bytes_for_ever() {
         ];
         let bodies = purposes.map(|purpose| Stage { purpose, ..stage.clone() }.text());
         insta::assert_snapshot!(format!("{api:?}"), bodies.join("\n\n"));
+        assert_eq!(
+            purposes.map(|purpose| Stage { renderer: 2, purpose, ..stage.clone() }.text()),
+            bodies
+        );
+    }
+}
+
+/// Like version 1, it never changes once it is released.
+#[test]
+fn version_2_differs_from_version_1_in_just_these_bytes() {
+    let (asks, schema) = (r#","stream_options":{"include_usage":true}"#, r#"{"z":1, "a":2}"#);
+    let eager = format!(r#"{schema},"eager_input_streaming":true"#);
+    let cases = [
+        (Api::Anthropic, "https://api.anthropic.com", schema, eager.as_str()),
+        (Api::Anthropic, "https://gateway.not-anthropic.com", schema, schema),
+        (Api::OpenaiChat, "https://api.mistral.ai/v1", asks, ""),
+        (Api::OpenaiChat, "https://example.test/v1", asks, asks),
+    ];
+    for (api, url, before, after) in cases {
+        let foreign = Entry::Step(calling(Api::OpenaiResponses, &[["call_1", "t", "{}"]]));
+        let mut stage = Stage::new(api, [user("go"), foreign]);
+        Arc::make_mut(&mut stage.model).base_url = Some(url.to_owned().try_into().unwrap());
+        let [old, new] = [1, 2].map(|renderer| Stage { renderer, ..stage.clone() }.text());
+        assert!(old.contains(before) && old.contains("call_1") && !old.contains("eager"), "{old}");
+        assert_eq!(new, old.replace(before, after).replace("call_1", "k00000001"));
     }
 }
 

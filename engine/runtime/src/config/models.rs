@@ -91,7 +91,10 @@ pub(super) fn check_table(
     let is_responses =
         table.api.map_or(name.starts_with("openai/"), |api| api == Api::OpenaiResponses);
     let mut reserved = RESERVED_PARAMS.into_iter().chain(is_responses.then_some("store"));
-    let reserved = reserved.find(|param| table.params.contains_key(*param));
+    // `stream_options = false` leaves that field out.
+    let reserved = reserved.find(|param| {
+        table.params.get(*param).is_some_and(|value| *param != "stream_options" || *value != false)
+    });
     if !is_whole && table.base_url.is_none() {
         fault(
             "base_url",

@@ -23,7 +23,7 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
     let limits = limits(&config.settings, run, message.facts.max_steps);
     let equip = if run.needs_model() {
-        Some(engine.equip(cast_for(config, run, &message.prompt)?, &limits)?)
+        Some(engine.equip(cast_for(config, run, &message.prompt)?, &limits, RENDERER)?)
     } else {
         None
     };
@@ -165,15 +165,17 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
     }
     let venue = Venue::of(&engine, journal.id(), run, &turn.setup).await?;
     if let Some(cast) = run.cast.as_ref().filter(|_| run.needs_model()) {
-        journal.record(engine.equip(engine.config.refreshed(cast)?, &turn.setup.limits)?)?;
+        // A turn keeps its renderer, since a change would end its waits and its place in the chain.
+        let (cast, renderer) = (engine.config.refreshed(cast)?, run.renderer.min(RENDERER));
+        journal.record(engine.equip(cast, &turn.setup.limits, renderer)?)?;
     }
     Ok(Some(venue))
 }
 
 impl Engine {
-    fn equip(&self, cast: Cast, limits: &Limits) -> Result<Input, Error> {
+    fn equip(&self, cast: Cast, limits: &Limits, renderer: u32) -> Result<Input, Error> {
         let cast = if limits.cost.is_some() { self.config.under_own_cap(cast)? } else { cast };
         self.config.check_ready(&cast)?;
-        Ok(Input::Equip(Selection { cast, renderer: RENDERER }))
+        Ok(Input::Equip(Selection { cast, renderer }))
     }
 }
