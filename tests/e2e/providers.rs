@@ -1,5 +1,6 @@
 //! Chat Completions as real servers speak it, and as they fail.
 
+mod errors;
 mod servers;
 
 use rustix::process::Signal;
@@ -21,6 +22,19 @@ fn fails_once(failure: Reply) -> World {
     World::new(Provider::new(
         move |request| if request.number == 0 { failure.clone() } else { say("done") },
     ))
+}
+
+fn refusal(status: u16, error: Value) -> Reply {
+    Reply::Http { status, headers: vec![], body: json!({ "error": error }).to_string() }
+}
+
+fn speaks(world: &World, api: Api, more: &str) {
+    world.configure(&format!("model = 'main'\nmodels.main.api = '{}'\n{more}", api.name()));
+}
+
+fn failures(world: &World) -> Vec<Value> {
+    let failed = world.events("last").into_iter().filter(|it| it["kind"] == "model.failed");
+    failed.map(|mut it| it["facts"]["class"].take()).collect()
 }
 
 #[test]

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kiroku_schemas::events::FailureClass;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use crate::waits::requested_wait;
+
 /// How providers say that money, not pace, is the problem.
-const QUOTA_WORDS: [&str; 8] = [
+const QUOTA_WORDS: [&str; 9] = [
+    "api usage limits",
     "insufficient_quota",
     "billing",
     "credit balance",
@@ -19,28 +22,34 @@ const QUOTA_WORDS: [&str; 8] = [
     "spending limit",
 ];
 
-/// What an error inside a stream is called, where it has no status.
-const STATUS_NAMES: [(&str, u16); 10] = [
+/// The status that an error's code or type stands for.
+const STATUS_NAMES: [(&str, u16); 21] = [
+    ("authentication", 401),
     ("authentication_error", 401),
     ("billing_error", 402),
     ("context_length_exceeded", 400),
     ("insufficient_quota", 429),
     ("invalid_prompt", 400),
+    ("max_tokens_exceeded", 400),
+    ("payload_too_large", 413),
+    ("payment_required", 402),
+    ("permission_denied", 403),
     ("permission_error", 403),
+    ("precondition_failed", 412),
     ("rate_limit_error", 429),
     ("rate_limit_exceeded", 429),
     ("request_too_large", 413),
+    ("string_too_long", 400),
+    ("token_limit_exceeded", 400),
+    ("unprocessable", 422),
+    // These say least, so they come last.
+    ("invalid_request", 400),
     ("invalid_request_error", 400),
+    ("not_found", 404),
 ];
 
-/// Fields of an error's body that say how many seconds to wait, or until which Unix time.
-const WAIT_FIELDS: [&str; 4] =
-    ["retry_after", "retry_after_seconds", "resets_in_seconds", "retryDelay"];
-const RESET_FIELDS: [&str; 3] = ["resets_at", "reset_at", "X-RateLimit-Reset"];
-
-/// Words of an error's message after which a wait is spelled out.
-const WAIT_PHRASES: [&str; 5] =
-    ["try again in ", "retry in ", "retry after ", "resets in ", "reset in "];
+/// Groq checks what its model writes, and reports the model's slip as a fault of the request.
+const SLIP_CODES: [&str; 3] = ["json_validate_failed", "output_parse_failed", "tool_use_failed"];
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{message}")]
@@ -110,24 +119,29 @@ impl ModelError {
         now: Timestamp,
     ) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
-        let said = find(&json, &["message"]).or_else(|| find(&json, &["error", "detail"]));
-        let said = said.unwrap_or(&json).as_str().unwrap_or(body).trim();
-        let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
-        let retry_after = header("retry-after-ms")
-            .and_then(|milliseconds| seconds(milliseconds.parse::<f64>().ok()? / 1000.0))
-            .or_else(|| wait_in_header(header("retry-after")?, now))
-            .or_else(|| wait_in_body(&json, said, now));
+        let Complaint { said, code, named_status, was_flagged } = Complaint::read(&json, body);
+        let retry_after = requested_wait(headers, &json, &said, now);
 
         let lowercase = body.to_lowercase();
-        let about_money = QUOTA_WORDS.iter().any(|words| lowercase.contains(words));
-        let (class, meaning) = match status {
+        let says = |words: &[&str]| words.iter().any(|words| lowercase.contains(words));
+        let about_money = says(&QUOTA_WORDS);
+        let is_slip = SLIP_CODES.contains(&code);
+        let is_about_content = status != 429 && (was_flagged || is_content_code(code));
+        let meant = named_status.unwrap_or(status);
+        let (class, meaning) = match meant {
+            _ if is_slip => (FailureClass::Broken, "could not use what the model wrote"),
+            _ if is_about_content => (FailureClass::Rejected, "refused what the request holds"),
             // A limit that says when it lifts is worth waiting for, whatever it is called.
             429 if retry_after.is_some() || !about_money => {
                 (FailureClass::Throttled, "is limiting the rate of requests")
             }
+            402 if retry_after.is_some() || says(&["in_flight_budget_exhausted"]) => {
+                (FailureClass::Throttled, "is limiting what can be spent at once")
+            }
             400..=403 | 429
-                if status == 402
-                    || (about_money && (status != 400 || lowercase.contains("balance"))) =>
+                if meant == 402
+                    || (about_money
+                        && (meant != 400 || says(&["balance", "api usage limits"]))) =>
             {
                 (FailureClass::Quota, "says that the account's quota or credit is spent")
             }
@@ -144,19 +158,61 @@ impl ModelError {
             ),
             _ => (FailureClass::Rejected, "refused the request"),
         };
-        let error = Self::new(class, format!("the provider {meaning} (HTTP {status}): {said}"));
-        let retryable = header("x-should-retry").and_then(|advice| advice.parse().ok());
+        let label = if code.is_empty() { String::new() } else { format!(", {code}") };
+        let error =
+            Self::new(class, format!("the provider {meaning} (HTTP {status}{label}): {said}"));
+        let advice =
+            headers.get("x-should-retry").and_then(|it| it.to_str().ok()?.trim().parse().ok());
         Self {
             retry_after,
-            retryable: retryable.unwrap_or(error.retryable),
-            evidence: Some((status, lowercase)),
+            // The advice is about the request, and there was nothing wrong with that.
+            retryable: advice.filter(|_| !is_slip).unwrap_or(error.retryable),
+            had_begun: is_slip,
+            // These quote the conversation, whose words prove nothing.
+            evidence: (!is_slip && !is_about_content).then_some((meant, lowercase)),
             ..error
         }
     }
 }
 
+/// What an error's body says.
+struct Complaint<'a> {
+    said: String,
+    code: &'a str,
+    /// OpenRouter's own word for an error is surer than the status that it passes on.
+    named_status: Option<u16>,
+    /// By OpenRouter's moderation.
+    was_flagged: bool,
+}
+
+impl<'a> Complaint<'a> {
+    fn read(json: &'a Value, body: &str) -> Self {
+        let metadata = |name: &str| find(json, &["metadata"])?.get(name).filter(|it| !it.is_null());
+        let said = find(json, &["message"]).or_else(|| find(json, &["error", "detail"]));
+        let mut said = said.unwrap_or(json).as_str().unwrap_or(body).trim().to_owned();
+        // OpenRouter's message may be just "Provider returned error".
+        for more in ["raw", "reasons"].into_iter().filter_map(metadata) {
+            said += &format!(": {}", more.as_str().map_or_else(|| more.to_string(), str::to_owned));
+        }
+        let error_type = metadata("error_type").and_then(Value::as_str);
+        let named = STATUS_NAMES.iter().find(|(name, _)| Some(*name) == error_type);
+        Self {
+            said,
+            code: error_type.or_else(|| find(json, &["code"])?.as_str()).unwrap_or_default(),
+            named_status: named.map(|(_, status)| *status),
+            was_flagged: metadata("flagged_input").is_some(),
+        }
+    }
+}
+
+/// Whether the code is for an image or a policy, which the same request would meet again.
+fn is_content_code(code: &str) -> bool {
+    code.split('_').any(|word| matches!(word, "image" | "policy"))
+        || matches!(code, "content_filter" | "data_residency_mismatch" | "refusal")
+}
+
 /// The first value under one of `names`, at any depth: providers nest errors in objects and arrays.
-fn find<'a>(json: &'a Value, names: &[&str]) -> Option<&'a Value> {
+pub(crate) fn find<'a>(json: &'a Value, names: &[&str]) -> Option<&'a Value> {
     match json {
         Value::Object(fields) => names
             .iter()
@@ -165,51 +221,6 @@ fn find<'a>(json: &'a Value, names: &[&str]) -> Option<&'a Value> {
         Value::Array(items) => items.iter().find_map(|item| find(item, names)),
         _ => None,
     }
-}
-
-fn seconds(number: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(number).ok()
-}
-
-fn until(instant: Timestamp, now: Timestamp) -> Duration {
-    instant.duration_since(now).try_into().unwrap_or_default()
-}
-
-fn wait_in_header(value: &str, now: Timestamp) -> Option<Duration> {
-    let date = || jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(value).ok();
-    value.parse().ok().and_then(seconds).or_else(|| Some(until(date()?, now)))
-}
-
-fn wait_in_body(json: &Value, message: &str, now: Timestamp) -> Option<Duration> {
-    let number = |value: &Value| {
-        value.as_f64().or_else(|| value.as_str()?.trim_end_matches('s').parse().ok())
-    };
-    let reset = |value: &Value| match number(value) {
-        // Unix time, in seconds or in milliseconds.
-        Some(time) => {
-            Timestamp::from_millisecond(if time > 1e11 { time } else { time * 1e3 } as i64).ok()
-        }
-        None => value.as_str()?.parse().ok(),
-    };
-    find(json, &WAIT_FIELDS)
-        .and_then(|wait| seconds(number(wait)?))
-        .or_else(|| Some(until(reset(find(json, &RESET_FIELDS)?)?, now)))
-        .or_else(|| wait_in_words(&message.to_lowercase()))
-}
-
-/// Reads `try again in 8h0m12.5s.` and `resets in 2 hours 5 minutes, or upgrade`.
-fn wait_in_words(message: &str) -> Option<Duration> {
-    let (_, rest) = WAIT_PHRASES.iter().find_map(|phrase| message.split_once(phrase))?;
-    let words: Vec<&str> = rest.split_whitespace().take(6).collect();
-    (1..=words.len()).rev().find_map(|length| {
-        let spelled = words.get(..length)?.join(" ");
-        spelled
-            .trim_end_matches(['.', ',', ';', ')'])
-            .parse::<SignedDuration>()
-            .ok()?
-            .try_into()
-            .ok()
-    })
 }
 
 #[cfg(test)]
@@ -272,6 +283,35 @@ mod tests {
             r#"{"error":{"message":"You exceeded your quota","code":"insufficient_quota"}}"#;
         for (status, body) in [(429, spent), (402, ""), (403, "Monthly limit reached")] {
             assert_eq!(classify(status, NO_HEADER, body), (Quota, false, None));
+        }
+    }
+
+    #[test]
+    fn a_code_says_more_than_a_status() {
+        let routed = |status, metadata: Value| {
+            let body = serde_json::json!({ "error": { "code": status, "message": "", "metadata": metadata } });
+            classify(status, NO_HEADER, &body.to_string())
+        };
+        let named =
+            |status, name: &str| routed(status, serde_json::json!({ "error_type": name })).0;
+        assert_eq!(named(502, "invalid_request"), Rejected);
+        assert_eq!(named(403, "content_policy_violation"), Rejected);
+        assert_eq!(named(502, "provider_overloaded"), Server);
+        assert_eq!(named(402, "payment_required"), Quota);
+        assert_eq!(
+            routed(402, serde_json::json!({ "headers": { "Retry-After": "120" } })),
+            (Throttled, true, Some(120))
+        );
+        for (code, class) in [
+            ("server_error", Server),
+            ("vector_store_timeout", Server),
+            ("rate_limit_exceeded", Throttled),
+            ("misalignment_policy_violation", Rejected),
+            ("failed_to_download_image", Rejected),
+            ("tool_use_failed", Broken),
+        ] {
+            let error = serde_json::json!({ "code": code, "message": "no", "type": null });
+            assert_eq!(ModelError::in_stream(&error).class, class, "{code}");
         }
     }
 

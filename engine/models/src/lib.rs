@@ -14,6 +14,7 @@ pub mod fuzz;
 mod render;
 mod responses;
 mod scripted;
+mod waits;
 
 pub use assemble::Delta;
 pub use client::Client;
