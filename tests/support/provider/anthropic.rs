@@ -119,9 +119,18 @@ pub(super) fn translate(
         }
     }
     let mut chat = json!({ "messages": messages });
-    each(&json["tools"])
-        .iter()
-        .try_for_each(|tool| has_keys(tool, "name input_schema | description cache_control"))?;
+    for tool in each(&json["tools"]) {
+        // Anthropic's own server also takes `eager_input_streaming`, but Bedrock may not.
+        has_keys(tool, "name input_schema | description cache_control")?;
+        let is_key = |key: &String| {
+            (1..=64).contains(&key.len())
+                && key.chars().all(|it| it.is_ascii_alphanumeric() || "_.-".contains(it))
+        };
+        require(
+            tool["input_schema"]["properties"].as_object().is_none_or(|it| it.keys().all(is_key)),
+            "Property keys should match pattern '^[a-zA-Z0-9_.-]{1,64}$'",
+        )?;
+    }
     if json["tools"].is_array() && json["tool_choice"]["type"] != "none" {
         chat["tools"] = each(&json["tools"])
             .iter()

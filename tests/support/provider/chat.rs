@@ -90,7 +90,8 @@ pub(super) fn check(request: &Request) -> Result<(), &'static str> {
     if is_mistral(request) {
         require(request.json.get("stream_options").is_none(), "extra inputs are not permitted")?;
         let is_id = |id: &str| id.len() == 9 && id.chars().all(|it| it.is_ascii_alphanumeric());
-        let mut calls = each(&request.chat["messages"]).iter().flat_map(|it| each(&it["tool_calls"]));
+        let mut calls =
+            each(&request.chat["messages"]).iter().flat_map(|it| each(&it["tool_calls"]));
         require(
             calls.all(|call| call["id"].as_str().is_some_and(is_id)),
             "a call's id must be nine letters and digits",
@@ -109,6 +110,10 @@ pub(super) fn check(request: &Request) -> Result<(), &'static str> {
             "a tool is malformed",
         )?;
         let names = request.tools();
+        require(
+            request.api != Api::Chat || names.len() <= 128,
+            "`tools` may have at most 128 items",
+        )?;
         require(
             names.iter().collect::<HashSet<_>>().len() == names.len(),
             "a tool's name is reused",
