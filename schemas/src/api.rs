@@ -64,6 +64,28 @@ impl FromStr for RunStatus {
     }
 }
 
+/// Whether a run's job was really done. An answer alone does not show that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum RunOutcome {
+    /// It is rated good, or else its verify command has passed.
+    Succeeded,
+    /// It is rated bad, or else its verify command has failed.
+    Failed,
+    #[default]
+    Unchecked,
+}
+
+impl RunOutcome {
+    pub fn of(rating: Option<Rating>, verified: Option<bool>) -> Self {
+        match rating.map(|it| it == Rating::Good).or(verified) {
+            Some(true) => Self::Succeeded,
+            Some(false) => Self::Failed,
+            None => Self::Unchecked,
+        }
+    }
+}
+
 /// A run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunObject {
@@ -71,6 +93,9 @@ pub struct RunObject {
     pub status: RunStatus,
     /// Why the newest turn ended.
     pub stop_reason: Option<StopReason>,
+    pub outcome: RunOutcome,
+    /// The newest turn's verify command.
+    pub verify: Option<String>,
     /// What an unfinished run is held by or waits for.
     pub activity: Option<Activity>,
     /// The newest turn's last words.

@@ -1,6 +1,6 @@
 //! The board: queued runs as cards.
 
-use crate::api::RunStatus;
+use crate::api::{RunOutcome, RunStatus};
 use crate::text::word;
 use crate::{RunId, Timestamp, UserId};
 use schemars::JsonSchema;
@@ -15,6 +15,7 @@ pub struct CardObject {
     pub title: String,
     pub column: Column,
     pub status: RunStatus,
+    pub outcome: RunOutcome,
     /// The runs that must complete first.
     pub after: Vec<RunId>,
     pub user: Option<UserId>,

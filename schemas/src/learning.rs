@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::RunStatus;
+use crate::api::{RunOutcome, RunStatus};
 use crate::events::{Author, Hold, LessonMark, MemoryTarget, Rating, Root};
 use crate::{LessonId, RunId, Timestamp, UserId, Version};
 
@@ -120,9 +120,11 @@ pub struct OutcomeObject {
     pub cancelled: usize,
     pub rated_good: usize,
     pub rated_bad: usize,
-    /// Rated good; or completed, and not rated bad.
+    /// By a verify command or a rating.
     pub succeeded: usize,
-    /// Where the share of those may well lie: a Wilson interval, at 95%.
+    /// Those that have neither. They count as no success.
+    pub unchecked: usize,
+    /// Where the share of checked runs that succeed may well lie: a Wilson interval, at 95%.
     pub likely_success: Option<[f64; 2]>,
     pub median_steps: Option<u64>,
     pub median_tokens: Option<u64>,
@@ -187,6 +189,8 @@ pub struct NodeDetails {
     pub status: Option<RunStatus>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rating: Option<Rating>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<RunOutcome>,
 }
 
 #[derive(

@@ -29,6 +29,9 @@ pub struct NewRun {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub toolsets: Option<Vec<String>>,
     pub max_steps: Option<NonZeroU32>,
+    /// A command that runs in the sandbox when the model answers, and must succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
     /// Grants the first turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -72,6 +75,9 @@ pub struct NewMessage {
     pub executor: Option<String>,
     pub toolsets: Option<Vec<String>>,
     pub max_steps: Option<NonZeroU32>,
+    /// A command that runs in the sandbox when the model answers this message, and must succeed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
     /// Grants the message's turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -79,7 +85,7 @@ pub struct NewMessage {
 
 impl NewRun {
     pub fn first_message(&self) -> NewMessage {
-        let Self { prompt, images, model, executor, toolsets, max_steps, network, .. } =
+        let Self { prompt, images, model, executor, toolsets, max_steps, verify, network, .. } =
             self.clone();
         NewMessage {
             prompt,
@@ -89,6 +95,7 @@ impl NewRun {
             executor,
             toolsets,
             max_steps,
+            verify,
             network,
         }
     }
@@ -198,6 +205,8 @@ pub struct NewSchedule {
     pub inputs: BTreeMap<String, String>,
     /// A command that goes first. If it exits with 1, there is nothing to do.
     pub check: Option<String>,
+    /// A command that runs when the model answers the prompt, and must succeed.
+    pub verify: Option<String>,
     /// Follows the prompt with the last result.
     #[serde(default)]
     pub with_previous: bool,

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::de::value::{Error as WordError, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
-use crate::api::RunStatus;
+use crate::api::{RunOutcome, RunStatus};
 use crate::delivery::{DeliveryObject, Destination};
 use crate::events::is_default;
 use crate::workflow::{Allowance, Launch};
@@ -102,6 +102,9 @@ pub struct Job {
     /// A command that says whether there is anything to do.
     #[serde(default, skip_serializing_if = "is_default")]
     pub check: Option<String>,
+    /// A command that says whether a prompt's job is done.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verify: Option<String>,
     /// Whether a prompt is followed by the last result.
     #[serde(default, skip_serializing_if = "is_default")]
     pub with_previous: bool,
@@ -193,6 +196,7 @@ pub struct ScheduleObject {
     /// If the workflow is just one command, that.
     pub command: Option<String>,
     pub check: Option<String>,
+    pub verify: Option<String>,
     pub network: bool,
     pub workspace: Option<String>,
     pub model: Option<String>,
@@ -232,6 +236,7 @@ pub struct FiringObject {
     pub run: Option<RunId>,
     /// The run's. It says nothing of whether its result has arrived.
     pub status: Option<RunStatus>,
+    pub outcome: Option<RunOutcome>,
     pub error: Option<String>,
     /// The run has completed with nothing to say.
     pub silent: bool,

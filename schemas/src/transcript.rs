@@ -1,5 +1,6 @@
 //! A conversation as a model sees it, in no provider's format.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -20,9 +21,22 @@ pub enum Entry {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Said {
     pub text: String,
+    /// It follows the text, and is not the user's words: a verify command's output, say.
+    pub note: Option<String>,
     pub images: Vec<Picture>,
     /// What advisers have made of the conversation up to here.
     pub advice: Vec<Advice>,
+}
+
+impl Said {
+    /// The text and the note, as a model reads them.
+    pub fn words(&self) -> Cow<'_, str> {
+        match &self.note {
+            None => self.text.as_str().into(),
+            Some(note) if self.text.is_empty() => note.as_str().into(),
+            Some(note) => format!("{}\n\n{note}", self.text).into(),
+        }
+    }
 }
 
 impl<T: Into<String>> From<T> for Said {
@@ -228,6 +242,12 @@ pub struct ToolSpec {
 }
 
 impl ToolCall {
+    /// A command of the user's as a call, so that the rules and hooks for commands hold for it.
+    pub fn of_terminal(command: &str, seconds: u64) -> Self {
+        let arguments = serde_json::json!({ "command": command, "timeout": seconds }).to_string();
+        Self { name: "terminal".to_owned(), arguments, ..Self::default() }
+    }
+
     /// The argument that says most about it, or else all of them.
     pub fn subject(&self) -> String {
         const TELLING: [&str; 10] = [

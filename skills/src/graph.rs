@@ -62,8 +62,12 @@ fn lesson_node(card: &Card) -> GraphNode {
 }
 
 fn run_node(run: &RunCard) -> GraphNode {
-    let details =
-        NodeDetails { status: run.status(), rating: run.rating, ..NodeDetails::default() };
+    let details = NodeDetails {
+        status: run.status(),
+        rating: run.rating,
+        outcome: Some(run.outcome()),
+        ..NodeDetails::default()
+    };
     GraphNode {
         id: run.id.to_string(),
         kind: NodeKind::Run,

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::api::{RunOutcome, RunStatus};
 use kiroku_schemas::events::{Author, Rating, Root, Sighting};
 use kiroku_schemas::learning::{LessonState, OutcomeObject};
 use kiroku_schemas::{RunId, Timestamp, UserId};
@@ -24,7 +24,10 @@ pub struct RunCard {
     /// Once it has finished: how, and with how many steps and tokens.
     pub end: Option<(RunStatus, u32, u64)>,
     pub rating: Option<Rating>,
-    /// Since when those two are as they are, if it has either.
+    /// Whether its verify command has passed, if one has run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verified: Option<bool>,
+    /// Since when those three are as they are, if it has any.
     pub settled_at: Option<Timestamp>,
     pub uses: Vec<(Sighting, Timestamp)>,
 }
@@ -34,9 +37,12 @@ impl RunCard {
         self.end.map(|(status, ..)| status)
     }
 
+    pub fn outcome(&self) -> RunOutcome {
+        RunOutcome::of(self.rating, self.verified)
+    }
+
     fn has_succeeded(&self) -> bool {
-        self.rating
-            .map_or(self.status() == Some(RunStatus::Completed), |rating| rating == Rating::Good)
+        self.outcome() == RunOutcome::Succeeded
     }
 }
 
@@ -120,7 +126,7 @@ impl<'a> Uses<'a> {
                 all.iter().rfind(|it| !it.runs.is_empty()).filter(|_| !outcome.runs.is_empty())
             {
                 outcome.worse = is_worse(&outcome, before);
-                outcome.few_runs |= outcome.worse && before.runs.len() < FEW_RUNS;
+                outcome.few_runs |= outcome.worse && before.few_runs;
             }
             all.push(outcome);
         }
@@ -136,6 +142,7 @@ fn sum(runs: &[&RunCard]) -> OutcomeObject {
         figures.get(figures.len() / 2).copied()
     };
     let succeeded = count(&RunCard::has_succeeded);
+    let checked = count(&|it| it.outcome() != RunOutcome::Unchecked);
     OutcomeObject {
         runs: runs.iter().map(|it| it.id).collect(),
         completed: count(&|it| it.status() == Some(RunStatus::Completed)),
@@ -144,19 +151,26 @@ fn sum(runs: &[&RunCard]) -> OutcomeObject {
         rated_good: count(&|it| it.rating == Some(Rating::Good)),
         rated_bad: count(&|it| it.rating == Some(Rating::Bad)),
         succeeded,
-        likely_success: runs.first().map(|_| wilson(succeeded as f64, runs.len() as f64)),
+        unchecked: runs.len() - checked,
+        likely_success: (checked > 0).then(|| wilson(succeeded as f64, checked as f64)),
         median_steps: median(|(_, steps, _)| steps.into()),
         median_tokens: median(|(.., tokens)| tokens),
-        few_runs: runs.len() < FEW_RUNS,
+        few_runs: checked < FEW_RUNS,
         ..OutcomeObject::default()
     }
 }
 
-/// It succeeds less often; or no more often, and takes half as many steps or tokens again.
+/// It succeeds less often; or no more often, and takes half as many steps or tokens again. Unless
+/// both have checked runs, all that can be compared is how often their runs fail to complete.
 fn is_worse(newer: &OutcomeObject, older: &OutcomeObject) -> bool {
     let is_dearer =
         |newer: Option<u64>, older: Option<u64>| newer > older.map(|it| it.saturating_add(it / 2));
-    let (share, before) = (newer.succeeded * older.runs.len(), older.succeeded * newer.runs.len());
+    let checked = |it: &OutcomeObject| it.runs.len() - it.unchecked;
+    let [(good, all), (good_before, all_before)] = match checked(newer).min(checked(older)) {
+        0 => [newer, older].map(|it| (it.runs.len() - it.failed, it.runs.len())),
+        _ => [newer, older].map(|it| (it.succeeded, checked(it))),
+    };
+    let (share, before) = (good * all_before, good_before * all);
     share < before
         || (share == before
             && (is_dearer(newer.median_steps, older.median_steps)

@@ -38,7 +38,8 @@ impl Status {
                 | StopReason::DependencyFailed
                 | StopReason::SetupFailed
                 | StopReason::CallFailed
-                | StopReason::StepFailed,
+                | StopReason::StepFailed
+                | StopReason::VerifyFailed,
             ) => Self::Failed,
         }
     }

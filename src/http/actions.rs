@@ -126,6 +126,10 @@ impl Caller {
 
     fn require_rights(&self, node: &Node, message: &NewMessage) -> Result<(), Problem> {
         self.require_admin_if(message.network, "grant the network")?;
+        self.require_admin_if(
+            message.verify.is_some() && !node.is_default_toolset("terminal"),
+            "give a verify command while `tools.toolsets` has no terminal",
+        )?;
         let reaches_out =
             message.executor.as_ref().is_some_and(|name| node.config().is_privileged(name));
         self.require_admin_if(reaches_out, "name an executor that reaches beyond the workspace")?;

@@ -109,13 +109,16 @@ struct SubmitRun {
     model: Option<String>,
     executor: Option<String>,
     toolsets: Option<Vec<String>>,
+    /// A shell command that must succeed once the agent answers. It decides the run's `outcome`.
+    verify: Option<String>,
     /// The same key with the same task gives the same run.
     idempotency_key: Option<String>,
 }
 
 async fn submit_run(desk: Desk, arguments: SubmitRun, _: CancellationToken) -> Outcome {
-    let SubmitRun { prompt, workspace, model, executor, toolsets, idempotency_key } = arguments;
-    let new = NewRun { prompt, workspace, model, executor, toolsets, ..NewRun::default() };
+    let SubmitRun { prompt, workspace, model, executor, toolsets, verify, idempotency_key } =
+        arguments;
+    let new = NewRun { prompt, workspace, model, executor, toolsets, verify, ..NewRun::default() };
     let run = desk.caller.submit(&desk.node, &new, idempotency_key.as_deref()).await?.run;
     desk.adopt(run.id);
     about(run)
@@ -129,15 +132,19 @@ struct SendMessage {
     prompt: String,
     #[serde(default)]
     mode: MessageMode,
+    /// A shell command that must succeed once the agent answers.
+    verify: Option<String>,
 }
 
 async fn send_message(
     desk: Desk,
-    SendMessage { run, prompt, mode }: SendMessage,
+    SendMessage { run, prompt, mode, verify }: SendMessage,
     _: CancellationToken,
 ) -> Outcome {
-    let (id, message) =
-        (desk.node.log().find(&run).await?, NewMessage { prompt, mode, ..NewMessage::default() });
+    let (id, message) = (
+        desk.node.log().find(&run).await?,
+        NewMessage { prompt, mode, verify, ..NewMessage::default() },
+    );
     let run = desk.caller.send(&desk.node, id, &message, None).await?;
     desk.adopt(id);
     about(run)

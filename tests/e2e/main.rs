@@ -33,5 +33,6 @@ mod settings;
 mod subagents;
 mod telemetry;
 mod tools;
+mod verify;
 mod web;
 mod workflows;

@@ -13,7 +13,7 @@ use kiroku_schemas::{CallId, Timestamp, Version};
 use crate::flow::Flow;
 use crate::inquiries::{self, Stage};
 use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{children, compression, flow, forks, hooks, learning, orders, sandbox};
+use crate::{children, compression, flow, forks, hooks, learning, orders, sandbox, verify};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -51,6 +51,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
         RunEvent::CallOrdered { facts } => orders::ordered(run, facts),
+        RunEvent::VerifyStarted { facts, content } => {
+            verify::started(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::VerifyFailed { content, .. } => verify::failed(run, text_of(content)),
         RunEvent::AnswerRefused { content, .. } => {
             with_turn(run, |turn| {
                 (turn.phase, turn.answer) = (Phase::Asking, None);
@@ -64,6 +68,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::MessagesDropped { facts, content } => {
             run.queue.drain(..facts.count.min(run.queue.len()));
             if run.open_turn().is_none() {
+                run.verified = None;
                 run.dropped = Some((facts.reason, content.and_then(|ending| ending.error)));
             }
         }
@@ -96,8 +101,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::SandboxClosed { .. } => sandbox::closed(run),
         RunEvent::TurnSteered { .. } => {
             let message = run.steering_message().and_then(|index| run.queue.remove(index));
+            let verify = message.as_ref().and_then(|message| message.prompt.verify.clone());
             run.transcript.extend(message.map(|message| entry_of(message.prompt)));
             with_turn(run, |turn| {
+                turn.verify = verify.or(turn.verify.take());
                 (turn.phase, turn.answer) = (Phase::Asking, None);
                 turn.outdate_advice();
             });
@@ -206,6 +213,8 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
     if let Some(Message { facts, mut prompt, .. }) = run.queue.pop_front() {
         run.toolsets = facts.toolsets.or(run.toolsets.take());
         (turn.order, turn.schema) = (prompt.call.take(), prompt.schema.take());
+        turn.verify = prompt.verify.take();
+        run.verified = run.verified.filter(|_| facts.compresses);
         if let Some(flow) = &mut run.flow {
             turn.phase = Phase::Flowing;
             flow::turn_started(flow, prompt.model.take());
@@ -236,7 +245,7 @@ fn text_of(content: Option<Text>) -> String {
 }
 
 pub(crate) fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
-    Entry::User(Said { text, images: images.into_iter().map(Into::into).collect(), advice: vec![] })
+    Entry::User(Said { images: images.into_iter().map(Into::into).collect(), ..text.into() })
 }
 
 fn queued(run: &mut Run, message: Message) {
@@ -290,8 +299,9 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 }
 
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
+    let is_verification = run.verification(facts.call).is_some();
     if run.dispatched_at(facts.call).is_some() {
-        run.untold = None;
+        run.untold = run.untold.filter(|_| is_verification);
         hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };
@@ -300,6 +310,9 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
         orders::finished(turn, &facts, output.as_ref());
     });
     let ToolFinished { call, outcome, untrusted, lessons, .. } = facts;
+    if is_verification {
+        return verify::finished(run, outcome, output.unwrap_or_default().text);
+    }
     run.experience.meet(lessons, run.updated_at);
     run.has_read_untrusted |= untrusted;
     let Some(ToolOutput { text, shell, images, whole, loads, todos, .. }) = output else { return };

@@ -164,7 +164,7 @@ fn plan(run: &Run, turn: &Turn, window: u64) -> (Cut, usize) {
 /// About how many bytes the entry takes in a request.
 fn size(entry: &Entry, index: usize, cut: Cut) -> usize {
     let (own, advice) = match entry {
-        Entry::User(said) => (said.text.len(), &said.advice),
+        Entry::User(said) => (said.words().len(), &said.advice),
         Entry::Step(step) => {
             let calls = step.reply.calls.iter().map(|it| it.arguments.len() + 2 * ENVELOPE_BYTES);
             let results =

@@ -15,7 +15,7 @@ use crate::inquiries::{self, Stage};
 use crate::pending::can_steer;
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{Occasion, calls, compression, flow, limits, orders, recovery, sandbox};
+use crate::{Occasion, calls, compression, flow, limits, orders, recovery, sandbox, verify};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
@@ -151,7 +151,7 @@ fn within_turn(
             vec![flow::conclude(open, output)]
         }
         (Input::TimerFired, Phase::Flowing) => flow::wake(run, moment),
-        (Input::Validated(verdict), Phase::Replied(_)) => vec![judge_answer(turn, verdict)],
+        (Input::Validated(verdict), Phase::Replied(_)) => vec![judge_answer(run, turn, verdict)],
         (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
             sandbox::open(run, turn, opened, stake)
         }
@@ -191,9 +191,9 @@ fn within_turn(
     })
 }
 
-fn judge_answer(turn: &Turn, verdict: Result<(), String>) -> RunEvent {
+fn judge_answer(run: &Run, turn: &Turn, verdict: Result<(), String>) -> RunEvent {
     match verdict {
-        Ok(()) => end(StopReason::Answered, None),
+        Ok(()) => verify::after_answer(run, turn),
         Err(why)
             if turn.refused_answers < MAX_CORRECTIONS && turn.steps < turn.setup.limits.steps =>
         {
@@ -210,8 +210,8 @@ fn judge_answer(turn: &Turn, verdict: Result<(), String>) -> RunEvent {
 
 fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
     let Report { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
-    output.shell = output.shell.filter(|shell| *shell != run.shell);
-    let untold = run.untold.filter(|_| run.reader() == Reader::Model);
+    output.shell = output.shell.filter(|shell| *shell != run.shell && !run.is_verifying());
+    let untold = run.untold.filter(|_| run.reader() == Reader::Model && !run.is_verifying());
     output.text.insert_str(0, &untold.map(Upheaval::notice).unwrap_or_default());
     let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons, quotes };
     RunEvent::ToolFinished { facts, content: Some(output) }
@@ -282,7 +282,8 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             let note = limits::wrap_up_note(reason);
             RunEvent::WrappingUp { facts: Stop { reason }, content: Some(note.into()) }
         }
-        (Phase::Replied(Finish::Complete), None) => end(StopReason::Answered, None),
+        (Phase::Verified, _) => verify::after_result(turn)?,
+        (Phase::Replied(Finish::Complete), None) => verify::after_answer(run, turn),
         (Phase::Replied(finish), None) => {
             let why = match finish {
                 Finish::Filtered => "the provider's content filter withheld the rest of the answer",

@@ -64,14 +64,14 @@ pub(crate) fn review_started(run: &mut Run, review: RunId) {
 impl Run {
     /// Whether the turn that has just ended leaves enough to learn from. A subagent's work is its parent's.
     pub fn deserves_review(&self, settings: &Learning) -> bool {
-        use StopReason::{Answered, OutOfSteps, Stuck};
+        use StopReason::{Answered, OutOfSteps, Stuck, VerifyFailed};
         let Experience { reviewed_calls, reviewed_turns, .. } = self.experience;
         let (calls, turns) = (
             self.last_call.0.saturating_sub(reviewed_calls.0),
             self.turns.saturating_sub(reviewed_turns),
         );
         settings.review
-            && matches!(self.stop_reason(), Some(Answered | OutOfSteps | Stuck))
+            && matches!(self.stop_reason(), Some(Answered | OutOfSteps | Stuck | VerifyFailed))
             && self.origin.lineage.is_none()
             && self.is_conversation()
             && turns > 0

@@ -35,6 +35,7 @@ mod sandbox;
 pub mod schedules;
 mod spending;
 mod state;
+mod verify;
 
 #[cfg(test)]
 mod tests;

@@ -102,6 +102,7 @@ pub fn pending(run: &Run) -> Pending {
         Phase::Asking
         | Phase::Calling(_)
         | Phase::Replied(_)
+        | Phase::Verified
         | Phase::Flowing
         | Phase::Ended(_) => advance,
     }

@@ -138,13 +138,18 @@ impl Run {
         self.queue.iter().position(|message| message.facts.mode == MessageMode::Steer)
     }
 
-    /// A call of the newest reply, while any of them is open.
+    /// A call of the newest reply, while any of them is open; or else the verify command.
     pub fn call(&self, call: CallId) -> Option<&ToolCall> {
-        self.last_step()?.reply.calls.get(self.batch()?.index_of(call)?)
+        let index = self.batch()?.index_of(call)?;
+        let verification = self.verification(call).map(|it| &it.call);
+        verification.or_else(|| self.last_step()?.reply.calls.get(index))
     }
 
     /// A call of the newest reply that has its result.
     pub fn finished_call(&self, call: CallId) -> Option<(&ToolCall, &ToolResult)> {
+        if let Some(verification) = self.verification(call) {
+            return Some((&verification.call, verification.result.as_ref()?));
+        }
         let (step, index) = (self.last_step()?, self.place_in_last_step(call)?);
         step.reply.calls.get(index).zip(step.results.get(index)?.as_ref())
     }

@@ -22,6 +22,7 @@ use crate::learning::Experience;
 use crate::orders::CallEnd;
 use crate::sandbox::{Sandbox, Upheaval};
 use crate::spending::Ledger;
+use crate::verify::Verification;
 
 /// More calls than any reply can hold. It keeps a damaged count from exhausting memory.
 const MAX_CALLS: u32 = 4096;
@@ -57,6 +58,8 @@ pub struct Run {
     /// The size up to which no compression is tried, since one has failed.
     pub(crate) tolerated_tokens: u64,
     pub experience: Experience,
+    /// Whether the verify command passed when it last ran, unless a prompt has come since.
+    pub(crate) verified: Option<bool>,
     pub last_call: CallId,
     /// The newest turn, open or ended.
     pub turn: Option<Turn>,
@@ -129,14 +132,14 @@ pub struct Message {
 
 /// Enough of a message to tell whether another is the same.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Gist(MessageQueued, Option<String>, Vec<Digest>);
+pub(crate) struct Gist(MessageQueued, [Option<String>; 2], Vec<Digest>);
 
 impl Gist {
     pub(crate) fn of(facts: &MessageQueued, prompt: &Prompt) -> Self {
         let parts = [&prompt.text].into_iter().chain(prompt.images.iter().map(|it| &it.data));
         Self(
             facts.clone(),
-            prompt.model.clone(),
+            [prompt.model.clone(), prompt.verify.clone()],
             parts.map(|it| Digest::of(it.as_bytes())).collect(),
         )
     }
@@ -194,6 +197,9 @@ pub struct Turn {
     pub schema: Option<Value>,
     /// and how many answers have not.
     pub(crate) refused_answers: u32,
+    /// The command that must succeed before its answer counts.
+    pub(crate) verify: Option<String>,
+    pub(crate) verification: Option<Verification>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -206,6 +212,8 @@ pub(crate) enum Phase {
     Calling(Batch),
     /// The newest reply had no calls.
     Replied(Finish),
+    /// The verify command has its result.
+    Verified,
     /// The run's workflow says how far it has got.
     Flowing,
     Ended(StopReason),
@@ -308,6 +316,8 @@ impl Turn {
             call_end: None,
             schema: None,
             refused_answers: 0,
+            verify: None,
+            verification: None,
         }
     }
 

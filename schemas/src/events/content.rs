@@ -42,6 +42,9 @@ pub struct Prompt {
     /// A JSON Schema that the turn's answer must fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<serde_json::Value>,
+    /// A command that must succeed before the turn's answer counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verify: Option<String>,
 }
 
 /// A call that no model has asked for.

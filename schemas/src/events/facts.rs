@@ -432,6 +432,8 @@ pub enum StopReason {
     CallFailed,
     /// A step of the workflow has not completed.
     StepFailed,
+    /// The turn's verify command still fails, or could not be run.
+    VerifyFailed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

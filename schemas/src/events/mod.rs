@@ -27,7 +27,7 @@ use crate::delivery::{Parcel, Recipients, Topic};
 use crate::envelope::{Actor, Content, Payload};
 use crate::model::Cast;
 use crate::schedule::Job;
-use crate::transcript::Reply;
+use crate::transcript::{Reply, ToolCall};
 use crate::workflow::Launch;
 
 /// Why a stored event means nothing to this release.
@@ -123,7 +123,7 @@ events! {
     /// It begins only once this run has completed too.
     "run.linked" v 1 by User => RunLinked { facts: RunLinked }
     /// The run is one of this workflow. Each of its turns works the steps that have yet to complete.
-    "workflow.defined" v 1 by User => WorkflowDefined { facts: NoFacts, content: Launch }
+    "workflow.defined" v 2 by User => WorkflowDefined { facts: NoFacts, content: Launch }
     /// A step with `for_each` has its list.
     "step.expanded" v 1 by Engine => StepExpanded { facts: StepExpanded, content: Items }
     /// An attempt at a step has begun.
@@ -131,7 +131,7 @@ events! {
     /// That attempt is over, or the step was closed without one.
     "step.finished" v 1 by Engine => StepFinished { facts: StepFinished, content: StepResult }
     /// A prompt arrived, and waits for its turn.
-    "message.queued" v 1 by User => MessageQueued { facts: MessageQueued, content: Prompt }
+    "message.queued" v 2 by User => MessageQueued { facts: MessageQueued, content: Prompt }
     /// Messages that were waiting will get no turn.
     "messages.dropped" v 1 by Engine => MessagesDropped { facts: MessagesDropped, content: Ending }
     /// The system prompt was fixed for the rest of the run.
@@ -160,6 +160,10 @@ events! {
     "answer.refused" v 1 by Engine => AnswerRefused { facts: NoFacts, content: Text }
     /// The call that the turn's message has in place of a prompt is made, with no model.
     "call.ordered" v 1 by Engine => CallOrdered { facts: CallOrdered }
+    /// The model has answered, and the turn's verify command is run as this call.
+    "verify.started" v 1 by Engine => VerifyStarted { facts: CallOrdered, content: ToolCall }
+    /// That command has failed, and the model is told so and goes on.
+    "verify.failed" v 1 by Engine => VerifyFailed { facts: NoFacts, content: Text }
     /// The call waits, for a limit on its key's rate to lift.
     "model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
     /// For the rest of the turn, calls with this purpose go to another model of their chain.
@@ -263,7 +267,7 @@ events! {
     enum ScheduleEvent;
 
     /// It was made, or replaced.
-    "schedule.set" v 1 by User => Set { facts: ScheduleSet, content: Job }
+    "schedule.set" v 2 by User => Set { facts: ScheduleSet, content: Job }
     /// It was paused, resumed or removed. What would have fired meanwhile does not count as missed.
     "schedule.switched" v 1 by User => Switched { facts: ScheduleSwitched }
     /// It has started a run, which was created in the same commit.
@@ -327,6 +331,14 @@ events! {
 }
 
 impl RunEvent {
+    /// Whether calls can begin with it.
+    pub fn opens_calls(&self) -> bool {
+        matches!(
+            self,
+            Self::ModelReplied { .. } | Self::CallOrdered { .. } | Self::VerifyStarted { .. }
+        )
+    }
+
     /// The text, stored once for all runs, that this event refers to.
     pub fn shared_text(&self) -> Option<Digest> {
         match self {

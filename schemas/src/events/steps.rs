@@ -87,6 +87,9 @@ pub struct ChildSummary {
     pub exit_status: Option<i32>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub untrusted: bool,
+    /// Whether its verify command has passed, if one has run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub verified: Option<bool>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub charged: Share,
     #[serde(default, skip_serializing_if = "is_default")]

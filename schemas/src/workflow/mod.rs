@@ -121,6 +121,10 @@ pub struct Step {
     /// A JSON Schema for the agent's answer, which is then the step's output as data.
     #[serde(skip_serializing_if = "is_default")]
     pub schema: Option<Value>,
+    /// A command that runs when the agent answers, and must succeed. It is no template.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Scalar>")]
+    pub verify: Option<String>,
 }
 
 /// After what a step runs. Without `needs`, the last two look at all ordinary steps.

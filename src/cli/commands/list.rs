@@ -41,15 +41,17 @@ impl Args {
 
 fn table(runs: &[RunObject]) -> String {
     let header = format!(
-        "{:8}  {:11}  {:19}  {:>5}  {:>11}  PROMPT",
-        "RUN", "STATUS", "STARTED", "STEPS", "TOKENS"
+        "{:8}  {:11}  {:9}  {:19}  {:>5}  {:>11}  PROMPT",
+        "RUN", "STATUS", "OUTCOME", "STARTED", "STEPS", "TOKENS"
     );
     let rows = runs.iter().map(|run| {
         let (style, word) = view::status(run);
+        let (outcome_style, outcome) = view::checked(run).unwrap_or_default();
         format!(
-            "{}  {}  {}  {:>5}  {:>11}  {}",
+            "{}  {}  {}  {}  {:>5}  {:>11}  {}",
             run.id.short(),
             paint(style, format!("{word:11}")),
+            paint(outcome_style, format!("{outcome:9}")),
             view::date_and_time(run.created_at),
             run.steps,
             grouped(run.usage.total()),

@@ -7,7 +7,7 @@ use crate::cli::output::Format;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kiroku run \"Find out why the build fails, and fix it\"
+  kiroku run \"Find out why the build fails, and fix it\" --verify make
   kiroku run --continue last \"Now add a test for that\"
   git diff | kiroku run -")]
 pub(in crate::cli) struct Args {

@@ -17,6 +17,9 @@ pub(super) struct Turn {
     /// Add the turn to this run
     #[arg(long = "continue", value_name = "RUN")]
     pub(super) continues: Option<String>,
+    /// A command that must succeed once the model answers; if it fails, the model goes on
+    #[arg(long, value_name = "COMMAND")]
+    verify: Option<String>,
     /// An image to go with the prompt; up to four
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
@@ -66,6 +69,7 @@ impl Turn {
     pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
         Ok(NewRun {
             prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
+            verify: self.verify.clone(),
             images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
             workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
             ..self.equipment.new_run()

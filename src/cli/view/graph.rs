@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use kiroku_schemas::RunId;
-use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::api::{RunOutcome, RunStatus};
 use kiroku_schemas::events::Rating;
 use kiroku_schemas::learning::{EdgeKind, Evidence, GraphNode, GraphObject, GraphStats, NodeKind};
 use kiroku_schemas::text::{count, grouped};
@@ -52,7 +52,8 @@ fn headline(node: &GraphNode) -> String {
         }
         (_, Some(Rating::Good), _) => (paint(GOOD, "✓"), " · rated good"),
         (_, Some(Rating::Bad), _) => (paint(BAD, "✗"), " · rated bad"),
-        (_, _, Some(RunStatus::Completed)) => (paint(GOOD, "✓"), ""),
+        _ if details.outcome == Some(RunOutcome::Succeeded) => (paint(GOOD, "✓"), " · verified"),
+        (_, _, Some(RunStatus::Completed)) => (paint(DIM, "○"), " · unchecked"),
         (_, _, Some(RunStatus::Failed)) => (paint(BAD, "✗"), " · failed"),
         (_, _, Some(_)) => (paint(DIM, "-"), " · cancelled"),
         (_, _, None) => (paint(DIM, "…"), ""),

@@ -159,36 +159,46 @@ pub(in crate::cli) fn outcomes(outcomes: &[OutcomeObject]) -> String {
     let mut lines = vec![];
     for revisions in outcomes.chunk_by(|one, other| one.name == other.name) {
         lines.extend(revisions.first().map(|it| paint(BOLD, &it.name)));
-        lines.push(paint(DIM, "  REV  SUCCEEDED     LIKELY  FAILED  GOOD  BAD  STEPS     TOKENS"));
+        lines.push(paint(
+            DIM,
+            "  REV  SUCCEEDED     LIKELY  UNCHECKED  FAILED  GOOD  BAD  STEPS     TOKENS",
+        ));
         lines.extend(revisions.iter().map(outcome));
     }
     lines.extend(outcomes.first().map(|_| {
         paint(
             DIM,
-            "LIKELY is where the rate of success lies, at 95%. STEPS and TOKENS are medians.",
+            "SUCCEEDED counts the runs that --verify or a rating has checked, and LIKELY is where that rate lies, at 95%.\nSTEPS and TOKENS are medians.",
         )
     }));
     lines.join("\n")
 }
 
 fn outcome(outcome: &OutcomeObject) -> String {
-    let OutcomeObject { revision, runs, succeeded, failed, rated_good, rated_bad, .. } = outcome;
-    let Some([low, high]) = outcome.likely_success else {
+    let OutcomeObject {
+        revision, runs, succeeded, unchecked, failed, rated_good, rated_bad, ..
+    } = outcome;
+    if runs.is_empty() {
         return paint(DIM, format!("  {revision:>3}  no finished run has used it"));
-    };
-    let (share, likely) = (
-        format!("{succeeded} of {}", runs.len()),
-        format!("{:.0}-{:.0}%", low * 100.0, high * 100.0),
-    );
+    }
+    let checked = runs.len() - unchecked;
+    let [share, likely] =
+        outcome.likely_success.map_or(["-", "-"].map(str::to_owned), |[low, high]| {
+            [
+                format!("{succeeded} of {checked}"),
+                format!("{:.0}-{:.0}%", low * 100.0, high * 100.0),
+            ]
+        });
     let [steps, tokens] =
         [outcome.median_steps, outcome.median_tokens].map(|median| grouped(median.unwrap_or(0)));
     let flag = match (outcome.worse, outcome.few_runs) {
         (true, true) => paint(NOTICE, "  worse than the one before, on few runs"),
         (true, false) => paint(BAD, "  worse than the one before"),
-        (false, true) => paint(DIM, format!("  only {}", count(runs.len(), "run"))),
+        (false, true) if checked == 0 => paint(DIM, "  no run is checked"),
+        (false, true) => paint(DIM, format!("  only {} checked", count(checked, "run"))),
         (false, false) => String::new(),
     };
     format!(
-        "  {revision:>3}  {share:>9}  {likely:>9}  {failed:>6}  {rated_good:>4}  {rated_bad:>3}  {steps:>5}  {tokens:>9}{flag}"
+        "  {revision:>3}  {share:>9}  {likely:>9}  {unchecked:>9}  {failed:>6}  {rated_good:>4}  {rated_bad:>3}  {steps:>5}  {tokens:>9}{flag}"
     )
 }

@@ -90,6 +90,10 @@ impl Live {
                     (0..).map(|offset| facts.first_call.plus(offset)).zip(reply.calls).collect();
                 self.newest_text = Some(reply.text);
             }
+            RunEvent::VerifyStarted { facts, content: Some(call) } => {
+                self.line(paint(DIM, "verifying"));
+                self.calls.insert(facts.call, call);
+            }
             RunEvent::ModelFailed { facts, content: Some(message) } => {
                 match facts.purpose.is_step() {
                     false => self.line(paint(

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use anstyle::Style;
 use kiroku_schemas::Timestamp;
-use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunStatus};
+use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunOutcome, RunStatus};
 use kiroku_schemas::events::{
     Encounter, HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason,
     ToolOutcome, Usage,
@@ -80,6 +80,9 @@ fn notice(event: &RunEvent) -> Option<String> {
         }
         RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
             "the sandbox was gone, and has been made again".to_owned()
+        }
+        RunEvent::VerifyFailed { .. } => {
+            "the verify command has failed, and the model goes on".to_owned()
         }
         RunEvent::AnswerRefused { content: Some(note), .. } => note.text.clone(),
         _ => return steps::line(event),
@@ -196,6 +199,23 @@ pub(super) fn status(run: &RunObject) -> (Style, &'static str) {
     }
 }
 
+/// Whether the job was done, where the status leaves that open.
+pub(super) fn checked(run: &RunObject) -> Option<(Style, &'static str)> {
+    match (run.outcome, run.status) {
+        (RunOutcome::Succeeded, _) => Some((GOOD, "succeeded")),
+        (RunOutcome::Failed, RunStatus::Failed) => None,
+        (RunOutcome::Failed, _) => Some((BAD, "failed")),
+        (RunOutcome::Unchecked, status) => {
+            (status == RunStatus::Completed).then_some((DIM, "unchecked"))
+        }
+    }
+}
+
+fn status_and_outcome(run: &RunObject) -> String {
+    let words = [status(run)].into_iter().chain(checked(run)).map(|(style, it)| paint(style, it));
+    words.collect::<Vec<_>>().join(", ")
+}
+
 /// What the run waits for, or how to go on with it.
 pub(super) fn next_step(run: &RunObject) -> Option<String> {
     let id = run.id.short();
@@ -255,7 +275,10 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             format!("`kiroku workflow retry {id}` goes on from there")
         }
         (None, Some(StopReason::CallFailed | StopReason::StepFailed)) => return None,
-        (None, Some(_)) => format!("`kiroku run --continue {id} \"go on\"` gives it another turn"),
+        (None, Some(_)) => {
+            let verify = run.verify.as_ref().map_or("", |_| " --verify COMMAND");
+            format!("`kiroku run --continue {id} \"go on\"{verify}` gives it another turn")
+        }
     })
 }
 
@@ -295,7 +318,6 @@ pub(super) fn request_with_commands(approval: &ApprovalObject) -> String {
 
 /// The last lines of `run`, `resume` and `cancel`.
 pub(super) fn outcome(run: &RunObject) -> String {
-    let (style, word) = status(run);
     let totals = format!("run {} · {}", run.id.short(), totals(run).join(" · "));
     let next = next_step(run)
         .filter(|_| run.error.is_none())
@@ -306,7 +328,12 @@ pub(super) fn outcome(run: &RunObject) -> String {
         .iter()
         .filter(|it| it.how != Encounter::Used)
         .map(|it| format!("\n{}", lessons::dealing(it)));
-    format!("{} {}{}{next}", paint(style, word), paint(DIM, totals), learned.collect::<String>())
+    format!(
+        "{} {}{}{next}",
+        status_and_outcome(run),
+        paint(DIM, totals),
+        learned.collect::<String>()
+    )
 }
 
 /// A call by what matters most in it: `terminal ls -l`.

@@ -49,6 +49,7 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
         ("next", lines(next.filter(|_| schedule.status != ScheduleStatus::Paused).collect())),
         ("check", text(&schedule.check)),
         ("prompt", text(&schedule.prompt)),
+        ("verify", text(&schedule.verify)),
         ("workflow", text(&schedule.workflow)),
         ("command", text(&schedule.command)),
         ("workspace", text(&schedule.workspace)),

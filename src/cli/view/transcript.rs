@@ -13,7 +13,7 @@ use kiroku_schemas::{CallId, Timestamp};
 use super::tree::tree;
 use super::{
     call_line, date_and_time, duration, excerpt, fields, local_time, next_step, notice,
-    outcome_style, speaker, status, steps, tokens, totals,
+    outcome_style, speaker, status_and_outcome, steps, tokens, totals,
 };
 use crate::cli::output::{BAD, BOLD, DIM, NOTICE, paint};
 
@@ -32,17 +32,17 @@ pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: boo
 }
 
 fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
-    let (style, word) = status(run);
     let totals = format!("{}, {}", count(run.turns, "turn"), totals(run).join(", "));
     fields([
         ("run", Some(paint(BOLD, run.id))),
         (
             "status",
             Some(
-                paint(style, word)
+                status_and_outcome(run)
                     + &next_step(run).map(|next| format!(": {next}")).unwrap_or_default(),
             ),
         ),
+        ("verify", run.verify.as_ref().map(|command| paint(Style::new(), command))),
         ("parent", run.parent.map(|parent| parent.to_string())),
         ("forked", run.forked_at.map(|version| format!("at its version {version}"))),
         (
@@ -198,6 +198,10 @@ impl Page {
                     ),
                 ));
                 self.body(DIM, text_of(content).lines());
+            }
+            RunEvent::VerifyStarted { facts, content } => {
+                self.heading(paint(BOLD, "verify"));
+                self.calls.extend(content.clone().map(|call| (facts.call, call)))
             }
             RunEvent::CallOrdered { facts } => {
                 self.calls.extend(self.ordered.take().map(|call| (facts.call, call)))

@@ -2,7 +2,7 @@
 
 import { get, keepFresh, path, post } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
-import { acting, badge, button, clip, composer, empty, facts, heading, money, number, runHref, short, table, time, tokens, tone } from "./parts.js";
+import { acting, button, clip, composer, empty, facts, heading, money, number, runBadges, runHref, runTone, short, table, time, tokens } from "./parts.js";
 
 const COLUMNS = [
   ["Queued", "todo", "ready"],
@@ -15,11 +15,11 @@ const PAGE = 50;
 function card(it) {
   const after = it.column === "todo" && it.after.length > 0 && `after ${it.after.map(short).join(", ")}`;
   return h(
-    `a.card.${tone(it.status)}`,
+    `a.card.${runTone(it)}`,
     { href: runHref(it.id) },
     h("strong", it.title),
     it.reason && h("p.reason", clip(it.reason, 140)),
-    facts(badge(it.status), h("span.mono", short(it.id)), time(it.updated_at), after, it.user),
+    facts(runBadges(it), h("span.mono", short(it.id)), time(it.updated_at), after, it.user),
   );
 }
 
@@ -40,7 +40,7 @@ export async function board(signal) {
 export function runTable(all) {
   const row = (it) => [
     h("a", { href: runHref(it.id) }, clip(it.prompt || short(it.id), 90)),
-    badge(it.status),
+    runBadges(it),
     it.imported ? it.imported : it.schedule ?? it.user ?? (it.forked_at ? "fork" : it.parent && "child run"),
     number(tokens(it.usage) + tokens(it.children_usage)),
     it.usage.cost != null && money(it.usage.cost),

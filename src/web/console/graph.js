@@ -15,7 +15,7 @@ const SHAPES = {
 function evidence({ node, revision, because }) {
   const own = node.kind === "skill" ? path`#/skills/${node.label}` : null;
   const link = h("a", { href: node.kind === "run" ? runHref(node.id) : own }, node.label);
-  const what = revision ? [`revision ${revision.revision}, by ${revision.author}`, time(revision.time)] : [node.kind, node.status];
+  const what = revision ? [`revision ${revision.revision}, by ${revision.author}`, time(revision.time)] : [node.kind, node.status, node.outcome];
   const words = revision && node.kind !== "run" ? h("span", revision.reason) : [link, revision?.reason && h("p.reason", revision.reason)];
   return h("li", facts(...what), revision && node.kind === "run" && "Taught by ", words, because.length > 0 && h("ul", because.map(evidence)));
 }

@@ -4,7 +4,7 @@ import { path } from "./api.js";
 import { h, toast } from "./dom.js";
 
 const TONES = {
-  good: ["completed", "done", "ok", "active", "sent"],
+  good: ["succeeded", "completed", "done", "ok", "active", "sent"],
   bad: ["failed", "error", "rejected", "timed_out", "broken", "missed"],
   live: ["running", "candidate"],
   wait: ["waiting", "blocked", "asking", "retrying", "sleeping", "proposed", "paused", "stale", "denied", "expired", "unknown"],
@@ -12,6 +12,9 @@ const TONES = {
 
 export const tone = (status) => Object.keys(TONES).find((it) => TONES[it].includes(status)) ?? "plain";
 export const badge = (status) => h(`span.badge.${tone(status)}`, status.replaceAll("_", " "));
+/** A run that has only answered does not get the colour of a success. */
+export const runTone = (run) => tone(run.status === "completed" ? run.outcome : run.status);
+export const runBadges = (run) => [h(`span.badge.${runTone(run)}`, run.status), (run.status === "completed" || run.outcome === "succeeded") && [" ", badge(run.outcome)]];
 export const short = (id) => id.slice(-8);
 export const runHref = (id, at) => path`#/runs/${id}` + (at ? `/${at}` : "");
 export const runLink = (id, at) => h("a.mono", { href: runHref(id, at) }, short(id));

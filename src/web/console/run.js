@@ -4,7 +4,7 @@ import { follow, get, keepFresh, path, post } from "./api.js";
 import { approvalCard } from "./approvals.js";
 import { runTable } from "./board.js";
 import { fill, h, redraw, redrawEach } from "./dom.js";
-import { badge, button, clip, composer, count, editAsDiff, facts, markdown, money, runHref, runLink, short, time, tokens } from "./parts.js";
+import { badge, button, clip, composer, count, editAsDiff, facts, markdown, money, runBadges, runHref, runLink, short, time, tokens } from "./parts.js";
 import { sentAt } from "./request.js";
 import { stepGraph } from "./workflows.js";
 
@@ -62,7 +62,8 @@ function header(run, refresh) {
     !isOver(run) && button("Cancel", cancel, "danger"),
     run.workflow && run.status === "failed" && button("Retry", retry),
     facts(
-      badge(run.status),
+      runBadges(run),
+      run.verify && ["verify: ", h("code", clip(run.verify, 80))],
       h("span.mono", short(run.id)),
       run.model,
       steps,

@@ -2,7 +2,9 @@
 
 import { get, keepFresh, path, post } from "./api.js";
 import { h, redraw } from "./dom.js";
-import { badge, button, clip, empty, facts, heading, inert, runHref, runLink, table, time } from "./parts.js";
+import { badge, button, clip, empty, facts, heading, inert, runBadges, runHref, runLink, table, time } from "./parts.js";
+
+const firingBadges = (it) => (it.status ? runBadges(it) : badge(it.fate));
 
 function controls(it, refresh) {
   const order = (verb) => post(path`schedules/${it.name}/${verb}`);
@@ -17,7 +19,7 @@ export async function schedules(signal) {
     badge(it.status),
     it.schedule,
     it.status === "active" && it.next[0] && time(it.next[0]),
-    it.last && badge(it.last.status ?? it.last.fate),
+    it.last && firingBadges(it.last),
     // One that an agent has proposed is read whole first.
     it.status !== "proposed" && h("div.row", controls(it, () => refresh())),
   ];
@@ -32,7 +34,7 @@ export async function schedule(signal, name) {
   const page = h("div.stack");
   const row = (it) => [
     time(it.due_at),
-    [badge(it.status ?? it.fate), it.count > 1 && ` × ${it.count}`],
+    [firingBadges(it), it.count > 1 && ` × ${it.count}`],
     it.run && runLink(it.run),
     it.deliveries.map((delivery) => badge(delivery.status)),
     it.error,
@@ -41,7 +43,7 @@ export async function schedule(signal, name) {
     heading(it.name, controls(it, () => refresh()), facts(badge(it.status), it.schedule, it.zone, it.model, it.workspace, it.network && "with the network")),
     h(
       "section.panel",
-      Object.entries({ prompt: it.prompt, workflow: it.workflow, command: it.command, check: it.check, "delivers to": it.deliver.length > 0 && JSON.stringify(it.deliver) })
+      Object.entries({ prompt: it.prompt, workflow: it.workflow, command: it.command, check: it.check, verify: it.verify, "delivers to": it.deliver.length > 0 && JSON.stringify(it.deliver) })
         .filter(([, text]) => text)
         .map(([title, text]) => [h("p.muted", title), h("pre", inert(text))]),
     ),

@@ -28,13 +28,14 @@ function outcomes(all) {
     `Revision ${it.revision}`,
     it.runs.length,
     [h("meter", { max: it.runs.length, value: it.succeeded }), ` ${it.succeeded}`, it.worse && [" ", h("span.badge.bad", "worse")]],
+    it.unchecked,
     it.median_steps,
     it.median_tokens != null && number(it.median_tokens),
-    it.few_runs && h("span.muted", "too few runs to tell"),
+    it.few_runs && h("span.muted", "too few checked runs to tell"),
   ];
   const used = all.filter((it) => it.runs.length > 0);
   if (!used.length) return empty("No run has used it yet.");
-  return table(["", "Runs", "Succeeded", "Median steps", "Median tokens", ""], used.map(row));
+  return table(["", "Runs", "Succeeded", "Unchecked", "Median steps", "Median tokens", ""], used.map(row));
 }
 
 function revision(skill, it, change) {

@@ -2,7 +2,7 @@
 
 import { get, keepFresh } from "./api.js";
 import { h, redraw, svg } from "./dom.js";
-import { badge, clip, empty, facts, heading, runHref, short, time, tone } from "./parts.js";
+import { clip, empty, facts, heading, runBadges, runHref, short, time, tone } from "./parts.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [164, 54, 204, 70];
 const [LOOKED_AT, SHOWN] = [200, 20];
@@ -45,7 +45,7 @@ export async function workflows(signal) {
     h(
       "section.panel",
       h("h3", h("a", { href: runHref(run.id) }, run.workflow.name)),
-      facts(badge(run.status), h("span.mono", short(run.id)), time(run.created_at), run.schedule),
+      facts(runBadges(run), h("span.mono", short(run.id)), time(run.created_at), run.schedule),
       stepGraph(run.workflow),
     );
   await keepFresh(signal, 2500, async () => {

@@ -75,7 +75,8 @@ fn a_run_is_started_approved_watched_wound_back_and_forked() {
     let run = world.json(&["show", "last"]);
     world.write(format!("{}/gate", run["workspace"].as_str().unwrap()), "");
     assert_has(&browser.see("li.reply"), &[MARKUP]);
-    browser.see("header .badge:text('completed')");
+    browser.see("header .badge.plain:text('completed')");
+    browser.see("header .badge:text('unchecked')");
     browser.send("Send a message", "second");
     browser.see("li.reply:has-text('heard second.')");
 

@@ -273,7 +273,16 @@ fn stats_compare_revisions_and_say_how_few_runs_they_rest_on() {
     let world = puppet();
     act(&world, &[create("deploy", "One.")]);
     assert_eq!(listed(&world, "deploy")["state"], "candidate");
-    (0..2).for_each(|_| _ = act(&world, &[view("deploy")]));
+    act(&world, &[view("deploy")]);
+    assert_eq!(listed(&world, "deploy")["state"], "candidate", "an answer proves nothing");
+    let unchecked = &world.json(&["skills", "stats", "deploy"])[0];
+    assert_eq!(
+        json!(["succeeded", "unchecked", "likely_success"].map(|it| &unchecked[it])),
+        json!([0, 1, null])
+    );
+    for _ in 0..2 {
+        world.kiroku(&["run", &json!([view("deploy")]).to_string(), "--verify", "true"]).exits(0);
+    }
     assert_eq!(listed(&world, "deploy")["state"], "active");
     act(&world, &[patch("deploy", "One", "Two")]);
     act(&world, &[view("deploy")]);
@@ -295,7 +304,7 @@ fn stats_compare_revisions_and_say_how_few_runs_they_rest_on() {
     );
     assert_has(
         &world.kiroku(&["skills", "stats"]).stdout,
-        &["2 of 2", "only 2 runs", "worse than the one before, on few runs"],
+        &["2 of 2", "only 2 runs checked", "worse than the one before, on few runs"],
     );
 }
 

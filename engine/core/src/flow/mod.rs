@@ -112,6 +112,18 @@ impl Flow {
         }
     }
 
+    /// What the verify commands make of its agents' work. All of that must pass for it to succeed.
+    pub(crate) fn verified(&self) -> Option<bool> {
+        let counts = |name: &str| self.step(name).is_some_and(|it| it.kind().may_cost());
+        let mut verdicts = (self.units.iter().filter(|(at, _)| counts(&at.step)))
+            .filter_map(|(at, unit)| Some((self.has_failed(&at.step), unit.child?.verified)))
+            .peekable();
+        if verdicts.clone().any(|it| it == (true, Some(false))) {
+            return Some(false);
+        }
+        (verdicts.peek().is_some() && verdicts.all(|(_, it)| it == Some(true))).then_some(true)
+    }
+
     /// The child of the last attempt that has ended, also in an earlier turn.
     pub fn last_child(&self, at: &StepRef) -> Option<RunId> {
         Some(self.units.get(at)?.child?.run)

@@ -114,6 +114,7 @@ impl Trial {
                     _ => StepOutcome::Completed,
                 };
                 let child = ChildSummary {
+                    verified: None,
                     run: child,
                     exit_status: None,
                     untrusted: false,

@@ -246,7 +246,7 @@ impl<'a> Spoken<'a> {
 }
 
 fn prompt<'a>(scene: Scene<'a>, index: usize, said: &'a Said) -> Spoken<'a> {
-    let mut spoken = Spoken { text: said.text.as_str().into(), images: vec![] };
+    let mut spoken = Spoken { text: said.words(), images: vec![] };
     spoken.add_pictures(&said.images, scene, index);
     spoken.add_advice(if scene.lens.cut().is_old(index) { &[] } else { &said.advice });
     spoken

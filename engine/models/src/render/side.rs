@@ -127,7 +127,11 @@ fn items<'a>(entries: impl Iterator<Item = &'a Entry>) -> Vec<Item<'a>> {
     let mut items = vec![];
     for entry in entries {
         match entry {
-            Entry::User(said) => items.push(Item::new("User", &said.text, WEIGHTY)),
+            Entry::User(said) => {
+                let is_spoken = !said.text.is_empty() || said.note.is_none();
+                items.extend(is_spoken.then(|| Item::new("User", &said.text, WEIGHTY)));
+                items.extend(said.note.as_deref().map(|note| Item::new("Kiroku", note, 1)));
+            }
             Entry::Step(step) => {
                 items.extend(
                     Some(Item::new("Agent", step.reply.text.trim(), 1))

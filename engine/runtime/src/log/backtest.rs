@@ -64,10 +64,7 @@ impl Log {
                 if counts && trial.is_cut_short(id, run, max_steps, &recorded) {
                     cut_turn = Some(run.turns);
                 }
-                let opens = matches!(
-                    recorded.event,
-                    Ok(RunEvent::ModelReplied { .. } | RunEvent::CallOrdered { .. })
-                );
+                let opens = recorded.event.as_ref().is_ok_and(RunEvent::opens_calls);
                 folded.take(recorded);
                 if counts && opens {
                     trial.judge_calls(at, &folded.run, &calls);

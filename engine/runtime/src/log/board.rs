@@ -74,6 +74,7 @@ impl Log {
             .into_owned(),
             column,
             status: run.status,
+            outcome: run.outcome,
             after: run.after,
             user: run.user,
             reason: request.or(run.error).or(run.problem).map(|it| clip(&it, 300).into_owned()),

@@ -58,10 +58,7 @@ impl Log {
         let ((mut folded, events), mut calls) = (self.unfolded(run).await?, Calls::default());
         for recorded in events {
             calls.note(&folded.run, &recorded);
-            let opens = matches!(
-                recorded.event,
-                Ok(RunEvent::ModelReplied { .. } | RunEvent::CallOrdered { .. })
-            );
+            let opens = recorded.event.as_ref().is_ok_and(RunEvent::opens_calls);
             folded.take(recorded);
             for (id, call) in if opens { folded.run.open_calls() } else { vec![] } {
                 let text = Some(command_of(&call).unwrap_or(call.arguments));

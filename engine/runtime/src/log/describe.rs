@@ -59,6 +59,7 @@ impl Folded {
                 (status, run.steps, run.usage.total().saturating_add(run.children_usage.total()))
             }),
             rating: experience.rating,
+            verified: run.verified(),
             settled_at: (run.status().is_finished() || experience.rating.is_some())
                 .then_some(run.updated_at),
             uses: experience
@@ -105,6 +106,8 @@ impl Folded {
             id: self.id,
             status: run.status(),
             stop_reason: run.stop_reason(),
+            outcome: run.outcome(),
+            verify: run.verify_command().map(str::to_owned),
             activity,
             answer: run.answer().map(str::to_owned),
             error: run.error().map(str::to_owned),

@@ -21,7 +21,7 @@ fn remarks_of(entry: &Entry, version: Option<Version>) -> Vec<Remark> {
             vec![remark(
                 RemarkKind::Prompt,
                 None,
-                &(said.text.clone() + &images.collect::<String>()),
+                &(said.words().into_owned() + &images.collect::<String>()),
             )]
         }
         Entry::Step(step) => {

@@ -109,8 +109,10 @@ impl Log {
     }
 }
 
-fn content_of(Said { text, images, .. }: &Said) -> Value {
-    let images = images
+fn content_of(said: &Said) -> Value {
+    let text = said.words();
+    let images = said
+        .images
         .iter()
         .map(|it| json!({ "type": "image_url", "image_url": { "url": it.image.url() } }));
     match images.len() {

@@ -245,6 +245,9 @@ impl Trace<'_> {
                 order.arguments.extend(order.env.values().flat_map(|value| [" ", value]));
                 self.suspect(run, facts.call, &order.call())
             }
+            RunEvent::VerifyStarted { facts, content: Some(call) } => {
+                self.suspect(run, facts.call, &call)
+            }
             RunEvent::ModelReplied { facts, content: Some(reply) } => {
                 (0..).zip(&reply.calls).for_each(|(offset, call)| {
                     self.suspect(run, facts.first_call.plus(offset), call)

@@ -272,6 +272,7 @@ impl Log {
             recorded_at: stored.time,
             run: None,
             status: None,
+            outcome: None,
             error: None,
             silent: false,
             deliveries: vec![],
@@ -284,6 +285,7 @@ impl Log {
                     manual: facts.manual,
                     run: Some(run.id),
                     status: Some(run.status),
+                    outcome: Some(run.outcome),
                     silent: run.status == RunStatus::Completed
                         && run.answer.as_deref().is_none_or(kiroku_schemas::schedule::is_silent),
                     error: run.error.or(run.problem),
@@ -354,6 +356,7 @@ pub(crate) fn describe(
             .and_then(|it| it.steps.first()?.1.shell.clone()),
         workflow: workflow.map(|it| it.name),
         check: job.check,
+        verify: job.verify,
         network: job.network,
         workspace: job.workspace.map(|(_, path)| path),
         model: job.model,

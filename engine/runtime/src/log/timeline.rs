@@ -97,6 +97,13 @@ fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
         RunEvent::ModelFailed { facts, content } if facts.retry_at.is_some() => {
             note(format!("The model is asked again: {}", text_of(content)))
         }
+        RunEvent::VerifyStarted { facts, content } => {
+            let command = content.map(|it| call(facts.call, it));
+            note("The verify command checks the work").into_iter().chain(command).collect()
+        }
+        RunEvent::VerifyFailed { .. } => {
+            note("The verify command has failed, and the model goes on")
+        }
         RunEvent::ModelFellBack { facts } => note(format!("{} takes over", facts.model)),
         RunEvent::CompressionFinished { .. } => note("The conversation is compressed"),
         RunEvent::ToolDispatched { facts } => vec![Happening::Dispatched { call: facts.call }],

@@ -27,6 +27,8 @@ const MAX_PROGRESS_BYTES: usize = 500;
 /// A result may take 15% of the model's window, at four bytes a token, within these bounds.
 const MIN_RESULT_BYTES: usize = 2_000;
 const MAX_RESULT_BYTES: usize = 30_000;
+/// Less, since no compression shortens it while its turn lasts.
+const MAX_VERIFY_BYTES: usize = 8_000;
 
 /// Where the pieces of a reply, or of a command's output, go.
 pub(super) struct Listeners {
@@ -212,5 +214,6 @@ pub(super) fn max_result_bytes(run: &Run) -> usize {
     }
     let window = run.model_for(Purpose::Work).and_then(|model| run.window_of(model));
     let share = window.and_then(|tokens| usize::try_from(tokens / 100 * 60).ok());
-    share.unwrap_or(MAX_RESULT_BYTES).clamp(MIN_RESULT_BYTES, MAX_RESULT_BYTES)
+    let most = if run.is_verifying() { MAX_VERIFY_BYTES } else { MAX_RESULT_BYTES };
+    share.unwrap_or(most).clamp(MIN_RESULT_BYTES, most)
 }

@@ -227,6 +227,8 @@ impl Node {
             toolsets,
             executor: executor.or(then.turn.as_ref().map(|turn| turn.setup.executor.clone())),
             max_steps: new.max_steps,
+            // A new prompt is another job.
+            verify: then.verify_command().filter(|_| new.prompt.is_none()).map(str::to_owned),
             network: new.network,
             ..NewMessage::default()
         };

@@ -22,6 +22,7 @@ use crate::log::Folded;
 use crate::{Error, clock};
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
+const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_KEY_BYTES: usize = 255;
 const MAX_AWAITED: usize = 100;
 
@@ -238,8 +239,17 @@ impl Engine {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        let NewMessage { prompt, images, mode, model, executor, toolsets, max_steps, network } =
-            message.clone();
+        let NewMessage {
+            prompt,
+            images,
+            mode,
+            model,
+            executor,
+            toolsets,
+            max_steps,
+            verify,
+            network,
+        } = message.clone();
         let config = &self.config;
         if images.len() > Image::MAX_TOGETHER {
             return Err(Error::Usage(format!(
@@ -255,6 +265,7 @@ impl Engine {
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
         let text = self.masked(&prompt)?;
+        verify.iter().try_for_each(|command| self.admit_command("the verify command", command))?;
         toolsets.iter().flatten().try_for_each(|name| self.tooling.check_toolset(name))?;
         let toolsets =
             toolsets.map(|names| names.into_iter().collect::<BTreeSet<_>>().into_iter().collect());
@@ -267,7 +278,23 @@ impl Engine {
             network,
             ..MessageQueued::default()
         };
-        Ok((facts, Prompt { text, images, model, ..Prompt::default() }))
+        Ok((facts, Prompt { text, images, model, verify, ..Prompt::default() }))
+    }
+
+    /// A command is recorded, and would not be the same once masked.
+    pub(super) fn admit_command(&self, what: &str, command: &str) -> Result<(), Error> {
+        let why = match command {
+            _ if command.trim().is_empty() => "is empty".to_owned(),
+            _ if command.len() > MAX_COMMAND_BYTES || command.contains('\0') => format!(
+                "is over {} KiB, or has a NUL in it; put it in a script",
+                MAX_COMMAND_BYTES >> 10
+            ),
+            _ if self.config.masker().finds_secret(command) => {
+                "holds a secret, and would be recorded; read that from a variable that the executor's `env` grants".to_owned()
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Usage(format!("{what} {why}")))
     }
 
     /// A person's text as it may enter the log.

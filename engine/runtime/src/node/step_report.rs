@@ -53,6 +53,7 @@ pub(super) fn of(id: RunId, run: &Run) -> StepReport {
             run: id,
             exit_status,
             untrusted: run.has_read_untrusted,
+            verified: run.verified(),
             charged: run.charge(),
             usage,
         },

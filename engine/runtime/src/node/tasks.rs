@@ -175,7 +175,7 @@ impl Tasks {
                 let job = ToolJob {
                     id,
                     call: call.clone(),
-                    shell: run.shell.clone(),
+                    shell: run.shell_for_call(),
                     todos: run.todos.clone(),
                     user: run.origin.user.clone(),
                     revisions: run.origin.revisions.clone(),

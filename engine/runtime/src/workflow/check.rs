@@ -29,7 +29,7 @@ const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep",
 const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
 /// The keys that only some kinds of step take.
-const OWN_KEYS: [(&str, &[StepKind]); 12] = [
+const OWN_KEYS: [(&str, &[StepKind]); 13] = [
     ("retries", WITH_CHILD),
     ("backoff", WITH_CHILD),
     ("executor", WITH_CHILD),
@@ -42,6 +42,7 @@ const OWN_KEYS: [(&str, &[StepKind]); 12] = [
     ("skills", &[Agent]),
     ("tools", &[Agent]),
     ("schema", &[Agent]),
+    ("verify", &[Agent]),
 ];
 
 fn step_keys() -> impl Iterator<Item = &'static str> {
@@ -193,6 +194,11 @@ impl<'a> Checker<'a> {
                 step.width.is_some() && step.for_each.is_none(),
                 "`width` goes with `for_each`".to_owned(),
             ),
+            (
+                "verify",
+                step.verify.as_ref().is_some_and(|it| it.trim().is_empty()),
+                "it is empty".to_owned(),
+            ),
             ("retries", step.retries > MAX_RETRIES, format!("`retries` is at most {MAX_RETRIES}")),
             (
                 "timeout",
@@ -233,9 +239,15 @@ impl<'a> Checker<'a> {
                 .iter()
                 .any(|it| rest.trim_start().starts_with(it))
         };
-        if kind.is_command() && text.split("{{").skip(1).any(is_meant_as_template) {
-            let why = "a command is never a template, so its {{ … }} stays as it is; pass the value in `env`";
-            self.note(Gravity::Warning, &["steps", name, kind.as_str()], why.to_owned());
+        let command = kind.is_command().then_some((kind.as_str(), &*text, "`env`"));
+        if let Some((key, command, way)) =
+            command.or(step.verify.as_deref().map(|it| ("verify", it, "a file")))
+            && command.split("{{").skip(1).any(is_meant_as_template)
+        {
+            let why = format!(
+                "a command is never a template, so its {{{{ … }}}} stays as it is; pass the value in {way}"
+            );
+            self.note(Gravity::Warning, &["steps", name, key], why);
         }
     }
 

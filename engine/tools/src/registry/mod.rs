@@ -127,6 +127,13 @@ impl Registry {
         registry
     }
 
+    /// A verify command needs `terminal`, whatever the model's toolsets and whatever plugins replace.
+    pub fn for_verifying() -> Arc<Self> {
+        let mut registry = Self::default();
+        registry.add(BUILT_IN.iter().filter(|entry| entry.name == Terminal::NAME).cloned());
+        registry.into()
+    }
+
     /// With the tools of plugins and of MCP servers.
     pub fn extended(&self, plugins: &Plugins, hub: &Hub) -> Self {
         let mut registry = self.copy();

@@ -49,6 +49,9 @@ pub(super) struct Args {
     /// A command that goes first; if it exits with 1, there is nothing to do
     #[arg(long, value_name = "COMMAND")]
     check: Option<String>,
+    /// A command that must succeed once the model answers; if it fails, the model goes on
+    #[arg(long, value_name = "COMMAND", conflicts_with = "workflow")]
+    verify: Option<String>,
     /// Follow the prompt with the last result
     #[arg(long, conflicts_with = "workflow")]
     with_previous: bool,
@@ -114,6 +117,7 @@ impl Args {
             workflow: self.workflow.map(WorkflowSource::Path),
             inputs: self.inputs.by_name(),
             check: self.check,
+            verify: self.verify,
             with_previous: self.with_previous,
             missed: self.missed,
             max_late: self.max_late,

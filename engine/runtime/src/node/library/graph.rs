@@ -35,7 +35,8 @@ impl Library {
             runs.retain(|run| run.created_at <= at);
             for run in runs.iter_mut().filter(|run| run.settled_at > Some(at)) {
                 let then = log.fold_until(run.id, at).await?.run_card();
-                (run.end, run.rating) = then.map(|it| (it.end, it.rating)).unwrap_or_default();
+                (run.end, run.rating, run.verified) =
+                    then.map(|it| (it.end, it.rating, it.verified)).unwrap_or_default();
             }
             cards.retain(|card| card.history.first().is_some_and(|it| it.time <= at));
             for card in cards.iter_mut().filter(|card| card.updated_at() > at) {

@@ -196,7 +196,17 @@ impl Engine {
 /// All that a job's run is given after its creation.
 fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
     let Job {
-        mut work, check, workspace, model, executor, toolsets, skills, network, deliver, ..
+        mut work,
+        check,
+        verify,
+        workspace,
+        model,
+        executor,
+        toolsets,
+        skills,
+        network,
+        deliver,
+        ..
     } = job;
     match &mut work {
         Work::Workflow(launch) => launch.previous = previous.to_owned(),
@@ -205,16 +215,19 @@ fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
         }
         Work::Prompt(_) => {}
     }
-    let (text, launch) = match (check, work) {
-        (None, Work::Prompt(prompt)) => (prompt, None),
-        (None, Work::Workflow(launch)) => (launch.definition.workflow.name.clone(), Some(launch)),
+    let (text, verify, launch) = match (check, work) {
+        (None, Work::Prompt(prompt)) => (prompt, verify, None),
+        (None, Work::Workflow(launch)) => {
+            (launch.definition.workflow.name.clone(), None, Some(launch))
+        }
         (Some(check), work) => {
-            (name.to_owned(), Some(behind_a_check(name, check, work, skills).into()))
+            let agent = Step { skills, verify, ..Step::default() };
+            (name.to_owned(), None, Some(behind_a_check(name, check, work, agent).into()))
         }
     };
     let message = Input::Message(
         MessageQueued { toolsets, executor, network, ..MessageQueued::default() },
-        Prompt { text, model, ..Prompt::default() },
+        Prompt { text, model, verify, ..Prompt::default() },
     );
     let place = workspace
         .map(|(machine, workspace)| Input::Place(machine, Placement { workspace, home: None }));
@@ -224,11 +237,11 @@ fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
 }
 
 /// A job with a check is a workflow of two steps. Its prompt is an input, and so is no template.
-fn behind_a_check(name: &str, check: String, work: Work, skills: Vec<String>) -> Launch {
+fn behind_a_check(name: &str, check: String, work: Work, agent: Step) -> Launch {
     let mut step = Step { needs: vec!["check".to_owned()], ..Step::default() };
     let (inputs, nested, previous) = match work {
         Work::Prompt(prompt) => {
-            (step.agent, step.skills) = (Some(AFTER_A_CHECK.to_owned()), skills);
+            step = Step { agent: Some(AFTER_A_CHECK.to_owned()), needs: step.needs, ..agent };
             ([("prompt".to_owned(), prompt)].into(), BTreeMap::new(), String::new())
         }
         Work::Workflow(launch) => {

@@ -86,14 +86,14 @@ impl Engine {
             (Some(prompt), None) if new.inputs.is_empty() => {
                 (Work::Prompt(prompt.clone()), new.with_previous, vec![])
             }
-            (None, Some(source)) if new.skills.is_empty() => {
+            (None, Some(source)) if new.skills.is_empty() && new.verify.is_none() => {
                 let Prepared { launch, wants_previous, warnings } =
                     self.prepare_workflow(source, &new.inputs, new.model.as_deref())?;
                 (Work::Workflow(launch.into()), wants_previous, warnings)
             }
             _ => {
                 return usage(
-                    "a schedule has either a prompt, which may have skills, or a workflow, which may have inputs",
+                    "a schedule has either a prompt, which may have skills and a verify command, or a workflow, which may have inputs and has `verify` in its steps",
                 );
             }
         };
@@ -105,6 +105,7 @@ impl Engine {
         let job = Job {
             work,
             check: new.check.clone(),
+            verify: new.verify.clone(),
             with_previous,
             workspace: workspace.map(|path| (self.record.machine.clone(), path)),
             model: new.model.clone(),
@@ -141,22 +142,16 @@ impl Engine {
             return Err(Error::Usage(format!(
                 "a schedule has at most {MAX_DESTINATIONS} destinations, and the names of at most {MAX_SKILLS} skills"
             )));
-        } else if job.check.as_ref().is_some_and(|it| {
-            it.trim().is_empty() || it.len() > 64 << 10 || self.config.masker().finds_secret(it)
-        }) {
-            return Err(Error::Usage(
-                "the check is a command of up to 64 KiB, with no secret in it".to_owned(),
-            ));
         }
+        job.check.iter().try_for_each(|command| self.admit_command("the check", command))?;
         let prompt = if let Work::Prompt(prompt) = &job.work {
             prompt.clone()
         } else {
             "workflow".to_owned()
         };
-        let (model, executor, toolsets) =
-            (job.model.clone(), job.executor.clone(), job.toolsets.clone());
+        let Job { model, executor, toolsets, verify, .. } = job.clone();
         let (facts, prompt) = self.admit(
-            &NewMessage { prompt, model, executor, toolsets, ..NewMessage::default() },
+            &NewMessage { prompt, model, executor, toolsets, verify, ..NewMessage::default() },
             None,
         )?;
         job.toolsets = facts.toolsets;

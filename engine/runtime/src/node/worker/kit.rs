@@ -37,6 +37,9 @@ pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
 impl Kit {
     pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
         let run = journal.run();
+        if run.is_verifying() {
+            return Registry::for_verifying();
+        }
         let rights = Rights {
             toolsets: toolsets(journal),
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),

@@ -293,7 +293,10 @@ fn words_of(run: &Run) -> (Vec<&str>, Vec<&str>) {
     let (mut said, mut read) = (vec![], vec![]);
     for entry in &run.transcript {
         match entry {
-            Entry::User(prompt) => said.push(prompt.text.as_str()),
+            Entry::User(prompt) => {
+                said.push(prompt.text.as_str());
+                read.extend(prompt.note.as_deref());
+            }
             Entry::Step(step) => {
                 let results = step
                     .reply

@@ -7,8 +7,9 @@ use kiroku_core::{Flow, Input, Opening};
 use kiroku_schemas::RunId;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Lineage, MessageQueued, Order, Prompt, Reader, RunCreated, StepRef};
+use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::{Launch, Step, StepKind};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Worker;
 use crate::Error;
@@ -144,6 +145,7 @@ impl Worker {
                     .map(|it| format!("\n\nAnswer with JSON alone, which fits this schema:\n{it}"));
                 (brief.prompt.text, brief.prompt.schema) =
                     (prompt + &form.unwrap_or_default(), step.schema.clone());
+                brief.prompt.verify.clone_from(&step.verify);
                 brief.toolsets = step.tools.as_ref().map(|it| it.as_slice().to_vec()).or(self
                     .journal
                     .run()
@@ -212,7 +214,6 @@ impl Worker {
     }
 }
 
-/// A call of `terminal`, so that the rules and hooks for commands hold for it.
 fn command(step: &Step, text: &str, env: BTreeMap<String, String>) -> Result<Order, String> {
     if let Some((name, _)) =
         env.iter().find(|(_, value)| value.len() > MAX_VARIABLE_BYTES || value.contains('\0'))
@@ -224,10 +225,6 @@ fn command(step: &Step, text: &str, env: BTreeMap<String, String>) -> Result<Ord
     }
     let seconds = step.timeout.map_or(DEFAULT_COMMAND_TIMEOUT, |it| it.0).as_secs();
     let reader = if step.kind() == StepKind::Check { Reader::Check } else { Reader::Step };
-    Ok(Order {
-        tool: "terminal".to_owned(),
-        arguments: json!({ "command": text, "timeout": seconds }).to_string(),
-        env,
-        reader,
-    })
+    let ToolCall { name: tool, arguments, .. } = ToolCall::of_terminal(text, seconds);
+    Ok(Order { tool, arguments, env, reader })
 }
