@@ -74,6 +74,34 @@ fn tools_that_would_crowd_the_context_are_found_and_loaded_on_demand() {
 }
 
 #[test]
+fn too_many_tools_are_loaded_on_demand_however_small_they_are() {
+    for (count, is_offered) in [(100, true), (129, false)] {
+        let (world, mock) = with_mock(vec![], &[], "models.main.context_window = 1_000_000");
+        mock.offer((0..count).map(|number| json!({ "name": format!("t_{number}") })).collect());
+        world.kiroku(&["run", "go"]).exits(0);
+        let request = world.provider.last();
+        assert!(request.tools().len() <= 128);
+        assert_eq!(request.tools().contains(&"mcp__mock__t_7"), is_offered);
+    }
+}
+
+#[test]
+fn a_rare_tool_is_offered_once_it_is_searched_for_or_its_toolset_is_named() {
+    let world = World::scripted(vec![call(
+        "tool_search",
+        json!({ "query": "schedule a prompt", "limit": 1 }),
+    )]);
+    world.kiroku(&["run", "go"]).exits(0);
+    let requests = world.provider.requests();
+    assert_has(requests[0].text(), &["It has cronjob, execute_code, kanban."]);
+    assert_eq!([0, 1].map(|step| requests[step].tools().contains(&"cronjob")), [false, true]);
+    world.audit();
+
+    world.kiroku(&["run", "go", "--toolsets", "cronjob"]).exits(0);
+    assert_eq!(world.provider.last().tools(), ["cronjob"]);
+}
+
+#[test]
 fn the_rules_hold_for_a_servers_tools_too() {
     let calls = Reply::Call(vec![("mcp__mock__die", json!({})), ("mcp__mock__echo", json!({}))]);
     let (world, mock) =

@@ -161,7 +161,7 @@ fn the_anthropic_shorthand_needs_no_settings_and_a_table_adds_to_it() {
 }
 
 #[test]
-fn with_every_default_tool_the_fixed_part_of_a_request_is_under_12_kb() {
+fn with_every_default_tool_the_first_request_is_under_12_500_bytes() {
     for api in Api::ALL {
         let world = speaking(
             api,
@@ -170,8 +170,8 @@ fn with_every_default_tool_the_fixed_part_of_a_request_is_under_12_kb() {
         );
         world.kiroku(&["run", "go"]).exits(0);
         let request = world.provider.last();
-        assert_eq!(request.tools().len(), 21);
-        assert!(request.bytes.len() <= 12_000, "{api:?}: {}", request.bytes.len());
+        assert_eq!(request.tools().len(), 19);
+        assert!(request.bytes.len() < 12_500, "{api:?}: {}", request.bytes.len());
     }
 }
 

@@ -139,7 +139,7 @@ impl Node {
         // These three share a commit. Most runs are offered just the built-in tools.
         let built_in = Registry::built_in(&config.settings.web, config.variables());
         let usual =
-            built_in.narrowed(&Rights { is_blind: true, ..Rights::default() }).offer(0, &[])?.tools;
+            built_in.narrowed(&Rights { is_blind: true, ..Rights::default() }).offer(&[])?.tools;
         let lease = async { Ok(log.store.renew(&record, lease_length(&config), false).await?) };
         let (template, ..) =
             tokio::try_join!(log.share(context::TEMPLATE.into()), log.share(usual), lease)?;

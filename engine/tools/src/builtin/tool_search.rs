@@ -14,7 +14,7 @@ use crate::{Invocation, Report};
 const DEFAULT_RESULTS: usize = 5;
 const LISTED_BYTES: usize = 200;
 
-/// Over the tools that are not built in.
+/// Over the tools that the model is not told of.
 pub(crate) struct ToolSearch(pub(crate) Vec<Arc<Entry>>);
 
 /// Find more tools by what they do, or by name. Those that it finds can be called from your next
@@ -38,11 +38,12 @@ impl Tool for ToolSearch {
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
     fn describe(&self, doc_comment: String) -> String {
+        let (own, others): (Vec<_>, Vec<_>) = self.0.iter().partition(|entry| entry.is_built_in);
         let mut counts = BTreeMap::<&str, usize>::new();
-        self.0.iter().for_each(|entry| *counts.entry(&entry.toolset).or_default() += 1);
-        let sets: Vec<_> =
-            counts.iter().map(|(toolset, count)| format!("{toolset} ({count})")).collect();
-        format!("{doc_comment} It has those of: {}.", sets.join(", "))
+        others.iter().for_each(|entry| *counts.entry(&entry.toolset).or_default() += 1);
+        let sets = counts.iter().map(|(toolset, count)| format!("{count} of {toolset}"));
+        let all: Vec<_> = own.iter().map(|entry| entry.name.clone()).chain(sets).collect();
+        format!("{doc_comment} It has {}.", all.join(", "))
     }
 
     async fn call(&self, arguments: Arguments, _: &Invocation<'_>) -> Result<Report, Failure> {

@@ -1,17 +1,19 @@
 //! The tools that a run can call. The loop knows them only through this.
 
 mod call;
+mod offer;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use kiroku_schemas::api::ToolObject;
-use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::settings::WebSettings;
 use kiroku_schemas::text::fits_pattern;
 use kiroku_schemas::transcript::ToolSpec;
 
 pub use self::call::Called;
+pub use self::offer::Offer;
+use self::offer::spec;
 use crate::builtin::{
     Clarify, Cronjob, DelegateTask, ExecuteCode, Kanban, Memory, Patch, Process, ReadFile,
     ReadResult, SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo,
@@ -56,7 +58,9 @@ pub struct Registry {
     /// Sorted, so that the list sent to a model is the same every time.
     entries: BTreeMap<String, Arc<Entry>>,
     absent: Vec<Absent>,
-    /// The list with nothing loaded on demand and nothing left out, which most runs get.
+    /// The names of those that are offered only once `tool_search` has found them.
+    deferred: BTreeSet<String>,
+    /// The list with nothing loaded on demand, which most runs get.
     usual_list: OnceLock<Arc<str>>,
 }
 
@@ -74,14 +78,8 @@ pub struct Rights {
     pub is_card: bool,
     /// It is as deep in its tree as a run may be.
     pub is_leaf: bool,
-}
-
-/// What a model is told of the tools.
-pub struct Offer {
-    /// A JSON array of [`ToolSpec`].
-    pub tools: Arc<str>,
-    /// Why each toolset that is at fault is missing.
-    pub missing: BTreeMap<String, String>,
+    /// The bytes of a request that the tools of servers and plugins may take. `None` is no limit.
+    pub room: Option<usize>,
 }
 
 /// Those that are made for a run as it needs them count too.
@@ -196,9 +194,7 @@ impl Registry {
         {
             narrowed.add([Entry::built_in(VisionAnalyze(None))]);
         }
-        let external: Vec<_> =
-            narrowed.entries.values().filter(|it| is_deferrable(it)).cloned().collect();
-        narrowed.add((!external.is_empty()).then(|| Entry::built_in(ToolSearch(external))));
+        narrowed.defer(rights);
         narrowed
     }
 
@@ -208,49 +204,6 @@ impl Registry {
             let (name, toolset) = (entry.name.clone(), entry.toolset.clone());
             self.absent.push(Absent { name, toolset, reason: why.to_owned(), is_fault: false });
         }
-    }
-
-    /// Tools that are not built in are left to be searched for if together they take more than
-    /// `room` bytes. Those that results have `loaded` are offered in any case.
-    pub fn offer(&self, room: usize, loaded: &[String]) -> Result<Offer, serde_json::Error> {
-        let deferrable = self.entries.values().filter(|entry| is_deferrable(entry));
-        let is_crowded =
-            deferrable.map(|entry| entry.name.len() + entry.schema.size()).sum::<usize>() > room;
-        let is_offered = |entry: &&Arc<Entry>| match entry.name.as_str() {
-            ToolSearch::NAME => is_crowded,
-            // Were it to join later, the provider's cache and the model's signatures would be lost.
-            ReadResult::NAME
-                if self
-                    .entries
-                    .values()
-                    .any(|it| is_paged(it) || it.effect == EffectClass::Delegation) =>
-            {
-                true
-            }
-            _ if entry.toolset == ON_DEMAND || (is_crowded && is_deferrable(entry)) => {
-                loaded.contains(&entry.name)
-            }
-            _ => true,
-        };
-        let is_usual = !is_crowded && loaded.is_empty();
-        let tools = match self.usual_list.get() {
-            Some(list) if is_usual => list.clone(),
-            _ => {
-                let specs = self.entries.values().filter(is_offered).map(|it| spec(it));
-                serde_json::to_string(&specs.collect::<Result<Vec<_>, _>>()?)?.into()
-            }
-        };
-        if is_usual {
-            self.usual_list.get_or_init(|| tools.clone());
-        }
-        let missing =
-            self.absent.iter().filter(|absent| absent.is_fault && absent.name.ends_with('*'));
-        Ok(Offer {
-            tools,
-            missing: missing
-                .map(|absent| (absent.toolset.clone(), absent.reason.clone()))
-                .collect(),
-        })
     }
 
     pub fn spec(&self, name: &str) -> Option<ToolSpec> {
@@ -326,21 +279,9 @@ fn is_paged(entry: &Entry) -> bool {
         || [WebExtract::TOOLSET, SkillView::TOOLSET].contains(&entry.toolset.as_str())
 }
 
-fn is_deferrable(entry: &Entry) -> bool {
-    !entry.is_built_in && !is_reserved(&entry.name)
-}
-
-fn spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
-    let parameters = serde_json::value::to_raw_value(&entry.schema.offered)?;
-    Ok(ToolSpec {
-        name: entry.name.clone(),
-        description: entry.schema.description.clone(),
-        parameters,
-    })
-}
-
 #[cfg(test)]
 mod tests {
+    use kiroku_schemas::events::EffectClass;
     use kiroku_schemas::transcript::ToolCall;
 
     use super::*;
@@ -400,8 +341,8 @@ mod tests {
     #[test]
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
-            serde_json::from_str(&registry().offer(0, &[]).unwrap().tools).unwrap();
-        assert_eq!(specs.len(), 21);
+            registry().names().filter_map(|name| registry().spec(name)).collect();
+        assert_eq!(specs.len(), 22);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

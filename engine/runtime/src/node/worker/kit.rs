@@ -40,7 +40,12 @@ impl Kit {
         if run.is_verifying() {
             return Registry::for_verifying();
         }
+        let window = run.cast.as_ref().and_then(|cast| cast.lead.context_window);
+        let share = u64::from(journal.engine.tooling.loaded().settings.search_percent);
+        let room =
+            window.unwrap_or(USUAL_WINDOW_TOKENS).saturating_mul(BYTES_PER_TOKEN * share) / 100;
         let rights = Rights {
+            room: usize::try_from(room).ok(),
             toolsets: toolsets(journal),
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
             is_subagent: run.is_subagent(),
@@ -63,15 +68,7 @@ impl Kit {
         {
             return Ok(offer.clone());
         }
-        let window = run
-            .cast
-            .as_ref()
-            .and_then(|cast| cast.lead.context_window)
-            .unwrap_or(USUAL_WINDOW_TOKENS);
-        let share = u64::from(engine.tooling.loaded().settings.search_percent);
-        let room = usize::try_from(window.saturating_mul(BYTES_PER_TOKEN * share) / 100)
-            .unwrap_or(usize::MAX);
-        let offer = registry.offer(room, &run.loaded_tools)?;
+        let offer = registry.offer(&run.loaded_tools)?;
         for (toolset, why) in
             offer.missing.iter().filter(|(it, _)| !run.missing_toolsets.contains(it))
         {

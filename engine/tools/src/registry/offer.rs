@@ -1,0 +1,86 @@
+//! Which of a run's tools its model is told of. It finds the rest with `tool_search`, and can call any of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::transcript::ToolSpec;
+
+use super::{ON_DEMAND, Registry, Rights, is_paged, is_reserved};
+use crate::builtin::{Cronjob, ExecuteCode, Kanban, ReadResult, ToolSearch};
+use crate::entry::Entry;
+use crate::tool::Tool as _;
+
+/// Few runs call these, and every request would pay for them.
+const RARE: [&str; 3] = [Cronjob::NAME, ExecuteCode::NAME, Kanban::NAME];
+
+/// OpenAI's and Groq's limit.
+const MAX_TOOLS: usize = 128;
+
+/// What a model is told of the tools.
+pub struct Offer {
+    /// A JSON array of [`ToolSpec`].
+    pub tools: Arc<str>,
+    /// Why each toolset that is at fault is missing.
+    pub missing: BTreeMap<String, String>,
+}
+
+impl Registry {
+    /// Leaves the rare tools to be searched for, unless the run has asked for its toolsets by name.
+    /// So too those of servers and plugins, if together they are too large or too many.
+    pub(super) fn defer(&mut self, rights: &Rights) {
+        let is_external = |entry: &Entry| !entry.is_built_in && !is_reserved(&entry.name);
+        let external = self.entries.values().filter(|entry| is_external(entry));
+        let bytes: usize = external.map(|entry| entry.name.len() + entry.schema.size()).sum();
+        // `tool_search` takes one place.
+        let is_crowded =
+            rights.room.is_some_and(|room| bytes > room) || self.entries.len() >= MAX_TOOLS;
+        let is_deferred = |entry: &&Arc<Entry>| match is_external(entry) {
+            true => is_crowded,
+            false => rights.toolsets.is_none() && RARE.contains(&entry.name.as_str()),
+        };
+        let deferred: Vec<_> = self.entries.values().filter(is_deferred).cloned().collect();
+        self.deferred = deferred.iter().map(|entry| entry.name.clone()).collect();
+        self.add((!deferred.is_empty()).then(|| Entry::built_in(ToolSearch(deferred))));
+    }
+
+    /// Those that results have `loaded` are offered in any case.
+    pub fn offer(&self, loaded: &[String]) -> Result<Offer, serde_json::Error> {
+        let tools = match self.usual_list.get() {
+            Some(list) if loaded.is_empty() => list.clone(),
+            _ => {
+                let offered = self.entries.values().filter(|entry| self.is_offered(entry, loaded));
+                let specs: Result<Vec<_>, _> = offered.map(|entry| spec(entry)).collect();
+                serde_json::to_string(&specs?)?.into()
+            }
+        };
+        if loaded.is_empty() {
+            self.usual_list.get_or_init(|| tools.clone());
+        }
+        let missing =
+            self.absent.iter().filter(|absent| absent.is_fault && absent.name.ends_with('*'));
+        let missing = missing.map(|absent| (absent.toolset.clone(), absent.reason.clone()));
+        Ok(Offer { tools, missing: missing.collect() })
+    }
+
+    fn is_offered(&self, entry: &Entry, loaded: &[String]) -> bool {
+        let pages = |it: &Arc<Entry>| is_paged(it) || it.effect == EffectClass::Delegation;
+        match entry.name.as_str() {
+            ToolSearch::NAME => true,
+            // Were it to join later, the provider's cache and the model's signatures would be lost.
+            ReadResult::NAME if self.entries.values().any(pages) => true,
+            name if entry.toolset == ON_DEMAND || self.deferred.contains(name) => {
+                loaded.contains(&entry.name)
+            }
+            _ => true,
+        }
+    }
+}
+
+pub(super) fn spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
+    Ok(ToolSpec {
+        name: entry.name.clone(),
+        description: entry.schema.description.clone(),
+        parameters: serde_json::value::to_raw_value(&entry.schema.offered)?,
+    })
+}
