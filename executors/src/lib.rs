@@ -11,6 +11,7 @@ pub mod local;
 pub mod remote;
 mod script;
 mod setup;
+mod survey;
 
 use std::path::{Path, PathBuf};
 
@@ -21,6 +22,7 @@ pub use error::{ExecutorError, FileError};
 use kiroku_schemas::CallId;
 pub use script::quote;
 pub use setup::{NETWORK_VARIABLES, Setup};
+pub use survey::Survey;
 
 /// The largest file that [`Executor::read`] takes.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -55,6 +57,16 @@ pub trait Executor: Send + Sync {
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>>;
 
     fn places(&self) -> &Places;
+
+    /// Looks at the system and at the workspace's repository. Git runs in the sandbox or not at all.
+    async fn survey(&self) -> Survey {
+        Survey::default()
+    }
+
+    /// What the sandbox allows, in words for the model.
+    fn describe_sandbox(&self) -> Option<String> {
+        None
+    }
 
     /// If a command seems to have failed at the sandbox's walls, names the setting that moves them.
     fn hint(&self, command: &str, output: &str) -> Option<String>;

@@ -129,7 +129,8 @@ impl Foreground {
         let observer = sender.clone();
         let observer = (!self.quiet)
             .then(|| Arc::new(move |progress| drop(observer.send(Some(progress)))) as _);
-        let outcome = work(Control { cancel: self.cancel.clone(), observer }).await;
+        let is_attended = asking::is_possible();
+        let outcome = work(Control { cancel: self.cancel.clone(), is_attended, observer }).await;
         drop(sender.send(None));
         let newest_text = printer.await.unwrap_or_default();
         let run = outcome?;

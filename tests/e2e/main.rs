@@ -15,6 +15,7 @@ mod commands;
 mod crashes;
 mod cron;
 mod entrances;
+mod environment;
 mod executors;
 mod gateway;
 mod http;

@@ -13,7 +13,9 @@ use kiroku_schemas::{CallId, Timestamp, Version};
 use crate::flow::Flow;
 use crate::inquiries::{self, Stage};
 use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
-use crate::{children, compression, flow, forks, hooks, learning, orders, sandbox, verify};
+use crate::{
+    children, compression, environment, flow, forks, hooks, learning, orders, sandbox, verify,
+};
 
 /// Those that were loaded longest ago make room for new ones.
 const MAX_LOADED_TOOLS: usize = 40;
@@ -82,6 +84,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.context.sections.extend(content.unwrap_or_default().sections);
             run.revise(true);
         }
+        RunEvent::EnvironmentChanged { content, .. } => environment::changed(run, text_of(content)),
         RunEvent::ToolsOffered { facts } => {
             if run.tools != Some(facts.tools) {
                 run.revise(true);
@@ -225,6 +228,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
         } else if facts.resumes {
             forks::resume(run, &mut turn);
         } else {
+            turn.has_prompt = true;
             run.transcript.push(entry_of(prompt));
         }
     }

@@ -212,6 +212,8 @@ pub(crate) fn finished(run: &mut Run, cut: Cut, summary: String) {
         (turn.compressing, turn.on_demand) = (None, turn.on_demand.and(Some(OnDemand::Done)));
     }
     (run.lens.compression, run.tolerated_tokens) = (Some(Compression { cut, summary }), 0);
+    // It matches no environment, so the next turn tells it again.
+    run.environment.iter_mut().for_each(String::clear);
     run.revise(true);
 }
 

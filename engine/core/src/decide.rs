@@ -15,7 +15,9 @@ use crate::inquiries::{self, Stage};
 use crate::pending::can_steer;
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
-use crate::{Occasion, calls, compression, flow, limits, orders, recovery, sandbox, verify};
+use crate::{
+    Occasion, calls, compression, environment, flow, limits, orders, recovery, sandbox, verify,
+};
 
 /// Messages that may wait for one run.
 const MAX_QUEUED_MESSAGES: usize = 100;
@@ -143,6 +145,7 @@ fn within_turn(
 ) -> Result<Vec<RunEvent>, Refusal> {
     Ok(match (input, &turn.phase) {
         (Input::Advance, _) => advance(run, turn).ok_or(Refusal::Unexpected)?,
+        (Input::Environment(words), _) => Vec::from_iter(environment::tell(run, turn, &words)),
         (Input::Opened(at, opening), _) => flow::open(run, turn, at, opening, moment)?,
         (Input::StepEnded(report), _) if let Some(open) = run.open_flow() => {
             vec![flow::end_step(open, turn, report, moment)?]

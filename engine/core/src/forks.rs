@@ -40,6 +40,7 @@ impl Run {
             placement: self.placement,
             template: self.template,
             context: self.context,
+            environment: self.environment,
             tools: self.tools,
             missing_toolsets: self.missing_toolsets,
             toolsets: self.toolsets,

@@ -42,6 +42,8 @@ pub enum Input {
     Brief(ContextSet, Context),
     Equip(Selection),
     Offer(ToolsOffered),
+    /// Where the turn that has just begun finds itself. The model is told if that is news.
+    Environment(String),
     /// What a fork is told beyond its parent's system prompt.
     Extend(Vec<Section>, Vec<Sighting>),
 

@@ -16,6 +16,7 @@ mod children;
 mod compression;
 mod decide;
 pub mod deliveries;
+mod environment;
 mod flow;
 mod forks;
 #[cfg(any(test, fuzzing))]

@@ -83,6 +83,8 @@ pub struct Run {
     /// The start of the first prompt.
     pub title: Option<String>,
     pub context: Context,
+    /// The newest note of a change in the environment.
+    pub(crate) environment: Option<String>,
     pub cast: Option<Cast>,
     /// The size of request that each model has refused.
     pub(crate) ceilings: BTreeMap<String, u64>,
@@ -187,6 +189,8 @@ pub struct Turn {
     pub in_chat: bool,
     /// How far it has got, if it is only to compress.
     pub(crate) on_demand: Option<OnDemand>,
+    /// It does not merely go on from a fork's history, or compress.
+    pub(crate) has_prompt: bool,
     /// Where the turn's prompt stands in the transcript.
     pub first_entry: usize,
     /// The call that it makes in place of asking a model,
@@ -311,6 +315,7 @@ impl Turn {
             wrapping_up: None,
             in_chat: false,
             on_demand: None,
+            has_prompt: false,
             first_entry,
             order: None,
             call_end: None,

@@ -22,6 +22,7 @@ mod nofollow;
 mod policy;
 mod processes;
 mod sandbox;
+mod survey;
 mod tether;
 mod toolchains;
 
@@ -41,8 +42,8 @@ use self::policy::Access;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
-    Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
-    script,
+    Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup,
+    Survey, Watch, script,
 };
 
 /// The first arguments by which this binary is told to be a helper.
@@ -212,6 +213,14 @@ impl Executor for LocalExecutor {
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
         let Some(first) = paths.first() else { return vec![] };
         vec![self.look(first, Files::list).await]
+    }
+
+    async fn survey(&self) -> Survey {
+        survey::survey(self).await
+    }
+
+    fn describe_sandbox(&self) -> Option<String> {
+        Some(survey::describe_sandbox(&self.files.setup))
     }
 
     fn places(&self) -> &Places {

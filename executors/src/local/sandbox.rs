@@ -85,11 +85,7 @@ impl Sandbox {
                 return Err(ExecutorError::NoConfinement("none was set up".to_owned()));
             }
         };
-        let shell =
-            ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
-        arguments.extend(
-            [shell.unwrap_or("/bin/sh"), "-c", script::BOOTSTRAP, "sh"].map(OsString::from),
-        );
+        arguments.extend([shell(), "-c", script::BOOTSTRAP, "sh"].map(OsString::from));
         Ok(Launch {
             arguments,
             supervised: matches!(self, Self::Bubblewrap(_)),
@@ -109,6 +105,11 @@ impl fmt::Display for Sandbox {
             Self::None | Self::Unavailable => f.write_str("no sandbox"),
         }
     }
+}
+
+pub(super) fn shell() -> &'static str {
+    let bash = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
+    bash.unwrap_or("/bin/sh")
 }
 
 /// The user's folders that commands can change.

@@ -12,7 +12,8 @@ use kiroku_schemas::{CallId, Marker};
 use super::RemoteSandbox;
 use super::errand::{Attempts, Errand, Reply};
 use crate::{
-    Command, Executor, ExecutorError, FileError, Finished, FolderEntry, Places, Setup, Watch, hints,
+    Command, Executor, ExecutorError, FileError, Finished, FolderEntry, Places, Setup, Survey,
+    Watch, hints, survey,
 };
 
 /// How long a sandbox that is out of reach is tried again.
@@ -92,6 +93,19 @@ impl Executor for RemoteExecutor {
 
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
         self.list_folders(paths).await
+    }
+
+    async fn survey(&self) -> Survey {
+        Survey::run(self, "survey_system; survey_git").await
+    }
+
+    fn describe_sandbox(&self) -> Option<String> {
+        Some(match &self.setup().settings {
+            settings if settings.kind == ExecutorKind::Ssh => {
+                format!("{} They run on another machine, over SSH.", survey::UNCONFINED)
+            }
+            settings => survey::confined(settings, "/tmp"),
+        })
     }
 
     fn places(&self) -> &Places {

@@ -138,6 +138,8 @@ events! {
     "context.set" v 1 by Engine => ContextSet { facts: ContextSet, content: Context }
     /// A fork's system prompt has these sections after those of its parent's.
     "context.extended" v 1 by User => ContextExtended { facts: ContextExtended, content: Context }
+    /// The date, the sandbox or who is there is not as the model was last told. This follows the turn's prompt.
+    "environment.changed" v 1 by Engine => EnvironmentChanged { facts: NoFacts, content: Text }
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
     /// These models are asked from here on.

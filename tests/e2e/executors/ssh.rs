@@ -129,7 +129,10 @@ fn the_instructions_come_from_the_far_workspace_and_a_move_is_told() {
     world.write(world.sshd().home.join("project/AGENTS.md"), "The far rules.");
     world.write("AGENTS.md", "The near rules.");
     world.results();
-    assert_has(&world.provider.last().texts("system")[0], &["The far rules.", "far home/project"]);
+    assert_has(
+        &world.provider.last().texts("system")[0],
+        &["The far rules.", "far home/project", "Shell: bash", "over SSH"],
+    );
     world.kiroku(&["run", "--continue", "last", "--executor", "local", "again"]).exits(0);
     assert_has(&world.provider.results()[2], &["another executor", "work unset"]);
     assert_eq!(world.running("sleep 600"), [""; 0]);

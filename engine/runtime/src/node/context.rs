@@ -10,6 +10,7 @@ use kiroku_skills::prompt::Listed;
 use kiroku_skills::{SKILL_FILE, prompt};
 use kiroku_tools::WorkspaceSkills;
 
+use super::environment::{self, Presence};
 use super::journal::Journal;
 use super::{Control, Engine, Progress, review, worker};
 use crate::{Config, Error, Scope, config, decode_text};
@@ -34,6 +35,7 @@ pub(super) struct Briefing {
     skills: Vec<String>,
     schedule: Option<Section>,
     chat: Option<Section>,
+    presence: Option<Presence>,
 }
 
 impl Briefing {
@@ -50,6 +52,7 @@ impl Briefing {
         Some(Self {
             user: run.origin.user.clone(),
             is_review: run.is_review(),
+            presence: Presence::of(journal),
             has_skills: has("skills"),
             has_memory: has("memory") && !run.is_subagent(),
             skills: run.origin.skills.clone(),
@@ -96,6 +99,10 @@ impl Briefing {
             false => (engine.template, from_files(&engine.config, executor, control).await?),
         };
         sections.extend(self.schedule.into_iter().chain(self.chat));
+        // Last, since it differs most from run to run.
+        if let Some(presence) = self.presence {
+            learned.push((environment::section(presence, executor).await, vec![]));
+        }
         let mut lessons = vec![];
         for (mut section, sightings) in learned {
             engine.config.masker().mask_in_place(&mut section.text);

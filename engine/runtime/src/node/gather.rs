@@ -158,7 +158,7 @@ impl Gathering {
             _ => {}
         };
         let observer = self.control.observer.as_ref().map(|_| Arc::new(relay) as _);
-        Control { cancel: self.stop.clone(), observer }
+        Control { cancel: self.stop.clone(), observer, ..Control::default() }
     }
 
     async fn report(&self, call: CallId, max_bytes: usize) -> Result<Input, Error> {

@@ -5,6 +5,7 @@ mod context;
 mod conversation;
 mod delivery;
 mod effects;
+mod environment;
 mod erasure;
 mod follow;
 mod foreground;

@@ -11,6 +11,8 @@ use tokio_util::sync::CancellationToken;
 pub struct Control {
     /// Cancels the turn and its command.
     pub cancel: CancellationToken,
+    /// A person watches, and can answer at once.
+    pub is_attended: bool,
     /// It is called in the run's own task, so it must not block.
     pub observer: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
 }

@@ -13,6 +13,7 @@ use kiroku_schemas::settings::ExecutorKind;
 use tokio_util::sync::CancellationToken;
 
 use super::context::Briefing;
+use super::environment::{self, Presence};
 use super::venue::Venue;
 use super::{Control, Engine, Progress, Site, lock};
 use crate::Error;
@@ -39,16 +40,20 @@ impl Opening {
     pub(super) async fn begin_turn(
         self,
         briefing: Option<Briefing>,
+        presence: Option<Presence>,
         patience: Duration,
     ) -> Result<Vec<Input>, Error> {
         let open = async {
             let opened = self.open(patience).await?;
             let executor = Venue::Remote(self.sandbox.clone()).executor(Some(&opened));
             let mut inputs = vec![];
-            if let Some(executor) = executor
-                && let Some(briefing) = briefing
-            {
-                inputs.push(briefing.gather(&self.engine, &*executor, &self.control).await?);
+            if let Some(executor) = executor {
+                if let Some(briefing) = briefing {
+                    inputs.push(briefing.gather(&self.engine, &*executor, &self.control).await?);
+                }
+                inputs.extend(
+                    presence.map(|it| Input::Environment(environment::of_turn(it, &*executor))),
+                );
             }
             inputs.push(Input::SandboxOpened(opened, self.sandbox.stake()));
             Ok::<_, Error>(inputs)

@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::Progress;
 use super::context::Briefing;
 use super::effects::{self, Listeners, ModelJob, ToolJob};
+use super::environment::Presence;
 use super::gather::Gathering;
 use super::journal::Journal;
 use super::sandboxes::{BRIEF_PATIENCE, Opening, PATIENCE};
@@ -154,7 +155,7 @@ impl Tasks {
                 let patience = if self.duty == Duty::Server { PATIENCE } else { BRIEF_PATIENCE };
                 opening
                     .ok_or_else(|| bug("the turn has no sandbox"))?
-                    .begin_turn(Briefing::wanted(journal), patience)
+                    .begin_turn(Briefing::wanted(journal), Presence::of(journal), patience)
                     .boxed()
             }
             Task::Model(purpose, version) => {

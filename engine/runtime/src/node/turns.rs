@@ -9,6 +9,7 @@ use kiroku_schemas::model::{Api, Cast};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
 use super::context::Briefing;
+use super::environment::{self, Presence};
 use super::journal::Journal;
 use super::nowhere::Nowhere;
 use super::sandboxes::tend_background;
@@ -72,10 +73,17 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     if let (Some(briefing), Venue::Local(executor)) = (Briefing::wanted(journal), &venue) {
         inputs.push(briefing.gather(&engine, &**executor, &journal.control).await?);
     }
+    let environment = match (Presence::of(journal), &venue) {
+        (Some(presence), Venue::Local(executor)) => {
+            Some(environment::of_turn(presence, &**executor))
+        }
+        _ => None,
+    };
     inputs
         .into_iter()
         .chain(equip)
         .chain([Input::Begin(turn)])
+        .chain(environment.map(Input::Environment))
         .try_for_each(|input| journal.record(input))?;
     Ok(venue)
 }

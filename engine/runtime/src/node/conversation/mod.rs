@@ -232,8 +232,11 @@ impl Desk {
                 _ => {}
             }
         };
-        let work =
-            Box::pin(work(Control { observer: Some(Arc::new(observer)), ..Control::default() }));
+        let work = Box::pin(work(Control {
+            observer: Some(Arc::new(observer)),
+            is_attended: true,
+            ..Control::default()
+        }));
         let (desk, mut task) =
             (self.clone(), self.node.attendants.spawn(self.workers.track_future(work)));
         let outcome = |joined: Result<Result<RunObject, Error>, tokio::task::JoinError>| {
