@@ -1,12 +1,13 @@
-"""Downloads SmolLM2-135M-Instruct and writes it as the GGUF file that llama.cpp loads.
+"""Downloads a SmolLM2 or SmolLM3 model, and writes it as the GGUF file that llama.cpp and Ollama load.
 
-Usage: fetch.py OUTPUT.gguf
+Usage: fetch.py MODEL OUTPUT.gguf
 
-llama.cpp's own converter needs PyTorch, which is many times the size of this model.
+llama.cpp's own converter needs PyTorch, which is a large download.
 """
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,23 @@ import safetensors
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# By a model's `model_type`: its architecture, and how its text is split before it is tokenised.
+FAMILIES = {"llama": (gguf.MODEL_ARCH.LLAMA, "smollm"), "smollm3": (gguf.MODEL_ARCH.SMOLLM3, "smaug-bpe")}
 
 Json = dict[str, Any]
 Tensor = NDArray[np.float32]
 
 
-def download(name: str) -> bytes:
-    return Path(hf_hub_download(MODEL, name)).read_bytes()
+def download(model: str, name: str) -> bytes:
+    return Path(hf_hub_download(model, name)).read_bytes()
+
+
+def weights(model: str, config: Json) -> Iterator[tuple[str, Json]]:
+    files = ["model.safetensors"]
+    if config["model_type"] == "smollm3":
+        files = sorted(set(json.loads(download(model, "model.safetensors.index.json"))["weight_map"].values()))
+    for file in files:
+        yield from sorted(safetensors.deserialize(download(model, file)))
 
 
 def describe_shape(writer: gguf.GGUFWriter, config: Json) -> None:
@@ -41,14 +51,15 @@ def describe_shape(writer: gguf.GGUFWriter, config: Json) -> None:
 
 def describe_tokens(writer: gguf.GGUFWriter, config: Json, tokenizer: Json) -> None:
     by_id = {number: token for token, number in tokenizer["model"]["vocab"].items()}
-    control = {token["id"] for token in tokenizer["added_tokens"]}
+    kinds = dict.fromkeys(by_id, gguf.TokenType.NORMAL)
+    for added in tokenizer["added_tokens"]:
+        by_id[added["id"]] = added["content"]
+        kinds[added["id"]] = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
     numbers = range(len(by_id))
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
+    writer.add_tokenizer_pre(FAMILIES[config["model_type"]][1])
     writer.add_token_list([by_id[number] for number in numbers])
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if number in control else gguf.TokenType.NORMAL for number in numbers]
-    )
+    writer.add_token_types([kinds[number] for number in numbers])
     merges = tokenizer["model"]["merges"]
     writer.add_token_merges([" ".join(merge) if isinstance(merge, list) else merge for merge in merges])
     writer.add_add_bos_token(False)
@@ -71,15 +82,16 @@ def interleave(rows: Tensor, head_size: int) -> Tensor:
     return rows[np.add.outer(head_starts, within_head).ravel()]
 
 
-def main(output: Path) -> None:
-    config: Json = json.loads(download("config.json"))
+def main(model: str, output: Path) -> None:
+    config: Json = json.loads(download(model, "config.json"))
     draft = output.with_suffix(".part")
-    writer = gguf.GGUFWriter(draft, "llama")
+    draft.parent.mkdir(parents=True, exist_ok=True)
+    writer = gguf.GGUFWriter(draft, config["model_type"])
     describe_shape(writer, config)
-    describe_tokens(writer, config, json.loads(download("tokenizer.json")))
+    describe_tokens(writer, config, json.loads(download(model, "tokenizer.json")))
 
-    names = gguf.TensorNameMap(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
-    for name, stored in sorted(safetensors.deserialize(download("model.safetensors"))):
+    names = gguf.TensorNameMap(FAMILIES[config["model_type"]][0], config["num_hidden_layers"])
+    for name, stored in weights(model, config):
         tensor = widen(stored)
         if name.endswith(("q_proj.weight", "k_proj.weight")):
             tensor = interleave(tensor, config["hidden_size"] // config["num_attention_heads"])
@@ -95,4 +107,4 @@ def main(output: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(sys.argv[1], Path(sys.argv[2]))
