@@ -24,6 +24,7 @@ pub mod plugin;
 pub mod requests;
 pub mod schedule;
 pub mod settings;
+pub mod shell;
 pub mod text;
 mod time;
 pub mod timeline;

@@ -1,7 +1,7 @@
 //! The commands that are asked about by default: those that destroy work, inside the sandbox or,
 //! where the network is granted, beyond it.
 
-use super::parts::has_flag;
+use kiroku_schemas::shell::has_flag;
 
 /// Folders that a build makes again.
 #[rustfmt::skip]

@@ -4,8 +4,6 @@
 //! script or a variable holds: the sandbox, not the rules, is the security boundary.
 
 mod destructive;
-mod parts;
-mod shell;
 
 #[cfg(test)]
 mod tests;
@@ -13,9 +11,8 @@ mod tests;
 use std::collections::BTreeSet;
 
 use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::shell::{self, Part};
 use kiroku_schemas::text::fits_pattern;
-
-use self::parts::Part;
 
 /// Stands in for a rule when a command cannot be taken apart.
 const TOO_DEEP: &str = "nested too deeply to read";
@@ -48,7 +45,7 @@ pub(crate) fn judge(
     command: Option<&str>,
 ) -> Ruling {
     let mut asking = BTreeSet::new();
-    let parts = parts::of(command.unwrap_or_default()).unwrap_or_else(|shell::TooDeep| {
+    let parts = shell::parts(command.unwrap_or_default()).unwrap_or_else(|shell::TooDeep| {
         asking.insert(TOO_DEEP);
         vec![]
     });

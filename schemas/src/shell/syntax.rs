@@ -4,10 +4,10 @@
 use std::iter::Peekable;
 use std::str::Chars;
 
-pub(super) const MAX_DEPTH: usize = 16;
+pub const MAX_DEPTH: usize = 16;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct TooDeep;
+pub struct TooDeep;
 
 pub(super) type Words = Vec<String>;
 

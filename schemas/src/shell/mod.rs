@@ -1,9 +1,11 @@
-//! The parts of a command as rules see them: each program that it would run, with its arguments,
+//! The parts of a command as rules and hints see them: each program that it would run, with its arguments,
 //! also from behind `sudo`, `xargs`, `sh -c` and the like.
 
-use kiroku_schemas::model::VariableName;
+mod syntax;
 
-use super::shell::{self, MAX_DEPTH, TooDeep, Words};
+use self::syntax::Words;
+pub use self::syntax::{MAX_DEPTH, TooDeep};
+use crate::model::VariableName;
 
 const KEYWORDS: [&str; 12] =
     ["!", "{", "}", "do", "done", "elif", "else", "fi", "if", "then", "until", "while"];
@@ -34,21 +36,27 @@ const WITH_SUBCOMMANDS: [(&str, &[&str]); 4] = [
     ("tofu", &[]),
 ];
 
-pub(super) struct Part {
+pub struct Part {
     /// With the program's bare name, and without its options before a subcommand.
-    pub(super) words: Words,
+    pub words: Vec<String>,
     /// Those words, and the words as they were written.
-    pub(super) spellings: [String; 2],
+    pub spellings: [String; 2],
 }
 
-pub(super) fn of(command: &str) -> Result<Vec<Part>, TooDeep> {
+impl Part {
+    pub fn program(&self) -> &str {
+        self.words.first().map_or("", String::as_str)
+    }
+}
+
+pub fn parts(command: &str) -> Result<Vec<Part>, TooDeep> {
     let mut parts = vec![];
     add_text(command, 0, &mut parts)?;
     Ok(parts)
 }
 
 fn add_text(text: &str, depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
-    shell::commands(text, depth)?.iter().try_for_each(|words| add_words(words, depth, parts))
+    syntax::commands(text, depth)?.iter().try_for_each(|words| add_words(words, depth, parts))
 }
 
 fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
@@ -110,6 +118,6 @@ fn after_options<'a>(mut words: &'a [String], valued: &[&str]) -> &'a [String] {
 }
 
 /// Whether `word` is a row of one-letter options, such as `-rf`, that has this one.
-pub(super) fn has_flag(word: &str, flag: char) -> bool {
+pub fn has_flag(word: &str, flag: char) -> bool {
     word.strip_prefix('-').is_some_and(|flags| !flags.starts_with('-') && flags.contains(flag))
 }
