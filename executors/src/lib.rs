@@ -19,6 +19,7 @@ use async_trait::async_trait;
 pub use capture::{Capture, LiveText};
 pub use command::{Command, Exit, Finished, Observer, ShellReport, Watch};
 pub use error::{ExecutorError, FileError};
+pub use hints::Symptoms;
 use kiroku_schemas::CallId;
 pub use script::quote;
 pub use setup::{NETWORK_VARIABLES, Setup};
@@ -69,7 +70,9 @@ pub trait Executor: Send + Sync {
     }
 
     /// If a command seems to have failed at the sandbox's walls, names the setting that moves them.
-    fn hint(&self, command: &str, output: &str) -> Option<String>;
+    fn hint(&self, _symptoms: &Symptoms<'_>) -> Option<String> {
+        None
+    }
 
     /// Why a command cannot reach a server that an earlier one has started, if it cannot.
     fn why_servers_are_unreachable(&self) -> Option<String> {

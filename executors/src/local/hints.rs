@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox};
-use crate::hints::{no_network, words};
+use crate::hints::{Symptoms, no_network, words};
 
 const NO_ACCESS: &[&str] =
     &["operation not permitted", "permission denied", "read-only file system"];
@@ -15,14 +15,13 @@ const NOT_THERE: &[&str] = &["no such file or directory", "directory nonexistent
 pub(super) fn for_failure(
     setup: &LocalSetup,
     policy: &Policy,
-    command: &str,
-    output: &str,
+    symptoms: &Symptoms<'_>,
 ) -> Option<String> {
     if setup.sandbox == Sandbox::None {
         return None;
     }
-    let output = output.to_lowercase();
-    let says = |phrases: &[&str]| phrases.iter().any(|phrase| output.contains(phrase));
+    let command = symptoms.command;
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| symptoms.mention(phrase));
     let is_outside = |word: &str| {
         let path = policy.resolve(&setup.workspace.join(word));
         let seen =
@@ -34,10 +33,10 @@ pub(super) fn for_failure(
     // `./script.sh: Permission denied`, about a file that is in reach.
     let is_about_a_mode = words(command).any(|word| {
         word.starts_with("./")
-            && output.contains(&format!("{}: permission denied", word.to_lowercase()))
+            && symptoms.mention(&format!("{}: permission denied", word.to_lowercase()))
     });
 
-    if let Some(hint) = no_network(setup, command, &output) {
+    if let Some(hint) = no_network(setup, symptoms) {
         Some(hint)
     } else if says(&["not a git repository"])
         && setup.workspace.ancestors().any(|folder| folder.join(".git").exists())

@@ -43,7 +43,7 @@ pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup,
-    Survey, Watch, script,
+    Survey, Symptoms, Watch, script,
 };
 
 /// The first arguments by which this binary is told to be a helper.
@@ -227,8 +227,8 @@ impl Executor for LocalExecutor {
         &self.places
     }
 
-    fn hint(&self, command: &str, output: &str) -> Option<String> {
-        hints::for_failure(&self.files.setup, self.files.policy(), command, output)
+    fn hint(&self, symptoms: &Symptoms<'_>) -> Option<String> {
+        hints::for_failure(&self.files.setup, self.files.policy(), symptoms)
     }
 
     fn why_servers_are_unreachable(&self) -> Option<String> {

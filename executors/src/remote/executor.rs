@@ -13,7 +13,7 @@ use super::RemoteSandbox;
 use super::errand::{Attempts, Errand, Reply};
 use crate::{
     Command, Executor, ExecutorError, FileError, Finished, FolderEntry, Places, Setup, Survey,
-    Watch, hints, survey,
+    Symptoms, Watch, hints, survey,
 };
 
 /// How long a sandbox that is out of reach is tried again.
@@ -112,8 +112,8 @@ impl Executor for RemoteExecutor {
         &self.places
     }
 
-    fn hint(&self, command: &str, output: &str) -> Option<String> {
+    fn hint(&self, symptoms: &Symptoms<'_>) -> Option<String> {
         let setup = Some(self.setup()).filter(|it| it.settings.kind != ExecutorKind::Ssh)?;
-        hints::no_network(setup, command, output)
+        hints::no_network(setup, symptoms)
     }
 }

@@ -3,6 +3,7 @@
 mod background;
 mod commands;
 mod files;
+mod hints;
 mod recovery;
 mod secrets;
 

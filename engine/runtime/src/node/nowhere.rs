@@ -42,8 +42,4 @@ impl Executor for Nowhere {
     fn places(&self) -> &Places {
         &self.0
     }
-
-    fn hint(&self, _: &str, _: &str) -> Option<String> {
-        None
-    }
 }

@@ -1,6 +1,6 @@
 //! What the model is told of a command's output and its end.
 
-use kiroku_executors::{Capture, Exit, Finished};
+use kiroku_executors::{Capture, Exit, Finished, Symptoms};
 use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::{count, grouped, head, tail, without_nul};
@@ -53,6 +53,21 @@ pub(super) fn ending(exit: &Exit) -> (ToolOutcome, String) {
         ),
     };
     (outcome, words.to_owned())
+}
+
+/// The setting that would help, if the command seems to have run into the sandbox's walls.
+pub(super) fn hint(
+    command: &str,
+    output: &str,
+    exit: &Exit,
+    invocation: &Invocation<'_>,
+) -> Option<String> {
+    let has_failed = match exit {
+        Exit::Status(status) => *status != 0,
+        Exit::TimedOut => true,
+        _ => return None,
+    };
+    invocation.executor.hint(&Symptoms::new(command, output, has_failed))
 }
 
 fn decode(capture: &Capture, masker: &Masker) -> String {

@@ -130,9 +130,11 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
         Exit::Stopped => (ToolOutcome::Ok, "killed".to_owned()),
         ref exit => command_output::ending(exit),
     };
+    let hint = command_output::hint(&job.command, &text, &finished.exit, invocation);
+    let hint = hint.map(|hint| format!("\n[{hint}]")).unwrap_or_default();
     let exit_status = if let Exit::Status(status) = finished.exit { Some(status) } else { None };
     let output = ToolOutput {
-        text: format!("{text}[{ending}]"),
+        text: format!("{text}[{ending}]{hint}"),
         shell: Some(shell),
         ..ToolOutput::default()
     };

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kiroku_executors::{Command, Exit, FileError, Watch, quote};
+use kiroku_executors::{Command, Exit, FileError, Symptoms, Watch, quote};
 use kiroku_schemas::events::{Reader, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::PLACEHOLDER;
 use kiroku_schemas::text::{count, head, tail, without_nul};
@@ -44,7 +44,10 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
         outcome = ToolOutcome::Ok;
     }
     let has_failed = matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut);
-    let hint = invocation.executor.hint(&command.text, &errors).filter(|_| has_failed);
+    let hint = invocation
+        .executor
+        .hint(&Symptoms::new(&command.text, &errors, true))
+        .filter(|_| has_failed);
     let complaint = [ending, Some(errors), hint]
         .into_iter()
         .flatten()

@@ -97,9 +97,7 @@ impl Tool for Terminal {
         let Finished { exit, shell, .. } = finished;
         let (outcome, ending) = describe(&exit, &command, invocation);
         let mut notes = vec![ending];
-        if matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut) {
-            notes.extend(invocation.executor.hint(&command.text, &text));
-        }
+        notes.extend(command_output::hint(&command.text, &text, &exit, invocation));
         if background && exit == Exit::Status(0) {
             notes.push("It has ended already, and so has any daemon that it started. Keep a server in the foreground.".to_owned());
         }

@@ -279,8 +279,4 @@ impl Executor for Commands {
     fn places(&self) -> &Places {
         &self.places
     }
-
-    fn hint(&self, _: &str, _: &str) -> Option<String> {
-        None
-    }
 }
