@@ -151,3 +151,48 @@ fn a_patch_cannot_take_a_file_past_the_size_that_can_be_read_back() {
     assert_has(&world.results()[0], &["it would be larger than 16 MiB"]);
     assert!(world.read("full") == full);
 }
+
+#[test]
+fn a_search_gives_context_or_names_or_counts() {
+    let searches = [
+        json!({ "pattern": "x", "context": 1 }),
+        json!({ "pattern": "x", "context": 1, "limit": 2 }),
+        json!({ "pattern": "x", "output_mode": "files_only", "context": 0 }),
+        json!({ "pattern": "x", "output_mode": "count" }),
+        json!({ "pattern": "y", "context": 1_000_000 }),
+    ];
+    let world = World::scripted(vec![Reply::Call(searches.map(|it| ("search_files", it)).into())]);
+    world.write("a", "1\nx\nx x\n4\n5\n6\nx\n");
+    world.write("b", "x\r\n2");
+    world.write("c", format!("{}\n", "-".repeat(500)).repeat(200) + "y");
+    let results = world.results();
+    assert_eq!(
+        results[..4],
+        [
+            "a-1-1\na:2:x\na:3:x x\na-4-4\n--\na-6-6\na:7:x\n--\nb:1:x\nb-2-2",
+            "a-1-1\na:2:x\na:3:x x\na-4-4\n[Stopped at 2 results. Narrow the search.]",
+            "a\nb",
+            "a:3\nb:1",
+        ]
+    );
+    assert!(results[4].ends_with("\nc:201:y") && results[4].len() <= 30_000);
+}
+
+#[test]
+fn a_patch_shows_its_change_within_a_limit_and_with_no_secret() {
+    let patch = |old| {
+        call(
+            "patch",
+            json!({ "path": "a", "old_string": old, "new_string": "new", "replace_all": true }),
+        )
+    };
+    let mut world = World::scripted(vec![patch("old"), patch("line")]);
+    world.set("TAVILY_API_KEY", "the-key-for-search");
+    let lines = "line\n".repeat(5000);
+    world.write("a", format!("{lines}{}the-key-for-search\nold\n", "-".repeat(390)));
+    let results = world.results();
+    assert_has(&results[0], &["@@ -4999,4 +4999,4 @@\n line\n line\n", "\n-old\n+new"]);
+    assert!(!results[0].contains("the-key"), "{}", results[0]);
+    assert!(results[1].ends_with("but not shown.]") && results[1].len() < 4500);
+    assert!(!world.read("a").contains("line"));
+}

@@ -110,6 +110,8 @@ fn patch_changes_one_place_or_says_why_not(on: On) {
     );
     assert_has(&results[1], &["2 times (lines 1, 2)", "replace_all"]);
     assert_has(&results[2], &["is not in it", "line 2: `let total = x;`"]);
+    assert_has(&results[0], &["\n@@ -1,2 +1,2 @@\n-café au lait\n+café crème\n noir"]);
+    assert_has(&results[3], &["2 places", "\n-x\n-let total = x;\n+$0\n+let total = $0;"]);
     assert_eq!(world.read("code"), "$0\nlet total = $0;\n");
 }
 

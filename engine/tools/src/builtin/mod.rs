@@ -8,6 +8,7 @@ mod delegate_task;
 mod execute_code;
 mod kanban;
 mod lessons;
+mod matches;
 mod patch;
 mod process;
 mod read_file;

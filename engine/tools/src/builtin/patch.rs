@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use kiroku_executors::MAX_FILE_BYTES;
@@ -6,12 +7,19 @@ use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::{clip, count, head};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use similar::{ChangeTag, TextDiff};
 
 use crate::tool::{Failure, Tool};
 use crate::{Invocation, Report};
 
 /// How far into a file a near miss is looked for.
 const MAX_LINES_COMPARED: usize = 20_000;
+
+const CONTEXT_LINES: usize = 3;
+const MAX_DIFF_BYTES: usize = 4000;
+const MAX_LINE_BYTES: usize = 400;
+/// After this, the diff is still right, but may be longer than it need be.
+const DIFF_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) struct Patch;
 
@@ -20,7 +28,6 @@ pub(crate) struct Patch;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
-    /// Absolute, or from the working folder.
     path: String,
     /// The exact text to replace, with enough around it to be unique.
     #[schemars(length(min = 1))]
@@ -76,13 +83,42 @@ impl Tool for Patch {
             return refuse(format!("it would be larger than {} MiB", MAX_FILE_BYTES >> 20));
         }
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
+        let patched = text.replace(&old, &arguments.new_string.replace("\r\n", "\n"));
+        let [before, after] = [&text, &patched].map(|it| invocation.masker.mask(it));
         Ok(Report::ok(format!(
-            "Patched {} in {}, from line {}.",
+            "Patched {} in {}, from line {}.{}",
             count(places.len(), "place"),
             path.display(),
-            line_of(first)
+            line_of(first),
+            diff(&before, &after, invocation.max_bytes.min(MAX_DIFF_BYTES)),
         )))
     }
+}
+
+/// The hunks of a unified diff, each line after a line end.
+fn diff(before: &str, after: &str, mut room: usize) -> String {
+    let [before, after] =
+        [before, after].map(|text| text.split_inclusive('\n').collect::<Vec<_>>());
+    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_slices(&before, &after);
+    let mut shown = String::new();
+    for hunk in diff.unified_diff().context_radius(CONTEXT_LINES).iter_hunks() {
+        let changes = hunk.iter_changes().map(|change| {
+            let sign = match change.tag() {
+                ChangeTag::Equal => ' ',
+                ChangeTag::Delete => '-',
+                ChangeTag::Insert => '+',
+            };
+            format!("{sign}{}", clip(change.value().trim_end_matches('\n'), MAX_LINE_BYTES))
+        });
+        for line in [hunk.header().to_string()].into_iter().chain(changes) {
+            let Some(left) = room.checked_sub(line.len() + 1) else {
+                return shown + "\n[The rest of the change is made, but not shown.]";
+            };
+            room = left;
+            shown.extend(["\n", &line]);
+        }
+    }
+    shown
 }
 
 /// Points at the line most like the first of `wanted`.

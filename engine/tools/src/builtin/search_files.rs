@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
-use grep_searcher::{Searcher, sinks};
+use grep_searcher::{Searcher, SearcherBuilder, sinks};
 use kiroku_executors::{FileError, MAX_FILE_BYTES};
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::{clip, count};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::matches::{Matches, Results};
 use super::walk::Walk;
 use crate::tool::{Failure, Tool};
 use crate::{Invocation, Report, TextFile};
 
 const DEFAULT_RESULTS: usize = 100;
-const MAX_LINE_BYTES: usize = 400;
+const MAX_CONTEXT_LINES: usize = 100;
 const MAX_REGEX_BYTES: usize = 10 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
 
@@ -35,9 +36,12 @@ pub(crate) struct Arguments {
     path: Option<String>,
     #[serde(default)]
     target: Target,
-    /// Search only in files that match this glob.
     file_glob: Option<String>,
-    /// The most results to return; 100 by default.
+    #[serde(default)]
+    output_mode: OutputMode,
+    /// Lines around each match.
+    context: Option<usize>,
+    /// 100 by default.
     #[schemars(range(min = 1))]
     limit: Option<usize>,
 }
@@ -48,6 +52,15 @@ enum Target {
     #[default]
     Content,
     Files,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum OutputMode {
+    #[default]
+    Content,
+    FilesOnly,
+    Count,
 }
 
 #[async_trait]
@@ -83,14 +96,14 @@ impl Tool for SearchFiles {
             root,
             globs,
             regex,
-            limit,
-            results: vec![],
-            bytes: 0,
+            mode: arguments.output_mode,
+            context: arguments.context.unwrap_or(0).min(MAX_CONTEXT_LINES),
+            results: Results::new(limit, invocation.max_bytes),
             too_large: 0,
         };
         let cut_short = search.run().await?;
 
-        let mut lines = search.results;
+        let mut lines = search.results.lines;
         if lines.is_empty() {
             lines.push("No matches.".to_owned());
         }
@@ -131,9 +144,9 @@ struct Search<'a> {
     globs: Vec<GlobSet>,
     /// Without one, names are listed.
     regex: Option<RegexMatcher>,
-    limit: usize,
-    results: Vec<String>,
-    bytes: usize,
+    mode: OutputMode,
+    context: usize,
+    results: Results,
     too_large: usize,
 }
 
@@ -152,8 +165,9 @@ impl Search<'_> {
                 };
                 let read = unread.split_off(..contents.len().max(1)).unwrap_or_default();
                 for (path, content) in read.iter().zip(contents) {
-                    if !self.visit(path, content)? {
-                        return Ok(Some(format!("at {}", count(self.results.len(), "result"))));
+                    self.visit(path, content)?;
+                    if self.results.is_cut {
+                        return Ok(Some(format!("at {}", count(self.results.count, "result"))));
                     }
                 }
             }
@@ -170,11 +184,13 @@ impl Search<'_> {
         self.globs.iter().all(|glob| glob.is_match(name) || glob.is_match(within))
     }
 
-    /// Returns whether all that the file holds found room.
-    fn visit(&mut self, path: &Path, content: Result<Vec<u8>, FileError>) -> Result<bool, Failure> {
+    fn visit(&mut self, path: &Path, content: Result<Vec<u8>, FileError>) -> Result<(), Failure> {
         let shown =
             path.strip_prefix(self.invocation.locate(".")).unwrap_or(path).display().to_string();
-        let Some(regex) = self.regex.take() else { return Ok(self.add(shown)) };
+        let Some(regex) = &self.regex else {
+            self.results.add(vec![shown]);
+            return Ok(());
+        };
         let mut text = match content {
             Ok(bytes) => TextFile::decode(&bytes).map(|file| file.text()).unwrap_or_default(),
             Err(error) if path == self.root || matches!(error, FileError::Machine(_)) => {
@@ -186,22 +202,26 @@ impl Search<'_> {
             }
         };
         self.invocation.masker.mask_in_place(&mut text);
-        let mut fits = true;
-        let sink = sinks::UTF8(|number, line| {
-            fits = self.add(format!("{shown}:{number}:{}", clip(line.trim_end(), MAX_LINE_BYTES)));
-            Ok(fits)
-        });
-        Searcher::new()
-            .search_slice(&regex, text.as_bytes(), sink)
-            .map_err(Failure::cannot("search", path))?;
-        self.regex = Some(regex);
-        Ok(fits)
-    }
-
-    fn add(&mut self, result: String) -> bool {
-        self.bytes += result.len() + 1;
-        let fits = self.results.len() < self.limit && self.bytes <= self.invocation.max_bytes;
-        self.results.extend(fits.then_some(result));
-        fits
+        let searched = match self.mode {
+            OutputMode::Content => {
+                let sink = Matches::new(&shown, &mut self.results, self.context > 0);
+                let mut searcher = SearcherBuilder::new();
+                searcher.before_context(self.context).after_context(self.context);
+                searcher.build().search_slice(regex, text.as_bytes(), sink)
+            }
+            OutputMode::FilesOnly | OutputMode::Count => {
+                let (mut lines, counts) = (0_u64, matches!(self.mode, OutputMode::Count));
+                let sink = sinks::Bytes(|_, _| {
+                    lines += 1;
+                    Ok(counts)
+                });
+                let searched = Searcher::new().search_slice(regex, text.as_bytes(), sink);
+                if lines > 0 {
+                    self.results.add(vec![if counts { format!("{shown}:{lines}") } else { shown }]);
+                }
+                searched
+            }
+        };
+        searched.map_err(Failure::cannot("search", path))
     }
 }
