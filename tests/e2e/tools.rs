@@ -196,3 +196,34 @@ fn a_patch_shows_its_change_within_a_limit_and_with_no_secret() {
     assert!(results[1].ends_with("but not shown.]") && results[1].len() < 4500);
     assert!(!world.read("a").contains("line"));
 }
+
+#[test]
+fn an_argument_with_a_name_that_providers_refuse_is_renamed_and_named_back() {
+    let shown =
+        json!({ "filter": "a", "rows": [{ "ids": [1] }], "free": { "filter": 1, "ids": 2 } });
+    let real =
+        json!({ "$filter": "a", "rows": [{ "ids[]": [1] }], "free": { "filter": 1, "ids": 2 } });
+    let twice = json!({ "filter": "a", "$filter": "b" });
+    let calls = [shown, real.clone(), twice].map(|it| ("mcp__mock__find", it));
+    let (world, mock) = with_mock(vec![Reply::Call(calls.into())], &[], "");
+    let row = json!({ "properties": { "ids[]": { "type": "array" } }, "required": ["ids[]"] });
+    let schema = json!({
+        "type": "object",
+        "properties": {
+            "$filter": { "type": "string" },
+            "rows": { "items": { "anyOf": [{ "$ref": "#/$defs/row" }, { "type": "string" }] } },
+            "free": { "type": "object" },
+        },
+        "required": ["$filter"],
+        "$defs": { "row": row },
+    });
+    mock.offer(json!([{ "name": "find", "inputSchema": schema }]));
+    assert_has(&world.results()[2], &["given twice"]);
+    let heard: Vec<_> =
+        mock.heard("tools/call").iter().map(|it| it["params"]["arguments"].clone()).collect();
+    assert_eq!(heard, [real.clone(), real]);
+    let tools = world.provider.last().json["tools"].to_string();
+    assert!(!tools.contains("\"$filter\"") && !tools.contains("\"ids[]\""), "{tools}");
+    assert_has(&tools, &["stands for `$filter`", r#""required":["ids"]"#]);
+    world.audit();
+}

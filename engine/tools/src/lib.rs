@@ -3,6 +3,7 @@
 //! A tool's mistake or failure is a result for the model to act on. Only a fault of the machine is
 //! an error, and leaves the call open.
 
+mod aliases;
 mod builtin;
 mod entry;
 mod host;

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
+use crate::aliases::Aliases;
 use crate::portable;
 
 const MAX_COMPLAINTS: usize = 5;
@@ -18,6 +19,7 @@ pub(crate) struct Schema {
     pub(crate) description: String,
     /// What the model is shown.
     pub(crate) offered: Value,
+    aliases: Aliases,
     /// What calls are held against, where that is ours.
     strict: Value,
     /// Compiled at the first call, to keep start-up short.
@@ -38,7 +40,13 @@ impl Schema {
         strict.sort_all_objects();
         let mut offered = strict.clone();
         offered.as_object_mut().into_iter().for_each(|root| each_part(root, drop_the_obvious));
-        Self { description, offered, strict, validator: OnceLock::new() }
+        Self {
+            description,
+            offered,
+            aliases: Aliases::default(),
+            strict,
+            validator: OnceLock::new(),
+        }
     }
 
     /// Someone else's. Calls are held against it as it is, and the model is shown a plain form of it.
@@ -46,12 +54,19 @@ impl Schema {
         if original.to_string().len() > MAX_SCHEMA_BYTES {
             return Err(format!("its schema is over {} KiB", MAX_SCHEMA_BYTES >> 10));
         }
-        let offered = portable::translate(original)?;
+        let mut offered = portable::translate(original)?;
+        let aliases = Aliases::put_into(&mut offered, original);
         let validator = jsonschema::validator_for(original).map_err(|error| {
             format!("its schema is not valid: {}", clip(&error.to_string(), 200))
         })?;
         let description = clip(description.trim(), MAX_DESCRIPTION_BYTES).into_owned();
-        Ok(Self { description, offered, strict: Value::Null, validator: Ok(validator).into() })
+        Ok(Self {
+            description,
+            offered,
+            aliases,
+            strict: Value::Null,
+            validator: Ok(validator).into(),
+        })
     }
 
     pub(crate) fn holds_for(&self, value: &Value) -> bool {
@@ -63,8 +78,8 @@ impl Schema {
         self.description.len() + self.offered.to_string().len()
     }
 
-    /// Parses and validates arguments as a model wrote them. An error says how to put them right.
-    pub(crate) fn admit(&self, arguments: &str) -> Result<Value, String> {
+    /// Arguments as a model wrote them, under the names that the tool knows.
+    pub(crate) fn parse(&self, arguments: &str) -> Result<Value, String> {
         let text = if arguments.trim().is_empty() { "{}" } else { arguments };
         let mut value: Value = serde_json::from_str(text).map_err(|error| {
             let fault = if error.is_eof() {
@@ -74,6 +89,13 @@ impl Schema {
             };
             format!("its arguments {fault} ({error}). Send the whole call again")
         })?;
+        self.aliases.restore(&mut value, &self.offered)?;
+        Ok(value)
+    }
+
+    /// Parses and validates arguments. An error says how to put them right.
+    pub(crate) fn admit(&self, arguments: &str) -> Result<Value, String> {
+        let mut value = self.parse(arguments)?;
         let compile = || jsonschema::validator_for(&self.strict).map_err(|error| error.to_string());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
         match validator.is_valid(&value) {

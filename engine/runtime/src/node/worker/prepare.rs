@@ -185,8 +185,9 @@ impl Worker {
             },
             call,
             tool: wanted.map(|call| call.name.clone()),
-            arguments: wanted
-                .map(|call| serde_json::from_str(&call.arguments).unwrap_or(serde_json::json!({}))),
+            arguments: wanted.map(|call| {
+                self.tasks.registry.arguments_of(call).unwrap_or(serde_json::json!({}))
+            }),
             outcome: finished.map(|(_, result)| result.outcome),
             result: finished.map(|(_, result)| result.text.clone()),
             stop_reason: run.turn.as_ref().and_then(|turn| turn.stop_reason()),
