@@ -187,3 +187,41 @@ fn with_no_engine_there_is_no_search_and_the_list_says_why() {
     assert_has(&world.results()[0], &["not available", "SEARXNG_URL"]);
     assert_has(&world.kiroku(&["tools"]).stdout, &["SEARXNG_URL"]);
 }
+
+#[test]
+fn an_engines_failure_is_told_in_its_own_words_and_a_busy_one_is_asked_again() {
+    let refuse = |status: &str, body: Value| format!("{status}\r\nConnection: close\r\n\r\n{body}");
+    let brave = |code: &str, detail: &str| json!({ "error": { "code": code, "detail": detail } });
+    let blocked = json!({ "results": [], "unresponsive_engines": [["google", "CAPTCHA"]] });
+    let quota = json!({ "detail": { "error": "Over the limit for the-key-for-search." } });
+    let cases = [
+        ("searxng", refuse("200 OK", blocked), "did not answer: google (CAPTCHA).", 1),
+        ("searxng", refuse("200 OK", json!({ "results": [] })), "Try other words.", 1),
+        ("tavily", refuse("432 ", quota), "432; the limit of the user's plan is reached", 1),
+        ("brave", refuse("422 ", brave("VALIDATION", "Too long")), "Entity. It says: Too long", 1),
+        ("brave", refuse("422 ", brave("SUBSCRIPTION_TOKEN_INVALID", "No")), "its key", 1),
+        ("brave", refuse("429 \r\nRetry-After: 0", brave("RATE_LIMITED", "Slow")), "Slow", 3),
+        ("brave", refuse("429 \r\nRetry-After: 900", json!({})), "search less or later", 1),
+    ];
+    let search = |engine: &str, site: &Site| {
+        let mut world = World::scripted(vec![call("web_search", json!({ "query": "tea" }))]);
+        world.set("KEY", "the-key-for-search");
+        world.configure(&format!(
+            "web = {{ search = '{engine}', search_url = '{}', api_key_env = 'KEY' }}",
+            site.url("")
+        ));
+        let output = world.kiroku(&["run", "go"]).exits(0);
+        crate::secrets::assert_no_trace(&world, &output, "the-key-for-search");
+        world.provider.results().remove(0)
+    };
+    for (engine, answer, told, asked) in cases {
+        let site = Site::new(move |_| answer.clone());
+        assert_has(&search(engine, &site), &[told]);
+        assert_eq!(site.requests().len(), asked, "{told}");
+    }
+
+    let found = json!({ "results": [{ "title": "Tea" }], "unresponsive_engines": [["a", "b"]] });
+    let answers = Mutex::new(vec![refuse("200 OK", found), refuse("429 ", json!({}))]);
+    let site = Site::new(move |_| answers.lock().unwrap().pop().unwrap());
+    assert_has(&search("searxng", &site), &["1. Tea"]);
+}

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use kiroku_schemas::events::EffectClass;
+use kiroku_schemas::events::{EffectClass, ToolOutcome};
 use kiroku_schemas::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,11 +37,17 @@ impl Tool for WebSearch {
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
         let limit = limit.unwrap_or(DEFAULT_RESULTS);
-        let hits = self
-            .0
-            .search(&query, limit)
-            .await
-            .map_err(|why| Failure::Call(format!("the search failed: {why}.")))?;
+        let hits = match self.0.search(&query, limit).await {
+            Ok(hits) => hits,
+            Err(why) => {
+                let why = invocation.masker.mask(&why);
+                let why = clip(why.trim_end_matches('.'), MAX_FIELD_BYTES);
+                let report =
+                    Report::new(ToolOutcome::Error, format!("Error: the search failed: {why}."));
+                // It quotes the engine.
+                return Ok(Report { untrusted: true, ..report });
+            }
+        };
         if hits.is_empty() {
             return Ok(Report::ok("Nothing was found. Try other words."));
         }

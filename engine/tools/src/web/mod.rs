@@ -3,6 +3,7 @@
 mod address;
 mod fetch;
 mod readable;
+mod refusal;
 mod search;
 
 use std::time::Duration;

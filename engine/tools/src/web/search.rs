@@ -6,10 +6,13 @@ use kiroku_schemas::model::BaseUrl;
 use kiroku_schemas::settings::{SearchEngine, WebSettings};
 use kiroku_schemas::text::root_cause;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
+use reqwest::{RequestBuilder, Response};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{body_of, client_for, in_time};
+use super::{body_of, client_for, in_time, refusal};
+
+const ATTEMPTS: usize = 3;
 
 /// Each engine with the variable that sets it up, and its usual root. SearXNG's variable is its root.
 const ENGINES: [(SearchEngine, &str, Option<&str>); 3] = [
@@ -40,6 +43,10 @@ struct Found {
     results: Vec<Hit>,
     /// Where Brave has them.
     web: Option<Box<Self>>,
+    #[serde(default)]
+    unresponsive_engines: Vec<Value>,
+    /// From an engine or a proxy that answers 200 whatever happens.
+    error: Option<Value>,
 }
 
 impl Searcher {
@@ -76,6 +83,7 @@ impl Searcher {
         Ok(Self { engine, root, key: key.map(value).transpose()? })
     }
 
+    /// An error may quote the engine at any length.
     pub(crate) async fn search(&self, query: &str, limit: usize) -> Result<Vec<Hit>, String> {
         let (route, pairs) = match self.engine {
             SearchEngine::Searxng => {
@@ -102,27 +110,31 @@ impl Searcher {
             (None, _) => request,
         };
         in_time(async {
-            let response = request
-                .header(ACCEPT, "application/json")
-                .send()
-                .await
-                .map_err(|error| root_cause(&error))?;
-            let status = response.status();
-            let advice = match status.as_u16() {
-                200..300 => None,
-                403 if self.engine == SearchEngine::Searxng => {
-                    Some("; the user must add `json` to its `search.formats`")
-                }
-                401 | 403 | 422 => Some("; the user should check its key"),
-                _ => Some(""),
-            };
-            if let Some(advice) = advice {
-                return Err(format!("the engine answers {status}{advice}"));
+            let response = send(request.header(ACCEPT, "application/json")).await?;
+            let (status, (body, _)) = (response.status(), body_of(response).await?);
+            if !status.is_success() {
+                return Err(refusal::explain(self.engine, status, &body));
             }
-            let found: Found = serde_json::from_slice(&body_of(response).await?.0)
+            let found: Found = serde_json::from_slice(&body)
                 .map_err(|_| "the engine's answer is not a list of results")?;
-            Ok(found.web.map_or(found.results, |web| web.results))
+            match found.web.map_or(found.results, |web| web.results) {
+                hits if !hits.is_empty() => Ok(hits),
+                _ if found.error.is_some() => Err(refusal::explain(self.engine, status, &body)),
+                none if found.unresponsive_engines.is_empty() => Ok(none),
+                _ => Err(refusal::unresponsive(&found.unresponsive_engines)),
+            }
         })
         .await
     }
+}
+
+async fn send(request: RequestBuilder) -> Result<Response, String> {
+    for copy in (1..ATTEMPTS).map_while(|_| request.try_clone()).collect::<Vec<_>>() {
+        let response = copy.send().await.map_err(|error| root_cause(&error))?;
+        match refusal::wait_after(response.status(), response.headers()) {
+            Some(wait) => tokio::time::sleep(wait).await,
+            None => return Ok(response),
+        }
+    }
+    request.send().await.map_err(|error| root_cause(&error))
 }
