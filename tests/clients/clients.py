@@ -3,6 +3,7 @@
 Usage: clients.py openai URL TOKEN | openapi FILE | metrics FILE | otlp FILE
 """
 
+import gzip
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -62,15 +63,19 @@ def otlp(path: str) -> Json:
     from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
     def plain(pairs: Any) -> Json:
-        return {pair.key: pair.value.string_value or pair.value.int_value for pair in pairs}
+        def value(it: Any) -> Any:
+            return it.string_value or [value(item) for item in it.array_value.values] or it.int_value
+
+        return {pair.key: value(pair.value) for pair in pairs}
 
     class Receiver(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
             assert (self.path, self.headers["Content-Type"]) == ("/v1/traces", "application/x-protobuf")
-            request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
+            body, encoding = self.rfile.read(int(self.headers["Content-Length"])), self.headers["Content-Encoding"]
+            request = ExportTraceServiceRequest.FromString(gzip.decompress(body) if encoding == "gzip" else body)
             lines = [
                 json.dumps(
-                    {"name": it.name, "trace": it.trace_id.hex(), "id": it.span_id.hex()}
+                    {"name": it.name, "encoding": encoding, "trace": it.trace_id.hex(), "id": it.span_id.hex()}
                     | {"parent": it.parent_span_id.hex(), "start": it.start_time_unix_nano, "end": it.end_time_unix_nano}
                     | plain([*resource.resource.attributes, *it.attributes])
                 )

@@ -1,5 +1,8 @@
 //! Traces and metrics, read by their makers' own parsers.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt as _;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -82,6 +85,75 @@ fn content_is_sent_only_when_the_settings_say_so() {
         (&json!("result\n[exit status 1]"), &json!("error"))
     );
     assert_has(spans[3]["gen_ai.input.messages"].as_str().unwrap(), &["the prompt"]);
+}
+
+#[test]
+fn spans_follow_the_conventions_and_can_be_compressed() {
+    let calls = Reply::Call(vec![("todo", json!({})), ("terminal", json!({ "command": "true" }))]);
+    let mut world = World::scripted(vec![sh("true"), calls]);
+    world.configure("telemetry.content = true");
+    world.set("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip");
+    let _receiver = receive_spans(&mut world);
+    world.kiroku(&["run", "go"]).exits(0);
+    let spans = spans(&world);
+    let output = |span: &Value| {
+        serde_json::from_str::<Value>(span["gen_ai.output.messages"].as_str().unwrap()).unwrap()[0]
+            .take()
+    };
+    let [_, _, calling, todo, terminal, answering, turn] = &spans[..] else { panic!("{spans:#?}") };
+    for (span, finish) in [(calling, "tool_call"), (answering, "stop")] {
+        assert_eq!(span["gen_ai.response.finish_reasons"], json!([finish]));
+        assert_eq!(output(span)["finish_reason"], finish);
+    }
+    assert_eq!(output(turn)["finish_reason"], "stop");
+    for (place, span) in [todo, terminal].into_iter().enumerate() {
+        assert_eq!(output(calling)["parts"][place]["id"], span["gen_ai.tool.call.id"]);
+    }
+    for (name, value) in [
+        ("encoding", json!("gzip")),
+        ("server.address", json!("127.0.0.1")),
+        ("server.port", json!(world.provider.port())),
+        ("gen_ai.usage.cache_write.input_tokens", json!(0)),
+    ] {
+        assert_eq!(calling[name], value, "{name}");
+    }
+}
+
+#[test]
+fn no_value_of_a_variable_stops_the_agent() {
+    let cases = [
+        ("EXPORTER_OTLP_PROTOCOL", "grpc", false),
+        ("EXPORTER_OTLP_TRACES_PROTOCOL", "pigeon", false),
+        ("EXPORTER_OTLP_TRACES_ENDPOINT", "me:hunter2@nowhere", false),
+        ("EXPORTER_OTLP_TRACES_ENDPOINT", "http://me:hunter2@ [", false),
+        ("EXPORTER_OTLP_COMPRESSION", "brotli", true),
+        ("EXPORTER_OTLP_TIMEOUT", "10s", true),
+        ("TRACES_EXPORTER", "zipkin", true),
+        ("SDK_DISABLED", "perhaps", true),
+        ("BSP_MAX_QUEUE_SIZE", "18446744073709551615", true),
+        ("BSP_MAX_EXPORT_BATCH_SIZE", "0", true),
+        ("BSP_SCHEDULE_DELAY", "-1", true),
+    ];
+    let mut world = World::scripted(vec![]);
+    let _receiver = receive_spans(&mut world);
+    let run = |variables: &[(String, &OsStr)]| {
+        world.write("spans", "");
+        let mut command = world.command(BINARY);
+        command.args(["run", "go"]).envs(variables.iter().cloned());
+        (Process::start(&mut command).wait().exits(0).stderr, spans(&world).len())
+    };
+    for (name, value, is_sent) in cases {
+        let (stderr, sent) = run(&[(format!("OTEL_{name}"), OsStr::new(value))]);
+        assert_has(&stderr, &[&format!("warning: OTEL_{name} is not")]);
+        assert!(
+            !stderr.contains("hunter2") && sent == if is_sent { 2 } else { 0 },
+            "{name}: {sent}"
+        );
+    }
+    let others = ["EXPORTER_OTLP_HEADERS", "RESOURCE_ATTRIBUTES", "SERVICE_NAME", "TRACES_SAMPLER"];
+    for junk in ["=,%,a=%語,語=%f\n".as_bytes(), b"\xff"] {
+        assert_eq!(run(&others.map(|name| (format!("OTEL_{name}"), OsStr::from_bytes(junk)))).1, 2);
+    }
 }
 
 #[test]

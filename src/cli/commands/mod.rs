@@ -49,7 +49,7 @@ use kiroku_runtime::{Bundle, Config, Library, Log, Node, Scope};
 use kiroku_schemas::RunId;
 
 use super::exit::{Failure, Status};
-use super::output::Format;
+use super::output::{self, Format};
 
 type Outcome = Result<Status, Failure>;
 
@@ -199,6 +199,7 @@ async fn with_run(
 
 async fn with_node(work: impl AsyncFnOnce(&Node) -> Outcome) -> Outcome {
     let node = Node::start(Config::load()?).await?;
+    node.warnings().iter().for_each(|it| output::note(format!("warning: {it}")));
     let outcome = work(&node).await;
     node.stop().await;
     outcome

@@ -151,7 +151,7 @@ impl Node {
             template,
             tooling: Tooling::new(&config, &home, id, news),
             rules: Arc::new(config.settings.approvals.clone()),
-            telemetry: Telemetry::new(&config)?,
+            telemetry: Telemetry::new(&config),
             installation: config.installation(&home),
             config,
             home,
@@ -181,6 +181,11 @@ impl Node {
 
     pub fn config(&self) -> &Config {
         &self.engine.config
+    }
+
+    /// What is amiss in this process's environment. It has gone to the process's log, if there is one.
+    pub fn warnings(&self) -> &[String] {
+        &self.engine.telemetry.warnings
     }
 
     /// Who holds this API token, and what they may do.

@@ -1,6 +1,7 @@
 //! Metrics and traces. Both are made of the same thing: an intent in the log, closed by its result.
 //! So they tell only of what was committed, and an operation is whole even across a restart.
 
+mod exporter;
 mod metrics;
 mod traces;
 
@@ -15,12 +16,14 @@ use std::sync::Arc;
 
 use self::metrics::Metrics;
 use self::traces::Traces;
-use crate::{Config, Error};
+use crate::Config;
 
 pub(crate) struct Telemetry {
     pub(crate) metrics: Metrics,
     traces: Option<Arc<Traces>>,
     with_content: bool,
+    /// About the variables that cannot be used.
+    pub(crate) warnings: Vec<String>,
 }
 
 pub(crate) struct Operation {
@@ -35,19 +38,34 @@ pub(crate) struct Operation {
 
 /// The optional parts are content, which is off by default.
 enum OperationKind {
-    Turn { reason: StopReason, exchange: Option<(String, String)> },
-    Chat { outcome: Result<(Finish, Usage), FailureClass>, reply: Option<Reply> },
-    Tool { id: CallId, name: String, outcome: ToolOutcome, exchange: Option<(ToolCall, String)> },
+    Turn {
+        reason: StopReason,
+        exchange: Option<(String, String)>,
+    },
+    Chat {
+        outcome: Result<(Finish, Usage), FailureClass>,
+        first_call: Option<CallId>,
+        reply: Option<Reply>,
+    },
+    Tool {
+        id: CallId,
+        name: String,
+        outcome: ToolOutcome,
+        exchange: Option<(ToolCall, String)>,
+    },
 }
 
 impl Telemetry {
-    pub(crate) fn new(config: &Config) -> Result<Self, Error> {
-        let traces = Traces::from_environment()?.map(Arc::new);
-        Ok(Self {
+    pub(crate) fn new(config: &Config) -> Self {
+        let mut warnings = vec![];
+        let traces = exporter::from_environment(&mut warnings).map(Traces).map(Arc::new);
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        Self {
             metrics: Metrics::new(),
             with_content: traces.is_some() && config.settings.telemetry.content,
             traces,
-        })
+            warnings,
+        }
     }
 
     /// `run` is the state before `event`.
@@ -62,10 +80,14 @@ impl Telemetry {
         let kind = match event {
             RunEvent::ModelReplied { facts, content } => OperationKind::Chat {
                 outcome: Ok((facts.finish, facts.usage)),
+                first_call: content
+                    .as_ref()
+                    .filter(|it| !it.calls.is_empty())
+                    .map(|_| run.last_call.plus(1)),
                 reply: content.as_ref().filter(|_| self.with_content).cloned(),
             },
             RunEvent::ModelFailed { facts, .. } => {
-                OperationKind::Chat { outcome: Err(facts.class), reply: None }
+                OperationKind::Chat { outcome: Err(facts.class), first_call: None, reply: None }
             }
             RunEvent::ToolFinished { facts, content } => {
                 let call = run.call(facts.call)?;

@@ -3,79 +3,36 @@
 //! Their ids are derived from the log and their times are read from it. So a turn is one trace,
 //! however many processes have worked on it.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use kiroku_schemas::events::{StopReason, ToolOutcome};
+use kiroku_schemas::events::{Finish, StopReason, ToolOutcome};
 use kiroku_schemas::model::{Api, ModelSpec};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::text::word;
-use kiroku_schemas::{Digest, RunId, Timestamp, Version};
+use kiroku_schemas::{CallId, Digest, RunId, Timestamp, Version};
 use opentelemetry::trace::{
     SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId, TraceState,
 };
 use opentelemetry::{InstrumentationScope, KeyValue};
-use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig as _};
-use opentelemetry_sdk::Resource;
-use opentelemetry_sdk::trace::{
-    BatchConfigBuilder, BatchSpanProcessor, SpanData, SpanProcessor as _,
-};
+use opentelemetry_sdk::trace::{BatchSpanProcessor, SpanData, SpanProcessor as _};
 use serde_json::{Value, json};
 
 use super::{Operation, OperationKind};
-use crate::Error;
 
-/// Spans that are waiting when the process is killed are lost, so they do not wait long.
-const BATCH_DELAY: Duration = Duration::from_millis(500);
 const MAX_CONTENT_BYTES: usize = 16 << 10;
 
-pub(super) struct Traces(BatchSpanProcessor);
+pub(super) struct Traces(pub(super) BatchSpanProcessor);
 
 impl Traces {
-    /// `None` unless an endpoint is set. The SDK reads the other `OTEL_*` variables itself.
-    pub(super) fn from_environment() -> Result<Option<Self>, Error> {
-        let variable = |name: &str| {
-            std::env::var(format!("OTEL_{name}")).ok().filter(|value| !value.is_empty())
-        };
-        let of_exporter = |name: &str| {
-            variable(&format!("EXPORTER_OTLP_TRACES_{name}"))
-                .or_else(|| variable(&format!("EXPORTER_OTLP_{name}")))
-        };
-        let is_off = variable("SDK_DISABLED").is_some_and(|it| it.eq_ignore_ascii_case("true"))
-            || variable("TRACES_EXPORTER").is_some_and(|it| it == "none");
-        if is_off || of_exporter("ENDPOINT").is_none() {
-            return Ok(None);
-        }
-        let protocol = match of_exporter("PROTOCOL").as_deref() {
-            None | Some("http/protobuf") => Protocol::HttpBinary,
-            Some("http/json") => Protocol::HttpJson,
-            Some(other) => {
-                return Err(Error::Usage(format!(
-                    "traces go out as http/protobuf or http/json, and OTEL_EXPORTER_OTLP_PROTOCOL says `{other}`"
-                )));
-            }
-        };
-        let exporter = SpanExporter::builder().with_http().with_protocol(protocol).build();
-        let exporter = exporter.map_err(|error| {
-            Error::Usage(format!("the OTEL_* variables cannot be used: {error}"))
-        })?;
-        let mut batches = BatchConfigBuilder::default();
-        if variable("BSP_SCHEDULE_DELAY").is_none() {
-            batches = batches.with_scheduled_delay(BATCH_DELAY);
-        }
-        let mut resource = Resource::builder();
-        if variable("SERVICE_NAME").is_none()
-            && variable("RESOURCE_ATTRIBUTES").is_none_or(|it| !it.contains("service.name="))
-        {
-            resource = resource.with_service_name("kiroku");
-        }
-        let mut processor =
-            BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build();
-        processor.set_resource(&resource.build());
-        Ok(Some(Self(processor)))
-    }
-
     pub(super) fn export(&self, Operation { run, turn, began, ended, model, kind }: Operation) {
         let mut attributes = vec![KeyValue::new("kiroku.version", i64::from(began.version.0))];
+        if let (OperationKind::Chat { .. }, Some(url)) = (&kind, &model.base_url) {
+            let (host, port) =
+                (url.host().trim_matches(['[', ']']), url.endpoint("").port_or_known_default());
+            attributes.push(KeyValue::new("server.address", host.to_owned()));
+            attributes.extend(port.map(|port| KeyValue::new("server.port", i64::from(port))));
+        }
+        let call_id = |call: CallId| format!("{run}.{call}");
         let mut set = |name: &str, value: opentelemetry::Value| {
             attributes.push(KeyValue::new(format!("gen_ai.{name}"), value))
         };
@@ -89,8 +46,16 @@ impl Traces {
             OperationKind::Turn { reason, exchange } => {
                 set("agent.name", "kiroku".into());
                 if let Some((prompt, answer)) = exchange {
-                    set("input.messages", message("user", &prompt, []).into());
-                    set("output.messages", message("assistant", &answer, []).into());
+                    let finish = match reason {
+                        StopReason::Answered => "stop",
+                        StopReason::OutOfSteps
+                        | StopReason::OutOfTokens
+                        | StopReason::OutOfMoney => "length",
+                        _ => "error",
+                    };
+                    let input = json!([{ "role": "user", "parts": parts(&prompt, []) }]);
+                    set("input.messages", input.to_string().into());
+                    set("output.messages", output(parts(&answer, []), finish).into());
                 }
                 (
                     "invoke_agent",
@@ -99,28 +64,36 @@ impl Traces {
                     (reason != StopReason::Answered).then(|| word(reason)),
                 )
             }
-            OperationKind::Chat { outcome, reply } => {
+            OperationKind::Chat { outcome, first_call, reply } => {
                 if let Ok((finish, usage)) = outcome {
-                    set(
-                        "response.finish_reasons",
-                        opentelemetry::Value::Array(opentelemetry::Array::String(vec![
-                            word(finish).into(),
-                        ])),
-                    );
+                    let finish = match finish {
+                        Finish::Complete if first_call.is_some() => "tool_call",
+                        Finish::Complete => "stop",
+                        Finish::Length => "length",
+                        Finish::Filtered => "content_filter",
+                    };
+                    let reasons = opentelemetry::Array::String(vec![finish.into()]);
+                    set("response.finish_reasons", opentelemetry::Value::Array(reasons));
                     set("usage.input_tokens", count(usage.input_tokens));
                     set("usage.output_tokens", count(usage.output_tokens));
                     set("usage.cache_read.input_tokens", count(usage.cached_tokens));
-                }
-                if let Some(reply) = reply {
-                    let calls = reply.calls.iter().map(|it| json!({ "type": "tool_call", "name": it.name, "arguments": bounded(&it.arguments) }));
-                    set("output.messages", message("assistant", &reply.text, calls).into());
+                    // The conventions have renamed it, and readers know one name or the other.
+                    set("usage.cache_creation.input_tokens", count(usage.cache_write_tokens));
+                    set("usage.cache_write.input_tokens", count(usage.cache_write_tokens));
+                    if let Some(reply) = reply {
+                        let calls = (0..).zip(&reply.calls).map(|(place, call)| {
+                            let id = first_call.map(|first| call_id(first.plus(place)));
+                            json!({ "type": "tool_call", "id": id, "name": call.name, "arguments": bounded(&call.arguments) })
+                        });
+                        set("output.messages", output(parts(&reply.text, calls), finish).into());
+                    }
                 }
                 ("chat", model.id.clone(), SpanKind::Client, outcome.err().map(word))
             }
             OperationKind::Tool { id, name, outcome, exchange } => {
                 set("tool.name", name.clone().into());
                 set("tool.type", "function".into());
-                set("tool.call.id", format!("{run}.{id}").into());
+                set("tool.call.id", call_id(id).into());
                 if let Some((call, result)) = exchange {
                     set("tool.call.arguments", bounded(&call.arguments).into());
                     set("tool.call.result", bounded(&result).into());
@@ -191,8 +164,11 @@ fn bounded(text: &str) -> String {
     clip(text, MAX_CONTENT_BYTES).into_owned()
 }
 
-fn message(role: &str, text: &str, calls: impl IntoIterator<Item = Value>) -> String {
+fn parts(text: &str, calls: impl IntoIterator<Item = Value>) -> Value {
     let text = (!text.is_empty()).then(|| json!({ "type": "text", "content": bounded(text) }));
-    json!([{ "role": role, "parts": text.into_iter().chain(calls).collect::<Vec<_>>() }])
-        .to_string()
+    text.into_iter().chain(calls).collect()
+}
+
+fn output(parts: Value, finish_reason: &str) -> String {
+    json!([{ "role": "assistant", "parts": parts, "finish_reason": finish_reason }]).to_string()
 }
