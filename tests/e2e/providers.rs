@@ -1,6 +1,7 @@
 //! Chat Completions as real servers speak it, and as they fail.
 
 mod errors;
+mod replies;
 mod servers;
 
 use rustix::process::Signal;

@@ -35,6 +35,9 @@ pub(crate) trait Parser: Send {
     /// The calls or blocks that have begun.
     fn parts(&self) -> usize;
 
+    /// Whether reasoning or a call is under way. Servers may send nothing of those until they are done.
+    fn may_be_silent(&self) -> bool;
+
     fn close(self: Box<Self>) -> (Vec<ToolCall>, Vec<Opaque>);
 }
 
@@ -43,7 +46,8 @@ pub(crate) struct Sink<'a> {
     emit: &'a mut (dyn FnMut(Delta<'_>) + Send),
     text: String,
     reasoning: String,
-    pub(crate) finish: Option<Finish>,
+    /// How the provider has said that the reply ends. Its usage may yet follow.
+    pub(crate) end: Option<Result<Finish, ModelError>>,
     pub(crate) usage: Option<Usage>,
     /// Bytes that the model has written. Keep-alives and empty deltas add none.
     pub(crate) progress: usize,
@@ -62,6 +66,11 @@ impl Sink<'_> {
         }
     }
 
+    /// For an end that does not say that the model is done.
+    pub(crate) fn complete_unless_empty(&self, why: &str) -> Result<Finish, ModelError> {
+        if self.progress > 0 { Ok(Finish::Complete) } else { Err(ModelError::broken(why)) }
+    }
+
     /// Sets a new block of text apart from the last.
     pub(crate) fn break_text(&mut self) {
         if self.text.ends_with(|last: char| !last.is_whitespace()) {
@@ -78,16 +87,11 @@ pub(crate) struct Assembler<'a> {
 
 impl<'a> Assembler<'a> {
     pub(crate) fn new(api: Api, emit: &'a mut (dyn FnMut(Delta<'_>) + Send)) -> Self {
-        let parser: Box<dyn Parser> = match api {
-            Api::OpenaiChat | Api::Scripted => Box::<ChatParser>::default(),
-            Api::OpenaiResponses => Box::<ResponsesParser>::default(),
-            Api::Anthropic => Box::<MessagesParser>::default(),
-        };
         let (text, reasoning) = Default::default();
         Self {
             api,
-            parser,
-            sink: Sink { emit, text, reasoning, finish: None, usage: None, progress: 0 },
+            parser: parser(api),
+            sink: Sink { emit, text, reasoning, end: None, usage: None, progress: 0 },
         }
     }
 
@@ -96,39 +100,81 @@ impl<'a> Assembler<'a> {
     }
 
     pub(crate) fn is_finished(&self) -> bool {
-        self.sink.finish.is_some()
+        self.sink.end.is_some()
+    }
+
+    pub(crate) fn may_be_silent(&self) -> bool {
+        self.parser.may_be_silent()
     }
 
     /// Takes the end marker, which some servers of Chat Completions send in place of a finish reason.
     pub(crate) fn mark_done(&mut self) {
-        if matches!(self.api, Api::OpenaiChat | Api::Scripted) {
-            self.sink.finish.get_or_insert(Finish::Complete);
+        if matches!(self.api, Api::OpenaiChat | Api::Scripted) && !self.is_finished() {
+            self.sink.end = Some(self.sink.complete_unless_empty("the reply was empty"));
         }
     }
 
     pub(crate) fn push(&mut self, data: &str) -> Result<(), ModelError> {
         self.parser.push(data, &mut self.sink)?;
         check_size(self.parser.parts() > MAX_PARTS || self.sink.progress > MAX_REPLY_BYTES)
+            // It is too large even if it has been called finished.
+            .inspect_err(|error| self.sink.end.iter_mut().for_each(|end| *end = Err(error.clone())))
     }
 
     /// Only a reply that the provider called finished counts.
-    pub(crate) fn finish(self, request_tokens: u64) -> Result<Completion, ModelError> {
-        let (Sink { text, reasoning, finish, usage, progress, .. }, (calls, opaque)) =
-            (self.sink, self.parser.close());
-        check_size(calls.len() > MAX_CALLS || progress > MAX_REPLY_BYTES)?;
-        let finish =
-            finish.ok_or_else(|| ModelError::broken("the reply broke off before its end"))?;
-        if finish == Finish::Complete && text.trim().is_empty() && calls.is_empty() {
-            return Err(ModelError::broken("the reply was empty"));
+    pub(crate) fn finish(mut self, request_tokens: u64) -> Result<Completion, ModelError> {
+        let finish = match self.sink.end.clone() {
+            Some(Ok(finish)) => finish,
+            Some(Err(error)) => return Err(self.charged(error)),
+            None => {
+                return Err(self.charged(ModelError::broken("the reply broke off before its end")));
+            }
+        };
+        let (mut calls, mut opaque) = std::mem::replace(&mut self.parser, parser(self.api)).close();
+        check_size(calls.len() > MAX_CALLS).map_err(|error| self.charged(error))?;
+        if finish == Finish::Filtered {
+            // What the provider has stopped is not acted on.
+            (calls, opaque) = Default::default();
         }
-        // Zero input is a server that does not count.
-        let usage = usage.filter(|usage| usage.input_tokens > 0).unwrap_or(Usage {
+        if finish == Finish::Complete && self.sink.text.trim().is_empty() && calls.is_empty() {
+            return Err(self.charged(ModelError::broken("the reply was empty")));
+        }
+        let usage = self.reported().unwrap_or(Usage {
             input_tokens: request_tokens,
-            output_tokens: estimate_tokens(progress),
+            output_tokens: estimate_tokens(self.sink.progress),
             estimated: true,
             ..Usage::default()
         });
+        let Sink { text, reasoning, .. } = self.sink;
         Ok(Completion { reply: Reply { text, reasoning, calls, opaque }, finish, usage })
+    }
+
+    /// Adds to an error what the call is known to have used.
+    pub(crate) fn charged(&self, error: ModelError) -> ModelError {
+        let usage = self.reported().map(|usage| match self.is_finished() {
+            true => usage,
+            // The count is from the start of the stream, or from somewhere along it.
+            false => Usage {
+                output_tokens: usage.output_tokens.max(estimate_tokens(self.sink.progress)),
+                estimated: true,
+                ..usage
+            },
+        });
+        let had_begun = error.had_begun || self.sink.progress > 0 || self.may_be_silent();
+        ModelError { had_begun, usage: usage.map(Box::new), ..error }
+    }
+
+    /// Zero input is a server that does not count.
+    fn reported(&self) -> Option<Usage> {
+        self.sink.usage.filter(|usage| usage.input_tokens > 0)
+    }
+}
+
+fn parser(api: Api) -> Box<dyn Parser> {
+    match api {
+        Api::OpenaiChat | Api::Scripted => Box::<ChatParser>::default(),
+        Api::OpenaiResponses => Box::<ResponsesParser>::default(),
+        Api::Anthropic => Box::<MessagesParser>::default(),
     }
 }
 

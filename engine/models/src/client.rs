@@ -7,21 +7,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::{StreamExt as _, stream};
 use kiroku_schemas::events::FailureClass;
-use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, Timeouts};
+use kiroku_schemas::model::{Api, BaseUrl, ModelSpec};
 use kiroku_schemas::text::root_cause;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, Response};
 use sse_stream::SseStream;
-use tokio::time::{Instant, timeout_at};
 
 use crate::assemble::Assembler;
+use crate::deadline::Deadline;
 use crate::diagnosis::diagnose;
 use crate::{Completion, Delta, ModelError, Request, anthropic, scripted};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// How long a finished reply waits for its usage and end marker.
-const TRAILER_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A stream spends a few hundred bytes on each token.
 const MAX_STREAM_BYTES: usize = 128 << 20;
@@ -47,11 +44,8 @@ impl Client {
     ) -> Result<Completion, ModelError> {
         let mut assembler = Assembler::new(model.api, emit);
         let heard = self.hear(model, key, body, &mut assembler).await;
-        let heard = heard.map_err(|error| ModelError {
-            had_begun: error.had_begun || assembler.progress() > 0,
-            ..error
-        });
         heard
+            .map_err(|error| assembler.charged(error))
             .and_then(|()| assembler.finish(tokens))
             .map_err(|error| diagnose(error, model, tokens))
     }
@@ -200,7 +194,6 @@ async fn follow(
         let event = event.map_err(|error| {
             ModelError::broken(format!("the reply broke off: {}", root_cause(&error)))
         })?;
-        let before = (assembler.progress(), assembler.is_finished());
         match event.data.as_deref().map(str::trim) {
             None | Some("") => {}
             Some("[DONE]") => {
@@ -211,51 +204,7 @@ async fn follow(
             }
             Some(data) => assembler.push(data)?,
         }
-        if before != (assembler.progress(), assembler.is_finished()) {
-            deadline.progressed(assembler.is_finished());
-        }
+        deadline.follow(assembler);
     }
     Ok(())
-}
-
-/// The nearest of a call's three time limits.
-struct Deadline {
-    limits: Timeouts,
-    total: Instant,
-    next: Instant,
-    begun: bool,
-}
-
-impl Deadline {
-    fn new(limits: Timeouts) -> Self {
-        Self { limits, total: after(limits.total), next: after(limits.first_token), begun: false }
-    }
-
-    fn progressed(&mut self, finished: bool) {
-        self.begun = true;
-        self.next =
-            if finished { Instant::now() + TRAILER_TIMEOUT } else { after(self.limits.idle) };
-    }
-
-    async fn within<T>(&self, work: impl Future<Output = T>) -> Result<T, ModelError> {
-        let due = self.next.min(self.total);
-        // A timeout alone would let a stream that is always ready run past its deadline.
-        if Instant::now() < due
-            && let Ok(done) = timeout_at(due, work).await
-        {
-            return Ok(done);
-        }
-        let (what, seconds, setting) = match self.begun {
-            _ if self.total <= self.next => ("did not finish in", self.limits.total, "total"),
-            true => ("wrote nothing more for", self.limits.idle, "idle"),
-            false => ("wrote nothing for", self.limits.first_token, "first_token"),
-        };
-        let message =
-            format!("the model {what} {seconds} s; its `timeouts.{setting}` sets the limit");
-        Err(ModelError::new(FailureClass::Timeout, message))
-    }
-}
-
-fn after(seconds: u32) -> Instant {
-    Instant::now() + Duration::from_secs(seconds.into())
 }

@@ -72,7 +72,8 @@ pub(crate) fn diagnose(error: ModelError, model: &ModelSpec, tokens: u64) -> Mod
     } else {
         return error;
     };
-    ModelError { had_begun: error.had_begun, ..ModelError::new(class, error.message) }
+    let ModelError { had_begun, usage, message, .. } = error;
+    ModelError { had_begun, usage, ..ModelError::new(class, message) }
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use kiroku_schemas::events::FailureClass;
+use kiroku_schemas::events::{FailureClass, Usage};
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -61,6 +61,8 @@ pub struct ModelError {
     /// The model had read the request, or had written something.
     pub had_begun: bool,
     pub retry_after: Option<Duration>,
+    /// What the provider has reported of the call, before or with the failure.
+    pub usage: Option<Box<Usage>>,
     /// The status and the body, in lower case, if the provider has refused the call.
     pub(crate) evidence: Option<(u16, String)>,
 }
@@ -75,6 +77,7 @@ impl ModelError {
             retryable,
             had_begun: false,
             retry_after: None,
+            usage: None,
             evidence: None,
         }
     }

@@ -7,6 +7,7 @@ mod anthropic;
 mod assemble;
 mod chat;
 mod client;
+mod deadline;
 mod diagnosis;
 mod error;
 #[cfg(any(test, fuzzing))]

@@ -102,6 +102,8 @@ pub(crate) enum Reply {
     Events(Vec<String>),
     /// These events' data, and then keep-alives until the client hangs up.
     Stall(Vec<String>),
+    /// That reply, with only keep-alives for 1.5 s after its first event that has this text.
+    Paused(Box<Reply>, &'static str),
     Http {
         status: u16,
         headers: Vec<(&'static str, String)>,
@@ -273,16 +275,20 @@ fn serve(connection: TcpStream, shared: &Shared) -> std::io::Result<()> {
         Api::Responses => responses::stream(&request, text, calls, &signer),
         Api::Anthropic => anthropic::stream(&request, text, calls, &signer),
     };
-    let reply = match reply {
+    let spelled = |reply| match reply {
         Reply::Say(text) => Reply::Events(stream(&text, &[])),
         Reply::Call(calls) => Reply::Events(stream("", &calls)),
         other => other,
+    };
+    let reply = match reply {
+        Reply::Paused(reply, after) => Reply::Paused(spelled(*reply).into(), after),
+        other => spelled(other),
     };
     send(connection, api, reply, shared)
 }
 
 fn send(mut connection: TcpStream, api: Api, reply: Reply, shared: &Shared) -> std::io::Result<()> {
-    let (events, stalls) = match reply {
+    let (events, keep_alives, rest) = match reply {
         Reply::Http { status, headers, body } => {
             let mut fields = BTreeMap::from([("Content-Type", "application/json".to_owned())]);
             fields.extend(headers);
@@ -293,8 +299,14 @@ fn send(mut connection: TcpStream, api: Api, reply: Reply, shared: &Shared) -> s
                 "HTTP/1.1 {status} X\r\nConnection: close\r\n{fields}\r\n{body}"
             );
         }
-        Reply::Events(events) => (events, false),
-        Reply::Stall(events) => (events, true),
+        Reply::Events(events) => (events, 0, vec![]),
+        Reply::Stall(events) => (events, usize::MAX, vec![]),
+        Reply::Paused(reply, after) => {
+            let Reply::Events(mut events) = *reply else { panic!("only a stream can pause") };
+            let rest =
+                events.split_off(events.iter().position(|it| it.contains(after)).unwrap() + 1);
+            (events, 15, rest)
+        }
         Reply::Say(_) | Reply::Call(_) => panic!("it has not been put in an API's words"),
     };
     let frame =
@@ -311,11 +323,11 @@ fn send(mut connection: TcpStream, api: Api, reply: Reply, shared: &Shared) -> s
     } else {
         json!({ "type": "ping" }).to_string()
     };
-    while stalls && !shared.closed.load(Ordering::SeqCst) {
+    for _ in (0..keep_alives).take_while(|_| !shared.closed.load(Ordering::SeqCst)) {
         write!(connection, ": still here\n\n{}", frame(&keep_alive))?;
         std::thread::sleep(Duration::from_millis(100));
     }
-    Ok(())
+    connection.write_all(rest.iter().map(frame).collect::<String>().as_bytes())
 }
 
 fn require(holds: bool, why: &'static str) -> Result<(), &'static str> {

@@ -112,7 +112,7 @@ pub(super) fn stream(
     }
     let part = |text: &str| json!({ "type": "output_text", "text": text, "annotations": [] });
     let message = json!({ "type": "message", "id": "msg", "role": "assistant", "status": "completed", "phase": "final_answer", "content": [part(text)] });
-    items.extend(calls.is_empty().then_some(message));
+    items.extend((!text.is_empty()).then_some(message));
     for (index, (name, arguments)) in calls.iter().enumerate() {
         let id = format!("call_{number}_{index}");
         items.push(json!({ "type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": arguments.to_string() }));

@@ -14,6 +14,8 @@ use crate::{Delta, ModelError};
 pub(crate) struct MessagesParser {
     blocks: BTreeMap<u32, Block>,
     counts: Counts,
+    /// The block that has begun and not stopped.
+    open: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -30,6 +32,7 @@ enum Event {
         index: u32,
         delta: Piece,
     },
+    ContentBlockStop,
     MessageDelta {
         delta: Whole,
         usage: Option<Value>,
@@ -98,15 +101,13 @@ struct Counts {
 impl Parser for MessagesParser {
     fn push(&mut self, data: &str, sink: &mut Sink<'_>) -> Result<(), ModelError> {
         match parse(data, "Messages")? {
-            Event::MessageStart { message } | Event::Message(message) => {
-                return self.take(message, sink);
-            }
-            Event::MessageDelta { delta, usage } => {
-                return self.take(Whole { usage, ..delta }, sink);
-            }
+            Event::MessageStart { message } | Event::Message(message) => self.take(message, sink),
+            Event::MessageDelta { delta, usage } => self.take(Whole { usage, ..delta }, sink),
             Event::ContentBlockStart { index, content_block } => {
+                self.open = Some(index);
                 self.start(index, content_block, sink)
             }
+            Event::ContentBlockStop => self.open = None,
             Event::ContentBlockDelta { index, delta } => self.extend(index, delta, sink),
             Event::Error { error } => return Err(ModelError::in_stream(&error)),
             Event::Other => {}
@@ -118,17 +119,18 @@ impl Parser for MessagesParser {
         self.blocks.len()
     }
 
+    fn may_be_silent(&self) -> bool {
+        let open = self.open.and_then(|index| self.blocks.get(&index));
+        open.is_some_and(|block| !matches!(block, Block::Text { .. }))
+    }
+
     fn close(self: Box<Self>) -> (Vec<ToolCall>, Vec<Opaque>) {
         in_order(self.blocks.into_values().filter_map(Block::finish))
     }
 }
 
 impl MessagesParser {
-    fn take(
-        &mut self,
-        Whole { content, stop_reason, usage }: Whole,
-        sink: &mut Sink<'_>,
-    ) -> Result<(), ModelError> {
+    fn take(&mut self, Whole { content, stop_reason, usage }: Whole, sink: &mut Sink<'_>) {
         (0..)
             .zip(content.into_iter().flatten())
             .for_each(|(index, block)| self.start(index, block, sink));
@@ -136,14 +138,16 @@ impl MessagesParser {
         if let Some(newer) = usage.and_then(|usage| Counts::deserialize(usage).ok()) {
             sink.usage = Some(self.counts.update(newer));
         }
-        sink.finish = match stop_reason.as_deref() {
-            None | Some("") => sink.finish,
-            Some("max_tokens" | "pause_turn") => Some(Finish::Length),
-            Some("refusal") => Some(Finish::Filtered),
-            Some("model_context_window_exceeded") => return Err(ModelError::ran_out_of_window()),
-            Some(_) => Some(Finish::Complete),
-        };
-        Ok(())
+        let Some(reason) = stop_reason.filter(|it| !it.is_empty()) else { return };
+        sink.end = Some(match reason.as_str() {
+            "max_tokens" | "pause_turn" => Ok(Finish::Length),
+            "refusal" => Ok(Finish::Filtered),
+            "model_context_window_exceeded" => Err(ModelError::ran_out_of_window()),
+            "schema_enforcement_failed" => Err(ModelError::broken(
+                "the reply did not fit the schema that the provider enforces",
+            )),
+            _ => Ok(Finish::Complete),
+        });
     }
 
     fn start(&mut self, index: u32, block: Block, sink: &mut Sink<'_>) {

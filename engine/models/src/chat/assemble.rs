@@ -1,19 +1,17 @@
 //! Reads the chunks of a stream of Chat Completions.
 
-use kiroku_schemas::events::{Finish, Usage};
+use kiroku_schemas::events::Finish;
 use kiroku_schemas::transcript::{Opaque, ToolCall};
 use serde_json::value::RawValue;
 
-use super::reasoning::ReasoningDetails;
+use super::thoughts::Thoughts;
 use super::wire::{self, CallFragment, Chunk};
 use crate::assemble::{Parser, Sink, parse};
 use crate::{Delta, ModelError};
 
 #[derive(Default)]
 pub(crate) struct ChatParser {
-    /// DeepSeek wants this back whenever it sent the field, even empty.
-    reasoning_content: Option<String>,
-    reasoning_details: ReasoningDetails,
+    thoughts: Thoughts,
     extra_content: Option<Opaque>,
     calls: Vec<OpenCall>,
 }
@@ -26,32 +24,26 @@ struct OpenCall {
 impl Parser for ChatParser {
     fn push(&mut self, data: &str, sink: &mut Sink<'_>) -> Result<(), ModelError> {
         let chunk: Chunk = parse(data, "Chat Completions")?;
-        if let Some(error) = chunk.error {
-            return Err(ModelError::in_stream(&error));
-        }
         // A count that makes no sense is no reason to throw a reply away.
         sink.usage = chunk
             .usage
-            .and_then(|usage| counted(serde_json::from_str(usage.get()).ok()?))
+            .and_then(|usage| serde_json::from_str::<wire::Usage>(usage.get()).ok()?.counted())
             .or(sink.usage);
+        if let Some(error) = chunk.error {
+            return Err(ModelError::in_stream(&error));
+        }
         for choice in
             chunk.choices.into_iter().flatten().filter(|choice| choice.index.unwrap_or(0) == 0)
         {
             if let Some(delta) = choice.delta.or(choice.message) {
                 self.take(delta, sink);
             }
-            sink.finish = match choice.finish_reason.as_deref() {
-                None | Some("") => sink.finish,
-                Some("length" | "max_tokens") => Some(Finish::Length),
-                Some("content_filter") => Some(Finish::Filtered),
-                Some("model_context_window_exceeded" | "model_length") => {
-                    return Err(ModelError::ran_out_of_window());
-                }
-                Some(fault @ ("error" | "abort" | "insufficient_system_resource")) => {
-                    return Err(ModelError::broken(format!("the reply ended with `{fault}`")));
-                }
-                Some(_) => Some(Finish::Complete),
-            };
+            // A later reason does not undo a fault.
+            if let Some(reason) = choice.finish_reason.filter(|it| !it.is_empty())
+                && !matches!(sink.end, Some(Err(_)))
+            {
+                sink.end = Some(ending(&reason, sink));
+            }
         }
         Ok(())
     }
@@ -60,33 +52,19 @@ impl Parser for ChatParser {
         self.calls.len()
     }
 
+    fn may_be_silent(&self) -> bool {
+        !self.calls.is_empty()
+    }
+
     fn close(self: Box<Self>) -> (Vec<ToolCall>, Vec<Opaque>) {
-        let reasoning_content = self.reasoning_content.map(|text| Opaque {
-            field: "reasoning_content".to_owned(),
-            json: serde_json::Value::from(text).to_string(),
-            signed: false,
-        });
-        let opaque = [reasoning_content, self.reasoning_details.finish(), self.extra_content];
-        (
-            self.calls.into_iter().map(|open| open.call).collect(),
-            opaque.into_iter().flatten().collect(),
-        )
+        let opaque = self.thoughts.finish().into_iter().chain(self.extra_content);
+        (self.calls.into_iter().map(|open| open.call).collect(), opaque.collect())
     }
 }
 
 impl ChatParser {
-    fn take(&mut self, delta: wire::Delta, sink: &mut Sink<'_>) {
-        let thoughts = [delta.reasoning_content.as_deref(), delta.reasoning.as_deref()];
-        if let Some(thought) = thoughts.into_iter().flatten().find(|thought| !thought.is_empty()) {
-            sink.take(Delta::Reasoning(thought));
-        }
-        if let Some(more) = delta.reasoning_content {
-            self.reasoning_content.get_or_insert_default().push_str(&more);
-        }
-        for fragment in delta.reasoning_details.into_iter().flatten() {
-            sink.progress += fragment.get().len();
-            self.reasoning_details.push(fragment);
-        }
+    fn take(&mut self, mut delta: wire::Delta, sink: &mut Sink<'_>) {
+        self.thoughts.take(&mut delta, sink);
         self.extra_content =
             delta.extra_content.as_deref().map(extra_content).or(self.extra_content.take());
         for text in
@@ -156,13 +134,20 @@ fn extra_content(json: &RawValue) -> Opaque {
     Opaque { field: "extra_content".to_owned(), json: json.get().to_owned(), signed: true }
 }
 
-fn counted(usage: wire::Usage) -> Option<Usage> {
-    let details = usage.prompt_tokens_details.unwrap_or_default();
-    Some(Usage {
-        input_tokens: usage.prompt_tokens.filter(|tokens| *tokens > 0)?,
-        output_tokens: usage.completion_tokens.unwrap_or(0),
-        cached_tokens: details.cached_tokens.or(usage.prompt_cache_hit_tokens).unwrap_or(0),
-        cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
-        ..Usage::default()
-    })
+fn ending(reason: &str, sink: &Sink<'_>) -> Result<Finish, ModelError> {
+    let ended = format!("the reply ended with `{reason}`");
+    // Gemini adds a detail, as in `content_filter: RECITATION`.
+    let (kind, _) = reason.split_once(':').unwrap_or((reason, ""));
+    match kind.trim().to_lowercase().as_str() {
+        "stop" | "end_turn" => Ok(Finish::Complete),
+        "length" | "max_tokens" => Ok(Finish::Length),
+        "content_filter" | "refusal" => Ok(Finish::Filtered),
+        "model_context_window_exceeded" | "model_length" => Err(ModelError::ran_out_of_window()),
+        "abort"
+        | "error"
+        | "function_call_filter"
+        | "insufficient_system_resource"
+        | "malformed_function_call" => Err(ModelError::broken(ended)),
+        _ => sink.complete_unless_empty(&ended),
+    }
 }

@@ -3,6 +3,7 @@
 mod assemble;
 mod reasoning;
 mod render;
+mod thoughts;
 mod wire;
 
 #[cfg(test)]

@@ -25,6 +25,10 @@ impl ReasoningDetails {
         }
     }
 
+    pub(crate) fn have_come(&self) -> bool {
+        !self.0.is_empty()
+    }
+
     pub(crate) fn finish(self) -> Option<Opaque> {
         let kept = self.0.into_iter().filter(|block| !block.lacks_its_signature());
         let (mut signed, mut blocks) = (false, vec![]);

@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};
 use serde_json::value::RawValue;
 
+use super::thoughts::THINKING_PART;
 use crate::RenderError;
 use crate::render::{Body, Dialect, IMAGES_FOLLOW, Message, Opening, Turn};
 
@@ -34,7 +35,7 @@ impl Dialect for Chat {
     fn write(&self, body: &mut Body, message: &Message<'_>, _: bool) -> Result<(), RenderError> {
         match message {
             Message::User(spoken) => user(body, &spoken.text, &spoken.images),
-            Message::Assistant(turn) => body.item(&assistant(turn)),
+            Message::Assistant(turn) => body.item(&assistant(turn)?),
             Message::Results(results) => {
                 for result in results {
                     body.item(&Plain {
@@ -63,7 +64,7 @@ fn user(body: &mut Body, text: &str, images: &[&Image]) -> Result<(), RenderErro
     body.item(&Plain { role: "user", tool_call_id: None, content })
 }
 
-fn assistant<'a>(turn: &'a Turn<'_>) -> Assistant<'a> {
+fn assistant<'a>(turn: &'a Turn<'_>) -> Result<Assistant<'a>, RenderError> {
     // These two refuse a call that comes without a field of theirs, whoever made it.
     let lacks = |family: &str, own: &[&Opaque]| {
         turn.is_stripped && own.is_empty() && turn.target.id.contains(family)
@@ -83,12 +84,23 @@ fn assistant<'a>(turn: &'a Turn<'_>) -> Assistant<'a> {
     });
     let thought = (!turn.calls.is_empty() && lacks("deepseek", &turn.opaque))
         .then_some(("reasoning_content", r#""""#));
-    Assistant {
+    let (thinking, others): (Vec<&Opaque>, Vec<&Opaque>) =
+        turn.opaque.iter().partition(|it| it.field == THINKING_PART);
+    let content = match thinking.first() {
+        None => Said::Text(turn.text),
+        Some(part) => {
+            let text = turn.text.map(|text| Part::Text { text });
+            Said::Parts(
+                [Part::Own(serde_json::from_str(&part.json)?)].into_iter().chain(text).collect(),
+            )
+        }
+    };
+    Ok(Assistant {
         role: "assistant",
-        content: turn.text,
+        content,
         tool_calls: calls.collect(),
-        opaque: fields(&turn.opaque, thought),
-    }
+        opaque: fields(&others, thought),
+    })
 }
 
 #[derive(Serialize)]
@@ -108,7 +120,7 @@ struct Plain<'a, Content> {
 #[derive(Serialize)]
 struct Assistant<'a> {
     role: &'static str,
-    content: Option<&'a str>,
+    content: Said<'a>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tool_calls: Vec<Call<'a>>,
     #[serde(flatten)]
@@ -116,10 +128,23 @@ struct Assistant<'a> {
 }
 
 #[derive(Serialize)]
+#[serde(untagged)]
+enum Said<'a> {
+    Text(Option<&'a str>),
+    Parts(Vec<Part<'a>>),
+}
+
+#[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Part<'a> {
-    Text { text: &'a str },
-    ImageUrl { image_url: ImageUrl },
+    Text {
+        text: &'a str,
+    },
+    ImageUrl {
+        image_url: ImageUrl,
+    },
+    #[serde(untagged)]
+    Own(&'a RawValue),
 }
 
 #[derive(Serialize)]

@@ -100,10 +100,34 @@ fn nulls_both_reasoning_fields_and_a_late_name_are_all_taken() {
 }
 
 #[test]
-fn missing_usage_is_estimated_and_an_empty_reply_fails() {
+fn missing_usage_is_estimated() {
     let usage = assemble(&[json!({ "content": "12345678" })]).unwrap().usage;
     assert_eq!((usage.input_tokens, usage.output_tokens, usage.estimated), (100, 2, true));
-    assert_eq!(assemble(&[json!({ "content": " " })]).unwrap_err().class, FailureClass::Broken);
+}
+
+fn whole(chunk: &str) -> Result<Completion, ModelError> {
+    let mut ignore = |_: crate::Delta<'_>| {};
+    let mut assembler = Assembler::new(Api::OpenaiChat, &mut ignore);
+    assembler.push(chunk)?;
+    assembler.mark_done();
+    assembler.finish(100)
+}
+
+#[test]
+fn a_reported_cost_is_read_and_includes_what_the_users_own_key_has_paid() {
+    let cost = |more: &str| {
+        let usage = format!(
+            r#"{{"prompt_tokens":9,"cost_details":{{"upstream_inference_cost":2}},{more}}}"#
+        );
+        let done =
+            whole(&format!(r#"{{"choices":[{{"delta":{{"content":"x"}}}}],"usage":{usage}}}"#));
+        let usage = done.unwrap().usage;
+        assert_eq!(usage.input_tokens, 9);
+        usage.cost.map(f64::from)
+    };
+    assert_eq!(cost(r#""cost":0.25"#), Some(0.25));
+    assert_eq!(cost(r#""cost":0.25,"is_byok":true"#), Some(2.25));
+    assert_eq!([cost(r#""cost":-1"#), cost(r#""cost":{"total_cost":1}"#)], [None, None]);
 }
 
 #[test]
@@ -111,7 +135,8 @@ fn an_error_inside_a_stream_is_classified_like_any_other() {
     let push = |chunk| push(chunk).unwrap_err().class;
     assert_eq!(push(r#"{"error":{"code":429,"message":"slow down"}}"#), FailureClass::Throttled);
     assert_eq!(push(r#"{"error":"overloaded"}"#), FailureClass::Server);
-    assert_eq!(push(r#"{"choices":[{"finish_reason":"error"}]}"#), FailureClass::Broken);
+    let ended = whole(r#"{"choices":[{"finish_reason":"error"}]}"#);
+    assert_eq!(ended.unwrap_err().class, FailureClass::Broken);
 }
 
 #[test]

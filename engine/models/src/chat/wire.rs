@@ -1,6 +1,7 @@
 //! Chunks as servers send them. Every field is optional and nullable, and none has an alias,
 //! because some servers send both names of a field at once.
 
+use kiroku_schemas::{Money, events};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
@@ -42,6 +43,8 @@ pub(crate) enum Content {
 #[derive(Deserialize)]
 pub(crate) struct Part {
     text: Option<String>,
+    pub(crate) thinking: Option<Content>,
+    pub(crate) signature: Option<String>,
 }
 
 impl Content {
@@ -70,15 +73,41 @@ pub(crate) struct FunctionFragment {
 
 #[derive(Deserialize)]
 pub(crate) struct Usage {
-    pub(crate) prompt_tokens: Option<u64>,
-    pub(crate) completion_tokens: Option<u64>,
-    pub(crate) prompt_tokens_details: Option<PromptDetails>,
+    prompt_tokens: Option<u64>,
+    completion_tokens: Option<u64>,
+    total_tokens: Option<u64>,
+    prompt_tokens_details: Option<PromptDetails>,
     /// DeepSeek's name for cached tokens.
-    pub(crate) prompt_cache_hit_tokens: Option<u64>,
+    prompt_cache_hit_tokens: Option<u64>,
+    /// OpenRouter's is a number. Others have an object of this name.
+    cost: Option<Value>,
+    cost_details: Option<Value>,
+    is_byok: Option<bool>,
 }
 
 #[derive(Default, Deserialize)]
-pub(crate) struct PromptDetails {
-    pub(crate) cache_write_tokens: Option<u64>,
-    pub(crate) cached_tokens: Option<u64>,
+struct PromptDetails {
+    cache_write_tokens: Option<u64>,
+    cached_tokens: Option<u64>,
+}
+
+impl Usage {
+    pub(crate) fn counted(self) -> Option<events::Usage> {
+        let details = self.prompt_tokens_details.unwrap_or_default();
+        let input_tokens = self.prompt_tokens.filter(|tokens| *tokens > 0)?;
+        // Gemini counts its thinking only in the total.
+        let beyond_input = self.total_tokens.map(|total| total.saturating_sub(input_tokens));
+        let amount = |json: Option<&Value>| Money::try_from(json?.as_f64()?).ok();
+        // With the user's own key for the model's maker, `cost` is only OpenRouter's fee.
+        let upstream = self.cost_details.filter(|_| self.is_byok == Some(true));
+        let upstream = amount(upstream.as_ref().and_then(|it| it.get("upstream_inference_cost")));
+        Some(events::Usage {
+            input_tokens,
+            output_tokens: self.completion_tokens.max(beyond_input).unwrap_or(0),
+            cached_tokens: details.cached_tokens.or(self.prompt_cache_hit_tokens).unwrap_or(0),
+            cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
+            cost: amount(self.cost.as_ref()).map(|cost| cost.plus(upstream.unwrap_or_default())),
+            estimated: false,
+        })
+    }
 }

@@ -19,6 +19,8 @@ pub(crate) struct ResponsesParser {
     items_done: usize,
     /// Text has come in pieces since the last message was done.
     is_speaking: bool,
+    /// An item that is not a message has begun, and is not done.
+    is_working: bool,
 }
 
 /// Or a whole response, from a server that ignores `stream`.
@@ -96,7 +98,14 @@ impl Parser for ResponsesParser {
             (Some("reasoning_summary_text.delta" | "reasoning_text.delta"), ..) => {
                 sink.take(Delta::Reasoning(delta))
             }
-            (Some("output_item.done"), Some(item), _) => self.take(&item, sink)?,
+            (Some("output_item.added"), Some(item), _) => {
+                self.is_working =
+                    parse::<Value>(item.get(), API)?.get("type").is_some_and(|it| it != "message")
+            }
+            (Some("output_item.done"), Some(item), _) => {
+                self.is_working = false;
+                self.take(&item, sink)?
+            }
             (Some(end @ ("completed" | "incomplete" | "failed")), _, Some(response)) => {
                 self.end(
                     Response { status: Some(end.to_owned()), ..parse(response.get(), API)? },
@@ -112,6 +121,10 @@ impl Parser for ResponsesParser {
 
     fn parts(&self) -> usize {
         self.items_done
+    }
+
+    fn may_be_silent(&self) -> bool {
+        self.is_working
     }
 
     fn close(self: Box<Self>) -> (Vec<ToolCall>, Vec<Opaque>) {
@@ -149,22 +162,21 @@ impl ResponsesParser {
     }
 
     fn end(&mut self, response: Response, sink: &mut Sink<'_>) -> Result<(), ModelError> {
+        sink.usage =
+            response.usage.and_then(|usage| Counts::deserialize(usage).ok()).map(Usage::from);
         if let Some(error) = &response.error {
-            return Err(ModelError::in_stream(error));
+            sink.end = Some(Err(ModelError::in_stream(error)));
+            return Ok(());
         }
         for item in response.output.iter().flatten().skip(self.items_done) {
             self.take(item, sink)?;
         }
-        sink.usage =
-            response.usage.and_then(|usage| Counts::deserialize(usage).ok()).map(Usage::from);
         let reason = response.incomplete_details.and_then(|details| details.reason);
-        sink.finish = Some(match (response.status.as_deref(), reason.as_deref()) {
-            (Some("completed"), _) => Finish::Complete,
-            (Some("incomplete"), Some("content_filter")) => Finish::Filtered,
-            (Some("incomplete"), _) => Finish::Length,
-            _ => {
-                return Err(ModelError::broken("the reply has failed, or is not one of Responses"));
-            }
+        sink.end = Some(match (response.status.as_deref(), reason.as_deref()) {
+            (Some("completed"), _) => Ok(Finish::Complete),
+            (Some("incomplete"), Some("content_filter")) => Ok(Finish::Filtered),
+            (Some("incomplete"), _) => Ok(Finish::Length),
+            _ => Err(ModelError::broken("the reply has failed, or is not one of Responses")),
         });
         Ok(())
     }

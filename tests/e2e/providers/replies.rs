@@ -1,0 +1,66 @@
+//! Replies that are silent, empty, withheld or of no use, on every API.
+
+use super::*;
+
+fn message_start() -> String {
+    let usage = json!({ "input_tokens": 100, "output_tokens": 1 });
+    json!({ "type": "message_start", "message": { "content": [], "usage": usage } }).to_string()
+}
+
+/// A whole call that writes a file, and then this end.
+fn call_that_ends(delta: Value) -> Reply {
+    let input = json!({ "path": "written", "content": "x" });
+    let block =
+        json!({ "type": "tool_use", "id": "toolu_1", "name": "write_file", "input": input });
+    let events = [
+        json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+        json!({ "type": "content_block_stop", "index": 0 }),
+        json!({ "type": "message_delta", "delta": delta, "usage": { "output_tokens": 10 } }),
+    ];
+    Reply::Events([message_start()].into_iter().chain(events.map(|it| it.to_string())).collect())
+}
+
+#[test]
+fn silence_within_a_call_or_reasoning_is_no_stall() {
+    let cases = [
+        (Api::Anthropic, "toolu_"),
+        (Api::Anthropic, "content_block_start"),
+        (Api::Responses, "fc_call"),
+        (Api::Responses, "output_item.added"),
+        (Api::Chat, "write_file"),
+    ];
+    std::thread::scope(|scope| {
+        for (api, after) in cases {
+            scope.spawn(move || {
+                let write = call("write_file", json!({ "path": "long", "content": "text" }));
+                let world = World::new(Provider::new(move |request| match request.step() {
+                    0 => Reply::Paused(write.clone().into(), after),
+                    _ => say("done"),
+                }));
+                speaks(&world, api, "models.main.timeouts.idle = 1");
+                world.kiroku(&["run", "go"]).exits(0);
+                assert_eq!((&*world.read("long"), failures(&world)), ("text", vec![]), "{after}");
+            });
+        }
+    });
+}
+
+#[test]
+fn reasoning_that_never_ends_outlasts_every_limit_but_the_total() {
+    let thinking = json!({ "type": "content_block_start", "index": 0, "content_block": { "type": "thinking", "thinking": "" } });
+    let world = fails_once(Reply::Stall(vec![message_start(), thinking.to_string()]));
+    speaks(
+        &world,
+        Api::Anthropic,
+        "models.main.timeouts = { first_token = 2, idle = 1, total = 3 }",
+    );
+    assert_has(&world.kiroku(&["run", "go"]).exits(0).stderr, &["timeouts.total"]);
+}
+
+#[test]
+fn a_reply_that_fails_its_schema_runs_no_call() {
+    let world = fails_once(call_that_ends(json!({ "stop_reason": "schema_enforcement_failed" })));
+    speaks(&world, Api::Anthropic, "");
+    assert_eq!(world.json(&["run", "go"])["answer"], "done");
+    assert_eq!((world.has("written"), failures(&world)), (false, vec![json!("broken")]));
+}
