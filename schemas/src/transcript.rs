@@ -202,12 +202,22 @@ pub struct Reply {
     /// Reasoning that is there to be read, and is not sent back.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
+    /// The provider's reason for withholding the rest, if it has given one.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub refusal: String,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<ToolCall>,
     /// For Chat Completions, fields of the message. For the other APIs, all of the reply's blocks in
     /// their order, where `text` and `calls` do not say it all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub opaque: Vec<Opaque>,
+}
+
+impl Reply {
+    /// It says nothing and calls nothing.
+    pub fn is_empty(&self) -> bool {
+        self.text.trim().is_empty() && self.calls.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

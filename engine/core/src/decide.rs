@@ -167,7 +167,10 @@ fn within_turn(
             vec![inquiries::request(run, turn, draft, moment)?]
         }
         (Input::ModelReplied(purpose, completion), _) if turn.sent_for(purpose).is_some() => {
-            vec![inquiries::receive(run, turn, purpose, completion, moment)?]
+            vec![match inquiries::unusable(run, turn, purpose, &completion) {
+                Some(failure) => inquiries::fail(run, turn, purpose, failure, moment),
+                None => inquiries::receive(run, turn, purpose, completion, moment)?,
+            }]
         }
         (Input::ModelFailed(purpose, failure), _) if turn.sent_for(purpose).is_some() => {
             vec![inquiries::fail(run, turn, purpose, failure, moment)]
@@ -286,15 +289,16 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             RunEvent::WrappingUp { facts: Stop { reason }, content: Some(note.into()) }
         }
         (Phase::Verified, _) => verify::after_result(turn)?,
-        (Phase::Replied(Finish::Complete), None) => verify::after_answer(run, turn),
-        (Phase::Replied(finish), None) => {
-            let why = match finish {
-                Finish::Filtered => "the provider's content filter withheld the rest of the answer",
-                _ => {
-                    "the answer was cut off at the model's output limit; ask it to go on, or raise \
-                      `max_tokens` in the model's `params`"
-                }
-            };
+        (Phase::Replied(Finish::Complete), None) => {
+            inquiries::nudge(run, turn).unwrap_or_else(|| verify::after_answer(run, turn))
+        }
+        (Phase::Replied(Finish::Filtered), None) => {
+            let why = inquiries::withheld(run.last_step().map(|step| &step.reply));
+            end(StopReason::Incomplete, Some(why))
+        }
+        (Phase::Replied(Finish::Length), None) => {
+            let why = "the answer was cut off at the model's output limit; ask it to go on, or raise \
+                       `max_tokens` in the model's `params`";
             end(StopReason::Incomplete, Some(why.to_owned()))
         }
         _ => return None,

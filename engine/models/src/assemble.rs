@@ -48,6 +48,8 @@ pub(crate) struct Sink<'a> {
     reasoning: String,
     /// How the provider has said that the reply ends. Its usage may yet follow.
     pub(crate) end: Option<Result<Finish, ModelError>>,
+    /// The provider's reason for withholding it.
+    pub(crate) refusal: String,
     pub(crate) usage: Option<Usage>,
     /// Bytes that the model has written. Keep-alives and empty deltas add none.
     pub(crate) progress: usize,
@@ -87,11 +89,11 @@ pub(crate) struct Assembler<'a> {
 
 impl<'a> Assembler<'a> {
     pub(crate) fn new(api: Api, emit: &'a mut (dyn FnMut(Delta<'_>) + Send)) -> Self {
-        let (text, reasoning) = Default::default();
+        let (text, reasoning, refusal) = Default::default();
         Self {
             api,
             parser: parser(api),
-            sink: Sink { emit, text, reasoning, end: None, usage: None, progress: 0 },
+            sink: Sink { emit, text, reasoning, end: None, refusal, usage: None, progress: 0 },
         }
     }
 
@@ -136,17 +138,14 @@ impl<'a> Assembler<'a> {
             // What the provider has stopped is not acted on.
             (calls, opaque) = Default::default();
         }
-        if finish == Finish::Complete && self.sink.text.trim().is_empty() && calls.is_empty() {
-            return Err(self.charged(ModelError::broken("the reply was empty")));
-        }
         let usage = self.reported().unwrap_or(Usage {
             input_tokens: request_tokens,
             output_tokens: estimate_tokens(self.sink.progress),
             estimated: true,
             ..Usage::default()
         });
-        let Sink { text, reasoning, .. } = self.sink;
-        Ok(Completion { reply: Reply { text, reasoning, calls, opaque }, finish, usage })
+        let Sink { text, reasoning, refusal, .. } = self.sink;
+        Ok(Completion { reply: Reply { text, reasoning, refusal, calls, opaque }, finish, usage })
     }
 
     /// Adds to an error what the call is known to have used.

@@ -58,9 +58,52 @@ fn reasoning_that_never_ends_outlasts_every_limit_but_the_total() {
 }
 
 #[test]
+fn an_empty_reply_to_results_gets_one_nudge_and_a_second_ends_the_turn() {
+    for api in Api::ALL {
+        for (last, answer) in [("all done", json!("all done")), ("", Value::Null)] {
+            let world = World::scripted(vec![sh("true"), say(""), say(last)]);
+            speaks(&world, api, "");
+            let run = world.json(&["run", "go"]);
+            assert_eq!((&run["stop_reason"], &run["answer"]), (&json!("answered"), &answer));
+            assert_eq!(run["usage"]["input_tokens"], 300);
+            assert_eq!((world.provider.count(), world.count_events("answer.refused")), (3, 1));
+            assert_has(&world.provider.last().texts("user")[1], &["reply was empty"]);
+            world.kiroku(&["run", "--continue", "last", "more"]).exits(0);
+            world.provider.assert_all_valid();
+            world.audit();
+        }
+    }
+}
+
+#[test]
 fn a_reply_that_fails_its_schema_runs_no_call() {
     let world = fails_once(call_that_ends(json!({ "stop_reason": "schema_enforcement_failed" })));
     speaks(&world, Api::Anthropic, "");
     assert_eq!(world.json(&["run", "go"])["answer"], "done");
     assert_eq!((world.has("written"), failures(&world)), (false, vec![json!("broken")]));
+}
+
+#[test]
+fn a_refusal_runs_no_call_says_why_and_goes_to_the_fallback() {
+    let details = json!({ "type": "refusal", "category": "cyber", "explanation": "It looks like an exploit." });
+    let refused = call_that_ends(json!({ "stop_reason": "refusal", "stop_details": details }));
+    let world = World::new(Provider::new(move |request| match request.model() {
+        "fake" => refused.clone(),
+        other => say(other),
+    }));
+    speaks(&world, Api::Anthropic, "");
+    assert_has(
+        &world.kiroku(&["run", "go"]).exits(1).stderr,
+        &["cyber: It looks like an exploit."],
+    );
+    assert_eq!(world.json(&["show", "last"])["stop_reason"], "incomplete");
+
+    let second = world.provider.model("second", Api::Chat);
+    speaks(&world, Api::Anthropic, &format!("{second}models.main.fallback = ['second']"));
+    let output = world.kiroku(&["run", "--continue", "last", "again"]).exits(0);
+    assert_has(&output.stderr, &["cyber", "second takes over"]);
+    assert_eq!(world.provider.models(), ["fake", "fake", "second"]);
+    assert!(!world.has("written"));
+    world.provider.assert_all_valid();
+    world.audit();
 }

@@ -42,7 +42,7 @@ fn geminis_filters_are_no_answer() {
         fails_once(Reply::Events(vec![delta(json!({ "content": "It was the" })), finish(reason)]))
     };
     let world = ended("content_filter: RECITATION");
-    assert_has(&world.kiroku(&["run", "go"]).exits(1).stderr, &["content filter"]);
+    assert_has(&world.kiroku(&["run", "go"]).exits(1).stderr, &["content filter", "RECITATION"]);
     assert_eq!(world.json(&["show", "last"])["stop_reason"], "incomplete");
 
     let world = ended("function_call_filter: MALFORMED_FUNCTION_CALL");

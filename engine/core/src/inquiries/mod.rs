@@ -3,6 +3,7 @@
 
 mod fold;
 mod remedies;
+mod replies;
 mod requests;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use kiroku_schemas::model::ModelSpec;
 
 pub(crate) use self::fold::{failed, fell_back, replied, requested, timer_fired};
 pub(crate) use self::remedies::{fail, interrupt, remedy};
+pub(crate) use self::replies::{nudge, unusable, withheld};
 pub(crate) use self::requests::{receive, request};
 use crate::state::{Mark, Run, Turn};
 

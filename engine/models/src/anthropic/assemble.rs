@@ -50,6 +50,7 @@ enum Event {
 struct Whole {
     content: Option<Vec<Block>>,
     stop_reason: Option<String>,
+    stop_details: Option<Value>,
     usage: Option<Value>,
 }
 
@@ -130,7 +131,11 @@ impl Parser for MessagesParser {
 }
 
 impl MessagesParser {
-    fn take(&mut self, Whole { content, stop_reason, usage }: Whole, sink: &mut Sink<'_>) {
+    fn take(
+        &mut self,
+        Whole { content, stop_reason, stop_details, usage }: Whole,
+        sink: &mut Sink<'_>,
+    ) {
         (0..)
             .zip(content.into_iter().flatten())
             .for_each(|(index, block)| self.start(index, block, sink));
@@ -141,7 +146,12 @@ impl MessagesParser {
         let Some(reason) = stop_reason.filter(|it| !it.is_empty()) else { return };
         sink.end = Some(match reason.as_str() {
             "max_tokens" | "pause_turn" => Ok(Finish::Length),
-            "refusal" => Ok(Finish::Filtered),
+            "refusal" => {
+                let detail = |name| stop_details.as_ref()?.get(name)?.as_str();
+                let details = ["category", "explanation"].into_iter().filter_map(detail);
+                sink.refusal = details.collect::<Vec<_>>().join(": ");
+                Ok(Finish::Filtered)
+            }
             "model_context_window_exceeded" => Err(ModelError::ran_out_of_window()),
             "schema_enforcement_failed" => Err(ModelError::broken(
                 "the reply did not fit the schema that the provider enforces",

@@ -134,14 +134,17 @@ fn extra_content(json: &RawValue) -> Opaque {
     Opaque { field: "extra_content".to_owned(), json: json.get().to_owned(), signed: true }
 }
 
-fn ending(reason: &str, sink: &Sink<'_>) -> Result<Finish, ModelError> {
+fn ending(reason: &str, sink: &mut Sink<'_>) -> Result<Finish, ModelError> {
     let ended = format!("the reply ended with `{reason}`");
     // Gemini adds a detail, as in `content_filter: RECITATION`.
-    let (kind, _) = reason.split_once(':').unwrap_or((reason, ""));
+    let (kind, detail) = reason.split_once(':').unwrap_or((reason, ""));
     match kind.trim().to_lowercase().as_str() {
         "stop" | "end_turn" => Ok(Finish::Complete),
         "length" | "max_tokens" => Ok(Finish::Length),
-        "content_filter" | "refusal" => Ok(Finish::Filtered),
+        "content_filter" | "refusal" => {
+            detail.trim().clone_into(&mut sink.refusal);
+            Ok(Finish::Filtered)
+        }
         "model_context_window_exceeded" | "model_length" => Err(ModelError::ran_out_of_window()),
         "abort"
         | "error"

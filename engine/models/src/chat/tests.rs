@@ -114,13 +114,20 @@ fn whole(chunk: &str) -> Result<Completion, ModelError> {
 }
 
 #[test]
+fn an_empty_reply_counts_only_if_the_model_is_said_to_be_done() {
+    assert!(whole(r#"{"choices":[{"finish_reason":"stop"}]}"#).unwrap().reply.is_empty());
+    for chunk in ["{}", r#"{"choices":[{"finish_reason":"tool_calls"}]}"#] {
+        assert_eq!(whole(chunk).unwrap_err().class, FailureClass::Broken);
+    }
+}
+
+#[test]
 fn a_reported_cost_is_read_and_includes_what_the_users_own_key_has_paid() {
     let cost = |more: &str| {
         let usage = format!(
             r#"{{"prompt_tokens":9,"cost_details":{{"upstream_inference_cost":2}},{more}}}"#
         );
-        let done =
-            whole(&format!(r#"{{"choices":[{{"delta":{{"content":"x"}}}}],"usage":{usage}}}"#));
+        let done = whole(&format!(r#"{{"choices":[{{"finish_reason":"stop"}}],"usage":{usage}}}"#));
         let usage = done.unwrap().usage;
         assert_eq!(usage.input_tokens, 9);
         usage.cost.map(f64::from)

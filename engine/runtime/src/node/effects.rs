@@ -130,8 +130,8 @@ pub(crate) fn explain(error: &ModelError, model: &ModelSpec, masker: &Masker) ->
 }
 
 fn mask_reply(masker: &Masker, reply: &mut Reply) {
-    let Reply { text, reasoning, calls, opaque } = reply;
-    let mut texts = vec![text, reasoning];
+    let Reply { text, reasoning, refusal, calls, opaque } = reply;
+    let mut texts = vec![text, reasoning, refusal];
     let mut blocks = vec![opaque];
     for ToolCall { id, name, arguments, opaque } in calls {
         texts.extend([id, name, arguments]);

@@ -194,7 +194,7 @@ impl<'a> Scribe<'a> {
             first_call,
             calls: calls.len().try_into().unwrap_or(u32::MAX),
         };
-        let reply = Reply { text, reasoning: self.masked(reasoning), calls, opaque: vec![] };
+        let reply = Reply { text, reasoning: self.masked(reasoning), calls, ..Reply::default() };
         self.record(RunEvent::ModelReplied { facts, content: Some(reply) });
     }
 
