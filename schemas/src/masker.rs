@@ -51,6 +51,16 @@ impl Masker {
         Self::of(self.secrets.iter().chain(added).cloned().collect())
     }
 
+    /// One that knows one more value of a secret that changes, and only the newest `kept` of those.
+    pub fn with_newer(&self, name: &str, value: &str, kept: usize) -> Result<Self, BuildError> {
+        let newer = Self::new([(name, value)])?.secrets;
+        let older = self.secrets.iter().filter(|secret| !newer.contains(secret)).cloned();
+        let (mut changing, others): (Vec<_>, Vec<_>) = older.partition(|it| it.name == name);
+        changing.extend(newer);
+        changing.drain(..changing.len().saturating_sub(kept));
+        Self::of([others, changing].concat())
+    }
+
     fn of(secrets: Vec<Secret>) -> Result<Self, BuildError> {
         let patterns = secrets.iter().map(|secret| &secret.value);
         let finder = if secrets.is_empty() { None } else { Some(AhoCorasick::new(patterns)?) };
@@ -173,6 +183,15 @@ mod tests {
             masker().mask(&text),
             r#"ordinary [masked-secret:ONE] "[masked-secret:TWO]" [masked-secret:ONE]."#
         );
+    }
+
+    #[test]
+    fn a_secret_that_changes_pushes_out_only_its_own_oldest_values() {
+        let values = ["the-first-value", "the-second-value", "the-first-value", "the-third-value"];
+        let masker =
+            values.iter().fold(masker(), |it, value| it.with_newer("KEY", value, 2).unwrap());
+        assert_eq!(values.map(|it| masker.finds_secret(it)), [true, false, true, true]);
+        assert!(masker.finds_secret(ONE));
     }
 
     #[test]

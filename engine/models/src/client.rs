@@ -9,14 +9,14 @@ use futures::{StreamExt as _, stream};
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::{Api, BaseUrl, ModelSpec};
 use kiroku_schemas::text::root_cause;
-use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
 use sse_stream::SseStream;
 
 use crate::assemble::Assembler;
 use crate::deadline::Deadline;
 use crate::diagnosis::diagnose;
-use crate::{Completion, Delta, ModelError, Request, anthropic, scripted};
+use crate::{Completion, Credentials, Delta, ModelError, Request, scripted};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -38,12 +38,12 @@ impl Client {
     pub async fn complete(
         &self,
         model: &ModelSpec,
-        key: Option<&str>,
+        credentials: &Credentials,
         Request { body, tokens, .. }: Request,
         emit: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Result<Completion, ModelError> {
         let mut assembler = Assembler::new(model.api, emit);
-        let heard = self.hear(model, key, body, &mut assembler).await;
+        let heard = self.hear(model, credentials, body, &mut assembler).await;
         heard
             .map_err(|error| assembler.charged(error))
             .and_then(|()| assembler.finish(tokens))
@@ -53,7 +53,7 @@ impl Client {
     async fn hear(
         &self,
         model: &ModelSpec,
-        key: Option<&str>,
+        credentials: &Credentials,
         body: Bytes,
         assembler: &mut Assembler<'_>,
     ) -> Result<(), ModelError> {
@@ -64,7 +64,7 @@ impl Client {
             Api::Anthropic => "/messages",
         };
         let mut deadline = Deadline::new(model.timeouts);
-        let request = self.request(model, reqwest::Method::POST, route, key)?;
+        let request = self.request(model, reqwest::Method::POST, route, credentials)?;
         let request = request.header(CONTENT_TYPE, "application/json").body(body);
         let response = deadline.within(send(request)).await??;
 
@@ -83,13 +83,20 @@ impl Client {
     }
 
     /// Whether the provider can be reached and takes the key. It costs nothing.
-    pub async fn probe(&self, model: &ModelSpec, key: Option<&str>) -> Result<(), ModelError> {
+    pub async fn probe(
+        &self,
+        model: &ModelSpec,
+        credentials: &Credentials,
+    ) -> Result<(), ModelError> {
         if model.api == Api::Scripted {
             return Ok(());
         }
-        send(self.request(model, reqwest::Method::GET, "/models", key)?.timeout(CONNECT_TIMEOUT))
-            .await
-            .map(drop)
+        send(
+            self.request(model, reqwest::Method::GET, "/models", credentials)?
+                .timeout(CONNECT_TIMEOUT),
+        )
+        .await
+        .map(drop)
     }
 
     fn request(
@@ -97,7 +104,7 @@ impl Client {
         model: &ModelSpec,
         method: reqwest::Method,
         route: &str,
-        key: Option<&str>,
+        credentials: &Credentials,
     ) -> Result<RequestBuilder, ModelError> {
         let root = model.base_url.as_ref();
         let root = root.ok_or_else(|| {
@@ -107,23 +114,8 @@ impl Client {
         // Anthropic's root is usually written without the `/v1`, and OpenAI's with it.
         let url = Some(root.endpoint(route))
             .filter(|url| !is_anthropic || url.path().ends_with(&versioned));
-        let mut request =
-            self.http(root)?.request(method, url.unwrap_or_else(|| root.endpoint(&versioned)));
-        if is_anthropic {
-            request = request.header("anthropic-version", anthropic::VERSION);
-        }
-        match key {
-            None => Ok(request),
-            Some(key) if key.is_ascii() && HeaderValue::from_str(key).is_ok() => {
-                // Gateways take one or the other.
-                Ok(if is_anthropic { request.header("x-api-key", key) } else { request }
-                    .bearer_auth(key))
-            }
-            Some(_) => Err(ModelError::new(
-                FailureClass::Auth,
-                "the key holds characters that no key has; copy it again",
-            )),
-        }
+        let url = url.unwrap_or_else(|| root.endpoint(&versioned));
+        Ok(self.http(root)?.request(method, url).headers(credentials.headers_for(model.api)?))
     }
 
     fn http(&self, root: &BaseUrl) -> Result<&reqwest::Client, ModelError> {

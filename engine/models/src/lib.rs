@@ -7,6 +7,7 @@ mod anthropic;
 mod assemble;
 mod chat;
 mod client;
+mod credentials;
 mod deadline;
 mod diagnosis;
 mod error;
@@ -19,6 +20,7 @@ mod waits;
 
 pub use assemble::Delta;
 pub use client::Client;
+pub use credentials::Credentials;
 pub use error::ModelError;
 pub use kiroku_schemas::outcomes::Completion;
 pub use render::{RENDERER, RenderError, Renderer, Request, Scene, retelling};

@@ -107,7 +107,7 @@ impl Usage {
             cached_tokens: details.cached_tokens.or(self.prompt_cache_hit_tokens).unwrap_or(0),
             cache_write_tokens: details.cache_write_tokens.unwrap_or(0),
             cost: amount(self.cost.as_ref()).map(|cost| cost.plus(upstream.unwrap_or_default())),
-            estimated: false,
+            ..events::Usage::default()
         })
     }
 }

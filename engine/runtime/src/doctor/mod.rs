@@ -6,7 +6,7 @@ mod tools;
 use std::collections::HashSet;
 
 use kiroku_executors::local::Sandbox;
-use kiroku_models::Client;
+use kiroku_models::{Client, Credentials};
 use kiroku_schemas::api::{Activity, Checkup, Health};
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::ModelSpec;
@@ -153,15 +153,17 @@ async fn check_model(config: &Config, model: &ModelSpec) -> Finding {
         .base_url
         .as_ref()
         .map_or_else(|| "a script".to_owned(), |url| format!("`{}` at {url}", model.id));
-    let (health, outcome) = match Client::default().probe(model, config.key_of(model)?).await {
-        Ok(()) => (Health::Ok, "answers".to_owned()),
-        // Not every server lists its models.
-        Err(error) if error.class == FailureClass::Rejected => {
-            (Health::Warning, "can be reached, but does not list its models".to_owned())
-        }
-        Err(error) => {
-            (Health::Failed, format!("fails: {}", node::explain(&error, model, &config.masker())))
-        }
-    };
+    let (health, outcome) =
+        match Client::default().probe(model, &Credentials::of_key(config.key_of(model)?)).await {
+            Ok(()) => (Health::Ok, "answers".to_owned()),
+            // Not every server lists its models.
+            Err(error) if error.class == FailureClass::Rejected => {
+                (Health::Warning, "can be reached, but does not list its models".to_owned())
+            }
+            Err(error) => (
+                Health::Failed,
+                format!("fails: {}", node::explain(&error, model, &config.masker())),
+            ),
+        };
     Ok((health, format!("{}, {place}, {outcome}", model.name)))
 }

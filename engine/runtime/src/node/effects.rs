@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
-use kiroku_models::{Delta, ModelError, Request};
+use kiroku_models::{Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
@@ -98,8 +98,8 @@ pub(super) async fn call_model(
             control.tell(|| Progress::Reasoning(reasoning.push(masker, piece)))
         }
     };
-    let key = engine.config.key_of(&model)?;
-    Ok(match engine.models.complete(&model, key, request, &mut emit).await {
+    let credentials = Credentials::of_key(engine.config.key_of(&model)?);
+    Ok(match engine.models.complete(&model, &credentials, request, &mut emit).await {
         Ok(mut completion) => {
             say(text.finish(masker));
             mask_reply(masker, &mut completion.reply);

@@ -28,7 +28,7 @@ use self::flight::Parking;
 pub use self::lines::Lines;
 pub use self::oauth::Login;
 use self::server::Server;
-pub use self::target::variables_in;
+pub use self::target::{fill, variables_in};
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
 

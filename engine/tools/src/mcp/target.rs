@@ -84,7 +84,8 @@ pub fn variables_in(text: &str) -> impl Iterator<Item = &str> {
     references(text).map(|(_, name, _)| name)
 }
 
-fn fill(text: &str, variables: &BTreeMap<String, String>) -> Result<String, String> {
+/// With each `${NAME}` replaced, or else what is missing.
+pub fn fill(text: &str, variables: &BTreeMap<String, String>) -> Result<String, String> {
     let (mut filled, mut rest) = (String::new(), text);
     for (whole, name, default) in references(text) {
         let value = variables.get(name).map(String::as_str).or(default);

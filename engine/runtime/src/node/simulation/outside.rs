@@ -11,7 +11,7 @@ use kiroku_core::deliveries::Bounce;
 use kiroku_executors::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
 };
-use kiroku_models::{Completion, Delta, ModelError, Request};
+use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Finish, Usage};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::Reply;
@@ -184,13 +184,13 @@ impl Client {
     pub(in crate::node) async fn complete(
         &self,
         model: &ModelSpec,
-        key: Option<&str>,
+        credentials: &Credentials,
         request: Request,
         emit: &mut (dyn FnMut(Delta<'_>) + Send),
     ) -> Result<Completion, ModelError> {
         match super::world() {
             Some(world) => world.answer(request).await,
-            None => self.0.complete(model, key, request, emit).await,
+            None => self.0.complete(model, credentials, request, emit).await,
         }
     }
 }
