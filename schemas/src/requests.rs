@@ -32,6 +32,9 @@ pub struct NewRun {
     /// A command that runs in the sandbox when the model answers, and must succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<String>,
+    /// A JSON Schema that the answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<serde_json::Value>,
     /// Grants the first turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -78,6 +81,9 @@ pub struct NewMessage {
     /// A command that runs in the sandbox when the model answers this message, and must succeed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<String>,
+    /// A JSON Schema that the answer must fit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schema: Option<serde_json::Value>,
     /// Grants the message's turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -85,8 +91,18 @@ pub struct NewMessage {
 
 impl NewRun {
     pub fn first_message(&self) -> NewMessage {
-        let Self { prompt, images, model, executor, toolsets, max_steps, verify, network, .. } =
-            self.clone();
+        let Self {
+            prompt,
+            images,
+            model,
+            executor,
+            toolsets,
+            max_steps,
+            schema,
+            verify,
+            network,
+            ..
+        } = self.clone();
         NewMessage {
             prompt,
             images,
@@ -96,6 +112,7 @@ impl NewRun {
             toolsets,
             max_steps,
             verify,
+            schema,
             network,
         }
     }

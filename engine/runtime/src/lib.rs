@@ -42,3 +42,4 @@ pub use node::{
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};
+pub use workflow::json_in_answer;

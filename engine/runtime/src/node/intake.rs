@@ -8,7 +8,8 @@ use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::{Actor, NewEvent};
 use kiroku_schemas::events::{
-    KeyUsed, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated, ServiceEvent,
+    KeyUsed, MessageMode, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated,
+    ServiceEvent,
 };
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
@@ -19,6 +20,7 @@ use kiroku_store::{Append, Head, Lease, StoreError};
 use super::journal::Journal;
 use super::{Engine, Node, workspace};
 use crate::log::Folded;
+use crate::workflow::{ask_for, parse_schema};
 use crate::{Error, clock};
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
@@ -247,6 +249,7 @@ impl Engine {
             executor,
             toolsets,
             max_steps,
+            schema,
             verify,
             network,
         } = message.clone();
@@ -264,7 +267,18 @@ impl Engine {
         let images = (1..).zip(images).map(checked).collect::<Result<_, _>>()?;
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
-        let text = self.masked(&prompt)?;
+        if schema.is_some() && mode == MessageMode::Steer {
+            return Err(Error::Usage(
+                "a message that steers has no answer of its own, so it takes no `schema`"
+                    .to_owned(),
+            ));
+        }
+        let schema = schema.map(|schema| {
+            parse_schema(&self.masked(&schema.to_string())?)
+                .map_err(|why| Error::Usage(format!("the answer's schema cannot be used: {why}")))
+        });
+        let schema = schema.transpose()?;
+        let text = self.masked(&prompt)? + &schema.as_ref().map(ask_for).unwrap_or_default();
         verify.iter().try_for_each(|command| self.admit_command("the verify command", command))?;
         toolsets.iter().flatten().try_for_each(|name| self.tooling.check_toolset(name))?;
         let toolsets =
@@ -278,7 +292,7 @@ impl Engine {
             network,
             ..MessageQueued::default()
         };
-        Ok((facts, Prompt { text, images, model, verify, ..Prompt::default() }))
+        Ok((facts, Prompt { text, images, model, verify, schema, ..Prompt::default() }))
     }
 
     /// A command is recorded, and would not be the same once masked.

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 /// It is stored within an event, which must stay within what its reader takes.
 const MAX_DEPTH: usize = 32;
+const MAX_SCHEMA_BYTES: usize = 256 << 10;
 const MAX_COMPLAINTS: usize = 5;
 
 pub(super) fn parse_data(text: &str) -> Result<Value, String> {
@@ -24,18 +25,32 @@ pub(super) fn parse_data(text: &str) -> Result<Value, String> {
 }
 
 /// Models put JSON in a code fence, whatever they are told.
-pub(crate) fn parse_answer(answer: &str) -> Result<Value, String> {
+pub fn json_in_answer(answer: &str) -> &str {
     let fenced = || {
-        Some(
-            answer
-                .split_once("```")?
-                .1
-                .rsplit_once("```")?
-                .0
-                .trim_start_matches(char::is_alphabetic),
-        )
+        let inside = answer.split_once("```")?.1.rsplit_once("```")?.0;
+        Some(inside.trim_start_matches(char::is_alphabetic))
     };
-    parse_data(answer).or_else(|why| fenced().map_or(Err(why), parse_data))
+    fenced().filter(|_| parse_data(answer).is_err()).unwrap_or(answer).trim()
+}
+
+pub(crate) fn parse_answer(answer: &str) -> Result<Value, String> {
+    parse_data(json_in_answer(answer))
+}
+
+/// What follows a prompt whose answer must fit `schema`.
+pub(crate) fn ask_for(schema: &Value) -> String {
+    format!("\n\nAnswer with JSON alone, which fits this schema:\n{schema}")
+}
+
+/// A schema from a request.
+pub(crate) fn parse_schema(text: &str) -> Result<Value, String> {
+    if text.len() > MAX_SCHEMA_BYTES {
+        return Err(format!("it is over {} KiB", MAX_SCHEMA_BYTES >> 10));
+    }
+    let schema = parse_data(text)?;
+    jsonschema::validator_for(&schema)
+        .map_err(|error| clip(&error.to_string(), 300).into_owned())?;
+    Ok(schema)
 }
 
 pub(crate) fn validate_answer(schema: &Value, answer: &str) -> Result<(), String> {

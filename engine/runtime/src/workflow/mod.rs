@@ -13,7 +13,8 @@ use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
 
-pub(crate) use self::answer::{parse_answer, validate_answer};
+pub use self::answer::json_in_answer;
+pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
 use self::check::Checker;
 pub(crate) use self::template::Scope;
 pub(crate) use self::yaml::read as read_yaml;

@@ -139,10 +139,7 @@ impl Worker {
                 let prompt = Some(self.fill(&scope, "agent", &text)?)
                     .filter(|it| !it.trim().is_empty())
                     .ok_or("its prompt has come out empty")?;
-                let form = step
-                    .schema
-                    .as_ref()
-                    .map(|it| format!("\n\nAnswer with JSON alone, which fits this schema:\n{it}"));
+                let form = step.schema.as_ref().map(crate::workflow::ask_for);
                 (brief.prompt.text, brief.prompt.schema) =
                     (prompt + &form.unwrap_or_default(), step.schema.clone());
                 brief.prompt.verify.clone_from(&step.verify);
