@@ -19,12 +19,18 @@ pub(crate) struct Problem {
     /// What went wrong, and what to do about it.
     pub(crate) detail: String,
     /// The same, where OpenAI's clients look for it.
-    error: OpenAiError,
+    error: Box<OpenAiError>,
+    #[serde(skip)]
+    forbids_retry: bool,
 }
 
 #[derive(Serialize, JsonSchema)]
 struct OpenAiError {
     message: String,
+    r#type: &'static str,
+    code: &'static str,
+    /// The parameter that is at fault.
+    param: Option<String>,
 }
 
 impl Problem {
@@ -32,17 +38,47 @@ impl Problem {
         // It may quote what was sent.
         let detail = clip(detail.as_ref(), 2000).into_owned();
         let title = status.canonical_reason().unwrap_or_default();
+        let (r#type, code) = match status.as_u16() {
+            401 => ("authentication_error", "invalid_api_key"),
+            403 => ("permission_error", "insufficient_permissions"),
+            404 => ("invalid_request_error", "not_found"),
+            409 => ("invalid_request_error", "conflict"),
+            413 => ("invalid_request_error", "request_too_large"),
+            429 => ("rate_limit_error", "rate_limit_exceeded"),
+            500.. => ("server_error", "server_error"),
+            _ => ("invalid_request_error", "invalid_request"),
+        };
         Self {
             r#type: "about:blank",
             title,
             status: status.as_u16(),
-            error: OpenAiError { message: detail.clone() },
+            error: Box::new(OpenAiError { message: detail.clone(), r#type, code, param: None }),
+            forbids_retry: false,
             detail,
         }
     }
 
     pub(crate) fn invalid(detail: impl AsRef<str>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    }
+
+    pub(super) fn code(mut self, code: &'static str) -> Self {
+        self.error.code = code;
+        self
+    }
+
+    pub(super) fn param(mut self, name: &str) -> Self {
+        self.error.param = Some(clip(name, 100).into_owned());
+        self
+    }
+
+    /// Tells OpenAI's SDKs not to try again by themselves.
+    pub(super) fn without_retry(self) -> Self {
+        Self { forbids_retry: true, ..self }
+    }
+
+    pub(super) fn is_busy(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS
     }
 }
 
@@ -87,7 +123,9 @@ impl IntoResponse for Problem {
             }
             _ => None,
         };
-        let mut response = (status, [(CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
+        let no_retry = self.forbids_retry.then_some([("x-should-retry", "false")]);
+        let mut response =
+            (status, no_retry, [(CONTENT_TYPE, MEDIA_TYPE)], Json(self)).into_response();
         response
             .headers_mut()
             .extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));

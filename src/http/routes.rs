@@ -96,6 +96,9 @@ pub(super) fn table() -> Vec<Route> {
         route(M::POST, "/v1/tokens", ADMIN, tokens::create, "Make a token"),
         route(M::DELETE, "/v1/tokens/{id}", ADMIN, tokens::revoke, "Revoke a token, by its name"),
         route(M::GET, "/v1/models", READ, openai::models, "The models that the agent can be asked to use"),
+        route(M::GET, "/v1/models/{id}", READ, openai::model, "One of those models"),
+        route(M::POST, "/v1/responses", SUBMIT, openai::respond, "The agent as a model, in OpenAI's Responses API")
+            .takes("Idempotency-Key").also_sends(events::STREAM),
         route(M::POST, "/v1/chat/completions", SUBMIT, openai::complete, "The agent as an OpenAI-compatible model")
             .takes("Idempotency-Key").also_sends(events::STREAM),
         mcp(M::POST, "MCP over streamable HTTP: send a JSON-RPC message"),

@@ -23,6 +23,7 @@ mod learning;
 mod log;
 mod mcp;
 mod models;
+mod openai;
 mod plugins;
 mod providers;
 mod queue;

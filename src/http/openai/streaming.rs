@@ -1,42 +1,48 @@
-//! A run as a stream of chunks: all that the model says, with a blank line between its steps.
+//! A run as a stream: all that the model says, with a blank line between its steps.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::response::sse::Event;
-use futures::{Stream, StreamExt as _, stream};
-use kiroku_runtime::{Follower, Node, Until, Update};
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures::{StreamExt as _, stream};
+use kiroku_runtime::{Follower, Until, Update};
+use kiroku_schemas::Version;
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::events::Purpose;
-use kiroku_schemas::{RunId, Version};
+use kiroku_schemas::text::head;
 use serde::Deserialize as _;
 
-use super::wire::{Choice, Completion, Said};
+use super::task::{Ending, Task};
 use crate::http::problem::Problem;
 
-type Chunk = Result<Event, axum::Error>;
+pub(super) type Chunk = Result<Event, axum::Error>;
 
-pub(super) fn chunks(
-    node: Arc<Node>,
-    run: RunId,
-    blank: Completion,
-    with_usage: bool,
-) -> impl Stream<Item = Chunk> {
-    let follower = node.follow(run, Version(0), Until::Stopped);
-    let blank = Completion { object: "chat.completion.chunk", ..blank };
-    let relay =
-        Relay { node, run, follower, blank, with_usage, said: String::new(), has_spoken: false };
-    let opening = relay.chunk(Choice::piece(Said::assistant(String::new()), None));
+/// What each API spells in its own way.
+pub(super) enum Piece {
+    Start,
+    Text(String),
+    End(Result<Ending, Problem>),
+}
+
+pub(super) fn relay(
+    task: Arc<Task>,
+    mut spell: impl FnMut(Piece) -> Vec<Chunk> + Send + 'static,
+) -> impl IntoResponse {
+    let pause = (task.timeout / 4).clamp(Duration::from_millis(50), Duration::from_secs(15));
+    let follower = task.node.follow(task.run.id, Version(0), Until::Stopped);
+    let relay = Relay { task, follower, said: String::new(), has_spoken: false };
     let rest = stream::unfold(Some(relay), async |relay| {
         let mut relay = relay?;
         Some(match relay.next_text().await {
-            Ok(Some(content)) => {
-                (vec![relay.chunk(Choice::piece(Said { role: None, content }, None))], Some(relay))
-            }
+            Ok(Some(text)) => (vec![Piece::Text(text)], Some(relay)),
             Ok(None) => (relay.closing().await.unwrap_or_else(failure), None),
             Err(problem) => (failure(problem), None),
         })
     });
-    stream::iter([opening]).chain(rest.flat_map(stream::iter))
+    let pieces = stream::iter([Piece::Start]).chain(rest.flat_map(stream::iter));
+    Sse::new(pieces.flat_map(move |piece| stream::iter(spell(piece))))
+        .keep_alive(KeepAlive::new().interval(pause))
 }
 
 /// Side jobs are not the client's to hear.
@@ -44,29 +50,33 @@ fn is_step(event: &EventObject) -> bool {
     event.facts.get("purpose").is_none_or(|it| Purpose::deserialize(it).is_ok_and(Purpose::is_step))
 }
 
-fn failure(problem: Problem) -> Vec<Chunk> {
-    vec![Event::default().json_data(problem)]
+fn failure(problem: Problem) -> Vec<Piece> {
+    vec![Piece::End(Err(problem))]
 }
 
 struct Relay {
-    node: Arc<Node>,
-    run: RunId,
+    task: Arc<Task>,
     follower: Follower,
-    blank: Completion,
-    with_usage: bool,
-    /// What has been sent of the reply under way.
+    /// What has come of the reply under way.
     said: String,
     has_spoken: bool,
 }
 
 impl Relay {
+    /// No reply is known to be the answer until the run has ended.
+    fn sends_only_the_answer(&self) -> bool {
+        self.task.wants_json || !self.task.cut.stops.is_empty()
+    }
+
     /// Live tokens where they come without a gap, and the rest of each reply from the log.
     async fn next_text(&mut self) -> Result<Option<String>, Problem> {
         while let Some(update) = self.follower.next().await? {
-            let (text, is_start) = match update {
-                Update::Token(token) if token.offset == self.said.len() => {
+            let offset = self.said.len();
+            let text = match update {
+                _ if self.sends_only_the_answer() => continue,
+                Update::Token(token) if token.offset == offset => {
                     self.said.push_str(&token.text);
-                    (token.text, token.offset == 0)
+                    token.text
                 }
                 Update::Event(event)
                     if matches!(event.kind.as_str(), "model.replied" | "model.failed")
@@ -78,43 +88,27 @@ impl Relay {
                         .and_then(|text| text.as_str())
                         .filter(|_| event.kind == "model.replied");
                     let said = std::mem::take(&mut self.said);
-                    (
-                        whole
-                            .and_then(|whole| whole.strip_prefix(&said))
-                            .unwrap_or_default()
-                            .to_owned(),
-                        said.is_empty(),
-                    )
+                    whole.and_then(|whole| whole.strip_prefix(&said)).unwrap_or_default().to_owned()
                 }
                 _ => continue,
             };
+            let text = head(&text, self.task.cut.max_bytes.saturating_sub(offset));
             if !text.is_empty() {
-                return Ok(Some(self.paragraph(text, is_start)));
+                return Ok(Some(self.paragraph(text, offset == 0)));
             }
         }
         Ok(None)
     }
 
-    fn paragraph(&mut self, text: String, is_start: bool) -> String {
-        if std::mem::replace(&mut self.has_spoken, true) && is_start {
-            format!("\n\n{text}")
-        } else {
-            text
-        }
+    fn paragraph(&mut self, text: &str, is_start: bool) -> String {
+        let is_apart = std::mem::replace(&mut self.has_spoken, true) && is_start;
+        format!("{}{text}", if is_apart { "\n\n" } else { "" })
     }
 
-    async fn closing(mut self) -> Result<Vec<Chunk>, Problem> {
-        let run = self.node.log().run(self.run).await?;
-        let (finish, notice) = super::ending(&run)?;
-        let content = notice.map(|notice| self.paragraph(notice, true)).unwrap_or_default();
-        let last = self.chunk(Choice::piece(Said { role: None, content }, Some(finish)));
-        let usage = self.with_usage.then(|| {
-            Event::default().json_data(Completion { usage: Some(run.usage.into()), ..self.blank })
-        });
-        Ok([last].into_iter().chain(usage).chain([Ok(Event::default().data("[DONE]"))]).collect())
-    }
-
-    fn chunk(&self, choice: Choice) -> Chunk {
-        Event::default().json_data(Completion { choices: vec![choice], ..self.blank.clone() })
+    async fn closing(mut self) -> Result<Vec<Piece>, Problem> {
+        let ending = self.task.ending(&self.task.node.log().run(self.task.run.id).await?)?;
+        let is_unsent = ending.is_notice || self.sends_only_the_answer();
+        let text = is_unsent.then(|| Piece::Text(self.paragraph(&ending.text, true)));
+        Ok(text.into_iter().chain([Piece::End(Ok(ending))]).collect())
     }
 }
