@@ -1,6 +1,9 @@
 //! Which model a run talks to, and how.
 
-use std::collections::BTreeMap;
+mod info;
+mod price;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,8 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-use crate::Money;
-use crate::events::{Purpose, Usage};
+pub use self::info::{ModelInfo, ServerKind};
+pub use self::price::{Currency, Price, Tier};
+use crate::events::Purpose;
 
 /// What the APIs call the limit on a reply's length.
 pub const OUTPUT_LIMITS: [&str; 3] = ["max_completion_tokens", "max_output_tokens", "max_tokens"];
@@ -76,40 +80,21 @@ impl Cast {
         self.chain(Purpose::Compression).chain(&self.advisers).chain(&self.describers)
     }
 
+    /// Each model once, with `lead` first.
+    pub fn members(&self) -> Vec<&Arc<ModelSpec>> {
+        let mut seen = BTreeSet::new();
+        [&self.lead].into_iter().chain(self.all()).filter(|it| seen.insert(&it.name)).collect()
+    }
+
+    pub fn all_mut(&mut self) -> impl Iterator<Item = &mut ModelSpec> {
+        let Self { lead, fallback, advisers, summarisers, describers, .. } = self;
+        let others = [fallback, advisers, summarisers, describers].into_iter().flatten();
+        others.chain([lead]).map(Arc::make_mut)
+    }
+
     /// Whether an image is of any use to it.
     pub fn can_see(&self) -> bool {
         self.lead.vision || !self.describers.is_empty()
-    }
-}
-
-/// For a million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Price {
-    pub input: Money,
-    pub output: Money,
-    /// Input that is read from the provider's cache. The default is `input`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache_read: Option<Money>,
-    /// Input that is written to it. The default is `input`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub cache_write: Option<Money>,
-}
-
-impl Price {
-    pub fn of(&self, usage: &Usage) -> Money {
-        let read = usage.cached_tokens.min(usage.input_tokens);
-        let written = usage.cache_write_tokens.min(usage.input_tokens - read);
-        (self.input.for_tokens(usage.input_tokens - read - written))
-            .plus(self.cache_read.unwrap_or(self.input).for_tokens(read))
-            .plus(self.cache_write.unwrap_or(self.input).for_tokens(written))
-            .plus(self.output.for_tokens(usage.output_tokens))
-    }
-
-    /// With the cache of no help.
-    pub fn at_most(&self, input_tokens: u64, output_tokens: u64) -> Money {
-        let dearest = self.input.max(self.cache_write.unwrap_or_default());
-        dearest.for_tokens(input_tokens).plus(self.output.for_tokens(output_tokens))
     }
 }
 
@@ -127,6 +112,9 @@ pub struct ModelSpec {
     pub api_key_env: Option<VariableName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_window: Option<u64>,
+    /// The longest reply that it can write, in tokens.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_output: Option<u64>,
     /// Whether it is shown images.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub vision: bool,
@@ -138,6 +126,15 @@ pub struct ModelSpec {
     pub script: Option<Vec<ScriptStep>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub price: Option<Price>,
+    /// Of what its calls cost, if they cost anything and the currency is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub currency: Option<Currency>,
+    /// Its server says what each call has cost, in US dollars, and that counts in place of `price`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reports_cost: bool,
+    /// What its server has said of it. It stands for as long as the server says nothing else.
+    #[serde(default, skip_serializing_if = "ModelInfo::is_empty")]
+    pub reported: ModelInfo,
     /// More ways in which its provider says that a request is too long.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overflow_phrases: Vec<String>,
@@ -147,6 +144,40 @@ impl ModelSpec {
     /// In tokens, if its requests set one.
     pub fn output_limit(&self) -> Option<u64> {
         OUTPUT_LIMITS.iter().find_map(|name| self.params.get(*name)?.parse().ok())
+    }
+
+    /// The parameter that limits its replies, or would.
+    pub fn output_limit_name(&self) -> &'static str {
+        let given = OUTPUT_LIMITS.into_iter().find(|name| self.params.contains_key(*name));
+        let is_openai = self.base_url.as_ref().is_some_and(|it| it.host().ends_with(".openai.com"));
+        match self.api {
+            Api::OpenaiChat if let Some(given) = given => given,
+            Api::OpenaiChat if is_openai => "max_completion_tokens",
+            Api::OpenaiResponses => "max_output_tokens",
+            Api::OpenaiChat | Api::Anthropic | Api::Scripted => "max_tokens",
+        }
+    }
+
+    pub fn with_output_limit(&self, tokens: u64) -> Self {
+        let mut model = self.clone();
+        model.params.retain(|name, _| !OUTPUT_LIMITS.contains(&name.as_str()));
+        model.params.insert(self.output_limit_name().to_owned(), tokens.to_string());
+        model
+    }
+
+    /// The tokens that its `params` set aside for thinking, in Anthropic's words or OpenRouter's.
+    /// The limit on a reply includes them, and must be above them.
+    pub fn thinking_budget(&self) -> u64 {
+        let budget = |(param, field): (&str, &str)| {
+            serde_json::from_str::<Value>(self.params.get(param)?).ok()?.get(field)?.as_u64()
+        };
+        let places = [("thinking", "budget_tokens"), ("reasoning", "max_tokens")];
+        places.into_iter().find_map(budget).unwrap_or_default()
+    }
+
+    /// Whether its calls are known to cost something.
+    pub fn costs_money(&self) -> bool {
+        self.currency.is_some() || self.price.as_ref().is_some_and(|price| !price.is_free())
     }
 
     /// Whether each can read the other's signed blocks.

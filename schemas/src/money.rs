@@ -1,9 +1,11 @@
-//! Amounts of money, in whatever currency the user gives prices in.
+//! Amounts of money, which are summed only within one currency.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::model::Currency;
 
 const NANOS: f64 = 1e9;
 
@@ -27,6 +29,17 @@ impl Money {
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         let nanos = (u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000);
         Self(nanos.try_into().unwrap_or(u64::MAX))
+    }
+
+    /// How many tokens `money` pays for if this is the price of a million.
+    pub(crate) fn tokens_for(self, money: Self) -> u64 {
+        let tokens = (u128::from(money.0) * 1_000_000).checked_div(self.0.into());
+        tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX)
+    }
+
+    /// As people read it.
+    pub fn in_currency(self, currency: Option<Currency>) -> String {
+        currency.map_or_else(|| self.to_string(), |currency| format!("{self} {currency}"))
     }
 }
 

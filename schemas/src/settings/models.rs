@@ -21,13 +21,13 @@ pub struct ModelSettings {
     pub id: Option<String>,
     /// The variable that holds the key, in the environment or in the home's `.env`.
     pub api_key_env: Option<VariableName>,
-    /// In tokens. Without it, a conversation is compressed only once the provider refuses it.
+    /// In tokens. Like `vision` and `price`, it wins over what the server or the catalogue says.
     pub context_window: Option<NonZeroU64>,
     /// Whether the model is shown images.
     pub vision: Option<bool>,
     /// More fields for each request, such as `temperature` or `max_tokens`.
     pub params: BTreeMap<String, serde_json::Value>,
-    pub timeouts: Timeouts,
+    pub timeouts: TimeoutSettings,
     /// For `api = "scripted"`: a JSON file of replies.
     pub script: Option<PathBuf>,
     pub price: Option<Price>,
@@ -39,6 +39,28 @@ pub struct ModelSettings {
     pub advisers: Vec<String>,
     /// and the one that acts on what they say.
     pub aggregator: Option<String>,
+}
+
+/// How long, in seconds, a model may make no progress. Keep-alives are not progress.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct TimeoutSettings {
+    /// Until its first token. The default is 300, and 900 for Ollama.
+    pub first_token: Option<u32>,
+    /// Between two tokens. The default is 120, and 900 for Ollama.
+    pub idle: Option<u32>,
+    /// For the whole reply. The default is 1800.
+    pub total: Option<u32>,
+}
+
+impl TimeoutSettings {
+    pub fn or(self, usual: Timeouts) -> Timeouts {
+        Timeouts {
+            first_token: self.first_token.unwrap_or(usual.first_token),
+            idle: self.idle.unwrap_or(usual.idle),
+            total: self.total.unwrap_or(usual.total),
+        }
+    }
 }
 
 /// The models for what is done beside a conversation.

@@ -105,7 +105,7 @@ fn under_a_cap_every_reply_has_a_limit() {
         "models.lead.price = { input = 1, output = 1 }\nbudget.cost = 1",
     );
     world.kiroku(&["run", "go"]).exits(0);
-    assert_eq!(world.provider.last().json["max_output_tokens"], 8192);
+    assert_eq!(world.provider.last().json["max_output_tokens"], 32_000);
 }
 
 #[test]

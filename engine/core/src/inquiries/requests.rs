@@ -37,7 +37,7 @@ pub(crate) fn request(
     }
 
     let output = model.output_limit().unwrap_or_default();
-    let cost = model.price.map(|price| price.at_most(run.calibrated(tokens), output));
+    let cost = model.price.as_ref().map(|price| price.at_most(run.calibrated(tokens), output));
     if let Some((reason, why)) = limits::overdrawn(run, turn, tokens, cost.unwrap_or_default()) {
         return Ok(match (purpose, turn.wrapping_up) {
             (Purpose::Work, _) => end(reason, Some(why)),
@@ -95,7 +95,8 @@ pub(crate) fn receive(
         }
         (reply.calls, reply.opaque) = Default::default();
     }
-    usage.cost = run.model_for(purpose).and_then(|model| model.price).map(|price| price.of(&usage));
+    usage.cost =
+        run.model_for(purpose).and_then(|model| model.price.as_ref()).map(|price| price.of(&usage));
     let calls = u32::try_from(reply.calls.len()).map_err(|_| Refusal::Unexpected)?;
     let facts = ModelReplied { purpose, finish, usage, first_call: run.last_call.plus(1), calls };
     Ok(RunEvent::ModelReplied { facts, content: Some(reply) })

@@ -1,6 +1,7 @@
 //! Settings from all their sources. The environment wins over the home's `.env` and `config.toml`;
 //! flags, which win over all, arrive as arguments.
 
+mod catalogue;
 mod dotenv;
 mod draft;
 mod executors;
@@ -10,6 +11,8 @@ mod home;
 mod mcp;
 mod models;
 mod new_servers;
+mod params;
+mod readiness;
 mod secrets;
 mod shorthands;
 

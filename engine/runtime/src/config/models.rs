@@ -1,20 +1,23 @@
 //! Turns the name of a model into all that is needed to call it, and those that go with it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use kiroku_schemas::model::{Api, Cast, ModelSpec, OUTPUT_LIMITS, ScriptStep};
+use kiroku_schemas::model::{
+    Api, Cast, Currency, ModelSpec, Price, ScriptStep, ServerKind, Timeouts,
+};
 use kiroku_schemas::settings::{ModelSettings, Settings};
 
+use super::catalogue::known_of;
+use super::params::usual_params;
 use super::shorthands::{PROVIDERS, provider_of};
 use super::{Config, SettingsError, read_text, suggest};
 use crate::Error;
 
 const SCRIPTED: &str = "scripted";
 
-/// Where the API demands a limit on a reply, or a cap on cost does.
-const DEFAULT_OUTPUT_TOKENS: u64 = 8192;
+/// Ollama sends a tool call only once it is whole, which on a small machine takes many minutes.
+const OLLAMA_SILENCE_SECONDS: u32 = 900;
 
 const MAX_ADVISERS: usize = 8;
 
@@ -199,26 +202,20 @@ impl Config {
 
     fn model(&self, name: &str, recorded: Option<&Cast>) -> Result<ModelSpec, SettingsError> {
         let table = self.completed(name, recorded)?;
-        let api = table.api.unwrap_or_default();
         let mut spec = ModelSpec {
             name: name.to_owned(),
-            api,
-            id: table.id.unwrap_or_else(|| SCRIPTED.to_owned()),
-            base_url: table.base_url,
-            api_key_env: table.api_key_env,
-            context_window: table.context_window.map(u64::from),
-            vision: table.vision == Some(true) && api != Api::Scripted,
-            params: table
-                .params
-                .into_iter()
-                .map(|(name, value)| (name, value.to_string()))
-                .collect(),
-            timeouts: table.timeouts,
+            api: table.api.unwrap_or_default(),
+            id: table.id.clone().unwrap_or_else(|| SCRIPTED.to_owned()),
+            base_url: table.base_url.clone(),
+            api_key_env: table.api_key_env.clone(),
+            params: table.params.iter().map(|(name, it)| (name.clone(), it.to_string())).collect(),
             script: table.script.as_deref().map(|path| self.script(path)).transpose()?,
-            price: table.price,
-            overflow_phrases: table.overflow_phrases,
+            overflow_phrases: table.overflow_phrases.clone(),
+            ..ModelSpec::default()
         };
-        spec.params = usual_params(&spec, self.cap().is_some());
+        let earlier = recorded.and_then(|cast| cast.all().find(|it| it.is_same_as(&spec)));
+        spec.reported = earlier.map(|it| it.reported.clone()).unwrap_or_default();
+        let spec = self.with_facts(spec, &table);
         if serde_json::to_string(&spec).is_ok_and(|recorded| self.masker().finds_secret(&recorded))
         {
             let message = format!(
@@ -232,54 +229,28 @@ impl Config {
         Ok(spec)
     }
 
-    /// The name of a cap on cost that is set.
-    fn cap(&self) -> Option<&'static str> {
-        let budget = self.settings.budget;
-        budget.cost.map(|_| "budget.cost").or(budget.daily_cost.map(|_| "budget.daily_cost"))
-    }
-
-    /// What any of these models lacks is better heard of now than when it is first needed.
-    pub(crate) fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
-        self.check_ready_under(self.cap(), cast)
-    }
-
-    /// For a run that has a cap on its cost, whether or not the settings have one.
-    pub(crate) fn under_own_cap(&self, mut cast: Cast) -> Result<Cast, SettingsError> {
-        let Cast { lead, fallback, advisers, summarisers, describers, .. } = &mut cast;
-        for model in
-            [fallback, advisers, summarisers, describers].into_iter().flatten().chain([lead])
-        {
-            Arc::make_mut(model).params = usual_params(model, true);
+    /// Each fact is the table's, or else the server's, or else the catalogue's.
+    fn with_facts(&self, model: ModelSpec, table: &ModelSettings) -> ModelSpec {
+        let (known, currency) = (known_of(&model), None);
+        let takes_dollars = table.price.is_none() && currency == Some(Currency::USD);
+        let price = table.price.clone().or(known.price.filter(|_| takes_dollars));
+        let reports_cost = takes_dollars && known.server == Some(ServerKind::OpenRouter);
+        let mut timeouts = Timeouts::default();
+        if known.server == Some(ServerKind::Ollama) {
+            (timeouts.first_token, timeouts.idle) =
+                (OLLAMA_SILENCE_SECONDS, OLLAMA_SILENCE_SECONDS);
         }
-        self.check_ready_under(self.cap().or(Some("budget.cost")), &cast).map(|()| cast)
-    }
-
-    fn check_ready_under(&self, cap: Option<&str>, cast: &Cast) -> Result<(), SettingsError> {
-        for model in cast.all() {
-            self.key_of(model)?;
-            let is_unlimited =
-                model.api != Api::Scripted && model.output_limit().is_none_or(|limit| limit == 0);
-            if let Some(cap) = cap.filter(|_| is_unlimited) {
-                let message = format!(
-                    "`{cap}` is set, and the replies of the model `{}` have no limit",
-                    model.name
-                );
-                return Err(SettingsError::new(
-                    message,
-                    "make its `params.max_tokens` a whole number above 0, or remove that",
-                ));
-            }
-            if let Some(cap) = cap.filter(|_| model.price.is_none() && model.api != Api::Scripted) {
-                return Err(SettingsError::new(
-                    format!("`{cap}` is set, and the model `{}` has no price", model.name),
-                    format!(
-                        "under [models.\"{}\"], add price = {{ input = 3.0, output = 15.0 }}, each for a million tokens; 0 is a price too",
-                        model.name
-                    ),
-                ));
-            }
-        }
-        Ok(())
+        let model = ModelSpec {
+            context_window: table.context_window.map(u64::from).or(known.context_window),
+            max_output: known.max_output,
+            vision: table.vision.or(known.vision) == Some(true) && model.api != Api::Scripted,
+            timeouts: table.timeouts.or(timeouts),
+            currency: currency.filter(|_| price.as_ref().map_or(reports_cost, |it| !it.is_free())),
+            reports_cost: reports_cost && !price.as_ref().is_some_and(Price::is_free),
+            price,
+            ..model
+        };
+        ModelSpec { params: usual_params(&model, self.cap().is_some()), ..model }
     }
 
     pub(crate) fn key_of(&self, model: &ModelSpec) -> Result<Option<&str>, SettingsError> {
@@ -301,38 +272,4 @@ impl Config {
         let text = read_text(path)?.ok_or_else(|| fault("there is no such file".to_owned()))?;
         serde_json::from_str(&self.masker().mask(&text)).map_err(|error| fault(error.to_string()))
     }
-}
-
-/// The user's, with the limit on a reply under the name that the API has for it, and what is missing.
-fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> {
-    let mut params = model.params.clone();
-    let is_openai = model.base_url.as_ref().is_some_and(|url| url.host().ends_with(".openai.com"));
-    let name = match model.api {
-        Api::Scripted => return params,
-        Api::OpenaiChat if OUTPUT_LIMITS.iter().any(|name| params.contains_key(*name)) => {
-            return params;
-        }
-        Api::OpenaiChat if is_openai => "max_completion_tokens",
-        Api::OpenaiResponses => "max_output_tokens",
-        Api::OpenaiChat | Api::Anthropic => "max_tokens",
-    };
-    let given = OUTPUT_LIMITS.iter().filter_map(|name| params.remove(*name)).last();
-    let usual =
-        model.context_window.map_or(u64::MAX, |window| window / 4).min(DEFAULT_OUTPUT_TOKENS);
-    // Anthropic's limit includes the tokens for thinking, and must be above them.
-    let thinking = params.get("thinking").and_then(|json| {
-        serde_json::from_str::<serde_json::Value>(json).ok()?.get("budget_tokens")?.as_u64()
-    });
-    let usual = usual.saturating_add(thinking.unwrap_or(0));
-    let limit = given.or((is_capped || model.api == Api::Anthropic).then(|| usual.to_string()));
-    params.extend(limit.map(|limit| (name.to_owned(), limit)));
-    // Models that do not reason refuse to be asked for their reasoning.
-    if model.api == Api::OpenaiResponses
-        && !["gpt-3", "gpt-4", "chatgpt-4"].iter().any(|old| model.id.starts_with(old))
-    {
-        params
-            .entry("include".to_owned())
-            .or_insert(r#"["reasoning.encrypted_content"]"#.to_owned());
-    }
-    params
 }

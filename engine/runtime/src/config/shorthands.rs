@@ -1,11 +1,11 @@
 //! The models that need no settings: what `prefix/id` stands for.
 
-use std::num::NonZeroU64;
-
-use kiroku_schemas::model::{Api, BaseUrl, ModelSpec, VariableName};
+use kiroku_schemas::model::{Api, BaseUrl, ModelInfo, ModelSpec, VariableName};
 use kiroku_schemas::settings::ModelSettings;
 
 use super::{Config, SettingsError};
+
+const OLLAMA_HOST: &str = "OLLAMA_HOST";
 
 pub struct Provider {
     pub prefix: &'static str,
@@ -17,9 +17,9 @@ pub struct Provider {
     pub(crate) base_url: &'static str,
     base_url_env: Option<&'static str>,
     pub api_key_env: Option<&'static str>,
-    /// These two hold for all of its current models, if they are set.
+    /// These two are for a model that neither its server nor the catalogue describes.
     vision: bool,
-    context_window: Option<NonZeroU64>,
+    context_window: Option<u64>,
 }
 
 const COMPATIBLE: Provider = Provider {
@@ -38,18 +38,18 @@ pub const PROVIDERS: [Provider; 4] = [
     Provider {
         prefix: "anthropic",
         title: "Anthropic",
-        usual_id: "claude-sonnet-4-5",
+        usual_id: "claude-sonnet-5-5",
         api: Api::Anthropic,
         base_url: "https://api.anthropic.com/v1",
         base_url_env: Some("ANTHROPIC_BASE_URL"),
         api_key_env: Some("ANTHROPIC_API_KEY"),
         vision: true,
-        context_window: NonZeroU64::new(200_000),
+        context_window: Some(200_000),
     },
     Provider {
         prefix: "openai",
         title: "OpenAI",
-        usual_id: "gpt-4.1",
+        usual_id: "gpt-6.2-sol",
         api: Api::OpenaiResponses,
         base_url: "https://api.openai.com/v1",
         base_url_env: Some("OPENAI_BASE_URL"),
@@ -60,16 +60,17 @@ pub const PROVIDERS: [Provider; 4] = [
     Provider {
         prefix: "openrouter",
         title: "OpenRouter",
-        usual_id: "openai/gpt-4.1",
+        usual_id: "openai/gpt-6.2-sol",
         base_url: "https://openrouter.ai/api/v1",
         api_key_env: Some("OPENROUTER_API_KEY"),
         ..COMPATIBLE
     },
     Provider {
         prefix: "ollama",
-        title: "Ollama, on this machine",
+        title: "Ollama",
         usual_id: "qwen3",
         base_url: "http://127.0.0.1:11434/v1",
+        base_url_env: Some(OLLAMA_HOST),
         ..COMPATIBLE
     },
 ];
@@ -80,7 +81,42 @@ pub(super) fn provider_of(name: &str) -> Option<(&'static Provider, &str)> {
     Some((PROVIDERS.iter().find(|provider| provider.prefix == prefix)?, id))
 }
 
+/// Ollama's own variable may leave out the scheme, the host or the port, and is also what its server
+/// listens on.
+fn ollama_url(variable: &str) -> String {
+    let variable = variable.trim();
+    let (scheme, rest) = variable.split_once("://").unwrap_or(("", variable));
+    let (address, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let (host, port) = match address.rsplit_once(':') {
+        _ if address.parse::<std::net::Ipv6Addr>().is_ok() => (format!("[{address}]"), None),
+        Some((host, port)) if !port.ends_with(']') => (host.to_owned(), Some(port)),
+        _ => (address.to_owned(), None),
+    };
+    let host = match host.as_str() {
+        "" | "0.0.0.0" => "127.0.0.1",
+        "[::]" => "[::1]",
+        host => host,
+    };
+    let port = port.or(scheme.is_empty().then_some("11434")).map(|port| format!(":{port}"));
+    let scheme = if scheme.is_empty() { "http" } else { scheme };
+    let root = format!("{scheme}://{host}{}/{path}", port.unwrap_or_default());
+    format!("{}/v1", root.trim_end_matches('/').trim_end_matches("/v1"))
+}
+
 impl Provider {
+    pub(super) fn usual_info(&self, api: Api) -> ModelInfo {
+        let (vision, context_window) = (Some(self.vision && api == self.api), self.context_window);
+        ModelInfo { vision, context_window, ..ModelInfo::default() }
+    }
+
+    fn url_in(&self, variable: &str) -> String {
+        if self.base_url_env == Some(OLLAMA_HOST) {
+            ollama_url(variable)
+        } else {
+            variable.to_owned()
+        }
+    }
+
     /// Fills in what the table leaves out. A variable that is merely unset in this shell does not send a
     /// run to another server than the one that it has `recorded`.
     pub(super) fn complete(
@@ -107,7 +143,7 @@ impl Provider {
             .filter(|_| self.base_url_env.is_some());
         let base_url = table
             .base_url
-            .or(moved.map(parse).transpose()?)
+            .or(moved.map(|it| parse(&self.url_in(it))).transpose()?)
             .or(remembered)
             .unwrap_or(usual.clone());
         let is_elsewhere = base_url.host() != usual.host();
@@ -128,9 +164,29 @@ impl Provider {
             api_key_env: table
                 .api_key_env
                 .or(key.and_then(|key| VariableName::try_from(key.to_owned()).ok())),
-            vision: table.vision.or(Some(self.vision && api == self.api)),
-            context_window: table.context_window.or(self.context_window),
             ..table
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ollama_host_is_read_as_ollama_reads_it() {
+        for (variable, root) in [
+            ("box", "http://box:11434"),
+            ("box:8", "http://box:8"),
+            (":8", "http://127.0.0.1:8"),
+            ("0.0.0.0", "http://127.0.0.1:11434"),
+            ("::", "http://[::1]:11434"),
+            ("[::1]:8", "http://[::1]:8"),
+            ("https://box", "https://box"),
+            ("http://box:8/ollama/", "http://box:8/ollama"),
+            ("http://box:8/v1", "http://box:8"),
+        ] {
+            assert_eq!(ollama_url(variable), format!("{root}/v1"));
+        }
     }
 }
