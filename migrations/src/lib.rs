@@ -18,6 +18,7 @@ pub const SQLITE: &[Migration] = &[
     Migration { version: 3, name: "learning", sql: include_str!("../sqlite/0003_learning.sql") },
     Migration { version: 4, name: "timers", sql: include_str!("../sqlite/0004_timers.sql") },
     Migration { version: 5, name: "gateway", sql: include_str!("../sqlite/0005_gateway.sql") },
+    Migration { version: 6, name: "currency", sql: include_str!("../sqlite/0006_currency.sql") },
 ];
 
 pub const POSTGRES: &[Migration] = &[
@@ -30,4 +31,5 @@ pub const POSTGRES: &[Migration] = &[
     Migration { version: 3, name: "learning", sql: include_str!("../postgres/0003_learning.sql") },
     Migration { version: 4, name: "timers", sql: include_str!("../postgres/0004_timers.sql") },
     Migration { version: 5, name: "gateway", sql: include_str!("../postgres/0005_gateway.sql") },
+    Migration { version: 6, name: "currency", sql: include_str!("../postgres/0006_currency.sql") },
 ];

@@ -168,6 +168,8 @@ pub enum Activity {
     Interrupted,
     /// A model call is tried again at this time, by the process that holds the run, if one does.
     Retrying { at: Timestamp, pid: Option<u32> },
+    /// Its next model call does not fit `budget.daily_cost`. It goes on when the day ends, and holds no worker.
+    AtDailyCap { until: Timestamp },
     /// It waits for its children, and holds no worker of a server's.
     Delegating,
     /// A workflow has nothing to do until this time.
@@ -426,7 +428,7 @@ impl FromStr for Grouping {
     }
 }
 
-/// One line of `usage`. Only what it is summed by is set.
+/// One line of `usage`. Only what it is summed by is set, and each currency has its own.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UsageObject {
     /// In UTC.

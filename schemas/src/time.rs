@@ -31,6 +31,13 @@ pub struct Day(pub i64);
 
 const DAY_MILLISECONDS: i64 = 86_400_000;
 
+impl Day {
+    /// The first instant of the next.
+    pub fn end(self) -> Timestamp {
+        Timestamp(self.0.saturating_add(1).saturating_mul(DAY_MILLISECONDS))
+    }
+}
+
 impl From<Timestamp> for Day {
     fn from(time: Timestamp) -> Self {
         Self(time.0.div_euclid(DAY_MILLISECONDS))

@@ -110,7 +110,7 @@ impl Screen {
             Some(run.id.short()),
             run.model.clone(),
             Some(format!("{} tokens", grouped(usage.total()))),
-            usage.cost.map(|it| format!("cost {it}")),
+            usage.shown_cost().map(|it| format!("cost {it}")),
         ];
         let facts: String = facts.into_iter().flatten().map(|it| format!(" · {it}")).collect();
         Line::from(vec![" ".into(), state, inert(&facts).dim()])

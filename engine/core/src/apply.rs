@@ -131,7 +131,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ModelReplied { facts, content } => inquiries::replied(run, facts, content),
         RunEvent::ModelFailed { facts, content } => inquiries::failed(run, facts, text_of(content)),
         RunEvent::ModelDeferred { facts } => with_turn(run, |turn| {
-            turn.inquiry_mut(facts.purpose).stage = Stage::Waiting(facts.until)
+            turn.inquiry_mut(facts.purpose).stage = Stage::Waiting(facts.until);
+            turn.daily_wait = facts.daily_cap.map(|cap| (facts.until, cap)).or(turn.daily_wait);
         }),
         RunEvent::ModelFellBack { facts } => {
             with_turn(run, |turn| inquiries::fell_back(turn, &facts));

@@ -58,6 +58,9 @@ pub(crate) fn finished(run: &mut Run, ChildrenFinished { call, charged, usage }:
 
 pub(crate) fn charge(run: &mut Run, charged: Share, usage: Usage) {
     run.children_usage += usage;
+    if usage.has_currency() {
+        spending::count_in(run, usage.currency);
+    }
     spending::charge(run, charged.tokens, charged.cost.unwrap_or_default());
     if let Some(turn) = &mut run.turn {
         turn.steps = turn.steps.saturating_add(charged.steps);

@@ -16,7 +16,8 @@ use crate::pending::can_steer;
 use crate::sandbox::Upheaval;
 use crate::state::{CallState, Gist, Phase, Run, Turn};
 use crate::{
-    Occasion, calls, compression, environment, flow, limits, orders, recovery, sandbox, verify,
+    Occasion, calls, caps, compression, environment, flow, limits, orders, recovery, sandbox,
+    verify,
 };
 
 /// Messages that may wait for one run.
@@ -295,6 +296,9 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         (Phase::Replied(Finish::Filtered), None) => {
             let why = inquiries::withheld(run.last_step().map(|step| &step.reply));
             end(StopReason::Incomplete, Some(why))
+        }
+        (Phase::Replied(Finish::Length), None) if let Some(limit) = turn.reply_limit => {
+            end(StopReason::OutOfMoney, Some(caps::cut_short(limit)))
         }
         (Phase::Replied(Finish::Length), None) => {
             let why = "the answer was cut off at the model's output limit; ask it to go on, or raise \

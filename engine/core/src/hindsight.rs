@@ -42,8 +42,9 @@ impl Run {
             repeats: budget.repeats,
             ..turn.setup.limits
         };
-        let cost = request.reserved_cost.unwrap_or_default();
-        let overdrawn = || limits::overdrawn(self, &turn, request.reserved_tokens, cost);
+        let cost = self.least_needed(request);
+        let overdrawn =
+            || limits::overdrawn(self, &turn, request.reserved_tokens, request.purpose, cost);
         limits::reached(self, &turn).or_else(|| Some(overdrawn()?.0))
     }
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict, Loss,
-    MessageQueued, Placement, Prompt, Purpose, Rating, Request, RunCreated, Section, Sighting,
-    StepRef, StopReason, ToolsOffered, TurnStarted,
+    MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request, RunCreated, Section,
+    Sighting, StepRef, StopReason, ToolsOffered, TurnStarted,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::outcomes::{Completion, Report};
@@ -16,7 +16,7 @@ use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{CallId, Digest, Machine, RunId, Timestamp};
 
-use crate::{Flow, Occasion, Opening, Sandbox, StepReport, Successor};
+use crate::{DailyBudget, Flow, Occasion, Opening, Sandbox, StepReport, Successor};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +120,10 @@ pub struct Draft {
     pub room: usize,
     /// Until when some run has been told to leave its key alone.
     pub throttled_until: Option<Timestamp>,
+    /// If there is a daily cap, and the call costs money.
+    pub day: Option<DailyBudget>,
+    /// What it was rendered with: [`Run::reply_limit`](crate::Run::reply_limit).
+    pub reply_limit: Option<ReplyLimit>,
 }
 
 /// What the registry makes of a call.

@@ -12,6 +12,7 @@
 mod apply;
 mod approvals;
 mod calls;
+mod caps;
 mod children;
 mod compression;
 mod decide;
@@ -43,6 +44,7 @@ mod tests;
 
 pub use apply::apply;
 pub use approvals::Ruling;
+pub use caps::DailyBudget;
 pub use decide::{Refusal, decide};
 pub use flow::{Flow, Opening, StepReport};
 pub use hooks::Occasion;

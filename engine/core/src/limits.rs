@@ -1,7 +1,7 @@
 //! When a turn has had enough, and the words for it.
 
 use kiroku_schemas::Money;
-use kiroku_schemas::events::{RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::events::{Purpose, RunEvent, StopReason, ToolOutcome};
 use kiroku_schemas::text::{count, grouped};
 use kiroku_schemas::transcript::{Entry, Step};
 
@@ -86,6 +86,7 @@ pub(crate) fn overdrawn(
     run: &Run,
     turn: &Turn,
     tokens: u64,
+    purpose: Purpose,
     cost: Money,
 ) -> Option<(StopReason, String)> {
     let limits = turn.setup.limits;
@@ -98,11 +99,13 @@ pub(crate) fn overdrawn(
         );
         return Some((StopReason::OutOfTokens, why));
     }
-    let cap = limits.cost.filter(|cap| run.spent.plus(cost) > *cap)?;
+    let model = run.model_for(purpose);
+    let spent = model.map_or(run.spent, |model| run.spent_in(model));
+    let cap = limits.cost.filter(|cap| spent.plus(cost) > *cap)?;
     let why = format!(
-        "out of money: this run has used {} of its {cap}, and the next call may cost {cost}; \
-         `budget.cost` sets the limit, and a lower `max_tokens` in the model's `params` reserves less",
-        run.spent,
+        "out of money: this run has used {spent} of its {}, and the next call may cost {cost}; \
+         `budget.cost` sets the limit",
+        cap.in_currency(model.and_then(|model| model.currency)),
     );
     Some((StopReason::OutOfMoney, why))
 }

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use kiroku_schemas::api::Tally;
 use kiroku_schemas::events::{ModelRequested, Purpose, Usage};
+use kiroku_schemas::model::{Currency, ModelSpec};
 use kiroku_schemas::{Day, Money};
 
 use crate::state::{Mark, Run};
 
-/// A run's own calls, by the day of the request and the model's name.
-pub type Ledger = BTreeMap<(Day, String), Tally>;
+/// A run's own calls, by the day of the request, the model's id and the currency.
+pub type Ledger = BTreeMap<(Day, String, Option<Currency>), Tally>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Settlement {
@@ -25,19 +26,39 @@ impl Run {
         Some(self.turn.as_ref()?.setup.limits.cost?.minus(self.spent))
     }
 
-    /// The day that the request under way is counted to, and the most that it should cost.
-    pub fn reservation(&self, purpose: Purpose) -> Option<(Day, Money)> {
+    /// What counts against its cap for a call of this model.
+    pub(crate) fn spent_in(&self, model: &ModelSpec) -> Money {
+        if model.costs_money() && model.currency != self.currency { Money(0) } else { self.spent }
+    }
+
+    /// The request under way, and the day that it is counted to.
+    pub fn reservation(&self, purpose: Purpose) -> Option<(Day, &ModelRequested)> {
         let (at, request) = self.turn.as_ref()?.sent_for(purpose)?;
-        Some((at.time.into(), request.reserved_cost?))
+        Some((at.time.into(), request))
     }
 }
 
 fn tally<'a>(run: &'a mut Run, at: Mark, request: &ModelRequested) -> &'a mut Tally {
-    run.ledger.entry((at.time.into(), request.model.clone())).or_default()
+    let model = request.model_id.as_ref().unwrap_or(&request.model).clone();
+    run.ledger.entry((at.time.into(), model, request.currency)).or_default()
+}
+
+/// What has been spent in another currency no longer counts against the run's cap.
+pub(crate) fn count_in(run: &mut Run, currency: Option<Currency>) {
+    if std::mem::replace(&mut run.currency, currency) != currency {
+        run.spent = Money(0);
+    }
 }
 
 pub(crate) fn reserve(run: &mut Run, at: Mark, request: &ModelRequested) {
     let cost = request.reserved_cost.unwrap_or_default();
+    if cost > Money(0) || request.currency.is_some() {
+        count_in(run, request.currency);
+        run.usage.count_in(request.currency);
+    }
+    if let Some(turn) = run.turn.as_mut().filter(|_| request.purpose.is_step()) {
+        turn.reply_limit = request.reply_limit;
+    }
     let tally = tally(run, at, request);
     tally.reserved = tally.reserved.plus(cost);
     charge(run, request.reserved_tokens, cost);

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ApprovalRequested, ChildrenStarted, Context, EffectClass, Finish, MessageQueued, Order,
-    Placement, Prompt, Purpose, Request, RunCreated, ShellState, StopReason, Todo, TurnStarted,
-    Usage,
+    Placement, Prompt, Purpose, ReplyLimit, Request, RunCreated, ShellState, StopReason, Todo,
+    TurnStarted, Usage,
 };
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::{Cast, Currency};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Lens, WholeResult};
 use kiroku_schemas::workflow::Value;
@@ -48,6 +48,8 @@ pub struct Run {
     pub ledger: Ledger,
     /// What counts against its cap: also its children's, and what is reserved or forfeited.
     pub(crate) spent: Money,
+    /// Of that.
+    pub(crate) currency: Option<Currency>,
     pub children: Vec<RunId>,
     pub children_usage: Usage,
     /// Some result has had text from the web or from an MCP server, also by way of another run. Or
@@ -177,6 +179,10 @@ pub struct Turn {
     pub(crate) tokens: u64,
     pub(crate) inquiries: BTreeMap<Purpose, Inquiry>,
     pub(crate) compressing: Option<Compressing>,
+    /// What a cap has left for the reply to its newest step.
+    pub(crate) reply_limit: Option<ReplyLimit>,
+    /// The end of its newest wait for the next day, and the daily cap that it had reached.
+    pub(crate) daily_wait: Option<(Timestamp, Money)>,
     /// Takeovers since the last progress.
     pub(crate) recoveries: u32,
     /// Sandboxes opened since the last progress.
@@ -310,6 +316,8 @@ impl Turn {
             tokens: 0,
             inquiries: BTreeMap::new(),
             compressing: None,
+            reply_limit: None,
+            daily_wait: None,
             recoveries: 0,
             cancelling: false,
             wrapping_up: None,

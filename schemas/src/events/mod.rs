@@ -143,7 +143,7 @@ events! {
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
     /// These models are asked from here on.
-    "model.selected" v 1 by Engine => ModelSelected { facts: ModelSelected, content: Cast }
+    "model.selected" v 2 by Engine => ModelSelected { facts: ModelSelected, content: Cast }
     /// The first waiting message opened a turn.
     "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
     /// The turn's sandbox is ready. Commands start only in the sandbox that the newest of these names.
@@ -153,7 +153,7 @@ events! {
     /// The first waiting message that was sent to steer joined the turn.
     "turn.steered" v 1 by Engine => TurnSteered { facts: NoFacts }
     /// A request is about to be sent. Each attempt has its own.
-    "model.requested" v 1 by Engine => ModelRequested { facts: ModelRequested, content: RequestDigest }
+    "model.requested" v 2 by Engine => ModelRequested { facts: ModelRequested, content: RequestDigest }
     /// The model answered in full.
     "model.replied" v 1 by Model => ModelReplied { facts: ModelReplied, content: Reply }
     /// The request brought no usable reply.

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::facts::is_default;
+use crate::model::Currency;
 use crate::{CallId, Money, Timestamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -14,14 +15,37 @@ pub struct ModelRequested {
     pub purpose: Purpose,
     /// The user's name for the model that is asked.
     pub model: String,
+    /// The provider's name for it. The first release did not record it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub model_id: Option<String>,
     /// The estimated size of the request, held against the budget until its real cost is known.
     pub reserved_tokens: u64,
     /// Likewise, the most that the call should cost, if the model has a price.
     #[serde(skip_serializing_if = "is_default")]
     pub reserved_cost: Option<Money>,
+    /// Of that, and of the call's real cost.
+    #[serde(skip_serializing_if = "is_default")]
+    pub currency: Option<Currency>,
+    /// In place of the model's own limit on a reply, which would not have fitted a cap.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reply_limit: Option<ReplyLimit>,
     /// The bytes that a request which retells the conversation may spend on that.
     #[serde(skip_serializing_if = "is_default")]
     pub room: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ReplyLimit {
+    pub tokens: u64,
+    pub cap: Cap,
+}
+
+/// A cap on cost.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Cap {
+    Run,
+    Day,
 }
 
 #[derive(
@@ -94,6 +118,9 @@ pub struct Usage {
     /// Of the calls whose model had a price, if any had.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cost: Option<Money>,
+    /// Of `cost`, unless that comes from prices that were typed with no `budget.currency`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub currency: Option<Currency>,
     /// The provider reported nothing for some call, so four bytes were counted as a token.
     #[serde(default, skip_serializing_if = "is_default")]
     pub estimated: bool,
@@ -103,14 +130,36 @@ impl Usage {
     pub fn total(&self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
+
+    /// A cost of nothing is the same in every currency.
+    pub fn has_currency(&self) -> bool {
+        self.currency.is_some() || self.cost > Some(Money(0))
+    }
+
+    /// From here on, `cost` is in this currency. What it has in another is left out.
+    pub fn count_in(&mut self, currency: Option<Currency>) {
+        if self.has_currency() && self.currency != currency {
+            self.cost = None;
+        }
+        self.currency = currency;
+    }
+
+    /// As people read it.
+    pub fn shown_cost(&self) -> Option<String> {
+        self.cost.map(|cost| cost.in_currency(self.currency))
+    }
 }
 
+/// Costs in two currencies are never added: the later replaces the earlier.
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
         self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
         self.cached_tokens = self.cached_tokens.saturating_add(more.cached_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
+        if more.has_currency() {
+            self.count_in(more.currency);
+        }
         self.cost = self.cost.into_iter().chain(more.cost).reduce(Money::plus);
         self.estimated = self.estimated || more.estimated;
     }
@@ -165,6 +214,9 @@ pub struct ModelDeferred {
     #[serde(default, skip_serializing_if = "is_default")]
     pub purpose: Purpose,
     pub until: Timestamp,
+    /// The daily cap, if the call waits for the next day because it does not fit that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub daily_cap: Option<Money>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

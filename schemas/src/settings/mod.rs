@@ -1,5 +1,6 @@
 //! The shape of `config.toml`. Every key is optional, and an unknown one is an error.
 
+mod daily_cost;
 mod executor;
 mod gateway;
 mod models;
@@ -11,12 +12,13 @@ use std::num::{NonZeroU32, NonZeroU64};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::daily_cost::DailyCost;
 pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
 pub use self::gateway::*;
 pub use self::models::*;
 pub use self::tools::*;
 use crate::Money;
-use crate::model::VariableName;
+use crate::model::{Currency, VariableName};
 
 /// Kiroku's settings, from `config.toml` in its home.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,8 +70,11 @@ pub struct Budget {
     pub repeats: u32,
     /// For a run, over all of its turns and with its subagents. Every model then needs a `price`.
     pub cost: Option<Money>,
-    /// For all runs of the log on one day in UTC. Likewise.
-    pub daily_cost: Option<Money>,
+    /// For all runs of the log on one day in UTC. Likewise, once it is set. The default is 100 US dollars.
+    pub daily_cost: Option<DailyCost>,
+    /// Of the caps, and of each `price`. Kiroku's own prices are used only with `USD`, which is the
+    /// default unless a `price` above 0 is set.
+    pub currency: Option<Currency>,
 }
 
 impl Default for Budget {
@@ -80,6 +85,7 @@ impl Default for Budget {
             repeats: 10,
             cost: None,
             daily_cost: None,
+            currency: None,
         }
     }
 }

@@ -1,5 +1,5 @@
 use kiroku_runtime::{Log, RunFilter};
-use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::api::{Activity, RunObject, RunStatus};
 use kiroku_schemas::text::grouped;
 
 use super::Outcome;
@@ -47,8 +47,10 @@ fn table(runs: &[RunObject]) -> String {
     let rows = runs.iter().map(|run| {
         let (style, word) = view::status(run);
         let (outcome_style, outcome) = view::checked(run).unwrap_or_default();
+        let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
+        let why = is_capped.then(|| paint(style, "  (`budget.daily_cost` is reached for today)"));
         format!(
-            "{}  {}  {}  {}  {:>5}  {:>11}  {}",
+            "{}  {}  {}  {}  {:>5}  {:>11}  {}{}",
             run.id.short(),
             paint(style, format!("{word:11}")),
             paint(outcome_style, format!("{outcome:9}")),
@@ -56,6 +58,7 @@ fn table(runs: &[RunObject]) -> String {
             run.steps,
             grouped(run.usage.total()),
             inert(&view::one_line(run.prompt.as_deref().unwrap_or_default(), 60)),
+            why.unwrap_or_default(),
         )
     });
     runs.first().map(|_| paint(DIM, header)).into_iter().chain(rows).collect::<Vec<_>>().join("\n")

@@ -24,25 +24,33 @@ pub(in crate::cli) struct Args {
 impl Args {
     pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
         let lines = log.usage(&self.by, self.days).await?;
-        let total = log.usage(&[], self.days).await?.pop().unwrap_or_default().tally;
+        // One for each currency.
+        let totals: Vec<_> = log.usage(&[], self.days).await?.iter().map(|it| it.tally).collect();
+        let unpriced: u64 = totals.iter().map(|it| it.unpriced_calls).sum();
+        let forfeited: Vec<_> = (totals.iter().filter(|it| it.forfeited > Money(0)))
+            .map(|it| it.forfeited.in_currency(it.usage.currency))
+            .collect();
         format.print(&lines, |lines| {
-            if lines.is_empty() { String::new() } else { self.table(lines, total) }
+            if lines.is_empty() { String::new() } else { self.table(lines, &totals) }
         })?;
         let notes = [
             (lines.is_empty(), "no model has been called".to_owned()),
             (
-                total.unpriced_calls > 0,
+                unpriced > 0,
                 format!(
                     "the cost leaves out {} to models with no `price`",
-                    count(total.unpriced_calls, "call")
+                    count(unpriced, "call")
                 ),
             ),
             (
-                total.forfeited > Money(0),
-                format!("calls that broke off may have cost up to {} more", total.forfeited),
+                !forfeited.is_empty(),
+                format!(
+                    "calls that broke off may have cost up to {} more",
+                    forfeited.join(" and ")
+                ),
             ),
             (
-                total.usage.estimated,
+                totals.iter().any(|it| it.usage.estimated),
                 "some tokens are estimates, where a provider counted none".to_owned(),
             ),
         ];
@@ -53,7 +61,7 @@ impl Args {
         Ok(Status::Done)
     }
 
-    fn table(&self, lines: &[UsageObject], total: Tally) -> String {
+    fn table(&self, lines: &[UsageObject], totals: &[Tally]) -> String {
         let keys = |values: [Option<&str>; 3]| {
             let all = [Grouping::Day, Grouping::Model, Grouping::Schedule].into_iter().zip(values);
             all.filter(|(key, _)| self.by.contains(key))
@@ -75,11 +83,11 @@ impl Args {
             .unwrap_or(0);
         let row = |name: &str, [calls, input, cached, output, cost]: [String; 5]| {
             format!(
-                "{name:width$}  {calls:>7}  {input:>13}  {cached:>13}  {output:>11}  {cost:>10}"
+                "{name:width$}  {calls:>7}  {input:>13}  {cached:>13}  {output:>11}  {cost:>12}"
             )
         };
         let figures = |Tally { calls, usage, .. }| {
-            let cost = usage.cost.map_or("-".to_owned(), |cost| cost.to_string());
+            let cost = usage.shown_cost().unwrap_or("-".to_owned());
             [
                 grouped(calls),
                 grouped(usage.input_tokens),
@@ -93,7 +101,8 @@ impl Args {
             row(&header, ["CALLS", "INPUT", "OF IT CACHED", "OUTPUT", "COST"].map(str::to_owned)),
         )];
         rows.extend(named.iter().map(|(name, tally)| inert(&row(name, figures(*tally)))));
-        rows.extend((lines.len() > 1).then(|| paint(BOLD, row("total", figures(total)))));
+        let totals = totals.iter().filter(|_| lines.len() > 1);
+        rows.extend(totals.map(|total| paint(BOLD, row("total", figures(*total)))));
         rows.join("\n")
     }
 }

@@ -51,6 +51,9 @@ fn speaker(purpose: Purpose) -> String {
 /// For the events that read the same as they happen and afterwards.
 fn notice(event: &RunEvent) -> Option<String> {
     let words = match event {
+        RunEvent::ModelDeferred { facts } if let Some(cap) = facts.daily_cap => {
+            format!("the daily cap of {cap} is reached until {}", date_and_time(facts.until))
+        }
         RunEvent::ModelDeferred { facts } => {
             format!("the key is rate-limited until {}", date_and_time(facts.until))
         }
@@ -154,7 +157,7 @@ pub(super) fn tokens(usage: Usage) -> String {
     } else {
         String::new()
     };
-    let cost = usage.cost.map(|cost| format!(", cost {cost}")).unwrap_or_default();
+    let cost = usage.shown_cost().map(|cost| format!(", cost {cost}")).unwrap_or_default();
     format!(
         "{about}{} in{cached}, {} out{cost}",
         count(usage.input_tokens, "token"),
@@ -231,6 +234,10 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
                 date_and_time(at)
             )
         }
+        (Some(Activity::AtDailyCap { until }), _) => format!(
+            "the daily cap is reached; a server carries on at {}, or once it is restarted with a higher `budget.daily_cost`",
+            date_and_time(until)
+        ),
         (Some(Activity::Interrupted), _) => {
             format!("its process is gone; a server, or `kiroku resume {id}`, carries on")
         }

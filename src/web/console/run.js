@@ -53,7 +53,9 @@ class Timeline {
 }
 
 function header(run, refresh) {
-  const cost = [run.usage.cost, run.children_usage.cost].filter((it) => it != null).map(Number);
+  const [own, below] = [run.usage, run.children_usage];
+  const isOneSum = own.currency === below.currency && own.cost != null;
+  const costs = isOneSum ? [{ ...own, cost: own.cost + (below.cost ?? 0) }] : [own, below].filter((it) => it.cost != null);
   const cancel = async () => refresh(await post(path`runs/${run.id}/cancel`));
   const retry = async () => refresh((location.hash = runHref((await post(path`runs/${run.id}/retry`)).id)));
   const steps = run.workflow ? count(run.workflow.steps.length, "step") : count(run.steps, "step");
@@ -68,7 +70,7 @@ function header(run, refresh) {
       run.model,
       steps,
       count(tokens(run.usage) + tokens(run.children_usage), "token"),
-      cost.length > 0 && `cost ${money(cost.reduce((sum, it) => sum + it))}`,
+      costs.length > 0 && `cost ${costs.map((it) => `${money(it.cost)} ${it.currency ?? ""}`.trim()).join(" and ")}`,
       run.parent && [run.forked_at ? "fork of " : "child of ", runLink(run.parent, run.forked_at)],
       run.schedule && h("a", { href: path`#/schedules/${run.schedule}` }, run.schedule),
       run.problem && h("span.problem", run.problem),

@@ -2,6 +2,7 @@
 
 mod advisers;
 mod apis;
+mod caps;
 mod compression;
 mod fallback;
 mod money;

@@ -23,11 +23,13 @@ fn cached_tokens_cost_their_own_price_and_usage_sums_by_day_and_model() {
         assert_eq!(world.json(&["run", "go"])["usage"]["cost"], 0.238);
         world.kiroku(&["run", "go", "--model", "main"]).exits(0);
         let lines = world.json(&["usage"]);
+        // The table `main` is for the model `fake`.
+        assert_eq!(lines[0]["model"], "fake");
         assert_eq!(
-            [&lines[0]["model"], &lines[0]["cost"], &lines[0]["cached_tokens"]],
+            [&lines[1]["model"], &lines[1]["cost"], &lines[1]["cached_tokens"]],
             [&json!("lead"), &json!(0.238), &json!(80)]
         );
-        assert_eq!([&lines[1]["cost"], &lines[1]["unpriced_calls"]], [&Value::Null, &json!(2)]);
+        assert_eq!([&lines[0]["cost"], &lines[0]["unpriced_calls"]], [&Value::Null, &json!(2)]);
         assert!(
             world.json(&["show", "last"])["created_at"]
                 .as_str()

@@ -141,7 +141,10 @@ fn change_model(
     let has_tries =
         chain.len() > 1 && rounds + 1 < usize::try_from(turn.setup.limits.attempts).ok()?;
     let (until, rung) = inquiry.passed_over.filter(|_| has_tries)?;
-    Some(vec![switch(rung)?, RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until } }])
+    Some(vec![
+        switch(rung)?,
+        RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until, daily_cap: None } },
+    ])
 }
 
 impl Run {

@@ -4,6 +4,7 @@ use kiroku_schemas::events::{
     FailureClass, Finish, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose,
     RequestDigest, RunEvent, StopReason,
 };
+use kiroku_schemas::{Day, Money};
 
 use super::remedies::{LONG_WAIT, fail, has_alternative};
 use crate::Completion;
@@ -21,7 +22,7 @@ pub(crate) fn request(
     draft: Draft,
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
-    let Draft { purpose, digest, tokens, room, throttled_until } = draft;
+    let Draft { purpose, digest, tokens, room, throttled_until, day, reply_limit } = draft;
     let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
     let unsent = |class, throttled_until, why: String| RunEvent::ModelFailed {
         facts: ModelFailed { purpose, class, retry_at: None, had_begun: false, throttled_until },
@@ -36,9 +37,18 @@ pub(crate) fn request(
         }
     }
 
-    let output = model.output_limit().unwrap_or_default();
-    let cost = model.price.as_ref().map(|price| price.at_most(run.calibrated(tokens), output));
-    if let Some((reason, why)) = limits::overdrawn(run, turn, tokens, cost.unwrap_or_default()) {
+    let cost = run.most_cost(model, tokens, reply_limit);
+    // Where the cost is known only afterwards, something must be left.
+    let needed = cost.unwrap_or(Money(model.costs_money().into()));
+    let overdrawn = limits::overdrawn(run, turn, tokens, purpose, needed);
+    let day = day.filter(|day| overdrawn.is_none() && needed > day.left());
+    // No wait helps a call that is too dear for a whole day.
+    if let Some(day) = day.filter(|day| day.waits && needed <= day.cap) {
+        let (until, daily_cap) = (Day::from(moment.now).end(), Some(day.cap));
+        return Ok(RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until, daily_cap } });
+    }
+    let of_day = day.map(|day| (StopReason::OutOfMoney, day.refusal(model, needed)));
+    if let Some((reason, why)) = overdrawn.or(of_day) {
         return Ok(match (purpose, turn.wrapping_up) {
             (Purpose::Work, _) => end(reason, Some(why)),
             (Purpose::WrapUp, first) => {
@@ -55,13 +65,18 @@ pub(crate) fn request(
                 format!("the provider is limiting the rate of requests on this key until {until}");
             unsent(FailureClass::Throttled, Some(until), why)
         }
-        Some(until) => RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until } },
+        Some(until) => {
+            RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until, daily_cap: None } }
+        }
         None => RunEvent::ModelRequested {
             facts: ModelRequested {
                 purpose,
                 model: model.name.clone(),
+                model_id: Some(model.id.clone()),
                 reserved_tokens: tokens,
                 reserved_cost: cost,
+                currency: model.currency,
+                reply_limit,
                 room,
             },
             content: Some(RequestDigest { digest }),
@@ -95,8 +110,9 @@ pub(crate) fn receive(
         }
         (reply.calls, reply.opaque) = Default::default();
     }
-    usage.cost =
-        run.model_for(purpose).and_then(|model| model.price.as_ref()).map(|price| price.of(&usage));
+    let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
+    usage.cost = model.price.as_ref().map(|price| price.of(&usage));
+    usage.currency = model.currency;
     let calls = u32::try_from(reply.calls.len()).map_err(|_| Refusal::Unexpected)?;
     let facts = ModelReplied { purpose, finish, usage, first_call: run.last_call.plus(1), calls };
     Ok(RunEvent::ModelReplied { facts, content: Some(reply) })

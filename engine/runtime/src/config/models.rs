@@ -231,7 +231,7 @@ impl Config {
 
     /// Each fact is the table's, or else the server's, or else the catalogue's.
     fn with_facts(&self, model: ModelSpec, table: &ModelSettings) -> ModelSpec {
-        let (known, currency) = (known_of(&model), None);
+        let (known, currency) = (known_of(&model), self.settings.currency());
         let takes_dollars = table.price.is_none() && currency == Some(Currency::USD);
         let price = table.price.clone().or(known.price.filter(|_| takes_dollars));
         let reports_cost = takes_dollars && known.server == Some(ServerKind::OpenRouter);

@@ -18,7 +18,7 @@ impl Config {
     /// The name of a cap on cost that is set.
     pub(super) fn cap(&self) -> Option<&'static str> {
         let budget = self.settings.budget;
-        let daily = budget.daily_cost.map(|_| "budget.daily_cost");
+        let daily = budget.daily_cost.and_then(|it| it.0).map(|_| "budget.daily_cost");
         budget.cost.map(|_| "budget.cost").or(daily)
     }
 

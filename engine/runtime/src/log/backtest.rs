@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kiroku_core::{Ruling, Run};
 use kiroku_schemas::audit::{Backtest, Finding, NewBacktest, Treatment};
 use kiroku_schemas::events::{Decision, Purpose, RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::model::Currency;
 use kiroku_schemas::{Day, Money, RunId, Timestamp, Version};
 use kiroku_store::RunFilter;
 
@@ -22,7 +23,8 @@ struct Expense {
     run: RunId,
     turn: u32,
     version: Version,
-    reserved: Money,
+    currency: Option<Currency>,
+    needed: Money,
     cost: Money,
 }
 
@@ -115,8 +117,9 @@ impl Trial<'_> {
         match &recorded.event {
             Ok(event @ RunEvent::ModelReplied { facts, .. }) => {
                 self.report.unpriced_calls += u64::from(facts.usage.cost.is_none());
-                if let Some(((_, reserved), asked)) =
+                if let Some(((_, request), asked)) =
                     run.reservation(facts.purpose).zip(run.opening_of(event))
+                    && facts.usage.has_currency()
                 {
                     let (turn, cost) = (run.turns, facts.usage.cost.unwrap_or_default());
                     self.expenses.push(Expense {
@@ -124,7 +127,8 @@ impl Trial<'_> {
                         run: id,
                         turn,
                         version: asked.version,
-                        reserved,
+                        currency: request.currency,
+                        needed: run.least_needed(request),
                         cost,
                     });
                 }
@@ -185,12 +189,13 @@ impl Trial<'_> {
 
     /// The day's cap is over all runs, so it is tried last, in the order of their calls.
     fn finish(mut self) -> Backtest {
-        let (mut days, mut stopped) = (BTreeMap::<Day, Money>::new(), BTreeMap::new());
+        let (mut days, mut stopped) = (BTreeMap::<_, Money>::new(), BTreeMap::new());
+        let cap = self.new.budget.daily_cost.and_then(|it| it.0);
         self.expenses.sort_by_key(|it| it.time);
-        for Expense { time, run, turn, version, reserved, cost } in self.expenses {
-            let spent = days.entry(time.into()).or_default();
+        for Expense { time, run, turn, version, currency, needed, cost } in self.expenses {
+            let spent = days.entry((Day::from(time), currency)).or_default();
             let Entry::Vacant(going) = stopped.entry((run, turn)) else { continue };
-            if self.new.budget.daily_cost.is_some_and(|cap| spent.plus(reserved) > cap) {
+            if cap.is_some_and(|cap| spent.plus(needed) > cap) {
                 going.insert(version);
                 self.findings.push((turn, cut_short(run, version, time, "daily_cost")));
             } else {

@@ -74,10 +74,11 @@ impl Folded {
     pub(crate) fn spending_since(&self, earlier: &Ledger) -> Vec<Spending> {
         let changed = self.run.ledger.iter().filter(|(key, tally)| earlier.get(key) != Some(tally));
         let schedule = &self.run.origin.schedule;
-        let rows = changed.map(|((day, model), tally)| Spending {
+        let rows = changed.map(|((day, model, currency), tally)| Spending {
             run: self.id,
             day: *day,
             model: model.clone(),
+            currency: *currency,
             schedule: schedule.clone(),
             tally: *tally,
         });
@@ -96,6 +97,9 @@ impl Folded {
             _ if run.is_delegating() => Some(Activity::Delegating),
             _ if let Some(until) = run.idle_flow().and_then(Flow::timer) => {
                 Some(Activity::Sleeping { until })
+            }
+            _ if let Some((until, _)) = run.wait_at_daily_cap() => {
+                Some(Activity::AtDailyCap { until })
             }
             (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
             (_, None, Some(pid)) => Some(Activity::Working { pid }),

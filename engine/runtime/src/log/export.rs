@@ -42,7 +42,7 @@ impl Log {
             count(run.steps, "step"),
             count(run.usage.total(), "token")
         );
-        page.extend(run.usage.cost.map(|cost| format!(", cost {cost}")));
+        page.extend(run.usage.shown_cost().map(|cost| format!(", cost {cost}")));
         page.extend(run.parent.map(|parent| match run.forked_at {
             Some(version) => format!(". A fork of run {parent} at version {version}"),
             None => format!(". Started by run {parent}"),

@@ -55,8 +55,9 @@ impl Log {
                 let result = match content.filter(|_| !folded.run.erased) {
                     None => ReplayResult::Erased,
                     Some(sent) => {
-                        let rendered =
-                            renderer.render(self, &folded.run, facts.purpose, facts.room).await;
+                        let rendered = renderer
+                            .render(self, &folded.run, facts.purpose, facts.room, facts.reply_limit)
+                            .await;
                         folded.fault =
                             folded.fault.or_else(|| rendered.as_ref().err().map(Error::to_string));
                         newest = rendered.ok().filter(|request| request.digest == sent.digest);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kiroku_core::Run;
 use kiroku_models::{Renderer, Request, Scene};
 use kiroku_schemas::Digest;
-use kiroku_schemas::events::Purpose;
+use kiroku_schemas::events::{Purpose, ReplyLimit};
 use kiroku_schemas::model::ModelSpec;
 
 use crate::{Error, Log};
@@ -25,6 +25,7 @@ impl Requests {
         run: &Run,
         purpose: Purpose,
         room: usize,
+        reply_limit: Option<ReplyLimit>,
     ) -> Result<Request, Error> {
         let (Some(model), Some(template), Some(tools)) =
             (run.model_for(purpose), run.template, run.tools)
@@ -38,9 +39,13 @@ impl Requests {
             *self = Self { setting, renderer: Renderer::default() };
         }
         let (template, tools) = (log.shared(template).await?, log.shared(tools).await?);
-        Ok(self.renderer.render(Scene {
+        // The limit stands near the start of a request, so no earlier work is of use.
+        let lowered = reply_limit.map(|limit| model.with_output_limit(limit.tokens));
+        let renderer =
+            if lowered.is_some() { &mut Renderer::default() } else { &mut self.renderer };
+        Ok(renderer.render(Scene {
             renderer: run.renderer,
-            model,
+            model: lowered.as_ref().unwrap_or(model),
             template: &template,
             context: &run.context,
             tools: &tools,

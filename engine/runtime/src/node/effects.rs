@@ -12,7 +12,7 @@ use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall, WholeResult};
-use kiroku_schemas::{CallId, Day, Money, RunId, UserId, Version};
+use kiroku_schemas::{CallId, Day, RunId, UserId, Version};
 use kiroku_tools::{Called, Invocation, Registry};
 use tokio_util::sync::CancellationToken;
 
@@ -42,31 +42,8 @@ pub(super) struct ModelJob {
     pub(super) purpose: Purpose,
     pub(super) model: Arc<ModelSpec>,
     pub(super) request: Request,
-    pub(super) reservation: (Day, Money),
-}
-
-/// A call's reservation is in the log by now. So of calls that race, on whatever nodes, the later
-/// sees the earlier's, and the day's cap holds with no lock.
-async fn over_daily_cap(
-    engine: &Engine,
-    (day, own): (Day, Money),
-) -> Result<Option<Failure>, Error> {
-    let Some(cap) = engine.config.settings.budget.daily_cost.filter(|_| own > Money(0)) else {
-        return Ok(None);
-    };
-    let tally = engine.log.store.usage(&[], (day, day)).await?.pop().unwrap_or_default().tally;
-    let spent = tally.usage.cost.unwrap_or_default().plus(tally.forfeited);
-    Ok((spent.plus(tally.reserved) > cap).then(|| Failure {
-        class: FailureClass::OverBudget,
-        message: format!(
-            "out of money: all runs have used {spent} of today's {cap}, and {} more is needed for this call and those \
-             under way; `budget.daily_cost` sets the limit, and a day ends at midnight UTC",
-            tally.reserved,
-        ),
-        // The others will mostly cost less than they have reserved.
-        retryable: spent.plus(own) <= cap,
-        had_begun: false, retry_after: None,
-    }))
+    /// That its cost is counted to.
+    pub(super) day: Day,
 }
 
 pub(super) async fn call_model(
@@ -74,8 +51,8 @@ pub(super) async fn call_model(
     job: ModelJob,
     listeners: Listeners,
 ) -> Result<Input, Error> {
-    let ModelJob { purpose, model, request, reservation } = job;
-    if let Some(failure) = over_daily_cap(&engine, reservation).await? {
+    let ModelJob { purpose, model, request, day } = job;
+    if let Some(failure) = engine.lost_race_for_money(day, &model).await? {
         return Ok(Input::ModelFailed(purpose, failure));
     }
     let masker = &*engine.config.masker();

@@ -85,7 +85,10 @@ impl Node {
     ) -> Result<RunObject, Error> {
         self.outwait_holder(run, &control).await?;
         let folded = self.engine.fit(run).await?;
-        let still_waits = folded.run.is_held_up() && folded.run.due_at() > Some(clock::now());
+        let is_capped =
+            folded.run.wait_at_daily_cap().is_some() && !self.engine.has_cap_risen_for(&folded.run);
+        let still_waits =
+            (folded.run.is_held_up() || is_capped) && folded.run.due_at() > Some(clock::now());
         if answer.is_none()
             && (still_waits || folded.run.open_turn().is_none_or(|turn| turn.parked && !unpark))
         {

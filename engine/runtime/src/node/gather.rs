@@ -169,9 +169,11 @@ impl Gathering {
             let (charged, charge) = (&mut facts.charged, run.charge());
             charged.steps = charged.steps.saturating_add(charge.steps);
             charged.tokens = charged.tokens.saturating_add(charge.tokens);
-            charged.cost = charged.cost.into_iter().chain(charge.cost).reduce(Money::plus);
+            let earlier = facts.usage.currency;
             facts.usage += run.usage;
             facts.usage += run.children_usage;
+            let so_far = charged.cost.filter(|_| facts.usage.currency == earlier);
+            charged.cost = so_far.into_iter().chain(charge.cost).reduce(Money::plus);
             report.untrusted |= run.has_read_untrusted;
             if run.status() == RunStatus::Completed {
                 report.outcome = ToolOutcome::Ok;

@@ -104,6 +104,7 @@ impl Node {
                     schedules,
                     deliveries,
                     sweep,
+                    self.engine.wake_capped_runs(),
                     self.engine.keep_house(),
                     self.engine.keep_retention()
                 )

@@ -191,8 +191,11 @@ impl Node {
             ("status", Some(run)) => say(status(&run)),
             ("usage", Some(mut run)) => {
                 run.usage += run.children_usage;
-                let cost =
-                    run.usage.cost.map(|cost| format!(", at a cost of {cost}")).unwrap_or_default();
+                let cost = run
+                    .usage
+                    .shown_cost()
+                    .map(|cost| format!(", at a cost of {cost}"))
+                    .unwrap_or_default();
                 say(format!(
                     "{} in and {} out, in {}{cost}.",
                     count(run.usage.input_tokens, "token"),

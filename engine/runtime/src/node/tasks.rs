@@ -164,8 +164,8 @@ impl Tasks {
                     .cloned()
                     .zip(self.requests.remove(&purpose))
                     .ok_or_else(|| bug("the request was not rendered"))?;
-                let reservation = run.reservation(purpose).unwrap_or_default();
-                let job = ModelJob { purpose, model, request, reservation };
+                let day = run.reservation(purpose).map(|(day, _)| day).unwrap_or_default();
+                let job = ModelJob { purpose, model, request, day };
                 effects::call_model(engine, job, listeners(version))
                     .map_ok(|input| vec![input])
                     .boxed()

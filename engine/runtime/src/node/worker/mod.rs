@@ -1,6 +1,7 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
 mod cronjob;
+mod daily_cap;
 mod delegate;
 mod edits;
 mod kanban;
@@ -96,6 +97,9 @@ impl Worker {
         let successor =
             Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
         self.journal.record(Input::Recover(successor))?;
+        if self.journal.engine.has_cap_risen_for(self.journal.run()) {
+            self.journal.record(Input::TimerFired)?;
+        }
         let run = self.journal.run();
         if run.open_turn().is_some() && pending(run) != Pending::Idle {
             match Box::pin(turns::rejoin(&mut self.journal)).await {

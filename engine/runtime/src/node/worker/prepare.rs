@@ -17,7 +17,7 @@ use kiroku_tools::plugins::HookInput;
 use super::{Worker, kit};
 use crate::node::tasks::missing;
 use crate::workflow::validate_answer;
-use crate::{Error, Progress};
+use crate::{Error, Progress, clock};
 
 impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
@@ -100,13 +100,23 @@ impl Worker {
         let (engine, run) = (&self.journal.engine, self.journal.run());
         let (room, throttled_until) =
             (run.room_for(purpose), engine.throttled_until(run, purpose).await?);
-        let request = self.requests.render(&engine.log, run, purpose, room).await?;
+        let day = match run.model_for(purpose) {
+            Some(model) => engine.daily_budget(clock::now().into(), model).await?,
+            None => None,
+        };
+        let mut request = self.requests.render(&engine.log, run, purpose, room, None).await?;
+        let (tokens, reply_limit) = (request.tokens, run.reply_limit(purpose, request.tokens, day));
+        if reply_limit.is_some() {
+            request = self.requests.render(&engine.log, run, purpose, room, reply_limit).await?;
+        }
         let draft = Draft {
             purpose,
             digest: request.digest,
-            tokens: request.tokens,
+            tokens,
             room,
             throttled_until,
+            day,
+            reply_limit,
         };
         self.tasks.requests.insert(purpose, request);
         self.journal.record(Input::Rendered(draft))
