@@ -8,7 +8,7 @@ services:
       KIROKU_DATABASE_URL: postgres://kiroku@postgres/kiroku
       PGPASSWORD: ${POSTGRES_PASSWORD:?choose a password for the database}
       KIROKU_TOKEN: ${KIROKU_TOKEN:?choose the admin token}
-      KIROKU_MODEL: ${KIROKU_MODEL:?name a model, such as openai/gpt-4.1}
+      KIROKU_MODEL: ${KIROKU_MODEL:?name a model, such as openai/gpt-6.2-sol}
       OPENAI_API_KEY: ${OPENAI_API_KEY:-}
       OPENAI_BASE_URL: ${OPENAI_BASE_URL:-}
       OPENROUTER_API_KEY: ${OPENROUTER_API_KEY:-}

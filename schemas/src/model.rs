@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use url::Url;
 
-pub use self::info::{ModelInfo, ServerKind};
+pub use self::info::{ModelChoices, ModelInfo, ServerKind};
 pub use self::price::{Currency, Price, Tier};
 use crate::events::Purpose;
 

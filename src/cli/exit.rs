@@ -127,7 +127,7 @@ pub(super) fn advice(error: &Error) -> Option<String> {
         Error::NoModel { config } => format!(
             "`kiroku init` sets one up. Or name one in the environment:\n\
              \x20 export KIROKU_MODEL=ollama/qwen3\n\
-             \x20 export KIROKU_MODEL=openai/gpt-4.1 OPENAI_API_KEY=…\n\
+             \x20 export KIROKU_MODEL=openai/gpt-6.2-sol OPENAI_API_KEY=…\n\
              \x20 export KIROKU_MODEL=openrouter/VENDOR/MODEL OPENROUTER_API_KEY=…\n\
              or describe any OpenAI-compatible server in {}:\n\
              \x20 model = \"main\"\n\

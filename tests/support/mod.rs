@@ -3,6 +3,7 @@
 mod chats;
 mod database;
 mod executors;
+mod front;
 mod mcp;
 mod process;
 mod provider;
@@ -16,6 +17,7 @@ use std::time::{Duration, Instant};
 pub(crate) use chats::*;
 pub(crate) use database::Postgres;
 pub(crate) use executors::*;
+pub(crate) use front::*;
 pub(crate) use mcp::*;
 pub(crate) use process::{Output, Process, command_lines};
 pub(crate) use provider::*;

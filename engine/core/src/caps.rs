@@ -44,7 +44,11 @@ impl DailyBudget {
 }
 
 fn longest_reply(model: &ModelSpec) -> u64 {
-    let unlimited = if model.api == Api::Scripted { 0 } else { modest_reply(model) };
+    let unlimited = if model.api == Api::Scripted {
+        0
+    } else {
+        modest_reply(model).min(model.max_output.unwrap_or(u64::MAX))
+    };
     model.output_limit().filter(|limit| *limit > 0).unwrap_or(unlimited)
 }
 
@@ -80,7 +84,9 @@ impl Run {
         let of_run = own.map(|left| within(Cap::Run, left, Money(left.0 / shares.max(1))));
         let of_day = day.map(|day| within(Cap::Day, day.left(), day.left().minus(day.reserved)));
         let lowest = of_run.into_iter().chain(of_day).min_by_key(|limit| limit.tokens);
-        lowest.filter(|limit| limit.tokens < longest_reply(model))
+        // A model with no limit of its own gets one once its longest reply would not fit.
+        let unlimited = model.max_output.filter(|_| model.output_limit().is_none());
+        lowest.filter(|limit| limit.tokens < unlimited.unwrap_or(longest_reply(model)))
     }
 
     /// The most that a request of this size should cost, if its model has a price.

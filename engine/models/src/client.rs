@@ -1,5 +1,8 @@
 //! Sends one request and follows its stream to the end.
 
+mod listing;
+mod ollama;
+
 use std::pin::pin;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -13,6 +16,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{RequestBuilder, Response};
 use sse_stream::SseStream;
 
+pub use self::listing::{Listed, ServerQuery};
 use crate::assemble::Assembler;
 use crate::deadline::Deadline;
 use crate::diagnosis::diagnose;
@@ -80,23 +84,6 @@ impl Client {
         }
         let followed = follow(response, assembler, &mut deadline).await;
         if assembler.is_finished() { Ok(()) } else { followed }
-    }
-
-    /// Whether the provider can be reached and takes the key. It costs nothing.
-    pub async fn probe(
-        &self,
-        model: &ModelSpec,
-        credentials: &Credentials,
-    ) -> Result<(), ModelError> {
-        if model.api == Api::Scripted {
-            return Ok(());
-        }
-        send(
-            self.request(model, reqwest::Method::GET, "/models", credentials)?
-                .timeout(CONNECT_TIMEOUT),
-        )
-        .await
-        .map(drop)
     }
 
     fn request(

@@ -19,7 +19,7 @@ mod scripted;
 mod waits;
 
 pub use assemble::Delta;
-pub use client::Client;
+pub use client::{Client, Listed, ServerQuery};
 pub use credentials::Credentials;
 pub use error::ModelError;
 pub use kiroku_schemas::outcomes::Completion;

@@ -38,6 +38,15 @@ pub enum ServerKind {
     OpenRouter,
 }
 
+/// What a server offers.
+pub enum ModelChoices {
+    /// Each id with a few words on it, the likeliest first.
+    Listed(Vec<(String, String)>),
+    NeedsKey,
+    /// With the reason.
+    Unknown(String),
+}
+
 impl ModelInfo {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()

@@ -3,6 +3,7 @@
 mod advisers;
 mod apis;
 mod caps;
+mod catalogue;
 mod compression;
 mod fallback;
 mod money;

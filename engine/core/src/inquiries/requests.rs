@@ -111,7 +111,8 @@ pub(crate) fn receive(
         (reply.calls, reply.opaque) = Default::default();
     }
     let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
-    usage.cost = model.price.as_ref().map(|price| price.of(&usage));
+    let reported = usage.cost.filter(|_| model.reports_cost);
+    usage.cost = reported.or_else(|| Some(model.price.as_ref()?.of(&usage)));
     usage.currency = model.currency;
     let calls = u32::try_from(reply.calls.len()).map_err(|_| Refusal::Unexpected)?;
     let facts = ModelReplied { purpose, finish, usage, first_call: run.last_call.plus(1), calls };

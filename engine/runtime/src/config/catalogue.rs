@@ -44,7 +44,7 @@ fn by_openrouter_id(id: &str) -> Option<ModelInfo> {
 }
 
 /// The provider that is at this address, if the catalogue has it.
-pub(crate) fn provider_at(url: &BaseUrl) -> Option<&'static str> {
+pub(super) fn provider_at(url: &BaseUrl) -> Option<&'static str> {
     HOSTS.iter().find(|(host, _)| url.host() == *host).map(|(_, provider)| *provider)
 }
 

@@ -13,6 +13,7 @@ mod models;
 mod new_servers;
 mod params;
 mod readiness;
+mod reports;
 mod secrets;
 mod shorthands;
 
@@ -21,6 +22,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
+pub(crate) use catalogue::known_of;
 pub(crate) use dotenv::parse as parse_dotenv;
 pub use draft::SettingsDraft;
 pub(crate) use file::parse_manifest;
@@ -33,6 +35,8 @@ use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
 pub(crate) use mcp::tidy_name;
 pub use new_servers::{CATALOGUE, NewServers};
+pub(crate) use readiness::ending;
+pub(crate) use reports::ask_server;
 pub use shorthands::{PROVIDERS, Provider};
 
 use crate::Error;
@@ -48,6 +52,7 @@ pub struct Config {
     /// The environment, over `.env`. Empty values count as unset.
     variables: Arc<BTreeMap<String, String>>,
     masker: RwLock<Arc<Masker>>,
+    reports: reports::ModelReports,
 }
 
 /// What stands in for the home's files, or goes with them.
@@ -124,7 +129,13 @@ impl Config {
             .into());
         }
         let masker = RwLock::new(secrets::masker(&settings, &variables, &dotenv)?.into());
-        Ok(Self { home, settings, variables: variables.into(), masker })
+        Ok(Self {
+            home,
+            settings,
+            variables: variables.into(),
+            reports: Default::default(),
+            masker,
+        })
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {

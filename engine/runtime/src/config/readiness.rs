@@ -1,20 +1,60 @@
 //! What keeps a run's models from being used, and what its user should know of them.
 
-use kiroku_schemas::model::{Api, Cast, ModelSpec, ServerKind};
+use kiroku_schemas::Day;
+use kiroku_schemas::model::{Api, Cast, Currency, ModelSpec, ServerKind};
+use kiroku_schemas::text::grouped;
 
 use super::catalogue::known_of;
 use super::params::usual_params;
 use super::{Config, SettingsError};
 
-/// Whether a cap would not know what its calls cost. Ollama charges nothing for a call.
-fn lacks_price(model: &ModelSpec) -> bool {
-    model.price.is_none()
-        && !model.reports_cost
-        && model.api != Api::Scripted
-        && known_of(model).server != Some(ServerKind::Ollama)
+/// A model that ends within this many days is named.
+const NOTICE_DAYS: i64 = 60;
+
+/// The first request and one tool result come near this.
+const SMALL_WINDOW: u64 = 16_000;
+
+/// Such as "ends on 2027-01-14", if that is past or near.
+pub(crate) fn ending(model: &ModelSpec) -> Option<String> {
+    let today = Day::from(crate::clock::now());
+    let known = known_of(model);
+    // As text, dates sort by time.
+    match known.ends.map(|day| day.to_string()) {
+        Some(day) if day <= today.to_string() => Some(format!("is past its end date, {day}")),
+        Some(day) if known.deprecated || day <= Day(today.0 + NOTICE_DAYS).to_string() => {
+            Some(format!("is deprecated, and ends on {day}"))
+        }
+        _ => known.deprecated.then(|| "is deprecated".to_owned()),
+    }
+}
+
+fn window_warning(model: &ModelSpec) -> Option<String> {
+    let reported = Some(&model.reported).filter(|it| it.server == Some(ServerKind::Ollama));
+    let real = reported?.context_window?;
+    let harm = match model.context_window {
+        Some(set) if set > real => {
+            format!("less than its `context_window` of {}, and cuts what is longer", grouped(set))
+        }
+        _ if real < SMALL_WINDOW => "which is too small for most tasks".to_owned(),
+        _ => return None,
+    };
+    Some(format!(
+        "Ollama gives `{}` a window of {} tokens, {harm}; start Ollama with OLLAMA_CONTEXT_LENGTH=64000, \
+         or raise `num_ctx` in the model's Modelfile",
+        model.id,
+        grouped(real),
+    ))
 }
 
 impl Config {
+    /// Whether a cap would not know what its calls cost. Ollama charges nothing for a call.
+    pub fn lacks_price(&self, model: &ModelSpec) -> bool {
+        model.price.is_none()
+            && !model.reports_cost
+            && model.api != Api::Scripted
+            && known_of(model).server != Some(ServerKind::Ollama)
+    }
+
     /// The name of a cap on cost that is set.
     pub(super) fn cap(&self) -> Option<&'static str> {
         let budget = self.settings.budget;
@@ -37,7 +77,7 @@ impl Config {
         for model in cast.all() {
             self.key_of(model)?;
             let (Some(cap), name) = (cap, &model.name) else { continue };
-            if lacks_price(model) {
+            if self.lacks_price(model) {
                 let message = format!("`{cap}` is set, and the model `{name}` has no price");
                 return Err(SettingsError::new(message, self.price_hint(model)));
             } else if model.costs_money()
@@ -54,10 +94,38 @@ impl Config {
     }
 
     fn price_hint(&self, model: &ModelSpec) -> String {
-        format!(
+        let typed = format!(
             "under [models.\"{}\"], add price = {{ input = 3.0, output = 15.0, cache_read = 0.3, cache_write = 3.75 }} \
              with its own figures, each for a million tokens; 0 is a price too",
             model.name
-        )
+        );
+        let known = known_of(model);
+        let is_known = known.price.is_some() || known.server == Some(ServerKind::OpenRouter);
+        match self.settings.currency() {
+            None if is_known => format!(
+                "Kiroku knows its price in US dollars: if the prices that you have typed are in dollars too, \
+                 add currency = \"{}\" under [budget]. Otherwise, {typed}",
+                Currency::USD
+            ),
+            _ => typed,
+        }
+    }
+
+    /// None of them keeps it from being used.
+    pub fn warnings_about(&self, model: &ModelSpec) -> Vec<String> {
+        let end = ending(model)
+            .map(|end| format!("the model `{}` {end}; `kiroku init` chooses another", model.id));
+        let is_local = model.base_url.as_ref().is_some_and(|url| url.is_loopback())
+            && known_of(model).price.is_none();
+        let is_uncapped =
+            self.lacks_price(model) && !is_local && self.settings.daily_cap().is_some();
+        let price = is_uncapped.then(|| {
+            let hint = self.price_hint(model);
+            format!(
+                "the model `{}` has no price, so the daily cap does not limit it; {hint}",
+                model.name
+            )
+        });
+        [end, window_warning(model), price].into_iter().flatten().collect()
     }
 }

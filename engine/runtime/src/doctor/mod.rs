@@ -1,20 +1,16 @@
 //! Tries each thing that a run depends on, for real, and says what is missing.
 
 mod executor;
+mod models;
 mod tools;
 
-use std::collections::HashSet;
-
 use kiroku_executors::local::Sandbox;
-use kiroku_models::{Client, Credentials};
 use kiroku_schemas::api::{Activity, Checkup, Health};
-use kiroku_schemas::events::FailureClass;
-use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleStatus};
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::text::count;
 
-use crate::{Config, Error, Log, node};
+use crate::{Config, Error, Log};
 
 type Finding = Result<(Health, String), Error>;
 
@@ -51,19 +47,8 @@ pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
         }
         log.close().await;
     }
-    let cast = config.default_model().and_then(|name| Ok(config.cast(name)?));
-    match cast.and_then(|cast| Ok(config.check_ready(&cast).map(|()| cast)?)) {
-        Err(error) => checkups.push(checkup("model", Err(error))),
-        Ok(cast) => {
-            let mut models: Vec<_> = [&cast.lead].into_iter().chain(cast.all()).collect();
-            let mut seen = HashSet::new();
-            models.retain(|model| seen.insert(&model.name));
-            let findings =
-                futures::future::join_all(models.iter().map(|model| check_model(&config, model)))
-                    .await;
-            checkups.extend(findings.into_iter().map(|finding| checkup("model", finding)));
-        }
-    }
+    let findings = models::check(&config).await.unwrap_or_else(|error| vec![Err(error)]);
+    checkups.extend(findings.into_iter().map(|finding| checkup("model", finding)));
     let mut executors: Vec<&str> = config.settings.executors.keys().map(String::as_str).collect();
     executors.extend(
         Some(config.default_executor())
@@ -146,24 +131,4 @@ async fn check_schedules(config: &Config) -> Result<Option<(Health, String)>, Er
         }
         None => (active > 0).then_some((Health::Ok, all)),
     })
-}
-
-async fn check_model(config: &Config, model: &ModelSpec) -> Finding {
-    let place = model
-        .base_url
-        .as_ref()
-        .map_or_else(|| "a script".to_owned(), |url| format!("`{}` at {url}", model.id));
-    let (health, outcome) =
-        match Client::default().probe(model, &Credentials::of_key(config.key_of(model)?)).await {
-            Ok(()) => (Health::Ok, "answers".to_owned()),
-            // Not every server lists its models.
-            Err(error) if error.class == FailureClass::Rejected => {
-                (Health::Warning, "can be reached, but does not list its models".to_owned())
-            }
-            Err(error) => (
-                Health::Failed,
-                format!("fails: {}", node::explain(&error, model, &config.masker())),
-            ),
-        };
-    Ok((health, format!("{}, {place}, {outcome}", model.name)))
 }

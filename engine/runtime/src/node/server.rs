@@ -45,7 +45,11 @@ impl Node {
     pub async fn check_defaults(&self) -> Result<(), Error> {
         let config = self.config();
         if let Ok(name) = config.default_model() {
-            config.check_ready(&config.cast(name)?)?;
+            let cast = config.cast(name)?;
+            // Only its server can say that it needs no price. Otherwise nothing is asked this early.
+            if config.check_ready(&cast).is_err() {
+                config.check_ready(&self.engine.informed(cast, self.closing()).await?)?;
+            }
         }
         let settings = config.executor(config.default_executor())?;
         if settings.kind == ExecutorKind::Local {

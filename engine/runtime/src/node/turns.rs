@@ -1,13 +1,17 @@
 //! Getting a turn what it needs from this node: a model, a workspace and an executor. All that can
 //! fail comes before anything is recorded.
 
+mod models;
+
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
+use kiroku_schemas::RunId;
 use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
 use kiroku_schemas::model::{Api, Cast};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
+use self::models::name_session;
 use super::context::Briefing;
 use super::environment::{self, Presence};
 use super::journal::Journal;
@@ -24,7 +28,15 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
     let limits = limits(&config.settings, run, message.facts.max_steps);
     let equip = if run.needs_model() {
-        Some(engine.equip(cast_for(config, run, &message.prompt)?, &limits, RENDERER)?)
+        let cast = cast_for(config, run, &message.prompt)?;
+        let cast = engine.informed(cast, &journal.control.cancel).await?;
+        check_images(&cast, &message.prompt)?;
+        let is_new = run.turns == 0 || run.cast.as_ref().is_none_or(|it| it.name() != cast.name());
+        let equip = engine.equip(journal.id(), cast.clone(), &limits, RENDERER)?;
+        if is_new && !run.is_review() {
+            engine.warn_about(&cast, &journal.control);
+        }
+        Some(equip)
     } else {
         None
     };
@@ -89,7 +101,7 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
 }
 
 fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
-    let cast = match (&prompt.model, &run.cast) {
+    Ok(match (&prompt.model, &run.cast) {
         (Some(name), _) => config.cast(name)?,
         // An imported conversation has only its model's name.
         (None, Some(recorded))
@@ -98,14 +110,17 @@ fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> 
             config.refreshed(recorded)?
         }
         (None, _) => config.cast(config.default_model()?)?,
-    };
+    })
+}
+
+fn check_images(cast: &Cast, prompt: &Prompt) -> Result<(), Error> {
     if !prompt.images.is_empty() && !cast.can_see() {
         return Err(Error::Usage(format!(
             "the model `{}` is not known to see images; set `vision = true` in its table, or name a model that does in `side_models.vision`",
             cast.lead.name
         )));
     }
-    Ok(cast)
+    Ok(())
 }
 
 /// It has no commands and no files, so any node can work it.
@@ -175,13 +190,20 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
     if let Some(cast) = run.cast.as_ref().filter(|_| run.needs_model()) {
         // A turn keeps its renderer, since a change would end its waits and its place in the chain.
         let (cast, renderer) = (engine.config.refreshed(cast)?, run.renderer.min(RENDERER));
-        journal.record(engine.equip(cast, &turn.setup.limits, renderer)?)?;
+        journal.record(engine.equip(journal.id(), cast, &turn.setup.limits, renderer)?)?;
     }
     Ok(Some(venue))
 }
 
 impl Engine {
-    fn equip(&self, cast: Cast, limits: &Limits, renderer: u32) -> Result<Input, Error> {
+    fn equip(
+        &self,
+        run: RunId,
+        mut cast: Cast,
+        limits: &Limits,
+        renderer: u32,
+    ) -> Result<Input, Error> {
+        name_session(&mut cast, run);
         let cast = if limits.cost.is_some() { self.config.under_own_cap(cast)? } else { cast };
         self.config.check_ready(&cast)?;
         Ok(Input::Equip(Selection { cast, renderer }))

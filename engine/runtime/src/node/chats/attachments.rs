@@ -32,11 +32,12 @@ impl Handling<'_> {
     /// What cannot be had is said in its place, so that the rest of the message still counts.
     pub(super) async fn attach(&self, new: &mut NewMessage, site: Result<Site, Error>) {
         let (engine, files) = (&self.node.engine, &self.message.files);
-        let can_see = || {
-            let model = new.model.as_deref().or(engine.config.default_model().ok());
-            model.and_then(|name| engine.config.cast(name).ok()).is_some_and(|cast| cast.can_see())
+        let model = new.model.as_deref().or(engine.config.default_model().ok());
+        let cast = model.filter(|_| !files.is_empty()).and_then(|it| engine.config.cast(it).ok());
+        let can_see = match cast {
+            Some(cast) => engine.informed(cast, &engine.closing).await.is_ok_and(|it| it.can_see()),
+            None => false,
         };
-        let can_see = !files.is_empty() && can_see();
         for (number, file) in files.iter().enumerate().take(MAX_FILES) {
             let plain =
                 file.name.replace(|it: char| !it.is_alphanumeric() && !"-_.".contains(it), "_");

@@ -180,6 +180,14 @@ impl World {
 #[derive(Default)]
 pub(in crate::node) struct Client(kiroku_models::Client);
 
+impl std::ops::Deref for Client {
+    type Target = kiroku_models::Client;
+
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
 impl Client {
     pub(in crate::node) async fn complete(
         &self,

@@ -1,0 +1,101 @@
+//! What servers say of their models. It is asked for before a turn, and recorded with the run's models.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use kiroku_models::{Client, Credentials, Listed, ServerQuery};
+use kiroku_schemas::model::{Api, Cast, ModelInfo, ModelSpec, ServerKind};
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::catalogue::{known_of, provider_at};
+use super::{Config, SettingsError};
+
+/// A run goes on without the answer after this.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+const ANSWER_KEPT: Duration = Duration::from_secs(300);
+const SILENCE_KEPT: Duration = Duration::from_secs(30);
+
+/// So that names which users make up cannot fill the memory.
+const MAX_KEPT: usize = 1000;
+
+#[derive(Default)]
+struct Kept {
+    info: Option<ModelInfo>,
+    until: Option<Instant>,
+}
+
+/// A server, an id, and whether the model may be loaded.
+type Question = (String, String, bool);
+
+/// Runs that begin together share one question.
+#[derive(Default)]
+pub(super) struct ModelReports(Mutex<HashMap<Question, Arc<Mutex<Kept>>>>);
+
+impl Config {
+    /// The same models, with what their servers say. One that says nothing changes nothing.
+    pub(crate) async fn inform(
+        &self,
+        client: &Client,
+        mut cast: Cast,
+    ) -> Result<Cast, SettingsError> {
+        // Loading a model that may never be asked could push out the one that will be.
+        let has_window = self.settings.models.get(&cast.lead.name).and_then(|it| it.context_window);
+        let to_load = has_window.is_none().then(|| cast.lead.name.clone());
+        let asked = cast.all_mut().map(async |model| {
+            let may_load = to_load.as_ref() == Some(&model.name);
+            let Ok(credentials) = &self.key_of(model).map(Credentials::of_key) else { return };
+            let query = ServerQuery { client, model, credentials, patience: PATIENCE };
+            if let Some(info) = self.reports.about(query, may_load).await {
+                model.reported = info.or(std::mem::take(&mut model.reported));
+            }
+        });
+        join_all(asked).await;
+        self.refreshed(&cast)
+    }
+}
+
+impl ModelReports {
+    async fn about(&self, query: ServerQuery<'_>, may_load: bool) -> Option<ModelInfo> {
+        let question =
+            (query.model.base_url.as_ref()?.to_string(), query.model.id.clone(), may_load);
+        let slot = {
+            let mut slots = self.0.lock().await;
+            if slots.len() >= MAX_KEPT {
+                slots.clear();
+            }
+            slots.entry(question).or_default().clone()
+        };
+        let mut kept = slot.lock().await;
+        if kept.until.is_none_or(|until| until < Instant::now()) {
+            let answer = ask_server(query, may_load).await;
+            // A busy Ollama may give its list in time, and not its window.
+            let needs_window = known_of(query.model).server == Some(ServerKind::Ollama);
+            let is_whole =
+                answer.as_ref().is_some_and(|it| it.context_window.is_some() || !needs_window);
+            let lasts = if is_whole { ANSWER_KEPT } else { SILENCE_KEPT };
+            let info = answer.into_iter().chain(kept.info.take()).reduce(ModelInfo::or);
+            *kept = Kept { info, until: Some(Instant::now() + lasts) };
+        }
+        kept.info.clone()
+    }
+}
+
+/// `None` if the server has not answered.
+pub(crate) async fn ask_server(query: ServerQuery<'_>, may_load: bool) -> Option<ModelInfo> {
+    let ModelSpec { api, id, base_url, .. } = query.model;
+    #[cfg(test)]
+    if crate::node::simulation::world().is_some() {
+        return None;
+    }
+    let url = base_url.as_ref().filter(|_| *api != Api::Scripted)?;
+    let ollama =
+        async { if provider_at(url).is_none() { query.ask_ollama(may_load).await } else { None } };
+    let (list, ollama) = tokio::join!(query.list(), ollama);
+    ollama.or_else(|| {
+        Some(Listed::find(&list.ok()?, id).map(|it| it.info.clone()).unwrap_or_default())
+    })
+}
