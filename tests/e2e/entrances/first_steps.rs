@@ -1,13 +1,32 @@
 //! `init`, help and completions.
 
+use serde_json::{Value, json};
+
 use super::chat::Tmux;
 use super::world;
 use crate::support::*;
 
+fn capable(request: &Request) -> Reply {
+    match (&request.tools()[..], request.step()) {
+        (["todo"], 0) => call("todo", json!({})),
+        _ => say("Hello there."),
+    }
+}
+
+fn init_from_a_pipe(world: &World, answers: &str) -> Output {
+    world.write("answers", answers);
+    let input = std::fs::File::open(world.workspace.join("answers")).unwrap();
+    Process::start(world.command(BINARY).args(["init", "--json"]).stdin(input)).wait()
+}
+
+fn settings_of(world: &World) -> String {
+    world.read(world.home.join("config.toml"))
+}
+
 #[test]
 fn init_saves_a_model_only_once_it_has_answered_and_never_shows_its_key() {
     let world = World::new(Provider::new(|request| match request.model() {
-        "fake" => say("Hello there."),
+        "fake" => capable(request),
         _ => error(401, "wrong key"),
     }));
     let (settings, key) = (
@@ -16,9 +35,7 @@ fn init_saves_a_model_only_once_it_has_answered_and_never_shows_its_key() {
     );
     world.write(world.home.join("config.toml"), settings);
     let answers = format!("9\n5\n{}\nother\nsk-wrong\n", world.provider.url());
-    world.write("answers", answers);
-    let input = std::fs::File::open(world.workspace.join("answers")).unwrap();
-    let refused = Process::start(world.command(BINARY).arg("init").stdin(input)).wait().exits(1);
+    let refused = init_from_a_pipe(&world, &answers).exits(1);
     assert_has(&refused.stderr, &["wrong key", "nothing has been saved"]);
     assert_has(&world.kiroku(&["init"]).exits(2).stderr, &["unanswered"]);
     assert_eq!(
@@ -32,6 +49,8 @@ fn init_saves_a_model_only_once_it_has_answered_and_never_shows_its_key() {
         ("Its address", &world.provider.url()),
         ("model's id", "fake"),
         ("API key", key),
+        ("daily cap", ""),
+        ("Its price, or", ""),
     ] {
         tmux.see(question);
         tmux.enter(answer);
@@ -41,6 +60,71 @@ fn init_saves_a_model_only_once_it_has_answered_and_never_shows_its_key() {
     assert_has(&world.read(world.home.join("config.toml")), &[settings, "model = \"main-2\"\r\n"]);
     assert_eq!(world.read(world.home.join(".env")), format!("MAIN_2_API_KEY='{key}'\n"));
     assert_eq!(world.kiroku(&["run", "go"]).exits(0).stdout, "Hello there.\n");
+}
+
+#[test]
+fn init_offers_what_the_server_lists_and_writes_the_cap_that_is_confirmed() {
+    const KEY: &str = "sk-the-key-of-this-test";
+    let mut world = World::new(Provider::new(capable));
+    let models = json!([{ "id": "claude-sonnet-4-5" }, { "id": "claude-haiku-5-5" }, { "id": "claude-sonnet-5-5" }]);
+    world.set("ANTHROPIC_BASE_URL", &Front::listing(&world.provider, Some(KEY), models).root);
+    let tmux = Tmux::start(&world, &["init"]);
+    for (question, answer) in [("Its number", "1"), ("API key", KEY)] {
+        tmux.see(question);
+        tmux.enter(answer);
+    }
+    assert_has(
+        &tmux.see("or its number [claude-sonnet-5-5]"),
+        &[
+            "2. claude-haiku-5-5  a window of 1,000,000",
+            "3. claude-sonnet-4-5  is past its end date",
+        ],
+    );
+    tmux.enter("2");
+    tmux.see("in USD, or `none` [100]");
+    tmux.enter("7.5");
+    assert_has(&tmux.see("exit 0"), &["It calls tools."]);
+    assert_has(
+        &settings_of(&world),
+        &["model = \"anthropic/claude-haiku-5-5\"", "daily_cost = 7.5"],
+    );
+    assert_eq!(world.provider.results().len(), 1);
+}
+
+#[test]
+fn init_takes_its_answers_from_a_pipe_and_needs_none_after_the_key() {
+    let saved = |more: &str| {
+        let world = World::new(Provider::new(capable));
+        let answers = format!("5\n{}\nfake\n\n{more}", world.provider.url());
+        let printed = init_from_a_pipe(&world, &answers).exits(0).json();
+        assert_eq!(printed["calls_tools"], true);
+        let cost = world.json(&["run", "go"])["usage"]["cost"].clone();
+        json!([printed["daily_cost"], settings_of(&world).contains("daily_cost"), cost])
+    };
+    assert_eq!(saved(""), json!([100.0, false, Value::Null]));
+    assert_eq!(saved("none\n"), json!([null, true, null]));
+    assert_eq!(saved("lots\n5\n"), json!([5.0, true, 0.0]));
+    assert_eq!(saved("5\n0 1000\n"), json!([5.0, true, 0.01]));
+    assert_eq!(saved("5\nunknown\n"), json!([100.0, false, null]));
+}
+
+#[test]
+fn init_tells_of_a_small_window_and_of_a_model_that_calls_no_tool() {
+    let mut world = World::scripted(vec![]);
+    world.set("OLLAMA_HOST", &Front::ollama(&world.provider, 4096).root);
+    let before = settings_of(&world);
+    let refused = init_from_a_pipe(&world, "4\n\n\n\n").exits(1);
+    assert_has(
+        &refused.stderr,
+        &["1. small:latest", "4,096 tokens", "without making the tool call"],
+    );
+    assert_eq!(settings_of(&world), before);
+    let saved = init_from_a_pipe(&world, "4\n\n\nyes\n").exits(0).json();
+    assert_eq!(
+        json!([saved["model"], saved["calls_tools"]]),
+        json!(["ollama/small:latest", false])
+    );
+    world.kiroku(&["run", "go"]).exits(0);
 }
 
 #[test]
