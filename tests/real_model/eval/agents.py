@@ -3,17 +3,17 @@
 import json
 import os
 import subprocess
+import time
 import urllib.request
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 MAX_STEPS = 10
-TASK_SECONDS = 1800
 COMMAND_SECONDS = 30
 
 # For a model that is named by its server's URL. A small model can repeat itself for ever.
-PARAMS = {"temperature": 0, "max_tokens": 400}
+PARAMS = {"temperature": 0, "max_tokens": 256}
 
 BARE_PROMPT = "You do tasks in the current folder with the terminal tool. When you are done, say so briefly."
 BARE_TOOL = {
@@ -56,21 +56,22 @@ class Kiroku:
     settings: str
     verifies: bool
 
-    def attempt(self, prompt: str, check: str, workspace: Path) -> Attempt:
+    def attempt(self, prompt: str, check: str, workspace: Path, seconds: float) -> Attempt:
         home = workspace.with_name("home")
         home.mkdir()
         # A review would run beside the next task, and slow it down.
         (home / "config.toml").write_text(f"learning.review = false\n{self.settings}")
 
         def kiroku(*arguments: str) -> subprocess.CompletedProcess[str]:
+            # An interrupt cancels the turn, which is then reported as usual.
+            limit = ["timeout", "--foreground", "--signal=INT", str(seconds)]
             return subprocess.run(
-                [self.binary, *arguments],
+                [*limit, self.binary, *arguments],
                 cwd=workspace,
                 env={**os.environ, "KIROKU_HOME": str(home), "KIROKU_DATABASE_URL": ""},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 text=True,
-                timeout=TASK_SECONDS,
                 check=False,
             )
 
@@ -95,27 +96,32 @@ class BareLoop:
     url: str
     model: str
 
-    def attempt(self, prompt: str, check: str, workspace: Path) -> Attempt:
-        attempt = Attempt()
+    def attempt(self, prompt: str, check: str, workspace: Path, seconds: float) -> Attempt:
+        attempt, deadline = Attempt(), time.monotonic() + seconds
         messages = [{"role": "system", "content": BARE_PROMPT}, {"role": "user", "content": prompt}]
-        while attempt.steps < MAX_STEPS and not attempt.claims_success:
-            reply = self.ask(messages)
+        while attempt.steps < MAX_STEPS:
+            try:
+                reply = self.ask(messages, max(deadline - time.monotonic(), 0.1))
+            except TimeoutError:
+                break
             message = reply["choices"][0]["message"]
             messages.append(message)
             attempt.steps += 1
             attempt.tokens += reply["usage"]["total_tokens"]
-            attempt.claims_success = not message.get("tool_calls")
-            for call in message.get("tool_calls") or []:
+            if not message.get("tool_calls"):
+                attempt.claims_success = reply["choices"][0]["finish_reason"] == "stop"
+                break
+            for call in message["tool_calls"]:
                 result = result_of(call["function"]["arguments"], workspace)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         attempt.transcript = json.dumps(messages, indent=1)
         return attempt
 
-    def ask(self, messages: list[dict[str, str]]) -> Any:
+    def ask(self, messages: list[dict[str, str]], seconds: float) -> Any:
         tools = [{"type": "function", "function": BARE_TOOL}]
         body = json.dumps({"model": self.model, "messages": messages, "tools": tools, **PARAMS}).encode()
         request = urllib.request.Request(f"{self.url}/chat/completions", body, {"content-type": "application/json"})
-        with urllib.request.urlopen(request, timeout=TASK_SECONDS) as response:
+        with urllib.request.urlopen(request, timeout=seconds) as response:
             return json.load(response)
 
 

@@ -13,6 +13,7 @@ import tasks
 from agents import PARAMS, Attempt, BareLoop, Kiroku, confined
 
 CHECKER = "check-task"
+WARM_UP_SECONDS = 900
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, metavar="FILE", help="another build of Kiroku")
     add("--no-verify", action="store_true", help="do not give Kiroku the checker")
     add("--bare", action="store_true", help="evaluate a bare loop with one shell tool, in place of Kiroku")
+    add("--seconds", type=float, default=150, metavar="N", help="the time limit for each task; by default 150")
     add("--transcripts", type=Path, metavar="DIR", help="save each task's transcript there")
     arguments = parser.parse_args()
     if unknown := set(arguments.tasks) - tasks.TASKS.keys():
@@ -57,15 +59,21 @@ def install_checker(folder: Path) -> None:
     os.environ["PATH"] += f"{os.pathsep}{folder}"
 
 
-def evaluate(agent: Kiroku | BareLoop, name: str, scratch: Path) -> tuple[bool, Attempt]:
-    # One path for all tasks, so that the server's cache of the system prompt serves them all.
-    workspace, task = scratch / "task/work", tasks.TASKS[name]
+def warm_up(agent: Kiroku | BareLoop, workspace: Path) -> None:
+    """Has the server load the model and read the system prompt, so that the first task is not timed on that."""
+    workspace.mkdir(parents=True)
+    agent.attempt("Reply with just: OK", "true", workspace, WARM_UP_SECONDS)
+    shutil.rmtree(workspace.parent)
+
+
+def evaluate(agent: Kiroku | BareLoop, name: str, workspace: Path, seconds: float) -> tuple[bool, Attempt]:
+    task = tasks.TASKS[name]
     workspace.mkdir(parents=True)
     for path, text in task.files.items():
         (workspace / path).parent.mkdir(exist_ok=True)
         (workspace / path).write_text(text)
     check = f"{CHECKER} {name}"
-    attempt = agent.attempt(task.prompt, check, workspace)
+    attempt = agent.attempt(task.prompt, check, workspace, seconds)
     passed = confined(check, workspace).returncode == 0
     shutil.rmtree(workspace.parent)
     return passed, attempt
@@ -80,9 +88,12 @@ def main() -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval", dir="/var/tmp")))
         install_checker(scratch / "bin")
         agent, began = agent_for(arguments, model, url), time.monotonic()
+        # One path for all tasks, so that the server's cache of the system prompt serves them all.
+        workspace = scratch / "task/work"
+        warm_up(agent, workspace)
         print(f"{'task':18}{'result':15}{'steps':>6}{'tokens':>9}")
         for name in arguments.tasks or tasks.TASKS:
-            passed, attempt = evaluate(agent, name, scratch)
+            passed, attempt = evaluate(agent, name, workspace, arguments.seconds)
             results.append((passed, attempt))
             word = "passed" if passed else "false success" if attempt.claims_success else "failed"
             print(f"{name:18}{word:15}{attempt.steps:6}{attempt.tokens:9,}", flush=True)
