@@ -168,10 +168,7 @@ fn within_turn(
             vec![inquiries::request(run, turn, draft, moment)?]
         }
         (Input::ModelReplied(purpose, completion), _) if turn.sent_for(purpose).is_some() => {
-            vec![match inquiries::unusable(run, turn, purpose, &completion) {
-                Some(failure) => inquiries::fail(run, turn, purpose, failure, moment),
-                None => inquiries::receive(run, turn, purpose, completion, moment)?,
-            }]
+            vec![inquiries::receive(run, turn, purpose, completion, moment)?]
         }
         (Input::ModelFailed(purpose, failure), _) if turn.sent_for(purpose).is_some() => {
             vec![inquiries::fail(run, turn, purpose, failure, moment)]

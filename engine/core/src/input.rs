@@ -7,7 +7,7 @@ use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict, Loss,
     MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request, RunCreated, Section,
-    Sighting, StepRef, StopReason, ToolsOffered, TurnStarted,
+    Sighting, StepRef, StopReason, ToolsOffered, TurnStarted, Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::outcomes::{Completion, Report};
@@ -147,4 +147,6 @@ pub struct Failure {
     pub had_begun: bool,
     /// The wait that the provider asked for.
     pub retry_after: Option<Duration>,
+    /// What the provider has reported of the call.
+    pub usage: Option<Usage>,
 }

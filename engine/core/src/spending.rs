@@ -15,6 +15,8 @@ pub type Ledger = BTreeMap<(Day, String, Option<Currency>), Tally>;
 #[derive(Clone, Copy)]
 pub(crate) enum Settlement {
     Used(Usage),
+    /// It has used this and perhaps more, so the rest of its reservation stands.
+    AtLeast(Usage),
     /// The provider has refused it.
     Free,
     Unknown,
@@ -71,15 +73,20 @@ pub(crate) fn settle(run: &mut Run, at: Mark, request: &ModelRequested, settleme
     let used = match settlement {
         Settlement::Unknown => return tally.forfeited = tally.forfeited.plus(reserved),
         Settlement::Free => Usage::default(),
-        Settlement::Used(usage) => {
+        Settlement::Used(usage) | Settlement::AtLeast(usage) => {
             tally.calls += 1;
             tally.unpriced_calls += u64::from(usage.cost.is_none());
             tally.usage += usage;
             usage
         }
     };
+    let forfeited = match settlement {
+        Settlement::AtLeast(_) => reserved.minus(used.cost.unwrap_or_default()),
+        _ => Money::default(),
+    };
+    tally.forfeited = tally.forfeited.plus(forfeited);
     run.usage += used;
-    run.spent = run.spent.minus(reserved);
+    run.spent = run.spent.minus(reserved).plus(forfeited);
     if let Some(turn) = &mut run.turn {
         turn.tokens = turn.tokens.saturating_sub(request.reserved_tokens);
     }

@@ -178,6 +178,9 @@ pub struct ModelFailed {
     /// Until when all runs leave the key alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled_until: Option<Timestamp>,
+    /// What the provider has reported of the call. It is `estimated` if the reply broke off after that.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Option<Usage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

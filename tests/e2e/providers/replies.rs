@@ -2,6 +2,8 @@
 
 use super::*;
 
+const PRICED: &str = "models.main.price = { input = 1000.0, output = 10000.0 }";
+
 fn message_start() -> String {
     let usage = json!({ "input_tokens": 100, "output_tokens": 1 });
     json!({ "type": "message_start", "message": { "content": [], "usage": usage } }).to_string()
@@ -76,11 +78,43 @@ fn an_empty_reply_to_results_gets_one_nudge_and_a_second_ends_the_turn() {
 }
 
 #[test]
-fn a_reply_that_fails_its_schema_runs_no_call() {
-    let world = fails_once(call_that_ends(json!({ "stop_reason": "schema_enforcement_failed" })));
-    speaks(&world, Api::Anthropic, "");
-    assert_eq!(world.json(&["run", "go"])["answer"], "done");
-    assert_eq!((world.has("written"), failures(&world)), (false, vec![json!("broken")]));
+fn a_reply_that_fails_is_paid_for_as_its_usage_says() {
+    let counts = json!({ "input_tokens": 100, "output_tokens": 10 });
+    let failed = json!({ "status": "failed", "error": { "code": "server_error", "message": "no" }, "usage": counts });
+    let failed = json!({ "type": "response.failed", "response": failed }).to_string();
+    let mut cases = vec![
+        (Api::Chat, Reply::Events(vec![finish("error"), usage()])),
+        (Api::Responses, Reply::Events(vec![failed])),
+        (Api::Anthropic, call_that_ends(json!({ "stop_reason": "schema_enforcement_failed" }))),
+    ];
+    cases.extend(Api::ALL.map(|api| (api, say(""))));
+    for (api, reply) in cases {
+        let world = fails_once(reply);
+        speaks(&world, api, PRICED);
+        let run = world.json(&["run", "go"]);
+        assert_eq!((&run["answer"], failures(&world).len()), (&json!("done"), 1));
+        let usage = ["input_tokens", "output_tokens", "cost"].map(|it| run["usage"][it].clone());
+        assert_eq!(usage, [json!(200), json!(20), json!(0.4)], "{api:?}");
+        assert!(!world.has("written"));
+        world.audit();
+    }
+}
+
+#[test]
+fn a_stream_that_breaks_off_counts_its_usage_so_far_and_keeps_its_reservation() {
+    let text = json!({ "type": "text", "text": "four".repeat(10) });
+    let text = json!({ "type": "content_block_start", "index": 0, "content_block": text });
+    let world =
+        World::new(Provider::new(move |_| Reply::Events(vec![message_start(), text.to_string()])));
+    // The cap has room for one call's reservation, and not for two.
+    let settings = "models.main.price = { input = 0.0, output = 1000.0 }\nmodels.main.params.max_tokens = 1000";
+    speaks(&world, Api::Anthropic, &format!("{settings}\nbudget.cost = 1.0"));
+    world.kiroku(&["run", "go"]);
+    let run = world.json(&["show", "last"]);
+    assert_eq!((&run["stop_reason"], world.provider.count()), (&json!("out_of_money"), 1));
+    let usage =
+        ["input_tokens", "output_tokens", "cost", "estimated"].map(|it| run["usage"][it].clone());
+    assert_eq!(usage, [json!(100), json!(10), json!(0.01), json!(true)]);
 }
 
 #[test]
@@ -103,6 +137,7 @@ fn a_refusal_runs_no_call_says_why_and_goes_to_the_fallback() {
     let output = world.kiroku(&["run", "--continue", "last", "again"]).exits(0);
     assert_has(&output.stderr, &["cyber", "second takes over"]);
     assert_eq!(world.provider.models(), ["fake", "fake", "second"]);
+    assert_eq!(world.json(&["show", "last"])["usage"]["input_tokens"], 300);
     assert!(!world.has("written"));
     world.provider.assert_all_valid();
     world.audit();

@@ -87,11 +87,13 @@ pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
     use FailureClass::{Broken, Interrupted, Overflow, Timeout};
     // After these the provider may well have done the work, so the reservation stands.
     let may_be_billed = facts.had_begun || matches!(facts.class, Timeout | Broken | Interrupted);
-    let request = settle(
-        run,
-        facts.purpose,
-        if may_be_billed { Settlement::Unknown } else { Settlement::Free },
-    );
+    let settlement = match facts.usage {
+        Some(usage) if usage.estimated && may_be_billed => Settlement::AtLeast(usage),
+        Some(usage) => Settlement::Used(usage),
+        None if may_be_billed => Settlement::Unknown,
+        None => Settlement::Free,
+    };
+    let request = settle(run, facts.purpose, settlement);
     let Some(turn) = run.turn.as_mut().filter(|_| facts.class != Interrupted) else { return };
     turn.recoveries = 0;
     let inquiry = turn.inquiry_mut(facts.purpose);

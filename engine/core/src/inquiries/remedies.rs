@@ -6,6 +6,7 @@ use kiroku_schemas::events::{
     FailureClass, ModelDeferred, ModelFailed, ModelFellBack, NoFacts, Purpose, RunEvent,
 };
 
+use super::requests::priced;
 use super::{Inquiry, Stage};
 use crate::compression;
 use crate::input::{Failure, Moment};
@@ -39,7 +40,8 @@ pub(crate) fn fail(
     failure: Failure,
     moment: Moment,
 ) -> RunEvent {
-    let Failure { class, message, retryable, had_begun, retry_after } = failure;
+    let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
+    let usage = usage.map(|usage| priced(run, purpose, usage));
     let (limits, trouble) = (turn.setup.limits, turn.inquiry(purpose).trouble);
     let requested = retry_after.filter(|wait| !wait.is_zero());
     let back_off = |times: u32, longest: Duration| {
@@ -64,7 +66,7 @@ pub(crate) fn fail(
     };
     let throttled_until = until.filter(|_| class == FailureClass::Throttled);
     RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until },
+        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until, usage },
         content: Some(message.into()),
     }
 }
@@ -78,6 +80,7 @@ pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
             retry_at: None,
             had_begun: false,
             throttled_until: None,
+            usage: None,
         },
         content: Some(why.into()),
     };

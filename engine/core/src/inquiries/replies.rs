@@ -9,20 +9,28 @@ use crate::Completion;
 use crate::input::Failure;
 use crate::state::{Run, Turn};
 
+/// A summary that has reached the limit on output before this cannot stand for a conversation.
+const MIN_CUT_SUMMARY_BYTES: usize = 4000;
 const MAX_REFUSAL_BYTES: usize = 2000;
 
 const NUDGE: &str =
     "[Your reply was empty. If the task is not done, go on with it. If it is, give your answer.]";
 
 /// The failure that a reply counts as, if it is not to enter the history.
-pub(crate) fn unusable(
+pub(super) fn unusable(
     run: &Run,
     turn: &Turn,
     purpose: Purpose,
-    Completion { reply, finish, .. }: &Completion,
+    Completion { reply, finish, usage }: &Completion,
 ) -> Option<Failure> {
+    let is_fragment = *finish == Finish::Filtered
+        || (*finish == Finish::Length && reply.text.len() < MIN_CUT_SUMMARY_BYTES);
     let broken = |why: &str, retryable| (FailureClass::Broken, why.to_owned(), retryable);
     let (class, message, retryable) = match purpose {
+        Purpose::Compression if is_fragment => broken("the summary was cut off", false),
+        _ if !purpose.is_step() && reply.text.trim().is_empty() => {
+            broken("the reply had no text", !is_fragment)
+        }
         _ if !purpose.is_step() => return None,
         _ if *finish == Finish::Filtered && has_alternative(run, purpose) => {
             (FailureClass::Rejected, withheld(Some(reply)), false)
@@ -32,7 +40,8 @@ pub(crate) fn unusable(
         }
         _ => return None,
     };
-    Some(Failure { class, message, retryable, had_begun: true, retry_after: None })
+    let usage = Some(*usage);
+    Some(Failure { class, message, retryable, had_begun: true, retry_after: None, usage })
 }
 
 fn entries<'a>(run: &'a Run, turn: &Turn) -> &'a [Entry] {

@@ -1,20 +1,18 @@
 //! Whether a request that has been rendered is sent, and what is made of its reply.
 
 use kiroku_schemas::events::{
-    FailureClass, Finish, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose,
-    RequestDigest, RunEvent, StopReason,
+    FailureClass, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose, RequestDigest,
+    RunEvent, StopReason, Usage,
 };
 use kiroku_schemas::{Day, Money};
 
 use super::remedies::{LONG_WAIT, fail, has_alternative};
+use super::replies::unusable;
 use crate::Completion;
 use crate::decide::end;
-use crate::input::{Draft, Failure, Moment};
+use crate::input::{Draft, Moment};
 use crate::state::{Run, Turn};
 use crate::{Refusal, compression, limits};
-
-/// A summary that has reached the limit on output before this cannot stand for a conversation.
-const MIN_CUT_SUMMARY_BYTES: usize = 4000;
 
 pub(crate) fn request(
     run: &Run,
@@ -25,7 +23,14 @@ pub(crate) fn request(
     let Draft { purpose, digest, tokens, room, throttled_until, day, reply_limit } = draft;
     let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
     let unsent = |class, throttled_until, why: String| RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at: None, had_begun: false, throttled_until },
+        facts: ModelFailed {
+            purpose,
+            class,
+            retry_at: None,
+            had_begun: false,
+            throttled_until,
+            usage: None,
+        },
         content: Some(why.into()),
     };
     if purpose.is_step() {
@@ -88,33 +93,26 @@ pub(crate) fn receive(
     run: &Run,
     turn: &Turn,
     purpose: Purpose,
-    Completion { mut reply, finish, mut usage }: Completion,
+    completion: Completion,
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
+    if let Some(failure) = unusable(run, turn, purpose, &completion) {
+        return Ok(fail(run, turn, purpose, failure, moment));
+    }
+    let Completion { mut reply, finish, usage } = completion;
     if !purpose.is_step() {
-        let is_fragment = finish == Finish::Filtered
-            || (finish == Finish::Length && reply.text.len() < MIN_CUT_SUMMARY_BYTES);
-        let is_no_summary = purpose == Purpose::Compression && is_fragment;
-        if is_no_summary || reply.text.trim().is_empty() {
-            let message =
-                if is_no_summary { "the summary was cut off" } else { "the reply had no text" }
-                    .to_owned();
-            let failure = Failure {
-                class: FailureClass::Broken,
-                message,
-                retryable: !is_fragment,
-                had_begun: true,
-                retry_after: None,
-            };
-            return Ok(fail(run, turn, purpose, failure, moment));
-        }
         (reply.calls, reply.opaque) = Default::default();
     }
-    let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
-    let reported = usage.cost.filter(|_| model.reports_cost);
-    usage.cost = reported.or_else(|| Some(model.price.as_ref()?.of(&usage)));
-    usage.currency = model.currency;
+    let usage = priced(run, purpose, usage);
     let calls = u32::try_from(reply.calls.len()).map_err(|_| Refusal::Unexpected)?;
     let facts = ModelReplied { purpose, finish, usage, first_call: run.last_call.plus(1), calls };
     Ok(RunEvent::ModelReplied { facts, content: Some(reply) })
+}
+
+/// With the cost that the provider reports, if that is believed, or else the model's price.
+pub(super) fn priced(run: &Run, purpose: Purpose, usage: Usage) -> Usage {
+    let Some(model) = run.model_for(purpose) else { return usage };
+    let reported = usage.cost.filter(|_| model.reports_cost);
+    let cost = reported.or_else(|| Some(model.price.as_ref()?.of(&usage)));
+    Usage { cost, currency: model.currency, ..usage }
 }

@@ -75,7 +75,14 @@ fn fails(class: FailureClass, retry_after: Option<u64>) -> Input {
     );
     Input::ModelFailed(
         Purpose::Work,
-        Failure { class, message: "no luck".to_owned(), retryable, had_begun: false, retry_after },
+        Failure {
+            class,
+            message: "no luck".to_owned(),
+            retryable,
+            had_begun: false,
+            retry_after,
+            usage: None,
+        },
     )
 }
 

@@ -84,10 +84,17 @@ pub(super) async fn call_model(
         }
         Err(error) => {
             let message = explain(&error, &model, masker);
-            let ModelError { class, retryable, had_begun, retry_after, .. } = error;
+            let ModelError { class, retryable, had_begun, retry_after, usage, .. } = error;
             Input::ModelFailed(
                 purpose,
-                Failure { class, message, retryable, had_begun, retry_after },
+                Failure {
+                    class,
+                    message,
+                    retryable,
+                    had_begun,
+                    retry_after,
+                    usage: usage.map(|it| *it),
+                },
             )
         }
     })

@@ -47,6 +47,7 @@ impl Engine {
             retryable: true,
             had_begun: false,
             retry_after: None,
+            usage: None,
         }))
     }
 
