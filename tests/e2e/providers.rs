@@ -1,5 +1,6 @@
 //! Chat Completions as real servers speak it, and as they fail.
 
+mod credentials;
 mod errors;
 mod replies;
 mod servers;

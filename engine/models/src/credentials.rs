@@ -14,10 +14,6 @@ pub struct Credentials {
 }
 
 impl Credentials {
-    pub fn of_key(key: Option<&str>) -> Self {
-        Self { key: key.map(str::to_owned), ..Self::default() }
-    }
-
     pub(crate) fn headers_for(&self, api: Api) -> Result<HeaderMap, ModelError> {
         let mut headers = HeaderMap::new();
         if api == Api::Anthropic {

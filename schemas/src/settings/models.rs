@@ -21,6 +21,10 @@ pub struct ModelSettings {
     pub id: Option<String>,
     /// The variable that holds the key, in the environment or in the home's `.env`.
     pub api_key_env: Option<VariableName>,
+    /// In place of that, a line for `sh` that prints the key. It is run again when that is old or refused.
+    pub api_key_command: Option<String>,
+    /// More headers for each request, in which `${NAME}` is that variable. An empty one is left out.
+    pub headers: BTreeMap<String, String>,
     /// In tokens. Like `vision` and `price`, it wins over what the server or the catalogue says.
     pub context_window: Option<NonZeroU64>,
     /// Whether the model is shown images.

@@ -131,6 +131,13 @@ pub(crate) fn error(status: u16, message: &str) -> Reply {
     }
 }
 
+/// Of Azure, Vertex AI and Bedrock.
+const CLOUD_ROUTES: [(&str, Api); 3] = [
+    ("POST /openai/deployments/DEPLOYMENT/chat/completions?api-version=2024-10-21", Api::Chat),
+    ("POST /v1/projects/PROJECT/locations/global/endpoints/openapi/chat/completions", Api::Chat),
+    ("POST /openai/v1/responses", Api::Responses),
+];
+
 type Behaviour = dyn Fn(&Request) -> Reply + Send + Sync;
 
 pub(crate) struct Provider {
@@ -141,6 +148,7 @@ pub(crate) struct Provider {
 struct Shared {
     behaviour: Box<Behaviour>,
     requests: Mutex<Vec<Request>>,
+    listings: Mutex<Vec<BTreeMap<String, String>>>,
     closed: AtomicBool,
 }
 
@@ -150,6 +158,7 @@ impl Provider {
         let shared = Arc::new(Shared {
             behaviour: Box::new(behaviour),
             requests: Mutex::default(),
+            listings: Mutex::default(),
             closed: false.into(),
         });
         let provider = Self { address: listener.local_addr().unwrap(), shared: shared.clone() };
@@ -181,6 +190,11 @@ impl Provider {
 
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.shared.requests.lock().unwrap().clone()
+    }
+
+    /// The headers of each request that was not for a reply.
+    pub(crate) fn listings(&self) -> Vec<BTreeMap<String, String>> {
+        self.shared.listings.lock().unwrap().clone()
     }
 
     pub(crate) fn count(&self) -> usize {
@@ -242,9 +256,12 @@ fn serve(connection: TcpStream, shared: &Shared) -> std::io::Result<()> {
     reader.read_exact(&mut bytes)?;
 
     let route = head.first().and_then(|line| line.strip_suffix(" HTTP/1.1")).unwrap_or_default();
-    let Some(api) =
-        Api::ALL.into_iter().find(|api| route.strip_prefix("POST /v1/") == Some(api.route()))
+    let Some(api) = Api::ALL
+        .into_iter()
+        .find(|api| route.strip_prefix("POST /v1/") == Some(api.route()))
+        .or(CLOUD_ROUTES.iter().find(|(it, _)| *it == route).map(|(_, api)| *api))
     else {
+        shared.listings.lock().unwrap().push(headers);
         let listed =
             Reply::Http { status: 200, headers: vec![], body: r#"{"data":[]}"#.to_owned() };
         return send(

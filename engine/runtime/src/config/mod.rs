@@ -2,12 +2,15 @@
 //! flags, which win over all, arrive as arguments.
 
 mod catalogue;
+mod credentials;
 mod dotenv;
 mod draft;
 mod executors;
 mod file;
 mod gateway;
 mod home;
+mod key_cache;
+mod key_command;
 mod mcp;
 mod models;
 mod new_servers;
@@ -52,6 +55,7 @@ pub struct Config {
     /// The environment, over `.env`. Empty values count as unset.
     variables: Arc<BTreeMap<String, String>>,
     masker: RwLock<Arc<Masker>>,
+    keys: key_cache::KeyCache,
     reports: reports::ModelReports,
 }
 
@@ -134,6 +138,7 @@ impl Config {
             settings,
             variables: variables.into(),
             reports: Default::default(),
+            keys: Default::default(),
             masker,
         })
     }

@@ -90,6 +90,7 @@ pub(super) fn check_table(
         }
         return Ok(());
     }
+    super::credentials::check(table)?;
     let is_whole = table.api == Some(Api::Scripted) || provider_of(name).is_some();
     let is_responses =
         table.api.map_or(name.starts_with("openai/"), |api| api == Api::OpenaiResponses);
@@ -251,19 +252,6 @@ impl Config {
             ..model
         };
         ModelSpec { params: usual_params(&model, self.cap().is_some()), ..model }
-    }
-
-    pub(crate) fn key_of(&self, model: &ModelSpec) -> Result<Option<&str>, SettingsError> {
-        let Some(variable) = &model.api_key_env else { return Ok(None) };
-        self.variable(variable.as_str()).map(|key| Some(key.trim())).ok_or_else(|| {
-            SettingsError::new(
-                format!("the model `{}` needs a key, and {variable} is not set", model.name),
-                format!(
-                    "export {variable}, or put `{variable}=…` in {}",
-                    self.home.dotenv().display()
-                ),
-            )
-        })
     }
 
     fn script(&self, path: &Path) -> Result<Vec<ScriptStep>, SettingsError> {

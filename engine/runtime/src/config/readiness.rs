@@ -75,7 +75,7 @@ impl Config {
 
     fn check_ready_under(&self, cap: Option<&str>, cast: &Cast) -> Result<(), SettingsError> {
         for model in cast.all() {
-            self.key_of(model)?;
+            self.fixed_credentials(model)?;
             let (Some(cap), name) = (cap, &model.name) else { continue };
             if self.lacks_price(model) {
                 let message = format!("`{cap}` is set, and the model `{name}` has no price");

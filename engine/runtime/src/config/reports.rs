@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use kiroku_models::{Client, Credentials, Listed, ServerQuery};
+use kiroku_models::{Client, Listed, ServerQuery};
 use kiroku_schemas::model::{Api, Cast, ModelInfo, ModelSpec, ServerKind};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -47,7 +47,7 @@ impl Config {
         let to_load = has_window.is_none().then(|| cast.lead.name.clone());
         let asked = cast.all_mut().map(async |model| {
             let may_load = to_load.as_ref() == Some(&model.name);
-            let Ok(credentials) = &self.key_of(model).map(Credentials::of_key) else { return };
+            let Ok(credentials) = &self.credentials(model, None).await else { return };
             let query = ServerQuery { client, model, credentials, patience: PATIENCE };
             if let Some(info) = self.reports.about(query, may_load).await {
                 model.reported = info.or(std::mem::take(&mut model.reported));

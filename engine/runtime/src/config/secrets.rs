@@ -10,6 +10,7 @@ use kiroku_schemas::settings::{McpSettings, Settings};
 use kiroku_tools::mcp::variables_in;
 
 use super::SettingsError;
+use super::credentials::header_texts;
 
 const TELLING_WORDS: [&str; 9] = [
     "APIKEY",
@@ -22,6 +23,9 @@ const TELLING_WORDS: [&str; 9] = [
     "SECRET",
     "TOKEN",
 ];
+
+/// In a header's name they tell of a secret too.
+const HEADER_WORDS: [&str; 2] = ["AUTH", "COOKIE"];
 
 /// Words in the name of an ordinary setting.
 const HARMLESS_WORDS: [&str; 3] = ["HOST", "MODEL", "REGION"];
@@ -45,12 +49,13 @@ pub(super) fn masker(
         .map(|it| &it.env)
         .chain(settings.plugins.values().map(|it| &it.env));
     let mut granted: Vec<&str> = passed_on.flatten().map(VariableName::as_str).collect();
-    let templates: Vec<(&str, String)> = settings.mcp.values().flat_map(templates).collect();
+    let of_servers = settings.mcp.values().flat_map(templates);
+    let templates: Vec<_> = of_servers.chain(header_texts(settings, variables)).collect();
     granted.extend(templates.iter().flat_map(|(_, text)| variables_in(text)));
     // A key may stand in a server's settings as it is, as when they were pasted from another client's.
-    let pasted = templates
-        .iter()
-        .filter(|(name, text)| !text.contains("${") && has_word(name, &TELLING_WORDS));
+    let pasted = templates.iter().filter(|(name, text)| {
+        !text.contains("${") && (has_word(name, &TELLING_WORDS) || has_word(name, &HEADER_WORDS))
+    });
     let pasted = pasted.map(|(name, text)| (*name, text.strip_prefix("Bearer ").unwrap_or(text)));
 
     // A value in `.env` stays a secret when the environment overrides it.

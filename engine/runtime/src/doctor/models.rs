@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
-use kiroku_models::{Client, Credentials, Listed, ModelError, ServerQuery};
+use kiroku_models::{Client, Listed, ModelError, ServerQuery};
 use kiroku_schemas::api::Health;
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::{Cast, Currency, ModelChoices, ModelSpec, ServerKind};
@@ -21,7 +21,7 @@ async fn examine(config: &Config, client: &Client, name: &str) -> Result<Cast, E
     let mut cast = config.cast(name)?;
     let lead = cast.lead.name.clone();
     let asked = cast.all_mut().map(async |model| {
-        let Ok(credentials) = &config.key_of(model).map(Credentials::of_key) else { return };
+        let Ok(credentials) = &config.credentials(model, None).await else { return };
         let query = ServerQuery { client, model, credentials, patience: PATIENCE };
         model.reported = ask_server(query, model.name == lead).await.unwrap_or_default();
     });
@@ -41,7 +41,10 @@ async fn check_model(config: &Config, client: &Client, model: &ModelSpec) -> Fin
     let Some(url) = &model.base_url else {
         return Ok((Health::Ok, format!("{}, a script, answers", model.name)));
     };
-    let credentials = &Credentials::of_key(config.key_of(model)?);
+    let credentials = &match config.credentials(model, None).await {
+        Ok(credentials) => credentials,
+        Err(error) => return Ok((Health::Failed, node::explain(&error, model, config))),
+    };
     let query = ServerQuery { client, model, credentials, patience: PATIENCE };
     let (server, id) = (known_of(model).server, &model.id);
     let (health, outcome) = match list_with_key(query, server).await {
@@ -59,9 +62,7 @@ async fn check_model(config: &Config, client: &Client, model: &ModelSpec) -> Fin
         Err(error) if error.class == FailureClass::Rejected => {
             (Health::Warning, "can be reached, but does not list its models".to_owned())
         }
-        Err(error) => {
-            (Health::Failed, format!("fails: {}", node::explain(&error, model, &config.masker())))
-        }
+        Err(error) => (Health::Failed, format!("fails: {}", node::explain(&error, model, config))),
     };
     let warnings = config.warnings_about(model);
     let health =
@@ -108,7 +109,7 @@ impl Config {
     /// Those of the server of the model with this name.
     pub async fn model_choices(&self, name: &str) -> Result<ModelChoices, Error> {
         let (client, model) = (Client::default(), self.cast(name)?.lead);
-        let Ok(credentials) = &self.key_of(&model).map(Credentials::of_key) else {
+        let Ok(credentials) = &self.credentials(&model, None).await else {
             return Ok(ModelChoices::NeedsKey);
         };
         let list =
@@ -121,11 +122,7 @@ impl Config {
                     return Ok(ModelChoices::NeedsKey);
                 }
                 Err(error) => {
-                    return Ok(ModelChoices::Unknown(node::explain(
-                        &error,
-                        &model,
-                        &self.masker(),
-                    )));
+                    return Ok(ModelChoices::Unknown(node::explain(&error, &model, self)));
                 }
             };
         let rank = |Listed { id, info }| {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
-use kiroku_models::{Credentials, Delta, ModelError, Request};
+use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::follow::{News, Output, Token};
 use super::library::RunHost;
 use super::{Control, Engine, Progress, lock};
-use crate::Error;
+use crate::{Config, Error};
 
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_PROGRESS_BYTES: usize = 500;
@@ -55,9 +55,43 @@ pub(super) async fn call_model(
     if let Some(failure) = engine.lost_race_for_money(day, &model).await? {
         return Ok(Input::ModelFailed(purpose, failure));
     }
+    Ok(match ask(&engine, (purpose, &model, request), &listeners).await {
+        Ok(completion) => Input::ModelReplied(purpose, completion),
+        Err(error) => {
+            let message = explain(&error, &model, &engine.config);
+            let ModelError { class, retryable, had_begun, retry_after, usage, .. } = error;
+            let usage = usage.map(|it| *it);
+            let failure = Failure { class, message, retryable, had_begun, retry_after, usage };
+            Input::ModelFailed(purpose, failure)
+        }
+    })
+}
+
+/// A key that has expired is no failure of the call, if a command gives a newer one.
+async fn ask(
+    engine: &Engine,
+    (purpose, model, request): (Purpose, &ModelSpec, Request),
+    listeners: &Listeners,
+) -> Result<Completion, ModelError> {
+    let credentials = engine.config.credentials(model, None).await?;
+    let outcome = send(engine, (purpose, model, request.clone()), &credentials, listeners).await;
+    if outcome.as_ref().is_err_and(|it| it.class == FailureClass::Auth && !it.had_begun) {
+        let newer = engine.config.credentials(model, Some(&credentials)).await?;
+        if newer != credentials {
+            return send(engine, (purpose, model, request), &newer, listeners).await;
+        }
+    }
+    outcome
+}
+
+async fn send(
+    engine: &Engine,
+    (purpose, model, request): (Purpose, &ModelSpec, Request),
+    credentials: &Credentials,
+    &Listeners { run, intent: version, ref control }: &Listeners,
+) -> Result<Completion, ModelError> {
     let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let Listeners { run, intent: version, control } = listeners;
     let mut said = 0;
     let mut say = |text: String| {
         if !text.is_empty() {
@@ -75,40 +109,16 @@ pub(super) async fn call_model(
             control.tell(|| Progress::Reasoning(reasoning.push(masker, piece)))
         }
     };
-    let credentials = Credentials::of_key(engine.config.key_of(&model)?);
-    Ok(match engine.models.complete(&model, &credentials, request, &mut emit).await {
-        Ok(mut completion) => {
-            say(text.finish(masker));
-            mask_reply(masker, &mut completion.reply);
-            Input::ModelReplied(purpose, completion)
-        }
-        Err(error) => {
-            let message = explain(&error, &model, masker);
-            let ModelError { class, retryable, had_begun, retry_after, usage, .. } = error;
-            Input::ModelFailed(
-                purpose,
-                Failure {
-                    class,
-                    message,
-                    retryable,
-                    had_begun,
-                    retry_after,
-                    usage: usage.map(|it| *it),
-                },
-            )
-        }
-    })
+    let mut completion = engine.models.complete(model, credentials, request, &mut emit).await?;
+    say(text.finish(masker));
+    mask_reply(masker, &mut completion.reply);
+    Ok(completion)
 }
 
-pub(crate) fn explain(error: &ModelError, model: &ModelSpec, masker: &Masker) -> String {
-    let message = clip(&masker.mask(&error.message), MAX_ERROR_BYTES).into_owned();
-    match (error.class, &model.api_key_env) {
-        (FailureClass::Auth, Some(variable)) => {
-            format!("{message} (the key is taken from {variable})")
-        }
-        (FailureClass::Auth, None) => {
-            format!("{message} (no key was sent; `api_key_env` names the variable that holds it)")
-        }
+pub(crate) fn explain(error: &ModelError, model: &ModelSpec, config: &Config) -> String {
+    let message = clip(&config.masked(&error.message), MAX_ERROR_BYTES).into_owned();
+    match error.class {
+        FailureClass::Auth => format!("{message} ({})", config.key_source(model)),
         _ => message,
     }
 }

@@ -3,9 +3,8 @@
 use std::sync::Mutex;
 
 use kiroku_core::Run;
+use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::Purpose;
-use kiroku_schemas::model::ModelSpec;
-use kiroku_schemas::{Digest, Timestamp};
 use kiroku_store::Pause;
 use tokio::time::Instant;
 
@@ -19,17 +18,11 @@ const ANY_MODEL: &str = "*";
 pub(super) struct Throttles(Mutex<Option<(Instant, Vec<Pause>)>>);
 
 impl Engine {
-    fn credential(&self, model: &ModelSpec) -> Option<String> {
-        let origin = model.base_url.as_ref()?.endpoint("").origin().ascii_serialization();
-        let key = self.config.key_of(model).ok()?.unwrap_or_default();
-        Some(format!("{:.12}", Digest::of(format!("{origin} {key}").as_bytes())))
-    }
-
     /// Most limits are for one model. So that of a stand-in or a side model holds up no other, and that
     /// of a run's own holds up no stand-in.
     pub(super) fn pauses_for(&self, run: &Run, purpose: Purpose, until: Timestamp) -> Vec<Pause> {
         let Some((model, credential)) =
-            run.model_for(purpose).and_then(|it| Some((it, self.credential(it)?)))
+            run.model_for(purpose).and_then(|it| Some((it, self.config.account(it)?)))
         else {
             return vec![];
         };
@@ -63,7 +56,7 @@ impl Engine {
         let Some(model) = run.model_for(purpose).filter(|_| !pauses.is_empty()) else {
             return Ok(None);
         };
-        let credential = self.credential(model);
+        let credential = self.config.account(model);
         let on_key = pauses.iter().filter(|it| Some(&it.credential) == credential.as_ref());
         Ok(on_key
             .filter(|it| {

@@ -3,6 +3,7 @@
 
 mod models;
 
+use futures::future::join_all;
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
@@ -190,6 +191,10 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
     if let Some(cast) = run.cast.as_ref().filter(|_| run.needs_model()) {
         // A turn keeps its renderer, since a change would end its waits and its place in the chain.
         let (cast, renderer) = (engine.config.refreshed(cast)?, run.renderer.min(RENDERER));
+        if !run.open_calls().is_empty() {
+            // Their output may hold a key that a command prints, which is masked only once it is known.
+            join_all(cast.all().map(|model| engine.config.credentials(model, None))).await;
+        }
         journal.record(engine.equip(journal.id(), cast, &turn.setup.limits, renderer)?)?;
     }
     Ok(Some(venue))

@@ -35,15 +35,15 @@ const WORKSPACE: [(&str, &str); 3] = [
 pub(super) struct Stage {
     scratch: TempDir,
     program: PathBuf,
-    /// A real model's key, which stays out of the scratch home.
-    key: Option<(String, String)>,
+    /// The variables that hold a real model's key, which stay out of the scratch home.
+    secrets: Vec<(String, String)>,
 }
 
 impl Stage {
     pub(super) async fn set(model: Option<&str>, keep: bool) -> Result<Self, Failure> {
         let scratch =
             tempfile::Builder::new().prefix("kiroku-demo-").disable_cleanup(keep).tempdir()?;
-        let mut stage = Self { scratch, program: std::env::current_exe()?, key: None };
+        let mut stage = Self { scratch, program: std::env::current_exe()?, secrets: vec![] };
         fs::create_dir(stage.home())?;
         fs::create_dir(stage.workspace())?;
         for (name, text) in WORKSPACE {
@@ -59,9 +59,7 @@ impl Stage {
                     .model_settings(named.aggregator.as_deref().unwrap_or(name))
                     .map_err(Error::from)?;
                 let model = ModelSettings { fallback: vec![], ..lead };
-                let variable = model.api_key_env.as_ref().map(|name| name.as_str());
-                stage.key = variable
-                    .and_then(|name| Some((name.to_owned(), config.variable(name)?.to_owned())));
+                stage.secrets = config.variables_named_in(&model);
                 (
                     vec![model; ROLES.len()],
                     config
@@ -142,7 +140,7 @@ impl Stage {
             .args(arguments)
             .current_dir(self.workspace())
             .env("KIROKU_HOME", self.home())
-            .envs(self.key.clone());
+            .envs(self.secrets.clone());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true);
         command
     }
