@@ -154,7 +154,7 @@ fn a_summary_has_its_own_model_survives_a_crash_and_keeps_the_todo_list() {
     let world = speaking(
         Api::Chat,
         Provider::new(behaviour),
-        "models.lead.context_window = 12_000\nside_models.summary = 'main'",
+        "models.lead.context_window = 9_000\nside_models.summary = 'main'",
     );
     let run = world.spawn(&["run", "go"]);
     wait_until("a summary is asked for", || world.provider.models().contains(&"fake".to_owned()));

@@ -8,6 +8,7 @@ mod compression;
 mod fallback;
 mod money;
 mod vision;
+mod weak;
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! Replies that have come whole and are no answer: empty, withheld or cut short.
+//! Replies that have come whole and are no answer: empty, withheld, cut short, or a call written as text.
 
 use kiroku_schemas::events::{FailureClass, Finish, NoFacts, Purpose, RunEvent};
 use kiroku_schemas::text::clip;
@@ -7,7 +7,7 @@ use kiroku_schemas::transcript::{Entry, Reply};
 use super::remedies::has_alternative;
 use crate::Completion;
 use crate::input::Failure;
-use crate::state::{Run, Turn};
+use crate::state::{Phase, Run, Turn};
 
 /// A summary that has reached the limit on output before this cannot stand for a conversation.
 const MIN_CUT_SUMMARY_BYTES: usize = 4000;
@@ -15,6 +15,9 @@ const MAX_REFUSAL_BYTES: usize = 2000;
 
 const NUDGE: &str =
     "[Your reply was empty. If the task is not done, go on with it. If it is, give your answer.]";
+
+const MAKE_THE_CALL: &str = "[You wrote that as text, so nothing was run. If it is part of the task, do it now with a \
+    real tool call. If it was only meant to be read, give your answer again.]";
 
 /// The failure that a reply counts as, if it is not to enter the history.
 pub(super) fn unusable(
@@ -59,6 +62,36 @@ pub(crate) fn nudge(run: &Run, turn: &Turn) -> Option<RunEvent> {
     let [.., Entry::Step(_), Entry::Step(last)] = run.transcript.as_slice() else { return None };
     (last.reply.is_empty() && turn.steps < turn.setup.limits.steps)
         .then(|| RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(NUDGE.into()) })
+}
+
+/// An answer that may be a call written as text.
+pub struct DoubtfulAnswer<'a> {
+    pub text: &'a str,
+    /// The model has called nothing since it was last spoken to.
+    pub is_only_talk: bool,
+}
+
+impl Run {
+    /// The answer that is about to end the turn, unless the model has just been asked to make a call in its place.
+    pub fn doubtful_answer(&self) -> Option<DoubtfulAnswer<'_>> {
+        let turn = self.open_turn().filter(|turn| {
+            matches!(turn.phase, Phase::Replied(Finish::Complete | Finish::Length))
+                && (turn.wrapping_up.is_none() && !turn.cancelling && turn.schema.is_none())
+                && turn.steps < turn.setup.limits.steps
+        })?;
+        match entries(self, turn) {
+            [.., Entry::User(said), _] if said.text == MAKE_THE_CALL => None,
+            [.., before, Entry::Step(step)] => Some(DoubtfulAnswer {
+                text: &step.reply.text,
+                is_only_talk: matches!(before, Entry::User(_)),
+            }),
+            _ => None,
+        }
+    }
+}
+
+pub(crate) fn ask_for_the_call() -> RunEvent {
+    RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(MAKE_THE_CALL.into()) }
 }
 
 pub(crate) fn withheld(reply: Option<&Reply>) -> String {

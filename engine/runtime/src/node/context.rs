@@ -4,7 +4,8 @@
 use kiroku_core::Input;
 use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
-use kiroku_schemas::events::{Context, ContextSet, Encounter, Section, Sighting};
+use kiroku_schemas::events::{Context, ContextSet, Encounter, Root, Section, Sighting};
+use kiroku_schemas::model::Cast;
 use kiroku_schemas::text::head;
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{SKILL_FILE, prompt};
@@ -30,6 +31,8 @@ pub(super) struct Briefing {
     user: Option<UserId>,
     is_review: bool,
     has_skills: bool,
+    /// A small window has no room for those that come with Kiroku.
+    has_base_skills: bool,
     has_memory: bool,
     /// Those that it is given whole.
     skills: Vec<String>,
@@ -40,7 +43,7 @@ pub(super) struct Briefing {
 
 impl Briefing {
     /// `None` once it has been.
-    pub(super) fn wanted(journal: &Journal) -> Option<Self> {
+    pub(super) fn wanted(journal: &Journal, cast: Option<&Cast>) -> Option<Self> {
         let run = Some(journal.run()).filter(|run| run.template.is_none() && run.needs_model())?;
         let named = run
             .queue
@@ -54,6 +57,7 @@ impl Briefing {
             is_review: run.is_review(),
             presence: Presence::of(journal),
             has_skills: has("skills"),
+            has_base_skills: toolsets.is_some() || !worker::has_small_window(cast),
             has_memory: has("memory") && !run.is_subagent(),
             skills: run.origin.skills.clone(),
             chat: run
@@ -83,7 +87,11 @@ impl Briefing {
             for why in own.faults.iter().chain(engine.profile_faults().values()) {
                 control.tell(|| Progress::Warning(format!("a skill cannot be read: {why}")));
             }
-            learned.push(prompt::skills(own.among(others), settings.skills_bytes));
+            let mut skills = own.among(others);
+            skills.retain(|it| self.has_base_skills || it.root != Root::Base);
+            learned.extend(
+                (!skills.is_empty()).then(|| prompt::skills(skills, settings.skills_bytes)),
+            );
         }
         for name in &self.skills {
             learned.push(whole_skill(engine, executor, name).await?);

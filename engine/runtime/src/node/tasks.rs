@@ -155,7 +155,11 @@ impl Tasks {
                 let patience = if self.duty == Duty::Server { PATIENCE } else { BRIEF_PATIENCE };
                 opening
                     .ok_or_else(|| bug("the turn has no sandbox"))?
-                    .begin_turn(Briefing::wanted(journal), Presence::of(journal), patience)
+                    .begin_turn(
+                        Briefing::wanted(journal, run.cast.as_ref()),
+                        Presence::of(journal),
+                        patience,
+                    )
                     .boxed()
             }
             Task::Model(purpose, version) => {

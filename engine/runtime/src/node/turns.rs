@@ -83,7 +83,9 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
             Placement { workspace: text(&site.workspace), home: Some(text(&site.home)) };
         inputs.push(Input::Place(engine.record.machine.clone(), placement));
     }
-    if let (Some(briefing), Venue::Local(executor)) = (Briefing::wanted(journal), &venue) {
+    let cast =
+        if let Some(Input::Equip(selection)) = &equip { Some(&selection.cast) } else { None };
+    if let (Some(briefing), Venue::Local(executor)) = (Briefing::wanted(journal, cast), &venue) {
         inputs.push(briefing.gather(&engine, &**executor, &journal.control).await?);
     }
     let environment = match (Presence::of(journal), &venue) {
@@ -127,7 +129,7 @@ fn check_images(cast: &Cast, prompt: &Prompt) -> Result<(), Error> {
 /// It has no commands and no files, so any node can work it.
 async fn begin_review(journal: &mut Journal, equip: Input, limits: Limits) -> Result<Venue, Error> {
     let (engine, nowhere) = (journal.engine.clone(), Nowhere::default());
-    if let Some(briefing) = Briefing::wanted(journal) {
+    if let Some(briefing) = Briefing::wanted(journal, None) {
         journal.record(briefing.gather(&engine, &nowhere, &journal.control).await?)?;
     }
     let turn = TurnStarted {

@@ -2,6 +2,7 @@
 
 mod call;
 mod offer;
+mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};
@@ -60,6 +61,8 @@ pub struct Registry {
     absent: Vec<Absent>,
     /// The names of those that are offered only once `tool_search` has found them.
     deferred: BTreeSet<String>,
+    /// Tools are described briefly until they are loaded.
+    is_brief: bool,
     /// The list with nothing loaded on demand, which most runs get.
     usual_list: OnceLock<Arc<str>>,
 }
@@ -80,6 +83,8 @@ pub struct Rights {
     pub is_leaf: bool,
     /// The bytes of a request that the tools of servers and plugins may take. `None` is no limit.
     pub room: Option<usize>,
+    /// Its model has little room, and is likely to be a weak one.
+    pub has_small_window: bool,
 }
 
 /// Those that are made for a run as it needs them count too.

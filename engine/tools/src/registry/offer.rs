@@ -6,13 +6,23 @@ use std::sync::Arc;
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::transcript::ToolSpec;
 
+use serde_json::Value;
+
 use super::{ON_DEMAND, Registry, Rights, is_paged, is_reserved};
-use crate::builtin::{Cronjob, ExecuteCode, Kanban, ReadResult, ToolSearch};
+use crate::builtin::{
+    Cronjob, ExecuteCode, Kanban, ReadFile, ReadResult, Terminal, ToolSearch, WriteFile,
+};
 use crate::entry::Entry;
 use crate::tool::Tool as _;
 
 /// Few runs call these, and every request would pay for them.
 const RARE: [&str; 3] = [Cronjob::NAME, ExecuteCode::NAME, Kanban::NAME];
+
+/// All that a small window gets.
+const ESSENTIAL: [&str; 3] = [ReadFile::NAME, Terminal::NAME, WriteFile::NAME];
+
+/// A weak model takes the usual description for a search of anything at all.
+const BRIEF_SEARCH: &str = "Load a tool for memory, skills, schedules, the web or another service. It does not search files.";
 
 /// OpenAI's and Groq's limit.
 const MAX_TOOLS: usize = 128;
@@ -26,7 +36,8 @@ pub struct Offer {
 }
 
 impl Registry {
-    /// Leaves the rare tools to be searched for, unless the run has asked for its toolsets by name.
+    /// Leaves the rare tools to be searched for, or in a small window all but the essential ones,
+    /// unless the run has asked for its toolsets by name.
     /// So too those of servers and plugins, if together they are too large or too many.
     pub(super) fn defer(&mut self, rights: &Rights) {
         let is_external = |entry: &Entry| !entry.is_built_in && !is_reserved(&entry.name);
@@ -37,9 +48,12 @@ impl Registry {
             rights.room.is_some_and(|room| bytes > room) || self.entries.len() >= MAX_TOOLS;
         let is_deferred = |entry: &&Arc<Entry>| match is_external(entry) {
             true => is_crowded,
-            false => rights.toolsets.is_none() && RARE.contains(&entry.name.as_str()),
+            false if rights.toolsets.is_some() || entry.toolset == ON_DEMAND => false,
+            false if rights.has_small_window => !ESSENTIAL.contains(&entry.name.as_str()),
+            false => RARE.contains(&entry.name.as_str()),
         };
         let deferred: Vec<_> = self.entries.values().filter(is_deferred).cloned().collect();
+        self.is_brief = rights.has_small_window;
         self.deferred = deferred.iter().map(|entry| entry.name.clone()).collect();
         self.add((!deferred.is_empty()).then(|| Entry::built_in(ToolSearch(deferred))));
     }
@@ -50,7 +64,14 @@ impl Registry {
             Some(list) if loaded.is_empty() => list.clone(),
             _ => {
                 let offered = self.entries.values().filter(|entry| self.is_offered(entry, loaded));
-                let specs: Result<Vec<_>, _> = offered.map(|entry| spec(entry)).collect();
+                let specs: Result<Vec<_>, _> = offered
+                    .map(|entry| {
+                        match self.is_brief && entry.is_built_in && !loaded.contains(&entry.name) {
+                            true => brief_spec(entry),
+                            false => spec(entry),
+                        }
+                    })
+                    .collect();
                 serde_json::to_string(&specs?)?.into()
             }
         };
@@ -68,7 +89,7 @@ impl Registry {
         match entry.name.as_str() {
             ToolSearch::NAME => true,
             // Were it to join later, the provider's cache and the model's signatures would be lost.
-            ReadResult::NAME if self.entries.values().any(pages) => true,
+            ReadResult::NAME if !self.is_brief && self.entries.values().any(pages) => true,
             name if entry.toolset == ON_DEMAND || self.deferred.contains(name) => {
                 loaded.contains(&entry.name)
             }
@@ -82,5 +103,28 @@ pub(super) fn spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
         name: entry.name.clone(),
         description: entry.schema.description.clone(),
         parameters: serde_json::value::to_raw_value(&entry.schema.offered)?,
+    })
+}
+
+/// With only the first sentence of its description, and the arguments that it cannot do without.
+fn brief_spec(entry: &Entry) -> Result<ToolSpec, serde_json::Error> {
+    let (about, mut schema) = (&entry.schema.description, entry.schema.offered.clone());
+    if let Some(Value::Array(required)) = schema.get("required").cloned()
+        && let Some(Value::Object(properties)) = schema.get_mut("properties")
+    {
+        properties.retain(|name, _| required.iter().any(|it| it == name));
+        properties
+            .values_mut()
+            .filter_map(Value::as_object_mut)
+            .for_each(|it| _ = it.remove("description"));
+    }
+    let about = match entry.name.as_str() {
+        ToolSearch::NAME => BRIEF_SEARCH,
+        _ => about.split_inclusive(". ").next().unwrap_or_default().trim_end(),
+    };
+    Ok(ToolSpec {
+        name: entry.name.clone(),
+        description: about.to_owned(),
+        parameters: serde_json::value::to_raw_value(&schema)?,
     })
 }

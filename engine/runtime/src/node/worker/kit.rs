@@ -11,6 +11,8 @@ use crate::{Error, Progress};
 
 /// For a model whose window the settings do not give.
 const USUAL_WINDOW_TOKENS: u64 = 128_000;
+/// In less than this, the usual tools take over a tenth.
+const SMALL_WINDOW_TOKENS: u64 = 32_000;
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Default)]
@@ -34,6 +36,10 @@ pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
         .or_else(|| journal.engine.tooling.loaded().settings.toolsets.clone())
 }
 
+pub(in crate::node) fn has_small_window(cast: Option<&Cast>) -> bool {
+    cast.and_then(|cast| cast.lead.context_window).is_some_and(|it| it < SMALL_WINDOW_TOKENS)
+}
+
 impl Kit {
     pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
         let run = journal.run();
@@ -46,6 +52,7 @@ impl Kit {
             window.unwrap_or(USUAL_WINDOW_TOKENS).saturating_mul(BYTES_PER_TOKEN * share) / 100;
         let rights = Rights {
             room: usize::try_from(room).ok(),
+            has_small_window: has_small_window(run.cast.as_ref()),
             toolsets: toolsets(journal),
             is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
             is_subagent: run.is_subagent(),

@@ -23,7 +23,7 @@ use tokio::time::Instant;
 
 use self::edits::StreamEdit;
 use self::kit::Kit;
-pub(super) use self::kit::toolsets;
+pub(super) use self::kit::{has_small_window, toolsets};
 use super::journal::Journal;
 use super::tasks::{Tasks, missing};
 use super::venue::Venue;

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt as _;
-use kiroku_core::{Draft, Input, Occasion, Preparation, Verdict};
+use kiroku_core::{DoubtfulAnswer, Draft, Input, Occasion, Preparation, Verdict};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
 use kiroku_schemas::transcript::Entry;
@@ -22,6 +22,9 @@ use crate::{Error, Progress, clock};
 impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
         match preparation {
+            Preparation::Advance if self.has_written_a_call() => {
+                self.journal.record(Input::CallWritten)
+            }
             Preparation::Advance => self.journal.record(Input::Advance),
             Preparation::Render(_) if !self.kit.is_settled => self.await_servers().await,
             Preparation::Render(purpose) => self.render(purpose).await,
@@ -39,6 +42,16 @@ impl Worker {
             Preparation::Open(step) => Box::pin(self.open_step(step)).await,
             Preparation::Conclude => self.conclude(),
         }
+    }
+
+    fn has_written_a_call(&mut self) -> bool {
+        let run = self.journal.run();
+        let Some(DoubtfulAnswer { text, is_only_talk }) = run.doubtful_answer() else {
+            return false;
+        };
+        let (registry, is_weak) =
+            (self.kit.registry(&self.journal), kit::has_small_window(run.cast.as_ref()));
+        registry.finds_call_in(text) || (is_weak && is_only_talk && registry.finds_command_in(text))
     }
 
     /// For calls that this node has taken over. Returns whether it has waited.

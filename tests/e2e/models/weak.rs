@@ -1,0 +1,51 @@
+//! Help for weaker models.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const WRITTEN: &str =
+    r#"<tool_call>{"name": "terminal", "arguments": {"command": "touch never"}}</tool_call>"#;
+const SHOWN: &str = "Run this:\n```bash\ntouch never\n```";
+const SMALL: &str = "models.main.context_window = 8192";
+
+#[test]
+fn a_call_written_as_text_is_never_run_and_is_asked_for_once() {
+    let world = World::scripted(vec![say(WRITTEN), sh("touch made"), say(WRITTEN), say(WRITTEN)]);
+    let run = world.json(&["run", "go"]);
+    assert_eq!((&run["answer"], &run["outcome"]), (&json!(WRITTEN), &json!("unchecked")));
+    assert_eq!((world.has("made"), world.has("never")), (true, false));
+    let asked = world.provider.last().texts("user");
+    assert_eq!((world.provider.count(), asked.len()), (4, 3));
+    assert_has(&asked[1], &["nothing was run"]);
+    world.audit();
+}
+
+#[test]
+fn a_shown_command_is_an_answer_unless_a_small_model_has_only_talked() {
+    for (settings, replies, requests) in [
+        ("", vec![say(SHOWN)], 1),
+        (SMALL, vec![say(SHOWN)], 2),
+        (SMALL, vec![sh("true"), say(SHOWN)], 2),
+    ] {
+        let world = World::scripted(replies);
+        world.configure(settings);
+        world.kiroku(&["run", "go"]).exits(0);
+        assert_eq!((world.provider.count(), world.has("never")), (requests, false));
+    }
+}
+
+#[test]
+fn a_small_window_gets_fewer_and_shorter_tools_and_can_find_the_rest() {
+    let world = World::scripted(vec![
+        call("tool_search", json!({ "query": "patch", "limit": 1 })),
+        call("terminal", json!({ "command": "echo still", "timeout": 60 })),
+    ]);
+    world.configure(SMALL);
+    assert_has(&world.results()[1], &["still"]);
+    let requests = world.provider.requests();
+    assert_eq!(requests[0].tools(), ["read_file", "terminal", "tool_search", "write_file"]);
+    assert!(requests[0].bytes.len() < 3000, "{}", requests[0].bytes.len());
+    assert_has(requests[1].text(), &["\"patch\"", "replace_all"]);
+    world.audit();
+}
