@@ -27,7 +27,7 @@ fn run(prompt: &str, asks: Option<&str>) -> RunObject {
     };
     let run = json!({
         "id": RUN, "status": if asks.is_some() { "waiting" } else { "completed" }, "prompt": prompt, "model": "main",
-        "activity": asks.map(|_| json!({ "kind": "asking" })), "approvals": Vec::from_iter(asks.map(request)),
+        "outcome": "unchecked", "activity": asks.map(|_| json!({ "kind": "asking" })), "approvals": Vec::from_iter(asks.map(request)),
         "reviews": [], "lessons": [], "children": [], "after": [], "fresh_workspace": false, "priority": 0,
         "queued_messages": 0, "turns": 1, "steps": 1, "usage": usage(), "children_usage": usage(), "version": 9,
         "created_at": TIME, "updated_at": TIME,

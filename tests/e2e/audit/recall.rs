@@ -47,7 +47,7 @@ fn a_bad_page_is_followed_to_a_skill_two_runs_and_a_memory() {
         ),
         (&json!(1), 4)
     );
-    assert_eq!(listed(&world, "friday")["state"], "active");
+    assert_eq!(listed(&world, "friday")["state"], "candidate");
 
     let applied = world.json(&["recall", &site.url("/bad"), "--apply"]);
     let results = act(&world, &[view("friday"), json!(["skills_list", {}])]);

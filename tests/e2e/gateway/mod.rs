@@ -12,7 +12,8 @@ use crate::support::*;
 
 /// It does as its newest prompt says: `say TEXT`, `$ COMMAND`, or `[TOOL, ARGUMENTS]`.
 pub(crate) fn obey(request: &Request) -> Reply {
-    let prompt = request.texts("user").pop().unwrap();
+    let mut prompt = request.texts("user").pop().unwrap();
+    prompt.truncate(prompt.find("\n\n[The environment").unwrap_or(prompt.len()));
     if request.chat["messages"].as_array().unwrap().last().unwrap()["role"] == "tool" {
         say(&format!("result: {}", request.texts("tool").pop().unwrap()))
     } else if let Some(command) = prompt.strip_prefix("$ ") {
