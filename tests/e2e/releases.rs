@@ -1,5 +1,5 @@
 //! What a release has stored opens, whole, in every later one. `tests/fixtures/gather.py` makes the
-//! fixtures, which never change.
+//! fixtures, which never change once they are released.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::support::*;
 
-const RELEASES: [&str; 1] = ["release-1"];
+const RELEASES: [&str; 2] = ["release-1", "release-2"];
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
