@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 import urllib.request
 from dataclasses import dataclass
@@ -36,10 +37,12 @@ class Attempt:
 def confined(command: str, workspace: Path) -> subprocess.CompletedProcess[str]:
     """Runs what a model has written, with no network, no keys and only the workspace to write to."""
     sandbox = ["bwrap", "--unshare-all", "--die-with-parent", "--ro-bind", "/", "/", "--dev", "/dev"]
+    # The user's home is hidden, but for this Python, which the checkers need.
+    sandbox += ["--tmpfs", str(Path.home()), "--ro-bind", sys.base_prefix, sys.base_prefix]
     sandbox += ["--bind", str(workspace), str(workspace), "--chdir", str(workspace)]
     return subprocess.run(
         [*sandbox, "timeout", str(COMMAND_SECONDS), "bash", "-c", command],
-        env={"PATH": os.environ["PATH"], "HOME": str(Path.home())},
+        env={"PATH": f"{sys.base_prefix}/bin{os.pathsep}{os.environ['PATH']}", "HOME": str(Path.home())},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
