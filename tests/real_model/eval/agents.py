@@ -81,7 +81,7 @@ class Kiroku:
         flags = ["--model", self.model, "--max-steps", str(MAX_STEPS), "--json", "--quiet"]
         ended = kiroku("run", prompt, *flags, *(["--verify", check] if self.verifies else []))
         run = json.loads(ended.stdout or "{}")
-        if run.get("stop_reason", "setup_failed") in ("setup_failed", "model_failed", "out_of_money"):
+        if run.get("stop_reason", "setup_failed") in ("setup_failed", "out_of_money"):
             raise SystemExit(f"Kiroku cannot use the model:\n{ended.stderr}")
         events = [json.loads(line) for line in kiroku("events", "last", "--json").stdout.splitlines()]
         checks = sum(event["kind"] == "verify.started" for event in events)

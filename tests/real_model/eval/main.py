@@ -62,7 +62,9 @@ def install_checker(folder: Path) -> None:
 def warm_up(agent: Kiroku | BareLoop, workspace: Path) -> None:
     """Has the server load the model and read the system prompt, so that the first task is not timed on that."""
     workspace.mkdir(parents=True)
-    agent.attempt("Reply with just: OK", "true", workspace, WARM_UP_SECONDS)
+    attempt = agent.attempt("Reply with just: OK", "true", workspace, WARM_UP_SECONDS)
+    if not attempt.steps:
+        raise SystemExit(f"The model does not answer.\n{attempt.transcript}")
     shutil.rmtree(workspace.parent)
 
 
