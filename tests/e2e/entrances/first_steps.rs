@@ -109,6 +109,23 @@ fn init_takes_its_answers_from_a_pipe_and_needs_none_after_the_key() {
 }
 
 #[test]
+fn init_neither_drops_a_mistyped_cap_nor_takes_a_paid_model_for_free() {
+    let world = World::new(Provider::new(capable));
+    world.configure("models.main.price = { input = 300.0, output = 1500.0 }");
+    let (before, choice) =
+        (settings_of(&world), format!("5\n{}\nclaude-sonnet-5\n\n", world.provider.url()));
+    let mistyped = init_from_a_pipe(&world, &format!("{choice}5,50\n")).exits(2);
+    assert_has(&mistyped.stderr, &["`5,50` is not an answer"]);
+    assert_eq!(settings_of(&world), before);
+
+    assert_has(
+        &init_from_a_pipe(&world, &format!("{choice}20\n")).exits(0).stderr,
+        &["needs the model's price"],
+    );
+    assert_eq!(settings_of(&world).matches("price").count(), 1);
+}
+
+#[test]
 fn init_tells_of_a_small_window_and_of_a_model_that_calls_no_tool() {
     let mut world = World::scripted(vec![]);
     world.set("OLLAMA_HOST", &Front::ollama(&world.provider, 4096).root);

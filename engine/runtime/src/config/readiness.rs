@@ -55,6 +55,12 @@ impl Config {
             && known_of(model).server != Some(ServerKind::Ollama)
     }
 
+    /// Whether it runs on this machine, and is not a paid model behind a proxy here.
+    pub fn seems_local(&self, model: &ModelSpec) -> bool {
+        model.base_url.as_ref().is_some_and(|url| url.is_loopback())
+            && known_of(model).price.is_none()
+    }
+
     /// The name of a cap on cost that is set.
     pub(super) fn cap(&self) -> Option<&'static str> {
         let budget = self.settings.budget;
@@ -115,10 +121,9 @@ impl Config {
     pub fn warnings_about(&self, model: &ModelSpec) -> Vec<String> {
         let end = ending(model)
             .map(|end| format!("the model `{}` {end}; `kiroku init` chooses another", model.id));
-        let is_local = model.base_url.as_ref().is_some_and(|url| url.is_loopback())
-            && known_of(model).price.is_none();
-        let is_uncapped =
-            self.lacks_price(model) && !is_local && self.settings.daily_cap().is_some();
+        let is_uncapped = self.lacks_price(model)
+            && !self.seems_local(model)
+            && self.settings.daily_cap().is_some();
         let price = is_uncapped.then(|| {
             let hint = self.price_hint(model);
             format!(

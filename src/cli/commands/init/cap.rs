@@ -2,7 +2,7 @@
 
 use kiroku_runtime::SettingsDraft;
 use kiroku_schemas::Money;
-use kiroku_schemas::model::{BaseUrl, Currency, ModelSpec, Price};
+use kiroku_schemas::model::{Currency, ModelSpec, Price};
 use kiroku_schemas::settings::DailyCost;
 use serde_json::json;
 
@@ -31,7 +31,7 @@ pub(super) fn choose(draft: &mut SettingsDraft<'_>, model: &mut ModelSpec) -> Re
     let Some(cap) = ask_if_answered(&question, &default, understand)? else { return Ok(()) };
 
     if cap.is_some() && config.lacks_price(model) {
-        let Some(price) = ask_price(model, &unit)? else {
+        let Some(price) = ask_price(&unit, config.seems_local(model))? else {
             output::note("A cap needs the model's price, so that one is not saved.");
             return Ok(());
         };
@@ -45,9 +45,9 @@ pub(super) fn choose(draft: &mut SettingsDraft<'_>, model: &mut ModelSpec) -> Re
     Ok(draft.set(&["budget", "daily_cost"], &json!(DailyCost(cap)))?)
 }
 
-fn ask_price(model: &ModelSpec, unit: &str) -> Result<Option<Price>, Failure> {
+fn ask_price(unit: &str, is_local: bool) -> Result<Option<Price>, Failure> {
     output::note(format!(
-        "Its price is not known. Give that of a million tokens in {unit}: of input, of output, and\n\
+        "Its price in {unit} is not known. Give that of a million tokens: of input, of output, and\n\
          if it has a cache, of reading and of writing that. For example: 3 15 0.3 3.75"
     ));
     let understand = |answer: &str| {
@@ -60,7 +60,6 @@ fn ask_price(model: &ModelSpec, unit: &str) -> Result<Option<Price>, Failure> {
         (cache.len() <= 2)
             .then(|| Some(Price { input, output, cache_read, cache_write, tiers: vec![] }))
     };
-    let is_local = model.base_url.as_ref().is_some_and(BaseUrl::is_loopback);
     let default = if is_local { "0 0" } else { "unknown" };
     let answer = ask_if_answered("Its price, or `unknown`", default, understand)?;
     Ok(answer.or_else(|| understand(default)).flatten())

@@ -8,6 +8,7 @@ use ratatui::crossterm::terminal;
 
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert};
+use crate::cli::view::one_line;
 
 fn unanswered() -> Failure {
     Error::Usage("a question was left unanswered, and nothing has been saved".to_owned()).into()
@@ -18,23 +19,27 @@ fn read_line() -> Result<Option<String>, Failure> {
 }
 
 /// Until `understand` takes the answer, which for an empty line is the default. `None` if a pipe has
-/// no more answers.
+/// no more answers, unless its last was not understood.
 pub(super) fn ask_if_answered<T>(
     question: &str,
     default: &str,
     understand: impl Fn(&str) -> Option<T>,
 ) -> Result<Option<T>, Failure> {
+    let mut is_wanted = io::stdin().is_terminal();
     loop {
         let shown =
             if default.is_empty() { String::new() } else { format!(" [{}]", inert(default)) };
         write!(io::stderr(), "{question}{shown}: ")?;
         let Some(line) = read_line()? else {
             output::note("");
-            return if io::stdin().is_terminal() { Err(unanswered()) } else { Ok(None) };
+            return if is_wanted { Err(unanswered()) } else { Ok(None) };
         };
         let answer = [&line, default].into_iter().find(|it| !it.is_empty());
         if let Some(understood) = answer.and_then(&understand) {
             return Ok(Some(understood));
+        } else if !line.is_empty() {
+            output::note(format!("`{}` is not an answer to that.", inert(&one_line(&line, 80))));
+            is_wanted = true;
         }
     }
 }
