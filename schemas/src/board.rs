@@ -19,7 +19,7 @@ pub struct CardObject {
     /// The runs that must complete first.
     pub after: Vec<RunId>,
     pub user: Option<UserId>,
-    /// Why it is blocked, or has failed.
+    /// Why it waits, or has failed.
     pub reason: Option<String>,
     pub updated_at: Timestamp,
 }
@@ -29,7 +29,7 @@ pub struct CardObject {
 )]
 #[serde(rename_all = "snake_case")]
 pub enum Column {
-    /// It waits for other cards, or for its time.
+    /// It waits for other cards, for its time, or for the next day's money.
     Todo,
     /// It waits for a server.
     Ready,

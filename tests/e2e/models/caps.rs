@@ -135,6 +135,10 @@ fn at_the_daily_cap_a_servers_runs_wait_for_the_next_day_or_a_higher_cap() {
         for command in [&["show", id][..], &["list"]] {
             assert_has(&world.kiroku(command).stdout, &["waiting", "`budget.daily_cost`"]);
         }
+        let board = world.json(&["board"]);
+        let card = board.as_array().unwrap().iter().find(|card| card["id"] == id).unwrap();
+        assert_eq!(card["column"], "todo");
+        assert_has(card["reason"].as_str().unwrap(), &["`budget.daily_cost`"]);
         assert_eq!(world.kiroku(&["resume", id, "--json"]).json()["status"], "waiting");
 
         // The one worker is free.

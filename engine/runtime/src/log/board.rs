@@ -1,6 +1,6 @@
 //! The board: top-level runs, by what they wait for. It has no state of its own.
 
-use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::api::{Activity, RunObject, RunStatus};
 use kiroku_schemas::board::{CardObject, Column};
 use kiroku_schemas::text::clip;
 use kiroku_store::RunFilter;
@@ -12,6 +12,8 @@ use crate::{Error, Log, Scope, clock};
 const LOOKED_AT: u32 = 200;
 /// The cards that are shown of a finished one.
 const FINISHED: usize = 20;
+
+const AT_DAILY_CAP: &str = "it waits for the next day, since `budget.daily_cost` is reached";
 
 impl Folded {
     pub(crate) fn is_card(&self) -> bool {
@@ -56,15 +58,18 @@ impl Log {
         for other in run.after.iter().filter(|_| run.status == RunStatus::Queued) {
             waits |= !self.is_finished(*other).await?;
         }
+        let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
         let column = match run.status {
             RunStatus::Completed => Column::Done,
             RunStatus::Failed | RunStatus::Cancelled => Column::Failed,
             _ if run.has_stopped() => Column::Blocked,
+            _ if is_capped => Column::Todo,
             RunStatus::Queued if waits => Column::Todo,
             RunStatus::Queued => Column::Ready,
             RunStatus::Running | RunStatus::Waiting => Column::Running,
         };
         let request = run.approvals.first().map(|it| format!("it asks: {}", it.text));
+        let request = request.or(is_capped.then(|| AT_DAILY_CAP.to_owned()));
         Ok(CardObject {
             id: run.id,
             title: clip(
