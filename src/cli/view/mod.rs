@@ -202,11 +202,10 @@ pub(super) fn status(run: &RunObject) -> (Style, &'static str) {
     }
 }
 
-/// Whether the job was done, where the status leaves that open.
+/// Whether the job was done. That of a run that has not completed is named only if it was checked.
 pub(super) fn checked(run: &RunObject) -> Option<(Style, &'static str)> {
     match (run.outcome, run.status) {
         (RunOutcome::Succeeded, _) => Some((GOOD, "succeeded")),
-        (RunOutcome::Failed, RunStatus::Failed) => None,
         (RunOutcome::Failed, _) => Some((BAD, "failed")),
         (RunOutcome::Unchecked, status) => {
             (status == RunStatus::Completed).then_some((DIM, "unchecked"))
@@ -215,7 +214,10 @@ pub(super) fn checked(run: &RunObject) -> Option<(Style, &'static str)> {
 }
 
 fn status_and_outcome(run: &RunObject) -> String {
-    let words = [status(run)].into_iter().chain(checked(run)).map(|(style, it)| paint(style, it));
+    let words = [status(run)]
+        .into_iter()
+        .chain(checked(run).filter(|it| *it != status(run)))
+        .map(|(style, it)| paint(style, it));
     words.collect::<Vec<_>>().join(", ")
 }
 
