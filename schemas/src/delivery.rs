@@ -69,7 +69,7 @@ pub enum NoticeKind {
     Reply,
     Completed,
     Failed,
-    /// The run cannot go on until a person acts.
+    /// The run cannot go on until a person acts, or the next day's money comes.
     Waiting,
     /// A schedule's time has passed, and nothing was started.
     Missed,

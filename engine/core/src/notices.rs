@@ -9,12 +9,16 @@ use kiroku_schemas::{CallId, RunId};
 
 use crate::state::Run;
 
+const AT_DAILY_CAP: &str = "The daily cap on cost is reached. This goes on at midnight UTC, or once the server is \
+    restarted with a higher `budget.daily_cost`.";
+
 /// An event that the recipients may have to hear of, by what it says.
 pub enum Tidings {
     TurnEnded(StopReason),
     Dropped(StopReason, Option<String>),
     Asks(CallId, RequestKind, Request),
     Parked(String),
+    AtDailyCap,
 }
 
 impl Tidings {
@@ -37,6 +41,11 @@ impl Tidings {
                 Self::Asks(facts.call, facts.kind, request.clone())
             }
             RunEvent::Parked { content: Some(why), .. } => Self::Parked(why.text.clone()),
+            RunEvent::ModelDeferred { facts }
+                if facts.daily_cap.is_some() && run.wait_at_daily_cap().is_none() =>
+            {
+                Self::AtDailyCap
+            }
             _ => return None,
         })
     }
@@ -72,6 +81,7 @@ impl Run {
             (Tidings::Parked(why), _) => {
                 format!("It is parked: {why}\n\n`kiroku resume {short} --unpark` carries on.")
             }
+            (Tidings::AtDailyCap, _) => AT_DAILY_CAP.to_owned(),
             _ if origin.chat.is_some() => {
                 return self.reply(news, Topic { kind: NoticeKind::Reply, ..topic });
             }
@@ -107,7 +117,7 @@ impl Run {
                 (reason, turn.answer.as_deref(), turn.error.as_deref())
             }
             Tidings::Dropped(reason, error) => (reason, None, error.as_deref()),
-            Tidings::Asks(..) | Tidings::Parked(_) => return None,
+            Tidings::Asks(..) | Tidings::Parked(_) | Tidings::AtDailyCap => return None,
         };
         let text = match (answer.filter(|it| !it.trim().is_empty()), error) {
             _ if *reason == StopReason::Cancelled => "Stopped.".to_owned(),

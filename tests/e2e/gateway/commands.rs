@@ -192,3 +192,13 @@ fn only_a_file_of_the_workspace_is_sent_and_not_one_that_code_names() {
     stage.hear("the workspace has no such file");
     assert!(stage.posts().iter().all(|it| it.file.is_none()));
 }
+
+#[test]
+fn a_chat_hears_that_its_turn_waits_at_the_daily_cap() {
+    let stage = on("telegram");
+    // Each reply costs 0.01, and none is asked for with less than 1.024 left.
+    stage.configure("models.main.price = { input = 0, output = 1000 }\nbudget.daily_cost = 1.03");
+    let _server = stage.serve();
+    assert_eq!(stage.ask("ana", "say first"), "first");
+    assert_has(&stage.ask("ana", "say second"), &["daily cap", "budget.daily_cost"]);
+}
