@@ -44,8 +44,9 @@ fn a_small_window_gets_fewer_and_shorter_tools_and_can_find_the_rest() {
     world.configure(SMALL);
     assert_has(&world.results()[1], &["still"]);
     let requests = world.provider.requests();
-    assert_eq!(requests[0].tools(), ["read_file", "terminal", "tool_search", "write_file"]);
-    assert!(requests[0].bytes.len() < 3000, "{}", requests[0].bytes.len());
+    assert_eq!(requests[0].tools(), ["terminal", "tool_search"]);
+    assert_has(requests[0].text(), &["Reply only with tool calls"]);
+    assert!(requests[0].bytes.len() < 2000, "{}", requests[0].bytes.len());
     assert_has(requests[1].text(), &["\"patch\"", "replace_all"]);
     world.audit();
 }

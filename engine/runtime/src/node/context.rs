@@ -17,6 +17,8 @@ use super::{Control, Engine, Progress, review, worker};
 use crate::{Config, Error, Scope, config, decode_text};
 
 pub(super) const TEMPLATE: &str = include_str!("template.md");
+/// For a small window. With the usual one, a weak model describes the work in place of doing it.
+const BRIEF_TEMPLATE: &str = include_str!("brief_template.md");
 
 const MAX_SECTION_BYTES: usize = 64 << 10;
 
@@ -30,6 +32,7 @@ const IN_CHAT: &str = "The user writes from a chat app, and sees only your answe
 pub(super) struct Briefing {
     user: Option<UserId>,
     is_review: bool,
+    is_brief: bool,
     has_skills: bool,
     /// A small window has no room for those that come with Kiroku.
     has_base_skills: bool,
@@ -55,6 +58,7 @@ impl Briefing {
         Some(Self {
             user: run.origin.user.clone(),
             is_review: run.is_review(),
+            is_brief: worker::has_small_window(cast) && has("terminal"),
             presence: Presence::of(journal),
             has_skills: has("skills"),
             has_base_skills: toolsets.is_some() || !worker::has_small_window(cast),
@@ -102,9 +106,14 @@ impl Briefing {
                 settings.memory_bytes,
             ));
         }
-        let (template, mut sections) = match self.is_review {
-            true => (engine.log.share(review::TEMPLATE.into()).await?, vec![]),
-            false => (engine.template, from_files(&engine.config, executor, control).await?),
+        let template = match (self.is_review, self.is_brief) {
+            (true, _) => engine.log.share(review::TEMPLATE.into()).await?,
+            (_, true) => engine.log.share(BRIEF_TEMPLATE.into()).await?,
+            _ => engine.template,
+        };
+        let mut sections = match self.is_review {
+            true => vec![],
+            false => from_files(&engine.config, executor, control).await?,
         };
         sections.extend(self.schedule.into_iter().chain(self.chat));
         // Last, since it differs most from run to run.

@@ -9,17 +9,12 @@ use kiroku_schemas::transcript::ToolSpec;
 use serde_json::Value;
 
 use super::{ON_DEMAND, Registry, Rights, is_paged, is_reserved};
-use crate::builtin::{
-    Cronjob, ExecuteCode, Kanban, ReadFile, ReadResult, Terminal, ToolSearch, WriteFile,
-};
+use crate::builtin::{Cronjob, ExecuteCode, Kanban, ReadResult, Terminal, ToolSearch};
 use crate::entry::Entry;
 use crate::tool::Tool as _;
 
 /// Few runs call these, and every request would pay for them.
 const RARE: [&str; 3] = [Cronjob::NAME, ExecuteCode::NAME, Kanban::NAME];
-
-/// All that a small window gets.
-const ESSENTIAL: [&str; 3] = [ReadFile::NAME, Terminal::NAME, WriteFile::NAME];
 
 /// A weak model takes the usual description for a search of anything at all.
 const BRIEF_SEARCH: &str = "Load a tool for memory, skills, schedules, the web or another service. It does not search files.";
@@ -36,7 +31,7 @@ pub struct Offer {
 }
 
 impl Registry {
-    /// Leaves the rare tools to be searched for, or in a small window all but the essential ones,
+    /// Leaves the rare tools to be searched for, or in a small window all but `terminal`,
     /// unless the run has asked for its toolsets by name.
     /// So too those of servers and plugins, if together they are too large or too many.
     pub(super) fn defer(&mut self, rights: &Rights) {
@@ -49,7 +44,7 @@ impl Registry {
         let is_deferred = |entry: &&Arc<Entry>| match is_external(entry) {
             true => is_crowded,
             false if rights.toolsets.is_some() || entry.toolset == ON_DEMAND => false,
-            false if rights.has_small_window => !ESSENTIAL.contains(&entry.name.as_str()),
+            false if rights.has_small_window => entry.name != Terminal::NAME,
             false => RARE.contains(&entry.name.as_str()),
         };
         let deferred: Vec<_> = self.entries.values().filter(is_deferred).cloned().collect();
