@@ -78,6 +78,17 @@ fn an_empty_reply_to_results_gets_one_nudge_and_a_second_ends_the_turn() {
 }
 
 #[test]
+fn a_prompt_that_gets_two_empty_replies_is_followed_by_a_hint_and_more_are_no_answer() {
+    let world = World::new(Provider::new(|it| say(if it.number < 3 { "" } else { "done" })));
+    let run = world.json(&["run", "go"]);
+    assert_eq!((&run["answer"], world.count_events("answer.refused")), (&json!("done"), 1));
+    let asked: Vec<_> = world.provider.requests().iter().map(|it| it.texts("user").len()).collect();
+    assert_eq!(asked, [1, 1, 2, 2]);
+    assert_has(&world.provider.last().texts("user")[1], &["could not be read"]);
+    world.audit();
+}
+
+#[test]
 fn a_reply_that_fails_is_paid_for_as_its_usage_says() {
     let counts = json!({ "input_tokens": 100, "output_tokens": 10 });
     let failed = json!({ "status": "failed", "error": { "code": "server_error", "message": "no" }, "usage": counts });

@@ -16,6 +16,9 @@ const MAX_REFUSAL_BYTES: usize = 2000;
 const NUDGE: &str =
     "[Your reply was empty. If the task is not done, go on with it. If it is, give your answer.]";
 
+const CALL_AGAIN: &str = "[Your reply was empty. If it had a tool call, that could not be read: make a simpler one, \
+    with valid JSON.]";
+
 const MAKE_THE_CALL: &str = "[You wrote that as text, so nothing was run. If it is part of the task, do it now with a \
     real tool call. If it was only meant to be read, give your answer again.]";
 
@@ -51,17 +54,30 @@ fn entries<'a>(run: &'a Run, turn: &Turn) -> &'a [Entry] {
     run.transcript.get(turn.first_entry..).unwrap_or_default()
 }
 
-/// After tool results a model may hold that all is said, and would hold so again if asked again.
+/// Whether an empty reply enters the history, where the same request would only bring another.
 fn may_be_empty(run: &Run, turn: &Turn) -> bool {
-    run.last_step().is_some_and(|step| !step.results.is_empty())
-        || matches!(entries(run, turn), [.., Entry::Step(step), Entry::User(_)] if step.reply.is_empty())
+    match entries(run, turn) {
+        // After tool results a model may hold that all is said.
+        [.., Entry::Step(step)] => !step.results.is_empty(),
+        [.., Entry::Step(step), Entry::User(said)] if step.reply.is_empty() => said.text == NUDGE,
+        // Some servers drop a call that they cannot read. The first time, it may be chance.
+        _ => {
+            turn.inquiry(Purpose::Work).trouble.attempts > 0
+                && turn.steps.saturating_add(1) < turn.setup.limits.steps
+        }
+    }
 }
 
-/// Asks the model to go on, if it has met tool results with an empty reply.
+/// Asks the model to go on, once, if its reply is empty.
 pub(crate) fn nudge(run: &Run, turn: &Turn) -> Option<RunEvent> {
-    let [.., Entry::Step(_), Entry::Step(last)] = run.transcript.as_slice() else { return None };
+    let [.., before, Entry::Step(last)] = run.transcript.as_slice() else { return None };
+    let note = match before {
+        Entry::Step(_) => NUDGE,
+        Entry::User(said) if said.text == NUDGE => return None,
+        Entry::User(_) => CALL_AGAIN,
+    };
     (last.reply.is_empty() && turn.steps < turn.setup.limits.steps)
-        .then(|| RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(NUDGE.into()) })
+        .then(|| RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(note.into()) })
 }
 
 /// An answer that may be a call written as text.
