@@ -49,7 +49,6 @@ pub use decide::{Refusal, decide};
 pub use flow::{Flow, Opening, StepReport};
 pub use hooks::Occasion;
 pub use input::{Draft, Failure, Input, Moment, Selection, Verdict};
-pub use inquiries::DoubtfulAnswer;
 pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use learning::Experience;
 pub use notices::Tidings;

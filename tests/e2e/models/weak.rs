@@ -22,17 +22,10 @@ fn a_call_written_as_text_is_never_run_and_is_asked_for_once() {
 }
 
 #[test]
-fn a_shown_command_is_an_answer_unless_a_small_model_has_only_talked() {
-    for (settings, replies, requests) in [
-        ("", vec![say(SHOWN)], 1),
-        (SMALL, vec![say(SHOWN)], 2),
-        (SMALL, vec![sh("true"), say(SHOWN)], 2),
-    ] {
-        let world = World::scripted(replies);
-        world.configure(settings);
-        world.kiroku(&["run", "go"]).exits(0);
-        assert_eq!((world.provider.count(), world.has("never")), (requests, false));
-    }
+fn a_shown_command_is_an_answer() {
+    let world = World::scripted(vec![say(SHOWN)]);
+    world.kiroku(&["run", "go"]).exits(0);
+    assert_eq!((world.provider.count(), world.has("never")), (1, false));
 }
 
 #[test]

@@ -14,7 +14,6 @@ use kiroku_schemas::model::ModelSpec;
 
 pub(crate) use self::fold::{failed, fell_back, replied, requested, timer_fired};
 pub(crate) use self::remedies::{fail, interrupt, remedy};
-pub use self::replies::DoubtfulAnswer;
 pub(crate) use self::replies::{ask_for_the_call, nudge, withheld};
 pub(crate) use self::requests::{receive, request};
 use crate::state::{Mark, Run, Turn};

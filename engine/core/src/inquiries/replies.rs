@@ -80,16 +80,9 @@ pub(crate) fn nudge(run: &Run, turn: &Turn) -> Option<RunEvent> {
         .then(|| RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(note.into()) })
 }
 
-/// An answer that may be a call written as text.
-pub struct DoubtfulAnswer<'a> {
-    pub text: &'a str,
-    /// The model has called nothing since it was last spoken to.
-    pub is_only_talk: bool,
-}
-
 impl Run {
     /// The answer that is about to end the turn, unless the model has just been asked to make a call in its place.
-    pub fn doubtful_answer(&self) -> Option<DoubtfulAnswer<'_>> {
+    pub fn doubtful_answer(&self) -> Option<&str> {
         let turn = self.open_turn().filter(|turn| {
             matches!(turn.phase, Phase::Replied(Finish::Complete | Finish::Length))
                 && (turn.wrapping_up.is_none() && !turn.cancelling && turn.schema.is_none())
@@ -97,10 +90,7 @@ impl Run {
         })?;
         match entries(self, turn) {
             [.., Entry::User(said), _] if said.text == MAKE_THE_CALL => None,
-            [.., before, Entry::Step(step)] => Some(DoubtfulAnswer {
-                text: &step.reply.text,
-                is_only_talk: matches!(before, Entry::User(_)),
-            }),
+            [.., Entry::Step(step)] => Some(&step.reply.text),
             _ => None,
         }
     }

@@ -13,8 +13,6 @@ const FORMS: [&str; 3] = [
     r#"([[:word:]-]+)(?:\(|\s*\{)[\s{"']*([[:word:]]+)["']?\s*[=:]"#,
 ];
 
-const SHELL_BLOCKS: [&str; 3] = ["```bash", "```sh", "```console"];
-
 impl Registry {
     pub fn finds_call_in(&self, text: &str) -> bool {
         static PATTERNS: LazyLock<Vec<Regex>> =
@@ -30,11 +28,6 @@ impl Registry {
         // Most answers are spared the cost of compiling them.
         text.contains(['{', '<', '[', '='])
             && PATTERNS.iter().any(|it| it.captures_iter(text).any(is_call))
-    }
-
-    /// Whether it shows a command that `terminal` could have run. From an able model that is an answer.
-    pub fn finds_command_in(&self, text: &str) -> bool {
-        self.entries.contains_key("terminal") && SHELL_BLOCKS.iter().any(|it| text.contains(it))
     }
 }
 

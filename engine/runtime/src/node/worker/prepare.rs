@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt as _;
-use kiroku_core::{DoubtfulAnswer, Draft, Input, Occasion, Preparation, Verdict};
+use kiroku_core::{Draft, Input, Occasion, Preparation, Verdict};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
 use kiroku_schemas::transcript::Entry;
@@ -45,13 +45,8 @@ impl Worker {
     }
 
     fn has_written_a_call(&mut self) -> bool {
-        let run = self.journal.run();
-        let Some(DoubtfulAnswer { text, is_only_talk }) = run.doubtful_answer() else {
-            return false;
-        };
-        let (registry, is_weak) =
-            (self.kit.registry(&self.journal), kit::has_small_window(run.cast.as_ref()));
-        registry.finds_call_in(text) || (is_weak && is_only_talk && registry.finds_command_in(text))
+        let answer = self.journal.run().doubtful_answer();
+        answer.is_some_and(|text| self.kit.registry(&self.journal).finds_call_in(text))
     }
 
     /// For calls that this node has taken over. Returns whether it has waited.
