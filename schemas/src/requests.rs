@@ -143,9 +143,31 @@ pub struct NewFork {
 #[serde(deny_unknown_fields)]
 pub struct Answer {
     pub decision: Decision,
-    /// The answer to a question, or the reason for a denial. The model is told it.
+    /// The answer to a question, the reason for a denial, or the output of a workflow's `approve` step.
     #[serde(default)]
     pub text: String,
+}
+
+/// Refusals in the commonest languages. A mistake here can only deny.
+#[rustfmt::skip]
+const REFUSALS: &[&str] = &[
+    "abort", "cancel", "d", "decline", "denied", "deny", "do not", "don't", "dont", "n", "nah", "never",
+    "no", "nope", "not", "refuse", "reject", "stop", "nee", "nein", "nej", "nie", "non", "não", "нет",
+    "いいえ", "だめ", "やめて", "不", "不要", "不行", "아니", "아니요",
+];
+
+impl Answer {
+    /// What a person has typed at a request for approval, if it begins with a refusal.
+    pub fn refusal_in(typed: &str) -> Option<Self> {
+        let plain = typed.to_lowercase().replace('’', "'");
+        let words = plain.split(|it: char| !it.is_alphanumeric() && it != '\'');
+        let words: Vec<_> = words.filter(|it| !it.is_empty() && *it != "please").collect();
+        let length = (1..=2).find(|length| {
+            words.get(..*length).is_some_and(|start| REFUSALS.contains(&start.join(" ").as_str()))
+        })?;
+        let text = if words.len() > length { typed.trim() } else { "" };
+        Some(Self { decision: Decision::Deny, text: text.to_owned() })
+    }
 }
 
 // What a run asks of a subagent. A doc comment would be sent with every request.

@@ -52,8 +52,7 @@ pub(crate) fn understand(approval: &ApprovalObject, line: &str) -> Option<Answer
         }
         (_, "o" | "once" | "y" | "yes") => (Decision::Approve, ""),
         (_, "a" | "always") => (Decision::Always, ""),
-        (_, "d" | "deny" | "n" | "no") => (Decision::Deny, ""),
-        _ => return None,
+        _ => return Answer::refusal_in(line),
     };
     Some(Answer { decision, text: text.to_owned() })
 }

@@ -205,3 +205,14 @@ fn always_also_settles_the_calls_that_wait_under_the_same_rule() {
     let left = world.json(&["approve", &first, "--always"])["approvals"].clone();
     assert_eq!((left.as_array().unwrap().len(), &left[0]["text"]), (1, &json!(commands[2])));
 }
+
+#[test]
+fn an_answer_in_words_approves_no_call() {
+    let world = asking(vec![sh("touch made")], "");
+    world.kiroku(&["run", "go"]).exits(3);
+    for words in ["no", "yes"] {
+        assert_has(&world.kiroku(&["answer", "last", words]).exits(2).stderr, &["kiroku deny"]);
+    }
+    world.kiroku(&["resume", "last"]).exits(3);
+    assert!(!world.has("made"));
+}

@@ -1,7 +1,7 @@
 //! `approvals`, and the three ways to answer one.
 
-use kiroku_runtime::{Log, Node, RunFilter};
-use kiroku_schemas::events::Decision;
+use kiroku_runtime::{ApprovalId, Error, Log, Node, RunFilter};
+use kiroku_schemas::events::{Decision, RequestKind};
 use kiroku_schemas::requests::Answer;
 
 use super::Outcome;
@@ -43,18 +43,16 @@ pub(in crate::cli) struct Approve {
     /// Do not ask again in this run under the same rules
     #[arg(long)]
     always: bool,
+    /// Words to go with it; they are the output of a workflow's `approve` step
+    #[arg(long, value_name = "TEXT")]
+    text: Option<String>,
 }
 
 impl Approve {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        answer(
-            node,
-            format,
-            &self.id,
-            if self.always { Decision::Always } else { Decision::Approve },
-            String::new(),
-        )
-        .await
+        let id = node.log().find_approval(&self.id).await?;
+        let decision = if self.always { Decision::Always } else { Decision::Approve };
+        answer(node, format, id, decision, self.text.unwrap_or_default()).await
     }
 }
 
@@ -73,11 +71,12 @@ pub(in crate::cli) struct Deny {
 
 impl Deny {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        answer(node, format, &self.id, Decision::Deny, self.reason.unwrap_or_default()).await
+        let id = node.log().find_approval(&self.id).await?;
+        answer(node, format, id, Decision::Deny, self.reason.unwrap_or_default()).await
     }
 }
 
-/// Answer the agent's question
+/// Answer the agent's question; this never approves a call
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kiroku answer 4c726e1e.3 \"Use PostgreSQL\"")]
 pub(in crate::cli) struct Reply {
@@ -89,24 +88,31 @@ pub(in crate::cli) struct Reply {
 
 impl Reply {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        answer(node, format, &self.id, Decision::Approve, self.text).await
+        let id = node.log().find_approval(&self.id).await?;
+        let open = node.log().run(id.run).await?.approvals;
+        match open.iter().find(|it| (it.run, it.call) == (id.run, id.call)) {
+            Some(it) if it.kind == RequestKind::Question => {
+                answer(node, format, id, Decision::Approve, self.text).await
+            }
+            Some(it) => Err(Error::Usage(format!(
+                "{0} is a request for approval, not a question, and it still waits; \
+                 use `kiroku approve {0} [--text TEXT]` or `kiroku deny {0} [--reason TEXT]`",
+                it.short_id()
+            ))
+            .into()),
+            None => Err(id.not_open().into()),
+        }
     }
 }
 
 async fn answer(
     node: &Node,
     format: Format,
-    id: &str,
+    id: ApprovalId,
     decision: Decision,
     text: String,
 ) -> Outcome {
-    let run = node
-        .answer(
-            node.log().find_approval(id).await?,
-            Answer { decision, text },
-            node.config().user(),
-        )
-        .await?;
+    let run = node.answer(id, Answer { decision, text }, node.config().user()).await?;
     format.print(&run, view::outcome)?;
     Ok(Status::Done)
 }

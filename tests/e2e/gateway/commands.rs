@@ -202,3 +202,14 @@ fn a_chat_hears_that_its_turn_waits_at_the_daily_cap() {
     assert_eq!(stage.ask("ana", "say first"), "first");
     assert_has(&stage.ask("ana", "say second"), &["daily cap", "budget.daily_cost"]);
 }
+
+#[test]
+fn typed_words_can_deny_a_call_and_never_approve_one() {
+    let stage = on("telegram");
+    let _server = stage.serve();
+    assert_has(&stage.ask("ana", "$ rm -r data"), &["needs approval"]);
+    assert_has(&stage.ask("ana", "yes"), &["Nothing is approved", "/approve"]);
+    stage.say("ana", "No, don’t: it is all I have");
+    assert_has(&stage.hear("result:").text, &["denied", "all I have"]);
+    assert_eq!(stage.ask("ana", "no"), "heard no.");
+}

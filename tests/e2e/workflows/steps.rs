@@ -197,7 +197,9 @@ fn a_person_approves_denies_or_lets_a_request_expire() {
             .as_str()
             .unwrap()
     };
-    world.json(&["answer", id("First"), "ship it"]);
+    let refusal = world.kiroku(&["answer", id("First"), "No, do not deploy"]).exits(2).stderr;
+    assert_has(&refusal, &["still waits", "--text"]);
+    world.json(&["approve", id("First"), "--text", "ship it"]);
     world.kiroku(&["resume", "last"]).exits(3);
     assert_eq!(world.read("note"), "ship it\n");
     world.json(&["deny", id("Second"), "--reason", "not today"]);

@@ -53,6 +53,12 @@ impl From<Wish> for Input {
     }
 }
 
+impl ApprovalId {
+    pub fn not_open(self) -> Error {
+        Error::Refused { run: self.run, refusal: Refusal::NotAsked }
+    }
+}
+
 impl Node {
     /// Queues another prompt. With a key, doing so again changes nothing.
     pub async fn send(

@@ -93,14 +93,14 @@ pub fn command_in(text: &str) -> Option<&'static str> {
 }
 
 impl Node {
-    /// `None` if the text is no command.
+    /// `None` if the text is no command, and no reply to a request for approval.
     pub(super) async fn slash(
         &self,
         text: &str,
         speaker: &Speaker,
     ) -> Result<Option<Response>, Error> {
         let (first, rest) = first_word(text.trim());
-        let Some(name) = name_in(text) else { return Ok(None) };
+        let Some(name) = name_in(text) else { return self.reply_to_approvals(text, speaker).await };
         if name == "start" || command_in(text).is_some() {
             return self.obey(&name, rest, speaker).await.map(Some);
         }
@@ -304,6 +304,40 @@ impl Node {
         let id = ApprovalId { run: request.run, call: request.call };
         self.answer(id, Answer { decision, text: text.to_owned() }, speaker.actor.clone()).await?;
         say(if decision == Decision::Deny { "Denied." } else { "Approved." })
+    }
+
+    /// Words can deny the calls that wait in a conversation, and never approve them.
+    async fn reply_to_approvals(
+        &self,
+        text: &str,
+        speaker: &Speaker,
+    ) -> Result<Option<Response>, Error> {
+        let refusal = Answer::refusal_in(text);
+        let is_assent = ["y", "yes", "ok"].contains(&text.trim().to_lowercase().as_str());
+        let Some(run) = speaker.run.filter(|_| refusal.is_some() || is_assent) else {
+            return Ok(None);
+        };
+        let mut open = vec![];
+        for request in self.log().run(run).await?.approvals {
+            if request.requested_at <= speaker.spoke_at
+                && self.may_answer(speaker, &request, Decision::Deny).await?
+            {
+                open.push(request);
+            }
+        }
+        // A question takes any words for its answer.
+        if open.iter().any(|it| it.kind == RequestKind::Question) {
+            return Ok(None);
+        }
+        let Some(first) = open.first().map(ApprovalObject::short_id) else { return Ok(None) };
+        let Some(refusal) = refusal else {
+            return say(format!("Nothing is approved. To approve, send `/approve {first}`."))
+                .map(Some);
+        };
+        for request in open {
+            self.answer(request.into(), refusal.clone(), speaker.actor.clone()).await?;
+        }
+        say("Denied.").map(Some)
     }
 
     /// From a chat, only what was asked in that chat. Anyone may say no to their own run, or answer its question.
