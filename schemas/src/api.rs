@@ -201,6 +201,9 @@ pub struct ApprovalObject {
     pub arguments: String,
     /// The rules that ask for approval.
     pub rules: Vec<String>,
+    /// What the decision `always` would allow for the rest of the run, in words. Null if only this call.
+    #[serde(default)]
+    pub always: Option<String>,
     /// The answers that a question suggests.
     pub choices: Vec<String>,
     pub requested_at: Timestamp,
@@ -214,6 +217,15 @@ impl ApprovalObject {
         match arguments.get("workdir").and_then(Value::as_str).filter(|_| self.tool == "terminal") {
             Some(folder) => format!("{}\n(in the folder {folder})", self.text),
             None => self.text.clone(),
+        }
+    }
+
+    /// What "always" covers, as a sentence.
+    pub fn about_always(&self) -> String {
+        match &self.always {
+            Some(scope) => format!("\"Always\" allows, for the rest of this run, {scope}."),
+            None => "\"Always\" allows only this call, since it depends on more than its text."
+                .to_owned(),
         }
     }
 

@@ -108,7 +108,11 @@ pub(super) fn permission(request: &ApprovalObject) -> (ToolCallUpdate, Vec<Permi
         .title(format!("{}: {}", request.tool, request.whole_text()))
         .kind(kind_of(&request.tool))
         .raw_input(serde_json::from_str::<Value>(&request.arguments).ok());
-    let options =
-        CHOICES.map(|(decision, name, kind)| PermissionOption::new(word(decision), name, kind));
+    let options = CHOICES.map(|(decision, name, kind)| match (decision, &request.always) {
+        (Decision::Always, Some(scope)) => {
+            PermissionOption::new(word(decision), format!("{name}: {scope}"), kind)
+        }
+        _ => PermissionOption::new(word(decision), name, kind),
+    });
     (ToolCallUpdate::new(request.id.clone(), fields), options.into())
 }

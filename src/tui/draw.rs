@@ -183,6 +183,7 @@ fn request(request: &ApprovalObject, width: usize) -> Lines {
     let lines = [title.yellow().bold(), request.whole_text().into()]
         .into_iter()
         .chain(choices)
+        .chain((request.kind == RequestKind::Approval).then(|| request.about_always().dim()))
         .chain([how.yellow()]);
     lines.flat_map(|it: Span<'_>| wrap("┃ ".yellow(), &[it], width)).collect()
 }

@@ -106,7 +106,7 @@ fn an_approval_takes_a_clear_answer_and_no_stray_enter() {
     let mut screen = screen(&[]);
     screen.take(Input::Tidings(Tidings::Text("I will remove **the bui".to_owned())));
     screen.take(Input::Tidings(Tidings::State(run("", Some("rm -rf build")).into())));
-    insta::assert_snapshot!(drawn(&mut screen, 60, 11));
+    insta::assert_snapshot!(drawn(&mut screen, 60, 13));
     assert_eq!(key(&mut screen, KeyCode::Enter), None);
     paste(&mut screen, "yes, but why?");
     assert_eq!(
@@ -126,12 +126,12 @@ fn an_approval_that_is_taller_than_the_screen_must_be_read_first() {
     let mut run = run("", Some(&format!("rm -r d{}", "\necho".repeat(8))));
     run.approvals.iter_mut().for_each(|it| it.arguments = json!({ "workdir": "sub" }).to_string());
     screen.take(Input::Tidings(Tidings::State(run.into())));
-    let shown = drawn(&mut screen, 60, 12);
+    let shown = drawn(&mut screen, 60, 14);
     assert!(shown.contains("(in the folder sub)") && shown.contains("more above"), "{shown}");
     paste(&mut screen, "y");
     assert_eq!(key(&mut screen, KeyCode::Enter), None);
     key(&mut screen, KeyCode::PageUp);
-    assert!(drawn(&mut screen, 60, 12).contains("rm -r d"));
+    assert!(drawn(&mut screen, 60, 14).contains("rm -r d"));
     paste(&mut screen, "y");
     assert!(matches!(key(&mut screen, KeyCode::Enter), Some(Order::Answer(..))));
 }

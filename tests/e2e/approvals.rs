@@ -196,14 +196,23 @@ fn on_a_terminal_run_asks_in_place() {
 }
 
 #[test]
-fn always_also_settles_the_calls_that_wait_under_the_same_rule() {
-    let commands = ["rm -r a", "rm -r b", "git reset --hard"];
-    let calls = commands.map(|command| ("terminal", json!({ "command": command })));
-    let world = World::scripted(vec![Reply::Call(calls.into())]);
-    world.kiroku(&["run", "go"]).exits(3);
-    let first = world.json(&["approvals"])[0]["id"].as_str().unwrap().to_owned();
-    let left = world.json(&["approve", &first, "--always"])["approvals"].clone();
-    assert_eq!((left.as_array().unwrap().len(), &left[0]["text"]), (1, &json!(commands[2])));
+fn always_covers_only_what_its_request_has_said() {
+    let waiting = gated_calls(&["rm -rf scratch", "true; rm -rf scratch", "rm -rf .git"]);
+    let world = World::scripted(vec![waiting, sh("rm -rf scratch; cd sub"), sh("rm -rf scratch")]);
+    world.write("sub/scratch/kept", "");
+    let scope = format!("this exact command in {}", world.workspace.display());
+    assert_has(&world.kiroku(&["run", "go"]).exits(3).stderr, &[&scope]);
+    let first = world.json(&["approvals"])[0].clone();
+    assert_eq!(first["always"], scope);
+    let left =
+        world.json(&["approve", first["id"].as_str().unwrap(), "--always"])["approvals"].clone();
+    assert_eq!((left.as_array().unwrap().len(), &left[0]["text"]), (1, &json!("rm -rf .git")));
+
+    world.kiroku(&["deny", "last"]).exits(0);
+    world.kiroku(&["resume", "last"]).exits(3);
+    world.kiroku(&["approve", "last"]).exits(0);
+    assert_has(&world.kiroku(&["resume", "last"]).exits(3).stderr, &["/sub."]);
+    assert!(world.has("sub/scratch/kept"));
 }
 
 #[test]

@@ -285,7 +285,7 @@ fn responded(run: &mut Run, call: CallId, response: Response) {
     };
     let Some(ask) = ask else { return };
     if matches!(response, Response::Answered(Answer { decision: Decision::Always, .. })) {
-        run.waived.extend(ask.request.rules.iter().cloned());
+        run.waived.extend(ask.request.waivers());
     }
     ask.response = Some(response);
 }

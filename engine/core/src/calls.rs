@@ -1,18 +1,19 @@
 //! The calls of one reply: which run now, which wait for a person, and which never run.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{
     ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
-    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolSuspended,
+    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolSuspended, Waiver,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 
-use crate::approvals::{Ruling, judge};
+use crate::approvals::{Concern, Ruling, judge};
 use crate::children::{self, Delegation};
 use crate::input::{Moment, Verdict};
 use crate::state::{Batch, Response, Run, Turn};
@@ -130,8 +131,8 @@ fn fate(
     let command =
         if let Verdict::Valid { command, .. } = &verdict { command.as_deref() } else { None };
     let judgements = batch.judgements.get(&id).map_or(&[][..], Vec::as_slice);
-    let hooks_ask = hooks::asking(judgements).filter(|rule| !run.waived.contains(rule));
-    let ruling = judge(rules, &run.waived, &call.name, command).and_ask(hooks_ask);
+    let hooks_ask = hooks::asking(judgements).map(Concern::of_rule);
+    let ruling = judge(rules, &run.subject(call, command)).amended(hooks_ask, &run.waived);
     if let Some(refusal) = hooks::refusal(judgements) {
         return Fate::Close(ToolOutcome::Denied, refusal);
     }
@@ -173,9 +174,13 @@ fn fate(
             Fate::Close(ToolOutcome::Ok, answer.text.clone())
         }
         (Verdict::Question(question), _, None) => Fate::Ask(RequestKind::Question, question),
-        (Verdict::Valid { command, .. }, Ruling::Ask(rules), None) => {
+        (Verdict::Valid { command, .. }, Ruling::Ask(concerns), None) => {
             let text = command.unwrap_or_else(|| call.arguments.clone());
-            Fate::Ask(RequestKind::Approval, Request { text, rules, choices: vec![] })
+            let rules = Concern::rules_of(&concerns);
+            // If any concern cannot be waived, "always" is "once".
+            let always: Option<BTreeSet<_>> = concerns.into_iter().map(|it| it.waiver).collect();
+            let always = Some(always.into_iter().flatten().collect());
+            Fate::Ask(RequestKind::Approval, Request { text, rules, choices: vec![], always })
         }
         (Verdict::Valid { effect, .. }, ..) => Fate::Run(effect),
         (Verdict::Children(_), ..) => Fate::Run(EffectClass::Delegation),
@@ -235,12 +240,16 @@ pub(crate) fn answer(
     {
         return Err(Refusal::NoText);
     }
-    let is_waived = |rule| run.waived.contains(rule) || ask.request.rules.contains(rule);
+    let waivers = ask.request.waivers();
+    let is_covered = |needed: Vec<Waiver>| {
+        !needed.is_empty()
+            && needed.iter().all(|it| run.waived.contains(it) || waivers.contains(it))
+    };
     let settled = run.asks().filter(|other| {
         decision == Decision::Always
             && other.facts.call != call
             && other.facts.kind == RequestKind::Approval
-            && other.request.rules.iter().all(is_waived)
+            && is_covered(other.request.waivers())
     });
     let answered = |call| RunEvent::ApprovalAnswered {
         facts: ApprovalAnswered { call, decision },

@@ -2,18 +2,17 @@
 
 #![allow(clippy::panic, reason = "how a finding is reported")]
 
-use std::collections::BTreeSet;
-
 use kiroku_schemas::settings::Approvals;
 
-use crate::approvals::{Ruling, judge};
+use crate::approvals::{Ruling, Subject, judge};
 
 /// Nothing that follows a command hides it from the rules.
 pub fn command(input: &[u8]) {
     let rules = Approvals { deny: vec!["reboot".to_owned()], ..Approvals::default() };
     let text = format!("reboot\n{}", String::from_utf8_lossy(input));
-    assert_ne!(judge(&rules, &BTreeSet::new(), "terminal", Some(&text)), Ruling::Allow);
-    judge(&Approvals::default(), &BTreeSet::new(), "terminal", Some(&text));
+    let subject = Subject { tool: "terminal", command: Some(&text), folder: "/".to_owned() };
+    assert_ne!(judge(&rules, &subject), Ruling::Allow);
+    judge(&Approvals::default(), &subject);
 }
 
 pub fn commands() -> Vec<Vec<u8>> {

@@ -1,9 +1,8 @@
 //! What other settings would have made of a recorded moment, by the very rules that decide a live one.
 
-use std::collections::BTreeSet;
-
-use kiroku_schemas::events::{Limits, ModelRequested, StopReason};
+use kiroku_schemas::events::{Limits, ModelRequested, StopReason, Waiver};
 use kiroku_schemas::settings::{Approvals, Budget};
+use kiroku_schemas::transcript::ToolCall;
 
 use crate::approvals::{Ruling, judge};
 use crate::limits;
@@ -11,19 +10,23 @@ use crate::state::{Run, Turn};
 
 impl Run {
     /// What a person had waived by then stays waived.
-    pub fn would_rule(&self, rules: &Approvals, tool: &str, command: Option<&str>) -> Ruling {
-        judge(rules, &self.waived, tool, command)
+    pub fn would_rule(&self, rules: &Approvals, call: &ToolCall, command: Option<&str>) -> Ruling {
+        judge(rules, &self.subject(call, command)).amended([], &self.waived)
     }
 
-    /// The rule, if any, that would have asked about this call had nobody waived it.
-    pub fn waiver_for(&self, tool: &str, command: Option<&str>) -> Option<String> {
+    /// The waiver, if any, without which this call would have been asked about.
+    pub fn waiver_for(&self, call: &ToolCall, command: Option<&str>) -> Option<Waiver> {
         self.waived.first()?;
-        let rules =
-            Approvals { ask: self.waived.iter().cloned().collect(), ..Approvals::default() };
-        let Ruling::Ask(asking) = judge(&rules, &BTreeSet::new(), tool, command) else {
+        let ask = self.waived.iter().filter_map(|waiver| match waiver {
+            Waiver::Rule(rule) => Some(rule.clone()),
+            Waiver::Command { .. } => None,
+        });
+        let rules = Approvals { ask: ask.collect(), ..Approvals::default() };
+        let Ruling::Ask(concerns) = judge(&rules, &self.subject(call, command)) else {
             return None;
         };
-        asking.into_iter().find(|rule| self.waived.contains(rule))
+        let waivers = concerns.into_iter().flat_map(|it| [it.waiver, Some(Waiver::Rule(it.rule))]);
+        waivers.flatten().find(|it| self.waived.contains(it))
     }
 
     /// Why this request would not have been sent. The limits that the run, or its message with

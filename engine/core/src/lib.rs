@@ -43,7 +43,7 @@ mod verify;
 mod tests;
 
 pub use apply::apply;
-pub use approvals::Ruling;
+pub use approvals::{Concern, Ruling};
 pub use caps::DailyBudget;
 pub use decide::{Refusal, decide};
 pub use flow::{Flow, Opening, StepReport};

@@ -6,7 +6,7 @@ use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ApprovalRequested, ChildrenStarted, Context, EffectClass, Finish, MessageQueued, Order,
     Placement, Prompt, Purpose, ReplyLimit, Request, RunCreated, ShellState, StopReason, Todo,
-    TurnStarted, Usage,
+    TurnStarted, Usage, Waiver,
 };
 use kiroku_schemas::model::{Cast, Currency};
 use kiroku_schemas::requests::Answer;
@@ -106,8 +106,8 @@ pub struct Run {
     /// The workspace of the newest sandbox, open or closed.
     pub(crate) far_workspace: Option<String>,
     pub(crate) untold: Option<Upheaval>,
-    /// The approval rules that a person has waived for this run.
-    pub(crate) waived: BTreeSet<String>,
+    /// What a person has allowed for the rest of this run.
+    pub(crate) waived: BTreeSet<Waiver>,
 }
 
 impl Run {

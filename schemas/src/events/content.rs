@@ -98,6 +98,36 @@ pub struct Request {
     /// The answers that a question suggests.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub choices: Vec<String>,
+    /// What an answer of "always" covers. Without it, that is all of `rules`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub always: Option<Vec<Waiver>>,
+}
+
+/// Something that a person has allowed for the rest of a run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Waiver {
+    Rule(String),
+    Command { text: String, folder: String },
+}
+
+impl Request {
+    pub fn waivers(&self) -> Vec<Waiver> {
+        let rules = || self.rules.iter().cloned().map(Waiver::Rule).collect();
+        self.always.clone().unwrap_or_else(rules)
+    }
+
+    /// Those, in words. `None` if "always" would be the same as "once".
+    pub fn always_covers(&self) -> Option<String> {
+        let words = self.waivers().into_iter().map(|waiver| match waiver {
+            Waiver::Rule(rule) => format!("whatever the rule `{rule}` asks about"),
+            Waiver::Command { text, folder } if text == self.text => {
+                format!("this exact command in {folder}")
+            }
+            Waiver::Command { text, folder } => format!("exactly `{text}` in {folder}"),
+        });
+        words.reduce(|all, more| format!("{all}, and {more}"))
+    }
 }
 
 /// What follows the template in the system prompt.

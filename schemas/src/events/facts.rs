@@ -280,7 +280,7 @@ pub struct ApprovalAnswered {
 pub enum Decision {
     /// This one call may run; or, the question is answered.
     Approve,
-    /// So may all later calls of the run that the same rules would ask about.
+    /// So may all later calls of the run that the request's `always` covers.
     Always,
     Deny,
 }

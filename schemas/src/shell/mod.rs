@@ -41,6 +41,8 @@ pub struct Part {
     pub words: Vec<String>,
     /// Those words, and the words as they were written.
     pub spellings: [String; 2],
+    /// As written, with its leading `NAME=value`, and with quotes where a word needs them.
+    pub quoted: String,
 }
 
 impl Part {
@@ -78,12 +80,17 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<()
     };
     let program = path.rsplit('/').next().unwrap_or(path);
     let written = words.get(start..).unwrap_or_default().join(" ");
+    let quote = |word: &String| match word.is_empty() || word.contains([' ', '\t', '\n', '"']) {
+        true => format!("{word:?}"),
+        false => word.clone(),
+    };
+    let quoted = words.iter().map(quote).collect::<Vec<_>>().join(" ");
     let own_options = WITH_SUBCOMMANDS.iter().find(|(known, _)| *known == program);
     let arguments = own_options.map_or(arguments, |(_, valued)| after_options(arguments, valued));
     // A path to a program of the system's is that program. `./deploy.sh` stays as it is written.
     let name = if path.starts_with('/') { program } else { path };
     let words: Words = [name.to_owned()].into_iter().chain(arguments.iter().cloned()).collect();
-    parts.push(Part { spellings: [words.join(" "), written], words });
+    parts.push(Part { spellings: [words.join(" "), written], words, quoted });
 
     if let Some((_, valued)) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == program) {
         let inner = after_options(arguments, valued);

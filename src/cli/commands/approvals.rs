@@ -40,7 +40,7 @@ impl List {
 pub(in crate::cli) struct Approve {
     /// As `approvals` prints it, or a run that has only one
     id: String,
-    /// Do not ask again in this run under the same rules
+    /// Do not ask again in this run about what the request names; `approvals` shows that
     #[arg(long)]
     always: bool,
     /// Words to go with it; they are the output of a workflow's `approve` step

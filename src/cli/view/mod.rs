@@ -308,11 +308,13 @@ pub(super) fn request(approval: &ApprovalObject) -> String {
         .map(str::to_owned)
         .chain(choices)
         .map(|line| format!("\n  │ {}", inert(&line)));
+    let always = (approval.kind == RequestKind::Approval)
+        .then(|| format!("\n  {}", paint(DIM, inert(&approval.about_always().replace('\n', " ")))));
     format!(
         "{} {}{}",
         paint(BOLD, approval.short_id()),
         paint(NOTICE, why),
-        body.collect::<String>()
+        body.chain(always).collect::<String>()
     )
 }
 

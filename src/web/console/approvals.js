@@ -22,10 +22,11 @@ export function approvalCard(request, refresh) {
   }
   const choices = [
     button("Approve", () => answer("approve"), "primary"),
-    button("Always in this run", () => answer("always")),
+    request.always && button("Always in this run", () => answer("always")),
     button("Deny", () => answer("deny"), "danger"),
   ];
-  return h("section.panel.asks", h("h3", `${request.tool} needs approval`), origin, subject(request), h("div.row", choices));
+  const always = request.always && h("p.muted", inert(`"Always" allows, for the rest of this run, ${request.always}.`));
+  return h("section.panel.asks", h("h3", `${request.tool} needs approval`), origin, subject(request), always, h("div.row", choices));
 }
 
 function proposalCard(proposal, refresh) {

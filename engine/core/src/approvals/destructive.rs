@@ -3,6 +3,16 @@
 
 use kiroku_schemas::shell::has_flag;
 
+const FOLDER: &str = "deleting a folder";
+const FIND: &str = "deleting what find finds";
+const PUSH: &str = "rewriting a remote branch";
+const GIT: &str = "discarding work in git";
+const DISK: &str = "overwriting a disk or file";
+const MACHINE: &str = "stopping the machine";
+const USER: &str = "acting as another user";
+const SERVICE: &str = "destroying a service's resources";
+pub(super) const KINDS: [&str; 8] = [FOLDER, FIND, PUSH, GIT, DISK, MACHINE, USER, SERVICE];
+
 /// Folders that a build makes again.
 #[rustfmt::skip]
 const REBUILDABLE: &[&str] = &[
@@ -33,35 +43,31 @@ pub(super) fn danger(words: &[String]) -> Option<&'static str> {
             if paths.peek().is_some() && paths.all(is_rebuildable) {
                 return None;
             }
-            "deleting a folder"
+            FOLDER
         }
-        ["find", ..] if has(&["-delete"], "") => "deleting what find finds",
+        ["find", ..] if has(&["-delete"], "") => FIND,
         ["git", "push", ..]
             if has(&["--force", "--delete", "--mirror", "--prune", "+", ":"], "fd") =>
         {
-            "rewriting a remote branch"
+            PUSH
         }
-        ["git", "reset", ..] if has(&["--hard"], "") => "discarding work in git",
-        ["git", "checkout" | "clean" | "switch", ..] if has(&["--force"], "f") => {
-            "discarding work in git"
-        }
+        ["git", "reset", ..] if has(&["--hard"], "") => GIT,
+        ["git", "checkout" | "clean" | "switch", ..] if has(&["--force"], "f") => GIT,
         ["git", "checkout" | "restore", .., "."]
             if !has(&["--staged"], "") || has(&["--worktree"], "") =>
         {
-            "discarding work in git"
+            GIT
         }
-        ["git", "branch", ..] if has(&[], "D") => "discarding work in git",
-        ["git", "stash", "clear" | "drop", ..] => "discarding work in git",
-        ["dd", ..] if has(&["of=/dev/"], "") && !has(&["of=/dev/null"], "") => {
-            "overwriting a disk or file"
-        }
+        ["git", "branch", ..] if has(&[], "D") => GIT,
+        ["git", "stash", "clear" | "drop", ..] => GIT,
+        ["dd", ..] if has(&["of=/dev/"], "") && !has(&["of=/dev/null"], "") => DISK,
         [program, ..] if program.starts_with("mkfs") || matches!(*program, "shred" | "wipefs") => {
-            "overwriting a disk or file"
+            DISK
         }
-        ["halt" | "poweroff" | "reboot" | "shutdown", ..] => "stopping the machine",
-        ["doas" | "su" | "sudo", ..] => "acting as another user",
+        ["halt" | "poweroff" | "reboot" | "shutdown", ..] => MACHINE,
+        ["doas" | "su" | "sudo", ..] => USER,
         ["terraform" | "tofu", "destroy", ..] | ["kubectl", "delete", ..] | ["dropdb", ..] => {
-            "destroying a service's resources"
+            SERVICE
         }
         _ => return None,
     })

@@ -9,44 +9,106 @@ mod destructive;
 mod tests;
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
+use kiroku_schemas::events::Waiver;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::shell::{self, Part};
 use kiroku_schemas::text::fits_pattern;
+use kiroku_schemas::transcript::ToolCall;
+use kiroku_schemas::workflow::Value;
+
+use crate::state::Run;
 
 /// Stands in for a rule when a command cannot be taken apart.
 const TOO_DEEP: &str = "nested too deeply to read";
 
+/// With one of these in a command, a part's own words do not say what it acts on.
+const CONTEXT_PROGRAMS: [&str; 9] =
+    ["cd", "chroot", "env", "export", "find", "ln", "popd", "pushd", "ssh"];
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Ruling {
     Allow,
-    /// With each rule that asks.
-    Ask(Vec<String>),
+    Ask(BTreeSet<Concern>),
     Deny(String),
 }
 
+/// One reason to ask a person.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Concern {
+    pub rule: String,
+    /// What "always" would waive. `None` if the same text could do something else next time.
+    pub waiver: Option<Waiver>,
+}
+
+impl Concern {
+    pub(crate) fn of_rule(rule: impl Into<String>) -> Self {
+        let rule = rule.into();
+        Self { waiver: Some(Waiver::Rule(rule.clone())), rule }
+    }
+
+    pub(crate) fn is_waived(&self, waived: &BTreeSet<Waiver>) -> bool {
+        // The first release recorded "always" for a whole kind of destructive command.
+        let is_kind_waived = destructive::KINDS.contains(&self.rule.as_str())
+            && waived.contains(&Waiver::Rule(self.rule.clone()));
+        is_kind_waived || self.waiver.as_ref().is_some_and(|it| waived.contains(it))
+    }
+
+    pub fn rules_of(concerns: &BTreeSet<Self>) -> Vec<String> {
+        let mut rules: Vec<_> = concerns.iter().map(|it| it.rule.clone()).collect();
+        rules.dedup();
+        rules
+    }
+}
+
+/// A call as the rules see it.
+pub(crate) struct Subject<'a> {
+    pub(crate) tool: &'a str,
+    pub(crate) command: Option<&'a str>,
+    /// Where that would start.
+    pub(crate) folder: String,
+}
+
+impl Run {
+    pub(crate) fn subject<'a>(&self, call: &'a ToolCall, command: Option<&'a str>) -> Subject<'a> {
+        let arguments = command.and_then(|_| call.arguments.parse::<Value>().ok());
+        // A number is taken for a folder's name too.
+        let workdir =
+            arguments.as_ref().and_then(|it| it.get("workdir")).filter(|it| !it.is_null());
+        let workdir = workdir.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
+        let current = self.shell.folder.as_deref().filter(|_| !self.is_verifying());
+        let current = Path::new(current.or(self.workspace()).unwrap_or("."));
+        let folder =
+            workdir.map_or(current.to_owned(), |it| current.join(it).components().collect());
+        Subject { tool: &call.name, command, folder: folder.display().to_string() }
+    }
+}
+
 impl Ruling {
-    pub(crate) fn and_ask(self, more: impl Iterator<Item = String>) -> Self {
-        let asking: Vec<String> = match self {
+    /// With these concerns too, and without any that is waived.
+    pub(crate) fn amended(
+        self,
+        more: impl IntoIterator<Item = Concern>,
+        waived: &BTreeSet<Waiver>,
+    ) -> Self {
+        let mut concerns = match self {
             Self::Deny(_) => return self,
-            Self::Ask(rules) => rules.into_iter().chain(more).collect(),
-            Self::Allow => more.collect(),
+            Self::Ask(concerns) => concerns,
+            Self::Allow => BTreeSet::new(),
         };
-        if asking.is_empty() { Self::Allow } else { Self::Ask(asking) }
+        concerns.extend(more);
+        concerns.retain(|it| !it.is_waived(waived));
+        if concerns.is_empty() { Self::Allow } else { Self::Ask(concerns) }
     }
 }
 
 /// Any `deny` that matches wins. Otherwise each part of the command is judged by the most specific
 /// of the `allow` and `ask` rules that match it, and failing those by the defaults.
-pub(crate) fn judge(
-    rules: &Approvals,
-    waived: &BTreeSet<String>,
-    tool: &str,
-    command: Option<&str>,
-) -> Ruling {
-    let mut asking = BTreeSet::new();
+pub(crate) fn judge(rules: &Approvals, subject: &Subject<'_>) -> Ruling {
+    let (Subject { tool, command, .. }, mut asking) = (subject, BTreeSet::new());
     let parts = shell::parts(command.unwrap_or_default()).unwrap_or_else(|shell::TooDeep| {
-        asking.insert(TOO_DEEP);
+        asking.insert(Concern { rule: TOO_DEEP.to_owned(), waiver: None });
         vec![]
     });
     let names_a_part = |rule: &str| parts.iter().any(|part| names(rule, part));
@@ -62,19 +124,38 @@ pub(crate) fn judge(
         return Ruling::Deny(rule.clone());
     }
     for part in &parts {
-        asking.extend(match deciding(rules, tool, Some(part)) {
+        let danger = destructive::danger(&part.words).filter(|_| rules.defaults);
+        let rule = match deciding(rules, tool, Some(part)) {
             Some((rule, asks)) => asks.then_some(rule),
-            None => destructive::danger(&part.words).filter(|_| rules.defaults),
-        });
+            None => danger,
+        };
+        asking.extend(rule.map(|rule| match danger {
+            // No waiver of a whole rule lets a destructive command through.
+            Some(_) => Concern { rule: rule.to_owned(), waiver: exactly(part, &parts, subject) },
+            None => Concern::of_rule(rule),
+        }));
     }
     if parts.is_empty() {
-        asking.extend(deciding(rules, tool, None).and_then(|(rule, asks)| asks.then_some(rule)));
+        let asks = deciding(rules, tool, None).filter(|(_, asks)| *asks);
+        asking.extend(asks.map(|(rule, _)| Concern::of_rule(rule)));
     }
-    let ask = rules.ask.iter().map(String::as_str);
-    asking.extend(ask.filter(|rule| !names_a_part(rule) && spans_parts(rule)));
+    let spanning = rules.ask.iter().filter(|rule| !names_a_part(rule) && spans_parts(rule));
+    asking.extend(spanning.map(Concern::of_rule));
+    if asking.is_empty() { Ruling::Allow } else { Ruling::Ask(asking) }
+}
 
-    Ruling::Allow
-        .and_ask(asking.into_iter().filter(|rule| !waived.contains(*rule)).map(str::to_owned))
+/// The waiver for this one part, or for the whole command if its other parts bear on it.
+fn exactly(
+    part: &Part,
+    all: &[Part],
+    Subject { command, folder, .. }: &Subject<'_>,
+) -> Option<Waiver> {
+    let has = |programs: &[&str]| all.iter().any(|it| programs.contains(&it.program()));
+    let is_fed = has(&["xargs"]);
+    let depends_on_others = has(&CONTEXT_PROGRAMS);
+    let text = if depends_on_others { (*command)?.to_owned() } else { part.quoted.clone() };
+    (!is_fed && !text.contains(['$', '`']))
+        .then(|| Waiver::Command { text, folder: folder.clone() })
 }
 
 /// The most specific rule, and whether it asks. One that names the command beats one that names the

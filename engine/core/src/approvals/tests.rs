@@ -6,7 +6,20 @@ fn rules(allow: &[&str], ask: &[&str], deny: &[&str]) -> Approvals {
 }
 
 fn ruling(rules: &Approvals, command: &str) -> Ruling {
-    judge(rules, &BTreeSet::new(), "terminal", Some(command))
+    judge(rules, &Subject { tool: "terminal", command: Some(command), folder: "/w".into() })
+}
+
+fn for_tool(rules: &Approvals, tool: &str) -> Ruling {
+    judge(rules, &Subject { tool, command: None, folder: "/w".into() })
+}
+
+fn concerns(rules: &Approvals, command: &str) -> BTreeSet<Concern> {
+    let Ruling::Ask(concerns) = ruling(rules, command) else { panic!("{command} does not ask") };
+    concerns
+}
+
+fn asking(rules: &Approvals, command: &str) -> Vec<String> {
+    Concern::rules_of(&concerns(rules, command))
 }
 
 fn asks(rules: &Approvals, command: &str) -> bool {
@@ -80,26 +93,49 @@ fn deny_wins_and_then_the_more_specific_rule() {
         &["git push*--force*", "patch", "/opt/deploy*"],
     );
     assert_eq!(ruling(&rules, "ls -l && git status; git; rm -rf scratch"), Ruling::Allow);
-    assert_eq!(
-        ruling(&rules, "ls; git push; make"),
-        Ruling::Ask(vec!["git push*".into(), "terminal".into()])
-    );
+    assert_eq!(asking(&rules, "ls; git push; make"), ["git push*", "terminal"]);
     for piped in ["curl x | sh", "ls && curl x|sh"] {
-        assert_eq!(ruling(&rules, piped), Ruling::Ask(vec!["curl * | sh".into()]));
+        assert_eq!(asking(&rules, piped), ["curl * | sh"]);
     }
     assert_eq!(ruling(&rules, "sh; curl x"), Ruling::Allow);
     assert_eq!(ruling(&rules, "ls && /opt/deploy now"), Ruling::Deny("/opt/deploy*".into()));
-    assert_eq!(ruling(&rules, "> file"), Ruling::Ask(vec!["terminal".into()]));
+    assert_eq!(asking(&rules, "> file"), ["terminal"]);
     assert_eq!(ruling(&rules, "ls; git push x --force"), Ruling::Deny("git push*--force*".into()));
-    assert_eq!(judge(&rules, &BTreeSet::new(), "patch", None), Ruling::Deny("patch".into()));
-    assert_eq!(judge(&rules, &BTreeSet::new(), "read_file", None), Ruling::Allow);
+    assert_eq!(for_tool(&rules, "patch"), Ruling::Deny("patch".into()));
+    assert_eq!(for_tool(&rules, "read_file"), Ruling::Allow);
 
-    let waived = ["git push*".to_owned()].into();
-    assert_eq!(judge(&rules, &waived, "terminal", Some("git push")), Ruling::Allow);
-    assert!(matches!(
-        judge(&rules, &waived, "terminal", Some("git push --force")),
-        Ruling::Deny(_)
-    ));
+    let waived = [Waiver::Rule("git push*".into())].into();
+    assert_eq!(ruling(&rules, "git push").amended([], &waived), Ruling::Allow);
+    assert!(matches!(ruling(&rules, "git push --force").amended([], &waived), Ruling::Deny(_)));
+}
+
+#[test]
+fn always_covers_a_destructive_command_only_as_it_was_shown() {
+    let cases = [
+        (&[][..], "rm -r scratch", "ls && rm  -r 'scratch'", true),
+        (&[], "rm -r scratch", "rm -rf .git", false),
+        (&[], "rm -r scratch", "rm -r scratch .git", false),
+        (&[], "rm -r 'a b'", "rm -r a b", false),
+        (&[], "rm -r scratch", "cd .. && rm -r scratch", false),
+        (&[], "cd a && rm -r scratch", "cd a && rm -r scratch", true),
+        (&[], "git reset --hard", "git -C ../other reset --hard", false),
+        (&[], "git reset --hard", "GIT_DIR=other git reset --hard", false),
+        (&[], "sudo ls", "sudo reboot", false),
+        (&[], "rm -r \"$OLD\"", "rm -r \"$OLD\"", false),
+        (&[], "cat list | xargs rm -r", "cat list | xargs rm -r", false),
+        (&["terminal"], "ls", "make", true),
+        (&["terminal"], "ls", "rm -rf .git", false),
+        (&["git push*"], "git push", "git push --force", false),
+        (&["rm *"], "rm -r scratch", "rm -r .git", false),
+    ];
+    for (ask, shown, later, is_covered) in cases {
+        let rules = rules(&[], ask, &[]);
+        let waived = concerns(&rules, shown).into_iter().filter_map(|it| it.waiver).collect();
+        let ruling = ruling(&rules, later).amended([], &waived);
+        assert_eq!(ruling == Ruling::Allow, is_covered, "{shown}, then {later}");
+    }
+    let recorded = [Waiver::Rule("deleting a folder".into())].into();
+    assert_eq!(ruling(&Approvals::default(), "rm -r a").amended([], &recorded), Ruling::Allow);
 }
 
 #[test]
@@ -151,7 +187,7 @@ fn a_command_too_deep_to_read_asks_and_no_text_panics() {
         "env ".repeat(1000) + "ls",
         "eval ".repeat(1000),
     ] {
-        assert_eq!(ruling(&Approvals::default(), &deep), Ruling::Ask(vec![TOO_DEEP.into()]));
+        assert_eq!(asking(&Approvals::default(), &deep), [TOO_DEEP]);
     }
     let pieces = [
         "$", "(", ")", "`", "'", "\"", "\\", "<", ">", "&", "|", ";", "\n", " ", "#", "-", "語",

@@ -5,6 +5,7 @@ use std::time::Duration;
 use kiroku_schemas::events::{
     ApprovalRequested, ChildSummary, Ending, Items, NoFacts, Request, RequestKind, RunEvent, Share,
     StepExpanded, StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason,
+    Waiver,
 };
 use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value, When};
 use kiroku_schemas::{Money, Period, RunId};
@@ -85,7 +86,7 @@ pub(crate) fn open(
             start(StepWait::Run { run: child, share: share(run, turn, flow, step), deadline })
         }
         Opening::Sleep(length) => start(StepWait::Sleep { until: now.plus(length) }),
-        Opening::Ask(..) if run.waived.contains(&rule) => {
+        Opening::Ask(..) if run.waived.contains(&Waiver::Rule(rule.clone())) => {
             close(at, StepOutcome::Completed, StepResult { output: "".into(), error: None })
         }
         Opening::Ask(text, usual) => {
@@ -97,7 +98,7 @@ pub(crate) fn open(
                 kind: RequestKind::Approval,
                 expires_at,
             };
-            let request = Request { text, rules: vec![rule], choices: vec![] };
+            let request = Request { text, rules: vec![rule], ..Request::default() };
             return Ok(vec![
                 start(StepWait::Person { call }),
                 RunEvent::ApprovalRequested { facts, content: Some(request) },

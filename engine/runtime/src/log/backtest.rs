@@ -3,7 +3,7 @@
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
-use kiroku_core::{Ruling, Run};
+use kiroku_core::{Concern, Ruling, Run};
 use kiroku_schemas::audit::{Backtest, Finding, NewBacktest, Treatment};
 use kiroku_schemas::events::{Decision, Purpose, RunEvent, StopReason, ToolOutcome};
 use kiroku_schemas::model::Currency;
@@ -172,11 +172,10 @@ impl Trial<'_> {
                 _ => Treatment::Allowed,
             };
             let (would_be, because) =
-                match run.would_rule(&self.new.approvals, &call.name, command_of(&call).as_deref())
-                {
+                match run.would_rule(&self.new.approvals, &call, command_of(&call).as_deref()) {
                     Ruling::Allow if was == Treatment::Allowed => continue,
                     Ruling::Allow => (Treatment::Allowed, vec![]),
-                    Ruling::Ask(rules) => (Treatment::Asked, rules),
+                    Ruling::Ask(concerns) => (Treatment::Asked, Concern::rules_of(&concerns)),
                     Ruling::Deny(rule) => (Treatment::Refused, vec![rule]),
                 };
             let (tool, text) = (Some(call.name), record.text.clone());

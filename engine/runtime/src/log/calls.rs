@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use kiroku_core::Run;
-use kiroku_schemas::events::{Decision, RequestKind, RunEvent, ToolOutcome};
+use kiroku_schemas::events::{Decision, RequestKind, RunEvent, ToolOutcome, Waiver};
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, RunId, Version};
 use kiroku_tools::{Intent, Registry};
@@ -38,9 +38,10 @@ pub(crate) struct Calls {
     /// By the version from which each holds.
     pub(crate) places: BTreeMap<Version, Place>,
     pub(crate) read_until: Version,
-    /// Who has waived each rule.
-    waivers: BTreeMap<String, String>,
-    rules: BTreeMap<CallId, Vec<String>>,
+    /// Each with who has given it.
+    waivers: BTreeMap<Waiver, String>,
+    /// What "always" would waive, for each open request.
+    offered: BTreeMap<CallId, Vec<Waiver>>,
 }
 
 /// The shell text that the approval rules see in it.
@@ -91,26 +92,27 @@ impl Calls {
                 call.was_asked_about |= facts.kind == RequestKind::Approval;
                 if let Some(request) = content {
                     call.text.get_or_insert_with(|| request.text.clone());
-                    self.rules.insert(facts.call, request.rules.clone());
+                    self.offered.insert(facts.call, request.waivers());
                 }
             }
             Ok(RunEvent::ApprovalAnswered { facts, .. }) => {
                 let call = self.by_id.entry(facts.call).or_default();
                 // An answer to a question that the call has later is no leave to make it.
                 call.decision.get_or_insert((facts.decision, actor.clone()));
-                for rule in self
-                    .rules
+                for waiver in self
+                    .offered
                     .remove(&facts.call)
                     .filter(|_| facts.decision == Decision::Always)
                     .unwrap_or_default()
                 {
-                    self.waivers.insert(rule, actor.clone());
+                    self.waivers.insert(waiver, actor.clone());
                 }
             }
             Ok(RunEvent::ToolDispatched { facts }) => {
                 let waiver = || {
-                    let command = command_of(run.call(facts.call)?);
-                    let by = self.waivers.get(&run.waiver_for(&facts.tool, command.as_deref())?)?;
+                    let call = run.call(facts.call)?;
+                    let by =
+                        self.waivers.get(&run.waiver_for(call, command_of(call).as_deref())?)?;
                     Some((Decision::Always, by.clone()))
                 };
                 let waiver = self.waivers.first_key_value().and_then(|_| waiver());

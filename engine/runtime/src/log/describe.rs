@@ -161,6 +161,7 @@ impl Folded {
                 .map(|call| call.arguments.clone())
                 .unwrap_or_default(),
             rules: request.rules.clone(),
+            always: request.always_covers(),
             choices: request.choices.clone(),
             requested_at: at.time,
             expires_at: facts.expires_at,

@@ -303,7 +303,11 @@ impl Node {
         }
         let id = ApprovalId { run: request.run, call: request.call };
         self.answer(id, Answer { decision, text: text.to_owned() }, speaker.actor.clone()).await?;
-        say(if decision == Decision::Deny { "Denied." } else { "Approved." })
+        match decision {
+            Decision::Deny => say("Denied."),
+            Decision::Approve => say("Approved."),
+            Decision::Always => say(format!("Approved. {}", request.about_always())),
+        }
     }
 
     /// Words can deny the calls that wait in a conversation, and never approve them.

@@ -30,6 +30,7 @@ impl Tool for Clarify {
         Intent::Question(Request {
             text: question,
             rules: vec![],
+            always: None,
             choices: choices.unwrap_or_default(),
         })
     }

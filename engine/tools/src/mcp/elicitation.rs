@@ -94,7 +94,7 @@ impl Interview {
         lines.extend(self.was_unfit.then(|| "The last answer does not fit that.".to_owned()));
         let choices =
             form.fields.front().map_or(vec!["yes".to_owned(), "no".to_owned()], Field::choices);
-        Some(Request { text: lines.join("\n"), rules: vec![], choices })
+        Some(Request { text: lines.join("\n"), choices, ..Request::default() })
     }
 
     /// Takes an `input_required` result. Returns whether it asks anything.
