@@ -27,6 +27,7 @@ mod openai;
 mod plugins;
 mod providers;
 mod queue;
+mod races;
 mod real_model;
 mod releases;
 mod sandbox;

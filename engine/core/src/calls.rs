@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use kiroku_schemas::CallId;
 use kiroku_schemas::events::{
     ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
     RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolSuspended, Waiver,
@@ -12,6 +11,7 @@ use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
+use kiroku_schemas::{CallId, Digest};
 
 use crate::approvals::{Concern, Ruling, judge};
 use crate::children::{self, Delegation};
@@ -228,6 +228,7 @@ pub(crate) fn answer(
     run: &Run,
     call: CallId,
     Answer { decision, text }: Answer,
+    key: Option<Digest>,
     moment: Moment,
 ) -> Result<Vec<RunEvent>, Refusal> {
     let ask = run
@@ -252,7 +253,7 @@ pub(crate) fn answer(
             && is_covered(other.request.waivers())
     });
     let answered = |call| RunEvent::ApprovalAnswered {
-        facts: ApprovalAnswered { call, decision },
+        facts: ApprovalAnswered { call, decision, key },
         content: Some(text.as_str().into()),
     };
     Ok([call].into_iter().chain(settled.map(|other| other.facts.call)).map(answered).collect())

@@ -106,7 +106,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         }
 
         (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
-        (Input::Answer(call, answer), _) => calls::answer(run, call, answer, moment)?,
+        (Input::Answer(call, answer, key), _) => calls::answer(run, call, answer, key, moment)?,
         (Input::Cancel, _) => {
             let dropped =
                 (!run.queue.is_empty()).then(|| drop_messages(run, StopReason::Cancelled, None));

@@ -48,7 +48,8 @@ pub enum Input {
     Extend(Vec<Section>, Vec<Sighting>),
 
     Message(MessageQueued, Prompt),
-    Answer(CallId, Answer),
+    /// With the key that tells it from other answers.
+    Answer(CallId, Answer, Option<Digest>),
     /// Ends the turn, and drops the messages that wait.
     Cancel,
     Unpark,

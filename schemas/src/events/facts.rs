@@ -273,6 +273,9 @@ pub enum RequestKind {
 pub struct ApprovalAnswered {
     pub call: CallId,
     pub decision: Decision,
+    /// Random. By it, whoever gave the answer knows it from another's that says the same.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key: Option<Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -167,7 +167,7 @@ impl Trial {
                     } else {
                         Decision::Approve
                     };
-                    self.give(Input::Answer(call, Answer { decision, text: String::new() }));
+                    self.give(Input::Answer(call, Answer { decision, text: String::new() }, None));
                 }
                 (Pending::Prepare(Preparation::Advance), _) => self.give(Input::Advance),
                 (Pending::Prepare(Preparation::Conclude), _) => self.give(Input::Concluded(None)),

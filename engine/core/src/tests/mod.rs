@@ -121,7 +121,7 @@ fn turn(limits: Limits) -> TurnStarted {
 }
 
 fn decision(call: u32, decision: Decision, text: &str) -> Input {
-    Input::Answer(CallId(call), Answer { decision, text: text.into() })
+    Input::Answer(CallId(call), Answer { decision, text: text.into() }, None)
 }
 
 #[derive(Clone, Default)]

@@ -35,7 +35,7 @@ pub(super) struct Letter {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Wish {
     Message(MessageQueued, Box<Prompt>),
-    Answer(CallId, Answer),
+    Answer(CallId, Answer, #[serde(default)] Option<Digest>),
     Cancel,
     Rate(Rating),
     Watch(Destination),
@@ -45,7 +45,7 @@ impl From<Wish> for Input {
     fn from(wish: Wish) -> Self {
         match wish {
             Wish::Message(facts, prompt) => Self::Message(facts, *prompt),
-            Wish::Answer(call, answer) => Self::Answer(call, answer),
+            Wish::Answer(call, answer, key) => Self::Answer(call, answer, key),
             Wish::Cancel => Self::Cancel,
             Wish::Rate(rating) => Self::Rate(rating),
             Wish::Watch(to) => Self::Watch(to),
@@ -79,28 +79,32 @@ impl Node {
 
     pub async fn answer(
         &self,
-        ApprovalId { run, call }: ApprovalId,
+        id @ ApprovalId { run, call }: ApprovalId,
         answer: Answer,
         from: Actor,
     ) -> Result<RunObject, Error> {
-        let decision = answer.decision;
-        let answer = Answer { decision, text: self.engine.masked(&answer.text)? };
-        let after =
-            self.engine.deliver(run, Letter { from, wish: Wish::Answer(call, answer) }).await?;
-        // Of two people who answer at once, the one who was overtaken must hear of it.
+        let answer = Answer { text: self.engine.masked(&answer.text)?, ..answer };
+        let key = Some(Digest::of(clock::new_id().as_bytes()));
+        let letter = Letter { from, wish: Wish::Answer(call, answer, key) };
+        let after = self.engine.deliver(run, letter).await?;
+
+        // Of two people who answer at once, only the first is told that it has worked. The inbox is
+        // read before the log, since an answer moves from the one to the other.
+        let letters = self.log().store.letters(&run.into()).await?;
+        let first_in_inbox = letters.iter().find_map(|stored| {
+            match serde_json::from_slice::<Letter>(&stored.body).ok()?.wish {
+                Wish::Answer(to, _, key) if to == call => Some(key),
+                _ => None,
+            }
+        });
         let history = self.log().history(run, None).await?;
-        let is_ours = |event: &RunEvent| matches!(event, RunEvent::ApprovalAnswered { facts, .. } if (facts.call, facts.decision) == (call, decision));
-        let still_in_the_post = history
-            .run
-            .approvals
-            .iter()
-            .any(|approval| (approval.run, approval.call) == (run, call));
-        if still_in_the_post
-            || history.events.iter().flat_map(|recorded| &recorded.event).any(is_ours)
-        {
-            return Ok(after);
+        let is_open = history.run.approvals.iter().any(|it| (it.run, it.call) == (run, call));
+        let is_ours = |event: &RunEvent| matches!(event, RunEvent::ApprovalAnswered { facts, .. } if facts.key == key);
+        let is_recorded = history.events.iter().flat_map(|it| &it.event).any(is_ours);
+        match is_recorded || (is_open && first_in_inbox == Some(key)) {
+            true => Ok(after),
+            false => Err(id.not_open()),
         }
-        Err(Error::Refused { run, refusal: Refusal::NotAsked })
     }
 
     pub async fn rate(&self, run: RunId, rating: Rating, from: Actor) -> Result<RunObject, Error> {

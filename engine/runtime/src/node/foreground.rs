@@ -109,6 +109,7 @@ impl Node {
                     Input::Answer(
                         id.call,
                         Answer { text: self.engine.masked(&answer.text)?, ..answer },
+                        None,
                     ),
                 )
             } else {

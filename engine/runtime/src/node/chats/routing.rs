@@ -144,7 +144,7 @@ impl<'a> Handling<'a> {
             return Ok(false);
         }
         let answer = Answer { decision: Decision::Approve, text: self.message.text.clone() };
-        let letter = Letter { from: self.actor(), wish: Wish::Answer(question.call, answer) };
+        let letter = Letter { from: self.actor(), wish: Wish::Answer(question.call, answer, None) };
         self.posts.push((question.run.into(), serde_json::to_vec(&letter)?));
         Ok(true)
     }
