@@ -40,3 +40,25 @@ fn of_several_answers_to_one_question_only_the_one_that_holds_is_acknowledged() 
         assert_eq!(world.provider.results(), [text(winner)]);
     }
 }
+
+#[test]
+fn every_message_that_is_acknowledged_is_kept() {
+    let world = World::scripted(vec![sh(&format!("touch busy; {}", gated("never")))]);
+    let server = world.serve();
+    let run = server.submit_in(&world, "go");
+    world.wait_for("busy");
+    let send = |number| {
+        server
+            .post(&format!("{run}/messages"), json!({ "prompt": format!("message {number}") }))
+            .status
+    };
+    let statuses = at_once(150, send);
+    let refused = statuses.iter().filter(|it| **it == 429).count();
+    let acknowledged = statuses.iter().filter(|it| (200..300).contains(*it)).count();
+    assert_eq!(
+        (world.count_events("message.queued") - 1, acknowledged + refused),
+        (acknowledged, 150)
+    );
+    assert!(acknowledged >= 50, "{acknowledged}");
+    server.post(&format!("{run}/cancel"), json!({}));
+}

@@ -224,12 +224,18 @@ fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
     RunEvent::ToolFinished { facts, content: Some(output) }
 }
 
+impl Run {
+    /// For whoever is about to acknowledge a new message. One that has been acknowledged is always taken.
+    pub fn require_room(&self, messages_on_their_way: usize) -> Result<(), Refusal> {
+        let is_full = self.queue.len() + messages_on_their_way >= MAX_QUEUED_MESSAGES;
+        if is_full { Err(Refusal::QueueFull) } else { Ok(()) }
+    }
+}
+
 fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
     if let Some(earlier) = facts.key.and_then(|key| run.message_keys.get(&key)) {
         let is_same = *earlier == Gist::of(&facts, &prompt);
         return if is_same { Ok(vec![]) } else { Err(Refusal::KeyReused) };
-    } else if run.queue.len() >= MAX_QUEUED_MESSAGES {
-        return Err(Refusal::QueueFull);
     }
     let cancelling = cancel_turn(run).filter(|_| facts.mode == MessageMode::Interrupt);
     Ok([RunEvent::MessageQueued { facts, content: Some(prompt) }]

@@ -65,11 +65,10 @@ fn messages_are_bounded_and_one_key_is_one_message() {
         Prompt::default(),
     );
     (0..3).for_each(|_| bench.feed(keyed.clone()));
-    (1..100).for_each(|_| bench.feed(message("more", MessageMode::Queue)));
-    assert_eq!(
-        refusal(&bench, message("one too many", MessageMode::Queue), NOW),
-        Refusal::QueueFull
-    );
+    (1..99).for_each(|_| bench.feed(message("more", MessageMode::Queue)));
+    assert_eq!([0, 1].map(|it| bench.run.require_room(it)), [Ok(()), Err(Refusal::QueueFull)]);
+    (0..2).for_each(|_| bench.feed(message("acknowledged", MessageMode::Queue)));
+    assert_eq!(bench.run.queue.len(), 101);
 }
 
 #[test]

@@ -152,14 +152,29 @@ impl Engine {
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;
         let mut posted = false;
         loop {
-            let unread = posted
-                && log.store.letters(&run.into()).await?.iter().any(|stored| stored.body == body);
+            let is_message = matches!(letter.wish, Wish::Message(..));
+            let inbox = match posted || is_message {
+                true => log.store.letters(&run.into()).await?,
+                false => vec![],
+            };
             let folded = engine.fit(run).await?;
-            let is_due = unread || (!posted && has_effect(&folded, &letter.wish)?);
+            let is_due = match (posted, &letter.wish) {
+                (false, wish) => has_effect(&folded, wish)?,
+                _ if inbox.iter().any(|stored| stored.body == body) => true,
+                // These change nothing a second time, so a refusal now means that the holder has refused it.
+                (_, wish @ (Wish::Message(..) | Wish::Watch(_))) => has_effect(&folded, wish)?,
+                _ => false,
+            };
+            if is_due && is_message && !posted {
+                folded
+                    .run
+                    .require_room(inbox.len())
+                    .map_err(|refusal| Error::Refused { run, refusal })?;
+            }
             let is_stopping =
                 is_cancel && folded.run.open_turn().is_some_and(|turn| turn.cancelling);
             let seen = log.describe(&folded);
-            if !(is_due || is_stopping) || Instant::now() > deadline {
+            if !(is_due || is_stopping) || (posted && Instant::now() > deadline) {
                 return Ok(seen);
             }
             match Journal::acquire(engine, folded).await {

@@ -76,16 +76,16 @@ fn may_befall_a_client(error: &Error) -> bool {
     matches!(
         error,
         Error::Store(StoreError::Full | StoreError::Closed | StoreError::Fenced(_))
-            | Error::Refused { refusal: Refusal::NotAsked, .. }
+            | Error::Refused { refusal: Refusal::NotAsked | Refusal::QueueFull, .. }
     )
 }
 
 impl Clients {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        let petition = |wish| Petition {
+        let petition = |wish: Wish| Petition {
+            not_before: if wish.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
             wish,
             granted: None,
-            not_before: milliseconds(0..4000),
             attempt: None,
         };
         let petitions = wishes::invent().into_iter().map(petition).collect();

@@ -8,6 +8,10 @@ use serde_json::json;
 
 use super::one_in;
 
+/// More messages than may wait for a run.
+const BURST: usize = 110;
+const BURST_ODDS: u32 = 60;
+
 /// A command, which is known by the number in its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(super) struct Deed(u32);
@@ -68,6 +72,8 @@ pub(super) struct Wish {
     pub(super) kind: Kind,
     /// With how often each is to start, unless its run is cancelled.
     pub(super) deeds: Vec<(Deed, u32)>,
+    /// It is sent together with others, as soon as their run exists.
+    pub(super) is_in_burst: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +96,10 @@ pub(super) fn invent() -> Vec<Wish> {
                         .push(author.wish(|it| Kind::Message { to: place, prompt: it.prompt(1) }));
                 }
             }
+        }
+        if matches!(wishes[place].kind, Kind::Conversation { .. }) && one_in(BURST_ODDS) {
+            let message = |_: &mut Author| Kind::Message { to: place, prompt: "[]".to_owned() };
+            wishes.extend((0..BURST).map(|_| Wish { is_in_burst: true, ..author.wish(message) }));
         }
         if !matches!(wishes[place].kind, Kind::Schedule { .. }) && one_in(5) {
             wishes.push(author.wish(|_| Kind::Cancel { of: place }));
