@@ -1,6 +1,39 @@
-//! The one place where text is cut. Every cut falls between characters.
+//! The one place where bytes become text, and where text is cut. Every cut falls between characters.
 
 use std::borrow::Cow;
+
+pub struct Decoded {
+    /// With LF for every line end, and U+FFFD for bytes that are no character.
+    pub text: String,
+    /// From 1.
+    pub first_damaged_line: Option<usize>,
+}
+
+/// Bytes are UTF-8, unless a byte order mark says that they are UTF-16.
+pub fn decode(bytes: &[u8]) -> Decoded {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let is_marked = |line: &str| line.contains(char::REPLACEMENT_CHARACTER);
+    let line = is_damaged.then(|| text.lines().position(is_marked).unwrap_or(0) + 1);
+    Decoded { text, first_damaged_line: line }
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum NotText {
+    #[error("it is not text; save it as UTF-8")]
+    Binary,
+    #[error("it is not text in UTF-8, at line {0}; save it as UTF-8")]
+    Damaged(usize),
+}
+
+/// For text in which every character counts, such as settings and commands.
+pub fn decode_exactly(bytes: &[u8]) -> Result<String, NotText> {
+    match decode(bytes) {
+        Decoded { text, .. } if text.contains('\0') => Err(NotText::Binary),
+        Decoded { first_damaged_line: Some(line), .. } => Err(NotText::Damaged(line)),
+        Decoded { text, .. } => Ok(text),
+    }
+}
 
 /// The longest start of `text` that fits in `bytes`.
 pub fn head(text: &str, bytes: usize) -> &str {

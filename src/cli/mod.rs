@@ -5,6 +5,7 @@ mod commands;
 mod exit;
 mod foreground;
 mod output;
+mod stdin;
 mod view;
 
 use std::process::ExitCode;

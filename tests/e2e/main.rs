@@ -24,6 +24,7 @@ mod log;
 mod mcp;
 mod models;
 mod openai;
+mod piping;
 mod plugins;
 mod providers;
 mod queue;

@@ -6,9 +6,9 @@ use kiroku_schemas::Version;
 use kiroku_schemas::requests::NewFork;
 
 use super::Outcome;
-use super::turn::read_prompt;
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, Format, NOTICE, paint};
+use crate::cli::stdin;
 
 /// Go on from any point of a run, as a new run
 #[derive(clap::Args)]
@@ -57,7 +57,7 @@ fn parse_revision(text: &str) -> Result<(String, u32), &'static str> {
 impl Args {
     pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
         let Self { run, prompt, at, model, skill, workspace, max_steps, network, quiet } = self;
-        let prompt = if prompt.as_deref() == Some("-") { Some(read_prompt()?) } else { prompt };
+        let prompt = if prompt.as_deref() == Some("-") { Some(stdin::read_all()?) } else { prompt };
         let new = NewFork {
             at,
             prompt,

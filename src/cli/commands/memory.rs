@@ -4,10 +4,10 @@ use kiroku_schemas::learning::NewMemory;
 use kiroku_schemas::{LessonId, UserId};
 
 use super::skills::History;
-use super::turn::read_prompt;
 use super::{Outcome, library};
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
+use crate::cli::stdin;
 use crate::cli::view::lessons;
 
 /// See and change what the agent remembers
@@ -61,7 +61,7 @@ impl Args {
             Action::Add { .. } => node.library(Scope::Of(self.user), node.config().user()).await?,
             _ => library(node).await?,
         };
-        let whole = |text: String| if text == "-" { read_prompt() } else { Ok(text) };
+        let whole = |text: String| if text == "-" { stdin::read_all() } else { Ok(text) };
         let entry = match action {
             Action::History(action) => return action.run(&library, LessonId::memory, format).await,
             Action::List { all } => {

@@ -9,7 +9,7 @@ use crate::cli::output::Format;
 Examples:
   kiroku run \"Find out why the build fails, and fix it\" --verify make
   kiroku run --continue last \"Now add a test for that\"
-  git diff | kiroku run -")]
+  git diff | kiroku run \"Review this\"")]
 pub(in crate::cli) struct Args {
     #[command(flatten)]
     turn: Turn,

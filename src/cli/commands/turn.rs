@@ -1,19 +1,22 @@
 //! The arguments that `run` and `submit` share.
 
-use std::io::Read as _;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use kiroku_runtime::{Error, MAX_PROMPT_BYTES, decode_text};
+use kiroku_runtime::Error;
 use kiroku_schemas::Image;
 use kiroku_schemas::requests::NewRun;
 
 use crate::cli::exit::Failure;
+use crate::cli::stdin;
 
 #[derive(clap::Args)]
 pub(super) struct Turn {
-    /// What to do; `-` reads it from standard input
+    /// What to do. Text that is piped in follows it; with `-`, that is all of it
     prompt: String,
+    /// Wait for standard input, even if it is silent for the first 5 seconds
+    #[arg(long)]
+    stdin: bool,
     /// Add the turn to this run
     #[arg(long = "continue", value_name = "RUN")]
     pub(super) continues: Option<String>,
@@ -66,9 +69,21 @@ impl Equipment {
 }
 
 impl Turn {
+    fn whole_prompt(&self) -> Result<String, Failure> {
+        let piped = match self.prompt.as_str() {
+            "-" => return stdin::read_all(),
+            _ if self.stdin => stdin::read_all()?,
+            _ => stdin::read_if_piped()?,
+        };
+        Ok(match piped.trim() {
+            "" => self.prompt.clone(),
+            _ => format!("{}\n\n{piped}", self.prompt),
+        })
+    }
+
     pub(super) fn new_run(&self) -> Result<NewRun, Failure> {
         Ok(NewRun {
-            prompt: if self.prompt == "-" { read_prompt()? } else { self.prompt.clone() },
+            prompt: self.whole_prompt()?,
             verify: self.verify.clone(),
             images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
             workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
@@ -83,14 +98,4 @@ fn read_image(path: &Path) -> Result<Image, Error> {
     };
     let bytes = kiroku_runtime::read_past(path, Image::MAX_BYTES).map_err(|why| unfit(&why))?;
     Image::of(&bytes).map_err(|why| unfit(&why))
-}
-
-pub(super) fn read_prompt() -> Result<String, Failure> {
-    // Enough to be over the limit in any encoding, so that nothing is cut unnoticed.
-    let enough = MAX_PROMPT_BYTES as u64 * 4 + 8;
-    let mut bytes = vec![];
-    std::io::stdin().take(enough).read_to_end(&mut bytes)?;
-    let text =
-        decode_text(&bytes).ok_or_else(|| Error::Usage("standard input is not text".to_owned()))?;
-    Ok(text.trim_end_matches('\n').to_owned())
 }

@@ -339,7 +339,12 @@ impl Node {
                 .map(Some);
         };
         for request in open {
-            self.answer(request.into(), refusal.clone(), speaker.actor.clone()).await?;
+            self.answer(
+                ApprovalId { run: request.run, call: request.call },
+                refusal.clone(),
+                speaker.actor.clone(),
+            )
+            .await?;
         }
         say("Denied.").map(Some)
     }

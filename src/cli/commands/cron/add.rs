@@ -8,10 +8,10 @@ use kiroku_schemas::schedule::{Missed, Overlap};
 use kiroku_schemas::workflow::Allowance;
 use kiroku_schemas::{Money, Period};
 
-use crate::cli::commands::turn::read_prompt;
 use crate::cli::commands::workflow::Inputs;
 use crate::cli::commands::{Outcome, chosen_model};
 use crate::cli::output::{self, Format, NOTICE, paint};
+use crate::cli::stdin;
 
 /// Make a schedule
 #[derive(clap::Args)]
@@ -110,7 +110,7 @@ impl Args {
             replace: self.replace,
             tz: self.tz,
             prompt: if self.prompt.as_deref() == Some("-") {
-                Some(read_prompt()?)
+                Some(stdin::read_all()?)
             } else {
                 self.prompt
             },

@@ -2,9 +2,9 @@ use std::path::Path;
 
 use kiroku_runtime::{Config, Error, NewServers, decode_text};
 
-use super::super::turn::read_prompt;
 use super::{Outcome, report, with_node};
 use crate::cli::output::{self, Format, inert};
+use crate::cli::stdin;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 
@@ -34,7 +34,7 @@ impl Args {
         let config = Config::load()?;
         let is_file = self.target.is_empty() && self.name.contains(['/', '.']);
         let new = match self.name.trim_start_matches('\u{feff}').trim() {
-            "-" => NewServers::pasted(&read_prompt()?, None)?,
+            "-" => NewServers::pasted(&stdin::read_all()?, None)?,
             json if json.starts_with(['{', '"']) => NewServers::pasted(json, None)?,
             name if let [json] = self.target.as_slice()
                 && json.trim_start().starts_with('{') =>

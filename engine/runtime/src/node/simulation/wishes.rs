@@ -110,7 +110,7 @@ pub(super) fn invent() -> Vec<Wish> {
 
 impl Author {
     fn wish(&mut self, write: impl FnOnce(&mut Self) -> Kind) -> Wish {
-        Wish { kind: write(self), deeds: std::mem::take(&mut self.deeds) }
+        Wish { kind: write(self), deeds: std::mem::take(&mut self.deeds), is_in_burst: false }
     }
 
     fn deed(&mut self, starts: u32) -> Deed {
