@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::folder::check_size;
 use crate::names::{SUPPORT_FOLDERS, is_strict_name, is_support};
-use crate::{Body, Card, FrontMatter, SKILL_FILE, decode, is_inner_path};
+use crate::{Body, Card, FrontMatter, SKILL_FILE, is_inner_path};
 
 const MAX_MEMORY_CHARS: usize = 4000;
 const MAX_SKILL_CHARS: usize = 100_000;
@@ -162,7 +162,7 @@ pub enum MemoryAction {
 
 /// The text as it is kept.
 pub fn check_memory(text: &str) -> Result<String, String> {
-    match decode(text.as_bytes()).trim() {
+    match kiroku_schemas::text::decode(text.as_bytes()).text.trim() {
         "" => Err("a memory cannot be empty".to_owned()),
         text if text.chars().count() > MAX_MEMORY_CHARS => {
             Err(format!("a memory is at most {MAX_MEMORY_CHARS} characters; split it"))

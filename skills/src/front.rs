@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use kiroku_schemas::text::clip;
+use kiroku_schemas::text::{clip, decode};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -46,12 +45,6 @@ impl fmt::Display for Fault {
     }
 }
 
-/// Text as people save it, with LF for every line end.
-pub fn decode(bytes: &[u8]) -> String {
-    let usual: &Encoding = if str::from_utf8(bytes).is_ok() { UTF_8 } else { WINDOWS_1252 };
-    usual.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n")
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FrontMatter {
     pub name: Option<String>,
@@ -73,7 +66,7 @@ struct Required {
 
 impl FrontMatter {
     pub fn parse(bytes: &[u8]) -> Result<Self, Fault> {
-        let text = decode(bytes);
+        let text = decode(bytes).text;
         let is_fence = |line: &&str| line.trim_end() == "---";
         let blank = text.lines().take_while(|line| line.trim().is_empty()).count();
         let mut lines = text.split_inclusive('\n').skip(blank);

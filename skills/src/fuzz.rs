@@ -2,12 +2,14 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "how a finding is reported")]
 
-use crate::{FrontMatter, decode};
+use kiroku_schemas::text::decode;
+
+use crate::FrontMatter;
 
 /// How a file was saved makes no difference, and what is mended can be read, and needs no more mending.
 pub fn skill(input: &[u8]) {
     let Ok(front) = FrontMatter::parse(input) else { return };
-    let text = decode(input);
+    let text = decode(input).text;
     let from_windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     assert_eq!(FrontMatter::parse(from_windows.as_bytes()).unwrap().description, front.description);
 

@@ -24,7 +24,7 @@ mod wariness;
 
 pub use diff::diff;
 pub use edit::{MemoryAction, MemoryEdit, SkillAction, SkillEdit, check_memory};
-pub use front::{Fault, FrontMatter, decode};
+pub use front::{Fault, FrontMatter};
 pub use graph::LearningGraph;
 pub use lesson::{Body, Card, Files, Lesson, Proposal};
 pub use names::{SKILL_FILE, is_inner_path, name_for};

@@ -2,10 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Body, Lesson, decode};
+use kiroku_schemas::text::decode;
+
+use crate::{Body, Lesson};
 
 fn lines(body: &Body) -> BTreeSet<String> {
-    let texts = body.files.values().map(|file| decode(&file.bytes())).chain([body.text.clone()]);
+    let texts =
+        body.files.values().map(|file| decode(&file.bytes()).text).chain([body.text.clone()]);
     let lines =
         texts.flat_map(|text| text.lines().map(|it| it.trim().to_owned()).collect::<Vec<_>>());
     lines.filter(|line| !line.is_empty()).collect()

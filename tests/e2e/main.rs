@@ -14,6 +14,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod cron;
+mod editing;
 mod entrances;
 mod environment;
 mod executors;

@@ -10,9 +10,3 @@ pub fn read_past(path: &Path, limit: usize) -> std::io::Result<Vec<u8>> {
     std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
-
-/// Reads bytes as people save text: in any common encoding, with or without a mark, and with LF
-/// for every line end. `None` if they are not text.
-pub fn decode_text(bytes: &[u8]) -> Option<String> {
-    kiroku_tools::TextFile::decode(bytes).ok().map(|file| file.text().replace('\r', "\n"))
-}

@@ -25,7 +25,7 @@ pub use config::{
 };
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
-pub use files::{decode_text, read_past};
+pub use files::read_past;
 pub use kiroku_core::Refusal;
 pub use kiroku_core::deliveries::Bounce;
 pub use kiroku_executors::ExecutorError;

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
 use anstyle::Style;
-use kiroku_runtime::{Bundle, Config, PublicKey, decode_text};
+use kiroku_runtime::{Bundle, Config, PublicKey};
 use kiroku_schemas::api::{Damage, Verification};
 use kiroku_schemas::text::count;
+use kiroku_schemas::text::decode;
 
 use super::{Outcome, with_log};
 use crate::cli::exit::Status;
@@ -32,7 +33,7 @@ pub(in crate::cli) struct Args {
 fn parse_key(text: &str) -> Result<PublicKey, String> {
     let in_file = || {
         std::fs::metadata(text).ok().filter(|it| it.is_file() && it.len() < 1000)?;
-        decode_text(&std::fs::read(text).ok()?)?.parse().ok()
+        decode(&std::fs::read(text).ok()?).text.parse().ok()
     };
     text.parse().or_else(|why| in_file().ok_or(why))
 }

@@ -49,7 +49,7 @@ fn read_file_pages_and_says_what_it_cannot_read(on: On) {
         "symbolic link",
         "The line is cut: it has 60,000 bytes",
         "larger than the 16 MiB",
-        "1|café au lait\n[The file is not UTF-8. It is shown as windows-1252",
+        "1|caf\u{fffd} au lait\n[Bytes that are not UTF-8",
         "3|c\n",
         "only 3 lines",
     ];
@@ -106,11 +106,17 @@ fn patch_changes_one_place_or_says_why_not(on: On) {
     let results = world.results();
     assert_eq!(
         std::fs::read(world.workspace.join("latin")).unwrap(),
-        b"caf\xe9 cr\xe8me\r\nnoir\r\n"
+        b"caf\xe9 cr\xc3\xa8me\r\nnoir\r\n"
     );
     assert_has(&results[1], &["2 times (lines 1, 2)", "replace_all"]);
     assert_has(&results[2], &["is not in it", "line 2: `let total = x;`"]);
-    assert_has(&results[0], &["\n@@ -1,2 +1,2 @@\n-café au lait\n+café crème\n noir"]);
+    assert_has(
+        &results[0],
+        &[
+            "new text is in UTF-8",
+            "\n@@ -1,2 +1,2 @@\n-caf\u{fffd} au lait\n+caf\u{fffd} crème\n noir",
+        ],
+    );
     assert_has(&results[3], &["2 places", "\n-x\n-let total = x;\n+$0\n+let total = $0;"]);
     assert_eq!(world.read("code"), "$0\nlet total = $0;\n");
 }

@@ -71,7 +71,7 @@ impl Config {
         let [settings, variables] =
             [OwnFile::read(self.home.config())?, OwnFile::read(self.home.dotenv())?];
         let document = settings.old.text().parse().map_err(|why| unfit(&settings.path, why))?;
-        let dotenv = variables.old.text().to_string();
+        let dotenv = variables.old.text().to_owned();
         Ok(SettingsDraft { config: self, files: [settings, variables], document, dotenv })
     }
 }

@@ -34,6 +34,7 @@ use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{ExecutorSettings, McpSettings, Settings};
+use kiroku_schemas::text::{NotText, decode_exactly};
 use kiroku_schemas::{Digest, Machine, is_plain_name};
 use kiroku_store::Location;
 pub(crate) use mcp::tidy_name;
@@ -259,10 +260,10 @@ pub(crate) fn read_text(path: &Path) -> Result<Option<String>, SettingsError> {
             format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20),
             "check that this is the right file",
         )),
-        bytes => {
-            let text = crate::decode_text(&bytes.map_err(unreadable)?);
-            text.map(Some).ok_or_else(|| fault("it is not text".to_owned(), "save it as UTF-8"))
-        }
+        bytes => decode_exactly(&bytes.map_err(unreadable)?).map(Some).map_err(|why| {
+            let line = if let NotText::Damaged(line) = why { Some(line) } else { None };
+            fault("it is not text in UTF-8".to_owned(), "save it as UTF-8").on_line(line)
+        }),
     }
 }
 

@@ -50,7 +50,7 @@ fn read_sealed(
     if bytes.len() > MAX_BYTES {
         return Err(unfit("it is over the limit of 1 GiB"));
     }
-    let text = crate::decode_text(&bytes).ok_or_else(|| unfit("it is not text"))?;
+    let text = kiroku_schemas::text::decode_exactly(&bytes).map_err(|_| unfit("it is not text"))?;
     let mut lines = text.lines().filter(|line| !line.is_empty());
     let (manifest, signer) =
         unseal(lines.next().unwrap_or_default(), key).map_err(|why| unfit(&why))?;

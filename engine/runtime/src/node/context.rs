@@ -6,7 +6,7 @@ use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
 use kiroku_schemas::events::{Context, ContextSet, Encounter, Root, Section, Sighting};
 use kiroku_schemas::model::Cast;
-use kiroku_schemas::text::head;
+use kiroku_schemas::text::{Decoded, decode, head};
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{SKILL_FILE, prompt};
 use kiroku_tools::WorkspaceSkills;
@@ -14,7 +14,7 @@ use kiroku_tools::WorkspaceSkills;
 use super::environment::{self, Presence};
 use super::journal::Journal;
 use super::{Control, Engine, Progress, review, worker};
-use crate::{Config, Error, Scope, config, decode_text};
+use crate::{Config, Error, Scope, config};
 
 pub(super) const TEMPLATE: &str = include_str!("template.md");
 /// For a small window. With the usual one, a weak model describes the work in place of doing it.
@@ -141,8 +141,7 @@ async fn whole_skill(
             Some((listed, body.files.get(SKILL_FILE)?.bytes().into_owned()))
         }),
     };
-    let Some((listed, text)) = found.map(|(listed, bytes)| (listed, kiroku_skills::decode(&bytes)))
-    else {
+    let Some((listed, text)) = found.map(|(listed, bytes)| (listed, decode(&bytes).text)) else {
         return Err(config::unknown(
             "skill",
             name,
@@ -174,7 +173,15 @@ async fn from_files(
     let warn = |warning: String| control.tell(|| Progress::Warning(warning));
     // Through the executor, since the file may be a link that leads out of the workspace.
     let instructions = match executor.read(&workspace.join("AGENTS.md")).await {
-        Ok(bytes) => decode_text(&bytes).map(Some).ok_or_else(|| "it is not text".to_owned()),
+        Ok(bytes) => match decode(&bytes) {
+            Decoded { text, .. } if text.contains('\0') => Err("it is not text".to_owned()),
+            Decoded { text, first_damaged_line } => {
+                if let Some(line) = first_damaged_line {
+                    warn(format!("line {line} of AGENTS.md is not UTF-8; save the file as UTF-8"));
+                }
+                Ok(Some(text))
+            }
+        },
         Err(FileError::NotFound) => Ok(None),
         Err(FileError::Machine(error)) => return Err(error.into()),
         Err(error) => Err(error.to_string()),

@@ -7,8 +7,9 @@ use kiroku_schemas::events::{
     Context, ContextSet, ForkPoint, MessageQueued, Placement, Prompt, RunCreated, RunEvent, Section,
 };
 use kiroku_schemas::requests::{NewFork, NewMessage};
+use kiroku_schemas::text::decode;
 use kiroku_schemas::{ChatId, RunId, Version};
-use kiroku_skills::{SKILL_FILE, decode};
+use kiroku_skills::SKILL_FILE;
 use kiroku_store::Lease;
 
 use super::journal::Journal;
@@ -127,8 +128,11 @@ impl Node {
         );
         for (name, revision) in &new.skills {
             let (skill, body) = engine.open_revision(name, *revision).await?;
-            let text =
-                body.files.get(SKILL_FILE).map(|file| decode(&file.bytes())).unwrap_or_default();
+            let text = body
+                .files
+                .get(SKILL_FILE)
+                .map(|file| decode(&file.bytes()).text)
+                .unwrap_or_default();
             let title = format!(
                 "The skill {name}, which you are to follow in place of any other text of it"
             );

@@ -19,7 +19,7 @@ use self::check::Checker;
 pub(crate) use self::template::Scope;
 pub(crate) use self::yaml::read as read_yaml;
 use crate::tooling::Tooling;
-use crate::{Config, config, decode_text};
+use crate::{Config, config};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// Each is counted as often as a step of another file names it.
@@ -154,7 +154,7 @@ impl Loader<'_> {
                 MAX_FILE_BYTES >> 10
             ));
         }
-        decode_text(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned())
+        kiroku_schemas::text::decode_exactly(&bytes).map_err(|why| why.to_string())
     }
 }
 

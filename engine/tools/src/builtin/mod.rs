@@ -8,6 +8,7 @@ mod delegate_task;
 mod execute_code;
 mod kanban;
 mod lessons;
+mod lookalikes;
 mod matches;
 mod patch;
 mod process;
@@ -53,10 +54,38 @@ pub(crate) use web_extract::WebExtract;
 pub(crate) use web_search::WebSearch;
 pub(crate) use write_file::WriteFile;
 
+use kiroku_executors::FileError;
+
 use crate::tool::Failure;
 use crate::{Invocation, TextFile};
 
-async fn read_text(invocation: &Invocation<'_>, path: &Path) -> Result<TextFile, Failure> {
-    let bytes = invocation.executor.read(path).await.map_err(Failure::at_file("read", path))?;
-    TextFile::decode(&bytes).map_err(Failure::cannot("read", path))
+async fn read(invocation: &Invocation<'_>, path: &Path) -> Result<Vec<u8>, Failure> {
+    match invocation.executor.read(path).await {
+        Err(missing @ FileError::NotFound) => Err(Failure::cannot("read", path)(
+            match lookalikes::path_like(invocation, path).await {
+                Some(other) => format!("{missing}. {other}"),
+                None => missing.to_string(),
+            },
+        )),
+        read => read.map_err(Failure::at_file("read", path)),
+    }
+}
+
+/// `None` if it cannot be read for a reason of its own.
+async fn read_if_there(
+    invocation: &Invocation<'_>,
+    path: &Path,
+) -> Result<Option<Vec<u8>>, Failure> {
+    match invocation.executor.read(path).await {
+        Err(FileError::Machine(error)) => Err(error.into()),
+        read => Ok(read.ok()),
+    }
+}
+
+fn note_on_encoding(file: &TextFile, new: &str) -> &'static str {
+    let is_utf8 = |letter: char| !letter.is_ascii() && letter != char::REPLACEMENT_CHARACTER;
+    match file.is_damaged() && new.contains(is_utf8) {
+        true => " The new text is in UTF-8, though some of the file's other bytes are not.",
+        false => "",
+    }
 }

@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
+use super::lookalikes::{folded, odd_characters};
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report};
+use crate::{Invocation, Report, TextFile};
 
 /// How far into a file a near miss is looked for.
 const MAX_LINES_COMPARED: usize = 20_000;
@@ -52,19 +53,28 @@ impl Tool for Patch {
     ) -> Result<Report, Failure> {
         let path = invocation.locate(&arguments.path);
         let refuse = |why: String| Err(Failure::cannot("patch", &path)(why));
-        let file = super::read_text(invocation, &path).await?;
+        let before = super::read(invocation, &path).await?;
+        let file = TextFile::decode(&before).map_err(Failure::cannot("patch", &path))?;
         let (text, old) = (file.text(), arguments.old_string.replace("\r\n", "\n"));
-        let places: Vec<Range<usize>> =
+        let new = arguments.new_string.replace("\r\n", "\n");
+        let replaces_all = arguments.replace_all == Some(true);
+        let mut places: Vec<Range<usize>> =
             text.match_indices(&old).map(|(at, _)| at..at + old.len()).collect();
-        let line_of = |place: &Range<usize>| head(&text, place.start).matches('\n').count() + 1;
+        let line_of = |place: &Range<usize>| head(text, place.start).matches('\n').count() + 1;
 
-        let Some(first) = places.first() else {
-            let advice = nearest_line(&invocation.masker.mask(&text), &old);
+        let Some(first) = places.first().cloned() else {
+            let advice = nearest_line(&invocation.masker.mask(text), &old);
             return refuse(format!(
                 "`old_string` is not in it; it must match exactly, spaces too{advice}"
             ));
         };
-        if places.len() > 1 && arguments.replace_all != Some(true) {
+        if places.len() == 1 && !replaces_all {
+            // A second place may overlap the first.
+            let next = text.ceil_char_boundary(first.start + 1);
+            let second = text.get(next..).and_then(|rest| rest.find(&old));
+            places.extend(second.map(|at| next + at..next + at + old.len()));
+        }
+        if places.len() > 1 && !replaces_all {
             let lines: Vec<_> =
                 places.iter().take(5).map(|place| line_of(place).to_string()).collect();
             return refuse(format!(
@@ -76,20 +86,26 @@ impl Tool for Patch {
         if places.len().saturating_mul(arguments.new_string.len()) as u64 > MAX_FILE_BYTES {
             return refuse(format!("that would add more than {} MiB", MAX_FILE_BYTES >> 20));
         }
-        let bytes = file
-            .spliced(&places, &arguments.new_string)
-            .map_err(Failure::cannot("patch", &path))?;
+        let converts_line_ends = old == new && arguments.old_string != arguments.new_string;
+        let bytes = match converts_line_ends {
+            true => file.replaced_literally(&places, &arguments.new_string),
+            false => file.replaced(&places, &new),
+        };
+        let bytes = bytes.map_err(Failure::cannot("patch", &path))?;
         if bytes.len() as u64 > MAX_FILE_BYTES {
             return refuse(format!("it would be larger than {} MiB", MAX_FILE_BYTES >> 20));
+        } else if bytes == before {
+            return refuse("that would change nothing".to_owned());
         }
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
-        let patched = text.replace(&old, &arguments.new_string.replace("\r\n", "\n"));
-        let [before, after] = [&text, &patched].map(|it| invocation.masker.mask(it));
+        let patched = text.replace(&old, &new);
+        let [before, after] = [text, &patched].map(|it| invocation.masker.mask(it));
         Ok(Report::ok(format!(
-            "Patched {} in {}, from line {}.{}",
+            "Patched {} in {}, from line {}.{}{}",
             count(places.len(), "place"),
             path.display(),
-            line_of(first),
+            line_of(&first),
+            super::note_on_encoding(&file, &new),
             diff(&before, &after, invocation.max_bytes.min(MAX_DIFF_BYTES)),
         )))
     }
@@ -124,13 +140,20 @@ fn diff(before: &str, after: &str, mut room: usize) -> String {
 /// Points at the line most like the first of `wanted`.
 fn nearest_line(text: &str, wanted: &str) -> String {
     let wanted = head(wanted.trim().lines().next().unwrap_or_default(), 200);
-    let likeness = |line: &str| strsim::sorensen_dice(head(line.trim(), 200), wanted);
+    let plain = folded(wanted);
+    let likeness = |line: &str| strsim::sorensen_dice(&folded(head(line.trim(), 200)), &plain);
     let lines = (1..)
         .zip(text.lines().take(MAX_LINES_COMPARED))
         .map(|(number, line)| (likeness(line), number, line));
     match lines.reduce(|best, next| if next.0 > best.0 { next } else { best }) {
         Some((0.6.., number, line)) => {
-            format!(". The nearest is line {number}: `{}`", clip(line, 300))
+            let has_odd = |text: &str| odd_characters(text).map(|it| format!("has {it}"));
+            let odd = [("It", has_odd(line)), ("`old_string`", has_odd(wanted))];
+            let odd: String = odd
+                .into_iter()
+                .filter_map(|(who, what)| Some(format!(". {who} {}", what?)))
+                .collect();
+            format!(". The nearest is line {number}: `{}`{odd}", clip(line, 300))
         }
         _ => String::new(),
     }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report};
+use crate::{Invocation, Report, TextFile};
 
 const DEFAULT_LINES: usize = 2000;
 
@@ -40,9 +40,9 @@ impl Tool for ReadFile {
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
         let path = invocation.locate(&arguments.path);
-        let file = super::read_text(invocation, &path).await?;
-        let mut text = file.text();
-        invocation.masker.mask_in_place(&mut text);
+        let bytes = super::read(invocation, &path).await?;
+        let file = TextFile::decode(&bytes).map_err(Failure::cannot("read", &path))?;
+        let text = invocation.masker.mask(file.text());
         let (total, first) = (text.lines().count(), arguments.offset.unwrap_or(1));
         if total == 0 {
             return Ok(Report::ok("[The file is empty.]"));
@@ -78,11 +78,8 @@ impl Tool for ReadFile {
                 next - 1
             );
         }
-        if let Some(encoding) = file.guessed_encoding() {
-            let _ = writeln!(
-                page,
-                "[The file is not UTF-8. It is shown as {encoding}, which is a guess.]"
-            );
+        if file.is_damaged() {
+            page.push_str("[Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them, and `iconv` can convert the file.]\n");
         }
         Ok(Report::ok(page))
     }

@@ -192,7 +192,9 @@ impl Search<'_> {
             return Ok(());
         };
         let mut text = match content {
-            Ok(bytes) => TextFile::decode(&bytes).map(|file| file.text()).unwrap_or_default(),
+            Ok(bytes) => {
+                TextFile::decode(&bytes).map(|file| file.text().to_owned()).unwrap_or_default()
+            }
             Err(error) if path == self.root || matches!(error, FileError::Machine(_)) => {
                 return Err(Failure::at_file("search", path)(error));
             }

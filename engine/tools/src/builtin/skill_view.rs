@@ -6,7 +6,7 @@ use kiroku_executors::{Command, FileError, Watch};
 use kiroku_schemas::events::{EffectClass, Encounter, ShellState};
 use kiroku_schemas::text::clip;
 use kiroku_skills::prompt::Listed;
-use kiroku_skills::{Files, SKILL_FILE, decode, is_inner_path};
+use kiroku_skills::{Files, SKILL_FILE, is_inner_path};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -91,7 +91,7 @@ impl Tool for SkillView {
                     )
                 }
             };
-        let mut text = Some(decode(&bytes))
+        let mut text = Some(kiroku_schemas::text::decode(&bytes).text)
             .filter(|text| !text.contains('\0'))
             .ok_or_else(|| cannot("it is not text"))?;
         if path == SKILL_FILE {

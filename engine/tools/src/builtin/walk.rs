@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use kiroku_executors::{FileError, FolderEntry};
+use kiroku_schemas::text::decode;
 
 use crate::Invocation;
 use crate::tool::Failure;
@@ -105,12 +106,12 @@ impl<'a> Walk<'a> {
 
 async fn rules_of(invocation: &Invocation<'_>, folder: &Path) -> Result<Arc<Gitignore>, Failure> {
     let mut rules = GitignoreBuilder::new(folder);
-    match super::read_text(invocation, &folder.join(".gitignore")).await {
-        // Like git, pass over a line that makes no sense.
-        Ok(file) => file.text().lines().for_each(|line| drop(rules.add_line(None, line))),
-        Err(Failure::Call(_)) => {}
-        Err(failure) => return Err(failure),
-    }
+    let bytes = super::read_if_there(invocation, &folder.join(".gitignore")).await?;
+    // Like git, pass over a line that makes no sense.
+    decode(&bytes.unwrap_or_default())
+        .text
+        .lines()
+        .for_each(|line| drop(rules.add_line(None, line)));
     Ok(Arc::new(rules.build().unwrap_or_else(|_| Gitignore::empty())))
 }
 

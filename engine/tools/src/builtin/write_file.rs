@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report};
+use crate::{Invocation, Report, TextFile};
 
 pub(crate) struct WriteFile;
 
@@ -32,16 +32,21 @@ impl Tool for WriteFile {
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
         let path = invocation.locate(&arguments.path);
-        let bytes = match super::read_text(invocation, &path).await {
-            Ok(old) => {
-                old.rewritten(&arguments.content).map_err(Failure::cannot("write", &path))?
-            }
-            // There is no form to keep. If the path is at fault, the write says so.
-            Err(Failure::Call(_)) => arguments.content.into_bytes(),
-            Err(failure) => return Err(failure),
+        if matches!(arguments.path.rsplit('/').next(), Some("" | "." | "..")) {
+            let why = "that path is a folder's; add the file's name, or make a folder with `mkdir`";
+            return Err(Failure::cannot("write", &path)(why));
+        }
+        // If the path is at fault, the write says so.
+        let before = super::read_if_there(invocation, &path).await?;
+        let (bytes, note) = match before.as_deref().map(TextFile::decode) {
+            Some(Ok(old)) => (
+                old.rewritten(&arguments.content).map_err(Failure::cannot("write", &path))?,
+                super::note_on_encoding(&old, &arguments.content),
+            ),
+            _ => (arguments.content.into_bytes(), ""),
         };
         let size = count(bytes.len(), "byte");
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("write", &path))?;
-        Ok(Report::ok(format!("Wrote {size} to {}.", path.display())))
+        Ok(Report::ok(format!("Wrote {size} to {}.{note}", path.display())))
     }
 }

@@ -18,10 +18,10 @@ use serde_json::Value;
 
 pub use self::hooks::HookInput;
 use self::process::{Plugin, ToolHandler};
+use crate::Surroundings;
 use crate::entry::{Absent, Entry, is_portable_name};
 use crate::registry::{is_reserved, replaceable};
 use crate::schema::Schema;
-use crate::{Surroundings, TextFile};
 
 pub const MANIFEST: &str = "plugin.toml";
 
@@ -235,5 +235,5 @@ fn read_text(path: &Path) -> Result<String, String> {
         return Err(format!("it is not a file of at most {} MiB", MAX_FILE_BYTES >> 20));
     }
     let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-    TextFile::decode(&bytes).map(|file| file.text()).map_err(|error| error.to_string())
+    kiroku_schemas::text::decode_exactly(&bytes).map_err(|error| error.to_string())
 }

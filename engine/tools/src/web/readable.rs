@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use dom_query::{Document, NodeRef};
 use dom_smoothie::{Config, Readability, TextMode};
-use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use encoding_rs::{Encoding, UTF_8};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::clip;
 use regex::Regex;
@@ -71,10 +71,7 @@ fn decode(Page { content_type, body, .. }: &Page) -> String {
     let in_page = || {
         declared(&start).filter(|_| content_type.contains("html")).map(Encoding::output_encoding)
     };
-    let is_utf8 = || str::from_utf8(body).err().is_none_or(|error| error.error_len().is_none());
-    let encoding = declared(content_type)
-        .or_else(in_page)
-        .unwrap_or_else(|| if is_utf8() { UTF_8 } else { WINDOWS_1252 });
+    let encoding = declared(content_type).or_else(in_page).unwrap_or(UTF_8);
     encoding.decode(body).0.replace("\r\n", "\n")
 }
 

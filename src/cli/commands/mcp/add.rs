@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use kiroku_runtime::{Config, Error, NewServers, decode_text};
+use kiroku_runtime::{Config, Error, NewServers};
+use kiroku_schemas::text::decode_exactly;
 
 use super::{Outcome, report, with_node};
 use crate::cli::output::{self, Format, inert};
@@ -44,18 +45,16 @@ impl Args {
             path if is_file => {
                 let bytes = kiroku_runtime::read_past(path.as_ref(), MAX_FILE_BYTES)
                     .map_err(Error::at(Path::new(path)))?;
-                let unfit = || {
-                    Error::Usage(format!(
-                        "{path} is not text of up to {} MiB",
+                if bytes.len() > MAX_FILE_BYTES {
+                    return Err(Error::Usage(format!(
+                        "{path} is over {} MiB",
                         MAX_FILE_BYTES >> 20
                     ))
-                };
-                NewServers::pasted(
-                    &decode_text(&bytes)
-                        .filter(|_| bytes.len() <= MAX_FILE_BYTES)
-                        .ok_or_else(unfit)?,
-                    None,
-                )?
+                    .into());
+                }
+                let text =
+                    decode_exactly(&bytes).map_err(|why| Error::Usage(format!("{path}: {why}")))?;
+                NewServers::pasted(&text, None)?
             }
             name => {
                 let variable = |it: &String| {

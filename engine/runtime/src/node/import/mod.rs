@@ -16,7 +16,7 @@ use kiroku_schemas::import::{ImportItem, ImportKind, ImportResult};
 use serde::de::DeserializeOwned;
 
 use super::Node;
-use crate::{Config, Error, decode_text};
+use crate::{Config, Error};
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 
@@ -117,7 +117,7 @@ impl Import {
         if bytes.len() > MAX_FILE_BYTES {
             return Err(unfit());
         }
-        decode_text(&bytes).ok_or_else(|| "it is not text; save it as UTF-8".to_owned())
+        kiroku_schemas::text::decode_exactly(&bytes).map_err(|why| why.to_string())
     }
 
     /// `None` if there is no such file, or if it cannot be read, which is reported.

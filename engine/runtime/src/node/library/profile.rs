@@ -6,7 +6,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use kiroku_schemas::LessonId;
-use kiroku_skills::{Body, Card, Draft, Drift, Fault, Lesson, Profile, decode};
+use kiroku_schemas::text::decode;
+use kiroku_skills::{Body, Card, Draft, Drift, Fault, Lesson, Profile};
 use tokio::time::Instant;
 
 use crate::Error;
@@ -142,10 +143,11 @@ impl Engine {
         let leak = body.files.iter().find(|(_, file)| {
             let bytes = file.bytes();
             masker.finds_secret(&String::from_utf8_lossy(&bytes))
-                || masker.finds_secret(&decode(&bytes))
+                || masker.finds_secret(&decode(&bytes).text)
         });
         leak.map_or(Ok(()), |(path, file)| {
             let line = decode(&file.bytes())
+                .text
                 .lines()
                 .position(|line| masker.finds_secret(line))
                 .map(|index| index + 1);

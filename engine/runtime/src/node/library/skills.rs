@@ -6,9 +6,10 @@ use kiroku_schemas::LessonId;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Author, LessonMark, LessonMarked, Root};
 use kiroku_schemas::learning::{LessonState, OutcomeObject, SkillObject};
+use kiroku_schemas::text::decode;
 use kiroku_skills::folder::{self, Links, Survey};
 use kiroku_skills::prompt::Listed;
-use kiroku_skills::{Card, SKILL_FILE, Uses, decode};
+use kiroku_skills::{Card, SKILL_FILE, Uses};
 use kiroku_tools::WORKSPACE_SKILLS;
 
 use super::Library;
@@ -119,7 +120,7 @@ impl Library {
             }
         };
         let mut files = body.unwrap_or_default().files;
-        let content = files.remove(SKILL_FILE).map(|file| decode(&file.bytes()));
+        let content = files.remove(SKILL_FILE).map(|file| decode(&file.bytes()).text);
         Ok(SkillObject { revision, content, files: files.into_keys().collect(), ..skill })
     }
 

@@ -1,0 +1,59 @@
+//! The file tools, on files and arguments as they really come.
+
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn patch(path: &str, old: &str, new: &str) -> (&'static str, Value) {
+    ("patch", json!({ "path": path, "old_string": old, "new_string": new }))
+}
+
+fn write(path: &str, content: &str) -> (&'static str, Value) {
+    ("write_file", json!({ "path": path, "content": content }))
+}
+
+fn read(path: &str) -> (&'static str, Value) {
+    ("read_file", json!({ "path": path }))
+}
+
+fn calling(calls: impl IntoIterator<Item = (&'static str, Value)>) -> World {
+    World::scripted(vec![Reply::Call(calls.into_iter().collect())])
+}
+
+#[test]
+fn a_patch_converts_line_ends_or_says_that_nothing_changes() {
+    let all = |old, new| {
+        (
+            "patch",
+            json!({ "path": "dos", "old_string": old, "new_string": new, "replace_all": true }),
+        )
+    };
+    let world = calling([all("\r\n", "\n"), all("\r\n", "\n"), all("a", "a")]);
+    world.write("dos", "a\r\nb\r\n");
+    let results = world.results();
+    assert_eq!(world.read("dos"), "a\nb\n");
+    results[1..].iter().for_each(|it| assert_has(it, &["would change nothing"]));
+}
+
+#[test]
+fn overlapping_places_are_ambiguous_and_a_folders_path_is_no_file() {
+    let world = calling([patch("ends", "end\nend\n", ""), write("newdir/", "x")]);
+    world.write("ends", "end\nend\nend\n");
+    let results = world.results();
+    assert_has(&results[0], &["2 times (lines 1, 2)"]);
+    assert_has(&results[1], &["a folder's"]);
+    assert_eq!((world.read("ends").len(), world.has("newdir")), (12, false));
+}
+
+#[test]
+fn what_only_looks_the_same_is_named() {
+    let world =
+        calling([read("shot at 9 AM.txt"), read("café/menu"), patch("price", "costs 5 EUR", "")]);
+    world.write("shot at 9\u{202f}AM.txt", "");
+    world.write("cafe\u{301}/menu", "");
+    world.write("price", "costs 5\u{a0}EUR\n");
+    let results = world.results();
+    assert_has(&results[0], &["9\u{202f}AM.txt", "U+202F"]);
+    assert_has(&results[1], &["U+0301"]);
+    assert_has(&results[2], &["line 1", "It has U+00A0"]);
+}
