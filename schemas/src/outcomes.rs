@@ -1,5 +1,8 @@
 //! What comes back from a model or a tool, before the core makes events of it.
 
+use std::collections::BTreeMap;
+
+use crate::Digest;
 use crate::envelope::EventRef;
 use crate::events::{Finish, Sighting, ToolOutcome, ToolOutput, Usage};
 use crate::transcript::Reply;
@@ -36,5 +39,10 @@ impl Report {
 
     pub fn ok(text: impl Into<String>) -> Self {
         Self::new(ToolOutcome::Ok, text)
+    }
+
+    pub fn with_known_files(mut self, files: BTreeMap<String, Digest>) -> Self {
+        self.output.known_files = files;
+        self
     }
 }

@@ -57,3 +57,36 @@ fn what_only_looks_the_same_is_named() {
     assert_has(&results[1], &["U+0301"]);
     assert_has(&results[2], &["line 1", "It has U+00A0"]);
 }
+
+#[test]
+fn write_file_overwrites_no_edit_that_the_model_has_not_seen() {
+    let looks =
+        [read("notes"), ("terminal", json!({ "command": "cat notes" })), write("notes", "a\nb\n")];
+    for look in looks {
+        let world = World::new(Provider::new(|request| {
+            let calls: Vec<(String, Value)> =
+                serde_json::from_str(&request.texts("user").pop().unwrap()).unwrap();
+            match request.chat["messages"].as_array().unwrap().last().unwrap()["role"] == "tool" {
+                true => say("done"),
+                false => {
+                    Reply::Call(calls.into_iter().map(|(tool, it)| (&*tool.leak(), it)).collect())
+                }
+            }
+        }));
+        let go_on = |calls: Value| {
+            world.kiroku(&["run", "--continue", "last", &calls.to_string()]).exits(0)
+        };
+        world.write("notes", "a\nb\n");
+        world.kiroku(&["run", &json!([look]).to_string()]).exits(0);
+        world.write("notes", "a\nb\nthe user's\n");
+        go_on(json!([patch("notes", "b", "c")]));
+        go_on(json!([write("notes", "new\n")]));
+        assert_has(
+            world.provider.results().last().unwrap(),
+            &["has changed since", "Read it again"],
+        );
+        assert_eq!(world.read("notes"), "a\nc\nthe user's\n");
+        go_on(json!([read("notes"), write("notes", "new\n"), write("notes", "newer\n")]));
+        assert_eq!(world.read("notes"), "newer\n");
+    }
+}

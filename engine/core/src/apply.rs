@@ -320,7 +320,13 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     }
     run.experience.meet(lessons, run.updated_at);
     run.has_read_untrusted |= untrusted;
-    let Some(ToolOutput { text, shell, images, whole, loads, todos, .. }) = output else { return };
+    let Some(ToolOutput { text, shell, images, whole, loads, todos, known_files, .. }) = output
+    else {
+        return;
+    };
+    if !known_files.is_empty() {
+        std::sync::Arc::make_mut(&mut run.known_files).extend(known_files);
+    }
     run.whole_results
         .extend(whole.map(|text| (call, WholeResult { text: text.into(), untrusted })));
     if let Some(todos) = todos {

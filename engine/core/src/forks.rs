@@ -55,6 +55,7 @@ impl Run {
             lens: self.lens,
             last_call: self.last_call,
             todos: self.todos,
+            known_files: self.known_files,
             whole_results: self.whole_results,
             erased: self.erased,
             ..Self::default()

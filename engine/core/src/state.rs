@@ -1,6 +1,7 @@
 //! The state of a run: a fold of its events and nothing else.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
@@ -95,6 +96,8 @@ pub struct Run {
     /// It rises whenever the next request would not merely extend the last.
     pub revision: u32,
     pub todos: Vec<Todo>,
+    /// By path, as the model last knew each.
+    pub known_files: Arc<BTreeMap<String, Digest>>,
     pub shell: ShellState,
     /// The tools that results have loaded, oldest first.
     pub loaded_tools: Vec<String>,

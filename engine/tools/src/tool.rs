@@ -11,7 +11,7 @@ use kiroku_schemas::outcomes::Report;
 use kiroku_schemas::requests::{Answer, Task};
 use kiroku_schemas::text::head;
 use kiroku_schemas::transcript::WholeResult;
-use kiroku_schemas::{CallId, RunId};
+use kiroku_schemas::{CallId, Digest, RunId};
 use kiroku_skills::{MemoryEdit, SkillEdit};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -90,6 +90,8 @@ pub struct Invocation<'a> {
     /// The run's results of which the model was given only the start.
     pub whole_results: &'a BTreeMap<CallId, WholeResult>,
     pub todos: &'a [Todo],
+    /// By path, a digest of each as the model last knew it.
+    pub known_files: &'a BTreeMap<String, Digest>,
     /// Where the call left off with a question, and the answer.
     pub resumption: Option<&'a (String, Answer)>,
 }

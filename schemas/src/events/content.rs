@@ -180,6 +180,9 @@ pub struct ToolOutput {
     /// The model's list of things to do, if the call has changed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub todos: Option<Vec<Todo>>,
+    /// The files that the call has shown or written, each with a digest of its bytes then.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub known_files: BTreeMap<String, Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

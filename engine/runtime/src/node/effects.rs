@@ -12,7 +12,7 @@ use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall, WholeResult};
-use kiroku_schemas::{CallId, Day, RunId, UserId, Version};
+use kiroku_schemas::{CallId, Day, Digest, RunId, UserId, Version};
 use kiroku_tools::{Called, Invocation, Registry};
 use tokio_util::sync::CancellationToken;
 
@@ -142,6 +142,7 @@ pub(super) struct ToolJob {
     pub(super) call: ToolCall,
     pub(super) shell: ShellState,
     pub(super) todos: Vec<Todo>,
+    pub(super) known_files: Arc<BTreeMap<String, Digest>>,
     pub(super) user: Option<UserId>,
     pub(super) revisions: BTreeMap<String, u32>,
     pub(super) reader: Reader,
@@ -187,6 +188,7 @@ pub(super) async fn call_tool(
         reader: job.reader,
         max_bytes: job.max_bytes,
         todos: &job.todos,
+        known_files: &job.known_files,
         stop: &job.stop,
         inherited: job.inherited,
         observer: &observer,

@@ -182,6 +182,7 @@ impl Tasks {
                     call: call.clone(),
                     shell: run.shell_for_call(),
                     todos: run.todos.clone(),
+                    known_files: run.known_files.clone(),
                     user: run.origin.user.clone(),
                     revisions: run.origin.revisions.clone(),
                     reader: run.reader(),

@@ -7,6 +7,7 @@ mod cronjob;
 mod delegate_task;
 mod execute_code;
 mod kanban;
+mod known_files;
 mod lessons;
 mod lookalikes;
 mod matches;

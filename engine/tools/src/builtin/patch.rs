@@ -97,6 +97,9 @@ impl Tool for Patch {
         } else if bytes == before {
             return refuse("that would change nothing".to_owned());
         }
+        // A patch shows nothing of a change elsewhere in the file.
+        let is_known = !invocation.has_changed_unseen(&path, &before);
+        let known = if is_known { invocation.knowing(&path, &bytes) } else { Default::default() };
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
         let patched = text.replace(&old, &new);
         let [before, after] = [text, &patched].map(|it| invocation.masker.mask(it));
@@ -107,7 +110,8 @@ impl Tool for Patch {
             line_of(&first),
             super::note_on_encoding(&file, &new),
             diff(&before, &after, invocation.max_bytes.min(MAX_DIFF_BYTES)),
-        )))
+        ))
+        .with_known_files(known))
     }
 }
 

@@ -44,8 +44,9 @@ impl Tool for ReadFile {
         let file = TextFile::decode(&bytes).map_err(Failure::cannot("read", &path))?;
         let text = invocation.masker.mask(file.text());
         let (total, first) = (text.lines().count(), arguments.offset.unwrap_or(1));
+        let known = invocation.knowing(&path, &bytes);
         if total == 0 {
-            return Ok(Report::ok("[The file is empty.]"));
+            return Ok(Report::ok("[The file is empty.]").with_known_files(known));
         } else if first > total {
             return Err(Failure::Call(format!(
                 "{} has only {}.",
@@ -81,6 +82,6 @@ impl Tool for ReadFile {
         if file.is_damaged() {
             page.push_str("[Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them, and `iconv` can convert the file.]\n");
         }
-        Ok(Report::ok(page))
+        Ok(Report::ok(page).with_known_files(known))
     }
 }

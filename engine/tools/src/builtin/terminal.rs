@@ -95,6 +95,10 @@ impl Tool for Terminal {
         let whole = command_output::whole(&finished, invocation.masker);
         let mut text = command_output::fitted(whole, &finished, invocation).await;
         let Finished { exit, shell, .. } = finished;
+        let known_files = match exit {
+            Exit::Status(0) => invocation.files_shown_by(&command).await,
+            _ => Default::default(),
+        };
         let (outcome, ending) = describe(&exit, &command, invocation);
         let mut notes = vec![ending];
         notes.extend(command_output::hint(&command.text, &text, &exit, invocation));
@@ -129,7 +133,7 @@ impl Tool for Terminal {
             untrusted: false,
             lessons: vec![],
             quotes: vec![],
-            output: ToolOutput { text, shell, ..ToolOutput::default() },
+            output: ToolOutput { text, shell, known_files, ..ToolOutput::default() },
         })
     }
 }

@@ -45,8 +45,15 @@ impl Tool for WriteFile {
             ),
             _ => (arguments.content.into_bytes(), ""),
         };
+        // After a crash the file may hold this very write.
+        if before.is_some_and(|it| it != bytes && invocation.has_changed_unseen(&path, &it)) {
+            let why = "it has changed since you last read or wrote it, perhaps by the user's hand, and that \
+                       change would be lost. Read it again, and keep what is new";
+            return Err(Failure::cannot("write", &path)(why));
+        }
+        let known = invocation.knowing(&path, &bytes);
         let size = count(bytes.len(), "byte");
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("write", &path))?;
-        Ok(Report::ok(format!("Wrote {size} to {}.{note}", path.display())))
+        Ok(Report::ok(format!("Wrote {size} to {}.{note}", path.display())).with_known_files(known))
     }
 }
