@@ -90,3 +90,41 @@ fn write_file_overwrites_no_edit_that_the_model_has_not_seen() {
         assert_eq!(world.read("notes"), "newer\n");
     }
 }
+
+#[test]
+fn globs_are_taken_as_models_write_them() {
+    let world = World::new(Provider::new(|request| match request.step() {
+        0 => {
+            let absolute = format!("{}/docs/*.md", request.texts("user")[0]);
+            let names =
+                ["./docs/*.md", &absolute, "./docs/a.md", "app/[id]/page.tsx", "**/[id]/*.tsx"]
+                    .map(|it| json!({ "pattern": it, "target": "files" }));
+            let within = json!({ "pattern": "x", "path": "docs", "file_glob": "./docs/*.md", "output_mode": "files_only" });
+            Reply::Call(names.into_iter().chain([within]).map(|it| ("search_files", it)).collect())
+        }
+        _ => say("done"),
+    }));
+    ["docs/a.md", "b.md", "app/[id]/page.tsx"].into_iter().for_each(|path| world.write(path, "x"));
+    world.kiroku(&["run", world.workspace.to_str().unwrap()]).exits(0);
+    let (note, page) = ("docs/a.md", "app/[id]/page.tsx");
+    assert_eq!(world.provider.results(), [note, note, note, page, page, note]);
+}
+
+#[test]
+fn a_search_shows_the_match_in_long_lines_and_in_damaged_logs() {
+    let search =
+        |pattern: &str, path: &str| ("search_files", json!({ "pattern": pattern, "path": path }));
+    let world = calling([
+        search("needle", "."),
+        search("東京", "."),
+        search("panic", "nul.log"),
+        search("panic", "."),
+    ]);
+    world.write("long", format!("{0} needle {0}", "語".repeat(600)));
+    world.write("cut.log", ["東京\n".as_bytes(), b"\xe8\xaa"].concat());
+    world.write("nul.log", "\0\0\npanic here\n");
+    let results = world.results();
+    assert_has(&results[0], &["long:1:…語", "語 needle 語"]);
+    assert_eq!(results[1..3], ["cut.log:1:東京", "nul.log:2:panic here"]);
+    assert_has(&results[3], &["nul.log matches", "binary"]);
+}

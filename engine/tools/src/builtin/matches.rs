@@ -1,9 +1,12 @@
 //! The lines of one file that a search shows.
 
+use grep_matcher::Matcher as _;
+use grep_regex::RegexMatcher;
 use grep_searcher::{Searcher, Sink, SinkContext, SinkMatch};
 use kiroku_schemas::text::clip;
 
 const MAX_LINE_BYTES: usize = 400;
+const LEAD_BYTES: usize = 150;
 
 /// What a search has found, within its limits.
 pub(super) struct Results {
@@ -40,20 +43,33 @@ impl Results {
 /// As grep has them: `path:7:a match`, `path-8-its context`, and `--` between groups.
 pub(super) struct Matches<'a> {
     path: &'a str,
+    regex: &'a RegexMatcher,
     results: &'a mut Results,
     /// Held back until their match is known to fit.
     before: Vec<String>,
 }
 
 impl<'a> Matches<'a> {
-    pub(super) fn new(path: &'a str, results: &'a mut Results, has_context: bool) -> Self {
+    pub(super) fn new(
+        path: &'a str,
+        regex: &'a RegexMatcher,
+        results: &'a mut Results,
+        has_context: bool,
+    ) -> Self {
         let gap = (has_context && results.count > 0).then(|| "--".to_owned());
-        Self { path, results, before: gap.into_iter().collect() }
+        Self { path, regex, results, before: gap.into_iter().collect() }
     }
 
     fn line(&self, mark: char, number: Option<u64>, bytes: &[u8]) -> String {
         let (text, number) = (String::from_utf8_lossy(bytes), number.unwrap_or_default());
-        format!("{}{mark}{number}{mark}{}", self.path, clip(text.trim_end(), MAX_LINE_BYTES))
+        let (text, found) = (text.trim_end(), self.regex.find(bytes).ok().flatten());
+        // Of a long line, the part around its first match.
+        let hidden = found.filter(|it| it.end() > MAX_LINE_BYTES && text.len() > MAX_LINE_BYTES);
+        let start =
+            text.floor_char_boundary(hidden.map_or(0, |it| it.start().saturating_sub(LEAD_BYTES)));
+        let (cut, shown) =
+            (if start > 0 { "…" } else { "" }, text.get(start..).unwrap_or_default());
+        format!("{}{mark}{number}{mark}{cut}{}", self.path, clip(shown, MAX_LINE_BYTES))
     }
 }
 

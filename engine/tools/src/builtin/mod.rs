@@ -6,6 +6,7 @@ mod command_output;
 mod cronjob;
 mod delegate_task;
 mod execute_code;
+mod globs;
 mod kanban;
 mod known_files;
 mod lessons;

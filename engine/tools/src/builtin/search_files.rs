@@ -4,21 +4,23 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use globset::{Glob, GlobSet, GlobSetBuilder};
+use grep_matcher::Matcher as _;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{Searcher, SearcherBuilder, sinks};
 use kiroku_executors::{FileError, MAX_FILE_BYTES};
 use kiroku_schemas::events::EffectClass;
-use kiroku_schemas::text::{clip, count};
+use kiroku_schemas::text::count;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::globs::PathGlob;
 use super::matches::{Matches, Results};
 use super::walk::Walk;
 use crate::tool::{Failure, Tool};
 use crate::{Invocation, Report, TextFile};
 
 const DEFAULT_RESULTS: usize = 100;
+const MAX_BINARY_NAMED: usize = 10;
 const MAX_CONTEXT_LINES: usize = 100;
 const MAX_REGEX_BYTES: usize = 10 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(30);
@@ -75,21 +77,21 @@ impl Tool for SearchFiles {
         arguments: Arguments,
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
-        let root = invocation.locate(arguments.path.as_deref().unwrap_or("."));
-        let mut globs: Vec<_> =
-            arguments.file_glob.iter().map(|it| glob(it)).collect::<Result<_, _>>()?;
+        let mut globs: Vec<_> = arguments
+            .file_glob
+            .iter()
+            .map(|it| PathGlob::new(it, invocation))
+            .collect::<Result<_, _>>()?;
         let regex = match arguments.target {
             Target::Content => Some(regex(&arguments.pattern)?),
             Target::Files => {
-                let is_bare = !arguments.pattern.contains(['*', '?', '[', '{']);
-                globs.push(glob(&if is_bare {
-                    format!("*{}*", arguments.pattern)
-                } else {
-                    arguments.pattern
-                })?);
+                globs.push(PathGlob::for_names(&arguments.pattern, invocation)?);
                 None
             }
         };
+        let root = arguments.path.map(|path| invocation.locate(&path));
+        let anchor = || globs.iter().find_map(|glob| glob.anchor.clone());
+        let root = root.or_else(anchor).unwrap_or_else(|| invocation.locate("."));
         let limit = arguments.limit.unwrap_or(DEFAULT_RESULTS);
         let mut search = Search {
             invocation,
@@ -100,12 +102,15 @@ impl Tool for SearchFiles {
             context: arguments.context.unwrap_or(0).min(MAX_CONTEXT_LINES),
             results: Results::new(limit, invocation.max_bytes),
             too_large: 0,
+            binary: vec![],
         };
         let cut_short = search.run().await?;
 
         let mut lines = search.results.lines;
         if lines.is_empty() {
             lines.push("No matches.".to_owned());
+            let binary = search.binary.iter().take(MAX_BINARY_NAMED);
+            lines.extend(binary.map(|it| format!("[{it} matches, but has a NUL and so counts as binary. Give it as `path` to search it.]")));
         }
         lines.extend(cut_short.map(|why| format!("[Stopped {why}. Narrow the search.]")));
         if search.too_large > 0 {
@@ -117,14 +122,6 @@ impl Tool for SearchFiles {
         }
         Ok(Report::ok(lines.join("\n")))
     }
-}
-
-/// A set of one, because compiling a lone glob panics when it is too large.
-fn glob(pattern: &str) -> Result<GlobSet, Failure> {
-    let built = Glob::new(pattern).and_then(|glob| GlobSetBuilder::new().add(glob).build());
-    built.map_err(|error| {
-        Failure::Call(format!("the glob cannot be used: {}", clip(&error.kind().to_string(), 200)))
-    })
 }
 
 fn regex(pattern: &str) -> Result<RegexMatcher, Failure> {
@@ -141,13 +138,15 @@ fn regex(pattern: &str) -> Result<RegexMatcher, Failure> {
 struct Search<'a> {
     invocation: &'a Invocation<'a>,
     root: PathBuf,
-    globs: Vec<GlobSet>,
+    globs: Vec<PathGlob>,
     /// Without one, names are listed.
     regex: Option<RegexMatcher>,
     mode: OutputMode,
     context: usize,
     results: Results,
     too_large: usize,
+    /// Those that would have matched.
+    binary: Vec<String>,
 }
 
 impl Search<'_> {
@@ -179,9 +178,8 @@ impl Search<'_> {
     }
 
     fn is_wanted(&self, path: &Path) -> bool {
-        let within = path.strip_prefix(&self.root).unwrap_or(path);
-        let name = path.file_name().unwrap_or_default();
-        self.globs.iter().all(|glob| glob.is_match(name) || glob.is_match(within))
+        let bases = [&*self.root, &self.invocation.locate(".")];
+        self.globs.iter().all(|glob| glob.matches(path, &bases))
     }
 
     fn visit(&mut self, path: &Path, content: Result<Vec<u8>, FileError>) -> Result<(), Failure> {
@@ -192,8 +190,13 @@ impl Search<'_> {
             return Ok(());
         };
         let mut text = match content {
+            Ok(bytes) if path == self.root => TextFile::decode_any(&bytes).text().to_owned(),
+            Ok(bytes) if let Ok(file) = TextFile::decode(&bytes) => file.text().to_owned(),
             Ok(bytes) => {
-                TextFile::decode(&bytes).map(|file| file.text().to_owned()).unwrap_or_default()
+                let text = String::from_utf8_lossy(&bytes);
+                let text = self.invocation.masker.mask(&text);
+                self.binary.extend((regex.is_match(text.as_bytes()) == Ok(true)).then_some(shown));
+                return Ok(());
             }
             Err(error) if path == self.root || matches!(error, FileError::Machine(_)) => {
                 return Err(Failure::at_file("search", path)(error));
@@ -206,7 +209,7 @@ impl Search<'_> {
         self.invocation.masker.mask_in_place(&mut text);
         let searched = match self.mode {
             OutputMode::Content => {
-                let sink = Matches::new(&shown, &mut self.results, self.context > 0);
+                let sink = Matches::new(&shown, regex, &mut self.results, self.context > 0);
                 let mut searcher = SearcherBuilder::new();
                 searcher.before_context(self.context).after_context(self.context);
                 searcher.build().search_slice(regex, text.as_bytes(), sink)
