@@ -128,3 +128,21 @@ fn a_search_shows_the_match_in_long_lines_and_in_damaged_logs() {
     assert_eq!(results[1..3], ["cut.log:1:東京", "nul.log:2:panic here"]);
     assert_has(&results[3], &["nul.log matches", "binary"]);
 }
+
+#[test]
+fn an_argument_of_the_wrong_type_is_taken_where_it_has_one_meaning() {
+    let world = calling([
+        ("read_file", json!({ "path": "lines", "offset": "2", "limit": "1" })),
+        (
+            "patch",
+            json!({ "path": "lines", "old_string": "x", "new_string": 7, "replace_all": "true" }),
+        ),
+        ("read_file", json!({ "path": "lines", "offset": "two" })),
+        ("write_file", json!({ "path": "version", "content": 1.10 })),
+    ]);
+    world.write("lines", "x\nx y\nz\n");
+    let results = world.results();
+    assert_has(&results[0], &["2|x y\n["]);
+    assert_eq!(world.read("lines"), "7\n7 y\nz\n");
+    results[2..].iter().for_each(|it| assert_has(it, &["was not run"]));
+}

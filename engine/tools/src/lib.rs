@@ -5,6 +5,7 @@
 
 mod aliases;
 mod builtin;
+mod coercion;
 mod entry;
 mod host;
 pub mod mcp;

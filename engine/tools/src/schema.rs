@@ -9,7 +9,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value};
 
 use crate::aliases::Aliases;
-use crate::portable;
+use crate::{coercion, portable};
 
 const MAX_COMPLAINTS: usize = 5;
 const MAX_SCHEMA_BYTES: usize = 256 << 10;
@@ -104,6 +104,7 @@ impl Schema {
             // Models write null for an argument that they mean to leave out.
             false => drop_nulls(&mut value),
         }
+        coercion::coerce(&mut value, validator);
         let complaints: Vec<String> = validator
             .iter_errors(&value)
             .take(MAX_COMPLAINTS)

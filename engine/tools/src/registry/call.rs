@@ -31,8 +31,9 @@ impl Registry {
 
     /// A call's arguments under the names that its tool knows, if they are JSON.
     pub fn arguments_of(&self, call: &ToolCall) -> Option<Value> {
-        let named =
-            self.entries.get(&call.name).and_then(|it| it.schema.parse(&call.arguments).ok());
+        let named = self.entries.get(&call.name).and_then(|it| {
+            it.schema.admit(&call.arguments).or_else(|_| it.schema.parse(&call.arguments)).ok()
+        });
         named.or_else(|| serde_json::from_str(&call.arguments).ok())
     }
 

@@ -318,7 +318,7 @@ mod tests {
                 "",
                 r#""path" is a required property. It takes limit (integer), offset (integer), path (string, required)"#,
             ),
-            ("read_file", r#"{"path":7}"#, r#"`path`: the value is not of type "string""#),
+            ("read_file", r#"{"path":[7]}"#, r#"`path`: the value is not of type "string""#),
             (
                 "read_file",
                 r#"{"path":"a","offset":0}"#,
