@@ -146,3 +146,38 @@ fn an_argument_of_the_wrong_type_is_taken_where_it_has_one_meaning() {
     assert_eq!(world.read("lines"), "7\n7 y\nz\n");
     results[2..].iter().for_each(|it| assert_has(it, &["was not run"]));
 }
+
+#[test]
+fn an_edit_keeps_a_files_acl_and_attributes() {
+    use rustix::fs::{XattrFlags, getxattr, setxattr};
+
+    // The owner and user 1234 may read and write, and nobody else anything.
+    let entries = [
+        (1_u16, 6_u16, u32::MAX),
+        (2, 6, 1234),
+        (4, 0, u32::MAX),
+        (16, 6, u32::MAX),
+        (32, 0, u32::MAX),
+    ];
+    let entries = entries.map(|(tag, rights, id)| {
+        [&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat()
+    });
+    let acl = [2_u32.to_le_bytes().to_vec(), entries.concat()].concat();
+    let attributes = [("system.posix_acl_access", acl), ("user.origin", b"here".to_vec())];
+
+    let world = calling([patch("shared", "old", "new")]);
+    world.write("shared", "old");
+    let path = world.workspace.join("shared");
+    if attributes
+        .iter()
+        .any(|(name, value)| setxattr(&path, *name, value, XattrFlags::empty()).is_err())
+    {
+        return skip("ACLs, which this file system does not have");
+    }
+    world.results();
+    assert_eq!(world.read("shared"), "new");
+    for (name, value) in attributes {
+        let mut kept = vec![0; value.len()];
+        assert_eq!((getxattr(&path, name, kept.as_mut_slice()), kept), (Ok(value.len()), value));
+    }
+}

@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt as _;
 use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
-use rustix::fs::{AtFlags, Dir, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
+use super::metadata::copy_metadata;
 use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox, at_hand};
@@ -72,13 +73,7 @@ impl Files {
             open_in(&folder, draft.as_ref(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
         let mut replace = || -> std::io::Result<()> {
             if let Some(old) = &old {
-                // Only root may give a file away; anyone else's file becomes their own.
-                let _ = rustix::fs::fchown(
-                    &file,
-                    Some(Uid::from_raw(old.st_uid)),
-                    Some(Gid::from_raw(old.st_gid)),
-                );
-                rustix::fs::fchmod(&file, Mode::from_raw_mode(old.st_mode & 0o777))?;
+                copy_metadata(&open_in(&folder, name, OFlags::RDONLY)?, old, &file)?;
             }
             file.write_all(bytes)?;
             file.sync_all()?;

@@ -17,6 +17,7 @@ mod keeper;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod loopback;
+pub(crate) mod metadata;
 pub(crate) mod mounts;
 mod nofollow;
 mod policy;

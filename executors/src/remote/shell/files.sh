@@ -74,7 +74,7 @@ is_writable() {
 replace() {
     export LC_ALL
     mkdir -p "${file%/*}/" || return
-    [ ! -e "$file" ] || cp -p "$file" "$draft" || return
+    [ ! -e "$file" ] || cp -a "$file" "$draft" || return
     # Not every dd can sync.
     dd bs=65536 conv=fsync 2>/dev/null >"$draft" || cat >>"$draft" || return
     # The connection may have been cut, or the disk be full.
