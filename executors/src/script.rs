@@ -27,7 +27,7 @@ pub(crate) const NO_FOLDER: &str = "no folder";
 /// The shell's own bookkeeping, some of which it does not let anyone set.
 #[rustfmt::skip]
 const NOT_CARRIED: &[&str] = &[
-    "_", "BASHOPTS", "BASH_VERSINFO", "EUID", "OLDPWD", "PPID", "PWD", "SHELLOPTS", "SHLVL", "UID",
+    "_", "BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "PWD", "SHELLOPTS", "SHLVL", "UID",
     "__kiroku_status",
 ];
 
@@ -58,7 +58,7 @@ pub(crate) fn compose(command: &Command, workspace: &Path, unreported: &[Variabl
            ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; {hide}command -p env -0 ) >&$__kiroku_fd; \
            return $__kiroku_status; }} 2>/dev/null; \
          cd -- {folder} 2>/dev/null || {{ printf '{REPORT_MARK}{NO_FOLDER}' >&$__kiroku_fd; exit 1; }}; \
-         {variables}trap '{{ __kiroku_report; }} 2>/dev/null' EXIT; \
+         unset OLDPWD; export OLDPWD; {variables}trap '{{ __kiroku_report; }} 2>/dev/null' EXIT; \
          eval {}; {ending}",
         quote(&command.text),
     )
@@ -177,6 +177,9 @@ mod tests {
                 let (output, status, state) =
                     run(shell, workspace.path(), ShellState::default(), &first);
                 assert_eq!((output.as_str(), status), ("", 7), "{shell}: {ending}");
+
+                let back = run(shell, workspace.path(), state.clone(), "cd - >/dev/null");
+                assert_eq!((back.1, back.2.folder), (0, None), "{shell}: {ending}");
 
                 let show = r#"printf '%s|%s|%s' "${PWD##*/}" "$X" "${OLD-unset}""#;
                 let (output, _, again) = run(shell, workspace.path(), state.clone(), show);

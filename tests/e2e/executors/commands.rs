@@ -110,10 +110,9 @@ fn the_folder_and_variables_carry_over_a_restart_and_to_no_other_run(on: On) {
         ]
     );
     let finished = world.events("last").into_iter().find(|it| it["kind"] == "tool.finished");
-    assert_eq!(
-        finished.unwrap()["content"]["shell"]["variables"],
-        json!({ "PAGER": null, "X": "1 $(id)" })
-    );
+    let variables = &finished.unwrap()["content"]["shell"]["variables"];
+    let left = variables["OLDPWD"].as_str().filter(|it| it.ends_with("/work")).unwrap();
+    assert_eq!(variables, &json!({ "OLDPWD": left, "PAGER": null, "X": "1 $(id)" }));
     world.kiroku(&["run", "other"]).exits(0);
     assert_eq!(world.provider.results(), ["work unset cat\n[exit status 0]"]);
 }
