@@ -181,3 +181,10 @@ fn an_edit_keeps_a_files_acl_and_attributes() {
         assert_eq!((getxattr(&path, name, kept.as_mut_slice()), kept), (Ok(value.len()), value));
     }
 }
+
+#[test]
+fn progress_bars_crowd_out_no_warning() {
+    let bar = r"seq 20000 | tr '\n' '\r'; echo";
+    let world = World::scripted(vec![sh(&format!("{bar}; echo careful >&2; {bar}"))]);
+    assert_eq!(world.results(), ["20000\ncareful\n20000\n[exit status 0]"]);
+}

@@ -5,6 +5,7 @@ use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::{count, grouped, head, tail, without_nul};
 
+use super::screen;
 use crate::Invocation;
 
 /// Masked, and as long as it is.
@@ -19,11 +20,17 @@ pub(super) fn whole(finished: &Finished, masker: &Masker) -> String {
 
 /// Short enough for a result, and with room for a note on the next line.
 pub(super) async fn fitted(
-    whole: String,
+    mut whole: String,
     finished: &Finished,
     invocation: &Invocation<'_>,
 ) -> String {
-    let total_bytes = finished.output.total_bytes() + finished.diagnostics.total_bytes();
+    let mut total_bytes = finished.output.total_bytes() + finished.diagnostics.total_bytes();
+    if let Some(mut shown) = screen::as_shown(&whole) {
+        // A colour may have stood in the middle of a secret.
+        invocation.masker.mask_in_place(&mut shown);
+        total_bytes = (total_bytes + shown.len() as u64).saturating_sub(whole.len() as u64);
+        whole = shown;
+    }
     let mut text = fit(whole, total_bytes, invocation).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');

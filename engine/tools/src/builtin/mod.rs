@@ -16,6 +16,7 @@ mod patch;
 mod process;
 mod read_file;
 mod read_result;
+mod screen;
 mod search_files;
 mod session_search;
 mod skill_view;
