@@ -3,23 +3,29 @@
 
 mod syntax;
 
-use self::syntax::Words;
 pub use self::syntax::{MAX_DEPTH, TooDeep};
+use self::syntax::{SUBSTITUTION, Words};
 use crate::model::VariableName;
 
+/// In text with a mistake in it, these may be taken for a program.
 const KEYWORDS: [&str; 12] =
     ["!", "{", "}", "do", "done", "elif", "else", "fi", "if", "then", "until", "while"];
 const SHELLS: [&str; 5] = ["bash", "dash", "ksh", "sh", "zsh"];
 
+const SSH_OPTIONS: &[&str] = &["-F", "-J", "-L", "-R", "-i", "-l", "-o", "-p"];
+
 /// Programs that run another, each with those of its options that take a value.
-const WRAPPERS: [(&str, &[&str]); 13] = [
+const WRAPPERS: [(&str, &[&str]); 16] = [
+    ("builtin", &[]),
     ("busybox", &[]),
     ("command", &[]),
     ("doas", &["-u"]),
     ("env", &["-C", "-u"]),
     ("exec", &["-a"]),
+    ("ionice", &["-c", "-n"]),
     ("nice", &["-n"]),
     ("nohup", &[]),
+    ("watch", &["-n"]),
     ("setsid", &[]),
     ("stdbuf", &["-e", "-i", "-o"]),
     ("sudo", &["-g", "-u"]),
@@ -58,7 +64,39 @@ pub fn parts(command: &str) -> Result<Vec<Part>, TooDeep> {
 }
 
 fn add_text(text: &str, depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
-    syntax::commands(text, depth)?.iter().try_for_each(|words| add_words(words, depth, parts))
+    let (script, first) = (syntax::read(text, depth)?, parts.len());
+    script.commands.iter().try_for_each(|words| add_words(words, depth, parts))?;
+    let own = parts.get(first..).unwrap_or_default();
+    if !own.iter().any(runs_its_input) {
+        return Ok(());
+    }
+    // Any text that is written out here may be that input.
+    let printers = own.iter().filter(|part| matches!(part.program(), "echo" | "printf"));
+    let printed = printers.map(|part| {
+        let texts = part.words.iter().skip(1).filter(|it| !it.starts_with('%'));
+        let texts: Vec<_> =
+            texts.skip_while(|it| it.starts_with('-')).map(String::as_str).collect();
+        texts.join(if part.program() == "echo" { " " } else { "\n" }).replace("\\n", "\n")
+    });
+    let texts: Vec<_> = printed.chain(script.documents).collect();
+    texts.iter().try_for_each(|text| add_text(text, depth + 1, parts))
+}
+
+/// Whether it runs shell text that comes from its standard input or from a substitution.
+fn runs_its_input(part: &Part) -> bool {
+    let arguments = part.words.get(1..).unwrap_or_default();
+    let is_input = |word: &String| word.contains(SUBSTITUTION) || word == "/dev/stdin";
+    match part.program() {
+        "." | "source" | "eval" => arguments.iter().any(is_input),
+        "ssh" => after_options(arguments, SSH_OPTIONS).len() <= 1,
+        program if SHELLS.contains(&program) || program == "su" => {
+            let valued = ["-o", "-eo", "-euo", "-euxo", "-O", "--rcfile"];
+            let has_script =
+                after_options(arguments, &valued).first().is_some_and(|it| !is_input(it));
+            !has_script || program == "su" || arguments.iter().any(|it| has_flag(it, 's'))
+        }
+        _ => false,
+    }
 }
 
 fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
@@ -67,10 +105,6 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<()
     }
     let is_assignment =
         |word: &str| word.split_once('=').is_some_and(|(name, _)| VariableName::is_valid(name));
-    let words = match words {
-        [keyword, _name, body @ ..] if keyword == "function" => body,
-        _ => words,
-    };
     let start = words
         .iter()
         .take_while(|word| KEYWORDS.contains(&word.as_str()) || is_assignment(word))
@@ -99,7 +133,12 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<()
             depth + 1,
             parts,
         )
-    } else if SHELLS.contains(&program) {
+    } else if program == "ssh" {
+        let remote = after_options(arguments, SSH_OPTIONS).get(1..).unwrap_or_default();
+        add_text(&remote.join(" "), depth + 1, parts)
+    } else if program == "trap" {
+        arguments.first().map_or(Ok(()), |script| add_text(script, depth + 1, parts))
+    } else if SHELLS.contains(&program) || program == "su" {
         let mut from_flag = arguments.iter().skip_while(|word| !has_flag(word, 'c'));
         from_flag
             .find(|word| !word.starts_with('-'))

@@ -1,213 +1,153 @@
-//! Takes shell text apart into its simple commands, as words with their quotes removed. It expands
-//! nothing and never fails on bad syntax: what it cannot place, it keeps as a word.
+//! Finds the simple commands of shell text with Bash's grammar, as words with their quotes removed.
+//! Nothing is expanded.
 
-use std::iter::Peekable;
-use std::str::Chars;
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 pub const MAX_DEPTH: usize = 16;
+
+/// The parser reports about every hundred moves. Counting those bounds its work without a clock.
+const MAX_REPORTS: usize = 20_000;
+
+/// What a substitution is in a word. Its own commands are found too.
+pub(super) const SUBSTITUTION: &str = "$(…)";
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct TooDeep;
 
 pub(super) type Words = Vec<String>;
 
-pub(super) fn commands(text: &str, depth: usize) -> Result<Vec<Words>, TooDeep> {
-    let mut reader = Reader { letters: text.chars().peekable(), found: vec![] };
-    reader.list(None, depth)?;
-    Ok(reader.found)
-}
-
-struct Reader<'a> {
-    letters: Peekable<Chars<'a>>,
-    found: Vec<Words>,
-}
-
-/// The simple command being read.
 #[derive(Default)]
-struct Line {
-    words: Words,
-    word: Option<String>,
-    quoted: bool,
-    next: Role,
-    /// The end marks of here-documents that start on the next line, and whether each was quoted.
-    documents: Vec<(String, bool)>,
+pub(super) struct Script {
+    pub(super) commands: Vec<Words>,
+    /// Here-documents and here-strings.
+    pub(super) documents: Vec<String>,
 }
 
-#[derive(Default)]
-enum Role {
-    #[default]
-    Word,
-    RedirectTarget,
-    DocumentEnd,
-}
-
-impl Line {
-    fn push(&mut self, letter: char) {
-        self.word.get_or_insert_default().push(letter);
+pub(super) fn read(text: &str, depth: usize) -> Result<Script, TooDeep> {
+    let mut script = Script::default();
+    if text.trim().is_empty() {
+        return Ok(script);
     }
-
-    fn end_word(&mut self) {
-        let Some(word) = self.word.take() else { return };
-        match std::mem::take(&mut self.next) {
-            Role::Word => self.words.push(word),
-            Role::RedirectTarget => {}
-            Role::DocumentEnd => self.documents.push((word, self.quoted)),
+    let tree = parse(text)?;
+    script.gather(tree.root_node(), text, depth)?;
+    // A shell runs what comes before a mistake, and the grammar lacks a few rare forms. So no command
+    // may hide in what is not understood: there, each piece between separators counts by itself too.
+    if tree.root_node().has_error() {
+        let pieces = text.split(['\n', ';', '&', '|']).filter(|it| it.len() < text.len());
+        for piece in pieces {
+            let mut found = Script::default();
+            found.gather(parse(piece)?.root_node(), piece, depth)?;
+            found.commands.retain(|it| !script.commands.contains(it));
+            script.commands.extend(found.commands);
         }
-        self.quoted = false;
     }
+    Ok(script)
 }
 
-impl Reader<'_> {
-    /// Reads commands up to `closer`, or to the end.
-    fn list(&mut self, closer: Option<char>, depth: usize) -> Result<(), TooDeep> {
-        if depth > MAX_DEPTH {
-            return Err(TooDeep);
-        }
-        let mut line = Line::default();
-        while let Some(letter) = self.letters.next().filter(|letter| Some(*letter) != closer) {
-            match letter {
-                ' ' | '\t' | '\r' => line.end_word(),
-                '#' if line.word.is_none() => {
-                    while self.letters.next_if(|next| *next != '\n').is_some() {}
+fn parse(text: &str) -> Result<Tree, TooDeep> {
+    let (mut parser, mut reports) = (Parser::new(), 0);
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).map_err(|_| TooDeep)?;
+    let mut count = |_: &ParseState| {
+        reports += 1;
+        if reports > MAX_REPORTS { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    };
+    let options = ParseOptions::new().progress_callback(&mut count);
+    let mut rest = |offset: usize, _| text.as_bytes().get(offset..).unwrap_or_default();
+    parser.parse_with_options(&mut rest, None, Some(options)).ok_or(TooDeep)
+}
+
+fn children(node: Node<'_>) -> Vec<Node<'_>> {
+    node.children(&mut node.walk()).collect()
+}
+
+fn field<'a>(node: Node<'a>, name: &str) -> Vec<Node<'a>> {
+    node.children_by_field_name(name, &mut node.walk()).collect()
+}
+
+fn source<'a>(node: Node<'_>, text: &'a str) -> &'a str {
+    text.get(node.byte_range()).unwrap_or_default()
+}
+
+impl Script {
+    /// With a stack of its own, since a long row of `&&` is a deep tree.
+    fn gather(&mut self, root: Node<'_>, text: &str, depth: usize) -> Result<(), TooDeep> {
+        let mut waiting = vec![(root, depth)];
+        // Of each command in the list, by where it ends in the text.
+        let mut places = BTreeMap::new();
+        while let Some((node, depth)) = waiting.pop() {
+            let inner = children(node);
+            let opened = inner
+                .iter()
+                .filter(|it| matches!(it.kind(), "(" | "((" | "$(" | "<(" | ">("))
+                .count();
+            if depth + opened > MAX_DEPTH {
+                return Err(TooDeep);
+            }
+            let words =
+                |nodes: &[Node<'_>]| nodes.iter().map(|it| word(*it, text)).collect::<Words>();
+            match node.kind() {
+                "command" | "declaration_command" | "unset_command" | "test_command" => {
+                    let own = inner.iter().filter(|it| !it.kind().ends_with("_redirect")).copied();
+                    self.commands.push(words(&own.collect::<Vec<_>>()));
+                    places.insert(node.end_byte(), self.commands.len() - 1);
                 }
-                '\n' => {
-                    self.end_command(&mut line);
-                    line.documents
-                        .drain(..)
-                        .try_for_each(|(end, quoted)| self.document(&end, quoted, depth))?;
-                }
-                '&' if self.letters.peek() == Some(&'>') => line.end_word(),
-                ';' | '&' | '|' | ')' => self.end_command(&mut line),
-                '(' if self.letters.peek() == Some(&'(') => self.arithmetic(depth)?,
-                '(' => {
-                    self.end_command(&mut line);
-                    self.list(Some(')'), depth + 1)?;
-                }
-                '<' | '>' if self.letters.next_if_eq(&'(').is_some() => {
-                    self.list(Some(')'), depth + 1)?
-                }
-                '<' | '>' => self.redirect(letter, &mut line),
-                '\\' => {
-                    line.quoted = true;
-                    self.letters
-                        .next()
-                        .filter(|next| *next != '\n')
-                        .into_iter()
-                        .for_each(|next| line.push(next));
-                }
-                '\'' | '"' => {
-                    line.quoted = true;
-                    let word = line.word.get_or_insert_default();
-                    if letter == '"' {
-                        self.expanding(Some('"'), word, depth)?;
-                    } else {
-                        word.extend(self.letters.by_ref().take_while(|next| *next != '\''));
+                // The grammar gives a redirection the words that follow it, as in `git >log push`.
+                "file_redirect" | "heredoc_redirect" => {
+                    let before = places.range(..=node.start_byte()).next_back();
+                    if let Some(command) =
+                        before.and_then(|(_, place)| self.commands.get_mut(*place))
+                    {
+                        command
+                            .extend(words(field(node, "destination").get(1..).unwrap_or_default()));
+                        command.extend(words(&field(node, "argument")));
                     }
                 }
-                '$' if self.letters.next_if_eq(&'\'').is_some() => {
-                    self.escaped_string(line.word.get_or_insert_default())
+                "heredoc_body" => self.documents.push(source(node, text).to_owned()),
+                "herestring_redirect" => {
+                    self.documents.extend(inner.last().map(|it| word(*it, text)))
                 }
-                _ => self.plain(letter, line.word.get_or_insert_default(), depth)?,
+                _ => {}
             }
-        }
-        self.end_command(&mut line);
-        Ok(())
-    }
-
-    fn end_command(&mut self, line: &mut Line) {
-        line.end_word();
-        line.next = Role::Word;
-        self.found.extend(Some(std::mem::take(&mut line.words)).filter(|words| !words.is_empty()));
-    }
-
-    fn redirect(&mut self, first: char, line: &mut Line) {
-        // The 2 of `2>&1` is no argument.
-        line.word.take_if(|word| word.chars().all(|letter| letter.is_ascii_digit()));
-        line.end_word();
-        let mut operator = String::from(first);
-        operator.extend(std::iter::from_fn(|| self.letters.next_if(|next| "<>&|".contains(*next))));
-        line.next = if operator == "<<" { Role::DocumentEnd } else { Role::RedirectTarget };
-        if operator == "<<" {
-            self.letters.next_if_eq(&'-');
-        }
-    }
-
-    /// One letter where substitutions are live. A substitution's commands are parts of their own.
-    fn plain(&mut self, letter: char, word: &mut String, depth: usize) -> Result<(), TooDeep> {
-        match letter {
-            '`' => self.list(Some('`'), depth + 1)?,
-            '$' if self.letters.next_if_eq(&'(').is_none() => {
-                word.push('$');
-                return Ok(());
-            }
-            '$' if self.letters.peek() == Some(&'(') => self.arithmetic(depth)?,
-            '$' => self.list(Some(')'), depth + 1)?,
-            _ => {
-                word.push(letter);
-                return Ok(());
-            }
-        }
-        word.push_str("$(…)");
-        Ok(())
-    }
-
-    fn expanding(
-        &mut self,
-        closer: Option<char>,
-        word: &mut String,
-        depth: usize,
-    ) -> Result<(), TooDeep> {
-        while let Some(letter) = self.letters.next().filter(|letter| Some(*letter) != closer) {
-            match letter {
-                '\\' => {
-                    word.push(self.letters.next_if(|next| "\\\"$`".contains(*next)).unwrap_or('\\'))
-                }
-                _ => self.plain(letter, word, depth)?,
-            }
+            waiting.extend(inner.into_iter().rev().map(|it| (it, depth + opened)));
         }
         Ok(())
     }
+}
 
-    /// The rest of `$'…'`, in which a backslash can escape the quote.
-    fn escaped_string(&mut self, word: &mut String) {
-        while let Some(letter) = self.letters.next().filter(|letter| *letter != '\'') {
-            word.extend(if letter == '\\' { self.letters.next() } else { Some(letter) });
+fn word(node: Node<'_>, text: &str) -> String {
+    let written = source(node, text);
+    let inside = |start| {
+        written.strip_prefix(start).and_then(|it| it.strip_suffix(['\'', '"'])).unwrap_or(written)
+    };
+    match node.kind() {
+        "command_substitution" | "process_substitution" => SUBSTITUTION.to_owned(),
+        "command_name" | "concatenation" | "variable_assignment" => {
+            children(node).into_iter().map(|it| word(it, text)).collect()
+        }
+        "raw_string" => inside("'").to_owned(),
+        "ansi_c_string" => unescaped(&inside("$'").replace("\\n", "\n"), |_| true),
+        "string" => {
+            let substitutions =
+                children(node).into_iter().filter(|it| it.kind() == "command_substitution");
+            let plain = substitutions.fold(inside("\"").to_owned(), |all, it| {
+                all.replacen(source(it, text).trim_start(), SUBSTITUTION, 1)
+            });
+            unescaped(&plain, |letter| "\\\"$`\n".contains(letter))
+        }
+        _ => unescaped(written, |_| true),
+    }
+}
+
+fn unescaped(text: &str, is_escapable: fn(char) -> bool) -> String {
+    let (mut plain, mut letters) = (String::new(), text.chars().peekable());
+    while let Some(letter) = letters.next() {
+        match letters.next_if(|next| letter == '\\' && is_escapable(*next)) {
+            Some('\n') => {}
+            escaped => plain.push(escaped.unwrap_or(letter)),
         }
     }
-
-    /// The rest of `((…))`, where `<<` is a shift and starts no document.
-    fn arithmetic(&mut self, depth: usize) -> Result<(), TooDeep> {
-        let mut open = 1_usize;
-        let inside = self.letters.by_ref().take_while(|letter| {
-            open = open + usize::from(*letter == '(') - usize::from(*letter == ')');
-            open > 0
-        });
-        // It may be two subshells after all, so its commands count unless it starts with no name.
-        let inside = inside.collect::<String>().replace("<<", " ");
-        let is_command = |words: &Words| {
-            words
-                .first()
-                .is_some_and(|it| it.starts_with(|c: char| c.is_alphabetic() || "./".contains(c)))
-        };
-        self.found.extend(commands(&inside, depth + 1)?.into_iter().filter(is_command));
-        Ok(())
-    }
-
-    /// A document's lines are data, though substitutions in an unquoted one do run.
-    fn document(&mut self, end: &str, quoted: bool, depth: usize) -> Result<(), TooDeep> {
-        let mut body = String::new();
-        while self.letters.peek().is_some() {
-            let line: String = self.letters.by_ref().take_while(|letter| *letter != '\n').collect();
-            if line.trim_start_matches('\t') == end {
-                break;
-            }
-            body.extend([&line, "\n"]);
-        }
-        if !quoted {
-            let mut reader = Reader { letters: body.chars().peekable(), found: vec![] };
-            reader.expanding(None, &mut String::new(), depth + 1)?;
-            self.found.extend(reader.found);
-        }
-        Ok(())
-    }
+    plain
 }

@@ -61,6 +61,26 @@ fn a_rule_sees_each_part_of_a_compound_command() {
         "echo $((1 << 2))\ngit push",
         "echo $'it\\'s'; git push",
         "# it's a comment\ngit push",
+        "git >log push",
+        "bash <<'EOF'\ncd x\ngit push\nEOF",
+        "bash -euo pipefail <<EOF\ngit push\nEOF",
+        "cat <<'EOF' | sudo sh\ngit push\nEOF",
+        "sh -s x <<< 'git push'",
+        "echo git push | bash",
+        "printf 'cd x\\ngit push\\n' | sh",
+        "bash -c \"$(cat <<'EOF'\ngit push\nEOF\n)\"",
+        "source <(echo 'git push')",
+        "ssh -p 22 host 'cd x && git push'",
+        "ssh host <<EOF\ngit push\nEOF",
+        "trap 'git push' EXIT",
+        "x=$(git push)",
+        "echo ${x:-$(git push)}",
+        "[[ $(git push) ]]",
+        "cat <<EOF && git push\ntext\nEOF",
+        "cat <<EOF; git push\ntext\nEOF",
+        "cat <<A <<B\na\nA\nb\nB\ngit push",
+        "git push\nif then ((",
+        "time { git push; }",
     ];
     for command in commands {
         assert!(asks(&rules, command), "{command}");
@@ -79,6 +99,9 @@ fn text_that_is_not_run_is_not_a_part() {
         "cat <<END\ngit push\nEND",
         "cat <<'END'\n$(git push)\nEND",
         "cat <<< 'git push'",
+        "python3 - <<'EOF'\ngit push\nEOF",
+        "echo git push; bash build.sh",
+        "git commit -m \"$(cat <<'EOF'\ngit push (later); it's fine\nEOF\n)\"",
     ];
     for command in commands {
         assert_eq!(ruling(&rules, command), Ruling::Allow, "{command}");
