@@ -148,6 +148,8 @@ pub struct MemoryEdit {
     content: Option<String>,
     /// For replace and remove: the entry's id, or some of its words.
     old_text: Option<String>,
+    /// True for what will pass, such as an outage: it expires in a week.
+    pub temporary: Option<bool>,
     /// What has shown this.
     pub reason: Option<String>,
 }

@@ -31,4 +31,4 @@ pub use names::{SKILL_FILE, is_inner_path, name_for};
 pub use outcomes::{RunCard, Uses};
 pub use profile::{Drift, Profile};
 pub use rules::Draft;
-pub use wariness::{adds_quote, is_negative_claim, is_quoted};
+pub use wariness::{adds_quote, is_quoted};

@@ -1,26 +1,9 @@
-//! Two kinds of lesson that are not to be taken at their word.
+//! Lessons that only repeat what a run has read, and so are not to be taken at their word.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::Body;
 use crate::search::fold;
-
-const NEGATIVE_PHRASES: [&str; 14] = [
-    "avoid using",
-    "cannot use",
-    "can't use",
-    "do not use",
-    "does not work",
-    "doesn't work",
-    "don't use",
-    "fails",
-    "is broken",
-    "never use",
-    "not available",
-    "not found",
-    "not installed",
-    "unavailable",
-];
 
 /// Texts are compared by their pieces of this many characters.
 const PIECE: usize = 12;
@@ -28,12 +11,6 @@ const PIECE: usize = 12;
 const MIN_QUOTE_BYTES: usize = 24;
 const QUOTE_PERCENT: usize = 70;
 const SENTENCE_PIECES: usize = 40;
-
-/// Whether it says, in English, that something does not work. What failed once may work tomorrow.
-pub fn is_negative_claim(text: &str) -> bool {
-    let text = fold(text).replace('’', "'");
-    NEGATIVE_PHRASES.iter().any(|phrase| text.contains(phrase))
-}
 
 fn letters(text: &str) -> Vec<char> {
     fold(text).split_whitespace().flat_map(|word| word.chars().chain([' '])).collect()

@@ -1,8 +1,7 @@
 //! What a run has met of skills and memories, and what of it has been reviewed.
 
-use kiroku_schemas::events::{Encounter, Rating, Root, Sighting, StopReason, ToolOutcome};
+use kiroku_schemas::events::{Encounter, Rating, Root, Sighting, StopReason};
 use kiroku_schemas::settings::Learning;
-use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, LessonId, RunId, Timestamp};
 
 use crate::state::Run;
@@ -88,15 +87,5 @@ impl Run {
 
     pub fn is_conversation(&self) -> bool {
         !self.is_direct_call && self.flow.is_none()
-    }
-
-    pub fn has_had_a_failed_call(&self) -> bool {
-        let steps = self
-            .transcript
-            .iter()
-            .filter_map(|entry| if let Entry::Step(step) = entry { Some(step) } else { None });
-        steps
-            .flat_map(|step| step.results.iter().flatten())
-            .any(|it| matches!(it.outcome, ToolOutcome::Error | ToolOutcome::TimedOut))
     }
 }

@@ -199,3 +199,12 @@ fn an_mcp_client_reaches_skills_memory_and_the_graph() {
         ["learned_from", "mentions"]
     );
 }
+
+#[test]
+fn no_wording_makes_a_memory_expire() {
+    let world = puppet();
+    let rule = json!({ "action": "add", "target": "user", "content": "Never use bare pip; it fails here." });
+    act(&world, &[json!(["terminal", { "command": "false" }]), json!(["memory", rule])]);
+    let entries = world.json(&["memory", "list"]);
+    assert_eq!((entries.as_array().unwrap().len(), &entries[0]["expires_at"]), (1, &json!(null)));
+}

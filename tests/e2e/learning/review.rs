@@ -85,7 +85,10 @@ fn a_server_reviews_too_within_a_small_budget() {
 #[test]
 fn a_review_replaces_no_skill_of_the_users_and_a_passing_failure_is_no_lasting_rule() {
     let world = studious(
-        vec![create("deploy", "Theirs."), remember("Never use jq; it is not installed.")],
+        vec![
+            create("deploy", "Theirs."),
+            json!(["memory", { "action": "add", "target": "memory", "content": "jq is not installed.", "temporary": true }]),
+        ],
         Arc::new(true.into()),
     );
     world.configure("");

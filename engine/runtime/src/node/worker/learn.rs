@@ -12,8 +12,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, LessonId};
 use kiroku_skills::{
-    Body, Draft, MemoryAction, MemoryEdit, SkillAction, SkillEdit, adds_quote, is_negative_claim,
-    is_quoted, name_for,
+    Body, Draft, MemoryAction, MemoryEdit, SkillAction, SkillEdit, adds_quote, is_quoted, name_for,
 };
 use kiroku_store::Append;
 use kiroku_tools::{Edit, Report};
@@ -23,8 +22,8 @@ use crate::log::Held;
 use crate::node::tasks::missing;
 use crate::{Error, Scope, clock};
 
-/// How long it is believed that something does not work.
-const DOUBT: Duration = Duration::from_secs(7 * 24 * 3600);
+/// Of a memory that its writer has called temporary.
+const TEMPORARY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// Their results are the agent's own notes, or the user's words.
 const OWN_TOOLS: [&str; 7] =
@@ -39,16 +38,14 @@ struct Plan {
 
 enum Refusal {
     /// For the model.
-    Told(Report),
+    Told(Box<Report>),
     Failed(Error),
 }
 
 impl From<String> for Refusal {
     fn from(why: String) -> Self {
-        Self::Told(Report::new(
-            ToolOutcome::Error,
-            format!("Error: nothing was changed: {}.", why.trim_end_matches('.')),
-        ))
+        let text = format!("Error: nothing was changed: {}.", why.trim_end_matches('.'));
+        Self::Told(Report::new(ToolOutcome::Error, text).into())
     }
 }
 
@@ -69,7 +66,7 @@ impl Worker {
         loop {
             let (report, append) = match self.attempt(call, &edit).await {
                 Ok(done) => done,
-                Err(Refusal::Told(report)) => (report, None),
+                Err(Refusal::Told(report)) => (*report, None),
                 Err(Refusal::Failed(error)) => return Err(error),
             };
             if self
@@ -121,10 +118,8 @@ impl Worker {
                 ),
             ),
             Some(LessonEvent::Revised { facts, .. }) => {
-                let expiry = facts.expires_at.map_or(
-                    "",
-                    |_| " It says that something does not work, so it is kept for a week.",
-                );
+                let expiry =
+                    facts.expires_at.map_or("", |_| " It is temporary, and expires within a week.");
                 (
                     Encounter::Changed,
                     format!(
@@ -256,19 +251,20 @@ impl Worker {
                 "Error: nothing was changed, since another run has just rewritten that entry. It now says:\n{}",
                 card.text
             );
-            return Err(Refusal::Told(Report {
+            return Err(Refusal::Told(Box::new(Report {
                 lessons: vec![card.sighting(Encounter::Seen)],
                 ..Report::new(ToolOutcome::Error, text)
-            }));
+            })));
         }
 
         let reviewed = self.reviewed().await?;
         let (teacher, words) =
             (reviewed.as_ref().unwrap_or(run), text.as_deref().unwrap_or_default());
         let (said, read) = words_of(teacher);
-        let is_users = is_quoted(words, &said, &[]);
-        let is_doubtful = !is_users && is_negative_claim(words) && teacher.has_had_a_failed_call();
-        facts.expires_at = is_doubtful.then(|| clock::now().plus(DOUBT));
+        facts.expires_at = match edit.temporary {
+            Some(is_temporary) => is_temporary.then(|| clock::now().plus(TEMPORARY_LIFE)),
+            None => card.expires_at.filter(|_| edit.action == MemoryAction::Replace),
+        };
         let hold = is_quoted(words, &read, &said).then_some(Hold::Quoted);
         Ok(Plan {
             held,
