@@ -133,3 +133,14 @@ fn schedules_are_made_run_switched_and_removed_over_http() {
     server.post("/v1/schedules/a/run", json!({})).is(404);
     assert_eq!(server.get("/v1/schedules/a/history").is(200)[0]["status"], "completed");
 }
+
+#[test]
+fn replacing_a_paused_schedule_does_not_resume_it() {
+    let world = World::scripted(vec![]);
+    world.kiroku(&["cron", "add", "@daily", "--prompt", "old", "--name", "job"]).exits(0);
+    world.kiroku(&["cron", "pause", "job"]).exits(0);
+    let replaced =
+        world.kiroku(&["cron", "add", "@daily", "--prompt", "new", "--name", "job", "--replace"]);
+    assert_has(&replaced.exits(0).stderr, &["stays paused", "cron resume job"]);
+    assert_eq!(world.json(&["cron", "list"])[0]["status"], "paused");
+}

@@ -182,8 +182,13 @@ impl Node {
             if held.live().is_some() && !new.replace {
                 return Err(name_taken(&draft.name));
             }
-            let append = held.append(&draft.events(&held, Switch::On, now), actor, None, now)?;
+            let is_paused = held.live().is_some_and(|old| old.switch == Switch::Paused);
+            let switch = if is_paused { Switch::Paused } else { Switch::On };
+            let append = held.append(&draft.events(&held, switch, now), actor, None, now)?;
             if log.commit_unless_overtaken(vec![append]).await? {
+                let note =
+                    format!("it stays paused; `kiroku cron resume {}` turns it on", draft.name);
+                draft.warnings.extend(is_paused.then_some(note));
                 return Ok((log.schedule(&draft.name).await?, draft.warnings));
             }
         }
