@@ -21,6 +21,9 @@ pub enum Timing {
     /// By the clocks of the schedule's zone.
     Cron {
         line: String,
+        /// A day must fit both day fields, and not just one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        both_days: bool,
     },
     /// In elapsed time, whatever the clocks do.
     Every {

@@ -1,5 +1,7 @@
 //! When a schedule fires: from what people write to instants.
 
+mod lines;
+
 use croner::Cron;
 use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
 use jiff::tz::{Offset, TimeZone};
@@ -13,7 +15,7 @@ const SHORTEST_INTERVAL: Period = Period::seconds(1);
 const MAX_BYTES: usize = 500;
 /// In the year 4969. A search ends with 4999, and all dates meet all weekdays in 28 years.
 const LAST_YEARS: Timestamp = Timestamp(94_650_000_000_000);
-const FORMS: &str = "write a crontab line of five fields such as \"0 9 * * mon-fri\", or \"@daily\", \"every 30m\", \"in 2h\" or \"2027-01-31 09:00\"";
+const FORMS: &str = "write a crontab line of five fields such as \"0 9 * * mon-fri\", or \"@daily\", \"weekdays at 9am\", \"every 30m\", \"in 2h\" or \"2027-01-31 09:00\"";
 
 /// A timing in its zone.
 #[derive(Clone, Debug)]
@@ -44,9 +46,13 @@ impl Calendar {
             .sloppy_ranges(true)
             .fixed_time_rule(FixedTimeRule::NoWildcard);
         let cron = match timing {
-            Timing::Cron { line } => {
-                Some(parser.build().parse(line).map_err(|why| refuse(line, &why.to_string()))?)
-            }
+            Timing::Cron { line, both_days } => Some(
+                parser
+                    .dom_and_dow(*both_days)
+                    .build()
+                    .parse(line)
+                    .map_err(|why| refuse(line, &why.to_string()))?,
+            ),
             Timing::Every { .. } | Timing::Once { .. } => None,
         };
         let last_years = jiff::Timestamp::from(LAST_YEARS).to_zoned_datetime(TimeZone::UTC);
@@ -139,6 +145,8 @@ fn read(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timing, String> {
     let has_unit = lower.ends_with(char::is_alphabetic);
     if text.len() > MAX_BYTES {
         Err(format!("it is over {MAX_BYTES} bytes"))
+    } else if let Some(line) = lines::from_words(&lower) {
+        lines::timing(line)
     } else if let Some(words) = lower.strip_prefix("every ") {
         let period = length(words).ok().filter(|it| has_unit && *it >= SHORTEST_INTERVAL);
         Ok(Timing::Every {
@@ -153,7 +161,7 @@ fn read(text: &str, zone: &TimeZone, now: Timestamp) -> Result<Timing, String> {
     } else if let Ok(at) = parse_time(text.strip_prefix("at ").unwrap_or(&text), zone) {
         Ok(Timing::Once { at })
     } else if lower.starts_with('@') || text.split(' ').count() == 5 {
-        Ok(Timing::Cron { line: text })
+        lines::timing(text)
     } else {
         Err("it has none of the forms that there are".to_owned())
     }

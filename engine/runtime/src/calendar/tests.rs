@@ -78,6 +78,30 @@ fn days_are_counted_as_crontab_counts_them() {
     }
     assert_eq!(days("0 9 15 * 1"), ["Mon 01-11", "Fri 01-15", "Mon 01-18"]);
     assert_eq!(days("0 9 * * sat-sun"), ["Sat 01-09", "Sun 01-10", "Sat 01-16"]);
+    for mondays in ["0 9 */1 * mon", "every monday 9am", "Mondays at 9:00", "at 9 AM on mon"] {
+        assert_eq!(days(mondays), ["Mon 01-11", "Mon 01-18", "Mon 01-25"], "{mondays}");
+    }
+    assert_eq!(days("0 9 */2 * mon"), ["Mon 01-11", "Mon 01-25", "Mon 02-01"]);
+    assert_eq!(days("weekdays at 9am"), ["Fri 01-08", "Mon 01-11", "Tue 01-12"]);
+    assert_eq!(
+        days("every tues and thu at 12:30am")[..2],
+        ["Tue 01-12 00:30+0000", "Thu 01-14 00:30+0000"]
+    );
+}
+
+#[test]
+fn a_line_that_the_first_release_recorded_keeps_its_days() {
+    let recorded = serde_json::from_str(r#"{"kind":"cron","line":"0 9 */1 * mon"}"#).unwrap();
+    let next = Calendar::of(&recorded, "UTC").unwrap().firings_after(START).next();
+    assert_eq!(next, Some(Timestamp(START.0 + 9 * HOUR)));
+}
+
+#[test]
+fn a_step_that_its_field_cannot_hold_is_refused_with_the_way_to_write_it() {
+    for (line, instead) in [("*/90 * * * *", "every 90m"), ("0 */36 * * *", "every 36h")] {
+        let refusal = Calendar::parse(line, Some("UTC"), START).unwrap_err().to_string();
+        assert!(refusal.contains(instead), "{refusal}");
+    }
 }
 
 #[test]
