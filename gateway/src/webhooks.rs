@@ -1,10 +1,11 @@
 //! Requests that prove themselves by a signature, in place of a token.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hmac::{Hmac, KeyInit as _, Mac as _};
-use kiroku_runtime::{Error, Node, Submitted};
+use kiroku_runtime::{Error, Node, Submitted, WebhookRequest};
 use kiroku_schemas::Digest;
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::requests::WorkflowSource;
@@ -15,11 +16,16 @@ use crate::platforms::whatsapp;
 
 /// How far a signed time may be from ours, either way.
 const TOLERANCE_SECONDS: u64 = 300;
+/// A sender tries again for days, and never uses an id for anything else.
+const SAME_ID_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
+/// The same body may well be meant again.
+const SAME_BODY_WINDOW: Duration = Duration::from_secs(300);
 
 pub enum Accepted {
     Run(Box<Submitted>),
     /// The answer to a platform's test of the URL.
     Challenge(String),
+    /// It has started no run of its own.
     Messages,
 }
 
@@ -79,13 +85,26 @@ pub async fn accept(
     let Some(settings) = node.config().settings.gateway.webhooks.get(name) else { return Ok(None) };
     let key = node.webhook_key(&settings.secret_env)?;
     // GitHub's id of a delivery is not signed, so only the body can tell a copy.
-    let by_body = || has_hub_signature(&key, headers, body).then(|| Digest::of(body).to_string());
-    let Some(id) = standard_id(&key, headers, body).map(str::to_owned).or_else(by_body) else {
-        return Ok(None);
+    let (id, window, event) = match standard_id(&key, headers, body) {
+        Some(id) => (id.to_owned(), SAME_ID_WINDOW, None),
+        None if has_hub_signature(&key, headers, body) => {
+            let event =
+                header(headers, "x-github-event").filter(|it| kiroku_schemas::is_plain_name(it));
+            (Digest::of(body).to_string(), SAME_BODY_WINDOW, event)
+        }
+        None => return Ok(None),
     };
-    Ok(Some(Accepted::Run(
-        node.trigger(name, settings, &id, &String::from_utf8_lossy(body)).await?.into(),
-    )))
+    if event == Some("ping") {
+        return Ok(Some(Accepted::Messages));
+    }
+    let is_form =
+        header(headers, "content-type").is_some_and(|it| it.contains("x-www-form-urlencoded"));
+    let in_form =
+        url::form_urlencoded::parse(body).next().filter(|(name, _)| is_form && name == "payload");
+    let body = in_form.map_or_else(|| String::from_utf8_lossy(body), |(_, payload)| payload);
+    let window = settings.ignore_copies_for.map_or(window, |it| it.0);
+    let request = WebhookRequest { id: &id, window, event, body: &body };
+    Ok(Some(Accepted::Run(node.trigger(name, settings, request).await?.into())))
 }
 
 /// Answers a `GET`, which only WhatsApp sends.

@@ -110,6 +110,8 @@ pub struct WebhookSettings {
     /// Chats, files and URLs for the result.
     #[serde(default)]
     pub deliver: Vec<String>,
+    /// For how long a request that comes again starts no run.
+    pub ignore_copies_for: Option<crate::Period>,
 }
 
 impl GatewaySettings {

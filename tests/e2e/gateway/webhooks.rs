@@ -115,3 +115,55 @@ fn whatsapp_must_prove_itself_too() {
     )
     .is(401);
 }
+
+fn from_github(world: &World, event: &str, body: &str) -> Vec<(String, String)> {
+    let script = "import sys, hmac; print(hmac.new(b'a secret of some length', sys.argv[1].encode(), 'sha256').hexdigest(), end='')";
+    let signature =
+        Process::start(world.command(&python()).args(["-c", script, body])).wait().stdout;
+    let form = "application/x-www-form-urlencoded".to_owned();
+    [
+        ("X-Hub-Signature-256", format!("sha256={signature}")),
+        ("X-GitHub-Event", event.to_owned()),
+        ("Content-Type", form),
+    ]
+    .map(|(name, value)| (name.to_owned(), value))
+    .into()
+}
+
+fn with_hooks() -> World {
+    let mut world = World::scripted(vec![]);
+    world.set("HOOK", "a secret of some length");
+    let hook = "secret_env = 'HOOK'\nprompt = 'Deploy.'";
+    world.configure(&format!("[gateway.webhooks.push]\n{hook}\n[gateway.webhooks.brief]\n{hook}\nignore_copies_for = '1s'"));
+    world
+}
+
+#[test]
+fn githubs_ping_starts_nothing_and_an_event_comes_named_and_decoded() {
+    let (world, body) = (with_hooks(), "payload=%7B%22ref%22%3A+%22main%22%7D");
+    let server = world.serve();
+    post(&server, "push", &from_github(&world, "ping", body), body).is(200);
+    assert_eq!(world.json(&["list"]), json!([]));
+    post(&server, "push", &from_github(&world, "release", body), body).is(201);
+    server.wait("/v1/runs/last");
+    assert_has(
+        &world.provider.last().texts("user")[0],
+        &["not signed: `release`", r#"{"ref": "main"}"#],
+    );
+}
+
+#[test]
+fn the_same_body_starts_another_run_after_the_window_or_an_erasure() {
+    let world = with_hooks();
+    let (server, headers) = (world.serve(), from_github(&world, "push", "{}"));
+    let send = |hook| post(&server, hook, &headers, "{}");
+    for _ in 0..2 {
+        let first = send("push").is(201);
+        assert_eq!(send("push").is(200), first);
+        server.wait("/v1/runs/last");
+        world.kiroku(&["forget", first["id"].as_str().unwrap(), "--yes"]).exits(0);
+    }
+    send("brief").is(201);
+    wait_until("the window has passed", || send("brief").status == 201);
+    world.kiroku(&["verify"]).exits(0);
+}

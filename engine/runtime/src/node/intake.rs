@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use kiroku_core::Input;
 use kiroku_schemas::api::{RunObject, RunStatus};
@@ -14,7 +15,7 @@ use kiroku_schemas::events::{
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
 use kiroku_schemas::workflow::Launch;
-use kiroku_schemas::{Digest, Image, RunId, StreamId};
+use kiroku_schemas::{Digest, Image, RunId, StreamId, Version};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
 use super::journal::Journal;
@@ -54,6 +55,14 @@ pub(super) struct Circumstances {
     pub(super) untrusted: bool,
 }
 
+/// What makes a request with a known key a copy of the earlier one.
+pub(super) enum Copies {
+    /// Having these very bytes, for ever.
+    Of(Vec<u8>),
+    /// Coming so soon after it, unless its run has been erased.
+    Within(Duration),
+}
+
 impl From<Lease> for Circumstances {
     fn from(lease: Lease) -> Self {
         Self { lease: Some(lease), ..Self::default() }
@@ -72,25 +81,28 @@ impl Node {
             new,
             Errand::Prompt,
             Circumstances::default(),
-            (key, serde_json::to_vec(new)?),
+            (key, Copies::Of(serde_json::to_vec(new)?)),
             actor,
         )
         .await
     }
 
-    /// The key comes with the request that it stands for.
     pub(super) async fn enqueue(
         &self,
         new: &NewRun,
         errand: Errand,
         circumstances: Circumstances,
-        (key, request): (Option<&str>, Vec<u8>),
+        (key, copies): (Option<&str>, Copies),
         actor: &Actor,
     ) -> Result<Submitted, Error> {
-        let body = Digest::of(&request);
+        let body = Digest::of(if let Copies::Of(request) = &copies { request } else { &[] });
         let key_stream =
             key.map(digest_of_key).transpose()?.map(|digest| StreamId(format!("key:{digest}")));
-        if let Some(earlier) = self.submitted_before(key_stream.as_ref(), body).await? {
+        let head = match &key_stream {
+            Some(stream) => self.log().store.head(stream).await?,
+            None => Head::default(),
+        };
+        if let Some(earlier) = self.submitted_before(key_stream.as_ref(), &copies).await? {
             return Ok(earlier);
         }
         self.require_room().await?;
@@ -107,12 +119,12 @@ impl Node {
                 cause: None,
                 payload: event.encode()?,
             };
-            journal.also(Append::new(stream, Head::default(), vec![event]));
+            journal.also(Append::new(stream, head, vec![event]));
         }
         match journal.release().await {
             // Another request with the same key got in first.
             Err(conflict @ Error::Store(StoreError::Conflict { .. })) => {
-                self.submitted_before(key_stream.as_ref(), body).await?.ok_or(conflict)
+                self.submitted_before(key_stream.as_ref(), &copies).await?.ok_or(conflict)
             }
             run => Ok(Submitted { run: run?, is_new: true }),
         }
@@ -153,19 +165,22 @@ impl Node {
     async fn submitted_before(
         &self,
         key_stream: Option<&StreamId>,
-        body: Digest,
+        copies: &Copies,
     ) -> Result<Option<Submitted>, Error> {
-        let Some(stream) = key_stream else { return Ok(None) };
-        let Some(used) = self.log().store.read_after(stream, Default::default(), 1).await?.pop()
-        else {
+        let (Some(stream), log) = (key_stream, self.log()) else { return Ok(None) };
+        let before_newest = Version(log.store.head(stream).await?.version.0.saturating_sub(1));
+        let Some(used) = log.store.read_after(stream, before_newest, 1).await?.pop() else {
             return Ok(None);
         };
-        match ServiceEvent::decode(&used.payload) {
-            Ok(ServiceEvent::KeyUsed { facts, content: Some(first) }) if first.digest == body => {
-                Ok(Some(Submitted { run: self.log().run(facts.run).await?, is_new: false }))
-            }
-            _ => Err(Error::Conflict("that idempotency key has been used for a different request; send that one again, or use a new key".to_owned())),
-        }
+        let run = match (ServiceEvent::decode(&used.payload), copies) {
+            (Ok(ServiceEvent::KeyUsed { facts, content: Some(first) }), Copies::Of(request))
+                if first.digest == Digest::of(request) => facts.run,
+            (_, Copies::Of(_)) => return Err(Error::Conflict("that idempotency key has been used for a different request; send that one again, or use a new key".to_owned())),
+            (Ok(ServiceEvent::KeyUsed { facts, .. }), Copies::Within(window))
+                if clock::now() < used.time.plus(*window) && !log.fold(facts.run).await?.run.erased => facts.run,
+            (_, Copies::Within(_)) => return Ok(None),
+        };
+        Ok(Some(Submitted { run: log.run(run).await?, is_new: false }))
     }
 
     /// A run with its first message, not yet committed.

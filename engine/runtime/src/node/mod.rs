@@ -43,7 +43,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use chats::{Files, Handoff, Taken};
+pub use chats::{Files, Handoff, Taken, WebhookRequest};
 pub use conversation::{Conversation, Heard, Tidings};
 pub(crate) use effects::explain;
 pub use erasure::Forgettable;

@@ -11,7 +11,7 @@ use kiroku_schemas::requests::{NewRun, NewWorkflowRun, WorkflowSource};
 use kiroku_schemas::workflow::{Definition, Gravity, Inspection, Launch, StepKind};
 use kiroku_store::Lease;
 
-use super::intake::{Circumstances, Errand, Submitted};
+use super::intake::{Circumstances, Copies, Errand, Submitted};
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
 use super::{Control, Engine, Node, Progress, Site};
@@ -122,7 +122,7 @@ impl Node {
             &run,
             Errand::Workflow(launch.into()),
             Circumstances::default(),
-            (key, request),
+            (key, Copies::Of(request)),
             actor,
         )
         .await

@@ -16,6 +16,7 @@ use kiroku_tools::plugins::HookInput;
 pub use self::attachments::Files;
 pub use self::inbox::Taken;
 pub use self::routing::Handoff;
+pub use self::webhooks::WebhookRequest;
 use super::{Engine, Node};
 use crate::Error;
 

@@ -14,7 +14,7 @@ use kiroku_schemas::envelope::{Actor, Content, NewEvent};
 use kiroku_schemas::events::{
     DeliveryEvent, LessonEvent, NoFacts, RunEvent, ScheduleEvent, ServiceEvent,
 };
-use kiroku_schemas::{LessonId, RunId, StreamId, UserId, Version};
+use kiroku_schemas::{LessonId, RunId, StreamId, UserId};
 use kiroku_store::Append;
 
 pub use self::plan::Forgettable;
@@ -164,17 +164,12 @@ impl Engine {
                     ServiceEvent::decode(&event.payload)
                     && runs.contains(&facts.run)
                 {
-                    keys.push((
-                        stream,
-                        kiroku_store::Head { version: Version(1), hash: event.hash },
-                    ));
+                    keys.push(stream);
                 }
             })
             .await?;
-        for (stream, head) in keys {
-            self.log
-                .commit_unless_overtaken(vec![Append::new(stream, head, record(actor)?)])
-                .await?;
+        for stream in keys {
+            self.erase_stream(&stream, actor).await?;
         }
         Ok(())
     }
