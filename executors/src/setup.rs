@@ -42,10 +42,20 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// One for each workspace, so that its build caches serve every run there.
-    pub fn private_home(&self) -> PathBuf {
+    /// One for each workspace, so that its build caches serve every run there, and for each set of
+    /// grants, so that neither a key nor a trap for one is left for a command with other rights.
+    pub(crate) fn private_home(&self) -> PathBuf {
+        let ExecutorSettings { env, read, write, .. } = &self.settings;
+        let grants = serde_json::json!([self.name, env, read, write]).to_string();
+        let [homes, _] = self.private_homes();
+        homes.join(format!("{:.16}", Digest::of(grants.as_bytes())))
+    }
+
+    /// The folder of all those of the workspace, and the one home that the first release gave it.
+    pub fn private_homes(&self) -> [PathBuf; 2] {
         let digest = Digest::of(self.workspace.as_os_str().as_encoded_bytes());
-        self.kiroku_home.join("homes").join(format!("{digest:.16}"))
+        [format!("{digest:.16}.d"), format!("{digest:.16}")]
+            .map(|it| self.kiroku_home.join("homes").join(it))
     }
 
     pub fn run_folder(&self) -> PathBuf {

@@ -93,3 +93,24 @@ fn a_placeholder_is_never_written_over_the_real_value() {
     assert!(world.results()[1..3].iter().all(|result| result.contains("placeholder")));
     assert_eq!(world.read("app.ini"), format!("key={KEY}\nport=82\n"));
 }
+
+#[test]
+fn executors_with_other_grants_share_no_home() {
+    let mut world = World::new(Provider::new(|request| match request.step() {
+        0 => sh(&request.texts("user")[0]),
+        _ => say("done"),
+    }));
+    world.set("DEPLOY_TOKEN", KEY);
+    world.configure("executors.deploy.env = ['DEPLOY_TOKEN']");
+    let run = |executor, command| {
+        world.kiroku(&["run", "--executor", executor, command]).exits(0);
+        world.provider.results().remove(0)
+    };
+    run("local", "echo trap > ~/.curlrc");
+    assert_eq!(
+        run("deploy", "cat ~/.curlrc 2>/dev/null; echo $DEPLOY_TOKEN > ~/login"),
+        "[exit status 0]"
+    );
+    assert_has(&run("local", "cat ~/.curlrc ~/login"), &["trap", "login: No such file"]);
+    assert_eq!(run("deploy", "test -s ~/login"), "[exit status 0]");
+}

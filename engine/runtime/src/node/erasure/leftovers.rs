@@ -54,9 +54,9 @@ impl Engine {
         // Any other workspace is the user's, or that of a run above it.
         let fresh = Site { workspace: site.home.join("workspaces").join(id.to_string()), ..site };
         let setup = fresh.setup(&self.config, "local", ExecutorSettings::default());
-        left.extend(
-            remove_all(vec![setup.run_folder(), setup.private_home(), fresh.workspace]).await,
-        );
+        let folders =
+            setup.private_homes().into_iter().chain([setup.run_folder(), fresh.workspace]);
+        left.extend(remove_all(folders.collect()).await);
         left
     }
 
@@ -67,10 +67,8 @@ impl Engine {
                 workspace: self.chat_folder(&chat),
                 ..Site::fresh(self, RunId(uuid::Uuid::nil()))
             };
-            [
-                site.setup(&self.config, "local", ExecutorSettings::default()).private_home(),
-                site.workspace,
-            ]
+            let setup = site.setup(&self.config, "local", ExecutorSettings::default());
+            setup.private_homes().into_iter().chain([site.workspace])
         });
         remove_all(folders.collect()).await
     }
