@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kiroku_schemas::model::VariableName;
-use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings, SandboxChoice};
 use kiroku_schemas::{Digest, RunId};
 
 /// Nobody is there to page through output or to type a password.
@@ -81,9 +81,13 @@ impl Setup {
     /// What a command gets on any executor.
     pub(crate) fn command_variables(&self) -> impl Iterator<Item = (&str, &str)> {
         let granted = self.settings.env.iter().map(VariableName::as_str);
+        // In a sandbox root can give no file away, and `tar` would fail for that.
+        let is_confined =
+            self.settings.kind != ExecutorKind::Ssh && self.settings.sandbox != SandboxChoice::None;
         UNATTENDED
             .iter()
             .copied()
+            .chain(is_confined.then_some(("TAR_OPTIONS", "--no-same-owner")))
             .chain(granted.filter_map(|name| Some((name, self.variable(name)?))))
     }
 

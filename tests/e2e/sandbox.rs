@@ -306,3 +306,10 @@ fn a_command_may_have_huge_pages_though_kiroku_takes_none() {
     let own = std::fs::read_to_string("/proc/self/status").unwrap();
     assert_has(&world.results()[0], &[own.lines().find(|it| it.contains("THP_enabled")).unwrap()]);
 }
+
+#[test]
+fn an_archive_of_another_users_files_unpacks() {
+    let command =
+        "touch f && tar cf a.tar --owner=1000 --group=1000 f && rm f && tar xf a.tar && ls f";
+    in_each_sandbox(vec![sh(command)], |world| assert_eq!(world.results(), ["f\n[exit status 0]"]));
+}
