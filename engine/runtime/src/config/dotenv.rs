@@ -1,37 +1,91 @@
-//! The home's `.env`. Values are taken literally, since keys may hold a `$`, and an error never
-//! quotes its line, which may hold a key. The usual crates do both.
+//! `.env` files. The library reads double quotes and their escapes. It is given no other value, since it
+//! would expand a `$` and refuse a space, and keys have both. An error never quotes its line, which may hold a key.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::LazyLock;
 
-use kiroku_schemas::model::VariableName;
+use regex::{Captures, Regex};
 
 use super::SettingsError;
 
-pub(crate) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
-    let lines = (1..)
-        .zip(text.lines().map(str::trim))
-        .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
-    let malformed = || {
+const ENTRY: &str = r#"(?mx) ^[\ \t]* (?:
+    (?:export[\ \t]+)? (?<name>[A-Za-z_][A-Za-z0-9_]*) [\ \t]* = (?:
+        [\ \t]* (?: (?<escaped>"(?s:\\.|[^"\\])*") | '(?<literal>[^']*)' ) [\ \t]* (?:\#.*)?
+        | (?<plain>[\ \t]* (?:[^\ \t"'\n].*)?) )
+    | \#.* | (?<wrong>[^\ \t\n].*) )$"#;
+
+pub(crate) struct Entry {
+    /// From 1.
+    pub(crate) line: usize,
+    pub(super) place: Range<usize>,
+    /// A name and its value, or `None` if the line is not understood.
+    pub(crate) variable: Option<(String, String)>,
+}
+
+pub(crate) fn entries(text: &str) -> Vec<Entry> {
+    static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(ENTRY).ok());
+    // Most commands are spared the cost of compiling it.
+    let pattern = Some(text).filter(|it| !it.is_empty()).and_then(|_| PATTERN.as_ref());
+    let found = pattern.into_iter().flat_map(|it| it.captures_iter(text));
+    let (mut line, mut counted) = (1, 0);
+    let entry = |found: Captures<'_>| {
+        let place = found.get_match().range();
+        line += text.get(counted..place.start).unwrap_or_default().matches('\n').count();
+        counted = place.start;
+        Entry { line, place, variable: variable(&found) }
+    };
+    found.filter(|it| it.name("name").or(it.name("wrong")).is_some()).map(entry).collect()
+}
+
+fn variable(found: &Captures<'_>) -> Option<(String, String)> {
+    let part = |name| found.name(name).map(|it| it.as_str());
+    let value = match (part("escaped"), part("literal")) {
+        (Some(quoted), _) => unescaped(quoted)?,
+        (_, Some(literal)) => literal.to_owned(),
+        _ => part("plain")?.split(" #").next()?.trim().to_owned(),
+    };
+    Some((part("name")?.to_owned(), value))
+}
+
+fn unescaped(quoted: &str) -> Option<String> {
+    static LITERAL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(\\[\\'"n$])|([$\\])"#).ok());
+    // A `$`, and a backslash that escapes nothing, stand for themselves.
+    let quoted = LITERAL.as_ref()?.replace_all(quoted, |found: &Captures<'_>| {
+        format!("{}{}", if found.get(2).is_some() { "\\" } else { "" }, found.get_match().as_str())
+    });
+    Some(dotenvy::from_read_iter(format!("A={quoted}").as_bytes()).next()?.ok()?.1)
+}
+
+pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
+    let malformed = |line| {
         SettingsError::new(
             "this is not `NAME=value`",
             "write one variable a line, and close any quotes",
         )
+        .on_line(Some(line))
     };
-    lines
-        .map(|(number, line)| assignment(line).ok_or_else(|| malformed().on_line(Some(number))))
-        .collect()
+    entries(text).into_iter().map(|it| it.variable.ok_or_else(|| malformed(it.line))).collect()
 }
 
-fn assignment(line: &str) -> Option<(String, String)> {
-    let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-    let value = match value.trim_start().split_at_checked(1) {
-        Some((quote @ ("\"" | "'"), quoted)) => {
-            let (value, rest) = quoted.split_once(quote)?;
-            (rest.is_empty() || rest.trim_start().starts_with('#')).then_some(value)?
-        }
-        _ => value.split(" #").next()?.trim(),
+/// The text with this variable at its end, and nowhere else.
+pub(super) fn with_variable(text: &str, name: &str, value: &str) -> String {
+    let is_plain = value.trim() == value && !value.contains(['\n', '#', '"', '\'']);
+    let escaped = || value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+    let written = match is_plain {
+        true => value.to_owned(),
+        false if value.contains('\'') => format!("\"{}\"", escaped()),
+        false => format!("'{value}'"),
     };
-    VariableName::is_valid(name.trim()).then(|| (name.trim().to_owned(), value.to_owned()))
+    let mut kept = text.to_owned();
+    for Entry { place, variable, .. } in entries(text).into_iter().rev() {
+        if variable.is_some_and(|(known, _)| known == name) {
+            kept.replace_range(place.start..kept.len().min(place.end + 1), "");
+        }
+    }
+    let gap = if kept.is_empty() || kept.ends_with('\n') { "" } else { "\n" };
+    format!("{kept}{gap}{name}={written}\n")
 }
 
 #[cfg(test)]
@@ -44,6 +98,30 @@ mod tests {
             parse("# keys\n\nA=a$b#c\nexport B = \"b # c\" # why\nC='é\"'\nD=d # why\nE=\n")
                 .unwrap();
         assert_eq!(parsed.values().collect::<Vec<_>>(), ["a$b#c", "b # c", "é\"", "d", ""]);
+    }
+
+    #[test]
+    fn quotes_span_lines_and_have_escapes_and_nothing_is_expanded() {
+        let text = r#"A="one
+# two"
+B='x\\y
+C=no'
+D="OFFICE\\ann \"lee\"\n$HOME ${A} C:\Users"
+E=OFFICE\\ann it's $HOME
+"#;
+        let wanted = [
+            "one\n# two",
+            "x\\\\y\nC=no",
+            "OFFICE\\ann \"lee\"\n$HOME ${A} C:\\Users",
+            r"OFFICE\\ann it's $HOME",
+        ];
+        let parsed = parse(text).unwrap();
+        assert_eq!(parsed.values().collect::<Vec<_>>(), wanted);
+        for value in wanted {
+            let mut changed = parsed.clone();
+            changed.insert("B".to_owned(), value.to_owned());
+            assert_eq!(parse(&with_variable(text, "B", value)).unwrap(), changed);
+        }
     }
 
     #[test]

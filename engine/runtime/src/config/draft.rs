@@ -117,24 +117,11 @@ impl SettingsDraft<'_> {
     }
 
     pub fn set_variable(&mut self, name: &str, value: &str) -> Result<(), Error> {
-        let reads_back = |line: &String| {
-            dotenv::parse(line)
-                .is_ok_and(|read| read.len() == 1 && read.get(name).is_some_and(|it| it == value))
-        };
-        let line = ["", "'", "\""]
-            .map(|quote| format!("{name}={quote}{value}{quote}\n"))
-            .into_iter()
-            .find(reads_back);
-        let line = line
-            .ok_or_else(|| Error::Usage(format!("{name} cannot be written on one line of .env")))?;
-        let is_other = |line: &&str| !dotenv::parse(line).is_ok_and(|it| it.contains_key(name));
-        self.dotenv = self
-            .dotenv
-            .lines()
-            .filter(is_other)
-            .flat_map(|it| [it, "\n"])
-            .chain([&*line])
-            .collect();
+        let changed = dotenv::with_variable(&self.dotenv, name, value);
+        if !dotenv::parse(&changed).is_ok_and(|all| all.get(name).is_some_and(|it| it == value)) {
+            return Err(Error::Usage(format!("{name} cannot be written in .env")));
+        }
+        self.dotenv = changed;
         Ok(())
     }
 

@@ -26,7 +26,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, PoisonError, RwLock};
 
 pub(crate) use catalogue::known_of;
-pub(crate) use dotenv::parse as parse_dotenv;
+pub(crate) use dotenv::entries as dotenv_entries;
 pub use draft::SettingsDraft;
 pub(crate) use file::parse_manifest;
 pub use home::Home;

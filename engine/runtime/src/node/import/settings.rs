@@ -4,7 +4,7 @@ use kiroku_schemas::import::{ImportKind, ImportResult};
 use serde_json::{Map, Value, json};
 
 use super::{ADDED, Import, PRESENT, Verdict};
-use crate::config::{PROVIDERS, SettingsDraft, parse_dotenv, tidy_name};
+use crate::config::{PROVIDERS, SettingsDraft, dotenv_entries, tidy_name};
 use crate::workflow::read_yaml;
 
 const NAME: &str = "hermes";
@@ -134,12 +134,12 @@ impl Import {
     fn variables(&mut self, draft: &mut SettingsDraft<'_>) {
         let text = self.read(".env", Ok).unwrap_or_default();
         let mut variables = std::collections::BTreeMap::new();
-        for (number, line) in (1..).zip(text.lines()) {
-            match parse_dotenv(line) {
-                Ok(one) => variables.extend(one),
-                Err(_) => self.report(
+        for entry in dotenv_entries(&text) {
+            match entry.variable {
+                Some((name, value)) => _ = variables.insert(name, value),
+                None => self.report(
                     ImportKind::Variable,
-                    format!("line {number}"),
+                    format!("line {}", entry.line),
                     Err("it is not `NAME=value`".to_owned()),
                 ),
             }
