@@ -8,8 +8,8 @@ use aho_corasick::{AhoCorasick, BuildError};
 /// How every placeholder starts. A write that holds one is refused.
 pub const PLACEHOLDER: &str = "[masked-secret:";
 
-/// Anything shorter turns up in ordinary text too often.
-const MIN_SECRET_CHARS: usize = 12;
+/// Anything shorter is in all text, and is not masked.
+pub const MIN_SECRET_CHARS: usize = 4;
 
 #[derive(Default)]
 pub struct Masker {
@@ -173,7 +173,7 @@ mod tests {
     const TWO: &str = "6789-\"quoted\"-XYZ";
 
     fn masker() -> Masker {
-        Masker::new([("ONE", ONE), ("TWO", TWO), ("SHORT", "ordinary")]).unwrap()
+        Masker::new([("ONE", ONE), ("TWO", TWO), ("SHORT", "ord")]).unwrap()
     }
 
     #[test]

@@ -50,7 +50,11 @@ impl Config {
         let (name, key) = (format!("models.{model}.api_key_command"), output.trim());
         if status != 0 {
             // What it has printed may be a key all the same.
-            let printed = Masker::new(key.split_whitespace().map(|it| (name.as_str(), it)));
+            let printed = Masker::new(
+                key.split_whitespace()
+                    .filter(|it| it.len() >= super::secrets::MIN_SUSPECT_CHARS)
+                    .map(|it| (name.as_str(), it)),
+            );
             let both = printed.and_then(|it| it.joined(&masker)).map_err(|it| it.to_string())?;
             let said = both.mask(&errors);
             return Err(format!(

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use kiroku_schemas::masker::Masker;
+use kiroku_schemas::masker::{MIN_SECRET_CHARS, Masker, PLACEHOLDER};
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{McpSettings, Settings};
 use kiroku_tools::mcp::variables_in;
@@ -12,11 +12,13 @@ use kiroku_tools::mcp::variables_in;
 use super::SettingsError;
 use super::credentials::header_texts;
 
-const TELLING_WORDS: [&str; 9] = [
+const TELLING_WORDS: [&str; 11] = [
     "APIKEY",
     "AUTHORIZATION",
     "CREDENTIALS",
     "KEY",
+    "PASS",
+    "PASSPHRASE",
     "PASSWD",
     "PASSWORD",
     "PAT",
@@ -28,7 +30,25 @@ const TELLING_WORDS: [&str; 9] = [
 const HEADER_WORDS: [&str; 2] = ["AUTH", "COOKIE"];
 
 /// Words in the name of an ordinary setting.
-const HARMLESS_WORDS: [&str; 3] = ["HOST", "MODEL", "REGION"];
+#[rustfmt::skip]
+const HARMLESS_WORDS: &[&str] = &[
+    "BRANCH", "BUCKET", "CHANNEL", "DIR", "DOMAIN", "EDITOR", "EMAIL", "ENV", "ENVIRONMENT", "FILE", "FOLDER",
+    "FORMAT", "HOST", "HOSTNAME", "LANG", "LANGUAGE", "LC", "LEVEL", "LOCALE", "LOG", "MODE", "MODEL", "NAME",
+    "NAMESPACE", "ORG", "PATH", "PROFILE", "PROJECT", "REGION", "REPO", "REPOSITORY", "TIMEZONE", "TZ", "USER",
+    "USERNAME", "VERSION", "ZONE",
+];
+
+/// What people give as the key of a server that needs none.
+#[rustfmt::skip]
+const NO_KEYS: &[&str] = &[
+    "-", "123", "abc", "any", "anything", "dummy", "empty", "foo", "key", "lm-studio", "local", "n/a", "na",
+    "no", "no-key", "none", "not-needed", "null", "ollama", "test", "unused", "vllm", "x", "xxx",
+];
+
+/// A shorter value turns up in ordinary text too often to be masked on suspicion alone.
+pub(super) const MIN_SUSPECT_CHARS: usize = 12;
+/// The same for one that was handed to Kiroku under a name such as `PASSWORD`.
+const MIN_ENTRUSTED_CHARS: usize = 6;
 
 pub(super) fn masker(
     settings: &Settings,
@@ -60,20 +80,66 @@ pub(super) fn masker(
 
     // A value in `.env` stays a secret when the environment overrides it.
     let all = variables.iter().chain(dotenv).map(|(name, value)| (name.as_str(), value.as_str()));
-    let secrets = all.filter(|(name, value)| {
-        let entrusted = dotenv.contains_key(*name) || granted.contains(name);
-        let suspect = has_word(name, &TELLING_WORDS)
-            || (entrusted && !has_word(name, &HARMLESS_WORDS) && looks_like_key(value));
-        declared.contains(name)
-            || (suspect && !(value.starts_with('/') && Path::new(value).exists()))
-    });
+    let mut secrets = vec![];
+    for (name, value) in all.map(|(name, value)| (name, value.trim())) {
+        let (length, is_telling) = (value.chars().count(), has_word(name, &TELLING_WORDS));
+        let is_entrusted = dotenv.contains_key(name) || granted.contains(&name);
+        let is_listed = settings.secrets.iter().any(|it| it.as_str() == name);
+        let is_secret = match declared.contains(&name) {
+            _ if value.is_empty()
+                || (!is_listed && NO_KEYS.contains(&value.to_lowercase().as_str())) =>
+            {
+                false
+            }
+            true if length < MIN_SECRET_CHARS || format!("{PLACEHOLDER}{name}").contains(value) => {
+                return Err(SettingsError::new(
+                    format!(
+                        "{name} is named as a secret, but is too short or too common a word to be masked"
+                    ),
+                    format!(
+                        "give it a longer value, of {MIN_SECRET_CHARS} characters at least; or, if it is no secret, do not name it in the settings"
+                    ),
+                ));
+            }
+            true => true,
+            _ if value.starts_with('/') && Path::new(value).exists() => false,
+            _ if length < MIN_SUSPECT_CHARS => {
+                is_telling && is_entrusted && may_be_a_password(value)
+            }
+            _ => {
+                is_telling
+                    || (is_entrusted && !has_word(name, HARMLESS_WORDS) && looks_like_key(value))
+                    || (is_entrusted && has_password(value))
+            }
+        };
+        secrets.extend(is_secret.then_some((name, value)));
+    }
     let own = variables.get(super::DATABASE_URL).map(|url| (super::DATABASE_URL, url));
     let texts = own.into_iter().chain(templates.iter().map(|(name, text)| (*name, text)));
     let urls: Vec<_> =
         texts.filter_map(|(name, text)| Some((name, url::Url::parse(text).ok()?))).collect();
     let passwords = urls.iter().filter_map(|(name, url)| Some((*name, url.password()?)));
-    let passwords = passwords.filter(|(_, password)| !password.starts_with('$'));
-    Masker::new(secrets.chain(passwords).chain(pasted)).map_err(too_long)
+    let passwords: Vec<_> = passwords
+        .filter(|(_, password)| !password.starts_with('$'))
+        .map(|(name, password)| (name, as_in_url(password)))
+        .collect();
+    let passwords = passwords.iter().map(|(name, password)| (*name, password.as_str()));
+    let pasted =
+        pasted.filter(|(_, text)| text.len() >= MIN_SUSPECT_CHARS || may_be_a_password(text));
+    Masker::new(secrets.into_iter().chain(passwords).chain(pasted)).map_err(too_long)
+}
+
+/// A short one is masked only where it stands in a URL.
+fn as_in_url(password: &str) -> String {
+    if password.len() < MIN_SUSPECT_CHARS { format!(":{password}@") } else { password.to_owned() }
+}
+
+fn may_be_a_password(short: &str) -> bool {
+    short.len() >= MIN_ENTRUSTED_CHARS && !PLACEHOLDER.contains(short) && !NO_KEYS.contains(&short)
+}
+
+fn has_password(value: &str) -> bool {
+    url::Url::parse(value).is_ok_and(|url| url.password().is_some())
 }
 
 pub(super) fn too_long(error: impl std::fmt::Display) -> SettingsError {
@@ -93,7 +159,14 @@ fn has_word(name: &str, words: &[&str]) -> bool {
 
 fn looks_like_key(value: &str) -> bool {
     let is_plain_url = value.contains("://") && !value.contains('@');
-    !is_plain_url && !value.starts_with('/') && !value.contains(char::is_whitespace)
+    let is_path = ["/", "./", "../", "~/"].iter().any(|start| value.starts_with(start));
+    let is_zone = || value.contains('/') && jiff::tz::TimeZone::get(value).is_ok();
+    let is_address = || {
+        let ending = value.split_once('@').and_then(|(_, domain)| domain.rsplit_once('.'));
+        !value.contains(':')
+            && ending.is_some_and(|(_, it)| it.chars().all(|it| it.is_ascii_lowercase()))
+    };
+    !(is_plain_url || is_path || value.contains(char::is_whitespace) || is_zone() || is_address())
 }
 
 #[cfg(test)]
@@ -102,7 +175,7 @@ mod tests {
 
     #[test]
     fn keys_are_masked_whatever_their_name_and_ordinary_values_are_not() {
-        let settings = "secrets = ['DECLARED']\nmodels.m.api_key_env = 'ODD'\nexecutors.local.env = ['GRANTED', 'AWS_REGION']";
+        let settings = "secrets = ['DECLARED', 'PIN']\nmodels.l.api_key_env = 'LOCAL_KEY'\nmodels.m.api_key_env = 'ODD'\nexecutors.local.env = ['GRANTED', 'AWS_REGION']";
         let cases = [
             ("DECLARED", false, "a phrase with spaces", true),
             ("ODD", false, "value-of-the-odd-one", true),
@@ -110,6 +183,14 @@ mod tests {
             ("GITHUB_TOKEN", false, "value-of-a-token", true),
             ("ANYTHING", true, "value-in-dotenv", true),
             ("DATABASE", true, "postgres://me:pw@host/db", true),
+            ("PIN", false, "4821", true),
+            ("DB_PASSWORD", true, "hunter2", true),
+            ("LOCAL_KEY", false, "ollama", false),
+            ("USE_TOKEN", true, "true", false),
+            ("TZ", true, "Europe/Amsterdam", false),
+            ("OFFICE", true, "America/New_York", false),
+            ("NOTIFY", true, "team@example.org", false),
+            ("AWS_PROFILE", true, "production-admin", false),
             ("AWS_REGION", false, "ap-southeast-2", false),
             ("KIROKU_MODEL", true, "openai/some-model", false),
             ("OPENAI_BASE_URL", true, "http://127.0.0.1:8080/v1", false),
@@ -127,6 +208,16 @@ mod tests {
             masker(&toml::from_str(settings).unwrap(), &pairs(false), &pairs(true)).unwrap();
         for (name, _, value, is_secret) in cases {
             assert_eq!(masker.finds_secret(value), is_secret, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_named_secret_that_cannot_be_masked_is_refused() {
+        for value in ["42", "secret"] {
+            let (settings, variables) =
+                (toml::from_str("secrets = ['PIN']").unwrap(), [("PIN".into(), value.into())]);
+            let refusal = masker(&settings, &variables.into(), &BTreeMap::new()).err().unwrap();
+            assert!(refusal.to_string().contains("PIN is named as a secret"));
         }
     }
 }
