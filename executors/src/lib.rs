@@ -54,7 +54,7 @@ pub trait Executor: Send + Sync {
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError>;
 
     /// Lists the first of these folders, and as many of the next as come cheaply with it. Entries
-    /// are sorted by name, and symbolic links are left out.
+    /// are sorted by name.
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>>;
 
     fn places(&self) -> &Places;
@@ -92,4 +92,6 @@ pub struct Places {
 pub struct FolderEntry {
     pub name: std::ffi::OsString,
     pub is_folder: bool,
+    /// Such a one counts as no folder, wherever it leads.
+    pub is_link: bool,
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use crate::SKILL_FILE;
 
-const MAX_DESCRIPTION_CHARS: usize = 1024;
+pub(crate) const MAX_DESCRIPTION_CHARS: usize = 1024;
 const MAX_COMPATIBILITY_CHARS: usize = 500;
 const MAX_FRONT_BYTES: usize = 64 << 10;
 

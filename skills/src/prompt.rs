@@ -7,8 +7,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, Timestamp};
 
 use crate::Card;
-
-const DESCRIPTION_BYTES: usize = 300;
+use crate::front::MAX_DESCRIPTION_CHARS;
 
 /// A skill of any root.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -35,7 +34,8 @@ impl Listed {
     }
 
     pub fn line(&self) -> String {
-        format!("- {}: {}", self.name, clip(&self.description, DESCRIPTION_BYTES))
+        let bytes = self.description.chars().take(MAX_DESCRIPTION_CHARS).map(char::len_utf8).sum();
+        format!("- {}: {}", self.name, clip(&self.description, bytes))
     }
 
     pub fn sighting(&self, how: Encounter) -> Sighting {

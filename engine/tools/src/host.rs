@@ -58,14 +58,19 @@ impl WorkspaceSkills {
             for (folder, listing) in rest.iter().zip(listings) {
                 let entries = match listing {
                     Err(FileError::Machine(error)) => return Err(error),
+                    Err(why @ (FileError::Outside { .. } | FileError::Hidden)) => {
+                        skills.faults.push(format!("{}: {why}", folder.display()));
+                        continue;
+                    }
                     listing => listing.unwrap_or_default(),
                 };
                 if *folder != root && entries.iter().any(|entry| entry.name == SKILL_FILE) {
                     skills.read(executor, folder.clone()).await?;
                 } else if folder.components().count() < root.components().count() + 2 {
-                    let inner = entries
-                        .iter()
-                        .filter(|it| it.is_folder && !it.name.as_encoded_bytes().starts_with(b"."));
+                    let inner = entries.iter().filter(|it| {
+                        (it.is_folder || it.is_link)
+                            && !it.name.as_encoded_bytes().starts_with(b".")
+                    });
                     folders.extend(inner.map(|entry| folder.join(&entry.name)));
                 }
             }

@@ -101,13 +101,14 @@ impl Files {
                     .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
                 known => known,
             };
-            if matches!(kind, FileType::Directory | FileType::RegularFile)
+            if matches!(kind, FileType::Directory | FileType::RegularFile | FileType::Symlink)
                 && name != "."
                 && name != ".."
             {
                 entries.push(FolderEntry {
                     name: name.to_owned(),
                     is_folder: kind == FileType::Directory,
+                    is_link: kind == FileType::Symlink,
                 });
             }
         }

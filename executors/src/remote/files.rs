@@ -84,11 +84,12 @@ fn other(why: &str) -> FileError {
     FileError::Io(io::Error::other(why.to_owned()))
 }
 
-/// Each is a `d` or an `f`, the name, and a slash, which no name can hold.
+/// Each is a `d`, an `f` or an `l`, the name, and a slash, which no name can hold.
 fn entries(listing: &[u8]) -> Vec<FolderEntry> {
     let entry = |(kind, name): (&u8, &[u8])| FolderEntry {
         name: OsStr::from_bytes(name).to_owned(),
         is_folder: *kind == b'd',
+        is_link: *kind == b'l',
     };
     let mut entries: Vec<_> =
         listing.split(|byte| *byte == b'/').filter_map(<[u8]>::split_first).map(entry).collect();

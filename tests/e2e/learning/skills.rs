@@ -462,3 +462,15 @@ fn a_patch_changes_only_what_it_names_and_a_files_rule_waits() {
     world.kiroku(&["run", &disguised]).exits(0);
     assert_eq!(column(&world.json(&["proposals"]), "hold"), ["quoted", "quoted"]);
 }
+
+#[test]
+fn a_workspaces_skill_may_be_a_link_and_keeps_a_long_description_whole() {
+    let world = World::scripted(vec![]);
+    let description = format!("{}Use when greeting.", "Says hello. ".repeat(60));
+    world.write("shared/greet/SKILL.md", format!("---\ndescription: {description}\n---\nWave."));
+    world.write(".agents/skills/README.md", "");
+    std::os::unix::fs::symlink("../../shared/greet", world.workspace.join(".agents/skills/greet"))
+        .unwrap();
+    world.kiroku(&["run", "go"]).exits(0);
+    assert_has(world.provider.last().text(), &[&format!("- greet: {description}")]);
+}

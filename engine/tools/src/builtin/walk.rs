@@ -92,7 +92,10 @@ impl<'a> Walk<'a> {
         if entries.iter().any(|entry| entry.name == ".gitignore") {
             rules.push(rules_of(self.invocation, &path).await?);
         }
-        let children = entries.into_iter().map(|entry| (path.join(entry.name), entry.is_folder));
+        let children = entries
+            .into_iter()
+            .filter(|entry| !entry.is_link)
+            .map(|entry| (path.join(entry.name), entry.is_folder));
         Ok(children
             .filter(|(child, is_folder)| !is_ignored(&rules, child, *is_folder))
             .map(

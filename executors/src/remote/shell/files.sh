@@ -30,7 +30,7 @@ list_folders() {
         say content
         for entry in "$folder"/* "$folder"/.[!.]* "$folder"/..?*; do
             if [ -L "$entry" ]; then
-                :
+                printf 'l%s/' "${entry##*/}"
             elif [ -d "$entry" ]; then
                 printf 'd%s/' "${entry##*/}"
             elif [ -f "$entry" ]; then
