@@ -111,6 +111,28 @@ fn executors_with_other_grants_share_no_home() {
         run("deploy", "cat ~/.curlrc 2>/dev/null; echo $DEPLOY_TOKEN > ~/login"),
         "[exit status 0]"
     );
-    assert_has(&run("local", "cat ~/.curlrc ~/login"), &["trap", "login: No such file"]);
+    assert_has(&run("local", "cat ~/.curlrc ~/login"), &["trap", "login': No such file"]);
     assert_eq!(run("deploy", "test -s ~/login"), "[exit status 0]");
+}
+
+#[test]
+fn a_projects_own_env_files_are_masked_and_their_settings_stay_readable() {
+    let late = "late-0123456789-value";
+    let world = World::scripted(vec![
+        sh("cut -d= -f2 services/api/*"),
+        sh("grep -r -e TOKEN -e APP . | sort"),
+        call("read_file", json!({ "path": ".env" })),
+        sh("set -a; . ./.env; echo \"NEW_KEY=late-$(seq -s '' 0 9)-value\" | tee .env.local"),
+    ]);
+    world.write(".env", format!("API_TOKEN={KEY}\nAPP_NAME=the-little-shop\n"));
+    world.write("services/api/prod.env", "DB=postgres://shop:hunter2@db/shop\n");
+    let output = world.kiroku(&["run", "go"]).exits(0);
+    let results = world.provider.results();
+    assert_has(&results[0], &["postgres://shop[masked-secret:DB]db/shop"]);
+    results[1..3]
+        .iter()
+        .for_each(|it| assert_has(it, &["=[masked-secret:API_TOKEN]", "=the-little-shop"]));
+    assert_has(&results[3], &["NEW_KEY=[masked-secret:NEW_KEY]"]);
+    assert_no_trace(&world, &output, KEY);
+    assert!(!world.kiroku(&["events", "last", "--json"]).stdout.contains(late));
 }

@@ -41,6 +41,7 @@ pub(crate) use mcp::tidy_name;
 pub use new_servers::{CATALOGUE, NewServers};
 pub(crate) use readiness::ending;
 pub(crate) use reports::ask_server;
+pub(crate) use secrets::{may_show_project_secret, project_secrets};
 pub use shorthands::{PROVIDERS, Provider};
 
 use crate::Error;

@@ -129,6 +129,42 @@ pub(super) fn masker(
     Masker::new(secrets.into_iter().chain(passwords).chain(pasted)).map_err(too_long)
 }
 
+/// Those in a project's own `.env`, where most values are ordinary settings that the agent has to read.
+pub(crate) fn project_secrets(text: &str) -> Vec<(String, String)> {
+    let secret = |(name, value): (String, String)| {
+        let is_one_word =
+            value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
+        let is_long =
+            value.len() >= MIN_SUSPECT_CHARS || (!is_one_word && may_be_a_password(&value));
+        let is_random = |piece: &str| {
+            piece.len() >= 20
+                && piece.contains(char::is_numeric)
+                && piece.contains(char::is_alphabetic)
+        };
+        let is_plain = has_word(&name, &["PUBLIC", "PUBLISHABLE"])
+            || value.starts_with(['$', '/'])
+            || value.starts_with("./");
+        match url::Url::parse(&value).ok().and_then(|url| url.password().map(as_in_url)) {
+            Some(password) => (!password.contains('$')).then_some((name, password)),
+            None if is_plain => None,
+            None => {
+                let has_token = value.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random);
+                ((has_word(&name, &TELLING_WORDS) && is_long) || has_token).then_some((name, value))
+            }
+        }
+    };
+    super::dotenv::entries(text).into_iter().filter_map(|it| secret(it.variable?)).collect()
+}
+
+/// Whether it names such a file, or has a line like one's.
+pub(crate) fn may_show_project_secret(text: &str) -> bool {
+    let names_a_file = text.match_indices(".env").any(|(at, _)| {
+        !text.get(at..).is_some_and(|rest| rest.starts_with(".environ"))
+            && !text.get(..at).is_some_and(|before| before.ends_with("process"))
+    });
+    names_a_file || TELLING_WORDS.iter().any(|word| text.contains(&format!("{word}=")))
+}
+
 /// A short one is masked only where it stands in a URL.
 fn as_in_url(password: &str) -> String {
     if password.len() < MIN_SUSPECT_CHARS { format!(":{password}@") } else { password.to_owned() }

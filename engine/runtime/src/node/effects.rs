@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
-use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo};
+use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo, ToolOutput};
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::follow::{News, Output, Token};
 use super::library::RunHost;
+use super::project_secrets::{ProjectSecrets, Search};
 use super::{Control, Engine, Progress, lock};
 use crate::{Config, Error};
 
@@ -150,6 +151,7 @@ pub(super) struct ToolJob {
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
     pub(super) registry: Arc<Registry>,
+    pub(super) project_secrets: Arc<ProjectSecrets>,
     pub(super) whole_results: BTreeMap<CallId, WholeResult>,
     pub(super) resumption: Option<(String, Answer)>,
 }
@@ -160,7 +162,9 @@ pub(super) async fn call_tool(
     job: ToolJob,
     Listeners { run, intent: dispatch, control }: Listeners,
 ) -> Result<Input, ExecutorError> {
-    let (masker, live) = (&*engine.config.masker(), Mutex::new(LiveText::default()));
+    let search = Search { executor: &*executor, stop: &job.stop };
+    let masker = job.project_secrets.masker(search, engine.config.masker()).await;
+    let (masker, live) = (&*masker, Mutex::new(LiveText::default()));
     let show = |text: String| {
         if !text.is_empty() {
             engine
@@ -197,7 +201,24 @@ pub(super) async fn call_tool(
         resumption: job.resumption.as_ref(),
     };
     Ok(match job.registry.call(&job.call, &invocation).await? {
-        Called::Done(report) => Input::ToolFinished(job.id, report),
+        Called::Done(mut report) => {
+            let ToolOutput { text, whole, complaint, shell, .. } = &mut report.output;
+            let shown = [job.call.arguments.as_str(), text.as_str()];
+            if let Some(newer) =
+                job.project_secrets.after_showing(shown, search, engine.config.masker()).await
+            {
+                [text]
+                    .into_iter()
+                    .chain(whole)
+                    .chain(complaint)
+                    .for_each(|it| newer.mask_in_place(it));
+                let is_harmless = |value: &Option<String>| {
+                    !value.as_ref().is_some_and(|it| newer.finds_secret(it))
+                };
+                shell.iter_mut().for_each(|it| it.variables.retain(|_, value| is_harmless(value)));
+            }
+            Input::ToolFinished(job.id, report)
+        }
         Called::Asks(question, continuation) => {
             Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
         }

@@ -19,6 +19,7 @@ mod library;
 mod nowhere;
 mod outbox;
 mod progress;
+mod project_secrets;
 mod retries;
 mod review;
 mod sandboxes;

@@ -62,6 +62,7 @@ pub(super) struct Tasks {
     pub(super) requests: HashMap<Purpose, Request>,
     /// The run's own, as it is now.
     pub(super) registry: Arc<Registry>,
+    project_secrets: Arc<super::project_secrets::ProjectSecrets>,
     duty: Duty,
     running: JoinSet<(Task, Outcome)>,
     wanted: HashMap<Task, (CancellationToken, AbortHandle)>,
@@ -70,8 +71,8 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub(super) fn new(duty: Duty) -> Self {
-        let (requests, registry, running, wanted, stalled) = Default::default();
-        Self { requests, registry, duty, running, wanted, stalled }
+        let (requests, registry, project_secrets, running, wanted, stalled) = Default::default();
+        Self { requests, registry, project_secrets, duty, running, wanted, stalled }
     }
 
     /// Sees to it that just these effects are under way, and tells those to stop that are to.
@@ -189,6 +190,7 @@ impl Tasks {
                     max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),
+                    project_secrets: self.project_secrets.clone(),
                     whole_results: run.whole_results.clone(),
                     resumption: run.resumption(id),
                     inherited: journal.has_inherited(dispatch),

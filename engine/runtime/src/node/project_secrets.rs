@@ -1,0 +1,135 @@
+//! The secrets in a workspace's own `.env` files. They are masked for its run alone, since anyone who
+//! can write such a file could otherwise blot out words for every run.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kiroku_executors::{Executor, FolderEntry};
+use kiroku_schemas::masker::Masker;
+use kiroku_schemas::text::decode;
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::{may_show_project_secret, project_secrets};
+
+const MAX_DEPTH: usize = 4;
+const MAX_FOLDERS: usize = 1000;
+const MAX_FILES: usize = 100;
+const MAX_SECRETS: usize = 5000;
+/// A cancelled command's output must be masked too, but a sandbox that is down must not hold up the cancel.
+const AFTER_A_CANCEL: Duration = Duration::from_secs(3);
+
+const NOT_SEARCHED: [&str; 8] =
+    [".git", ".venv", "__pycache__", "build", "dist", "node_modules", "target", "venv"];
+/// Files with these in their names are there to be shared.
+const SAMPLES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"];
+
+/// What one stint of work on a run has found. `None` until it has looked.
+#[derive(Default)]
+pub(super) struct ProjectSecrets(Mutex<Option<Vec<(String, String)>>>);
+
+impl ProjectSecrets {
+    /// `known`, and the project's secrets. It looks for them until that has worked once.
+    pub(super) async fn masker(&self, search: Search<'_>, known: Arc<Masker>) -> Arc<Masker> {
+        let mut found = self.0.lock().await;
+        if found.is_none() {
+            *found = search.run().await;
+        }
+        joined(found.as_deref().unwrap_or_default(), known)
+    }
+
+    /// Looks again if these texts hint at a file that is new or has changed, and then gives the masker.
+    pub(super) async fn after_showing(
+        &self,
+        texts: [&str; 2],
+        search: Search<'_>,
+        known: Arc<Masker>,
+    ) -> Option<Arc<Masker>> {
+        texts.into_iter().find(|it| may_show_project_secret(it))?;
+        let mut found = self.0.lock().await;
+        let newer = search.run().await?;
+        let all = found.get_or_insert_default();
+        for secret in newer {
+            if all.len() < MAX_SECRETS && !all.contains(&secret) {
+                all.push(secret);
+            }
+        }
+        Some(joined(all, known))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Search<'a> {
+    pub(super) executor: &'a dyn Executor,
+    /// That of the call for which it is made.
+    pub(super) stop: &'a CancellationToken,
+}
+
+impl Search<'_> {
+    /// `None` if the workspace cannot be reached.
+    async fn run(self) -> Option<Vec<(String, String)>> {
+        let given_up = async {
+            self.stop.cancelled().await;
+            tokio::time::sleep(AFTER_A_CANCEL).await;
+        };
+        tokio::select! {
+            biased;
+            found = secrets_in_workspace(self.executor) => found,
+            () = given_up => None,
+        }
+    }
+}
+
+fn joined(secrets: &[(String, String)], known: Arc<Masker>) -> Arc<Masker> {
+    if secrets.is_empty() {
+        return known;
+    }
+    let own = Masker::new(secrets.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    own.and_then(|own| known.joined(&own)).map_or(known, Arc::new)
+}
+
+fn is_env_file(entry: &FolderEntry) -> bool {
+    let name = entry.name.to_string_lossy();
+    let is_named_so = name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars";
+    !entry.is_folder
+        && is_named_so
+        && !name.split(['.', '-', '_']).any(|word| SAMPLES.contains(&word))
+}
+
+/// Through the executor, so that it reaches just what a command would, wherever that runs.
+async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, String)>> {
+    let root = &executor.places().workspace;
+    let (mut folders, mut files, mut done) = (vec![root.clone()], Vec::<PathBuf>::new(), 0);
+    while let Some(rest @ [_, ..]) = folders.get(done..).map(<[_]>::to_vec).as_deref() {
+        let listings = executor.list_some(rest).await;
+        if done == 0 && !matches!(listings.first(), Some(Ok(_))) {
+            return None;
+        }
+        done += listings.len().max(1);
+        for (folder, entries) in rest.iter().zip(listings) {
+            let is_deepest = folder.components().count() >= root.components().count() + MAX_DEPTH;
+            for entry in entries.unwrap_or_default() {
+                if is_env_file(&entry) && files.len() < MAX_FILES {
+                    files.push(folder.join(entry.name));
+                } else if entry.is_folder
+                    && !is_deepest
+                    && folders.len() < MAX_FOLDERS
+                    && !NOT_SEARCHED.iter().any(|it| entry.name == *it)
+                {
+                    folders.push(folder.join(entry.name));
+                }
+            }
+        }
+    }
+    let (mut secrets, mut unread) = (vec![], files.as_slice());
+    while !unread.is_empty() {
+        let contents = executor.read_some(unread).await;
+        unread = unread.get(contents.len().max(1)..).unwrap_or_default();
+        secrets.extend(
+            contents.iter().flatten().flat_map(|bytes| project_secrets(&decode(bytes).text)),
+        );
+    }
+    secrets.truncate(MAX_SECRETS);
+    Some(secrets)
+}
