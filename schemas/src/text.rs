@@ -50,6 +50,17 @@ pub fn clip(text: &str, bytes: usize) -> Cow<'_, str> {
     if text.len() <= bytes { text.into() } else { format!("{}…", head(text, bytes)).into() }
 }
 
+/// The text with each piece put in at its offset. Those at one offset keep their order.
+pub fn with_insertions(text: &str, mut pieces: Vec<(usize, &str)>) -> String {
+    pieces.sort_by_key(|(at, _)| *at);
+    let (mut whole, mut done) = (String::new(), 0);
+    for (at, piece) in pieces {
+        whole.extend([text.get(done..at).unwrap_or_default(), piece]);
+        done = at;
+    }
+    whole + text.get(done..).unwrap_or_default()
+}
+
 /// `1 step`, `2 steps`, `12,000 tokens`.
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(u64::MAX);

@@ -230,6 +230,10 @@ pub struct Definition {
     pub workflow: Workflow,
     #[serde(default, skip_serializing_if = "is_default")]
     pub nested: BTreeMap<String, Definition>,
+    /// A `shell` step ends at its first failure, and text such as `no` is false under every operator.
+    /// What the first release recorded has neither.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_strict: bool,
 }
 
 /// All that a run of a workflow goes by. It never looks at the files again.

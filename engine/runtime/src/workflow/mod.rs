@@ -4,6 +4,7 @@ mod answer;
 mod check;
 mod names;
 mod template;
+mod truth;
 mod yaml;
 
 use std::collections::BTreeMap;
@@ -132,7 +133,7 @@ impl Loader<'_> {
         let (mistakes, wants_previous) = checker.finish();
         self.mistakes.extend(mistakes);
         self.wants_previous |= wants_previous;
-        Ok(Some(Definition { workflow, nested }))
+        Ok(Some(Definition { workflow, nested, is_strict: true }))
     }
 
     fn read(&self, path: &Path) -> Result<String, String> {

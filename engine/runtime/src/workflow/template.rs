@@ -13,6 +13,7 @@ use minijinja::{Environment, ErrorKind, UndefinedBehavior};
 use serde_json::{Map, Value, json};
 
 use super::answer::parse_data;
+use super::truth::{self, is_true};
 
 pub(super) const MAX_TEMPLATE_BYTES: usize = 32 << 10;
 const MAX_RENDERED_BYTES: usize = crate::MAX_PROMPT_BYTES;
@@ -46,7 +47,7 @@ fn environment<'a>() -> Environment<'a> {
     environment.set_syntax(
         SyntaxConfig::builder().keep_trailing_newline(true).build().unwrap_or_default(),
     );
-    environment.add_filter("bool", |value: minijinja::Value| is_true(&value));
+    truth::add_filters(&mut environment);
     environment.add_filter("fromjson", |text: &str| {
         let data = parse_data(text)
             .map_err(|why| minijinja::Error::new(ErrorKind::InvalidOperation, why))?;
@@ -64,16 +65,6 @@ fn environment<'a>() -> Environment<'a> {
         Ok(written?)
     });
     environment
-}
-
-/// Inputs and outputs are text, so the words for "no" count as false.
-fn is_true(value: &minijinja::Value) -> bool {
-    match value.as_str() {
-        Some(text) => {
-            !["", "0", "false", "no", "off"].contains(&text.trim().to_lowercase().as_str())
-        }
-        None => value.is_true(),
-    }
 }
 
 /// People write an expression with braces around it, or without.
@@ -132,7 +123,10 @@ fn as_json(value: &minijinja::Value) -> Result<String, String> {
 }
 
 /// What one step's templates can name.
-pub(crate) struct Scope(minijinja::Value);
+pub(crate) struct Scope {
+    names: minijinja::Value,
+    is_strict: bool,
+}
 
 impl Scope {
     /// A step sees only those before it, so its text does not depend on how others have raced.
@@ -153,7 +147,16 @@ impl Scope {
         };
         let steps: Map<_, _> = names.into_iter().map(step).collect();
         let (item, index) = (at.and_then(|at| flow.item(at)), at.and_then(|at| at.item));
-        Self(Serde(json!({ "inputs": launch.inputs, "steps": steps, "previous": launch.previous, "run": run, "item": item, "index": index })).into())
+        let names = Serde(json!({ "inputs": launch.inputs, "steps": steps, "previous": launch.previous, "run": run, "item": item, "index": index })).into();
+        Self { names, is_strict: launch.definition.is_strict }
+    }
+
+    fn source(&self, written: &str, is_expression: bool) -> String {
+        if self.is_strict {
+            truth::with_filters(written, is_expression)
+        } else {
+            written.to_owned()
+        }
     }
 
     pub(crate) fn render(&self, template: &str) -> Result<String, String> {
@@ -161,10 +164,10 @@ impl Scope {
             return Ok(template.to_owned());
         }
         with_library(|library| {
-            let mut text = Bounded::default();
+            let (mut text, source) = (Bounded::default(), self.source(template, false));
             let rendered = library
-                .template_from_str(template)
-                .and_then(|it| it.render_captured_to(self.0.clone(), &mut text).map(drop));
+                .template_from_str(&source)
+                .and_then(|it| it.render_captured_to(self.names.clone(), &mut text).map(drop));
             rendered.map_err(|error| {
                 if error.kind() == ErrorKind::WriteFailure {
                     Bounded::too_long()
@@ -182,9 +185,10 @@ impl Scope {
         then: impl FnOnce(&minijinja::Value) -> Result<T, String> + Send,
     ) -> Result<T, String> {
         with_library(|library| {
+            let source = self.source(bare(expression), true);
             let value = library
-                .compile_expression(bare(expression))
-                .and_then(|it| it.eval(self.0.clone()))
+                .compile_expression(&source)
+                .and_then(|it| it.eval(self.names.clone()))
                 .map_err(|error| explain(&error))?;
             if value.is_undefined() {
                 Err(format!("`{}` is undefined", clip(bare(expression).trim(), 80)))
@@ -258,7 +262,36 @@ mod tests {
     use super::*;
 
     fn scope() -> Scope {
-        Scope(Serde(json!({ "text": "{{ 7 * 7 }} <'\"&>\n", "data": { "list": [1, true, null] }, "no": "No" })).into())
+        let names = Serde(json!({ "text": "{{ 7 * 7 }} <'\"&>\n", "data": { "list": [1, true, null] }, "no": "No", "yes": "true" })).into();
+        Scope { names, is_strict: true }
+    }
+
+    #[test]
+    fn text_that_says_no_is_false_under_every_operator() {
+        let false_ones = [
+            "no and yes",
+            "yes and no",
+            "not yes",
+            "no or no",
+            "(no or no) and yes",
+            "no == true",
+            "true == no",
+            "no is true",
+            "no is not false",
+            "yes and not (yes or no)",
+            "yes if no else no",
+            "data['list'] and no",
+            "no not in ['No'] or no",
+        ];
+        for condition in false_ones {
+            assert!(!scope().holds(condition).unwrap(), "{condition}");
+            assert!(scope().holds(&format!("not ({condition})")).unwrap(), "{condition}");
+        }
+        let template = "{% if no %}1{% elif not no %}2{% endif %} {{ no }} {{ no or '語' }} {{ 'a' if no else no|lower }} \
+                        {% for it in no or [no, yes] if it %}{{ it }}{% endfor %}{% set n = no or 3 %} {{ n }}";
+        assert_eq!(scope().render(template).unwrap(), "2 No 語 no true 3");
+        assert!(scope().holds("missing and yes").is_err());
+        assert!(Scope { is_strict: false, ..scope() }.holds("no and yes").unwrap());
     }
 
     #[test]

@@ -261,5 +261,5 @@ fn behind_a_check(name: &str, check: String, work: Work, agent: Step) -> Launch 
         ("job".to_owned(), step),
     ];
     let workflow = Workflow { name: name.to_owned(), steps: steps.into(), ..Workflow::default() };
-    Launch { definition: Definition { workflow, nested }, inputs, previous }
+    Launch { definition: Definition { workflow, nested, is_strict: false }, inputs, previous }
 }
