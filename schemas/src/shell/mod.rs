@@ -1,8 +1,10 @@
 //! The parts of a command as rules and hints see them: each program that it would run, with its arguments,
 //! also from behind `sudo`, `xargs`, `sh -c` and the like.
 
+mod strict;
 mod syntax;
 
+pub use self::strict::strictly;
 pub use self::syntax::{MAX_DEPTH, TooDeep};
 use self::syntax::{SUBSTITUTION, Words};
 use crate::model::VariableName;

@@ -1,6 +1,7 @@
 //! Finds the simple commands of shell text with Bash's grammar, as words with their quotes removed.
 //! Nothing is expanded.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
@@ -47,7 +48,7 @@ pub(super) fn read(text: &str, depth: usize) -> Result<Script, TooDeep> {
     Ok(script)
 }
 
-fn parse(text: &str) -> Result<Tree, TooDeep> {
+pub(super) fn parse(text: &str) -> Result<Tree, TooDeep> {
     let (mut parser, mut reports) = (Parser::new(), 0);
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).map_err(|_| TooDeep)?;
     let mut count = |_: &ParseState| {
@@ -59,7 +60,7 @@ fn parse(text: &str) -> Result<Tree, TooDeep> {
     parser.parse_with_options(&mut rest, None, Some(options)).ok_or(TooDeep)
 }
 
-fn children(node: Node<'_>) -> Vec<Node<'_>> {
+pub(super) fn children(node: Node<'_>) -> Vec<Node<'_>> {
     node.children(&mut node.walk()).collect()
 }
 
@@ -75,8 +76,8 @@ impl Script {
     /// With a stack of its own, since a long row of `&&` is a deep tree.
     fn gather(&mut self, root: Node<'_>, text: &str, depth: usize) -> Result<(), TooDeep> {
         let mut waiting = vec![(root, depth)];
-        // Of each command in the list, by where it ends in the text.
-        let mut places = BTreeMap::new();
+        // By where each ends, and the inner one first: the order in which a shell runs them.
+        let mut commands: BTreeMap<_, Words> = BTreeMap::new();
         while let Some((node, depth)) = waiting.pop() {
             let inner = children(node);
             let opened = inner
@@ -91,15 +92,13 @@ impl Script {
             match node.kind() {
                 "command" | "declaration_command" | "unset_command" | "test_command" => {
                     let own = inner.iter().filter(|it| !it.kind().ends_with("_redirect")).copied();
-                    self.commands.push(words(&own.collect::<Vec<_>>()));
-                    places.insert(node.end_byte(), self.commands.len() - 1);
+                    let place = (node.end_byte(), Reverse(commands.len()));
+                    commands.insert(place, words(&own.collect::<Vec<_>>()));
                 }
                 // The grammar gives a redirection the words that follow it, as in `git >log push`.
                 "file_redirect" | "heredoc_redirect" => {
-                    let before = places.range(..=node.start_byte()).next_back();
-                    if let Some(command) =
-                        before.and_then(|(_, place)| self.commands.get_mut(*place))
-                    {
+                    let mut before = commands.range_mut(..=(node.start_byte(), Reverse(0)));
+                    if let Some((_, command)) = before.next_back() {
                         command
                             .extend(words(field(node, "destination").get(1..).unwrap_or_default()));
                         command.extend(words(&field(node, "argument")));
@@ -113,6 +112,7 @@ impl Script {
             }
             waiting.extend(inner.into_iter().rev().map(|it| (it, depth + opened)));
         }
+        self.commands.extend(commands.into_values());
         Ok(())
     }
 }

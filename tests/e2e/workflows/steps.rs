@@ -299,3 +299,25 @@ fn output_that_is_too_large_for_its_use_says_so() {
     assert_has(text("wide", "error"), &["1001 items"]);
     assert_has(text("missing", "error"), &["its `approve` cannot be filled in", "undefined"]);
 }
+
+#[test]
+fn a_shell_step_ends_at_its_first_failure_and_false_text_skips_a_step() {
+    let world = World::scripted(vec![]);
+    world.write(
+        "flow.yaml",
+        "inputs: { purge: false, target: a }
+steps:
+  lines: { shell: \"false\\ntouch reached\", may_fail: true }
+  piped: { shell: cat missing | gzip > b.gz, may_fail: true }
+  cut: { shell: yes | head -1 }
+  look: { check: \"false; true\" }
+  purge: { shell: touch reached, if: inputs.purge and inputs.target }
+",
+    );
+    let run = world.kiroku(&RUN).exits(0).json();
+    assert_eq!(
+        statuses(&run),
+        "lines=failed piped=failed cut=completed look=completed purge=skipped"
+    );
+    assert!(!world.has("reached"));
+}

@@ -23,8 +23,11 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
     }
     // Executors give both streams as one. A file outlives a crash, as their output does.
     let errors = invocation.executor.places().temp.join(format!("stderr-{}", command.call));
-    let text =
-        format!("exec 2>{}; eval {}", quote(&errors.to_string_lossy()), quote(&command.text));
+    let script = match invocation.reader {
+        Reader::StrictStep => kiroku_schemas::shell::strictly(&command.text),
+        _ => command.text.clone(),
+    };
+    let text = format!("exec 2>{}; eval {}", quote(&errors.to_string_lossy()), quote(&script));
     let watch =
         Watch { stop: Some(invocation.stop), patience: None, observer: Some(invocation.observer) };
     let finished = invocation.executor.run(Command { text, ..command.clone() }, watch).await?;

@@ -119,8 +119,13 @@ impl Worker {
                 return Ok(Plan::Alone(Opening::Ask(self.fill(&scope, "approve", &text)?, usual)));
             }
             StepKind::Shell | StepKind::Check => {
+                let reader = match kind {
+                    StepKind::Check => Reader::Check,
+                    _ if flow.launch.definition.is_strict => Reader::StrictStep,
+                    _ => Reader::Step,
+                };
                 brief.prompt.call =
-                    Some(command(step, &text, self.fill_each(&scope, "env", &step.env)?)?);
+                    Some(command(step, &text, reader, self.fill_each(&scope, "env", &step.env)?)?);
                 brief.toolsets = Some(vec!["terminal".to_owned()]);
             }
             StepKind::Tool => {
@@ -211,7 +216,12 @@ impl Worker {
     }
 }
 
-fn command(step: &Step, text: &str, env: BTreeMap<String, String>) -> Result<Order, String> {
+fn command(
+    step: &Step,
+    text: &str,
+    reader: Reader,
+    env: BTreeMap<String, String>,
+) -> Result<Order, String> {
     if let Some((name, _)) =
         env.iter().find(|(_, value)| value.len() > MAX_VARIABLE_BYTES || value.contains('\0'))
     {
@@ -221,7 +231,6 @@ fn command(step: &Step, text: &str, env: BTreeMap<String, String>) -> Result<Ord
         ));
     }
     let seconds = step.timeout.map_or(DEFAULT_COMMAND_TIMEOUT, |it| it.0).as_secs();
-    let reader = if step.kind() == StepKind::Check { Reader::Check } else { Reader::Step };
     let ToolCall { name: tool, arguments, .. } = ToolCall::of_terminal(text, seconds);
     Ok(Order { tool, arguments, env, reader })
 }
