@@ -180,3 +180,19 @@ steps:
     });
     insta::assert_snapshot!(drawn.join("\n"));
 }
+
+#[test]
+fn what_yaml_would_drop_is_named_at_its_line() {
+    let world = World::scripted(vec![]);
+    world.write("flow.yaml", "steps:\n  guard:\n    check: ! test -e lock\n");
+    let refusal = world.kiroku(&["workflow", "run", "flow.yaml"]).exits(2).stderr;
+    assert_has(&refusal, &["flow.yaml, line 3", "`!`", "quotes"]);
+
+    world.write("flow.yaml", "steps:\n  a:\n    shell: true # a comment\n  b:\n    agent: Sum up ticket #12 and change nothing\n");
+    for command in ["check", "run"] {
+        let output = world.kiroku(&["workflow", command, "flow.yaml"]).exits(0);
+        let said = output.stdout + &output.stderr;
+        assert_has(&said, &["flow.yaml, line 5", "`#12 and change nothing`"]);
+        assert!(!said.contains("flow.yaml, line 3"), "{said}");
+    }
+}

@@ -97,6 +97,9 @@ impl Loader<'_> {
             return Err(format!("workflows nest at most {MAX_DEPTH} deep, and {MAX_FILES} in all"));
         }
         let (text, file) = (self.read(path)?, path.display().to_string());
+        self.mistakes.extend(yaml::losses(&text).into_iter().map(|(line, gravity, message)| {
+            Mistake { file: file.clone(), line: Some(line), message, gravity }
+        }));
         let (mut workflow, outline) = match yaml::parse(&text) {
             Ok(parsed) => parsed,
             Err((line, message)) => {

@@ -3,9 +3,10 @@
 use std::fmt;
 
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::Workflow;
+use kiroku_schemas::workflow::{Gravity, Workflow};
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 use serde_saphyr::{Budget, NonFiniteFloatPolicy, Options, Spanned, UserMessageFormatter};
 
 const MAX_DEPTH: usize = 32;
@@ -39,6 +40,40 @@ impl Outline {
 pub(super) fn parse(text: &str) -> Result<(Workflow, Outline), (Option<u64>, String)> {
     let outline = read(text)?;
     Ok((read::<Option<_>>(text)?.unwrap_or_default(), outline))
+}
+
+/// Where YAML quietly drops some of what was written, each with its line.
+pub(super) fn losses(text: &str) -> Vec<(u64, Gravity, String)> {
+    let mut losses = vec![];
+    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+        let tag = match &event {
+            Event::Scalar { tag, .. }
+            | Event::SequenceStart { tag, .. }
+            | Event::MappingStart { tag, .. } => tag.as_ref(),
+            _ => None,
+        };
+        if tag.is_some_and(|it| !it.is_yaml_core_schema()) {
+            let why = "YAML takes a `!` at the start of a value for a tag, and drops it; put the value in quotes. \
+                       In `if`, write `not`";
+            losses.push((
+                span.tag_start().unwrap_or(span.start).line() as u64,
+                Gravity::Error,
+                why.to_owned(),
+            ));
+        } else if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } = &event
+            && let Some(rest) = span.byte_range().and_then(|it| text.get(it.end..)?.lines().next())
+            && let Some(comment) = rest.trim_start().strip_prefix('#').filter(|_| !value.is_empty())
+            // A comment that is meant as one has a space after its `#`, and cuts no quotation in two.
+            && (comment.starts_with(|it: char| !it.is_whitespace()) || ['"', '\''].into_iter().any(|quote| value.matches(quote).count() % 2 == 1 && comment.contains(quote)))
+        {
+            let why = format!(
+                "YAML takes `#{}` for a comment, so the value ends before it; to keep it, put the value in quotes",
+                clip(comment, 60)
+            );
+            losses.push((span.end.line() as u64, Gravity::Warning, why));
+        }
+    }
+    losses
 }
 
 pub(crate) fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
