@@ -86,10 +86,10 @@ impl FrontMatter {
             ));
         }
 
-        let strict = read(&yaml);
-        let is_yaml = strict.is_ok();
+        let mended = with_quotes(&yaml);
+        let is_yaml = mended == yaml && read(&yaml).is_ok();
         let (Required { name, description }, fields) =
-            strict.or_else(|_| read(&with_quotes(&yaml))).map_err(|error| {
+            read(&mended).or_else(|error| read(&yaml).map_err(|_| error)).map_err(|error| {
                 let line =
                     error.location().and_then(|it| usize::try_from(it.line()).ok()).unwrap_or(1);
                 Fault::at(
@@ -169,16 +169,20 @@ fn read(yaml: &str) -> Result<(Required, Map<String, Value>), serde_saphyr::Erro
     Ok((serde_saphyr::from_str(yaml)?, serde_saphyr::from_str(yaml)?))
 }
 
-/// Quotes the values at the top level that YAML refuses and people write: `Deploy. Use when: asked`.
+/// Quotes the values at the top level that people write and YAML refuses or cuts: `Use when: asked in #ops`.
 /// Every key stays on its line.
 fn with_quotes(yaml: &str) -> String {
     let mend = |entry: &str| {
-        let (key, value) = entry.split_once(": ").filter(|(key, _)| !key.contains([' ', '#']))?;
+        let (key, value) =
+            entry.split_once(':').filter(|(key, _)| !key.contains([' ', '#', '\n']))?;
         // In these two, an open quote or bracket is a mistake that its author should hear of.
         let is_meant_as_yaml = ["name", "description"].contains(&key)
             && value.trim_start().starts_with(['"', '\'', '[', '{']);
         let words = value.split_whitespace().collect::<Vec<_>>().join(" ");
-        (!is_meant_as_yaml && read(entry).is_err())
+        let is_cut = key == "description" && !words.starts_with(['|', '>']) && value.contains(" #");
+        // A value may be an alias for one of another entry.
+        let is_refused = read(entry).is_err() && (key == "description" || read(yaml).is_err());
+        (!is_meant_as_yaml && (is_cut || is_refused))
             .then(|| format!("{key}: {}{}", quoted(&words), "\n".repeat(entry.lines().count())))
     };
     let lines: Vec<_> = yaml.split_inclusive('\n').collect();
@@ -270,6 +274,13 @@ mod tests {
             );
         }
         assert_eq!(FrontMatter::parse(b"---\ndescription: no\n---").unwrap().description, "no");
+        for gap in [" ", "\n  "] {
+            for written in ["Post to #releases when asked", "Deploys. Use when: asked", "#1 choice"]
+            {
+                let text = format!("---\ndescription:{gap}{written}\nname: a\n---");
+                assert_eq!(FrontMatter::parse(text.as_bytes()).unwrap().description, written);
+            }
+        }
     }
 
     #[test]
