@@ -122,7 +122,7 @@ impl Survey {
         }
     }
 
-    fn add(&mut self, folder: String, found: Found) {
+    pub(crate) fn add(&mut self, folder: String, found: Found) {
         let why = match name_for(&folder) {
             None => "a skill's folder needs a name of up to 64 bytes, with letters or digits in it"
                 .to_owned(),

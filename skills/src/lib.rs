@@ -4,6 +4,7 @@
 //! [`Profile`] touch the disk, and nothing here knows the store.
 
 pub mod bundled;
+mod collection;
 mod diff;
 mod edit;
 pub mod folder;
@@ -22,6 +23,7 @@ mod rules;
 pub mod search;
 mod wariness;
 
+pub use collection::skills_in;
 pub use diff::diff;
 pub use edit::{MemoryAction, MemoryEdit, SkillAction, SkillEdit, check_memory};
 pub use front::{Fault, FrontMatter};

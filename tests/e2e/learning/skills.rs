@@ -474,3 +474,21 @@ fn a_workspaces_skill_may_be_a_link_and_keeps_a_long_description_whole() {
     world.kiroku(&["run", "go"]).exits(0);
     assert_has(world.provider.last().text(), &[&format!("- greet: {description}")]);
 }
+
+#[test]
+fn a_collections_skills_are_found_wherever_they_lie_and_what_is_left_out_is_named() {
+    let world = World::scripted(vec![]);
+    for folder in [
+        "repo/skills/.curated/pdf",
+        "repo/.claude/skills/pdf",
+        "repo/a/b/c/d/e/deep",
+        "outside/far",
+    ] {
+        world.write(format!("{folder}/SKILL.md"), "---\ndescription: Does it.\n---\nSo.");
+    }
+    std::os::unix::fs::symlink("../outside/far", world.workspace.join("repo/far")).unwrap();
+    let installed = world.kiroku(&["skills", "install", "repo", "--json"]).json();
+    assert_eq!(column(&installed, "name"), ["far", "deep", "pdf"]);
+    assert_has(installed[0]["error"].as_str().unwrap(), &["is a link"]);
+    assert_eq!(column(&installed, "revision"), [0, 1, 1]);
+}

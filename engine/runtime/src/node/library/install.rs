@@ -7,9 +7,8 @@ use std::time::Duration;
 use kiroku_executors::NETWORK_VARIABLES;
 use kiroku_schemas::LessonId;
 use kiroku_schemas::text::tail;
-use kiroku_skills::folder::{self, Links, Survey};
-use kiroku_skills::{Fault, Lesson, SKILL_FILE, name_for};
-use kiroku_tools::WORKSPACE_SKILLS;
+use kiroku_skills::folder::Survey;
+use kiroku_skills::{Fault, Lesson, SKILL_FILE, name_for, skills_in};
 use serde::Serialize;
 
 use super::Library;
@@ -66,7 +65,7 @@ impl Library {
             return Err(
                 crate::config::unknown("skill", absent, found.keys().map(String::as_str)).into()
             );
-        } else if found.is_empty() {
+        } else if found.is_empty() && faults.is_empty() {
             return Err(Error::Usage(format!("{origin} has no folder with a {SKILL_FILE} in it")));
         }
         found.retain(|name, _| only.is_empty() || only.contains(name));
@@ -150,25 +149,4 @@ fn without_credentials(source: &str) -> String {
         let _ = (url.set_password(None), url.set_username(""));
         url.into()
     })
-}
-
-fn skills_in(root: &Path) -> Survey {
-    let mut all = Survey::default();
-    if root.join(SKILL_FILE).symlink_metadata().is_ok() {
-        let found = folder::single(root);
-        let declared = found.front_matter().ok().and_then(|front| name_for(&front.name?));
-        let name = declared.or_else(|| name_for(root.file_name()?.to_str()?));
-        all.skills.extend(name.map(|name| (name, found)));
-        return all;
-    }
-    let hidden = [WORKSPACE_SKILLS, ".claude/skills"].map(|it| root.join(it));
-    let inside = hidden.into_iter().filter(|it| {
-        it.canonicalize()
-            .is_ok_and(|real| root.canonicalize().is_ok_and(|root| real.starts_with(root)))
-    });
-    for survey in inside.chain([root.to_owned()]).map(|it| folder::survey(&it, Links::Ignored)) {
-        all.skills.extend(survey.skills);
-        all.faults.extend(survey.faults);
-    }
-    all
 }
