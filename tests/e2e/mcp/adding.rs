@@ -83,3 +83,23 @@ fn a_script_in_the_current_folder_is_found_again_later() {
     let added = world.json(&["mcp", "add", "near", &command[0], "server.py", &command[2]]);
     assert_eq!(added[0]["state"], "connected");
 }
+
+#[test]
+fn a_projects_file_starts_its_servers_there_and_one_that_cannot_be_added_is_named() {
+    let world = World::scripted(vec![]);
+    let servers = json!({ "mcpServers": {
+        "notes": { "command": "sh", "args": ["server.sh"] },
+        "old": { "type": "sse", "url": "http://127.0.0.1:1/sse", "disabled": true },
+    } });
+    world.write("project/.mcp.json", servers.to_string());
+    world.write(
+        "project/server.sh",
+        format!(
+            "exec {} -c 'from mcp.server.fastmcp import FastMCP; FastMCP().run()'",
+            Sdk::Old.python().display()
+        ),
+    );
+    let added = world.kiroku(&["mcp", "add", "project/.mcp.json"]).exits(0);
+    assert_has(&added.stderr, &["left out: in `old`", "HTTP+SSE"]);
+    assert_has(&added.stdout, &["notes"]);
+}

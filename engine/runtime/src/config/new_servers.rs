@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// A server that can be added by its name alone. Nothing is fetched until it is first used.
 #[derive(Serialize)]
@@ -28,7 +28,11 @@ pub const CATALOGUE: [Optional; 5] = [
 ];
 
 /// Servers that are to be added to the settings, by name.
-pub struct NewServers(BTreeMap<String, NewServer>);
+pub struct NewServers {
+    servers: BTreeMap<String, NewServer>,
+    /// For each of the others that were given, why not.
+    pub left_out: Vec<String>,
+}
 
 /// As other clients write one.
 #[derive(Default, Serialize, Deserialize)]
@@ -63,13 +67,15 @@ struct NewServer {
 }
 
 /// People write a port as a number, and editors a variable as `${env:NAME}`. `depth` is 0 for a server.
-fn plain(json: Value, depth: usize) -> Result<Value, String> {
-    let inner = |value| plain(value, depth + 1);
+fn plain(json: Value, folder: &str, depth: usize) -> Result<Value, String> {
+    let inner = |value| plain(value, folder, depth + 1);
     Ok(match json {
         Value::String(text) if text.contains("${input:") => {
             return Err("it has an ${input:…}, which only an editor can fill in; write ${NAME} instead, and set that variable".to_owned());
         }
-        Value::String(text) => text.replace("${env:", "${").into(),
+        Value::String(text) => {
+            text.replace("${env:", "${").replace("${workspaceFolder}", folder).into()
+        }
         Value::Array(items) => items.into_iter().map(inner).collect::<Result<_, _>>()?,
         Value::Object(fields) => {
             let given = fields.into_iter().filter(|(_, value)| !value.is_null());
@@ -78,6 +84,49 @@ fn plain(json: Value, depth: usize) -> Result<Value, String> {
         other if depth > 1 => other.to_string().into(),
         other => other,
     })
+}
+
+/// The project whose servers a file lists, by the names that clients give such files.
+fn project_of(file: &Path) -> Option<PathBuf> {
+    let folder = std::path::absolute(file).ok()?.parent()?.canonicalize().ok()?;
+    match folder.file_name()?.to_str()? {
+        ".cursor" | ".gemini" | ".roo" | ".vscode" => folder.parent().map(Path::to_owned),
+        _ => file.ends_with(".mcp.json").then_some(folder),
+    }
+}
+
+impl NewServer {
+    fn read(json: Value, folder: &Path) -> Result<Self, String> {
+        let json = plain(json, &folder.to_string_lossy(), 0)?;
+        let mut server = Self::deserialize(json).map_err(|error| error.to_string())?;
+        if server.transport == "sse" {
+            let why = "it uses the old HTTP+SSE transport; use the server's streamable HTTP address, which often ends in /mcp";
+            return Err(why.to_owned());
+        }
+        server.enabled = (server.disabled || server.enabled == Some(false)).then_some(false);
+        Ok(server)
+    }
+
+    /// Kiroku would start it in its own home, where the paths that are written from `folder` lead nowhere.
+    fn settle_in(&mut self, folder: &Path, is_its_project: bool) {
+        let Some(command) = &mut self.command else { return };
+        let is_relative = |path: &str| !path.starts_with(['/', '~', '$']);
+        let from = |folder: &Path, path: &str| {
+            folder.join(path).components().collect::<PathBuf>().display().to_string()
+        };
+        let needs_folder = is_its_project
+            || self
+                .args
+                .iter()
+                .any(|it| is_relative(it) && !it.is_empty() && folder.join(it).exists());
+        self.cwd = match self.cwd.take() {
+            Some(cwd) if is_relative(&cwd) => Some(from(folder, &cwd)),
+            cwd => cwd.or_else(|| needs_folder.then(|| from(folder, ""))),
+        };
+        if command.contains('/') && is_relative(command) {
+            *command = from(self.cwd.as_deref().map_or(folder, Path::new), command);
+        }
+    }
 }
 
 impl NewServers {
@@ -114,26 +163,21 @@ impl NewServers {
             (words.remove(0), NewServer { env, headers, args: words, ..NewServer::default() });
         if first.starts_with("http://") || first.starts_with("https://") {
             server.url = Some(first);
-        } else if first.contains('/') && !first.starts_with(['~', '$']) {
-            // It will be started from another folder than this.
-            let absolute = std::path::absolute(&first).map_err(Error::at(first.as_ref()))?;
-            server.command = Some(absolute.display().to_string());
         } else {
             server.command = Some(first);
         }
-        let is_file_here =
-            |word: &String| Path::new(word).is_relative() && Path::new(word).exists();
-        if server.args.iter().any(is_file_here) {
-            server.cwd = Some(
-                std::env::current_dir().map_err(Error::at(".".as_ref()))?.display().to_string(),
-            );
-        }
-        Ok(Self([(name.to_owned(), server)].into()))
+        server.settle_in(&std::env::current_dir().map_err(Error::at(".".as_ref()))?, false);
+        Ok(Self { servers: [(name.to_owned(), server)].into(), left_out: vec![] })
     }
 
     /// The `mcpServers` object of other clients, with or without what stands around it.
     /// With a name, it may be one server's alone.
-    pub fn pasted(text: &str, name: Option<&str>) -> Result<Self, Error> {
+    pub fn pasted(text: &str, name: Option<&str>, file: Option<&Path>) -> Result<Self, Error> {
+        let project = file.and_then(project_of);
+        let folder = project
+            .clone()
+            .map_or_else(std::env::current_dir, Ok)
+            .map_err(Error::at(".".as_ref()))?;
         let unfit = |why: String| {
             let hint = r#"it should be like {"mcpServers": {"time": {"command": "uvx", "args": ["mcp-server-time"]}}}"#;
             Error::from(SettingsError::new(
@@ -152,36 +196,35 @@ impl NewServers {
             Some(name) if listed.is_none() => Ok([(name.to_owned(), json)].into()),
             _ => BTreeMap::<String, Value>::deserialize(listed.unwrap_or(&json)),
         };
-        let mut added = BTreeMap::new();
+        let (mut added, mut left_out) = (BTreeMap::new(), vec![]);
         for (name, server) in servers.map_err(|error| unfit(error.to_string()))? {
-            let server = plain(server, 0)
-                .and_then(|it| NewServer::deserialize(it).map_err(|error| error.to_string()));
-            let mut server = server.map_err(|why| unfit(format!("in `{name}`, {why}")))?;
-            if tidy_name(&name).is_empty() {
-                return Err(unfit(format!("the name `{name}` needs some ASCII letters or digits")));
-            }
-            if server.transport == "sse" {
-                let hint = "use the server's streamable HTTP address, which often ends in /mcp";
-                return Err(SettingsError::new(
-                    format!("`{name}` uses the old HTTP+SSE transport"),
-                    hint,
-                )
-                .into());
-            }
-            server.enabled = (server.disabled || server.enabled == Some(false)).then_some(false);
-            if added.insert(tidy_name(&name), server).is_some() {
-                return Err(unfit(format!(
-                    "two of them would both be named `{}`",
-                    tidy_name(&name)
-                )));
+            match NewServer::read(server, &folder) {
+                Err(why) => left_out.push(format!("in `{name}`, {why}")),
+                Ok(_) if tidy_name(&name).is_empty() => {
+                    left_out.push(format!("the name `{name}` needs some ASCII letters or digits"));
+                }
+                Ok(_) if added.contains_key(&tidy_name(&name)) => {
+                    left_out
+                        .push(format!("two of them would both be named `{}`", tidy_name(&name)));
+                }
+                Ok(mut server) => {
+                    server.settle_in(&folder, project.is_some());
+                    added.insert(tidy_name(&name), server);
+                }
             }
         }
-        if added.is_empty() { Err(unfit("it is empty".to_owned())) } else { Ok(Self(added)) }
+        match (added.is_empty(), left_out.is_empty()) {
+            (true, true) => Err(unfit("it is empty".to_owned())),
+            (true, false) => {
+                Err(Error::Usage(format!("no MCP server can be added: {}", left_out.join("; "))))
+            }
+            (false, _) => Ok(Self { servers: added, left_out }),
+        }
     }
 
     /// The keys that Kiroku has no use for, each after its server's name.
     pub fn passed_over(&self) -> Vec<String> {
-        let keys = self.0.iter().flat_map(|(name, server)| {
+        let keys = self.servers.iter().flat_map(|(name, server)| {
             server.passed_over.keys().map(move |key| format!("{name}.{key}"))
         });
         keys.collect()
@@ -190,7 +233,10 @@ impl NewServers {
 
 impl Config {
     /// Adds them at the end of the file, which otherwise stays as it is. Returns their names.
-    pub fn add_mcp_servers(&self, NewServers(servers): NewServers) -> Result<Vec<String>, Error> {
+    pub fn add_mcp_servers(
+        &self,
+        NewServers { servers, .. }: NewServers,
+    ) -> Result<Vec<String>, Error> {
         self.home.create()?;
         let file = OwnFile::read(self.home.config())?;
         if let Some(name) = servers.keys().find(|name| self.settings.mcp.contains_key(*name)) {

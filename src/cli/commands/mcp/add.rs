@@ -35,12 +35,12 @@ impl Args {
         let config = Config::load()?;
         let is_file = self.target.is_empty() && self.name.contains(['/', '.']);
         let new = match self.name.trim_start_matches('\u{feff}').trim() {
-            "-" => NewServers::pasted(&stdin::read_all()?, None)?,
-            json if json.starts_with(['{', '"']) => NewServers::pasted(json, None)?,
+            "-" => NewServers::pasted(&stdin::read_all()?, None, None)?,
+            json if json.starts_with(['{', '"']) => NewServers::pasted(json, None, None)?,
             name if let [json] = self.target.as_slice()
                 && json.trim_start().starts_with('{') =>
             {
-                NewServers::pasted(json, Some(name))?
+                NewServers::pasted(json, Some(name), None)?
             }
             path if is_file => {
                 let bytes = kiroku_runtime::read_past(path.as_ref(), MAX_FILE_BYTES)
@@ -54,7 +54,7 @@ impl Args {
                 }
                 let text =
                     decode_exactly(&bytes).map_err(|why| Error::Usage(format!("{path}: {why}")))?;
-                NewServers::pasted(&text, None)?
+                NewServers::pasted(&text, None, Some(path.as_ref()))?
             }
             name => {
                 let variable = |it: &String| {
@@ -79,6 +79,7 @@ impl Args {
         if !passed_over.is_empty() {
             output::note(inert(&format!("passed over: {passed_over}")));
         }
+        new.left_out.iter().for_each(|why| output::note(inert(&format!("left out: {why}"))));
         let names = config.add_mcp_servers(new)?;
         output::note(inert(&format!("added to {}; trying it", config.home.config().display())));
         with_node(async |node| report(node, Some(&names), format).await).await
