@@ -1,5 +1,7 @@
 //! What a platform has to provide.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use kiroku_schemas::chat::{Address, Attachment};
 
@@ -61,6 +63,10 @@ pub(crate) trait Adapter: Send + Sync {
 
     async fn edit(&self, _id: &str, _message: Outgoing<'_>) -> Result<(), Fault> {
         Err(Fault::refused("this platform edits no messages"))
+    }
+
+    fn time_between_edits(&self, _to: &Address) -> Duration {
+        Duration::from_secs(1)
     }
 
     async fn upload(&self, to: &Address, file: &File, key: &str) -> Result<(), Fault>;

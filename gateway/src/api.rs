@@ -29,11 +29,22 @@ pub(crate) enum FaultKind {
     Passing,
     /// It may have happened.
     Unknown,
+    /// For this chat.
     Throttled(Duration),
+    ThrottledEverywhere(Duration),
     /// Nothing will work until the owner mends something.
     Setup,
     /// This request will never work.
     Refused,
+}
+
+impl FaultKind {
+    pub(crate) fn wait(self) -> Option<Duration> {
+        match self {
+            Self::Throttled(wait) | Self::ThrottledEverywhere(wait) => Some(wait),
+            _ => None,
+        }
+    }
 }
 
 impl Fault {
@@ -79,12 +90,11 @@ impl From<Error> for Fault {
 
 impl From<Fault> for Bounce {
     fn from(Fault { why, kind }: Fault) -> Self {
-        let retry_after = if let FaultKind::Throttled(wait) = kind { Some(wait) } else { None };
         Self {
             why,
             is_final: kind == FaultKind::Refused,
             is_unknown: kind == FaultKind::Unknown,
-            retry_after,
+            retry_after: kind.wait(),
         }
     }
 }
@@ -97,8 +107,8 @@ pub(crate) struct Api {
     pub(crate) client: Client,
     base: Url,
     authorization: Option<String>,
-    /// The wait that the body of a refusal asks for.
-    throttle: fn(&Value) -> Option<f64>,
+    /// What the body of a refusal says, where that is more than its status does.
+    explain: fn(&Value) -> Option<FaultKind>,
     /// In place of Kiroku's usual one.
     pub(crate) user_agent: Option<&'static str>,
 }
@@ -107,7 +117,7 @@ impl Api {
     pub(crate) fn new(
         base: &str,
         authorization: Option<String>,
-        throttle: fn(&Value) -> Option<f64>,
+        explain: fn(&Value) -> Option<FaultKind>,
     ) -> Result<Self, Error> {
         let base = Url::parse(base)
             .map_err(|why| Error::Usage(format!("an `api_url` is not a URL: {why}")))?;
@@ -117,7 +127,7 @@ impl Api {
             client: client.map_err(|error| Error::Bug(root_cause(&error)))?,
             base,
             authorization,
-            throttle,
+            explain,
             user_agent: None,
         })
     }
@@ -176,9 +186,10 @@ impl Api {
         if status.is_success() {
             return Ok(body);
         }
-        let wait = serde_json::from_slice(&body).ok().as_ref().and_then(self.throttle).or(asked);
+        let explained = serde_json::from_slice(&body).ok().as_ref().and_then(self.explain);
         let kind = match status {
-            _ if let Some(wait) = wait => FaultKind::Throttled(seconds(wait)),
+            _ if let Some(kind) = explained => kind,
+            _ if let Some(wait) = asked => FaultKind::Throttled(seconds(wait)),
             StatusCode::TOO_MANY_REQUESTS => FaultKind::Throttled(seconds(5.0)),
             StatusCode::UNAUTHORIZED => FaultKind::Setup,
             StatusCode::INTERNAL_SERVER_ERROR | StatusCode::GATEWAY_TIMEOUT => FaultKind::Unknown,

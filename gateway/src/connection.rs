@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use crate::adapter::Adapter;
 use crate::api::{Fault, FaultKind};
 use crate::drafts::Drafts;
-use crate::outbox::Turnstiles;
+use crate::turnstiles::Turnstiles;
 
 const HOLD_POLL: Duration = Duration::from_millis(500);
 /// Behind the store's hints, which come with every run that starts or ends.
@@ -171,9 +171,8 @@ impl Link {
             // If the log is what has failed, the line above has said so.
             let _ = self.node.report_contact(platform, Some(&why), is_a_change).await;
             sleep(match kind {
-                FaultKind::Throttled(wait) => wait.max(pause),
                 FaultKind::Setup => SETUP_PAUSE,
-                _ => pause,
+                _ => kind.wait().unwrap_or_default().max(pause),
             })
             .await;
         }

@@ -178,12 +178,18 @@ impl Link {
                 };
                 let is_news = !is_over
                     && !current.text.is_empty()
-                    && std::mem::replace(&mut shown, current.clone()) != current;
+                    && shown != current
+                    && self
+                        .turnstiles
+                        .takes_an_edit(&address, self.adapter.time_between_edits(&address));
+                if is_news {
+                    shown.clone_from(&current);
+                }
                 let painted = self
                     .paint(&address, run, asides, is_news.then_some(current), pace == 0 && !is_over)
                     .await;
                 // The delivery does not depend on any of this.
-                painted.unwrap_or_else(|fault| self.turnstiles.heed(&fault));
+                painted.unwrap_or_else(|fault| self.turnstiles.heed(&address, &fault));
                 if is_over {
                     break;
                 }

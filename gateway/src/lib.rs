@@ -9,6 +9,7 @@ mod markup;
 mod outbox;
 mod platforms;
 mod socket;
+mod turnstiles;
 pub mod webhooks;
 
 use std::sync::Arc;

@@ -1,56 +1,21 @@
 //! Sends a delivery part by part. Each part is recorded before it goes and after it has arrived, so
 //! a crash repeats at most the one that was under way.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 
 use kiroku_runtime::{Error, Post};
 use kiroku_schemas::chat::{Address, MEDIA};
 use kiroku_schemas::delivery::{NoticeKind, Topic};
 use kiroku_schemas::{Digest, Image};
-use tokio::sync::OwnedMutexGuard;
-use tokio::time::Instant;
 
 use crate::adapter::{File, Outgoing};
 use crate::api::{Fault, FaultKind};
-use crate::connection::{Link, lock};
+use crate::connection::Link;
 use crate::drafts::Draft;
 use crate::markup::{self, Piece};
 
 const MAX_PARTS: usize = 50;
 const MAX_FILES: usize = 10;
-
-/// One thing at a time goes to each chat, and nothing to any while the platform has asked for a pause.
-#[derive(Default)]
-pub(crate) struct Turnstiles {
-    chats: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
-    closed_until: Mutex<Option<Instant>>,
-}
-
-impl Turnstiles {
-    pub(crate) async fn enter(&self, to: &Address) -> OwnedMutexGuard<()> {
-        let own = {
-            let mut chats = lock(&self.chats);
-            chats.retain(|_, it| it.strong_count() > 0);
-            let slot = chats.entry(to.chat.clone()).or_default();
-            let own = slot.upgrade().unwrap_or_default();
-            *slot = Arc::downgrade(&own);
-            own
-        };
-        let inside = own.lock_owned().await;
-        while let Some(until) = { *lock(&self.closed_until) }.filter(|it| *it > Instant::now()) {
-            tokio::time::sleep_until(until).await;
-        }
-        inside
-    }
-
-    pub(crate) fn heed(&self, fault: &Fault) {
-        if let FaultKind::Throttled(wait) = fault.kind {
-            let mut until = lock(&self.closed_until);
-            *until = (*until).max(Some(Instant::now() + wait));
-        }
-    }
-}
 
 pub(crate) fn key_of(name: &str) -> String {
     format!("{:.24}", Digest::of(name.as_bytes()))
@@ -162,8 +127,10 @@ impl Link {
                 }
                 Part::File(path) => self.send_file(&post, path, message).await,
             };
-            let has_arrived =
-                outcome.as_ref().inspect_err(|fault| self.turnstiles.heed(fault)).is_ok();
+            let has_arrived = outcome
+                .as_ref()
+                .inspect_err(|fault| self.turnstiles.heed(&post.address, fault))
+                .is_ok();
             post.settle(outcome.map_err(Into::into), is_last).await?;
             match (has_arrived, draft) {
                 (false, _) => break,

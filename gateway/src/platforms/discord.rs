@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
 use crate::markup::{Marks, Piece, utf16_length};
 use crate::socket::{Frame, Socket};
@@ -165,7 +165,15 @@ impl Discord {
         let mut api = Api::new(
             setup.url("https://discord.com/api/v10"),
             Some(format!("Bot {token}")),
-            |body| body.get("retry_after")?.as_f64(),
+            |body| {
+                let wait = seconds(body.get("retry_after")?.as_f64()?);
+                let is_global = body.get("global") == Some(&Value::Bool(true));
+                Some(if is_global {
+                    FaultKind::ThrottledEverywhere(wait)
+                } else {
+                    FaultKind::Throttled(wait)
+                })
+            },
         )?;
         api.user_agent = Some(concat!("DiscordBot (kiroku, ", env!("CARGO_PKG_VERSION"), ")"));
         Ok(Self { api, token })

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
 use crate::markup::{Emphasis, Piece, Style, escaped, spelled_out};
 
@@ -155,7 +155,7 @@ impl Matrix {
         let url = setup.settings.api_url.as_ref().ok_or_else(|| setup.missing("api_url"))?;
         let authorization = format!("Bearer {}", setup.token("MATRIX_ACCESS_TOKEN")?);
         Api::new(url, Some(authorization), |body| {
-            Some(body.get("retry_after_ms")?.as_f64()? / 1000.0)
+            Some(FaultKind::Throttled(seconds(body.get("retry_after_ms")?.as_f64()? / 1000.0)))
         })
         .map(Self)
     }

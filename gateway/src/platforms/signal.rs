@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
 use crate::markup::{Emphasis, Piece, Style, spelled_out, utf16_length};
 
@@ -147,10 +147,12 @@ impl Signal {
             return Ok(answer.get_mut("result").map(Value::take).unwrap_or_default());
         };
         let kind = match error.get("code").and_then(Value::as_i64) {
-            _ if error.to_string().contains("RATE_LIMIT_FAILURE") => {
-                FaultKind::Throttled(RATE_LIMIT_PAUSE)
+            code if code == Some(-5) || error.to_string().contains("RATE_LIMIT_FAILURE") => {
+                let asked = error
+                    .pointer("/data/response/results/0/retryAfterSeconds")
+                    .and_then(Value::as_f64);
+                FaultKind::Throttled(asked.map_or(RATE_LIMIT_PAUSE, seconds))
             }
-            Some(-5) => FaultKind::Throttled(RATE_LIMIT_PAUSE),
             _ if error.to_string().contains("NETWORK_FAILURE") => FaultKind::Passing,
             Some(-3 | -32603) => FaultKind::Unknown,
             _ => FaultKind::Refused,

@@ -1,5 +1,7 @@
 //! Telegram's Bot API, by long polling. Asking for a later offset is what acknowledges an update.
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use kiroku_runtime::Error;
 use kiroku_schemas::Timestamp;
@@ -11,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
 use crate::markup::{Emphasis, Piece, Style, utf16_length};
 
@@ -220,7 +222,7 @@ fn body(Outgoing { to, text, buttons, .. }: Outgoing<'_>) -> Value {
 impl Telegram {
     pub(super) fn new(setup: &Setup<'_>) -> Result<Self, Error> {
         let api = Api::new(setup.url("https://api.telegram.org"), None, |body| {
-            body.pointer("/parameters/retry_after")?.as_f64()
+            Some(FaultKind::Throttled(seconds(body.pointer("/parameters/retry_after")?.as_f64()?)))
         })?;
         Ok(Self { api, bot: format!("bot{}", setup.token("TELEGRAM_BOT_TOKEN")?) })
     }
@@ -280,7 +282,7 @@ impl Adapter for Telegram {
             port.heard().await?;
             if updates.is_empty() && wait > 0 {
                 // A proxy may not hold a poll.
-                tokio::time::sleep_until(began + std::time::Duration::from_millis(100)).await;
+                tokio::time::sleep_until(began + Duration::from_millis(100)).await;
             }
             for update in updates {
                 let next =
@@ -304,6 +306,11 @@ impl Adapter for Telegram {
             Err(fault) if fault.why.contains("message is not modified") => Ok(()),
             edited => edited.map(drop),
         }
+    }
+
+    /// A group takes 20 messages a minute, and edits count.
+    fn time_between_edits(&self, to: &Address) -> Duration {
+        Duration::from_secs(if to.chat.starts_with('-') { 4 } else { 1 })
     }
 
     async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {

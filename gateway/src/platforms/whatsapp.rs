@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
-use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, understood};
+use crate::api::{Api, Fault, FaultKind, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
 use crate::markup::{Marks, Piece, utf16_length};
 use crate::webhooks::has_hub_signature;
@@ -22,7 +22,8 @@ use crate::webhooks::has_hub_signature;
 const PROBE_PAUSE: Duration = Duration::from_secs(60);
 /// Of the text of a message with buttons.
 const BUTTONS_LIMIT: usize = 1024;
-const RATE_LIMITS: [i64; 4] = [4, 80_007, 130_429, 131_056];
+const ACCOUNT_RATE_LIMITS: [i64; 3] = [4, 80_007, 130_429];
+const CHAT_RATE_LIMIT: i64 = 131_056;
 
 const MARKS: Marks = Marks {
     bold: "*",
@@ -160,8 +161,11 @@ impl WhatsApp {
     pub(super) fn new(setup: &Setup<'_>) -> Result<Self, Error> {
         app_secret(setup).and(verify_token(setup))?;
         let authorization = format!("Bearer {}", setup.token("WHATSAPP_ACCESS_TOKEN")?);
-        let throttle = |body: &Value| {
-            RATE_LIMITS.contains(&body.pointer("/error/code")?.as_i64()?).then_some(6.0)
+        let throttle = |body: &Value| match body.pointer("/error/code")?.as_i64()? {
+            CHAT_RATE_LIMIT => Some(FaultKind::Throttled(seconds(6.0))),
+            code => ACCOUNT_RATE_LIMITS
+                .contains(&code)
+                .then_some(FaultKind::ThrottledEverywhere(seconds(6.0))),
         };
         Ok(Self {
             api: Api::new(

@@ -4,6 +4,7 @@ mod board;
 mod commands;
 mod conformance;
 mod people;
+mod quirks;
 mod webhooks;
 
 use serde_json::{Value, json};

@@ -140,4 +140,4 @@ class Platform(Stage):
                 self.nonces[body["nonce"]] = self.record(post)
             return web.json_response({"id": self.nonces[body["nonce"]], "channel_id": chat, "author": ME})
 
-        return await self.sending(send)
+        return await self.sending(chat, send)

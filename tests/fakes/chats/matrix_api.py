@@ -143,4 +143,4 @@ class Platform(Stage):
         if "/send/" not in request.path:
             return await forward()
         # Synapse has the message whether or not its sender is still there.
-        return await (send() if b"m.new_content" in body else self.sending(lambda: asyncio.shield(send())))
+        return await (send() if b"m.new_content" in body else self.sending(request.path.split("/")[5], lambda: asyncio.shield(send())))

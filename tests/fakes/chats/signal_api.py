@@ -42,7 +42,7 @@ class Platform(Stage):
         self.waiting += [sender | {"typingMessage": {"action": "STOPPED"}}, sender | {"dataMessage": message}]
 
     def throttled(self) -> web.Response:
-        results = [{"type": "RATE_LIMIT_FAILURE"}]
+        results = [{"type": "RATE_LIMIT_FAILURE", "retryAfterSeconds": self.throttle_seconds}]
         return answer(error={"code": -5, "message": "Failed to send message due to rate limiting", "data": {"response": {"results": results}}})
 
     def refused(self) -> web.Response:
@@ -74,4 +74,4 @@ class Platform(Stage):
                 post.file = (name, base64.b64decode(data).hex())
             return answer(result={"timestamp": int(self.record(post)), "results": [{"type": "SUCCESS"}]})
 
-        return await self.sending(send)
+        return await self.sending(params.get("recipient") or params["groupId"], send)

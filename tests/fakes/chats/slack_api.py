@@ -120,7 +120,7 @@ class Platform(Stage):
                 self.names[key] = form["filename"]
                 return ok(file_id=key, upload_url=f"{self.url}/files/{key}")
             case "chat.postMessage" | "files.completeUploadExternal":
-                return await self.sending(send)
+                return await self.sending(form.get("channel") or form["channel_id"], send)
         self.check(method == "chat.update", f"there is no method {method}")
         self.replace(form["ts"], self.post(form))
         return ok()

@@ -67,7 +67,10 @@ class Stage:
         self.refused_connections = 0
         self.sends = 0
         self.server = ""
-        self.quiet_until = 0.0
+        self.quiet_until: dict[str, float] = {}
+        self.throttle_seconds = THROTTLE_SECONDS
+        # What is odd about the platform just now, in words that each fake knows.
+        self.quirks: Json = {}
         self.ids = itertools.count(1_000_000)
         self.news = asyncio.Condition()
         self.app = web.Application(client_max_size=64 << 20)
@@ -103,6 +106,8 @@ class Stage:
         self.faults |= {self.sends + int(number): fault for number, fault in order.get("faults", {}).items()}
         self.refused_connections += order.get("refuse_connections", 0)
         self.server = order.get("server", self.server)
+        self.throttle_seconds = order.get("throttle_seconds", self.throttle_seconds)
+        self.quirks |= order.get("quirks", {})
         if order.get("interrupt"):
             await self.interrupt()
         chat = None
@@ -138,13 +143,13 @@ class Stage:
     def refused(self) -> web.Response:
         return web.json_response({"description": "Bad Request: can't parse entities"}, status=400)
 
-    async def sending(self, take: Callable[[], Awaitable[web.Response]]) -> web.Response:
+    async def sending(self, chat: str, take: Callable[[], Awaitable[web.Response]]) -> web.Response:
         """Every new message goes through here."""
-        self.check(time.monotonic() >= self.quiet_until, "a message was sent within a rate limit's wait")
+        self.check(time.monotonic() >= self.quiet_until.get(chat, 0), "a message was sent within a rate limit's wait")
         self.sends += 1
         match self.faults.pop(self.sends, None):
             case "throttle":
-                self.quiet_until = time.monotonic() + THROTTLE_SECONDS
+                self.quiet_until[chat] = time.monotonic() + self.throttle_seconds
                 return self.throttled()
             case "refuse":
                 return self.refused()

@@ -1,9 +1,10 @@
 """Telegram's Bot API."""
 
 import re
+import time
 
 from aiohttp import web
-from stage import THROTTLE_SECONDS, TOKEN, Json, Post, Said, Stage, utf16, utf16_slice
+from stage import TOKEN, Json, Post, Said, Stage, utf16, utf16_slice
 
 ME = {"id": 99, "is_bot": True, "first_name": "Kiroku", "username": "Kiroku_bot"}
 
@@ -21,6 +22,7 @@ class Platform(Stage):
         super().__init__()
         self.updates: list[Json] = []
         self.polls = 0
+        self.edited_at: dict[int, float] = {}
         self.app.add_routes([web.post(f"/bot{TOKEN}/{{method}}", self.call), web.get(f"/file/bot{TOKEN}/documents/{{id}}", self.download)])
 
     def setup(self) -> Json:
@@ -37,7 +39,7 @@ class Platform(Stage):
         self.updates.append({"update_id": next(self.ids)} | ({"callback_query": press} if said.press else {"message": message}))
 
     def throttled(self) -> web.Response:
-        return failure(429, "Too Many Requests", parameters={"retry_after": THROTTLE_SECONDS})
+        return failure(429, "Too Many Requests", parameters={"retry_after": self.throttle_seconds})
 
     async def download(self, request: web.Request) -> web.Response:
         return web.Response(body=self.files[request.match_info["id"]])
@@ -82,10 +84,13 @@ class Platform(Stage):
             case "getFile":
                 return ok({"file_id": body["file_id"], "file_path": f"documents/{body['file_id']}"})
             case "sendMessage" | "sendPhoto" | "sendDocument":
-                return await self.sending(send)
+                return await self.sending(str(body["chat_id"]), send)
             case "editMessageText" if self.posts[str(body["message_id"])].text == body["text"]:
                 return failure(400, "Bad Request: message is not modified")
             case "editMessageText":
+                is_too_soon = time.monotonic() < self.edited_at.get(body["chat_id"], 0) + 3
+                self.check(not (body["chat_id"] < 0 and is_too_soon and body["text"].endswith("…")), "a group gets over 20 edits a minute")
+                self.edited_at[body["chat_id"]] = time.monotonic()
                 self.replace(str(body["message_id"]), self.post(body))
             case _:
                 self.check(method in ["answerCallbackQuery", "sendChatAction"], f"there is no method {method}")

@@ -99,4 +99,4 @@ class Platform(Stage):
                 post.buttons = buttons
             return web.json_response({"messaging_product": "whatsapp", "messages": [{"id": self.record(post)}]})
 
-        return await self.sending(send)
+        return await self.sending(chat, send)
