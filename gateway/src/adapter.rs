@@ -33,13 +33,10 @@ pub(crate) struct File {
     pub(crate) name: String,
     pub(crate) media_type: String,
     pub(crate) bytes: Vec<u8>,
+    pub(crate) is_photo: bool,
 }
 
 impl File {
-    pub(crate) fn is_photo(&self) -> bool {
-        matches!(self.media_type.as_str(), "image/png" | "image/jpeg")
-    }
-
     pub(crate) fn part(&self) -> Result<reqwest::multipart::Part, Fault> {
         Ok(reqwest::multipart::Part::bytes(self.bytes.clone())
             .file_name(self.name.clone())
@@ -63,6 +60,10 @@ pub(crate) trait Adapter: Send + Sync {
 
     async fn edit(&self, _id: &str, _message: Outgoing<'_>) -> Result<(), Fault> {
         Err(Fault::refused("this platform edits no messages"))
+    }
+
+    async fn delete(&self, _id: &str, _from: &Address) -> Result<(), Fault> {
+        Err(Fault::refused("this platform deletes no messages"))
     }
 
     fn time_between_edits(&self, _to: &Address) -> Duration {

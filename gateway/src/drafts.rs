@@ -65,6 +65,14 @@ impl<'a> Draft<'a> {
         adapter.edit(&id, message).await.map(|()| true)
     }
 
+    /// For one that cannot be finished. Someone may have deleted it already.
+    pub(crate) async fn delete(&self, from: &Address) -> Result<(), Error> {
+        if let Some(id) = self.id().await?.filter(|it| !it.is_empty()) {
+            let _ = self.link.adapter.delete(&id, from).await;
+        }
+        Ok(())
+    }
+
     async fn show(&self, to: &Address, markdown: &str, may_begin: bool) -> Result<(), Fault> {
         let Some(text) = self.link.split(&without_files(markdown).0, 1).pop() else {
             return Ok(());

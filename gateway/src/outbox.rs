@@ -150,8 +150,8 @@ impl Link {
         if let Some(draft) = draft {
             match draft.replace(message).await {
                 Ok(true) => return Ok(()),
-                // Someone may have deleted it.
-                Ok(false) | Err(Fault { kind: FaultKind::Refused, .. }) => {}
+                Ok(false) => {}
+                Err(Fault { kind: FaultKind::Refused, .. }) => draft.delete(message.to).await?,
                 Err(fault) => return Err(fault),
             }
         }
@@ -161,10 +161,23 @@ impl Link {
                 if fault.kind == FaultKind::Refused
                     && (plain != message.text || !message.buttons.is_empty()) =>
             {
-                self.adapter
-                    .send(Outgoing { text: &plain, buttons: &[], ..message })
-                    .await
-                    .map(drop)
+                // Links that are spelled out may have made it too long.
+                let size = |text: &[Piece]| self.adapter.size(text);
+                for (index, text) in
+                    markup::split(plain, self.adapter.traits().limit, MAX_PARTS, size)
+                        .iter()
+                        .enumerate()
+                {
+                    let key = if index == 0 {
+                        message.key.to_owned()
+                    } else {
+                        key_of(&format!("{} {index}", message.key))
+                    };
+                    self.adapter
+                        .send(Outgoing { text, buttons: &[], key: &key, ..message })
+                        .await?;
+                }
+                Ok(())
             }
             sent => sent.map(drop),
         }
@@ -182,15 +195,15 @@ impl Link {
             Ok(bytes) => {
                 let media_type = Image::of(&bytes)
                     .map_or("application/octet-stream".to_owned(), |it| it.media_type);
-                match self
-                    .adapter
-                    .upload(
-                        message.to,
-                        &File { name: name.clone(), media_type, bytes },
-                        message.key,
-                    )
-                    .await
-                {
+                let is_photo = matches!(media_type.as_str(), "image/png" | "image/jpeg");
+                let mut file = File { name: name.clone(), media_type, bytes, is_photo };
+                let mut sent = self.adapter.upload(message.to, &file, message.key).await;
+                // Photos have limits of size and shape that other files do not.
+                if is_photo && sent.as_ref().is_err_and(|it| it.kind == FaultKind::Refused) {
+                    file.is_photo = false;
+                    sent = self.adapter.upload(message.to, &file, message.key).await;
+                }
+                match sent {
                     Err(Fault { why, kind: FaultKind::Refused }) => self.node.config().masked(&why),
                     sent => return sent,
                 }

@@ -54,8 +54,13 @@ pub(crate) fn spelled_out(Piece { text, style }: &Piece) -> String {
     }
 }
 
+/// Code stays code, since prose is escaped, and could then not be pasted.
 pub(crate) fn unstyled(pieces: &[Piece]) -> Vec<Piece> {
-    plain(&pieces.iter().map(|it| it.text.as_str()).collect::<String>())
+    let unstyled = |piece: &Piece| match piece.style {
+        Style::Prose(_) => Piece { text: spelled_out(piece), style: Style::default() },
+        _ => piece.clone(),
+    };
+    pieces.iter().map(unstyled).collect()
 }
 
 /// The cautious way to count, where a platform does not say.

@@ -54,3 +54,9 @@ fn every_part_fits_closes_its_fences_and_loses_nothing() {
         }
     }
 }
+
+#[test]
+fn a_url_within_a_word_is_not_escaped() {
+    let text = "(https://example.com/my_repo/a_b#top)";
+    assert_eq!(DISCORD_MARKS.render(&plain(&format!("a_b{text}"))), format!("a\\_b{text}"));
+}

@@ -33,13 +33,12 @@ pub(crate) const MARKS: Marks = Marks {
     struck: "~~",
     names_language: true,
     escape_prose: |text| {
-        let escape = |word: &str| match word.starts_with("http://") || word.starts_with("https://")
-        {
-            true => word.replace('`', "%60"),
-            false => word
-                .chars()
-                .flat_map(|it| "\\*_~`|<>#[]".contains(it).then_some('\\').into_iter().chain([it]))
-                .collect(),
+        let escape = |word: &str| {
+            let start = ["http://", "https://"].into_iter().filter_map(|it| word.find(it)).min();
+            let (words, url) = word.split_at(start.unwrap_or(word.len()));
+            let marked =
+                |it: char| "\\*_~`|<>#[]".contains(it).then_some('\\').into_iter().chain([it]);
+            words.chars().flat_map(marked).collect::<String>() + &url.replace('`', "%60")
         };
         text.split_inclusive(char::is_whitespace).map(escape).collect()
     },
@@ -413,6 +412,12 @@ impl Adapter for Discord {
                     .request(Method::PATCH, &["channels", &message.to.chat, "messages", id])
                     .json(&body(message, None)),
             )
+            .await
+    }
+
+    async fn delete(&self, id: &str, from: &Address) -> Result<(), Fault> {
+        self.api
+            .done(self.api.request(Method::DELETE, &["channels", &from.chat, "messages", id]))
             .await
     }
 

@@ -332,6 +332,11 @@ impl Adapter for Matrix {
         self.put(to, &format!("{key}-edit"), edit).await.map(drop)
     }
 
+    async fn delete(&self, id: &str, from: &Address) -> Result<(), Fault> {
+        let path = ["rooms", &from.chat, "redact", id, &crate::outbox::key_of(id)];
+        self.0.done(self.request(Method::PUT, &path).json(&json!({}))).await
+    }
+
     async fn upload(&self, to: &Address, file: &File, key: &str) -> Result<(), Fault> {
         let upload = self
             .0
@@ -342,7 +347,7 @@ impl Adapter for Matrix {
             .text_of(upload.body(file.bytes.clone()).timeout(TRANSFER_TIMEOUT), "content_uri")
             .await?;
         let (kind, info) = (
-            if file.is_photo() { "m.image" } else { "m.file" },
+            if file.is_photo { "m.image" } else { "m.file" },
             json!({ "mimetype": file.media_type, "size": file.bytes.len() }),
         );
         self.put(to, key, json!({ "msgtype": kind, "body": file.name, "url": url, "info": info, "m.mentions": {} })).await.map(drop)

@@ -174,8 +174,10 @@ impl Adapter for Slack {
         Traits { limit: 3000, takes_key: false, edits: true }
     }
 
+    /// An edit takes only 4,000 bytes.
     fn size(&self, text: &[Piece]) -> usize {
-        utf16_length(&MARKS.render(text))
+        let text = MARKS.render(text);
+        utf16_length(&text).max((text.len() * 3).div_ceil(4))
     }
 
     async fn listen(&self, port: &Port) -> Result<(), Fault> {
@@ -245,6 +247,10 @@ impl Adapter for Slack {
             ("parse", Some("none")),
         ];
         self.call("chat.update", &fields).await.map(drop)
+    }
+
+    async fn delete(&self, id: &str, from: &Address) -> Result<(), Fault> {
+        self.call("chat.delete", &[("channel", Some(&from.chat)), ("ts", Some(id))]).await.map(drop)
     }
 
     async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {

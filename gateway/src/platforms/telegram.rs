@@ -15,7 +15,7 @@ use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
 use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, seconds, understood};
 use crate::connection::Port;
-use crate::markup::{Emphasis, Piece, Style, utf16_length};
+use crate::markup::{Emphasis, Piece, Style, spelled_out, utf16_length};
 
 const LIMIT: usize = 4096;
 /// Further ones are dropped without a word.
@@ -149,7 +149,7 @@ impl Message {
 /// The text and its entities. Those need no escaping, so no text can be malformed.
 fn render(pieces: &[Piece]) -> (String, Vec<Value>) {
     let (mut whole, mut entities, mut offset) = (String::new(), vec![], 0);
-    for Piece { text, style } in pieces {
+    for piece @ Piece { text, style } in pieces {
         let (text, kinds) = match style {
             Style::Code => (text.clone(), vec![json!({ "type": "code" })]),
             Style::Block(language) => {
@@ -159,9 +159,16 @@ fn render(pieces: &[Piece]) -> (String, Vec<Value>) {
                 let on = [(bold, "bold"), (italic, "italic"), (struck, "strikethrough")]
                     .into_iter()
                     .filter(|it| *it.0);
-                let link = link.iter().map(|url| json!({ "type": "text_link", "url": url }));
+                // Telegram refuses a link to a host such as `localhost`.
+                let has_domain = |url: &&String| {
+                    reqwest::Url::parse(url)
+                        .is_ok_and(|it| it.host_str().is_some_and(|host| host.contains('.')))
+                };
+                let link = link.as_ref().filter(has_domain);
+                let text = if link.is_some() { text.clone() } else { spelled_out(piece) };
+                let link = link.map(|url| json!({ "type": "text_link", "url": url }));
                 (
-                    without_mentions(text),
+                    without_mentions(&text),
                     on.map(|(_, kind)| json!({ "type": kind })).chain(link).collect(),
                 )
             }
@@ -308,6 +315,11 @@ impl Adapter for Telegram {
         }
     }
 
+    async fn delete(&self, id: &str, from: &Address) -> Result<(), Fault> {
+        let message = json!({ "message_id": id.parse::<i64>().ok(), "message_thread_id": null });
+        self.call::<Value>("deleteMessage", with(place(from), message)).await.map(drop)
+    }
+
     /// A group takes 20 messages a minute, and edits count.
     fn time_between_edits(&self, to: &Address) -> Duration {
         Duration::from_secs(if to.chat.starts_with('-') { 4 } else { 1 })
@@ -315,7 +327,7 @@ impl Adapter for Telegram {
 
     async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {
         let (method, field) =
-            if file.is_photo() { ("sendPhoto", "photo") } else { ("sendDocument", "document") };
+            if file.is_photo { ("sendPhoto", "photo") } else { ("sendDocument", "document") };
         let form = Form::new().text("chat_id", to.chat.clone()).part(field, file.part()?);
         let form = to
             .thread

@@ -25,6 +25,15 @@ const BUTTONS_LIMIT: usize = 1024;
 const ACCOUNT_RATE_LIMITS: [i64; 3] = [4, 80_007, 130_429];
 const CHAT_RATE_LIMIT: i64 = 131_056;
 
+const OFFICE_TYPES: [(&str, &str); 6] = [
+    (".doc", "application/msword"),
+    (".docx", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"),
+    (".ppt", "application/vnd.ms-powerpoint"),
+    (".pptx", "application/vnd.openxmlformats-officedocument.presentationml.presentation"),
+    (".xls", "application/vnd.ms-excel"),
+    (".xlsx", "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"),
+];
+
 const MARKS: Marks = Marks {
     bold: "*",
     italic: "_",
@@ -239,12 +248,13 @@ impl Adapter for WhatsApp {
 
     async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {
         // It takes only the types that it knows, and plain text passes for any document.
-        let media_type = if file.is_photo() {
-            &file.media_type
-        } else if file.bytes.starts_with(b"%PDF") {
-            "application/pdf"
-        } else {
-            "text/plain"
+        let office =
+            OFFICE_TYPES.iter().find(|(ending, _)| file.name.to_lowercase().ends_with(ending));
+        let media_type = match office {
+            _ if file.is_photo => &file.media_type,
+            _ if file.bytes.starts_with(b"%PDF") => "application/pdf",
+            Some((_, media_type)) => media_type,
+            None => "text/plain",
         };
         let form = Form::new()
             .text("messaging_product", "whatsapp")
@@ -256,7 +266,7 @@ impl Adapter for WhatsApp {
                 "/id",
             )
             .await?;
-        let (kind, content) = if file.is_photo() {
+        let (kind, content) = if file.is_photo {
             ("image", json!({ "id": id }))
         } else {
             ("document", json!({ "id": id, "filename": file.name }))

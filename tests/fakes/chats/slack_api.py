@@ -122,5 +122,6 @@ class Platform(Stage):
             case "chat.postMessage" | "files.completeUploadExternal":
                 return await self.sending(form.get("channel") or form["channel_id"], send)
         self.check(method == "chat.update", f"there is no method {method}")
+        self.check(len(form["text"].encode()) <= 4000, "msg_too_long")
         self.replace(form["ts"], self.post(form))
         return ok()

@@ -1,7 +1,9 @@
 """Telegram's Bot API."""
 
+import functools
 import re
 import time
+from urllib.parse import urlsplit
 
 from aiohttp import web
 from stage import TOKEN, Json, Post, Said, Stage, utf16, utf16_slice
@@ -49,7 +51,10 @@ class Platform(Stage):
         self.check(utf16(text) <= 4096 and len(entities) <= 100, "the message is too long")
         self.check(all(it["offset"] + it["length"] <= utf16(text) for it in entities), "an entity is out of range")
         bold, code = ("".join(utf16_slice(text, it["offset"], it["length"]) for it in entities if it["type"] == kind) for kind in ["bold", "pre"])
-        self.check(not re.search(r"(?<!\w)@\w{5}", text.replace(code, "")) and "tg://" not in str(entities), "someone is mentioned")
+        inline = [utf16_slice(text, it["offset"], it["length"]) for it in entities if it["type"] == "code"]
+        prose = functools.reduce(lambda rest, it: rest.replace(it, ""), [code, *inline], text)
+        self.check(not re.search(r"(?<!\w)@\w{5}", prose) and "tg://" not in str(entities), "someone is mentioned")
+        self.check(all("." in urlsplit(it["url"]).hostname for it in entities if "url" in it), "entity URL is invalid: Wrong HTTP URL")
         buttons = [it["callback_data"] for row in body.get("reply_markup", {}).get("inline_keyboard", []) for it in row]
         self.check(all(len(it.encode()) <= 64 for it in buttons), "a button's data is too long")
         return Post(str(body["chat_id"]), text, bold, code, buttons)
@@ -73,7 +78,12 @@ class Platform(Stage):
 
         async def send() -> web.Response:
             file = body.get({"sendPhoto": "photo", "sendDocument": "document"}.get(method, ""))
-            post = Post(body["chat_id"], file=(file.filename, file.file.read().hex())) if file else self.post(body)
+            data = file.file.read() if file else b""
+            if method == "sendPhoto" and data.startswith(b"\x89PNG"):
+                sides = sorted(int.from_bytes(data[at : at + 4]) for at in [16, 20])
+                if len(data) > 10_000_000 or sum(sides) > 10_000 or sides[1] > 20 * sides[0]:
+                    return failure(400, "Bad Request: PHOTO_INVALID_DIMENSIONS")
+            post = Post(body["chat_id"], file=(file.filename, data.hex())) if file else self.post(body)
             return ok({"message_id": int(self.record(post)), "date": 1, "chat": {"id": int(post.chat), "type": "private"}})
 
         match method:
@@ -85,6 +95,10 @@ class Platform(Stage):
                 return ok({"file_id": body["file_id"], "file_path": f"documents/{body['file_id']}"})
             case "sendMessage" | "sendPhoto" | "sendDocument":
                 return await self.sending(str(body["chat_id"]), send)
+            case "deleteMessage":
+                del self.posts[str(body["message_id"])]
+            case "editMessageText" if self.quirks.get("refuses_to_finish") and not body["text"].endswith("…"):
+                return failure(400, "Bad Request: message can't be edited")
             case "editMessageText" if self.posts[str(body["message_id"])].text == body["text"]:
                 return failure(400, "Bad Request: message is not modified")
             case "editMessageText":

@@ -10,7 +10,8 @@ from stage import TOKEN, Json, Post, Said, Stage, utf16
 
 PHONE = "7000"
 SECRET = "the-secret-of-this-app"
-TYPES = ["image/png", "image/jpeg", "application/pdf", "text/plain"]
+WORD = "application/vnd.openxmlformats-officedocument.wordprocessingml.document"
+TYPES = ["image/png", "image/jpeg", "application/pdf", "text/plain", WORD]
 
 
 class Platform(Stage):
@@ -79,7 +80,12 @@ class Platform(Stage):
         self.authorize(request)
         form = await request.post()
         self.check(form["messaging_product"] == "whatsapp" and form["file"].content_type in TYPES, "the type is not supported")
-        self.files[form["file"].filename] = form["file"].file.read()
+        is_word = form["file"].content_type == WORD
+        self.check(is_word == form["file"].filename.endswith(".docx"), "a document has the wrong type")
+        data = form["file"].file.read()
+        if form["file"].content_type.startswith("image/") and len(data) > 5_000_000:
+            return web.json_response({"error": {"code": 100, "message": "File Too Large"}}, status=400)
+        self.files[form["file"].filename] = data
         return web.json_response({"id": form["file"].filename})
 
     async def messages(self, request: web.Request) -> web.Response:
