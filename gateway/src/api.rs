@@ -34,6 +34,8 @@ pub(crate) enum FaultKind {
     ThrottledEverywhere(Duration),
     /// Nothing will work until the owner mends something.
     Setup,
+    /// The chat now has this id.
+    Moved(i64),
     /// This request will never work.
     Refused,
 }

@@ -95,6 +95,12 @@ impl Link {
             return Ok(());
         }
         let parts = self.parts_of(&post);
+        let moved = format!("moved:{}", post.address.chat);
+        let chat = self.node.bookmark(self.platform, &moved).await?;
+        let to = Address {
+            chat: chat.unwrap_or_else(|| post.address.chat.clone()),
+            ..post.address.clone()
+        };
         let buttons = post.topic.approval.map(|(run, call)| {
             [("Approve", "approve"), ("Deny", "deny")]
                 .map(|(label, verb)| (label, format!("/{verb} {}.{call}", run.short())))
@@ -103,8 +109,7 @@ impl Link {
         for (index, part) in
             parts.iter().enumerate().skip(post.parts_sent().min(parts.len().saturating_sub(1)))
         {
-            let (_inside, is_last) =
-                (self.turnstiles.enter(&post.address).await, index + 1 == parts.len());
+            let (_inside, is_last) = (self.turnstiles.enter(&to).await, index + 1 == parts.len());
             let draft = post
                 .topic
                 .run
@@ -120,17 +125,19 @@ impl Link {
                 key_of(&format!("{id} {index}")),
                 buttons.as_ref().filter(|_| is_last).map_or(&[][..], |it| it),
             );
-            let message = Outgoing { to: &post.address, text: &[], buttons, key: &key };
+            let message = Outgoing { to: &to, text: &[], buttons, key: &key };
             let outcome = match part {
                 Part::Text(text) => {
                     self.send_text(Outgoing { text, ..message }, draft.as_ref()).await
                 }
                 Part::File(path) => self.send_file(&post, path, message).await,
             };
-            let has_arrived = outcome
-                .as_ref()
-                .inspect_err(|fault| self.turnstiles.heed(&post.address, fault))
-                .is_ok();
+            if let Err(Fault { kind: FaultKind::Moved(id), .. }) = outcome {
+                // The next attempt goes there.
+                self.node.set_bookmark(self.platform, &moved, Some(&id.to_string())).await?;
+            }
+            let has_arrived =
+                outcome.as_ref().inspect_err(|fault| self.turnstiles.heed(&to, fault)).is_ok();
             post.settle(outcome.map_err(Into::into), is_last).await?;
             match (has_arrived, draft) {
                 (false, _) => break,

@@ -229,6 +229,9 @@ fn body(Outgoing { to, text, buttons, .. }: Outgoing<'_>) -> Value {
 impl Telegram {
     pub(super) fn new(setup: &Setup<'_>) -> Result<Self, Error> {
         let api = Api::new(setup.url("https://api.telegram.org"), None, |body| {
+            if let Some(id) = body.pointer("/parameters/migrate_to_chat_id") {
+                return id.as_i64().map(FaultKind::Moved);
+            }
             Some(FaultKind::Throttled(seconds(body.pointer("/parameters/retry_after")?.as_f64()?)))
         })?;
         Ok(Self { api, bot: format!("bot{}", setup.token("TELEGRAM_BOT_TOKEN")?) })
@@ -282,10 +285,15 @@ impl Adapter for Telegram {
             );
             let poll =
                 self.api.post(&[&self.bot, "getUpdates"]).json(&query).timeout(LONG_POLL * 2);
-            let (began, updates) = (
-                tokio::time::Instant::now(),
-                self.api.json::<Answer<Vec<Value>>>(poll).await?.result,
-            );
+            let began = tokio::time::Instant::now();
+            let updates = match self.api.json::<Answer<Vec<Value>>>(poll).await {
+                // Another program has left it, and no poll works beside one.
+                Err(fault) if fault.why.contains("webhook is active") => {
+                    tracing::warn!("the bot had a webhook, which is removed");
+                    return self.call::<Value>("deleteWebhook", json!({})).await.map(drop);
+                }
+                answer => answer?.result,
+            };
             port.heard().await?;
             if updates.is_empty() && wait > 0 {
                 // A proxy may not hold a poll.

@@ -60,3 +60,16 @@ fn each_part_on_slack_is_short_enough_to_be_an_edit() {
     stage.hear("end");
     assert!(stage.texts().iter().all(|it| it.len() <= 4000));
 }
+
+#[test]
+fn telegram_is_heard_past_an_old_webhook_and_a_group_is_followed_to_its_new_id() {
+    let stage = on("telegram");
+    stage.steer(
+        json!({ "quirks": { "has_webhook": true, "was_upgraded": -7, "has_not_said_so": true } }),
+    );
+    let _server = stage.serve();
+    for text in ["first", "second"] {
+        stage.world.kiroku(&["gateway", "send", "telegram:-7", text]).exits(0);
+        assert_eq!(stage.hear(text).chat, "-100777");
+    }
+}

@@ -89,6 +89,13 @@ class Platform(Stage):
         match method:
             case "getMe":
                 return ok(ME)
+            case "deleteWebhook":
+                self.quirks.pop("has_webhook", None)
+            case "getUpdates" if "has_webhook" in self.quirks:
+                return failure(409, "Conflict: can't use getUpdates method while webhook is active; use deleteWebhook to delete the webhook first")
+            case "sendMessage" if body["chat_id"] == self.quirks.get("was_upgraded"):
+                self.check(self.quirks.pop("has_not_said_so", False), "a group's old id is used again")
+                return failure(400, "Bad Request: group chat was upgraded to a supergroup chat", parameters={"migrate_to_chat_id": -100777})
             case "getUpdates":
                 return await self.poll(body)
             case "getFile":
