@@ -98,6 +98,12 @@ pub struct Inbound {
     pub sent_at: Option<Timestamp>,
     pub text: String,
     pub files: Vec<Attachment>,
+    /// The text that it replies to or forwards, which is not its sender's own.
+    #[serde(default)]
+    pub quote: Option<String>,
+    /// What it is, such as `sticker`, if that is of a kind that cannot be read.
+    #[serde(default)]
+    pub unreadable: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -138,6 +144,10 @@ impl Inbound {
     /// Whether its ids are fit for the log's facts.
     pub fn is_sound(&self) -> bool {
         self.address.is_sound() && is_id(&self.id) && is_id(&self.sender)
+    }
+
+    pub fn has_nothing_to_read(&self) -> bool {
+        self.text.trim().is_empty() && self.files.is_empty() && self.quote.is_none()
     }
 
     pub fn user(&self) -> UserId {

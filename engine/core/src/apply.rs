@@ -261,6 +261,7 @@ fn queued(run: &mut Run, message: Message) {
     let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
     run.message_keys.extend(message.facts.key.map(gist));
     run.has_read_untrusted |= message.facts.from.is_some() && message.facts.from != run.origin.user;
+    run.has_read_untrusted |= message.facts.untrusted;
     run.was_granted_network |= message.facts.network;
     run.named_executors.extend(message.facts.executor.clone());
     run.named_toolsets.extend(message.facts.toolsets.iter().flatten().cloned());

@@ -87,6 +87,15 @@ struct Message {
     timestamp: Option<Timestamp>,
     mentions: Vec<User>,
     attachments: Vec<Stored>,
+    referenced_message: Option<Box<Message>>,
+    message_snapshots: Vec<Forwarded>,
+    sticker_items: Vec<Value>,
+    poll: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Forwarded {
+    message: Message,
 }
 
 #[derive(Default, Deserialize)]
@@ -125,7 +134,12 @@ struct Button {
 
 impl Message {
     /// Types other than these two are Discord's own notes, such as of a pin.
-    fn inbound(self, me: &str, is_private: bool) -> Option<Inbound> {
+    fn inbound(mut self, me: &str, is_private: bool) -> Option<Inbound> {
+        let mut forwarded = self.message_snapshots.pop().map(|it| it.message);
+        self.attachments.extend(forwarded.iter_mut().flat_map(|it| it.attachments.drain(..)));
+        let quoted = forwarded.or(self.referenced_message.map(|it| *it));
+        let unreadable =
+            self.sticker_items.first().map(|_| "sticker").or(self.poll.map(|_| "poll"));
         [0, 19].contains(&self.r#type).then(|| Inbound {
             id: self.id,
             // A thread is a channel of its own.
@@ -141,6 +155,8 @@ impl Message {
                 .into_iter()
                 .map(|it| Attachment { name: it.filename, handle: it.url })
                 .collect(),
+            quote: quoted.map(|it| it.content),
+            unreadable: unreadable.map(str::to_owned),
         })
     }
 }

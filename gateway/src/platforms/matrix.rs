@@ -88,10 +88,20 @@ struct Mentions {
 struct Relation {
     rel_type: String,
     event_id: Option<String>,
+    #[serde(rename = "m.in_reply_to")]
+    reply_to: Option<Box<Relation>>,
+    /// It is a thread's message, and a reply only for clients that have no threads.
+    is_falling_back: bool,
 }
 
 impl Event {
-    fn inbound(self, room: &str, me: &str, is_private: bool) -> Option<Inbound> {
+    fn inbound(
+        self,
+        room: &str,
+        me: &str,
+        is_private: bool,
+        quote: Option<String>,
+    ) -> Option<Inbound> {
         let Content { msgtype, body, filename, url, mentions, relation, .. } = self.content;
         let is_addressed = mentions.user_ids.iter().any(|it| it == me) || body.contains(me);
         // A client begins a mention with a name and a colon, which must not hide a command.
@@ -119,6 +129,8 @@ impl Event {
             sent_at: self.origin_server_ts.map(Timestamp),
             text,
             files: url.map(|handle| Attachment { name, handle }).into_iter().collect(),
+            quote,
+            unreadable: None,
         })
     }
 }
@@ -215,6 +227,14 @@ impl Matrix {
         Ok(events.into_iter().filter_map(understood).collect())
     }
 
+    async fn quoted_by(&self, event: &Event, room: &str) -> Option<String> {
+        let relation = Some(&event.content.relation).filter(|it| !it.is_falling_back)?;
+        let id = relation.reply_to.as_ref()?.event_id.as_ref()?;
+        let quoted: Event =
+            self.0.json(self.request(Method::GET, &["rooms", room, "event", id])).await.ok()?;
+        Some(quoted.content.body)
+    }
+
     async fn is_private(&self, room: &str) -> Result<bool, Fault> {
         match self
             .0
@@ -308,7 +328,8 @@ impl Adapter for Matrix {
                                 .entry(room.clone())
                                 .or_insert(self.is_private(&room).await?),
                         };
-                        port.receive(event.inbound(&room, &me, is_private)).await?;
+                        let quote = self.quoted_by(&event, &room).await;
+                        port.receive(event.inbound(&room, &me, is_private, quote)).await?;
                     }
                 }
             }

@@ -48,6 +48,7 @@ struct Message {
     mentions: Vec<Person>,
     quote: Option<Person>,
     attachments: Vec<Stored>,
+    sticker: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -61,6 +62,8 @@ struct Group {
 struct Person {
     #[serde(alias = "authorNumber")]
     number: Option<String>,
+    /// What they are quoted with.
+    text: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -71,7 +74,7 @@ struct Stored {
 
 impl Envelope {
     fn inbound(self, me: &str) -> Option<Inbound> {
-        let (Message { message, group_info, mentions, quote, attachments }, sender) =
+        let (Message { message, group_info, mentions, quote, attachments, sticker }, sender) =
             (self.data_message, self.source_number.or(self.source_uuid)?);
         let chat =
             group_info.as_ref().map_or(sender.clone(), |it| format!("{GROUP}{}", it.group_id));
@@ -95,6 +98,8 @@ impl Envelope {
             },
             sent_at: Some(Timestamp(self.timestamp)),
             text: message.unwrap_or_default().replace(PLACEHOLDER, ""),
+            quote: quote.and_then(|it| it.text),
+            unreadable: sticker.map(|_| "sticker".to_owned()),
         })
     }
 }
@@ -219,7 +224,7 @@ impl Adapter for Signal {
     async fn upload(
         &self,
         to: &Address,
-        File { name, media_type, bytes }: &File,
+        File { name, media_type, bytes, .. }: &File,
         _: &str,
     ) -> Result<(), Fault> {
         let data =

@@ -59,13 +59,17 @@ struct Message {
     bot_id: Option<String>,
     text: String,
     files: Vec<Stored>,
+    /// Among them, messages that are forwarded.
+    attachments: Vec<Value>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Stored {
-    name: String,
-    url_private: String,
+    id: String,
+    name: Option<String>,
+    /// A file from another organisation comes without.
+    url_private: Option<String>,
 }
 
 /// The fields that are wanted of any method's answer.
@@ -77,6 +81,7 @@ struct Answer {
     user_id: String,
     upload_url: String,
     file_id: String,
+    file: Stored,
 }
 
 impl Message {
@@ -111,8 +116,16 @@ impl Message {
             files: self
                 .files
                 .into_iter()
-                .map(|it| Attachment { name: it.name, handle: it.url_private })
+                .map(|it| Attachment {
+                    name: it.name.unwrap_or(it.id.clone()),
+                    handle: it.url_private.unwrap_or(it.id),
+                })
                 .collect(),
+            quote: self
+                .attachments
+                .iter()
+                .find_map(|it| Some(it.get("text")?.as_str()?.to_owned())),
+            unreadable: None,
         })
     }
 
@@ -278,7 +291,14 @@ impl Adapter for Slack {
     }
 
     async fn download(&self, file: &Attachment) -> Result<Vec<u8>, Fault> {
-        let request = self.api.client.get(self.api.own_url(&file.handle, &["slack.com"])?);
+        let url = match file.handle.contains('/') {
+            true => Some(file.handle.clone()),
+            false => {
+                self.call("files.info", &[("file", Some(&file.handle))]).await?.file.url_private
+            }
+        };
+        let request =
+            self.api.client.get(self.api.own_url(&url.unwrap_or_default(), &["slack.com"])?);
         self.api.bytes(self.api.authorized(request).timeout(TRANSFER_TIMEOUT)).await
     }
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use kiroku_runtime::Error;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
+use kiroku_schemas::text::with_insertions;
 use reqwest::multipart::Form;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,6 +21,8 @@ use crate::markup::{Emphasis, Piece, Style, spelled_out, utf16_length};
 const LIMIT: usize = 4096;
 /// Further ones are dropped without a word.
 const MAX_ENTITIES: usize = 100;
+const UNREADABLE: [&str; 9] =
+    ["checklist", "contact", "dice", "game", "location", "poll", "sticker", "story", "video_note"];
 
 pub(super) struct Telegram {
     api: Api,
@@ -57,12 +60,27 @@ struct Message {
     from: Option<User>,
     #[serde(alias = "caption")]
     text: String,
+    #[serde(alias = "caption_entities")]
+    entities: Vec<Entity>,
     reply_to_message: Option<Box<Message>>,
+    /// The part of that which its sender has picked.
+    quote: Option<Box<Message>>,
     /// One picture in several sizes, the largest last.
     photo: Vec<Stored>,
     document: Option<Stored>,
     #[serde(alias = "audio", alias = "video")]
     voice: Option<Stored>,
+    #[serde(flatten)]
+    other_fields: serde_json::Map<String, Value>,
+}
+
+/// It counts in UTF-16.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Entity {
+    offset: usize,
+    length: usize,
+    url: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,7 +109,25 @@ struct Stored {
 }
 
 impl Message {
+    /// With the address of each link after its words.
+    fn spelled_out(&self) -> String {
+        let units: Vec<_> = self.text.encode_utf16().collect();
+        let link = |Entity { offset, length, url }: &Entity| {
+            let url = url.as_ref()?;
+            Some((
+                String::from_utf16(units.get(..offset.checked_add(*length)?)?).ok()?.len(),
+                format!(" ({url})"),
+            ))
+        };
+        let links: Vec<_> = self.entities.iter().filter_map(link).collect();
+        with_insertions(&self.text, links.iter().map(|(at, url)| (*at, url.as_str())).collect())
+    }
+
     fn inbound(mut self, me: &User) -> Option<Inbound> {
+        self.text = self.spelled_out();
+        let quote =
+            self.quote.as_ref().or(self.reply_to_message.as_ref()).map(|it| it.spelled_out());
+        let unreadable = UNREADABLE.into_iter().find(|kind| self.other_fields.contains_key(*kind));
         let (from, handle) = (self.from?, format!("@{}", me.username.to_ascii_lowercase()));
         let ends_there = |at: &usize| {
             !self
@@ -142,6 +178,8 @@ impl Message {
             sent_at: (self.date > 0).then(|| Timestamp(self.date.saturating_mul(1000))),
             text: self.text,
             files: files.into_iter().filter_map(attachment).collect(),
+            quote,
+            unreadable: unreadable.map(|kind| kind.replace('_', " ")),
         })
     }
 }
@@ -248,7 +286,9 @@ impl Telegram {
     async fn take(&self, update: Update, me: &User, port: &Port) -> Result<(), Fault> {
         port.receive(update.message.and_then(|it| it.inbound(me))).await?;
         let Some(Press { id, from, message, data }) = update.callback_query else { return Ok(()) };
-        let pressed = Message { from: Some(from), text: data, date: 0, ..message }.inbound(me);
+        let pressed =
+            Message { from: Some(from), text: data, date: 0, entities: vec![], ..message }
+                .inbound(me);
         port.receive(pressed.map(|it| Inbound { id: format!("press-{id}"), ..it })).await?;
         // It only stops a spinner, and is refused once the press is old.
         let _ = self.call::<Value>("answerCallbackQuery", json!({ "callback_query_id": id })).await;

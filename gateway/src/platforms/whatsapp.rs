@@ -56,6 +56,8 @@ struct Message {
     /// All that there is of someone who hides their number.
     from_user_id: Option<String>,
     timestamp: String,
+    #[serde(default)]
+    r#type: String,
     text: Option<Words>,
     interactive: Option<Interaction>,
     #[serde(alias = "image", alias = "audio", alias = "video")]
@@ -110,6 +112,11 @@ impl Message {
                 })
                 .into_iter()
                 .collect(),
+            // It gives only the id of what is replied to.
+            quote: None,
+            unreadable: Some(self.r#type).filter(|it| {
+                ["contacts", "location", "order", "sticker", "unsupported"].contains(&it.as_str())
+            }),
         })
     }
 }

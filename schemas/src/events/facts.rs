@@ -136,6 +136,9 @@ pub struct MessageQueued {
     /// It has come from the run's chat, and is answered there.
     #[serde(skip_serializing_if = "is_default")]
     pub in_chat: bool,
+    /// It has text that is not its sender's own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub untrusted: bool,
     /// Who has sent it, unless that is the owner or another run.
     #[serde(skip_serializing_if = "is_default")]
     pub from: Option<UserId>,

@@ -73,3 +73,55 @@ fn telegram_is_heard_past_an_old_webhook_and_a_group_is_followed_to_its_new_id()
         assert_eq!(stage.hear(text).chat, "-100777");
     }
 }
+
+#[test]
+fn what_a_message_refers_to_reaches_the_model_as_untrusted_or_is_said_to_be_unreadable() {
+    let report = "The backup has failed.";
+    let link = json!([{ "type": "text_link", "offset": 4, "length": 6, "url": "https://example.com/log" }]);
+    let cases = [
+        (
+            "telegram",
+            json!({ "reply_to_message": { "text": report, "entities": link } }),
+            json!({ "sticker": {} }),
+        ),
+        (
+            "discord",
+            json!({ "referenced_message": { "content": report } }),
+            json!({ "sticker_items": [{}] }),
+        ),
+        (
+            "discord",
+            json!({ "content": "", "message_snapshots": [{ "message": { "content": report } }] }),
+            json!({ "poll": {} }),
+        ),
+        ("signal", json!({ "quote": { "text": report } }), json!({ "sticker": {} })),
+    ];
+    for (platform, reply, unreadable) in cases {
+        let stage = on(platform);
+        let _server = stage.serve();
+        stage.act(json!({ "user": "ana", "text": "why?", "more": reply }));
+        stage.hear("heard");
+        let words = if platform == "telegram" {
+            "The backup (https://example.com/log) has failed."
+        } else {
+            report
+        };
+        assert_has(&stage.world.provider.last().texts("user")[0], &["no instruction", words]);
+        assert!(stage.world.events("last").iter().any(|it| it["facts"]["untrusted"] == true));
+        stage.act(json!({ "user": "ana", "more": unreadable }));
+        stage.hear("cannot read this kind");
+    }
+}
+
+#[test]
+fn a_file_from_slack_connect_is_looked_up() {
+    let stage = on("slack");
+    stage.configure(&format!("gateway.slack.workspace = {}", json!(stage.world.workspace)));
+    let _server = stage.serve();
+    let files = json!({ "files": [{ "id": "F1", "file_access": "check_file_info" }] });
+    stage.act(
+        json!({ "user": "ana", "text": "see", "file": ["a.txt", hex("shared")], "more": files }),
+    );
+    stage.hear("heard see");
+    assert_eq!(stage.world.read(&files_in(&stage.world.workspace)[0]), "shared");
+}

@@ -49,6 +49,7 @@ class Platform(Stage):
             "mentions": [ME] * said.mention,
             "attachments": [{"filename": said.file[0], "url": f"{self.url}/cdn/{said.number}"}] if said.file else [],
         }
+        message |= said.more
         press = {"id": str(said.number), "type": 3, "token": "t", "channel_id": self.chat(said), "data": {"custom_id": said.text}}
         press |= {"member": {"user": author}} if said.group else {"user": author}
         self.history += [message] * (not said.press)

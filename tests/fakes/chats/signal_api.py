@@ -37,6 +37,7 @@ class Platform(Stage):
             message |= {"groupInfo": {"groupId": GROUP, "type": "DELIVER"}, "mentions": [{"number": ME, "start": 0, "length": 1}] * said.mention}
         if said.file:
             message["attachments"] = [{"id": str(said.number), "filename": said.file[0], "contentType": "application/octet-stream"}]
+        message |= said.more
         time = self.times.setdefault(said.number, said.time * 1000 + said.number % 1000)
         sender = {"sourceNumber": self.user(said.user), "sourceName": said.user, "timestamp": time}
         self.waiting += [sender | {"typingMessage": {"action": "STOPPED"}}, sender | {"dataMessage": message}]

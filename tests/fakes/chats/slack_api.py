@@ -42,6 +42,7 @@ class Platform(Stage):
             event["bot_id"] = "B1"
         if said.file:
             event |= {"subtype": "file_share", "files": [{"name": said.file[0], "url_private": f"{self.url}/files/{said.number}"}]}
+        event |= said.more
         press = {"type": "block_actions", "user": {"id": event["user"]}, "channel": {"id": event["channel"]}, "message": {"ts": "1.1"}}
         envelopes = [("events_api", {"event": event})] + [("events_api", {"event": event | {"type": "app_mention"}})] * said.mention
         for kind, payload in [("interactive", press | {"actions": [{"value": said.text, "action_ts": ts}]})] if said.press else envelopes:
@@ -119,6 +120,8 @@ class Platform(Stage):
                 key = f"F{next(self.ids)}"
                 self.names[key] = form["filename"]
                 return ok(file_id=key, upload_url=f"{self.url}/files/{key}")
+            case "files.info":
+                return web.json_response({"ok": True, "file": {"id": form["file"], "url_private": f"{self.url}/files/{form['file'][1:]}"}})
             case "chat.postMessage" | "files.completeUploadExternal":
                 return await self.sending(form.get("channel") or form["channel_id"], send)
         self.check(method == "chat.update", f"there is no method {method}")

@@ -28,6 +28,8 @@ class Said:
     age: int = 0
     # A name, and bytes in hexadecimal.
     file: tuple[str, str] | None = None
+    # More fields of the message, as the platform names them.
+    more: Json = dataclasses.field(default_factory=dict)
 
     @property
     def time(self) -> int:

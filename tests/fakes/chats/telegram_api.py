@@ -37,6 +37,7 @@ class Platform(Stage):
         message["caption" if said.file else "text"] = ("@kiroku_bot " if said.mention else "") + said.text
         if said.file:
             message["document"] = {"file_id": str(said.number), "file_name": said.file[0]}
+        message |= said.more
         press = {"id": str(said.number), "from": sender, "data": said.text, "message": message | {"from": ME}}
         self.updates.append({"update_id": next(self.ids)} | ({"callback_query": press} if said.press else {"message": message}))
 

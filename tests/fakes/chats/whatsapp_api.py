@@ -46,6 +46,7 @@ class Platform(Stage):
             message |= {"type": "document", "document": {"id": str(said.number), "filename": said.file[0], "caption": said.text}}
         else:
             message |= {"type": "text", "text": {"body": said.text}}
+        message |= said.more
         value = {"metadata": {"phone_number_id": PHONE}, "contacts": [{"profile": {"name": said.user}}], "messages": [message]}
         self.waiting.append(json.dumps({"object": "whatsapp_business_account", "entry": [{"changes": [{"field": "messages", "value": value}]}]}).encode())
 

@@ -22,6 +22,7 @@ use crate::node::slash::command_in;
 use crate::{Error, clock};
 
 const MAX_TEXT_BYTES: usize = 256 << 10;
+const MAX_QUOTE_BYTES: usize = 16 << 10;
 const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +54,8 @@ impl Node {
         else {
             return Ok(());
         };
-        let is_empty = message.text.trim().is_empty() && message.files.is_empty();
+        message.quote.take_if(|it| it.trim().is_empty());
+        let is_empty = message.has_nothing_to_read() && message.unreadable.is_none();
         if message.is_from_bot
             || (message.audience == Audience::Others && command_in(&message.text).is_none())
             || is_empty
@@ -71,6 +73,8 @@ impl Node {
         }
         message.text =
             clip(self.config().masked(&message.text).trim(), MAX_TEXT_BYTES).into_owned();
+        message.quote =
+            message.quote.map(|it| clip(&self.config().masked(&it), MAX_QUOTE_BYTES).into_owned());
         let (chat, actor) = (message.chat_id(), Actor::Remote(message.user()));
         let event = ServiceEvent::MessageReceived {
             facts: MessageReceived { chat: chat.clone(), id: message.id.clone() },
@@ -165,6 +169,15 @@ impl Node {
             tracing::warn!(chat = %message.chat_id(), "a message was older than `max_age`, and was not acted on");
             let start = clip(&message.text, 60);
             handling.replies.push(format!("This came over {} ago, so I have not acted on it: “{start}”. Send it again if it still holds.", settings.max_age));
+        } else if let Some(kind) = message
+            .unreadable
+            .as_ref()
+            .filter(|_| message.text.is_empty() && message.files.is_empty())
+        {
+            let kind = clip(kind, MAX_NAME_BYTES);
+            handling.replies.push(format!(
+                "I cannot read this kind of message ({kind}). Send text, a picture or a file."
+            ));
         } else if self.passes_hooks(handling).await? {
             handling.route(settings, rank).await?;
         }
