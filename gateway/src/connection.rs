@@ -85,6 +85,15 @@ impl Port {
         Ok(self.node.set_bookmark(self.platform, "cursor", Some(cursor)).await?)
     }
 
+    /// What else an adapter leaves for the next holder.
+    pub(crate) async fn backlog(&self) -> Result<Option<String>, Fault> {
+        Ok(self.node.bookmark(self.platform, "backlog").await?)
+    }
+
+    pub(crate) async fn set_backlog(&self, backlog: &str) -> Result<(), Fault> {
+        Ok(self.node.set_bookmark(self.platform, "backlog", Some(backlog)).await?)
+    }
+
     /// The platform has answered well.
     pub(crate) async fn heard(&self) -> Result<(), Fault> {
         let before = *lock(&self.well_at);

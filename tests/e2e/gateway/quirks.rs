@@ -125,3 +125,21 @@ fn a_file_from_slack_connect_is_looked_up() {
     stage.hear("heard see");
     assert_eq!(stage.world.read(&files_in(&stage.world.workspace)[0]), "shared");
 }
+
+#[test]
+#[ignore = "needs the Synapse of `tests/run --full`"]
+fn one_matrix_rooms_trouble_holds_up_no_other_and_loses_nothing() {
+    let stage = on("matrix");
+    let server = stage.serve();
+    assert_eq!(stage.ask("ana", "say before"), "before");
+    for failing in ["join", "joined_members"] {
+        let failures = || server.process.stderr().matches("cannot be joined or read").count();
+        let before = failures();
+        stage.steer(json!({ "quirks": { "failing": [failing], "in_room_of": "ben" } }));
+        stage.say("ben", &format!("say late for {failing}."));
+        wait_until("it has failed", || failures() > before);
+        assert_eq!(stage.ask("ana", "say meanwhile"), "meanwhile");
+        stage.steer(json!({ "quirks": { "failing": [] } }));
+        stage.hear(&format!("late for {failing}."));
+    }
+}

@@ -126,6 +126,9 @@ class Platform(Stage):
             if self.rewinds:
                 self.rewinds, query["since"] = False, self.first_sync
 
+        if request.path.rpartition("/")[2] in self.quirks.get("failing", []) and self.rooms.get(self.quirks["in_room_of"], "?") in request.path:
+            return web.json_response({"errcode": "M_UNKNOWN", "error": "Failed to make_join via any server"}, status=502)
+
         async def forward() -> web.Response:
             headers = {name: value for name, value in request.headers.items() if name.lower() in ["authorization", "content-type"]}
             async with self.session.request(request.method, request.rel_url.with_query(query), data=body, headers=headers) as response:

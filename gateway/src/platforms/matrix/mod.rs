@@ -1,6 +1,8 @@
 //! Matrix's client API, in rooms that are not encrypted. The cursor is the token of the last sync.
 
-use std::collections::{BTreeMap, HashMap};
+mod backlog;
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use kiroku_runtime::Error;
@@ -10,6 +12,7 @@ use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use self::backlog::{Backlog, Chore};
 use super::Setup;
 use crate::adapter::{Adapter, File, Outgoing, Traits};
 use crate::api::{Api, Fault, FaultKind, LONG_POLL, TRANSFER_TIMEOUT, seconds, understood};
@@ -249,33 +252,96 @@ impl Matrix {
         }
     }
 
-    async fn accept_invitations(
+    /// Hands in the room's messages since that token.
+    async fn read_room(
         &self,
-        rooms: BTreeMap<String, Room>,
+        room: &str,
+        timeline: Timeline,
+        since: &str,
         me: &str,
         port: &Port,
     ) -> Result<(), Fault> {
-        for (room, Room { timeline }) in rooms {
-            let mut events = timeline.events.into_iter().filter_map(understood::<Event>);
-            let Some(invitation) =
-                events.find(|it| it.r#type == "m.room.member" && it.state_key == me)
-            else {
-                continue;
-            };
-            if port.admits(&invitation.sender, invitation.content.is_direct).await? {
-                match self
-                    .0
-                    .done(self.request(Method::POST, &["rooms", &room, "join"]).json(&json!({})))
-                    .await
-                {
-                    Err(Fault { kind: FaultKind::Refused, why }) => {
-                        tracing::warn!(room, why, "a room could not be joined")
-                    }
-                    joined => joined?,
-                }
+        let mut privacy = None;
+        for event in
+            self.events_of(room, timeline, since).await?.into_iter().filter(|it| it.sender != me)
+        {
+            if event.r#type == "m.room.encrypted" {
+                tracing::warn!(
+                    room,
+                    "a message is encrypted, and cannot be read; use a room without encryption"
+                );
+            } else if event.r#type == "m.room.message" {
+                let is_private = match privacy {
+                    Some(known) => known,
+                    None => *privacy.insert(self.is_private(room).await?),
+                };
+                let quote = self.quoted_by(&event, room).await;
+                port.receive(event.inbound(room, me, is_private, quote)).await?;
             }
         }
         Ok(())
+    }
+
+    async fn sync(&self, me: &str, backlog: &Backlog<'_>, port: &Port) -> Result<(), Fault> {
+        let filter = json!({ "presence": { "types": [] }, "account_data": { "types": [] }, "room": { "ephemeral": { "types": [] }, "state": { "lazy_load_members": true } } });
+        let mut since = port.cursor().await?;
+        for wait in [0].into_iter().chain(std::iter::repeat(LONG_POLL.as_millis())) {
+            let query = [
+                ("since", since.clone()),
+                ("timeout", Some(wait.to_string())),
+                ("filter", Some(filter.to_string())),
+            ];
+            let Synced { next_batch, rooms } = self
+                .0
+                .json(self.request(Method::GET, &["sync"]).query(&query).timeout(LONG_POLL * 2))
+                .await?;
+            for (room, Room { timeline }) in rooms.invite {
+                let mut events = timeline.events.into_iter().filter_map(understood::<Event>);
+                if let Some(invitation) =
+                    events.find(|it| it.r#type == "m.room.member" && it.state_key == me)
+                    && port.admits(&invitation.sender, invitation.content.is_direct).await?
+                {
+                    backlog.add(room, Chore::Join).await?;
+                }
+            }
+            // The very first sync has only the past, which nobody expects an answer to.
+            for ((room, Room { timeline }), since) in
+                rooms.join.into_iter().zip(since.iter().cycle())
+            {
+                // A room's messages stay in order.
+                if backlog.is_behind_in(&room).await
+                    || self.read_room(&room, timeline, since, me, port).await.is_err()
+                {
+                    backlog
+                        .add(room, Chore::Read { since: since.clone(), until: next_batch.clone() })
+                        .await?;
+                }
+            }
+            port.set_cursor(since.insert(next_batch)).await?;
+            port.heard().await?;
+        }
+        Ok(())
+    }
+
+    async fn do_chore(
+        &self,
+        room: &str,
+        chore: &Chore,
+        me: &str,
+        port: &Port,
+    ) -> Result<(), Fault> {
+        match chore {
+            Chore::Join => {
+                self.0
+                    .done(self.request(Method::POST, &["rooms", room, "join"]).json(&json!({})))
+                    .await
+            }
+            Chore::Read { since, until } => {
+                let gap =
+                    Timeline { events: vec![], limited: true, prev_batch: Some(until.clone()) };
+                self.read_room(room, gap, since, me, port).await
+            }
+        }
     }
 }
 
@@ -292,51 +358,14 @@ impl Adapter for Matrix {
 
     async fn listen(&self, port: &Port) -> Result<(), Fault> {
         let me = self.text_of(self.request(Method::GET, &["account", "whoami"]), "user_id").await?;
-        let filter = json!({ "presence": { "types": [] }, "account_data": { "types": [] }, "room": { "ephemeral": { "types": [] }, "state": { "lazy_load_members": true } } });
-        let mut since = port.cursor().await?;
-        for wait in [0].into_iter().chain(std::iter::repeat(LONG_POLL.as_millis())) {
-            let query = [
-                ("since", since.clone()),
-                ("timeout", Some(wait.to_string())),
-                ("filter", Some(filter.to_string())),
-            ];
-            let Synced { next_batch, rooms } = self
-                .0
-                .json(self.request(Method::GET, &["sync"]).query(&query).timeout(LONG_POLL * 2))
-                .await?;
-            self.accept_invitations(rooms.invite, &me, port).await?;
-            let mut privacy = HashMap::new();
-            // The very first sync has only the past, which nobody expects an answer to.
-            for ((room, Room { timeline }), since) in
-                rooms.join.into_iter().zip(since.iter().cycle())
-            {
-                for event in self
-                    .events_of(&room, timeline, since)
-                    .await?
-                    .into_iter()
-                    .filter(|it| it.sender != me)
-                {
-                    if event.r#type == "m.room.encrypted" {
-                        tracing::warn!(
-                            room,
-                            "a message is encrypted, and cannot be read; use a room without encryption"
-                        );
-                    } else if event.r#type == "m.room.message" {
-                        let is_private = match privacy.get(&room) {
-                            Some(known) => *known,
-                            None => *privacy
-                                .entry(room.clone())
-                                .or_insert(self.is_private(&room).await?),
-                        };
-                        let quote = self.quoted_by(&event, &room).await;
-                        port.receive(event.inbound(&room, &me, is_private, quote)).await?;
-                    }
-                }
-            }
-            port.set_cursor(since.insert(next_batch)).await?;
-            port.heard().await?;
+        let (backlog, me) = (Backlog::open(port).await?, me.as_str());
+        let work = |room: String, chore: Chore| async move {
+            self.do_chore(&room, &chore, me, port).await
+        };
+        tokio::select! {
+            ended = self.sync(me, &backlog, port) => ended,
+            ended = backlog.work_off(work) => ended,
         }
-        Ok(())
     }
 
     async fn send(&self, Outgoing { to, text, key, .. }: Outgoing<'_>) -> Result<String, Fault> {
