@@ -143,3 +143,37 @@ fn one_matrix_rooms_trouble_holds_up_no_other_and_loses_nothing() {
         stage.hear(&format!("late for {failing}."));
     }
 }
+
+#[test]
+fn discord_begins_anew_when_told_to_and_a_channel_that_fails_holds_up_nothing() {
+    let stage = on("discord");
+    let _server = stage.serve();
+    let [broken, _] = ["ana", "ben"].map(|user| stage.say(user, &format!("say hello {user}")));
+    ["hello ana", "hello ben"].into_iter().for_each(|words| _ = stage.hear(words));
+    stage.steer(
+        json!({ "quirks": { "close_code": 4003, "broken_channel": broken }, "interrupt": true }),
+    );
+    assert_eq!(stage.ask("ben", "say missed"), "missed");
+    assert_eq!(stage.ask("ana", "say live"), "live");
+}
+
+#[test]
+fn a_draft_that_cannot_be_finished_is_deleted() {
+    let start =
+        json!({ "choices": [{ "index": 0, "delta": { "content": "Once upon a time, " } }] });
+    let provider = Provider::new(move |request| match request.number {
+        0 => Reply::Stall(vec![start.to_string()]),
+        _ => say("The whole story."),
+    });
+    let stage = super::Stage::new("telegram", World::new(provider));
+    stage.steer(json!({ "quirks": { "refuses_to_finish": true } }));
+    let server = stage.serve();
+    stage.say("ana", "go");
+    wait_until("the draft's id is on record", || {
+        stage.world.has_row("SELECT 1 FROM bookmarks WHERE name LIKE '%draft%' AND value <> ''")
+    });
+    server.process.kill();
+    let _server = stage.serve();
+    stage.hear("The whole story.");
+    assert_eq!(stage.texts(), ["The whole story."]);
+}

@@ -4,6 +4,7 @@ import asyncio
 import datetime
 import json
 import re
+import time
 
 from aiohttp import web
 from stage import THROTTLE_SECONDS, TOKEN, Json, Post, Said, Stage, utf16
@@ -15,6 +16,7 @@ class Platform(Stage):
     def __init__(self) -> None:
         super().__init__()
         self.history: list[Json] = []
+        self.identified_at = float("-inf")
         self.nonces: dict[str, str] = {}
         # A session keeps its events while its client is away. Without one, there are none.
         self.sessions: dict[str, list[tuple[str, Json]]] = {}
@@ -59,7 +61,7 @@ class Platform(Stage):
     async def interrupt(self) -> None:
         self.sessions.clear()
         for socket in list(self.sockets):
-            await socket.close(code=4000)
+            await socket.close(code=self.quirks.get("close_code", 4000))
 
     def throttled(self) -> web.Response:
         return web.json_response({"message": "You are being rate limited.", "retry_after": THROTTLE_SECONDS + 0.05, "global": False}, status=429)
@@ -67,7 +69,8 @@ class Platform(Stage):
     async def locate(self, request: web.Request) -> web.Response:
         self.check(request.headers["authorization"] == f"Bot {TOKEN}", "the token is wrong")
         self.check(request.headers["user-agent"].startswith("DiscordBot ("), "the user agent is not a bot's")
-        return web.json_response({"url": self.url.replace("http", "ws") + "/socket"})
+        limit = {"total": 1000, "remaining": 999, "reset_after": 3_600_000, "max_concurrency": 1}
+        return web.json_response({"url": self.url.replace("http", "ws") + "/socket", "session_start_limit": limit})
 
     async def nothing(self, _: web.Request) -> web.Response:
         return web.Response(status=204)
@@ -95,13 +98,16 @@ class Platform(Stage):
                     case {"op": 1}:
                         await socket.send_json({"op": 11})
                     case {"op": 2, "d": {"token": token, "intents": int(), "properties": dict()}} if token == TOKEN and not pump:
-                        name = str(next(self.ids))
+                        self.check(time.monotonic() > self.identified_at + 4.9, "two IDENTIFYs within 5 s")
+                        self.identified_at, name = time.monotonic(), str(next(self.ids))
                         ready = {"user": ME, "session_id": name, "resume_gateway_url": self.url.replace("http", "ws") + "/socket"}
                         self.sessions[name] = [("READY", ready)]
                         pump = asyncio.create_task(self.dispatch(socket, self.sessions[name], 0))
                     case {"op": 6, "d": {"token": token, "session_id": name, "seq": int(seen)}} if token == TOKEN and name in self.sessions:
                         self.sessions[name].append(("RESUMED", {}))
                         pump = asyncio.create_task(self.dispatch(socket, self.sessions[name], seen))
+                    case {"op": 6} if "close_code" in self.quirks:
+                        self.check(False, "a session that was invalidated is resumed")
                     case {"op": 6}:
                         await socket.send_json({"op": 9, "d": False})
                     case other:
@@ -124,6 +130,8 @@ class Platform(Stage):
         self.check(request.headers["authorization"] == f"Bot {TOKEN}", "the token is wrong")
         self.check(request.headers["user-agent"].startswith("DiscordBot ("), "the user agent is not a bot's")
         chat = request.match_info["chat"]
+        if request.method == "GET" and chat == self.quirks.get("broken_channel"):
+            return web.Response(status=500)
         if request.method == "GET":
             later = [it for it in self.history if it["channel_id"] == chat and int(it["id"]) > int(request.query["after"])]
             return web.json_response(later[: int(request.query["limit"])][::-1])
