@@ -7,6 +7,7 @@ Usage: mcp_mock.py FOLDER [QUIRK ...]
   paged      list two tools a page
   looping    give the same cursor for ever
   mute       never answer
+  fragile    die of a first message other than `initialize`
   stubborn   outlive the end of its input and SIGTERM, and have a child that does too
 
 In FOLDER, `journal` gets each message, `tools.json` replaces the tools, and while `down` is there
@@ -127,6 +128,8 @@ def serve_stdio() -> None:
     for line in sys.stdin:
         message = json.loads(line)
         record(message)
+        if "fragile" in QUIRKS and message.get("method") == "server/discover":
+            sys.exit("unknown request")
         threading.Thread(target=handle, args=(message, send), daemon=True).start()
     if "stubborn" in QUIRKS:
         threading.Event().wait()

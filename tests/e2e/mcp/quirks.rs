@@ -199,3 +199,26 @@ fn a_secret_that_is_set_while_a_server_runs_is_masked_from_then_on() {
     let log = world.kiroku(&["events", "last", "--json"]).exits(0).stdout;
     assert!(log.contains("use [masked-secret:LATE_KEY]") && !log.contains(key), "{log}");
 }
+
+#[test]
+fn a_server_that_dies_of_the_newer_greeting_gets_the_older() {
+    let (world, mock) = with_mock(vec![bare("mcp__mock__echo")], &["fragile"], "");
+    assert_has(&world.results()[0], &["echo got"]);
+    assert_eq!(mock.heard("initialize")[0]["params"]["protocolVersion"], "2025-11-25");
+}
+
+#[test]
+fn a_server_that_starts_after_the_probe_has_been_given_up_is_asked_again() {
+    let world = World::scripted(vec![]);
+    // The first time, it is held until both greetings wait for it.
+    let script = format!(
+        "[ -e started ] && exec {0}; touch started; read -r one; read -r two; (printf '%s\\n' \"$one\" \"$two\"; cat) | {0}",
+        format_args!("{} {FAKES}/mcp_new_sdk.py", Sdk::New.python().display())
+    );
+    world.configure(&format!(
+        "mcp.slow = {{ command = 'sh', args = ['-c', {}], cwd = {} }}",
+        json!(script),
+        json!(world.workspace)
+    ));
+    assert_eq!(world.json(&["mcp", "list"])[0]["state"], "connected");
+}

@@ -33,6 +33,7 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 use super::target::{Remote, Target};
 use super::{Lines, lock, oauth};
 
+const HANDSHAKE_REFUSED: i32 = -32022;
 const MAX_PAGES: usize = 100;
 const MAX_LISTED: usize = 5000;
 const LAST_WORDS_BYTES: usize = 1000;
@@ -44,6 +45,7 @@ pub(super) struct Link {
     pub(super) shared: Arc<Shared>,
     pub(super) protocol: ProtocolVersion,
     pub(super) capabilities: ServerCapabilities,
+    pub(super) instructions: Option<String>,
     is_http: bool,
 }
 
@@ -67,11 +69,32 @@ pub(super) struct Shared {
 
 pub(super) enum Fault {
     NeedsLogin,
+    /// With the greeting that may work on a new connection.
+    WrongGreeting(String, Greeting),
     Other(String),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Greeting {
+    /// `server/discover`, and `initialize` if that is refused or not soon answered.
+    Either,
+    Discover,
+    Initialize,
 }
 
 impl Link {
     pub(super) async fn open(target: &Target, alive: &TaskTracker) -> Result<Self, Fault> {
+        match Self::open_with(Greeting::Either, target, alive).await {
+            Err(Fault::WrongGreeting(_, other)) => Self::open_with(other, target, alive).await,
+            opened => opened,
+        }
+    }
+
+    async fn open_with(
+        greeting: Greeting,
+        target: &Target,
+        alive: &TaskTracker,
+    ) -> Result<Self, Fault> {
         let shared = Arc::new(Shared {
             notices: AtomicU64::default(),
             noticed: Notify::new(),
@@ -90,21 +113,21 @@ impl Link {
                 let (output, input) =
                     pipes.ok_or_else(|| Fault::Other("it has no pipes".to_owned()))?;
                 let ended = alive.spawn(keep_last_words(child, shared.clone()));
-                match greet(Lines::new(output, input), &shared, alive).await {
-                    Err(Fault::Other(why)) => {
-                        let _ = ended.await;
-                        Err(Fault::Other(shared.last_words().unwrap_or(why)))
-                    }
-                    greeted => greeted,
+                let mut greeted = greet(greeting, Lines::new(output, input), &shared, alive).await;
+                if let Err(Fault::Other(why) | Fault::WrongGreeting(why, _)) = &mut greeted {
+                    let _ = ended.await;
+                    *why = shared.last_words().unwrap_or(why.clone());
                 }
+                greeted
             }
-            Target::Http(remote) => greet_remote(remote, &shared, alive).await,
+            Target::Http(remote) => greet_remote(greeting, remote, &shared, alive).await,
         }?;
         let info = service
             .peer_info()
             .ok_or_else(|| Fault::Other("it did not introduce itself".to_owned()))?;
         let (protocol, capabilities) = (info.protocol_version.clone(), info.capabilities.clone());
         let link = Self {
+            instructions: info.instructions.clone(),
             service,
             shared,
             protocol,
@@ -235,6 +258,7 @@ async fn subscribe(peer: Peer<RoleClient>, shared: Arc<Shared>, subscribed: ones
 }
 
 async fn greet_remote(
+    greeting: Greeting,
     remote: &Remote,
     shared: &Arc<Shared>,
     alive: &TaskTracker,
@@ -250,15 +274,28 @@ async fn greet_remote(
     let client = remote.client().map_err(Fault::Other)?;
     match oauth::authorised(remote, client.clone()).await? {
         Some(client) => {
-            greet(StreamableHttpClientTransport::with_client(client, config), shared, alive).await
+            greet(
+                greeting,
+                StreamableHttpClientTransport::with_client(client, config),
+                shared,
+                alive,
+            )
+            .await
         }
         None => {
-            greet(StreamableHttpClientTransport::with_client(client, config), shared, alive).await
+            greet(
+                greeting,
+                StreamableHttpClientTransport::with_client(client, config),
+                shared,
+                alive,
+            )
+            .await
         }
     }
 }
 
 async fn greet(
+    greeting: Greeting,
     transport: impl Transport<RoleClient> + 'static,
     shared: &Arc<Shared>,
     alive: &TaskTracker,
@@ -268,9 +305,11 @@ async fn greet(
         shared: shared.clone(),
         _held: (shared.closed.clone().drop_guard(), alive.token()),
     };
-    let lifecycle = ClientLifecycleMode::Auto {
-        preferred_versions: vec![ProtocolVersion::V_2026_07_28],
-        legacy_version: None,
+    let preferred_versions = vec![ProtocolVersion::V_2026_07_28];
+    let lifecycle = match greeting {
+        Greeting::Either => ClientLifecycleMode::Auto { preferred_versions, legacy_version: None },
+        Greeting::Discover => ClientLifecycleMode::Discover { preferred_versions },
+        Greeting::Initialize => ClientLifecycleMode::Initialize,
     };
     Client(shared.clone()).serve_with_lifecycle(tap, lifecycle).await.map_err(fault_of_greeting)
 }
@@ -282,10 +321,20 @@ fn fault_of_greeting(error: ClientInitializeError) -> Fault {
             fault_of_greeting(*fallback)
         }
         ClientInitializeError::TransportError { error, .. } => {
-            Fault::Other(transport_fault(&*error.error).0)
+            let why = transport_fault(&*error.error).0;
+            match error.error.is::<std::io::Error>() {
+                true => Fault::WrongGreeting(why, Greeting::Initialize),
+                false => Fault::Other(why),
+            }
         }
-        ClientInitializeError::ConnectionClosed(_) => {
-            Fault::Other("it ended the connection without a greeting".to_owned())
+        // Some servers die of a first message that they do not know.
+        ClientInitializeError::ConnectionClosed(_) => Fault::WrongGreeting(
+            "it ended the connection without a greeting".to_owned(),
+            Greeting::Initialize,
+        ),
+        // It was so slow to start that it has read both greetings.
+        ClientInitializeError::JsonRpcError(ref refusal) if refusal.code.0 == HANDSHAKE_REFUSED => {
+            Fault::WrongGreeting(error.to_string(), Greeting::Discover)
         }
         error => Fault::Other(error.to_string()),
     }
@@ -345,10 +394,13 @@ impl ClientHandler for Client {
     fn get_info(&self) -> ClientConfig {
         let capabilities =
             serde_json::from_value(json!({ "elicitation": { "form": {}, "url": {} } }));
-        ClientConfig::new(
+        let mut config = ClientConfig::new(
             capabilities.unwrap_or_default(),
             Implementation::new("kiroku", env!("CARGO_PKG_VERSION")),
-        )
+        );
+        // The newest revision that has `initialize`.
+        config.protocol_version = ProtocolVersion::V_2025_11_25;
+        config
     }
 
     /// Nothing says which call it belongs to. Rather than ask the wrong run's user, it asks nobody.

@@ -335,7 +335,9 @@ impl Server {
             Err(Fault::NeedsLogin) => {
                 Err(self.disconnect(McpState::NeedsLogin, &self.login_advice()))
             }
-            Err(Fault::Other(why)) => Err(self.disconnect(McpState::Failed, &why)),
+            Err(Fault::Other(why) | Fault::WrongGreeting(why, _)) => {
+                Err(self.disconnect(McpState::Failed, &why))
+            }
         };
         self.state.send_modify(|state| {
             (state.attempts, state.last_attempt) = (state.attempts + 1, began.elapsed())
