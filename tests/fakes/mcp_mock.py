@@ -148,6 +148,10 @@ class Http(BaseHTTPRequestHandler):
         if session not in self.sessions:
             return self.send_error(404 if session else 400)
         record({**message, "authorization": self.headers["Authorization"]})
+        if message.get("params", {}).get("name") == "busy":
+            self.send_response(429)
+            self.send_header("Retry-After", "7")
+            return self.end_headers()
         is_request = "id" in message and "method" in message
         self.send_response(200 if is_request else 202)
         self.send_header("Mcp-Session-Id", session)

@@ -132,7 +132,8 @@ fn three_failures_open_the_breaker_and_calls_then_fail_at_once() {
     }
     mock.set_down(false);
     assert_has(&ask(&server, "echo"), &["keeps failing", "Do not retry for"]);
-    assert_eq!((mock.heard("initialize").len(), mock.heard("refused to start").len()), (1, 2));
+    // Each of the two attempts starts it twice, since the probe may be what has killed it.
+    assert_eq!((mock.heard("initialize").len(), mock.heard("refused to start").len()), (1, 4));
     wait_until("the list shows it", || {
         world.json(&["mcp", "list"])[0]["nodes"][0]["breaker"] == "open"
     });
@@ -223,4 +224,16 @@ fn runs_share_a_server_which_follows_the_settings_and_sleeps_when_idle() {
     world.configure("");
     assert_has(&ask(&server, "echo"), &["mcp__mock__echo"]);
     assert!(!world.provider.last().tools().contains(&"mcp__mock__echo"));
+}
+
+#[test]
+fn a_call_that_gets_429_was_not_carried_out_and_costs_no_connection() {
+    let world = obedient();
+    let mock = Mock::new(&world, "mock");
+    mock.offer(json!([{ "name": "busy" }, { "name": "echo" }]));
+    let (_process, url) = mock.http(&world, "0");
+    world.configure(&format!("mcp.mock.url = '{url}'"));
+    let server = world.serve();
+    (0..4).for_each(|_| assert_has(&ask(&server, "busy"), &["not carried out", "in 7 s"]));
+    assert_eq!((ask(&server, "echo").as_str(), mock.heard("initialize").len()), ("echo got {}", 1));
 }

@@ -183,6 +183,14 @@ impl Caller {
                 );
                 return Report { untrusted: true, ..Report::new(ToolOutcome::Error, said) };
             }
+            _ if let Some(wait) = super::link::throttling(error) => {
+                server.count_success();
+                let said = format!(
+                    "Error: the MCP server `{}` is limiting the rate of calls, so this one was not carried out. Try again in {wait}.",
+                    server.name
+                );
+                return Report::new(ToolOutcome::Error, said);
+            }
             ServiceError::TransportSend(error) => transport_fault(&*error.error),
             ServiceError::TransportClosed => ("the connection was lost".to_owned(), false),
             other => (other.to_string(), false),

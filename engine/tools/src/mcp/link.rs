@@ -21,7 +21,7 @@ use rmcp::transport::common::client_side_sse::ExponentialBackoff;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClientTransportConfig, StreamableHttpError,
 };
-use rmcp::transport::{StreamableHttpClientTransport, Transport};
+use rmcp::transport::{StreamableHttpClientTransport as Http, Transport};
 use rmcp::{ClientHandler, ErrorData, Peer, RoleClient, ServiceError};
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt as _;
@@ -165,7 +165,8 @@ impl Link {
         let check =
             self.ask(if self.is_stateless() { "server/discover" } else { "ping" }, json!({}));
         match tokio::time::timeout(CHECK_TIMEOUT, check).await {
-            Ok(checked) => matches!(checked, Ok(_) | Err(ServiceError::McpError(_))),
+            Ok(Ok(_) | Err(ServiceError::McpError(_))) => true,
+            Ok(Err(error)) => throttling(&error).is_some(),
             // It may only be busy with another call.
             Err(_) => lock(&self.shared.askers).iter().any(|call| call.strong_count() > 0),
         }
@@ -273,24 +274,8 @@ async fn greet_remote(
     config.retry_config = Arc::new(retries);
     let client = remote.client().map_err(Fault::Other)?;
     match oauth::authorised(remote, client.clone()).await? {
-        Some(client) => {
-            greet(
-                greeting,
-                StreamableHttpClientTransport::with_client(client, config),
-                shared,
-                alive,
-            )
-            .await
-        }
-        None => {
-            greet(
-                greeting,
-                StreamableHttpClientTransport::with_client(client, config),
-                shared,
-                alive,
-            )
-            .await
-        }
+        Some(client) => greet(greeting, Http::with_client(client, config), shared, alive).await,
+        None => greet(greeting, Http::with_client(client, config), shared, alive).await,
     }
 }
 
@@ -347,6 +332,17 @@ pub(super) fn transport_fault(error: &(dyn Error + Send + Sync + 'static)) -> (S
         Some(StreamableHttpError::Auth(error)) => (error.to_string(), true),
         _ => (root_cause(error), false),
     }
+}
+
+/// If the server has answered 429: how long it has asked to be left alone, in words.
+pub(super) fn throttling(error: &ServiceError) -> Option<String> {
+    let ServiceError::TransportSend(error) = error else { return None };
+    let StreamableHttpError::<reqwest::Error>::HttpStatus(refusal) = error.error.downcast_ref()?
+    else {
+        return None;
+    };
+    let seconds = refusal.retry_after.as_ref().and_then(|it| it.trim().parse::<u32>().ok());
+    (refusal.status == 429).then(|| seconds.map_or("a while".to_owned(), |it| format!("{it} s")))
 }
 
 /// Sees what a server sends in the order in which it was sent, which rmcp's handlers do not. So a
