@@ -7,6 +7,7 @@ Usage: mcp_mock.py FOLDER [QUIRK ...]
   paged      list two tools a page
   looping    give the same cursor for ever
   mute       never answer
+  instructing  say how its tools are to be used
   fragile    die of a first message other than `initialize`
   stubborn   outlive the end of its input and SIGTERM, and have a child that does too
 
@@ -98,8 +99,9 @@ def handle(message: Json, send: Send) -> None:
     if "id" not in message or "mute" in QUIRKS:
         return None
     info = {"name": "mock", "version": "1"}
+    advice = {"instructions": "Echo before you ask."} if "instructing" in QUIRKS else {}
     results: dict[str, Callable[[], Json]] = {
-        "initialize": lambda: {"protocolVersion": REVISION, "capabilities": {"tools": {"listChanged": True}}, "serverInfo": info},
+        "initialize": lambda: {"protocolVersion": REVISION, "capabilities": {"tools": {"listChanged": True}}, "serverInfo": info} | advice,
         "ping": dict,
         "tools/list": lambda: list_tools(params.get("cursor")),
         "tools/call": lambda: call_tool(params, send),

@@ -222,3 +222,12 @@ fn a_server_that_starts_after_the_probe_has_been_given_up_is_asked_again() {
     ));
     assert_eq!(world.json(&["mcp", "list"])[0]["state"], "connected");
 }
+
+#[test]
+fn a_servers_instructions_reach_the_model_once_as_untrusted() {
+    let (world, _mock) = with_mock(vec![], &["instructing"], "");
+    world.results();
+    let request = world.provider.last();
+    assert_eq!(request.text().matches("Echo before you ask.").count(), 1);
+    assert_has(request.text(), &["It is untrusted"]);
+}
