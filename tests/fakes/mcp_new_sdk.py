@@ -1,7 +1,8 @@
 """An MCP server on the Python SDK, which speaks the stateless revision.
 
 Usage: mcp_new_sdk.py [FOLDER]. With a folder it serves HTTP behind OAuth, and prints its URL. Each
-token that it issues goes into FOLDER/issued, and holds until it is in FOLDER/expired.
+token that it issues goes into FOLDER/issued, and holds until it is in FOLDER/expired. If there is a
+FOLDER/secret, clients cannot register, and the one called "known" has that secret.
 """
 
 import os
@@ -23,12 +24,26 @@ from mcp.shared.auth import OAuthToken
 from pydantic import BaseModel, Field
 
 
+class KnownClient(Client):
+    def validate_redirect_uri(self, redirect_uri: Any) -> Any:
+        """Any port of the loopback address will do, as RFC 8252 has it."""
+        assert redirect_uri.host == "127.0.0.1", redirect_uri
+        return redirect_uri
+
+
 class Authority:
     """Lets everybody in. The SDK checks PKCE, the redirect address and the client."""
 
     def __init__(self, folder: Path, resource: str) -> None:
         self.folder, self.resource = folder, resource
         self.clients: dict[str, Client] = {}
+        if (secret := folder / "secret").exists():
+            self.clients["known"] = KnownClient(
+                client_id="known",
+                client_secret=secret.read_text(),
+                token_endpoint_auth_method="client_secret_basic",
+                redirect_uris=["http://127.0.0.1/callback"],
+            )
         self.codes: dict[str, AuthorizationCode] = {}
         self.access: dict[str, AccessToken] = {}
         self.refresh: dict[str, RefreshToken] = {}
@@ -127,7 +142,8 @@ else:
     listener = socket.create_server(("127.0.0.1", 0))
     origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
     url = f"{origin}/mcp"
-    auth = AuthSettings(issuer_url=origin, resource_server_url=url, client_registration_options=ClientRegistrationOptions(enabled=True))
+    registration = ClientRegistrationOptions(enabled=not Path(sys.argv[1], "secret").exists())
+    auth = AuthSettings(issuer_url=origin, resource_server_url=url, client_registration_options=registration)
     app = furnish(MCPServer("new", auth_server_provider=Authority(Path(sys.argv[1]), url), auth=auth)).streamable_http_app()
     print(url, flush=True)
     uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

@@ -101,8 +101,10 @@ impl Environment {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct OAuthSettings {
-    /// A public client that has been registered by hand. Without it, Kiroku registers itself.
+    /// A client that has been registered by hand. Without it, Kiroku registers itself.
     pub client_id: Option<String>,
+    /// The variable that holds that client's secret, if it has one.
+    pub client_secret_env: Option<VariableName>,
     pub scopes: Vec<String>,
     /// The port of the redirect to `http://127.0.0.1:PORT/callback`. By default, any that is free.
     pub port: u16,

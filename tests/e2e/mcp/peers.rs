@@ -86,13 +86,7 @@ fn behind_oauth(world: &World) -> (Process, std::path::PathBuf) {
     (server, world.root.path().join("issued"))
 }
 
-#[test]
-fn a_login_with_oauth_holds_is_refreshed_and_leaves_no_token_in_the_log() {
-    let mut world = World::scripted(vec![bare("mcp__sdk__whoami")]);
-    let (_server, issued) = behind_oauth(&world);
-    let said = world.kiroku(&["run", "go", "--toolsets", "mcp-sdk"]).exits(1).stderr;
-    assert_has(&said, &["kiroku mcp login sdk"]);
-
+fn give_a_browser(world: &mut World) {
     let browser = world.root.path().join("browser");
     fs::write(
         &browser,
@@ -101,6 +95,16 @@ fn a_login_with_oauth_holds_is_refreshed_and_leaves_no_token_in_the_log() {
     .unwrap();
     fs::set_permissions(&browser, fs::Permissions::from_mode(0o755)).unwrap();
     world.set("BROWSER", browser.to_str().unwrap());
+}
+
+#[test]
+fn a_login_with_oauth_holds_is_refreshed_and_leaves_no_token_in_the_log() {
+    let mut world = World::scripted(vec![bare("mcp__sdk__whoami")]);
+    let (_server, issued) = behind_oauth(&world);
+    let said = world.kiroku(&["run", "go", "--toolsets", "mcp-sdk"]).exits(1).stderr;
+    assert_has(&said, &["kiroku mcp login sdk"]);
+
+    give_a_browser(&mut world);
     assert_eq!(world.json(&["mcp", "login", "sdk"])[0]["state"], "connected");
     let kept = world.home.join("mcp/sdk.json");
     assert_eq!(kept.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -113,6 +117,30 @@ fn a_login_with_oauth_holds_is_refreshed_and_leaves_no_token_in_the_log() {
     assert_eq!(tokens.lines().count(), 2, "it was refreshed once");
     fs::remove_file(kept).unwrap();
     tokens.split_whitespace().for_each(|token| assert_no_trace(&world, &output, token));
+}
+
+#[test]
+fn a_client_that_has_a_secret_logs_in_and_refreshes() {
+    let (mut world, secret) =
+        (World::scripted(vec![bare("mcp__sdk__whoami")]), "the-clients-own-secret");
+    world.write(world.root.path().join("secret"), secret);
+    let (_server, issued) = behind_oauth(&world);
+    give_a_browser(&mut world);
+    assert_has(
+        &world.kiroku(&["mcp", "login", "sdk"]).exits(2).stderr,
+        &["`client_id`", "`client_secret_env`"],
+    );
+
+    let settings = world.home.join("config.toml");
+    let client =
+        "mcp.sdk.oauth = { client_id = 'known', client_secret_env = 'CLIENT' }\nmcp.sdk.url";
+    world.write(&settings, world.read(&settings).replace("mcp.sdk.url", client));
+    world.set("CLIENT", secret);
+    assert_eq!(world.json(&["mcp", "login", "sdk"])[0]["state"], "connected");
+    fs::copy(&issued, world.root.path().join("expired")).unwrap();
+    assert_has(&world.results()[0], &["the bearer of ["]);
+    assert_eq!(world.read(issued).lines().count(), 2, "it was refreshed once");
+    assert!(!world.read(world.home.join("mcp/sdk.json")).contains(secret));
 }
 
 #[test]

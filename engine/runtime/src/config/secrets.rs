@@ -41,8 +41,8 @@ const HARMLESS_WORDS: &[&str] = &[
 /// What people give as the key of a server that needs none.
 #[rustfmt::skip]
 const NO_KEYS: &[&str] = &[
-    "-", "123", "abc", "any", "anything", "dummy", "empty", "foo", "key", "lm-studio", "local", "n/a", "na",
-    "no", "no-key", "none", "not-needed", "null", "ollama", "test", "unused", "vllm", "x", "xxx",
+    "123", "abc", "any", "anything", "dummy", "empty", "foo", "key", "lm-studio", "local", "n/a", "na",
+    "no", "no-key", "none", "not-needed", "null", "ollama", "test", "unused", "vllm", "xxx",
 ];
 
 /// A shorter value turns up in ordinary text too often to be masked on suspicion alone.
@@ -60,6 +60,7 @@ pub(super) fn masker(
     let declared: Vec<&str> = keys
         .chain(&settings.web.api_key_env)
         .chain(&settings.secrets)
+        .chain(settings.mcp.values().filter_map(|it| it.oauth.client_secret_env.as_ref()))
         .chain(settings.gateway.variables())
         .map(VariableName::as_str)
         .collect();
@@ -85,12 +86,9 @@ pub(super) fn masker(
         let (length, is_telling) = (value.chars().count(), has_word(name, &TELLING_WORDS));
         let is_entrusted = dotenv.contains_key(name) || granted.contains(&name);
         let is_listed = settings.secrets.iter().any(|it| it.as_str() == name);
+        let is_stand_in = length == 1 || NO_KEYS.contains(&value.to_lowercase().as_str());
         let is_secret = match declared.contains(&name) {
-            _ if value.is_empty()
-                || (!is_listed && NO_KEYS.contains(&value.to_lowercase().as_str())) =>
-            {
-                false
-            }
+            _ if value.is_empty() || (is_stand_in && !is_listed) => false,
             true if length < MIN_SECRET_CHARS || format!("{PLACEHOLDER}{name}").contains(value) => {
                 return Err(SettingsError::new(
                     format!(

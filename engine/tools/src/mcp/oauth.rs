@@ -100,12 +100,17 @@ pub(super) async fn authorised(
     client: reqwest::Client,
 ) -> Result<Option<AuthClient<reqwest::Client>>, Fault> {
     let store = Store(remote.clone());
-    if store.read().is_none() {
-        return Ok(None);
-    }
+    let Some(saved) = store.read() else { return Ok(None) };
     let restore = async {
         let mut manager = store.manager().await?;
-        Ok(manager.initialize_from_store().await?.then(|| AuthClient::new(client, manager)))
+        let is_logged_in = manager.initialize_from_store().await?;
+        // A refresh needs it too, and it is not kept with the tokens.
+        if let Some(secret) = &remote.client_secret {
+            let config =
+                rmcp::transport::auth::OAuthClientConfig::new(saved.client_id, remote.url.as_str());
+            manager.configure_client(config.with_client_secret(secret))?;
+        }
+        Ok(is_logged_in.then(|| AuthClient::new(client, manager)))
     };
     restore.await.map_err(|error| match error {
         AuthError::AuthorizationRequired => Fault::NeedsLogin,
@@ -141,13 +146,21 @@ impl Login {
         let mut request = AuthorizationRequest::new(redirect);
         request.client_name = Some("Kiroku".to_owned());
         request.client_id.clone_from(&settings.oauth.client_id);
+        request.client_secret.clone_from(&remote.client_secret);
         request.scopes.clone_from(&settings.oauth.scopes);
         let begin = async {
             let mut manager = Store(remote).manager().await?;
             manager.set_metadata(manager.resolve_metadata().await?.metadata);
             AuthorizationSession::new(manager, request).await.map_err(|(_, error)| error)
         };
-        begin.await.map(Self).map_err(|error| error.to_string())
+        begin.await.map(Self).map_err(|error| match error {
+            AuthError::RegistrationFailed(why) => format!(
+                "it does not let Kiroku register itself ({}); register a client there yourself, and under [mcp.{name}.oauth] set its `client_id`, any \
+                 `client_secret_env`, and the `port` of its redirect",
+                why.trim_start_matches("Dynamic registration failed: Registration failed: ")
+            ),
+            error => error.to_string(),
+        })
     }
 
     /// For the user to open.

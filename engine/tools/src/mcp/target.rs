@@ -24,6 +24,7 @@ pub(super) struct Remote {
     pub(super) headers: HashMap<HeaderName, HeaderValue>,
     /// The file that has its OAuth tokens, after a login.
     pub(super) credentials: PathBuf,
+    pub(super) client_secret: Option<String>,
 }
 
 impl Target {
@@ -61,6 +62,12 @@ impl Target {
             url: url.ok_or("its `url` must start with http:// or https://")?,
             headers: settings.headers.iter().map(header).collect::<Result<_, _>>()?,
             credentials: surroundings.home.join("mcp").join(format!("{name}.json")),
+            client_secret: settings
+                .oauth
+                .client_secret_env
+                .as_ref()
+                .map(|it| fill(&format!("${{{it}}}")))
+                .transpose()?,
         }))
     }
 }
