@@ -29,6 +29,13 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const SEARCHED_RUNS: u32 = 1000;
 pub(super) const MAX_PAGE: u32 = 200;
 
+#[rustfmt::skip]
+const READ_ONLY: &[&str] = &[
+    "attachments_fetch", "channels_list", "conversation_get", "conversations_list", "events_poll", "events_wait",
+    "list_approvals", "list_memories", "list_skills", "messages_read", "permissions_list_open", "poll_events",
+    "read_file", "read_graph", "read_run", "read_skill", "search", "search_files", "search_runs", "wait_run",
+];
+
 pub(super) type Outcome = Result<Served, Problem>;
 type Work =
     Box<dyn Fn(Desk, JsonObject, CancellationToken) -> BoxFuture<'static, Outcome> + Send + Sync>;
@@ -62,6 +69,11 @@ pub(super) fn all(node: &Node) -> Vec<Tool> {
         .chain(super::learning::tools())
         .chain(super::messaging::tools())
         .chain(exposed)
+        .map(|Tool { listed, work }| {
+            let hints =
+                rmcp::model::ToolAnnotations::new().read_only(READ_ONLY.contains(&&*listed.name));
+            Tool { listed: listed.annotate(hints), work }
+        })
         .collect()
 }
 

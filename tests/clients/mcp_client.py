@@ -40,8 +40,9 @@ async def connect() -> AsyncIterator[tuple[Any, str]]:
 
 async def main() -> None:
     async with connect() as (client, revision):
-        tools = [tool.name for tool in (await client.list_tools()).tools]
-        print(json.dumps({"revision": revision, "tools": tools}), flush=True)
+        listed = [tool.model_dump(by_alias=True) for tool in (await client.list_tools()).tools]
+        read_only = {tool["name"]: tool["annotations"]["readOnlyHint"] for tool in listed}
+        print(json.dumps({"revision": revision, "tools": list(read_only), "read_only": read_only}), flush=True)
         while line := await anyio.to_thread.run_sync(sys.stdin.readline):
             result = await client.call_tool(*json.loads(line))
             print(result.model_dump_json(by_alias=True), flush=True)

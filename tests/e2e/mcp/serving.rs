@@ -20,6 +20,9 @@ fn drive(world: &World, sdk: Sdk, arguments: &[&str]) {
     let greeting = client.hear();
     assert_eq!(greeting["revision"], if sdk == Sdk::New { "2026-07-28" } else { "2025-11-25" });
     assert!(!greeting["tools"].to_string().contains("terminal"));
+    let hints = ["read_run", "list_approvals", "submit_run", "answer_approval"]
+        .map(|it| &greeting["read_only"][it]);
+    assert_eq!(json!(hints), json!([true, true, false, false]));
 
     let task =
         json!({ "prompt": "make a File", "workspace": world.workspace, "idempotency_key": "k" });
