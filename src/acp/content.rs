@@ -46,6 +46,14 @@ pub(super) fn message(blocks: Vec<ContentBlock>) -> Result<NewMessage, Fault> {
             {
                 message.prompt += &format!("\n\n{}:\n{}\n\n", file.uri, fenced(&file.text))
             }
+            ContentBlock::Resource(ref it)
+                if let EmbeddedResourceResource::BlobResourceContents(file) = &it.resource =>
+            {
+                message.prompt += &format!(
+                    "\n\n[{} was attached. It is not text, so it is not shown.]\n\n",
+                    file.uri
+                )
+            }
             _ => return Err(unfit("a prompt takes text, images, links and text files")),
         }
     }

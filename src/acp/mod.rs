@@ -133,9 +133,12 @@ impl Editor {
                 "`cwd` must be the absolute path of a folder",
             ));
         }
-        let servers: Result<Vec<_>, _> =
-            servers.into_iter().map(|it| content::server(it, &folder)).collect();
-        self.node.host_mcp_servers(servers?).map_err(fault)?;
+        let usable = servers.into_iter().filter_map(|it| {
+            content::server(it, &folder)
+                .inspect_err(|why| tracing::warn!("passed over: {}", why.message))
+                .ok()
+        });
+        self.node.host_mcp_servers(usable).map_err(fault)?;
         let setup = NewRun { workspace: Some(folder.clone()), ..self.setup.clone() };
         let session = Arc::new(Session::new(
             Conversation::open(self.node.clone(), run, setup),
@@ -151,11 +154,11 @@ impl Editor {
         request: LoadSessionRequest,
         connection: Connection,
     ) -> Result<LoadSessionResponse, Fault> {
-        let run = self
-            .node
-            .log()
-            .find(&request.session_id.0)
-            .await
+        // A session that has had no prompt is not in the log, and loads empty.
+        let run = request
+            .session_id
+            .0
+            .parse::<RunId>()
             .ok()
             .filter(|it| *it.to_string() == *request.session_id.0);
         let run = run.ok_or_else(|| no_such_session(&request.session_id))?;

@@ -44,6 +44,11 @@ class Editor:
     async def load(self, folder: str, session: str) -> Any:
         return await self.agent.load_session(cwd=folder, session_id=session, mcp_servers=[])
 
+    async def attach(self, session: str, uri: str) -> Any:
+        blob = schema.BlobResourceContents(uri=uri, blob="AAEC")
+        words = schema.TextContentBlock(type="text", text="say look")
+        return await self.agent.prompt(session_id=session, prompt=[words, schema.EmbeddedResourceContentBlock(type="resource", resource=blob)])
+
     async def prompt(self, session: str, text: str, choice: str | None = None, cancel_at: str | None = None) -> Any:
         """With `cancel_at`, it cancels once that file exists."""
         self.choice = choice

@@ -93,6 +93,24 @@ fn an_editor_prompts_permits_cancels_and_loads() {
 }
 
 #[test]
+fn a_session_outlasts_an_unfit_server_having_no_prompt_and_a_blob() {
+    let world = world();
+    let server = json!({ "name": "odd", "command": "true", "args": [], "env": [{ "name": "my-var", "value": "1" }] });
+    let mut ask = start(&world);
+    ask(json!(["initialize", 1]));
+    let id = ask(json!(["new", world.workspace, [server]]))["result"]["sessionId"].take();
+    drop(ask);
+
+    let mut ask = start(&world);
+    ask(json!(["initialize", 1]));
+    assert_eq!(ask(json!(["load", world.workspace, id]))["error"], Value::Null);
+    assert_has(
+        &said(&ask(json!(["attach", id, "file:///a.zip"]))),
+        &["look", "a.zip was attached"],
+    );
+}
+
+#[test]
 fn the_editors_mcp_servers_are_used_beside_a_server_and_their_keys_are_not_recorded() {
     let world = world();
     world.configure("approvals.ask = ['mcp__*']");
