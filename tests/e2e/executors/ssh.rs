@@ -70,6 +70,16 @@ fn a_host_or_user_that_cannot_be_trusted_is_refused_before_the_model_is_asked() 
 }
 
 #[test]
+fn too_many_refused_keys_are_not_offered_again() {
+    let world = On::Ssh.scripted(vec![]);
+    let file = |name| world.sshd().folder.join(name);
+    world.write(file("sshd_config"), world.read(file("sshd_config")) + "MaxAuthTries 1\n");
+    world.write(file("key.pub"), "");
+    assert_has(&world.kiroku(&["run", "go"]).exits(1).stderr, &["Too many", "IdentitiesOnly"]);
+    assert_eq!(world.sshd().connections(), 1);
+}
+
+#[test]
 fn connections_are_shared_within_a_servers_own_limit() {
     let world = On::Ssh.host(obedient());
     let settings = world.sshd().folder.join("sshd_config");

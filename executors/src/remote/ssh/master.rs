@@ -33,7 +33,11 @@ const OPTIONS: &[&str] = &[
 ];
 
 /// What ssh says when trying again will not help, with the way out.
-const HOPELESS: [(&str, &str); 5] = [
+const HOPELESS: [(&str, &str); 6] = [
+    (
+        "Too many authentication failures",
+        "name the key with `IdentityFile`, and set `IdentitiesOnly yes`, in your SSH settings",
+    ),
     ("Host key verification failed", "connect once with `ssh` yourself, and check the host's key"),
     (
         "Permission denied",
