@@ -194,3 +194,22 @@ fn seconds(wait: Duration) -> String {
         whole => whole.to_string(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn without_setsid_a_program_still_gets_its_input() {
+        let script = format!(
+            "PATH=\n{}\necho a | apart /bin/cat; echo b | detach /bin/cat",
+            super::PROCESSES
+        );
+        for shell in ["/bin/sh", "/bin/bash"] {
+            let output = std::process::Command::new(shell)
+                .args(["-c", &script])
+                .current_dir("/")
+                .output()
+                .unwrap();
+            assert_eq!(output.stdout, b"a\nb\n", "{shell}");
+        }
+    }
+}

@@ -10,8 +10,9 @@ if command -v setsid >/dev/null; then
     apart() { setsid "$@"; }
     detach() { setsid setsid "$@"; }
 else
-    apart() (set -m; "$@" <&0 & wait $!)
-    detach() (set -m; "$@" <&0 &)
+    # Dash takes a job's input away before it looks at `<&0`.
+    apart() (set -m 2>/dev/null; "$@" <&7 7<&- & wait $!) 7<&0
+    detach() (set -m 2>/dev/null; "$@" <&7 7<&- &) 7<&0
 fi
 
 # It starts no process, so it works when the command has used them all up.
