@@ -111,7 +111,10 @@ fn host_of(setup: &Setup) -> String {
         let rootless =
             setup.variable("XDG_RUNTIME_DIR").map(|it| Path::new(it).join("docker.sock"));
         let desktop = setup.user_home().map(|home| home.join(".docker/run/docker.sock"));
-        let mut sockets = [Some(SOCKET.into()), rootless, desktop].into_iter().flatten();
+        let podman = [setup.variable("XDG_RUNTIME_DIR"), Some("/run")]
+            .map(|it| Some(Path::new(it?).join("podman/podman.sock")));
+        let mut sockets =
+            [Some(SOCKET.into()), rootless, desktop].into_iter().chain(podman).flatten();
         format!("unix://{}", sockets.find(|it| it.exists()).unwrap_or(SOCKET.into()).display())
     })
 }
