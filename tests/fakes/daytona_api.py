@@ -115,6 +115,7 @@ class Sandbox:
         self.ready_at = time.monotonic() + 0.05
         self.machine = Machine(ROOT / self.id)
         self.machine.boot(order)
+        self.changing = threading.Lock()
         self.tokens: dict[str, float] = {}
         self.processes: dict[str, Process] = {}
 
@@ -181,10 +182,12 @@ def manage(method: str, sandbox: Sandbox, action: str, body: Json) -> Json:
         return conform("api.SandboxLifecyclePolicy", {"id": sandbox.id, "lifecycle_policy": policy})
     elif method == "POST" and action in changes:
         before, after, change = changes[action]
-        if sandbox.status != before or not sandbox.order.get("persistent"):
-            raise Refusal(409, "CONFLICT")
-        sandbox.status = after
-        change()
+        # A resume that overtook the signals of a pause would leave processes stopped for ever.
+        with sandbox.changing:
+            if sandbox.status != before or not sandbox.order.get("persistent"):
+                raise Refusal(409, "CONFLICT")
+            sandbox.status = after
+            change()
     else:
         raise Refusal(404, "NOT_FOUND")
     return {"id": sandbox.id, "status": sandbox.status}

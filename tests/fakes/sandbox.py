@@ -14,6 +14,8 @@ from typing import Any, Iterator, Sequence
 class Machine:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        # One may have dropped its environment, and so its mark, between being found and being stopped.
+        self.stopped: set[int] = set()
 
     def boot(self, order: dict[str, Any]) -> None:
         (self.folder / "home").mkdir(parents=True)
@@ -34,7 +36,8 @@ class Machine:
                     yield int(environment.parent.name)
 
     def signal(self, number: signal.Signals) -> bool:
-        found = list(self.processes())
+        found = {*self.processes(), *self.stopped}
+        self.stopped = found if number == signal.SIGSTOP else set()
         for process in found:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(process, number)
