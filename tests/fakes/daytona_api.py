@@ -1,8 +1,8 @@
-"""Daytona's API, version 2, with sandboxes on this machine: daytona_api.py FOLDER KEY [--validate] [--flaky]
+"""Daytona's API, version 2, with sandboxes on this machine: daytona_api.py FOLDER KEY [--validate] [--flaky] [--capped]
 
 It prints its URL. `--validate` holds every body, in and out, against the SDK's own models.
 `--flaky` loses its first answer to a create, lets each sandbox token do only a few things, and gives
-the toolbox's URL in its other form.
+the toolbox's URL in its other form. `--capped` cuts lifetimes to an hour, as a plan may.
 """
 
 from __future__ import annotations
@@ -53,6 +53,11 @@ def conform(model: str, body: Json, known: set[str] | None = None) -> Json:
         if unknown or "unknown_default_open_api" in repr(parsed):
             raise Refusal(400, "BAD_REQUEST", f"{name} does not take {unknown or body}")
     return body
+
+
+def granted(wanted: Json) -> Json:
+    cut = {"timeout_seconds": min(wanted.get("timeout_seconds", 3600), 3600)} if "--capped" in sys.argv else {}
+    return {**wanted, **cut, "timeout_at": NOW, "wake_on_request": False}
 
 
 class Process:
@@ -130,7 +135,8 @@ class Sandbox:
     def describe(self) -> Json:
         sizes = {"class": "linux", "cores_max": 2, "cpu": 1, "disk_mib": 1024, "memory_mib": 1024}
         place = {"port_map": [], "region_id": "earth", "toolbox_proxy_url": f"{URL}/toolbox" + ("/{sandbox_id}" if FLAKY else "")}
-        return conform("api.Sandbox", {"id": self.id, "name": self.id, "status": self.state(), **sizes, **place})
+        life = {"status": self.state(), "lifecycle_policy": granted(self.order.get("lifecycle_policy", {}))}
+        return conform("api.Sandbox", {"id": self.id, "name": self.id, **life, **sizes, **place})
 
 
 sandboxes: dict[str, Sandbox] = {}
@@ -178,7 +184,7 @@ def manage(method: str, sandbox: Sandbox, action: str, body: Json) -> Json:
         return conform("api.SandboxAccessToken", token)
     elif (method, action) == ("PATCH", "lifecycle-policy"):
         conform("api.UpdateSandboxLifecyclePolicyRequest", body, LIFECYCLE)
-        policy = {**body, "wake_on_request": False}
+        policy = granted(body)
         return conform("api.SandboxLifecyclePolicy", {"id": sandbox.id, "lifecycle_policy": policy})
     elif method == "POST" and action in changes:
         before, after, change = changes[action]

@@ -35,6 +35,8 @@ pub struct ExecutorSettings {
     pub processes: Option<NonZeroU32>,
     /// How long an unused sandbox is kept. With 0 it is removed after each turn.
     pub idle_seconds: Option<u32>,
+    /// How long after its run's last turn Daytona deletes a sandbox; a week by default.
+    pub lifetime_seconds: Option<NonZeroU32>,
     /// As `ssh` takes it: a name from its settings, `user@host`, or `ssh://user@host:port`.
     pub host: Option<String>,
     /// A file in place of `~/.ssh/config`.
@@ -107,7 +109,7 @@ impl ExecutorKind {
             Self::Ssh => &["host", "ssh_config", "workdir"],
             Self::Apptainer => &["read", "write", "image", "idle_seconds"],
             Self::Modal => &["image", "workdir", "memory_mib", "cpus", "idle_seconds", "python", "app"],
-            Self::Daytona => &["image", "workdir", "memory_mib", "cpus", "idle_seconds", "api_url", "api_key_env"],
+            Self::Daytona => &["image", "workdir", "memory_mib", "cpus", "idle_seconds", "api_url", "api_key_env", "lifetime_seconds"],
         }
     }
 }

@@ -119,3 +119,18 @@ fn doctor_says_what_a_cloud_executor_lacks() {
     modal.set("PYTHONPATH", &modal.user.display().to_string());
     assert_has(&modal.kiroku(&["doctor"]).exits(1).stdout, &["cannot import", "pip install modal"]);
 }
+
+#[test]
+fn a_daytona_sandbox_gets_its_cpus_in_cores_and_a_lifetime_that_is_cut_is_told() {
+    let mut world = On::Daytona.scripted(vec![sh("true")]);
+    let url = world.start_daytona(&["--capped"]);
+    world.reconfigure("api_url", &format!("'{url}'"));
+    world.reconfigure("cpus", "3");
+    assert_has(
+        &world.kiroku(&["run", "go"]).exits(0).stderr,
+        &["after 3600 s", "lifetime_seconds"],
+    );
+    assert_eq!(orders(&world, "daytona")[0]["cores_max"], 1.5);
+    world.reconfigure("lifetime_seconds", "3600");
+    assert!(!world.kiroku(&["run", "go"]).exits(0).stderr.contains("lifetime_seconds"));
+}

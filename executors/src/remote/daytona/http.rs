@@ -14,6 +14,7 @@ use crate::ExecutorError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_WAIT_SECONDS: u64 = 30;
 const MAX_BODY_BYTES: usize = 64 << 20;
 const ID_PLACEHOLDERS: [&str; 2] = ["{sandbox_id}", "{sandboxId}"];
 
@@ -90,6 +91,15 @@ pub(super) async fn send<T: DeserializeOwned>(request: RequestBuilder) -> Result
         body.extend_from_slice(&piece);
     }
     if !status.is_success() {
+        // Whoever tries again does so only after this.
+        let asked = response
+            .headers()
+            .get("retry-after")
+            .and_then(|it| it.to_str().ok()?.parse::<u64>().ok());
+        tokio::time::sleep(std::time::Duration::from_secs(
+            asked.unwrap_or(0).min(MAX_WAIT_SECONDS),
+        ))
+        .await;
         let Refusal { code, message } = serde_json::from_slice(&body).unwrap_or_default();
         let message = format!("{status} {}", clip(&message, 500));
         return Err(Failure { status: Some(status), code, message });
@@ -121,7 +131,11 @@ impl From<Failure> for ExecutorError {
             Some(401 | 403) => {
                 "; check the API key, which must be allowed to write and delete sandboxes"
             }
+            Some(400 | 422 | 429) if failure.message.contains("timeout") => {
+                "; set the executor's `lifetime_seconds` to what your plan allows"
+            }
             Some(429) if failure.code == "LIMIT_EXCEEDED" => "",
+            Some(501) => "",
             None | Some(408 | 409 | 429 | 500..) => return failure.for_now(),
             Some(_) => "",
         };

@@ -15,7 +15,9 @@ use reqwest::{Method, StatusCode};
 use serde::de::IgnoredAny;
 
 use self::http::{Endpoint, send};
-use self::wire::{AccessToken, Lifecycle, NetworkPolicy, NewSandbox, Sandbox, Status};
+use self::wire::{
+    AccessToken, Granted, Lifecycle, NetworkPolicy, NewSandbox, Renewed, Sandbox, Status,
+};
 use super::transport::{Heard, Layout, Plan, Tell, Transport};
 use crate::{ExecutorError, Setup};
 
@@ -23,7 +25,7 @@ const DEFAULT_KEY: &str = "DAYTONA_API_KEY";
 const DEFAULT_URL: &str = "https://api.daytona.com";
 
 /// From the last time that it was opened.
-const LIFETIME_SECONDS: u32 = 7 * 24 * 60 * 60;
+const DEFAULT_LIFETIME_SECONDS: u32 = 7 * 24 * 60 * 60;
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 const BOOT_POLL: Duration = Duration::from_millis(250);
 const MAX_KNOWN_TOOLBOXES: usize = 1000;
@@ -65,7 +67,8 @@ impl Daytona {
         let new = NewSandbox {
             labels: plan.labels().into(),
             image: settings.image.as_deref(),
-            cores_max: settings.cpus.map(|cpus| (cpus * 2.0).ceil() / 2.0),
+            // One of its cores is two CPUs.
+            cores_max: settings.cpus.map(|cpus| cpus.ceil() / 2.0),
             memory_max_mib: settings.memory_mib.map(u32::from),
             persistent: true,
             network_policy: (!settings.network).then_some(NetworkPolicy { block_all: true }),
@@ -137,11 +140,26 @@ impl Daytona {
 
 /// A sandbox that is paused keeps its files and processes.
 fn lifecycle(plan: &Plan) -> Lifecycle {
+    let lifetime = plan.setup.settings.lifetime_seconds.map_or(DEFAULT_LIFETIME_SECONDS, u32::from);
     Lifecycle {
-        idle_expiry_seconds: plan.idle_seconds().min(LIFETIME_SECONDS),
+        idle_expiry_seconds: plan.idle_seconds().min(lifetime),
         on_idle_timeout: "pause",
-        timeout_seconds: LIFETIME_SECONDS,
+        timeout_seconds: lifetime,
         on_timeout: "delete",
+    }
+}
+
+/// An organisation's plan may cap the lifetime, and its workspace then goes early.
+fn warn_if_cut_short(plan: &Plan, granted: Option<&Granted>, tell: Tell<'_>) {
+    let wanted = lifecycle(plan).timeout_seconds;
+    if let Some(Granted { timeout_seconds: Some(seconds), timeout_at }) = granted
+        && *seconds < i64::from(wanted)
+    {
+        let when = timeout_at.as_ref().map(|it| format!(", at {it}")).unwrap_or_default();
+        tell(format!(
+            "Daytona deletes this sandbox and its files after {seconds} s{when}, and not the {wanted} s of `{}`",
+            plan.setup.setting("lifetime_seconds")
+        ));
     }
 }
 
@@ -155,7 +173,7 @@ impl Transport for Daytona {
         &self,
         plan: &Plan,
         known: Option<&str>,
-        _: Tell<'_>,
+        tell: Tell<'_>,
     ) -> Result<String, ExecutorError> {
         if let Some(id) = known
             && self.wake(id).await?.is_ok()
@@ -165,11 +183,17 @@ impl Transport for Daytona {
                 &["sandboxes", id, "lifecycle-policy"],
                 &lifecycle(plan),
             );
-            send::<IgnoredAny>(renew).await?;
+            warn_if_cut_short(plan, send::<Renewed>(renew).await?.lifecycle_policy.as_ref(), tell);
             return Ok(id.to_owned());
         }
         let id = self.create(plan, known).await?;
-        if let Err(why) = self.wake(&id).await? {
+        let woken = self.wake(&id).await?;
+        warn_if_cut_short(
+            plan,
+            woken.as_ref().ok().and_then(|it| it.lifecycle_policy.as_ref()),
+            tell,
+        );
+        if let Err(why) = woken {
             // Otherwise its key would bring the same one back for ever.
             self.remove(plan, &id).await?;
             let why = why.unwrap_or_else(|| "it gives no reason".to_owned());

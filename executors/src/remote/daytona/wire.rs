@@ -38,6 +38,18 @@ pub(super) struct Sandbox {
     pub(super) status: Status,
     pub(super) toolbox_proxy_url: Option<String>,
     pub(super) error: Option<String>,
+    pub(super) lifecycle_policy: Option<Granted>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Renewed {
+    pub(super) lifecycle_policy: Option<Granted>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Granted {
+    pub(super) timeout_seconds: Option<i64>,
+    pub(super) timeout_at: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
