@@ -10,6 +10,7 @@ pub const PLACEHOLDER: &str = "[masked-secret:";
 
 /// Anything shorter is in all text, and is not masked.
 pub const MIN_SECRET_CHARS: usize = 4;
+const MIN_LINE_CHARS: usize = 12;
 
 #[derive(Default)]
 pub struct Masker {
@@ -36,7 +37,7 @@ impl Masker {
             let json = serde_json::Value::from(value).to_string();
             let escaped = json.get(1..json.len() - 1).filter(|escaped| *escaped != value);
             if value.chars().count() >= MIN_SECRET_CHARS {
-                let forms = escaped.into_iter().chain([value]);
+                let forms = escaped.into_iter().chain([value]).chain(encoded_lines(value));
                 secrets.extend(
                     forms.map(|form| Secret { name: name.to_owned(), value: form.to_owned() }),
                 );
@@ -80,6 +81,8 @@ impl Masker {
                 name,
                 "]",
             ]);
+            // So that the lines below it keep their numbers.
+            masked.extend(text.get(place.clone()).unwrap_or_default().matches('\n'));
             done = place.end;
         }
         (masked + text.get(done..).unwrap_or_default()).into()
@@ -146,6 +149,16 @@ impl Masker {
     }
 }
 
+/// The body of a key that spans lines, which `grep` and `head` show a line at a time.
+fn encoded_lines(value: &str) -> impl Iterator<Item = &str> {
+    let lines = value.split(['\n', '\r', '"']).flat_map(|it| it.split("\\n")).map(str::trim);
+    lines.filter(move |line| {
+        (line.len() >= MIN_LINE_CHARS && line.len() < value.len())
+            && line.chars().all(|it| it.is_ascii_alphanumeric() || "+/=".contains(it))
+            && line.contains(|it: char| it.is_ascii_uppercase() || it.is_ascii_digit())
+    })
+}
+
 /// Masks text that arrives in pieces, by holding back what may turn out to be a secret.
 #[derive(Default)]
 pub struct StreamMasker {
@@ -171,6 +184,17 @@ mod tests {
 
     const ONE: &str = "sk-語語-0123456789";
     const TWO: &str = "6789-\"quoted\"-XYZ";
+
+    #[test]
+    fn a_key_over_several_lines_is_masked_in_each_and_keeps_their_count() {
+        let key = "-----BEGIN KEY-----\nMIIEvQIBADANBgkq+/\n-----END KEY-----";
+        let masker = Masker::new([("PEM", key)]).unwrap();
+        assert_eq!(masker.mask(&format!("{key}\nnext")), "[masked-secret:PEM]\n\n\nnext");
+        assert_eq!(
+            masker.mask("1:-----BEGIN KEY-----\n2:MIIEvQIBADANBgkq+/"),
+            "1:-----BEGIN KEY-----\n2:[masked-secret:PEM]"
+        );
+    }
 
     fn masker() -> Masker {
         Masker::new([("ONE", ONE), ("TWO", TWO), ("SHORT", "ord")]).unwrap()
