@@ -12,7 +12,7 @@ use kiroku_tools::mcp::variables_in;
 use super::SettingsError;
 use super::credentials::header_texts;
 
-const TELLING_WORDS: [&str; 11] = [
+const TELLING_WORDS: [&str; 13] = [
     "APIKEY",
     "AUTHORIZATION",
     "CREDENTIALS",
@@ -22,6 +22,8 @@ const TELLING_WORDS: [&str; 11] = [
     "PASSWD",
     "PASSWORD",
     "PAT",
+    "PW",
+    "PWD",
     "SECRET",
     "TOKEN",
 ];
@@ -75,7 +77,7 @@ pub(super) fn masker(
     granted.extend(templates.iter().flat_map(|(_, text)| variables_in(text)));
     // A key may stand in a server's settings as it is, as when they were pasted from another client's.
     let pasted = templates.iter().filter(|(name, text)| {
-        !text.contains("${") && (has_word(name, &TELLING_WORDS) || has_word(name, &HEADER_WORDS))
+        !text.contains("${") && (has_telling_name(name) || has_word(name, &HEADER_WORDS))
     });
     let pasted = pasted.map(|(name, text)| (*name, text.strip_prefix("Bearer ").unwrap_or(text)));
 
@@ -83,7 +85,7 @@ pub(super) fn masker(
     let all = variables.iter().chain(dotenv).map(|(name, value)| (name.as_str(), value.as_str()));
     let mut secrets = vec![];
     for (name, value) in all.map(|(name, value)| (name, value.trim())) {
-        let (length, is_telling) = (value.chars().count(), has_word(name, &TELLING_WORDS));
+        let (length, is_telling) = (value.chars().count(), has_telling_name(name));
         let is_entrusted = dotenv.contains_key(name) || granted.contains(&name);
         let is_listed = settings.secrets.iter().any(|it| it.as_str() == name);
         let is_stand_in = length == 1 || NO_KEYS.contains(&value.to_lowercase().as_str());
@@ -147,11 +149,14 @@ pub(crate) fn project_secrets(text: &str) -> Vec<(String, String)> {
             None if is_plain => None,
             None => {
                 let has_token = value.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random);
-                ((has_word(&name, &TELLING_WORDS) && is_long) || has_token).then_some((name, value))
+                ((has_telling_name(&name) && is_long) || has_token).then_some((name, value))
             }
         }
     };
-    super::dotenv::entries(text).into_iter().filter_map(|it| secret(it.variable?)).collect()
+    // A key that is commented out is often still live.
+    let comments = text.lines().filter(|line| line.trim_start().starts_with('#'));
+    let texts = comments.map(|line| line.trim_start_matches(['#', ' ', '\t'])).chain([text]);
+    texts.flat_map(super::dotenv::entries).filter_map(|it| secret(it.variable?)).collect()
 }
 
 /// Whether it names such a file, or has a line like one's.
@@ -187,8 +192,16 @@ fn templates(server: &McpSettings) -> impl Iterator<Item = (&str, String)> {
     env.chain(headers).chain(server.url.iter().chain(&server.args).map(|text| ("", text.clone())))
 }
 
+/// Also where words run together, as in `PGPASSWORD` and `privateKey`.
+fn has_telling_name(name: &str) -> bool {
+    let capitals = name.to_uppercase();
+    let ends_so = TELLING_WORDS.iter().any(|word| word.len() > 4 && capitals.ends_with(word));
+    name != "PWD" && (has_word(name, &TELLING_WORDS) || ends_so || name.ends_with("Key"))
+}
+
 fn has_word(name: &str, words: &[&str]) -> bool {
-    name.split(['_', '-']).any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
+    name.split(|it: char| !it.is_alphabetic())
+        .any(|word| words.iter().any(|known| word.eq_ignore_ascii_case(known)))
 }
 
 fn looks_like_key(value: &str) -> bool {
@@ -243,6 +256,18 @@ mod tests {
         for (name, _, value, is_secret) in cases {
             assert_eq!(masker.finds_secret(value), is_secret, "{name}");
         }
+    }
+
+    #[test]
+    fn a_projects_secrets_are_found_under_any_spelling_and_in_comments() {
+        let names =
+            ["PGPASSWORD", "MYSQL_PWD", "DB_PW", "jwtSecret", "privateKey", "KEY2", "# OLD_TOKEN"];
+        let others = ["MAX_TOKENS", "MONKEY", "PUBLIC_KEY", "# NOTE"];
+        let text = names.iter().chain(&others).map(|name| format!("{name}=made-up-value\n"));
+        let mut found: Vec<_> =
+            project_secrets(&text.collect::<String>()).into_iter().map(|it| it.0).collect();
+        found.rotate_left(1);
+        assert_eq!(found, names.map(|it| it.trim_start_matches("# ")));
     }
 
     #[test]

@@ -76,7 +76,7 @@ impl Registry {
         if entry.effect != EffectClass::ReadOnly && arguments.to_string().contains(PLACEHOLDER) {
             return Err(refuse(&format!(
                 "it holds a {PLACEHOLDER}…] placeholder, which stands for a masked secret and would overwrite \
-                 the real value. Change only the parts without a secret, with `patch`"
+                 the real value. If you wrote none, a secret's value stood in that place. Change only the parts without a secret, with `patch`"
             )));
         }
         Ok((entry, arguments))
