@@ -40,3 +40,14 @@ fn input_that_is_open_and_silent_is_left_out_with_a_warning() {
     assert_has(&run.wait().exits(0).stderr, &["left out", "--stdin"]);
     assert_eq!(world.provider.last().texts("user"), ["go"]);
 }
+
+#[test]
+fn a_projects_secret_in_piped_text_is_masked() {
+    let world = World::scripted(vec![]);
+    world.write("api/.env", "TOKEN=made-up-0123456789\nNAME=shop\n");
+    in_shell(&world, "sed s/^/+/ api/.env | $0 run Review");
+    assert_eq!(
+        world.provider.last().texts("user"),
+        ["Review\n\n+TOKEN=[masked-secret:TOKEN]\n+NAME=shop"]
+    );
+}

@@ -38,7 +38,7 @@ pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
 pub use node::{
     COMMANDS, Control, Conversation, Files, Follower, Forgettable, Fork, Handoff, Heard, Installed,
     Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Resumption, Submitted, Taken, Tidings,
-    Token, Until, Update, WebhookRequest, command_in, import_hermes,
+    Token, Until, Update, WebhookRequest, command_in, import_hermes, mask_project_secrets,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};

@@ -71,13 +71,19 @@ impl Equipment {
 impl Turn {
     fn whole_prompt(&self) -> Result<String, Failure> {
         let piped = match self.prompt.as_str() {
-            "-" => return stdin::read_all(),
-            _ if self.stdin => stdin::read_all()?,
+            prompt if prompt == "-" || self.stdin => stdin::read_all()?,
             _ => stdin::read_if_piped()?,
         };
-        Ok(match piped.trim() {
-            "" => self.prompt.clone(),
-            _ => format!("{}\n\n{piped}", self.prompt),
+        let masked = || {
+            kiroku_runtime::mask_project_secrets(
+                &piped,
+                self.workspace.as_deref().unwrap_or(".".as_ref()),
+            )
+        };
+        Ok(match (self.prompt.as_str(), piped.trim()) {
+            ("-", _) => masked(),
+            (prompt, "") => prompt.to_owned(),
+            (prompt, _) => format!("{prompt}\n\n{}", masked()),
         })
     }
 

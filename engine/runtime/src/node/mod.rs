@@ -64,6 +64,7 @@ use kiroku_tools::{Registry, Rights};
 pub use library::{Installed, Library};
 pub use outbox::Post;
 pub use progress::{Control, Progress};
+pub use project_secrets::mask_project_secrets;
 pub use slash::{COMMANDS, command_in};
 use slash::{Response, Speaker};
 use tokio::sync::mpsc;

@@ -1,11 +1,13 @@
 //! The secrets in a workspace's own `.env` files. They are masked for its run alone, since anyone who
 //! can write such a file could otherwise blot out words for every run.
 
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use kiroku_executors::{Executor, FolderEntry};
+use kiroku_executors::Executor;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::decode;
 use tokio::sync::Mutex;
@@ -16,6 +18,7 @@ use crate::config::{may_show_project_secret, project_secrets};
 const MAX_DEPTH: usize = 4;
 const MAX_FOLDERS: usize = 1000;
 const MAX_FILES: usize = 100;
+const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_SECRETS: usize = 5000;
 /// A cancelled command's output must be masked too, but a sandbox that is down must not hold up the cancel.
 const AFTER_A_CANCEL: Duration = Duration::from_secs(3);
@@ -89,12 +92,31 @@ fn joined(secrets: &[(String, String)], known: Arc<Masker>) -> Arc<Masker> {
     own.and_then(|own| known.joined(&own)).map_or(known, Arc::new)
 }
 
-fn is_env_file(entry: &FolderEntry) -> bool {
-    let name = entry.name.to_string_lossy();
+/// For text that a program has made in this folder, such as a diff, and that nobody has read.
+pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
+    let mut walk = ignore::WalkBuilder::new(folder);
+    walk.standard_filters(false).max_depth(Some(MAX_DEPTH + 1));
+    let folders = AtomicUsize::new(0);
+    walk.filter_entry(move |entry| match entry.file_type().is_some_and(|it| it.is_dir()) {
+        true => {
+            is_searched(entry.file_name()) && folders.fetch_add(1, Ordering::Relaxed) < MAX_FOLDERS
+        }
+        false => is_env_file(entry.file_name()),
+    });
+    let files = walk.build().flatten().filter(|it| it.path().is_file()).take(MAX_FILES);
+    let contents = files.flat_map(|it| crate::read_past(it.path(), MAX_FILE_BYTES));
+    let secrets = contents.flat_map(|bytes| project_secrets(&decode(&bytes).text));
+    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
+}
+
+fn is_searched(folder: &OsStr) -> bool {
+    !NOT_SEARCHED.iter().any(|it| folder == *it)
+}
+
+fn is_env_file(name: &OsStr) -> bool {
+    let name = name.to_string_lossy();
     let is_named_so = name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars";
-    !entry.is_folder
-        && is_named_so
-        && !name.split(['.', '-', '_']).any(|word| SAMPLES.contains(&word))
+    is_named_so && !name.split(['.', '-', '_']).any(|word| SAMPLES.contains(&word))
 }
 
 /// Through the executor, so that it reaches just what a command would, wherever that runs.
@@ -110,12 +132,12 @@ async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, St
         for (folder, entries) in rest.iter().zip(listings) {
             let is_deepest = folder.components().count() >= root.components().count() + MAX_DEPTH;
             for entry in entries.unwrap_or_default() {
-                if is_env_file(&entry) && files.len() < MAX_FILES {
+                if !entry.is_folder && is_env_file(&entry.name) && files.len() < MAX_FILES {
                     files.push(folder.join(entry.name));
                 } else if entry.is_folder
                     && !is_deepest
                     && folders.len() < MAX_FOLDERS
-                    && !NOT_SEARCHED.iter().any(|it| entry.name == *it)
+                    && is_searched(&entry.name)
                 {
                     folders.push(folder.join(entry.name));
                 }
