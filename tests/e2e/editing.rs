@@ -60,8 +60,15 @@ fn what_only_looks_the_same_is_named() {
 
 #[test]
 fn write_file_overwrites_no_edit_that_the_model_has_not_seen() {
-    let looks =
-        [read("notes"), ("terminal", json!({ "command": "cat notes" })), write("notes", "a\nb\n")];
+    let run = |command: &str| ("terminal", json!({ "command": command }));
+    let looks = [
+        read("notes"),
+        read("link"),
+        run("cat notes"),
+        run("cat no*"),
+        run("mkdir a; cd a; cat ../notes; cd .."),
+        write("notes", "a\nb\n"),
+    ];
     for look in looks {
         let world = World::new(Provider::new(|request| {
             let calls: Vec<(String, Value)> =
@@ -77,9 +84,16 @@ fn write_file_overwrites_no_edit_that_the_model_has_not_seen() {
             world.kiroku(&["run", "--continue", "last", &calls.to_string()]).exits(0)
         };
         world.write("notes", "a\nb\n");
+        std::os::unix::fs::symlink("notes", world.workspace.join("link")).unwrap();
         world.kiroku(&["run", &json!([look]).to_string()]).exits(0);
         world.write("notes", "a\nb\nthe user's\n");
-        go_on(json!([patch("notes", "b", "c")]));
+        let first_line = ("read_file", json!({ "path": "notes", "limit": 1 }));
+        go_on(json!([
+            patch("notes", "b", "c"),
+            run("head -1 notes"),
+            run("cat notes | wc -l"),
+            first_line
+        ]));
         go_on(json!([write("notes", "new\n")]));
         assert_has(
             world.provider.results().last().unwrap(),

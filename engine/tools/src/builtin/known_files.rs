@@ -1,9 +1,11 @@
 //! What the model knows of each file, so that it writes over no change that it has not seen.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use globset::{Glob, GlobSet};
 use kiroku_executors::Command;
+use kiroku_schemas::text::decode;
 use kiroku_schemas::{Digest, shell};
 
 use crate::Invocation;
@@ -11,6 +13,7 @@ use crate::Invocation;
 /// Programs with which a model reads a file.
 const VIEWERS: [&str; 7] = ["cat", "head", "less", "more", "nl", "sed", "tail"];
 const MAX_FILES_A_COMMAND: usize = 20;
+const MAX_OTHER_PATHS: usize = 200;
 
 pub(super) type KnownFiles = BTreeMap<String, Digest>;
 
@@ -20,8 +23,43 @@ impl Invocation<'_> {
         [(self.key_of(path), Digest::of(bytes))].into()
     }
 
-    pub(super) fn has_changed_unseen(&self, path: &Path, bytes: &[u8]) -> bool {
+    /// For a result that has shown this much of them. A part may not be the one that has changed.
+    pub(super) async fn knowing_from(&self, path: &Path, bytes: &[u8], shown: &str) -> KnownFiles {
+        let is_whole = || {
+            let is_shown = |line: &str| shown.contains(line.trim());
+            bytes.len() <= 4 * shown.len()
+                && self.masker.mask(&decode(bytes).text).lines().all(is_shown)
+        };
+        match is_whole() || !self.has_unseen_change(path, bytes).await {
+            true => self.knowing(path, bytes),
+            false => KnownFiles::new(),
+        }
+    }
+
+    fn differs_from_known(&self, path: &Path, bytes: &[u8]) -> bool {
         self.known_files.get(&self.key_of(path)).is_some_and(|known| *known != Digest::of(bytes))
+    }
+
+    /// Also if the model knows the file only by another path, as through a link.
+    pub(super) async fn has_unseen_change(&self, path: &Path, bytes: &[u8]) -> bool {
+        if self.known_files.contains_key(&self.key_of(path)) {
+            return self.differs_from_known(path, bytes);
+        }
+        let others: Vec<_> =
+            self.known_files.keys().take(MAX_OTHER_PATHS).map(PathBuf::from).collect();
+        let mut unread = others.as_slice();
+        while !unread.is_empty() {
+            let contents = self.executor.read_some(unread).await;
+            let mut same = unread
+                .iter()
+                .zip(&contents)
+                .filter(|(_, it)| it.as_ref().is_ok_and(|it| it == bytes));
+            if same.any(|(other, _)| self.differs_from_known(other, bytes)) {
+                return true;
+            }
+            unread = unread.get(contents.len().max(1)..).unwrap_or_default();
+        }
+        false
     }
 
     fn key_of(&self, path: &Path) -> String {
@@ -29,7 +67,7 @@ impl Invocation<'_> {
     }
 
     /// Those that a command has shown, as with `cat FILE`.
-    pub(super) async fn files_shown_by(&self, command: &Command) -> KnownFiles {
+    pub(super) async fn files_shown_by(&self, command: &Command, output: &str) -> KnownFiles {
         let mut known = KnownFiles::new();
         if !VIEWERS.iter().any(|it| command.text.contains(it)) {
             return known;
@@ -45,11 +83,26 @@ impl Invocation<'_> {
                 _ => {}
             }
         }
-        for path in paths.iter().take(MAX_FILES_A_COMMAND) {
+        let mut files = vec![];
+        for path in paths.into_iter().take(MAX_FILES_A_COMMAND) {
+            files.extend(self.expanded(path).await);
+        }
+        for path in files.iter().take(MAX_FILES_A_COMMAND) {
             if let Ok(bytes) = self.executor.read(path).await {
-                known.extend(self.knowing(path, &bytes));
+                known.extend(self.knowing_from(path, &bytes, output).await);
             }
         }
         known
+    }
+
+    /// What a shell makes of a name such as `*.txt`.
+    async fn expanded(&self, path: PathBuf) -> Vec<PathBuf> {
+        let name =
+            path.file_name().and_then(|it| it.to_str()).filter(|it| it.contains(['*', '?', '{']));
+        let glob = name.and_then(|it| GlobSet::new([Glob::new(it).ok()?]).ok());
+        let Some((glob, folder)) = glob.zip(path.parent()) else { return vec![path] };
+        let entries =
+            self.executor.list_some(&[folder.to_owned()]).await.into_iter().flatten().flatten();
+        entries.filter(|it| glob.is_match(&it.name)).map(|it| folder.join(it.name)).collect()
     }
 }

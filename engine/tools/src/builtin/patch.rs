@@ -98,7 +98,7 @@ impl Tool for Patch {
             return refuse("that would change nothing".to_owned());
         }
         // A patch shows nothing of a change elsewhere in the file.
-        let is_known = !invocation.has_changed_unseen(&path, &before);
+        let is_known = !invocation.has_unseen_change(&path, &before).await;
         let known = if is_known { invocation.knowing(&path, &bytes) } else { Default::default() };
         invocation.executor.write(&path, bytes).await.map_err(Failure::at_file("patch", &path))?;
         let patched = text.replace(&old, &new);

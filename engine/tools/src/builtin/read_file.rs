@@ -82,6 +82,11 @@ impl Tool for ReadFile {
         if file.is_damaged() {
             page.push_str("[Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them, and `iconv` can convert the file.]\n");
         }
+        // One that takes several pages counts as read at its last.
+        let is_long = total > DEFAULT_LINES || text.len() > invocation.max_bytes / 2;
+        let is_read = next > total && (first == 1 || is_long);
+        let known =
+            if is_read { known } else { invocation.knowing_from(&path, &bytes, &page).await };
         Ok(Report::ok(page).with_known_files(known))
     }
 }

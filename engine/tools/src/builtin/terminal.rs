@@ -96,7 +96,7 @@ impl Tool for Terminal {
         let mut text = command_output::fitted(whole, &finished, invocation).await;
         let Finished { exit, shell, .. } = finished;
         let known_files = match exit {
-            Exit::Status(0) => invocation.files_shown_by(&command).await,
+            Exit::Status(0) => invocation.files_shown_by(&command, &text).await,
             _ => Default::default(),
         };
         let (outcome, ending) = describe(&exit, &command, invocation);

@@ -46,9 +46,11 @@ impl Tool for WriteFile {
             _ => (arguments.content.into_bytes(), ""),
         };
         // After a crash the file may hold this very write.
-        if before.is_some_and(|it| it != bytes && invocation.has_changed_unseen(&path, &it)) {
+        if let Some(before) = before.filter(|it| *it != bytes)
+            && invocation.has_unseen_change(&path, &before).await
+        {
             let why = "it has changed since you last read or wrote it, perhaps by the user's hand, and that \
-                       change would be lost. Read it again, and keep what is new";
+                       change would be lost. Read it again to its end, and keep what is new";
             return Err(Failure::cannot("write", &path)(why));
         }
         let known = invocation.knowing(&path, &bytes);
