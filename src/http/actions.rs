@@ -5,7 +5,7 @@ use std::path::Path;
 use kiroku_runtime::{Library, Node, Scope, Submitted, user_of};
 use kiroku_schemas::api::{Role, RunObject};
 use kiroku_schemas::audit::ForkObject;
-use kiroku_schemas::events::{Rating, RequestKind};
+use kiroku_schemas::events::{Decision, Rating, RequestKind};
 use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRun};
 use kiroku_schemas::{RunId, UserId};
 
@@ -76,7 +76,8 @@ impl Caller {
         &self,
         node: &Node,
         approval: &str,
-        answer: Answer,
+        decision: Option<Decision>,
+        text: String,
     ) -> Result<RunObject, Problem> {
         let id = node.log().find_approval(approval).await?;
         let open = node.log().run(id.run).await?.approvals;
@@ -85,7 +86,28 @@ impl Caller {
             open.iter().any(|it| it.call == id.call && it.kind == RequestKind::Question);
         self.require_admin_if(!is_question, "answer anything but an open question")?;
         self.require_say_in(node, id.run).await?;
-        Ok(node.answer(id, answer, self.actor.clone()).await?)
+        let is_approval = !is_question && open.iter().any(|it| it.call == id.call);
+        let is_refusal = Answer::refusal_in(&text).is_some();
+        let decision = match decision {
+            // A client may send `approve` with any words, since that also answers a question.
+            Some(Decision::Approve | Decision::Always) if is_approval && is_refusal => {
+                return Err(Problem::invalid(
+                    "the decision approves, but the text begins with a refusal; send `deny`, or other words",
+                ));
+            }
+            Some(decision) => decision,
+            None if is_approval => {
+                return Err(Problem::invalid(
+                    "this is a request for approval, and words are no consent; send a `decision`",
+                ));
+            }
+            None if text.is_empty() => {
+                return Err(Problem::invalid("send a `decision`, or a `text`"));
+            }
+            None if is_question => Decision::Approve,
+            None => return Err(id.not_open().into()),
+        };
+        Ok(node.answer(id, Answer { decision, text }, self.actor.clone()).await?)
     }
 
     pub(crate) async fn rate(

@@ -1,7 +1,7 @@
 use kiroku_runtime::RunFilter;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{ApprovalObject, RunObject};
-use kiroku_schemas::requests::Answer;
+use kiroku_schemas::events::Decision;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -26,6 +26,18 @@ pub(super) async fn list(call: Call<Page>) -> Result<Reply<Vec<ApprovalObject>>,
         .next_page(&call.uri, "before", next))
 }
 
+/// A person's answer to an approval or a question.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Answer {
+    /// Without one, the text can only answer a question.
+    decision: Option<Decision>,
+    /// The answer to a question, the reason for a denial, or the output of a workflow's `approve` step.
+    #[serde(default)]
+    text: String,
+}
+
 pub(super) async fn answer(call: Call<Wait, Answer>) -> Result<Reply<RunObject>, Problem> {
-    call.query.on(&call.node, call.caller.answer(&call.node, &call.id, call.body).await?).await
+    let Answer { decision, text } = call.body;
+    call.query.on(&call.node, call.caller.answer(&call.node, &call.id, decision, text).await?).await
 }

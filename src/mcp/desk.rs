@@ -9,7 +9,6 @@ use kiroku_runtime::{Error, Node};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::Decision;
-use kiroku_schemas::requests::Answer;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -91,14 +90,19 @@ impl Desk {
         });
     }
 
-    pub(super) async fn answer(&self, id: &str, answer: Answer) -> Result<RunObject, Problem> {
+    pub(super) async fn answer(
+        &self,
+        id: &str,
+        decision: Option<Decision>,
+        text: String,
+    ) -> Result<RunObject, Problem> {
         let run = self.node.log().find_approval(id).await?.run;
-        if answer.decision != Decision::Deny && self.node.is_direct_call(run).await? {
+        if decision != Some(Decision::Deny) && self.node.is_direct_call(run).await? {
             return Err(Problem::invalid(
                 "a client cannot approve a call that a client has made; the user can, with `kiroku approve`",
             ));
         }
-        let run = self.caller.answer(&self.node, id, answer).await?;
+        let run = self.caller.answer(&self.node, id, decision, text).await?;
         self.adopt(run.id);
         Ok(run)
     }

@@ -7,7 +7,6 @@ use kiroku_schemas::ChatId;
 use kiroku_schemas::chat::{ChatObject, Chatter, ChatterKind};
 use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::events::Decision;
-use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -377,6 +376,6 @@ async fn permissions_respond(
         Permission::AllowAlways => Decision::Always,
         Permission::Deny => Decision::Deny,
     };
-    let run = desk.answer(&id, Answer { decision, text: String::new() }).await?.id;
+    let run = desk.answer(&id, Some(decision), String::new()).await?.id;
     found(json!({ "resolved": true, "approval_id": id, "decision": permission }), Some(run))
 }

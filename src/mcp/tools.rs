@@ -9,7 +9,7 @@ use kiroku_runtime::{Node, RunFilter};
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::events::{Decision, MessageMode, RunEvent, ToolOutcome};
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
+use kiroku_schemas::requests::{NewMessage, NewRun};
 use kiroku_schemas::settings::ExposedTool;
 use kiroku_schemas::{RunId, Version};
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
@@ -288,7 +288,8 @@ async fn list_approvals(desk: Desk, _: ListApprovals, _: CancellationToken) -> O
 #[serde(deny_unknown_fields)]
 struct AnswerApproval {
     id: String,
-    decision: Decision,
+    /// Leave it out to answer a question.
+    decision: Option<Decision>,
     /// The answer to a question, or the reason for a denial.
     #[serde(default)]
     text: String,
@@ -299,7 +300,7 @@ async fn answer_approval(
     AnswerApproval { id, decision, text }: AnswerApproval,
     _: CancellationToken,
 ) -> Outcome {
-    about(desk.answer(&id, Answer { decision, text }).await?)
+    about(desk.answer(&id, decision, text).await?)
 }
 
 fn exposed(node: &Node, tool: ExposedTool) -> Option<Tool> {

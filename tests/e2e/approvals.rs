@@ -223,5 +223,10 @@ fn an_answer_in_words_approves_no_call() {
         assert_has(&world.kiroku(&["answer", "last", words]).exits(2).stderr, &["kiroku deny"]);
     }
     world.kiroku(&["resume", "last"]).exits(3);
-    assert!(!world.has("made"));
+    let (server, waiting) = (world.serve(), world.json(&["approvals"]));
+    let path = format!("/v1/approvals/{}", waiting[0]["id"].as_str().unwrap());
+    for body in [json!({ "text": "yes" }), json!({ "decision": "approve", "text": "No, do not" })] {
+        server.post(&path, body).is(422);
+    }
+    assert_eq!((world.json(&["approvals"]), world.has("made")), (waiting, false));
 }

@@ -32,7 +32,7 @@ fn of_several_answers_to_one_question_only_the_one_that_holds_is_acknowledged() 
         // In every other round they all say the same.
         let text = |number| format!("answer {}", number * (round % 2));
         let statuses = at_once(4, |number| {
-            server.post(&path, json!({ "decision": "approve", "text": text(number) })).status
+            server.post(&path, json!({ "decision": (number % 2 == 0).then_some("approve"), "text": text(number) })).status
         });
         let winner = statuses.iter().position(|it| *it == 200).unwrap();
         assert_eq!(statuses.iter().filter(|it| **it == 409).count(), 3, "{statuses:?}");
