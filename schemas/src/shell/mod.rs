@@ -14,25 +14,32 @@ const KEYWORDS: [&str; 12] =
     ["!", "{", "}", "do", "done", "elif", "else", "fi", "if", "then", "until", "while"];
 const SHELLS: [&str; 5] = ["bash", "dash", "ksh", "sh", "zsh"];
 
+const MAX_OWN_ARGUMENTS: usize = 3;
+
 const SSH_OPTIONS: &[&str] = &["-F", "-J", "-L", "-R", "-i", "-l", "-o", "-p"];
 
 /// Programs that run another, each with those of its options that take a value.
-const WRAPPERS: [(&str, &[&str]); 16] = [
+const WRAPPERS: [(&str, &[&str]); 21] = [
     ("builtin", &[]),
     ("busybox", &[]),
+    ("chronic", &[]),
     ("command", &[]),
     ("doas", &["-u"]),
     ("env", &["-C", "-u"]),
     ("exec", &["-a"]),
+    ("flock", &["-E", "-w"]),
     ("ionice", &["-c", "-n"]),
     ("nice", &["-n"]),
     ("nohup", &[]),
     ("watch", &["-n"]),
     ("setsid", &[]),
     ("stdbuf", &["-e", "-i", "-o"]),
+    ("strace", &["-e", "-o", "-s"]),
     ("sudo", &["-g", "-u"]),
     ("time", &["-f", "-o"]),
     ("timeout", &["-k", "-s"]),
+    ("unbuffer", &[]),
+    ("unshare", &[]),
     ("xargs", &["-I", "-L", "-P", "-a", "-d", "-n"]),
 ];
 
@@ -68,6 +75,16 @@ pub fn parts(command: &str) -> Result<Vec<Part>, TooDeep> {
 fn add_text(text: &str, depth: usize, parts: &mut Vec<Part>) -> Result<(), TooDeep> {
     let (script, first) = (syntax::read(text, depth)?, parts.len());
     script.commands.iter().try_for_each(|words| add_words(words, depth, parts))?;
+    let wrapped = script
+        .commands
+        .iter()
+        .filter(|it| it.first().is_some_and(|name| script.wrappers.contains(name)));
+    for words in wrapped {
+        // It may take a few for itself, as in `retry 3 git push`.
+        (1..=MAX_OWN_ARGUMENTS + 1)
+            .filter_map(|start| words.get(start..))
+            .try_for_each(|it| add_words(it, depth + 1, parts))?;
+    }
     let own = parts.get(first..).unwrap_or_default();
     if !own.iter().any(runs_its_input) {
         return Ok(());
@@ -128,10 +145,16 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<()
     let words: Words = [name.to_owned()].into_iter().chain(arguments.iter().cloned()).collect();
     parts.push(Part { spellings: [words.join(" "), written], words, quoted });
 
+    let takes_text =
+        ["flock", "runuser", "script", "su"].contains(&program) || SHELLS.contains(&program);
+    let mut from_flag = arguments.iter().skip_while(|word| !has_flag(word, 'c'));
+    if let Some(script) = from_flag.find(|word| !word.starts_with('-')).filter(|_| takes_text) {
+        add_text(script, depth + 1, parts)?;
+    }
     if let Some((_, valued)) = WRAPPERS.iter().find(|(wrapper, _)| *wrapper == program) {
         let inner = after_options(arguments, valued);
         add_words(
-            inner.get(usize::from(program == "timeout")..).unwrap_or_default(),
+            inner.get(usize::from(matches!(program, "flock" | "timeout"))..).unwrap_or_default(),
             depth + 1,
             parts,
         )
@@ -140,11 +163,6 @@ fn add_words(words: &[String], depth: usize, parts: &mut Vec<Part>) -> Result<()
         add_text(&remote.join(" "), depth + 1, parts)
     } else if program == "trap" {
         arguments.first().map_or(Ok(()), |script| add_text(script, depth + 1, parts))
-    } else if SHELLS.contains(&program) || program == "su" {
-        let mut from_flag = arguments.iter().skip_while(|word| !has_flag(word, 'c'));
-        from_flag
-            .find(|word| !word.starts_with('-'))
-            .map_or(Ok(()), |script| add_text(script, depth + 1, parts))
     } else if program == "eval" {
         add_text(&arguments.join(" "), depth + 1, parts)
     } else if program == "find" {

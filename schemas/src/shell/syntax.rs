@@ -25,6 +25,8 @@ pub(super) struct Script {
     pub(super) commands: Vec<Words>,
     /// Here-documents and here-strings.
     pub(super) documents: Vec<String>,
+    /// Functions that may run their arguments, as a `retry` does.
+    pub(super) wrappers: Vec<String>,
 }
 
 pub(super) fn read(text: &str, depth: usize) -> Result<Script, TooDeep> {
@@ -103,6 +105,11 @@ impl Script {
                             .extend(words(field(node, "destination").get(1..).unwrap_or_default()));
                         command.extend(words(&field(node, "argument")));
                     }
+                }
+                "function_definition"
+                    if ["$@", "$*", "${@"].iter().any(|it| source(node, text).contains(it)) =>
+                {
+                    self.wrappers.extend(words(&field(node, "name")))
                 }
                 "heredoc_body" => self.documents.push(source(node, text).to_owned()),
                 "herestring_redirect" => {
