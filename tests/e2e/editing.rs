@@ -114,14 +114,28 @@ fn globs_are_taken_as_models_write_them() {
                 ["./docs/*.md", &absolute, "./docs/a.md", "app/[id]/page.tsx", "**/[id]/*.tsx"]
                     .map(|it| json!({ "pattern": it, "target": "files" }));
             let within = json!({ "pattern": "x", "path": "docs", "file_glob": "./docs/*.md", "output_mode": "files_only" });
-            Reply::Call(names.into_iter().chain([within]).map(|it| ("search_files", it)).collect())
+            let lists = ["!*.md", "*.tsx, b.md"]
+                .map(|it| json!({ "pattern": "x", "file_glob": it, "output_mode": "files_only" }));
+            Reply::Call(
+                names
+                    .into_iter()
+                    .chain([within])
+                    .chain(lists)
+                    .map(|it| ("search_files", it))
+                    .collect(),
+            )
         }
         _ => say("done"),
     }));
-    ["docs/a.md", "b.md", "app/[id]/page.tsx"].into_iter().for_each(|path| world.write(path, "x"));
+    ["docs/a.md", "docs/deep/c.md", "b.md", "app/[id]/page.tsx"]
+        .into_iter()
+        .for_each(|path| world.write(path, "x"));
     world.kiroku(&["run", world.workspace.to_str().unwrap()]).exits(0);
     let (note, page) = ("docs/a.md", "app/[id]/page.tsx");
-    assert_eq!(world.provider.results(), [note, note, note, page, page, note]);
+    assert_eq!(
+        world.provider.results(),
+        [note, note, note, page, page, note, page, "app/[id]/page.tsx\nb.md"]
+    );
 }
 
 #[test]

@@ -90,7 +90,7 @@ impl Tool for SearchFiles {
             }
         };
         let root = arguments.path.map(|path| invocation.locate(&path));
-        let anchor = || globs.iter().find_map(|glob| glob.anchor.clone());
+        let anchor = || globs.iter().find_map(PathGlob::root);
         let root = root.or_else(anchor).unwrap_or_else(|| invocation.locate("."));
         let limit = arguments.limit.unwrap_or(DEFAULT_RESULTS);
         let mut search = Search {
