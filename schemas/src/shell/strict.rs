@@ -9,8 +9,10 @@ use crate::text::with_insertions;
 /// An old `sh` has no `pipefail`.
 const OPTIONS: &str = "(set -o pipefail) 2>/dev/null && set -o pipefail; set -e; ";
 
-/// Each stage of a pipeline has a shell of its own, so these traps end with it.
-const BEFORE_WRITER: &str = "{ trap 'exit 0' PIPE; trap '[ $? != 141 ] || exit 0' EXIT; ";
+/// Each stage of a pipeline has a shell of its own, so these traps end with it. `xargs` reports any signal as 125,
+/// and `read -t 0` succeeds on a pipe whose reader has gone.
+const BEFORE_WRITER: &str = "{ trap 'exit 0' PIPE; \
+    trap 'case $? in 141) exit 0;; 125) ! read -t 0 <&1 2>/dev/null || exit 0;; esac' EXIT; ";
 const AFTER_WRITER: &str = "; }";
 
 /// Every command stays on its line.
@@ -61,6 +63,8 @@ mod tests {
             ("cat /missing | wc -c; echo on", "0\n", 1),
             ("echo a | (exit 3) | cat; echo on", "", 3),
             ("seq 3 | while read -r n; do false; echo $n; done | cat", "", 1),
+            ("echo y | xargs yes | head -1; echo on", "y\non\n", 0),
+            ("(exit 125) | cat; echo on", "", 125),
             ("yes | head -1; echo on", "y\non\n", 0),
             ("yes | cat 2>&1 | head -1 && echo on", "y\non\n", 0),
             ("while :; do echo y; done | head -1", "y\n", 0),
