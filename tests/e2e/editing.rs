@@ -216,3 +216,13 @@ fn progress_bars_crowd_out_no_warning() {
     let world = World::scripted(vec![sh(&format!("{bar}; echo careful >&2; {bar}"))]);
     assert_eq!(world.results(), ["20000\ncareful\n20000\n[exit status 0]"]);
 }
+
+#[test]
+fn a_whole_number_may_have_a_point() {
+    let world = calling(
+        [json!(1.0), json!("1.0")]
+            .map(|it| ("read_file", json!({ "path": "a", "offset": 2.0, "limit": it }))),
+    );
+    world.write("a", "one\ntwo\n");
+    assert_eq!(world.results(), ["2|two\n"; 2]);
+}

@@ -31,6 +31,17 @@ pub(crate) fn coerce(arguments: &mut Value, validator: &Validator) {
     }
 }
 
+/// To a schema `2.0` is an integer, and to the program that takes it, it is not.
+pub(crate) fn make_whole(arguments: &mut Value, schema: &Value) {
+    for (name, value) in arguments.as_object_mut().into_iter().flatten() {
+        let kind = schema.get("properties").and_then(|it| it.get(name)?.get("type")?.as_str());
+        let number = value.as_f64().filter(|_| value.is_f64() && kind == Some("integer"));
+        if let Some(whole) = number.and_then(|it| it.to_string().parse::<i64>().ok()) {
+            *value = whole.into();
+        }
+    }
+}
+
 fn other_meaning(value: &Value) -> Option<Value> {
     match value {
         Value::String(text) if text == "True" || text == "False" => Some((text == "True").into()),

@@ -98,13 +98,12 @@ impl Schema {
         let mut value = self.parse(arguments)?;
         let compile = || jsonschema::validator_for(&self.strict).map_err(|error| error.to_string());
         let validator = self.validator.get_or_init(compile).as_ref().map_err(String::clone)?;
-        match validator.is_valid(&value) {
-            true if value.is_object() => return Ok(value),
-            true => {}
+        if !validator.is_valid(&value) {
             // Models write null for an argument that they mean to leave out.
-            false => drop_nulls(&mut value),
+            drop_nulls(&mut value);
+            coercion::coerce(&mut value, validator);
         }
-        coercion::coerce(&mut value, validator);
+        coercion::make_whole(&mut value, &self.offered);
         let complaints: Vec<String> = validator
             .iter_errors(&value)
             .take(MAX_COMPLAINTS)
