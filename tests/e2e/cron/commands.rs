@@ -144,3 +144,12 @@ fn replacing_a_paused_schedule_does_not_resume_it() {
     assert_has(&replaced.exits(0).stderr, &["stays paused", "cron resume job"]);
     assert_eq!(world.json(&["cron", "list"])[0]["status"], "paused");
 }
+
+#[test]
+fn tz_in_dotenv_is_the_zone_of_a_new_schedule() {
+    let world = World::scripted(vec![]);
+    world.write("../home/.env", "TZ=America/New_York");
+    let mut add = world.command(BINARY);
+    add.env_remove("TZ").args(["cron", "add", "0 9 * * *", "--prompt", "go", "--json"]);
+    assert_has(&Process::start(&mut add).wait().exits(0).stdout, &["America/New_York"]);
+}

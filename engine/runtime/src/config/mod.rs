@@ -172,6 +172,11 @@ impl Config {
         names.iter().filter(is_secret).cloned().collect()
     }
 
+    /// The time zone that `TZ` names, which may stand in `.env`.
+    pub fn zone(&self) -> Option<&str> {
+        self.variable("TZ").filter(|name| crate::zone_named(name).is_ok())
+    }
+
     pub(crate) fn admin_token(&self) -> Option<&str> {
         self.variable(TOKEN)
     }

@@ -81,7 +81,7 @@ impl Engine {
             return usage("the limit on lateness is at least 1s");
         }
         let Calendar { timing, zone_name: zone, .. } =
-            calendar_for(&new.schedule, new.tz.as_deref(), now)?;
+            calendar_for(&new.schedule, new.tz.as_deref().or(self.config.zone()), now)?;
         let (work, with_previous, warnings) = match (&new.prompt, &new.workflow) {
             (Some(prompt), None) if new.inputs.is_empty() => {
                 (Work::Prompt(prompt.clone()), new.with_previous, vec![])
