@@ -177,7 +177,8 @@ fn with_quotes(yaml: &str) -> String {
             entry.split_once(':').filter(|(key, _)| !key.contains([' ', '#', '\n']))?;
         // In these two, an open quote or bracket is a mistake that its author should hear of.
         let is_meant_as_yaml = ["name", "description"].contains(&key)
-            && value.trim_start().starts_with(['"', '\'', '[', '{']);
+            && value.trim_start().starts_with(['"', '\'', '[', '{'])
+            && !(goes_on_after_its_close(value) && read(entry).is_err());
         let words = value.split_whitespace().collect::<Vec<_>>().join(" ");
         let is_cut = key == "description" && !words.starts_with(['|', '>']) && value.contains(" #");
         // A value may be an alias for one of another entry.
@@ -189,6 +190,13 @@ fn with_quotes(yaml: &str) -> String {
     let entries =
         lines.chunk_by(|_, next| next.starts_with(char::is_whitespace)).map(<[_]>::concat);
     entries.map(|entry| mend(&entry).unwrap_or(entry)).collect()
+}
+
+/// As in `[beta] does this`.
+fn goes_on_after_its_close(value: &str) -> bool {
+    let pairs = [('"', '"'), ('\'', '\''), ('[', ']'), ('{', '}')];
+    let rest = |(open, close)| value.trim().strip_prefix::<char>(open)?.split_once::<char>(close);
+    pairs.into_iter().filter_map(rest).any(|(_, after)| !after.is_empty())
 }
 
 /// The validator reads a subset of YAML, and ends the front matter at the first `---` anywhere.
@@ -294,6 +302,14 @@ mod tests {
         ];
         for (text, line) in cases {
             assert_eq!(FrontMatter::parse(text.as_bytes()).unwrap_err().line, Some(line), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_description_may_begin_with_a_bracket_or_a_quotation() {
+        for description in ["[beta] does x: y", "\"Quoted\" start: and #more"] {
+            let text = format!("---\nname: a\ndescription: {description}\n---\nBody");
+            assert_eq!(FrontMatter::parse(text.as_bytes()).unwrap().description, description);
         }
     }
 
