@@ -82,13 +82,14 @@ fn decode(capture: &Capture, masker: &Masker) -> String {
     let text = |bytes| without_nul(&String::from_utf8_lossy(bytes));
     match capture.parts() {
         (whole, None) => masker.mask(&text(whole)).into_owned(),
-        (start, Some((omitted, end))) => format!(
-            "{}\n[{} omitted]\n{}",
+        // The start can be large, and `concat` copies it only once.
+        (start, Some((omitted, end))) => [
             // The cut may have split a character, too.
             masker.mask_head(text(start).trim_end_matches(char::REPLACEMENT_CHARACTER)),
-            count(omitted, "byte"),
+            format!("\n[{} omitted]\n", count(omitted, "byte")),
             masker.mask_tail(&text(end)),
-        ),
+        ]
+        .concat(),
     }
 }
 
