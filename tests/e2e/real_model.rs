@@ -38,6 +38,12 @@ fn a_real_model_makes_a_real_tool_call_and_answers_from_its_result_on_each_api()
     let server = Process::start(&mut server);
     wait_until("llama.cpp has loaded the model", || is_healthy(port).unwrap_or(false));
 
+    let listed = format!("base_url = 'http://127.0.0.1:{port}/v1', id = 'smol.gguf'");
+    world.configure(&format!("models.smol = {{ {listed}, params = {{ max_tokens = 1 }} }}"));
+    world.kiroku(&["run", "Hello", "--model", "smol"]);
+    assert_has(&world.kiroku(&["events", "last", "--json"]).stdout, &["\"context_window\":8192"]);
+
+    // The server does not list this id, so the model gets the usual tools.
     world.write("todo.txt", "feed the cat\n");
     for api in Api::ALL {
         let place =

@@ -96,12 +96,13 @@ fn listed(entry: &Value) -> Option<Listed> {
     let inputs = entry.pointer("/architecture/input_modalities").and_then(Value::as_array);
     let pricing = entry.get("pricing").filter(|_| entry.get("top_provider").is_some());
     let info = ModelInfo {
-        // Anthropic, OpenRouter, vLLM and Mistral.
+        // Anthropic, OpenRouter, vLLM, Mistral and llama.cpp.
         context_window: tokens(&[
             "/max_input_tokens",
             "/context_length",
             "/max_model_len",
             "/max_context_length",
+            "/meta/n_ctx",
         ]),
         max_output: tokens(&["/max_tokens", "/top_provider/max_completion_tokens"]),
         vision: (flag("/capabilities/image_input/supported").or(flag("/capabilities/vision")))
