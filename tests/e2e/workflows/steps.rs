@@ -312,12 +312,14 @@ steps:
   cut: { shell: yes | head -1 }
   look: { check: \"false; true\" }
   purge: { shell: touch reached, if: inputs.purge and inputs.target }
+  among: { shell: touch reached, if: 'inputs.purge not in [false] or not inputs.purge in [false]' }
+  equal: { shell: touch reached, if: 'inputs.purge is not eq(false) or inputs.purge is not false' }
 ",
     );
     let run = world.kiroku(&RUN).exits(0).json();
     assert_eq!(
         statuses(&run),
-        "lines=failed piped=failed cut=completed look=completed purge=skipped"
+        "lines=failed piped=failed cut=completed look=completed purge=skipped among=skipped equal=skipped"
     );
     assert!(!world.has("reached"));
 }

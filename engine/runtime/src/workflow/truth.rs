@@ -95,10 +95,11 @@ pub(super) fn with_filters(source: &str, is_expression: bool) -> String {
             Token::Eq | Token::Ne if is_boolean(Some(place + 1)) => {
                 additions.push((end, "|_boolean"))
             }
-            _ if keyword == "is"
-                && (is_boolean(Some(place + 1))
-                    || (matches!(token(Some(place + 1)), Some(Token::Ident("not")))
-                        && is_boolean(Some(place + 2)))) =>
+            _ if matches!(keyword, "is" | "in" | "not")
+                && !matches!(token(before), Some(Token::Ident("is" | "not")))
+                && is_boolean(
+                    (place..).find(|it| !token(Some(*it)).is_some_and(leads_to_operand)),
+                ) =>
             {
                 additions.push((end, "|_boolean"));
             }
@@ -108,6 +109,14 @@ pub(super) fn with_filters(source: &str, is_expression: bool) -> String {
     }
     level.close(end, false, &mut additions);
     kiroku_schemas::text::with_insertions(source, additions)
+}
+
+/// What stands between the two sides of `a not in [false]` or `a is eq(false)`.
+fn leads_to_operand(token: &Token<'_>) -> bool {
+    matches!(
+        token,
+        Token::Ident("eq" | "in" | "is" | "ne" | "not") | Token::BracketOpen | Token::ParenOpen
+    )
 }
 
 impl Level {
