@@ -36,10 +36,7 @@ fn the_model_hears_of_a_failure_and_goes_on_with_each_api() {
         let run = world.json(&["run", "go", "--model", "chosen", "--verify", check]);
         assert_eq!(standing(&run), json!(["completed", "answered", "succeeded"]));
         assert_eq!((&run["answer"], &run["steps"]), (&json!("Now it is."), &json!(3)));
-        assert_has(
-            &world.provider.last().texts("user")[1],
-            &[check, "no total\n[exit status 3]", "The task: go"],
-        );
+        assert_has(&world.provider.last().texts("user")[1], &[check, "no total\n[exit status 3]"]);
         assert_has(
             &world.kiroku(&["show", "last"]).stdout,
             &["verify    grep", "the model goes on"],

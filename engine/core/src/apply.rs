@@ -107,7 +107,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             let verify = message.as_ref().and_then(|message| message.prompt.verify.clone());
             run.transcript.extend(message.map(|message| entry_of(message.prompt)));
             with_turn(run, |turn| {
-                (turn.verify, turn.is_steered) = (verify.or(turn.verify.take()), true);
+                turn.verify = verify.or(turn.verify.take());
                 (turn.phase, turn.answer) = (Phase::Asking, None);
                 turn.outdate_advice();
             });

@@ -295,7 +295,7 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             let note = limits::wrap_up_note(reason);
             RunEvent::WrappingUp { facts: Stop { reason }, content: Some(note.into()) }
         }
-        (Phase::Verified, _) => verify::after_result(run, turn)?,
+        (Phase::Verified, _) => verify::after_result(turn)?,
         (Phase::Replied(Finish::Complete), None) => {
             inquiries::nudge(run, turn).unwrap_or_else(|| verify::after_answer(run, turn))
         }

@@ -186,8 +186,6 @@ pub struct Turn {
     pub(crate) reply_limit: Option<ReplyLimit>,
     /// The end of its newest wait for the next day, and the daily cap that it had reached.
     pub(crate) daily_wait: Option<(Timestamp, Money)>,
-    /// A later message has joined it.
-    pub(crate) is_steered: bool,
     /// Takeovers since the last progress.
     pub(crate) recoveries: u32,
     /// Sandboxes opened since the last progress.
@@ -323,7 +321,6 @@ impl Turn {
             compressing: None,
             reply_limit: None,
             daily_wait: None,
-            is_steered: false,
             recoveries: 0,
             cancelling: false,
             wrapping_up: None,

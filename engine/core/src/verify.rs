@@ -39,7 +39,7 @@ pub(crate) fn after_answer(run: &Run, turn: &Turn) -> RunEvent {
 }
 
 /// What follows the command's result.
-pub(crate) fn after_result(run: &Run, turn: &Turn) -> Option<RunEvent> {
+pub(crate) fn after_result(turn: &Turn) -> Option<RunEvent> {
     let Verification { attempt, result, .. } = turn.verification.as_ref()?;
     let ToolResult { outcome, text, .. } = result.as_ref()?;
     let has_steps = turn.steps < turn.setup.limits.steps;
@@ -48,10 +48,9 @@ pub(crate) fn after_result(run: &Run, turn: &Turn) -> Option<RunEvent> {
         Some(false) if *attempt <= MAX_RETRIES && has_steps => {
             let note = format!(
                 "[The task is not done yet. The user checks it with `{}`, and that has failed:]\n{}\n\
-                 [Do not change the check. Call a tool now to finish the task in another way.{}]",
+                 [Do not change the check. Call a tool now to finish the task in another way.]",
                 clip(turn.verify.as_deref().unwrap_or_default(), MAX_QUOTED_BYTES),
                 fenced(text),
-                reminder(run, turn).unwrap_or_default(),
             );
             return Some(RunEvent::VerifyFailed { facts: NoFacts {}, content: Some(note.into()) });
         }
@@ -61,13 +60,6 @@ pub(crate) fn after_result(run: &Run, turn: &Turn) -> Option<RunEvent> {
     };
     let why = format!("the verify command {why}:\n{}", tail(text, MAX_QUOTED_BYTES));
     Some(end(StopReason::VerifyFailed, Some(why)))
-}
-
-/// A weak model has lost sight of its task by now. One that the user has added to since is not repeated.
-fn reminder(run: &Run, turn: &Turn) -> Option<String> {
-    let Entry::User(task) = run.transcript.get(turn.first_entry)? else { return None };
-    (turn.has_prompt && !turn.is_steered && task.text.len() <= MAX_QUOTED_BYTES)
-        .then(|| format!(" The task: {}", task.text))
 }
 
 /// `None` if the command was kept from giving its verdict.
