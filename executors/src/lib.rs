@@ -50,6 +50,11 @@ pub trait Executor: Send + Sync {
         vec![self.read(first).await]
     }
 
+    /// Those of the `others` that lead to the same file as `path`, as through a link.
+    async fn same_file(&self, _path: &Path, _others: &[PathBuf]) -> Vec<PathBuf> {
+        vec![]
+    }
+
     /// Replaces the file in one step, and makes the folders above it.
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError>;
 

@@ -57,6 +57,12 @@ impl Files {
         if bytes.len() as u64 > MAX_FILE_BYTES { Err(FileError::TooLarge) } else { Ok(bytes) }
     }
 
+    /// The device and inode of a file that may be read.
+    pub(super) fn identity(&self, path: &Path) -> Option<(u64, u64)> {
+        let file = self.admit(path, Access::Read).ok()?.symlink_metadata().ok()?;
+        Some((file.dev(), file.ino()))
+    }
+
     pub(super) fn write(&self, path: &Path, bytes: &[u8]) -> Result<(), FileError> {
         let source = self.admit(path, Access::Write)?;
         let (folder, name) = open_parent(&source, Missing::Create)?;

@@ -206,6 +206,15 @@ impl Executor for LocalExecutor {
         self.look(path, Files::read).await
     }
 
+    async fn same_file(&self, path: &Path, others: &[PathBuf]) -> Vec<PathBuf> {
+        let (path, others) = (path.to_owned(), others.to_vec());
+        self.blocking(move |files| {
+            let Some(wanted) = files.identity(&path) else { return vec![] };
+            others.into_iter().filter(|other| files.identity(other) == Some(wanted)).collect()
+        })
+        .await
+    }
+
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         let path = path.to_owned();
         self.blocking(move |files| files.write(&path, &bytes)).await

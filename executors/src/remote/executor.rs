@@ -87,6 +87,10 @@ impl Executor for RemoteExecutor {
         self.read_files(paths).await
     }
 
+    async fn same_file(&self, path: &Path, others: &[PathBuf]) -> Vec<PathBuf> {
+        self.find_same_file(path, others).await
+    }
+
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         self.write_file(path, bytes).await
     }

@@ -37,6 +37,17 @@ impl RemoteExecutor {
         listed.into_iter().map(|content| content.map(|listing| entries(&listing))).collect()
     }
 
+    pub(super) async fn find_same_file(&self, path: &Path, others: &[PathBuf]) -> Vec<PathBuf> {
+        let mut same = vec![];
+        for batch in others.chunks(BATCH_PATHS) {
+            let mut errand = self.errand(&[FILES]);
+            errand.call("same_file", [path].into_iter().chain(batch.iter().map(PathBuf::as_path)));
+            let names = self.contents(&errand, &mut false).await.into_iter().flatten();
+            same.extend(names.map(|name| PathBuf::from(OsStr::from_bytes(&name))));
+        }
+        same
+    }
+
     pub(super) async fn write_file(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         let mut errand = self.errand(&[FILES]);
         errand.call("write_file", [path.as_os_str(), bytes.len().to_string().as_ref()]);

@@ -13,7 +13,6 @@ use crate::Invocation;
 /// Programs with which a model reads a file.
 const VIEWERS: [&str; 7] = ["cat", "head", "less", "more", "nl", "sed", "tail"];
 const MAX_FILES_A_COMMAND: usize = 20;
-const MAX_OTHER_PATHS: usize = 200;
 
 pub(super) type KnownFiles = BTreeMap<String, Digest>;
 
@@ -45,21 +44,9 @@ impl Invocation<'_> {
         if self.known_files.contains_key(&self.key_of(path)) {
             return self.differs_from_known(path, bytes);
         }
-        let others: Vec<_> =
-            self.known_files.keys().take(MAX_OTHER_PATHS).map(PathBuf::from).collect();
-        let mut unread = others.as_slice();
-        while !unread.is_empty() {
-            let contents = self.executor.read_some(unread).await;
-            let mut same = unread
-                .iter()
-                .zip(&contents)
-                .filter(|(_, it)| it.as_ref().is_ok_and(|it| it == bytes));
-            if same.any(|(other, _)| self.differs_from_known(other, bytes)) {
-                return true;
-            }
-            unread = unread.get(contents.len().max(1)..).unwrap_or_default();
-        }
-        false
+        let others: Vec<_> = self.known_files.keys().map(PathBuf::from).collect();
+        let same = self.executor.same_file(path, &others).await;
+        same.iter().any(|other| self.differs_from_known(other, bytes))
     }
 
     fn key_of(&self, path: &Path) -> String {

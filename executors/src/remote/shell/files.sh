@@ -21,6 +21,18 @@ read_files() {
     done
 }
 
+# Takes a file, and names those of the further arguments that are the same one.
+same_file() {
+    file=$1
+    shift
+    for other; do
+        if [ "$other" -ef "$file" ]; then
+            say content
+            printf %s "$other"
+        fi
+    done
+}
+
 list_folders() {
     for folder; do
         if [ ! -d "$folder" ] || [ ! -r "$folder" ]; then
