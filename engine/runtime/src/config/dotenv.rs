@@ -1,10 +1,11 @@
-//! `.env` files. The library reads double quotes and their escapes. It is given no other value, since it
-//! would expand a `$` and refuse a space, and keys have both. An error never quotes its line, which may hold a key.
+//! `.env` files. The library reads double quotes and writes values. Other values are taken as they are, since
+//! keys have backslashes that it would drop. An error never quotes its line, which may hold a key.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::LazyLock;
 
+use dotenv::{EnvLoader, EnvSequence};
 use regex::{Captures, Regex};
 
 use super::SettingsError;
@@ -49,13 +50,8 @@ fn variable(found: &Captures<'_>) -> Option<(String, String)> {
 }
 
 fn unescaped(quoted: &str) -> Option<String> {
-    static LITERAL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"(\\[\\'"n$])|([$\\])"#).ok());
-    // A `$`, and a backslash that escapes nothing, stand for themselves.
-    let quoted = LITERAL.as_ref()?.replace_all(quoted, |found: &Captures<'_>| {
-        format!("{}{}", if found.get(2).is_some() { "\\" } else { "" }, found.get_match().as_str())
-    });
-    Some(dotenvy::from_read_iter(format!("A={quoted}").as_bytes()).next()?.ok()?.1)
+    let line = std::io::Cursor::new(format!("A={quoted}"));
+    EnvLoader::with_reader(line).sequence(EnvSequence::InputOnly).load().ok()?.remove("A")
 }
 
 pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
@@ -69,15 +65,9 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsErro
     entries(text).into_iter().map(|it| it.variable.ok_or_else(|| malformed(it.line))).collect()
 }
 
-/// The text with this variable at its end, and nowhere else.
-pub(super) fn with_variable(text: &str, name: &str, value: &str) -> String {
-    let is_plain = value.trim() == value && !value.contains(['\n', '#', '"', '\'']);
-    let escaped = || value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-    let written = match is_plain {
-        true => value.to_owned(),
-        false if value.contains('\'') => format!("\"{}\"", escaped()),
-        false => format!("'{value}'"),
-    };
+/// The text with this variable at its end, and nowhere else. `None` if no file can hold it.
+pub(super) fn with_variable(text: &str, name: &str, value: &str) -> Option<String> {
+    let line = dotenv::render_var(name, value).ok()?;
     let mut kept = text.to_owned();
     for Entry { place, variable, .. } in entries(text).into_iter().rev() {
         if variable.is_some_and(|(known, _)| known == name) {
@@ -85,7 +75,7 @@ pub(super) fn with_variable(text: &str, name: &str, value: &str) -> String {
         }
     }
     let gap = if kept.is_empty() || kept.ends_with('\n') { "" } else { "\n" };
-    format!("{kept}{gap}{name}={written}\n")
+    Some(format!("{kept}{gap}{line}\n"))
 }
 
 #[cfg(test)]
@@ -106,13 +96,13 @@ mod tests {
 # two"
 B='x\\y
 C=no'
-D="OFFICE\\ann \"lee\"\n$HOME ${A} C:\Users"
+D="OFFICE\\ann \"lee\"\n\t$HOME ${A} C:\Users"
 E=OFFICE\\ann it's $HOME
 "#;
         let wanted = [
             "one\n# two",
             "x\\\\y\nC=no",
-            "OFFICE\\ann \"lee\"\n$HOME ${A} C:\\Users",
+            "OFFICE\\ann \"lee\"\n\t$HOME ${A} C:\\Users",
             r"OFFICE\\ann it's $HOME",
         ];
         let parsed = parse(text).unwrap();
@@ -120,7 +110,7 @@ E=OFFICE\\ann it's $HOME
         for value in wanted {
             let mut changed = parsed.clone();
             changed.insert("B".to_owned(), value.to_owned());
-            assert_eq!(parse(&with_variable(text, "B", value)).unwrap(), changed);
+            assert_eq!(parse(&with_variable(text, "B", value).unwrap()).unwrap(), changed);
         }
     }
 

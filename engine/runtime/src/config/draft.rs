@@ -117,11 +117,12 @@ impl SettingsDraft<'_> {
     }
 
     pub fn set_variable(&mut self, name: &str, value: &str) -> Result<(), Error> {
-        let changed = dotenv::with_variable(&self.dotenv, name, value);
-        if !dotenv::parse(&changed).is_ok_and(|all| all.get(name).is_some_and(|it| it == value)) {
-            return Err(Error::Usage(format!("{name} cannot be written in .env")));
-        }
-        self.dotenv = changed;
+        let reads_back = |text: &String| {
+            dotenv::parse(text).is_ok_and(|all| all.get(name).is_some_and(|it| it == value))
+        };
+        self.dotenv = dotenv::with_variable(&self.dotenv, name, value)
+            .filter(reads_back)
+            .ok_or_else(|| Error::Usage(format!("{name} cannot be written in .env")))?;
         Ok(())
     }
 
