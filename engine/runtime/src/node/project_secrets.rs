@@ -30,16 +30,30 @@ const SAMPLES: [&str; 5] = ["defaults", "dist", "example", "sample", "template"]
 
 /// What one stint of work on a run has found. `None` until it has looked.
 #[derive(Default)]
-pub(super) struct ProjectSecrets(Mutex<Option<Vec<(String, String)>>>);
+pub(super) struct ProjectSecrets(Mutex<Option<Found>>);
+
+#[derive(Default)]
+struct Found {
+    secrets: Vec<(String, String)>,
+    /// The settings' masker, and the same with these secrets, which is slow to build.
+    built: Option<(Arc<Masker>, Arc<Masker>)>,
+}
+
+impl Found {
+    fn masker(&mut self, known: Arc<Masker>) -> Arc<Masker> {
+        self.built.take_if(|(base, _)| !Arc::ptr_eq(base, &known));
+        self.built.get_or_insert_with(|| (known.clone(), joined(&self.secrets, known))).1.clone()
+    }
+}
 
 impl ProjectSecrets {
     /// `known`, and the project's secrets. It looks for them until that has worked once.
     pub(super) async fn masker(&self, search: Search<'_>, known: Arc<Masker>) -> Arc<Masker> {
         let mut found = self.0.lock().await;
         if found.is_none() {
-            *found = search.run().await;
+            *found = search.run().await.map(|secrets| Found { secrets, built: None });
         }
-        joined(found.as_deref().unwrap_or_default(), known)
+        found.as_mut().map_or(known.clone(), |found| found.masker(known))
     }
 
     /// Looks again if these texts hint at a file that is new or has changed, and then gives the masker.
@@ -54,11 +68,12 @@ impl ProjectSecrets {
         let newer = search.run().await?;
         let all = found.get_or_insert_default();
         for secret in newer {
-            if all.len() < MAX_SECRETS && !all.contains(&secret) {
-                all.push(secret);
+            if all.secrets.len() < MAX_SECRETS && !all.secrets.contains(&secret) {
+                all.secrets.push(secret);
+                all.built = None;
             }
         }
-        Some(joined(all, known))
+        Some(all.masker(known))
     }
 }
 
