@@ -146,9 +146,6 @@ fn within_turn(
 ) -> Result<Vec<RunEvent>, Refusal> {
     Ok(match (input, &turn.phase) {
         (Input::Advance, _) => advance(run, turn).ok_or(Refusal::Unexpected)?,
-        (Input::CallWritten, _) if run.doubtful_answer().is_some() => {
-            vec![inquiries::ask_for_the_call()]
-        }
         (Input::Environment(words), _) => Vec::from_iter(environment::tell(run, turn, &words)),
         (Input::Opened(at, opening), _) => flow::open(run, turn, at, opening, moment)?,
         (Input::StepEnded(report), _) if let Some(open) = run.open_flow() => {

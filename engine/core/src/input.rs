@@ -75,8 +75,6 @@ pub enum Input {
     },
     /// Answers [`Preparation::Advance`](crate::Preparation::Advance).
     Advance,
-    /// Also answers it: the [doubtful answer](crate::Run::doubtful_answer) is a call written as text.
-    CallWritten,
     /// Answers [`Preparation::Render`](crate::Preparation::Render).
     Rendered(Draft),
     /// Answers [`Preparation::Check`](crate::Preparation::Check).

@@ -158,7 +158,7 @@ events! {
     "model.replied" v 1 by Model => ModelReplied { facts: ModelReplied, content: Reply }
     /// The request brought no usable reply.
     "model.failed" v 2 by Model => ModelFailed { facts: ModelFailed, content: Text }
-    /// The answer is empty, is a call written as text, or does not fit the turn's JSON Schema, and the model is told so.
+    /// The answer is empty or does not fit the turn's JSON Schema, and the model is told so.
     "answer.refused" v 1 by Engine => AnswerRefused { facts: NoFacts, content: Text }
     /// The call that the turn's message has in place of a prompt is made, with no model.
     "call.ordered" v 1 by Engine => CallOrdered { facts: CallOrdered }

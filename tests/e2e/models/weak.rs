@@ -10,22 +10,13 @@ const SHOWN: &str = "Run this:\n```bash\ntouch never\n```";
 const SMALL: &str = "models.main.context_window = 8192";
 
 #[test]
-fn a_call_written_as_text_is_never_run_and_is_asked_for_once() {
-    let world = World::scripted(vec![say(WRITTEN), sh("touch made"), say(WRITTEN), say(WRITTEN)]);
-    let run = world.json(&["run", "go"]);
-    assert_eq!((&run["answer"], &run["outcome"]), (&json!(WRITTEN), &json!("unchecked")));
-    assert_eq!((world.has("made"), world.has("never")), (true, false));
-    let asked = world.provider.last().texts("user");
-    assert_eq!((world.provider.count(), asked.len()), (4, 3));
-    assert_has(&asked[1], &["nothing was run"]);
-    world.audit();
-}
-
-#[test]
-fn a_shown_command_is_an_answer() {
-    let world = World::scripted(vec![say(SHOWN)]);
-    world.kiroku(&["run", "go"]).exits(0);
-    assert_eq!((world.provider.count(), world.has("never")), (1, false));
+fn a_call_written_as_text_is_an_answer_and_is_never_run() {
+    for text in [WRITTEN, SHOWN] {
+        let world = World::scripted(vec![say(text)]);
+        let run = world.json(&["run", "go"]);
+        assert_eq!((&run["answer"], &run["outcome"]), (&json!(text), &json!("unchecked")));
+        assert_eq!((world.provider.count(), world.has("never")), (1, false));
+    }
 }
 
 #[test]

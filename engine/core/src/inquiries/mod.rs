@@ -14,7 +14,7 @@ use kiroku_schemas::model::ModelSpec;
 
 pub(crate) use self::fold::{failed, fell_back, replied, requested, timer_fired};
 pub(crate) use self::remedies::{fail, interrupt, remedy};
-pub(crate) use self::replies::{ask_for_the_call, nudge, withheld};
+pub(crate) use self::replies::{nudge, withheld};
 pub(crate) use self::requests::{receive, request};
 use crate::state::{Mark, Run, Turn};
 

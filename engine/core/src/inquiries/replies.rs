@@ -1,4 +1,4 @@
-//! Replies that have come whole and are no answer: empty, withheld, cut short, or a call written as text.
+//! Replies that have come whole and are no answer: empty, withheld or cut short.
 
 use kiroku_schemas::events::{FailureClass, Finish, NoFacts, Purpose, RunEvent};
 use kiroku_schemas::text::clip;
@@ -7,7 +7,7 @@ use kiroku_schemas::transcript::{Entry, Reply};
 use super::remedies::has_alternative;
 use crate::Completion;
 use crate::input::Failure;
-use crate::state::{Phase, Run, Turn};
+use crate::state::{Run, Turn};
 
 /// A summary that has reached the limit on output before this cannot stand for a conversation.
 const MIN_CUT_SUMMARY_BYTES: usize = 4000;
@@ -18,9 +18,6 @@ const NUDGE: &str =
 
 const CALL_AGAIN: &str = "[Your reply was empty. If it had a tool call, that could not be read: make a simpler one, \
     with valid JSON.]";
-
-const MAKE_THE_CALL: &str = "[You wrote that as text, so nothing was run. If it is part of the task, do it now with a \
-    real tool call. If it was only meant to be read, give your answer again.]";
 
 /// The failure that a reply counts as, if it is not to enter the history.
 pub(super) fn unusable(
@@ -78,26 +75,6 @@ pub(crate) fn nudge(run: &Run, turn: &Turn) -> Option<RunEvent> {
     };
     (last.reply.is_empty() && turn.steps < turn.setup.limits.steps)
         .then(|| RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(note.into()) })
-}
-
-impl Run {
-    /// The answer that is about to end the turn, unless the model has just been asked to make a call in its place.
-    pub fn doubtful_answer(&self) -> Option<&str> {
-        let turn = self.open_turn().filter(|turn| {
-            matches!(turn.phase, Phase::Replied(Finish::Complete | Finish::Length))
-                && (turn.wrapping_up.is_none() && !turn.cancelling && turn.schema.is_none())
-                && turn.steps < turn.setup.limits.steps
-        })?;
-        match entries(self, turn) {
-            [.., Entry::User(said), _] if said.text == MAKE_THE_CALL => None,
-            [.., Entry::Step(step)] => Some(&step.reply.text),
-            _ => None,
-        }
-    }
-}
-
-pub(crate) fn ask_for_the_call() -> RunEvent {
-    RunEvent::AnswerRefused { facts: NoFacts {}, content: Some(MAKE_THE_CALL.into()) }
 }
 
 pub(crate) fn withheld(reply: Option<&Reply>) -> String {

@@ -2,7 +2,6 @@
 
 mod call;
 mod offer;
-mod written;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};

@@ -22,9 +22,6 @@ use crate::{Error, Progress, clock};
 impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
         match preparation {
-            Preparation::Advance if self.has_written_a_call() => {
-                self.journal.record(Input::CallWritten)
-            }
             Preparation::Advance => self.journal.record(Input::Advance),
             Preparation::Render(_) if !self.kit.is_settled => self.await_servers().await,
             Preparation::Render(purpose) => self.render(purpose).await,
@@ -42,11 +39,6 @@ impl Worker {
             Preparation::Open(step) => Box::pin(self.open_step(step)).await,
             Preparation::Conclude => self.conclude(),
         }
-    }
-
-    fn has_written_a_call(&mut self) -> bool {
-        let answer = self.journal.run().doubtful_answer();
-        answer.is_some_and(|text| self.kit.registry(&self.journal).finds_call_in(text))
     }
 
     /// For calls that this node has taken over. Returns whether it has waited.
