@@ -7,10 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::envelope::{Content, EventRef, StoredEvent};
+use crate::access::{Owner, Role};
+use crate::envelope::{Content, EventRef, Payload, StoredEvent};
 use crate::events::{EffectClass, McpStatus, Rating, RequestKind, Sighting, StopReason, Usage};
+use crate::labels::Labels;
 use crate::workflow::WorkflowObject;
-use crate::{CallId, Digest, Machine, Money, RunId, StreamId, Timestamp, UserId, Version};
+use crate::{CallId, Digest, Machine, Money, RunId, StreamId, TeamId, Timestamp, UserId, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -111,6 +113,8 @@ pub struct RunObject {
     pub imported: Option<String>,
     /// Whom it works for, unless that is the owner.
     pub user: Option<UserId>,
+    pub team: Option<TeamId>,
+    pub labels: Labels,
     /// The runs that have drawn lessons from it, oldest first.
     pub reviews: Vec<RunId>,
     /// The skills that it has used, and the skills and memories that it has changed.
@@ -179,6 +183,10 @@ pub enum Activity {
 }
 
 impl RunObject {
+    pub fn owner(&self) -> Owner {
+        Owner { user: self.user.clone(), team: self.team.clone() }
+    }
+
     /// Whether nothing more happens until someone acts.
     pub fn has_stopped(&self) -> bool {
         self.problem.is_some()
@@ -234,36 +242,16 @@ impl ApprovalObject {
     }
 }
 
-/// What an API token may do. Each role includes those before it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "snake_case")]
-pub enum Role {
-    /// Read runs, events and metrics.
-    Read,
-    /// Start, message and cancel runs in fresh workspaces, and answer their questions.
-    Submit,
-    /// Name workspaces, grant the network, answer approvals, and manage tokens.
-    Admin,
-}
-
-impl Role {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Read => "read",
-            Self::Submit => "submit",
-            Self::Admin => "admin",
-        }
-    }
-}
-
 /// An API token.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenObject {
     pub name: String,
     pub role: Role,
+    pub team: Option<TeamId>,
     pub created_at: Timestamp,
+    pub expires_at: Option<Timestamp>,
+    /// To within a minute.
+    pub last_used_at: Option<Timestamp>,
     pub revoked_at: Option<Timestamp>,
     /// The token itself, which is shown only when it is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -289,6 +277,17 @@ pub struct EventObject {
 }
 
 impl EventObject {
+    /// As it is stored, for decoding.
+    pub fn payload(&self) -> Payload {
+        let bytes = |json: &Value| json.to_string().into_bytes();
+        let content = match &self.content {
+            _ if self.erased => Content::Erased,
+            Value::Null => Content::Absent,
+            json => Content::Present(bytes(json)),
+        };
+        Payload { kind: self.kind.clone(), schema: self.schema, facts: bytes(&self.facts), content }
+    }
+
     pub fn new(stream: StreamId, event: StoredEvent) -> Self {
         // What damage has left of a payload is still shown, as a string.
         let json = |bytes: &[u8]| {
@@ -315,7 +314,7 @@ impl EventObject {
 }
 
 /// What `verify` found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
     pub ok: bool,
     pub streams: u64,
@@ -331,7 +330,7 @@ pub struct Verification {
     pub signed_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Damage {
     pub stream: StreamId,
     pub version: Version,
@@ -339,7 +338,7 @@ pub struct Damage {
 }
 
 /// What `replay` found.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Replay {
     pub run: RunId,
     /// Whether the run could be read to its end, and no request differs.
@@ -351,7 +350,7 @@ pub struct Replay {
     pub others: Vec<Self>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ReplayedRequest {
     /// From 1.
     pub request: u32,
@@ -359,7 +358,7 @@ pub struct ReplayedRequest {
     pub result: ReplayResult,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ReplayResult {
     Exact,
@@ -368,7 +367,7 @@ pub enum ReplayResult {
 }
 
 /// A tool, or what stands for the tools of a server or plugin that cannot be had.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ToolObject {
     pub name: String,
     pub toolset: String,
@@ -382,7 +381,7 @@ pub struct ToolObject {
 }
 
 /// An MCP server.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct McpObject {
     pub name: String,
     /// Its program or URL.
@@ -396,7 +395,7 @@ pub struct McpObject {
     pub nodes: Vec<McpNodeObject>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct McpNodeObject {
     pub pid: u32,
     pub machine: Machine,
@@ -420,23 +419,34 @@ pub struct Tally {
 }
 
 /// What usage can be summed by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Grouping {
     Day,
     Model,
     Schedule,
+    Team,
+    User,
+    Run,
+    /// Whether the calls were those of reviews.
+    Review,
 }
 
 impl FromStr for Grouping {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.trim() {
-            "day" => Ok(Self::Day),
-            "model" => Ok(Self::Model),
-            "schedule" => Ok(Self::Schedule),
-            _ => Err("expected day, model or schedule"),
-        }
+        serde_json::from_value(text.trim().into())
+            .map_err(|_| "expected day, model, schedule, team, user, run or review")
+    }
+}
+
+impl Grouping {
+    /// In the order of the columns. What a user, a team or a run has spent is kept apart from its reviews.
+    pub fn complete(by: &[Self]) -> Vec<Self> {
+        let has_review = by.iter().any(|it| matches!(it, Self::Team | Self::User | Self::Run));
+        let all = by.iter().copied().chain(has_review.then_some(Self::Review));
+        all.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 }
 
@@ -448,6 +458,12 @@ pub struct UsageObject {
     pub model: Option<String>,
     /// Also `null` for runs that no schedule has started.
     pub schedule: Option<String>,
+    pub team: Option<TeamId>,
+    /// Also `null` for the owner's runs.
+    pub user: Option<UserId>,
+    pub run: Option<RunId>,
+    /// Set in sums by team, user or run: whether this line has their reviews, or their own work.
+    pub review: Option<bool>,
     #[serde(flatten)]
     pub tally: Tally,
 }

@@ -9,7 +9,7 @@ use crate::settings::{Approvals, Budget};
 use crate::{CallId, Digest, LessonId, RunId, StreamId, Timestamp, Version};
 
 /// Every condition that is given must hold. In a pattern, `*` stands for anything.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     pub since: Option<Timestamp>,
@@ -27,9 +27,6 @@ pub struct AuditQuery {
     /// The cursor that the last page gave.
     pub after: Option<String>,
     pub limit: Option<u32>,
-    /// For a caller who may not read memories, tokens and the like.
-    #[serde(skip)]
-    pub only_runs: bool,
 }
 
 /// An event, with all that is known of the call that it is about.
@@ -99,7 +96,7 @@ pub enum RemarkKind {
     Result,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ExportFormat {
     #[default]
@@ -109,7 +106,7 @@ pub enum ExportFormat {
 }
 
 /// Settings to hold against past runs.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewBacktest {
     pub approvals: Approvals,
@@ -158,7 +155,7 @@ pub enum Treatment {
     CutShort,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRecall {
     /// A run, a URL, `mcp:NAME`, `skill:NAME[@REVISION]` or `memory:ID[@REVISION]`.

@@ -237,7 +237,7 @@ pub struct ChatObject {
 }
 
 /// Something that was said in a chat's conversation, or asked of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Chatter {
     pub kind: ChatterKind,
     pub chat: ChatId,
@@ -263,7 +263,8 @@ impl Chatter {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum ChatterKind {
     Prompt,
     Answer,

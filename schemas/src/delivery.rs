@@ -26,6 +26,16 @@ pub enum Destination {
     Chat(Address),
 }
 
+impl Destination {
+    /// Whoever has a webhook's whole URL can post to it, so most readers get only its host.
+    pub fn conceal(&mut self) {
+        if let Self::Webhook { url, .. } = self {
+            let origin = url::Url::parse(url).map(|it| it.origin().ascii_serialization());
+            *url = format!("{}/…", origin.unwrap_or_default());
+        }
+    }
+}
+
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -125,5 +135,23 @@ pub enum DeliveryStatus {
 impl fmt::Display for DeliveryStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(f)
+    }
+}
+
+/// Why an attempt has failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bounce {
+    pub why: String,
+    /// The destination wants no more.
+    pub is_final: bool,
+    /// It may have arrived all the same.
+    pub is_unknown: bool,
+    /// The wait that it has asked for.
+    pub retry_after: Option<std::time::Duration>,
+}
+
+impl From<String> for Bounce {
+    fn from(why: String) -> Self {
+        Self { why, is_final: false, is_unknown: false, retry_after: None }
     }
 }

@@ -82,6 +82,11 @@ id! {
 }
 
 id! {
+    /// Users who share their runs and schedules, and the limits under `[teams]`.
+    TeamId(String)
+}
+
+id! {
     /// One user's side of a chat or of a thread in it: `PLATFORM:CHAT:THREAD:USER`.
     ChatId(String)
 }

@@ -65,7 +65,7 @@ pub struct MemoryObject {
     pub updated_at: Timestamp,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewMemory {
     pub text: String,
@@ -251,4 +251,22 @@ pub struct Evidence {
     pub revision: Option<RevisionObject>,
     /// For a lesson, its revisions and their runs. For a run, the skills that it had used.
     pub because: Vec<Self>,
+}
+
+/// What has become of one skill of a source.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Installed {
+    pub name: String,
+    pub revision: u32,
+    /// Otherwise it was there already, just so.
+    pub changed: bool,
+    /// The new copy waits as this proposal, since the skill has been changed here.
+    pub proposal: Option<String>,
+    pub error: Option<String>,
+}
+
+impl Installed {
+    pub fn refused(name: String, why: String) -> Self {
+        Self { name, revision: 0, changed: false, proposal: None, error: Some(why) }
+    }
 }

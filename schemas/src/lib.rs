@@ -3,18 +3,23 @@
 //! The JSON forms of these types are a public interface; `schemas/json/` describes them. The Rust
 //! items are not: they serve Kiroku's own crates.
 
+pub mod access;
 pub mod api;
 pub mod audit;
 pub mod board;
 pub mod chat;
+pub mod commands;
 pub mod delivery;
 pub mod envelope;
+mod error;
 pub mod events;
 mod ids;
 mod image;
 pub mod import;
 pub mod json_schema;
+pub mod labels;
 pub mod learning;
+pub mod live;
 pub mod masker;
 pub mod model;
 mod money;
@@ -31,9 +36,10 @@ pub mod timeline;
 pub mod transcript;
 pub mod workflow;
 
+pub use error::{ApiError, ErrorCode};
 pub use ids::{
     CallId, ChatId, Digest, LessonId, Machine, Marker, NodeId, RunId, SandboxName, StreamId,
-    UserId, Version, is_plain_name,
+    TeamId, UserId, Version, is_plain_name,
 };
 pub use image::{Image, ImageError};
 pub use money::Money;

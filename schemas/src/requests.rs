@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::api::Role;
+use crate::access::Role;
 use crate::events::{Decision, MessageMode};
+use crate::labels::Labels;
 use crate::model::VariableName;
 use crate::schedule::{Missed, Overlap};
 use crate::workflow::Allowance;
-use crate::{Image, Period, Timestamp, Version};
+use crate::{Image, Period, TeamId, Timestamp, Version};
 
 /// A new run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,6 +36,9 @@ pub struct NewRun {
     /// A JSON Schema that the answer must fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<serde_json::Value>,
+    /// Names and values to find the run by.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
     /// Grants the first turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -84,6 +88,12 @@ pub struct NewMessage {
     /// A JSON Schema that the answer must fit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<serde_json::Value>,
+    /// Names and values to find the run by.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    /// The turn only compresses the conversation, and `prompt` is empty.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub compress: bool,
     /// Grants the message's turn the network. For admins.
     #[serde(default)]
     pub network: bool,
@@ -100,6 +110,7 @@ impl NewRun {
             max_steps,
             schema,
             verify,
+            labels,
             network,
             ..
         } = self.clone();
@@ -113,6 +124,8 @@ impl NewRun {
             max_steps,
             verify,
             schema,
+            labels,
+            compress: false,
             network,
         }
     }
@@ -188,6 +201,10 @@ pub struct NewToken {
     /// It is recorded as the actor of all that the token does.
     pub name: String,
     pub role: Role,
+    /// The role then holds within this team.
+    pub team: Option<TeamId>,
+    /// It stops working after this long, such as `30d`.
+    pub expires: Option<Period>,
 }
 
 /// Where a workflow's YAML is.

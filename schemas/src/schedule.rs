@@ -9,11 +9,12 @@ use schemars::JsonSchema;
 use serde::de::value::{Error as WordError, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
+use crate::access::Owner;
 use crate::api::{RunOutcome, RunStatus};
 use crate::delivery::{DeliveryObject, Destination};
 use crate::events::is_default;
 use crate::workflow::{Allowance, Launch};
-use crate::{Machine, Period, RunId, Timestamp, UserId, Version};
+use crate::{Digest, Machine, Period, RunId, TeamId, Timestamp, UserId, Version};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
@@ -93,8 +94,29 @@ pub struct Plan {
     pub times: Option<NonZeroU32>,
     /// Whom its runs work for, unless that is the owner.
     pub user: Option<UserId>,
+    #[serde(default)]
+    pub team: Option<TeamId>,
     /// The run whose agent has set it.
     pub set_by: Option<RunId>,
+}
+
+impl Plan {
+    pub fn owner(&self) -> Owner {
+        Owner { user: self.user.clone(), team: self.team.clone() }
+    }
+}
+
+/// The id of a new schedule. Each team, and each user outside one, has names of its own.
+pub fn id_for(owner: &Owner, name: &str) -> String {
+    match (&owner.team, &owner.user) {
+        (Some(team), _) => format!("{team}/{name}"),
+        (_, Some(user)) => format!("~{:.12}/{name}", Digest::of(user.0.as_bytes())),
+        _ => name.to_owned(),
+    }
+}
+
+pub fn name_of(id: &str) -> &str {
+    id.rsplit('/').next().unwrap_or(id)
 }
 
 /// What each firing starts.
@@ -183,7 +205,7 @@ pub enum ScheduleStatus {
 /// A schedule.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleObject {
-    /// The same as its name.
+    /// Its name, after `TEAM/` for one of a team's.
     pub id: String,
     pub name: String,
     pub status: ScheduleStatus,

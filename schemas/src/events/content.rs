@@ -45,6 +45,9 @@ pub struct Prompt {
     /// A command that must succeed before the turn's answer counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<String>,
+    /// They join those that the run has.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: crate::labels::Labels,
 }
 
 /// A call that no model has asked for.

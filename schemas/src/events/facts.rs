@@ -6,13 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Lineage, Sighting, StepRef};
-use crate::api::Role;
+use crate::access::{Owner, Role};
 use crate::envelope::EventRef;
 use crate::model::Api;
 use crate::workflow::Allowance;
 use crate::{
-    CallId, ChatId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, Timestamp, UserId,
-    Version,
+    CallId, ChatId, Digest, Machine, Marker, Money, NodeId, RunId, SandboxName, TeamId, Timestamp,
+    UserId, Version,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +44,8 @@ pub struct RunCreated {
     pub quotes: Option<EventRef>,
     #[serde(skip_serializing_if = "is_default")]
     pub user: Option<UserId>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub team: Option<TeamId>,
     /// The run that started it had read untrusted content.
     #[serde(skip_serializing_if = "is_default")]
     pub untrusted: bool,
@@ -79,19 +81,31 @@ pub struct RunCreated {
 }
 
 impl RunCreated {
+    pub fn of(Owner { user, team }: Owner) -> Self {
+        Self { user, team, ..Self::default() }
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner { user: self.user.clone(), team: self.team.clone() }
+    }
+
+    /// The run that has started it, that it is a fork of, or whose agent has queued it.
+    pub fn source(&self) -> Option<RunId> {
+        self.lineage.map(|it| it.parent).or(self.fork_of.map(|it| it.run)).or(self.added_by)
+    }
+
     /// Of a run that this one starts.
     pub fn below(&self, lineage: Lineage, untrusted: bool) -> Self {
         Self {
             lineage: Some(lineage),
             untrusted,
-            user: self.user.clone(),
             revisions: self.revisions.clone(),
             added_by: self.added_by,
             schedule: self.schedule.clone(),
             due_at: self.due_at,
             priority: self.priority,
             fresh_workspace: self.fresh_workspace,
-            ..Self::default()
+            ..Self::of(self.owner())
         }
     }
 }
@@ -459,6 +473,10 @@ pub struct KeyUsed {
 pub struct TokenCreated {
     pub name: String,
     pub role: Role,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub team: Option<TeamId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub expires_at: Option<Timestamp>,
     /// Of the token, which is 256 random bits, so that a fast hash is enough.
     pub digest: Digest,
 }

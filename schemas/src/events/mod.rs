@@ -229,7 +229,7 @@ events! {
     /// An idempotency key, whose digest names the stream, was spent on a run.
     "key.used" v 1 by User => KeyUsed { facts: KeyUsed, content: RequestDigest }
     /// An API token was made.
-    "token.created" v 1 by User => TokenCreated { facts: TokenCreated }
+    "token.created" v 2 by User => TokenCreated { facts: TokenCreated }
     /// An API token no longer works.
     "token.revoked" v 1 by User => TokenRevoked { facts: TokenRevoked }
     /// A node has connected to an MCP server, whose name is in the stream's.

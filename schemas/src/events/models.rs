@@ -46,6 +46,8 @@ pub struct ReplyLimit {
 pub enum Cap {
     Run,
     Day,
+    /// The day's cap of the run's team.
+    Team,
 }
 
 #[derive(

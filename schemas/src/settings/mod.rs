@@ -4,6 +4,7 @@ mod daily_cost;
 mod executor;
 mod gateway;
 mod models;
+mod team;
 mod tools;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ pub use self::daily_cost::DailyCost;
 pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
 pub use self::gateway::*;
 pub use self::models::*;
+pub use self::team::TeamSettings;
 pub use self::tools::*;
 use crate::Money;
 use crate::model::{Currency, VariableName};
@@ -44,6 +46,7 @@ pub struct Settings {
     pub retry: Retry,
     pub approvals: Approvals,
     pub server: ServerSettings,
+    pub teams: BTreeMap<String, TeamSettings>,
     pub node: NodeSettings,
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
@@ -131,9 +134,13 @@ impl Default for Approvals {
 pub struct ServerSettings {
     /// A host and port.
     pub listen: String,
+    /// A PEM file with the server's certificate and its chain. With it, the server speaks only TLS.
+    pub tls_certificate: Option<std::path::PathBuf>,
+    /// A PEM file with that certificate's private key.
+    pub tls_key: Option<std::path::PathBuf>,
     /// The most runs that one server works at once.
     pub concurrency: NonZeroU32,
-    /// The most runs that may be queued.
+    /// The most runs that each user may have queued.
     pub max_queued: NonZeroU32,
     /// How long a server that is shutting down waits for the model calls under way.
     pub drain_seconds: u32,
@@ -143,6 +150,8 @@ impl Default for ServerSettings {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:8742".to_owned(),
+            tls_certificate: None,
+            tls_key: None,
             concurrency: const { NonZeroU32::new(64).unwrap() },
             max_queued: const { NonZeroU32::new(10_000).unwrap() },
             drain_seconds: 5,
