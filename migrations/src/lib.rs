@@ -19,6 +19,7 @@ pub const SQLITE: &[Migration] = &[
     Migration { version: 4, name: "timers", sql: include_str!("../sqlite/0004_timers.sql") },
     Migration { version: 5, name: "gateway", sql: include_str!("../sqlite/0005_gateway.sql") },
     Migration { version: 6, name: "currency", sql: include_str!("../sqlite/0006_currency.sql") },
+    Migration { version: 7, name: "owners", sql: include_str!("../sqlite/0007_owners.sql") },
 ];
 
 pub const POSTGRES: &[Migration] = &[
@@ -32,4 +33,5 @@ pub const POSTGRES: &[Migration] = &[
     Migration { version: 4, name: "timers", sql: include_str!("../postgres/0004_timers.sql") },
     Migration { version: 5, name: "gateway", sql: include_str!("../postgres/0005_gateway.sql") },
     Migration { version: 6, name: "currency", sql: include_str!("../postgres/0006_currency.sql") },
+    Migration { version: 7, name: "owners", sql: include_str!("../postgres/0007_owners.sql") },
 ];

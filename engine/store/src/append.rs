@@ -120,7 +120,7 @@ impl Store {
                 write.events.push(Record::seal(&append.stream, &mut head, event)?.into_values());
             }
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));
-            write.statements.extend(append.spending.iter().map(Spending::statement));
+            write.spending.append(&mut append.spending);
             write.statements.extend(append.card.iter().map(|card| card.statement(&append.stream)));
             write
                 .statements

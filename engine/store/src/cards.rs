@@ -25,16 +25,17 @@ impl IndexCard {
 }
 
 impl Store {
-    /// The bodies on this shelf and those below it.
-    pub async fn cards(&self, shelf: &str) -> Result<Vec<Vec<u8>>, StoreError> {
+    /// The bodies on this shelf and those below it, each with its stream.
+    pub async fn cards(&self, shelf: &str) -> Result<Vec<(StreamId, Vec<u8>)>, StoreError> {
         // `0` comes right after `/`.
         let end = format!("{}0", shelf.strip_suffix('/').unwrap_or(shelf));
         let select = sql!(
-            "SELECT body FROM cards WHERE shelf >= $1 AND shelf < $2 ORDER BY shelf, stream",
+            "SELECT stream, body FROM cards WHERE shelf >= $1 AND shelf < $2 ORDER BY shelf, stream",
             shelf,
             end
         );
-        Ok(self.database.fetch(&select).await?.into_iter().map(|mut row| row.bytes()).collect())
+        let rows = self.database.fetch(&select).await?.into_iter();
+        Ok(rows.map(|mut row| (StreamId(row.text()), row.bytes())).collect())
     }
 
     pub async fn card(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use kiroku_schemas::{Digest, StreamId, Version};
+use kiroku_schemas::{ApiError, Digest, ErrorCode, StreamId, Version};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -47,4 +47,43 @@ impl From<std::io::Error> for StoreError {
             _ => Self::other(error),
         }
     }
+}
+
+impl From<StoreError> for ApiError {
+    fn from(error: StoreError) -> Self {
+        let code = match error {
+            StoreError::Full => ErrorCode::DiskFull,
+            StoreError::Unavailable(_) | StoreError::Locked(_) | StoreError::Closed => {
+                ErrorCode::Unavailable
+            }
+            _ => ErrorCode::Internal,
+        };
+        Self { code, message: error.to_string(), hint: hint(&error).map(str::to_owned) }
+    }
+}
+
+fn hint(error: &StoreError) -> Option<&'static str> {
+    Some(match error {
+        StoreError::Unavailable(_) => {
+            "check that PostgreSQL is up, and that KIROKU_DATABASE_URL names it"
+        }
+        StoreError::NoDatabase(_) => {
+            "make it with `createdb`, or name another in KIROKU_DATABASE_URL"
+        }
+        StoreError::Full => "nothing is lost: free some space, then run `kiroku resume`",
+        StoreError::Newer { .. } => "upgrade Kiroku; the log has not been changed",
+        StoreError::Fenced(_) => {
+            "this process stalled, and another took the run over; `kiroku show` tells how it went on"
+        }
+        StoreError::Locked(_) => {
+            "end the process that has stopped with the log open, then run `kiroku resume`"
+        }
+        StoreError::Corrupt(_) => {
+            "restore kiroku.db from a backup, or move it away to start a new log"
+        }
+        StoreError::Other(_) => {
+            "check the home's disk and permissions, or KIROKU_DATABASE_URL if it is set, then run `kiroku resume`"
+        }
+        _ => return None,
+    })
 }

@@ -3,12 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
+use kiroku_schemas::access::Scope;
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::{StreamId, Timestamp};
 
 use crate::chain::{COLUMNS, Record};
 use crate::database::Database;
-use crate::sql::{Row, Statement, Value, sql};
+use crate::sql::{Row, Statement, Value, sql, user_id};
 use crate::{Store, StoreError};
 
 /// A place in the feed. The default is its start.
@@ -28,6 +29,8 @@ pub struct EventFilter {
     pub actor: Option<String>,
     /// Any of them.
     pub streams: Vec<StreamId>,
+    /// Only the events of runs, and of those within this.
+    pub runs_of: Option<Scope>,
 }
 
 impl Store {
@@ -87,6 +90,14 @@ impl Store {
             filter.actor.as_ref().map(|actor| like("actor", actor)),
             filter.since.map(|time| format!("time >= {}", slot(time.into()))),
             filter.until.map(|time| format!("time < {}", slot(time.into()))),
+            filter.runs_of.as_ref().map(|scope| {
+                let whose = match scope {
+                    Scope::Everyone => String::new(),
+                    Scope::Team(team) => format!(" AND team = {}", slot(team.into())),
+                    Scope::User(user) => format!(" AND user_id = {}", slot(user_id(user).into())),
+                };
+                format!("EXISTS (SELECT 1 FROM runs WHERE runs.id = stream{whose})")
+            }),
             filter.streams.first().map(|_| {
                 let slots: Vec<_> = filter.streams.iter().map(|it| slot(it.into())).collect();
                 format!("stream IN ({})", slots.join(", "))

@@ -1,10 +1,11 @@
-//! The index of runs, which is also their queue and their timers. It is a projection and holds no
-//! content; the log can rebuild it.
+//! The index of runs, which is also their queue and their timers. It is a projection; the log can rebuild it.
 
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::api::RunStatus;
-use kiroku_schemas::{Machine, RunId, Timestamp, Version};
+use kiroku_schemas::labels::{Label, Labels};
+use kiroku_schemas::{Machine, RunId, TeamId, Timestamp, UserId, Version};
 
-use crate::sql::{Statement, sql};
+use crate::sql::{Conditions, Statement, sql, user_id};
 use crate::writer::{Write, Written};
 use crate::{Spending, Store, StoreError};
 
@@ -24,6 +25,22 @@ pub struct Listing {
     pub awaits_any: bool,
     /// Whether it has a request to a person open.
     pub asking: bool,
+    /// `None` leaves them as they are, which spares their indexes at most commits.
+    pub details: Option<RunDetails>,
+}
+
+/// What a run is found by.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RunDetails {
+    pub owner: Owner,
+    /// The run that it has come of.
+    pub source: Option<RunId>,
+    pub schedule: Option<String>,
+    pub is_on_board: bool,
+    pub created_at: Timestamp,
+    /// These two are content, and go with an erasure.
+    pub workflow: Option<String>,
+    pub labels: Labels,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,8 +50,21 @@ pub struct Standing {
     pub held_up: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct RunFilter {
+    pub scope: Scope,
+    /// Within that, only this user's or this team's.
+    pub whose: Scope,
+    pub workflow: Option<String>,
+    pub schedule: Option<String>,
+    /// It must have all of them.
+    pub labels: Vec<Label>,
+    /// When it was created.
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+    pub source: Option<RunId>,
+    pub unfinished: bool,
+    pub on_board: bool,
     pub status: Option<RunStatus>,
     /// Leave out runs that other runs started.
     pub top_level: bool,
@@ -47,14 +77,43 @@ pub struct RunFilter {
 impl Listing {
     pub(crate) fn statements(&self) -> Vec<Statement> {
         let gated: u32 = if self.awaited.is_empty() { 0 } else { 1 + u32::from(self.awaits_any) };
+        let details = self.details.clone().unwrap_or_default();
+        let new_details = self.details.as_ref().map_or("", |_| {
+            ", short = $2, parent = $3, user_id = $11, team = $12, source = $13, workflow = $14, schedule = $15,
+               on_board = $16, created_at = $17"
+        });
         let upsert = sql!(
-            "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
-             ON CONFLICT (id) DO UPDATE SET short = $2, parent = $3, status = $4, machine = $5, due_at = $6,
-                 urgency = $7, gated = $8, asking = $9, held_up = $10",
-            self.id, self.id.short(), self.parent, self.standing.status.as_str(), self.machine.as_ref(),
-            self.due_at, self.urgency, gated, self.asking, self.standing.held_up,
+            format!(
+                "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up,
+                                   user_id, team, source, workflow, schedule, on_board, created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+                 ON CONFLICT (id) DO UPDATE
+                 SET status = $4, machine = $5, due_at = $6, urgency = $7, gated = $8, asking = $9, held_up = $10{new_details}"
+            ),
+            self.id,
+            self.id.short(),
+            self.parent,
+            self.standing.status.as_str(),
+            self.machine.as_ref(),
+            self.due_at,
+            self.urgency,
+            gated,
+            self.asking,
+            self.standing.held_up,
+            user_id(&details.owner.user),
+            details.owner.team.as_ref(),
+            details.source,
+            details.workflow,
+            details.schedule,
+            details.is_on_board,
+            details.created_at,
         );
+        let unlabel =
+            self.details.as_ref().map(|_| sql!("DELETE FROM labels WHERE run = $1", self.id));
+        let label = |(name, value): (String, String)| {
+            sql!("INSERT INTO labels (name, value, run) VALUES ($1, $2, $3)", name, value, self.id)
+        };
+        let labels = unlabel.into_iter().chain(details.labels.into_iter().map(label));
         let depend = |awaited: &RunId| {
             sql!(
                 "INSERT INTO dependencies (run, awaited) VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -64,41 +123,76 @@ impl Listing {
         };
         let forget =
             self.awaited.first().map(|_| sql!("DELETE FROM dependencies WHERE run = $1", self.id));
-        forget.into_iter().chain(self.awaited.iter().map(depend)).chain([upsert]).collect()
+        forget
+            .into_iter()
+            .chain(self.awaited.iter().map(depend))
+            .chain([upsert])
+            .chain(labels)
+            .collect()
     }
 }
 
 impl Store {
     /// Newest first.
-    pub async fn runs(&self, filter: RunFilter, limit: u32) -> Result<Vec<RunId>, StoreError> {
-        let conditions = [
-            (filter.top_level, "AND parent IS NULL"),
-            (filter.asking, "AND asking = 1"),
-            (filter.status.is_some(), "AND status = $3"),
+    pub async fn runs(&self, filter: &RunFilter, limit: u32) -> Result<Vec<RunId>, StoreError> {
+        let mut all = Conditions::default();
+        let flags = [
+            (filter.top_level, "parent IS NULL"),
+            // As a subquery, so that its small index is used whatever else is asked.
+            (filter.asking, "id IN (SELECT id FROM runs WHERE asking = 1)"),
+            (filter.on_board, "on_board = 1"),
+            (filter.unfinished, "status IN ('queued', 'running', 'waiting')"),
         ];
-        let conditions: Vec<_> =
-            conditions.iter().filter(|(wanted, _)| *wanted).map(|(_, sql)| *sql).collect();
-        let select = format!(
-            "SELECT id FROM runs WHERE id < $2 {} ORDER BY id DESC LIMIT $1",
-            conditions.join(" ")
-        );
-        // `z` sorts after every id.
-        let mut select =
-            sql!(select, limit, filter.before.map_or_else(|| "z".to_owned(), |id| id.to_string()));
-        select.values.extend(filter.status.map(|status| status.as_str().into()));
-        self.run_ids(&select).await
+        flags.into_iter().filter(|(is_set, _)| *is_set).for_each(|(_, it)| all.add(it, []));
+        all.add_scope(&filter.scope);
+        all.add_scope(&filter.whose);
+        all.add_some("status = ?", filter.status.map(RunStatus::as_str));
+        all.add_some("workflow = ?", filter.workflow.as_deref());
+        all.add_some("schedule = ?", filter.schedule.as_deref());
+        all.add_some("source = ?", filter.source);
+        all.add_some("created_at >= ?", filter.since);
+        all.add_some("created_at < ?", filter.until);
+        all.add_some("id < ?", filter.before);
+        for Label { name, value } in &filter.labels {
+            let values = [name.as_str().into(), value.as_str().into()];
+            all.add("id IN (SELECT run FROM labels WHERE name = ? AND value = ?)", values);
+        }
+        let limit = all.slot(limit);
+        self.run_ids(&all.into_statement(|all| {
+            format!("SELECT id FROM runs WHERE {all} ORDER BY id DESC LIMIT {limit}")
+        }))
+        .await
     }
 
     /// Up to `limit` runs whose id starts with `part`, or whose short id does.
-    pub async fn runs_named(&self, part: &str, limit: u32) -> Result<Vec<RunId>, StoreError> {
-        self.run_ids(&sql!(
-            "SELECT id FROM runs WHERE id >= $1 AND id < $2
-             UNION SELECT id FROM runs WHERE short >= $1 AND short < $2 LIMIT $3",
-            part,
-            format!("{part}z"),
-            limit,
-        ))
+    pub async fn runs_named(
+        &self,
+        part: &str,
+        scope: &Scope,
+        limit: u32,
+    ) -> Result<Vec<RunId>, StoreError> {
+        let mut all = Conditions::default();
+        all.add_scope(scope);
+        // `z` sorts after every id.
+        let (first, end, limit) = (all.slot(part), all.slot(format!("{part}z")), all.slot(limit));
+        self.run_ids(&all.into_statement(|all| {
+            format!(
+                "SELECT id FROM runs WHERE id >= {first} AND id < {end} AND {all}
+                 UNION SELECT id FROM runs WHERE short >= {first} AND short < {end} AND {all} LIMIT {limit}"
+            )
+        }))
         .await
+    }
+
+    pub async fn owner(&self, run: RunId) -> Result<Option<Owner>, StoreError> {
+        let select = sql!("SELECT user_id, team FROM runs WHERE id = $1", run);
+        Ok(self.database.fetch(&select).await?.pop().map(owner_in))
+    }
+
+    pub async fn count_queued(&self, user: &Option<UserId>) -> Result<i64, StoreError> {
+        let select = "SELECT count(*) FROM runs WHERE status = 'queued' AND user_id = $1";
+        let mut rows = self.database.fetch(&sql!(select, user_id(user))).await?;
+        Ok(rows.pop().map_or(0, |mut row| row.integer()))
     }
 
     pub async fn standing(&self, run: RunId) -> Result<Option<Standing>, StoreError> {
@@ -139,11 +233,8 @@ impl Store {
     ) -> Result<bool, StoreError> {
         let write = Write {
             guards: vec![crate::append::unmoved(&listing.id.into(), head)],
-            statements: listing
-                .statements()
-                .into_iter()
-                .chain(spending.iter().map(Spending::statement))
-                .collect(),
+            statements: listing.statements(),
+            spending: spending.to_vec(),
             wakes: true,
             ..Write::default()
         };
@@ -156,16 +247,24 @@ impl Store {
             "DELETE FROM runs WHERE NOT EXISTS (SELECT 1 FROM streams WHERE stream = runs.id)
              AND NOT EXISTS (SELECT 1 FROM events WHERE stream = runs.id)"
         );
+        let labels =
+            sql!("DELETE FROM labels WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run)");
         let cards = sql!(
             "DELETE FROM cards WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = cards.stream)"
         );
         let timers = sql!(
             "DELETE FROM timers WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = timers.stream)"
         );
-        self.writer.execute(vec![prune, cards, timers]).await
+        self.writer.execute(vec![prune, labels, cards, timers]).await
     }
 
     async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {
         self.database.fetch(select).await?.into_iter().map(|mut row| row.parsed()).collect()
     }
+}
+
+/// From the columns `user_id` and `team`.
+pub(crate) fn owner_in(mut row: crate::sql::Row) -> Owner {
+    let user = Some(row.text()).filter(|it| !it.is_empty()).map(UserId);
+    Owner { user, team: row.optional_text().map(TeamId) }
 }

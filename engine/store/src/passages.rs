@@ -1,8 +1,9 @@
 //! The search index. It follows the feed, so that no append waits for it.
 
+use kiroku_schemas::access::Scope;
 use kiroku_schemas::{StreamId, Version};
 
-use crate::sql::{Statement, Value, sql};
+use crate::sql::{Conditions, Statement, sql, user_id};
 use crate::writer::Write;
 use crate::{Cursor, Store, StoreError};
 
@@ -30,7 +31,7 @@ pub struct PassageFilter<'a> {
     pub words: &'a [String],
     /// Those that any passage with the words has. With none, every passage is read.
     pub grams: &'a str,
-    pub reader: Option<&'a str>,
+    pub scope: &'a Scope,
     pub except: Option<&'a StreamId>,
     pub limit: u32,
 }
@@ -104,32 +105,27 @@ impl Store {
         &self,
         filter: PassageFilter<'_>,
     ) -> Result<Vec<(StreamId, Version)>, StoreError> {
-        let dialect = self.database.dialect();
-        let mut conditions: Vec<(&str, Value)> =
-            filter.words.iter().map(|word| (dialect.has_text, word.clone().into())).collect();
-        conditions
-            .extend((!filter.grams.is_empty()).then(|| (dialect.has_grams, filter.grams.into())));
-        conditions.extend(filter.reader.map(|reader| ("reader = ?", reader.into())));
-        conditions.extend(filter.except.map(|stream| ("stream <> ?", stream.into())));
-        let clauses: Vec<_> = (2..)
-            .zip(&conditions)
-            .map(|(slot, (clause, _))| clause.replace('?', &format!("${slot}")))
-            .collect();
+        let (dialect, mut all) = (self.database.dialect(), Conditions::default());
+        filter.words.iter().for_each(|word| all.add(dialect.has_text, [word.clone().into()]));
+        all.add_some(dialect.has_grams, Some(filter.grams).filter(|it| !it.is_empty()));
+        all.add_some("stream <> ?", filter.except);
+        match filter.scope {
+            Scope::Everyone => {}
+            Scope::User(user) => all.add("reader = ?", [user_id(user).into()]),
+            Scope::Team(team) => {
+                all.add("(SELECT team FROM runs WHERE runs.id = stream) = ?", [team.into()])
+            }
+        }
+        let limit = all.slot(filter.limit);
         let (source, id) = match filter.grams {
             "" => ("passages", "id"),
             _ => ("passage_grams JOIN passages ON id = passage_grams.rowid", "passage_grams.rowid"),
         };
-        let select = Statement {
-            sql: format!(
-                "SELECT stream, version FROM {source} WHERE {} ORDER BY {id} DESC LIMIT $1",
-                clauses.join(" AND ")
+        let select = all.into_statement(|all| {
+            format!(
+                "SELECT stream, version FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
             )
-            .into(),
-            values: [filter.limit.into()]
-                .into_iter()
-                .chain(conditions.into_iter().map(|(_, value)| value))
-                .collect(),
-        };
+        });
         let rows = self.database.fetch(&select).await?.into_iter();
         Ok(rows
             .map(|mut row| (StreamId(row.text()), Version(row.integer().try_into().unwrap_or(0))))

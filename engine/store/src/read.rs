@@ -21,9 +21,9 @@ pub struct Stream {
 }
 
 impl Stream {
-    fn of(id: &StreamId, records: Vec<Record>, tenure: Option<Tenure>) -> Self {
+    fn of(id: &StreamId, known: Head, records: Vec<Record>, tenure: Option<Tenure>) -> Self {
         let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
-        let mut chain = Chain::default();
+        let mut chain = Chain { reached: known, ..Chain::default() };
         let events = records.into_iter().map(|record| chain.link(record, head)).collect();
         let damage = chain.finish(head).map(|(version, reason)| Damage {
             stream: id.clone(),
@@ -36,23 +36,35 @@ impl Stream {
 
 impl Store {
     pub async fn read(&self, id: &StreamId) -> Result<Stream, StoreError> {
-        let (records, tenure) = self.whole(id).await?;
-        Ok(Stream::of(id, records, tenure))
+        self.read_since(id, Head::default()).await
+    }
+
+    /// The events after one that the caller has read before, checked against that one's hash.
+    pub async fn read_since(&self, id: &StreamId, known: Head) -> Result<Stream, StoreError> {
+        let (records, tenure) = self.whole(id, known.version).await?;
+        Ok(Stream::of(id, known, records, tenure))
     }
 
     /// The stream, and the very rows that it was read from.
     pub async fn read_with_rows(&self, id: &StreamId) -> Result<(Stream, Vec<Record>), StoreError> {
-        let (records, tenure) = self.whole(id).await?;
-        Ok((Stream::of(id, records.clone(), tenure), records))
+        let (records, tenure) = self.whole(id, Version(0)).await?;
+        Ok((Stream::of(id, Head::default(), records.clone(), tenure), records))
     }
 
-    async fn whole(&self, id: &StreamId) -> Result<(Vec<Record>, Option<Tenure>), StoreError> {
+    async fn whole(
+        &self,
+        id: &StreamId,
+        after: Version,
+    ) -> Result<(Vec<Record>, Option<Tenure>), StoreError> {
         // The head can only be at or past the rows read before it, and at or short of those read
         // after it. So appends under way are never mistaken for damage.
-        let mut records = self.records(id, i64::MIN).await?;
+        // From the start, a row whose version has been changed to less than 1 is read too.
+        let from = if after == Version(0) { i64::MIN } else { after.0.into() };
+        let mut records = self.records(id, from).await?;
         let tenure = self.tenure(id).await?;
         let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
-        let (newest, recorded) = (records.last().map_or(0, |it| it.version), head.version.0.into());
+        let (newest, recorded) =
+            (records.last().map_or(after.0.into(), |it| it.version), head.version.0.into());
         if newest < recorded {
             let later = self.records(id, newest).await?;
             records.extend(later.into_iter().filter(|record| record.version <= recorded));

@@ -4,7 +4,10 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
-use kiroku_schemas::{Digest, Machine, NodeId, RunId, StreamId, Timestamp, Version};
+use kiroku_schemas::access::Scope;
+use kiroku_schemas::{
+    Digest, Machine, NodeId, RunId, StreamId, TeamId, Timestamp, UserId, Version,
+};
 
 use crate::StoreError;
 
@@ -41,6 +44,7 @@ values! {
     String => Text, |text| text;
     &str => Text, str::to_owned;
     &StreamId => Text, |stream| stream.0.clone();
+    &TeamId => Text, |team| team.0.clone();
     RunId => Text, |run| run.to_string();
     NodeId => Text, |node| node.to_string();
     Vec<u8> => Bytes, |bytes| bytes;
@@ -60,6 +64,55 @@ macro_rules! sql {
     };
 }
 pub(crate) use sql;
+
+/// As the column `user_id` has them.
+pub(crate) fn user_id(user: &Option<UserId>) -> &str {
+    user.as_ref().map_or("", |it| &it.0)
+}
+
+/// A `WHERE` clause that is put together piece by piece.
+#[derive(Default)]
+pub(crate) struct Conditions {
+    clauses: Vec<String>,
+    values: Vec<Value>,
+}
+
+impl Conditions {
+    /// Each `?` in the clause stands for the next of the values.
+    pub(crate) fn add(&mut self, clause: &str, values: impl IntoIterator<Item = Value>) {
+        let mut clause = clause.to_owned();
+        for value in values {
+            clause = clause.replacen('?', &self.slot(value), 1);
+        }
+        self.clauses.push(clause);
+    }
+
+    pub(crate) fn add_some(&mut self, clause: &str, value: Option<impl Into<Value>>) {
+        if let Some(value) = value {
+            self.add(clause, [value.into()]);
+        }
+    }
+
+    /// For a table with the columns `user_id` and `team`.
+    pub(crate) fn add_scope(&mut self, scope: &Scope) {
+        match scope {
+            Scope::Everyone => {}
+            Scope::Team(team) => self.add("team = ?", [team.into()]),
+            Scope::User(user) => self.add("user_id = ?", [user_id(user).into()]),
+        }
+    }
+
+    pub(crate) fn slot(&mut self, value: impl Into<Value>) -> String {
+        self.values.push(value.into());
+        format!("${}", self.values.len())
+    }
+
+    /// `sql` is given all of the conditions, joined.
+    pub(crate) fn into_statement(self, sql: impl FnOnce(&str) -> String) -> Statement {
+        let joined = if self.clauses.is_empty() { "1 = 1" } else { &self.clauses.join(" AND ") };
+        Statement { sql: sql(joined).into(), values: self.values }
+    }
+}
 
 /// A row whose columns are taken from left to right.
 ///

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::StoreError;
 use crate::chain::{COLUMN_COUNT, COLUMNS};
 use crate::database::{Connection, Patience};
 use crate::hints::Herald;
 use crate::sql::{Row, Statement, Value, sql};
+use crate::{Spending, StoreError};
 
 /// Writes in one transaction. As many again may wait; further callers are held back.
 const MAX_GROUP: usize = 256;
@@ -25,6 +25,7 @@ pub(crate) struct Write {
     /// Each must change a row, or nothing is written.
     pub(crate) guards: Vec<Statement>,
     pub(crate) statements: Vec<Statement>,
+    pub(crate) spending: Vec<Spending>,
     /// Rows for the table `events`.
     pub(crate) events: Vec<[Value; COLUMN_COUNT]>,
     /// A change whose rows the caller wants.
@@ -185,7 +186,7 @@ async fn write_and_commit(
     writes: &[Write],
 ) -> Result<Vec<Written>, StoreError> {
     let mut outcomes = vec![];
-    let mut events = vec![];
+    let (mut events, mut spending) = (vec![], vec![]);
     for write in writes {
         if let Some(index) = failing_guard(connection, &write.guards).await? {
             outcomes.push(Written::Refused(index));
@@ -194,6 +195,7 @@ async fn write_and_commit(
         for statement in &write.statements {
             connection.execute(statement).await?;
         }
+        spending.extend(&write.spending);
         events.extend(write.events.iter().map(|row| row.as_slice()));
         outcomes.push(Written::Done(match &write.returning {
             Some(statement) => connection.fetch(statement).await?,
@@ -201,6 +203,11 @@ async fn write_and_commit(
         }));
     }
     connection.insert(&format!("events ({COLUMNS})"), &events).await?;
+    // All nodes add to the same totals. Last and in one order, they hold those rows briefly and never deadlock.
+    spending.sort_by_key(|it| it.total());
+    for statement in spending.into_iter().flat_map(Spending::statements) {
+        connection.execute(&statement).await?;
+    }
     if let Some(notify) =
         connection.dialect().notify.filter(|_| writes.iter().any(|write| write.wakes))
     {

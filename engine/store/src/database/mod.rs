@@ -34,6 +34,9 @@ pub(crate) struct Dialect {
     pub(crate) now: &'static str,
     /// Ends a query that picks rows of `streams` to claim.
     pub(crate) skip_locked: &'static str,
+    /// Each keeps other nodes from doing the same until the transaction ends.
+    pub(crate) lock_totals: Option<&'static str>,
+    pub(crate) lock_team_claims: Option<&'static str>,
     pub(crate) notify: Option<&'static str>,
     /// The two parts of a cursor, and then `{columns}`, of the events after a cursor that `{kinds}` lets through.
     pub(crate) feed: &'static str,

@@ -34,6 +34,8 @@ pub(super) const DIALECT: Dialect = Dialect {
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
     now: "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
     skip_locked: "FOR UPDATE OF streams SKIP LOCKED",
+    lock_totals: Some("LOCK TABLE spending_totals IN EXCLUSIVE MODE"),
+    lock_team_claims: Some("SELECT pg_advisory_xact_lock(hashtext('kiroku team claims'))"),
     notify: Some("NOTIFY kiroku"),
     // Positions are handed out in one order and committed in another. So the feed goes by
     // transaction, and stops short of the oldest one that is still open.
@@ -42,7 +44,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
     has_text: "strpos(folded, ?) > 0",
     has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
-    vacuum: &["VACUUM events, cards, inbox, passages, passage_grams"],
+    vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams"],
     checkpoint: None,
 };
 

@@ -33,6 +33,8 @@ pub(super) const DIALECT: Dialect = Dialect {
     begin: "BEGIN IMMEDIATE",
     now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
     skip_locked: "",
+    lock_totals: None,
+    lock_team_claims: None,
     notify: None,
     // One writer at a time, so positions are committed in order.
     feed: "SELECT 0, position, {columns} FROM events WHERE position > $2 {kinds} ORDER BY position LIMIT $3",

@@ -48,6 +48,7 @@ conformance! {
     queue::claims_go_by_urgency_then_age_and_pass_over_what_must_wait,
     queue::a_run_changes_hands_only_when_its_holder_has_lapsed_left_or_let_go,
     queue::nodes_that_claim_together_never_get_the_same_run,
+    queue::nodes_that_claim_together_stay_within_a_teams_limit,
     queue::new_work_is_announced,
     queue::interleaved_transactions_make_a_feed_reader_skip_nothing,
 }

@@ -1,5 +1,8 @@
 //! The index, the queue and the feed.
 
+use kiroku_schemas::access::{Owner, Scope};
+use kiroku_schemas::{TeamId, UserId};
+
 use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -19,6 +22,7 @@ fn queued(number: u32) -> Listing {
         awaited: vec![],
         awaits_any: false,
         asking: false,
+        details: Some(RunDetails::default()),
     }
 }
 
@@ -48,7 +52,12 @@ impl Fixture {
 
     async fn claim(&self, why: Claimable, by: u8) -> Option<RunId> {
         self.store
-            .claim(why, node(by), Some(&machine("here")), 1)
+            .claim(
+                Claimant { why, node: node(by), machine: Some(&machine("here")) },
+                &Owner::default(),
+                1,
+                None,
+            )
             .await
             .unwrap()
             .pop()
@@ -60,9 +69,13 @@ pub(super) async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_ne
     log.list(completed(1)).await;
     log.list(Listing { asking: true, ..queued(2) }).await;
     for (part, found) in [("dead0001", 1), ("dead", 2), ("0190", 2), ("0001", 0), ("%", 0)] {
-        assert_eq!(log.store.runs_named(part, 9).await.unwrap().len(), found, "{part}");
+        assert_eq!(
+            log.store.runs_named(part, &Scope::Everyone, 9).await.unwrap().len(),
+            found,
+            "{part}"
+        );
     }
-    let runs = async |filter| log.store.runs(filter, 9).await.unwrap();
+    let runs = async |filter| log.store.runs(&filter, 9).await.unwrap();
     assert_eq!(runs(RunFilter::default()).await, [run(2), run(1)]);
     assert_eq!(runs(RunFilter { before: Some(run(2)), ..RunFilter::default() }).await, [run(1)]);
     assert_eq!(
@@ -136,7 +149,8 @@ pub(super) async fn nodes_that_claim_together_never_get_the_same_run(log: Fixtur
         nodes.spawn(async move {
             let mut all = vec![];
             loop {
-                let claimed = store.claim(Claimable::Due, node(number), None, 3).await.unwrap();
+                let by = Claimant { why: Claimable::Due, node: node(number), machine: None };
+                let claimed = store.claim(by, &Owner::default(), 3, None).await.unwrap();
                 assert!(claimed.len() <= 3);
                 if claimed.is_empty() {
                     return all;
@@ -192,4 +206,29 @@ pub(super) async fn interleaved_transactions_make_a_feed_reader_skip_nothing(log
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     assert_eq!(read_on().await, ["slow1", "quick1", "quick2", "quick3"]);
+}
+
+pub(super) async fn nodes_that_claim_together_stay_within_a_teams_limit(log: Fixture) {
+    let owner = |user: &str, team: Option<&str>| Owner {
+        user: Some(UserId(user.to_owned())),
+        team: team.map(|it| TeamId(it.to_owned())),
+    };
+    let owners = [owner("ann", Some("red")), owner("bob", Some("red")), owner("eve", None)];
+    for (number, owner) in (0..30).zip(owners.iter().cycle()) {
+        let details = Some(RunDetails { owner: owner.clone(), ..RunDetails::default() });
+        log.list(Listing { details, ..queued(number) }).await;
+    }
+    let by = |number| Claimant { why: Claimable::Due, node: node(number), machine: None };
+    assert_eq!(log.store.waiting_users(by(1)).await.unwrap(), owners);
+
+    let mut claims = tokio::task::JoinSet::new();
+    for (number, owner) in (1..=6).zip(owners[..2].iter().cycle().cloned()) {
+        log.join(number, HOUR).await;
+        let store = Store::open(&log.location).await.unwrap();
+        claims
+            .spawn(async move { store.claim(by(number), &owner, 2, Some(3)).await.unwrap().len() });
+    }
+    assert_eq!(claims.join_all().await.iter().sum::<usize>(), 3);
+    assert_eq!(log.store.claim(by(1), &owners[2], 99, None).await.unwrap().len(), 10);
+    assert_eq!(log.store.waiting_users(by(1)).await.unwrap(), owners[..2]);
 }
