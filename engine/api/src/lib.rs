@@ -1,0 +1,49 @@
+//! Every operation that an entrance can ask for, by noun.
+//!
+//! A noun's table is the one place where an operation is declared. From it come a method of [`Api`],
+//! its route, the check of the caller's role, its tracing span and the call of a client.
+
+mod audit;
+mod chats;
+mod foreground;
+mod learning;
+mod operation;
+mod runs;
+mod schedules;
+mod server;
+mod tokens;
+pub mod wire;
+
+pub use audit::*;
+pub use chats::*;
+pub use foreground::*;
+pub use kiroku_schemas::{ApiError as Error, ErrorCode};
+pub use learning::*;
+pub use operation::{Guard, Guarded, Operation, Transport};
+pub use runs::*;
+pub use schedules::*;
+pub use server::*;
+pub use tokens::*;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Kiroku for one principal, in this process or on a server.
+///
+/// A run is named by its id, the start of its id or of its short id, or `last`.
+pub trait Api: Runs + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground {}
+
+impl<T: Runs + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground> Api for T {}
+
+pub fn operations() -> impl Iterator<Item = &'static Operation> {
+    [
+        runs::TABLE,
+        schedules::TABLE,
+        learning::TABLE,
+        audit::TABLE,
+        chats::TABLE,
+        tokens::TABLE,
+        server::TABLE,
+    ]
+    .into_iter()
+    .flatten()
+}

@@ -1,0 +1,86 @@
+//! Workflows, and the schedules that start them or a prompt.
+
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::delivery::DeliveryObject;
+use kiroku_schemas::requests::{NewSchedule, NewWorkflowRun, WorkflowSource};
+use kiroku_schemas::schedule::{FiringObject, ScheduleObject};
+use kiroku_schemas::workflow::Inspection;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::operation::operations;
+use crate::wire::{Made, Page};
+use crate::{PageQuery, Wait};
+
+operations! {
+    /// A schedule is named by its id, or by a name that just one of the caller's has.
+    trait Schedules;
+
+    /// Queue a run of a workflow
+    POST "/v1/workflows", Manage:
+    fn submit_workflow(new: NewWorkflowRun as Body, key: Option<String> as Key, wait: Wait as Query) -> Made<RunObject> as Created;
+
+    /// Find a workflow's mistakes, and run nothing
+    POST "/v1/workflows/check", Manage:
+    fn check_workflow(workflow: WorkflowToCheck as Body) -> Inspection as Json;
+
+    /// Go on with a workflow from the steps that have failed
+    POST "/v1/runs/{id}/retry", Manage:
+    fn retry_workflow(run: String as Path, wait: Wait as Query) -> RunObject as Json;
+
+    /// List schedules by id; the Link header leads to the next page
+    GET "/v1/schedules", Read:
+    fn list_schedules(query: PageQuery as Query) -> Page<ScheduleObject> as Paged;
+
+    /// Make a schedule, or replace one
+    POST "/v1/schedules", Manage:
+    fn add_schedule(new: NewSchedule as Body) -> Made<AddedSchedule> as Created;
+
+    /// Read a schedule
+    GET "/v1/schedules/{id}", Read:
+    fn get_schedule(name: String as Path) -> ScheduleObject as Json;
+
+    /// Remove it; its history stays
+    DELETE "/v1/schedules/{id}", Manage:
+    fn remove_schedule(name: String as Path) -> ScheduleObject as Json;
+
+    /// Read what became of its firings, newest first
+    GET "/v1/schedules/{id}/history", Read:
+    fn schedule_history(name: String as Path, query: Newest as Query) -> Vec<FiringObject> as Json;
+
+    /// Stop it from firing
+    POST "/v1/schedules/{id}/pause", Manage:
+    fn pause_schedule(name: String as Path) -> ScheduleObject as Json;
+
+    /// Let it fire again, or accept an agent's proposal
+    POST "/v1/schedules/{id}/resume", Manage:
+    fn resume_schedule(name: String as Path) -> ScheduleObject as Json;
+
+    /// Queue its job now; its own times stay as they are
+    POST "/v1/schedules/{id}/run", Manage:
+    fn run_schedule(name: String as Path, wait: Wait as Query) -> RunObject as Json;
+
+    /// Try each of a run's deliveries that has not been tried yet, and list them all
+    POST "/v1/runs/{id}/deliveries", Manage:
+    fn send_deliveries(run: String as Path) -> Vec<DeliveryObject> as Json;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct WorkflowToCheck {
+    pub workflow: WorkflowSource,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AddedSchedule {
+    #[serde(flatten)]
+    pub schedule: ScheduleObject,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Newest {
+    /// 100 by default, and 100,000 at most.
+    pub limit: Option<u32>,
+}

@@ -1,0 +1,19 @@
+//! Operations as HTTP carries them, in no library's terms.
+
+mod request;
+mod response;
+
+pub use request::*;
+pub use response::*;
+use schemars::Schema;
+
+/// For the OpenAPI document.
+#[derive(Default)]
+pub struct Shapes {
+    pub query: Option<Schema>,
+    pub header: Option<&'static str>,
+    pub body: Option<Schema>,
+    /// Its JSON, if it has any.
+    pub reply: Option<Schema>,
+    pub other_media: Option<&'static str>,
+}
