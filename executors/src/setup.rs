@@ -87,6 +87,7 @@ impl Setup {
         UNATTENDED
             .iter()
             .copied()
+            .chain([(kiroku_schemas::access::AGENT_VARIABLE, "1")])
             .chain(is_confined.then_some(("TAR_OPTIONS", "--no-same-owner")))
             .chain(granted.filter_map(|name| Some((name, self.variable(name)?))))
     }

@@ -2,10 +2,11 @@
 
 use std::collections::HashMap;
 
+use kiroku_schemas::access::Owner;
 use kiroku_schemas::api::{RunOutcome, RunStatus};
 use kiroku_schemas::events::{Author, Rating, Root, Sighting};
 use kiroku_schemas::learning::{LessonState, OutcomeObject};
-use kiroku_schemas::{RunId, Timestamp, UserId};
+use kiroku_schemas::{RunId, TeamId, Timestamp, UserId};
 use serde::{Deserialize, Serialize};
 
 use crate::Card;
@@ -20,6 +21,8 @@ pub struct RunCard {
     /// The first line of its prompt.
     pub title: String,
     pub user: Option<UserId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub team: Option<TeamId>,
     pub created_at: Timestamp,
     /// Once it has finished: how, and with how many steps and tokens.
     pub end: Option<(RunStatus, u32, u64)>,
@@ -33,6 +36,10 @@ pub struct RunCard {
 }
 
 impl RunCard {
+    pub fn owner(&self) -> Owner {
+        Owner { user: self.user.clone(), team: self.team.clone() }
+    }
+
     pub fn status(&self) -> Option<RunStatus> {
         self.end.map(|(status, ..)| status)
     }

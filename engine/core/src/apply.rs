@@ -258,6 +258,7 @@ fn queued(run: &mut Run, message: Message) {
         run.title = None;
     }
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
+    run.labels.extend(message.prompt.labels.clone());
     let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
     run.message_keys.extend(message.facts.key.map(gist));
     run.has_read_untrusted |= message.facts.from.is_some() && message.facts.from != run.origin.user;

@@ -17,10 +17,12 @@ const MODEST_REPLY: u64 = 8192;
 /// Advisers are asked side by side. Each leaves so many times its share to the others and to the step.
 const ADVISER_MARGIN: u64 = 4;
 
-/// How the daily cap stands, over all runs.
+/// How a daily cap stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct DailyBudget {
     pub cap: Money,
+    /// It is over the runs of one team, and not over all.
+    pub is_teams: bool,
     pub spent: Money,
     /// For the calls under way.
     pub reserved: Money,
@@ -33,10 +35,19 @@ impl DailyBudget {
         self.cap.minus(self.spent)
     }
 
+    /// Whose runs it is over, and the setting that moves it.
+    pub fn terms(&self) -> (&'static str, &'static str) {
+        match self.is_teams {
+            true => ("the team's runs", "teams.NAME.daily_cost"),
+            false => ("all runs", "budget.daily_cost"),
+        }
+    }
+
     pub(crate) fn refusal(&self, model: &ModelSpec, cost: Money) -> String {
+        let (runs, setting) = self.terms();
         format!(
-            "out of money: all runs have used {} of the daily cap of {}, and the next call may cost {cost}; \
-             `budget.daily_cost` sets the cap (\"none\" lifts it), and a day ends at midnight UTC",
+            "out of money: {runs} have used {} of the daily cap of {}, and the next call may cost {cost}; \
+             `{setting}` sets the cap (\"none\" lifts it), and a day ends at midnight UTC",
             self.spent,
             self.cap.in_currency(model.currency),
         )
@@ -82,7 +93,10 @@ impl Run {
         };
         let own = self.turn.as_ref()?.setup.limits.cost.map(|cap| cap.minus(self.spent_in(model)));
         let of_run = own.map(|left| within(Cap::Run, left, Money(left.0 / shares.max(1))));
-        let of_day = day.map(|day| within(Cap::Day, day.left(), day.left().minus(day.reserved)));
+        let of_day = day.map(|day| {
+            let cap = if day.is_teams { Cap::Team } else { Cap::Day };
+            within(cap, day.left(), day.left().minus(day.reserved))
+        });
         let lowest = of_run.into_iter().chain(of_day).min_by_key(|limit| limit.tokens);
         // A model with no limit of its own gets one once its longest reply would not fit.
         let unlimited = model.max_output.filter(|_| model.output_limit().is_none());
@@ -120,6 +134,7 @@ pub(crate) fn cut_short(ReplyLimit { tokens, cap }: ReplyLimit) -> String {
     let (cap, setting) = match cap {
         Cap::Run => ("this run's cap", "budget.cost"),
         Cap::Day => ("the daily cap", "budget.daily_cost"),
+        Cap::Team => ("the team's daily cap", "teams.NAME.daily_cost"),
     };
     format!(
         "out of money: the answer was cut off at {} tokens, which is all that {cap} left room for; \

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kiroku_schemas::delivery::{DeliveryStatus, Destination, Parcel, Topic};
+use kiroku_schemas::delivery::{Bounce, DeliveryStatus, Destination, Parcel, Topic};
 use kiroku_schemas::events::{DeliveryAttempted, DeliveryEvent, DeliveryFailed, NoFacts};
 use kiroku_schemas::{NodeId, Timestamp};
 
@@ -34,24 +34,6 @@ pub struct Delivery {
     /// or sooner if this node, which is sending it, goes.
     pub sender: Option<NodeId>,
     pub error: Option<String>,
-}
-
-/// Why an attempt has failed.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Bounce {
-    pub why: String,
-    /// The destination wants no more.
-    pub is_final: bool,
-    /// It may have arrived all the same.
-    pub is_unknown: bool,
-    /// The wait that it has asked for.
-    pub retry_after: Option<Duration>,
-}
-
-impl From<String> for Bounce {
-    fn from(why: String) -> Self {
-        Self { why, is_final: false, is_unknown: false, retry_after: None }
-    }
 }
 
 pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEvent) {

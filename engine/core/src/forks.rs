@@ -51,6 +51,7 @@ impl Run {
             ceilings: self.ceilings,
             yardstick: self.yardstick,
             title: self.title,
+            labels: self.labels,
             transcript: self.transcript,
             lens: self.lens,
             last_call: self.last_call,

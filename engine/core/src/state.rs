@@ -85,6 +85,7 @@ pub struct Run {
     pub recipients: Vec<Destination>,
     /// The start of the first prompt.
     pub title: Option<String>,
+    pub labels: kiroku_schemas::labels::Labels,
     pub context: Context,
     /// The newest note of a change in the environment.
     pub(crate) environment: Option<String>,

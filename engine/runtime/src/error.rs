@@ -5,12 +5,12 @@ use kiroku_core::Refusal;
 use kiroku_executors::ExecutorError;
 use kiroku_models::RenderError;
 use kiroku_schemas::workflow::Mistake;
-use kiroku_schemas::{Machine, RunId};
+use kiroku_schemas::{ApiError, ErrorCode, Machine, RunId};
 use kiroku_store::StoreError;
 
 use crate::SettingsError;
 
-/// What went wrong and where. Entrances add what to do next, in their own terms.
+/// What went wrong and where. As an [`ApiError`] it also has a code, and says what to do next.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
@@ -41,7 +41,11 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     NotFound(String),
-    #[error("the queue is full: it holds its limit of {0} runs, which `server.max_queued` sets")]
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(
+        "the queue is full: it holds its limit of {0} runs for one user, which `server.max_queued` sets"
+    )]
     QueueFull(u32),
     #[error("run {} cannot go on: {problem}", run.short())]
     Unfit { run: RunId, problem: String },
@@ -71,6 +75,7 @@ impl Error {
             Self::Settings(_)
                 | Self::NoModel { .. }
                 | Self::Usage(_)
+                | Self::Forbidden(_)
                 | Self::Elsewhere { .. }
                 | Self::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_))
         )
@@ -78,13 +83,7 @@ impl Error {
 
     /// For readers to whom no entrance can give advice: those of the log, and of the API.
     pub fn with_hint(&self) -> String {
-        match self {
-            Self::Settings(error) => format!("{error}; {}", error.hint),
-            Self::NoModel { .. } => {
-                format!("{self}; name one with the run, or in the server's settings")
-            }
-            _ => self.to_string(),
-        }
+        ApiError::from(self).detail()
     }
 }
 
@@ -92,4 +91,107 @@ impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Bug(error.to_string())
     }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&Error> for ApiError {
+    fn from(error: &Error) -> Self {
+        Self { code: code(error), message: error.to_string(), hint: hint(error) }
+    }
+}
+
+fn code(error: &Error) -> ErrorCode {
+    match error {
+        Error::Settings(_) => ErrorCode::InvalidSettings,
+        Error::NoModel { .. } => ErrorCode::NoModel,
+        Error::Workflow(_) => ErrorCode::InvalidWorkflow,
+        Error::Usage(_)
+        | Error::AmbiguousRun(_)
+        | Error::Refused { refusal: Refusal::NoText, .. } => ErrorCode::InvalidRequest,
+        Error::NoSuchRun(_) | Error::NotFound(_) => ErrorCode::NotFound,
+        Error::Forbidden(_) => ErrorCode::Forbidden,
+        Error::TooLong(_) => ErrorCode::TooLarge,
+        Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. } => {
+            ErrorCode::QueueFull
+        }
+        Error::Busy { .. } | Error::Elsewhere { .. } => ErrorCode::Busy,
+        Error::Conflict(_) | Error::Refused { .. } | Error::Unfit { .. } | Error::Unfinished(_) => {
+            ErrorCode::Conflict
+        }
+        Error::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_)) => {
+            ErrorCode::NoSandbox
+        }
+        Error::Store(error) => ApiError::from(error.clone()).code,
+        _ => ErrorCode::Internal,
+    }
+}
+
+fn hint(error: &Error) -> Option<String> {
+    const FULL: &str = "nothing is lost: free some space, then run `kiroku resume`";
+    Some(match error {
+        Error::Settings(error) => error.hint.clone(),
+        Error::NoModel { config } => format!(
+            "`kiroku init` sets one up. Or name one in the environment:\n\
+             \x20 export KIROKU_MODEL=ollama/qwen3\n\
+             \x20 export KIROKU_MODEL=openai/gpt-6.2-sol OPENAI_API_KEY=…\n\
+             \x20 export KIROKU_MODEL=openrouter/VENDOR/MODEL OPENROUTER_API_KEY=…\n\
+             or describe any OpenAI-compatible server in {}:\n\
+             \x20 model = \"main\"\n\
+             \x20 [models.main]\n\
+             \x20 api = \"openai-chat\"\n\
+             \x20 base_url = \"http://127.0.0.1:8080/v1\"\n\
+             \x20 id = \"qwen3\"\n\
+             or try Kiroku with no model at all: `kiroku demo`",
+            config.display(),
+        ),
+        Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
+        Error::AmbiguousRun(_) => {
+            "give more of its id; `kiroku list --json` has them whole".to_owned()
+        }
+        Error::Busy { run, .. } => {
+            format!(
+                "`kiroku events {0} --follow` watches it, and `kiroku cancel {0}` stops it",
+                run.short()
+            )
+        }
+        Error::Unfinished(run) => {
+            format!(
+                "carry it on with `kiroku resume {0}`, end it with `kiroku cancel {0}`, or queue this prompt with `kiroku submit --continue {0}`",
+                run.short()
+            )
+        }
+        Error::Unfit { run, .. } => format!(
+            "`kiroku show {}` still reads it, and other runs are not affected; if a newer release wrote it, upgrade",
+            run.short(),
+        ),
+        Error::Refused { refusal: Refusal::NotAsked, .. } => {
+            "`kiroku approvals` lists the requests that are open".to_owned()
+        }
+        Error::Refused { refusal: Refusal::NoText, .. } => {
+            "give it with `kiroku answer ID TEXT`".to_owned()
+        }
+        Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. })
+            if matches!(
+                source.kind(),
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
+            ) =>
+        {
+            format!("the disk is full, and {FULL}")
+        }
+        Error::Executor(ExecutorError::Unreachable(_)) => {
+            "a command that has begun goes on there, and `kiroku resume` collects it".to_owned()
+        }
+        Error::Executor(ExecutorError::NoConfinement(_)) => {
+            "install bubblewrap, or, to let commands do all that you can, put \
+             `sandbox = \"none\"` under `[executors.local]` in config.toml"
+                .to_owned()
+        }
+        Error::Store(error) => return ApiError::from(error.clone()).hint,
+        _ => return None,
+    })
 }

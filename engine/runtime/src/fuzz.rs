@@ -5,6 +5,7 @@
 use std::sync::LazyLock;
 
 use kiroku_core::Flow;
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::requests::{NewRun, WorkflowSource};
 use kiroku_schemas::workflow::{Gravity, Launch};
@@ -137,7 +138,7 @@ pub fn bundles() -> Vec<Vec<u8>> {
             toolsets: Some(vec![]),
             ..NewRun::default()
         };
-        let run = node.submit(&new, None, &Actor::User).await.unwrap().run.id;
+        let run = node.submit(&new, None, &Principal::new(Actor::User, Role::Admin)).await.unwrap().run.id;
         tokio::select! {
             served = node.serve(([127, 0, 0, 1], 0).into()) => served.unwrap(),
             waited = node.wait(run, std::time::Duration::from_secs(60)) => assert!(waited.unwrap().answer.is_some()),

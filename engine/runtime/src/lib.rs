@@ -22,24 +22,24 @@ mod workflow;
 pub use calendar::{Calendar, parse_time, zone_named};
 pub use config::{
     CATALOGUE, Config, Home, NewServers, PROVIDERS, Provider, SettingsDraft, SettingsError,
+    new_token,
 };
 pub use doctor::{doctor, sandbox_available};
 pub use error::Error;
 pub use files::read_past;
 pub use kiroku_core::Refusal;
-pub use kiroku_core::deliveries::Bounce;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
+use kiroku_schemas::access::Scope;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::client_for;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
+pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};
 pub use node::{
-    COMMANDS, Control, Conversation, Files, Follower, Forgettable, Fork, Handoff, Heard, Installed,
-    Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Resumption, Submitted, Taken, Tidings,
-    Token, Until, Update, WebhookRequest, command_in, import_hermes, mask_project_secrets,
+    Control, Files, Follower, Forgettable, Fork, Handoff, Library, MAX_PROMPT_BYTES, Node, Post,
+    Resumption, Submitted, Taken, WebhookRequest, import_hermes, mask_project_secrets,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};
-pub use workflow::json_in_answer;
+pub use workflow::{json_in_answer, read_workflow_files};

@@ -191,6 +191,7 @@ impl Simulation {
             overlap,
             times: None,
             user: None,
+            team: None,
             set_by: None,
         };
         let mut simulation = Self {

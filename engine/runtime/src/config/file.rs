@@ -2,7 +2,7 @@
 
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::plugin::Manifest;
-use kiroku_schemas::settings::{Settings, SideModels};
+use kiroku_schemas::settings::{Settings, SideModels, TeamSettings};
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
 
@@ -66,7 +66,7 @@ fn explain(message: &str) -> SettingsError {
             let reworded = plain.iter().find_map(|(jargon, words)| {
                 Some(format!("{}{words}", message.strip_suffix(jargon)?))
             });
-            let hint = "text goes in quotes; numbers, true and false do not. docs/settings.md describes every key";
+            let hint = "text goes in quotes; numbers, true and false do not. `kiroku docs settings` describes every key";
             SettingsError::new(reworded.unwrap_or_else(|| message.to_owned()), hint)
         }
     }
@@ -87,6 +87,28 @@ fn find<'a, 'i>(table: &'a DeTable<'i>, keys: &[&str]) -> Option<&'a DeValue<'i>
         DeValue::Table(inner) if !rest.is_empty() => find(inner, rest),
         value => rest.is_empty().then_some(value),
     }
+}
+
+/// An error comes with the key that it is about.
+fn check_team(
+    settings: &Settings,
+    name: &str,
+    team: &TeamSettings,
+) -> Result<(), (&'static str, SettingsError)> {
+    if !is_plain_name(name) {
+        return Err(("", SettingsError::new("this is not a name for a team", PLAIN_NAME)));
+    }
+    for (key, names) in [("executors", &team.executors), ("models", &team.models)] {
+        if names.as_ref().is_some_and(Vec::is_empty) {
+            let hint = "name at least one, or remove the line for the server's default";
+            return Err((key, SettingsError::new(format!("`{key}` is empty"), hint)));
+        }
+    }
+    for executor in team.executors.iter().flatten() {
+        super::executor(settings, executor).map_err(|error| ("executors", error))?;
+    }
+    let mut models = team.models.iter().flatten();
+    models.try_for_each(|it| models::check_name(settings, it)).map_err(|error| ("models", error))
 }
 
 /// What types cannot say. An error comes with the keys that lead to it.
@@ -150,6 +172,19 @@ fn check(
         }
     }
     super::gateway::check(settings, home)?;
+    for (name, team) in &settings.teams {
+        if let Err((key, error)) = check_team(settings, name, team) {
+            return at(&["teams", name, key], error);
+        }
+    }
+    let server = &mut settings.server;
+    for (key, path) in
+        [("tls_certificate", &mut server.tls_certificate), ("tls_key", &mut server.tls_key)]
+    {
+        if let Some(Err(error)) = path.as_mut().map(|it| home.settle(it)) {
+            return at(&["server", key], error);
+        }
+    }
     if let Some(Err(error)) = settings.mcp_server.workspace.as_mut().map(|it| home.settle(it)) {
         return at(&["mcp_server", "workspace"], error);
     }
@@ -202,7 +237,7 @@ mod tests {
             ("\nmodle = 'x'", 2, "unknown key `modle`", "did you mean `model`?"),
             ("[budget]\nstep = 3", 2, "unknown key `step`", "did you mean `steps`?"),
             ("[budget]\n\nzzz = 3", 3, "unknown key `zzz`", "`steps`, `tokens`"),
-            ("[budget]\nsteps = 0", 2, "a whole number above 0", "docs/settings.md"),
+            ("[budget]\nsteps = 0", 2, "a whole number above 0", "`kiroku docs settings`"),
             ("[budget]\nsteps = \"9\"", 2, "a whole number above 0", "numbers"),
             ("# é語\nmodel = “main”", 2, "", "straight quotes"),
             (

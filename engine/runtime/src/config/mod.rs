@@ -30,6 +30,7 @@ pub(crate) use dotenv::entries as dotenv_entries;
 pub use draft::SettingsDraft;
 pub(crate) use file::parse_manifest;
 pub use home::Home;
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
@@ -56,6 +57,8 @@ pub struct Config {
     pub settings: Settings,
     /// The environment, over `.env`. Empty values count as unset.
     variables: Arc<BTreeMap<String, String>>,
+    /// `KIROKU_TOKEN` is set, and does not just stand for the home's file.
+    is_token_named: bool,
     masker: RwLock<Arc<Masker>>,
     keys: key_cache::KeyCache,
     reports: reports::ModelReports,
@@ -87,7 +90,7 @@ impl Config {
         if config.admin_token().is_some() {
             return Ok(config);
         }
-        config.home.create_once(&config.home.token(), &crate::log::new_token()?)?;
+        config.home.create_once(&config.home.token(), &new_token()?)?;
         Self::load()
     }
 
@@ -120,6 +123,7 @@ impl Config {
         for (name, value) in dotenv.iter().filter(|(_, value)| !value.is_empty()) {
             variables.entry(name.clone()).or_insert_with(|| value.clone());
         }
+        let is_token_named = variables.contains_key(TOKEN);
         if let Some(token) = read_text(&home.token())?.filter(|token| !token.trim().is_empty()) {
             variables.entry(TOKEN.to_owned()).or_insert_with(|| token.trim().to_owned());
         }
@@ -139,6 +143,7 @@ impl Config {
             home,
             settings,
             variables: variables.into(),
+            is_token_named,
             reports: Default::default(),
             keys: Default::default(),
             masker,
@@ -177,7 +182,12 @@ impl Config {
         self.variable("TZ").filter(|name| crate::zone_named(name).is_ok())
     }
 
-    pub(crate) fn admin_token(&self) -> Option<&str> {
+    /// The one to send to a server. The home's own never goes to another.
+    pub fn client_token(&self) -> Option<&str> {
+        self.variable(TOKEN).filter(|_| self.is_token_named)
+    }
+
+    pub fn admin_token(&self) -> Option<&str> {
         self.variable(TOKEN)
     }
 
@@ -223,6 +233,12 @@ impl Config {
         )
     }
 
+    /// Whoever can start a process with these settings can do all that they can.
+    pub fn principal(&self) -> Principal {
+        let is_agent = self.variable(kiroku_schemas::access::AGENT_VARIABLE).is_some();
+        Principal { is_agent, ..Principal::new(self.user(), Role::Admin) }
+    }
+
     pub(crate) fn variables(&self) -> &Arc<BTreeMap<String, String>> {
         &self.variables
     }
@@ -240,6 +256,12 @@ impl Config {
     pub(crate) fn executor(&self, name: &str) -> Result<ExecutorSettings, SettingsError> {
         executor(&self.settings, name)
     }
+}
+
+pub fn new_token() -> Result<String, Error> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| Error::Bug(error.to_string()))?;
+    Ok(format!("kiroku_{}", Digest(bytes)))
 }
 
 fn executor(settings: &Settings, name: &str) -> Result<ExecutorSettings, SettingsError> {

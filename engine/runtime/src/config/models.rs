@@ -43,7 +43,7 @@ pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), Settings
     let shorthands = PROVIDERS.map(|provider| format!("{}/{id}", provider.prefix));
     let known = settings.models.keys().chain(&shorthands).map(String::as_str).chain([SCRIPTED]);
     let hint = format!(
-        "{} (any other server gets a table under `[models]`; see docs/models.md)",
+        "{} (any other server gets a table under `[models]`; see `kiroku docs models`)",
         suggest(name, known)
     );
     Err(SettingsError::new(format!("there is no model named `{name}`"), hint))

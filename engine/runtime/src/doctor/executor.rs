@@ -48,10 +48,9 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
             }
             sandbox => {
                 let is_weaker = matches!(sandbox, Sandbox::Landlock { .. });
-                warnings.extend(
-                    is_weaker
-                        .then(|| "bubblewrap would confine more; see docs/sandbox.md".to_owned()),
-                );
+                warnings.extend(is_weaker.then(|| {
+                    "bubblewrap would confine more; see `kiroku docs sandbox`".to_owned()
+                }));
                 format!("under {sandbox}, {network}")
             }
         },

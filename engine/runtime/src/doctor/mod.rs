@@ -5,6 +5,7 @@ mod models;
 mod tools;
 
 use kiroku_executors::local::Sandbox;
+use kiroku_schemas::ApiError;
 use kiroku_schemas::api::{Activity, Checkup, Health};
 use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleStatus};
 use kiroku_schemas::settings::ExecutorSettings;
@@ -14,16 +15,13 @@ use crate::{Config, Error, Log};
 
 type Finding = Result<(Health, String), Error>;
 
-/// `advise` gives the caller's own words on what to do about an error.
-pub async fn doctor(advise: impl Fn(&Error) -> Option<String>) -> Vec<Checkup> {
+pub async fn doctor() -> Vec<Checkup> {
     let checkup = |name: &str, finding: Finding| {
-        let (health, detail) = finding.unwrap_or_else(|error| {
-            (
-                Health::Failed,
-                advise(&error)
-                    .map_or_else(|| error.to_string(), |advice| format!("{error}\n{advice}")),
-            )
-        });
+        let (health, detail) =
+            finding.map_err(ApiError::from).unwrap_or_else(|error| match &error.hint {
+                Some(hint) => (Health::Failed, format!("{error}\n{hint}")),
+                None => (Health::Failed, error.message),
+            });
         Checkup { name: name.to_owned(), health, detail }
     };
     let config = match Config::load() {
@@ -104,7 +102,7 @@ async fn check_log(config: &Config) -> Finding {
 async fn check_schedules(config: &Config) -> Result<Option<(Health, String)>, Error> {
     let Ok(log) = Log::open(config).await else { return Ok(None) };
     let (mut active, mut troubled) = (0, vec![]);
-    for name in log.schedule_names().await? {
+    for name in log.schedule_ids(&kiroku_schemas::access::Scope::Everyone).await? {
         let schedule = log.schedule(&name).await?;
         active += usize::from(schedule.status == ScheduleStatus::Active);
         let has_failed = |last: FiringObject| {

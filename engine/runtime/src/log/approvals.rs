@@ -2,7 +2,7 @@
 
 use kiroku_schemas::{CallId, RunId};
 
-use crate::{Error, Log};
+use crate::{Error, Log, Scope};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ApprovalId {
@@ -12,15 +12,15 @@ pub struct ApprovalId {
 
 impl Log {
     /// Takes `RUN.CALL`, or just a run that has one request open.
-    pub async fn find_approval(&self, name: &str) -> Result<ApprovalId, Error> {
+    pub async fn find_approval(&self, scope: &Scope, name: &str) -> Result<ApprovalId, Error> {
         let unknown = || Error::NotFound(format!("no approval matches `{name}`"));
         if let Some((run, call)) = name.rsplit_once('.') {
             return Ok(ApprovalId {
-                run: self.find(run).await?,
+                run: self.find_in(scope, run).await?,
                 call: call.parse().map_err(|_| unknown())?,
             });
         }
-        let run = self.run(self.find(name).await?).await?;
+        let run = self.run(self.find_in(scope, name).await?).await?;
         match run.approvals.as_slice() {
             [only] => Ok(ApprovalId { run: only.run, call: only.call }),
             [] => Err(unknown()),

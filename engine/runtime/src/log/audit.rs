@@ -10,7 +10,7 @@ use kiroku_store::{Cursor, EventFilter};
 use serde::Deserialize;
 
 use super::calls::Calls;
-use crate::{Error, Log};
+use crate::{Error, Log, Scope};
 
 const BATCH: u32 = 500;
 const MAX_FAMILY: usize = 10_000;
@@ -37,9 +37,11 @@ struct Words {
 }
 
 impl Log {
-    /// Oldest first, with the cursor of the next page if there may be one.
+    /// Oldest first, with the cursor of the next page if there may be one. With `runs_of`, only
+    /// those runs' events.
     pub async fn audit(
         &self,
+        runs_of: Option<Scope>,
         query: &AuditQuery,
         limit: u32,
     ) -> Result<(Vec<AuditEntry>, Option<String>), Error> {
@@ -53,7 +55,7 @@ impl Log {
             .map_err(malformed)?
             .unwrap_or_default();
         let (filter, mut known, mut entries) =
-            (self.filter_for(query).await?, HashMap::new(), vec![]);
+            (self.filter_for(runs_of, query).await?, HashMap::new(), vec![]);
         loop {
             let batch = self.store.select(&filter, after, BATCH).await?;
             if batch.is_empty() {
@@ -70,7 +72,11 @@ impl Log {
         }
     }
 
-    async fn filter_for(&self, query: &AuditQuery) -> Result<EventFilter, Error> {
+    async fn filter_for(
+        &self,
+        runs_of: Option<Scope>,
+        query: &AuditQuery,
+    ) -> Result<EventFilter, Error> {
         let named = query.kind.iter().flat_map(|it| it.split(',')).map(str::trim);
         let mut kinds: Vec<_> = named.filter(|it| !it.is_empty()).map(str::to_owned).collect();
         if kinds.len() > MAX_KINDS
@@ -84,8 +90,12 @@ impl Log {
         }
         let mut streams = vec![];
         if let Some(name) = &query.run {
-            streams
-                .extend(self.family(self.find(name).await?).await?.into_iter().map(StreamId::from));
+            streams.extend(
+                self.family(self.find_in(&runs_of.clone().unwrap_or_default(), name).await?)
+                    .await?
+                    .into_iter()
+                    .map(StreamId::from),
+            );
         }
         if streams.len() > MAX_FAMILY {
             return Err(Error::Usage(format!(
@@ -98,6 +108,7 @@ impl Log {
             kinds,
             actor: query.actor.clone(),
             streams,
+            runs_of,
         })
     }
 
@@ -159,8 +170,7 @@ fn fits(query: &AuditQuery, entry: &AuditEntry) -> bool {
     let host = entry.host.as_deref();
     // Of `ssh://user@host:22`.
     let bare_host = host.and_then(|it| it.rsplit(['@', '/']).next()?.split(':').next());
-    (!query.only_runs || entry.stream.parse::<RunId>().is_ok())
-        && holds(&query.tool, entry.tool.as_deref())
+    holds(&query.tool, entry.tool.as_deref())
         && holds(&query.executor, entry.executor.as_deref())
         && holds(&query.outcome, entry.outcome.as_deref())
         && (holds(&query.host, host) || holds(&query.host, bare_host))

@@ -12,7 +12,7 @@ use kiroku_store::RunFilter;
 
 use super::Recorded;
 use super::calls::{Calls, command_of};
-use crate::{Error, Log};
+use crate::{Error, Log, Scope};
 
 const DEFAULT_RUNS: u32 = 1000;
 const MAX_RUNS: u32 = 100_000;
@@ -37,10 +37,10 @@ struct Trial<'a> {
 }
 
 impl Log {
-    pub async fn backtest(&self, new: &NewBacktest) -> Result<Backtest, Error> {
+    pub async fn backtest(&self, scope: &Scope, new: &NewBacktest) -> Result<Backtest, Error> {
         let mut trial =
             Trial { new, report: Backtest::default(), findings: vec![], expenses: vec![] };
-        let (runs, first_left_out) = self.runs_for(new).await?;
+        let (runs, first_left_out) = self.runs_for(scope, new).await?;
         if let Some(run) = first_left_out {
             trial.report.is_limited = Some(self.fold(run).await?.run.updated_at) >= new.since;
         }
@@ -77,17 +77,25 @@ impl Log {
     }
 
     /// Also the newest of those that the limit leaves out.
-    async fn runs_for(&self, new: &NewBacktest) -> Result<(BTreeSet<RunId>, Option<RunId>), Error> {
+    async fn runs_for(
+        &self,
+        scope: &Scope,
+        new: &NewBacktest,
+    ) -> Result<(BTreeSet<RunId>, Option<RunId>), Error> {
         let limit = new.limit.unwrap_or(DEFAULT_RUNS);
         if !(1..=MAX_RUNS).contains(&limit) {
             return Err(Error::Usage(format!("the limit is from 1 to {MAX_RUNS} runs")));
         } else if new.runs.is_empty() {
-            let mut runs = self.store.runs(RunFilter::default(), limit + 1).await?.into_iter();
+            let mut runs = self
+                .store
+                .runs(&RunFilter { scope: scope.clone(), ..RunFilter::default() }, limit + 1)
+                .await?
+                .into_iter();
             return Ok((runs.by_ref().take(limit as usize).collect(), runs.next()));
         }
         let mut runs = BTreeSet::new();
         for name in &new.runs {
-            runs.extend(self.family(self.find(name).await?).await?);
+            runs.extend(self.family(self.find_in(scope, name).await?).await?);
             if runs.len() > MAX_RUNS as usize {
                 return Err(Error::Usage(format!(
                     "with their children these are over {MAX_RUNS} runs; name fewer"

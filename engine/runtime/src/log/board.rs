@@ -8,10 +8,9 @@ use kiroku_store::RunFilter;
 use super::Folded;
 use crate::{Error, Log, Scope, clock};
 
-/// Of each status, the newest so many runs are looked at.
-const LOOKED_AT: u32 = 200;
-/// The cards that are shown of a finished one.
-const FINISHED: usize = 20;
+/// The most cards that are shown of each status.
+const UNFINISHED: u32 = 200;
+const FINISHED: u32 = 20;
 
 const AT_DAILY_CAP: &str = "it waits for the next day, since `budget.daily_cost` is reached";
 
@@ -30,22 +29,17 @@ impl Log {
     pub async fn board(&self, scope: &Scope) -> Result<Vec<CardObject>, Error> {
         let mut cards: Vec<CardObject> = vec![];
         for status in RunStatus::ALL {
-            let filter =
-                RunFilter { status: Some(status), top_level: true, ..RunFilter::default() };
-            let enough = if status.is_finished() { cards.len() + FINISHED } else { usize::MAX };
-            for id in self.store.runs(filter, LOOKED_AT).await? {
-                if cards.len() >= enough {
-                    break;
-                }
-                let folded = self.fold(id).await?;
+            let filter = RunFilter {
+                scope: scope.clone(),
+                status: Some(status),
+                on_board: true,
+                ..RunFilter::default()
+            };
+            let limit = if status.is_finished() { FINISHED } else { UNFINISHED };
+            for run in self.list(&filter, limit).await? {
                 // One that moves on meanwhile is met twice.
-                if folded.is_card()
-                    && scope.covers(&folded.run.origin.user)
-                    && cards.iter().all(|it| it.id != id)
-                {
-                    cards.push(
-                        self.card_of(self.with_descendants(self.describe(&folded)).await?).await?,
-                    );
+                if cards.iter().all(|it| it.id != run.id) {
+                    cards.push(self.card_of(run).await?);
                 }
             }
         }

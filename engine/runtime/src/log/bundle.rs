@@ -39,22 +39,21 @@ fn damage(stream: &StreamId, version: Version, reason: impl Into<String>) -> Dam
     Damage { stream: stream.clone(), version, reason: reason.into() }
 }
 
-/// The seal, checked, and what follows it. A mark at the start and CRLF change nothing.
-fn read_sealed(
-    path: &Path,
-    key: Option<PublicKey>,
-) -> Result<(Manifest, PublicKey, String), Error> {
-    let unfit = |why: &str| Error::Conflict(format!("{} cannot be trusted: {why}", path.display()));
+fn untrusted(file: impl std::fmt::Display, why: &str) -> Error {
+    Error::Conflict(format!("{file} cannot be trusted: {why}"))
+}
+
+/// A signed file's seal, and what follows it. A mark at the start and CRLF change nothing.
+pub fn read_seal(path: &Path) -> Result<(String, String), Error> {
     let bytes = crate::read_past(path, MAX_BYTES)
         .map_err(|why| Error::Usage(format!("cannot read {}: {why}", path.display())))?;
     if bytes.len() > MAX_BYTES {
-        return Err(unfit("it is over the limit of 1 GiB"));
+        return Err(untrusted(path.display(), "it is over the limit of 1 GiB"));
     }
-    let text = kiroku_schemas::text::decode_exactly(&bytes).map_err(|_| unfit("it is not text"))?;
+    let text = kiroku_schemas::text::decode_exactly(&bytes)
+        .map_err(|_| untrusted(path.display(), "it is not text"))?;
     let mut lines = text.lines().filter(|line| !line.is_empty());
-    let (manifest, signer) =
-        unseal(lines.next().unwrap_or_default(), key).map_err(|why| unfit(&why))?;
-    Ok((manifest, signer, lines.flat_map(|line| [line, "\n"]).collect()))
+    Ok((lines.next().unwrap_or_default().to_owned(), lines.flat_map(|line| [line, "\n"]).collect()))
 }
 
 fn signed(report: Verification, manifest: &Manifest, signer: PublicKey) -> Verification {
@@ -81,11 +80,11 @@ impl Log {
     pub async fn verify_against(
         &self,
         only: Option<RunId>,
-        path: &Path,
+        (file, seal): (&str, &str),
         key: Option<PublicKey>,
     ) -> Result<Verification, Error> {
-        let ((manifest, signer, _), mut report) =
-            (read_sealed(path, key)?, self.verify(only).await?);
+        let (manifest, signer) = unseal(seal, key).map_err(|why| untrusted(file, &why))?;
+        let mut report = self.verify(only).await?;
         let is_wanted = |it: &&SignedHead| only.is_none_or(|run| it.stream == run.into());
         let heads: BTreeMap<_, _> = self.store.heads().await?.into_iter().collect();
         for SignedHead { stream, version, hash } in manifest.heads.iter().filter(is_wanted) {
@@ -158,7 +157,9 @@ fn unsound(Damage { stream, version, reason }: &Damage) -> Error {
 impl Bundle {
     /// It touches nothing of the home.
     pub async fn open(config: &Config, path: &Path, key: Option<PublicKey>) -> Result<Self, Error> {
-        let (manifest, signer, body) = read_sealed(path, key)?;
+        let (seal, body) = read_seal(path)?;
+        let (manifest, signer) =
+            unseal(&seal, key).map_err(|why| untrusted(path.display(), &why))?;
         let run = manifest.run.ok_or_else(|| {
             Error::Usage(format!(
                 "{0} has only heads; `kiroku verify --heads {0}` holds a log against them",

@@ -5,9 +5,10 @@ use crate::Error;
 use kiroku_core::{Ask, Flow, Ledger};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::Encounter;
-use kiroku_schemas::text::clip;
+use kiroku_schemas::schedule::name_of;
+use kiroku_schemas::text::{clip, without_nul};
 use kiroku_skills::RunCard;
-use kiroku_store::{Holder, IndexCard, Listing, Spending, Standing};
+use kiroku_store::{Holder, IndexCard, Listing, RunDetails, Spending, Standing};
 
 impl Folded {
     pub(crate) fn listing(&self) -> Listing {
@@ -30,7 +31,27 @@ impl Folded {
             awaited: run.awaited(),
             awaits_any: run.open_flow().is_some(),
             asking: run.asks().next().is_some(),
+            details: Some(self.details()),
         }
+    }
+
+    pub(crate) fn details(&self) -> RunDetails {
+        let (run, is_whole) = (&self.run, !self.run.erased);
+        let workflow = run.flow.as_ref().filter(|_| is_whole);
+        RunDetails {
+            owner: run.origin.owner(),
+            source: run.origin.source(),
+            schedule: self.schedule(),
+            is_on_board: self.is_card(),
+            created_at: run.created_at,
+            workflow: workflow
+                .map(|it| without_nul(&clip(&it.launch.definition.workflow.name, 200))),
+            labels: if is_whole { run.labels.clone() } else { Default::default() },
+        }
+    }
+
+    fn schedule(&self) -> Option<String> {
+        self.run.origin.schedule.as_deref().map(|id| name_of(id).to_owned())
     }
 
     pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
@@ -54,6 +75,7 @@ impl Folded {
             )
             .into_owned(),
             user: run.origin.user.clone(),
+            team: run.origin.team.clone(),
             created_at: run.created_at,
             end: Some(run.status()).filter(|it| it.is_finished()).map(|status| {
                 (status, run.steps, run.usage.total().saturating_add(run.children_usage.total()))
@@ -73,13 +95,14 @@ impl Folded {
     /// The rows that are not as they are in `earlier`.
     pub(crate) fn spending_since(&self, earlier: &Ledger) -> Vec<Spending> {
         let changed = self.run.ledger.iter().filter(|(key, tally)| earlier.get(key) != Some(tally));
-        let schedule = &self.run.origin.schedule;
         let rows = changed.map(|((day, model, currency), tally)| Spending {
             run: self.id,
             day: *day,
             model: model.clone(),
             currency: *currency,
-            schedule: schedule.clone(),
+            schedule: self.schedule(),
+            owner: self.run.origin.owner(),
+            is_review: self.run.is_review(),
             tally: *tally,
         });
         rows.collect()
@@ -134,11 +157,13 @@ impl Folded {
             steps: run.steps,
             usage: run.usage,
             user: run.origin.user.clone(),
+            team: run.origin.team.clone(),
+            labels: run.labels.clone(),
             reviews: run.experience.reviews.clone(),
             rating: run.experience.rating,
             lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
-            schedule: run.origin.schedule.clone(),
+            schedule: self.schedule(),
             workflow: run.flow.as_ref().map(Flow::describe),
             children_usage: run.children_usage,
             version: run.version,

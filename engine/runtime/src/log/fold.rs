@@ -40,8 +40,8 @@ pub(crate) fn fork_point(events: &[Recorded]) -> Option<ForkPoint> {
 pub struct History {
     pub run: RunObject,
     pub events: Vec<Recorded>,
-    /// Of a fork: those of its ancestors' that it shares, oldest first.
-    pub inherited: Vec<Recorded>,
+    /// Of a fork: its ancestors, oldest first, each with the last event that it shares.
+    pub ancestors: Vec<(RunId, Version)>,
 }
 
 #[derive(Clone, Debug)]
@@ -76,8 +76,10 @@ impl Log {
         }
         // Who held the run in the past is not in its events.
         run.activity = run.activity.filter(|_| run.version == newest);
-        let inherited = self.ancestors(&events).await?.into_iter().flat_map(|(_, it)| it).collect();
-        Ok(History { run, events, inherited })
+        let ancestors = self.ancestors(&events).await?.into_iter();
+        let ancestors =
+            ancestors.filter_map(|(it, shared)| Some((it.id, shared.last()?.version))).collect();
+        Ok(History { run, events, ancestors })
     }
 
     pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {

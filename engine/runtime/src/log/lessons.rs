@@ -1,5 +1,6 @@
 //! The streams of skills and memories, and their cards.
 
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
@@ -12,25 +13,6 @@ use crate::{Error, Log, clock};
 const SKILLS: &str = "skill/";
 const MEMORIES: &str = "memory/";
 pub(super) const RUNS: &str = "run/";
-
-/// Whose memories and conversations someone may see.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Scope {
-    Everyone,
-    /// `None` is the owner.
-    Of(Option<UserId>),
-}
-
-impl Scope {
-    pub fn covers(&self, user: &Option<UserId>) -> bool {
-        matches!(self, Self::Everyone) || matches!(self, Self::Of(own) if own == user)
-    }
-
-    /// Skills are everyone's.
-    pub(crate) fn shows(&self, card: &Card) -> bool {
-        card.id.is_skill() || self.covers(&card.subject.user)
-    }
-}
 
 fn shelf_of(user: &Option<UserId>) -> String {
     format!(
@@ -159,8 +141,50 @@ impl Log {
     }
 
     pub(crate) async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
-        self.cards(&if let Scope::Of(user) = scope { shelf_of(user) } else { MEMORIES.to_owned() })
-            .await
+        let shelves = match scope {
+            Scope::Everyone => vec![MEMORIES.to_owned()],
+            Scope::User(user) => vec![shelf_of(user)],
+            Scope::Team(team) => {
+                self.members(team).await?.into_iter().map(|it| shelf_of(&Some(it))).collect()
+            }
+        };
+        let mut cards = vec![];
+        for shelf in shelves {
+            cards.extend(self.cards::<Card>(&shelf).await?);
+        }
+        Ok(cards)
+    }
+
+    /// Skills are everyone's.
+    pub(crate) async fn shows(&self, scope: &Scope, card: &Card) -> Result<bool, Error> {
+        Ok(card.id.is_skill() || scope.covers(&self.owner_of(card.subject.user.clone()).await?))
+    }
+
+    /// Of a skill, a memory or a schedule.
+    pub async fn is_in_scope(
+        &self,
+        scope: &Scope,
+        stream: &kiroku_schemas::StreamId,
+    ) -> Result<bool, Error> {
+        match (LessonId::of(stream), stream.0.strip_prefix(super::schedules::PREFIX)) {
+            _ if *scope == Scope::Everyone => Ok(true),
+            (Some(id), _) => self.shows(scope, &self.lesson(&id).await?.lesson.card()).await,
+            (_, Some(id)) => Ok(self
+                .held_schedule(id)
+                .await?
+                .state
+                .is_some_and(|it| scope.covers(&it.plan.owner()))),
+            _ => Ok(false),
+        }
+    }
+
+    /// The user with their team.
+    pub async fn owner_of(&self, user: Option<UserId>) -> Result<Owner, Error> {
+        let token = match user.as_ref().and_then(|it| it.0.strip_prefix("token:")) {
+            Some(name) => self.tokens().await?.named(name).cloned(),
+            None => None,
+        };
+        Ok(Owner { user, team: token.and_then(|it| it.team) })
     }
 
     /// Those that are neither removed nor expired.
@@ -174,7 +198,8 @@ impl Log {
     }
 
     /// Oldest first.
-    pub(crate) async fn run_cards(&self) -> Result<Vec<RunCard>, Error> {
-        self.cards(RUNS).await
+    pub(crate) async fn run_cards(&self, scope: &Scope) -> Result<Vec<RunCard>, Error> {
+        let cards = self.cards::<RunCard>(RUNS).await?.into_iter();
+        Ok(cards.filter(|it| scope.covers(&it.owner())).collect())
     }
 }

@@ -27,30 +27,26 @@ mod tree;
 mod verify;
 
 use std::collections::HashMap;
-use std::num::NonZeroU32;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use approvals::ApprovalId;
-pub use bundle::Bundle;
+pub use bundle::{Bundle, read_seal};
 pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
 pub use fold::{History, Recorded};
-use kiroku_schemas::api::{EventObject, Grouping, RunObject, RunStatus, UsageObject};
+use kiroku_schemas::access::Scope;
+use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
 use kiroku_schemas::envelope::StoredEvent;
-use kiroku_schemas::{Day, Digest, Machine, RunId, StreamId, Version};
+use kiroku_schemas::{Digest, Machine, RunId, StreamId, Version};
 use kiroku_store::{
     Append, Cursor, Holder, Location, NodeRecord, RunFilter, Store, StoreError, Tenure,
 };
-pub use lessons::Scope;
 pub(crate) use lessons::{Held, no_such_lesson};
 pub(crate) use requests::Requests;
 use serde::de::DeserializeOwned;
-pub use tokens::user_of;
-pub(crate) use tokens::{ADMIN, new_token};
-pub use tree::Tree;
 
-use crate::{Config, Error, Home, clock, presence};
+use crate::{Config, Error, Home, presence};
 
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
@@ -59,18 +55,20 @@ const HELD_BACK: Duration = Duration::from_secs(20);
 
 #[derive(Clone)]
 pub struct Log {
-    pub(crate) store: Store,
+    pub store: Store,
     home: Home,
     pub(crate) machine: Machine,
     pub(crate) spans_machines: bool,
     /// Templates and tool lists that are in the store.
     shared: Arc<Mutex<HashMap<Digest, Arc<str>>>>,
+    tokens: Arc<tokio::sync::Mutex<tokens::Tokens>>,
 }
 
 impl Log {
     pub async fn open(config: &Config) -> Result<Self, Error> {
         config.home.create()?;
-        Self::open_at(config, &config.database()).await
+        let log = Self::open_at(config, &config.database()).await?;
+        log.rebuild_if_due().await.map(|()| log)
     }
 
     async fn open_at(config: &Config, location: &Location) -> Result<Self, Error> {
@@ -80,34 +78,32 @@ impl Log {
             machine: config.machine(),
             spans_machines: matches!(location, Location::Postgres(_)),
             shared: Arc::default(),
+            tokens: Arc::default(),
         })
     }
 
-    pub async fn close(self) {
+    pub async fn close(&self) {
         self.store.close().await;
     }
 
-    /// Takes an id, the start of an id or of a short id, or `last`.
-    pub async fn find(&self, name: &str) -> Result<RunId, Error> {
+    /// Takes an id, the start of an id or of a short id, or `last`. A run outside the scope is as one that does not exist.
+    pub async fn find_in(&self, scope: &Scope, name: &str) -> Result<RunId, Error> {
+        let is_hex = name.chars().all(|it| it.is_ascii_hexdigit() || it == '-');
         let found = match name.parse::<RunId>() {
-            Ok(id) => {
-                return self
-                    .store
-                    .tenure(&id.into())
-                    .await?
-                    .map(|_| id)
-                    .ok_or_else(|| Error::NoSuchRun(name.to_owned()));
+            // A run that the index lacks can still be verified.
+            Ok(id) if *scope == Scope::Everyone => {
+                Vec::from_iter(self.store.tenure(&id.into()).await?.map(|_| id))
             }
+            Ok(id) => Vec::from_iter(
+                self.store.owner(id).await?.filter(|it| scope.covers(it)).map(|_| id),
+            ),
             Err(_) if name == "last" => {
-                self.store.runs(RunFilter { top_level: true, ..RunFilter::default() }, 1).await?
+                let filter =
+                    RunFilter { scope: scope.clone(), top_level: true, ..RunFilter::default() };
+                self.store.runs(&filter, 1).await?
             }
-            Err(_)
-                if name.len() < SHORTEST_NAME
-                    || name.contains(|it: char| !it.is_ascii_hexdigit() && it != '-') =>
-            {
-                vec![]
-            }
-            Err(_) => self.store.runs_named(&name.to_lowercase(), 2).await?,
+            Err(_) if name.len() < SHORTEST_NAME || !is_hex => vec![],
+            Err(_) => self.store.runs_named(&name.to_lowercase(), scope, 2).await?,
         };
         match found.as_slice() {
             [id] => Ok(*id),
@@ -117,7 +113,7 @@ impl Log {
     }
 
     /// Newest first.
-    pub async fn list(&self, filter: RunFilter, limit: u32) -> Result<Vec<RunObject>, Error> {
+    pub async fn list(&self, filter: &RunFilter, limit: u32) -> Result<Vec<RunObject>, Error> {
         let mut runs = vec![];
         for id in self.store.runs(filter, limit).await? {
             let mut run = self.run(id).await?;
@@ -134,7 +130,7 @@ impl Log {
         for status in [RunStatus::Running, RunStatus::Waiting] {
             ids.extend(
                 self.store
-                    .runs(RunFilter { status: Some(status), ..RunFilter::default() }, u32::MAX)
+                    .runs(&RunFilter { status: Some(status), ..RunFilter::default() }, u32::MAX)
                     .await?,
             );
         }
@@ -163,26 +159,6 @@ impl Log {
     ) -> Result<Vec<EventObject>, Error> {
         let events = self.store.read_after(&id.into(), after, limit).await?;
         Ok(events.into_iter().map(|event| EventObject::new(id.into(), event)).collect())
-    }
-
-    /// The events of all runs after a cursor, and the cursor to go on from.
-    pub async fn feed(
-        &self,
-        after: Option<&str>,
-        limit: u32,
-    ) -> Result<(Vec<EventObject>, String), Error> {
-        let malformed =
-            |_| Error::Usage("`after` is not a cursor that this feed gave out".to_owned());
-        let after: Cursor =
-            after.map(str::parse).transpose().map_err(malformed)?.unwrap_or_default();
-        let entries = self.store.feed(after, limit).await?;
-        let next = entries.last().map_or(after, |(cursor, ..)| *cursor);
-        let of_runs =
-            entries.into_iter().filter(|(_, stream, _)| stream.0.parse::<RunId>().is_ok());
-        Ok((
-            of_runs.map(|(_, stream, event)| EventObject::new(stream, event)).collect(),
-            next.to_string(),
-        ))
     }
 
     /// For a reader that has come to the feed's end. Returns whether there is more after all, which
@@ -222,17 +198,6 @@ impl Log {
         }
     }
 
-    /// Sums of all model calls, or of those of the last so many days.
-    pub async fn usage(
-        &self,
-        by: &[Grouping],
-        days: Option<NonZeroU32>,
-    ) -> Result<Vec<UsageObject>, Error> {
-        let today = Day::from(clock::now());
-        let first = days.map_or(i64::MIN, |days| today.0 + 1 - i64::from(days.get()));
-        Ok(self.store.usage(by, (Day(first), Day(i64::MAX))).await?)
-    }
-
     /// Commits, and returns `false` if another has got in first.
     pub(crate) async fn commit_unless_overtaken(
         &self,
@@ -251,7 +216,7 @@ impl Log {
             .cards(shelf)
             .await?
             .iter()
-            .filter_map(|body| serde_json::from_slice(body).ok())
+            .filter_map(|(_, body)| serde_json::from_slice(body).ok())
             .collect())
     }
 

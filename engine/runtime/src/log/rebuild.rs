@@ -2,15 +2,20 @@
 
 use super::{deliveries, schedules};
 use crate::{Error, Log};
+use futures::future::try_join_all;
 use kiroku_core::Ledger;
-use kiroku_schemas::{LessonId, StreamId};
+use kiroku_schemas::{LessonId, RunId, StreamId};
+
+/// The bookmark that a migration leaves.
+const REBUILD_IS_DUE: &str = "rebuild";
+/// Their writes share a commit.
+const RUNS_AT_ONCE: usize = 64;
 
 impl Log {
     /// Makes the projections again from the events, and returns the number of runs. It is safe
     /// beside live nodes.
     pub(crate) async fn rebuild(&self) -> Result<u64, Error> {
         self.store.prune_listings().await?;
-        let mut runs = 0;
         self.store.rewind_index().await?;
         let streams = self.store.streams().await?;
         for id in streams.iter().filter_map(LessonId::of) {
@@ -30,22 +35,37 @@ impl Log {
                 |error| if matches!(error, Error::Store(_)) { Err(error) } else { Ok(()) },
             )?;
         }
-        for id in streams.iter().filter_map(|stream| stream.0.parse().ok()) {
-            // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
-            // writes its own entry when it stops.
-            for _ in 0..5 {
-                let folded = self.fold(id).await?;
-                let Some(tenure) = &folded.tenure else { break };
-                if let Some(card) = folded.card()? {
-                    self.store.recard(&id.into(), &card, tenure.head.version).await?;
-                }
-                let spending = folded.spending_since(&Ledger::new());
-                if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
-                    break;
-                }
-            }
-            runs += 1;
+        let runs: Vec<RunId> = streams.iter().filter_map(|stream| stream.0.parse().ok()).collect();
+        for some in runs.chunks(RUNS_AT_ONCE) {
+            try_join_all(some.iter().map(|run| self.rebuild_run(*run))).await?;
         }
-        Ok(runs)
+        self.store.rebuild_totals().await?;
+        Ok(runs.len() as u64)
+    }
+
+    /// After a migration that has added to the projections. Until one process has finished, each does it.
+    pub(super) async fn rebuild_if_due(&self) -> Result<(), Error> {
+        if self.store.bookmark(REBUILD_IS_DUE).await?.is_some() {
+            self.rebuild().await?;
+            self.store.set_bookmark(REBUILD_IS_DUE, None).await?;
+        }
+        Ok(())
+    }
+
+    async fn rebuild_run(&self, id: RunId) -> Result<(), Error> {
+        // A run that moves on meanwhile is folded again. One that keeps moving is at work, and
+        // writes its own entry when it stops.
+        for _ in 0..5 {
+            let folded = self.fold(id).await?;
+            let Some(tenure) = &folded.tenure else { break };
+            if let Some(card) = folded.card()? {
+                self.store.recard(&id.into(), &card, tenure.head.version).await?;
+            }
+            let spending = folded.spending_since(&Ledger::new());
+            if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
+                break;
+            }
+        }
+        Ok(())
     }
 }

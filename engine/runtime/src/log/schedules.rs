@@ -1,14 +1,16 @@
 //! The streams of schedules. Each has a card with its state, so that a tick reads none of its past.
 
 use kiroku_core::schedules;
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent, StoredEvent};
 use kiroku_schemas::events::{FiringsPassed, RunSettled, ScheduleEvent};
 use kiroku_schemas::schedule::{
-    Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work,
+    Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work, id_for,
+    name_of,
 };
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{StreamId, Timestamp, Version, is_plain_name};
+use kiroku_schemas::{StreamId, Timestamp, Version};
 use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
 
 use super::deliveries::Subject;
@@ -19,6 +21,8 @@ const SHELF: &str = "schedule/";
 const SHELF_OF_REMOVED: &str = "removed-schedule/";
 const NEXT_SHOWN: usize = 5;
 const PAGE: u32 = 16;
+/// A team's name, a slash, and its own.
+const MAX_ID_BYTES: usize = 129;
 
 /// A schedule as it was read.
 pub(crate) struct HeldSchedule {
@@ -166,29 +170,67 @@ impl Log {
     /// One that has been removed is found only for its history.
     pub(crate) async fn find_schedule(
         &self,
-        name: &str,
+        id: &str,
         or_removed: bool,
     ) -> Result<(HeldSchedule, Schedule), Error> {
-        if is_plain_name(name) {
-            let held = self.held_schedule(name).await?;
-            if let Some(schedule) =
-                held.state.clone().filter(|_| or_removed || held.live().is_some())
-            {
-                return Ok((held, schedule));
+        let held = self.held_schedule(id).await?;
+        match held.state.clone().filter(|_| or_removed || held.live().is_some()) {
+            Some(schedule) => Ok((held, schedule)),
+            None => Err(Error::NotFound(format!(
+                "there is no schedule named `{}`; it has been removed",
+                name_of(id)
+            ))),
+        }
+    }
+
+    /// Takes an id, or a name that just one schedule in the scope has.
+    pub async fn schedule_id(&self, scope: &Scope, name: &str) -> Result<String, Error> {
+        let team = if let Scope::Team(team) = scope { Some(team.clone()) } else { None };
+        let mut removed = None;
+        if name.len() <= MAX_ID_BYTES && !name.contains('\0') {
+            for id in [id_for(&Owner { user: None, team }, name), name.to_owned()] {
+                let held = self.held_schedule(&id).await?;
+                match held.state.as_ref().filter(|it| scope.covers(&it.plan.owner())) {
+                    Some(_) if held.live().is_some() => return Ok(id),
+                    Some(_) => removed = Some(id),
+                    None => {}
+                }
             }
         }
-        let names = self.schedule_names().await?;
-        let hint = config::suggest(name, names.iter().map(String::as_str));
-        Err(Error::NotFound(format!(
-            "there is no schedule named `{}`; {}",
-            clip(name, 80),
-            clip(&hint, 300)
-        )))
+        let all = self.schedule_ids(scope).await?;
+        match &all.iter().filter(|id| name_of(id) == name).cloned().collect::<Vec<_>>()[..] {
+            [only] => Ok(only.clone()),
+            [] => removed.ok_or_else(|| {
+                let hint = config::suggest(name, all.iter().map(|id| name_of(id)));
+                Error::NotFound(format!(
+                    "there is no schedule named `{}`; {}",
+                    clip(name, 80),
+                    clip(&hint, 300)
+                ))
+            }),
+            several => Err(Error::Usage(format!(
+                "several schedules have that name; give one of the ids {}",
+                several.join(", ")
+            ))),
+        }
     }
 
     /// In order.
-    pub async fn schedule_names(&self) -> Result<Vec<String>, Error> {
-        let streams = self.store.shelved(SHELF).await?;
+    pub async fn schedule_ids(&self, scope: &Scope) -> Result<Vec<String>, Error> {
+        let is_visible = |(_, card): &(StreamId, Vec<u8>)| {
+            serde_json::from_slice::<Schedule>(card).is_ok_and(|it| scope.covers(&it.plan.owner()))
+        };
+        let streams = match scope {
+            Scope::Everyone => self.store.shelved(SHELF).await?,
+            _ => self
+                .store
+                .cards(SHELF)
+                .await?
+                .into_iter()
+                .filter(is_visible)
+                .map(|it| it.0)
+                .collect(),
+        };
         Ok(streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)).map(str::to_owned).collect())
     }
 
@@ -263,7 +305,7 @@ impl Log {
         stored: &StoredEvent,
     ) -> Result<Option<FiringObject>, Error> {
         let of = |fate, FiringsPassed { first, last, count }| FiringObject {
-            schedule: held.name.clone(),
+            schedule: name_of(&held.name).to_owned(),
             due_at: first,
             last_due_at: last,
             count,
@@ -344,7 +386,7 @@ pub(crate) fn describe(
     };
     Ok(ScheduleObject {
         id: name.to_owned(),
-        name: name.to_owned(),
+        name: name_of(name).to_owned(),
         status,
         schedule: calendar.in_words(),
         plan: schedule.plan.clone(),

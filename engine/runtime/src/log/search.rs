@@ -12,8 +12,8 @@ use kiroku_skills::search::{Query, fold, grams};
 use kiroku_store::{IndexChange, Passage, PassageFilter};
 use tokio::time::Instant;
 
-use super::Scope;
 use crate::{Error, Log, clock};
+use kiroku_schemas::access::Scope;
 
 const KINDS: [&str; 4] = ["run.created", "message.queued", "model.replied", ERASURE_KIND];
 /// Few enough that the appends which share the writer hardly notice.
@@ -111,12 +111,15 @@ impl Log {
     pub async fn search(
         &self,
         text: &str,
-        scope: &Scope,
+        (memories_of, scope): (Option<&Scope>, &Scope),
         except: Option<RunId>,
         limit: u32,
     ) -> Result<Vec<HitObject>, Error> {
         let (query, limit) = (Query::new(text).map_err(Error::Usage)?, limit.min(MAX_HITS));
-        let mut memories = self.memories_in_use(scope).await?;
+        let mut memories = match memories_of {
+            Some(scope) => self.memories_in_use(scope).await?,
+            None => vec![],
+        };
         memories.retain(|card| query.matches(&card.text));
         memories.sort_by_key(|card| std::cmp::Reverse(card.updated_at()));
         let hits = memories.iter().map(|card| {
@@ -134,11 +137,10 @@ impl Log {
 
         self.update_index().await?;
         let (grams, except) = (query.grams(), except.map(StreamId::from));
-        let reader = if let Scope::Of(user) = scope { Some(reader(user)) } else { None };
         let filter = PassageFilter {
             words: &query.words,
             grams: &grams,
-            reader,
+            scope,
             except: except.as_ref(),
             limit,
         };

@@ -8,22 +8,7 @@ use kiroku_schemas::api::{Activity, RunObject, RunStatus};
 
 use crate::{Error, Log};
 
-#[derive(Clone, Debug)]
-pub struct Tree {
-    pub run: RunObject,
-    pub children: Vec<Self>,
-}
-
 impl Log {
-    pub async fn trees(&self, roots: &[RunId]) -> Result<Vec<Tree>, Error> {
-        let mut trees = vec![];
-        for id in roots {
-            let run = self.run(*id).await?;
-            trees.push(Tree { children: Box::pin(self.trees(&run.children)).await?, run });
-        }
-        Ok(trees)
-    }
-
     /// The run, and then all runs and reviews below it.
     pub(crate) async fn family(&self, root: RunId) -> Result<Vec<RunId>, Error> {
         let (mut family, mut done) = (vec![root], 0);

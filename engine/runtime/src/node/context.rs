@@ -72,6 +72,7 @@ impl Briefing {
                 .schedule
                 .as_ref()
                 .filter(|_| !run.is_subagent() && !run.is_review())
+                .map(|id| kiroku_schemas::schedule::name_of(id))
                 .map(|name| Section {
                     title: "Schedule".to_owned(),
                     text: format!("The schedule `{name}` has started this run. {UNATTENDED}"),
@@ -102,7 +103,7 @@ impl Briefing {
         }
         if self.has_memory {
             learned.extend(prompt::memories(
-                engine.log.memories_in_use(&Scope::Of(self.user)).await?,
+                engine.log.memories_in_use(&Scope::User(self.user)).await?,
                 settings.memory_bytes,
             ));
         }

@@ -73,7 +73,7 @@ impl Node {
             key.map_or_else(|| Ok(Digest::of(clock::new_id().as_bytes())), intake::digest_of_key)?;
         let (facts, prompt) = self.engine.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
-        let facts = MessageQueued { from: crate::user_of(&from), ..facts };
+        let facts = MessageQueued { from: from.user(), ..facts };
         self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt.into()) }).await
     }
 

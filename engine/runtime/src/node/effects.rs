@@ -16,11 +16,12 @@ use kiroku_schemas::{CallId, Day, Digest, RunId, UserId, Version};
 use kiroku_tools::{Called, Invocation, Registry};
 use tokio_util::sync::CancellationToken;
 
-use super::follow::{News, Output, Token};
+use super::follow::News;
 use super::library::RunHost;
 use super::project_secrets::{ProjectSecrets, Search};
 use super::{Control, Engine, Progress, lock};
 use crate::{Config, Error};
+use kiroku_schemas::live::Output;
 
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_PROGRESS_BYTES: usize = 500;
@@ -45,6 +46,7 @@ pub(super) struct ModelJob {
     pub(super) request: Request,
     /// That its cost is counted to.
     pub(super) day: Day,
+    pub(super) team: Option<kiroku_schemas::TeamId>,
 }
 
 pub(super) async fn call_model(
@@ -52,8 +54,8 @@ pub(super) async fn call_model(
     job: ModelJob,
     listeners: Listeners,
 ) -> Result<Input, Error> {
-    let ModelJob { purpose, model, request, day } = job;
-    if let Some(failure) = engine.lost_race_for_money(day, &model).await? {
+    let ModelJob { purpose, model, request, day, team } = job;
+    if let Some(failure) = engine.lost_race_for_money(day, &model, team.as_ref()).await? {
         return Ok(Input::ModelFailed(purpose, failure));
     }
     Ok(match ask(&engine, (purpose, &model, request), &listeners).await {
@@ -93,13 +95,10 @@ async fn send(
 ) -> Result<Completion, ModelError> {
     let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let mut said = 0;
-    let mut say = |text: String| {
+    let feed = engine.audience.reply_feed(run, version);
+    let say = |text: String| {
         if !text.is_empty() {
-            engine.audience.tell(run, || {
-                News::Token(Token { request: version, offset: said, text: text.clone() })
-            });
-            said += text.len();
+            feed.push(&text);
             control.tell(|| Progress::Text(text));
         }
     };

@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use kiroku_schemas::api::{EventObject, RunObject};
-use kiroku_schemas::{CallId, RunId, Version};
-use serde::Serialize;
+use kiroku_schemas::live::{Output, Token, Until, Update};
+use kiroku_schemas::{RunId, Version};
 use tokio::sync::broadcast;
 use tokio::time::{Instant, timeout_at};
 
@@ -16,39 +16,6 @@ use crate::Error;
 
 const BACKLOG: usize = 256;
 const PAGE: u32 = 200;
-
-/// A piece of a reply that is still being written. Its attempt may yet fail.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Token {
-    /// The version of the request that it answers.
-    pub request: Version,
-    /// The bytes of that reply before it. A gap means that pieces were lost.
-    pub offset: usize,
-    pub text: String,
-}
-
-/// A piece of a running command's output.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Output {
-    pub call: CallId,
-    pub text: String,
-}
-
-#[derive(Clone, Debug)]
-pub enum Update {
-    Event(Box<EventObject>),
-    Token(Token),
-    Output(Output),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Until {
-    Finished,
-    /// Also until it waits for a person.
-    Stopped,
-    /// Through all its turns, and from before its first.
-    Closing,
-}
 
 #[derive(Clone)]
 pub(super) enum News {
@@ -67,11 +34,57 @@ enum Interest {
 }
 
 #[derive(Default)]
-pub(super) struct Audience(Mutex<HashMap<(RunId, Interest), broadcast::Sender<News>>>);
+pub(super) struct Audience(Mutex<Seats>);
+
+#[derive(Default)]
+struct Seats {
+    senders: HashMap<(RunId, Interest), broadcast::Sender<News>>,
+    /// All that has come of each reply under way, for whoever joins in the middle of it.
+    replies: HashMap<RunId, Token>,
+}
+
+/// Passes on the pieces of one reply.
+pub(super) struct ReplyFeed<'a> {
+    audience: &'a Audience,
+    run: RunId,
+    request: Version,
+}
+
+impl ReplyFeed<'_> {
+    pub(super) fn push(&self, piece: &str) {
+        let (request, seats) = (self.request, &mut *lock(&self.audience.0));
+        let reply = seats.replies.entry(self.run).or_insert(Token {
+            request,
+            offset: 0,
+            text: String::new(),
+        });
+        if let Some(sender) = seats.senders.get(&(self.run, Interest::Everything)) {
+            let _ = sender.send(News::Token(Token {
+                request,
+                offset: reply.text.len(),
+                text: piece.to_owned(),
+            }));
+        }
+        reply.text += piece;
+    }
+}
+
+impl Drop for ReplyFeed<'_> {
+    fn drop(&mut self) {
+        let replies = &mut lock(&self.audience.0).replies;
+        if replies.get(&self.run).is_some_and(|it| it.request == self.request) {
+            replies.remove(&self.run);
+        }
+    }
+}
 
 impl Audience {
     pub(super) fn tell(&self, run: RunId, news: impl FnOnce() -> News) {
         self.tell_those((run, Interest::Everything), news);
+    }
+
+    pub(super) fn reply_feed(&self, run: RunId, request: Version) -> ReplyFeed<'_> {
+        ReplyFeed { audience: self, run, request }
     }
 
     pub(super) fn tell_of_release(&self, run: &RunObject) {
@@ -81,7 +94,7 @@ impl Audience {
     }
 
     fn tell_those(&self, row: (RunId, Interest), news: impl FnOnce() -> News) {
-        let sender = lock(&self.0).get(&row).cloned();
+        let sender = lock(&self.0).senders.get(&row).cloned();
         sender.inspect(|sender| drop(sender.send(news())));
     }
 }
@@ -92,20 +105,25 @@ struct Seat {
     run: RunId,
     interest: Interest,
     news: broadcast::Receiver<News>,
+    /// The start of the reply that was under way when it was taken.
+    missed: Option<Token>,
 }
 
 impl Seat {
     fn take(engine: &Arc<Engine>, run: RunId, interest: Interest) -> Self {
         let backlog = if interest == Interest::Everything { BACKLOG } else { 1 };
-        let news = lock(&engine.audience.0)
+        let mut seats = lock(&engine.audience.0);
+        let news = seats
+            .senders
             .entry((run, interest))
             .or_insert_with(|| broadcast::Sender::new(backlog))
             .subscribe();
-        Self { engine: engine.clone(), run, interest, news }
+        let missed = seats.replies.get(&run).filter(|_| interest == Interest::Everything).cloned();
+        Self { engine: engine.clone(), run, interest, news, missed }
     }
 
     async fn has_reached(&self, until: Until) -> Result<bool, Error> {
-        if until == Until::Closing {
+        if until == Until::Closed {
             return Ok(self.engine.closing.is_cancelled());
         }
         let is_held_up = self.engine.log.is_held_up(self.run).await?;
@@ -116,7 +134,8 @@ impl Seat {
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        let (mut audience, row) = (lock(&self.engine.audience.0), (self.run, self.interest));
+        let (audience, row) =
+            (&mut lock(&self.engine.audience.0).senders, (self.run, self.interest));
         if audience.get(&row).is_some_and(|sender| sender.receiver_count() <= 1) {
             audience.remove(&row);
         }
@@ -154,6 +173,10 @@ impl Follower {
                 self.is_behind = self.ready.len() == PAGE as usize;
             } else if self.is_over {
                 return Ok(None);
+            } else if let Some(token) =
+                self.seat.missed.take().filter(|it| it.request > self.replied)
+            {
+                return Ok(Some(Update::Token(token)));
             } else {
                 match tokio::time::timeout(POLL, self.seat.news.recv()).await {
                     Ok(Ok(News::Token(token))) if !self.seat.engine.closing.is_cancelled() => {

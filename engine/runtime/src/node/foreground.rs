@@ -7,10 +7,11 @@ use futures::future::join_all;
 use kiroku_core::Input;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
+use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
 use kiroku_store::Lease;
 
-use super::intake::Errand;
+use super::intake::{Circumstances, Errand};
 use super::journal::Journal;
 use super::sandboxes::CHORE_TIMEOUT;
 use super::worker::{Duty, Worker};
@@ -29,16 +30,16 @@ pub struct Resumption {
 }
 
 impl Node {
-    /// Starts a run, and works it until it stops.
-    pub async fn run(&self, new: &NewRun, control: Control) -> Result<RunObject, Error> {
-        let mut journal = self
-            .create(
-                new,
-                Errand::Prompt,
-                Lease::first(self.engine.record.id).into(),
-                &self.config().user(),
-            )
-            .await?;
+    /// Starts a run, with this id if it has been promised one, and works it until it stops.
+    pub async fn run(
+        &self,
+        new: &NewRun,
+        id: Option<RunId>,
+        control: Control,
+    ) -> Result<RunObject, Error> {
+        let circumstances = Circumstances { id, ..Lease::first(self.engine.record.id).into() };
+        let mut journal =
+            self.create(new, Errand::Prompt, circumstances, &self.config().principal()).await?;
         journal.control = control;
         Worker::new(journal, Duty::Foreground).begin().await
     }
@@ -85,8 +86,8 @@ impl Node {
     ) -> Result<RunObject, Error> {
         self.outwait_holder(run, &control).await?;
         let folded = self.engine.fit(run).await?;
-        let is_capped =
-            folded.run.wait_at_daily_cap().is_some() && !self.engine.has_cap_risen_for(&folded.run);
+        let is_capped = folded.run.wait_at_daily_cap().is_some()
+            && !self.engine.has_cap_changed_for(&folded.run);
         let still_waits =
             (folded.run.is_held_up() || is_capped) && folded.run.due_at() > Some(clock::now());
         if answer.is_none()
@@ -100,7 +101,7 @@ impl Node {
         let user = self.config().user();
         journal.record_as(&user, Input::Unpark)?;
         if unpark {
-            self.unpark_descendants(run).await?;
+            self.unpark_descendants(run, &user).await?;
         }
         if let Some((id, answer)) = answer {
             let recorded = if id.run == run {
@@ -125,15 +126,33 @@ impl Node {
         Worker::new(journal, Duty::Foreground).take_up().await
     }
 
-    async fn unpark_descendants(&self, run: RunId) -> Result<(), Error> {
+    /// Lets a parked run and those below it go on, for a server to work.
+    pub async fn unpark(&self, run: RunId, actor: &Actor) -> Result<(), Error> {
+        let folded = self.engine.fit(run).await?;
+        if folded.run.open_turn().is_some_and(|turn| turn.parked) {
+            let mut journal = Journal::acquire(&self.engine, folded).await?;
+            journal.record_as(actor, Input::Unpark)?;
+            journal.release().await?;
+        }
+        self.unpark_descendants(run, actor).await
+    }
+
+    /// A worker that has failed leaves its lease behind. A process that goes on must give that up.
+    pub async fn let_go(&self, run: RunId) -> Result<(), Error> {
+        let engine = &self.engine;
+        let lease = engine.log.store.tenure(&run.into()).await?.and_then(|it| it.lease);
+        match lease.filter(|it| it.node == engine.record.id && !engine.holdings.has(&run.into())) {
+            Some(lease) => Journal::new(engine, engine.log.fold(run).await?, Some(lease))
+                .release()
+                .await
+                .map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn unpark_descendants(&self, run: RunId, actor: &Actor) -> Result<(), Error> {
         for child in self.log().store.brood(run).await? {
-            let folded = self.log().fold(child).await?;
-            if folded.run.open_turn().is_some_and(|turn| turn.parked) {
-                let mut journal = Journal::acquire(&self.engine, folded).await?;
-                journal.record_as(&self.config().user(), Input::Unpark)?;
-                journal.release().await?;
-            }
-            Box::pin(self.unpark_descendants(child)).await?;
+            Box::pin(self.unpark(child, actor)).await?;
         }
         Ok(())
     }

@@ -79,7 +79,8 @@ impl Node {
         in_foreground: bool,
     ) -> Result<Fork, Error> {
         if !in_foreground {
-            self.require_room().await?;
+            self.require_room(&self.log().store.owner(parent).await?.unwrap_or_default().user)
+                .await?;
         }
         self.fork_in(None, parent, new, actor, in_foreground).await
     }
@@ -151,10 +152,9 @@ impl Node {
                 .chain(new.skills.clone())
                 .collect(),
             skills: then.origin.skills.clone(),
-            user: then.origin.user.clone(),
             untrusted: then.has_read_untrusted,
             fresh_workspace: then.origin.fresh_workspace && new.workspace.is_none(),
-            ..RunCreated::default()
+            ..RunCreated::of(then.origin.owner())
         };
 
         let equip = outset.selection.filter(|_| then.cast.is_none()).map(Input::Equip);

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kiroku_core::Input;
-use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::access::{Owner, Principal};
+use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
-use kiroku_schemas::envelope::{Actor, NewEvent};
+use kiroku_schemas::envelope::{NewEvent, StoredEvent};
 use kiroku_schemas::events::{
     KeyUsed, MessageMode, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated,
     ServiceEvent,
@@ -15,7 +16,7 @@ use kiroku_schemas::events::{
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
 use kiroku_schemas::workflow::Launch;
-use kiroku_schemas::{Digest, Image, RunId, StreamId, Version};
+use kiroku_schemas::{Digest, Image, RunId, StreamId, UserId, Version};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
 use super::journal::Journal;
@@ -75,14 +76,14 @@ impl Node {
         &self,
         new: &NewRun,
         key: Option<&str>,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Submitted, Error> {
         self.enqueue(
             new,
             Errand::Prompt,
             Circumstances::default(),
             (key, Copies::Of(serde_json::to_vec(new)?)),
-            actor,
+            by,
         )
         .await
     }
@@ -93,11 +94,13 @@ impl Node {
         errand: Errand,
         circumstances: Circumstances,
         (key, copies): (Option<&str>, Copies),
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Submitted, Error> {
         let body = Digest::of(if let Copies::Of(request) = &copies { request } else { &[] });
-        let key_stream =
-            key.map(digest_of_key).transpose()?.map(|digest| StreamId(format!("key:{digest}")));
+        let key_stream = match key {
+            Some(key) => Some(self.stream_of_key(key, by).await?),
+            None => None,
+        };
         let head = match &key_stream {
             Some(stream) => self.log().store.head(stream).await?,
             None => Head::default(),
@@ -105,9 +108,9 @@ impl Node {
         if let Some(earlier) = self.submitted_before(key_stream.as_ref(), &copies).await? {
             return Ok(earlier);
         }
-        self.require_room().await?;
+        self.require_room(&by.actor.user()).await?;
 
-        let mut journal = self.create(new, errand, circumstances, actor).await?;
+        let mut journal = self.create(new, errand, circumstances, by).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -115,7 +118,7 @@ impl Node {
             };
             let event = NewEvent {
                 time: clock::now(),
-                actor: actor.clone(),
+                actor: by.actor.clone(),
                 cause: None,
                 payload: event.encode()?,
             };
@@ -135,31 +138,45 @@ impl Node {
         &self,
         call: &ScriptCall,
         workspace: Option<PathBuf>,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<RunObject, Error> {
-        self.require_room().await?;
+        self.require_room(&by.actor.user()).await?;
         let arguments = self.engine.masked(&serde_json::to_string(&call.args)?)?;
         let order = Order { tool: call.name.clone(), arguments, ..Order::default() };
         let (prompt, toolsets) =
             (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
         let new =
             NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
-        self.create(&new, Errand::Call(order), Circumstances::default(), actor)
-            .await?
-            .release()
-            .await
+        self.create(&new, Errand::Call(order), Circumstances::default(), by).await?.release().await
     }
 
-    /// Whether the run is one of those.
-    pub async fn is_direct_call(&self, run: RunId) -> Result<bool, Error> {
-        let run = self.log().fold(run).await?.run;
-        Ok(run.is_direct_call && run.origin.step.is_none())
-    }
-
-    pub(super) async fn require_room(&self) -> Result<(), Error> {
+    /// Each user has the whole limit, so that none can shut out another.
+    pub(super) async fn require_room(&self, user: &Option<UserId>) -> Result<(), Error> {
         let limit = self.config().settings.server.max_queued.get();
-        let is_full = self.log().store.count(RunStatus::Queued).await? >= limit.into();
+        let is_full = self.log().store.count_queued(user).await? >= limit.into();
         if is_full { Err(Error::QueueFull(limit)) } else { Ok(()) }
+    }
+
+    /// A team's keys are its own, and so are those of a user outside one. The first release had one
+    /// stream for all, which stays that of whoever has used it.
+    async fn stream_of_key(&self, key: &str, by: &Principal) -> Result<StreamId, Error> {
+        let digest = digest_of_key(key)?;
+        let shared = StreamId(format!("key:{digest}"));
+        let whose = match by.owner() {
+            Owner { team: Some(team), .. } => format!("team {team}"),
+            Owner { user: Some(user), .. } => format!("user {user}"),
+            _ => return Ok(shared),
+        };
+        Ok(match self.newest_use(&shared).await? {
+            Some(used) if used.actor == by.actor.to_string() => shared,
+            _ => StreamId(format!("key:{digest}:{:.32}", Digest::of(whose.as_bytes()))),
+        })
+    }
+
+    async fn newest_use(&self, key: &StreamId) -> Result<Option<StoredEvent>, Error> {
+        let store = &self.log().store;
+        let before_newest = Version(store.head(key).await?.version.0.saturating_sub(1));
+        Ok(store.read_after(key, before_newest, 1).await?.pop())
     }
 
     async fn submitted_before(
@@ -168,10 +185,7 @@ impl Node {
         copies: &Copies,
     ) -> Result<Option<Submitted>, Error> {
         let (Some(stream), log) = (key_stream, self.log()) else { return Ok(None) };
-        let before_newest = Version(log.store.head(stream).await?.version.0.saturating_sub(1));
-        let Some(used) = log.store.read_after(stream, before_newest, 1).await?.pop() else {
-            return Ok(None);
-        };
+        let Some(used) = self.newest_use(stream).await? else { return Ok(None) };
         let run = match (ServiceEvent::decode(&used.payload), copies) {
             (Ok(ServiceEvent::KeyUsed { facts, content: Some(first) }), Copies::Of(request))
                 if first.digest == Digest::of(request) => facts.run,
@@ -189,37 +203,40 @@ impl Node {
         new: &NewRun,
         errand: Errand,
         Circumstances { id, lease, recipients, untrusted }: Circumstances,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
-        let (facts, mut prompt) = engine.admit(&new.first_message(), None)?;
+        let (message, team) = (new.first_message(), by.team.as_ref());
+        engine.require_allowed(team, &(&message).into())?;
+        let (facts, mut prompt) = engine.admit(&message, None)?;
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
             return Err(Error::Usage(format!("a run can follow at most {MAX_AWAITED} others")));
         }
         let mut after = vec![];
         for name in names {
-            after.push(engine.log.find(name).await.map_err(|error| match error {
-                Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
-                    Error::Usage(format!("in `after`, {error}"))
-                }
-                other => other,
-            })?);
+            after.push(engine.log.find_in(&by.scope(), name).await.map_err(
+                |error| match error {
+                    Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
+                        Error::Usage(format!("in `after`, {error}"))
+                    }
+                    other => other,
+                },
+            )?);
         }
 
         let id = id.unwrap_or_else(|| RunId(clock::new_id()));
         let mut journal = Journal::new(engine, Folded::empty(id), lease);
         let origin = RunCreated {
-            user: crate::user_of(actor),
             priority: new.priority,
             start_at: new.start_at,
             after,
             untrusted,
             fresh_workspace: new.workspace.is_none(),
-            ..RunCreated::default()
+            ..RunCreated::of(by.owner())
         };
-        journal.record_as(actor, Input::Create(origin))?;
-        journal.record_as(actor, Input::Address(recipients))?;
+        journal.record_as(&by.actor, Input::Create(origin))?;
+        journal.record_as(&by.actor, Input::Address(recipients))?;
         if let Some(folder) = &new.workspace {
             // Under a lease, the turn begins here and now.
             let placement = Placement {
@@ -231,9 +248,12 @@ impl Node {
         match errand {
             Errand::Prompt => {}
             Errand::Call(order) => prompt.call = Some(order),
-            Errand::Workflow(launch) => journal.record_as(actor, Input::Define(launch, None))?,
+            Errand::Workflow(launch) => {
+                engine.require_steps_allowed(team, &launch.definition)?;
+                journal.record_as(&by.actor, Input::Define(launch, None))?
+            }
         }
-        journal.record_as(actor, Input::Message(facts, prompt))?;
+        journal.record_as(&by.actor, Input::Message(facts, prompt))?;
         Ok(journal)
     }
 }
@@ -245,10 +265,13 @@ impl Engine {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        if message.prompt.trim().is_empty() {
-            return Err(Error::Usage("the prompt is empty".to_owned()));
+        match (message.compress, message.prompt.trim().is_empty()) {
+            (false, true) => Err(Error::Usage("the prompt is empty".to_owned())),
+            (true, false) => {
+                Err(Error::Usage("a message that compresses takes no prompt".to_owned()))
+            }
+            _ => self.admit_even_empty(message, key),
         }
-        self.admit_even_empty(message, key)
     }
 
     pub(super) fn admit_even_empty(
@@ -266,9 +289,16 @@ impl Engine {
             max_steps,
             schema,
             verify,
+            labels,
+            compress,
             network,
         } = message.clone();
         let config = &self.config;
+        kiroku_schemas::labels::check(&labels).map_err(Error::Usage)?;
+        let labels = labels
+            .iter()
+            .map(|(name, value)| (config.masked(name), config.masked(value)))
+            .collect();
         if images.len() > Image::MAX_TOGETHER {
             return Err(Error::Usage(format!(
                 "a prompt takes at most {} images",
@@ -305,9 +335,10 @@ impl Engine {
             executor,
             max_steps: max_steps.map(u32::from),
             network,
+            compresses: compress,
             ..MessageQueued::default()
         };
-        Ok((facts, Prompt { text, images, model, verify, schema, ..Prompt::default() }))
+        Ok((facts, Prompt { text, images, model, verify, schema, labels, ..Prompt::default() }))
     }
 
     /// A command is recorded, and would not be the same once masked.

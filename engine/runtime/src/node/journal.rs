@@ -11,7 +11,9 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::{RunId, Version};
-use kiroku_store::{Append, Head, IndexCard, Lease, LetterId, Listing, Pause, StoreError};
+use kiroku_store::{
+    Append, Head, IndexCard, Lease, LetterId, Listing, Pause, RunDetails, StoreError,
+};
 
 use super::delivery::Letter;
 use super::follow::News;
@@ -32,7 +34,8 @@ pub(super) struct Journal {
     taken_at: Version,
     /// The run's entry in the index, as this node last wrote it.
     listed: Option<Listing>,
-    /// Its spending, as the store has it.
+    /// Its details there, and its spending, as the store has them.
+    details: Option<RunDetails>,
     ledger: Ledger,
     /// Likewise, unless this node has yet to write it.
     card: Option<IndexCard>,
@@ -74,6 +77,7 @@ impl Journal {
             engine: engine.clone(),
             control: Control::default(),
             doorbell: engine.holdings.take(folded.id.into()),
+            details: folded.tenure.as_ref().map(|_| folded.details()),
             ledger: folded.run.ledger.clone(),
             folded,
             lease,
@@ -212,14 +216,15 @@ impl Journal {
         input: Input,
         others: Vec<Append>,
     ) -> Result<bool, Error> {
-        let before = (self.run().clone(), self.listed.clone(), self.card.clone());
+        let before =
+            (self.run().clone(), self.listed.clone(), self.details.clone(), self.card.clone());
         self.record(input)?;
         self.unsaved.beside.extend(others);
         match self.save(false).await {
             Err(Error::Store(StoreError::Conflict { stream, .. } | StoreError::Fenced(stream)))
                 if stream != self.id().into() =>
             {
-                (self.folded.run, self.listed, self.card) = before;
+                (self.folded.run, self.listed, self.details, self.card) = before;
                 Ok(false)
             }
             saved => saved.map(|()| true),
@@ -241,11 +246,17 @@ impl Journal {
     }
 
     fn take_append(&mut self, release: bool) -> Result<Append, Error> {
-        let (listing, card) = (Some(self.folded.listing()), self.folded.card()?);
+        let (listing, card) = (self.folded.listing(), self.folded.card()?);
+        let known = std::mem::replace(&mut self.details, listing.details.clone());
+        let changed = Listing {
+            details: listing.details.clone().filter(|_| self.details != known),
+            ..listing.clone()
+        };
+        let listing = Some(listing);
         let append = Append {
             lease: self.lease,
             release,
-            listing: listing.clone().filter(|_| listing != self.listed),
+            listing: Some(changed).filter(|_| listing != self.listed),
             card: card.clone().filter(|_| card != self.card),
             spending: self.folded.spending_since(&self.ledger),
             answered: std::mem::take(&mut self.unsaved.answered),

@@ -1,12 +1,13 @@
 //! A process that works runs. Any number of them may share one log.
 
+mod access;
 mod chats;
 mod context;
-mod conversation;
 mod delivery;
 mod effects;
 mod environment;
 mod erasure;
+mod fairness;
 mod follow;
 mod foreground;
 mod fork;
@@ -30,6 +31,7 @@ pub(crate) mod simulation;
 mod slash;
 mod step_report;
 mod tasks;
+mod teams;
 mod throttles;
 mod timers;
 mod tools;
@@ -45,31 +47,28 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 pub use chats::{Files, Handoff, Taken, WebhookRequest};
-pub use conversation::{Conversation, Heard, Tidings};
 pub(crate) use effects::explain;
 pub use erasure::Forgettable;
-pub use follow::{Follower, Output, Token, Until, Update};
+pub use follow::Follower;
 pub use foreground::Resumption;
 pub use fork::Fork;
 pub use import::import_hermes;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
 #[cfg(not(test))]
 use kiroku_models::Client;
-use kiroku_schemas::api::Role;
-use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::live::Progress;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::{Registry, Rights};
-pub use library::{Installed, Library};
+pub use library::Library;
 pub use outbox::Post;
-pub use progress::{Control, Progress};
+pub use progress::Control;
 pub use project_secrets::mask_project_secrets;
-pub use slash::{COMMANDS, command_in};
-use slash::{Response, Speaker};
+use slash::Speaker;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::AbortOnDropHandle;
 pub(crate) use workspace::Site;
 
 use self::follow::Audience;
@@ -80,7 +79,6 @@ use self::simulation::Client;
 use self::throttles::Throttles;
 use self::tools::Chronicler;
 use self::venue::Venues;
-use crate::log::ADMIN;
 use crate::presence::{self, Presence};
 use crate::telemetry::Telemetry;
 use crate::tooling::Tooling;
@@ -99,15 +97,13 @@ pub struct Node {
     engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 3],
     chronicler: Chronicler,
-    /// Those that work the runs of its conversations.
-    attendants: TaskTracker,
     presence: Presence,
 }
 
 /// What a node's runs and chores share.
 struct Engine {
     record: NodeRecord,
-    config: Config,
+    config: Arc<Config>,
     /// Free of symbolic links.
     home: PathBuf,
     log: Log,
@@ -131,7 +127,16 @@ struct Engine {
 
 impl Node {
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let (log, home) = (Log::open(&config).await?, config.home.create()?);
+        let log = Log::open(&config).await?;
+        Self::start_on(config.into(), log, CancellationToken::new()).await
+    }
+
+    pub async fn start_on(
+        config: Arc<Config>,
+        log: Log,
+        closing: CancellationToken,
+    ) -> Result<Self, Error> {
+        let home = config.home.create()?;
         let id = NodeId(crate::clock::new_id());
         let presence = Presence::announce(&home, id)?;
         let record = NodeRecord {
@@ -166,7 +171,7 @@ impl Node {
             profile: ProfileState::default(),
             audience: Audience::default(),
             serves: AtomicBool::new(false),
-            closing: CancellationToken::new(),
+            closing,
         });
         let chores = [
             tokio::spawn(engine.clone().keep_leases()),
@@ -174,8 +179,8 @@ impl Node {
             tokio::spawn(engine.clone().hang_up_on_closed_calls()),
         ];
         let chronicler = Chronicler::start(engine.log.clone(), id, heard);
-        let (chores, attendants) = (chores.map(AbortOnDropHandle::new), TaskTracker::new());
-        Ok(Self { engine, chores, chronicler, attendants, presence })
+        let chores = chores.map(AbortOnDropHandle::new);
+        Ok(Self { engine, chores, chronicler, presence })
     }
 
     pub fn log(&self) -> &Log {
@@ -189,24 +194,6 @@ impl Node {
     /// What is amiss in this process's environment. It has gone to the process's log, if there is one.
     pub fn warnings(&self) -> &[String] {
         &self.engine.telemetry.warnings
-    }
-
-    /// Who holds this API token, and what they may do.
-    pub async fn authenticate(&self, token: &str) -> Result<Option<(Actor, Role)>, Error> {
-        // Comparing digests takes no longer for a better guess at the token.
-        let digest = Digest::of(token.as_bytes());
-        if self
-            .config()
-            .admin_token()
-            .is_some_and(|admin| Digest::of(admin.trim().as_bytes()) == digest)
-        {
-            return Ok(Some((Actor::Token(ADMIN.to_owned()), Role::Admin)));
-        }
-        Ok(self
-            .log()
-            .token_by_digest(digest)
-            .await?
-            .map(|token| (Actor::Token(token.name), token.role)))
     }
 
     /// In the OpenMetrics text format, which Prometheus reads.

@@ -26,6 +26,7 @@ impl Node {
         actor: &Actor,
         within: Duration,
     ) -> Result<Option<RunObject>, Error> {
+        let whose = kiroku_schemas::access::Scope::User(actor.user());
         let (wanted, actor) = (self.engine.admit(&new.first_message(), None)?, actor.to_string());
         let is_wanted = |event: &StoredEvent| {
             event.actor == actor
@@ -36,9 +37,9 @@ impl Node {
                 )
         };
         let (store, now) = (&self.log().store, clock::now());
-        let mut filter = RunFilter { top_level: true, ..RunFilter::default() };
+        let mut filter = RunFilter { whose, top_level: true, ..RunFilter::default() };
         loop {
-            let page = store.runs(filter, PAGE).await?;
+            let page = store.runs(&filter, PAGE).await?;
             let mut is_recent = false;
             for &run in &page {
                 let opening = store.read_after(&run.into(), Version(0), OPENING_EVENTS).await?;

@@ -114,6 +114,14 @@ impl Journal {
 impl Node {
     /// Reviews all of a finished run, here and now, and returns the review.
     pub async fn learn(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
+        let lease = Some(Lease::first(self.engine.record.id));
+        let review = self.start_review(run, lease).await?;
+        self.work_review(Journal::new(&self.engine, self.engine.fit(review).await?, lease), control)
+            .await
+    }
+
+    /// Without a lease, it is queued for a server.
+    pub async fn start_review(&self, run: RunId, lease: Option<Lease>) -> Result<RunId, Error> {
         let folded = self.outwait_wind_down(run).await?;
         if !folded.run.status().is_finished() {
             return Err(Error::Unfinished(run));
@@ -126,14 +134,9 @@ impl Node {
                 run.short()
             )));
         }
-        let (mut journal, lease) = (
-            Journal::acquire(&self.engine, folded).await?,
-            Some(Lease::first(self.engine.record.id)),
-        );
+        let mut journal = Journal::acquire(&self.engine, folded).await?;
         let review = journal.start_review(0, TOOLSETS.map(str::to_owned).into(), lease)?;
-        journal.release().await?;
-        self.work_review(Journal::new(&self.engine, self.engine.fit(review).await?, lease), control)
-            .await
+        journal.release().await.map(|_| review)
     }
 
     /// Works one that a turn has queued, unless a server has taken it.

@@ -1,21 +1,25 @@
 //! A node that claims whatever has work, and sees to it whatever happens.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::TryFutureExt as _;
+use futures::future::join_all;
 use kiroku_executors::local::Sandbox;
 use kiroku_schemas::RunId;
+use kiroku_schemas::access::Owner;
 use kiroku_schemas::api::Activity;
 use kiroku_schemas::events::StopReason;
 use kiroku_schemas::settings::ExecutorKind;
-use kiroku_store::{Claimable, Hints, Lease, StoreError};
+use kiroku_store::{Claimable, Claimant, Hints, Lease, StoreError};
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
 
+use super::fairness::Fairness;
 use super::holding::Doorbell;
 use super::journal::Journal;
 use super::timers::Timed;
@@ -64,24 +68,6 @@ impl Node {
         self.engine.renew().await
     }
 
-    /// Whether the run has more in reach than a run with the defaults and a fresh workspace.
-    pub async fn is_privileged(&self, run: RunId) -> Result<bool, Error> {
-        let run = self.log().fold(run).await?.run;
-        // A child or a fork shares the workspace of the runs above it.
-        if let Some(parent) =
-            run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run))
-            && Box::pin(self.is_privileged(parent)).await?
-        {
-            return Ok(true);
-        }
-        Ok(!run.origin.fresh_workspace
-            || run.was_granted_network
-            || !run.is_conversation()
-            || run.origin.schedule.is_some()
-            || !run.named_toolsets.iter().all(|name| self.is_default_toolset(name))
-            || run.named_executors.iter().any(|name| self.config().is_privileged(name)))
-    }
-
     /// How long workers are waited for once the node is closing.
     pub fn hand_over_patience(&self) -> Duration {
         Duration::from_secs(self.config().settings.server.drain_seconds.into()) + HAND_OVER
@@ -90,8 +76,13 @@ impl Node {
     /// Works runs, schedules and deliveries until [`Node::closing`] is cancelled, and then hands them over.
     pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
         self.presence.serve_at(address)?;
-        let mut dispatcher =
-            Dispatcher { engine: self.engine.clone(), workers: JoinSet::new(), shunned: vec![] };
+        let mut dispatcher = Dispatcher {
+            engine: self.engine.clone(),
+            workers: JoinSet::new(),
+            owners: HashMap::new(),
+            fairness: Fairness::default(),
+            shunned: vec![],
+        };
         let sweep = async {
             for executor in self.config().settings.executors.keys() {
                 self.engine.sweep(executor).await;
@@ -142,6 +133,9 @@ impl Engine {
 struct Dispatcher {
     engine: Arc<Engine>,
     workers: JoinSet<Option<Doorbell>>,
+    /// Whose run each worker has.
+    owners: HashMap<tokio::task::Id, Owner>,
+    fairness: Fairness,
     /// Runs that this release cannot work. It keeps their leases, so as not to claim them again.
     shunned: Vec<Doorbell>,
 }
@@ -156,8 +150,8 @@ impl Dispatcher {
             let done = tokio::select! {
                 biased;
                 _ = poll.tick() => self.look_around(polls.next() == Some(0)).await,
-                Some(ended) = self.workers.join_next() => {
-                    self.shunned.extend(ended.ok().flatten());
+                Some(ended) = self.workers.join_next_with_id() => {
+                    self.let_go(ended);
                     self.claim_soon(&mut hints).await
                 }
                 () = hints.next() => self.claim_soon(&mut hints).await,
@@ -197,26 +191,50 @@ impl Dispatcher {
         self.claim(Claimable::Due).await
     }
 
+    fn let_go(
+        &mut self,
+        ended: Result<(tokio::task::Id, Option<Doorbell>), tokio::task::JoinError>,
+    ) {
+        let (task, shunned) = ended.unwrap_or_else(|panic| (panic.id(), None));
+        self.shunned.extend(shunned);
+        self.owners.remove(&task).inspect(|owner| self.fairness.ended(owner));
+    }
+
+    fn free_workers(&self) -> u32 {
+        let all = self.engine.config.settings.server.concurrency.get();
+        all.saturating_sub(self.workers.len().try_into().unwrap_or(u32::MAX))
+    }
+
     async fn claim(&mut self, why: Claimable) -> Result<(), Error> {
-        while let Some(ended) = self.workers.try_join_next() {
-            self.shunned.extend(ended.ok().flatten());
+        while let Some(ended) = self.workers.try_join_next_with_id() {
+            self.let_go(ended);
         }
-        let Engine { config, log, record, telemetry, .. } = &*self.engine;
-        let room = config
-            .settings
-            .server
-            .concurrency
-            .get()
-            .saturating_sub(self.workers.len().try_into().unwrap_or(u32::MAX));
-        if room > 0 {
-            let machine = Some(&record.machine).filter(|_| log.spans_machines);
-            for (run, lease) in log.store.claim(why, record.id, machine, room).await? {
-                self.workers.spawn(attend(
-                    self.engine.clone(),
-                    run,
-                    lease,
-                    self.engine.holdings.take(run.into()),
-                ));
+        let engine = self.engine.clone();
+        let Engine { log, record, telemetry, .. } = &*engine;
+        let machine = Some(&record.machine).filter(|_| log.spans_machines);
+        let by = Claimant { why, node: record.id, machine };
+        let mut waiting = match self.free_workers() {
+            0 => vec![],
+            _ => log.store.waiting_users(by).await?,
+        };
+        // What one user cannot take of their share is offered to the others.
+        while !waiting.is_empty() && self.free_workers() > 0 {
+            let shares = self.fairness.shares(&waiting, self.free_workers());
+            let claims = shares.iter().map(|(owner, share)| {
+                let of_team =
+                    engine.team_settings(owner.team.as_ref()).and_then(|it| it.concurrency);
+                log.store.claim(by, owner, *share, of_team.map(u32::from))
+            });
+            for ((owner, share), claimed) in shares.iter().zip(join_all(claims).await) {
+                let claimed = claimed?;
+                if claimed.len() < *share as usize {
+                    waiting.retain(|it| it != owner);
+                }
+                for (run, lease) in claimed {
+                    let work = attend(engine.clone(), run, lease, engine.holdings.take(run.into()));
+                    self.owners.insert(self.workers.spawn(work).id(), owner.clone());
+                    self.fairness.started(owner);
+                }
             }
         }
         telemetry.metrics.set_working(self.workers.len());

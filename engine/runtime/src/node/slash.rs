@@ -1,135 +1,94 @@
 //! Slash commands, the same in every entrance. What concerns an entrance's own state is handed back to it.
 
+use kiroku_schemas::access::{Principal, Scope};
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::chat::{Address, Rank};
+use kiroku_schemas::commands::{COMMANDS, CommandReply, command_in, first_word, name_in};
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Decision, RequestKind, RunEvent};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::{clip, count, fenced, word};
-use kiroku_schemas::{RunId, Timestamp, Version};
+use kiroku_schemas::{RunId, Timestamp};
 
 use super::Node;
 use super::delivery::{Letter, Wish};
-use crate::{ApprovalId, Error, Scope, user_of};
-
-/// Each with its arguments, and what it does.
-#[rustfmt::skip]
-pub const COMMANDS: [(&str, &str, &str); 13] = [
-    ("new", "", "start a new conversation"),
-    ("stop", "", "stop what is going on, and drop what waits"),
-    ("status", "", "how this conversation stands"),
-    ("retry", "", "answer the last message anew"),
-    ("model", "[NAME]", "list the models, or choose one"),
-    ("compress", "", "sum the conversation up, to make room"),
-    ("approve", "[ID] [always]", "let a call run"),
-    ("deny", "[ID] [REASON]", "refuse it"),
-    ("skills", "", "list the skills; /NAME uses one"),
-    ("memory", "", "what is remembered for you"),
-    ("usage", "", "this conversation's tokens and cost"),
-    ("board", "[watch CARD]", "your cards; or hear when one is blocked, done or failed"),
-    ("help", "", "this list"),
-];
+use crate::{ApprovalId, Error, clock};
 
 const NO_CONVERSATION: &str = "There is no conversation yet. Send a message to begin one.";
 
 /// Who gives a command, and where.
 pub(super) struct Speaker {
-    pub actor: Actor,
-    pub rank: Rank,
+    pub principal: Principal,
     pub run: Option<RunId>,
     pub model: Option<String>,
-    /// `None` at the owner's own entrances.
-    pub chat: Option<Address>,
+    /// With the speaker's rank there.
+    pub chat: Option<(Address, Rank)>,
     pub is_private: bool,
     /// A request that came later is not what they meant.
     pub spoke_at: Timestamp,
 }
 
-/// All texts are Markdown.
-#[derive(Debug, PartialEq)]
-pub(super) enum Response {
-    Say(String),
-    /// The turn's own end says so.
-    Stopped,
-    /// Let go of the run, and say this.
-    New(String),
-    /// Use this model from the next message on, and say this.
-    Model {
-        name: String,
-        text: String,
-    },
-    /// Send this in place of the command.
-    Prompt(String),
-    /// Give the run a turn that only compresses.
-    Compress,
-    /// Go on in a fork of this run, at this version.
-    Retry(RunId, Version),
+fn say(text: impl Into<String>) -> Result<CommandReply, Error> {
+    Ok(CommandReply::Say { text: text.into() })
 }
 
-fn say(text: impl Into<String>) -> Result<Response, Error> {
-    Ok(Response::Say(text.into()))
-}
-
-fn list(lines: impl Iterator<Item = String>, if_none: &str) -> Result<Response, Error> {
+fn list(lines: impl Iterator<Item = String>, if_none: &str) -> Result<CommandReply, Error> {
     let lines: Vec<_> = lines.map(|line| format!("- {line}")).collect();
     say(if lines.is_empty() { if_none.to_owned() } else { lines.join("\n") })
 }
 
-fn first_word(text: &str) -> (&str, &str) {
-    text.split_once(char::is_whitespace).map_or((text, ""), |(first, rest)| (first, rest.trim()))
-}
-
-/// `!` does for `/`, which some apps keep to themselves.
-fn name_in(text: &str) -> Option<String> {
-    let name = first_word(text.trim()).0.strip_prefix(['/', '!'])?;
-    kiroku_schemas::is_plain_name(name).then(|| name.to_lowercase())
-}
-
-/// The one of [`COMMANDS`] that the text gives.
-pub fn command_in(text: &str) -> Option<&'static str> {
-    let name = name_in(text)?;
-    COMMANDS.iter().map(|(known, ..)| *known).find(|known| *known == name)
-}
-
 impl Node {
-    /// `None` if the text is no command, and no reply to a request for approval.
-    pub(super) async fn slash(
+    /// For an entrance that is no chat. The principal must be able to see the run.
+    pub async fn run_command(
         &self,
+        by: &Principal,
         text: &str,
-        speaker: &Speaker,
-    ) -> Result<Option<Response>, Error> {
+        run: Option<RunId>,
+        model: Option<String>,
+    ) -> Result<CommandReply, Error> {
+        let speaker = Speaker {
+            principal: by.clone(),
+            run,
+            model,
+            chat: None,
+            is_private: true,
+            spoke_at: clock::now(),
+        };
+        self.slash(text, &speaker).await
+    }
+
+    /// Also takes a reply to a request for approval.
+    pub(super) async fn slash(&self, text: &str, speaker: &Speaker) -> Result<CommandReply, Error> {
         let (first, rest) = first_word(text.trim());
         let Some(name) = name_in(text) else { return self.reply_to_approvals(text, speaker).await };
         if name == "start" || command_in(text).is_some() {
-            return self.obey(&name, rest, speaker).await.map(Some);
+            return self.carry_out(&name, rest, speaker).await;
         }
         // Telegram takes no hyphen in a command.
-        let skill = self
-            .engine
-            .skills()
-            .await?
-            .into_iter()
-            .find(|it| it.name == name || it.name.replace('-', "_") == name);
-        Ok(match skill {
-            Some(skill) => Some(Response::Prompt(
-                format!(
+        let mut skills = self.engine.skills().await?.into_iter();
+        match skills.find(|it| it.name == name || it.name.replace('-', "_") == name) {
+            Some(skill) => {
+                let text = format!(
                     "Read the skill `{}` with skill_view, and follow it.\n\n{rest}",
                     skill.name
-                )
-                .trim_end()
-                .to_owned(),
-            )),
-            None => first.starts_with('/').then(|| {
-                Response::Say(format!(
-                    "There is no command or skill `/{name}`. `/help` lists the commands."
-                ))
-            }),
-        })
+                );
+                Ok(CommandReply::Prompt { text: text.trim_end().to_owned() })
+            }
+            None if first.starts_with('/') => {
+                say(format!("There is no command or skill `/{name}`. `/help` lists the commands."))
+            }
+            None => Ok(CommandReply::NoCommand),
+        }
     }
 
-    async fn obey(&self, name: &str, rest: &str, speaker: &Speaker) -> Result<Response, Error> {
-        let (log, own) = (self.log(), Scope::Of(user_of(&speaker.actor)));
+    async fn carry_out(
+        &self,
+        name: &str,
+        rest: &str,
+        speaker: &Speaker,
+    ) -> Result<CommandReply, Error> {
+        let (log, own) = (self.log(), Scope::User(speaker.principal.actor.user()));
         let run = match speaker.run {
             Some(run) => Some(log.run(run).await?),
             None => None,
@@ -137,12 +96,10 @@ impl Node {
         let is_at_work = run.as_ref().is_some_and(|it| !it.status.is_finished());
         match (name, run) {
             // A turn that was let go of could not be stopped.
-            ("new", _) if !is_at_work => {
-                Ok(Response::New("Your next message begins a new conversation.".to_owned()))
-            }
-            ("model", run) => {
-                self.choose_model(rest, speaker.model.clone().or(run.and_then(|it| it.model)))
-            }
+            ("new", _) if !is_at_work => Ok(CommandReply::New {
+                text: "Your next message begins a new conversation.".to_owned(),
+            }),
+            ("model", run) => self.choose_model(rest, speaker, run.and_then(|it| it.model)),
             ("approve", run) => self.decide(Decision::Approve, rest, speaker, run).await,
             ("deny", run) => self.decide(Decision::Deny, rest, speaker, run).await,
             ("skills", _) => {
@@ -164,14 +121,8 @@ impl Node {
             }
             ("board", _) if !speaker.is_private => say("Ask me that in a private chat."),
             ("board", _) => {
-                let sees_all = speaker.chat.is_none();
-                list(
-                    log.board(if sees_all { &Scope::Everyone } else { &own })
-                        .await?
-                        .iter()
-                        .map(ToString::to_string),
-                    "The board is empty.",
-                )
+                let cards = log.board(&speaker.principal.scope()).await?;
+                list(cards.iter().map(ToString::to_string), "The board is empty.")
             }
             ("help" | "start", _) => list(
                 COMMANDS.iter().map(|(name, arguments, what)| {
@@ -181,11 +132,14 @@ impl Node {
             ),
             (_, None) => say(NO_CONVERSATION),
             ("stop", Some(run)) => {
-                self.cancel(run.id, speaker.actor.clone()).await?;
+                if speaker.chat.is_none() {
+                    self.require_say_in(&speaker.principal, run.id).await?;
+                }
+                self.cancel(run.id, speaker.principal.actor.clone()).await?;
                 if run.status.is_finished() {
                     say("Nothing is going on.")
                 } else {
-                    Ok(Response::Stopped)
+                    Ok(CommandReply::Stopped)
                 }
             }
             ("status", Some(run)) => say(status(&run)),
@@ -204,31 +158,37 @@ impl Node {
                 ))
             }
             _ if is_at_work => say("I am still at work. Wait for that, or `/stop` it."),
-            ("compress", Some(_)) => Ok(Response::Compress),
+            ("compress", Some(_)) => Ok(CommandReply::Compress),
             (_, Some(run)) => self.point_to_retry(run.id).await,
         }
     }
 
-    fn choose_model(&self, name: &str, current: Option<String>) -> Result<Response, Error> {
-        let models = &self.config().settings.models;
-        if models.contains_key(name) {
-            return Ok(Response::Model {
+    fn choose_model(
+        &self,
+        name: &str,
+        speaker: &Speaker,
+        of_run: Option<String>,
+    ) -> Result<CommandReply, Error> {
+        let team = speaker.principal.team.as_ref();
+        let models = self.engine.models_for(team);
+        if models.iter().any(|it| it == name) {
+            return Ok(CommandReply::Model {
                 name: name.to_owned(),
                 text: format!("From your next message on, the model is `{name}`."),
             });
         }
-        let current = current
-            .or(self.config().default_model().ok().map(str::to_owned))
+        let current = (speaker.model.clone().or(of_run))
+            .or(self.engine.default_model(team).ok().map(str::to_owned))
             .unwrap_or("not set".to_owned());
         let wrong = if name.is_empty() { "" } else { "There is no such model in the settings. " };
-        let names: Vec<_> = models.keys().map(|it| format!("`{it}`")).collect();
+        let names: Vec<_> = models.iter().map(|it| format!("`{it}`")).collect();
         let choices =
             names.first().map(|_| format!(" `/model NAME` chooses one of {}.", names.join(", ")));
         say(format!("{wrong}The model is `{current}`.{}", choices.unwrap_or_default()))
     }
 
     /// Where its newest prompt had yet to be answered.
-    async fn point_to_retry(&self, id: RunId) -> Result<Response, Error> {
+    async fn point_to_retry(&self, id: RunId) -> Result<CommandReply, Error> {
         let ((mut folded, events), mut point) = (self.log().unfolded(id).await?, None);
         for event in events {
             let is_an_end = matches!(
@@ -240,7 +200,7 @@ impl Node {
             }
             folded.take(event);
         }
-        point.map_or_else(|| say(NO_CONVERSATION), |at| Ok(Response::Retry(id, at)))
+        point.map_or_else(|| say(NO_CONVERSATION), |at| Ok(CommandReply::Retry { run: id, at }))
     }
 
     async fn decide(
@@ -249,7 +209,7 @@ impl Node {
         rest: &str,
         speaker: &Speaker,
         own: Option<RunObject>,
-    ) -> Result<Response, Error> {
+    ) -> Result<CommandReply, Error> {
         let (first, after) = first_word(rest);
         let names_one = first.rsplit_once('.').is_some_and(|(run, call)| {
             run.len() >= RunId::SHORT_LEN && call.parse::<u32>().is_ok()
@@ -257,7 +217,10 @@ impl Node {
         let (mut open, mut text) = (own.map(|it| it.approvals).unwrap_or_default(), rest);
         if names_one {
             (open, text) = (vec![], after);
-            if let Ok(ApprovalId { run, call }) = self.log().find_approval(first).await {
+            // In a chat, what counts is where it was asked.
+            let scope =
+                if speaker.chat.is_some() { Scope::Everyone } else { speaker.principal.scope() };
+            if let Ok(ApprovalId { run, call }) = self.log().find_approval(&scope, first).await {
                 open.extend(
                     self.log()
                         .run(run)
@@ -302,7 +265,12 @@ impl Node {
             }
         }
         let id = ApprovalId { run: request.run, call: request.call };
-        self.answer(id, Answer { decision, text: text.to_owned() }, speaker.actor.clone()).await?;
+        self.answer(
+            id,
+            Answer { decision, text: text.to_owned() },
+            speaker.principal.actor.clone(),
+        )
+        .await?;
         match decision {
             Decision::Deny => say("Denied."),
             Decision::Approve => say("Approved."),
@@ -315,11 +283,11 @@ impl Node {
         &self,
         text: &str,
         speaker: &Speaker,
-    ) -> Result<Option<Response>, Error> {
+    ) -> Result<CommandReply, Error> {
         let refusal = Answer::refusal_in(text);
         let is_assent = ["y", "yes", "ok"].contains(&text.trim().to_lowercase().as_str());
         let Some(run) = speaker.run.filter(|_| refusal.is_some() || is_assent) else {
-            return Ok(None);
+            return Ok(CommandReply::NoCommand);
         };
         let mut open = vec![];
         for request in self.log().run(run).await?.approvals {
@@ -331,22 +299,23 @@ impl Node {
         }
         // A question takes any words for its answer.
         if open.iter().any(|it| it.kind == RequestKind::Question) {
-            return Ok(None);
+            return Ok(CommandReply::NoCommand);
         }
-        let Some(first) = open.first().map(ApprovalObject::short_id) else { return Ok(None) };
+        let Some(first) = open.first().map(ApprovalObject::short_id) else {
+            return Ok(CommandReply::NoCommand);
+        };
         let Some(refusal) = refusal else {
-            return say(format!("Nothing is approved. To approve, send `/approve {first}`."))
-                .map(Some);
+            return say(format!("Nothing is approved. To approve, send `/approve {first}`."));
         };
         for request in open {
             self.answer(
                 ApprovalId { run: request.run, call: request.call },
                 refusal.clone(),
-                speaker.actor.clone(),
+                speaker.principal.actor.clone(),
             )
             .await?;
         }
-        say("Denied.").map(Some)
+        say("Denied.")
     }
 
     /// From a chat, only what was asked in that chat. Anyone may say no to their own run, or answer its question.
@@ -356,12 +325,17 @@ impl Node {
         request: &ApprovalObject,
         decision: Decision,
     ) -> Result<bool, Error> {
-        let Some(here) = &speaker.chat else { return Ok(true) };
+        let Some((here, rank)) = &speaker.chat else {
+            return match self.require_may_answer(&speaker.principal, request, decision).await {
+                Err(Error::Forbidden(_)) => Ok(false),
+                allowed => allowed.map(|()| true),
+            };
+        };
         let run = self.log().fold(request.run).await?.run;
         let was_asked_here = run.recipients.iter().any(|to| matches!(to, Destination::Chat(it) if (it.platform, &it.chat) == (here.platform, &here.chat)));
-        let is_own = run.origin.user == user_of(&speaker.actor);
+        let is_own = run.origin.user == speaker.principal.actor.user();
         let is_owners = run.origin.user.as_ref().is_none_or(|user| user.0.starts_with("webhook:"));
-        let is_entitled = match speaker.rank {
+        let is_entitled = match rank {
             Rank::Guest => {
                 is_own && (decision == Decision::Deny || request.kind == RequestKind::Question)
             }
@@ -371,30 +345,26 @@ impl Node {
         Ok(was_asked_here && is_entitled)
     }
 
-    async fn watch(&self, name: &str, speaker: &Speaker) -> Result<Response, Error> {
-        let Some(here) = speaker.chat.clone() else { return say("Only a chat can watch a card.") };
-        let card = match self.log().find(name).await {
+    async fn watch(&self, name: &str, speaker: &Speaker) -> Result<CommandReply, Error> {
+        let Some((here, _)) = speaker.chat.clone() else {
+            return say("Only a chat can watch a card.");
+        };
+        let card = match self.log().find_in(&speaker.principal.scope(), name).await {
             Ok(id) => Some(self.log().fold(id).await?),
             Err(_) => None,
         };
         // A watcher hears the card's words, and may answer its requests.
-        let is_theirs = |user| user == user_of(&speaker.actor);
+        let is_theirs = |user| user == speaker.principal.actor.user();
         let Some(card) = card.filter(|it| it.is_card() && is_theirs(it.run.origin.user.clone()))
         else {
             return say("You have no such card. `/board` lists yours.");
         };
-        self.watch_card(card.id, here, speaker.actor.clone()).await.map(|run| {
-            match run.status.is_finished() {
-                true => Response::Say(format!(
-                    "Card {} has already finished, as {}.",
-                    run.id.short(),
-                    run.status
-                )),
-                false => Response::Say(format!(
-                    "You will hear when card {} is blocked, done or failed. {}",
-                    run.id.short(),
-                    status(&run)
-                )),
+        let run = self.watch_card(card.id, here, speaker.principal.actor.clone()).await?;
+        let id = run.id.short();
+        say(match run.status.is_finished() {
+            true => format!("Card {id} has already finished, as {}.", run.status),
+            false => {
+                format!("You will hear when card {id} is blocked, done or failed. {}", status(&run))
             }
         })
     }

@@ -170,7 +170,7 @@ impl Tasks {
                     .zip(self.requests.remove(&purpose))
                     .ok_or_else(|| bug("the request was not rendered"))?;
                 let day = run.reservation(purpose).map(|(day, _)| day).unwrap_or_default();
-                let job = ModelJob { purpose, model, request, day };
+                let job = ModelJob { purpose, model, request, day, team: run.origin.team.clone() };
                 effects::call_model(engine, job, listeners(version))
                     .map_ok(|input| vec![input])
                     .boxed()

@@ -22,14 +22,15 @@ const HELD_CALLS_POLL: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Every tool, after one attempt at each MCP server.
-    pub async fn tools(&self) -> Vec<ToolObject> {
+    pub async fn tools(&self, team: Option<&kiroku_schemas::TeamId>) -> Vec<ToolObject> {
         let tooling = &self.engine.tooling;
         tooling.hub.ready(None, Patience::Full).await;
         let (mut tools, loaded) =
             (tooling.registry().narrowed(&Rights::default()).list(), tooling.loaded());
+        tools.retain(|it| team.is_none() || self.engine.is_default_toolset(team, &it.toolset));
         for tool in tools
             .iter_mut()
-            .filter(|tool| tool.available && !self.is_default_toolset(&tool.toolset))
+            .filter(|tool| tool.available && !self.engine.is_default_toolset(team, &tool.toolset))
         {
             let named = loaded.settings.toolsets.as_deref().unwrap_or_default().join(", ");
             tool.reason = Some(format!(
@@ -40,15 +41,16 @@ impl Node {
         tools
     }
 
-    pub fn tool_spec(&self, name: &str) -> Option<ToolSpec> {
-        self.engine.tooling.registry().spec(name)
+    pub fn default_model(&self, team: Option<&kiroku_schemas::TeamId>) -> Result<&str, Error> {
+        self.engine.default_model(team)
     }
 
-    /// Whether a run that names no toolsets has this one.
-    pub fn is_default_toolset(&self, name: &str) -> bool {
-        let named = &self.engine.tooling.loaded().settings.toolsets;
-        name == kiroku_tools::ON_DEMAND
-            || named.as_ref().is_none_or(|named| named.iter().any(|it| it == name))
+    pub fn models_for(&self, team: Option<&kiroku_schemas::TeamId>) -> Vec<String> {
+        self.engine.models_for(team)
+    }
+
+    pub fn tool_spec(&self, name: &str) -> Option<ToolSpec> {
+        self.engine.tooling.registry().spec(name)
     }
 
     /// These servers, or else all, after one attempt at each.

@@ -7,7 +7,6 @@ use futures::future::join_all;
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
-use kiroku_schemas::RunId;
 use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
 use kiroku_schemas::model::{Api, Cast};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
@@ -18,9 +17,10 @@ use super::environment::{self, Presence};
 use super::journal::Journal;
 use super::nowhere::Nowhere;
 use super::sandboxes::tend_background;
+use super::teams::Needs;
 use super::venue::Venue;
 use super::{Engine, Site};
-use crate::{Config, Error};
+use crate::Error;
 
 /// Opens the turn of the first waiting message.
 pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
@@ -28,12 +28,17 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
     let limits = limits(&config.settings, run, message.facts.max_steps);
+    let team = run.origin.team.as_ref();
     let equip = if run.needs_model() {
-        let cast = cast_for(config, run, &message.prompt)?;
+        let cast = cast_for(&engine, run, &message.prompt)?;
+        // The models for side jobs are the server's choice, and not the team's.
+        let side = config.settings.side_models.subagent.as_deref().filter(|_| run.is_subagent());
+        let model = Some(cast.name()).filter(|it| !run.is_review() && side != Some(it));
+        engine.require_allowed(team, &Needs { model, ..Needs::default() })?;
         let cast = engine.informed(cast, &journal.control.cancel).await?;
         check_images(&cast, &message.prompt)?;
         let is_new = run.turns == 0 || run.cast.as_ref().is_none_or(|it| it.name() != cast.name());
-        let equip = engine.equip(journal.id(), cast.clone(), &limits, RENDERER)?;
+        let equip = engine.equip(journal, cast.clone(), &limits, RENDERER)?;
         if is_new && !run.is_review() {
             engine.warn_about(&cast, &journal.control);
         }
@@ -48,7 +53,14 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     }
     let executor =
         message.facts.executor.as_ref().or(run.turn.as_ref().map(|turn| &turn.setup.executor));
-    let executor = executor.map_or(config.default_executor(), String::as_str).to_owned();
+    let executor = executor.map_or(engine.default_executor(team), String::as_str).to_owned();
+    let named = message.facts.toolsets.as_ref().or(run.toolsets.as_ref()).into_iter().flatten();
+    let toolsets =
+        named.map(String::as_str).chain(message.prompt.verify.as_ref().map(|_| "terminal"));
+    engine.require_allowed(
+        team,
+        &Needs { executor: Some(&executor), model: None, toolsets: toolsets.collect() },
+    )?;
     let settings = engine.settings_for(&executor, message.facts.network)?;
     let turn = TurnStarted {
         limits,
@@ -103,7 +115,8 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     Ok(venue)
 }
 
-fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
+fn cast_for(engine: &Engine, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
+    let config = &engine.config;
     Ok(match (&prompt.model, &run.cast) {
         (Some(name), _) => config.cast(name)?,
         // An imported conversation has only its model's name.
@@ -112,7 +125,7 @@ fn cast_for(config: &Config, run: &Run, prompt: &Prompt) -> Result<Cast, Error> 
         {
             config.refreshed(recorded)?
         }
-        (None, _) => config.cast(config.default_model()?)?,
+        (None, _) => config.cast(engine.default_model(run.origin.team.as_ref())?)?,
     })
 }
 
@@ -197,7 +210,7 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
             // Their output may hold a key that a command prints, which is masked only once it is known.
             join_all(cast.all().map(|model| engine.config.credentials(model, None))).await;
         }
-        journal.record(engine.equip(journal.id(), cast, &turn.setup.limits, renderer)?)?;
+        journal.record(engine.equip(journal, cast, &turn.setup.limits, renderer)?)?;
     }
     Ok(Some(venue))
 }
@@ -205,13 +218,16 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
 impl Engine {
     fn equip(
         &self,
-        run: RunId,
+        journal: &Journal,
         mut cast: Cast,
         limits: &Limits,
         renderer: u32,
     ) -> Result<Input, Error> {
-        name_session(&mut cast, run);
-        let cast = if limits.cost.is_some() { self.config.under_own_cap(cast)? } else { cast };
+        name_session(&mut cast, journal.id());
+        let of_team =
+            self.team_settings(journal.run().origin.team.as_ref()).and_then(|it| it.daily_cost?.0);
+        let cast =
+            if limits.cost.or(of_team).is_some() { self.config.under_own_cap(cast)? } else { cast };
         self.config.check_ready(&cast)?;
         Ok(Input::Equip(Selection { cast, renderer }))
     }

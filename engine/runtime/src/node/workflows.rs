@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kiroku_core::{Flow, Input};
 use kiroku_schemas::RunId;
+use kiroku_schemas::access::Principal;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
@@ -102,7 +103,7 @@ impl Node {
                 &run,
                 Errand::Workflow(launch.into()),
                 Lease::first(self.engine.record.id).into(),
-                &self.config().user(),
+                &self.config().principal(),
             )
             .await?;
         journal.control = control;
@@ -114,7 +115,7 @@ impl Node {
         &self,
         new: &NewWorkflowRun,
         key: Option<&str>,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Submitted, Error> {
         let (run, launch) = self.launch_of(new, &Control::default())?;
         let request = serde_json::to_vec(&(&run, &launch))?;
@@ -123,7 +124,7 @@ impl Node {
             Errand::Workflow(launch.into()),
             Circumstances::default(),
             (key, Copies::Of(request)),
-            actor,
+            by,
         )
         .await
     }

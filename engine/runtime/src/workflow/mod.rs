@@ -140,32 +140,60 @@ impl Loader<'_> {
     }
 
     fn read(&self, path: &Path) -> Result<String, String> {
-        let mut bytes = vec![];
-        match &self.texts {
-            Some(texts) => bytes.extend(
-                texts
-                    .get(&tidy(path))
-                    .ok_or("it is not among the `files` that were sent")?
-                    .as_bytes(),
-            ),
-            None => {
-                bytes = crate::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?
-            }
-        }
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(format!(
-                "it is larger than {} KiB; move long commands into scripts",
-                MAX_FILE_BYTES >> 10
-            ));
-        }
-        kiroku_schemas::text::decode_exactly(&bytes).map_err(|why| why.to_string())
+        let Some(texts) = &self.texts else { return read_file(path) };
+        decode(
+            texts.get(&tidy(path)).ok_or("it is not among the `files` that were sent")?.as_bytes(),
+        )
     }
 }
 
-/// Without `.` and `..`.
+/// A workflow's file and all that it runs, to send to a server. What is wrong with them is for that to say.
+pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> {
+    let (mut files, mut unread) = (BTreeMap::new(), vec![tidy(main)]);
+    while let Some(path) = unread.pop().filter(|_| files.len() <= MAX_FILES) {
+        let (file, text) = (path.display().to_string(), read_file(&path));
+        let text = match text {
+            Ok(text) if !files.contains_key(&file) => text,
+            Err(why) if files.is_empty() => {
+                let message = format!("it cannot be read: {why}");
+                return Err(crate::Error::Workflow(vec![Mistake {
+                    file,
+                    line: None,
+                    message,
+                    gravity: Gravity::Error,
+                }]));
+            }
+            _ => continue,
+        };
+        let steps = yaml::parse(&text).into_iter().flat_map(|(it, _)| it.steps.into_values());
+        unread.extend(
+            steps.filter_map(|it| it.workflow).map(|it| tidy(&path.with_file_name("").join(it))),
+        );
+        files.insert(file, text);
+    }
+    Ok(WorkflowSource::Files { main: main.display().to_string(), files })
+}
+
+fn read_file(path: &Path) -> Result<String, String> {
+    decode(&crate::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?)
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!(
+            "it is larger than {} KiB; move long commands into scripts",
+            MAX_FILE_BYTES >> 10
+        ));
+    }
+    kiroku_schemas::text::decode_exactly(bytes).map_err(|why| why.to_string())
+}
+
+/// Without `.`, and with `..` only at its start.
 fn tidy(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidy, part| {
-        if part != Component::CurDir && !(part == Component::ParentDir && tidy.pop()) {
+        if part != Component::CurDir
+            && !(part == Component::ParentDir && !tidy.ends_with("..") && tidy.pop())
+        {
             tidy.push(part);
         }
         tidy

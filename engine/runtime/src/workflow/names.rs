@@ -85,7 +85,7 @@ fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
             .is_err_and(|it| it.kind() == ErrorKind::UnknownFilter)
         {
             return Err(format!(
-                "there is no filter named `{}`; docs/workflows.md lists the usual ones",
+                "there is no filter named `{}`; `kiroku docs workflows` lists the usual ones",
                 clip(name, 80)
             ));
         }

@@ -124,7 +124,7 @@ fn explain(message: &str, written: &str) -> String {
     } else if written.contains(": {{") {
         "put quotes around a template that begins with {{"
     } else {
-        "text that has `: ` or ` #` in it, or begins with a bracket, goes in quotes or under `|`; docs/workflows.md has each key"
+        "text that has `: ` or ` #` in it, or begins with a bracket, goes in quotes or under `|`; `kiroku docs workflows` has each key"
     };
     format!("{}, in `{}`; {hint}", clip(message, 300), clip(written.trim(), 80))
 }

@@ -3,6 +3,7 @@
 
 use kiroku_core::Refusal;
 use kiroku_schemas::chat::{Audience, Inbound, Platform};
+use kiroku_schemas::commands::command_in;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{
     ChatEvent, ChatOpened, HookPoint, HookRuling, HooksRan, MessageReceived, ServiceEvent,
@@ -18,7 +19,6 @@ use super::pairing::reply;
 use super::routing::{Handling, Handoff};
 use crate::log::chats::{self, append, chat_of, chat_stream};
 use crate::node::Node;
-use crate::node::slash::command_in;
 use crate::{Error, clock};
 
 const MAX_TEXT_BYTES: usize = 256 << 10;

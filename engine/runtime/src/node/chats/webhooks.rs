@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::model::VariableName;
@@ -84,7 +85,7 @@ impl Node {
             errand,
             circumstances,
             (Some(&key), Copies::Within(window)),
-            &actor,
+            &Principal::new(actor, Role::Submit),
         )
         .await
     }

@@ -26,13 +26,12 @@ pub enum Forgettable {
 }
 
 impl Node {
-    /// Takes a run, `skill:NAME`, `memory:ID` or `schedule:NAME`.
-    pub async fn forgettable(&self, name: &str) -> Result<Forgettable, Error> {
-        let Some((kind, rest)) = name.split_once(':') else {
-            return self.log().find(name).await.map(Forgettable::Run);
-        };
+    /// Takes `skill:NAME`, `memory:ID` or `schedule:NAME`.
+    pub async fn forgettable_stream(&self, name: &str) -> Result<Forgettable, Error> {
+        let (kind, rest) = name.split_once(':').unwrap_or_default();
         let stream = StreamId(name.to_owned());
-        let is_named = ["skill", "memory", "schedule"].contains(&kind) && is_plain_name(rest);
+        let is_named = ["skill", "memory", "schedule"].contains(&kind)
+            && rest.split('/').all(|it| is_plain_name(it.trim_start_matches('~')));
         if is_named && self.log().store.tenure(&stream).await?.is_some() {
             return Ok(Forgettable::Stream(stream));
         }
@@ -60,12 +59,7 @@ impl Descent {
             else {
                 return;
             };
-            if let Some(parent) = facts
-                .lineage
-                .map(|it| it.parent)
-                .or(facts.fork_of.map(|it| it.run))
-                .or(facts.added_by)
-            {
+            if let Some(parent) = facts.source() {
                 descent.offspring.entry(parent).or_default().push(id);
             }
             if let Some(name) = facts.schedule {
@@ -213,7 +207,7 @@ impl Engine {
     async fn belongings(&self, user: &UserId) -> Result<Vec<StreamId>, Error> {
         let (log, user) = (&self.log, Some(user.clone()));
         let mut streams: Vec<_> = log
-            .memory_cards(&Scope::Of(user.clone()))
+            .memory_cards(&Scope::User(user.clone()))
             .await?
             .iter()
             .map(|it| it.id.stream())

@@ -74,7 +74,7 @@ impl Engine {
     /// The runs whose result a schedule may yet pass on.
     async fn results_to_come_back_to(&self) -> Result<BTreeSet<RunId>, Error> {
         let mut runs = BTreeSet::new();
-        for name in self.log.schedule_names().await? {
+        for name in self.log.schedule_ids(&kiroku_schemas::access::Scope::Everyone).await? {
             let Some(schedule) = self.log.held_schedule(&name).await?.state else { continue };
             let is_over = schedules::upcoming(&schedule, &calendar_of(&schedule)?).next().is_none()
                 && schedule.queued.is_empty();

@@ -78,7 +78,7 @@ impl Import {
     }
 
     pub(super) async fn memories(&mut self, node: &Node) -> Result<(), Error> {
-        let own = node.log().memories_in_use(&Scope::Of(None)).await?;
+        let own = node.log().memories_in_use(&Scope::User(None)).await?;
         for (file, target) in
             [("memories/MEMORY.md", MemoryTarget::Memory), ("memories/USER.md", MemoryTarget::User)]
         {

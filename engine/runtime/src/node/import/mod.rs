@@ -28,9 +28,9 @@ const FOREIGN: [(&str, &str); 7] = [
     ("mcp-tokens", "log in again with `kiroku mcp login NAME`"),
     (
         "plugins",
-        "Hermes's plugins run inside its Python; docs/plugins.md shows how to write one here",
+        "Hermes's plugins run inside its Python; `kiroku docs plugins` shows how to write one here",
     ),
-    ("hooks", "hooks belong to plugins here; see docs/plugins.md"),
+    ("hooks", "hooks belong to plugins here; see `kiroku docs plugins`"),
     ("kanban.db", "add its open cards with `kiroku submit`"),
     ("cron/executions.db", "past firings are not carried over; their conversations are"),
     ("profiles", "import each profile's folder by itself, into a KIROKU_HOME of its own"),

@@ -119,12 +119,14 @@ impl Import {
                 several => format!("{section}.{{{}}}", several.join(", ")),
             };
             let why = match section.as_str() {
-                "approvals" | "command_allowlist" => "see docs/approvals.md for the rules here",
+                "approvals" | "command_allowlist" => {
+                    "see `kiroku docs approvals` for the rules here"
+                }
                 "telegram" | "discord" | "slack" | "matrix" | "signal" | "whatsapp"
                 | "platforms" => {
-                    "stop Hermes's gateway first, so that no message is answered twice; then see docs/gateway.md"
+                    "stop Hermes's gateway first, so that no message is answered twice; then see `kiroku docs gateway`"
                 }
-                _ => "it has no direct counterpart; see docs/settings.md",
+                _ => "it has no direct counterpart; see `kiroku docs settings`",
             };
             self.report(ImportKind::Setting, name, Err(why.to_owned()));
         }
@@ -197,7 +199,8 @@ impl Import {
         let mut key = |name: &str| take_text(yaml, &format!("/terminal/{name}"));
         let table = match backend.as_str() {
             "local" => {
-                let note = "commands are confined here, and have no network; see docs/sandbox.md";
+                let note =
+                    "commands are confined here, and have no network; see `kiroku docs sandbox`";
                 return self.report(
                     ImportKind::Setting,
                     "executors.local",
@@ -276,7 +279,9 @@ fn model_table(
         .filter(|url| own_url.is_none() || is_at(url))
         .or(own_url.as_deref());
     let url = url.ok_or_else(|| {
-        format!("the provider `{provider}` is not known here; describe it as docs/models.md shows")
+        format!(
+            "the provider `{provider}` is not known here; describe it as `kiroku docs models` shows"
+        )
     })?;
     let key = match take_text(theirs, "/api_key") {
         Some(ref key)

@@ -28,9 +28,10 @@ impl Library {
 
     async fn graph_at(&self, at: Option<Timestamp>) -> Result<LearningGraph, Error> {
         let log = &self.engine.log;
-        let (mut cards, mut runs) =
-            tokio::try_join!(log.lesson_cards(&self.scope), log.run_cards())?;
-        runs.retain(|run| self.scope.covers(&run.user));
+        let (mut cards, mut runs) = (
+            log.lesson_cards(&self.by.memory_scope()).await?,
+            log.run_cards(&self.by.scope()).await?,
+        );
         if let Some(at) = at {
             runs.retain(|run| run.created_at <= at);
             for run in runs.iter_mut().filter(|run| run.settled_at > Some(at)) {
@@ -43,6 +44,8 @@ impl Library {
                 *card = log.lesson_at(&card.id, at).await?.lesson.card();
             }
         }
+        let cards =
+            futures::future::try_join_all(cards.into_iter().map(|it| self.conceal(it))).await?;
         Ok(LearningGraph::of(cards, runs, at.unwrap_or_else(clock::now)))
     }
 }

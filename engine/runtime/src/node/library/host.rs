@@ -115,9 +115,9 @@ impl Host for RunHost {
     }
 
     async fn search(&self, query: &str, limit: u32) -> Result<Findings, String> {
-        let (log, scope) = (&self.engine.log, Scope::Of(self.user.clone()));
+        let (log, scope) = (&self.engine.log, Scope::User(self.user.clone()));
         let search = async {
-            let hits = log.search(query, &scope, Some(self.run), limit).await?;
+            let hits = log.search(query, (Some(&scope), &scope), Some(self.run), limit).await?;
             let (mut found, mut runs) = (Findings::default(), BTreeSet::new());
             for hit in &hits {
                 if let Some(id) = &hit.memory {

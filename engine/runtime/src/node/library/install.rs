@@ -9,7 +9,6 @@ use kiroku_schemas::LessonId;
 use kiroku_schemas::text::tail;
 use kiroku_skills::folder::Survey;
 use kiroku_skills::{Fault, Lesson, SKILL_FILE, name_for, skills_in};
-use serde::Serialize;
 
 use super::Library;
 use crate::Error;
@@ -20,22 +19,7 @@ const CLONE_TIMEOUT: Duration = Duration::from_secs(300);
 const GIT_VARIABLES: [&str; 5] =
     ["GIT_SSH_COMMAND", "HOME", "PATH", "SSH_AUTH_SOCK", "XDG_CONFIG_HOME"];
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Installed {
-    pub name: String,
-    pub revision: u32,
-    /// Otherwise it was there already, just so.
-    pub changed: bool,
-    /// The new copy waits as this proposal, since the skill has been changed here.
-    pub proposal: Option<String>,
-    pub error: Option<String>,
-}
-
-impl Installed {
-    fn refused(name: String, why: String) -> Self {
-        Self { name, revision: 0, changed: false, proposal: None, error: Some(why) }
-    }
-}
+use kiroku_schemas::learning::Installed;
 
 impl Library {
     /// `source` is one skill, or has any number below it. With `only`, the others are left.
@@ -97,7 +81,7 @@ impl Library {
                 match self
                     .engine
                     .log
-                    .change_lesson(&LessonId::skill(&name), &self.actor, install)
+                    .change_lesson(&LessonId::skill(&name), &self.by.actor, install)
                     .await
                 {
                     Err(Error::Conflict(why)) => Installed::refused(name, why),

@@ -16,7 +16,7 @@ impl Log {
         user: &Option<UserId>,
         text: &Option<String>,
     ) -> Result<Held, Error> {
-        let cards = self.memory_cards(&Scope::Of(user.clone())).await?;
+        let cards = self.memory_cards(&Scope::User(user.clone())).await?;
         for card in cards.iter().filter(|it| it.revision == 0 && it.open_proposals > 0) {
             let held = self.lesson(&card.id).await?;
             if held.lesson.proposals.iter().any(|it| it.change.text == *text) {
@@ -39,8 +39,8 @@ impl Log {
 
 impl Library {
     /// Oldest first. With `all`, also those that are removed or have expired.
-    pub async fn memories(&self, all: bool) -> Result<Vec<MemoryObject>, Error> {
-        let (mut cards, now) = (self.engine.log.memory_cards(&self.scope).await?, clock::now());
+    pub async fn memories(&self, scope: &Scope, all: bool) -> Result<Vec<MemoryObject>, Error> {
+        let (mut cards, now) = (self.engine.log.memory_cards(scope).await?, clock::now());
         cards.retain(|card| card.revision > 0 && (all || card.is_in_use(now)));
         cards.sort_by_key(|card| card.history.first().map(|it| it.time));
         Ok(cards.iter().map(|card| card.as_memory()).collect())
@@ -50,16 +50,16 @@ impl Library {
         Ok(self.existing(&LessonId::memory(id)).await?.card().as_memory())
     }
 
-    /// It is the scope's user's, or else the owner's. The same text is not kept twice.
+    /// The same text is not kept twice.
     pub async fn remember(
         &self,
+        user: Option<UserId>,
         NewMemory { text, target }: NewMemory,
     ) -> Result<MemoryObject, Error> {
-        let user = if let Scope::Of(user) = &self.scope { user.clone() } else { None };
         let (log, text) =
             (&self.engine.log, check_memory(&self.masked(&text)).map_err(Error::Usage)?);
         match log
-            .memories_in_use(&Scope::Of(user.clone()))
+            .memories_in_use(&Scope::User(user.clone()))
             .await?
             .iter()
             .find(|card| card.text == text)

@@ -11,14 +11,13 @@ mod skills;
 
 use std::sync::Arc;
 
-use kiroku_schemas::LessonId;
-use kiroku_schemas::envelope::Actor;
+use kiroku_schemas::access::Principal;
 use kiroku_schemas::events::{Author, LessonEvent, LessonMark, LessonMarked};
 use kiroku_schemas::learning::RevisionObject;
-use kiroku_skills::{Lesson, diff};
+use kiroku_schemas::{LessonId, RunId};
+use kiroku_skills::{Card, Lesson, diff};
 
 pub(super) use self::host::RunHost;
-pub use self::install::Installed;
 pub(super) use self::profile::ProfileState;
 use super::{Engine, Node};
 use crate::log::no_such_lesson;
@@ -26,16 +25,15 @@ use crate::{Error, Scope};
 
 pub struct Library {
     engine: Arc<Engine>,
-    scope: Scope,
-    /// Of the changes that are made through it.
-    actor: Actor,
+    /// It is shown only what this may see.
+    by: Principal,
 }
 
 impl Node {
     /// Edits by hand are taken in first.
-    pub async fn library(&self, scope: Scope, actor: Actor) -> Result<Library, Error> {
+    pub async fn library(&self, by: &Principal) -> Result<Library, Error> {
         self.engine.sync_profile().await?;
-        Ok(Library { engine: self.engine.clone(), scope, actor })
+        Ok(Library { engine: self.engine.clone(), by: by.clone() })
     }
 }
 
@@ -43,7 +41,7 @@ impl Node {
 impl Library {
     /// Oldest first.
     pub async fn history(&self, id: &LessonId) -> Result<Vec<RevisionObject>, Error> {
-        Ok(self.existing(id).await?.card().history)
+        Ok(self.conceal(self.existing(id).await?.card()).await?.history)
     }
 
     /// By default, what the newest revision has changed.
@@ -101,7 +99,29 @@ impl Library {
 
     async fn existing(&self, id: &LessonId) -> Result<Lesson, Error> {
         let lesson = self.engine.log.existing_lesson(id).await?;
-        if self.scope.shows(&lesson.card()) { Ok(lesson) } else { Err(no_such_lesson(id)) }
+        let is_shown = self.engine.log.shows(&self.by.memory_scope(), &lesson.card()).await?;
+        if is_shown { Ok(lesson) } else { Err(no_such_lesson(id)) }
+    }
+
+    async fn may_see(&self, run: Option<RunId>) -> Result<bool, Error> {
+        Ok(match (self.by.scope(), run) {
+            (Scope::Everyone, _) => true,
+            (scope, Some(run)) => {
+                self.engine.log.store.owner(run).await?.is_some_and(|it| scope.covers(&it))
+            }
+            (_, None) => false,
+        })
+    }
+
+    /// All teams share the skills, but not the runs that have taught them.
+    async fn conceal(&self, mut card: Card) -> Result<Card, Error> {
+        for revision in card.history.iter_mut().filter(|it| it.run.is_some()) {
+            if !self.may_see(revision.run).await? {
+                (revision.run, revision.event, revision.review) = (None, None, None);
+                revision.reason = "learned from another user's run".to_owned();
+            }
+        }
+        Ok(card)
     }
 
     async fn change(
@@ -109,7 +129,8 @@ impl Library {
         id: &LessonId,
         decide: impl Fn(&Lesson) -> Result<Vec<LessonEvent>, Error>,
     ) -> Result<Lesson, Error> {
-        let (lesson, has_changed) = self.engine.log.change_lesson(id, &self.actor, decide).await?;
+        let (lesson, has_changed) =
+            self.engine.log.change_lesson(id, &self.by.actor, decide).await?;
         if has_changed && id.is_skill() {
             self.engine.sync_profile().await?;
         }

@@ -13,11 +13,19 @@ impl Library {
     /// Oldest first.
     pub async fn proposals(&self) -> Result<Vec<ProposalObject>, Error> {
         let (log, mut all) = (&self.engine.log, vec![]);
-        for card in
-            log.lesson_cards(&self.scope).await?.iter().filter(|card| card.open_proposals > 0)
+        for card in log
+            .lesson_cards(&self.by.memory_scope())
+            .await?
+            .iter()
+            .filter(|card| card.open_proposals > 0)
         {
             let lesson = log.lesson(&card.id).await?.lesson;
-            all.extend(lesson.proposals.iter().map(|proposal| lesson.describe(proposal)));
+            for proposal in lesson.proposals.iter().map(|it| lesson.describe(it)) {
+                // Until it is accepted, what is proposed for a skill is a part of its run.
+                if !card.id.is_skill() || self.may_see(proposal.run).await? {
+                    all.push(proposal);
+                }
+            }
         }
         all.sort_by_key(|proposal| proposal.time);
         Ok(all)
@@ -88,12 +96,12 @@ impl Library {
     /// Each lesson that the run or its reviews had a part in, with why that stays, if it does.
     pub async fn unlearn(&self, run: RunId) -> Result<Vec<(LessonId, Option<String>)>, Error> {
         let (log, mut outcomes) = (&self.engine.log, vec![]);
-        for card in log.lesson_cards(&self.scope).await? {
+        for card in log.lesson_cards(&self.by.memory_scope()).await? {
             if card.open_proposals > 0
                 || card.history.iter().any(|it| it.run == Some(run) || it.review == Some(run))
             {
                 match log
-                    .change_lesson(&card.id, &self.actor, |lesson| {
+                    .change_lesson(&card.id, &self.by.actor, |lesson| {
                         lesson.unlearn(run).map_err(Error::Conflict)
                     })
                     .await

@@ -48,7 +48,7 @@ impl Library {
             if log.held_schedule(name).await?.live().is_some() {
                 recall.schedules.push(name.clone());
                 if *apply {
-                    self.engine.switch_schedule(name, Switch::Paused, &self.actor).await?;
+                    self.engine.switch_schedule(name, Switch::Paused, &self.by.actor).await?;
                 }
             }
         }
@@ -95,7 +95,7 @@ impl Library {
             name.split_once('@').map_or((name, None), |(name, revision)| (name, Some(revision)));
         let may_be = |wanted| kind.is_none_or(|kind| kind == wanted) && is_plain_name(name);
         if may_be("run") && revision.is_none() {
-            match log.find(name).await {
+            match log.find_in(&self.by.scope(), name).await {
                 Err(Error::NoSuchRun(_)) => {}
                 found => return Ok(Origin::Runs(vec![found?])),
             }

@@ -26,8 +26,11 @@ impl Library {
     /// By name. Of those that share one, the first that is neither archived nor broken is in use.
     pub async fn skills(&self, workspace: Option<&Path>) -> Result<Vec<SkillObject>, Error> {
         let engine = &self.engine;
-        let (cards, runs, now) =
-            (engine.log.skill_cards().await?, engine.log.run_cards().await?, clock::now());
+        let (cards, runs, now) = (
+            engine.log.skill_cards().await?,
+            engine.log.run_cards(&self.by.scope()).await?,
+            clock::now(),
+        );
         let (uses, mut faults) = (Uses::of(&runs), engine.profile_faults());
         let object = |Listed { name, description, category, root, revision, .. }| {
             let (count, last_used_at) = uses.count(&name, root);
@@ -126,7 +129,7 @@ impl Library {
 
     /// Each revision of one skill, or of all that have been used.
     pub async fn outcomes(&self, name: Option<&str>) -> Result<Vec<OutcomeObject>, Error> {
-        let runs = self.engine.log.run_cards().await?;
+        let runs = self.engine.log.run_cards(&self.by.scope()).await?;
         let uses = Uses::of(&runs);
         Ok(match name {
             Some(name) => uses.outcomes(&self.existing(&LessonId::skill(name)).await?.card()),
@@ -161,7 +164,7 @@ impl Engine {
             return Ok(vec![]);
         }
         self.sync_profile().await?;
-        let (runs, mut archived) = (self.log.run_cards().await?, vec![]);
+        let (runs, mut archived) = (self.log.run_cards(&crate::Scope::Everyone).await?, vec![]);
         let (uses, facts) = (
             Uses::of(&runs),
             LessonMarked { mark: LessonMark::Archived, author: Author::Engine, source: None },

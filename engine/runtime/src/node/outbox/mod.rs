@@ -6,8 +6,9 @@ mod webhook;
 
 use std::path::Path;
 
-use kiroku_core::deliveries::{ATTEMPT_TIMEOUT, Bounce, Delivery};
+use kiroku_core::deliveries::{ATTEMPT_TIMEOUT, Delivery};
 use kiroku_schemas::chat::Address;
+use kiroku_schemas::delivery::Bounce;
 use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel};
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;

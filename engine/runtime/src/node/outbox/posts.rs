@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_core::deliveries::{Bounce, Delivery};
+use kiroku_core::deliveries::Delivery;
 use kiroku_executors::Executor as _;
 use kiroku_schemas::chat::{Address, Platform};
+use kiroku_schemas::delivery::Bounce;
 use kiroku_schemas::delivery::{DeliveryStatus, Destination, NoticeKind, Parcel, Topic};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{DeliveryEvent, HookPoint, NoFacts};

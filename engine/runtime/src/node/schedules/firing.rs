@@ -166,16 +166,16 @@ impl Engine {
             let origin = RunCreated {
                 schedule: Some(held.name.clone()),
                 due_at: Some(due_at),
-                user: schedule.plan.user.clone(),
                 untrusted: previous.has_read_untrusted,
                 quotes: (schedule.previous.filter(|_| job.with_previous))
                     .map(|run| EventRef { stream: run.into(), version: previous.version }),
                 skills: job.skills.clone(),
                 budget: job.budget,
                 fresh_workspace: job.workspace.is_none(),
-                ..RunCreated::default()
+                ..RunCreated::of(schedule.plan.owner())
             };
-            let inputs = inputs(&held.name, job.clone(), &result);
+            let inputs =
+                inputs(kiroku_schemas::schedule::name_of(&held.name), job.clone(), &result);
             let mut journal = Journal::new(self, Folded::empty(run), lease);
             [Input::Create(origin)]
                 .into_iter()

@@ -3,11 +3,12 @@
 mod firing;
 
 use kiroku_core::schedules::{self, Calendar as _};
+use kiroku_schemas::access::{Owner, Principal};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSet};
 use kiroku_schemas::requests::{NewMessage, NewSchedule};
-use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work};
+use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work, id_for, name_of};
 use kiroku_schemas::{Period, Timestamp, is_plain_name};
 use kiroku_store::Lease;
 
@@ -16,7 +17,7 @@ use super::worker::{Duty, Worker};
 use super::workflows::Prepared;
 use super::{Control, Engine, Node, workspace};
 use crate::log::schedules::HeldSchedule;
-use crate::{Calendar, Error, user_of};
+use crate::{Calendar, Error};
 
 const DEFAULT_MAX_LATE: Period = Period::seconds(6 * 3600);
 const MAX_DESTINATIONS: usize = 10;
@@ -46,7 +47,8 @@ impl Draft {
     }
 }
 
-pub(super) fn name_taken(name: &str) -> Error {
+pub(super) fn name_taken(id: &str) -> Error {
+    let name = name_of(id);
     Error::Conflict(format!(
         "there is a schedule named `{name}`; choose another name, or replace it"
     ))
@@ -128,6 +130,7 @@ impl Engine {
             overlap: new.overlap,
             times: new.times,
             user: None,
+            team: None,
             set_by: None,
         };
         Ok(Draft { name, plan, job: self.admit_job(job)?, warnings })
@@ -172,11 +175,15 @@ impl Node {
     pub async fn add_schedule(
         &self,
         new: &NewSchedule,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<(ScheduleObject, Vec<String>), Error> {
         let (log, now) = (self.log(), self.log().store.now().await?);
         let mut draft = self.engine.draft_schedule(new, now)?;
-        draft.plan.user = user_of(actor);
+        self.engine.require_job_allowed(by.team.as_ref(), &draft.job)?;
+        Owner { user: draft.plan.user, team: draft.plan.team } = by.owner();
+        // Admins with no team share the owner's names.
+        draft.name = id_for(&Owner { user: None, ..by.owner() }, &draft.name);
+        let actor = &by.actor;
         loop {
             let mut held = log.held_schedule(&draft.name).await?;
             if held.live().is_some() && !new.replace {
@@ -186,8 +193,10 @@ impl Node {
             let switch = if is_paused { Switch::Paused } else { Switch::On };
             let append = held.append(&draft.events(&held, switch, now), actor, None, now)?;
             if log.commit_unless_overtaken(vec![append]).await? {
-                let note =
-                    format!("it stays paused; `kiroku cron resume {}` turns it on", draft.name);
+                let note = format!(
+                    "it stays paused; `kiroku cron resume {}` turns it on",
+                    name_of(&draft.name)
+                );
                 draft.warnings.extend(is_paused.then_some(note));
                 return Ok((log.schedule(&draft.name).await?, draft.warnings));
             }

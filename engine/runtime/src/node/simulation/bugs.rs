@@ -25,7 +25,7 @@ impl Bug {
             ),
             Self::NeverTakesOverALease => ("holder <> $1 AND NOT EXISTS", "0 AND NOT EXISTS"),
             Self::QueuesARunWithNoTime => ("due_at = $6", "due_at = NULL"),
-            Self::CountsSpendingTwice => ("calls = $5", "calls = calls + $5"),
+            Self::CountsSpendingTwice => ("calls = $9", "calls = calls + $9"),
             Self::KeepsNoNewTimer => {
                 ("DO UPDATE SET due_at = $2, machine = $3, watches = $4", "DO NOTHING")
             }

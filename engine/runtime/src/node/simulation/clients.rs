@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt as _;
 use kiroku_core::Refusal;
 use kiroku_schemas::RunId;
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::Decision;
 use kiroku_schemas::requests::Answer;
@@ -169,7 +170,8 @@ async fn request(
     kind: Kind,
     subject: Option<RunId>,
 ) -> Result<Option<RunId>, Error> {
-    let (key, workspace, user) = (name_of(place), &world.workspace, Actor::User);
+    let (key, workspace, user) =
+        (name_of(place), &world.workspace, Principal::new(Actor::User, Role::Admin));
     let run = match kind {
         Kind::Conversation { prompt } => {
             node.submit(
@@ -185,10 +187,15 @@ async fn request(
             node.submit_workflow(&new, Some(&key), &user).await?.run
         }
         Kind::Message { prompt, .. } => {
-            node.send(subject.unwrap(), &from_value(json!({ "prompt": prompt }))?, Some(&key), user)
-                .await?
+            node.send(
+                subject.unwrap(),
+                &from_value(json!({ "prompt": prompt }))?,
+                Some(&key),
+                user.actor,
+            )
+            .await?
         }
-        Kind::Cancel { .. } => node.cancel(subject.unwrap(), user).await?,
+        Kind::Cancel { .. } => node.cancel(subject.unwrap(), user.actor).await?,
         Kind::Schedule { prompt, times, missed, overlap } => {
             let new = json!({
                 "name": key, "schedule": "every 1s", "tz": "UTC", "prompt": prompt, "times": times, "missed": missed,

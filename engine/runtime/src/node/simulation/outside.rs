@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kiroku_core::deliveries::Bounce;
 use kiroku_executors::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
 };
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
+use kiroku_schemas::delivery::Bounce;
 use kiroku_schemas::events::{FailureClass, Finish, Usage};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::Reply;

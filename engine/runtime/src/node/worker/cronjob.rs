@@ -3,10 +3,13 @@
 use std::path::Path;
 
 use kiroku_core::{Run, schedules};
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::envelope::{Actor, EventRef};
 use kiroku_schemas::requests::NewSchedule;
-use kiroku_schemas::schedule::{Job, ScheduleObject, ScheduleStatus, Switch, Timing, Work};
+use kiroku_schemas::schedule::{
+    Job, ScheduleObject, ScheduleStatus, Switch, Timing, Work, id_for, name_of,
+};
 use kiroku_schemas::settings::GatewaySettings;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Launch, Step, Workflow};
@@ -47,13 +50,11 @@ impl Worker {
         let Some(name) = edit.job_id.as_ref().or(edit.name.as_ref()) else {
             return refuse("it needs a `job_id`, which `list` shows");
         };
-        let found = engine
-            .log
-            .find_schedule(name, false)
-            .await
-            .ok()
-            .filter(|(_, it)| it.plan.user == run.origin.user);
-        let Some((mut held, schedule)) = found else {
+        let found = async {
+            let id = engine.log.schedule_id(&Scope::User(run.origin.user.clone()), name).await?;
+            engine.log.find_schedule(&id, false).await
+        };
+        let Ok((mut held, schedule)) = found.await else {
             return refuse(format!("there is no job `{}`; `list` shows them", clip(name, 80)));
         };
         if run.has_read_untrusted && schedule.plan.set_by != Some(self.journal.id()) {
@@ -67,6 +68,7 @@ impl Worker {
                 "it waits for the user, who can turn it on with `kiroku cron resume {name}`"
             ));
         }
+        let name = &held.name.clone();
         match to {
             Some(to) => {
                 let append =
@@ -128,6 +130,7 @@ impl Worker {
             ..NewSchedule::default()
         };
         let mut draft = engine.draft_schedule(&new, now)?;
+        draft.name = id_for(&run.origin.owner(), &draft.name);
         draft.job.workspace =
             run.machine.clone().zip(run.placement.as_ref().map(|it| it.workspace.clone()));
         draft.job.deliver.extend(run.own_chat().cloned());
@@ -158,8 +161,12 @@ impl Worker {
                 "only the user can have a job run more often than every {SHORTEST_INTERVAL}"
             ));
         }
-        draft.job = engine.admit_job(self.amended(draft.job, &draft.name, edit)?)?;
-        (draft.plan.user, draft.plan.set_by) = (run.origin.user.clone(), Some(self.journal.id()));
+        draft.job = engine.admit_job(self.amended(draft.job, name_of(&draft.name), edit)?)?;
+        engine
+            .require_job_allowed(run.origin.team.as_ref(), &draft.job)
+            .or_else(|why| refuse(why.to_string()))?;
+        Owner { user: draft.plan.user, team: draft.plan.team } = run.origin.owner();
+        draft.plan.set_by = Some(self.journal.id());
         draft.plan.times = edit.repeat.or(draft.plan.times);
         let switch = if needs_a_person(&engine.config.settings.gateway, run, &draft.job) {
             Switch::Proposed
@@ -169,7 +176,7 @@ impl Worker {
 
         let append = held.append(&draft.events(&held, switch, now), &Actor::Model, cause, now)?;
         let note = match switch {
-            Switch::Proposed => format!("\nIt is not yet in effect. Tell the user that `kiroku cron resume {}` turns it on.", draft.name),
+            Switch::Proposed => format!("\nIt is not yet in effect. Tell the user that `kiroku cron resume {}` turns it on.", name_of(&draft.name)),
             _ if !engine.log.has_server().await? => "\nNo server is running. Tell the user that jobs run only while `kiroku serve` does.".to_owned(),
             _ => String::new(),
         };
@@ -251,19 +258,12 @@ impl Worker {
 
     async fn list_schedules(&self) -> Result<String, Error> {
         let (log, mut lines) = (&self.journal.engine.log, vec![]);
-        for name in log.schedule_names().await? {
+        for name in log.schedule_ids(&Scope::User(self.journal.run().origin.user.clone())).await? {
             if lines.len() == MAX_LISTED {
                 lines.push("[There are more; `kiroku cron list` has them all.]".to_owned());
                 break;
             }
-            lines.extend(
-                log.schedule(&name)
-                    .await
-                    .ok()
-                    .filter(|it| it.plan.user == self.journal.run().origin.user)
-                    .as_ref()
-                    .map(line),
-            );
+            lines.extend(log.schedule(&name).await.ok().as_ref().map(line));
         }
         Ok(if lines.is_empty() { "There are no jobs.".to_owned() } else { lines.join("\n") })
     }

@@ -1,30 +1,44 @@
-//! The cap on what all runs spend in a day, on every node.
+//! The caps on what all runs, and each team's, spend in a day, on every node.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use kiroku_core::{DailyBudget, Failure, Input, Run};
+use kiroku_schemas::access::Scope;
 use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::ModelSpec;
-use kiroku_schemas::{Day, RunId};
+use kiroku_schemas::{Day, Money, RunId, TeamId};
 
 use crate::node::Engine;
 use crate::node::journal::Journal;
 use crate::{Error, clock};
 
 impl Engine {
-    /// `None` if no cap holds for this model.
-    pub(super) async fn daily_budget(
+    fn daily_caps(&self, team: Option<&TeamId>) -> impl Iterator<Item = (Scope, Money)> + use<> {
+        let of_team = self.team_settings(team).and_then(|it| it.daily_cost?.0);
+        let of_all = self.config.settings.daily_cap().map(|cap| (Scope::Everyone, cap));
+        of_all.into_iter().chain(team.cloned().map(Scope::Team).zip(of_team))
+    }
+
+    /// Those that hold for this model.
+    pub(super) async fn daily_budgets(
         &self,
         day: Day,
         model: &ModelSpec,
-    ) -> Result<Option<DailyBudget>, Error> {
-        let Some(cap) = self.config.settings.daily_cap().filter(|_| model.costs_money()) else {
-            return Ok(None);
-        };
-        let (spent, reserved) = self.log.store.spent_on(day, model.currency).await?;
-        let waits = self.serves.load(Ordering::Relaxed);
-        Ok(Some(DailyBudget { cap, spent, reserved, waits }))
+        team: Option<&TeamId>,
+    ) -> Result<Vec<DailyBudget>, Error> {
+        let (waits, mut budgets) = (self.serves.load(Ordering::Relaxed), vec![]);
+        for (scope, cap) in self.daily_caps(team).filter(|_| model.costs_money()) {
+            let (spent, reserved) = self.log.store.spent_on(day, model.currency, &scope).await?;
+            budgets.push(DailyBudget {
+                cap,
+                is_teams: scope != Scope::Everyone,
+                spent,
+                reserved,
+                waits,
+            });
+        }
+        Ok(budgets)
     }
 
     /// A call's reservation is in the log by now. So of calls that race, on whatever nodes, the later
@@ -33,16 +47,19 @@ impl Engine {
         &self,
         day: Day,
         model: &ModelSpec,
+        team: Option<&TeamId>,
     ) -> Result<Option<Failure>, Error> {
-        let budget = self.daily_budget(day, model).await?;
-        Ok(budget.filter(|it| it.spent.plus(it.reserved) > it.cap).map(|it| Failure {
+        let mut budgets = self.daily_budgets(day, model, team).await?.into_iter();
+        Ok(budgets.find(|it| it.spent.plus(it.reserved) > it.cap).map(|it| Failure {
             class: FailureClass::OverBudget,
             message: format!(
-                "all runs have used {} of the daily cap of {}, and {} more is needed for this call and those \
-                 under way; `budget.daily_cost` sets the cap",
+                "{} have used {} of the daily cap of {}, and {} more is needed for this call and those \
+                 under way; `{}` sets the cap",
+ it.terms().0,
                 it.spent,
                 it.cap.in_currency(model.currency),
                 it.reserved,
+ it.terms().1,
             ),
             retryable: true,
             had_begun: false,
@@ -51,28 +68,28 @@ impl Engine {
         }))
     }
 
-    /// Whether the run waits for the next day at a cap that has been raised or lifted since.
-    pub(in crate::node) fn has_cap_risen_for(&self, run: &Run) -> bool {
-        let cap = self.config.settings.daily_cap();
-        run.wait_at_daily_cap().is_some_and(|(_, old)| cap.is_none_or(|cap| cap > old))
+    /// Whether the run waits for the next day at a cap that has been changed or lifted since.
+    pub(in crate::node) fn has_cap_changed_for(&self, run: &Run) -> bool {
+        let stands = |old| self.daily_caps(run.origin.team.as_ref()).any(|(_, cap)| cap == old);
+        run.wait_at_daily_cap().is_some_and(|(_, old)| !stands(old))
     }
 
     /// Makes such runs due. A server reads its settings when it starts.
     pub(in crate::node) async fn wake_capped_runs(self: &Arc<Self>) {
         let tomorrow = Day::from(clock::now()).end();
         for run in self.log.store.due_exactly_at(tomorrow).await.unwrap_or_default() {
-            if let Err(error) = Box::pin(self.wake_if_cap_has_risen(run)).await {
+            if let Err(error) = Box::pin(self.wake_if_cap_has_changed(run)).await {
                 tracing::warn!(%run, %error, "a run goes on waiting for the next day");
             }
         }
     }
 
-    async fn wake_if_cap_has_risen(self: &Arc<Self>, run: RunId) -> Result<(), Error> {
+    async fn wake_if_cap_has_changed(self: &Arc<Self>, run: RunId) -> Result<(), Error> {
         let folded = self.fit(run).await?;
-        if self.has_cap_risen_for(&folded.run) {
+        if self.has_cap_changed_for(&folded.run) {
             let mut journal = Journal::acquire(self, folded).await?;
             // A letter may have cancelled it.
-            if self.has_cap_risen_for(journal.run()) {
+            if self.has_cap_changed_for(journal.run()) {
                 journal.record(Input::TimerFired)?;
             }
             journal.release().await?;

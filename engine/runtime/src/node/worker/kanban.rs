@@ -28,7 +28,7 @@ impl Worker {
         cause: Option<EventRef>,
     ) -> Result<(String, Vec<Append>), Error> {
         let (log, user) = (&self.journal.engine.log, &self.journal.run().origin.user);
-        let mut board = log.board(&Scope::Of(user.clone())).await?;
+        let mut board = log.board(&Scope::User(user.clone())).await?;
         board.retain(|card| card.id != self.journal.id());
         let mut after = vec![];
         for name in edit.after.iter().flatten().take(MAX_CARDS + 1) {
@@ -59,7 +59,8 @@ impl Worker {
 
     async fn own_card(&self, name: &str) -> Result<Folded, Error> {
         let log = &self.journal.engine.log;
-        if let Ok(id) = log.find(name).await
+        if let Ok(id) =
+            log.find_in(&Scope::User(self.journal.run().origin.user.clone()), name).await
             && let folded = log.fold(id).await?
             && folded.is_card()
             && folded.run.origin.user == self.journal.run().origin.user
@@ -91,10 +92,9 @@ impl Worker {
             added_by: Some(self.journal.id()),
             quotes: cause,
             after,
-            user: run.origin.user.clone(),
             untrusted: run.has_read_untrusted,
             fresh_workspace: run.origin.fresh_workspace,
-            ..RunCreated::default()
+            ..RunCreated::of(run.origin.owner())
         };
         let place = run
             .machine

@@ -6,8 +6,9 @@ use kiroku_schemas::events::ToolsOffered;
 use kiroku_schemas::model::Cast;
 use kiroku_tools::{Registry, Rights};
 
+use crate::Error;
+use crate::node::Progress;
 use crate::node::journal::Journal;
-use crate::{Error, Progress};
 
 /// For a model whose window the settings do not give.
 const USUAL_WINDOW_TOKENS: u64 = 128_000;
@@ -33,7 +34,7 @@ pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
         .run()
         .toolsets
         .clone()
-        .or_else(|| journal.engine.tooling.loaded().settings.toolsets.clone())
+        .or_else(|| journal.engine.default_toolsets(journal.run().origin.team.as_ref()))
 }
 
 pub(in crate::node) fn has_small_window(cast: Option<&Cast>) -> bool {

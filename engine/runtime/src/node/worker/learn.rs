@@ -228,7 +228,7 @@ impl Worker {
     ) -> Result<Plan, Refusal> {
         let (log, run) = (&self.journal.engine.log, self.journal.run());
         let (text, entries) =
-            (edit.text()?, log.memories_in_use(&Scope::Of(run.origin.user.clone())).await?);
+            (edit.text()?, log.memories_in_use(&Scope::User(run.origin.user.clone())).await?);
         let held = match edit.entry(&entries)? {
             Some(entry) => log.lesson(&entry.id).await?,
             None => {

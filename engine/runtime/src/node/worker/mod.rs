@@ -97,7 +97,7 @@ impl Worker {
         let successor =
             Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
         self.journal.record(Input::Recover(successor))?;
-        if self.journal.engine.has_cap_risen_for(self.journal.run()) {
+        if self.journal.engine.has_cap_changed_for(self.journal.run()) {
             self.journal.record(Input::TimerFired)?;
         }
         let run = self.journal.run();

@@ -17,7 +17,8 @@ use kiroku_tools::plugins::HookInput;
 use super::{Worker, kit};
 use crate::node::tasks::missing;
 use crate::workflow::validate_answer;
-use crate::{Error, Progress, clock};
+use crate::{Error, clock};
+use kiroku_schemas::live::Progress;
 
 impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
@@ -101,7 +102,11 @@ impl Worker {
         let (room, throttled_until) =
             (run.room_for(purpose), engine.throttled_until(run, purpose).await?);
         let day = match run.model_for(purpose) {
-            Some(model) => engine.daily_budget(clock::now().into(), model).await?,
+            Some(model) => {
+                let all =
+                    engine.daily_budgets(clock::now().into(), model, run.origin.team.as_ref());
+                all.await?.into_iter().min_by_key(kiroku_core::DailyBudget::left)
+            }
             None => None,
         };
         let mut request = self.requests.render(&engine.log, run, purpose, room, None).await?;

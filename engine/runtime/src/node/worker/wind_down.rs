@@ -5,10 +5,11 @@ use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::text::count;
 
 use super::{Duty, Worker};
+use crate::Error;
 use crate::node::journal::Journal;
 use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
 use crate::node::venue::Venue;
-use crate::{Error, Progress};
+use kiroku_schemas::live::Progress;
 
 impl Worker {
     /// Ends what a finished run has left in the background.
