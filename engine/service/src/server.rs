@@ -1,0 +1,65 @@
+//! The server itself, and its tools.
+
+use async_trait::async_trait;
+use kiroku_api::wire::{Document, Made, OPEN_METRICS};
+use kiroku_api::{Caller, McpQuery, NewCall, Rebuilt, Server};
+use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
+use kiroku_schemas::is_plain_name;
+use kiroku_schemas::model::ScriptCall;
+use kiroku_schemas::text::clip;
+
+use crate::{Error, Result, Service};
+
+#[async_trait]
+impl Server for Service {
+    async fn caller(&self) -> Result<Caller> {
+        let (team, role) = (self.principal.team.clone(), self.principal.role);
+        let (models, has_server) =
+            (self.node().await?.models_for(team.as_ref()), self.log().has_server().await?);
+        Ok(Caller { user: self.principal.actor.user(), team, role, models, has_server })
+    }
+
+    async fn metrics(&self) -> Result<Document> {
+        Ok(Document::new(OPEN_METRICS, self.node().await?.metrics().await?))
+    }
+
+    async fn list_tools(&self) -> Result<Vec<ToolObject>> {
+        Ok(self.node().await?.tools(self.principal.team.as_ref()).await)
+    }
+
+    async fn call_tool(
+        &self,
+        name: String,
+        NewCall { arguments, workspace }: NewCall,
+    ) -> Result<Made<RunObject>> {
+        let settings = &self.host.config.settings.mcp_server;
+        if settings.expose.iter().all(|it| it.name() != name) {
+            return Err(Error::not_found(format!(
+                "`mcp_server.expose` has no tool `{}`",
+                clip(&name, 80)
+            )));
+        }
+        self.require_workspace(workspace.as_deref())?;
+        let (call, workspace) =
+            (ScriptCall { name, args: arguments }, settings.workspace.clone().or(workspace));
+        Ok(Made {
+            value: self.node().await?.submit_call(&call, workspace, &self.principal).await?,
+            is_new: true,
+        })
+    }
+
+    async fn list_mcp_servers(&self, McpQuery { name }: McpQuery) -> Result<Vec<McpObject>> {
+        Ok(self.node().await?.mcp_servers(Some(&name[..]).filter(|it| !it.is_empty())).await?)
+    }
+
+    async fn mcp_events(&self, McpQuery { name }: McpQuery) -> Result<Vec<EventObject>> {
+        match name.first() {
+            Some(name) if !is_plain_name(name) => Ok(vec![]),
+            name => Ok(self.log().mcp_events(name.map(String::as_str)).await?),
+        }
+    }
+
+    async fn rebuild(&self) -> Result<Rebuilt> {
+        Ok(Rebuilt { runs: self.node().await?.rebuild().await? })
+    }
+}

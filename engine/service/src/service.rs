@@ -1,0 +1,125 @@
+//! What the operations of all nouns share.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kiroku_api::wire::Made;
+use kiroku_api::{Guard, LONGEST_WAIT, MAX_PAGE, Wait};
+use kiroku_runtime::{Library, Log, Node, Submitted};
+use kiroku_schemas::access::{Action, Principal, Scope};
+use kiroku_schemas::api::RunObject;
+use kiroku_schemas::{RunId, Timestamp, UserId};
+use kiroku_store::RunFilter;
+
+use crate::{Error, Host, Result};
+
+#[derive(Clone)]
+pub(crate) struct Service {
+    pub(crate) host: Arc<Host>,
+    pub(crate) principal: Principal,
+}
+
+impl Guard for Service {
+    fn principal(&self) -> &Principal {
+        &self.principal
+    }
+}
+
+pub(crate) fn now() -> Timestamp {
+    jiff::Timestamp::now().into()
+}
+
+pub(crate) fn page_size(asked: Option<u32>, default: u32) -> Result<u32> {
+    let size = Some(asked.unwrap_or(default)).filter(|it| (1..=MAX_PAGE).contains(it));
+    size.ok_or_else(|| Error::invalid(format!("`limit` is from 1 to {MAX_PAGE}")))
+}
+
+/// `owner` stands for the owner of the home, who is no user.
+pub(crate) fn user_named(user: UserId) -> Result<Option<UserId>> {
+    match user.0.as_str() {
+        name if name.is_empty() || name.contains('\0') => {
+            Err(Error::invalid("a user is named like token:NAME, or `owner`"))
+        }
+        "owner" => Ok(None),
+        _ => Ok(Some(user)),
+    }
+}
+
+impl Service {
+    pub(crate) fn log(&self) -> &Log {
+        &self.host.log
+    }
+
+    pub(crate) async fn node(&self) -> Result<&Arc<Node>> {
+        self.host.node().await
+    }
+
+    pub(crate) async fn library(&self) -> Result<Library> {
+        Ok(self.node().await?.library(&self.principal).await?)
+    }
+
+    pub(crate) fn scope(&self) -> Scope {
+        self.principal.scope()
+    }
+
+    pub(crate) fn require_if(&self, condition: bool, action: Action, to: &str) -> Result<()> {
+        if condition { self.require(action, to) } else { Ok(()) }
+    }
+
+    pub(crate) fn require_workspace(&self, workspace: Option<&Path>) -> Result<()> {
+        self.require_if(workspace.is_some(), Action::Administer, "name a workspace")?;
+        match workspace.is_some_and(Path::is_relative) {
+            true => {
+                Err(Error::invalid("`workspace` must be an absolute path on the server's machine"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    /// Every run is found here, so one that the principal may not see does not exist.
+    pub(crate) async fn find(&self, name: &str) -> Result<RunId> {
+        // In a team, `last` is a teammate's only for someone who has no run of their own.
+        if name == "last" && self.principal.team.is_some() {
+            let whose = Scope::User(self.principal.actor.user());
+            let own =
+                RunFilter { scope: self.scope(), whose, top_level: true, ..RunFilter::default() };
+            if let Some(run) = self.log().store.runs(&own, 1).await?.pop() {
+                return Ok(run);
+            }
+        }
+        Ok(self.log().find_in(&self.scope(), name).await?)
+    }
+
+    /// A run that the principal may send words to, and stop.
+    pub(crate) async fn find_to_direct(&self, name: &str) -> Result<RunId> {
+        let run = self.find(name).await?;
+        self.node().await?.require_say_in(&self.principal, run).await?;
+        Ok(run)
+    }
+
+    pub(crate) async fn require_own(&self, run: RunId, to: &str) -> Result<()> {
+        let owner = self.log().store.owner(run).await?.unwrap_or_default();
+        self.require_if(owner.user != self.principal.actor.user(), Action::Manage, to)
+    }
+
+    pub(crate) async fn wait(
+        &self,
+        run: RunObject,
+        Wait { wait, timeout }: &Wait,
+    ) -> Result<RunObject> {
+        if !wait || run.has_stopped() {
+            return Ok(run);
+        }
+        let patience = timeout.map_or(LONGEST_WAIT, Duration::from_secs).min(LONGEST_WAIT);
+        Ok(self.node().await?.wait(run.id, patience).await?)
+    }
+
+    pub(crate) async fn wait_for_new(
+        &self,
+        Submitted { run, is_new }: Submitted,
+        wait: &Wait,
+    ) -> Result<Made<RunObject>> {
+        Ok(Made { value: self.wait(run, wait).await?, is_new: is_new && !wait.wait })
+    }
+}
