@@ -4,7 +4,7 @@ use axum::Json;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
-use kiroku_runtime::{Error, Refusal, StoreError};
+use kiroku_api::{Error, ErrorCode};
 use kiroku_schemas::text::clip;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -12,12 +12,15 @@ use serde::Serialize;
 pub(super) const MEDIA_TYPE: &str = "application/problem+json";
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Problem {
+pub(super) struct Problem {
     r#type: &'static str,
     title: &'static str,
     status: u16,
     /// What went wrong, and what to do about it.
-    pub(crate) detail: String,
+    pub(super) detail: String,
+    /// Its `code`, and what the command line prints.
+    #[serde(flatten)]
+    cause: Box<Error>,
     /// The same, where OpenAI's clients look for it.
     error: Box<OpenAiError>,
     #[serde(skip)]
@@ -34,9 +37,15 @@ struct OpenAiError {
 }
 
 impl Problem {
-    pub(super) fn new(status: StatusCode, detail: impl AsRef<str>) -> Self {
+    pub(super) fn new(status: StatusCode, cause: Error) -> Self {
         // It may quote what was sent.
-        let detail = clip(detail.as_ref(), 2000).into_owned();
+        let detail = clip(&cause.detail(), 2000).into_owned();
+        let cause = Box::new(match cause.code {
+            // Its hint is for whoever is at the server's machine.
+            ErrorCode::NoModel => Error::new(cause.code, &detail),
+            ErrorCode::InvalidWorkflow => cause,
+            _ => Error { message: clip(&cause.message, 2000).into_owned(), ..cause },
+        });
         let title = status.canonical_reason().unwrap_or_default();
         let (r#type, code) = match status.as_u16() {
             401 => ("authentication_error", "invalid_api_key"),
@@ -55,11 +64,12 @@ impl Problem {
             error: Box::new(OpenAiError { message: detail.clone(), r#type, code, param: None }),
             forbids_retry: false,
             detail,
+            cause,
         }
     }
 
-    pub(crate) fn invalid(detail: impl AsRef<str>) -> Self {
-        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    pub(super) fn invalid(detail: impl Into<String>) -> Self {
+        Error::invalid(detail).into()
     }
 
     pub(super) fn code(mut self, code: &'static str) -> Self {
@@ -84,32 +94,28 @@ impl Problem {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let status = match &error {
-            Error::Settings(_)
-            | Error::NoModel { .. }
-            | Error::Usage(_)
-            | Error::Workflow(_)
-            | Error::AmbiguousRun(_)
-            | Error::Refused { refusal: Refusal::NoText, .. } => StatusCode::UNPROCESSABLE_ENTITY,
-            Error::NoSuchRun(_) | Error::NotFound(_) => StatusCode::NOT_FOUND,
-            Error::TooLong(_) => StatusCode::PAYLOAD_TOO_LARGE,
-            Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. } => {
-                StatusCode::TOO_MANY_REQUESTS
-            }
-            Error::Conflict(_)
-            | Error::Refused { .. }
-            | Error::Unfit { .. }
-            | Error::Busy { .. } => StatusCode::CONFLICT,
-            Error::Store(StoreError::Full) => StatusCode::INSUFFICIENT_STORAGE,
-            Error::Store(
-                StoreError::Unavailable(_) | StoreError::Locked(_) | StoreError::Closed,
-            ) => StatusCode::SERVICE_UNAVAILABLE,
-            _ => StatusCode::INTERNAL_SERVER_ERROR,
+        let status = match error.code {
+            ErrorCode::MalformedRequest => StatusCode::BAD_REQUEST,
+            ErrorCode::InvalidRequest
+            | ErrorCode::InvalidSettings
+            | ErrorCode::InvalidWorkflow
+            | ErrorCode::NoModel => StatusCode::UNPROCESSABLE_ENTITY,
+            ErrorCode::Unauthenticated => StatusCode::UNAUTHORIZED,
+            ErrorCode::Forbidden => StatusCode::FORBIDDEN,
+            ErrorCode::NotFound => StatusCode::NOT_FOUND,
+            ErrorCode::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
+            ErrorCode::RequestTimeout => StatusCode::REQUEST_TIMEOUT,
+            ErrorCode::Conflict | ErrorCode::Busy => StatusCode::CONFLICT,
+            ErrorCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ErrorCode::QueueFull => StatusCode::TOO_MANY_REQUESTS,
+            ErrorCode::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+            ErrorCode::Unavailable => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorCode::NoSandbox | ErrorCode::Internal => StatusCode::INTERNAL_SERVER_ERROR,
         };
         if status.is_server_error() {
             tracing::error!(%error, "a request failed");
         }
-        Self::new(status, error.with_hint())
+        Self::new(status, error)
     }
 }
 

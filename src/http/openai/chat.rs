@@ -15,9 +15,8 @@ use super::messages::{Message, prompt_of};
 use super::options::{Cut, ResponseFormat, Stop};
 use super::streaming::{self, Chunk, Piece};
 use super::task::{Ending, Task};
-use crate::http::call::{Call, Nothing};
-use crate::http::problem::Problem;
-use crate::http::reply::Reply;
+use crate::http::call::Call;
+use crate::http::routes::Reply;
 
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::http) struct ChatRequest {
@@ -38,10 +37,8 @@ struct StreamOptions {
     include_usage: Option<bool>,
 }
 
-pub(in crate::http) async fn complete(
-    call: Call<Nothing, ChatRequest>,
-) -> Result<Reply<Completion>, Problem> {
-    let body = &call.body;
+pub(in crate::http) async fn complete(call: Call) -> Reply {
+    let body: ChatRequest = call.request.json()?;
     let (prompt, images) = prompt_of(&body.messages, "messages")?;
     let schema =
         body.response_format.clone().map_or(Ok(None), |it| it.into_schema("response_format"))?;

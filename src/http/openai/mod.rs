@@ -8,15 +8,17 @@ mod responses;
 mod streaming;
 mod task;
 
-use axum::http::StatusCode;
+use axum::Json;
+use axum::response::IntoResponse as _;
+use kiroku_api::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub(super) use self::chat::complete;
-pub(super) use self::responses::respond;
+pub(super) use self::chat::{ChatRequest, Completion, complete};
+pub(super) use self::responses::{ResponseObject, ResponsesRequest, respond};
 use super::call::Call;
 use super::problem::Problem;
-use super::reply::Reply;
+use super::routes::Reply;
 
 /// Stands for the server's default model, and so does any name that it does not know.
 const DEFAULT_MODEL: &str = "kiroku";
@@ -35,23 +37,19 @@ pub(super) struct Model {
     owned_by: &'static str,
 }
 
-pub(super) async fn models(call: Call) -> Result<Reply<Models>, Problem> {
-    Ok(Reply::json(Models { object: "list", data: served(&call).collect() }))
+pub(super) async fn models(call: Call) -> Reply {
+    Ok(Json(Models { object: "list", data: served(&call).await?.collect() }).into_response())
 }
 
-pub(super) async fn model(call: Call) -> Result<Reply<Model>, Problem> {
-    served(&call).find(|model| model.id == call.id).map(Reply::json).ok_or_else(|| {
-        let detail = format!("there is no model `{}`; GET /v1/models lists them", call.id);
-        Problem::new(StatusCode::NOT_FOUND, detail).code("model_not_found").param("model")
-    })
+pub(super) async fn model(call: Call) -> Reply {
+    let model = served(&call).await?.find(|model| model.id == call.request.id).ok_or_else(|| {
+        let why = format!("there is no model `{}`; GET /v1/models lists them", call.request.id);
+        Problem::from(Error::not_found(why)).code("model_not_found").param("model")
+    });
+    Ok(Json(model?).into_response())
 }
 
-fn served(call: &Call) -> impl Iterator<Item = Model> {
-    let named = call.node.config().settings.models.keys().map(String::as_str);
-    [DEFAULT_MODEL].into_iter().chain(named).map(|id| Model {
-        id: id.to_owned(),
-        object: "model",
-        created: 0,
-        owned_by: "kiroku",
-    })
+async fn served(call: &Call) -> Result<impl Iterator<Item = Model> + use<>, Error> {
+    let names = [DEFAULT_MODEL.to_owned()].into_iter().chain(call.api().caller().await?.models);
+    Ok(names.map(|id| Model { id, object: "model", created: 0, owned_by: "kiroku" }))
 }

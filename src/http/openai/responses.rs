@@ -14,9 +14,8 @@ use super::messages::{Message, prompt_of};
 use super::options::{Cut, ResponseFormat};
 use super::streaming::{self, Chunk, Piece};
 use super::task::{Ending, Task};
-use crate::http::call::{Call, Nothing};
-use crate::http::problem::Problem;
-use crate::http::reply::Reply;
+use crate::http::call::Call;
+use crate::http::routes::Reply;
 
 #[derive(Deserialize, JsonSchema)]
 pub(in crate::http) struct ResponsesRequest {
@@ -62,10 +61,8 @@ pub(in crate::http) struct ResponseObject {
     parallel_tool_calls: bool,
 }
 
-pub(in crate::http) async fn respond(
-    call: Call<Nothing, ResponsesRequest>,
-) -> Result<Reply<ResponseObject>, Problem> {
-    let body = &call.body;
+pub(in crate::http) async fn respond(call: Call) -> Reply {
+    let body: ResponsesRequest = call.request.json()?;
     let mut messages: Vec<_> =
         body.instructions.iter().map(|it| Message::new("system", it)).collect();
     match &body.input {

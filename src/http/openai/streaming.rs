@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
-use futures::{StreamExt as _, stream};
-use kiroku_runtime::{Follower, Until, Update};
-use kiroku_schemas::Version;
+use futures::{StreamExt as _, TryStreamExt as _, stream};
+use kiroku_api::wire::Updates;
+use kiroku_api::{EventQuery, Wait};
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::events::Purpose;
+use kiroku_schemas::live::{Until, Update};
 use kiroku_schemas::text::head;
 use serde::Deserialize as _;
 
@@ -30,8 +31,16 @@ pub(super) fn relay(
     mut spell: impl FnMut(Piece) -> Vec<Chunk> + Send + 'static,
 ) -> impl IntoResponse {
     let pause = (task.timeout / 4).clamp(Duration::from_millis(50), Duration::from_secs(15));
-    let follower = task.node.follow(task.run.id, Version(0), Until::Stopped);
-    let relay = Relay { task, follower, said: String::new(), has_spoken: false };
+    let (api, run) = (task.api.clone(), task.run.id.to_string());
+    let updates = stream::once(async move {
+        api.follow_run(run, EventQuery { until: Until::Stopped, ..EventQuery::default() }).await
+    });
+    let relay = Relay {
+        task,
+        updates: updates.try_flatten().boxed(),
+        said: String::new(),
+        has_spoken: false,
+    };
     let rest = stream::unfold(Some(relay), async |relay| {
         let mut relay = relay?;
         Some(match relay.next_text().await {
@@ -56,7 +65,7 @@ fn failure(problem: Problem) -> Vec<Piece> {
 
 struct Relay {
     task: Arc<Task>,
-    follower: Follower,
+    updates: Updates,
     /// What has come of the reply under way.
     said: String,
     has_spoken: bool,
@@ -70,7 +79,7 @@ impl Relay {
 
     /// Live tokens where they come without a gap, and the rest of each reply from the log.
     async fn next_text(&mut self) -> Result<Option<String>, Problem> {
-        while let Some(update) = self.follower.next().await? {
+        while let Some(update) = self.updates.try_next().await? {
             let offset = self.said.len();
             let text = match update {
                 _ if self.sends_only_the_answer() => continue,
@@ -106,7 +115,9 @@ impl Relay {
     }
 
     async fn closing(mut self) -> Result<Vec<Piece>, Problem> {
-        let ending = self.task.ending(&self.task.node.log().run(self.task.run.id).await?)?;
+        let ending = self
+            .task
+            .ending(&self.task.api.get_run(self.task.run.id.to_string(), Wait::NO).await?)?;
         let is_unsent = ending.is_notice || self.sends_only_the_answer();
         let text = is_unsent.then(|| Piece::Text(self.paragraph(&ending.text, true)));
         Ok(text.into_iter().chain([Piece::End(Ok(ending))]).collect())

@@ -5,20 +5,18 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use kiroku_runtime::{Node, json_in_answer};
+use kiroku_api::{Api, Error, ErrorCode, LONGEST_WAIT, Wait};
+use kiroku_runtime::json_in_answer;
 use kiroku_schemas::api::{Activity, RunObject};
 use kiroku_schemas::events::{StopReason, Usage};
 use kiroku_schemas::requests::NewRun;
-use serde::Serialize;
 use serde_json::{Map, Value};
 use tokio::sync::RwLock;
 
 use super::DEFAULT_MODEL;
 use super::options::{self, Cut};
-use crate::http::call::{Call, Nothing};
+use crate::http::call::Call;
 use crate::http::problem::Problem;
-use crate::http::reply::Reply;
-use crate::http::runs::LONGEST_WAIT;
 
 /// What OpenAI's SDKs wait for a byte, unless they say otherwise.
 const USUAL_TIMEOUT: Duration = Duration::from_secs(600);
@@ -29,7 +27,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(150);
 static QUEUEING: RwLock<()> = RwLock::const_new(());
 
 pub(super) struct Task {
-    pub(super) node: Arc<Node>,
+    pub(super) api: Arc<dyn Api>,
     /// As it was when it was queued.
     pub(super) run: RunObject,
     /// As the client has named it.
@@ -52,18 +50,20 @@ pub(super) struct Ending {
 impl Task {
     /// OpenAI's SDKs send no idempotency key, but count their retries. So a retry joins the run
     /// that an earlier attempt has started, on any server.
-    pub(super) async fn start<Body>(
-        call: &Call<Nothing, Body>,
+    pub(super) async fn start(
+        call: &Call,
         mut new: NewRun,
         cut: Cut,
         other_options: &Map<String, Value>,
     ) -> Result<Self, Problem> {
-        let (node, ignored) = (call.node.clone(), options::check(other_options)?);
+        let (api, ignored) = (call.api(), options::check(other_options)?);
         let model = new.model.clone().unwrap_or_else(|| DEFAULT_MODEL.to_owned());
-        new.model.take_if(|name| !node.config().settings.models.contains_key(name));
+        if new.model.is_some() && !api.caller().await?.models.contains(&model) {
+            new.model = None;
+        }
         let wants_json = new.schema.is_some();
 
-        let key = call.header("idempotency-key")?.map(str::to_owned);
+        let key = call.request.key.clone();
         let retries = call.header("x-stainless-retry-count")?.and_then(|it| it.parse::<u32>().ok());
         let retries = retries.filter(|_| key.is_none());
         let timeout =
@@ -75,7 +75,7 @@ impl Task {
         let earlier = async |attempts: u32| {
             drop(QUEUEING.write().await);
             let within = (timeout + LONGEST_PAUSE).saturating_mul(attempts);
-            node.find_submitted(&new, &call.caller.actor, within).await
+            call.host.find_submitted(&new, &call.principal, within).await
         };
         let joined = match retries {
             Some(retries @ 1..) => earlier(retries).await?,
@@ -83,7 +83,7 @@ impl Task {
         };
         let run = match joined {
             Some(run) => run,
-            None => match queue(call, new.clone(), key).await {
+            None => match queue(api.clone(), new.clone(), key).await {
                 Ok(run) => run,
                 // A retry of this would take an earlier, equal request's run for its own.
                 Err(full)
@@ -94,17 +94,27 @@ impl Task {
                 Err(problem) => return Err(problem),
             },
         };
-        Ok(Self { node, run, model, cut, wants_json, timeout, ignored })
+        Ok(Self { api, run, model, cut, wants_json, timeout, ignored })
     }
 
     pub(super) async fn wait(&self) -> Result<Ending, Problem> {
-        let run = self.node.wait(self.run.id, LONGEST_WAIT).await.map_err(Problem::from);
+        let run = self
+            .api
+            .get_run(self.run.id.to_string(), Wait::up_to(LONGEST_WAIT))
+            .await
+            .map_err(Problem::from);
         run.and_then(|run| self.ending(&run)).map_err(Problem::without_retry)
     }
 
     pub(super) fn ending(&self, run: &RunObject) -> Result<Ending, Problem> {
         let failed = |status, code, what: &str| {
-            Err(Problem::new(status, format!("run {} {what}", run.id)).code(code))
+            let cause = if status == StatusCode::CONFLICT {
+                ErrorCode::Conflict
+            } else {
+                ErrorCode::Internal
+            };
+            Err(Problem::new(status, Error::new(cause, format!("run {} {what}", run.id)))
+                .code(code))
         };
         let is_answered = run.stop_reason == Some(StopReason::Answered);
         match (run.stop_reason, run.activity) {
@@ -143,25 +153,19 @@ impl Task {
         }
     }
 
-    pub(super) fn reply<Shape: Serialize>(&self, body: impl IntoResponse) -> Reply<Shape> {
+    pub(super) fn reply(&self, body: impl IntoResponse) -> axum::response::Response {
         let ignored =
             (!self.ignored.is_empty()).then(|| [("kiroku-ignored", self.ignored.join(", "))]);
-        Reply::other((ignored, body))
+        (ignored, body).into_response()
     }
 }
 
 /// In a task of its own, which goes on if the client gives up on this attempt.
-async fn queue<Body>(
-    call: &Call<Nothing, Body>,
-    new: NewRun,
-    key: Option<String>,
-) -> Result<RunObject, Problem> {
-    let (caller, node, under_way) = (call.caller.clone(), call.node.clone(), QUEUEING.read().await);
+async fn queue(api: Arc<dyn Api>, new: NewRun, key: Option<String>) -> Result<RunObject, Problem> {
+    let under_way = QUEUEING.read().await;
     let queued = tokio::spawn(async move {
         let _under_way = under_way;
-        Ok(caller.submit(&node, &new, key.as_deref()).await?.run)
+        api.submit_run(new, key, Wait::NO).await
     });
-    queued
-        .await
-        .map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
+    Ok(queued.await.map_err(Error::internal)??.value)
 }

@@ -54,14 +54,14 @@ export async function runs(signal) {
   let [newest, older] = [[], []];
   const draw = () => {
     const all = [...newest, ...older.filter((it) => it.id < newest.at(-1).id)];
-    redraw(list, all, () => (all.length ? runTable(all.filter((it) => !it.parent || it.forked_at)) : empty("There are no runs yet. Start one from the board.")));
+    redraw(list, all, () => (all.length ? runTable(all) : empty("There are no runs yet. Start one from the board.")));
     redraw(more, all.length, () => all.length >= PAGE && button("Older runs", () => turnPage(all)));
   };
   const turnPage = async (all) => {
-    older = [...all, ...(await get(path`runs?limit=${PAGE}&before=${all.at(-1).id}`))];
+    older = [...all, ...(await get(path`runs?top_level=true&limit=${PAGE}&before=${all.at(-1).id}`))];
     draw();
   };
-  await keepFresh(signal, 3000, async () => draw((newest = await get(path`runs?limit=${PAGE}`))));
+  await keepFresh(signal, 3000, async () => draw((newest = await get(path`runs?top_level=true&limit=${PAGE}`))));
 
   const words = h("input", { type: "search", "aria-label": "Search", placeholder: "Search conversations and memories" });
   const hit = (it) => h("a.card", { href: it.run && runHref(it.run, it.event) }, it.excerpt, facts(it.kind, time(it.time)));
