@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use kiroku_runtime::{Bounce, Error, client_for};
+use kiroku_runtime::{Error, client_for};
+use kiroku_schemas::delivery::Bounce;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::text::root_cause;
 use reqwest::header::RETRY_AFTER;

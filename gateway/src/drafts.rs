@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kiroku_runtime::{Error, Handoff, Update};
+use kiroku_runtime::{Error, Handoff};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::events::ModelReplied;
+use kiroku_schemas::live::Update;
 use kiroku_schemas::{RunId, Version};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;

@@ -36,7 +36,7 @@ fn heading(Topic { kind, schedule, run, .. }: &Topic, is_own_chat: bool) -> Stri
         (NoticeKind::Missed, _) => " was missed",
         (NoticeKind::Reply | NoticeKind::Waiting, _) => return String::new(),
     };
-    match (schedule, run) {
+    match (schedule.as_deref().map(kiroku_schemas::schedule::name_of), run) {
         (Some(name), _) => format!("Schedule `{name}`{what}:\n\n"),
         (None, run) => {
             format!("Card `{}`{what}:\n\n", run.map(|it| it.short()).unwrap_or_default())

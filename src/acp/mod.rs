@@ -14,17 +14,19 @@ use agent_client_protocol::v1::schema::{
     NewSessionResponse, PromptCapabilities, PromptRequest, PromptResponse, SessionId,
 };
 use agent_client_protocol::{Agent, Client, Stdio, on_receive_notification, on_receive_request};
-use kiroku_runtime::{Conversation, Error, Node};
+use kiroku_api::{Error, ErrorCode};
 use kiroku_schemas::RunId;
 use kiroku_schemas::requests::NewRun;
+use kiroku_service::Host;
 
 use self::session::Session;
+use crate::conversation::Conversation;
 
 type Fault = agent_client_protocol::Error;
 type Connection = agent_client_protocol::v1::ConnectionTo<Client>;
 
 struct Editor {
-    node: Arc<Node>,
+    host: Arc<Host>,
     setup: NewRun,
     sessions: Mutex<HashMap<SessionId, Arc<Session>>>,
 }
@@ -39,12 +41,14 @@ fn saying(mut fault: Fault, message: impl Into<String>) -> Fault {
 }
 
 fn fault(error: Error) -> Fault {
-    match error {
-        Error::NoModel { .. } => {
+    match error.code {
+        ErrorCode::NoModel => {
             saying(Fault::internal_error(), "no model is set up; run `kiroku init` in a terminal")
         }
-        Error::Usage(_) | Error::TooLong(_) => saying(Fault::invalid_params(), error.with_hint()),
-        _ => saying(Fault::internal_error(), error.with_hint()),
+        ErrorCode::InvalidRequest | ErrorCode::TooLarge => {
+            saying(Fault::invalid_params(), error.detail())
+        }
+        _ => saying(Fault::internal_error(), error.detail()),
     }
 }
 
@@ -66,8 +70,8 @@ fn introduction() -> InitializeResponse {
 }
 
 /// Until the editor closes standard input.
-pub(crate) async fn serve(node: Arc<Node>, setup: NewRun) -> Result<(), Fault> {
-    let editor = Arc::new(Editor { node, setup, sessions: Mutex::default() });
+pub(crate) async fn serve(host: Arc<Host>, setup: NewRun) -> Result<(), Fault> {
+    let editor = Arc::new(Editor { host, setup, sessions: Mutex::default() });
     let [opener, loader, prompter] = [(); 3].map(|()| editor.clone());
     Agent
         .v1()
@@ -138,10 +142,10 @@ impl Editor {
                 .inspect_err(|why| tracing::warn!("passed over: {}", why.message))
                 .ok()
         });
-        self.node.host_mcp_servers(usable).map_err(fault)?;
+        self.host.add_mcp_servers(usable).map_err(fault)?;
         let setup = NewRun { workspace: Some(folder.clone()), ..self.setup.clone() };
         let session = Arc::new(Session::new(
-            Conversation::open(self.node.clone(), run, setup),
+            Conversation::open(self.host.own_api(), run, setup),
             folder,
             connection,
         ));

@@ -9,9 +9,10 @@ use agent_client_protocol::v1::schema::{
     RequestPermissionOutcome, RequestPermissionRequest, SessionId, SessionNotification,
     SessionUpdate, StopReason, ToolCallStatus, ToolCallUpdate, ToolCallUpdateFields,
 };
-use kiroku_runtime::{COMMANDS, Conversation, Heard, Output, Tidings, command_in};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
+use kiroku_schemas::commands::{COMMANDS, command_in};
 use kiroku_schemas::events::{self, Decision, RequestKind, ToolOutcome};
+use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::{fenced, tail, word};
 use kiroku_schemas::timeline::Happening;
@@ -20,6 +21,7 @@ use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
 
 use super::{Connection, Fault, content, fault, lock, saying};
+use crate::conversation::{Change, Conversation, Heard};
 
 /// The first two would put another run behind the session's id. The editor has its own ways to all.
 const NOT_OFFERED: [&str; 5] = ["new", "retry", "stop", "approve", "deny"];
@@ -198,22 +200,22 @@ impl Turn {
             )))
         };
         match talk.conversation.next().await {
-            Tidings::State(run) => {
+            Change::State(run) => {
                 talk.version = run.version;
                 return Ok(Some(*run));
             }
-            Tidings::Fault(why) => return Err(saying(Fault::internal_error(), why)),
-            Tidings::Opened => {}
-            Tidings::Warning(text) => tracing::warn!(%run, "{text}"),
-            Tidings::Text(piece) => {
+            Change::Fault(why) => return Err(saying(Fault::internal_error(), why)),
+            Change::Opened => {}
+            Change::Warning(text) => tracing::warn!(%run, "{text}"),
+            Change::Text(piece) => {
                 talk.streamed += &piece;
                 session.say(piece)?;
             }
-            Tidings::Output(Output { call, text }) => {
+            Change::Output(Output { call, text }) => {
                 talk.output = tail(&format!("{}{text}", talk.output), LIVE_OUTPUT_BYTES).to_owned();
                 update(call, ToolCallStatus::InProgress, Some(&talk.output))?;
             }
-            Tidings::Beat(beat) => match beat.what {
+            Change::Beat(beat) => match beat.what {
                 Happening::Prompt { text, .. } if with_prompts => {
                     session.send(SessionUpdate::UserMessageChunk(chunk(text)))?
                 }

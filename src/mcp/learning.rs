@@ -1,13 +1,13 @@
 //! The tools through which clients reach skills, memory and the graph.
 
+use kiroku_api::{GraphQuery, MemoryQuery, SearchQuery, SkillQuery, Whose};
 use kiroku_schemas::events::MemoryTarget;
 use kiroku_schemas::learning::NewMemory;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
-use super::desk::Desk;
+use super::client::Client;
 use super::tools::{MAX_PAGE, Outcome, Tool, found, tool};
 
 pub(super) fn tools() -> [Tool; 6] {
@@ -26,8 +26,8 @@ pub(super) fn tools() -> [Tool; 6] {
 #[serde(deny_unknown_fields)]
 struct ListSkills {}
 
-async fn list_skills(desk: Desk, _: ListSkills, _: CancellationToken) -> Outcome {
-    found(json!({ "skills": desk.caller.library(&desk.node).await?.skills(None).await? }), None)
+async fn list_skills(client: Client, _: ListSkills) -> Outcome {
+    found(json!({ "skills": client.api().list_skills(SkillQuery::default()).await? }), None)
 }
 
 /// Get a skill with its instructions.
@@ -38,12 +38,8 @@ struct ReadSkill {
     revision: Option<u32>,
 }
 
-async fn read_skill(
-    desk: Desk,
-    ReadSkill { name, revision }: ReadSkill,
-    _: CancellationToken,
-) -> Outcome {
-    found(desk.caller.library(&desk.node).await?.skill(&name, revision, None).await?, None)
+async fn read_skill(client: Client, ReadSkill { name, revision }: ReadSkill) -> Outcome {
+    found(client.api().get_skill(name, SkillQuery { revision, workspace: None }).await?, None)
 }
 
 /// List what Kiroku's agent remembers for you.
@@ -51,11 +47,8 @@ async fn read_skill(
 #[serde(deny_unknown_fields)]
 struct ListMemories {}
 
-async fn list_memories(desk: Desk, _: ListMemories, _: CancellationToken) -> Outcome {
-    found(
-        json!({ "memories": desk.caller.memory_of(&desk.node, None).await?.memories(false).await? }),
-        None,
-    )
+async fn list_memories(client: Client, _: ListMemories) -> Outcome {
+    found(json!({ "memories": client.api().list_memories(MemoryQuery::default()).await? }), None)
 }
 
 /// Have Kiroku's agent remember something that the user wants it to.
@@ -68,15 +61,8 @@ struct AddMemory {
     target: MemoryTarget,
 }
 
-async fn add_memory(
-    desk: Desk,
-    AddMemory { text, target }: AddMemory,
-    _: CancellationToken,
-) -> Outcome {
-    found(
-        desk.caller.memory_of(&desk.node, None).await?.remember(NewMemory { text, target }).await?,
-        None,
-    )
+async fn add_memory(client: Client, AddMemory { text, target }: AddMemory) -> Outcome {
+    found(client.api().add_memory(NewMemory { text, target }, Whose::default()).await?.value, None)
 }
 
 /// Search past conversations and memories.
@@ -89,13 +75,10 @@ struct Search {
     limit: Option<u32>,
 }
 
-async fn search(desk: Desk, Search { query, limit }: Search, _: CancellationToken) -> Outcome {
-    let hits = desk
-        .node
-        .log()
-        .search(&query, &desk.caller.scope(), None, limit.unwrap_or(20).min(MAX_PAGE))
-        .await?;
-    found(json!({ "hits": hits }), None)
+async fn search(client: Client, Search { query, limit }: Search) -> Outcome {
+    let query =
+        SearchQuery { q: query, user: None, limit: Some(limit.unwrap_or(20).clamp(1, MAX_PAGE)) };
+    found(json!({ "hits": client.api().search(query).await? }), None)
 }
 
 /// Get the learning graph: learned skills, memories, and the runs that taught or used them.
@@ -106,13 +89,6 @@ struct ReadGraph {
     around: Option<String>,
 }
 
-async fn read_graph(desk: Desk, ReadGraph { around }: ReadGraph, _: CancellationToken) -> Outcome {
-    found(
-        desk.caller
-            .library(&desk.node)
-            .await?
-            .graph(None, around.as_deref().map(|node| (node, 1)))
-            .await?,
-        None,
-    )
+async fn read_graph(client: Client, ReadGraph { around }: ReadGraph) -> Outcome {
+    found(client.api().graph(GraphQuery { around, ..GraphQuery::default() }).await?, None)
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kiroku_runtime::Error;
+use kiroku_api::{ChatEventQuery, ChatEvents, Error, NewAnswer, NewChatMessage, SentMessage};
 use kiroku_schemas::ChatId;
 use kiroku_schemas::chat::{ChatObject, Chatter, ChatterKind};
 use kiroku_schemas::delivery::DeliveryStatus;
@@ -11,11 +11,9 @@ use kiroku_schemas::text::clip;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio_util::sync::CancellationToken;
 
-use super::desk::Desk;
-use super::tools::{MAX_PAGE, Outcome, Tool, found, tool};
-use crate::http::Problem;
+use super::client::Client;
+use super::tools::{MAX_PAGE, Outcome, Tool, found, open_requests, tool};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -42,33 +40,27 @@ fn first_characters(text: &str, count: usize) -> String {
     text.chars().take(count).collect()
 }
 
-impl Desk {
-    fn require_chats(&self) -> Result<(), Problem> {
-        self.caller.require_admin_if(true, "reach chats")
-    }
-
-    async fn chats(&self, platform: Option<&str>) -> Result<Vec<ChatObject>, Problem> {
-        self.require_chats()?;
-        let mut chats = self.node.log().conversations().await?;
+impl Client {
+    async fn chats(&self, platform: Option<&str>) -> Result<Vec<ChatObject>, Error> {
+        let mut chats = self.api().list_chats().await?;
         chats.retain(|it| {
             platform.is_none_or(|name| name.eq_ignore_ascii_case(&it.address.platform.to_string()))
         });
         Ok(chats)
     }
 
-    async fn chat(&self, key: &ChatId) -> Result<ChatObject, Problem> {
+    async fn chat(&self, key: &ChatId) -> Result<ChatObject, Error> {
         let unknown = || {
-            Error::NotFound(format!(
+            Error::not_found(format!(
                 "there is no conversation `{}`; conversations_list has them",
                 clip(&key.0, 100)
             ))
         };
-        Ok(self.chats(None).await?.into_iter().find(|it| it.id == *key).ok_or_else(unknown)?)
+        self.chats(None).await?.into_iter().find(|it| it.id == *key).ok_or_else(unknown)
     }
 
-    async fn messages(&self, key: &ChatId) -> Result<Vec<Chatter>, Problem> {
-        let Some(run) = self.chat(key).await?.run else { return Ok(vec![]) };
-        let mut all = self.node.log().chatter_of(key, run).await?;
+    async fn messages(&self, key: &ChatId) -> Result<Vec<Chatter>, Error> {
+        let mut all = self.api().chat_messages(self.chat(key).await?.id.0).await?;
         all.retain(|it| role(it).is_some());
         Ok(all)
     }
@@ -112,12 +104,11 @@ struct ConversationsList {
 }
 
 async fn conversations_list(
-    desk: Desk,
+    client: Client,
     ConversationsList { platform, limit, search }: ConversationsList,
-    _: CancellationToken,
 ) -> Outcome {
     let (chats, search) =
-        (desk.chats(platform.as_deref()).await?, search.unwrap_or_default().to_lowercase());
+        (client.chats(platform.as_deref()).await?, search.unwrap_or_default().to_lowercase());
     let fits = |it: &&ChatObject| {
         [&it.id.0, &it.names.user, &it.names.chat]
             .iter()
@@ -136,13 +127,12 @@ struct ConversationGet {
 }
 
 async fn conversation_get(
-    desk: Desk,
+    client: Client,
     ConversationGet { session_key }: ConversationGet,
-    _: CancellationToken,
 ) -> Outcome {
-    let chat = desk.chat(&session_key).await?;
+    let chat = client.chat(&session_key).await?;
     let (mut object, usage) = match chat.run {
-        Some(run) => (conversation(&chat), desk.node.log().run(run).await?.usage),
+        Some(run) => (conversation(&chat), client.run(run).await?.usage),
         None => (conversation(&chat), Default::default()),
     };
     let tokens = [
@@ -165,11 +155,10 @@ struct MessagesRead {
 }
 
 async fn messages_read(
-    desk: Desk,
+    client: Client,
     MessagesRead { session_key, limit }: MessagesRead,
-    _: CancellationToken,
 ) -> Outcome {
-    let all = desk.messages(&session_key).await?;
+    let all = client.messages(&session_key).await?;
     let message = |it: &Chatter| json!({ "id": it.id, "role": role(it), "content": first_characters(&it.text, 2000), "timestamp": it.time });
     let messages: Vec<_> =
         all.iter().skip(all.len().saturating_sub(page(limit, 50))).map(message).collect();
@@ -188,16 +177,15 @@ struct AttachmentsFetch {
 }
 
 async fn attachments_fetch(
-    desk: Desk,
+    client: Client,
     AttachmentsFetch { session_key, message_id }: AttachmentsFetch,
-    _: CancellationToken,
 ) -> Outcome {
     let unknown = || {
-        Error::NotFound(
+        Error::not_found(
             "that conversation has no such message; messages_read has their ids".to_owned(),
         )
     };
-    let message = desk
+    let message = client
         .messages(&session_key)
         .await?
         .into_iter()
@@ -236,13 +224,15 @@ struct EventsPoll {
 }
 
 async fn events_poll(
-    desk: Desk,
+    client: Client,
     EventsPoll { after_cursor, session_key, limit }: EventsPoll,
-    _: CancellationToken,
 ) -> Outcome {
-    desk.require_chats()?;
-    let (events, next) =
-        desk.node.log().chatter_after(after_cursor, session_key.as_ref(), page(limit, 20)).await?;
+    let query = ChatEventQuery {
+        after: after_cursor,
+        chat: session_key,
+        limit: page(limit, 20).try_into().ok(),
+    };
+    let ChatEvents { events, next } = client.api().chat_events(query).await?;
     found(
         json!({ "events": events.iter().map(event).collect::<Vec<_>>(), "next_cursor": next }),
         None,
@@ -261,25 +251,24 @@ struct EventsWait {
 }
 
 async fn events_wait(
-    desk: Desk,
+    client: Client,
     EventsWait { mut after_cursor, session_key, timeout_ms }: EventsWait,
-    given_up: CancellationToken,
 ) -> Outcome {
-    desk.require_chats()?;
     let deadline = tokio::time::Instant::now()
         + Duration::from_millis(timeout_ms.unwrap_or(30_000).min(300_000));
     loop {
-        let (events, reached) =
-            desk.node.log().chatter_after(after_cursor, session_key.as_ref(), 1).await?;
+        let query =
+            ChatEventQuery { after: after_cursor, chat: session_key.clone(), limit: Some(1) };
+        let ChatEvents { events, next } = client.api().chat_events(query).await?;
         if let Some(first) = events.first() {
             return found(json!({ "event": event(first) }), None);
         } else if tokio::time::Instant::now() >= deadline
-            || given_up.is_cancelled()
-            || desk.node.closing().is_cancelled()
+            || client.given_up.is_cancelled()
+            || client.host.closing().is_cancelled()
         {
             return found(json!({ "event": null, "reason": "timeout" }), None);
         }
-        after_cursor = reached;
+        after_cursor = next;
         tokio::time::sleep(POLL).await;
     }
 }
@@ -293,13 +282,9 @@ struct MessagesSend {
     message: String,
 }
 
-async fn messages_send(
-    desk: Desk,
-    MessagesSend { target, message }: MessagesSend,
-    _: CancellationToken,
-) -> Outcome {
-    desk.require_chats()?;
-    let (id, status, error) = desk.node.say(&target, &message, &desk.caller.actor).await?;
+async fn messages_send(client: Client, MessagesSend { target, message }: MessagesSend) -> Outcome {
+    let SentMessage { id, status, error } =
+        client.api().send_to_chat(NewChatMessage { chat: target, text: message }).await?;
     found(
         json!({ "success": status != DeliveryStatus::Failed, "id": id, "status": status, "error": error }),
         None,
@@ -313,13 +298,9 @@ struct ChannelsList {
     platform: Option<String>,
 }
 
-async fn channels_list(
-    desk: Desk,
-    ChannelsList { platform }: ChannelsList,
-    _: CancellationToken,
-) -> Outcome {
+async fn channels_list(client: Client, ChannelsList { platform }: ChannelsList) -> Outcome {
     let (mut chats, mut seen) =
-        (desk.chats(platform.as_deref()).await?, std::collections::BTreeSet::new());
+        (client.chats(platform.as_deref()).await?, std::collections::BTreeSet::new());
     chats.retain(|it| seen.insert(it.address.to_string()));
     let channel = |it: &ChatObject| json!({ "target": it.address.to_string(), "platform": it.address.platform, "name": display_name(it), "chat_type": chat_type(it) });
     found(
@@ -333,20 +314,8 @@ async fn channels_list(
 #[serde(deny_unknown_fields)]
 struct PermissionsListOpen {}
 
-async fn permissions_list_open(
-    desk: Desk,
-    _: PermissionsListOpen,
-    _: CancellationToken,
-) -> Outcome {
-    let filter = kiroku_runtime::RunFilter { asking: true, ..Default::default() };
-    let approvals: Vec<_> = desk
-        .node
-        .log()
-        .list(filter, MAX_PAGE)
-        .await?
-        .into_iter()
-        .flat_map(|run| run.approvals)
-        .collect();
+async fn permissions_list_open(client: Client, _: PermissionsListOpen) -> Outcome {
+    let approvals = open_requests(&client).await?;
     found(json!({ "count": approvals.len(), "approvals": approvals }), None)
 }
 
@@ -367,15 +336,17 @@ enum Permission {
 }
 
 async fn permissions_respond(
-    desk: Desk,
+    client: Client,
     PermissionsRespond { id, decision: permission }: PermissionsRespond,
-    _: CancellationToken,
 ) -> Outcome {
     let decision = match permission {
         Permission::AllowOnce => Decision::Approve,
         Permission::AllowAlways => Decision::Always,
         Permission::Deny => Decision::Deny,
     };
-    let run = desk.answer(&id, Some(decision), String::new()).await?.id;
+    let run = client
+        .answer(id.clone(), NewAnswer { decision: Some(decision), text: String::new() })
+        .await?
+        .id;
     found(json!({ "resolved": true, "approval_id": id, "decision": permission }), Some(run))
 }

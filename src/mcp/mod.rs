@@ -1,6 +1,6 @@
 //! Kiroku as an MCP server, on standard input and output and over HTTP.
 
-mod desk;
+mod client;
 mod learning;
 mod messaging;
 mod tools;
@@ -11,8 +11,11 @@ use std::sync::{Arc, LazyLock};
 use axum::extract::Request;
 use axum::http::request::Parts;
 use axum::response::Response;
-use kiroku_runtime::{Lines, Node};
+use kiroku_runtime::Lines;
+use kiroku_schemas::access::Principal;
 use kiroku_schemas::events::McpServed;
+use kiroku_schemas::text::clip;
+use kiroku_service::Host;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -22,56 +25,62 @@ use rmcp::transport::streamable_http_server::session::local::LocalSessionManager
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt as _};
 
-use self::desk::{Desk, Local};
+use self::client::{Client, Local};
 use self::tools::Served;
-use crate::http::{Caller, MAX_BODY_BYTES};
+use crate::http::MAX_BODY_BYTES;
 
 const INSTRUCTIONS: &str = "Kiroku runs AI agents unattended. Give it a task with submit_run, and get \
     the answer with wait_run. Approvals are the user's to decide: ask them before you answer one.";
 
 static SESSIONS: LazyLock<Arc<LocalSessionManager>> = LazyLock::new(Arc::default);
 
-/// Over HTTP it has no desk of its own, since each request brings its caller's.
-struct Server(Option<Desk>);
+/// Over HTTP it has no client of its own, since each request brings one.
+struct Server(Option<Client>);
 
-/// Until the client leaves, or `stop` is ready. Runs under way are then handed over.
-pub(crate) async fn serve_stdio(node: Arc<Node>, folder: PathBuf, stop: impl Future<Output = ()>) {
-    let local = Arc::new(Local::new(&node, folder));
-    let desk = Desk {
-        caller: Caller::at_this_machine(&node),
-        node: node.clone(),
-        local: Some(local.clone()),
-    };
+/// Until the client leaves, or `stop` is ready.
+pub(crate) async fn serve_stdio(host: Arc<Host>, folder: PathBuf, stop: impl Future<Output = ()>) {
+    let (local, principal) = (Some(Arc::new(Local::new(&host, folder))), host.config().principal());
+    let client = Client { host, principal, local, given_up: Default::default() };
     let serve = async {
-        match Server(Some(desk)).serve(Lines::new(tokio::io::stdin(), tokio::io::stdout())).await {
+        match Server(Some(client)).serve(Lines::new(tokio::io::stdin(), tokio::io::stdout())).await
+        {
             Ok(service) => drop(service.waiting().await),
             Err(error) => tracing::info!(%error, "no client has connected"),
         }
     };
     tokio::select! { () = serve => {}, () = stop => {} }
-    node.closing().cancel();
-    local.hand_over().await;
 }
 
-pub(crate) async fn answer_http(node: Arc<Node>, caller: Caller, mut request: Request) -> Response {
+pub(crate) async fn answer_http(
+    host: Arc<Host>,
+    principal: Principal,
+    mut request: Request,
+) -> Response {
     let mut config = StreamableHttpServerConfig::default();
     // Every request has shown a token, which a web page on another host would not have.
     config.allowed_hosts.clear();
     config.max_request_body_bytes = MAX_BODY_BYTES;
-    config.cancellation_token = node.closing().child_token();
-    request.extensions_mut().insert(Desk { node, caller, local: None });
+    config.cancellation_token = host.closing().child_token();
+    request.extensions_mut().insert(Client {
+        host,
+        principal,
+        local: None,
+        given_up: Default::default(),
+    });
     let service = StreamableHttpService::new(|| Ok(Server(None)), SESSIONS.clone(), config);
     service.handle(request).await.map(axum::body::Body::new)
 }
 
 impl Server {
-    fn desk(&self, context: &RequestContext<RoleServer>) -> Result<Desk, ErrorData> {
+    fn client(&self, context: &RequestContext<RoleServer>) -> Result<Client, ErrorData> {
         let brought = context.extensions.get::<Parts>().and_then(|parts| parts.extensions.get());
-        self.0
-            .as_ref()
-            .or(brought)
-            .cloned()
-            .ok_or_else(|| ErrorData::internal_error("the request has no caller", None))
+        let client = self.0.as_ref().or(brought).cloned();
+        let mut client =
+            client.ok_or_else(|| ErrorData::internal_error("the request has no caller", None))?;
+        client.principal.is_mcp_client = true;
+        // It is the name by which Kiroku's own agents reach any server.
+        client.principal.is_agent |= context.client_info().is_some_and(|it| it.name == "kiroku");
+        Ok(Client { given_up: context.ct.clone(), ..client })
     }
 }
 
@@ -87,7 +96,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = tools::all(&self.desk(&context)?.node);
+        let tools = tools::all(&self.client(&context)?.host);
         Ok(ListToolsResult::with_all_items(tools.into_iter().map(|tool| tool.listed).collect()))
     }
 
@@ -96,23 +105,24 @@ impl ServerHandler for Server {
         call: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let desk = self.desk(&context)?;
-        let tool = tools::all(&desk.node).into_iter().find(|tool| tool.listed.name == call.name);
+        let client = self.client(&context)?;
+        let tool = tools::all(&client.host).into_iter().find(|tool| tool.listed.name == call.name);
         let tool = tool.ok_or_else(|| ErrorData::invalid_params("there is no such tool", None))?;
-        let served =
-            (tool.work)(desk.clone(), call.arguments.unwrap_or_default(), context.ct).await;
+        let served = (tool.work)(client.clone(), call.arguments.unwrap_or_default()).await;
 
         let run = served.as_ref().ok().and_then(|served| served.run);
         let result = match served {
             Ok(Served { result, .. }) => result,
-            Err(problem) => CallToolResult::error(vec![ContentBlock::text(problem.detail)]),
+            Err(error) => {
+                CallToolResult::error(vec![ContentBlock::text(clip(&error.detail(), 2000))])
+            }
         };
         let facts = McpServed {
             tool: tool.listed.name.into_owned(),
             ok: result.is_error != Some(true),
             run,
         };
-        if let Err(error) = desk.node.record_served(facts, desk.caller.actor).await {
+        if let Err(error) = client.host.record_served(facts, &client.principal).await {
             tracing::error!(%error, "a call over MCP could not be recorded");
         }
         Ok(result.into())

@@ -5,27 +5,27 @@ use std::time::Duration;
 
 use futures::FutureExt as _;
 use futures::future::BoxFuture;
-use kiroku_runtime::{Node, RunFilter};
-use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_api::{
+    ApprovalQuery, AtVersion, Error, EventQuery, LONGEST_WAIT, NewAnswer, NewCall, PageQuery,
+    RunQuery, Wait,
+};
+use kiroku_schemas::api::{ApprovalObject, RunObject, RunStatus};
 use kiroku_schemas::events::{Decision, MessageMode, RunEvent, ToolOutcome};
-use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{NewMessage, NewRun};
-use kiroku_schemas::settings::ExposedTool;
+use kiroku_schemas::transcript::ToolSpec;
 use kiroku_schemas::{RunId, Version};
+use kiroku_service::Host;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio_util::sync::CancellationToken;
 
-use super::desk::Desk;
-use crate::http::Problem;
+use super::client::Client;
 
 /// Less than the minute after which many clients give up.
 const DEFAULT_WAIT_SECONDS: u64 = 50;
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 const SEARCHED_RUNS: u32 = 1000;
 pub(super) const MAX_PAGE: u32 = 200;
 
@@ -36,9 +36,8 @@ const READ_ONLY: &[&str] = &[
     "read_file", "read_graph", "read_run", "read_skill", "search", "search_files", "search_runs", "wait_run",
 ];
 
-pub(super) type Outcome = Result<Served, Problem>;
-type Work =
-    Box<dyn Fn(Desk, JsonObject, CancellationToken) -> BoxFuture<'static, Outcome> + Send + Sync>;
+pub(super) type Outcome = Result<Served, Error>;
+type Work = Box<dyn Fn(Client, JsonObject) -> BoxFuture<'static, Outcome> + Send + Sync>;
 
 pub(super) struct Tool {
     pub(super) listed: rmcp::model::Tool,
@@ -51,7 +50,7 @@ pub(super) struct Served {
     pub(super) run: Option<RunId>,
 }
 
-pub(super) fn all(node: &Node) -> Vec<Tool> {
+pub(super) fn all(host: &Host) -> Vec<Tool> {
     let own = [
         tool("submit_run", submit_run),
         tool("send_message", send_message),
@@ -63,8 +62,7 @@ pub(super) fn all(node: &Node) -> Vec<Tool> {
         tool("list_approvals", list_approvals),
         tool("answer_approval", answer_approval),
     ];
-    let exposed =
-        node.config().settings.mcp_server.expose.iter().filter_map(|it| exposed(node, *it));
+    let exposed = host.exposed_tools().into_iter().filter_map(exposed);
     own.into_iter()
         .chain(super::learning::tools())
         .chain(super::messaging::tools())
@@ -77,10 +75,7 @@ pub(super) fn all(node: &Node) -> Vec<Tool> {
         .collect()
 }
 
-pub(super) fn tool<Arguments, Done>(
-    name: &'static str,
-    work: fn(Desk, Arguments, CancellationToken) -> Done,
-) -> Tool
+pub(super) fn tool<Arguments, Done>(name: &'static str, work: fn(Client, Arguments) -> Done) -> Tool
 where
     Arguments: DeserializeOwned + JsonSchema + Send + 'static,
     Done: Future<Output = Outcome> + Send + 'static,
@@ -92,10 +87,10 @@ where
     let description =
         schema.remove("description").and_then(|it| Some(it.as_str()?.replace('\n', " ")));
     let schema = schema.as_object().cloned().unwrap_or_default();
-    let work: Work = Box::new(move |desk, arguments, given_up| {
+    let work: Work = Box::new(move |client, arguments| {
         let arguments = serde_json::from_value(arguments.into())
-            .map_err(|error| Problem::invalid(error.to_string()));
-        async move { work(desk, arguments?, given_up).await }.boxed()
+            .map_err(|error| Error::invalid(error.to_string()));
+        async move { work(client, arguments?).await }.boxed()
     });
     Tool {
         listed: rmcp::model::Tool::new(name, description.unwrap_or_default(), Arc::new(schema)),
@@ -127,12 +122,12 @@ struct SubmitRun {
     idempotency_key: Option<String>,
 }
 
-async fn submit_run(desk: Desk, arguments: SubmitRun, _: CancellationToken) -> Outcome {
+async fn submit_run(client: Client, arguments: SubmitRun) -> Outcome {
     let SubmitRun { prompt, workspace, model, executor, toolsets, verify, idempotency_key } =
         arguments;
     let new = NewRun { prompt, workspace, model, executor, toolsets, verify, ..NewRun::default() };
-    let run = desk.caller.submit(&desk.node, &new, idempotency_key.as_deref()).await?.run;
-    desk.adopt(run.id);
+    let run = client.api().submit_run(new, idempotency_key, Wait::NO).await?.value;
+    client.adopt(run.id);
     about(run)
 }
 
@@ -149,16 +144,12 @@ struct SendMessage {
 }
 
 async fn send_message(
-    desk: Desk,
+    client: Client,
     SendMessage { run, prompt, mode, verify }: SendMessage,
-    _: CancellationToken,
 ) -> Outcome {
-    let (id, message) = (
-        desk.node.log().find(&run).await?,
-        NewMessage { prompt, mode, verify, ..NewMessage::default() },
-    );
-    let run = desk.caller.send(&desk.node, id, &message, None).await?;
-    desk.adopt(id);
+    let message = NewMessage { prompt, mode, verify, ..NewMessage::default() };
+    let run = client.api().send_message(run, message, None, Wait::NO).await?;
+    client.adopt(run.id);
     about(run)
 }
 
@@ -171,16 +162,12 @@ struct WaitRun {
     timeout: Option<u64>,
 }
 
-async fn wait_run(
-    desk: Desk,
-    WaitRun { run, timeout }: WaitRun,
-    given_up: CancellationToken,
-) -> Outcome {
-    let id = desk.node.log().find(&run).await?;
+async fn wait_run(client: Client, WaitRun { run, timeout }: WaitRun) -> Outcome {
+    let id = client.run(run).await?.id;
     // It may have been answered elsewhere, or been left by an earlier process.
-    desk.adopt(id);
-    let patience = Duration::from_secs(timeout.unwrap_or(DEFAULT_WAIT_SECONDS)).min(LONGEST_WAIT);
-    about(desk.wait(id, patience, &given_up).await?)
+    client.adopt(id);
+    let patience = Duration::from_secs(timeout.unwrap_or(DEFAULT_WAIT_SECONDS));
+    about(client.wait(id, patience).await?)
 }
 
 /// Get a run as it is now: its status, its answer, and what it waits for.
@@ -191,8 +178,8 @@ struct ReadRun {
     run: String,
 }
 
-async fn read_run(desk: Desk, ReadRun { run }: ReadRun, _: CancellationToken) -> Outcome {
-    about(desk.node.log().run(desk.node.log().find(&run).await?).await?)
+async fn read_run(client: Client, ReadRun { run }: ReadRun) -> Outcome {
+    about(client.run(run).await?)
 }
 
 /// Find runs, newest first, among the newest thousand.
@@ -207,14 +194,14 @@ struct SearchRuns {
     limit: Option<u32>,
 }
 
-async fn search_runs(
-    desk: Desk,
-    SearchRuns { query, status, limit }: SearchRuns,
-    _: CancellationToken,
-) -> Outcome {
-    let (query, limit) = (query.to_lowercase(), limit.unwrap_or(20).min(MAX_PAGE));
+async fn search_runs(client: Client, SearchRuns { query, status, limit }: SearchRuns) -> Outcome {
+    let (query, limit) = (query.to_lowercase(), limit.unwrap_or(20).clamp(1, MAX_PAGE));
     let searched = if query.trim().is_empty() { limit } else { SEARCHED_RUNS };
-    let runs = desk.node.log().list(RunFilter { status, ..RunFilter::default() }, searched).await?;
+    let runs = client
+        .api()
+        .list_runs(RunQuery { status, limit: Some(searched), ..RunQuery::default() })
+        .await?
+        .items;
     let has_words = |run: &RunObject| {
         let texts: Vec<_> =
             run.prompt.iter().chain(&run.answer).map(|it| it.to_lowercase()).collect();
@@ -233,8 +220,8 @@ struct CancelRun {
     run: String,
 }
 
-async fn cancel_run(desk: Desk, CancelRun { run }: CancelRun, _: CancellationToken) -> Outcome {
-    about(desk.caller.cancel(&desk.node, desk.node.log().find(&run).await?).await?)
+async fn cancel_run(client: Client, CancelRun { run }: CancelRun) -> Outcome {
+    about(client.api().cancel_run(run).await?)
 }
 
 /// Read events in order: a run's, which are its whole transcript, or those of all runs.
@@ -248,21 +235,21 @@ struct PollEvents {
     limit: Option<u32>,
 }
 
-async fn poll_events(
-    desk: Desk,
-    PollEvents { run, after, limit }: PollEvents,
-    _: CancellationToken,
-) -> Outcome {
-    let (log, limit) = (desk.node.log(), limit.unwrap_or(50).clamp(1, MAX_PAGE));
+async fn poll_events(client: Client, PollEvents { run, after, limit }: PollEvents) -> Outcome {
+    let limit = Some(limit.unwrap_or(50).clamp(1, MAX_PAGE));
     let Some(run) = run else {
-        let (events, next) = log.feed(after.as_deref(), limit).await?;
-        return found(json!({ "events": events, "next": next }), None);
+        let page = client.api().all_events(PageQuery { after, limit }).await?;
+        return found(json!({ "events": page.items, "next": page.next.map(|it| it.value) }), None);
     };
     let after = after
         .map_or(Ok(Version(0)), |it| it.parse())
-        .map_err(|_| Problem::invalid("`after` is not a `next` of this run's"))?;
-    let id = log.find(&run).await?;
-    let events = log.events(id, after, limit).await?;
+        .map_err(|_| Error::invalid("`after` is not a `next` of this run's"))?;
+    let id = client.run(run).await?.id;
+    let events = client
+        .api()
+        .run_events(id.to_string(), EventQuery { after, limit, ..EventQuery::default() })
+        .await?
+        .items;
     found(
         json!({ "next": events.last().map_or(after, |it| it.version).to_string(), "events": events }),
         Some(id),
@@ -274,13 +261,16 @@ async fn poll_events(
 #[serde(deny_unknown_fields)]
 struct ListApprovals {}
 
-async fn list_approvals(desk: Desk, _: ListApprovals, _: CancellationToken) -> Outcome {
-    let runs =
-        desk.node.log().list(RunFilter { asking: true, ..RunFilter::default() }, MAX_PAGE).await?;
-    found(
-        json!({ "approvals": runs.into_iter().flat_map(|run| run.approvals).collect::<Vec<_>>() }),
-        None,
-    )
+async fn list_approvals(client: Client, _: ListApprovals) -> Outcome {
+    found(json!({ "approvals": open_requests(&client).await? }), None)
+}
+
+pub(super) async fn open_requests(client: &Client) -> Result<Vec<ApprovalObject>, Error> {
+    Ok(client
+        .api()
+        .list_approvals(ApprovalQuery { before: None, limit: Some(MAX_PAGE) })
+        .await?
+        .items)
 }
 
 /// Pass on the user's decision about a call, or their answer to a question.
@@ -296,45 +286,40 @@ struct AnswerApproval {
 }
 
 async fn answer_approval(
-    desk: Desk,
+    client: Client,
     AnswerApproval { id, decision, text }: AnswerApproval,
-    _: CancellationToken,
 ) -> Outcome {
-    about(desk.answer(&id, decision, text).await?)
+    about(client.answer(id, NewAnswer { decision, text }).await?)
 }
 
-fn exposed(node: &Node, tool: ExposedTool) -> Option<Tool> {
-    let spec = node.tool_spec(tool.name())?;
+fn exposed(spec: ToolSpec) -> Option<Tool> {
     let schema: JsonObject = serde_json::from_str(spec.parameters.get()).ok()?;
     let description = format!(
         "{} Here each call is a run of its own, so nothing but files carries over.",
         spec.description
     );
-    let work: Work = Box::new(move |desk, args, given_up| {
-        call(desk, ScriptCall { name: tool.name().to_owned(), args }, given_up).boxed()
-    });
-    Some(Tool { listed: rmcp::model::Tool::new(tool.name(), description, Arc::new(schema)), work })
+    let listed = rmcp::model::Tool::new(spec.name.clone(), description, Arc::new(schema));
+    Some(Tool {
+        listed,
+        work: Box::new(move |client, arguments| call(client, spec.name.clone(), arguments).boxed()),
+    })
 }
 
-async fn call(desk: Desk, call: ScriptCall, given_up: CancellationToken) -> Outcome {
-    desk.caller.require_admin_if(true, "call a sandboxed tool")?;
-    let named = desk.node.config().settings.mcp_server.workspace.clone();
-    let workspace = named.or_else(|| Some(desk.local.as_ref()?.folder.clone()));
-    let id = desk.node.submit_call(&call, workspace, &desk.caller.actor).await?.id;
-    desk.adopt(id);
-    let mut run = desk.wait(id, LONGEST_WAIT, &given_up).await?;
-    if given_up.is_cancelled() && !desk.node.closing().is_cancelled() {
-        run = desk.caller.cancel(&desk.node, id).await?;
+async fn call(client: Client, tool: String, arguments: JsonObject) -> Outcome {
+    let (api, workspace) = (client.api(), client.local.as_ref().map(|it| it.folder.clone()));
+    let id = api.call_tool(tool, NewCall { arguments, workspace }).await?.value.id;
+    client.adopt(id);
+    let mut run = client.wait(id, LONGEST_WAIT).await?;
+    if client.given_up.is_cancelled() && !client.host.closing().is_cancelled() {
+        run = api.cancel_run(id.to_string()).await?;
     }
-    let finished =
-        desk.node.log().history(id, None).await?.events.into_iter().find_map(|recorded| {
-            match recorded.event {
-                Ok(RunEvent::ToolFinished { facts, content }) => {
-                    Some((facts.outcome == ToolOutcome::Ok, content?.text))
-                }
-                _ => None,
-            }
-        });
+    let events = api.run_history(id.to_string(), AtVersion::default()).await?.events;
+    let finished = events.iter().find_map(|event| match RunEvent::decode(&event.payload()) {
+        Ok(RunEvent::ToolFinished { facts, content }) => {
+            Some((facts.outcome == ToolOutcome::Ok, content?.text))
+        }
+        _ => None,
+    });
     let (is_ok, text) = finished.unwrap_or_else(|| {
         let why = match (run.approvals.first(), run.error) {
             (Some(approval), _) => format!("it waits for the user's approval: `kiroku approve {}`", approval.short_id()),

@@ -11,8 +11,9 @@ mod wrap;
 use std::io;
 use std::sync::Arc;
 
-use kiroku_runtime::{COMMANDS, Conversation, Error, Heard, Node, RunFilter, Scope};
+use kiroku_api::{Api, Error, RunQuery, SkillQuery};
 use kiroku_schemas::api::RunObject;
+use kiroku_schemas::commands::COMMANDS;
 use kiroku_schemas::learning::LessonState;
 use kiroku_schemas::requests::{Answer, NewMessage};
 use ratatui::crossterm::event::{self, DisableBracketedPaste, EnableBracketedPaste};
@@ -20,29 +21,31 @@ use ratatui::crossterm::execute;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use self::screen::{Input, Order, Screen};
+use crate::conversation::{Conversation, Heard};
 
 const PAST_RUNS: u32 = 200;
 
 /// Returns the run that was open, once the user has left and all that they have sent is in the log.
 pub(crate) async fn chat(
-    node: Arc<Node>,
+    api: Arc<dyn Api>,
     conversation: Conversation,
     stop: impl Future<Output = ()>,
 ) -> Result<Option<RunObject>, Error> {
-    let skills = node.library(Scope::Everyone, node.config().user()).await?.skills(None).await?;
+    let skills = api.list_skills(SkillQuery::default()).await?;
     let usable = skills
         .into_iter()
         .filter(|it| !matches!(it.state, LessonState::Archived | LessonState::Broken));
     let commands = COMMANDS.iter().map(|(name, _, what)| ((*name).to_owned(), (*what).to_owned()));
     let commands = commands.chain(usable.map(|it| (it.name, it.description))).collect();
-    let earlier = past_runs(&node).await?.into_iter().rev().filter(|it| it.user.is_none());
+    let user = api.caller().await?.user;
+    let earlier = past_runs(&*api).await?.into_iter().rev().filter(|it| it.user == user);
     let screen = Screen::new(
         commands,
         earlier.filter_map(|it| it.prompt).filter(|it| !it.ends_with('…')).collect(),
     );
 
     let ((inputs, heard), (orders, given)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let clerk = tokio::spawn(obey(node, conversation, given, inputs.clone()));
+    let clerk = tokio::spawn(carry_out(api, conversation, given, inputs.clone()));
     let shown = async {
         let mut terminal = ratatui::try_init()?;
         execute!(io::stdout(), EnableBracketedPaste)?;
@@ -60,8 +63,8 @@ pub(crate) async fn chat(
     };
     let shown = shown.await;
     let _ = (execute!(io::stdout(), DisableBracketedPaste), ratatui::try_restore());
-    let run = clerk.await.map_err(|panic| Error::Bug(panic.to_string()))?;
-    shown.map_err(Error::at("the terminal".as_ref())).and(run)
+    let run = clerk.await.map_err(Error::internal)?;
+    shown.map_err(|why| Error::internal(format!("cannot use the terminal: {why}"))).and(run)
 }
 
 async fn show(
@@ -81,13 +84,16 @@ async fn show(
     Ok(())
 }
 
-async fn past_runs(node: &Node) -> Result<Vec<RunObject>, Error> {
-    node.log().list(RunFilter { top_level: true, ..RunFilter::default() }, PAST_RUNS).await
+async fn past_runs(api: &dyn Api) -> Result<Vec<RunObject>, Error> {
+    Ok(api
+        .list_runs(RunQuery { top_level: true, limit: Some(PAST_RUNS), ..RunQuery::default() })
+        .await?
+        .items)
 }
 
 /// In a task of its own, so that the screen never waits for the engine.
-async fn obey(
-    node: Arc<Node>,
+async fn carry_out(
+    api: Arc<dyn Api>,
     mut conversation: Conversation,
     mut orders: UnboundedReceiver<Order>,
     inputs: UnboundedSender<Input>,
@@ -96,8 +102,8 @@ async fn obey(
         let order = tokio::select! {
             biased;
             order = orders.recv() => order,
-            tidings = conversation.next() => {
-                let _ = inputs.send(Input::Tidings(tidings));
+            change = conversation.next() => {
+                let _ = inputs.send(Input::Change(change));
                 continue;
             }
         };
@@ -122,14 +128,14 @@ async fn obey(
                 conversation.answer(&request, answer).await.map(|()| None)
             }
             Order::Stop => conversation.cancel().await.map(|()| None),
-            Order::List => past_runs(&node).await.map(|runs| Some(Input::Runs(runs))),
+            Order::List => past_runs(&*api).await.map(|runs| Some(Input::Runs(runs))),
             Order::Open(run) => {
                 conversation.switch(Some(run));
                 Ok(None)
             }
         };
         if let Some(input) =
-            outcome.unwrap_or_else(|error| Some(Input::Refused { why: error.with_hint(), unsent }))
+            outcome.unwrap_or_else(|error| Some(Input::Refused { why: error.detail(), unsent }))
         {
             let _ = inputs.send(input);
         }

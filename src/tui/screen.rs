@@ -1,8 +1,8 @@
 //! What the chat shows, and how news changes it.
 
-use kiroku_runtime::{Output, Tidings};
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::events::{MessageMode, ToolOutcome};
+use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::tail;
 use kiroku_schemas::timeline::{Call, Happening};
@@ -11,13 +11,15 @@ use ratatui::crossterm::event::Event;
 use ratatui::style::Style;
 use ratatui_textarea::{TextArea, WrapMode};
 
+use crate::conversation::Change;
+
 /// Of a command that is still running.
 const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 
 pub(super) enum Input {
     Terminal(Event),
     Closed,
-    Tidings(Tidings),
+    Change(Change),
     /// A command's answer.
     Reply(String),
     Refused {
@@ -95,7 +97,7 @@ impl Screen {
         match input {
             Input::Terminal(event) => return self.on_event(event),
             Input::Closed => self.is_closed = true,
-            Input::Tidings(tidings) => self.hear(tidings),
+            Input::Change(change) => self.hear(change),
             Input::Reply(text) => self.entries.push(Entry::Markdown(text)),
             Input::Runs(runs) => {
                 self.picker = Some(Picker { runs, filter: String::new(), chosen: 0 })
@@ -132,21 +134,21 @@ impl Screen {
             .collect()
     }
 
-    fn hear(&mut self, tidings: Tidings) {
-        match tidings {
-            Tidings::Opened => {
+    fn hear(&mut self, change: Change) {
+        match change {
+            Change::Opened => {
                 (self.entries, self.draft, self.run, self.scroll) = Default::default()
             }
-            Tidings::Beat(beat) => self.add(beat.what),
-            Tidings::Text(piece) => self.draft += &piece,
-            Tidings::Output(Output { call, text }) => {
+            Change::Beat(beat) => self.add(beat.what),
+            Change::Text(piece) => self.draft += &piece,
+            Change::Output(Output { call, text }) => {
                 if let Some((output, None)) = self.call(call) {
                     *output = tail(&format!("{output}{text}"), LIVE_OUTPUT_BYTES).to_owned();
                 }
             }
-            Tidings::State(run) => self.run = Some(*run),
-            Tidings::Warning(text) => self.entries.push(Entry::Note { text, is_error: false }),
-            Tidings::Fault(text) => self.entries.push(Entry::Note { text, is_error: true }),
+            Change::State(run) => self.run = Some(*run),
+            Change::Warning(text) => self.entries.push(Entry::Note { text, is_error: false }),
+            Change::Fault(text) => self.entries.push(Entry::Note { text, is_error: true }),
         }
     }
 

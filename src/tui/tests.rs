@@ -1,6 +1,7 @@
 //! The screens, drawn without a terminal.
 
-use kiroku_runtime::Tidings;
+use crate::conversation::Change;
+
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::{Decision, MessageMode};
 use ratatui::Terminal;
@@ -28,7 +29,7 @@ fn run(prompt: &str, asks: Option<&str>) -> RunObject {
     let run = json!({
         "id": RUN, "status": if asks.is_some() { "waiting" } else { "completed" }, "prompt": prompt, "model": "main",
         "outcome": "unchecked", "activity": asks.map(|_| json!({ "kind": "asking" })), "approvals": Vec::from_iter(asks.map(request)),
-        "reviews": [], "lessons": [], "children": [], "after": [], "fresh_workspace": false, "priority": 0,
+        "labels": {}, "reviews": [], "lessons": [], "children": [], "after": [], "fresh_workspace": false, "priority": 0,
         "queued_messages": 0, "turns": 1, "steps": 1, "usage": usage(), "children_usage": usage(), "version": 9,
         "created_at": TIME, "updated_at": TIME,
     });
@@ -46,7 +47,7 @@ fn screen(happenings: &[Value]) -> Screen {
             inherited: false,
             what,
         };
-        screen.take(Input::Tidings(Tidings::Beat(beat)));
+        screen.take(Input::Change(Change::Beat(beat)));
     }
     screen
 }
@@ -90,7 +91,7 @@ fn conversation() -> Screen {
 #[test]
 fn a_conversation_wraps_and_folds() {
     let mut screen = conversation();
-    screen.take(Input::Tidings(Tidings::State(run("", None).into())));
+    screen.take(Input::Change(Change::State(run("", None).into())));
     insta::assert_snapshot!(drawn(&mut screen, 36, 28));
     press(&mut screen, KeyCode::Char('o'), KeyModifiers::CONTROL);
     assert!(!drawn(&mut screen, 36, 8).contains("five"));
@@ -104,8 +105,8 @@ fn a_conversation_wraps_and_folds() {
 #[test]
 fn an_approval_takes_a_clear_answer_and_no_stray_enter() {
     let mut screen = screen(&[]);
-    screen.take(Input::Tidings(Tidings::Text("I will remove **the bui".to_owned())));
-    screen.take(Input::Tidings(Tidings::State(run("", Some("rm -rf build")).into())));
+    screen.take(Input::Change(Change::Text("I will remove **the bui".to_owned())));
+    screen.take(Input::Change(Change::State(run("", Some("rm -rf build")).into())));
     insta::assert_snapshot!(drawn(&mut screen, 60, 13));
     assert_eq!(key(&mut screen, KeyCode::Enter), None);
     paste(&mut screen, "yes, but why?");
@@ -125,7 +126,7 @@ fn an_approval_that_is_taller_than_the_screen_must_be_read_first() {
     let mut screen = screen(&[]);
     let mut run = run("", Some(&format!("rm -r d{}", "\necho".repeat(8))));
     run.approvals.iter_mut().for_each(|it| it.arguments = json!({ "workdir": "sub" }).to_string());
-    screen.take(Input::Tidings(Tidings::State(run.into())));
+    screen.take(Input::Change(Change::State(run.into())));
     let shown = drawn(&mut screen, 60, 14);
     assert!(shown.contains("(in the folder sub)") && shown.contains("more above"), "{shown}");
     paste(&mut screen, "y");

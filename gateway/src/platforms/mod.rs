@@ -42,7 +42,7 @@ struct Setup<'a> {
 impl Setup<'_> {
     fn missing(&self, key: &str) -> Error {
         Error::Usage(format!(
-            "[gateway.{}] needs `{key}`; docs/gateway.md says what that is",
+            "[gateway.{}] needs `{key}`; `kiroku docs gateway` says what that is",
             self.platform
         ))
     }
