@@ -1,8 +1,9 @@
-//! The `kiroku` binary. An entrance only parses, calls the engine and shows the result.
+//! The `kiroku` binary. An entrance only parses, calls the API and shows the result.
 
 mod acp;
 mod allocator;
 mod cli;
+mod conversation;
 mod http;
 mod mcp;
 mod tui;

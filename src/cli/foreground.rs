@@ -5,13 +5,15 @@ use std::os::unix::process::CommandExt as _;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 
-use kiroku_runtime::{ApprovalId, Control, Error, Node, Resumption};
+use kiroku_api::{Control, Error, Job, Wait};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Activity, RunObject};
+use kiroku_schemas::live::Progress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::asking;
+use super::connection::Connection;
 use super::exit::{Failure, Status};
 use super::output::{self, Format, inert};
 use super::view::{self, Live};
@@ -45,33 +47,29 @@ impl Foreground {
 
     /// Shows the work as it goes, asks in place what a person at the terminal can answer, and then
     /// reports. It prints the answer, unless the result is to be JSON.
-    pub(super) async fn follow(
-        &self,
-        node: &Node,
-        work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
-    ) -> Result<RunObject, Failure> {
-        let (mut run, mut shown) = self.show(work).await?;
+    pub(super) async fn follow(&self, api: &Connection, job: Job) -> Result<RunObject, Failure> {
+        let (mut run, mut shown) = self.show(api, job).await?;
         while let Some(approval) = run
             .approvals
             .first()
             .filter(|_| run.activity == Some(Activity::Asking) && asking::is_possible())
         {
-            let id = run.id;
+            let id = run.id.to_string();
             (run, shown) =
                 match self.cancel.run_until_cancelled(asking::ask(approval.clone())).await {
                     Some(Some(answer)) => {
-                        let resumption = Resumption {
-                            unpark: false,
-                            answer: Some((
-                                ApprovalId { run: approval.run, call: approval.call },
-                                answer,
-                            )),
-                        };
-                        self.show(async |control| node.resume(id, resumption, control).await)
-                            .await?
+                        self.show(
+                            api,
+                            Job::Resume {
+                                run: id,
+                                unpark: false,
+                                answer: Some((approval.clone(), answer)),
+                            },
+                        )
+                        .await?
                     }
                     Some(None) => break,
-                    None => (node.cancel(id, node.config().user()).await?, false),
+                    None => (api.cancel_run(id).await?, false),
                 };
         }
         if let Some(answer) = run.answer.as_ref().filter(|_| self.format == Format::Text && !shown)
@@ -82,8 +80,8 @@ impl Foreground {
                 printed => printed?,
             }
         }
-        if let Some(review) = run.reviews.last()
-            && node.log().run(*review).await?.activity == Some(Activity::Queued)
+        if let Some(review) = run.reviews.last().filter(|_| api.host().is_some())
+            && api.get_run(review.to_string(), Wait::NO).await?.activity == Some(Activity::Queued)
             && let Err(error) = detach_worker(*review)
         {
             output::note(format!(
@@ -101,21 +99,14 @@ impl Foreground {
     }
 
     /// Follows one run, and prints it if the result is to be JSON.
-    pub(super) async fn finish(
-        &self,
-        node: &Node,
-        work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
-    ) -> Result<Status, Failure> {
-        let run = self.follow(node, work).await?;
+    pub(super) async fn finish(&self, api: &Connection, job: Job) -> Result<Status, Failure> {
+        let run = self.follow(api, job).await?;
         self.format.print(&run, |_| String::new())?;
         Ok(Status::of(&run))
     }
 
     /// Also returns whether the answer has been streamed to standard output.
-    async fn show(
-        &self,
-        work: impl AsyncFnOnce(Control) -> Result<RunObject, Error>,
-    ) -> Result<(RunObject, bool), Error> {
+    async fn show(&self, api: &Connection, job: Job) -> Result<(RunObject, bool), Error> {
         // A pipe gets the answer alone, and not the text of steps and failed attempts before it.
         let streams_answer =
             self.format == Format::Text && !self.quiet && io::stdout().is_terminal();
@@ -126,11 +117,15 @@ impl Foreground {
             news.iter().map_while(|progress| progress).for_each(|progress| live.show(progress));
             live.finish()
         });
-        let observer = sender.clone();
-        let observer = (!self.quiet)
-            .then(|| Arc::new(move |progress| drop(observer.send(Some(progress)))) as _);
+        let (observer, quiet) = (sender.clone(), self.quiet);
+        let observer = Some(Arc::new(move |progress| {
+            if !quiet || matches!(progress, Progress::Note(_)) {
+                let _ = observer.send(Some(progress));
+            }
+        }) as _);
         let is_attended = asking::is_possible();
-        let outcome = work(Control { cancel: self.cancel.clone(), is_attended, observer }).await;
+        let outcome =
+            api.work(job, Control { cancel: self.cancel.clone(), is_attended, observer }).await;
         drop(sender.send(None));
         let newest_text = printer.await.unwrap_or_default();
         let run = outcome?;
@@ -142,6 +137,6 @@ impl Foreground {
 /// It holds none of this process's pipes, and is out of reach of its terminal's signals.
 fn detach_worker(review: RunId) -> io::Result<()> {
     let mut worker = Command::new(std::env::current_exe()?);
-    worker.args(["learn", "--queued", &review.to_string()]).process_group(0);
+    worker.args(["learn", "--server", "", "--queued", &review.to_string()]).process_group(0);
     worker.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(drop)
 }

@@ -2,20 +2,23 @@
 
 mod asking;
 mod commands;
+mod connection;
 mod exit;
 mod foreground;
+mod help;
 mod output;
 mod stdin;
 mod view;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::asking::understand;
 use self::commands::Command;
+use self::connection::Target;
 use self::output::Format;
 pub(crate) use self::view::one_line;
 
@@ -27,7 +30,7 @@ Examples:
   kiroku demo                         see it work, with no key and no network
   kiroku init                         choose a model, and try it
   kiroku chat                         talk to it in this terminal
-  kiroku run \"Fix the failing test\"   work one turn in the current folder
+  kiroku run \"Fix the failing test\"   run a task in this folder
   kiroku show last                    read what it did
   kiroku serve                        the queue, the HTTP API and the web console
 
@@ -43,10 +46,15 @@ struct Cli {
     /// Print the result as JSON
     #[arg(long, global = true)]
     json: bool,
+    /// Work against this server, with the token in KIROKU_TOKEN [default: KIROKU_URL]
+    #[arg(long, global = true, value_name = "URL")]
+    server: Option<String>,
 }
 
 pub(crate) fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let matches = help::grouped(Cli::command()).get_matches();
+    let Cli { command, json, server } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let runtime =
         match Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build() {
             Ok(runtime) => runtime,
@@ -55,7 +63,7 @@ pub(crate) fn main() -> ExitCode {
     let outcome = runtime.block_on(async {
         // A write past the limit on file size is then an error to report, not the process's end.
         let _caught = signal(SignalKind::from_raw(SIGXFSZ));
-        command.run(if json { Format::Json } else { Format::Text }).await
+        command.run(&Target(server), if json { Format::Json } else { Format::Text }).await
     });
     // Do not wait for a file tool that hangs on a dead mount.
     runtime.shutdown_background();

@@ -1,10 +1,10 @@
 //! `approvals`, and the three ways to answer one.
 
-use kiroku_runtime::{ApprovalId, Error, Log, Node, RunFilter};
-use kiroku_schemas::events::{Decision, RequestKind};
-use kiroku_schemas::requests::Answer;
+use kiroku_api::{ApprovalQuery, MAX_PAGE, NewAnswer, Wait};
+use kiroku_schemas::events::Decision;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::view;
@@ -19,14 +19,22 @@ pub(in crate::cli) struct List {
 }
 
 impl List {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let runs = log.list(RunFilter { asking: true, ..RunFilter::default() }, self.limit).await?;
-        if runs.is_empty() && format == Format::Text {
-            output::note("nothing waits for you");
-        } else if runs.len() as u64 == u64::from(self.limit) {
-            output::note("there may be more; --limit shows them");
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let (mut approvals, mut before, mut left) = (vec![], None, self.limit);
+        while left > 0 {
+            let page = api
+                .list_approvals(ApprovalQuery { before, limit: Some(left.min(MAX_PAGE)) })
+                .await?;
+            approvals.extend(page.items);
+            before = page.next.and_then(|it| it.value.parse().ok());
+            left = before.map_or(0, |_| left.saturating_sub(MAX_PAGE));
         }
-        let approvals: Vec<_> = runs.into_iter().rev().flat_map(|run| run.approvals).collect();
+        if before.is_some() {
+            output::note("there are more; --limit shows them");
+        } else if approvals.is_empty() && format == Format::Text {
+            output::note("nothing waits for you");
+        }
+        approvals.sort_by_key(|it| it.run);
         format.print(&approvals, |all| {
             all.iter().map(view::request_with_commands).collect::<Vec<_>>().join("\n")
         })?;
@@ -49,10 +57,9 @@ pub(in crate::cli) struct Approve {
 }
 
 impl Approve {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let id = node.log().find_approval(&self.id).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let decision = if self.always { Decision::Always } else { Decision::Approve };
-        answer(node, format, id, decision, self.text.unwrap_or_default()).await
+        answer(api, format, self.id, Some(decision), self.text.unwrap_or_default()).await
     }
 }
 
@@ -70,9 +77,8 @@ pub(in crate::cli) struct Deny {
 }
 
 impl Deny {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let id = node.log().find_approval(&self.id).await?;
-        answer(node, format, id, Decision::Deny, self.reason.unwrap_or_default()).await
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        answer(api, format, self.id, Some(Decision::Deny), self.reason.unwrap_or_default()).await
     }
 }
 
@@ -87,32 +93,19 @@ pub(in crate::cli) struct Reply {
 }
 
 impl Reply {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let id = node.log().find_approval(&self.id).await?;
-        let open = node.log().run(id.run).await?.approvals;
-        match open.iter().find(|it| (it.run, it.call) == (id.run, id.call)) {
-            Some(it) if it.kind == RequestKind::Question => {
-                answer(node, format, id, Decision::Approve, self.text).await
-            }
-            Some(it) => Err(Error::Usage(format!(
-                "{0} is a request for approval, not a question, and it still waits; \
-                 use `kiroku approve {0} [--text TEXT]` or `kiroku deny {0} [--reason TEXT]`",
-                it.short_id()
-            ))
-            .into()),
-            None => Err(id.not_open().into()),
-        }
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        answer(api, format, self.id, None, self.text).await
     }
 }
 
 async fn answer(
-    node: &Node,
+    api: &Connection,
     format: Format,
-    id: ApprovalId,
-    decision: Decision,
+    id: String,
+    decision: Option<Decision>,
     text: String,
 ) -> Outcome {
-    let run = node.answer(id, Answer { decision, text }, node.config().user()).await?;
+    let run = api.answer(id, NewAnswer { decision, text }, Wait::NO).await?;
     format.print(&run, view::outcome)?;
     Ok(Status::Done)
 }

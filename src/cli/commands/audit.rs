@@ -1,10 +1,11 @@
+use kiroku_api::wire::Page;
 use std::num::NonZeroU32;
 
-use kiroku_runtime::Log;
 use kiroku_schemas::audit::{AuditEntry, AuditQuery};
 use kiroku_schemas::{Period, Timestamp};
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::view::audit;
@@ -77,7 +78,7 @@ pub(super) fn parse_past(text: &str) -> Result<Timestamp, String> {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let form =
             self.format.unwrap_or(if format == Format::Json { Form::Json } else { Form::Text });
         let Self { since, until, actor, tool, executor, host, outcome, run, .. } = self;
@@ -96,10 +97,12 @@ impl Args {
         };
         let (most, mut printed) = (self.limit.map_or(u32::MAX, NonZeroU32::get), 0);
         loop {
-            let (entries, next) = log.audit(&query, PAGE.min(most - printed)).await?;
+            let Page { items: entries, next, .. } = api
+                .audit(AuditQuery { limit: Some(PAGE.min(most - printed)), ..query.clone() })
+                .await?;
             print(form, &entries, printed == 0)?;
             printed += u32::try_from(entries.len()).unwrap_or(PAGE);
-            query.after = next.filter(|_| printed < most);
+            query.after = next.filter(|_| printed < most).map(|it| it.value);
             if query.after.is_none() {
                 break;
             }

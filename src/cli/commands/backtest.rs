@@ -1,12 +1,12 @@
 use std::path::PathBuf;
 
-use kiroku_runtime::{Config, Log};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::audit::NewBacktest;
 use kiroku_schemas::settings::Settings;
 
 use super::Outcome;
 use super::audit::parse_past;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 use crate::cli::view::audit;
@@ -31,10 +31,10 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let Self { runs, config, since, limit } = self;
-        let Settings { approvals, budget, .. } = Config::load()?.settings_in(&config)?;
-        let report = log.backtest(&NewBacktest { approvals, budget, runs, since, limit }).await?;
+        let Settings { approvals, budget, .. } = api.config.settings_in(&config)?;
+        let report = api.backtest(NewBacktest { approvals, budget, runs, since, limit }).await?;
         format.print(&report, audit::backtest)?;
         Ok(Status::Done)
     }

@@ -1,6 +1,7 @@
+use kiroku_runtime::Config;
+use kiroku_service::Host;
 use std::path::PathBuf;
 
-use kiroku_runtime::Log;
 use serde::Serialize;
 
 use super::Outcome;
@@ -22,8 +23,11 @@ struct Backup {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        log.back_up(&self.file).await?;
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        let host = Host::open(Config::load()?).await?;
+        let copied = host.log().back_up(&self.file).await;
+        host.close().await;
+        copied?;
         let backup =
             Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
         format.print(&backup, |it| {

@@ -1,7 +1,8 @@
-use kiroku_runtime::{Node, Scope};
+use kiroku_api::NewWatcher;
 use kiroku_schemas::chat::Address;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format, inert};
 use crate::cli::view::chats;
@@ -26,16 +27,14 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         if let Some(Action::Watch { card, chat }) = self.action {
-            let run = node
-                .watch_card(node.log().find(&card).await?, chat.clone(), node.config().user())
-                .await?;
+            let run = api.watch_run(card, NewWatcher { chat: chat.to_string() }).await?;
             format.print(&run, |run| {
                 inert(&format!("{chat} watches card {}, which is {}", run.id.short(), run.status))
             })?;
         } else {
-            let cards = node.log().board(&Scope::Everyone).await?;
+            let cards = api.board().await?;
             cards
                 .is_empty()
                 .then(|| output::note("the board is empty; `kiroku submit` adds a card"));

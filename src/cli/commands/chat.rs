@@ -1,17 +1,20 @@
 //! The two entrances that hold a conversation open.
 
+use kiroku_api::{Error, Wait};
+use kiroku_runtime::Config;
+use kiroku_service::Host;
 use std::io::{self, IsTerminal as _};
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use kiroku_runtime::{Config, Conversation, Error, Node};
 use kiroku_schemas::requests::NewRun;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::turn::Equipment;
 use super::{Outcome, serve};
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{self, Format};
+use crate::conversation::Conversation;
 
 /// Talk to the agent in this terminal
 #[derive(clap::Args)]
@@ -19,9 +22,9 @@ use crate::cli::output::{self, Format};
 pub(in crate::cli) struct Chat {
     /// Go on with this run, or watch it if a server has it
     run: Option<String>,
-    /// The folder that a new run works in
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    workspace: PathBuf,
+    /// The folder that a new run works in [default: the current one; on a server, a fresh one]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     #[command(flatten)]
     equipment: Equipment,
 }
@@ -48,39 +51,53 @@ pub(super) fn until_told_to_leave() -> io::Result<impl Future<Output = ()>> {
 }
 
 impl Chat {
-    pub(super) async fn run(self) -> Outcome {
+    pub(super) async fn run(self, target: &Target) -> Outcome {
         if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
-            return Err(Error::Usage(
+            return Err(Error::invalid(
                 "the chat needs a terminal; in a script, use `kiroku run`".to_owned(),
             )
             .into());
         }
+        let stop = until_told_to_leave()?;
+        target.with(async |api| self.talk(api, stop).await).await
+    }
+
+    async fn talk(self, api: &Connection, stop: impl Future<Output = ()>) -> Outcome {
         let setup = NewRun {
-            workspace: Some(std::path::absolute(self.workspace)?),
+            workspace: api.workspace(self.workspace, Some("."))?,
             ..self.equipment.new_run()
         };
-        let (config, stop) = (Config::load()?, until_told_to_leave()?);
-        match &setup.model {
-            Some(name) => _ = config.model_settings(name).map_err(Error::from)?,
-            None if self.run.is_none() => _ = config.default_model()?,
-            None => {}
+        match (api.host(), &setup.model) {
+            (Some(_), Some(name)) => {
+                _ = api.config.model_settings(name).map_err(kiroku_runtime::Error::from)?
+            }
+            (Some(_), None) if self.run.is_none() => _ = api.config.default_model()?,
+            _ => {}
         }
-        let node = Arc::new(Node::start(config).await?);
-        let chat = async {
-            let run = match &self.run {
-                Some(name) => Some(node.log().find(name).await?),
-                None => None,
-            };
-            crate::tui::chat(node.clone(), Conversation::open(node.clone(), run, setup), stop).await
+        let run = match self.run {
+            Some(name) => Some(api.get_run(name, Wait::NO).await?.id),
+            None => None,
         };
-        let outcome = chat.await;
+        let outcome = crate::tui::chat(
+            api.api.clone(),
+            Conversation::open(api.api.clone(), run, setup),
+            stop,
+        )
+        .await;
         if let Ok(Some(run)) = &outcome {
-            let fate =
-                if run.has_stopped() { "" } else { "; its turn is left for that, or for a server" };
+            let fate = if run.has_stopped() {
+                ""
+            } else {
+                api.host().map_or(
+                    "; its turn goes on",
+                    |_| "; its turn is left for that, or for a server",
+                )
+            };
             output::note(format!("`kiroku chat {}` opens it again{fate}", run.id.short()));
         }
-        node.hand_over().await;
-        node.stop().await;
+        if let Some(host) = api.host() {
+            host.hand_over().await;
+        }
         Ok(outcome.map(|_| Status::Done)?)
     }
 }
@@ -89,15 +106,15 @@ impl Acp {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let (config, stop) = (Config::load()?, until_told_to_leave()?);
         serve::start_logging(format, &config)?;
-        let node = Arc::new(Node::start(config).await?);
+        let host = Host::start(config).await?;
         let outcome = tokio::select! {
-            outcome = crate::acp::serve(node.clone(), self.equipment.new_run()) => outcome,
+            outcome = crate::acp::serve(host.clone(), self.equipment.new_run()) => outcome,
             () = stop => Ok(()),
         };
-        node.hand_over().await;
-        node.stop().await;
+        host.hand_over().await;
+        host.close().await;
         outcome
             .map(|()| Status::Done)
-            .map_err(|fault| Failure::Other(format!("the editor's connection has failed: {fault}")))
+            .map_err(|fault| Failure::other(format!("the editor's connection has failed: {fault}")))
     }
 }

@@ -1,11 +1,11 @@
-use kiroku_runtime::Log;
-
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 use crate::cli::view::audit;
+use kiroku_api::OtherRun;
 
-/// Show where two runs part, and what each has cost
+/// Show where two runs differ, and what each has cost
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kiroku diff 3f2a91c0 last")]
 pub(in crate::cli) struct Args {
@@ -15,8 +15,8 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let diff = log.diff(log.find(&self.run).await?, log.find(&self.other).await?).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let diff = api.diff_runs(self.run, OtherRun { with: self.other }).await?;
         format.print(&diff, audit::diff)?;
         Ok(Status::Done)
     }

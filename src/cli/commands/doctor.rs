@@ -1,7 +1,7 @@
 use kiroku_schemas::api::{Checkup, Health};
 
 use super::Outcome;
-use crate::cli::exit::{self, Status};
+use crate::cli::exit::Status;
 use crate::cli::output::{BAD, Format, GOOD, NOTICE, inert, paint};
 
 /// Try the settings, the log, the model and the sandbox, and say what is missing
@@ -11,7 +11,7 @@ pub(in crate::cli) struct Args {}
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        let checkups = kiroku_runtime::doctor(exit::advice).await;
+        let checkups = kiroku_runtime::doctor().await;
         format.print(&checkups, |checkups| {
             checkups.iter().map(line).collect::<Vec<_>>().join("\n")
         })?;

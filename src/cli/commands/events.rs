@@ -1,16 +1,15 @@
-use std::time::Duration;
+use futures::TryStreamExt as _;
+use kiroku_api::{EventQuery, Wait};
+use kiroku_schemas::live::Update;
 
-use kiroku_runtime::Log;
-use kiroku_schemas::Version;
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::text::clip;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, ACTION, DIM, Format, inert, paint};
 use crate::cli::view;
-
-const POLL: Duration = Duration::from_millis(100);
 
 /// Print a run's events, one a line
 #[derive(clap::Args)]
@@ -24,20 +23,24 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let id = log.find(&self.run).await?;
-        let mut printed = Version(0);
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        // `last` may be another run by the next page.
+        let (run, mut query) =
+            (api.get_run(self.run, Wait::NO).await?.id.to_string(), EventQuery::default());
+        if self.follow {
+            let mut updates = api.follow_run(run, query).await?;
+            while let Some(update) = updates.try_next().await? {
+                if let Update::Event(event) = update {
+                    print(&event, format)?;
+                }
+            }
+            return Ok(Status::Done);
+        }
         loop {
-            // Asked first, so that the events read next include the last one.
-            let is_open = self.follow && !log.is_finished(id).await?;
-            for event in log.events(id, printed, u32::MAX).await? {
-                printed = event.version;
-                print(&event, format)?;
-            }
-            if !is_open {
-                return Ok(Status::Done);
-            }
-            tokio::time::sleep(POLL).await;
+            let page = api.run_events(run.clone(), query.clone()).await?;
+            page.items.iter().try_for_each(|event| print(event, format))?;
+            let Some(last) = page.next.and(page.items.last()) else { return Ok(Status::Done) };
+            query.after = last.version;
         }
     }
 }

@@ -1,14 +1,16 @@
 //! What leaves the installation: a run, the heads of its chains, and the key that signs them.
 
+use kiroku_api::wire::Document;
+use kiroku_api::{Error, ExportQuery};
 use std::io::{IsTerminal as _, Write as _};
 use std::path::{Path, PathBuf};
 
-use kiroku_runtime::{Config, Error, Log, SigningKey};
 use kiroku_schemas::audit::ExportFormat;
 use kiroku_schemas::text::count;
 use serde_json::json;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format, inert};
 
@@ -40,7 +42,7 @@ enum Form {
 }
 
 impl Export {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let is_page = self.output.as_deref().and_then(Path::extension).is_some_and(|it| it == "md");
         let form = match self.format {
             Some(Form::Markdown) => ExportFormat::Markdown,
@@ -48,8 +50,8 @@ impl Export {
             Some(Form::Bundle) | None => ExportFormat::Bundle,
             Some(Form::Chat) => ExportFormat::Chat,
         };
-        let text = log.export(log.find(&self.run).await?, form).await?;
-        deliver(&text, self.output.as_deref(), form == ExportFormat::Bundle, format)
+        let document = api.export_run(self.run, ExportQuery { format: form }).await?;
+        deliver(api, document, self.output.as_deref(), form == ExportFormat::Bundle, format).await
     }
 }
 
@@ -65,8 +67,8 @@ pub(in crate::cli) struct Heads {
 }
 
 impl Heads {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        deliver(&log.signed_heads().await?, self.output.as_deref(), true, format)
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        deliver(api, api.signed_heads().await?, self.output.as_deref(), true, format).await
     }
 }
 
@@ -76,14 +78,20 @@ impl Heads {
 pub(in crate::cli) struct Key {}
 
 impl Key {
-    pub(super) fn run(self, format: Format) -> Outcome {
-        let key = SigningKey::of(&Config::load()?.home)?.public().to_string();
-        format.print(&json!({ "key": key }), |_| key.clone())?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        format.print(&api.signing_key().await?, |it| inert(&it.key))?;
         Ok(Status::Done)
     }
 }
 
-fn deliver(text: &str, path: Option<&Path>, is_signed: bool, format: Format) -> Outcome {
+async fn deliver(
+    api: &Connection,
+    document: Document,
+    path: Option<&Path>,
+    is_signed: bool,
+    format: Format,
+) -> Outcome {
+    let text = &*String::from_utf8_lossy(&document.bytes);
     let Some(path) = path.filter(|it| *it != Path::new("-")) else {
         let mut stdout = std::io::stdout();
         stdout.write_all(
@@ -91,17 +99,15 @@ fn deliver(text: &str, path: Option<&Path>, is_signed: bool, format: Format) -> 
         )?;
         return Ok(Status::Done);
     };
-    let home = Config::load()?.home;
-    if home.owns(path) {
-        return Err(Error::Usage(format!(
+    if api.config.home.owns(path) {
+        return Err(Error::invalid(format!(
             "{} is one of Kiroku's own files; name another",
             path.display()
         ))
         .into());
     }
-    write_whole(path, text).map_err(Error::at(path))?;
-    let signer =
-        is_signed.then(|| SigningKey::of(&home)).transpose()?.map(|key| key.public().to_string());
+    write_whole(path, text).map_err(kiroku_runtime::Error::at(path))?;
+    let signer = if is_signed { Some(api.signing_key().await?.key) } else { None };
     let signed = signer.as_ref().map(|key| format!(", signed by {key}")).unwrap_or_default();
     let report = json!({ "file": path.to_string_lossy(), "bytes": text.len(), "signer": signer });
     match format {

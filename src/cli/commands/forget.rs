@@ -1,8 +1,9 @@
-use kiroku_runtime::{Error, Forgettable, Node};
+use kiroku_api::{Error, ForgetQuery, Wait};
 use kiroku_schemas::UserId;
 
 use super::Outcome;
 use crate::cli::asking;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::view::audit;
@@ -33,26 +34,32 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let what = match self.user {
-            Some(user) => Forgettable::User(user),
-            None => node.forgettable(&self.what.unwrap_or_default()).await?,
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let what = match self.what {
+            // `last` may be another run by the time that it is confirmed.
+            Some(name) if name == "last" => api.get_run(name, Wait::NO).await?.id.to_string(),
+            name => name.unwrap_or_default(),
+        };
+        let forget = |dry_run| match (&self.user, ForgetQuery { lessons: self.lessons, dry_run }) {
+            (Some(user), query) => api.forget_user(user.0.clone(), query),
+            (None, query) if what.contains(':') => api.forget_stream(what.clone(), query),
+            (None, query) => api.forget_run(what.clone(), query),
         };
         if self.dry_run || !self.yes {
-            let plan = node.forget(&what, self.lessons, None).await?;
+            let plan = forget(true).await?;
             if self.dry_run {
                 format.print(&plan, audit::erasure)?;
                 return Ok(Status::Done);
             }
             output::note(audit::erasure(&plan));
             if !asking::confirm("This cannot be undone. Type yes to go on: ").await {
-                return Err(Error::Usage(
+                return Err(Error::invalid(
                     "nothing was erased; it cannot be undone, so it takes `--yes`".to_owned(),
                 )
                 .into());
             }
         }
-        let erasure = node.forget(&what, self.lessons, Some(&node.config().user())).await?;
+        let erasure = forget(false).await?;
         format.print(&erasure, audit::erasure)?;
         erasure.failures.iter().for_each(|why| output::complain(why, None));
         Ok(Status::passed(erasure.failures.is_empty()))

@@ -1,13 +1,14 @@
+use kiroku_api::Job;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use kiroku_runtime::Node;
 use kiroku_schemas::Version;
 use kiroku_schemas::requests::NewFork;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::foreground::Foreground;
-use crate::cli::output::{self, Format, NOTICE, paint};
+use crate::cli::output::Format;
 use crate::cli::stdin;
 
 /// Go on from any point of a run, as a new run
@@ -36,7 +37,7 @@ pub(in crate::cli) struct Args {
     /// The folder to work in [default: the run's own]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
-    /// Replies of the model before it must sum up
+    /// Replies of the model before it must stop and summarise
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
     /// Let the fork's commands use the network
@@ -55,9 +56,12 @@ fn parse_revision(text: &str) -> Result<(String, u32), &'static str> {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let Self { run, prompt, at, model, skill, workspace, max_steps, network, quiet } = self;
         let prompt = if prompt.as_deref() == Some("-") { Some(stdin::read_all()?) } else { prompt };
+        if workspace.is_some() {
+            api.require_files("--workspace names a folder")?;
+        }
         let new = NewFork {
             at,
             prompt,
@@ -67,9 +71,6 @@ impl Args {
             network,
             workspace,
         };
-        let fork =
-            node.fork(node.log().find(&run).await?, &new, &node.config().user(), true).await?;
-        fork.notes.iter().for_each(|note| output::note(paint(NOTICE, note)));
-        Foreground::new(format, quiet)?.finish(node, async |control| fork.work(control).await).await
+        Foreground::new(format, quiet)?.finish(api, Job::Fork { run, new }).await
     }
 }

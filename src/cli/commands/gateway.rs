@@ -1,9 +1,9 @@
-use kiroku_runtime::Node;
+use kiroku_api::{NewChatMessage, PairingCode};
 use kiroku_schemas::UserId;
 use kiroku_schemas::delivery::DeliveryStatus;
-use serde_json::json;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format, inert};
 use crate::cli::view::chats;
@@ -47,36 +47,37 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (log, owner) = (node.log(), node.config().user());
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match self.action.unwrap_or(Action::Status) {
             Action::Status => {
-                let all = log.connections(node.config()).await?;
-                all.is_empty()
-                    .then(|| output::note("no chat platform is set up; docs/gateway.md shows how"));
+                let all = api.list_connections().await?;
+                all.is_empty().then(|| {
+                    output::note("no chat platform is set up; `kiroku docs gateway` shows how")
+                });
                 format.print(&all, |all| chats::connections(all))?;
             }
             Action::Chats => {
-                format.print(&log.conversations().await?, |all| chats::conversations(all))?
+                format.print(&api.list_chats().await?, |all| chats::conversations(all))?
             }
-            Action::Users => format.print(&log.pairings().await?, |all| chats::pairings(all))?,
-            Action::Pair { code } => format.print(&node.pair(&code, &owner).await?, |it| {
-                inert(&format!("paired {} ({})", it.user, it.name))
-            })?,
-            Action::Revoke { user } => format.print(&node.unpair(&user, &owner).await?, |it| {
+            Action::Users => {
+                format.print(&api.list_pairings().await?, |all| chats::pairings(all))?
+            }
+            Action::Pair { code } => format
+                .print(&api.pair(PairingCode { code }).await?, |it| {
+                    inert(&format!("paired {} ({})", it.user, it.name))
+                })?,
+            Action::Revoke { user } => format.print(&api.unpair(user.0).await?, |it| {
                 inert(&format!("{} is no longer paired", it.user))
             })?,
             Action::Send { chat, text } => {
-                let (id, status, error) = node.say(&chat, &text, &owner).await?;
-                let words = match (status, &error) {
+                let sent = api.send_to_chat(NewChatMessage { chat, text }).await?;
+                let words = match (sent.status, &sent.error) {
                     (DeliveryStatus::Sent, _) => "sent".to_owned(),
-                    (_, Some(why)) => format!("{status}: {why}"),
+                    (status, Some(why)) => format!("{status}: {why}"),
                     (_, None) => "queued; `kiroku serve` sends it".to_owned(),
                 };
-                format.print(&json!({ "id": id, "status": status, "error": error }), |_| {
-                    inert(&words)
-                })?;
-                return Ok(Status::passed(status != DeliveryStatus::Failed));
+                format.print(&sent, |_| inert(&words))?;
+                return Ok(Status::passed(sent.status != DeliveryStatus::Failed));
             }
         }
         Ok(Status::Done)

@@ -1,8 +1,9 @@
-use kiroku_runtime::Node;
+use kiroku_api::{AtTime, GraphQuery};
 use kiroku_schemas::Timestamp;
 
+use super::Outcome;
 use super::submit::parse_time;
-use super::{Outcome, library};
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::view::{graph, graph_formats};
@@ -49,27 +50,18 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (library, format) =
-            (library(node).await?, if self.format == Form::Json { Format::Json } else { format });
-        let resolved = async |name: &str| {
-            if name == "last" {
-                node.log().find(name).await.map(|it| it.to_string())
-            } else {
-                Ok(name.to_owned())
-            }
-        };
-        match &self.action {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let (at, format) = (self.at, if self.format == Form::Json { Format::Json } else { format });
+        match self.action {
             Some(Action::Why { node }) => {
-                format.print(&library.why(&resolved(node).await?, self.at).await?, graph::why)?
+                format.print(&api.graph_evidence(node, AtTime { at }).await?, graph::why)?
             }
             Some(Action::Stats) => {
-                format.print(&library.graph_stats(self.at).await?, graph::stats)?
+                format.print(&api.graph_stats(AtTime { at }).await?, graph::stats)?
             }
             None => {
-                let centre = resolved(self.around.as_deref().unwrap_or_default()).await?;
-                let graph = library
-                    .graph(self.at, self.around.as_ref().map(|_| (centre.as_str(), self.depth)))
+                let graph = api
+                    .graph(GraphQuery { at, around: self.around, depth: Some(self.depth) })
                     .await?;
                 if graph.nodes.is_empty() && format == Format::Text {
                     output::note(

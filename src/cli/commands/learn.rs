@@ -1,10 +1,10 @@
 //! What a person can say about a finished run: learn from it, forget what it taught, or how it did.
 
-use kiroku_runtime::Node;
+use kiroku_api::{Control, Job, NewRating, Unlearned};
 use kiroku_schemas::events::Rating;
-use serde_json::json;
 
-use super::{Outcome, library};
+use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, BAD, Format, paint};
@@ -25,15 +25,13 @@ pub(in crate::cli) struct Learn {
 }
 
 impl Learn {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let run = node.log().find(&self.run).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         if self.queued {
-            node.work_queued_review(run).await?;
+            api.work(Job::QueuedReview(self.run), Control::default()).await?;
             return Ok(Status::Done);
         }
-        let review = Foreground::new(format, self.quiet)?
-            .follow(node, async |control| node.learn(run, control).await)
-            .await?;
+        let review =
+            Foreground::new(format, self.quiet)?.follow(api, Job::Review(self.run)).await?;
         format.print(&review, |_| String::new())?;
         Ok(Status::of(&review))
     }
@@ -48,19 +46,15 @@ pub(in crate::cli) struct Unlearn {
 }
 
 impl Unlearn {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let outcomes = library(node).await?.unlearn(node.log().find(&self.run).await?).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let outcomes = api.unlearn_run(self.run).await?;
         outcomes.is_empty().then(|| output::note("nothing that it has taught is in use"));
-        let objects: Vec<_> = outcomes
-            .iter()
-            .map(|(lesson, error)| json!({ "lesson": lesson, "error": error }))
-            .collect();
-        let lines = outcomes.iter().map(|(lesson, error)| match error {
+        let lines = outcomes.iter().map(|Unlearned { lesson, error }| match error {
             Some(why) => paint(BAD, format!("{} stays: {why}", lessons::name(lesson))),
             None => format!("took back its part in {}", lessons::name(lesson)),
         });
-        format.print(&objects, |_| lines.collect::<Vec<_>>().join("\n"))?;
-        Ok(Status::passed(outcomes.iter().all(|(_, error)| error.is_none())))
+        format.print(&outcomes, |_| lines.collect::<Vec<_>>().join("\n"))?;
+        Ok(Status::passed(outcomes.iter().all(|it| it.error.is_none())))
     }
 }
 
@@ -75,10 +69,9 @@ pub(in crate::cli) struct Rate {
 }
 
 impl Rate {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let rating = if self.rating == "good" { Rating::Good } else { Rating::Bad };
-        let run =
-            node.rate(node.log().find(&self.run).await?, rating, node.config().user()).await?;
+        let run = api.rate_run(self.run, NewRating { rating }).await?;
         format.print(&run, |run| format!("run {} is rated {}", run.id.short(), self.rating))?;
         Ok(Status::Done)
     }

@@ -1,36 +1,46 @@
-use kiroku_runtime::{Log, RunFilter};
-use kiroku_schemas::api::{Activity, RunObject, RunStatus};
+use anstyle::Style;
+use kiroku_api::{MAX_PAGE, RunQuery};
+use kiroku_schemas::api::{Activity, RunObject};
 use kiroku_schemas::text::grouped;
 
 use super::Outcome;
+use super::filter::Filter;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, DIM, Format, inert, paint};
+use crate::cli::output::{self, Format};
 use crate::cli::view;
 
 /// List runs, newest first
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  kiroku list --status failed")]
+#[command(
+    after_help = "Examples:\n  kiroku list --status failed --since 1d\n  kiroku list --label ticket=1234"
+)]
 pub(in crate::cli) struct Args {
-    /// queued, running, waiting, completed, failed or cancelled
-    #[arg(long, value_name = "S")]
-    status: Option<RunStatus>,
+    #[command(flatten)]
+    filter: Filter,
+    /// Also subagents, reviews and the steps of workflows
+    #[arg(long)]
+    all: bool,
     /// The most runs to list [default: 50, or 1000 with --json]
     #[arg(long, value_name = "N")]
     limit: Option<u32>,
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let limit = self.limit.unwrap_or(if format == Format::Json { 1000 } else { 50 });
-        let mut runs = log
-            .list(
-                RunFilter { status: self.status, ..RunFilter::default() },
-                limit.saturating_add(1),
-            )
-            .await?;
-        let more = runs.len() as u64 > limit.into() && runs.pop().is_some();
+        let (mut query, mut runs, mut left) =
+            (RunQuery { top_level: !self.all, ..self.filter.into() }, vec![], limit);
+        while left > 0 {
+            let page = api
+                .list_runs(RunQuery { limit: Some(left.min(MAX_PAGE)), ..query.clone() })
+                .await?;
+            runs.extend(page.items);
+            query.before = page.next.and(runs.last()).map(|it| it.id);
+            left = query.before.map_or(0, |_| left.saturating_sub(MAX_PAGE));
+        }
         format.print(&runs, |runs| table(runs))?;
-        if more {
+        if query.before.is_some() {
             output::note(format!("there are more than these {limit}; --limit shows them"));
         } else if runs.is_empty() && format == Format::Text {
             output::note("no runs");
@@ -40,26 +50,33 @@ impl Args {
 }
 
 fn table(runs: &[RunObject]) -> String {
-    let header = format!(
-        "{:8}  {:11}  {:9}  {:19}  {:>5}  {:>11}  PROMPT",
-        "RUN", "STATUS", "OUTCOME", "STARTED", "STEPS", "TOKENS"
-    );
-    let rows = runs.iter().map(|run| {
-        let (style, word) = view::status(run);
-        let (outcome_style, outcome) = view::checked(run).unwrap_or_default();
+    let has_users = runs.iter().any(|it| it.user.is_some());
+    let header = ["RUN", "STATUS", "OUTCOME", "STARTED", "STEPS", "TOKENS"]
+        .into_iter()
+        .chain(has_users.then_some("USER"))
+        .chain(["PROMPT"]);
+    let row = |run: &RunObject| {
+        let words = [view::status(run), view::checked(run).unwrap_or_default()]
+            .map(|(style, word)| (style, word.to_owned()));
         let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
-        let why = is_capped.then(|| paint(style, "  (`budget.daily_cost` is reached for today)"));
-        format!(
-            "{}  {}  {}  {}  {:>5}  {:>11}  {}{}",
-            run.id.short(),
-            paint(style, format!("{word:11}")),
-            paint(outcome_style, format!("{outcome:9}")),
+        let why = if is_capped {
+            format!("  ({} is reached for today)", view::daily_caps(run))
+        } else {
+            String::new()
+        };
+        let rest = [
             view::date_and_time(run.created_at),
-            run.steps,
+            run.steps.to_string(),
             grouped(run.usage.total()),
-            inert(&view::one_line(run.prompt.as_deref().unwrap_or_default(), 60)),
-            why.unwrap_or_default(),
-        )
-    });
-    runs.first().map(|_| paint(DIM, header)).into_iter().chain(rows).collect::<Vec<_>>().join("\n")
+        ]
+        .into_iter()
+        .chain(has_users.then(|| run.user.as_ref().map_or("owner".to_owned(), ToString::to_string)))
+        .chain([view::one_line(run.prompt.as_deref().unwrap_or_default(), 60) + &why]);
+        [(Style::new(), run.id.short())]
+            .into_iter()
+            .chain(words)
+            .chain(rest.map(|text| (Style::new(), text)))
+            .collect::<Vec<_>>()
+    };
+    view::table(header, runs.iter().map(row), &["STEPS", "TOKENS"])
 }

@@ -1,10 +1,11 @@
-use kiroku_runtime::{Node, Scope};
-use kiroku_schemas::events::{LessonMark, MemoryTarget};
+use kiroku_api::{MemoryQuery, NewText, Whose};
+use kiroku_schemas::UserId;
+use kiroku_schemas::events::MemoryTarget;
 use kiroku_schemas::learning::NewMemory;
-use kiroku_schemas::{LessonId, UserId};
 
+use super::Outcome;
 use super::skills::History;
-use super::{Outcome, library};
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::stdin;
@@ -51,21 +52,13 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (action, is_named) =
-            (self.action.unwrap_or(Action::List { all: false }), self.user.is_some());
-        let library = match action {
-            Action::List { all } if is_named || !all => {
-                node.library(Scope::Of(self.user), node.config().user()).await?
-            }
-            Action::Add { .. } => node.library(Scope::Of(self.user), node.config().user()).await?,
-            _ => library(node).await?,
-        };
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let user = self.user;
         let whole = |text: String| if text == "-" { stdin::read_all() } else { Ok(text) };
-        let entry = match action {
-            Action::History(action) => return action.run(&library, LessonId::memory, format).await,
+        let entry = match self.action.unwrap_or(Action::List { all: false }) {
+            Action::History(action) => return action.run(api, false, format).await,
             Action::List { all } => {
-                let entries = library.memories(all).await?;
+                let entries = api.list_memories(MemoryQuery { user, all }).await?;
                 (entries.is_empty() && format == Format::Text)
                     .then(|| output::note("nothing is remembered"));
                 format.print(&entries, |all| {
@@ -75,13 +68,14 @@ impl Args {
             }
             Action::Add { text, about_user } => {
                 let target = if about_user { MemoryTarget::User } else { MemoryTarget::Memory };
-                library.remember(NewMemory { text: whole(text)?, target }).await?
+                api.add_memory(NewMemory { text: whole(text)?, target }, Whose { user })
+                    .await?
+                    .value
             }
-            Action::Edit { id, text } => library.reword(&id, &whole(text)?).await?,
-            Action::Rm { id } => {
-                library.mark(&LessonId::memory(&id), LessonMark::Archived).await?;
-                library.memory(&id).await?
+            Action::Edit { id, text } => {
+                api.edit_memory(id, NewText { text: whole(text)? }).await?
             }
+            Action::Rm { id } => api.remove_memory(id).await?,
         };
         format.print(&entry, lessons::memory)?;
         Ok(Status::Done)

@@ -11,9 +11,11 @@ mod completions;
 mod cron;
 mod demo;
 mod diff;
+mod docs;
 mod doctor;
 mod events;
 mod export;
+mod filter;
 mod forget;
 mod fork;
 mod gateway;
@@ -45,11 +47,12 @@ mod workflow;
 use std::path::Path;
 
 use clap::Subcommand;
-use kiroku_runtime::{Bundle, Config, Library, Log, Node, Scope};
-use kiroku_schemas::RunId;
+use kiroku_runtime::Config;
+use kiroku_service::Bundle;
 
+use super::connection::{Connection, Target};
 use super::exit::{Failure, Status};
-use super::output::{self, Format};
+use super::output::Format;
 
 type Outcome = Result<Status, Failure>;
 
@@ -102,105 +105,88 @@ pub(super) enum Command {
     Import(import::Args),
     Completions(completions::Args),
     Doctor(doctor::Args),
+    Docs(docs::Args),
     Demo(demo::Args),
 }
 
 impl Command {
-    pub(super) async fn run(self, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
+        let only_here = match self {
+            Self::Init(_) => Some(("init", "writes this machine's settings")),
+            Self::Serve(_) => Some(("serve", "starts a server on this machine")),
+            Self::Acp(_) => {
+                Some(("acp", "works on the files that an editor has open on this machine"))
+            }
+            Self::Import(_) => Some(("import", "reads a folder of this machine into its own home")),
+            Self::Doctor(_) => Some(("doctor", "tries this machine's settings, log and sandbox")),
+            Self::Demo(_) => Some(("demo", "runs in a scratch home on this machine")),
+            Self::Backup(_) => Some(("backup", "copies the log's file on this machine")),
+            _ => None,
+        };
+        only_here.map_or(Ok(()), |(command, does)| target.require_local(command, does))?;
         match self {
-            Self::Run(args) => args.run(format).await,
-            Self::Resume(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Submit(args) => with_node(async |node| args.run(node, format).await).await,
+            Self::Resume(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Submit(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Board(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Gateway(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Approvals(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Approve(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Deny(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Answer(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Tokens(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::List(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Events(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Usage(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Skills(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Memory(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Proposals(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Learn(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Unlearn(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Rate(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Graph(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Search(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Audit(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Fork(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Diff(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Backtest(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Recall(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Export(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Heads(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Key(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Rebuild(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Tools(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Run(args) => args.run(target, format).await,
+            Self::Workflow(args) => args.run(target, format).await,
+            Self::Cron(args) => args.run(target, format).await,
+            Self::Show(args) => args.run(target, format).await,
+            Self::Replay(args) => args.run(target, format).await,
+            Self::Verify(args) => args.run(target, format).await,
+            Self::Mcp(args) => args.run(target, format).await,
             Self::Serve(args) => args.run(format).await,
-            Self::Workflow(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Cron(args) => args.run(format).await,
-            Self::Board(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Gateway(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Approvals(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Approve(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Deny(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Answer(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Backup(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Tokens(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Cancel(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::List(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Show(args) => args.run(format).await,
-            Self::Events(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Usage(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Skills(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Memory(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Proposals(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Learn(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Unlearn(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Rate(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Graph(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Search(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Replay(args) => args.run(format).await,
-            Self::Verify(args) => args.run(format).await,
-            Self::Audit(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Fork(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Diff(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Backtest(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Recall(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Export(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Heads(args) => with_log(async |log| args.run(log, format).await).await,
-            Self::Key(args) => args.run(format),
-            Self::Forget(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Rebuild(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Tools(args) => with_node(async |node| args.run(node, format).await).await,
-            Self::Mcp(args) => args.run(format).await,
             Self::Init(args) => args.run(format).await,
-            Self::Chat(args) => args.run().await,
             Self::Acp(args) => args.run(format).await,
             Self::Import(args) => args.run(format).await,
-            Self::Completions(args) => args.run(),
             Self::Doctor(args) => args.run(format).await,
             Self::Demo(args) => args.run(format).await,
+            Self::Backup(args) => args.run(format).await,
+            Self::Chat(args) => args.run(target).await,
+            Self::Completions(args) => args.run(),
+            Self::Docs(args) => args.run(format),
         }
     }
 }
 
-/// This shell's choice of model holds on a server that was started in another.
-fn chosen_model(node: &Node, flag: Option<String>) -> Option<String> {
-    flag.or_else(|| node.config().variable("KIROKU_MODEL").map(str::to_owned))
-}
-
-/// The person at the command line sees everyone's.
-async fn library(node: &Node) -> Result<Library, Failure> {
-    Ok(node.library(Scope::Everyone, node.config().user()).await?)
-}
-
-async fn with_log(work: impl AsyncFnOnce(&Log) -> Outcome) -> Outcome {
-    let log = Log::open(&Config::load()?).await?;
-    let outcome = work(&log).await;
-    log.close().await;
-    outcome
-}
-
-/// For a command that reads one run: of the log, or of a bundle that is intact.
-async fn with_run(
-    name: Option<&str>,
-    bundle: Option<&Path>,
-    work: impl AsyncFnOnce(&Log, RunId) -> Outcome,
+/// For a command that reads a run from a bundle, which must be intact.
+async fn with_bundle(
+    path: &Path,
+    work: impl AsyncFnOnce(&Connection, &Bundle) -> Outcome,
 ) -> Outcome {
-    let Some(path) = bundle else {
-        return with_log(async |log| work(log, log.find(name.unwrap_or_default()).await?).await)
-            .await;
+    let bundle = Bundle::open(Config::load()?, path, None).await?;
+    let work = async |api: &Connection| match bundle.verification() {
+        report if report.ok => work(api, &bundle).await,
+        report => Err(Failure::other(verify::words(report, |_, text| text))),
     };
-    let bundle = Bundle::open(&Config::load()?, path, None).await?;
-    let outcome = match (bundle.verification.ok, bundle.find(name).await) {
-        (true, Ok(run)) => work(&bundle.log, run).await,
-        (true, Err(error)) => Err(error.into()),
-        (false, _) => Err(Failure::Other(verify::words(&bundle.verification, |_, text| text))),
-    };
-    bundle.log.close().await;
-    outcome
-}
-
-async fn with_node(work: impl AsyncFnOnce(&Node) -> Outcome) -> Outcome {
-    let node = Node::start(Config::load()?).await?;
-    node.warnings().iter().for_each(|it| output::note(format!("warning: {it}")));
-    let outcome = work(&node).await;
-    node.stop().await;
-    outcome
+    Connection::to(bundle.host().clone()).closing_after(work).await
 }

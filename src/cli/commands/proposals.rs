@@ -1,9 +1,9 @@
-use kiroku_runtime::Node;
-
-use super::{Outcome, library};
+use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format};
 use crate::cli::view::lessons;
+use kiroku_api::Verdict;
 
 /// See and decide the changes to skills and memories that wait for you
 #[derive(clap::Args)]
@@ -33,11 +33,10 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let library = library(node).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match &self.action.unwrap_or(Action::List) {
             Action::List => {
-                let open = library.proposals().await?;
+                let open = api.list_proposals().await?;
                 format.print(&open, |all| {
                     all.iter().map(lessons::proposal).collect::<Vec<_>>().join("\n")
                 })?;
@@ -49,12 +48,15 @@ impl Args {
                     });
                 }
             }
-            Action::Show { id } => format.print(&library.proposal(id).await?, lessons::proposal)?,
-            Action::Reopen { id } => format.print(&library.reopen(id).await?, lessons::proposal)?,
+            Action::Show { id } => {
+                format.print(&api.get_proposal(id.clone()).await?, lessons::proposal)?
+            }
+            Action::Reopen { id } => {
+                format.print(&api.reopen_proposal(id.clone()).await?, lessons::proposal)?
+            }
             action @ (Action::Accept { id } | Action::Reject { id }) => {
-                let (proposal, accepts) =
-                    (library.proposal(id).await?, matches!(action, Action::Accept { .. }));
-                library.decide(&proposal, accepts).await?;
+                let accepts = matches!(action, Action::Accept { .. });
+                let proposal = api.decide_proposal(id.clone(), Verdict { accept: accepts }).await?;
                 format.print(&proposal, |it| {
                     format!("{} {}", if accepts { "accepted" } else { "rejected" }, it.id)
                 })?;

@@ -1,12 +1,12 @@
-use kiroku_runtime::Node;
 use kiroku_schemas::audit::NewRecall;
 
-use super::{Outcome, library};
+use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 use crate::cli::view::audit;
 
-/// Find the skills, memories and runs that have come of something bad
+/// Trace what was learned from a bad source
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -25,10 +25,9 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let Self { source, descriptions, apply } = self;
-        let recall =
-            library(node).await?.recall(&NewRecall { source, descriptions, apply }).await?;
+        let recall = api.recall(NewRecall { source, descriptions, apply }).await?;
         format.print(&recall, audit::recall)?;
         Ok(Status::Done)
     }

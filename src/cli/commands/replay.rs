@@ -1,13 +1,13 @@
+use kiroku_api::RequestQuery;
 use std::io::Write as _;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
 
-use kiroku_runtime::Log;
-use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Replay, ReplayResult};
 use kiroku_schemas::text::count;
 
-use super::{Outcome, with_run};
+use super::{Outcome, with_bundle};
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::Status;
 use crate::cli::output::{BAD, Format, GOOD, paint};
 
@@ -29,25 +29,42 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
-        with_run(self.run.as_deref(), self.bundle.as_deref(), async |log, id| {
-            self.replay(log, id, format).await
-        })
-        .await
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
+        match (&self.bundle, self.run.as_deref()) {
+            (Some(path), None) if self.request.is_none() => {
+                with_bundle(path, async |_, bundle| report(&bundle.replay_all().await?, format))
+                    .await
+            }
+            (Some(path), name) => {
+                with_bundle(path, async |api, bundle| {
+                    self.replay(api, bundle.find(name).await?, format).await
+                })
+                .await
+            }
+            (None, name) => {
+                target
+                    .with(async |api| {
+                        self.replay(api, name.unwrap_or_default().to_owned(), format).await
+                    })
+                    .await
+            }
+        }
     }
 
-    async fn replay(&self, log: &Log, id: RunId, format: Format) -> Outcome {
-        if let Some(number) = self.request {
-            let body = log.request(id, number.get()).await?;
-            let mut stdout = std::io::stdout();
-            stdout.write_all(&body).and_then(|()| stdout.flush())?;
-            return Ok(Status::Done);
+    async fn replay(&self, api: &Connection, run: String, format: Format) -> Outcome {
+        if self.request.is_none() {
+            return report(&api.replay_run(run).await?, format);
         }
-        let replay =
-            if self.run.is_some() { log.replay(id).await? } else { log.replay_all(id).await? };
-        format.print(&replay, words)?;
-        Ok(Status::passed(replay.ok))
+        let body = api.run_request(run, RequestQuery { at: None, number: self.request }).await?;
+        let mut stdout = std::io::stdout();
+        stdout.write_all(&body.bytes).and_then(|()| stdout.flush())?;
+        Ok(Status::Done)
     }
+}
+
+fn report(replay: &Replay, format: Format) -> Outcome {
+    format.print(replay, words)?;
+    Ok(Status::passed(replay.ok))
 }
 
 fn words(replay: &Replay) -> String {

@@ -1,9 +1,9 @@
-use kiroku_runtime::{Error, Node, Resumption};
-
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, Format};
+use kiroku_api::{ErrorCode, Job};
 
 /// Carry on after a crash, or after an answer
 #[derive(clap::Args)]
@@ -20,38 +20,37 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let foreground = Foreground::new(format, self.quiet)?;
-        let resume = async |id| {
-            foreground
-                .follow(node, async |control| {
-                    node.resume(id, Resumption { unpark: self.unpark, answer: None }, control).await
-                })
-                .await
+        let resume = |run: String| {
+            foreground.follow(api, Job::Resume { run, unpark: self.unpark, answer: None })
         };
         if let Some(name) = &self.run {
-            let run = resume(node.log().find(name).await?).await?;
+            let run = resume(name.clone()).await?;
             format.print(&run, |_| String::new())?;
             return Ok(Status::of(&run));
         }
 
         let (mut runs, mut status) = (vec![], Status::Done);
-        for id in node.log().unfinished().await? {
+        for id in api.unfinished_runs().await? {
             if foreground.is_cancelled() {
                 break;
             }
-            match resume(id).await {
+            match resume(id.to_string()).await {
                 Ok(run) => {
                     status = status.max(Status::of(&run));
                     runs.push(run);
                 }
-                Err(Failure::Engine(Error::Busy { .. } | Error::Elsewhere { .. })) => {}
+                Err(Failure::Api(error)) if error.code == ErrorCode::Busy => {}
                 // One run that cannot go on must not hold up the others.
                 Err(failure) => status = status.max(failure.report()),
             }
         }
         if runs.is_empty() && status == Status::Done && !self.quiet {
-            output::note("no run is interrupted");
+            output::note(api.host().map_or(
+                "a server takes up interrupted runs by itself",
+                |_| "no run is interrupted",
+            ));
         }
         format.print(&runs, |_| String::new())?;
         Ok(status)

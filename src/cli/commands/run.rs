@@ -1,9 +1,11 @@
+use super::Outcome;
 use super::turn::Turn;
-use super::{Outcome, with_node};
+use crate::cli::connection::Target;
 use crate::cli::foreground::Foreground;
 use crate::cli::output::Format;
+use kiroku_api::Job;
 
-/// Work one turn here and now
+/// Run a task in this folder
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -19,27 +21,24 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         let mut new = self.turn.new_run()?;
         let foreground = Foreground::new(format, self.quiet)?;
-        with_node(async |node| {
-            let work = async |control| match &self.turn.continues {
-                Some(name) => {
-                    node.continue_run(
-                        node.log().find(name).await?,
-                        &new.first_message(),
-                        new.workspace.as_deref(),
-                        control,
-                    )
-                    .await
-                }
-                None => {
-                    new.workspace.get_or_insert(".".into());
-                    node.run(&new, control).await
-                }
-            };
-            foreground.finish(node, work).await
-        })
-        .await
+        target
+            .with(async |api| {
+                let job = match self.turn.continues {
+                    Some(run) => Job::Continue {
+                        run,
+                        message: new.first_message(),
+                        workspace: new.workspace,
+                    },
+                    None => {
+                        new.workspace = api.workspace(new.workspace, Some("."))?;
+                        Job::Run { new, id: None }
+                    }
+                };
+                foreground.finish(api, job).await
+            })
+            .await
     }
 }

@@ -1,8 +1,9 @@
-use kiroku_runtime::{Log, Scope};
+use kiroku_api::SearchQuery;
 use kiroku_schemas::UserId;
 use kiroku_schemas::learning::{HitKind, HitObject};
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, BOLD, DIM, Format, inert, paint};
 use crate::cli::view;
@@ -22,9 +23,14 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let scope = self.user.map_or(Scope::Everyone, |user| Scope::Of(Some(user)));
-        let mut hits = log.search(&self.words.join(" "), &scope, None, self.limit + 1).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let mut hits = api
+            .search(SearchQuery {
+                q: self.words.join(" "),
+                user: self.user,
+                limit: Some(self.limit + 1),
+            })
+            .await?;
         let has_more = hits.len() > self.limit as usize && hits.pop().is_some();
         format.print(&hits, |all| all.iter().map(line).collect::<Vec<_>>().join("\n"))?;
         if has_more {

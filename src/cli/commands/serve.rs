@@ -1,11 +1,12 @@
 use std::io::{self, IsTerminal as _};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::pin::pin;
-use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_gateway::Gateway;
-use kiroku_runtime::{Config, Error, Node, replace_server};
+use kiroku_runtime::{Config, Error, replace_server};
+use kiroku_service::Host;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::{info, warn};
@@ -16,6 +17,7 @@ use tracing_subscriber::util::SubscriberInitExt as _;
 use super::Outcome;
 use crate::cli::exit::{Failure, Status};
 use crate::cli::output::Format;
+use crate::http::Tls;
 
 const BIND_POLL: Duration = Duration::from_millis(5);
 
@@ -28,6 +30,12 @@ pub(in crate::cli) struct Args {
     /// A host and port [default: server.listen, or 127.0.0.1:8742]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Speak TLS, with the certificate and its chain in this PEM file [default: server.tls_certificate]
+    #[arg(long, value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The PEM file with its private key [default: server.tls_key]
+    #[arg(long, value_name = "FILE")]
+    tls_key: Option<PathBuf>,
     /// First end the server that this home has at that port, or its only one
     #[arg(long)]
     replace: bool,
@@ -49,20 +57,33 @@ impl Args {
             })?
             .collect();
 
+        let server = config.settings.server.clone();
+        let tls = match (self.tls_cert.or(server.tls_certificate), self.tls_key.or(server.tls_key))
+        {
+            (Some(certificate), Some(key)) => Some(Tls::load(certificate, key)?),
+            (None, None) => None,
+            _ => {
+                return Err(Error::Usage(
+                    "TLS takes both a certificate and its key: --tls-cert and --tls-key".to_owned(),
+                )
+                .into());
+            }
+        };
         // The log is opened first, so that a server that cannot work does not end one that can.
-        let node = Arc::new(Node::start(config).await?);
+        let host = Host::start(config).await?;
+        let node = host.node().await?;
         node.check_defaults().await?;
-        let gateway = Gateway::new(&node)?;
+        let gateway = Gateway::new(node)?;
         let mut bound = TcpListener::bind(addresses.as_slice()).await;
         if self.replace {
             bound = take_over(node.config(), &addresses, bound).await?;
         }
         let listener = bound.map_err(|error| {
-            Failure::Other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
+            Failure::other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
         })?;
         let address = listener.local_addr()?;
         node.announce_server().await?;
-        announce(&node, address);
+        announce(host.config(), address, tls.is_some());
 
         let signals = async {
             tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {}, () = node.closing().cancelled() => {} }
@@ -74,11 +95,11 @@ impl Args {
         };
         let (served, (), (), ()) = tokio::join!(
             work,
-            crate::http::serve(listener, node.clone()),
+            crate::http::serve(listener, tls, host.clone()),
             gateway.serve(),
             signals
         );
-        node.stop().await;
+        host.close().await;
         info!("stopped");
         Ok(served.map(|()| Status::Done)?)
     }
@@ -126,17 +147,19 @@ pub(super) fn start_logging(format: Format, config: &Config) -> Result<(), Error
     Ok(())
 }
 
-fn announce(node: &Node, address: SocketAddr) {
-    let config = node.config();
+fn announce(config: &Config, address: SocketAddr, has_tls: bool) {
     let file = config.home.token();
     let token = if std::env::var_os("KIROKU_TOKEN").is_none() && file.exists() {
         file.display().to_string()
     } else {
         "KIROKU_TOKEN".to_owned()
     };
-    info!(url = format!("http://{address}"), admin_token_in = token, "listening");
-    if !address.ip().is_loopback() {
-        warn!("other machines can connect, and tokens travel in clear unless a proxy adds TLS");
+    let scheme = if has_tls { "https" } else { "http" };
+    info!(url = format!("{scheme}://{address}"), admin_token_in = token, "listening");
+    if !address.ip().is_loopback() && !has_tls {
+        warn!(
+            "other machines can connect, and tokens travel in clear unless --tls-cert or a proxy adds TLS"
+        );
     }
     if let Err(error) = config.default_model() {
         warn!("{}", error.with_hint());

@@ -1,9 +1,10 @@
+use kiroku_api::AtVersion;
 use std::path::PathBuf;
 
-use kiroku_runtime::Log;
-use kiroku_schemas::{RunId, Version};
+use kiroku_schemas::Version;
 
-use super::{Outcome, with_run};
+use super::{Outcome, with_bundle};
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
 use crate::cli::view;
@@ -27,18 +28,22 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
-        with_run(self.run.as_deref(), self.bundle.as_deref(), async |log, id| {
-            self.show(log, id, format).await
-        })
-        .await
-    }
-
-    async fn show(&self, log: &Log, id: RunId, format: Format) -> Outcome {
-        let history = log.history(id, self.at).await?;
-        let children =
-            log.trees(&[&history.run.children[..], &history.run.reviews].concat()).await?;
-        format.print(&history.run, |_| view::transcript(&history, &children, self.full))?;
-        Ok(Status::Done)
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
+        let show = async |api: &Connection, run: String| {
+            let history = api.run_history(run, AtVersion { at: self.at }).await?;
+            format.print(&history.run, |_| view::transcript(&history, self.full))?;
+            Ok(Status::Done)
+        };
+        match &self.bundle {
+            Some(path) => {
+                with_bundle(path, async |api, bundle| {
+                    show(api, bundle.find(self.run.as_deref()).await?).await
+                })
+                .await
+            }
+            None => {
+                target.with(async |api| show(api, self.run.clone().unwrap_or_default()).await).await
+            }
+        }
     }
 }

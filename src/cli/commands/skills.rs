@@ -1,10 +1,9 @@
-use kiroku_runtime::{Installed, Library, Node};
-use kiroku_schemas::LessonId;
+use kiroku_api::{DiffQuery, LessonChange, NewSkills, SkillQuery};
 use kiroku_schemas::events::LessonMark;
-use kiroku_schemas::learning::{LessonState, RevisionObject};
-use serde_json::json;
+use kiroku_schemas::learning::{Installed, LessonState, RevisionObject};
 
-use super::{Outcome, library};
+use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, BAD, Format, inert, paint};
 use crate::cli::view::lessons;
@@ -106,30 +105,35 @@ pub(super) enum History {
 }
 
 impl History {
-    pub(super) async fn run(
-        self,
-        library: &Library,
-        id: fn(&str) -> LessonId,
-        format: Format,
-    ) -> Outcome {
-        let history = match self {
+    pub(super) async fn run(self, api: &Connection, is_skill: bool, format: Format) -> Outcome {
+        let marked = |mark| LessonChange { mark: Some(mark), ..LessonChange::default() };
+        let (name, change) = match self {
             Self::Log { name } => {
-                format.print(&library.history(&id(&name)).await?, |all| lessons::history(all))?;
+                let history =
+                    if is_skill { api.skill_history(name) } else { api.memory_history(name) };
+                format.print(&history.await?, |all| lessons::history(all))?;
                 return Ok(Status::Done);
             }
             Self::Diff { name, from, to } => {
-                let diff = library.diff(&id(&name), from, to).await?;
-                format.print(&json!({ "diff": diff }), |_| lessons::diff(&diff))?;
+                let query = DiffQuery { revision: to, from };
+                let changes = if is_skill {
+                    api.skill_diff(name, query)
+                } else {
+                    api.memory_diff(name, query)
+                };
+                format.print(&changes.await?, |it| lessons::diff(&it.diff))?;
                 return Ok(Status::Done);
             }
             Self::Revert { name, to, reason } => {
-                library.revert(&id(&name), to, reason.as_deref()).await?
+                (name, LessonChange { revert_to: to, revert: to.is_none(), reason, mark: None })
             }
-            Self::Pin { name } => library.mark(&id(&name), LessonMark::Pinned).await?,
-            Self::Unpin { name } => library.mark(&id(&name), LessonMark::Unpinned).await?,
-            Self::Restore { name } => library.mark(&id(&name), LessonMark::Restored).await?,
+            Self::Pin { name } => (name, marked(LessonMark::Pinned)),
+            Self::Unpin { name } => (name, marked(LessonMark::Unpinned)),
+            Self::Restore { name } => (name, marked(LessonMark::Restored)),
         };
-        print_newest(&history, format)
+        let history =
+            if is_skill { api.change_skill(name, change) } else { api.change_memory(name, change) };
+        print_newest(&history.await?, format)
     }
 }
 
@@ -139,16 +143,16 @@ fn print_newest(history: &[RevisionObject], format: Format) -> Outcome {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (library, here) = (library(node).await?, std::env::current_dir().ok());
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let workspace = std::env::current_dir().ok();
         match self.action.unwrap_or(Action::List { all: false }) {
             Action::List { all } => {
-                let mut skills = library.skills(here.as_deref()).await?;
+                let mut skills = api.list_skills(SkillQuery { revision: None, workspace }).await?;
                 skills.retain(|skill| all || skill.state != LessonState::Archived);
                 format.print(&skills, |all| lessons::skills(all))?;
             }
             Action::Show { name, revision } => {
-                let skill = library.skill(&name, revision, here.as_deref()).await?;
+                let skill = api.get_skill(name, SkillQuery { revision, workspace }).await?;
                 format.print(&skill, |it| inert(it.content.as_deref().unwrap_or_default()))?;
                 skill
                     .files
@@ -157,28 +161,31 @@ impl Args {
                 skill.error.iter().for_each(|why| output::complain(why, None));
                 return Ok(Status::passed(skill.content.is_some()));
             }
-            Action::History(action) => return action.run(&library, LessonId::skill, format).await,
+            Action::History(action) => return action.run(api, true, format).await,
             Action::Archive { name } => {
-                return print_newest(
-                    &library.mark(&LessonId::skill(&name), LessonMark::Archived).await?,
-                    format,
-                );
+                let change =
+                    LessonChange { mark: Some(LessonMark::Archived), ..LessonChange::default() };
+                return print_newest(&api.change_skill(name, change).await?, format);
             }
             Action::Stats { name } => {
-                let outcomes = library.outcomes(name.as_deref()).await?;
+                let outcomes =
+                    name.map_or_else(|| api.all_outcomes(), |it| api.skill_outcomes(it)).await?;
                 outcomes
                     .is_empty()
                     .then(|| output::note("no skill of the profile has been used yet"));
                 format.print(&outcomes, |all| lessons::outcomes(all))?;
             }
             Action::Install { source, only } => {
-                let installed = library.install(&source, &only).await?;
+                if !source.contains(':') {
+                    api.require_files(&format!("{source} is no git URL, but a folder"))?;
+                }
+                let installed = api.install_skills(NewSkills { source, only }).await?;
                 format.print(&installed, |all| {
                     all.iter().map(describe).collect::<Vec<_>>().join("\n")
                 })?;
                 return Ok(Status::passed(installed.iter().all(|it| it.error.is_none())));
             }
-            Action::Curate => format.print(&library.curate().await?, |names| {
+            Action::Curate => format.print(&api.curate_skills().await?, |names| {
                 names.iter().map(|it| format!("archived {it}\n")).collect()
             })?,
         }

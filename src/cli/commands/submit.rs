@@ -1,4 +1,4 @@
-use kiroku_runtime::Node;
+use kiroku_api::{Error, Wait};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::MessageMode;
@@ -6,6 +6,7 @@ use kiroku_schemas::requests::{NewMessage, NewRun, RunNames};
 
 use super::Outcome;
 use super::turn::Turn;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format, NOTICE, paint};
 use crate::cli::view;
@@ -48,11 +49,11 @@ struct Schedule {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (new, key, user) = (self.turn.new_run()?, self.key.as_deref(), node.config().user());
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let (new, key) = (self.turn.new_run()?, self.key);
         let run = match &self.turn.continues {
             Some(_) if new.workspace.is_some() => {
-                return Err(kiroku_runtime::Error::Usage(
+                return Err(Error::invalid(
                     "a run keeps its workspace, so --continue takes no --workspace".to_owned(),
                 )
                 .into());
@@ -63,33 +64,37 @@ impl Args {
                     (_, true) => MessageMode::Interrupt,
                     _ => MessageMode::Queue,
                 };
-                node.send(
-                    node.log().find(name).await?,
-                    &NewMessage { mode, ..new.first_message() },
+                api.send_message(
+                    name.clone(),
+                    NewMessage { mode, ..new.first_message() },
                     key,
-                    user,
+                    Wait::NO,
                 )
                 .await?
             }
             None => {
                 let Schedule { after, at, priority } = self.schedule;
-                let model = super::chosen_model(node, new.model.clone());
+                let (model, workspace) =
+                    (api.model(new.model.clone()), api.workspace(new.workspace.clone(), None)?);
                 let after = (!after.is_empty()).then_some(RunNames::Several(after));
-                node.submit(&NewRun { model, priority, start_at: at, after, ..new }, key, &user)
-                    .await?
-                    .run
+                api.submit_run(
+                    NewRun { model, workspace, priority, start_at: at, after, ..new },
+                    key,
+                    Wait::NO,
+                )
+                .await?
+                .value
             }
         };
-        report_queued(node, &run, format).await
+        report_queued(api, &run, format).await
     }
 }
 
-pub(super) async fn report_queued(node: &Node, run: &RunObject, format: Format) -> Outcome {
+pub(super) async fn report_queued(api: &Connection, run: &RunObject, format: Format) -> Outcome {
     format.print(run, |run| run.id.to_string())?;
     if format == Format::Text {
         output::note(view::outcome(run));
-        // The run is queued, so nothing here may fail.
-        if !run.has_stopped() && !node.log().has_server().await.unwrap_or(true) {
+        if !run.has_stopped() && api.lacks_server().await {
             output::note(paint(
                 NOTICE,
                 "warning: no server is running; start one with `kiroku serve`",

@@ -1,14 +1,17 @@
+use anstyle::Style;
 use clap::builder::{PossibleValuesParser, TypedValueParser as _};
-use kiroku_runtime::Node;
-use kiroku_schemas::api::{Role, TokenObject};
+use kiroku_schemas::access::Role;
+use kiroku_schemas::api::TokenObject;
 use kiroku_schemas::requests::NewToken;
+use kiroku_schemas::{Period, TeamId};
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format};
 use crate::cli::view;
 
-/// Make, list and revoke tokens for the HTTP API
+/// Make, list and revoke tokens for a server
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  kiroku tokens create ci --role submit")]
 pub(in crate::cli) struct Args {
@@ -19,13 +22,21 @@ pub(in crate::cli) struct Args {
 #[derive(clap::Subcommand)]
 enum Action {
     /// Make a token, and print it this once
-    #[command(after_help = "Example:\n  kiroku tokens create ci --role submit")]
+    #[command(
+        after_help = "Example:\n  kiroku tokens create alice --role submit --team data --expires 90d"
+    )]
     Create {
         /// The log records it as the actor of all that the token does
         name: String,
-        /// Each role includes those before it
-        #[arg(long, value_parser = PossibleValuesParser::new(ROLES.map(Role::as_str)).map(role_named))]
+        /// `admin` includes `submit`, and that includes `read`; `metrics` reads only /metrics
+        #[arg(long, value_parser = PossibleValuesParser::new(Role::ALL.map(Role::as_str)).map(role_named))]
         role: Role,
+        /// The role then holds only within this team
+        #[arg(long, value_name = "TEAM")]
+        team: Option<TeamId>,
+        /// It stops working after this long, such as 30d [default: never]
+        #[arg(long, value_name = "TIME")]
+        expires: Option<Period>,
     },
     /// List the tokens that have been made
     #[command(after_help = "Example:\n  kiroku tokens list")]
@@ -35,40 +46,46 @@ enum Action {
     Revoke { name: String },
 }
 
-const ROLES: [Role; 3] = [Role::Read, Role::Submit, Role::Admin];
-
 fn role_named(name: String) -> Role {
-    ROLES.into_iter().find(|role| role.as_str() == name).unwrap_or(Role::Read)
+    Role::ALL.into_iter().find(|role| role.as_str() == name).unwrap_or(Role::Read)
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        let (log, user) = (node.log(), node.config().user());
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match self.action {
-            Action::Create { name, role } => {
-                format.print(&log.create_token(NewToken { name, role }, user).await?, |made| {
-                    made.token.clone().unwrap_or_default()
-                })?;
+            Action::Create { name, role, team, expires } => {
+                let made = api.create_token(NewToken { name, role, team, expires }).await?.value;
+                format.print(&made, |it| it.token.clone().unwrap_or_default())?;
                 output::note("only its digest is kept, so it cannot be shown again");
             }
-            Action::List => format.print(&log.tokens().await?, |all| {
-                all.iter().map(line).collect::<Vec<_>>().join("\n")
-            })?,
-            Action::Revoke { name } => format.print(&log.revoke_token(&name, user).await?, line)?,
+            Action::List => format.print(&api.list_tokens().await?, |all| table(all))?,
+            Action::Revoke { name } => format
+                .print(&api.revoke_token(name).await?, |it| table(std::slice::from_ref(it)))?,
         }
         Ok(Status::Done)
     }
 }
 
-fn line(token: &TokenObject) -> String {
-    let revoked = token
-        .revoked_at
-        .map(|at| format!(", revoked {}", view::date_and_time(at)))
-        .unwrap_or_default();
-    format!(
-        "{:20}  {:6}  made {}{revoked}",
-        inert(&token.name),
-        token.role.as_str(),
-        view::date_and_time(token.created_at)
-    )
+fn table(tokens: &[TokenObject]) -> String {
+    let row = |token: &TokenObject| {
+        let end = match (token.revoked_at, token.expires_at) {
+            (Some(at), _) => format!("revoked {}", view::date_and_time(at)),
+            (_, Some(at)) if at <= jiff::Timestamp::now().into() => {
+                format!("expired {}", view::date_and_time(at))
+            }
+            (_, at) => at.map_or("never".to_owned(), view::date_and_time),
+        };
+        let team = token.team.as_ref().map_or("-".to_owned(), ToString::to_string);
+        let last_use = token.last_used_at.map_or("never".to_owned(), view::date_and_time);
+        [
+            token.name.clone(),
+            token.role.as_str().to_owned(),
+            team,
+            view::date_and_time(token.created_at),
+            last_use,
+            end,
+        ]
+        .map(|text| (Style::new(), text))
+    };
+    view::table(["NAME", "ROLE", "TEAM", "MADE", "LAST USED", "ENDS"], tokens.iter().map(row), &[])
 }

@@ -1,7 +1,7 @@
-use kiroku_runtime::Node;
 use kiroku_schemas::api::ToolObject;
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{BOLD, DIM, Format, NOTICE, inert, paint};
 use crate::cli::view;
@@ -12,8 +12,8 @@ use crate::cli::view;
 pub(in crate::cli) struct Args {}
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
-        format.print(&node.tools().await, |tools| {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        format.print(&api.list_tools().await?, |tools| {
             let toolsets = tools.chunk_by(|one, other| one.toolset == other.toolset);
             toolsets.map(toolset).collect::<Vec<_>>().join("\n")
         })?;

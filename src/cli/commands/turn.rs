@@ -1,9 +1,10 @@
 //! The arguments that `run` and `submit` share.
 
+use kiroku_api::Error;
+use kiroku_schemas::labels::Label;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use kiroku_runtime::Error;
 use kiroku_schemas::Image;
 use kiroku_schemas::requests::NewRun;
 
@@ -23,6 +24,9 @@ pub(super) struct Turn {
     /// A command that must succeed once the model answers; if it fails, the model goes on
     #[arg(long, value_name = "COMMAND")]
     verify: Option<String>,
+    /// A name and a value to find the run by; may be repeated
+    #[arg(long, value_name = "K=V")]
+    label: Vec<Label>,
     /// An image to go with the prompt; up to four
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
@@ -45,7 +49,7 @@ pub(super) struct Equipment {
     /// The only toolsets that the run gets, with commas; `kiroku tools` lists them
     #[arg(long, value_name = "SETS", value_delimiter = ',')]
     toolsets: Option<Vec<String>>,
-    /// Replies of the model before it must sum up [default: budget.steps, or 90]
+    /// Replies of the model before it must stop and summarise [default: budget.steps, or 90]
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
     /// Let commands use the network
@@ -92,7 +96,8 @@ impl Turn {
             prompt: self.whole_prompt()?,
             verify: self.verify.clone(),
             images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
-            workspace: self.workspace.as_deref().map(std::path::absolute).transpose()?,
+            labels: self.label.iter().cloned().map(|it| (it.name, it.value)).collect(),
+            workspace: self.workspace.clone(),
             ..self.equipment.new_run()
         })
     }
@@ -100,7 +105,7 @@ impl Turn {
 
 fn read_image(path: &Path) -> Result<Image, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
-        Error::Usage(format!("the image {} cannot be used: {why}", path.display()))
+        Error::invalid(format!("the image {} cannot be used: {why}", path.display()))
     };
     let bytes = kiroku_runtime::read_past(path, Image::MAX_BYTES).map_err(|why| unfit(&why))?;
     Image::of(&bytes).map_err(|why| unfit(&why))

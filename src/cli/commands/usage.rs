@@ -1,19 +1,24 @@
+use anstyle::Style;
+use kiroku_api::UsageQuery;
 use std::num::NonZeroU32;
 
-use kiroku_runtime::Log;
 use kiroku_schemas::Money;
 use kiroku_schemas::api::{Grouping, Tally, UsageObject};
-use kiroku_schemas::text::{count, grouped};
+use kiroku_schemas::text::{count, grouped, word};
 
 use super::Outcome;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BOLD, DIM, Format, inert, paint};
+use crate::cli::output::{self, BOLD, Format};
+use crate::cli::view;
 
-/// Sum up tokens and cost
+const FIGURES: [&str; 5] = ["CALLS", "INPUT", "OF IT CACHED", "OUTPUT", "COST"];
+
+/// Add up tokens and cost
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku usage\n  kiroku usage --by model --days 30")]
 pub(in crate::cli) struct Args {
-    /// day, model or schedule; or several, with commas
+    /// day, model, schedule, team, user or run; or several, with commas
     #[arg(long, value_name = "KEYS", value_delimiter = ',', default_value = "day,model")]
     by: Vec<Grouping>,
     /// Only today and the days before it, in UTC [default: all]
@@ -22,10 +27,11 @@ pub(in crate::cli) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        let lines = log.usage(&self.by, self.days).await?;
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let sum = |by: String| api.usage(UsageQuery { by: Some(by), days: self.days });
+        let lines = sum(self.by.iter().map(word).collect::<Vec<_>>().join(",")).await?;
         // One for each currency.
-        let totals: Vec<_> = log.usage(&[], self.days).await?.iter().map(|it| it.tally).collect();
+        let totals: Vec<_> = sum("total".to_owned()).await?.iter().map(|it| it.tally).collect();
         let unpriced: u64 = totals.iter().map(|it| it.unpriced_calls).sum();
         let forfeited: Vec<_> = (totals.iter().filter(|it| it.forfeited > Money(0)))
             .map(|it| it.forfeited.in_currency(it.usage.currency))
@@ -62,47 +68,39 @@ impl Args {
     }
 
     fn table(&self, lines: &[UsageObject], totals: &[Tally]) -> String {
-        let keys = |values: [Option<&str>; 3]| {
-            let all = [Grouping::Day, Grouping::Model, Grouping::Schedule].into_iter().zip(values);
-            all.filter(|(key, _)| self.by.contains(key))
-                .map(|(_, it)| it.unwrap_or("-"))
-                .collect::<Vec<_>>()
-                .join("  ")
+        let by = Grouping::complete(&self.by);
+        let key = |line: &UsageObject, key: &Grouping| match key {
+            Grouping::Day => line.day.clone(),
+            Grouping::Model => line.model.clone(),
+            Grouping::Schedule => line.schedule.clone(),
+            Grouping::Team => line.team.as_ref().map(ToString::to_string),
+            Grouping::User => {
+                Some(line.user.as_ref().map_or("owner".to_owned(), ToString::to_string))
+            }
+            Grouping::Run => line.run.map(|it| it.short()),
+            Grouping::Review => {
+                Some(if line.review == Some(true) { "yes" } else { "no" }.to_owned())
+            }
         };
-        let header = keys([Some("DAY       "), Some("MODEL"), Some("SCHEDULE")]);
-        let named: Vec<_> = lines
-            .iter()
-            .map(|it| (keys([&it.day, &it.model, &it.schedule].map(Option::as_deref)), it.tally))
-            .collect();
-        let width = named
-            .iter()
-            .map(|(name, _)| name)
-            .chain([&header])
-            .map(|it| it.chars().count())
-            .max()
-            .unwrap_or(0);
-        let row = |name: &str, [calls, input, cached, output, cost]: [String; 5]| {
-            format!(
-                "{name:width$}  {calls:>7}  {input:>13}  {cached:>13}  {output:>11}  {cost:>12}"
-            )
+        let row = |style, keys: Vec<String>, Tally { calls, usage, .. }| {
+            let figures =
+                [calls, usage.input_tokens, usage.cached_tokens, usage.output_tokens].map(grouped);
+            let cells = keys
+                .into_iter()
+                .chain(figures)
+                .chain([usage.shown_cost().unwrap_or("-".to_owned())]);
+            cells.map(|text| (style, text)).collect::<Vec<_>>()
         };
-        let figures = |Tally { calls, usage, .. }| {
-            let cost = usage.shown_cost().unwrap_or("-".to_owned());
-            [
-                grouped(calls),
-                grouped(usage.input_tokens),
-                grouped(usage.cached_tokens),
-                grouped(usage.output_tokens),
-                cost,
-            ]
+        let own = |line| by.iter().map(|it| key(line, it).unwrap_or("-".to_owned())).collect();
+        let total = || {
+            (0..by.len()).map(|column| if column == 0 { "total" } else { "" }.to_owned()).collect()
         };
-        let mut rows = vec![paint(
-            DIM,
-            row(&header, ["CALLS", "INPUT", "OF IT CACHED", "OUTPUT", "COST"].map(str::to_owned)),
-        )];
-        rows.extend(named.iter().map(|(name, tally)| inert(&row(name, figures(*tally)))));
-        let totals = totals.iter().filter(|_| lines.len() > 1);
-        rows.extend(totals.map(|total| paint(BOLD, row("total", figures(*total)))));
-        rows.join("\n")
+        let totals = totals.iter().filter(|_| lines.len() > 1).map(|it| row(BOLD, total(), *it));
+        let header = by.iter().map(|it| word(it).to_uppercase()).chain(FIGURES.map(str::to_owned));
+        view::table(
+            header,
+            lines.iter().map(|it| row(Style::new(), own(it), it.tally)).chain(totals),
+            &FIGURES,
+        )
     }
 }

@@ -1,12 +1,15 @@
+use kiroku_api::{SignedHeads, ToVerify};
+use kiroku_runtime::{Config, PublicKey, read_seal};
+use kiroku_service::Bundle;
 use std::path::PathBuf;
 
 use anstyle::Style;
-use kiroku_runtime::{Bundle, Config, PublicKey};
 use kiroku_schemas::api::{Damage, Verification};
 use kiroku_schemas::text::count;
 use kiroku_schemas::text::decode;
 
-use super::{Outcome, with_log};
+use super::Outcome;
+use crate::cli::connection::Target;
 use crate::cli::exit::Status;
 use crate::cli::output::{BAD, DIM, Format, GOOD, paint};
 
@@ -39,27 +42,26 @@ fn parse_key(text: &str) -> Result<PublicKey, String> {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         let show = |report: Verification| {
             format.print(&report, |report| words(report, paint))?;
             Ok(Status::passed(report.ok))
         };
         if let Some(path) = &self.bundle {
-            let bundle = Bundle::open(&Config::load()?, path, self.key).await?;
-            bundle.log.close().await;
-            return show(bundle.verification);
+            let bundle = Bundle::open(Config::load()?, path, self.key).await?;
+            bundle.host().close().await;
+            return show(bundle.verification().clone());
         }
-        with_log(async |log| {
-            let only = match &self.run {
-                Some(name) => Some(log.find(name).await?),
-                None => None,
-            };
-            show(match &self.heads {
-                Some(path) => log.verify_against(only, path, self.key).await?,
-                None => log.verify(only).await?,
+        let key = self.key.map(|it| it.to_string());
+        let signed = |path: PathBuf| {
+            read_seal(&path).map(|(seal, _)| SignedHeads {
+                file: path.display().to_string(),
+                seal,
+                key,
             })
-        })
-        .await
+        };
+        let what = ToVerify { run: self.run, heads: self.heads.map(signed).transpose()? };
+        target.with(async |api| show(api.verify(what).await?)).await
     }
 }
 

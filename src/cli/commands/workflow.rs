@@ -1,13 +1,14 @@
+use kiroku_api::{Job, Wait, WorkflowToCheck};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use kiroku_runtime::Node;
-use kiroku_schemas::requests::{NewWorkflowRun, WorkflowSource};
+use kiroku_schemas::requests::NewWorkflowRun;
 use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{Gravity, Inspection};
 
 use super::Outcome;
 use super::submit::report_queued;
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, BAD, Format, GOOD, NOTICE, inert, paint};
@@ -27,7 +28,7 @@ pub(in crate::cli) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Work a workflow here and now
+    /// Run a workflow in this folder
     #[command(after_help = "Example:\n  kiroku workflow run nightly.yaml --input since=monday")]
     Run {
         #[command(flatten)]
@@ -91,9 +92,9 @@ struct Launch {
     /// For the steps that name none
     #[arg(long, value_name = "E")]
     executor: Option<String>,
-    /// The folder to work in
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    workspace: PathBuf,
+    /// The folder to work in [default: the current one; on a server, a fresh one]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// Let its commands use the network
     #[arg(long)]
     network: bool,
@@ -119,45 +120,57 @@ fn parse_input(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl Launch {
-    fn into_request(self, node: &Node) -> Result<NewWorkflowRun, Failure> {
+    fn into_request(self, api: &Connection) -> Result<NewWorkflowRun, Failure> {
         Ok(NewWorkflowRun {
-            workflow: WorkflowSource::Path(self.file),
+            workflow: api.workflow(&self.file)?,
             inputs: self.inputs.by_name(),
-            model: super::chosen_model(node, self.model),
+            model: api.model(self.model),
             executor: self.executor,
             network: self.network,
-            workspace: Some(std::path::absolute(self.workspace)?),
+            workspace: api.workspace(self.workspace, Some("."))?,
         })
     }
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         match self.command {
+            Command::Schema => print_schema(),
+            command => target.with(async |api| command.run(api, format).await).await,
+        }
+    }
+}
+
+fn print_schema() -> Outcome {
+    Format::Json.print(&kiroku_schemas::json_schema::workflow(), |_| String::new())?;
+    Ok(Status::Done)
+}
+
+impl Command {
+    async fn run(self, api: &Connection, format: Format) -> Outcome {
+        let check = async |file: PathBuf| {
+            Ok::<_, Failure>(
+                api.check_workflow(WorkflowToCheck { workflow: api.workflow(&file)? }).await?,
+            )
+        };
+        match self {
             Command::Run { launch, quiet } => {
-                let new = launch.into_request(node)?;
-                Foreground::new(format, quiet)?
-                    .finish(node, async |control| node.run_workflow(&new, control).await)
-                    .await
+                let job = Job::Workflow(launch.into_request(api)?);
+                Foreground::new(format, quiet)?.finish(api, job).await
             }
             Command::Submit { launch, key } => {
-                let submitted = node
-                    .submit_workflow(
-                        &launch.into_request(node)?,
-                        key.as_deref(),
-                        &node.config().user(),
-                    )
-                    .await?;
-                report_queued(node, &submitted.run, format).await
+                report_queued(
+                    api,
+                    &api.submit_workflow(launch.into_request(api)?, key, Wait::NO).await?.value,
+                    format,
+                )
+                .await
             }
             Command::Retry { run, quiet } => {
-                let run = node.log().find(&run).await?;
-                Foreground::new(format, quiet)?
-                    .finish(node, async |control| node.retry_workflow(run, control).await)
-                    .await
+                Foreground::new(format, quiet)?.finish(api, Job::RetryWorkflow(run)).await
             }
             Command::Check { file } => {
-                let found = node.inspect_workflow(&WorkflowSource::Path(file));
+                let found = check(file).await?;
                 format.print(&found, |found| match &found.workflow {
                     Some(it) => format!(
                         "{} {} has {}",
@@ -170,7 +183,7 @@ impl Args {
                 Ok(report(&found))
             }
             Command::Show { file, format: drawing } => {
-                let found = node.inspect_workflow(&WorkflowSource::Path(file));
+                let found = check(file).await?;
                 if let Some(workflow) = &found.workflow {
                     format.print(
                         workflow,
@@ -183,9 +196,7 @@ impl Args {
                 }
                 Ok(report(&found))
             }
-            Command::Schema => Ok(Format::Json
-                .print(&kiroku_schemas::json_schema::workflow(), |_| String::new())
-                .map(|()| Status::Done)?),
+            Command::Schema => print_schema(),
         }
     }
 }

@@ -11,7 +11,7 @@ use kiroku_schemas::audit::{
 use kiroku_schemas::events::Decision;
 use kiroku_schemas::text::{count, word};
 
-use super::{columns, date_and_time, excerpt, one_line, tokens};
+use super::{date_and_time, excerpt, one_line, tokens};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
 const CSV_HEADER: [&str; 16] = [
@@ -67,7 +67,7 @@ pub(in crate::cli) fn entries(entries: &[AuditEntry]) -> String {
     };
     let header =
         ["TIME", "EVENT", "KIND", "ACTOR", "TOOL", "EXECUTOR", "OUTCOME", "APPROVED BY", "TEXT"];
-    columns(header, entries.iter().map(row).collect())
+    super::table(header, entries.iter().map(row), &[])
 }
 
 /// A spreadsheet takes a cell that begins with `=`, `+`, `-` or `@` for a formula, and one that
@@ -105,8 +105,10 @@ pub(in crate::cli) fn csv(entries: &[AuditEntry], with_header: bool) -> std::io:
 
 pub(in crate::cli) fn diff(diff: &RunDiff) -> String {
     let mut lines = vec![match diff.sides.iter().all(|side| side.remarks.is_empty()) {
-        true => format!("they are alike in all {}", count(diff.shared, "remark")),
-        false => format!("they part after {} alike", count(diff.shared, "remark")),
+        true => format!("they are the same, with {}", count(diff.shared, "message")),
+        false => {
+            format!("they are the same for {}, and then differ", count(diff.shared, "message"))
+        }
     }];
     let setting = [(diff.same_system_prompt, "system prompts"), (diff.same_tools, "tools")];
     lines.extend(
@@ -157,9 +159,10 @@ pub(in crate::cli) fn backtest(report: &Backtest) -> String {
             cell(format!("{} {}", or_empty(&it.tool), or_empty(&it.text))),
         ]
     };
-    let table = columns(
+    let table = super::table(
         ["TIME", "EVENT", "WOULD BE", "WAS", "BECAUSE", "CALL"],
-        report.findings.iter().map(row).collect(),
+        report.findings.iter().map(row),
+        &[],
     );
     let total = |treatment| report.findings.iter().filter(|it| it.would_be == treatment).count();
     let summary = format!(

@@ -6,7 +6,7 @@ use kiroku_schemas::board::{CardObject, Column};
 use kiroku_schemas::chat::{ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::text::word;
 
-use super::{columns, date_and_time, one_line};
+use super::{date_and_time, one_line};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
 fn cell(text: impl ToString) -> (Style, String) {
@@ -34,7 +34,7 @@ pub(in crate::cli) fn conversations(all: &[ChatObject]) -> String {
             (DIM, date_and_time(it.updated_at)),
         ]
     };
-    columns(["CHAT", "USER", "NAME", "RUN", "ACTIVE"], all.iter().map(row).collect())
+    super::table(["CHAT", "USER", "NAME", "RUN", "ACTIVE"], all.iter().map(row), &[])
 }
 
 pub(in crate::cli) fn pairings(all: &[PairingObject]) -> String {
@@ -43,9 +43,10 @@ pub(in crate::cli) fn pairings(all: &[PairingObject]) -> String {
             (NOTICE, format!("has a code until {}", date_and_time(until)))
         })
     };
-    columns(
+    super::table(
         ["USER", "NAME", "STATE"],
-        all.iter().map(|it| [cell(&it.user), cell(&it.name), state(it)]).collect(),
+        all.iter().map(|it| [cell(&it.user), cell(&it.name), state(it)]),
+        &[],
     )
 }
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::Write as _;
 
-use kiroku_runtime::Progress;
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, RunEvent};
+use kiroku_schemas::live::Progress;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::ToolCall;
 
@@ -48,6 +48,7 @@ impl Live {
             Progress::Text(piece) => self.stream(Voice::Text, &piece),
             Progress::Reasoning(piece) => self.stream(Voice::Reasoning, &piece),
             Progress::Warning(warning) => self.line(paint(NOTICE, format!("warning: {warning}"))),
+            Progress::Note(note) => self.line(paint(NOTICE, note)),
             Progress::Status(status) => self.line(paint(DIM, status)),
             Progress::Output(call, piece) => self.output(call, &piece),
             Progress::AwaitingLease { pid, until } => {
@@ -129,9 +130,8 @@ impl Live {
                 self.line(paint(NOTICE, "a message has come from elsewhere"))
             }
             RunEvent::Cancelling { .. } => self.line(paint(NOTICE, "cancelling")),
-            RunEvent::WrappingUp { .. } => {
-                self.line(paint(NOTICE, "the turn has reached a limit; asking the model to sum up"))
-            }
+            RunEvent::WrappingUp { .. } => self
+                .line(paint(NOTICE, "the turn has reached a limit; asking the model to summarise")),
             _ => {}
         }
     }

@@ -14,6 +14,7 @@ mod tree;
 use std::time::Duration;
 
 use anstyle::Style;
+use comfy_table::{CellAlignment, Table, presets};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunOutcome, RunStatus};
 use kiroku_schemas::events::{
@@ -25,7 +26,6 @@ use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::{StepOutcome, StepStatus};
 pub(super) use live::Live;
 pub(super) use transcript::transcript;
-use unicode_width::UnicodeWidthStr as _;
 
 use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
@@ -126,28 +126,27 @@ fn fields<const N: usize>(fields: [(&str, Option<String>); N]) -> Vec<String> {
     fields.into_iter().filter_map(line).collect()
 }
 
-/// A table with each column as wide as it needs. One with no rows is nothing at all.
-fn columns<const N: usize>(header: [&str; N], mut rows: Vec<[(Style, String); N]>) -> String {
-    if !rows.is_empty() {
-        rows.insert(0, header.map(|title| (DIM, title.to_owned())));
-    }
-    let widths: Vec<_> = (0..N)
-        .map(|column| {
-            rows.iter()
-                .filter_map(|row| row.get(column))
-                .map(|(_, it)| it.width())
-                .max()
-                .unwrap_or(0)
-        })
-        .collect();
-    let line = |row: &[(Style, String); N]| {
-        let cells = row.iter().zip(&widths).map(|((style, text), width)| {
-            let painted = if text.is_empty() { String::new() } else { paint(*style, text) };
-            painted + &" ".repeat(width - text.width() + 2)
+/// Each column is as wide as it needs, and those of `figures` keep to the right. With no rows it is nothing at all.
+pub(super) fn table<Row: IntoIterator<Item = (Style, String)>>(
+    header: impl IntoIterator<Item = impl ToString>,
+    rows: impl IntoIterator<Item = Row>,
+    figures: &[&str],
+) -> String {
+    let (header, mut table) =
+        (header.into_iter().map(|it| it.to_string()).collect::<Vec<_>>(), Table::new());
+    let cell =
+        |(style, text): (Style, String)| if text.is_empty() { text } else { paint(style, text) };
+    table.load_preset(presets::NOTHING).set_header(header.iter().map(|title| paint(DIM, title)));
+    table.add_rows(rows.into_iter().map(|row| row.into_iter().map(cell).collect::<Vec<_>>()));
+    for (column, title) in table.column_iter_mut().zip(&header) {
+        column.set_padding((0, 2));
+        column.set_cell_alignment(if figures.contains(&title.as_str()) {
+            CellAlignment::Right
+        } else {
+            CellAlignment::Left
         });
-        cells.collect::<String>().trim_end().to_owned()
-    };
-    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+    }
+    if table.is_empty() { String::new() } else { table.trim_fmt() }
 }
 
 pub(super) fn tokens(usage: Usage) -> String {
@@ -221,6 +220,11 @@ fn status_and_outcome(run: &RunObject) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
+pub(super) fn daily_caps(run: &RunObject) -> String {
+    let of_team = run.team.as_ref().map(|team| format!("`teams.{team}.daily_cost` or "));
+    format!("{}`budget.daily_cost`", of_team.unwrap_or_default())
+}
+
 /// What the run waits for, or how to go on with it.
 pub(super) fn next_step(run: &RunObject) -> Option<String> {
     let id = run.id.short();
@@ -237,8 +241,9 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             )
         }
         (Some(Activity::AtDailyCap { until }), _) => format!(
-            "the daily cap is reached; a server carries on at {}, or once it is restarted with a higher `budget.daily_cost`",
-            date_and_time(until)
+            "the daily cap is reached; a server carries on at {}, or once it is restarted with a higher {}",
+            date_and_time(until),
+            daily_caps(run)
         ),
         (Some(Activity::Interrupted), _) => {
             format!("its process is gone; a server, or `kiroku resume {id}`, carries on")

@@ -6,7 +6,7 @@ use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus};
 use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleObject, ScheduleStatus};
 use kiroku_schemas::text::count;
 
-use super::{columns, date_and_time, fields, one_line};
+use super::{date_and_time, fields, one_line};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
 
 pub(in crate::cli) fn by_the_clock(time: &jiff::ZonedDateTime) -> String {
@@ -95,9 +95,10 @@ pub(in crate::cli) fn table(schedules: &[ScheduleObject]) -> String {
             (Style::new(), format!("{}: {}", it.schedule, one_line(work, 40))),
         ]
     };
-    columns(
+    super::table(
         ["NAME", "STATUS", "NEXT", "LAST", "DELIVERY", "JOB"],
-        schedules.iter().map(row).collect(),
+        schedules.iter().map(row),
+        &[],
     )
 }
 
@@ -128,7 +129,7 @@ pub(in crate::cli) fn history(firings: &[FiringObject]) -> String {
             ),
         ]
     };
-    columns(["DUE", "SCHEDULE", "RUN", "STATUS", "DELIVERY", ""], firings.iter().map(row).collect())
+    super::table(["DUE", "SCHEDULE", "RUN", "STATUS", "DELIVERY", ""], firings.iter().map(row), &[])
 }
 
 fn outcome(firing: &FiringObject) -> (Style, String) {

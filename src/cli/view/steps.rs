@@ -6,7 +6,7 @@ use kiroku_schemas::events::{RunEvent, StepWait};
 use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{StepObject, StepOutcome, StepState, StepStatus, WorkflowObject};
 
-use super::{columns, date_and_time, duration, one_line};
+use super::{date_and_time, duration, one_line};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, paint};
 
 fn style(status: StepStatus) -> Style {
@@ -120,7 +120,7 @@ pub(in crate::cli) fn plan(workflow: &WorkflowObject) -> String {
     format!(
         "{}\n{}",
         paint(BOLD, &workflow.name),
-        columns(["", "STEP", "KIND", "NEEDS"], drawn(workflow).into_iter().map(row).collect())
+        super::table(["", "STEP", "KIND", "NEEDS"], drawn(workflow).into_iter().map(row), &[])
     )
 }
 
@@ -151,7 +151,7 @@ pub(super) fn progress(workflow: &WorkflowObject) -> String {
             (DIM, notes),
         ]
     };
-    columns(["", "STEP", "KIND", "STATUS", ""], drawn(workflow).into_iter().map(row).collect())
+    super::table(["", "STEP", "KIND", "STATUS", ""], drawn(workflow).into_iter().map(row), &[])
 }
 
 /// By the places of the step that is needed, and of the one that needs it.

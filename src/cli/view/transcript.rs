@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use anstyle::Style;
-use kiroku_runtime::{History, Recorded, Tree};
-use kiroku_schemas::api::RunObject;
+use kiroku_api::{RunHistory, RunTree};
+use kiroku_schemas::api::{EventObject, RunObject};
 use kiroku_schemas::events::{Decision, MessageMode, Order, Rating, RunEvent, Text, ToolOutcome};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
@@ -21,9 +21,9 @@ const RESULT_LINES: usize = 12;
 const ERASED: &str = "[erased]";
 
 /// With `full`, nothing is left out: reasoning, all arguments, and every line of each result.
-pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: bool) -> String {
-    let mut page = Page { full, lines: header(&history.run, children), ..Page::default() };
-    history.inherited.iter().chain(&history.events).for_each(|recorded| page.add(recorded));
+pub(in crate::cli) fn transcript(history: &RunHistory, full: bool) -> String {
+    let mut page = Page { full, lines: header(&history.run, &history.children), ..Page::default() };
+    history.events.iter().for_each(|event| page.add(event));
     for (id, call) in std::mem::take(&mut page.calls) {
         let state = if page.dispatched.contains_key(&id) { "under way" } else { "not started" };
         page.lines.push(format!("{:8}  {} {}", "", call_line(&call), paint(NOTICE, state)));
@@ -31,7 +31,7 @@ pub(in crate::cli) fn transcript(history: &History, children: &[Tree], full: boo
     page.lines.join("\n")
 }
 
-fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
+fn header(run: &RunObject, children: &[RunTree]) -> Vec<String> {
     let totals = format!("{}, {}", count(run.turns, "turn"), totals(run).join(", "));
     fields([
         ("run", Some(paint(BOLD, run.id))),
@@ -43,6 +43,18 @@ fn header(run: &RunObject, children: &[Tree]) -> Vec<String> {
             ),
         ),
         ("verify", run.verify.as_ref().map(|command| paint(Style::new(), command))),
+        ("user", run.user.as_ref().map(|user| paint(Style::new(), user))),
+        ("team", run.team.as_ref().map(|team| paint(Style::new(), team))),
+        (
+            "labels",
+            run.labels.first_key_value().map(|_| {
+                run.labels
+                    .iter()
+                    .map(|(name, value)| paint(Style::new(), format!("{name}={value}")))
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            }),
+        ),
         ("parent", run.parent.map(|parent| parent.to_string())),
         ("forked", run.forked_at.map(|version| format!("at its version {version}"))),
         (
@@ -96,12 +108,12 @@ struct Page {
 }
 
 impl Page {
-    fn add(&mut self, Recorded { version, time, actor, event, .. }: &Recorded) {
+    fn add(&mut self, stored @ EventObject { version, time, actor, .. }: &EventObject) {
         self.now = *time;
         let text_of = |content: &Option<Text>| {
             content.as_ref().map_or(ERASED.to_owned(), |it| it.text.clone())
         };
-        let event = match event {
+        let event = &match RunEvent::decode(&stored.payload()) {
             Ok(event) => event,
             Err(why) => {
                 return self.heading(paint(BAD, format!("event {version} cannot be read: {why}")));

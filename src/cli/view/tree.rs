@@ -1,14 +1,14 @@
 //! The runs below a run, drawn as a tree.
 
-use kiroku_runtime::Tree;
+use kiroku_api::RunTree;
 use kiroku_schemas::text::count;
 
 use super::{one_line, status, tokens};
 use crate::cli::output::{DIM, inert, paint};
 
-pub(super) fn tree(trees: &[Tree]) -> Vec<String> {
+pub(super) fn tree(trees: &[RunTree]) -> Vec<String> {
     let mut lines = vec![];
-    for (number, Tree { run, children }) in (1..).zip(trees) {
+    for (number, RunTree { run, children }) in (1..).zip(trees) {
         let (branch, trunk) =
             if number == trees.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
         let (style, word) = status(run);

@@ -1,15 +1,16 @@
+use kiroku_api::AddedSchedule;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
-use kiroku_runtime::Node;
 use kiroku_schemas::model::VariableName;
-use kiroku_schemas::requests::{NewSchedule, WorkflowSource};
+use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{Missed, Overlap};
 use kiroku_schemas::workflow::Allowance;
 use kiroku_schemas::{Money, Period};
 
+use crate::cli::commands::Outcome;
 use crate::cli::commands::workflow::Inputs;
-use crate::cli::commands::{Outcome, chosen_model};
+use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format, NOTICE, paint};
 use crate::cli::stdin;
 
@@ -67,9 +68,9 @@ pub(super) struct Args {
     /// End after so many runs
     #[arg(long, value_name = "N")]
     times: Option<NonZeroU32>,
-    /// The folder to work in
-    #[arg(long, value_name = "DIR", default_value = ".")]
-    workspace: PathBuf,
+    /// The folder to work in [default: the current one; on a server, a fresh one for each run]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
     /// A name under [models], or provider/ID [default: the server's]
     #[arg(long, value_name = "M")]
     model: Option<String>,
@@ -97,12 +98,17 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let absolute = |to: String| match to.contains("://")
             || to.parse::<kiroku_schemas::chat::Address>().is_ok()
         {
             true => Ok(to),
-            false => std::path::absolute(to).map(|path| path.to_string_lossy().into_owned()),
+            false => {
+                api.require_files("--deliver names a file")?;
+                Ok::<_, crate::cli::exit::Failure>(
+                    std::path::absolute(to)?.to_string_lossy().into_owned(),
+                )
+            }
         };
         let new = NewSchedule {
             schedule: self.schedule,
@@ -114,7 +120,7 @@ impl Args {
             } else {
                 self.prompt
             },
-            workflow: self.workflow.map(WorkflowSource::Path),
+            workflow: self.workflow.map(|file| api.workflow(&file)).transpose()?,
             inputs: self.inputs.by_name(),
             check: self.check,
             verify: self.verify,
@@ -123,8 +129,8 @@ impl Args {
             max_late: self.max_late,
             overlap: self.overlap,
             times: self.times,
-            workspace: Some(std::path::absolute(self.workspace)?),
-            model: chosen_model(node, self.model),
+            workspace: api.workspace(self.workspace, Some("."))?,
+            model: api.model(self.model),
             executor: self.executor,
             toolsets: self.toolsets,
             skills: self.skills,
@@ -137,8 +143,8 @@ impl Args {
             deliver: self.deliver.into_iter().map(absolute).collect::<Result<_, _>>()?,
             secret_env: self.secret_env,
         };
-        let (schedule, warnings) = node.add_schedule(&new, &node.config().user()).await?;
+        let AddedSchedule { schedule, warnings } = api.add_schedule(new).await?.value;
         warnings.iter().for_each(|it| output::note(paint(NOTICE, format!("warning: {it}"))));
-        super::show(node, &schedule, format).await
+        super::show(api, &schedule, format).await
     }
 }

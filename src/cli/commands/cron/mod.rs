@@ -1,10 +1,12 @@
 mod add;
 
-use kiroku_runtime::{Calendar, Error, Node, parse_time, zone_named};
+use kiroku_api::{Error, Job, MAX_PAGE, Newest, PageQuery};
+use kiroku_runtime::{Calendar, parse_time, zone_named};
 use kiroku_schemas::Timestamp;
-use kiroku_schemas::schedule::{ScheduleObject, ScheduleStatus, Switch};
+use kiroku_schemas::schedule::{ScheduleObject, ScheduleStatus};
 
-use super::{Outcome, with_log, with_node};
+use super::Outcome;
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, Format, NOTICE, paint};
@@ -14,7 +16,7 @@ use crate::cli::view::schedules;
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kiroku cron add \"0 9 * * mon-fri\" --prompt \"Sum up yesterday's commits\" --deliver digest.md
+  kiroku cron add \"0 9 * * mon-fri\" --prompt \"Summarise yesterday's commits\" --deliver digest.md
   kiroku cron add \"every 30m\" --workflow health.yaml --name health
   kiroku cron history health")]
 pub(in crate::cli) struct Args {
@@ -51,7 +53,7 @@ enum Command {
     Resume {
         name: String,
     },
-    /// Work its job here and now; its own times stay as they are
+    /// Run its job now; its own times stay as they are
     #[command(after_help = "Example:\n  kiroku cron run health")]
     Run {
         name: String,
@@ -82,30 +84,35 @@ enum Command {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
-        let switch = async |name: &str, to| {
-            with_node(async |node| {
-                show(node, &node.switch_schedule(name, to, &node.config().user()).await?, format)
-                    .await
-            })
-            .await
-        };
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         match self.command {
-            Command::Add(args) => with_node(async |node| args.run(node, format).await).await,
-            Command::List => with_node(async |node| list(node, format).await).await,
+            Command::Add(args) => target.with(async |api| args.run(api, format).await).await,
+            Command::List => target.with(async |api| list(api, format).await).await,
             Command::Show { name } => {
-                with_node(async |node| show(node, &node.log().schedule(&name).await?, format).await)
+                target
+                    .with(async |api| show(api, &api.get_schedule(name).await?, format).await)
                     .await
             }
-            Command::History { name, limit } => history(name, limit, format).await,
-            Command::Pause { name } => switch(&name, Switch::Paused).await,
-            Command::Resume { name } => switch(&name, Switch::On).await,
-            Command::Rm { name } => switch(&name, Switch::Removed).await,
+            Command::History { name, limit } => {
+                target.with(async |api| history(api, name, limit, format).await).await
+            }
+            Command::Pause { name } => {
+                target
+                    .with(async |api| show(api, &api.pause_schedule(name).await?, format).await)
+                    .await
+            }
+            Command::Resume { name } => {
+                target
+                    .with(async |api| show(api, &api.resume_schedule(name).await?, format).await)
+                    .await
+            }
+            Command::Rm { name } => {
+                target
+                    .with(async |api| show(api, &api.remove_schedule(name).await?, format).await)
+                    .await
+            }
             Command::Run { name, quiet } => {
-                with_node(async |node| {
-                    run_now(node, &name, Foreground::new(format, quiet)?, format).await
-                })
-                .await
+                target.with(async |api| run_now(api, name, quiet, format).await).await
             }
             Command::Next { schedule, tz, from, count } => {
                 preview(&schedule, tz.as_deref(), from.as_deref(), count, format)
@@ -114,60 +121,69 @@ impl Args {
     }
 }
 
-async fn show(node: &Node, schedule: &ScheduleObject, format: Format) -> Outcome {
+async fn show(api: &Connection, schedule: &ScheduleObject, format: Format) -> Outcome {
     format.print(schedule, schedules::details)?;
-    warn_if_unserved(node, std::slice::from_ref(schedule)).await
+    warn_if_unserved(api, std::slice::from_ref(schedule)).await;
+    Ok(Status::Done)
 }
 
-async fn list(node: &Node, format: Format) -> Outcome {
-    let (mut all, mut status) = (vec![], Status::Done);
-    for name in node.log().schedule_names().await? {
-        match node.log().schedule(&name).await {
-            Ok(schedule) => all.push(schedule),
-            // One that cannot be read must not hide the others.
-            Err(error) => status = Failure::from(error).report(),
-        }
+/// One that cannot be read is reported, and hides no other.
+async fn all_schedules(api: &Connection) -> Result<(Vec<ScheduleObject>, Status), Failure> {
+    let (mut all, mut status, mut after) = (vec![], Status::Done, None);
+    loop {
+        let page = api.list_schedules(PageQuery { after, limit: Some(MAX_PAGE) }).await?;
+        all.extend(page.items);
+        page.skipped.iter().for_each(|why| status = Failure::other(why).report());
+        let Some(next) = page.next else { return Ok((all, status)) };
+        after = Some(next.value);
     }
+}
+
+async fn list(api: &Connection, format: Format) -> Outcome {
+    let (all, status) = all_schedules(api).await?;
     format.print(&all, |all| schedules::table(all))?;
     if all.is_empty() && format == Format::Text {
         output::note("no schedules");
     }
-    warn_if_unserved(node, &all).await.map(|_| status)
+    warn_if_unserved(api, &all).await;
+    Ok(status)
 }
 
-async fn warn_if_unserved(node: &Node, schedules: &[ScheduleObject]) -> Outcome {
-    if schedules.iter().any(|it| it.status == ScheduleStatus::Active)
-        && !node.log().has_server().await?
-    {
+async fn warn_if_unserved(api: &Connection, schedules: &[ScheduleObject]) {
+    if schedules.iter().any(|it| it.status == ScheduleStatus::Active) && api.lacks_server().await {
         output::note(paint(
             NOTICE,
             "warning: no server is running, so nothing fires; start one with `kiroku serve`",
         ));
     }
-    Ok(Status::Done)
 }
 
-async fn history(name: Option<String>, limit: u32, format: Format) -> Outcome {
-    with_log(async |log| {
-        let mut firings = vec![];
-        for name in if let Some(name) = name { vec![name] } else { log.schedule_names().await? } {
-            firings.extend(log.firings(&name, limit).await?);
-        }
-        firings.sort_by_key(|it| std::cmp::Reverse(it.due_at));
-        firings.truncate(limit as usize);
-        format.print(&firings, |all| schedules::history(all))?;
-        if firings.is_empty() && format == Format::Text {
-            output::note("nothing has fired yet");
-        }
-        Ok(Status::Done)
-    })
-    .await
+async fn history(api: &Connection, name: Option<String>, limit: u32, format: Format) -> Outcome {
+    let (names, status) = match name {
+        Some(name) => (vec![name], Status::Done),
+        None => all_schedules(api)
+            .await
+            .map(|(all, status)| (all.into_iter().map(|it| it.id).collect(), status))?,
+    };
+    let mut firings = vec![];
+    for name in names {
+        firings.extend(api.schedule_history(name, Newest { limit: Some(limit.max(1)) }).await?);
+    }
+    firings.sort_by_key(|it| std::cmp::Reverse(it.due_at));
+    firings.truncate(limit as usize);
+    format.print(&firings, |all| schedules::history(all))?;
+    if firings.is_empty() && format == Format::Text {
+        output::note("nothing has fired yet");
+    }
+    Ok(status)
 }
 
-async fn run_now(node: &Node, name: &str, foreground: Foreground, format: Format) -> Outcome {
-    let run =
-        foreground.follow(node, async |control| node.run_schedule(name, control).await).await?;
-    node.deliver_now(run.id).await?.iter().for_each(|it| output::note(schedules::delivery(it)));
+async fn run_now(api: &Connection, name: String, quiet: bool, format: Format) -> Outcome {
+    let run = Foreground::new(format, quiet)?.follow(api, Job::Schedule(name)).await?;
+    api.send_deliveries(run.id.to_string())
+        .await?
+        .iter()
+        .for_each(|it| output::note(schedules::delivery(it)));
     format.print(&run, |_| String::new())?;
     Ok(Status::of(&run))
 }
@@ -183,7 +199,7 @@ fn preview(
     let zone = zone.or_else(|| config.as_ref()?.zone());
     let clocks = zone.map_or_else(|| Ok(jiff::tz::TimeZone::system()), zone_named)?;
     let from = from
-        .map(|it| parse_time(it, &clocks).map_err(|why| Error::Usage(format!("--from: {why}"))))
+        .map(|it| parse_time(it, &clocks).map_err(|why| Error::invalid(format!("--from: {why}"))))
         .transpose()?;
     let from = from.unwrap_or_else(|| Timestamp::from(jiff::Timestamp::now()));
     let calendar = Calendar::parse(schedule, zone, from)?;

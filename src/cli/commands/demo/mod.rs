@@ -91,7 +91,7 @@ async fn play(stage: &Stage) -> Result<Vec<Check>, Failure> {
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     let Some(pid) = worker.id() else {
-        return Err(Failure::Other(
+        return Err(Failure::other(
             "the run ended before it started publish.sh, so there was nothing to interrupt"
                 .to_owned(),
         ));

@@ -103,7 +103,7 @@ impl Stage {
             .into(),
             ..Settings::default()
         };
-        let text = toml::to_string(&settings).map_err(|error| Failure::Other(error.to_string()))?;
+        let text = toml::to_string(&settings).map_err(|error| Failure::other(error.to_string()))?;
         fs::write(stage.home().join("config.toml"), text)?;
         Ok(stage)
     }
@@ -148,6 +148,6 @@ impl Stage {
     pub(super) async fn ask<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<T, Failure> {
         let output = self.kiroku(arguments).arg("--json").spawn()?.wait_with_output().await?;
         serde_json::from_slice(&output.stdout)
-            .map_err(|_| Failure::Other(format!("`kiroku {}` failed", arguments.join(" "))))
+            .map_err(|_| Failure::other(format!("`kiroku {}` failed", arguments.join(" "))))
     }
 }

@@ -6,10 +6,13 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use kiroku_runtime::{Config, Control, Error, Node, Progress};
+use kiroku_api::{Control, Error, Job};
+use kiroku_runtime::Config;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::{RunEvent, StopReason};
+use kiroku_schemas::live::Progress;
 use kiroku_schemas::requests::NewRun;
+use kiroku_service::Host;
 use serde_json::json;
 
 use self::questions::{ask_if_answered, is_yes};
@@ -26,7 +29,7 @@ pub(in crate::cli) struct Args {}
 const NOT_SAVED: &str = "nothing has been saved; mend that, and run `kiroku init` again";
 
 const NO_TOOL_CALL: &str = "the model answered without making the tool call that it was asked for. An agent needs \
-    tool calls: choose a model that has them, and check that its server turns them on (docs/models.md)";
+    tool calls: choose a model that has them, and check that its server turns them on (`kiroku docs models`)";
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
@@ -78,7 +81,7 @@ impl Args {
 async fn try_it(mut config: Config, model: &str) -> Result<(RunObject, bool), Error> {
     config.settings.retry.attempts = NonZeroU32::MIN;
     config.settings.learning.review = false;
-    let node = Node::start(config).await?;
+    let host = Host::start(config).await?;
     let new = NewRun {
         prompt: "Call the `todo` tool once, with no arguments. Then say hello in a few words."
             .to_owned(),
@@ -96,8 +99,13 @@ async fn try_it(mut config: Config, model: &str) -> Result<(RunObject, bool), Er
             seen.store(true, Ordering::Relaxed);
         }
     };
-    let run =
-        node.run(&new, Control { observer: Some(Arc::new(observer)), ..Control::default() }).await;
-    node.stop().await;
+    let run = host
+        .own_api()
+        .work(
+            Job::Run { new, id: None },
+            Control { observer: Some(Arc::new(observer)), ..Control::default() },
+        )
+        .await;
+    host.close().await;
     Ok((run?, has_called.load(Ordering::Relaxed)))
 }

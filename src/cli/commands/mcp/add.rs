@@ -3,7 +3,8 @@ use std::path::Path;
 use kiroku_runtime::{Config, Error, NewServers};
 use kiroku_schemas::text::decode_exactly;
 
-use super::{Outcome, report, with_node};
+use super::{Outcome, report};
+use crate::cli::connection::Target;
 use crate::cli::output::{self, Format, inert};
 use crate::cli::stdin;
 
@@ -31,7 +32,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         let config = Config::load()?;
         let is_file = self.target.is_empty() && self.name.contains(['/', '.']);
         let new = match self.name.trim_start_matches('\u{feff}').trim() {
@@ -82,7 +83,7 @@ impl Args {
         new.left_out.iter().for_each(|why| output::note(inert(&format!("left out: {why}"))));
         let names = config.add_mcp_servers(new)?;
         output::note(inert(&format!("added to {}; trying it", config.home.config().display())));
-        with_node(async |node| report(node, Some(&names), format).await).await
+        target.with(async |api| report(api, names, format).await).await
     }
 }
 

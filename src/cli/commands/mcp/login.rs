@@ -10,6 +10,7 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use super::{Outcome, report};
+use crate::cli::connection::Connection;
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, Format, inert};
 
@@ -29,7 +30,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, node: &Node, format: Format) -> Outcome {
         let listener =
             TcpListener::bind(("127.0.0.1", node.mcp_settings(&self.name)?.oauth.port)).await?;
         let origin = format!("http://{}", listener.local_addr()?);
@@ -64,14 +65,14 @@ impl Args {
             String::new()
         };
         let late = |_| {
-            Failure::Other(format!("nobody logged in within {} minutes", PATIENCE.as_secs() / 60))
+            Failure::other(format!("nobody logged in within {} minutes", PATIENCE.as_secs() / 60))
         };
         let address = tokio::time::timeout(PATIENCE, address).await.map_err(late)?;
         login
             .finish(address.trim())
             .await
-            .map_err(|why| Failure::Other(format!("the login failed: {why}")))?;
-        report(node, Some(&[self.name]), format).await
+            .map_err(|why| Failure::other(format!("the login failed: {why}")))?;
+        report(api, vec![self.name], format).await
     }
 }
 

@@ -1,14 +1,16 @@
 mod add;
 mod login;
 
-use std::sync::Arc;
+use kiroku_api::McpQuery;
+use kiroku_runtime::{CATALOGUE, Config};
+use kiroku_service::Host;
 
-use kiroku_runtime::{CATALOGUE, Config, Node};
 use kiroku_schemas::api::McpObject;
 use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
 use kiroku_schemas::text::count;
 
-use super::{Outcome, events, serve, with_log, with_node};
+use super::{Outcome, events, serve};
+use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::Status;
 use crate::cli::output::{self, BAD, BOLD, DIM, Format, GOOD, NOTICE, inert, paint};
 use crate::cli::view;
@@ -43,12 +45,27 @@ enum Action {
 }
 
 impl Args {
-    pub(super) async fn run(self, format: Format) -> Outcome {
+    pub(super) async fn run(self, target: &Target, format: Format) -> Outcome {
         match self.action {
-            Action::List => with_node(async |node| report(node, None, format).await).await,
-            Action::Add(args) => args.run(format).await,
-            Action::Login(args) => with_node(async |node| args.run(node, format).await).await,
-            Action::Serve => serve_stdio(format).await,
+            Action::List => target.with(async |api| report(api, vec![], format).await).await,
+            Action::Add(args) => {
+                target.require_local("mcp add", "writes this machine's settings")?;
+                args.run(target, format).await
+            }
+            Action::Login(args) => {
+                target.require_local("mcp login", "keeps a login in this machine's home")?;
+                let host = Host::open(Config::load()?).await?;
+                Connection::to(host.clone())
+                    .closing_after(async |api| args.run(api, host.node().await?, format).await)
+                    .await
+            }
+            Action::Serve => {
+                target.require_local(
+                    "mcp serve",
+                    "serves this machine's runs, and a server has its own at /mcp",
+                )?;
+                serve_stdio(format).await
+            }
             Action::Catalogue => {
                 format.print(&CATALOGUE, |all| {
                     let lines = all.iter().map(|it| {
@@ -64,14 +81,15 @@ impl Args {
                 Ok(Status::Done)
             }
             Action::Log { name } => {
-                with_log(async |log| {
-                    log.mcp_events(name.as_deref())
-                        .await?
-                        .iter()
-                        .try_for_each(|it| events::print(it, format))?;
-                    Ok(Status::Done)
-                })
-                .await
+                target
+                    .with(async |api| {
+                        api.mcp_events(McpQuery { name: Vec::from_iter(name) })
+                            .await?
+                            .iter()
+                            .try_for_each(|it| events::print(it, format))?;
+                        Ok(Status::Done)
+                    })
+                    .await
             }
         }
     }
@@ -81,20 +99,22 @@ async fn serve_stdio(format: Format) -> Outcome {
     let signalled = super::chat::until_told_to_leave()?;
     let config = Config::load()?;
     serve::start_logging(format, &config)?;
-    let node = Arc::new(Node::start(config).await?);
-    crate::mcp::serve_stdio(node.clone(), std::env::current_dir()?, signalled).await;
-    node.stop().await;
+    let host = Host::start(config).await?;
+    crate::mcp::serve_stdio(host.clone(), std::env::current_dir()?, signalled).await;
+    host.hand_over().await;
+    host.close().await;
     Ok(Status::Done)
 }
 
-async fn report(node: &Node, names: Option<&[String]>, format: Format) -> Outcome {
-    let servers = node.mcp_servers(names).await?;
+/// Without names, of all.
+async fn report(api: &Connection, names: Vec<String>, format: Format) -> Outcome {
+    let servers = api.list_mcp_servers(McpQuery { name: names.clone() }).await?;
     if servers.is_empty() {
         output::note("no MCP server is set up; `kiroku mcp add` adds one");
     }
     format.print(&servers, |all| all.iter().map(describe).collect::<Vec<_>>().join("\n"))?;
     let has_failed =
-        names.is_some() && servers.iter().any(|it| it.status.state == McpState::Failed);
+        !names.is_empty() && servers.iter().any(|it| it.status.state == McpState::Failed);
     Ok(if has_failed { Status::Failed } else { Status::Done })
 }
 

@@ -1,0 +1,60 @@
+use clap::builder::PossibleValuesParser;
+use serde_json::json;
+
+use super::Outcome;
+use crate::cli::exit::Status;
+use crate::cli::output::Format;
+
+macro_rules! pages {
+    ($($name:literal),+) => {
+        &[$(($name, include_str!(concat!("../../../docs/", $name, ".md")))),+]
+    };
+}
+
+#[rustfmt::skip]
+const PAGES: &[(&str, &str)] = pages![
+    "approvals", "architecture", "audit", "commands", "costs", "entrances", "evaluation",
+    "executors", "faults", "gateway", "glossary", "hermes", "learning", "limits",
+    "log", "mcp", "models", "operations", "performance", "plugins", "sandbox",
+    "schedules", "server", "settings", "subagents", "teams", "tools", "verify",
+    "workflows"
+];
+
+/// Print a page of the manual, or list them
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  kiroku docs\n  kiroku docs settings | less")]
+pub(in crate::cli) struct Args {
+    #[arg(value_parser = PossibleValuesParser::new(PAGES.iter().map(|(name, _)| name)), hide_possible_values = true)]
+    page: Option<String>,
+}
+
+impl Args {
+    pub(super) fn run(self, format: Format) -> Outcome {
+        if let Some((name, text)) =
+            PAGES.iter().find(|(name, _)| Some(*name) == self.page.as_deref())
+        {
+            format.print(&json!({ "name": name, "text": text }), |_| (*text).to_owned())?;
+            return Ok(Status::Done);
+        }
+        let titles = PAGES.iter().map(|(name, text)| {
+            (name, text.lines().next().unwrap_or_default().trim_start_matches("# "))
+        });
+        let list: Vec<_> =
+            titles.clone().map(|(name, title)| json!({ "name": name, "title": title })).collect();
+        format.print(&list, |_| {
+            titles.map(|(name, title)| format!("{name:14}{title}\n")).collect()
+        })?;
+        Ok(Status::Done)
+    }
+}
+
+#[test]
+fn every_page_is_in_the_binary() {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
+    for name in files.map(|it| it.unwrap().file_name().into_string().unwrap()) {
+        assert!(
+            name.strip_suffix(".md").is_none_or(|page| PAGES.iter().any(|it| it.0 == page)),
+            "{name}"
+        );
+    }
+}
