@@ -1,0 +1,77 @@
+//! Tokens' ends, their last use, and who makes them.
+
+use std::io::Read as _;
+
+use reqwest::Method;
+use serde_json::json;
+
+use super::*;
+
+#[test]
+fn a_token_expires_and_its_last_use_is_known_to_every_process() {
+    let world = world();
+    let server = world.serve();
+    let make = |name, time| User {
+        server: &server,
+        token: text(
+            &world.json(&["tokens", "create", name, "--role", "read", "--expires", time])["token"],
+        ),
+    };
+    let (long, brief) = (make("long", "30d"), make("brief", "1s"));
+    assert_eq!(world.json(&["tokens", "list"])[0]["last_used_at"], json!(null));
+    long.get("/v1/runs").is(200);
+    wait_until("its use is recorded", || {
+        world.json(&["tokens", "list"])[0]["last_used_at"].is_string()
+    });
+    wait_until("the other has expired", || brief.get("/v1/runs").status == 401);
+    assert_has(&brief.get("/v1/runs").text, &["has expired"]);
+    long.get("/v1/runs").is(200);
+}
+
+#[test]
+fn a_teams_admin_makes_tokens_only_within_their_team_and_their_own_time() {
+    let world = world();
+    let server = world.serve();
+    let made = server
+        .post(
+            "/v1/tokens",
+            json!({ "name": "lead", "role": "admin", "team": "a", "expires": "1d" }),
+        )
+        .is(201);
+    let lead = User { server: &server, token: text(&made["token"]) };
+    let member = lead
+        .post("/v1/tokens", json!({ "name": "member", "role": "admin", "expires": "9d" }))
+        .is(201);
+    assert_eq!((&member["team"], &member["expires_at"]), (&json!("a"), &made["expires_at"]));
+    lead.post("/v1/tokens", json!({ "name": "spy", "role": "read", "team": "b" })).is(403);
+    lead.post("/v1/tokens", json!({ "name": "spy", "role": "metrics" })).is(422);
+}
+
+#[test]
+fn more_than_a_thousand_tokens_can_be_made() {
+    let world = world();
+    let server = world.serve();
+    let last =
+        (0..1010).map(|number| server.user(&format!("t{number}"), "read", None)).last().unwrap();
+    last.get("/v1/runs").is(200);
+}
+
+#[test]
+fn a_stream_ends_with_its_token() {
+    let world = world();
+    let server = world.serve();
+    let (run, reader) =
+        (server.submit(json!({ "prompt": "go" })), server.user("reader", "read", None));
+    let mut stream =
+        reader.request(Method::GET, &format!("{run}/stream?until=closed")).send().unwrap();
+    world.kiroku(&["tokens", "revoke", "reader"]).exits(0);
+    let reading = std::thread::spawn(move || {
+        let mut all = String::new();
+        stream.read_to_string(&mut all).map(|_| all).unwrap()
+    });
+    wait_until("the stream has ended", || {
+        server.post(&format!("{run}/messages?wait=true"), json!({ "prompt": "more" })).is(200);
+        reading.is_finished()
+    });
+    assert_has(&reading.join().unwrap(), &["event: error", "unauthenticated"]);
+}
