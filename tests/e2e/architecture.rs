@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 11] = [
+const MAY_IMPORT: [(&str, &[&str]); 14] = [
     ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
     ("kiroku-migrations", &[]),
@@ -19,7 +19,10 @@ const MAY_IMPORT: [(&str, &[&str]); 11] = [
     ("kiroku-tools", &["schemas", "executors", "skills"]),
     ("kiroku-runtime", &["schemas", "core", "models", "executors", "skills", "store", "tools"]),
     ("kiroku-gateway", &["schemas", "runtime"]),
-    ("kiroku", &["schemas", "runtime", "gateway"]),
+    ("kiroku-api", &["schemas"]),
+    ("kiroku-client", &["schemas", "api"]),
+    ("kiroku-service", &["schemas", "api", "runtime", "store"]),
+    ("kiroku", &["schemas", "api", "client", "service", "runtime", "gateway"]),
 ];
 
 #[test]

@@ -12,9 +12,7 @@ use crate::support::*;
 fn no_route_but_the_public_ones_answers_without_a_token_of_its_role() {
     let world = obedient();
     let server = world.serve();
-    let tokens = ["read", "submit"].map(|role| {
-        world.kiroku(&["tokens", "create", role, "--role", role]).exits(0).stdout.trim().to_owned()
-    });
+    let reader = server.user("reader", "read", None).token;
     let document = server.get("/openapi.json").is(200);
     let mut public = vec![];
     for (path, methods) in document["paths"].as_object().unwrap() {
@@ -39,12 +37,11 @@ fn no_route_but_the_public_ones_answers_without_a_token_of_its_role() {
             ] {
                 send(stranger).is(401);
             }
-            assert!(method == "get" || role != "read", "a reader can change something at {path}");
-            let rank = ["read", "submit", "admin"].iter().position(|known| *known == role).unwrap();
-            for (its_rank, token) in tokens.iter().enumerate() {
+            // `teams::operations` has the rest of Kiroku's own routes.
+            if !kiroku_api::operations().any(|it| it.path == path) {
                 assert_eq!(
-                    send(request().bearer_auth(token)).status == 403,
-                    its_rank < rank,
+                    send(request().bearer_auth(&reader)).status == 403,
+                    role != "read",
                     "{method} {path}"
                 );
             }
@@ -82,7 +79,7 @@ fn only_an_admin_reaches_the_users_folders_or_approves_and_a_revoked_token_is_de
         server.submit(json!({ "prompt": "true", "network": true })),
         server.submit(json!({ "prompt": "true", "executor": "open" })),
     ] {
-        post(&format!("{admins}/messages"), json!({ "prompt": "true" })).is(403);
+        post(&format!("{admins}/messages"), json!({ "prompt": "true" })).is(404);
     }
 
     let own = post("/v1/runs?wait=true", json!({ "prompt": "rm -r x" })).is(200);
@@ -242,7 +239,9 @@ fn a_stream_has_live_tokens_and_resumes_from_its_last_event() {
     assert_eq!((id, &token["text"], &token["offset"]), (None, &json!("live\nwords"), &json!(0)));
     drop(stream);
 
-    let resumed = follow(&server, &run, events.last().unwrap().0.as_deref());
+    let mut resumed = follow(&server, &run, events.last().unwrap().0.as_deref());
+    // The reply under way is sent again from its start.
+    events.extend(resumed.by_ref().take_while(|(.., data)| *data != token));
     server.post(&format!("{run}/cancel"), json!({})).is(200);
     events.extend(resumed);
     assert_eq!(events.into_iter().map(|(.., data)| data).collect::<Vec<_>>(), world.events("last"));

@@ -25,7 +25,7 @@ fn home_of(release: &str) -> World {
 }
 
 fn runs(world: &World) -> Vec<Value> {
-    world.json(&["list", "--limit", "1000"]).as_array().unwrap().clone()
+    world.json(&["list", "--all", "--limit", "1000"]).as_array().unwrap().clone()
 }
 
 fn run_that_was(world: &World, left: &str) -> String {

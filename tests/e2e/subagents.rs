@@ -41,7 +41,13 @@ fn wait_for_all_three(world: &World) {
 }
 
 fn statuses(world: &World) -> Vec<Value> {
-    world.json(&["list"]).as_array().unwrap().iter().map(|run| run["status"].clone()).collect()
+    world
+        .json(&["list", "--all"])
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|run| run["status"].clone())
+        .collect()
 }
 
 fn assert_all_finished_once(world: &World) {

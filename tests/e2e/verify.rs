@@ -51,7 +51,7 @@ fn after_three_more_tries_or_with_no_steps_left_the_run_has_failed() {
     let check = "echo . >> checks; echo broken; false";
     let failed = world.kiroku(&["run", "go", "--verify", check, "--json"]).exits(1);
     assert_eq!(standing(&failed.json()), json!(["failed", "verify_failed", "failed"]));
-    assert_has(&world.kiroku(&["list"]).stdout, &["failed       failed "]);
+    assert_has(&world.kiroku(&["list"]).stdout, &["failed  failed "]);
     assert_has(&failed.stderr, &["the verify command has failed 4 times", "broken"]);
     assert_eq!((world.read("checks").lines().count(), world.provider.count()), (4, 4));
     world.audit();

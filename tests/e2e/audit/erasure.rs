@@ -252,7 +252,7 @@ fn what_it_cannot_take_is_named() {
     world.kiroku(&["fork", &parent, "again"]).exits(0);
     assert_has(&world.json(&["forget", "last", "--yes"])["workspaces"].to_string(), &[&parent]);
 
-    let token = server.post("/v1/tokens", json!({ "name": "ana", "role": "submit" })).is(201);
+    let token = server.post("/v1/tokens", json!({ "name": "ana", "role": "admin" })).is(201);
     let request =
         server.request(reqwest::Method::POST, &format!("/v1/runs/{parent}/messages?wait=true"));
     send(

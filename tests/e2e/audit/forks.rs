@@ -77,7 +77,7 @@ fn without_a_prompt_the_model_is_asked_what_it_was_asked_then() {
     );
     assert_has(
         &world.kiroku(&["diff", &parent, &other]).exits(0).stdout,
-        &["part after 3 remarks", "other is done", "200 tokens in"],
+        &["the same for 3 messages", "other is done", "200 tokens in"],
     );
 
     // A fork of a fork, at an answer, has that answer and goes on like any run.

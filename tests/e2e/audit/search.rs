@@ -89,7 +89,7 @@ fn the_routes_page_and_keep_to_their_roles() {
     assert_eq!(column(&server.get(&first.next_page().unwrap()).is(200), "kind"), ["tool.finished"]);
     assert_eq!(column(&server.get("/v1/audit?kind=lesson.*").is(200), "actor"), ["model"]);
     assert_eq!(guest(reqwest::Method::GET, "/v1/audit?kind=lesson.*").is(200), json!([]));
-    guest(reqwest::Method::POST, &format!("{last}/fork")).is(403);
+    guest(reqwest::Method::POST, &format!("{last}/fork")).is(404);
     guest(reqwest::Method::DELETE, last).is(403);
 
     let fork = server.post(&format!("{last}/fork?wait=true"), json!({ "prompt": "again" })).is(200);

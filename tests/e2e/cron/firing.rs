@@ -22,7 +22,7 @@ fn three_nodes_fire_each_instant_once_though_one_is_killed() {
     wait_until("all have run", || count(&world, "status", "completed") == 10);
     assert_each_second_once(&schedule, &history(&world));
     assert_eq!((count(&world, "fate", "started"), world.read("ran").lines().count()), (10, 10));
-    assert_eq!(world.json(&["list"]).as_array().unwrap().len(), 20);
+    assert_eq!(world.json(&["list", "--all"]).as_array().unwrap().len(), 20);
     assert_eq!(world.json(&["cron", "show", "job"])["status"], "done");
     world.kiroku(&["verify"]).exits(0);
 }

@@ -3,11 +3,11 @@
 use super::world;
 use crate::support::*;
 
-pub(super) struct Tmux<'a>(&'a World);
+pub(crate) struct Tmux<'a>(&'a World);
 
 impl<'a> Tmux<'a> {
     /// The pane outlasts the command, so that what it has left there can be read.
-    pub(super) fn start(world: &'a World, arguments: &[&str]) -> Self {
+    pub(crate) fn start(world: &'a World, arguments: &[&str]) -> Self {
         let tmux = Self(world);
         let shell = ["sh", "-c", "\"$@\"; echo \"exit $?\"; read line", "sh", BINARY];
         tmux.run(&[&["new-session", "-d", "-x", "80", "-y", "30"], &shell[..], arguments].concat());
@@ -26,7 +26,7 @@ impl<'a> Tmux<'a> {
     }
 
     #[track_caller]
-    fn run(&self, arguments: &[&str]) -> String {
+    pub(crate) fn run(&self, arguments: &[&str]) -> String {
         let output = self.command(arguments);
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap()
@@ -36,14 +36,14 @@ impl<'a> Tmux<'a> {
         self.run(&["send-keys", key]);
     }
 
-    pub(super) fn enter(&self, text: &str) {
+    pub(crate) fn enter(&self, text: &str) {
         self.run(&["send-keys", "-l", text]);
         self.press("Enter");
     }
 
     /// The screen, once it has these words.
     #[track_caller]
-    pub(super) fn see(&self, words: &str) -> String {
+    pub(crate) fn see(&self, words: &str) -> String {
         let started = std::time::Instant::now();
         loop {
             let screen = self.run(&["capture-pane", "-p"]);

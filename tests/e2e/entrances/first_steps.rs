@@ -58,7 +58,7 @@ fn init_saves_a_model_only_once_it_has_answered_and_never_shows_its_key() {
     let screen = tmux.see("exit 0");
     assert!(screen.contains("It answers: Hello there.") && !screen.contains("secret"), "{screen}");
     assert_has(&world.read(world.home.join("config.toml")), &[settings, "model = \"main-2\"\r\n"]);
-    assert_eq!(world.read(world.home.join(".env")), format!("MAIN_2_API_KEY='{key}'\n"));
+    assert_eq!(world.read(world.home.join(".env")), format!("MAIN_2_API_KEY=\"{key}\"\n"));
     assert_eq!(world.kiroku(&["run", "go"]).exits(0).stdout, "Hello there.\n");
 }
 
@@ -153,11 +153,14 @@ fn every_help_has_an_example_of_its_own_command() {
         let examples =
             help.split_once("Example").unwrap_or_else(|| panic!("{path:?} has no example")).1;
         assert_has(examples, &[format!("kiroku {}", words.join(" ")).trim()]);
-        let listed = help
-            .lines()
-            .skip_while(|it| *it != "Commands:")
-            .skip(1)
-            .take_while(|it| !it.is_empty());
+        // The first page has its commands in groups.
+        let listed =
+            help.split("\n\n").filter(|it| it.lines().next().is_some_and(|it| it.ends_with(':')));
+        let listed = listed.filter(|it| {
+            it.starts_with("Commands:")
+                || (path.is_empty() && !it.starts_with("Options:") && !it.starts_with("Examples:"))
+        });
+        let listed = listed.flat_map(|it| it.lines().skip(1));
         let names = listed.filter_map(|it| it.split_whitespace().next()).filter(|it| *it != "help");
         paths.extend(names.map(|name| [&path[..], &[name.to_owned()]].concat()));
         seen += 1;

@@ -6,6 +6,7 @@ mod editor;
 mod first_steps;
 mod import;
 
+pub(crate) use self::chat::Tmux;
 use crate::gateway::obey;
 use crate::support::*;
 

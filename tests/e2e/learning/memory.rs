@@ -170,13 +170,11 @@ fn each_user_has_their_own_whoever_they_claim_to_be() {
         ["/v1/graph", "/v1/search?q=A's"].iter().all(|path| !get(1, path).text.contains("A's"))
     );
 
-    // Nor can B speak in A's conversation, or A for everyone.
-    post(
-        1,
-        &format!("/v1/runs/{}/messages?wait=true", first["id"].as_str().unwrap()),
-        json!({ "prompt": json!([remember("Planted")]).to_string() }),
-    )
-    .is(200);
+    // Nor can B speak in A's conversation. An admin can, but not for A's memory; nor A for everyone.
+    let path = format!("/v1/runs/{}/messages?wait=true", first["id"].as_str().unwrap());
+    let planted = json!({ "prompt": json!([remember("Planted")]).to_string() });
+    post(1, &path, planted.clone()).is(404);
+    server.user("lead", "admin", None).post(&path, planted).is(200);
     assert_eq!(column(&server.get("/v1/proposals").is(200), "hold"), ["guest", "untrusted"]);
     post(0, "/v1/proposals/shared", json!({ "accept": true })).is(403);
     server.post("/v1/proposals/shared", json!({ "accept": true })).is(200);
