@@ -51,6 +51,8 @@ pub(crate) struct Folded {
     pub(crate) tenure: Option<Tenure>,
     /// Why the state is not to be trusted: an event was damaged, or could not be read.
     pub(crate) fault: Option<String>,
+    /// Of its events' content.
+    pub(crate) bytes: usize,
 }
 
 pub(crate) fn require_version(id: RunId, version: Version, newest: Version) -> Result<(), Error> {
@@ -82,10 +84,6 @@ impl Log {
         Ok(History { run, events, ancestors })
     }
 
-    pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {
-        self.fold_until(id, Timestamp(i64::MAX)).await
-    }
-
     pub(crate) async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
         let (mut folded, events) = self.unfolded(id).await?;
         events.into_iter().take_while(|it| it.time <= time).for_each(|event| folded.take(event));
@@ -101,6 +99,7 @@ impl Log {
             let fault = ancestor
                 .fault
                 .map(|why| format!("it goes on from run {}, and {why}", ancestor.id.short()));
+            folded.bytes += ancestor.bytes;
             (folded.run, folded.fault) = (ancestor.run.branch(), folded.fault.or(fault));
         }
         Ok((folded, events))
@@ -129,6 +128,7 @@ impl Log {
 
     async fn own_events(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let stream = self.store.read(&id.into()).await?;
+        let bytes = super::fold_cache::size_of(&stream.events);
         let events: Vec<Recorded> = stream.events.into_iter().map(Recorded::from).collect();
         let unreadable = events.iter().find_map(|it| {
             Some(format!("event {} cannot be read, as {}", it.version, it.event.as_ref().err()?))
@@ -140,13 +140,13 @@ impl Log {
         let damaged = damaged.or(absent);
         let fault =
             unreadable.into_iter().chain(damaged).reduce(|one, other| format!("{one}; {other}"));
-        Ok((Folded { fault, tenure: stream.tenure, ..Folded::empty(id) }, events))
+        Ok((Folded { fault, bytes, tenure: stream.tenure, ..Folded::empty(id) }, events))
     }
 }
 
 impl Folded {
     pub(crate) fn empty(id: RunId) -> Self {
-        Self { id, run: Run::default(), tenure: None, fault: None }
+        Self { id, run: Run::default(), tenure: None, fault: None, bytes: 0 }
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.
