@@ -235,22 +235,30 @@ impl LearningGraph {
         near
     }
 
+    /// The further runs that a run's node stands for. They are in the graph only for what they have used.
+    fn others(&self, place: NodeIndex) -> usize {
+        let run = self.graph.node_weight(place).and_then(|it| self.runs.get(&it.id.parse().ok()?));
+        run.filter(|it| !it.uses.is_empty()).map_or(0, |it| it.others)
+    }
+
     pub fn stats(&self) -> GraphStats {
         let mut stats = GraphStats {
             clusters: petgraph::algo::connected_components(&self.graph),
             ..GraphStats::default()
         };
-        self.graph.edge_weights().for_each(|(kind, _)| *stats.edges.entry(*kind).or_default() += 1);
+        for edge in self.graph.edge_references() {
+            let (kind, _) = *edge.weight();
+            *stats.edges.entry(kind).or_default() +=
+                1 + if kind == EdgeKind::UsedIn { self.others(edge.target()) } else { 0 };
+        }
         for (place, node) in self.graph.node_indices().zip(self.graph.node_weights()) {
-            *stats.nodes.entry(node.kind).or_default() += 1;
+            *stats.nodes.entry(node.kind).or_default() += 1 + self.others(place);
             stats.isolated_nodes +=
                 usize::from(self.graph.neighbors_undirected(place).next().is_none());
             if node.kind == NodeKind::Skill {
-                let uses = self
-                    .graph
-                    .edges(place)
-                    .filter(|edge| edge.weight().0 == EdgeKind::UsedIn)
-                    .count();
+                let runs =
+                    self.graph.edges(place).filter(|edge| edge.weight().0 == EdgeKind::UsedIn);
+                let uses = runs.map(|edge| 1 + self.others(edge.target())).sum();
                 stats.most_used.extend((uses > 0).then(|| (node.label.clone(), uses)));
                 stats.skills_by_agent += usize::from(matches!(
                     node.details.author,

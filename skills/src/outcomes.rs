@@ -33,6 +33,9 @@ pub struct RunCard {
     /// Since when those three are as they are, if it has any.
     pub settled_at: Option<Timestamp>,
     pub uses: Vec<(Sighting, Timestamp)>,
+    /// In a count, it also stands for so many runs that are like it.
+    #[serde(skip)]
+    pub others: usize,
 }
 
 impl RunCard {
@@ -86,7 +89,10 @@ impl<'a> Uses<'a> {
     pub fn count(&self, name: &str, root: Root) -> (usize, Option<Timestamp>) {
         let uses = self.all(name, root);
         (
-            uses.chunk_by(|one, other| one.run.id == other.run.id).count(),
+            uses.chunk_by(|one, other| one.run.id == other.run.id)
+                .flat_map(<[_]>::first)
+                .map(|it| 1 + it.run.others)
+                .sum(),
             uses.iter().map(|it| it.time).max(),
         )
     }

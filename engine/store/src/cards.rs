@@ -1,6 +1,6 @@
 //! Cards: a summary of a stream that is kept beside it, so that many can be read at once.
 
-use kiroku_schemas::{StreamId, Version};
+use kiroku_schemas::{StreamId, Timestamp, Version};
 
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
@@ -11,15 +11,19 @@ pub struct IndexCard {
     /// A path, with `/` after each of its parts.
     pub shelf: String,
     pub body: Vec<u8>,
+    /// What its shelf is in order of, if anything.
+    pub time: Timestamp,
 }
 
 impl IndexCard {
     pub(crate) fn statement(&self, stream: &StreamId) -> Statement {
         sql!(
-            "INSERT INTO cards (stream, shelf, body) VALUES ($1, $2, $3) ON CONFLICT (stream) DO UPDATE SET shelf = $2, body = $3",
+            "INSERT INTO cards (stream, shelf, body, time) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (stream) DO UPDATE SET shelf = $2, body = $3, time = $4",
             stream,
             self.shelf.clone(),
             self.body.clone(),
+            self.time,
         )
     }
 }
@@ -36,6 +40,34 @@ impl Store {
         );
         let rows = self.database.fetch(&select).await?.into_iter();
         Ok(rows.map(|mut row| (StreamId(row.text()), row.bytes())).collect())
+    }
+
+    /// Each shelf below this one, with the number of its cards and the time of its newest.
+    pub async fn shelves(
+        &self,
+        above: &str,
+    ) -> Result<Vec<(String, usize, Timestamp)>, StoreError> {
+        let select = "SELECT shelf, count(*), max(time) FROM cards WHERE shelf >= $1 AND shelf < $2 GROUP BY shelf";
+        let rows = self
+            .database
+            .fetch(&sql!(select, above, format!("{above}{}", char::MAX)))
+            .await?
+            .into_iter();
+        Ok(rows
+            .map(|mut row| {
+                (row.text(), row.integer().try_into().unwrap_or_default(), Timestamp(row.integer()))
+            })
+            .collect())
+    }
+
+    /// The bodies on this very shelf from a time on.
+    pub async fn cards_since(
+        &self,
+        shelf: &str,
+        time: Timestamp,
+    ) -> Result<Vec<Vec<u8>>, StoreError> {
+        let select = sql!("SELECT body FROM cards WHERE shelf = $1 AND time >= $2", shelf, time);
+        Ok(self.database.fetch(&select).await?.into_iter().map(|mut row| row.bytes()).collect())
     }
 
     pub async fn card(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {

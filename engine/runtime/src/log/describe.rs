@@ -55,8 +55,7 @@ impl Folded {
     }
 
     pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
-        let body = self.run_card().as_ref().map(serde_json::to_vec).transpose()?;
-        Ok(body.map(|body| IndexCard { shelf: super::lessons::RUNS.to_owned(), body }))
+        self.run_card().as_ref().map(super::run_cards::index_card).transpose()
     }
 
     /// Only a run that has used or taught something has one. A review's doings are its parent's.
@@ -69,6 +68,7 @@ impl Folded {
         }
         Some(RunCard {
             id: self.id,
+            others: 0,
             title: clip(
                 run.title.iter().flat_map(|it| it.trim().lines()).next().unwrap_or_default(),
                 300,

@@ -5,14 +5,13 @@ use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, Timestamp, UserId, is_plain_name};
-use kiroku_skills::{Card, Lesson, RunCard};
+use kiroku_skills::{Card, Lesson};
 use kiroku_store::{Append, Head, IndexCard};
 
 use crate::{Error, Log, clock};
 
 const SKILLS: &str = "skill/";
 const MEMORIES: &str = "memory/";
-pub(super) const RUNS: &str = "run/";
 
 fn shelf_of(user: &Option<UserId>) -> String {
     format!(
@@ -26,6 +25,7 @@ fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
     Ok(IndexCard {
         shelf: if card.id.is_skill() { SKILLS.to_owned() } else { shelf_of(&card.subject.user) },
         body: serde_json::to_vec(&card)?,
+        time: Timestamp::default(),
     })
 }
 
@@ -195,11 +195,5 @@ impl Log {
 
     pub(crate) async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
         Ok(self.skill_cards().await?.into_iter().chain(self.memory_cards(scope).await?).collect())
-    }
-
-    /// Oldest first.
-    pub(crate) async fn run_cards(&self, scope: &Scope) -> Result<Vec<RunCard>, Error> {
-        let cards = self.cards::<RunCard>(RUNS).await?.into_iter();
-        Ok(cards.filter(|it| scope.covers(&it.owner())).collect())
     }
 }

@@ -87,12 +87,11 @@ impl HeldSchedule {
 
     fn card(&self) -> Result<Option<IndexCard>, Error> {
         let shelf = if self.live().is_some() { SHELF } else { SHELF_OF_REMOVED }.to_owned();
-        Ok(self
-            .state
-            .as_ref()
-            .map(serde_json::to_vec)
-            .transpose()?
-            .map(|body| IndexCard { shelf, body }))
+        Ok(self.state.as_ref().map(serde_json::to_vec).transpose()?.map(|body| IndexCard {
+            shelf,
+            body,
+            time: Timestamp::default(),
+        }))
     }
 
     fn timer(&self) -> Result<Timer, Error> {

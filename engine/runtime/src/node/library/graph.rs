@@ -18,7 +18,14 @@ impl Library {
     }
 
     pub async fn graph_stats(&self, at: Option<Timestamp>) -> Result<GraphStats, Error> {
-        Ok(self.graph_at(at).await?.stats())
+        if at.is_some() {
+            return Ok(self.graph_at(at).await?.stats());
+        }
+        let (log, scope) = (&self.engine.log, self.by.scope());
+        let cards = log.lesson_cards(&self.by.memory_scope()).await?;
+        let teachers = cards.iter().flat_map(|it| it.revisions()).filter_map(|it| it.run).collect();
+        let runs = log.sample_of_run_cards(&scope, teachers).await?;
+        Ok(LearningGraph::of(cards, runs, clock::now()).stats())
     }
 
     pub async fn why(&self, node: &str, at: Option<Timestamp>) -> Result<Evidence, Error> {

@@ -28,7 +28,7 @@ impl Library {
         let engine = &self.engine;
         let (cards, runs, now) = (
             engine.log.skill_cards().await?,
-            engine.log.run_cards(&self.by.scope()).await?,
+            engine.log.sample_of_run_cards(&self.by.scope(), Default::default()).await?,
             clock::now(),
         );
         let (uses, mut faults) = (Uses::of(&runs), engine.profile_faults());
@@ -164,7 +164,10 @@ impl Engine {
             return Ok(vec![]);
         }
         self.sync_profile().await?;
-        let (runs, mut archived) = (self.log.run_cards(&crate::Scope::Everyone).await?, vec![]);
+        let (runs, mut archived) = (
+            self.log.sample_of_run_cards(&crate::Scope::Everyone, Default::default()).await?,
+            vec![],
+        );
         let (uses, facts) = (
             Uses::of(&runs),
             LessonMarked { mark: LessonMark::Archived, author: Author::Engine, source: None },
