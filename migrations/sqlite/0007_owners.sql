@@ -1,4 +1,4 @@
--- All of this is projections. A user of '' is the owner of the home.
+-- A user of '' is the owner of the home.
 
 ALTER TABLE runs ADD COLUMN user_id TEXT NOT NULL DEFAULT '';
 ALTER TABLE runs ADD COLUMN team TEXT;
@@ -55,6 +55,27 @@ CREATE TABLE spending_totals (
     forfeited          INTEGER NOT NULL,
     PRIMARY KEY (day, currency, model, schedule, team, user_id, review)
 ) WITHOUT ROWID;
+
+-- The cards of runs that are alike share a shelf, and are counted without being read.
+ALTER TABLE cards ADD COLUMN time INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX cards_by_time ON cards (shelf, time);
+
+-- What each stream has that not all have. Like the search index, it follows the log at a distance.
+CREATE TABLE terms (
+    term   TEXT NOT NULL,
+    stream TEXT NOT NULL,
+    PRIMARY KEY (term, stream)
+) WITHOUT ROWID;
+-- These come of content, and go with an erasure.
+CREATE INDEX terms_of_content ON terms (stream) WHERE term >= 'said:' AND term < 'said;';
+
+-- This alone is no projection. Events name a chat's user by an alias, and an erasure takes away whom that stood for.
+CREATE TABLE aliases (
+    alias TEXT PRIMARY KEY,
+    name  TEXT NOT NULL,
+    owner TEXT NOT NULL, -- the user, by the platform's id
+    UNIQUE (owner, name)
+);
 
 -- SQL cannot read events' content, so whoever opens the log next fills these in.
 INSERT INTO bookmarks (name, value) SELECT 'rebuild', 'due' WHERE EXISTS (SELECT 1 FROM streams);

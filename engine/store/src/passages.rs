@@ -4,7 +4,7 @@ use kiroku_schemas::access::Scope;
 use kiroku_schemas::{StreamId, Version};
 
 use crate::sql::{Conditions, Statement, sql, user_id};
-use crate::writer::Write;
+use crate::writer::{Write, Written};
 use crate::{Cursor, Store, StoreError};
 
 pub struct Passage {
@@ -18,6 +18,7 @@ pub struct Passage {
 
 pub enum IndexChange {
     Add(Passage),
+    Term(StreamId, String),
     Forget(StreamId),
 }
 
@@ -36,13 +37,14 @@ pub struct PassageFilter<'a> {
     pub limit: u32,
 }
 
-pub(crate) fn forget(stream: &StreamId) -> [Statement; 2] {
+pub(crate) fn forget(stream: &StreamId) -> [Statement; 3] {
     [
         sql!(
             "DELETE FROM passage_grams WHERE rowid IN (SELECT id FROM passages WHERE stream = $1)",
             stream
         ),
         sql!("DELETE FROM passages WHERE stream = $1", stream),
+        crate::terms::forget(stream),
     ]
 }
 
@@ -55,25 +57,30 @@ impl Store {
         })
     }
 
-    /// Does nothing if another process has taken the index beyond `from` meanwhile.
+    /// Does nothing, and returns `false`, if another process has taken the index beyond `from` meanwhile.
     pub async fn index(
         &self,
         from: Indexed,
         to: Cursor,
         changes: Vec<IndexChange>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         let (mut id, mut statements) = (from.next_id, vec![]);
         if from.reached == Cursor::default() {
-            statements.extend([sql!("DELETE FROM passage_grams"), sql!("DELETE FROM passages")]);
+            statements.extend([
+                sql!("DELETE FROM passage_grams"),
+                sql!("DELETE FROM passages"),
+                sql!("DELETE FROM terms"),
+            ]);
         }
         for change in changes {
             id += 1;
             statements.extend(match change {
-                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => [
+                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => vec![
                     sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
                     sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
                 ],
-                IndexChange::Forget(stream) => forget(&stream),
+                IndexChange::Term(stream, term) => vec![crate::terms::add(&stream, term)],
+IndexChange::Forget(stream) => forget(&stream).into(),
             });
         }
         let advance = match from.reached == Cursor::default() {
@@ -92,7 +99,7 @@ impl Store {
         self.writer
             .write(Write { guards: vec![advance], statements, ..Write::default() })
             .await
-            .map(drop)
+            .map(|it| matches!(it, Written::Done(_)))
     }
 
     /// The next indexing starts afresh.

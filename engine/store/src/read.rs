@@ -109,6 +109,13 @@ impl Store {
         self.stream_ids(&all).await
     }
 
+    /// Those whose ids are of this kind, as `schedule:`.
+    pub async fn streams_beginning(&self, prefix: &str) -> Result<Vec<StreamId>, StoreError> {
+        let select =
+            "SELECT stream FROM streams WHERE stream >= $1 AND stream < $2 ORDER BY stream";
+        self.stream_ids(&sql!(select, prefix, format!("{prefix}{}", char::MAX))).await
+    }
+
     pub(crate) async fn stream_ids(&self, select: &Statement) -> Result<Vec<StreamId>, StoreError> {
         Ok(self
             .database

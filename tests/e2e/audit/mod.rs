@@ -4,6 +4,7 @@ mod backtest;
 mod bundles;
 mod erasure;
 mod forks;
+mod indexes;
 mod recall;
 mod search;
 

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use kiroku_schemas::audit::{AuditEntry, AuditQuery};
 use kiroku_schemas::envelope::{Content, StoredEvent};
 use kiroku_schemas::text::{clip, fits_pattern, word};
-use kiroku_schemas::{CallId, RunId, StreamId};
-use kiroku_store::{Cursor, EventFilter};
+use kiroku_schemas::{RunId, StreamId};
+use kiroku_store::{Cursor, EventFilter, TermPattern};
 use serde::Deserialize;
 
 use super::calls::Calls;
+use super::terms::{CommonFacts, between, fitting};
 use crate::{Error, Log, Scope};
 
 const BATCH: u32 = 500;
@@ -19,15 +20,6 @@ const MAX_KNOWN_RUNS: usize = 500;
 /// Of what an event says. A call's text is given whole.
 const MAX_TEXT_BYTES: usize = 2000;
 const KINDS_OF_CALLS: [&str; 5] = ["tool.*", "approval.*", "call.*", "children.*", "hooks.ran"];
-
-/// The facts that kinds of all families have in common, those of later releases too.
-#[derive(Default, Deserialize)]
-struct Facts {
-    call: Option<CallId>,
-    #[serde(alias = "reason", alias = "class", alias = "mark")]
-    outcome: Option<String>,
-    tool: Option<String>,
-}
 
 #[derive(Default, Deserialize)]
 struct Words {
@@ -54,8 +46,14 @@ impl Log {
             .transpose()
             .map_err(malformed)?
             .unwrap_or_default();
-        let (filter, mut known, mut entries) =
+        let (mut filter, mut known, mut entries) =
             (self.filter_for(runs_of, query).await?, HashMap::new(), vec![]);
+        if filter.streams.is_empty() {
+            match self.narrow_down(&conditions(query, &filter.kinds)).await? {
+                Some(streams) if streams.is_empty() => return Ok((vec![], None)),
+                streams => filter.streams.extend(streams.into_iter().flatten()),
+            }
+        }
         loop {
             let batch = self.store.select(&filter, after, BATCH).await?;
             if batch.is_empty() {
@@ -129,9 +127,24 @@ impl Log {
     }
 }
 
+fn conditions(query: &AuditQuery, kinds: &[String]) -> Vec<Vec<TermPattern>> {
+    let named = |fields: &[&str], pattern: &Option<String>| {
+        fields.iter().map(|field| fitting(field, pattern.as_ref()?)).collect()
+    };
+    let all: [Option<Vec<_>>; 6] = [
+        kinds.first().and_then(|_| kinds.iter().map(|kind| fitting("kind", kind)).collect()),
+        named(&["actor"], &query.actor),
+        named(&["tool", "said:tool"], &query.tool),
+        named(&["executor"], &query.executor),
+        named(&["outcome"], &query.outcome),
+        between(query.since, query.until).map(|it| vec![it]),
+    ];
+    all.into_iter().flatten().collect()
+}
+
 fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEntry {
     let StoredEvent { version, time, actor, payload, hash, .. } = event;
-    let facts: Facts = serde_json::from_slice(&payload.facts).unwrap_or_default();
+    let facts: CommonFacts = serde_json::from_slice(&payload.facts).unwrap_or_default();
     let place =
         calls.and_then(|it| it.places.range(..=version).next_back()).map(|(_, place)| place);
     let call = facts.call.and_then(|id| calls?.by_id.get(&id)).cloned().unwrap_or_default();

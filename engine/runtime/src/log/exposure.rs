@@ -11,9 +11,9 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Digest, LessonId, RunId, StreamId, Version};
-use kiroku_store::Cursor;
+use kiroku_store::{Cursor, EventFilter};
 
-use super::schedules;
+use super::{schedules, terms};
 use crate::{Error, Log};
 
 const BATCH: u32 = 500;
@@ -77,6 +77,21 @@ struct Trace<'a> {
 }
 
 impl Log {
+    /// The only streams that can have been exposed. `None` if the whole log must be read.
+    async fn reach_of(&self, origin: &Origin) -> Result<Option<BTreeSet<StreamId>>, Error> {
+        let first = match origin {
+            Origin::Runs(runs) => Some(runs.iter().copied().map(StreamId::from).collect()),
+            Origin::Lesson(id, _) => Some([id.stream()].into()),
+            Origin::Url(url) => self.narrow_down(&Vec::from_iter(terms::naming(url))).await?,
+            // Every run is offered its tools.
+            Origin::McpServer(_) => None,
+        };
+        match first {
+            Some(streams) => self.with_referrers(streams).await,
+            None => Ok(None),
+        }
+    }
+
     pub(crate) async fn exposure(
         &self,
         origin: &Origin,
@@ -103,11 +118,17 @@ impl Log {
             }
             Origin::Url(_) | Origin::McpServer(_) => {}
         }
-        let mut after = Cursor::default();
+        let kinds = KINDS.map(str::to_owned).into();
+        let (mut filter, mut after) =
+            (EventFilter { kinds, ..EventFilter::default() }, Cursor::default());
+        match self.reach_of(origin).await? {
+            Some(streams) if streams.is_empty() => return Ok(trace.found),
+            streams => filter.streams.extend(streams.into_iter().flatten()),
+        }
         loop {
-            let batch = self.store.feed_of(&KINDS, after, BATCH).await?;
+            let batch = self.store.select(&filter, after, BATCH).await?;
             let Some((last, ..)) = batch.last() else {
-                if self.awaits_feed(&KINDS, after).await? {
+                if filter.streams.is_empty() && self.awaits_feed(&KINDS, after).await? {
                     continue;
                 }
                 trace.found.glimpses.retain(|run| !trace.found.runs.contains_key(run));

@@ -1,6 +1,6 @@
 //! Searching past conversations and memories.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use kiroku_schemas::envelope::{ERASURE_KIND, StoredEvent};
@@ -12,12 +12,14 @@ use kiroku_skills::search::{Query, fold, grams};
 use kiroku_store::{IndexChange, Passage, PassageFilter};
 use tokio::time::Instant;
 
+use super::terms::terms_of;
 use crate::{Error, Log, clock};
 use kiroku_schemas::access::Scope;
 
+/// Those that passages come of.
 const KINDS: [&str; 4] = ["run.created", "message.queued", "model.replied", ERASURE_KIND];
 /// Few enough that the appends which share the writer hardly notice.
-const BATCH: u32 = 200;
+const BATCH: u32 = 500;
 const MAX_PASSAGE_BYTES: usize = 256 << 10;
 const MAX_HITS: u32 = 1000;
 const MAX_KNOWN_ORIGINS: usize = 1000;
@@ -40,20 +42,19 @@ fn reader(user: &Option<UserId>) -> &str {
 }
 
 impl Log {
-    /// Takes in all that had been committed when it was called.
-    pub(crate) async fn update_index(&self) -> Result<(), Error> {
+    /// Takes in all that had been committed when it was called. `false` if PostgreSQL still holds some of that back.
+    pub(crate) async fn update_index(&self) -> Result<bool, Error> {
         let (began, patience, mut origins) =
             (clock::now(), Instant::now() + HELD_BACK, HashMap::new());
         loop {
             let indexed = self.store.indexed().await?;
-            let batch = self.store.feed_of(&KINDS, indexed.reached, BATCH).await?;
+            let batch = self.store.feed(indexed.reached, BATCH).await?;
             let Some((reached, time)) =
                 batch.last().map(|(cursor, _, event)| (*cursor, event.time))
             else {
-                if Instant::now() > patience
-                    || !self.store.has_events_after(&KINDS, indexed.reached).await?
-                {
-                    return Ok(());
+                let is_whole = !self.store.has_events_after(&[], indexed.reached).await?;
+                if is_whole || Instant::now() > patience {
+                    return Ok(is_whole);
                 }
                 tokio::time::sleep(HELD_BACK / 100).await;
                 continue;
@@ -61,13 +62,18 @@ impl Log {
             if origins.len() > MAX_KNOWN_ORIGINS {
                 origins.clear();
             }
-            let mut changes = vec![];
+            let (mut changes, mut terms) = (vec![], HashSet::new());
             for (_, stream, event) in batch {
-                changes.extend(self.index_change(stream, event, &mut origins).await?);
+                let new = terms_of(&stream, &event)
+                    .filter(|term| terms.insert((stream.clone(), term.clone())));
+                changes.extend(new.map(|term| IndexChange::Term(stream.clone(), term)));
+                if KINDS.contains(&event.payload.kind.as_str()) {
+                    changes.extend(self.index_change(stream, event, &mut origins).await?);
+                }
             }
-            self.store.index(indexed, reached, changes).await?;
-            if time > began {
-                return Ok(());
+            // If another process has got in first, it may not have got as far.
+            if self.store.index(indexed, reached, changes).await? && time > began {
+                return Ok(true);
             }
         }
     }

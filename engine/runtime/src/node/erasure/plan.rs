@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
 use kiroku_schemas::audit::Erasure;
+use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{LessonId, RunId, StreamId, UserId, is_plain_name};
+use kiroku_schemas::{LessonId, RunId, StreamId, UserId, Version, is_plain_name};
 use kiroku_skills::Lesson;
 use kiroku_store::{Cursor, EventFilter};
 
 use crate::log::chats::{chat_of, chat_stream, pairing_stream};
 use crate::log::exposure::Origin;
-use crate::log::schedules;
+use crate::log::{schedules, terms};
 use crate::node::{Engine, Node};
 use crate::{Error, Log, Scope};
 
@@ -42,7 +43,7 @@ impl Node {
     }
 }
 
-/// Who has come of whom. It is read from the log, since an erasure must not rest on a projection.
+/// Who has come of whom.
 #[derive(Default)]
 pub(super) struct Descent {
     offspring: BTreeMap<RunId, Vec<RunId>>,
@@ -51,26 +52,54 @@ pub(super) struct Descent {
 }
 
 impl Descent {
+    /// From the whole log, since an erasure must not rest on a projection.
     pub(super) async fn read(log: &Log) -> Result<Self, Error> {
         let mut descent = Self::default();
-        log.each_beginning("run.created", |stream, event| {
-            let (Ok(id), Ok(RunEvent::RunCreated { facts })) =
-                (stream.0.parse(), RunEvent::decode(&event.payload))
-            else {
-                return;
-            };
-            if let Some(parent) = facts.source() {
-                descent.offspring.entry(parent).or_default().push(id);
-            }
-            if let Some(name) = facts.schedule {
-                descent.by_schedule.entry(name).or_default().push(id);
-            }
-            if let Some(user) = facts.user {
-                descent.by_user.entry(user).or_default().push(id);
-            }
-        })
-        .await?;
+        log.each_beginning("run.created", |stream, event| descent.add(&stream, &event)).await?;
         Ok(descent)
+    }
+
+    /// For a dry run: only of the streams that the index says may have come of it.
+    async fn look_up(log: &Log, what: &Forgettable, own: &[StreamId]) -> Result<Self, Error> {
+        let runs = match what {
+            Forgettable::Run(run) => Some([(*run).into()].into()),
+            Forgettable::User(user) => {
+                log.narrow_down(&Vec::from_iter(terms::fitting("user", &user.0).map(|it| vec![it])))
+                    .await?
+            }
+            Forgettable::Stream(_) => Some(BTreeSet::new()),
+        };
+        let Some(mut streams) = runs else { return Self::read(log).await };
+        streams.extend(own.iter().cloned());
+        let Some(streams) = log.with_referrers(streams).await? else {
+            return Self::read(log).await;
+        };
+        let mut descent = Self::default();
+        for stream in streams {
+            log.store
+                .read_after(&stream, Version(0), 1)
+                .await?
+                .iter()
+                .for_each(|first| descent.add(&stream, first));
+        }
+        Ok(descent)
+    }
+
+    fn add(&mut self, stream: &StreamId, event: &StoredEvent) {
+        let (Ok(id), Ok(RunEvent::RunCreated { facts })) =
+            (stream.0.parse(), RunEvent::decode(&event.payload))
+        else {
+            return;
+        };
+        if let Some(parent) = facts.source() {
+            self.offspring.entry(parent).or_default().push(id);
+        }
+        if let Some(name) = facts.schedule {
+            self.by_schedule.entry(name).or_default().push(id);
+        }
+        if let Some(user) = facts.user {
+            self.by_user.entry(user).or_default().push(id);
+        }
     }
 
     /// These runs, and then their children, reviews and forks.
@@ -92,15 +121,23 @@ impl Engine {
         &self,
         what: &Forgettable,
         takes_lessons: bool,
+        is_dry: bool,
     ) -> Result<Erasure, Error> {
-        let (log, descent) = (&self.log, Descent::read(&self.log).await?);
-        let (roots, mut streams) = match what {
-            Forgettable::Run(run) => (vec![*run], vec![]),
-            Forgettable::Stream(stream) => (vec![], vec![stream.clone()]),
-            Forgettable::User(user) => (
-                descent.by_user.get(user).cloned().unwrap_or_default(),
-                self.belongings(user).await?,
-            ),
+        let mut streams = match what {
+            Forgettable::Run(_) => vec![],
+            Forgettable::Stream(stream) => vec![stream.clone()],
+            Forgettable::User(user) => self.belongings(user).await?,
+        };
+        let log = &self.log;
+        let descent = if is_dry {
+            Descent::look_up(log, what, &streams).await?
+        } else {
+            Descent::read(log).await?
+        };
+        let roots = match what {
+            Forgettable::Run(run) => vec![*run],
+            Forgettable::Stream(_) => vec![],
+            Forgettable::User(user) => descent.by_user.get(user).cloned().unwrap_or_default(),
         };
         if let Forgettable::User(user) = what
             && roots.is_empty()
@@ -194,7 +231,16 @@ impl Engine {
     /// Their own, and others' that they have sent a message or an answer.
     async fn runs_spoken_in(&self, user: &UserId) -> Result<BTreeSet<RunId>, Error> {
         let kinds = ["message.queued", "approval.answered"].map(str::to_owned).into();
-        let filter = EventFilter { kinds, actor: Some(user.0.clone()), ..EventFilter::default() };
+        let mut filter =
+            EventFilter { kinds, actor: Some(user.0.clone()), ..EventFilter::default() };
+        match self
+            .log
+            .narrow_down(&Vec::from_iter(terms::fitting("actor", &user.0).map(|it| vec![it])))
+            .await?
+        {
+            Some(streams) if streams.is_empty() => return Ok(BTreeSet::new()),
+            streams => filter.streams.extend(streams.into_iter().flatten()),
+        }
         let (mut runs, mut after) = (BTreeSet::new(), Cursor::default());
         loop {
             let batch = self.log.store.select(&filter, after, 500).await?;
@@ -215,8 +261,10 @@ impl Engine {
         let chats =
             log.chats().await?.into_iter().filter(|it| Some(&it.opened.user) == user.as_ref());
         streams.extend(chats.map(|it| chat_stream(&it.id)));
-        for stream in log.store.streams().await? {
-            streams.extend(user.iter().map(pairing_stream).filter(|it| *it == stream));
+        for stream in user.iter().map(pairing_stream) {
+            streams.extend(log.store.tenure(&stream).await?.map(|_| stream));
+        }
+        for stream in log.store.streams_beginning(schedules::PREFIX).await? {
             if let Some(name) = stream.0.strip_prefix(schedules::PREFIX)
                 && log.held_schedule(name).await?.state.is_some_and(|it| it.plan.user == user)
             {
