@@ -107,11 +107,15 @@ impl Server {
     }
 
     pub(crate) async fn get(&self, path: &str) -> Value {
-        send(self.client.get(format!("{}/v1/{path}", self.url))).await.unwrap()
+        send(TOKEN, self.client.get(format!("{}/v1/{path}", self.url))).await.unwrap()
     }
 
     pub(crate) async fn post(&self, path: &str, body: Value) -> Value {
-        send(self.client.post(format!("{}/v1/{path}", self.url)).json(&body)).await.unwrap()
+        self.post_as(TOKEN, path, body).await
+    }
+
+    pub(crate) async fn post_as(&self, token: &str, path: &str, body: Value) -> Value {
+        send(token, self.client.post(format!("{}/v1/{path}", self.url)).json(&body)).await.unwrap()
     }
 
     /// Each task has a request of its own, with an idempotency key. Returns the run.
@@ -122,7 +126,7 @@ impl Server {
     pub(crate) async fn try_submit(&self, task: &Task, waits: bool) -> Result<Value, Value> {
         let request = self.client.post(format!("{}/v1/runs?wait={waits}", self.url));
         let body = json!({ "prompt": task.prompt, "workspace": self.workspace });
-        send(request.header("idempotency-key", &task.answer).json(&body)).await
+        send(TOKEN, request.header("idempotency-key", &task.answer).json(&body)).await
     }
 
     pub(crate) async fn work(&self, tasks: &[Task], at_once: usize) {
@@ -140,8 +144,8 @@ impl Server {
     }
 }
 
-async fn send(request: RequestBuilder) -> Result<Value, Value> {
-    let response = request.bearer_auth(TOKEN).send().await.unwrap();
+async fn send(token: &str, request: RequestBuilder) -> Result<Value, Value> {
+    let response = request.bearer_auth(token).send().await.unwrap();
     let (status, body) = (response.status(), response.json().await.unwrap());
     if status.is_success() { Ok(body) } else { Err(body) }
 }

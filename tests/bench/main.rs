@@ -19,6 +19,7 @@ mod kiroku;
 mod model;
 mod peers;
 mod postgres;
+mod reads;
 mod schedules;
 mod soak;
 mod steps;
@@ -29,11 +30,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::model::Model;
 use crate::soak::Store;
 
-const PARTS: [&str; 10] = [
+const PARTS: [&str; 13] = [
     "steps",
     "start",
     "long",
     "growth",
+    "reads",
+    "turns",
+    "fair",
     "waiting",
     "postgres",
     "schedules",
@@ -66,6 +70,9 @@ async fn main() {
             "start" => steps::start_to_exit(&model).await,
             "long" => steps::in_a_long_run(&model).await,
             "growth" => growth::measure(&model).await,
+            "reads" => reads::of_many_runs(&model).await,
+            "turns" => reads::of_many_turns(&model).await,
+            "fair" => reads::behind_another_user().await,
             "waiting" => waiting::measure(&model).await,
             "postgres" => postgres::measure(&model).await,
             "schedules" => schedules::measure(&model).await,

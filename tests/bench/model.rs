@@ -18,12 +18,15 @@ use tokio::sync::watch;
 
 pub(crate) const MAX_STEPS: usize = 2000;
 pub(crate) const LEDGER: &str = "ledger";
+pub(crate) const SKILL: &str = "tidy-up";
 const FILE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Errand {
     /// Read so many files, one in each step, and then answer.
     Read(usize),
+    /// Look at a skill, and then answer.
+    UseSkill,
     /// Say nothing until the model is released.
     Dawdle,
     /// Call for a command that needs approval.
@@ -124,7 +127,8 @@ async fn complete(State(mind): State<Arc<Mind>>, request: Bytes) -> impl IntoRes
         Errand::Read(steps) if done < steps => {
             call("read_file", json!({ "path": mind.files.path().join(format!("{done}.txt")) }))
         }
-        Errand::Read(_) => say(format!("finished {name}")),
+        Errand::UseSkill if done == 0 => call("skill_view", json!({ "name": SKILL })),
+        Errand::Read(_) | Errand::UseSkill => say(format!("finished {name}")),
         Errand::Dawdle => {
             mind.is_released.subscribe().wait_for(|it| *it).await.unwrap();
             say(format!("finished {name}"))
