@@ -169,3 +169,17 @@ fn inserts(log: &Path, table: &str, columns: &str) -> String {
     rows.map(|values| format!("INSERT INTO {table} ({columns}) VALUES ({});\n", values.unwrap()))
         .collect()
 }
+
+#[test]
+fn the_first_releases_tokens_schedules_and_chat_users_keep_their_names() {
+    let world = home_of("release-1");
+    let token = world.json(&["tokens", "list"])[0].clone();
+    assert_eq!(
+        (&token["name"], &token["role"], &token["team"]),
+        (&"ci".into(), &"submit".into(), &Value::Null)
+    );
+    assert!(token["revoked_at"].is_string() && token["expires_at"].is_null());
+    assert_eq!(world.json(&["cron", "show", "語"])["status"], "active");
+    assert_eq!(world.json(&["list", "--user", "telegram:101"])[0]["user"], "telegram:101");
+    assert_eq!(world.json(&["gateway", "chats"])[0]["id"], "telegram:101::101");
+}

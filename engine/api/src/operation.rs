@@ -7,7 +7,7 @@ use futures::future::BoxFuture;
 use kiroku_schemas::access::{Action, Principal};
 use schemars::SchemaGenerator;
 
-use crate::wire::{Request, Response, Shapes};
+use crate::wire::{Presentable, Request, Response, Shapes};
 use crate::{Api, Result};
 
 pub struct Operation {
@@ -37,8 +37,12 @@ pub trait Transport: Send + Sync {
 /// An implementation, with the check of the caller's role before each operation and a span around it.
 pub struct Guarded<S>(pub S);
 
+#[async_trait]
 pub trait Guard: Send + Sync {
     fn principal(&self) -> &Principal;
+
+    /// Readies a result for the principal to read.
+    async fn present(&self, result: &mut dyn Presentable) -> Result<()>;
 
     /// Fails unless the principal may do this at all. `to` names it for the error.
     fn require(&self, action: Action, to: &str) -> Result<()> {
@@ -76,7 +80,11 @@ macro_rules! operations {
             $(async fn $name(&self, $($argument: $Argument),*) -> $crate::Result<$Reply> {
                 let span = tracing::info_span!("operation", name = stringify!($name), actor = %self.0.principal().actor);
                 self.0.require(kiroku_schemas::access::Action::$action, "do this")?;
-                tracing::Instrument::instrument(self.0.$name($($argument),*), span).await
+                let mut result = tracing::Instrument::instrument(self.0.$name($($argument),*), span).await?;
+                if let Some(object) = <$crate::wire::$Form as $crate::wire::Form<$Reply>>::object(&mut result) {
+                    self.0.present(object).await?;
+                }
+                Ok(result)
             })+
         }
 

@@ -21,7 +21,10 @@ use crate::{Error, Result, Service};
 
 #[async_trait]
 impl Audit for Service {
-    async fn audit(&self, query: AuditQuery) -> Result<Page<AuditEntry>> {
+    async fn audit(&self, mut query: AuditQuery) -> Result<Page<AuditEntry>> {
+        if let Some(actor) = query.actor.as_mut().filter(|it| !it.contains('\0')) {
+            *actor = self.log().user_known_as(UserId(actor.clone())).await?.0;
+        }
         let runs_of = Some(self.scope()).filter(|_| !self.principal.may(Action::Administer));
         let (entries, next) =
             self.log().audit(runs_of, &query, page_size(query.limit, 100)?).await?;
@@ -106,12 +109,10 @@ impl Audit for Service {
     }
 
     async fn forget_user(&self, user: String, query: ForgetQuery) -> Result<Erasure> {
-        if user.contains('\0') {
-            return Err(Error::invalid("a user's id has no NUL"));
-        } else if !self.scope().covers(&self.log().owner_of(Some(UserId(user.clone()))).await?) {
-            return Err(Error::not_found(format!("the team has no user `{}`", clip(&user, 80))));
-        }
-        self.forget(Forgettable::User(UserId(user)), query).await
+        let unknown = || Error::not_found(format!("there is no user `{}`", clip(&user, 80)));
+        let owner = self.log().owner_of(self.user_named(UserId(user.clone())).await?).await?;
+        let id = owner.user.clone().filter(|_| self.scope().covers(&owner)).ok_or_else(unknown)?;
+        self.forget(Forgettable::User(id), query).await
     }
 
     async fn forget_stream(&self, stream: String, query: ForgetQuery) -> Result<Erasure> {

@@ -35,10 +35,9 @@ impl Chats for Service {
     }
 
     async fn chat_messages(&self, chat: String) -> Result<Vec<Chatter>> {
-        let found = self.log().conversations().await?.into_iter().find(|it| it.id.0 == chat);
-        match found.ok_or_else(|| {
-            Error::not_found(format!("there is no conversation `{}`", clip(&chat, 100)))
-        })? {
+        let unknown =
+            || Error::not_found(format!("there is no conversation `{}`", clip(&chat, 100)));
+        match self.chat_named(&chat).await?.ok_or_else(unknown)? {
             ChatObject { id, run: Some(run), .. } => Ok(self.log().chatter_of(&id, run).await?),
             _ => Ok(vec![]),
         }
@@ -48,6 +47,10 @@ impl Chats for Service {
         &self,
         ChatEventQuery { after, chat, limit }: ChatEventQuery,
     ) -> Result<ChatEvents> {
+        let chat = match chat {
+            Some(name) => Some(self.chat_named(&name.0).await?.map_or(name, |it| it.id)),
+            None => None,
+        };
         let (events, next) =
             self.log().chatter_after(after, chat.as_ref(), page_size(limit, 100)? as usize).await?;
         Ok(ChatEvents { events, next })
@@ -71,7 +74,14 @@ impl Chats for Service {
     }
 
     async fn unpair(&self, user: String) -> Result<PairingObject> {
-        Ok(self.node().await?.unpair(&UserId(user), &self.principal.actor).await?)
+        Ok(self
+            .node()
+            .await?
+            .unpair(
+                &self.user_named(UserId(user)).await?.unwrap_or(UserId("owner".to_owned())),
+                &self.principal.actor,
+            )
+            .await?)
     }
 
     async fn watch_run(&self, run: String, NewWatcher { chat }: NewWatcher) -> Result<RunObject> {
@@ -81,5 +91,18 @@ impl Chats for Service {
             .await?
             .watch_card(self.find(&run).await?, chat, self.principal.actor.clone())
             .await?)
+    }
+}
+
+impl Service {
+    async fn chat_named(&self, name: &str) -> Result<Option<ChatObject>> {
+        for chat in self.log().conversations().await? {
+            if self.log().store.name_behind(&chat.id.0).await?.as_ref().unwrap_or(&chat.id.0)
+                == name
+            {
+                return Ok(Some(chat));
+            }
+        }
+        Ok(None)
     }
 }

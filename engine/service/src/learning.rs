@@ -16,7 +16,7 @@ use kiroku_schemas::learning::{
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, UserId};
 
-use crate::service::{page_size, user_named};
+use crate::service::page_size;
 use crate::{Error, Result, Service};
 
 #[async_trait]
@@ -80,7 +80,10 @@ impl Learning for Service {
         new: NewMemory,
         Whose { user }: Whose,
     ) -> Result<Made<MemoryObject>> {
-        let user = self.memory_owner(user).await?;
+        let mut user = self.memory_owner(user).await?;
+        if let Some(user) = &mut user {
+            *user = self.log().enrol(user).await?;
+        }
         Ok(Made { value: self.library().await?.remember(user, new).await?, is_new: true })
     }
 
@@ -151,7 +154,7 @@ impl Learning for Service {
     async fn search(&self, SearchQuery { q, user, limit }: SearchQuery) -> Result<Vec<HitObject>> {
         let (mut memories, mut runs) = (Some(self.principal.memory_scope()), self.scope());
         if let Some(user) = user {
-            let owner = self.log().owner_of(user_named(user)?).await?;
+            let owner = self.log().owner_of(self.user_named(user).await?).await?;
             if !runs.covers(&owner) {
                 return Ok(vec![]);
             }
@@ -183,7 +186,7 @@ impl Service {
     /// The caller, unless they name another user whose memory they may reach.
     async fn memory_owner(&self, named: Option<UserId>) -> Result<Option<UserId>> {
         let Some(named) = named else { return Ok(self.principal.actor.user()) };
-        let owner = self.log().owner_of(user_named(named.clone())?).await?;
+        let owner = self.log().owner_of(self.user_named(named.clone()).await?).await?;
         if authorize(&self.principal, Action::Read, Resource::Memory(&owner)) == Err(Denial::Hidden)
         {
             self.require(Action::Manage, "reach another user's memory")?;

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_api::wire::Made;
+use kiroku_api::wire::{Made, Presentable};
 use kiroku_api::{Guard, LONGEST_WAIT, MAX_PAGE, Wait};
 use kiroku_runtime::{Library, Log, Node, Submitted};
 use kiroku_schemas::access::{Action, Principal, Scope};
@@ -20,7 +20,14 @@ pub(crate) struct Service {
     pub(crate) principal: Principal,
 }
 
+#[async_trait::async_trait]
 impl Guard for Service {
+    /// People know a chat's user by the platform's id, for as long as that has not been erased.
+    async fn present(&self, result: &mut dyn Presentable) -> Result<()> {
+        let json = result.to_json()?;
+        self.log().with_real_names(&json).await?.map_or(Ok(()), |json| result.set_json(&json))
+    }
+
     fn principal(&self) -> &Principal {
         &self.principal
     }
@@ -33,17 +40,6 @@ pub(crate) fn now() -> Timestamp {
 pub(crate) fn page_size(asked: Option<u32>, default: u32) -> Result<u32> {
     let size = Some(asked.unwrap_or(default)).filter(|it| (1..=MAX_PAGE).contains(it));
     size.ok_or_else(|| Error::invalid(format!("`limit` is from 1 to {MAX_PAGE}")))
-}
-
-/// `owner` stands for the owner of the home, who is no user.
-pub(crate) fn user_named(user: UserId) -> Result<Option<UserId>> {
-    match user.0.as_str() {
-        name if name.is_empty() || name.contains('\0') => {
-            Err(Error::invalid("a user is named like token:NAME, or `owner`"))
-        }
-        "owner" => Ok(None),
-        _ => Ok(Some(user)),
-    }
 }
 
 impl Service {
@@ -61,6 +57,17 @@ impl Service {
 
     pub(crate) fn scope(&self) -> Scope {
         self.principal.scope()
+    }
+
+    /// By the id that the log has. `owner` stands for the owner of the home, who is no user.
+    pub(crate) async fn user_named(&self, user: UserId) -> Result<Option<UserId>> {
+        match user.0.as_str() {
+            name if name.is_empty() || name.contains('\0') => Err(Error::invalid(
+                "a user is named like token:NAME or telegram:12345, with no NUL",
+            )),
+            "owner" => Ok(None),
+            _ => Ok(Some(self.log().user_known_as(user).await?)),
+        }
     }
 
     pub(crate) fn require_if(&self, condition: bool, action: Action, to: &str) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! It knows streams, not agents. Payloads are bytes to it, and it never looks inside one.
 
+mod aliases;
 mod append;
 mod archive;
 mod cards;
@@ -22,6 +23,7 @@ mod queue;
 mod read;
 mod spending;
 mod sql;
+mod terms;
 mod timers;
 mod writer;
 
@@ -48,6 +50,7 @@ pub use pauses::Pause;
 pub use queue::{Claimable, Claimant};
 pub use read::Stream;
 pub use spending::Spending;
+pub use terms::TermPattern;
 pub use timers::{Timer, Timers, Watched};
 
 use crate::database::Database;

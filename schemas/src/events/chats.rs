@@ -10,7 +10,7 @@ use crate::{ChatId, RunId, Timestamp, UserId};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MessageReceived {
     pub chat: ChatId,
-    /// The platform's id for it.
+    /// A digest of the platform's id for it, which can hold its sender's. The first release has the id itself.
     pub id: String,
 }
 

@@ -1,9 +1,10 @@
 use std::collections::BTreeMap;
 
+use kiroku_schemas::Digest;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{obey, on};
+use super::{obey, on, order};
 use crate::learning::column;
 use crate::support::*;
 
@@ -38,6 +39,7 @@ on_each_platform!(
     nothing_is_lost_or_doubled_by_downtime,
     a_part_whose_fate_is_unknown_is_the_only_one_repeated,
     a_draft_becomes_the_answer,
+    a_user_who_is_forgotten_leaves_no_id,
     #[ignore = "long; `tests/run --full` has it"]
     two_hundred_messages_outlast_ten_kills
 );
@@ -290,4 +292,42 @@ fn two_hundred_messages_outlast_ten_kills(platform: &'static str) {
         (200, 200, 200)
     );
     stage.world.kiroku(&["verify"]).exits(0);
+}
+
+fn a_user_who_is_forgotten_leaves_no_id(platform: &'static str) {
+    let stage = on(platform);
+    let server = stage.serve();
+    assert_eq!(stage.ask("ana", "hello"), "heard hello.");
+    stage.ask("ana", &order("memory", json!({ "action": "add", "content": "Likes tea." })));
+    assert_has(&stage.ask("ana", "/memory"), &["Likes tea"]);
+    stage.wait_for_the_ledger();
+    server.process.kill();
+
+    let (world, id) = (&stage.world, stage.id_of("ana"));
+    let user = format!("{platform}:{id}");
+    assert_eq!(world.json(&["list", "--user", &user])[0]["user"], user);
+    assert!(!world.json(&["audit", "--actor", &user]).as_array().unwrap().is_empty());
+    // Short ids are also among the digits of times and hashes.
+    let spellings =
+        [format!(":{id}"), format!("\"{id}\""), format!("{:.16}", Digest::of(id.as_bytes()))];
+    let found = || {
+        let log = String::from_utf8_lossy(
+            &["kiroku.db", "kiroku.db-wal"]
+                .map(|it| std::fs::read(world.home.join(it)).unwrap_or_default())
+                .concat(),
+        )
+        .into_owned();
+        let is_whole = |it: &String| {
+            log.match_indices(it).any(|(at, _)| {
+                !log[at + it.len()..].starts_with(|next: char| next.is_ascii_digit())
+                    && !log[..at].ends_with('"')
+            })
+        };
+        spellings.iter().filter(|it| is_whole(it)).cloned().collect::<Vec<_>>()
+    };
+    assert!(!found().is_empty());
+    world.kiroku(&["forget", "--user", &user, "--yes"]).exits(0);
+    assert_eq!(found(), [""; 0]);
+    assert!(!world.kiroku(&["audit", "--json"]).stdout.contains(&user));
+    world.kiroku(&["verify"]).exits(0);
 }

@@ -82,15 +82,40 @@ pub trait Form<T> {
     fn read(response: Response) -> Result<T>;
 
     fn describe(generator: &mut SchemaGenerator) -> Shapes;
+
+    /// The part of it that is JSON.
+    fn object(_: &mut T) -> Option<&mut dyn Presentable> {
+        None
+    }
 }
 
-pub trait Object: Serialize + DeserializeOwned + JsonSchema {}
+/// A result whose JSON can be amended, whatever its type.
+pub trait Presentable: Send {
+    fn to_json(&self) -> Result<String>;
+    fn set_json(&mut self, json: &str) -> Result<()>;
+}
 
-impl<T: Serialize + DeserializeOwned + JsonSchema> Object for T {}
+impl<T: Object> Presentable for T {
+    fn to_json(&self) -> Result<String> {
+        serde_json::to_string(self).map_err(Error::internal)
+    }
+
+    fn set_json(&mut self, json: &str) -> Result<()> {
+        serde_json::from_str(json).map(|it| *self = it).map_err(Error::internal)
+    }
+}
+
+pub trait Object: Serialize + DeserializeOwned + JsonSchema + Send {}
+
+impl<T: Serialize + DeserializeOwned + JsonSchema + Send> Object for T {}
 
 pub struct Json;
 
 impl<T: Object> Form<T> for Json {
+    fn object(value: &mut T) -> Option<&mut dyn Presentable> {
+        Some(value)
+    }
+
     fn write(value: T) -> Result<Response> {
         Bytes::write(Document::new(JSON, serde_json::to_vec(&value).map_err(Error::internal)?))
     }
@@ -107,6 +132,10 @@ impl<T: Object> Form<T> for Json {
 pub struct Created;
 
 impl<T: Object> Form<Made<T>> for Created {
+    fn object(value: &mut Made<T>) -> Option<&mut dyn Presentable> {
+        Some(&mut value.value)
+    }
+
     fn write(Made { value, is_new }: Made<T>) -> Result<Response> {
         Ok(Response { is_new, ..Json::write(value)? })
     }
@@ -124,6 +153,10 @@ impl<T: Object> Form<Made<T>> for Created {
 pub struct Paged;
 
 impl<T: Object> Form<Page<T>> for Paged {
+    fn object(value: &mut Page<T>) -> Option<&mut dyn Presentable> {
+        Some(&mut value.items)
+    }
+
     fn write(Page { items, next, skipped }: Page<T>) -> Result<Response> {
         Ok(Response { next, skipped, ..Json::write(items)? })
     }
@@ -142,6 +175,10 @@ impl<T: Object> Form<Page<T>> for Paged {
 pub struct Complete;
 
 impl Form<Erasure> for Complete {
+    fn object(value: &mut Erasure) -> Option<&mut dyn Presentable> {
+        Some(value)
+    }
+
     fn write(erasure: Erasure) -> Result<Response> {
         match erasure.failures.join("; ") {
             left if left.is_empty() => Json::write(erasure),

@@ -111,9 +111,8 @@ impl Log {
     }
 
     pub(crate) async fn chats(&self) -> Result<Vec<Chat>, Error> {
-        let (mut ids, mut chats) = (vec![], vec![]);
-        self.each_beginning("chat.opened", |stream, _| ids.extend(chat_of(&stream))).await?;
-        for id in ids {
+        let mut chats = vec![];
+        for id in self.store.streams_beginning(PREFIX).await?.iter().filter_map(chat_of) {
             chats.extend(self.chat(&id).await?.1);
         }
         Ok(chats)
@@ -137,7 +136,7 @@ impl Log {
             }
             all.push(ChatObject {
                 id,
-                address,
+                address: self.real_address(address).await?,
                 user,
                 is_group,
                 names,
@@ -168,11 +167,12 @@ impl Log {
 
     /// Those who are paired, and those whose code still holds.
     pub async fn pairings(&self) -> Result<Vec<PairingObject>, Error> {
-        let (mut users, mut all) = (vec![], vec![]);
         let user_of =
             |stream: StreamId| Some(UserId(stream.0.strip_prefix(PAIRING_PREFIX)?.to_owned()));
-        self.each_beginning("pairing.requested", |stream, _| users.extend(user_of(stream))).await?;
-        for user in users {
+        let mut all = vec![];
+        for user in
+            self.store.streams_beginning(PAIRING_PREFIX).await?.into_iter().filter_map(user_of)
+        {
             all.push(self.pairing(&user).await?.describe(user));
         }
         all.retain(|it| it.paired || it.expires_at.is_some());

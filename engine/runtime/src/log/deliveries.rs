@@ -8,6 +8,7 @@ use kiroku_schemas::events::DeliveryEvent;
 use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, UserId, Version};
 use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
 
+use super::is_alias;
 use crate::{Error, Log};
 
 pub(crate) const PREFIX: &str = "delivery:";
@@ -45,16 +46,20 @@ pub(crate) struct HeldDelivery {
 }
 
 /// What puts a notice in the outbox, with its id. It joins the commit of its cause.
+///
+/// `whose` is its conversation or its user. If that is an alias it names the lane, since the digest of a
+/// chat's id would give the id away.
 pub(crate) fn enqueue(
     topic: Topic,
     text: String,
-    to: &Destination,
+    (to, whose): (&Destination, Option<&str>),
     cause: Option<EventRef>,
     time: Timestamp,
 ) -> Result<(String, Append), Error> {
     let id = match (to, crate::clock::new_id()) {
         (Destination::Chat(Address { platform, chat, .. }), uuid) => {
-            format!("{platform}:{:.LANE_LENGTH$}:{uuid}", Digest::of(chat.as_bytes()))
+            let lane = whose.filter(|it| is_alias(it)).unwrap_or(chat);
+            format!("{platform}:{:.LANE_LENGTH$}:{uuid}", Digest::of(lane.as_bytes()))
         }
         (_, uuid) => uuid.to_string(),
     };
@@ -116,7 +121,11 @@ impl HeldDelivery {
             retry_at: delivery.due_at.filter(|_| delivery.status == DeliveryStatus::Retrying),
             error: delivery.error.clone(),
         };
-        Ok(Some(IndexCard { shelf: subject.shelf(), body: serde_json::to_vec(&object)? }))
+        Ok(Some(IndexCard {
+            shelf: subject.shelf(),
+            body: serde_json::to_vec(&object)?,
+            time: Timestamp::default(),
+        }))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Questions to the log. None of them needs a node, a model or a workspace.
 
+mod aliases;
 mod approvals;
 mod audit;
 mod backtest;
@@ -14,13 +15,16 @@ mod diff;
 mod export;
 pub(crate) mod exposure;
 mod fold;
+mod fold_cache;
 mod lessons;
 mod mcp;
 mod rebuild;
 mod replay;
 mod requests;
+mod run_cards;
 pub(crate) mod schedules;
 mod search;
+pub(crate) mod terms;
 mod timeline;
 mod tokens;
 mod tree;
@@ -31,6 +35,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+pub use aliases::is_alias;
 pub use approvals::ApprovalId;
 pub use bundle::{Bundle, read_seal};
 pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
@@ -61,6 +66,7 @@ pub struct Log {
     pub(crate) spans_machines: bool,
     /// Templates and tool lists that are in the store.
     shared: Arc<Mutex<HashMap<Digest, Arc<str>>>>,
+    folds: Arc<fold_cache::FoldCache>,
     tokens: Arc<tokio::sync::Mutex<tokens::Tokens>>,
 }
 
@@ -78,6 +84,7 @@ impl Log {
             machine: config.machine(),
             spans_machines: matches!(location, Location::Postgres(_)),
             shared: Arc::default(),
+            folds: Arc::default(),
             tokens: Arc::default(),
         })
     }

@@ -171,9 +171,12 @@ impl Journal {
                     continue;
                 };
                 let cause = Some(EventRef { stream: id.into(), version: run.version });
+                let origin = &run.origin;
+                let whose =
+                    origin.chat.as_ref().map(|it| &*it.0).or(origin.user.as_ref().map(|it| &*it.0));
                 self.unsaved
                     .beside
-                    .push(deliveries::enqueue(topic, text, to, cause, moment.now)?.1);
+                    .push(deliveries::enqueue(topic, text, (to, whose), cause, moment.now)?.1);
             }
         }
         Ok(())

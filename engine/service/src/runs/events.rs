@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt as _;
 use kiroku_api::wire::{Page, Updates};
-use kiroku_api::{RunHistory, RunTree};
+use kiroku_api::{Guard as _, RunHistory, RunTree};
 use kiroku_runtime::{Follower, History};
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::EventObject;
@@ -66,7 +66,11 @@ impl Service {
                 checked_at = Instant::now();
             }
             let update = match update {
-                Update::Event(event) => Update::Event(service.shown(*event).into()),
+                Update::Event(event) => {
+                    let mut event = service.shown(*event);
+                    service.present(&mut event).await?;
+                    Update::Event(event.into())
+                }
                 other => other,
             };
             Ok(Some((update, (service, follower, checked_at))))

@@ -18,7 +18,7 @@ use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
 use kiroku_schemas::{Day, RunId};
 use kiroku_store::RunFilter;
 
-use crate::service::{now, page_size, user_named};
+use crate::service::{now, page_size};
 use crate::{Error, Result, Service};
 
 /// Their writes share a commit.
@@ -43,7 +43,7 @@ impl Runs for Service {
 
     async fn list_runs(&self, query: RunQuery) -> Result<Page<RunObject>> {
         let limit = query.limit;
-        self.page_of_runs(&self.filter(query)?, limit).await
+        self.page_of_runs(&self.filter(query).await?, limit).await
     }
 
     async fn get_run(&self, run: String, wait: Wait) -> Result<RunObject> {
@@ -73,7 +73,7 @@ impl Runs for Service {
 
     async fn cancel_runs(&self, query: RunQuery) -> Result<Cancelled> {
         let limit = query.limit.unwrap_or(u32::MAX);
-        let filter = RunFilter { unfinished: true, top_level: true, ..self.filter(query)? };
+        let filter = RunFilter { unfinished: true, top_level: true, ..self.filter(query).await? };
         // Newest first, so that no place that comes free goes to one that is about to be cancelled.
         let runs = futures::stream::iter(self.log().store.runs(&filter, limit).await?);
         let mut outcomes =
@@ -169,7 +169,7 @@ impl Runs for Service {
 }
 
 impl Service {
-    fn filter(&self, query: RunQuery) -> Result<RunFilter> {
+    async fn filter(&self, query: RunQuery) -> Result<RunFilter> {
         let RunQuery {
             status,
             top_level,
@@ -191,7 +191,7 @@ impl Service {
             (Some(_), Some(_)) => {
                 return Err(Error::invalid("name a user or a team, and not both"));
             }
-            (Some(user), None) => Scope::User(user_named(user)?),
+            (Some(user), None) => Scope::User(self.user_named(user).await?),
             (None, team) => team.map_or(Scope::Everyone, Scope::Team),
         };
         let scope = self.scope();

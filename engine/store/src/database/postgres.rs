@@ -44,7 +44,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
     has_text: "strpos(folded, ?) > 0",
     has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
-    vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams"],
+    vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams, terms, aliases"],
     checkpoint: None,
 };
 

@@ -18,6 +18,7 @@ use super::Files;
 use super::pairing::reply;
 use super::routing::{Handling, Handoff};
 use crate::log::chats::{self, append, chat_of, chat_stream};
+use crate::log::is_alias;
 use crate::node::Node;
 use crate::{Error, clock};
 
@@ -40,11 +41,14 @@ pub enum Taken {
     NoRoom,
 }
 
-fn stream_of(Inbound { address, id, .. }: &Inbound) -> StreamId {
-    StreamId(format!(
-        "message:{}",
-        Digest::of(format!("{} {} {id}", address.platform, address.chat).as_bytes())
-    ))
+/// What tells a message from all others. Only its digest is kept, and with an alias in it that gives no id away.
+pub(super) fn identity(Inbound { address, id, .. }: &Inbound, chat: &ChatId) -> String {
+    format!("{} {id}", if is_alias(&chat.0) { &chat.0 } else { &address.chat })
+}
+
+fn stream_of(message: &Inbound, chat: &ChatId) -> StreamId {
+    let whole = format!("{} {}", message.address.platform, identity(message, chat));
+    StreamId(format!("message:{}", Digest::of(whole.as_bytes())))
 }
 
 impl Node {
@@ -75,12 +79,16 @@ impl Node {
             clip(self.config().masked(&message.text).trim(), MAX_TEXT_BYTES).into_owned();
         message.quote =
             message.quote.map(|it| clip(&self.config().masked(&it), MAX_QUOTE_BYTES).into_owned());
-        let (chat, actor) = (message.chat_id(), Actor::Remote(message.user()));
+        let actor = Actor::Remote(self.log().enrol(&message.user()).await?);
+        let chat = ChatId(self.log().alias(&message.user(), message.chat_id().0).await?);
         let event = ServiceEvent::MessageReceived {
-            facts: MessageReceived { chat: chat.clone(), id: message.id.clone() },
+            facts: MessageReceived {
+                chat: chat.clone(),
+                id: format!("{:.32}", Digest::of(identity(&message, &chat).as_bytes())),
+            },
         };
         let mut received =
-            append(stream_of(&message), Head::default(), vec![event.encode()?], &actor);
+            append(stream_of(&message, &chat), Head::default(), vec![event.encode()?], &actor);
         received.posts.push((
             chat_stream(&chat),
             serde_json::to_vec(&ChatLetter { message, received_at: clock::now() })?,
@@ -119,7 +127,15 @@ impl Node {
                 continue;
             }
             let (head, chat) = self.log().chat(id).await?;
-            let mut handling = Handling::new(self, &message, chat.as_ref(), files, received_at);
+            let user = self.log().enrol(&message.user()).await?;
+            let mut handling = Handling::new(
+                self,
+                &message,
+                (user.clone(), id),
+                chat.as_ref(),
+                files,
+                received_at,
+            );
             match self.handle(&mut handling).await {
                 Err(Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. }) => {
                     is_held_up = true;
@@ -132,12 +148,12 @@ impl Node {
                 Ok(()) => {}
             }
             let Handling { events, mut appends, replies, posts, handoff, .. } = handling;
-            let (user, address) = (message.user(), message.address.clone());
+
             for text in replies {
-                appends.push(reply(&user, &address, text)?);
+                appends.push(reply(&user, Some(id), &message.address, text)?);
             }
             let facts = ChatOpened {
-                address,
+                address: self.log().hide_address(&message.user(), &message.address).await?,
                 user: user.clone(),
                 is_group: message.audience != Audience::Private,
             };
@@ -166,7 +182,7 @@ impl Node {
         };
         if clock::now().since(message.sent_at.unwrap_or(handling.received_at)) > settings.max_age.0
         {
-            tracing::warn!(chat = %message.chat_id(), "a message was older than `max_age`, and was not acted on");
+            tracing::warn!(chat = %handling.chat_id, "a message was older than `max_age`, and was not acted on");
             let start = clip(&message.text, 60);
             handling.replies.push(format!("This came over {} ago, so I have not acted on it: “{start}”. Send it again if it still holds.", settings.max_age));
         } else if let Some(kind) = message
@@ -201,8 +217,10 @@ impl Node {
             .iter()
             .find(|(it, _)| matches!(it.ruling, HookRuling::Deny | HookRuling::Ask))
             .map(|(_, why)| why.clone());
-        let (stream, verdicts) =
-            (stream_of(message), judgements.into_iter().map(|(it, _)| it).collect());
+        let (stream, verdicts) = (
+            stream_of(message, handling.chat_id),
+            judgements.into_iter().map(|(it, _)| it).collect(),
+        );
         let head = self.log().store.head(&stream).await?;
         let event =
             ServiceEvent::MessageScreened { facts: HooksRan { point, call: None, verdicts } };

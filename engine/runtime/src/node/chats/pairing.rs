@@ -7,7 +7,7 @@ use kiroku_schemas::delivery::{Destination, Topic};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{NoFacts, PairingCode, PairingEvent, PairingRequested};
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{Timestamp, UserId};
+use kiroku_schemas::{ChatId, Timestamp, UserId};
 use kiroku_store::Append;
 
 use crate::log::chats::{append, pairing_stream};
@@ -22,23 +22,44 @@ const MAX_CODES: usize = 10;
 const ALPHABET: &str = "ABCDEFGHJKLMNPQRSTUVWXYZ23456789";
 
 /// What puts a reply that is no run's in the outbox.
-pub(super) fn reply(user: &UserId, to: &Address, text: String) -> Result<Append, Error> {
+pub(super) fn reply(
+    user: &UserId,
+    chat: Option<&ChatId>,
+    to: &Address,
+    text: String,
+) -> Result<Append, Error> {
     let topic = Topic { user: Some(user.clone()), ..Topic::default() };
-    Ok(deliveries::enqueue(topic, text, &Destination::Chat(to.clone()), None, clock::now())?.1)
+    Ok(deliveries::enqueue(
+        topic,
+        text,
+        (&Destination::Chat(to.clone()), Some(chat.map_or(&user.0, |it| &it.0))),
+        None,
+        clock::now(),
+    )?
+    .1)
 }
 
 impl Node {
     /// `None` for a stranger.
     pub async fn rank_of(&self, user: &UserId) -> Result<Option<Rank>, Error> {
         match self.config().settings.gateway.rank_of(user) {
-            None => Ok(self.log().pairing(user).await?.is_paired.then_some(Rank::Guest)),
+            None => Ok(self
+                .log()
+                .pairing(&self.log().user_known_as(user.clone()).await?)
+                .await?
+                .is_paired
+                .then_some(Rank::Guest)),
             listed => Ok(listed),
         }
     }
 
     /// A stranger hears nothing more while their code holds.
     pub(super) async fn offer_pairing(&self, message: &Inbound) -> Result<(), Error> {
-        let (user, platform, now) = (message.user(), message.address.platform, clock::now());
+        let (user, platform, now) = (
+            self.log().user_known_as(message.user()).await?,
+            message.address.platform,
+            clock::now(),
+        );
         let pairing = self.log().pairing(&user).await?;
         let given = self.bookmark(platform, "codes").await?.unwrap_or_default();
         let mut given: Vec<Timestamp> = serde_json::from_str(&given).unwrap_or_default();
@@ -47,6 +68,7 @@ impl Node {
             return Ok(());
         }
         given.push(now);
+        let user = self.log().enrol(&message.user()).await?;
         self.set_bookmark(platform, "codes", Some(&serde_json::to_string(&given)?)).await?;
 
         let mut random = [0_u8; 8];
@@ -61,7 +83,7 @@ impl Node {
         );
         let event = PairingEvent::Requested {
             facts: PairingRequested {
-                address: message.address.clone(),
+                address: self.log().hide_address(&message.user(), &message.address).await?,
                 expires_at: now.plus(LIFETIME),
             },
             content: Some(PairingCode { code, name: message.names.user.clone() }),
@@ -73,7 +95,7 @@ impl Node {
             &Actor::Remote(user.clone()),
         );
         self.log()
-            .commit_unless_overtaken(vec![request, reply(&user, &message.address, text)?])
+            .commit_unless_overtaken(vec![request, reply(&user, None, &message.address, text)?])
             .await
             .map(drop)
     }
@@ -91,8 +113,12 @@ impl Node {
                 vec![PairingEvent::Confirmed { facts: NoFacts {} }.encode()?],
                 actor,
             );
-            let welcome =
-                reply(user, &address, "You are paired. Send your message again.".to_owned())?;
+            let welcome = reply(
+                user,
+                None,
+                &log.real_address(address).await?,
+                "You are paired. Send your message again.".to_owned(),
+            )?;
             log.store.commit(vec![confirmed, welcome]).await?;
             return Ok(PairingObject { paired: true, expires_at: None, ..waiting });
         }

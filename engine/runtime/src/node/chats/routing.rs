@@ -18,7 +18,7 @@ use kiroku_schemas::requests::{Answer, NewFork, NewMessage};
 use kiroku_schemas::settings::PlatformSettings;
 use kiroku_schemas::text::fenced;
 use kiroku_schemas::transcript::Entry;
-use kiroku_schemas::{Digest, RunId, StreamId, Timestamp};
+use kiroku_schemas::{ChatId, Digest, RunId, StreamId, Timestamp, UserId};
 use kiroku_store::Append;
 
 use super::Files;
@@ -48,6 +48,9 @@ pub(super) struct Handling<'a> {
     pub(super) message: &'a Inbound,
     pub(super) files: &'a dyn Files,
     pub(super) received_at: Timestamp,
+    /// As the log names them.
+    user: UserId,
+    pub(super) chat_id: &'a ChatId,
     chat: Option<&'a Chat>,
     // All of these go into one commit.
     pub(super) events: Vec<ChatEvent>,
@@ -61,16 +64,30 @@ impl<'a> Handling<'a> {
     pub(super) fn new(
         node: &'a Node,
         message: &'a Inbound,
+        (user, chat_id): (UserId, &'a ChatId),
         chat: Option<&'a Chat>,
         files: &'a dyn Files,
         received_at: Timestamp,
     ) -> Self {
         let (events, appends, replies, posts, handoff) = Default::default();
-        Self { node, message, files, received_at, chat, events, appends, replies, posts, handoff }
+        Self {
+            node,
+            message,
+            files,
+            received_at,
+            user,
+            chat_id,
+            chat,
+            events,
+            appends,
+            replies,
+            posts,
+            handoff,
+        }
     }
 
     fn actor(&self) -> Actor {
-        Actor::Remote(self.message.user())
+        Actor::Remote(self.user.clone())
     }
 
     pub(super) async fn route(
@@ -109,7 +126,7 @@ impl<'a> Handling<'a> {
             (CommandReply::Retry { run, at }, _) => {
                 let new = NewFork { at: Some(at), model, ..NewFork::default() };
                 return self.take_over(
-                    node.fork_in(Some(message.chat_id()), run, &new, &self.actor(), false)
+                    node.fork_in(Some(self.chat_id.clone()), run, &new, &self.actor(), false)
                         .await?
                         .journal,
                 );
@@ -174,12 +191,11 @@ impl<'a> Handling<'a> {
                 .to_owned();
         }
         self.attach(&mut new, site).await;
-        let key =
-            Digest::of(format!("{} {}", self.message.address.chat, self.message.id).as_bytes());
+        let key = Digest::of(super::inbox::identity(self.message, self.chat_id).as_bytes());
         let (facts, prompt) = self.node.engine.admit_even_empty(&new, Some(key))?;
         Ok((
             MessageQueued {
-                from: Some(self.message.user()),
+                from: Some(self.user.clone()),
                 in_chat: true,
                 untrusted: quote.is_some(),
                 compresses,
@@ -213,8 +229,8 @@ impl<'a> Handling<'a> {
         new: NewMessage,
     ) -> Result<(), Error> {
         let (engine, chat, id) =
-            (&self.node.engine, self.message.chat_id(), RunId(crate::clock::new_id()));
-        self.node.require_room(&Some(self.message.user())).await?;
+            (&self.node.engine, self.chat_id.clone(), RunId(crate::clock::new_id()));
+        self.node.require_room(&Some(self.user.clone())).await?;
         let folder = settings.workspace.clone().unwrap_or_else(|| engine.chat_folder(&chat));
         std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
         let workspace = workspace::settle(&engine.home, &folder)?;
@@ -223,7 +239,7 @@ impl<'a> Handling<'a> {
         let mut journal = Journal::new(engine, Folded::empty(id), None);
         let inputs = [
             Input::Create(RunCreated {
-                user: Some(self.message.user()),
+                user: Some(self.user.clone()),
                 chat: Some(chat),
                 ..RunCreated::default()
             }),

@@ -34,13 +34,13 @@ impl Node {
     ) -> Result<Erasure, Error> {
         let engine = &self.engine;
         engine.sync_profile().await?;
-        let mut erasure = engine.plan_erasure(what, lessons).await?;
+        let mut erasure = engine.plan_erasure(what, lessons, actor.is_none()).await?;
         let Some(actor) = actor else { return Ok(erasure) };
         for run in erasure.runs.clone() {
             // Only a review gets here unfinished, and it may have learned something meanwhile.
             if !engine.log.fold(run).await?.is_at_rest() {
                 engine.cancel(run, actor.clone()).await?;
-                erasure = engine.plan_erasure(what, lessons).await?;
+                erasure = engine.plan_erasure(what, lessons, false).await?;
             }
         }
         let skills = erasure.streams.iter().filter_map(LessonId::of).filter(LessonId::is_skill);
@@ -52,6 +52,10 @@ impl Node {
         if let Forgettable::User(user) = what {
             engine.erase_replies(&Some(user.clone()), actor).await?;
             erasure.failures.extend(engine.remove_chat_folders(&erasure.streams).await);
+            // While something is left, it must be possible to ask again by the same name.
+            if erasure.failures.is_empty() {
+                engine.log.store.erase_aliases(&user.0).await?;
+            }
         }
         let scrub = async {
             engine.sync_profile().await?;

@@ -71,7 +71,14 @@ impl Import {
             Ok(messages) => messages,
             Err(why) => return Ok(Err(why.to_string())),
         };
-        let mut scribe = Scribe::new(node.config(), id, session);
+        let mut user = session
+            .user
+            .as_ref()
+            .map(|it| UserId(format!("{}:{it}", session.source).replace('\0', "")));
+        if let Some(user) = &mut user {
+            *user = log.enrol(user).await?;
+        }
+        let mut scribe = Scribe::new(node.config(), id, session, user);
         messages.into_iter().for_each(|it| scribe.take(it));
         scribe.end_turn();
         let append = Append {
@@ -98,11 +105,7 @@ struct Scribe<'a> {
 }
 
 impl<'a> Scribe<'a> {
-    fn new(config: &'a Config, id: RunId, session: &Session) -> Self {
-        let user = session
-            .user
-            .as_ref()
-            .map(|it| UserId(format!("{}:{it}", session.source).replace('\0', "")));
+    fn new(config: &'a Config, id: RunId, session: &Session, user: Option<UserId>) -> Self {
         let person = user.clone().map_or_else(|| config.user(), Actor::Remote);
         let (folded, time) = (Folded::empty(id), session.started_at);
         let mut scribe = Self { config, person, folded, events: vec![], time, open_calls: vec![] };

@@ -79,7 +79,7 @@ impl Node {
             return Err(Error::Usage("the message is empty".to_owned()));
         }
         let (id, mut append) =
-            deliveries::enqueue(Topic::default(), text, &to, None, clock::now())?;
+            deliveries::enqueue(Topic::default(), text, (&to, None), None, clock::now())?;
         append.events.iter_mut().for_each(|event| event.actor = actor.clone());
         log.store.commit(vec![append]).await?;
         let deadline = Instant::now() + PATIENCE;

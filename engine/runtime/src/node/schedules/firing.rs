@@ -151,9 +151,16 @@ impl Engine {
                 count(missed, "firing"),
                 held.name
             );
+            let whose = schedule.plan.user.as_ref().map(|it| &*it.0);
             let enqueue = |to| {
-                Ok(deliveries::enqueue(topic.clone(), text.clone(), to, Some(cause.clone()), now)?
-                    .1)
+                Ok(deliveries::enqueue(
+                    topic.clone(),
+                    text.clone(),
+                    (to, whose),
+                    Some(cause.clone()),
+                    now,
+                )?
+                .1)
             };
             return job.deliver.iter().map(enqueue).collect();
         }

@@ -10,7 +10,6 @@ use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{
     Job, ScheduleObject, ScheduleStatus, Switch, Timing, Work, id_for, name_of,
 };
-use kiroku_schemas::settings::GatewaySettings;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Launch, Step, Workflow};
 use kiroku_schemas::{Period, Timestamp};
@@ -168,7 +167,10 @@ impl Worker {
         Owner { user: draft.plan.user, team: draft.plan.team } = run.origin.owner();
         draft.plan.set_by = Some(self.journal.id());
         draft.plan.times = edit.repeat.or(draft.plan.times);
-        let switch = if needs_a_person(&engine.config.settings.gateway, run, &draft.job) {
+        let user = engine.log.real_user(run.origin.user.clone()).await?;
+        let is_guest =
+            user.is_some_and(|user| engine.config.settings.gateway.rank_of(&user).is_none());
+        let switch = if is_guest || needs_a_person(run, &draft.job) {
             Switch::Proposed
         } else {
             was.unwrap_or(Switch::On)
@@ -270,12 +272,8 @@ impl Worker {
 }
 
 /// Deliveries are made from outside the sandbox, and a job outlives whatever talked the agent into it.
-fn needs_a_person(gateway: &GatewaySettings, run: &Run, job: &Job) -> bool {
-    let is_guest = run.origin.user.as_ref().is_some_and(|user| gateway.rank_of(user).is_none());
-    run.has_read_untrusted
-        || is_guest
-        || job.network
-        || job.deliver.iter().any(|to| Some(to) != run.own_chat())
+fn needs_a_person(run: &Run, job: &Job) -> bool {
+    run.has_read_untrusted || job.network || job.deliver.iter().any(|to| Some(to) != run.own_chat())
 }
 
 fn only_a_command(name: &str, script: String) -> Launch {

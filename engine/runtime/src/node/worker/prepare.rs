@@ -169,7 +169,8 @@ impl Worker {
     }
 
     pub(super) async fn run_hooks(&mut self, occasion: Occasion) -> Result<(), Error> {
-        let (engine, input) = (self.journal.engine.clone(), self.hook_input(occasion));
+        let (engine, mut input) = (self.journal.engine.clone(), self.hook_input(occasion));
+        input.user = engine.log.real_user(input.user).await?;
         let loaded = engine.tooling.loaded();
         let Some(mut judgements) = self.meanwhile(loaded.plugins.run_hooks(&input)).await? else {
             return Ok(());
