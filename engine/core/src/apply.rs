@@ -2,19 +2,21 @@
 //! damaged or partly unknown stream stays readable.
 
 use kiroku_schemas::events::{
-    Decision, HookPoint, MessageMode, Prompt, Purpose, RunEvent, Text, ToolFinished, ToolOutput,
+    Decision, HookPoint, MessageMode, Purpose, RunEvent, Text, ToolFinished, ToolOutput,
     TurnStarted,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::{Entry, Said, ToolResult, WholeResult};
+use kiroku_schemas::transcript::{Entry, ToolResult, WholeResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
-use crate::flow::Flow;
-use crate::inquiries::{self, Stage};
-use crate::state::{Ask, CallState, Gist, Mark, Message, Phase, Response, Run, Turn};
+use crate::state::{
+    Ask, CallState, Flow, Gist, Mark, Message, OnDemand, Phase, Response, Run, Stage, Turn,
+    entry_of,
+};
 use crate::{
-    children, compression, environment, flow, forks, hooks, learning, orders, sandbox, verify,
+    children, compression, environment, flow, forks, hooks, inquiries, learning, orders, sandbox,
+    verify,
 };
 
 /// Those that were loaded longest ago make room for new ones.
@@ -225,7 +227,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
         }
         turn.in_chat = facts.in_chat;
         if facts.compresses {
-            turn.on_demand = Some(compression::OnDemand::Due);
+            turn.on_demand = Some(OnDemand::Due);
         } else if facts.resumes {
             forks::resume(run, &mut turn);
         } else {
@@ -247,10 +249,6 @@ fn with_turn(run: &mut Run, change: impl FnOnce(&mut Turn)) {
 
 fn text_of(content: Option<Text>) -> String {
     content.map(|it| it.text).unwrap_or_default()
-}
-
-pub(crate) fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
-    Entry::User(Said { images: images.into_iter().map(Into::into).collect(), ..text.into() })
 }
 
 fn queued(run: &mut Run, message: Message) {

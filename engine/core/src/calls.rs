@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kiroku_schemas::events::{
     ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
-    RunEvent, ToolDispatched, ToolFinished, ToolOutcome, ToolOutput, ToolSuspended, Waiver,
+    RunEvent, ToolDispatched, ToolOutcome, ToolSuspended, Waiver,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
@@ -15,9 +15,10 @@ use kiroku_schemas::{CallId, Digest};
 
 use crate::approvals::{Concern, Ruling, judge};
 use crate::children::{self, Delegation};
-use crate::input::{Moment, Verdict};
+use crate::endings::close;
+use crate::hooks;
+use crate::input::{Moment, Refusal, Verdict};
 use crate::state::{Batch, Response, Run, Turn};
-use crate::{Refusal, hooks};
 
 /// How many read-only calls run side by side.
 const MAX_PARALLEL_CALLS: usize = 8;
@@ -257,19 +258,4 @@ pub(crate) fn answer(
         content: Some(text.as_str().into()),
     };
     Ok([call].into_iter().chain(settled.map(|other| other.facts.call)).map(answered).collect())
-}
-
-/// A result for a call that has none of its own.
-pub(crate) fn close(call: CallId, outcome: ToolOutcome, text: impl Into<String>) -> RunEvent {
-    RunEvent::ToolFinished {
-        facts: ToolFinished {
-            call,
-            outcome,
-            exit_status: None,
-            untrusted: false,
-            lessons: vec![],
-            quotes: vec![],
-        },
-        content: Some(ToolOutput { text: text.into(), ..ToolOutput::default() }),
-    }
 }

@@ -6,10 +6,9 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::{CallId, Money, RunId};
 
-use crate::calls::close;
-use crate::flow::Flow;
+use crate::endings::close;
 use crate::spending;
-use crate::state::{Phase, Run, Turn};
+use crate::state::{Flow, Phase, Run, Turn};
 
 const TOO_POOR: &str =
     "Not run: too few of this turn's steps are left to share with subagents. Do the work yourself.";

@@ -9,8 +9,7 @@ use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Compression, Entry, Lens};
 
-use crate::inquiries::Stage;
-use crate::state::{Run, Turn};
+use crate::state::{Compressing, OnDemand, Run, Stage, Turn};
 
 /// Shares of the window, in percent.
 const NEWEST_STEP: usize = 30;
@@ -26,21 +25,6 @@ const BYTES_PER_TOKEN: u64 = 4;
 const ENVELOPE_BYTES: usize = 100;
 /// For retelling to a model whose window is not known.
 const USUAL_WINDOW: u64 = 100_000;
-
-/// A compression that has been started.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Compressing {
-    facts: CompressionStarted,
-    pub(crate) summary: Option<String>,
-}
-
-/// A compression that a person has asked for.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum OnDemand {
-    Due,
-    Tried,
-    Done,
-}
 
 impl Run {
     /// An estimate of tokens, raised by as much as the last one fell short of the provider's count.

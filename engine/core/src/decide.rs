@@ -6,46 +6,21 @@ use kiroku_schemas::events::{
     MessagesDropped, ModelSelected, NoFacts, Prompt, Purpose, Reader, Reasons, ReviewStarted,
     RunEvent, RunLinked, RunPlaced, RunRated, Stop, StopReason, ToolFinished,
 };
+use kiroku_schemas::outcomes::Report;
 use kiroku_schemas::text::count;
 use kiroku_schemas::{CallId, Version};
 
-use crate::Report;
-use crate::input::{Input, Moment, Selection};
-use crate::inquiries::{self, Stage};
+use crate::endings::{end, park};
+use crate::input::{Input, MAX_QUEUED_MESSAGES, MAX_RECIPIENTS, Moment, Refusal, Selection};
 use crate::pending::can_steer;
-use crate::sandbox::Upheaval;
-use crate::state::{CallState, Gist, Phase, Run, Turn};
+use crate::state::{CallState, Gist, Occasion, Phase, Run, Stage, Turn, Upheaval};
 use crate::{
-    Occasion, calls, caps, compression, environment, flow, limits, orders, recovery, sandbox,
+    calls, caps, compression, environment, flow, inquiries, limits, orders, recovery, sandbox,
     verify,
 };
 
-/// Messages that may wait for one run.
-const MAX_QUEUED_MESSAGES: usize = 100;
-
-const MAX_RECIPIENTS: usize = 20;
-
 /// How often the model may mend an answer that does not fit its schema.
 const MAX_CORRECTIONS: u32 = 2;
-
-/// Why an input does not fit the run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    #[error("its content has been erased")]
-    Erased,
-    #[error("it already has {MAX_QUEUED_MESSAGES} messages waiting")]
-    QueueFull,
-    #[error("that idempotency key has been used for a different request; use a new key")]
-    KeyReused,
-    #[error("that call is not waiting for an answer; it may have been answered, or have expired")]
-    NotAsked,
-    #[error("that is a question, so the answer needs its text")]
-    NoText,
-    #[error("its notices already go to {MAX_RECIPIENTS} places")]
-    Crowded,
-    #[error("it was not waiting for that")]
-    Unexpected,
-}
 
 pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, Refusal> {
     if run.erased {
@@ -123,7 +98,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
             recovery::recover(run, turn, successor, moment)
         }
         (Input::HandOver, Some(turn)) => recovery::hand_over(turn),
-        (Input::Park(why), Some(turn)) if !turn.parked => vec![recovery::park(why)],
+        (Input::Park(why), Some(turn)) if !turn.parked => vec![park(why)],
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
 
         (Input::Begin(facts), None)
@@ -326,8 +301,4 @@ fn give_up(run: &Run, turn: &Turn) -> Option<RunEvent> {
         why = format!("gave up after {}: {why}", count(inquiry.trouble.attempts, "attempt"));
     }
     Some(end(StopReason::ModelFailed, Some(why)))
-}
-
-pub(crate) fn end(reason: StopReason, error: Option<String>) -> RunEvent {
-    RunEvent::TurnEnded { facts: Stop { reason }, content: Some(Ending { error, answer: None }) }
 }

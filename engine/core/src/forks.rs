@@ -3,9 +3,7 @@
 use kiroku_schemas::events::{Finish, ShellState};
 use kiroku_schemas::transcript::Entry;
 
-use crate::apply::entry_of;
-use crate::learning::Experience;
-use crate::state::{Message, Phase, Run, Turn};
+use crate::state::{Experience, Message, Phase, Run, Turn, entry_of};
 
 impl Run {
     /// Whether every call so far has its result.

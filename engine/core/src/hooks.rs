@@ -1,20 +1,10 @@
 //! When plugins' hooks are due, and what their recorded verdicts mean.
 
 use kiroku_schemas::CallId;
-use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, HooksRan};
+use kiroku_schemas::events::{HookPoint, HookRuling, HooksRan};
 use kiroku_schemas::transcript::Entry;
 
-use crate::state::{Phase, Run};
-
-/// A moment at which hooks run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Occasion {
-    pub point: HookPoint,
-    pub call: Option<CallId>,
-}
-
-/// What one hook made of a call, and why.
-pub(crate) type Judgement = (HookVerdict, String);
+use crate::state::{Judgement, Occasion, Phase, Run};
 
 pub(crate) fn fall_due(run: &mut Run, point: HookPoint, call: Option<CallId>) {
     if run.turn.as_ref().is_some_and(|turn| turn.setup.hooks.contains(&point)) {

@@ -5,18 +5,19 @@ use std::time::Duration;
 
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
-    ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict, Loss,
-    MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request, RunCreated, Section,
-    Sighting, StepRef, StopReason, ToolsOffered, TurnStarted, Usage,
+    ChildSummary, ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict,
+    Loss, MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request, RunCreated,
+    Section, Sighting, StepRef, StepResult, StopReason, ToolsOffered, TurnStarted, Usage,
 };
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::outcomes::{Completion, Report};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
-use kiroku_schemas::workflow::Launch;
-use kiroku_schemas::{CallId, Digest, Machine, RunId, Timestamp};
+use kiroku_schemas::workflow::{Launch, StepOutcome, Value};
+use kiroku_schemas::{CallId, Digest, Machine, NodeId, RunId, Timestamp};
 
-use crate::{DailyBudget, Flow, Occasion, Opening, Sandbox, StepReport, Successor};
+use crate::caps::DailyBudget;
+use crate::state::{Flow, Occasion, Sandbox};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -150,4 +151,57 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// What the provider has reported of the call.
     pub usage: Option<Usage>,
+}
+
+/// Messages that may wait for one run.
+pub(crate) const MAX_QUEUED_MESSAGES: usize = 100;
+
+pub(crate) const MAX_RECIPIENTS: usize = 20;
+
+/// Why an input does not fit the run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("its content has been erased")]
+    Erased,
+    #[error("it already has {MAX_QUEUED_MESSAGES} messages waiting")]
+    QueueFull,
+    #[error("that idempotency key has been used for a different request; use a new key")]
+    KeyReused,
+    #[error("that call is not waiting for an answer; it may have been answered, or have expired")]
+    NotAsked,
+    #[error("that is a question, so the answer needs its text")]
+    NoText,
+    #[error("its notices already go to {MAX_RECIPIENTS} places")]
+    Crowded,
+    #[error("it was not waiting for that")]
+    Unexpected,
+}
+
+/// What a step comes to once its templates are filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Opening {
+    /// Its `if` is false.
+    Skip,
+    Fail(String),
+    Items(Vec<Value>),
+    /// It would start a run under this id.
+    Child(RunId),
+    /// With how long a request usually waits.
+    Ask(String, Duration),
+    Sleep(Duration),
+}
+
+/// How a step's child has ended.
+#[derive(Clone, Debug, PartialEq)]
+pub struct StepReport {
+    pub outcome: StepOutcome,
+    pub child: ChildSummary,
+    pub result: StepResult,
+}
+
+/// The node that takes a run up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Successor {
+    pub node: NodeId,
+    pub is_server: bool,
 }

@@ -17,6 +17,8 @@ mod children;
 mod compression;
 mod decide;
 pub mod deliveries;
+mod effects;
+mod endings;
 mod environment;
 mod flow;
 mod forks;
@@ -45,16 +47,14 @@ mod tests;
 pub use apply::apply;
 pub use approvals::{Concern, Ruling};
 pub use caps::DailyBudget;
-pub use decide::{Refusal, decide};
-pub use flow::{Flow, Opening, StepReport};
-pub use hooks::Occasion;
-pub use input::{Draft, Failure, Input, Moment, Selection, Verdict};
+pub use decide::decide;
+pub use effects::{Effect, Pending, Preparation};
+pub use input::{
+    Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
+};
 pub use kiroku_schemas::outcomes::{Completion, Report};
-pub use learning::Experience;
 pub use notices::Tidings;
-pub use orders::CallEnd;
-pub use pending::{Effect, Pending, Preparation, pending};
-pub use recovery::Successor;
-pub use sandbox::Sandbox;
-pub use spending::Ledger;
-pub use state::{Ask, Mark, Message, Run, Turn};
+pub use pending::pending;
+pub use state::{
+    Ask, CallEnd, Experience, Flow, Ledger, Mark, Message, Occasion, Run, Sandbox, Turn,
+};

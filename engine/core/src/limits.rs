@@ -5,7 +5,7 @@ use kiroku_schemas::events::{Purpose, RunEvent, StopReason, ToolOutcome};
 use kiroku_schemas::text::{count, grouped};
 use kiroku_schemas::transcript::{Entry, Step};
 
-use crate::decide::end;
+use crate::endings::end;
 use crate::state::{Run, Turn};
 
 /// Replies in a row whose every call was rejected.

@@ -6,18 +6,10 @@ use kiroku_schemas::events::{
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply, Step};
 
-use crate::decide::end;
-use crate::state::{Batch, Phase, Run, Turn};
+use crate::endings::end;
+use crate::state::{Batch, CallEnd, Phase, Run, Turn};
 
 const MAX_ERROR_BYTES: usize = 4000;
-
-/// How such a call has ended.
-#[derive(Clone, Debug, PartialEq)]
-pub struct CallEnd {
-    pub outcome: ToolOutcome,
-    pub exit_status: Option<i32>,
-    complaint: Option<String>,
-}
 
 /// Makes the call, or else ends the turn as the call has ended.
 pub(crate) fn advance(run: &Run, turn: &Turn) -> RunEvent {

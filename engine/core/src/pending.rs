@@ -1,70 +1,10 @@
 //! What a run needs next. After a crash this is the whole of recovery's plan.
 
-use kiroku_schemas::events::{EffectClass, Finish, Purpose, StepRef};
-use kiroku_schemas::{CallId, RunId, Timestamp, Version};
+use kiroku_schemas::events::{EffectClass, Finish, Purpose};
 
-use crate::inquiries::{self, Stage};
-use crate::state::{Phase, Run, Turn};
-use crate::{Occasion, flow, limits};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Pending {
-    /// Nothing, until someone acts.
-    Idle,
-    /// A message waits, and its turn can begin once the run is due.
-    Begin,
-    /// Run the hooks for this, once all events so far are committed.
-    Hooks(Occasion),
-    /// Work that touches nothing outside. It needs no commit first, so a step's result and the
-    /// next step's intent can share one.
-    Prepare(Preparation),
-    /// Exactly these are to be under way, once all events so far are committed.
-    Perform(Vec<Effect>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Preparation {
-    /// The rules have a move of their own to make.
-    Advance,
-    /// Render the next request.
-    Render(Purpose),
-    /// Hold these calls against the registry.
-    Check(Vec<CallId>),
-    /// Hold the answer against the turn's schema.
-    Validate,
-    /// Fill in this step's templates.
-    Open(StepRef),
-    /// Fill in the workflow's `output`.
-    Conclude,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// Make the sandbox of the turn that began with this event, or find it again.
-    OpenSandbox(Version),
-    /// Send the request that this event announced.
-    CallModel(Purpose, Version),
-    /// Get the call's result. With `stop`, cut it short first.
-    RunTool {
-        call: CallId,
-        stop: bool,
-    },
-    /// Get the answers of the call's children. With `stop`, cancel them first.
-    Gather {
-        call: CallId,
-        stop: bool,
-    },
-    /// Make the change that the call asks for, and commit it together with the result.
-    Edit(CallId),
-    /// Get the result of a step's child. With `stop`, cancel it first.
-    Follow {
-        child: RunId,
-        stop: bool,
-    },
-    Sleep(Timestamp),
-    /// A deadline on other waits, which is no reason by itself to keep the run.
-    Alarm(Timestamp),
-}
+use crate::effects::{Effect, Pending, Preparation};
+use crate::state::{Phase, Run, Stage, Turn};
+use crate::{flow, inquiries, limits};
 
 pub fn pending(run: &Run) -> Pending {
     let is_stopped = run.erased || run.open_turn().is_some_and(|turn| turn.parked);

@@ -7,8 +7,7 @@ use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Step, ToolCall, ToolResult};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 
-use crate::flow::Flow;
-use crate::state::{Ask, Batch, CallState, Mark, Phase, Run, Turn};
+use crate::state::{Ask, Batch, CallState, Flow, Mark, Phase, Run, Turn};
 
 impl Run {
     pub fn status(&self) -> RunStatus {

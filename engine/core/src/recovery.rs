@@ -1,12 +1,11 @@
 //! What happens to a turn when it changes hands.
 
-use kiroku_schemas::NodeId;
 use kiroku_schemas::events::{
     ApprovalExpired, EffectClass, NoFacts, Recovered, RunEvent, ToolOutcome,
 };
 
-use crate::calls::close;
-use crate::input::Moment;
+use crate::endings::{close, park};
+use crate::input::{Moment, Successor};
 use crate::inquiries;
 use crate::state::{Batch, Phase, Run, Turn};
 
@@ -20,13 +19,6 @@ const OUTCOME_UNKNOWN: &str = "Outcome unknown: Kiroku was restarted during this
 const OUT_OF_REACH: &str = "Outcome unknown: the turn was cancelled while its sandbox could not be \
     reached. This call may or may not have taken effect. Check before you repeat it.";
 const KEEPS_CRASHING: &str = "it was taken up several times over with no progress between: its process died, or its sandbox could not be reached";
-
-/// The node that takes a run up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Successor {
-    pub node: NodeId,
-    pub is_server: bool,
-}
 
 /// Closes the intents that cannot be taken up again. The others stay pending.
 pub(crate) fn recover(
@@ -66,10 +58,6 @@ pub(crate) fn hand_over(turn: &Turn) -> Vec<RunEvent> {
 
 pub(crate) fn abandon(batch: &Batch) -> Vec<RunEvent> {
     batch.dispatched().map(|(call, _)| close(call, ToolOutcome::Unknown, OUT_OF_REACH)).collect()
-}
-
-pub(crate) fn park(why: String) -> RunEvent {
-    RunEvent::Parked { facts: NoFacts {}, content: Some(why.into()) }
 }
 
 fn has_effects(turn: &Turn) -> bool {

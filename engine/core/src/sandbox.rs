@@ -1,31 +1,16 @@
 //! A run's sandbox on the far side: which one it is, and what the model is told when it changes.
 
-use kiroku_schemas::Marker;
 use kiroku_schemas::events::{
     Loss, RunEvent, SandboxAddress, SandboxOpened, ShellState, TurnStarted,
 };
 
-use crate::recovery::park;
-use crate::state::{Phase, Run, Turn};
+use crate::endings::park;
+use crate::state::{Phase, Run, Sandbox, Turn, Upheaval};
 
 /// Openings in the middle of a turn, with no result between, after which the run is parked.
 const MAX_REOPENINGS: u32 = 10;
 
 const KEEPS_VANISHING: &str = "its sandbox is gone again each time that it has been made";
-
-/// An open sandbox.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sandbox {
-    pub marker: Marker,
-    pub address: SandboxAddress,
-}
-
-/// What the model has yet to hear. It goes in front of the next result.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Upheaval {
-    Moved,
-    Lost(Loss),
-}
 
 impl Upheaval {
     pub(crate) fn notice(self) -> String {

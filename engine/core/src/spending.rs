@@ -1,16 +1,11 @@
 //! What a run has spent. A call is reserved before it is sent, and settled by its outcome.
 
-use std::collections::BTreeMap;
-
 use kiroku_schemas::api::Tally;
 use kiroku_schemas::events::{ModelRequested, Purpose, Usage};
 use kiroku_schemas::model::{Currency, ModelSpec};
 use kiroku_schemas::{Day, Money};
 
 use crate::state::{Mark, Run};
-
-/// A run's own calls, by the day of the request, the model's id and the currency.
-pub type Ledger = BTreeMap<(Day, String, Option<Currency>), Tally>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Settlement {

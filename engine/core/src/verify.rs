@@ -11,23 +11,13 @@ use kiroku_schemas::events::{
 use kiroku_schemas::text::{clip, count, fenced, tail};
 use kiroku_schemas::transcript::{Entry, Said, ToolCall, ToolResult};
 
-use crate::decide::end;
-use crate::state::{Batch, Phase, Run, Turn};
+use crate::endings::end;
+use crate::state::{Batch, Phase, Run, Turn, Verification};
 
 /// How often the model goes on after the command has failed.
 const MAX_RETRIES: u32 = 3;
 const TIMEOUT_SECONDS: u64 = 3600;
 const MAX_QUOTED_BYTES: usize = 2000;
-
-/// The newest run of a turn's verify command.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Verification {
-    /// From 1.
-    attempt: u32,
-    pub(crate) id: CallId,
-    pub(crate) call: ToolCall,
-    pub(crate) result: Option<ToolResult>,
-}
 
 /// What follows a whole answer.
 pub(crate) fn after_answer(run: &Run, turn: &Turn) -> RunEvent {

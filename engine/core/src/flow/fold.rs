@@ -6,9 +6,8 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::workflow::{StepOutcome, Value};
 
-use super::{Flow, Stage, Unit, whole};
 use crate::children;
-use crate::state::Run;
+use crate::state::{Flow, Run, StepStage, Unit, whole};
 
 /// More than any list may have. It keeps a damaged count from exhausting memory.
 const MAX_ITEMS: usize = 65_536;
@@ -27,7 +26,8 @@ pub(crate) fn turn_started(flow: &mut Flow, model: Option<String>) {
         }
     }
     for (_, unit) in flow.units.iter_mut().filter(|(at, _)| failed.contains(&at.step.as_str())) {
-        if !matches!(unit.stage, Stage::Ended(StepOutcome::Completed | StepOutcome::Skipped, _)) {
+        if !matches!(unit.stage, StepStage::Ended(StepOutcome::Completed | StepOutcome::Skipped, _))
+        {
             *unit = Unit { child: unit.child, ..Unit::default() };
         }
     }
@@ -52,12 +52,12 @@ pub(crate) fn started(run: &mut Run, StepStarted { at, attempt, wait }: StepStar
     unit.stage = match wait {
         StepWait::Run { run: child, share, deadline } => {
             run.children.push(child);
-            Stage::Working { run: child, share, deadline, is_overdue: false }
+            StepStage::Working { run: child, share, deadline, is_overdue: false }
         }
-        StepWait::Sleep { until } => Stage::Sleeping(until),
+        StepWait::Sleep { until } => StepStage::Sleeping(until),
         StepWait::Person { call } => {
             run.last_call = call;
-            Stage::Asking(call, None)
+            StepStage::Asking(call, None)
         }
     };
 }
@@ -70,7 +70,7 @@ pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepRe
     }
     let Some(flow) = &mut run.flow else { return };
     let (unit, result) = (flow.units.entry(at).or_default(), result.unwrap_or_default());
-    unit.stage = retry_at.map_or(Stage::Ended(outcome, run.updated_at), Stage::BackingOff);
+    unit.stage = retry_at.map_or(StepStage::Ended(outcome, run.updated_at), StepStage::BackingOff);
     (unit.child, unit.result_bytes, unit.result) =
         (child.or(unit.child), result.output.to_string().len(), result);
 }
@@ -78,9 +78,9 @@ pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepRe
 pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
     for Unit { stage, .. } in flow.units.values_mut() {
         match stage {
-            Stage::Sleeping(until) if *until <= now => *stage = Stage::Rested,
-            Stage::BackingOff(until) if *until <= now => *stage = Stage::Due,
-            Stage::Working { deadline: Some(deadline), is_overdue, .. } => {
+            StepStage::Sleeping(until) if *until <= now => *stage = StepStage::Rested,
+            StepStage::BackingOff(until) if *until <= now => *stage = StepStage::Due,
+            StepStage::Working { deadline: Some(deadline), is_overdue, .. } => {
                 *is_overdue |= *deadline <= now
             }
             _ => {}
@@ -99,7 +99,7 @@ pub(crate) fn legacy(flow: &Flow) -> Vec<RunEvent> {
         content: Some(Items { items: items.clone() }),
     });
     let endings = flow.units.iter().filter_map(|(at, unit)| {
-        let Stage::Ended(outcome, _) = unit.stage else { return None };
+        let StepStage::Ended(outcome, _) = unit.stage else { return None };
         let child = unit.child.map(|it| ChildSummary {
             charged: Default::default(),
             usage: Default::default(),

@@ -6,10 +6,9 @@ use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{Step, StepOutcome, StepStatus, When};
 
 use super::steps::close;
-use super::{Flow, Stage, whole};
-use crate::decide::end;
-use crate::pending::{Effect, Pending, Preparation};
-use crate::state::{Response, Turn};
+use crate::effects::{Effect, Pending, Preparation};
+use crate::endings::end;
+use crate::state::{Flow, Response, StepStage, Turn, whole};
 
 /// Of one workflow, at work at once.
 const MAX_CHILDREN: usize = 32;
@@ -53,7 +52,8 @@ impl Flow {
         let mut units = self.units.iter();
         units.find_map(|(at, unit)| end_of_wait(at, &unit.stage, is_cancelling)).or_else(|| {
             let has_room = self.children().count() < MAX_CHILDREN;
-            let unbegun = self.steps().filter(|(name, _)| *self.stage(&whole(name)) == Stage::Due);
+            let unbegun =
+                self.steps().filter(|(name, _)| *self.stage(&whole(name)) == StepStage::Due);
             unbegun
                 .filter_map(|(name, step)| match self.items.contains_key(name) {
                     true => self.move_among_items(name, step, is_cancelling),
@@ -79,13 +79,13 @@ impl Flow {
     }
 
     fn move_among_items(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
-        let is_active = |stage: &Stage| !matches!(stage, Stage::Due | Stage::Ended(..));
+        let is_active = |stage: &StepStage| !matches!(stage, StepStage::Due | StepStage::Ended(..));
         let active = self.begun_items(name).filter(|(_, unit)| is_active(&unit.stage)).count();
         let width = usize::try_from(step.width.unwrap_or(DEFAULT_WIDTH)).unwrap_or(MAX_CHILDREN);
         if active >= width {
             return None;
         }
-        match self.items_of(name).find(|at| *self.stage(at) == Stage::Due) {
+        match self.items_of(name).find(|at| *self.stage(at) == StepStage::Due) {
             Some(at) if !is_cancelling => Some(Move::Open(at)),
             _ if active > 0 => None,
             Some(_) => {
@@ -97,7 +97,7 @@ impl Flow {
 
     fn sum_up(&self, name: &str) -> Move {
         let mut failed = self.begun_items(name).filter_map(|(at, unit)| match unit.stage {
-            Stage::Ended(outcome, _) if outcome.is_failure() => Some((at, outcome)),
+            StepStage::Ended(outcome, _) if outcome.is_failure() => Some((at, outcome)),
             _ => None,
         });
         let Some((first, outcome)) = failed.next() else {
@@ -145,12 +145,12 @@ impl Flow {
     }
 
     fn is_under_way(&self) -> bool {
-        self.stages().any(|stage| !matches!(stage, Stage::Due | Stage::Ended(..)))
+        self.stages().any(|stage| !matches!(stage, StepStage::Due | StepStage::Ended(..)))
     }
 
     fn effects(&self, is_cancelling: bool) -> Vec<Effect> {
-        let follow = |stage: &Stage| match *stage {
-            Stage::Working { run, is_overdue, .. } => {
+        let follow = |stage: &StepStage| match *stage {
+            StepStage::Working { run, is_overdue, .. } => {
                 Some(Effect::Follow { child: run, stop: is_cancelling || is_overdue })
             }
             _ => None,
@@ -170,7 +170,8 @@ impl Flow {
 
     /// Whether it only waits.
     pub(crate) fn is_idle(&self) -> bool {
-        let is_overdue = |stage: &Stage| matches!(stage, Stage::Working { is_overdue: true, .. });
+        let is_overdue =
+            |stage: &StepStage| matches!(stage, StepStage::Working { is_overdue: true, .. });
         self.is_under_way() && !self.stages().any(is_overdue) && self.next_move(false).is_none()
     }
 
@@ -180,10 +181,10 @@ impl Flow {
     }
 }
 
-fn end_of_wait(at: &StepRef, stage: &Stage, is_cancelling: bool) -> Option<Move> {
+fn end_of_wait(at: &StepRef, stage: &StepStage, is_cancelling: bool) -> Option<Move> {
     let (outcome, result) = match stage {
-        Stage::Rested => (StepOutcome::Completed, StepResult::default()),
-        Stage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
+        StepStage::Rested => (StepOutcome::Completed, StepResult::default()),
+        StepStage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
             Response::Expired => {
                 (StepOutcome::Expired, failing("nobody answered in time".to_owned()))
             }
@@ -196,7 +197,9 @@ fn end_of_wait(at: &StepRef, stage: &Stage, is_cancelling: bool) -> Option<Move>
                 StepResult { output: answer.text.as_str().into(), error: None },
             ),
         },
-        Stage::Sleeping(_) | Stage::BackingOff(_) | Stage::Asking(..) if is_cancelling => {
+        StepStage::Sleeping(_) | StepStage::BackingOff(_) | StepStage::Asking(..)
+            if is_cancelling =>
+        {
             (StepOutcome::Cancelled, StepResult::default())
         }
         _ => return None,

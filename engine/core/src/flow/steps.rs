@@ -3,46 +3,22 @@
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    ApprovalRequested, ChildSummary, Ending, Items, NoFacts, Request, RequestKind, RunEvent, Share,
-    StepExpanded, StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason,
-    Waiver,
+    ApprovalRequested, Ending, Items, NoFacts, Request, RequestKind, RunEvent, Share, StepExpanded,
+    StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason, Waiver,
 };
 use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value, When};
-use kiroku_schemas::{Money, Period, RunId};
+use kiroku_schemas::{Money, Period};
 
-use super::{Flow, Stage, whole};
-use crate::decide::end;
-use crate::input::Moment;
-use crate::state::{Run, Turn};
-use crate::{Refusal, recovery};
+use crate::endings::end;
+use crate::input::{Moment, Opening, Refusal, StepReport};
+use crate::recovery;
+use crate::state::{Flow, Run, StepStage, Turn, whole};
 
 const DEFAULT_BACKOFF: Period = Period::seconds(1);
 /// Doubling stops here.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 /// Of all steps together, since a run's state is held in memory.
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
-
-/// What a step comes to once its templates are filled in.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Opening {
-    /// Its `if` is false.
-    Skip,
-    Fail(String),
-    Items(Vec<Value>),
-    /// It would start a run under this id.
-    Child(RunId),
-    /// With how long a request usually waits.
-    Ask(String, Duration),
-    Sleep(Duration),
-}
-
-/// How a step's child has ended.
-#[derive(Clone, Debug, PartialEq)]
-pub struct StepReport {
-    pub outcome: StepOutcome,
-    pub child: ChildSummary,
-    pub result: StepResult,
-}
 
 pub(super) fn close(at: StepRef, outcome: StepOutcome, result: StepResult) -> RunEvent {
     RunEvent::StepFinished {
@@ -60,7 +36,7 @@ pub(crate) fn open(
 ) -> Result<Vec<RunEvent>, Refusal> {
     let flow = run
         .open_flow()
-        .filter(|flow| *flow.stage(&at) == Stage::Due && !turn.cancelling)
+        .filter(|flow| *flow.stage(&at) == StepStage::Due && !turn.cancelling)
         .ok_or(Refusal::Unexpected)?;
     let step = flow.step(&at.step).ok_or(Refusal::Unexpected)?;
     let attempt = flow.units.get(&at).map_or(0, |unit| unit.attempts).saturating_add(1);
@@ -113,14 +89,14 @@ fn share(run: &Run, turn: &Turn, flow: &Flow, step: &Step) -> Share {
     let limits = turn.setup.limits;
     let promised = flow
         .stages()
-        .filter_map(|it| if let Stage::Working { share, .. } = it { share.cost } else { None });
+        .filter_map(|it| if let StepStage::Working { share, .. } = it { share.cost } else { None });
     let free = run.money_left().map(|left| promised.fold(left, Money::minus));
     let still_due = flow
         .steps()
-        .filter(|(name, it)| it.kind().may_cost() && *flow.stage(&whole(name)) == Stage::Due);
+        .filter(|(name, it)| it.kind().may_cost() && *flow.stage(&whole(name)) == StepStage::Due);
     let to_come: usize = still_due
         .map(|(name, _)| match flow.items.contains_key(name) {
-            true => flow.items_of(name).filter(|at| *flow.stage(at) == Stage::Due).count(),
+            true => flow.items_of(name).filter(|at| *flow.stage(at) == StepStage::Due).count(),
             false => 1,
         })
         .sum();
@@ -148,7 +124,7 @@ pub(crate) fn end_step(
     let at = flow.step_of(child.run).ok_or(Refusal::Unexpected)?;
     let (unit, step) = flow.units.get(at).zip(flow.step(&at.step)).ok_or(Refusal::Unexpected)?;
     if outcome == StepOutcome::Cancelled
-        && matches!(unit.stage, Stage::Working { is_overdue: true, .. })
+        && matches!(unit.stage, StepStage::Working { is_overdue: true, .. })
     {
         outcome = StepOutcome::TimedOut;
         result.error =

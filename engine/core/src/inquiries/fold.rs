@@ -6,9 +6,8 @@ use kiroku_schemas::events::{
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Advice, Entry, Reply, Step};
 
-use super::{Stage, Trouble};
 use crate::spending::{self, Settlement};
-use crate::state::{Batch, Mark, Phase, Run, Turn};
+use crate::state::{Batch, Mark, Phase, Run, Stage, Trouble, Turn};
 
 /// Of one piece of advice, or one description.
 const MAX_ASIDE_BYTES: usize = 8000;

@@ -7,10 +7,9 @@ use kiroku_schemas::events::{
 };
 
 use super::requests::priced;
-use super::{Inquiry, Stage};
 use crate::compression;
 use crate::input::{Failure, Moment};
-use crate::state::{Run, Turn};
+use crate::state::{Inquiry, Run, Stage, Turn};
 
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 

@@ -1,11 +1,11 @@
 //! Replies that have come whole and are no answer: empty, withheld or cut short.
 
 use kiroku_schemas::events::{FailureClass, Finish, NoFacts, Purpose, RunEvent};
+use kiroku_schemas::outcomes::Completion;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Entry, Reply};
 
 use super::remedies::has_alternative;
-use crate::Completion;
 use crate::input::Failure;
 use crate::state::{Run, Turn};
 

@@ -4,15 +4,15 @@ use kiroku_schemas::events::{
     FailureClass, ModelDeferred, ModelFailed, ModelReplied, ModelRequested, Purpose, RequestDigest,
     RunEvent, StopReason, Usage,
 };
+use kiroku_schemas::outcomes::Completion;
 use kiroku_schemas::{Day, Money};
 
 use super::remedies::{LONG_WAIT, fail, has_alternative};
 use super::replies::unusable;
-use crate::Completion;
-use crate::decide::end;
-use crate::input::{Draft, Moment};
+use crate::endings::end;
+use crate::input::{Draft, Moment, Refusal};
 use crate::state::{Run, Turn};
-use crate::{Refusal, compression, limits};
+use crate::{compression, limits};
 
 pub(crate) fn request(
     run: &Run,

@@ -1,0 +1,250 @@
+//! How the steps of a workflow stand.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult};
+use kiroku_schemas::workflow::{
+    Launch, Step, StepObject, StepOutcome, StepState, StepStatus, Value, WorkflowObject,
+};
+use kiroku_schemas::{CallId, RunId, Timestamp};
+
+use super::{Ask, Run};
+use crate::state::Phase;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Flow {
+    pub launch: Arc<Launch>,
+    /// For the steps that name none.
+    pub model: Option<String>,
+    /// The lists of the steps with `for_each`.
+    pub(crate) items: BTreeMap<String, Vec<Value>>,
+    /// One that is not here is due, once its time comes.
+    pub(crate) units: BTreeMap<StepRef, Unit>,
+}
+
+/// A step, or an item of one. A step with items is itself only closed, when they have all ended.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Unit {
+    pub(crate) stage: StepStage,
+    pub(crate) attempts: u32,
+    pub(crate) started_at: Option<Timestamp>,
+    /// Of the newest attempt that has ended.
+    pub(crate) child: Option<ChildSummary>,
+    pub(crate) result: StepResult,
+    pub(crate) result_bytes: usize,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum StepStage {
+    #[default]
+    Due,
+    Working {
+        run: RunId,
+        share: Share,
+        deadline: Option<Timestamp>,
+        is_overdue: bool,
+    },
+    Sleeping(Timestamp),
+    Rested,
+    /// The request follows in the same commit.
+    Asking(CallId, Option<Box<Ask>>),
+    BackingOff(Timestamp),
+    Ended(StepOutcome, Timestamp),
+}
+
+pub(crate) fn whole(step: &str) -> StepRef {
+    StepRef { step: step.to_owned(), item: None }
+}
+
+impl Flow {
+    pub fn new(launch: Launch) -> Self {
+        Self { launch: launch.into(), ..Self::default() }
+    }
+
+    pub fn step(&self, name: &str) -> Option<&Step> {
+        self.launch.definition.workflow.steps.get(name)
+    }
+
+    pub(crate) fn steps(&self) -> impl DoubleEndedIterator<Item = (&String, &Step)> {
+        self.launch.definition.workflow.steps.iter()
+    }
+
+    pub fn item(&self, at: &StepRef) -> Option<&Value> {
+        self.items.get(&at.step)?.get(usize::try_from(at.item?).ok()?)
+    }
+
+    pub(crate) fn items_of(&self, step: &str) -> impl Iterator<Item = StepRef> {
+        let count = self.items.get(step).map_or(0, Vec::len);
+        (0..).take(count).map(move |item| StepRef { step: step.to_owned(), item: Some(item) })
+    }
+
+    /// Those of its items that have been begun or closed.
+    pub(crate) fn begun_items(&self, step: &str) -> impl Iterator<Item = (&StepRef, &Unit)> {
+        let at = |item| StepRef { step: step.to_owned(), item: Some(item) };
+        self.units.range(at(0)..=at(u32::MAX))
+    }
+
+    pub(crate) fn stage(&self, at: &StepRef) -> &StepStage {
+        self.units.get(at).map_or(&StepStage::Due, |unit| &unit.stage)
+    }
+
+    pub(crate) fn outcome(&self, step: &str) -> Option<StepOutcome> {
+        if let StepStage::Ended(outcome, _) = self.stage(&whole(step)) {
+            Some(*outcome)
+        } else {
+            None
+        }
+    }
+
+    /// Whether it has failed, and that counts.
+    pub(crate) fn has_failed(&self, step: &str) -> bool {
+        match self.outcome(step) {
+            Some(StepOutcome::Cancelled) => true,
+            outcome => {
+                outcome.is_some_and(StepOutcome::is_failure)
+                    && self.step(step).is_some_and(|it| !it.may_fail)
+            }
+        }
+    }
+
+    /// What the verify commands make of its agents' work. All of that must pass for it to succeed.
+    pub(crate) fn verified(&self) -> Option<bool> {
+        let counts = |name: &str| self.step(name).is_some_and(|it| it.kind().may_cost());
+        let mut verdicts = (self.units.iter().filter(|(at, _)| counts(&at.step)))
+            .filter_map(|(at, unit)| Some((self.has_failed(&at.step), unit.child?.verified)))
+            .peekable();
+        if verdicts.clone().any(|it| it == (true, Some(false))) {
+            return Some(false);
+        }
+        (verdicts.peek().is_some() && verdicts.all(|(_, it)| it == Some(true))).then_some(true)
+    }
+
+    /// The child of the last attempt that has ended, also in an earlier turn.
+    pub fn last_child(&self, at: &StepRef) -> Option<RunId> {
+        Some(self.units.get(at)?.child?.run)
+    }
+
+    /// The child that is at work for it, and what that may use.
+    pub fn child_of(&self, at: &StepRef) -> Option<(RunId, Share)> {
+        if let StepStage::Working { run, share, .. } = self.stage(at) {
+            Some((*run, *share))
+        } else {
+            None
+        }
+    }
+
+    pub fn step_of(&self, child: RunId) -> Option<&StepRef> {
+        self.units.keys().find(|at| self.child_of(at).is_some_and(|(run, _)| run == child))
+    }
+
+    pub(crate) fn stages(&self) -> impl Iterator<Item = &StepStage> {
+        self.units.values().map(|unit| &unit.stage)
+    }
+
+    pub(crate) fn children(&self) -> impl Iterator<Item = RunId> {
+        self.stages().filter_map(|it| {
+            if let StepStage::Working { run, .. } = it { Some(*run) } else { None }
+        })
+    }
+
+    pub(crate) fn asks(&self) -> impl Iterator<Item = &Ask> {
+        self.stages()
+            .filter_map(|it| if let StepStage::Asking(_, ask) = it { ask.as_deref() } else { None })
+    }
+
+    pub(crate) fn slot_for_ask(&mut self, call: CallId) -> Option<&mut Option<Box<Ask>>> {
+        self.units.values_mut().find_map(|unit| match &mut unit.stage {
+            StepStage::Asking(asked, slot) if *asked == call => Some(slot),
+            _ => None,
+        })
+    }
+
+    /// When the first sleep or back-off ends.
+    pub fn timer(&self) -> Option<Timestamp> {
+        let ends = self.stages().filter_map(|stage| match stage {
+            StepStage::Sleeping(until) | StepStage::BackingOff(until) => Some(*until),
+            _ => None,
+        });
+        ends.min()
+    }
+
+    /// When the first child or request runs out of time.
+    pub(crate) fn deadline(&self) -> Option<Timestamp> {
+        let of_children = self.stages().filter_map(|stage| match stage {
+            StepStage::Working { deadline, is_overdue: false, .. } => *deadline,
+            _ => None,
+        });
+        of_children.chain(self.asks().map(|ask| ask.facts.expires_at)).min()
+    }
+
+    pub(crate) fn has_unknown_outcome(&self) -> bool {
+        self.stages().any(|stage| matches!(stage, StepStage::Ended(StepOutcome::Unknown, _)))
+    }
+
+    /// A step with items has theirs as its output.
+    pub fn state(&self, at: &StepRef) -> StepState {
+        let Unit { stage, attempts, started_at, child, result, .. } =
+            self.units.get(at).cloned().unwrap_or_default();
+        let mut state = StepState {
+            attempts,
+            started_at,
+            run: child.map(|it| it.run),
+            exit_status: child.and_then(|it| it.exit_status),
+            output: result.output,
+            error: result.error,
+            ..StepState::default()
+        };
+        let has_items = at.item.is_none() && self.items.contains_key(&at.step);
+        match stage {
+            StepStage::Due if has_items => state.status = StepStatus::Running,
+            StepStage::Due => {}
+            StepStage::Working { run, .. } => {
+                (state.status, state.run) = (StepStatus::Running, Some(run))
+            }
+            StepStage::Sleeping(until) => {
+                (state.status, state.until) = (StepStatus::Sleeping, Some(until))
+            }
+            StepStage::Rested => state.status = StepStatus::Running,
+            StepStage::Asking(..) => state.status = StepStatus::Asking,
+            StepStage::BackingOff(until) => {
+                (state.status, state.until) = (StepStatus::Retrying, Some(until))
+            }
+            StepStage::Ended(outcome, at) => {
+                (state.status, state.ended_at) = (StepStatus::Ended(outcome), Some(at))
+            }
+        }
+        if has_items && state.ended_at.is_some() {
+            state.output = self.items_of(&at.step).map(|item| self.state(&item).output).collect();
+        }
+        state
+    }
+
+    pub fn state_of(&self, step: &str) -> StepState {
+        self.state(&whole(step))
+    }
+
+    pub fn describe(&self) -> WorkflowObject {
+        let describe = |(name, step): (&String, &Step)| StepObject {
+            name: name.clone(),
+            kind: step.kind(),
+            needs: step.needs.clone(),
+            state: self.state_of(name),
+            items: self.items_of(name).map(|item| self.state(&item)).collect(),
+        };
+        WorkflowObject {
+            name: self.launch.definition.workflow.name.clone(),
+            inputs: self.launch.inputs.clone(),
+            steps: self.steps().map(describe).collect(),
+        }
+    }
+}
+
+impl Run {
+    /// Its workflow, while a turn works that.
+    pub fn open_flow(&self) -> Option<&Flow> {
+        self.flow
+            .as_ref()
+            .filter(|_| self.turn.as_ref().is_some_and(|it| it.phase == Phase::Flowing))
+    }
+}
