@@ -31,9 +31,11 @@ pub mod schedule;
 pub mod settings;
 pub mod shell;
 pub mod text;
+pub mod text_file;
 mod time;
 pub mod timeline;
 pub mod transcript;
+pub mod variables;
 pub mod workflow;
 
 pub use error::{ApiError, ErrorCode};

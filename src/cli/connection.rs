@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use kiroku_api::{Api, Error, ErrorCode};
 use kiroku_client::Client;
-use kiroku_runtime::Config;
+use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_service::Host;
 

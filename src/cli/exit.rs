@@ -77,6 +77,12 @@ impl From<Error> for Failure {
     }
 }
 
+impl From<kiroku_config::Error> for Failure {
+    fn from(error: kiroku_config::Error) -> Self {
+        kiroku_api::Error::from(error).into()
+    }
+}
+
 impl From<kiroku_runtime::Error> for Failure {
     fn from(error: kiroku_runtime::Error) -> Self {
         Self::Api(error.into())

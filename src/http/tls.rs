@@ -52,7 +52,7 @@ fn unusable(path: &Path, what: &str, why: impl std::fmt::Display) -> Error {
 
 fn text_of(path: &Path, what: &str) -> Result<String> {
     let bytes =
-        kiroku_runtime::read_past(path, MAX_FILE_BYTES).map_err(|why| unusable(path, what, why))?;
+        kiroku_config::read_past(path, MAX_FILE_BYTES).map_err(|why| unusable(path, what, why))?;
     Ok(kiroku_schemas::text::decode(&bytes).text)
 }
 

@@ -8,21 +8,25 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 14] = [
+const MAY_IMPORT: [(&str, &[&str]); 15] = [
     ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
     ("kiroku-migrations", &[]),
     ("kiroku-core", &["schemas"]),
+    ("kiroku-config", &["schemas"]),
     ("kiroku-models", &["schemas"]),
     ("kiroku-executors", &["schemas"]),
     ("kiroku-store", &["schemas", "migrations"]),
     ("kiroku-tools", &["schemas", "executors", "skills"]),
-    ("kiroku-runtime", &["schemas", "core", "models", "executors", "skills", "store", "tools"]),
-    ("kiroku-gateway", &["schemas", "runtime"]),
+    (
+        "kiroku-runtime",
+        &["schemas", "config", "core", "models", "executors", "skills", "store", "tools"],
+    ),
+    ("kiroku-gateway", &["schemas", "config", "runtime"]),
     ("kiroku-api", &["schemas"]),
     ("kiroku-client", &["schemas", "api"]),
-    ("kiroku-service", &["schemas", "api", "runtime", "store"]),
-    ("kiroku", &["schemas", "api", "client", "service", "runtime", "gateway"]),
+    ("kiroku-service", &["schemas", "api", "config", "runtime", "store"]),
+    ("kiroku", &["schemas", "api", "client", "service", "config", "runtime", "gateway"]),
 ];
 
 #[test]

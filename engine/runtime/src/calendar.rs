@@ -184,6 +184,11 @@ pub fn parse_time(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
     })
 }
 
+/// The time zone that `TZ` names, which may stand in `.env`.
+pub fn default_zone(config: &kiroku_config::Config) -> Option<&str> {
+    config.variable("TZ").filter(|name| zone_named(name).is_ok())
+}
+
 pub fn zone_named(name: &str) -> Result<TimeZone, Error> {
     TimeZone::get(name).map_err(|_| {
         let known: Vec<_> = jiff::tz::db().available().map(|it| it.as_str().to_owned()).collect();

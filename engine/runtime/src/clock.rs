@@ -8,10 +8,19 @@ use kiroku_schemas::Timestamp;
 /// Timers stand still while a machine sleeps, so a long wait keeps checking the clock.
 const LONGEST_NAP: Duration = Duration::from_secs(30);
 
+#[cfg(test)]
+type Source<T> = Box<dyn Fn() -> T>;
+
+#[cfg(test)]
+thread_local! {
+    /// The time and the ids of the simulation that this thread runs.
+    pub(crate) static SIMULATED: std::cell::RefCell<Option<(Source<Timestamp>, Source<uuid::Uuid>)>> = const { std::cell::RefCell::new(None) };
+}
+
 pub(crate) fn now() -> Timestamp {
     #[cfg(test)]
-    if let Some(world) = crate::node::simulation::world() {
-        return world.local_time();
+    if let Some(now) = SIMULATED.with_borrow(|it| it.as_ref().map(|(now, _)| now())) {
+        return now;
     }
     jiff::Timestamp::now().into()
 }
@@ -19,8 +28,8 @@ pub(crate) fn now() -> Timestamp {
 /// Ids sort by age.
 pub(crate) fn new_id() -> uuid::Uuid {
     #[cfg(test)]
-    if let Some(world) = crate::node::simulation::world() {
-        return world.new_id();
+    if let Some(id) = SIMULATED.with_borrow(|it| it.as_ref().map(|(_, new_id)| new_id())) {
+        return id;
     }
     uuid::Uuid::now_v7()
 }

@@ -1,6 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kiroku_config::SettingsError;
 use kiroku_core::Refusal;
 use kiroku_executors::ExecutorError;
 use kiroku_models::RenderError;
@@ -8,15 +9,11 @@ use kiroku_schemas::workflow::Mistake;
 use kiroku_schemas::{ApiError, ErrorCode, Machine, RunId};
 use kiroku_store::StoreError;
 
-use crate::SettingsError;
-
 /// What went wrong and where. As an [`ApiError`] it also has a code, and says what to do next.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Settings(#[from] SettingsError),
-    #[error("no model is set up")]
-    NoModel { config: PathBuf },
+    Config(#[from] kiroku_config::Error),
     /// The caller asked for something that cannot be.
     #[error("{0}")]
     Usage(String),
@@ -72,8 +69,7 @@ impl Error {
     pub(crate) fn is_about_setup(&self) -> bool {
         matches!(
             self,
-            Self::Settings(_)
-                | Self::NoModel { .. }
+            Self::Config(kiroku_config::Error::Settings(_) | kiroku_config::Error::NoModel { .. })
                 | Self::Usage(_)
                 | Self::Forbidden(_)
                 | Self::Elsewhere { .. }
@@ -84,6 +80,12 @@ impl Error {
     /// For readers to whom no entrance can give advice: those of the log, and of the API.
     pub fn with_hint(&self) -> String {
         ApiError::from(self).detail()
+    }
+}
+
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::Config(error.into())
     }
 }
 
@@ -107,8 +109,7 @@ impl From<&Error> for ApiError {
 
 fn code(error: &Error) -> ErrorCode {
     match error {
-        Error::Settings(_) => ErrorCode::InvalidSettings,
-        Error::NoModel { .. } => ErrorCode::NoModel,
+        Error::Config(error) => ApiError::from(error).code,
         Error::Workflow(_) => ErrorCode::InvalidWorkflow,
         Error::Usage(_)
         | Error::AmbiguousRun(_)
@@ -132,23 +133,8 @@ fn code(error: &Error) -> ErrorCode {
 }
 
 fn hint(error: &Error) -> Option<String> {
-    const FULL: &str = "nothing is lost: free some space, then run `kiroku resume`";
     Some(match error {
-        Error::Settings(error) => error.hint.clone(),
-        Error::NoModel { config } => format!(
-            "`kiroku init` sets one up. Or name one in the environment:\n\
-             \x20 export KIROKU_MODEL=ollama/qwen3\n\
-             \x20 export KIROKU_MODEL=openai/gpt-6.2-sol OPENAI_API_KEY=…\n\
-             \x20 export KIROKU_MODEL=openrouter/VENDOR/MODEL OPENROUTER_API_KEY=…\n\
-             or describe any OpenAI-compatible server in {}:\n\
-             \x20 model = \"main\"\n\
-             \x20 [models.main]\n\
-             \x20 api = \"openai-chat\"\n\
-             \x20 base_url = \"http://127.0.0.1:8080/v1\"\n\
-             \x20 id = \"qwen3\"\n\
-             or try Kiroku with no model at all: `kiroku demo`",
-            config.display(),
-        ),
+        Error::Config(error) => return ApiError::from(error).hint,
         Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
         Error::AmbiguousRun(_) => {
             "give more of its id; `kiroku list --json` has them whole".to_owned()
@@ -175,13 +161,8 @@ fn hint(error: &Error) -> Option<String> {
         Error::Refused { refusal: Refusal::NoText, .. } => {
             "give it with `kiroku answer ID TEXT`".to_owned()
         }
-        Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. })
-            if matches!(
-                source.kind(),
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded
-            ) =>
-        {
-            format!("the disk is full, and {FULL}")
+        Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. }) => {
+            return kiroku_config::hint_for_io(source);
         }
         Error::Executor(ExecutorError::Unreachable(_)) => {
             "a command that has begun goes on there, and `kiroku resume` collects it".to_owned()

@@ -4,6 +4,7 @@
 
 use std::sync::LazyLock;
 
+use kiroku_config::{Config, Overrides};
 use kiroku_core::Flow;
 use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
@@ -13,10 +14,9 @@ use kiroku_schemas::{NodeId, RunId, Timestamp};
 use kiroku_store::Head;
 use tokio::runtime::Runtime;
 
-use crate::config::Overrides;
 use crate::tooling::Tooling;
 use crate::workflow::{self, Scope};
-use crate::{Bundle, Calendar, Config, Node, SigningKey};
+use crate::{Bundle, Calendar, Node, SigningKey};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 

@@ -5,10 +5,8 @@
 
 mod calendar;
 mod clock;
-mod config;
 mod doctor;
 mod error;
-mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
 mod log;
@@ -19,14 +17,9 @@ mod telemetry;
 mod tooling;
 mod workflow;
 
-pub use calendar::{Calendar, parse_time, zone_named};
-pub use config::{
-    CATALOGUE, Config, Home, NewServers, PROVIDERS, Provider, SettingsDraft, SettingsError,
-    new_token,
-};
-pub use doctor::{doctor, sandbox_available};
+pub use calendar::{Calendar, default_zone, parse_time, zone_named};
+pub use doctor::{doctor, examine_model, model_choices, sandbox_available};
 pub use error::Error;
-pub use files::read_past;
 pub use kiroku_core::Refusal;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;

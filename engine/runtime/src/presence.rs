@@ -7,12 +7,13 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use kiroku_config::Config;
 use kiroku_schemas::NodeId;
 use rustix::process::{Pid, Signal};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
-use crate::{Config, Error};
+use crate::Error;
 
 /// How long a server that is being replaced gets beyond its drain, before it is killed.
 const REPLACE_PATIENCE: Duration = Duration::from_secs(20);

@@ -5,13 +5,13 @@ use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair as _, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use kiroku_config::{Home, read_text};
 use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, Version};
 use kiroku_store::Head;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::config::read_text;
-use crate::{Error, Home, clock};
+use crate::{Error, clock};
 
 const FORMAT: u32 = 1;
 /// So that a signature of this key's can stand for nothing else.

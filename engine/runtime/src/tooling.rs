@@ -5,15 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use kiroku_config::{Config, Overrides};
 use kiroku_schemas::NodeId;
 use kiroku_schemas::settings::{McpSettings, ToolSettings};
 use kiroku_tools::mcp::{Hub, News};
 use kiroku_tools::plugins::{self, Plugins};
 use kiroku_tools::{Registry, Rights, Surroundings};
 use tokio::sync::mpsc;
-
-use crate::config::Overrides;
-use crate::{Config, config};
 
 /// For a step, a look at the files is good for this long.
 const FRESH_LOOK: Duration = Duration::from_millis(2);
@@ -124,24 +122,28 @@ impl Tooling {
     }
 
     /// Fails with the nearest name if there is no such toolset.
-    pub(crate) fn check_toolset(&self, name: &str) -> Result<(), config::SettingsError> {
+    pub(crate) fn check_toolset(&self, name: &str) -> Result<(), kiroku_config::SettingsError> {
         let (registry, loaded) = (self.registry(), self.loaded());
         let of_servers: Vec<_> =
             loaded.servers.keys().map(|server| kiroku_tools::mcp::toolset(server)).collect();
         let mut known = registry.toolsets();
         known.extend(of_servers.iter().map(String::as_str));
-        if known.contains(name) { Ok(()) } else { Err(config::unknown("toolset", name, known)) }
+        if known.contains(name) {
+            Ok(())
+        } else {
+            Err(kiroku_config::unknown("toolset", name, known))
+        }
     }
 
     /// That of a server's tool goes by its name, since the server may not have been asked yet.
-    pub(crate) fn toolset_of(&self, tool: &str) -> Result<String, config::SettingsError> {
+    pub(crate) fn toolset_of(&self, tool: &str) -> Result<String, kiroku_config::SettingsError> {
         let (registry, loaded) = (self.registry(), self.loaded());
         let server =
             loaded.servers.keys().rfind(|server| tool.starts_with(&format!("mcp__{server}__")));
         let toolset = server
             .map(|it| kiroku_tools::mcp::toolset(it))
             .or(registry.toolset_of(tool).map(str::to_owned));
-        toolset.ok_or_else(|| config::unknown("tool", tool, registry.names()))
+        toolset.ok_or_else(|| kiroku_config::unknown("tool", tool, registry.names()))
     }
 
     fn current(&self) -> MutexGuard<'_, Current> {
@@ -170,7 +172,11 @@ fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
         settings: config.settings.tools.clone(),
         servers: config.settings.mcp.clone(),
         built_in: Registry::built_in(&config.settings.web, config.variables()),
-        plugins: Plugins::load(&surroundings, &config.settings.plugins, config::parse_manifest),
+        plugins: Plugins::load(
+            &surroundings,
+            &config.settings.plugins,
+            kiroku_config::parse_manifest,
+        ),
         surroundings,
     })
 }

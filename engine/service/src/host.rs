@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_api::{Api, Guarded};
-use kiroku_runtime::{Config, Log, Node, PublicKey};
+use kiroku_config::Config;
+use kiroku_runtime::{Log, Node, PublicKey};
 use kiroku_schemas::access::Principal;
 use kiroku_schemas::api::{Replay, RunObject, Verification};
 use kiroku_schemas::events::McpServed;

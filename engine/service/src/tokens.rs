@@ -137,7 +137,7 @@ impl Tokens for Service {
         }
         // Or a token could outlive itself.
         let expires_at = expires.map(|it| now().plus(it.0)).into_iter().chain(by.expires_at).min();
-        let secret = kiroku_runtime::new_token()?;
+        let secret = kiroku_config::new_token()?;
         let facts = TokenCreated {
             name: name.clone(),
             role,

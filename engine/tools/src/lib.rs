@@ -14,7 +14,6 @@ mod portable;
 mod program;
 mod registry;
 mod schema;
-mod text_file;
 mod tool;
 mod web;
 
@@ -23,6 +22,5 @@ pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use kiroku_schemas::outcomes::Report;
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
-pub use text_file::TextFile;
 pub use tool::{Edit, Intent, Invocation, page};
 pub use web::client_for;

@@ -7,14 +7,16 @@ mod slack;
 mod telegram;
 pub(crate) mod whatsapp;
 
-use kiroku_runtime::{Config, Error};
+use kiroku_config::Config;
+use kiroku_runtime::Error;
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::PlatformSettings;
 
+use crate::adapter::Adapter;
+
 #[cfg(test)]
 pub(crate) use self::discord::MARKS as DISCORD_MARKS;
-use crate::adapter::Adapter;
 
 pub(crate) fn adapter(
     platform: Platform,

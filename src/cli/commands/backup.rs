@@ -1,7 +1,7 @@
-use kiroku_runtime::Config;
-use kiroku_service::Host;
 use std::path::PathBuf;
 
+use kiroku_config::Config;
+use kiroku_service::Host;
 use serde::Serialize;
 
 use super::Outcome;

@@ -1,12 +1,12 @@
 //! The two entrances that hold a conversation open.
 
-use kiroku_api::{Error, Wait};
-use kiroku_runtime::Config;
-use kiroku_service::Host;
 use std::io::{self, IsTerminal as _};
 use std::path::PathBuf;
 
+use kiroku_api::{Error, Wait};
+use kiroku_config::Config;
 use kiroku_schemas::requests::NewRun;
+use kiroku_service::Host;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::turn::Equipment;

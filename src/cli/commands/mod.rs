@@ -47,7 +47,7 @@ mod workflow;
 use std::path::Path;
 
 use clap::Subcommand;
-use kiroku_runtime::Config;
+use kiroku_config::Config;
 use kiroku_service::Bundle;
 
 use super::connection::{Connection, Target};

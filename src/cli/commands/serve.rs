@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::pin::pin;
 use std::time::Duration;
 
+use kiroku_config::Config;
 use kiroku_gateway::Gateway;
-use kiroku_runtime::{Config, Error, replace_server};
+use kiroku_runtime::{Error, replace_server};
 use kiroku_service::Host;
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -162,6 +163,6 @@ fn announce(config: &Config, address: SocketAddr, has_tls: bool) {
         );
     }
     if let Err(error) = config.default_model() {
-        warn!("{}", error.with_hint());
+        warn!("{}", kiroku_api::Error::from(error).detail());
     }
 }

@@ -107,6 +107,6 @@ fn read_image(path: &Path) -> Result<Image, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
         Error::invalid(format!("the image {} cannot be used: {why}", path.display()))
     };
-    let bytes = kiroku_runtime::read_past(path, Image::MAX_BYTES).map_err(|why| unfit(&why))?;
+    let bytes = kiroku_config::read_past(path, Image::MAX_BYTES).map_err(|why| unfit(&why))?;
     Image::of(&bytes).map_err(|why| unfit(&why))
 }

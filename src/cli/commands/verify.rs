@@ -1,12 +1,12 @@
-use kiroku_api::{SignedHeads, ToVerify};
-use kiroku_runtime::{Config, PublicKey, read_seal};
-use kiroku_service::Bundle;
 use std::path::PathBuf;
 
 use anstyle::Style;
+use kiroku_api::{SignedHeads, ToVerify};
+use kiroku_config::Config;
+use kiroku_runtime::{PublicKey, read_seal};
 use kiroku_schemas::api::{Damage, Verification};
-use kiroku_schemas::text::count;
-use kiroku_schemas::text::decode;
+use kiroku_schemas::text::{count, decode};
+use kiroku_service::Bundle;
 
 use super::Outcome;
 use crate::cli::connection::Target;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use kiroku_config::Config;
 use kiroku_executors::local::{LocalExecutor, Sandbox};
 use kiroku_executors::remote::{RemoteExecutor, Transports, sandbox_name};
 use kiroku_executors::{Command, Executor, ExecutorError, Exit, Setup, Watch};
@@ -12,8 +13,8 @@ use kiroku_schemas::settings::ExecutorKind;
 use kiroku_schemas::{CallId, RunId, SandboxName};
 
 use super::Finding;
+use crate::Error;
 use crate::node::Site;
-use crate::{Config, Error};
 
 const UNCONFINED: &str = "commands can do all that you can";
 

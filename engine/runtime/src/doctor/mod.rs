@@ -4,6 +4,7 @@ mod executor;
 mod models;
 mod tools;
 
+use kiroku_config::Config;
 use kiroku_executors::local::Sandbox;
 use kiroku_schemas::ApiError;
 use kiroku_schemas::api::{Activity, Checkup, Health};
@@ -11,7 +12,9 @@ use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleStatus};
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::text::count;
 
-use crate::{Config, Error, Log};
+use crate::{Error, Log};
+
+pub use models::{examine_model, model_choices};
 
 type Finding = Result<(Health, String), Error>;
 
@@ -26,7 +29,7 @@ pub async fn doctor() -> Vec<Checkup> {
     };
     let config = match Config::load() {
         Ok(config) => config,
-        Err(error) => return vec![checkup("settings", Err(error))],
+        Err(error) => return vec![checkup("settings", Err(error.into()))],
     };
     let file = config.home.config();
     let absent = if file.exists() { "" } else { " does not exist, so the defaults apply" };

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use futures::future::join_all;
+use kiroku_config::{Config, ending, known_of, suggest};
 use kiroku_models::{Client, Listed, ModelError, ServerQuery};
 use kiroku_schemas::api::Health;
 use kiroku_schemas::events::FailureClass;
@@ -10,18 +11,22 @@ use kiroku_schemas::model::{Cast, Currency, ModelChoices, ModelSpec, ServerKind}
 use kiroku_schemas::text::grouped;
 
 use super::Finding;
-use crate::config::{ask_server, ending, known_of, suggest};
-use crate::{Config, Error, node};
+use crate::Error;
+use crate::node::{self, ModelServers, ask_server};
 
 /// Longer than a run's: here a person waits to hear the answer.
 const PATIENCE: Duration = Duration::from_secs(15);
 
 /// The models that go with this name, with what their servers say.
-async fn examine(config: &Config, client: &Client, name: &str) -> Result<Cast, Error> {
+async fn examine(
+    config: &Config,
+    (client, servers): (&Client, &ModelServers),
+    name: &str,
+) -> Result<Cast, Error> {
     let mut cast = config.cast(name)?;
     let lead = cast.lead.name.clone();
     let asked = cast.all_mut().map(async |model| {
-        let Ok(credentials) = &config.credentials(model, None).await else { return };
+        let Ok(credentials) = &servers.credentials(config, model, None).await else { return };
         let query = ServerQuery { client, model, credentials, patience: PATIENCE };
         model.reported = ask_server(query, model.name == lead).await.unwrap_or_default();
     });
@@ -31,17 +36,22 @@ async fn examine(config: &Config, client: &Client, name: &str) -> Result<Cast, E
 
 /// One finding for the default model, and one for each that goes with it.
 pub(super) async fn check(config: &Config) -> Result<Vec<Finding>, Error> {
-    let client = Client::default();
-    let cast = examine(config, &client, config.default_model()?).await?;
+    let (client, servers) = Default::default();
+    let cast = examine(config, (&client, &servers), config.default_model()?).await?;
     config.check_ready(&cast)?;
-    Ok(join_all(cast.members().into_iter().map(|it| check_model(config, &client, it))).await)
+    Ok(join_all(cast.members().into_iter().map(|it| check_model(config, (&client, &servers), it)))
+        .await)
 }
 
-async fn check_model(config: &Config, client: &Client, model: &ModelSpec) -> Finding {
+async fn check_model(
+    config: &Config,
+    (client, servers): (&Client, &ModelServers),
+    model: &ModelSpec,
+) -> Finding {
     let Some(url) = &model.base_url else {
         return Ok((Health::Ok, format!("{}, a script, answers", model.name)));
     };
-    let credentials = &match config.credentials(model, None).await {
+    let credentials = &match servers.credentials(config, model, None).await {
         Ok(credentials) => credentials,
         Err(error) => return Ok((Health::Failed, node::explain(&error, model, config))),
     };
@@ -100,44 +110,43 @@ fn facts(model: &ModelSpec, currency: Option<Currency>) -> Vec<String> {
     window.into_iter().chain(price).collect()
 }
 
-impl Config {
-    /// The model with this name, as a run would have it.
-    pub async fn examine_model(&self, name: &str) -> Result<ModelSpec, Error> {
-        Ok(ModelSpec::clone(&examine(self, &Client::default(), name).await?.lead))
-    }
+/// The model with this name, as a run would have it.
+pub async fn examine_model(config: &Config, name: &str) -> Result<ModelSpec, Error> {
+    Ok(ModelSpec::clone(
+        &examine(config, (&Client::default(), &ModelServers::default()), name).await?.lead,
+    ))
+}
 
-    /// Those of the server of the model with this name.
-    pub async fn model_choices(&self, name: &str) -> Result<ModelChoices, Error> {
-        let (client, model) = (Client::default(), self.cast(name)?.lead);
-        let Ok(credentials) = &self.credentials(&model, None).await else {
-            return Ok(ModelChoices::NeedsKey);
+/// Those of the server of the model with this name.
+pub async fn model_choices(config: &Config, name: &str) -> Result<ModelChoices, Error> {
+    let (client, model) = (Client::default(), config.cast(name)?.lead);
+    let Ok(credentials) = &ModelServers::default().credentials(config, &model, None).await else {
+        return Ok(ModelChoices::NeedsKey);
+    };
+    let list =
+        match (ServerQuery { client: &client, model: &model, credentials, patience: PATIENCE })
+            .list()
+            .await
+        {
+            Ok(list) => list,
+            Err(error) if error.class == FailureClass::Auth => {
+                return Ok(ModelChoices::NeedsKey);
+            }
+            Err(error) => {
+                return Ok(ModelChoices::Unknown(node::explain(&error, &model, config)));
+            }
         };
-        let list =
-            match (ServerQuery { client: &client, model: &model, credentials, patience: PATIENCE })
-                .list()
-                .await
-            {
-                Ok(list) => list,
-                Err(error) if error.class == FailureClass::Auth => {
-                    return Ok(ModelChoices::NeedsKey);
-                }
-                Err(error) => {
-                    return Ok(ModelChoices::Unknown(node::explain(&error, &model, self)));
-                }
-            };
-        let rank = |Listed { id, info }| {
-            let offered = ModelSpec { id, reported: info, ..ModelSpec::clone(&model) };
-            let (known, end) = (known_of(&offered), ending(&offered));
-            // Lists also have models for speech, images and embeddings, of which no window is known.
-            let rank = (end.is_some(), offered.id != model.id, known.context_window.is_none());
-            let offered =
-                ModelSpec { context_window: known.context_window, price: known.price, ..offered };
-            let words: Vec<_> =
-                end.into_iter().chain(facts(&offered, Some(Currency::USD))).collect();
-            (rank, (offered.id, words.join(", ")))
-        };
-        let mut ranked: Vec<_> = list.into_iter().map(rank).collect();
-        ranked.sort_by_key(|(rank, _)| *rank);
-        Ok(ModelChoices::Listed(ranked.into_iter().map(|(_, choice)| choice).collect()))
-    }
+    let rank = |Listed { id, info }| {
+        let offered = ModelSpec { id, reported: info, ..ModelSpec::clone(&model) };
+        let (known, end) = (known_of(&offered), ending(&offered));
+        // Lists also have models for speech, images and embeddings, of which no window is known.
+        let rank = (end.is_some(), offered.id != model.id, known.context_window.is_none());
+        let offered =
+            ModelSpec { context_window: known.context_window, price: known.price, ..offered };
+        let words: Vec<_> = end.into_iter().chain(facts(&offered, Some(Currency::USD))).collect();
+        (rank, (offered.id, words.join(", ")))
+    };
+    let mut ranked: Vec<_> = list.into_iter().map(rank).collect();
+    ranked.sort_by_key(|(rank, _)| *rank);
+    Ok(ModelChoices::Listed(ranked.into_iter().map(|(_, choice)| choice).collect()))
 }

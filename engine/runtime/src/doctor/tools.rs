@@ -1,12 +1,12 @@
 //! Tries each MCP server and plugin.
 
+use kiroku_config::Config;
 use kiroku_schemas::NodeId;
 use kiroku_schemas::api::{Checkup, Health};
 use kiroku_schemas::events::McpState;
 use kiroku_schemas::text::count;
 use kiroku_tools::mcp::{Patience, Standing};
 
-use crate::Config;
 use crate::tooling::Tooling;
 
 pub(super) async fn check(config: &Config) -> Vec<Checkup> {

@@ -5,6 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
+use kiroku_config::Config;
 use kiroku_schemas::api::{Damage, Verification};
 use kiroku_schemas::envelope::Content;
 use kiroku_schemas::{Digest, RunId, StreamId, Version};
@@ -14,7 +15,7 @@ use tempfile::TempDir;
 
 use super::verify::shared_text_of;
 use crate::seal::{Manifest, SignedHead, unseal};
-use crate::{Config, Error, Log, PublicKey, SigningKey};
+use crate::{Error, Log, PublicKey, SigningKey};
 
 const MAX_BYTES: usize = 1 << 30;
 const MAX_INFLATED_BYTES: usize = MAX_BYTES.saturating_mul(4);
@@ -45,7 +46,7 @@ fn untrusted(file: impl std::fmt::Display, why: &str) -> Error {
 
 /// A signed file's seal, and what follows it. A mark at the start and CRLF change nothing.
 pub fn read_seal(path: &Path) -> Result<(String, String), Error> {
-    let bytes = crate::read_past(path, MAX_BYTES)
+    let bytes = kiroku_config::read_past(path, MAX_BYTES)
         .map_err(|why| Error::Usage(format!("cannot read {}: {why}", path.display())))?;
     if bytes.len() > MAX_BYTES {
         return Err(untrusted(path.display(), "it is over the limit of 1 GiB"));

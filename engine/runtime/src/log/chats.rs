@@ -1,12 +1,13 @@
 //! The streams of chats and of pairings. Both stay short, and are read whole.
 
+use kiroku_config::Config;
 use kiroku_schemas::chat::{Address, ChatObject, ConnectionObject, Names, PairingObject};
 use kiroku_schemas::envelope::{Actor, NewEvent, Payload};
 use kiroku_schemas::events::{ChatEvent, ChatOpened, DecodeError, PairingCode, PairingEvent};
 use kiroku_schemas::{ChatId, RunId, StreamId, Timestamp, UserId};
 use kiroku_store::{Append, Head};
 
-use crate::{Config, Error, Log, clock};
+use crate::{Error, Log, clock};
 
 pub(crate) const PREFIX: &str = "chat:";
 const PAIRING_PREFIX: &str = "pairing:";

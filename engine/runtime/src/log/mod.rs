@@ -35,11 +35,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-pub use aliases::is_alias;
-pub use approvals::ApprovalId;
-pub use bundle::{Bundle, read_seal};
-pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
-pub use fold::{History, Recorded};
+use kiroku_config::{Config, Home};
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
 use kiroku_schemas::envelope::StoredEvent;
@@ -47,11 +43,17 @@ use kiroku_schemas::{Digest, Machine, RunId, StreamId, Version};
 use kiroku_store::{
     Append, Cursor, Holder, Location, NodeRecord, RunFilter, Store, StoreError, Tenure,
 };
-pub(crate) use lessons::{Held, no_such_lesson};
-pub(crate) use requests::Requests;
 use serde::de::DeserializeOwned;
 
-use crate::{Config, Error, Home, presence};
+use crate::{Error, presence};
+
+pub use aliases::is_alias;
+pub use approvals::ApprovalId;
+pub use bundle::{Bundle, read_seal};
+pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
+pub use fold::{History, Recorded};
+pub(crate) use lessons::{Held, no_such_lesson};
+pub(crate) use requests::Requests;
 
 /// The least of an id that may stand for it.
 const SHORTEST_NAME: usize = 4;
@@ -73,11 +75,14 @@ pub struct Log {
 impl Log {
     pub async fn open(config: &Config) -> Result<Self, Error> {
         config.home.create()?;
-        let log = Self::open_at(config, &config.database()).await?;
+        let sqlite = || Location::Sqlite(config.home.database());
+        let location =
+            config.database_url().map_or_else(sqlite, |url| Location::Postgres(url.to_owned()));
+        let log = Self::open_at(config, &location).await?;
         log.rebuild_if_due().await.map(|()| log)
     }
 
-    async fn open_at(config: &Config, location: &Location) -> Result<Self, Error> {
+    pub async fn open_at(config: &Config, location: &Location) -> Result<Self, Error> {
         Ok(Self {
             store: Store::open(location).await?,
             home: config.home.clone(),

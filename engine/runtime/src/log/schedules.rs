@@ -14,7 +14,7 @@ use kiroku_schemas::{StreamId, Timestamp, Version};
 use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
 
 use super::deliveries::Subject;
-use crate::{Calendar, Error, Log, config};
+use crate::{Calendar, Error, Log};
 
 pub(crate) const PREFIX: &str = "schedule:";
 const SHELF: &str = "schedule/";
@@ -200,7 +200,7 @@ impl Log {
         match &all.iter().filter(|id| name_of(id) == name).cloned().collect::<Vec<_>>()[..] {
             [only] => Ok(only.clone()),
             [] => removed.ok_or_else(|| {
-                let hint = config::suggest(name, all.iter().map(|id| name_of(id)));
+                let hint = kiroku_config::suggest(name, all.iter().map(|id| name_of(id)));
                 Error::NotFound(format!(
                     "there is no schedule named `{}`; {}",
                     clip(name, 80),

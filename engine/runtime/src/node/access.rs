@@ -123,7 +123,7 @@ impl Node {
         });
         executors.flat_map(|it| &it.env).any(|name| has_it(name.as_str()))
             || of_servers.any(|text| {
-                text.contains(secret) || kiroku_tools::mcp::variables_in(&text).any(has_it)
+                text.contains(secret) || kiroku_schemas::variables::variables_in(&text).any(has_it)
             })
     }
 }

@@ -1,20 +1,21 @@
 //! What goes into a new run's system prompt. It is recorded once and never changes, so that every
 //! request starts with the same bytes and the provider's cache holds.
 
+use kiroku_config::Config;
 use kiroku_core::Input;
 use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
 use kiroku_schemas::events::{Context, ContextSet, Encounter, Root, Section, Sighting};
 use kiroku_schemas::model::Cast;
 use kiroku_schemas::text::{Decoded, decode, head};
-use kiroku_skills::prompt::Listed;
-use kiroku_skills::{SKILL_FILE, prompt};
+use kiroku_skills::SKILL_FILE;
+use kiroku_skills::prompt::{self, Listed};
 use kiroku_tools::WorkspaceSkills;
 
 use super::environment::{self, Presence};
 use super::journal::Journal;
 use super::{Control, Engine, Progress, review, worker};
-use crate::{Config, Error, Scope, config};
+use crate::{Error, Scope};
 
 pub(super) const TEMPLATE: &str = include_str!("template.md");
 /// For a small window. With the usual one, a weak model describes the work in place of doing it.
@@ -143,7 +144,7 @@ async fn whole_skill(
         }),
     };
     let Some((listed, text)) = found.map(|(listed, bytes)| (listed, decode(&bytes).text)) else {
-        return Err(config::unknown(
+        return Err(kiroku_config::unknown(
             "skill",
             name,
             engine.skills().await?.iter().map(|it| it.name.as_str()),
@@ -192,7 +193,7 @@ async fn from_files(
         .ok()
         .flatten();
     let texts = [
-        ("Persona (SOUL.md)", config::read_text(&config.home.persona())?),
+        ("Persona (SOUL.md)", kiroku_config::read_text(&config.home.persona())?),
         ("Workspace", Some(workspace.display().to_string())),
         ("The workspace's instructions (AGENTS.md)", instructions),
     ];

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use kiroku_config::Config;
 use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo, ToolOutput};
+use kiroku_schemas::live::Output;
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -20,8 +22,7 @@ use super::follow::News;
 use super::library::RunHost;
 use super::project_secrets::{ProjectSecrets, Search};
 use super::{Control, Engine, Progress, lock};
-use crate::{Config, Error};
-use kiroku_schemas::live::Output;
+use crate::Error;
 
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_PROGRESS_BYTES: usize = 500;
@@ -76,10 +77,11 @@ async fn ask(
     (purpose, model, request): (Purpose, &ModelSpec, Request),
     listeners: &Listeners,
 ) -> Result<Completion, ModelError> {
-    let credentials = engine.config.credentials(model, None).await?;
+    let credentials = engine.model_servers.credentials(&engine.config, model, None).await?;
     let outcome = send(engine, (purpose, model, request.clone()), &credentials, listeners).await;
     if outcome.as_ref().is_err_and(|it| it.class == FailureClass::Auth && !it.had_begun) {
-        let newer = engine.config.credentials(model, Some(&credentials)).await?;
+        let newer =
+            engine.model_servers.credentials(&engine.config, model, Some(&credentials)).await?;
         if newer != credentials {
             return send(engine, (purpose, model, request), &newer, listeners).await;
         }

@@ -17,6 +17,7 @@ mod import;
 mod intake;
 mod journal;
 mod library;
+mod model_servers;
 mod nowhere;
 mod outbox;
 mod progress;
@@ -46,6 +47,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use kiroku_config::Config;
+use kiroku_schemas::live::Progress;
+use kiroku_schemas::settings::Approvals;
+use kiroku_schemas::{Digest, NodeId};
+use kiroku_store::NodeRecord;
+use kiroku_tools::{Registry, Rights};
+use slash::Speaker;
+use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::follow::Audience;
+use self::holding::Holdings;
+use self::library::ProfileState;
+use self::throttles::Throttles;
+use self::tools::Chronicler;
+use self::venue::Venues;
+use crate::presence::{self, Presence};
+use crate::telemetry::Telemetry;
+use crate::tooling::Tooling;
+use crate::{Error, Log};
+
 pub use chats::{Files, Handoff, Taken, WebhookRequest};
 pub(crate) use effects::explain;
 pub use erasure::Forgettable;
@@ -54,35 +77,18 @@ pub use foreground::Resumption;
 pub use fork::Fork;
 pub use import::import_hermes;
 pub use intake::{MAX_PROMPT_BYTES, Submitted};
+
 #[cfg(not(test))]
 use kiroku_models::Client;
-use kiroku_schemas::live::Progress;
-use kiroku_schemas::settings::Approvals;
-use kiroku_schemas::{Digest, NodeId};
-use kiroku_store::NodeRecord;
-use kiroku_tools::{Registry, Rights};
 pub use library::Library;
+pub use model_servers::{ModelServers, ask_server};
 pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::mask_project_secrets;
-use slash::Speaker;
-use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::AbortOnDropHandle;
 pub(crate) use workspace::Site;
 
-use self::follow::Audience;
-use self::holding::Holdings;
-use self::library::ProfileState;
 #[cfg(test)]
 use self::simulation::Client;
-use self::throttles::Throttles;
-use self::tools::Chronicler;
-use self::venue::Venues;
-use crate::presence::{self, Presence};
-use crate::telemetry::Telemetry;
-use crate::tooling::Tooling;
-use crate::{Config, Error, Log};
 
 /// Behind the store's hints, for what other processes have written.
 const POLL: Duration = Duration::from_millis(200);
@@ -108,6 +114,7 @@ struct Engine {
     home: PathBuf,
     log: Log,
     models: Client,
+    model_servers: ModelServers,
     tooling: Tooling,
     rules: Arc<Approvals>,
     template: Digest,
@@ -165,6 +172,7 @@ impl Node {
             home,
             log,
             models: Client::default(),
+            model_servers: ModelServers::default(),
             venues: Venues::default(),
             holdings: Holdings::default(),
             throttles: Throttles::default(),

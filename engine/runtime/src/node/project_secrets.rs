@@ -7,13 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use kiroku_config::{may_show_project_secret, project_secrets};
 use kiroku_executors::Executor;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::decode;
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
-
-use crate::config::{may_show_project_secret, project_secrets};
 
 const MAX_DEPTH: usize = 4;
 const MAX_FOLDERS: usize = 1000;
@@ -119,7 +118,7 @@ pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
         false => is_env_file(entry.file_name()),
     });
     let files = walk.build().flatten().filter(|it| it.path().is_file()).take(MAX_FILES);
-    let contents = files.flat_map(|it| crate::read_past(it.path(), MAX_FILE_BYTES));
+    let contents = files.flat_map(|it| kiroku_config::read_past(it.path(), MAX_FILE_BYTES));
     let secrets = contents.flat_map(|bytes| project_secrets(&decode(&bytes).text));
     joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
 }

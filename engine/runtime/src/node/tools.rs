@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Engine, Node};
-use crate::{Error, Log, config};
+use crate::{Error, Log};
 
 const HELD_CALLS_POLL: Duration = Duration::from_secs(2);
 
@@ -75,14 +75,14 @@ impl Node {
         servers: impl IntoIterator<Item = (String, McpSettings)>,
     ) -> Result<(), Error> {
         let Engine { tooling, config, .. } = &*self.engine;
-        tooling.host(servers.into_iter().map(|(name, it)| (config::tidy_name(&name), it)));
+        tooling.host(servers.into_iter().map(|(name, it)| (kiroku_config::tidy_name(&name), it)));
         tooling.refresh(config)
     }
 
     pub fn mcp_settings(&self, name: &str) -> Result<McpSettings, Error> {
         let servers = &self.engine.tooling.loaded().servers;
         Ok(servers.get(name).cloned().ok_or_else(|| {
-            config::unknown("MCP server", name, servers.keys().map(String::as_str))
+            kiroku_config::unknown("MCP server", name, servers.keys().map(String::as_str))
         })?)
     }
 

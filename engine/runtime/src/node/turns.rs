@@ -208,7 +208,11 @@ pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error
         let (cast, renderer) = (engine.config.refreshed(cast)?, run.renderer.min(RENDERER));
         if !run.open_calls().is_empty() {
             // Their output may hold a key that a command prints, which is masked only once it is known.
-            join_all(cast.all().map(|model| engine.config.credentials(model, None))).await;
+            join_all(
+                cast.all()
+                    .map(|model| engine.model_servers.credentials(&engine.config, model, None)),
+            )
+            .await;
         }
         journal.record(engine.equip(journal, cast, &turn.setup.limits, renderer)?)?;
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kiroku_config::Config;
 use kiroku_core::{Flow, Input};
 use kiroku_schemas::RunId;
 use kiroku_schemas::access::Principal;
@@ -16,8 +17,8 @@ use super::intake::{Circumstances, Copies, Errand, Submitted};
 use super::journal::Journal;
 use super::worker::{Duty, Worker};
 use super::{Control, Engine, Node, Progress, Site};
+use crate::Error;
 use crate::workflow::{self, Loaded};
-use crate::{Config, Error};
 
 /// A workflow that is fit to run.
 pub(super) struct Prepared {
@@ -68,7 +69,7 @@ fn require_models(
 ) -> Result<(), Error> {
     definition.workflow.steps.values().try_for_each(|step| {
         match (step.action(), step.model.as_deref().or(model)) {
-            ((StepKind::Agent, _), None) => config.default_model().map(drop),
+            ((StepKind::Agent, _), None) => Ok(config.default_model().map(drop)?),
             ((StepKind::Workflow, path), model) => {
                 definition.nested.get(&*path).map_or(Ok(()), |it| require_models(config, it, model))
             }

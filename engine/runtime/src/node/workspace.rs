@@ -2,13 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_core::Run;
 use kiroku_executors::Setup;
 use kiroku_schemas::RunId;
 use kiroku_schemas::settings::ExecutorSettings;
 
 use super::Engine;
-use crate::{Config, Error};
+use crate::Error;
 
 pub(crate) struct Site {
     pub(crate) run: RunId,

@@ -5,6 +5,9 @@ mod exporter;
 mod metrics;
 mod traces;
 
+use std::sync::Arc;
+
+use kiroku_config::Config;
 use kiroku_core::{Mark, Run};
 use kiroku_schemas::events::{
     FailureClass, Finish, Purpose, RunEvent, StopReason, ToolOutcome, Usage,
@@ -12,11 +15,9 @@ use kiroku_schemas::events::{
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
-use std::sync::Arc;
 
 use self::metrics::Metrics;
 use self::traces::Traces;
-use crate::Config;
 
 pub(crate) struct Telemetry {
     pub(crate) metrics: Metrics,

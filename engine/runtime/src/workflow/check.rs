@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use kiroku_config::{Config, SettingsError, suggest};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::StepKind::{Agent, Approve, Check, Shell, Tool, Workflow as Nested};
-use kiroku_schemas::workflow::{Gravity, Mistake, Step, StepKind, Texts, When, Workflow};
+use kiroku_schemas::workflow::StepKind::{
+    self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
+};
+use kiroku_schemas::workflow::{Gravity, Mistake, Step, Texts, When, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -15,9 +18,7 @@ use serde_json::Value;
 use super::names::{Form, Setting, names_in};
 use super::template::MAX_ITEMS;
 use super::yaml::Outline;
-use crate::config::suggest;
 use crate::tooling::Tooling;
-use crate::{Config, SettingsError};
 
 const MAX_STEPS: usize = 200;
 const MAX_WIDTH: u32 = 32;

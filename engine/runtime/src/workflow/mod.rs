@@ -10,17 +10,18 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
 
+use self::check::Checker;
+use crate::tooling::Tooling;
+
 pub use self::answer::json_in_answer;
 pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
-use self::check::Checker;
 pub(crate) use self::template::Scope;
 pub(crate) use self::yaml::read as read_yaml;
-use crate::tooling::Tooling;
-use crate::{Config, config};
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// Each is counted as often as a step of another file names it.
@@ -175,7 +176,7 @@ pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> 
 }
 
 fn read_file(path: &Path) -> Result<String, String> {
-    decode(&crate::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?)
+    decode(&kiroku_config::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?)
 }
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
@@ -206,7 +207,7 @@ pub(crate) fn inputs_of(
     mut given: BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, String> {
     if let Some(name) = given.keys().find(|name| !workflow.inputs.contains_key(*name)) {
-        let hint = config::suggest(name, workflow.inputs.keys().map(String::as_str));
+        let hint = kiroku_config::suggest(name, workflow.inputs.keys().map(String::as_str));
         return Err(format!(
             "the workflow {} has no input named `{}`; {hint}",
             workflow.name,

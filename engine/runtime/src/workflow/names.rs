@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kiroku_config::suggest;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::Workflow;
 use minijinja::{Environment, ErrorKind};
 
 use super::template::{self, MAX_TEMPLATE_BYTES};
-use crate::config::suggest;
 
 const FIELDS: [&str; 4] = ["output", "status", "error", "exit_status"];
 

@@ -33,6 +33,12 @@ mod write_file;
 
 use std::path::Path;
 
+use kiroku_executors::FileError;
+use kiroku_schemas::text_file::TextFile;
+
+use crate::Invocation;
+use crate::tool::Failure;
+
 pub(crate) use clarify::Clarify;
 pub(crate) use cronjob::Cronjob;
 pub use cronjob::{ScheduleAction, ScheduleEdit};
@@ -56,11 +62,6 @@ pub(crate) use vision_analyze::VisionAnalyze;
 pub(crate) use web_extract::WebExtract;
 pub(crate) use web_search::WebSearch;
 pub(crate) use write_file::WriteFile;
-
-use kiroku_executors::FileError;
-
-use crate::tool::Failure;
-use crate::{Invocation, TextFile};
 
 async fn read(invocation: &Invocation<'_>, path: &Path) -> Result<Vec<u8>, Failure> {
     match invocation.executor.read(path).await {

@@ -5,13 +5,14 @@ use async_trait::async_trait;
 use kiroku_executors::MAX_FILE_BYTES;
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::{clip, count, head};
+use kiroku_schemas::text_file::TextFile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
 use super::lookalikes::{folded, odd_characters};
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report, TextFile};
+use crate::{Invocation, Report};
 
 /// How far into a file a near miss is looked for.
 const MAX_LINES_COMPARED: usize = 20_000;

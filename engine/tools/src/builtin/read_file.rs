@@ -3,11 +3,12 @@ use std::fmt::Write as _;
 use async_trait::async_trait;
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::{count, head};
+use kiroku_schemas::text_file::TextFile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report, TextFile};
+use crate::{Invocation, Report};
 
 const DEFAULT_LINES: usize = 2000;
 

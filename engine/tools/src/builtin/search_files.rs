@@ -10,6 +10,7 @@ use grep_searcher::{Searcher, SearcherBuilder, sinks};
 use kiroku_executors::{FileError, MAX_FILE_BYTES};
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::count;
+use kiroku_schemas::text_file::TextFile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -17,7 +18,7 @@ use super::globs::PathGlob;
 use super::matches::{Matches, Results};
 use super::walk::Walk;
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report, TextFile};
+use crate::{Invocation, Report};
 
 const DEFAULT_RESULTS: usize = 100;
 const MAX_BINARY_NAMED: usize = 10;

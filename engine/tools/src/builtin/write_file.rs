@@ -1,11 +1,12 @@
 use async_trait::async_trait;
 use kiroku_schemas::events::EffectClass;
 use kiroku_schemas::text::count;
+use kiroku_schemas::text_file::TextFile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
-use crate::{Invocation, Report, TextFile};
+use crate::{Invocation, Report};
 
 pub(crate) struct WriteFile;
 

@@ -28,7 +28,6 @@ use self::flight::Parking;
 pub use self::lines::Lines;
 pub use self::oauth::Login;
 use self::server::Server;
-pub use self::target::{fill, variables_in};
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
 

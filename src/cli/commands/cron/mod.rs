@@ -195,8 +195,8 @@ fn preview(
     count: u32,
     format: Format,
 ) -> Outcome {
-    let config = kiroku_runtime::Config::load().ok();
-    let zone = zone.or_else(|| config.as_ref()?.zone());
+    let config = kiroku_config::Config::load().ok();
+    let zone = zone.or_else(|| kiroku_runtime::default_zone(config.as_ref()?));
     let clocks = zone.map_or_else(|| Ok(jiff::tz::TimeZone::system()), zone_named)?;
     let from = from
         .map(|it| parse_time(it, &clocks).map_err(|why| Error::invalid(format!("--from: {why}"))))

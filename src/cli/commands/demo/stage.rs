@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kiroku_runtime::{Config, Error};
+use kiroku_config::Config;
+use kiroku_runtime::Error;
 use kiroku_schemas::model::Api;
 use kiroku_schemas::settings::{
     ExecutorSettings, Learning, ModelSettings, SandboxChoice, Settings, SideModels,

@@ -1,6 +1,6 @@
 //! The daily cap, and the price that it needs.
 
-use kiroku_runtime::SettingsDraft;
+use kiroku_config::SettingsDraft;
 use kiroku_schemas::Money;
 use kiroku_schemas::model::{Currency, ModelSpec, Price};
 use kiroku_schemas::settings::DailyCost;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use kiroku_api::{Control, Error, Job};
-use kiroku_runtime::Config;
+use kiroku_config::Config;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::{RunEvent, StopReason};
 use kiroku_schemas::live::Progress;
@@ -36,7 +36,7 @@ impl Args {
         let config = Config::load()?;
         let mut draft = config.draft()?;
         let name = model::choose(&config, &mut draft).await?;
-        let mut model = draft.preview()?.examine_model(&name).await?;
+        let mut model = kiroku_runtime::examine_model(&draft.preview()?, &name).await?;
         cap::choose(&mut draft, &mut model)?;
 
         let chosen = draft.preview()?;

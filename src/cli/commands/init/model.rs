@@ -2,7 +2,8 @@
 
 use std::io::{self, IsTerminal as _};
 
-use kiroku_runtime::{Config, Error, PROVIDERS, Provider, SettingsDraft};
+use kiroku_config::{Config, PROVIDERS, Provider, SettingsDraft};
+use kiroku_runtime::Error;
 use kiroku_schemas::model::ModelChoices;
 use serde_json::json;
 
@@ -140,7 +141,7 @@ impl Server {
                 let key = self.key_variable().filter(|_| has_key);
                 let keys =
                     json!({ "api": "openai-chat", "base_url": url, "id": id, "api_key_env": key });
-                draft.set(&["models", table], &keys).map(|()| table.clone())
+                Ok(draft.set(&["models", table], &keys).map(|()| table.clone())?)
             }
         }
     }
@@ -151,6 +152,6 @@ impl Server {
         has_key: bool,
     ) -> Result<ModelChoices, Error> {
         let name = self.describe(draft, self.usual_id(), has_key)?;
-        draft.preview()?.model_choices(&name).await
+        kiroku_runtime::model_choices(&draft.preview()?, &name).await
     }
 }

@@ -1,6 +1,7 @@
 use std::path::Path;
 
-use kiroku_runtime::{Config, Error, NewServers};
+use kiroku_config::{Config, NewServers};
+use kiroku_runtime::Error;
 use kiroku_schemas::text::decode_exactly;
 
 use super::{Outcome, report};
@@ -44,7 +45,7 @@ impl Args {
                 NewServers::pasted(json, Some(name), None)?
             }
             path if is_file => {
-                let bytes = kiroku_runtime::read_past(path.as_ref(), MAX_FILE_BYTES)
+                let bytes = kiroku_config::read_past(path.as_ref(), MAX_FILE_BYTES)
                     .map_err(Error::at(Path::new(path)))?;
                 if bytes.len() > MAX_FILE_BYTES {
                     return Err(Error::Usage(format!(

@@ -2,12 +2,11 @@ mod add;
 mod login;
 
 use kiroku_api::McpQuery;
-use kiroku_runtime::{CATALOGUE, Config};
-use kiroku_service::Host;
-
+use kiroku_config::{CATALOGUE, Config};
 use kiroku_schemas::api::McpObject;
 use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
 use kiroku_schemas::text::count;
+use kiroku_service::Host;
 
 use super::{Outcome, events, serve};
 use crate::cli::connection::{Connection, Target};

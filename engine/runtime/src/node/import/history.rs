@@ -1,6 +1,7 @@
 //! Each conversation becomes a finished run, with its own times. It has no requests, since Kiroku
 //! made none, and so no spending either.
 
+use kiroku_config::Config;
 use kiroku_core::apply;
 use kiroku_models::RENDERER;
 use kiroku_schemas::envelope::{Actor, NewEvent};
@@ -18,9 +19,9 @@ use kiroku_store::{Append, Head};
 
 use super::sessions::{Message, Role, Session, Sessions};
 use super::{ADDED, Import, PRESENT, Verdict};
+use crate::Error;
 use crate::log::Folded;
 use crate::node::{MAX_PROMPT_BYTES, Node};
-use crate::{Config, Error};
 
 /// It sorts by when the conversation began.
 fn id_of(session: &Session) -> RunId {

@@ -12,11 +12,12 @@ mod settings;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_schemas::import::{ImportItem, ImportKind, ImportResult};
 use serde::de::DeserializeOwned;
 
 use super::Node;
-use crate::{Config, Error};
+use crate::Error;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
 
@@ -113,7 +114,8 @@ impl Import {
         if !path.metadata().map_err(|why| why.to_string())?.is_file() {
             return Err(unfit());
         }
-        let bytes = crate::read_past(&path, MAX_FILE_BYTES).map_err(|why| why.to_string())?;
+        let bytes =
+            kiroku_config::read_past(&path, MAX_FILE_BYTES).map_err(|why| why.to_string())?;
         if bytes.len() > MAX_FILE_BYTES {
             return Err(unfit());
         }
@@ -140,7 +142,7 @@ impl Import {
             return Ok(());
         };
         let path = config.home.persona();
-        let verdict = match crate::config::read_text(&path)? {
+        let verdict = match kiroku_config::read_text(&path)? {
             Some(own) if own.trim() == text.trim() => PRESENT,
             Some(_) => Err(format!("{} has another", path.display())),
             None if self.is_dry => ADDED,

@@ -1,10 +1,10 @@
 //! `config.yaml` and `.env`. Each key that is carried over is taken out, and what stays is listed.
 
+use kiroku_config::{PROVIDERS, SettingsDraft, dotenv_entries, tidy_name};
 use kiroku_schemas::import::{ImportKind, ImportResult};
 use serde_json::{Map, Value, json};
 
 use super::{ADDED, Import, PRESENT, Verdict};
-use crate::config::{PROVIDERS, SettingsDraft, dotenv_entries, tidy_name};
 use crate::workflow::read_yaml;
 
 const NAME: &str = "hermes";
@@ -67,7 +67,7 @@ fn offer(draft: &mut SettingsDraft<'_>, keys: &[&str], value: &Value) -> Verdict
     match draft.has(keys, value) {
         Some(true) => PRESENT,
         Some(false) => Err("config.toml has another value for it".to_owned()),
-        None => draft.set(keys, value).map_err(|error| error.with_hint()).and(ADDED),
+        None => draft.set(keys, value).map_err(|error| error.to_string()).and(ADDED),
     }
 }
 

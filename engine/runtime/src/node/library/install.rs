@@ -47,7 +47,7 @@ impl Library {
         let Survey { skills: mut found, faults, .. } = skills_in(&root);
         if let Some(absent) = only.iter().find(|name| !found.contains_key(*name)) {
             return Err(
-                crate::config::unknown("skill", absent, found.keys().map(String::as_str)).into()
+                kiroku_config::unknown("skill", absent, found.keys().map(String::as_str)).into()
             );
         } else if found.is_empty() && faults.is_empty() {
             return Err(Error::Usage(format!("{origin} has no folder with a {SKILL_FILE} in it")));

@@ -14,7 +14,7 @@ use kiroku_tools::WORKSPACE_SKILLS;
 
 use super::Library;
 use crate::node::Engine;
-use crate::{Error, clock, config};
+use crate::{Error, clock};
 
 fn survey(workspace: Option<&Path>) -> Survey {
     workspace
@@ -106,8 +106,11 @@ impl Library {
             .find(|it| it.name == name && (revision.is_none() || it.root == Root::Profile))
             .cloned()
             .ok_or_else(|| {
-                let error =
-                    config::unknown("skill", name, all.iter().take(50).map(|it| it.name.as_str()));
+                let error = kiroku_config::unknown(
+                    "skill",
+                    name,
+                    all.iter().take(50).map(|it| it.name.as_str()),
+                );
                 Error::NotFound(format!("{error}; {}", error.hint))
             })?;
         let revision = revision.unwrap_or(skill.revision);

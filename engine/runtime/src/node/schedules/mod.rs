@@ -82,8 +82,11 @@ impl Engine {
         } else if max_late < Period::seconds(1) {
             return usage("the limit on lateness is at least 1s");
         }
-        let Calendar { timing, zone_name: zone, .. } =
-            calendar_for(&new.schedule, new.tz.as_deref().or(self.config.zone()), now)?;
+        let Calendar { timing, zone_name: zone, .. } = calendar_for(
+            &new.schedule,
+            new.tz.as_deref().or(crate::default_zone(&self.config)),
+            now,
+        )?;
         let (work, with_previous, warnings) = match (&new.prompt, &new.workflow) {
             (Some(prompt), None) if new.inputs.is_empty() => {
                 (Work::Prompt(prompt.clone()), new.with_previous, vec![])

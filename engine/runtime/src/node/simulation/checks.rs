@@ -37,7 +37,7 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
 impl Inspector {
     pub(super) fn new(world: &Arc<World>) -> Self {
         let runtime = paused_runtime();
-        let log = runtime.block_on(Log::open(&world.config())).unwrap();
+        let log = runtime.block_on(world.open_log(&world.config())).unwrap();
         Self { world: world.clone(), log, runtime }
     }
 

@@ -41,7 +41,10 @@ impl Process {
         let (runtime, slot, config) = (paused_runtime(), Arc::new(OnceLock::new()), world.config());
         let node = slot.clone();
         let serving = runtime.spawn(async move {
-            let node = Arc::new(Node::start(config).await?);
+            let node = Arc::new({
+                let log = super::world().unwrap().open_log(&config).await?;
+                Node::start_on(config.into(), log, Default::default()).await?
+            });
             node.announce_server().await?;
             slot.get_or_init(|| node.clone());
             node.serve(([127, 0, 0, 1], 0).into()).await?;

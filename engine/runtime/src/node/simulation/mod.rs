@@ -70,6 +70,11 @@ fn simulate(seed: u64, bug: Option<Bug>) -> Verdict<Story> {
         fastrand::seed(seed);
         let world = Arc::new(World::new(folder.path(), bug));
         WORLD.set(Some(world.clone()));
+        let (for_time, for_ids) = (world.clone(), world.clone());
+        crate::clock::SIMULATED.set(Some((
+            Box::new(move || for_time.local_time()),
+            Box::new(move || for_ids.new_id()),
+        )));
         Simulation::new(world).run()
     });
     let verdict = thread.unwrap().join().unwrap_or(Err("it has panicked".to_owned()));

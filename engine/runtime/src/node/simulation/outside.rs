@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use kiroku_config::{Config, Overrides};
 use kiroku_executors::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
 };
@@ -21,8 +22,6 @@ use kiroku_store::simulated::Simulated;
 use super::sky::Sky;
 use super::wishes::{self, Deed};
 use super::{Bug, Verdict, milliseconds};
-use crate::Config;
-use crate::config::Overrides;
 use crate::node::lock;
 
 const SETTINGS: &str = "
@@ -67,6 +66,11 @@ impl World {
         std::fs::create_dir(&workspace).unwrap();
         let database = Simulated::new(sky.clone()).unwrap();
         Self { database, sky, workspace, home: folder.join("home"), record: Mutex::default() }
+    }
+
+    pub(super) async fn open_log(&self, config: &Config) -> Result<crate::Log, crate::Error> {
+        config.home.create()?;
+        crate::Log::open_at(config, &kiroku_store::Location::Simulated(self.database.clone())).await
     }
 
     pub(super) fn config(&self) -> Config {

@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
+use kiroku_config::known_of;
 use kiroku_schemas::model::{Cast, ServerKind};
 use kiroku_schemas::{Digest, RunId};
 use tokio_util::sync::CancellationToken;
 
 use crate::Error;
-use crate::config::known_of;
 use crate::node::{Control, Engine, Progress, lock};
 
 const MAX_LOGGED_WARNINGS: usize = 100;
@@ -23,7 +23,8 @@ impl Engine {
         cast: Cast,
         cancel: &CancellationToken,
     ) -> Result<Cast, Error> {
-        let informed = Box::pin(self.config.inform(&self.models, cast.clone()));
+        let informed =
+            Box::pin(self.model_servers.inform(&self.config, &self.models, cast.clone()));
         tokio::select! {
             biased;
             informed = informed => Ok(informed?),

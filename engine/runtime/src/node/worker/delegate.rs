@@ -10,9 +10,9 @@ use kiroku_schemas::{CallId, RunId};
 use kiroku_store::Lease;
 
 use super::{Duty, Worker, kit};
+use crate::Error;
 use crate::log::Folded;
 use crate::node::journal::Journal;
-use crate::{Error, config};
 
 impl Worker {
     pub(super) fn judge_tasks(&self, tasks: &[Task]) -> Verdict {
@@ -24,7 +24,7 @@ impl Worker {
             } else if let Some(name) =
                 task.model.as_ref().filter(|name| !models.contains_key(*name))
             {
-                let error = config::unknown(
+                let error = kiroku_config::unknown(
                     "model in the user's settings",
                     name,
                     models.keys().map(String::as_str),

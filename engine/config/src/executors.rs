@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 
-use super::{Home, SettingsError};
+use crate::{Home, SettingsError};
 
 const MIN_PROCESSES: u32 = 32;
 
 /// Makes its paths absolute. An error comes with the key that it is about.
-pub(super) fn check(
+pub(crate) fn check(
     name: &str,
     executor: &mut ExecutorSettings,
     is_written: impl Fn(&str) -> bool,

@@ -1,7 +1,7 @@
 """Cuts models.tsv, the catalogue that is built into Kiroku, from LiteLLM's table of models.
 
     pip download --no-deps litellm
-    python3 engine/runtime/catalogue/cut.py litellm-*.whl
+    python3 engine/config/catalogue/cut.py litellm-*.whl
 
 It also writes the source's licence to LICENSE beside it.
 """

@@ -3,12 +3,12 @@
 use std::io::Write as _;
 use std::path::{Path, PathBuf};
 
-use kiroku_tools::TextFile;
+use kiroku_schemas::text_file::TextFile;
 use serde_json::Value;
 use toml_edit::{DocumentMut, Item, Table, TableLike};
 
-use super::{Config, Overrides, dotenv, file};
 use crate::Error;
+use crate::{Config, Overrides, dotenv, file};
 
 /// `config.toml` and `.env` as they are to be. It is never left with a mistake in it.
 pub struct SettingsDraft<'a> {
@@ -19,17 +19,17 @@ pub struct SettingsDraft<'a> {
 }
 
 /// It keeps its encoding and line ends, and a link to it stays one.
-pub(super) struct OwnFile {
-    pub(super) path: PathBuf,
-    pub(super) old: TextFile,
+pub(crate) struct OwnFile {
+    pub(crate) path: PathBuf,
+    pub(crate) old: TextFile,
 }
 
 fn unfit(path: &Path, why: impl std::fmt::Display) -> Error {
-    Error::Usage(format!("{} cannot be changed: {why}", path.display()))
+    Error::CannotChange(format!("{} cannot be changed: {why}", path.display()))
 }
 
 impl OwnFile {
-    pub(super) fn read(path: PathBuf) -> Result<Self, Error> {
+    pub(crate) fn read(path: PathBuf) -> Result<Self, Error> {
         let path = path.canonicalize().unwrap_or(path);
         let bytes =
             if path.exists() { std::fs::read(&path).map_err(Error::at(&path))? } else { vec![] };
@@ -37,7 +37,7 @@ impl OwnFile {
     }
 
     /// For its owner alone, since it may now hold a key.
-    pub(super) fn write(&self, text: &str) -> Result<(), Error> {
+    pub(crate) fn write(&self, text: &str) -> Result<(), Error> {
         let Self { path, old } = self;
         if old.text() == text {
             return Ok(());
@@ -78,7 +78,7 @@ impl Config {
 
 impl SettingsDraft<'_> {
     /// `None` if the key is not set, and otherwise whether it has this value.
-    pub(crate) fn has(&self, keys: &[&str], value: &Value) -> Option<bool> {
+    pub fn has(&self, keys: &[&str], value: &Value) -> Option<bool> {
         let whole = |text: String| toml::from_str::<Value>(&text).ok();
         let now = whole(self.document.to_string())?;
         let found = keys.iter().try_fold(&now, |table, key| table.get(key))?;
@@ -87,7 +87,7 @@ impl SettingsDraft<'_> {
 
     pub fn set(&mut self, keys: &[&str], value: &Value) -> Result<(), Error> {
         let mut document = self.document.clone();
-        let misplaced = || Error::Usage(format!("`{}` cannot be set", keys.join(".")));
+        let misplaced = || Error::CannotChange(format!("`{}` cannot be set", keys.join(".")));
         let ((last, above), value) = keys.split_last().zip(toml_of(value)).ok_or_else(misplaced)?;
         let settings = &self.config.settings;
         // A lone model is the default only for as long as it is alone.
@@ -112,7 +112,7 @@ impl SettingsDraft<'_> {
         Ok(())
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+    pub fn variable(&self, name: &str) -> Option<String> {
         dotenv::parse(&self.dotenv).ok()?.remove(name).filter(|it| !it.is_empty())
     }
 
@@ -122,7 +122,7 @@ impl SettingsDraft<'_> {
         };
         self.dotenv = dotenv::with_variable(&self.dotenv, name, value)
             .filter(reads_back)
-            .ok_or_else(|| Error::Usage(format!("{name} cannot be written in .env")))?;
+            .ok_or_else(|| Error::CannotChange(format!("{name} cannot be written in .env")))?;
         Ok(())
     }
 

@@ -6,7 +6,7 @@ use kiroku_schemas::chat::Platform;
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::settings::{PlatformSettings, Settings};
 
-use super::{Home, SettingsError, models};
+use crate::{Home, SettingsError, models};
 
 /// With the keys that lead to it.
 type Mistake = (Vec<String>, SettingsError);
@@ -19,7 +19,7 @@ fn settle(path: &mut Option<PathBuf>, home: &Home) -> Result<(), SettingsError> 
     path.iter_mut().try_for_each(|it| home.settle(it))
 }
 
-pub(super) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake> {
+pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake> {
     let mut gateway = std::mem::take(&mut settings.gateway);
     let check_model =
         |name: &Option<String>| name.iter().try_for_each(|name| models::check_name(settings, name));
@@ -33,7 +33,7 @@ pub(super) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake>
         check_model(&own.model).map_err(under("model"))?;
         own.executor
             .iter()
-            .try_for_each(|it| super::executor(settings, it).map(drop))
+            .try_for_each(|it| crate::executor(settings, it).map(drop))
             .map_err(under("executor"))?;
         check_platform(platform, own).map_err(|(key, error)| under(key)(error))?;
     }

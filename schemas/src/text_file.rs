@@ -41,7 +41,7 @@ impl TextFile {
         Some(Self::decode_any(bytes)).filter(|it| !it.is_binary()).ok_or(TextError::Binary)
     }
 
-    pub(crate) fn decode_any(bytes: &[u8]) -> Self {
+    pub fn decode_any(bytes: &[u8]) -> Self {
         let marked_as = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
         let (decoded, _, is_damaged) = UTF_8.decode(bytes);
         let bytes = match marked_as {
@@ -68,12 +68,12 @@ impl TextFile {
         Self { text, bytes: bytes.to_vec(), steps, marked_as, is_damaged }
     }
 
-    pub(crate) fn is_binary(&self) -> bool {
+    pub fn is_binary(&self) -> bool {
         self.text.contains('\0')
     }
 
     /// Whether it has bytes that are no character, as a file in a legacy encoding does.
-    pub(crate) fn is_damaged(&self) -> bool {
+    pub fn is_damaged(&self) -> bool {
         self.is_damaged
     }
 
@@ -95,11 +95,7 @@ impl TextFile {
 
     /// The bytes of this file with `new` at each of these places in its text. What is the same in `new`
     /// keeps its bytes, and a new line ends as its neighbour does.
-    pub(crate) fn replaced(
-        &self,
-        places: &[Range<usize>],
-        new: &str,
-    ) -> Result<Vec<u8>, TextError> {
+    pub fn replaced(&self, places: &[Range<usize>], new: &str) -> Result<Vec<u8>, TextError> {
         let new = new.replace("\r\n", "\n");
         let old = places.first().and_then(|it| self.text.get(it.clone())).unwrap_or_default();
         let changes = match self.steps.is_empty() {
@@ -121,7 +117,7 @@ impl TextFile {
     }
 
     /// The same, with line ends just as `new` has them.
-    pub(crate) fn replaced_literally(
+    pub fn replaced_literally(
         &self,
         places: &[Range<usize>],
         new: &str,

@@ -4,9 +4,9 @@ use kiroku_schemas::Day;
 use kiroku_schemas::model::{Api, Cast, Currency, ModelSpec, ServerKind};
 use kiroku_schemas::text::grouped;
 
-use super::catalogue::known_of;
-use super::params::usual_params;
-use super::{Config, SettingsError};
+use crate::catalogue::known_of;
+use crate::params::usual_params;
+use crate::{Config, SettingsError};
 
 /// A model that ends within this many days is named.
 const NOTICE_DAYS: i64 = 60;
@@ -15,8 +15,8 @@ const NOTICE_DAYS: i64 = 60;
 const SMALL_WINDOW: u64 = 16_000;
 
 /// Such as "ends on 2027-01-14", if that is past or near.
-pub(crate) fn ending(model: &ModelSpec) -> Option<String> {
-    let today = Day::from(crate::clock::now());
+pub fn ending(model: &ModelSpec) -> Option<String> {
+    let today = Day::from(kiroku_schemas::Timestamp::from(jiff::Timestamp::now()));
     let known = known_of(model);
     // As text, dates sort by time.
     match known.ends.map(|day| day.to_string()) {
@@ -62,19 +62,19 @@ impl Config {
     }
 
     /// The name of a cap on cost that is set.
-    pub(super) fn cap(&self) -> Option<&'static str> {
+    pub(crate) fn cap(&self) -> Option<&'static str> {
         let budget = self.settings.budget;
         let daily = budget.daily_cost.and_then(|it| it.0).map(|_| "budget.daily_cost");
         budget.cost.map(|_| "budget.cost").or(daily)
     }
 
     /// What any of these models lacks is better heard of now than when it is first needed.
-    pub(crate) fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
+    pub fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
         self.check_ready_under(self.cap(), cast)
     }
 
     /// For a run that has a cap on its cost, whether or not the settings have one.
-    pub(crate) fn under_own_cap(&self, mut cast: Cast) -> Result<Cast, SettingsError> {
+    pub fn under_own_cap(&self, mut cast: Cast) -> Result<Cast, SettingsError> {
         cast.all_mut().for_each(|model| model.params = usual_params(model, true));
         self.check_ready_under(self.cap().or(Some("budget.cost")), &cast).map(|()| cast)
     }

@@ -5,8 +5,8 @@ use std::io::Write as _;
 use std::os::unix::fs::DirBuilderExt as _;
 use std::path::{Path, PathBuf};
 
-use super::SettingsError;
 use crate::Error;
+use crate::SettingsError;
 
 #[derive(Clone, Debug)]
 pub struct Home {
@@ -15,7 +15,7 @@ pub struct Home {
 }
 
 impl Home {
-    pub(super) fn locate(variables: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
+    pub(crate) fn locate(variables: &BTreeMap<String, String>) -> Result<Self, SettingsError> {
         let user_home = variables.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
         let named = variables.get("KIROKU_HOME").map_or("~/.kiroku", String::as_str);
         let root = expand(Path::new(named), user_home.as_deref())
@@ -27,7 +27,7 @@ impl Home {
     }
 
     /// Makes the folder, for its owner alone, and returns its path free of symbolic links.
-    pub(crate) fn create(&self) -> Result<PathBuf, Error> {
+    pub fn create(&self) -> Result<PathBuf, Error> {
         let made = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.root);
         // What commands leave behind is private too, in a home that the user made for all to read.
         let private = |name| {
@@ -39,12 +39,12 @@ impl Home {
     }
 
     /// Fills in a leading `~`. `None` if the user has no home.
-    pub(super) fn expand(&self, path: &Path) -> Option<PathBuf> {
+    pub(crate) fn expand(&self, path: &Path) -> Option<PathBuf> {
         expand(path, self.user_home.as_deref())
     }
 
     /// Fills in the `~` of a setting, which must then be absolute.
-    pub(super) fn settle(&self, path: &mut PathBuf) -> Result<(), SettingsError> {
+    pub(crate) fn settle(&self, path: &mut PathBuf) -> Result<(), SettingsError> {
         let relative = || SettingsError::new("this path is not absolute", "start it with / or ~/");
         *path = self.expand(path).filter(|it| it.is_absolute()).ok_or_else(relative)?;
         Ok(())
@@ -58,15 +58,15 @@ impl Home {
         self.root.join("config.toml")
     }
 
-    pub(crate) fn dotenv(&self) -> PathBuf {
+    pub fn dotenv(&self) -> PathBuf {
         self.root.join(".env")
     }
 
-    pub(crate) fn persona(&self) -> PathBuf {
+    pub fn persona(&self) -> PathBuf {
         self.root.join("SOUL.md")
     }
 
-    pub(crate) fn database(&self) -> PathBuf {
+    pub fn database(&self) -> PathBuf {
         self.root.join("kiroku.db")
     }
 
@@ -74,7 +74,7 @@ impl Home {
         self.root.join("token")
     }
 
-    pub(crate) fn signing_key(&self) -> PathBuf {
+    pub fn signing_key(&self) -> PathBuf {
         self.root.join("signing.key")
     }
 
@@ -85,7 +85,7 @@ impl Home {
     }
 
     /// Makes a private file, unless it exists. Of processes that try at once, one's text is kept.
-    pub(crate) fn create_once(&self, path: &Path, text: &str) -> Result<(), Error> {
+    pub fn create_once(&self, path: &Path, text: &str) -> Result<(), Error> {
         let mut draft = tempfile::NamedTempFile::new_in(self.create()?).map_err(Error::at(path))?;
         writeln!(draft, "{text}")
             .and_then(|()| draft.as_file().sync_all())
@@ -98,7 +98,7 @@ impl Home {
 
     /// The home as the user names it, and those of its files that no tool may open, even where a
     /// link has put them elsewhere.
-    pub(crate) fn own_files(&self) -> Vec<PathBuf> {
+    pub fn own_files(&self) -> Vec<PathBuf> {
         let database = self.database().canonicalize().unwrap_or_else(|_| self.database());
         let beside = ["", "-wal", "-shm"].map(|suffix| {
             let mut path = database.clone().into_os_string();

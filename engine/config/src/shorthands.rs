@@ -3,7 +3,7 @@
 use kiroku_schemas::model::{Api, BaseUrl, ModelInfo, ModelSpec, VariableName};
 use kiroku_schemas::settings::ModelSettings;
 
-use super::{Config, SettingsError};
+use crate::{Config, SettingsError};
 
 const OLLAMA_HOST: &str = "OLLAMA_HOST";
 
@@ -13,8 +13,8 @@ pub struct Provider {
     pub title: &'static str,
     /// A model to suggest.
     pub usual_id: &'static str,
-    pub(crate) api: Api,
-    pub(crate) base_url: &'static str,
+    pub api: Api,
+    pub base_url: &'static str,
     base_url_env: Option<&'static str>,
     pub api_key_env: Option<&'static str>,
     /// These two are for a model that neither its server nor the catalogue describes.
@@ -76,7 +76,7 @@ pub const PROVIDERS: [Provider; 4] = [
 ];
 
 /// With the model's id.
-pub(super) fn provider_of(name: &str) -> Option<(&'static Provider, &str)> {
+pub(crate) fn provider_of(name: &str) -> Option<(&'static Provider, &str)> {
     let (prefix, id) = name.split_once('/').filter(|(_, id)| !id.is_empty())?;
     Some((PROVIDERS.iter().find(|provider| provider.prefix == prefix)?, id))
 }
@@ -104,7 +104,7 @@ fn ollama_url(variable: &str) -> String {
 }
 
 impl Provider {
-    pub(super) fn usual_info(&self, api: Api) -> ModelInfo {
+    pub(crate) fn usual_info(&self, api: Api) -> ModelInfo {
         let (vision, context_window) = (Some(self.vision && api == self.api), self.context_window);
         ModelInfo { vision, context_window, ..ModelInfo::default() }
     }
@@ -119,7 +119,7 @@ impl Provider {
 
     /// Fills in what the table leaves out. A variable that is merely unset in this shell does not send a
     /// run to another server than the one that it has `recorded`.
-    pub(super) fn complete(
+    pub(crate) fn complete(
         &self,
         table: ModelSettings,
         id: &str,

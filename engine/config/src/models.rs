@@ -8,11 +8,11 @@ use kiroku_schemas::model::{
 };
 use kiroku_schemas::settings::{ModelSettings, Settings};
 
-use super::catalogue::known_of;
-use super::params::usual_params;
-use super::shorthands::{PROVIDERS, provider_of};
-use super::{Config, SettingsError, read_text, suggest};
 use crate::Error;
+use crate::catalogue::known_of;
+use crate::params::usual_params;
+use crate::shorthands::{PROVIDERS, provider_of};
+use crate::{Config, SettingsError, read_text, suggest};
 
 const SCRIPTED: &str = "scripted";
 
@@ -35,7 +35,7 @@ const RESERVED_PARAMS: [&str; 10] = [
     "tools",
 ];
 
-pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), SettingsError> {
+pub(crate) fn check_name(settings: &Settings, name: &str) -> Result<(), SettingsError> {
     if settings.models.contains_key(name) || name == SCRIPTED || provider_of(name).is_some() {
         return Ok(());
     }
@@ -50,7 +50,7 @@ pub(super) fn check_name(settings: &Settings, name: &str) -> Result<(), Settings
 }
 
 /// A preset has models of its own, and so cannot be one of another's.
-pub(super) fn check_member(settings: &Settings, name: &str) -> Result<(), SettingsError> {
+pub(crate) fn check_member(settings: &Settings, name: &str) -> Result<(), SettingsError> {
     if settings.models.get(name).is_some_and(|table| table.aggregator.is_some()) {
         return Err(SettingsError::new(
             format!("`{name}` is a preset, and a single model is needed here"),
@@ -61,7 +61,7 @@ pub(super) fn check_member(settings: &Settings, name: &str) -> Result<(), Settin
 }
 
 /// An error comes with the key that it is about.
-pub(super) fn check_table(
+pub(crate) fn check_table(
     settings: &Settings,
     name: &str,
     table: &ModelSettings,
@@ -90,7 +90,7 @@ pub(super) fn check_table(
         }
         return Ok(());
     }
-    super::credentials::check(table)?;
+    crate::credentials::check(table)?;
     let is_whole = table.api == Some(Api::Scripted) || provider_of(name).is_some();
     let is_responses =
         table.api.map_or(name.starts_with("openai/"), |api| api == Api::OpenaiResponses);
@@ -157,12 +157,12 @@ impl Config {
     }
 
     /// The models of a run that names this one, or this preset.
-    pub(crate) fn cast(&self, name: &str) -> Result<Cast, SettingsError> {
+    pub fn cast(&self, name: &str) -> Result<Cast, SettingsError> {
         self.recast(name, None)
     }
 
     /// A run's own, with any change that the user has made to them since.
-    pub(crate) fn refreshed(&self, recorded: &Cast) -> Result<Cast, SettingsError> {
+    pub fn refreshed(&self, recorded: &Cast) -> Result<Cast, SettingsError> {
         match check_name(&self.settings, recorded.name()) {
             Ok(()) => self.recast(recorded.name(), Some(recorded)),
             Err(_) => Ok(recorded.clone()),

@@ -1,9 +1,9 @@
 //! Adding MCP servers to the settings: by name, by command, or as other clients write them.
 
-use super::draft::OwnFile;
-use super::mcp::tidy_name;
-use super::{Config, SettingsError, file, unknown};
 use crate::Error;
+use crate::draft::OwnFile;
+use crate::mcp::tidy_name;
+use crate::{Config, SettingsError, file, unknown};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -215,9 +215,10 @@ impl NewServers {
         }
         match (added.is_empty(), left_out.is_empty()) {
             (true, true) => Err(unfit("it is empty".to_owned())),
-            (true, false) => {
-                Err(Error::Usage(format!("no MCP server can be added: {}", left_out.join("; "))))
-            }
+            (true, false) => Err(Error::CannotChange(format!(
+                "no MCP server can be added: {}",
+                left_out.join("; ")
+            ))),
             (false, _) => Ok(Self { servers: added, left_out }),
         }
     }
@@ -240,7 +241,7 @@ impl Config {
         self.home.create()?;
         let file = OwnFile::read(self.home.config())?;
         if let Some(name) = servers.keys().find(|name| self.settings.mcp.contains_key(*name)) {
-            return Err(Error::Usage(format!(
+            return Err(Error::CannotChange(format!(
                 "there is an MCP server named `{name}` already; change it in {}, or choose another name",
                 file.path.display()
             )));

@@ -2,12 +2,12 @@
 
 use kiroku_schemas::settings::McpSettings;
 
-use super::{Home, SettingsError};
+use crate::{Home, SettingsError};
 
 const MAX_NAME_BYTES: usize = 32;
 
 /// Makes its folder absolute. An error comes with the key that it is about.
-pub(super) fn check(
+pub(crate) fn check(
     name: &str,
     server: &mut McpSettings,
     home: &Home,
@@ -44,7 +44,7 @@ pub(super) fn check(
 }
 
 /// As a part of tools' names, where `__` ends it.
-pub(crate) fn tidy_name(name: &str) -> String {
+pub fn tidy_name(name: &str) -> String {
     let words = name
         .split(|it: char| !it.is_ascii_alphanumeric() && it != '-')
         .filter(|word| !word.is_empty());

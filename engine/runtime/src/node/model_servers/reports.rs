@@ -10,8 +10,8 @@ use kiroku_schemas::model::{Api, Cast, ModelInfo, ModelSpec, ServerKind};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::catalogue::{known_of, provider_at};
-use super::{Config, SettingsError};
+use kiroku_config::{Config, SettingsError};
+use kiroku_config::{known_of, provider_at};
 
 /// A run goes on without the answer after this.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -35,26 +35,28 @@ type Question = (String, String, bool);
 #[derive(Default)]
 pub(super) struct ModelReports(Mutex<HashMap<Question, Arc<Mutex<Kept>>>>);
 
-impl Config {
+impl super::ModelServers {
     /// The same models, with what their servers say. One that says nothing changes nothing.
     pub(crate) async fn inform(
         &self,
+        config: &Config,
         client: &Client,
         mut cast: Cast,
     ) -> Result<Cast, SettingsError> {
         // Loading a model that may never be asked could push out the one that will be.
-        let has_window = self.settings.models.get(&cast.lead.name).and_then(|it| it.context_window);
+        let has_window =
+            config.settings.models.get(&cast.lead.name).and_then(|it| it.context_window);
         let to_load = has_window.is_none().then(|| cast.lead.name.clone());
         let asked = cast.all_mut().map(async |model| {
             let may_load = to_load.as_ref() == Some(&model.name);
-            let Ok(credentials) = &self.credentials(model, None).await else { return };
+            let Ok(credentials) = &self.credentials(config, model, None).await else { return };
             let query = ServerQuery { client, model, credentials, patience: PATIENCE };
             if let Some(info) = self.reports.about(query, may_load).await {
                 model.reported = info.or(std::mem::take(&mut model.reported));
             }
         });
         join_all(asked).await;
-        self.refreshed(&cast)
+        config.refreshed(&cast)
     }
 }
 
@@ -85,7 +87,7 @@ impl ModelReports {
 }
 
 /// `None` if the server has not answered.
-pub(crate) async fn ask_server(query: ServerQuery<'_>, may_load: bool) -> Option<ModelInfo> {
+pub async fn ask_server(query: ServerQuery<'_>, may_load: bool) -> Option<ModelInfo> {
     let ModelSpec { api, id, base_url, .. } = query.model;
     #[cfg(test)]
     if crate::node::simulation::world().is_some() {

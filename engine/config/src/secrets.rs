@@ -7,10 +7,10 @@ use std::path::Path;
 use kiroku_schemas::masker::{MIN_SECRET_CHARS, Masker, PLACEHOLDER};
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{McpSettings, Settings};
-use kiroku_tools::mcp::variables_in;
+use kiroku_schemas::variables::variables_in;
 
-use super::SettingsError;
-use super::credentials::header_texts;
+use crate::SettingsError;
+use crate::credentials::header_texts;
 
 const TELLING_WORDS: [&str; 13] = [
     "APIKEY",
@@ -48,11 +48,11 @@ const NO_KEYS: &[&str] = &[
 ];
 
 /// A shorter value turns up in ordinary text too often to be masked on suspicion alone.
-pub(super) const MIN_SUSPECT_CHARS: usize = 12;
+pub const MIN_SUSPECT_CHARS: usize = 12;
 /// The same for one that was handed to Kiroku under a name such as `PASSWORD`.
 const MIN_ENTRUSTED_CHARS: usize = 6;
 
-pub(super) fn masker(
+pub(crate) fn masker(
     settings: &Settings,
     variables: &BTreeMap<String, String>,
     dotenv: &BTreeMap<String, String>,
@@ -114,7 +114,7 @@ pub(super) fn masker(
         };
         secrets.extend(is_secret.then_some((name, value)));
     }
-    let own = variables.get(super::DATABASE_URL).map(|url| (super::DATABASE_URL, url));
+    let own = variables.get(crate::DATABASE_URL).map(|url| (crate::DATABASE_URL, url));
     let texts = own.into_iter().chain(templates.iter().map(|(name, text)| (*name, text)));
     let urls: Vec<_> =
         texts.filter_map(|(name, text)| Some((name, url::Url::parse(text).ok()?))).collect();
@@ -130,7 +130,7 @@ pub(super) fn masker(
 }
 
 /// Those in a project's own `.env`, where most values are ordinary settings that the agent has to read.
-pub(crate) fn project_secrets(text: &str) -> Vec<(String, String)> {
+pub fn project_secrets(text: &str) -> Vec<(String, String)> {
     let secret = |(name, value): (String, String)| {
         let is_one_word =
             value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
@@ -156,11 +156,11 @@ pub(crate) fn project_secrets(text: &str) -> Vec<(String, String)> {
     // A key that is commented out is often still live.
     let comments = text.lines().filter(|line| line.trim_start().starts_with('#'));
     let texts = comments.map(|line| line.trim_start_matches(['#', ' ', '\t'])).chain([text]);
-    texts.flat_map(super::dotenv::entries).filter_map(|it| secret(it.variable?)).collect()
+    texts.flat_map(crate::dotenv::entries).filter_map(|it| secret(it.variable?)).collect()
 }
 
 /// Whether it names such a file, or has a line like one's.
-pub(crate) fn may_show_project_secret(text: &str) -> bool {
+pub fn may_show_project_secret(text: &str) -> bool {
     let names_a_file = text.match_indices(".env").any(|(at, _)| {
         !text.get(at..).is_some_and(|rest| rest.starts_with(".environ"))
             && !text.get(..at).is_some_and(|before| before.ends_with("process"))
@@ -181,7 +181,7 @@ fn has_password(value: &str) -> bool {
     url::Url::parse(value).is_ok_and(|url| url.password().is_some())
 }
 
-pub(super) fn too_long(error: impl std::fmt::Display) -> SettingsError {
+pub(crate) fn too_long(error: impl std::fmt::Display) -> SettingsError {
     SettingsError::new(format!("secrets cannot be masked: {error}"), "unset the very long ones")
 }
 

@@ -6,12 +6,12 @@ use kiroku_schemas::settings::{Settings, SideModels, TeamSettings};
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
 
-use super::{Home, SettingsError, executors, mcp, models, suggest};
+use crate::{Home, SettingsError, executors, mcp, models, suggest};
 
 const PLAIN_NAME: &str = "use up to 64 letters, digits, `-`, `_` and `.`";
 
 /// Paths in the result are absolute.
-pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> {
+pub(crate) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> {
     let (table, mut settings) = read(text)?;
     check(&mut settings, &table, home).map_err(|(keys, error)| {
         error.on_line(offset_of(&table, &keys).map(|at| line_at(text, at)))
@@ -19,7 +19,7 @@ pub(super) fn parse(text: &str, home: &Home) -> Result<Settings, SettingsError> 
     Ok(settings)
 }
 
-pub(crate) fn parse_manifest(text: &str) -> Result<Manifest, String> {
+pub fn parse_manifest(text: &str) -> Result<Manifest, String> {
     read(text).map(|(_, manifest)| manifest).map_err(|error| {
         let line = error.line.map(|line| format!("line {line}: ")).unwrap_or_default();
         format!("{line}{error}; {}", error.hint.replace("settings.md", "plugins.md"))
@@ -105,7 +105,7 @@ fn check_team(
         }
     }
     for executor in team.executors.iter().flatten() {
-        super::executor(settings, executor).map_err(|error| ("executors", error))?;
+        crate::executor(settings, executor).map_err(|error| ("executors", error))?;
     }
     let mut models = team.models.iter().flatten();
     models.try_for_each(|it| models::check_name(settings, it)).map_err(|error| ("models", error))
@@ -171,7 +171,7 @@ fn check(
             return at(&["mcp", name, key], error);
         }
     }
-    super::gateway::check(settings, home)?;
+    crate::gateway::check(settings, home)?;
     for (name, team) in &settings.teams {
         if let Err((key, error)) = check_team(settings, name, team) {
             return at(&["teams", name, key], error);
@@ -194,7 +194,7 @@ fn check(
         return at(&["model"], error);
     }
     if let Some(Err(error)) =
-        settings.executor.as_deref().map(|name| super::executor(settings, name))
+        settings.executor.as_deref().map(|name| crate::executor(settings, name))
     {
         return at(&["executor"], error);
     }

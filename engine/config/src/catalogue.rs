@@ -2,10 +2,10 @@
 
 use kiroku_schemas::model::{BaseUrl, ModelInfo, ModelSpec, ServerKind};
 
-use super::shorthands::provider_of;
+use crate::shorthands::provider_of;
 
 /// A line for each model: `provider/id`, a tab, and JSON. Only the line that is wanted is parsed.
-const CATALOGUE: &str = include_str!("../../catalogue/models.tsv");
+const CATALOGUE: &str = include_str!("../catalogue/models.tsv");
 
 const HOSTS: [(&str, &str); 12] = [
     ("api.anthropic.com", "anthropic"),
@@ -44,11 +44,11 @@ fn by_openrouter_id(id: &str) -> Option<ModelInfo> {
 }
 
 /// The provider that is at this address, if the catalogue has it.
-pub(super) fn provider_at(url: &BaseUrl) -> Option<&'static str> {
+pub fn provider_at(url: &BaseUrl) -> Option<&'static str> {
     HOSTS.iter().find(|(host, _)| url.host() == *host).map(|(_, provider)| *provider)
 }
 
-pub(crate) fn known_of(model: &ModelSpec) -> ModelInfo {
+pub fn known_of(model: &ModelSpec) -> ModelInfo {
     let Some(url) = &model.base_url else { return ModelInfo::default() };
     let (host, shorthand) = (provider_at(url), provider_of(&model.name).map(|(it, _)| it));
     let server = model.reported.server.or(match host.or(shorthand.map(|it| it.prefix)) {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use kiroku_schemas::model::{Api, ModelSpec, OUTPUT_LIMITS, ServerKind};
 
-use super::catalogue::known_of;
+use crate::catalogue::known_of;
 
 /// Where the API demands a limit on a reply, or a cap on cost does. It has room for thinking and a
 /// long file. A model's whole output would be held against the caps by every call.
@@ -21,7 +21,7 @@ fn usual_limit(model: &ModelSpec) -> u64 {
 }
 
 /// The user's, with the limit on a reply under the name that the API has for it, and what is missing.
-pub(super) fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> {
+pub(crate) fn usual_params(model: &ModelSpec, is_capped: bool) -> BTreeMap<String, String> {
     let (mut params, name) = (model.params.clone(), model.output_limit_name());
     if model.api == Api::Scripted {
         return params;

@@ -2,26 +2,21 @@
 //! log, so nothing that a run has recorded can start a command.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
-use kiroku_models::{Credentials, ModelError};
+use http::header::{HeaderMap, HeaderName, HeaderValue};
 use kiroku_schemas::Digest;
-use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::settings::{ModelSettings, Settings};
-use kiroku_tools::mcp::{fill, variables_in};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use kiroku_schemas::variables::{fill, variables_in};
 
-use super::{Config, SettingsError};
+use crate::{Config, SettingsError};
 
 /// They describe the body or the connection.
 const RESERVED_HEADERS: [&str; 4] =
     ["connection", "content-length", "content-type", "transfer-encoding"];
 
-const MAX_COMMAND_SECONDS: u32 = 60;
-
 /// An error comes with the key that it is about.
-pub(super) fn check(table: &ModelSettings) -> Result<(), (&'static str, SettingsError)> {
+pub(crate) fn check(table: &ModelSettings) -> Result<(), (&'static str, SettingsError)> {
     let fault = |key, message: &str, hint| Err((key, SettingsError::new(message, hint)));
     if table.api_key_command.is_some() && table.api_key_env.is_some() {
         let message = "a model's key comes from `api_key_env` or from `api_key_command`";
@@ -46,7 +41,7 @@ pub(super) fn check(table: &ModelSettings) -> Result<(), (&'static str, Settings
 }
 
 /// Each header of each model with its name, both as it is written and as it is sent.
-pub(super) fn header_texts<'a>(
+pub(crate) fn header_texts<'a>(
     settings: &'a Settings,
     variables: &'a BTreeMap<String, String>,
 ) -> impl Iterator<Item = (&'a str, String)> {
@@ -60,15 +55,15 @@ pub(super) fn header_texts<'a>(
 }
 
 impl Config {
-    fn key_command(&self, model: &ModelSpec) -> Option<&str> {
+    pub fn key_command(&self, model: &ModelSpec) -> Option<&str> {
         self.settings.models.get(&model.name)?.api_key_command.as_deref()
     }
 
-    /// All that can be had without running a command.
-    pub(super) fn fixed_credentials(
+    /// The key and the headers, as far as they can be had without running a command.
+    pub fn fixed_credentials(
         &self,
         model: &ModelSpec,
-    ) -> Result<Credentials, SettingsError> {
+    ) -> Result<(Option<String>, HeaderMap), SettingsError> {
         let unset = |what: &str, variable: &str| {
             SettingsError::new(
                 format!("the model `{}` needs {what}, and {variable} is not set", model.name),
@@ -105,34 +100,11 @@ impl Config {
             value.set_sensitive(true);
             headers.insert(name, value);
         }
-        Ok(Credentials { key: key.map(|key| key.trim().to_owned()), headers })
-    }
-
-    /// If the provider has `refused` some, a command is run again for others.
-    pub(crate) async fn credentials(
-        &self,
-        model: &ModelSpec,
-        refused: Option<&Credentials>,
-    ) -> Result<Credentials, ModelError> {
-        let failure = |message: String| ModelError::new(FailureClass::Auth, message);
-        let fixed = self.fixed_credentials(model).map_err(|error| failure(error.to_string()))?;
-        let Some(command) = self.key_command(model) else { return Ok(fixed) };
-        let limit = Duration::from_secs(model.timeouts.first_token.min(MAX_COMMAND_SECONDS).into());
-        let run = Box::pin(self.run_key_command(&model.name, command, limit));
-        match self.keys.get(command, refused.and_then(|it| it.key.as_deref()), run).await {
-            Ok(key) => Ok(Credentials { key: Some(key), ..fixed }),
-            Err(fault) => {
-                let mut error =
-                    failure(format!("the command for the key of `{}` {}", model.name, fault.why));
-                // Then the fault is likelier the network's than the command's.
-                error.retryable = fault.has_worked;
-                Err(error)
-            }
-        }
+        Ok((key.map(|key| key.trim().to_owned()), headers))
     }
 
     /// Where to look when the key is refused.
-    pub(crate) fn key_source(&self, model: &ModelSpec) -> String {
+    pub fn key_source(&self, model: &ModelSpec) -> String {
         let has_headers =
             self.settings.models.get(&model.name).is_some_and(|it| !it.headers.is_empty());
         match &model.api_key_env {
@@ -146,9 +118,9 @@ impl Config {
     }
 
     /// The same for all models that a server takes for one account, however often their key changes.
-    pub(crate) fn account(&self, model: &ModelSpec) -> Option<String> {
+    pub fn account(&self, model: &ModelSpec) -> Option<String> {
         let origin = model.base_url.as_ref()?.endpoint("").origin().ascii_serialization();
-        let Credentials { key, headers } = self.fixed_credentials(model).ok()?;
+        let (key, headers) = self.fixed_credentials(model).ok()?;
         let key = key.as_deref().or(self.key_command(model)).unwrap_or_default();
         let (mut identity, masker) = (format!("{origin} {key}"), self.masker());
         let values = headers.values().filter_map(|it| it.to_str().ok());
@@ -161,12 +133,14 @@ impl Config {
         let is_named = |name: &str| {
             table.api_key_env.as_ref().is_some_and(|it| it.as_str() == name)
                 || table.headers.values().flat_map(|it| variables_in(it)).any(|it| it == name)
-                || table
-                    .api_key_command
-                    .as_ref()
-                    .is_some_and(|it| super::key_command::names(it, name))
+                || table.api_key_command.as_ref().is_some_and(|it| names_variable(it, name))
         };
         let named = self.variables.iter().filter(|(name, _)| is_named(name));
         named.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
+}
+
+/// Whether the variable's name is a word of the command.
+pub fn names_variable(command: &str, variable: &str) -> bool {
+    command.split(|it: char| !it.is_ascii_alphanumeric() && it != '_').any(|it| it == variable)
 }

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use dotenv::{EnvLoader, EnvSequence};
 use regex::{Captures, Regex};
 
-use super::SettingsError;
+use crate::SettingsError;
 
 const ENTRY: &str = r#"(?mx) ^[\ \t]* (?:
     (?:export[\ \t]+)? (?<name>[A-Za-z_][A-Za-z0-9_]*) [\ \t]* = (?:
@@ -16,15 +16,15 @@ const ENTRY: &str = r#"(?mx) ^[\ \t]* (?:
         | (?<plain>[\ \t]* (?:[^\ \t"'\n].*)?) )
     | \#.* | (?<wrong>[^\ \t\n].*) )$"#;
 
-pub(crate) struct Entry {
+pub struct Entry {
     /// From 1.
-    pub(crate) line: usize,
-    pub(super) place: Range<usize>,
+    pub line: usize,
+    pub(crate) place: Range<usize>,
     /// A name and its value, or `None` if the line is not understood.
-    pub(crate) variable: Option<(String, String)>,
+    pub variable: Option<(String, String)>,
 }
 
-pub(crate) fn entries(text: &str) -> Vec<Entry> {
+pub fn entries(text: &str) -> Vec<Entry> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(ENTRY).ok());
     // Most commands are spared the cost of compiling it.
     let pattern = Some(text).filter(|it| !it.is_empty()).and_then(|_| PATTERN.as_ref());
@@ -54,7 +54,7 @@ fn unescaped(quoted: &str) -> Option<String> {
     EnvLoader::with_reader(line).sequence(EnvSequence::InputOnly).load().ok()?.remove("A")
 }
 
-pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
+pub(crate) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsError> {
     let malformed = |line| {
         SettingsError::new(
             "this is not `NAME=value`",
@@ -66,7 +66,7 @@ pub(super) fn parse(text: &str) -> Result<BTreeMap<String, String>, SettingsErro
 }
 
 /// The text with this variable at its end, and nowhere else. `None` if no file can hold it.
-pub(super) fn with_variable(text: &str, name: &str, value: &str) -> Option<String> {
+pub(crate) fn with_variable(text: &str, name: &str, value: &str) -> Option<String> {
     let line = dotenv::render_var(name, value).ok()?;
     let mut kept = text.to_owned();
     for Entry { place, variable, .. } in entries(text).into_iter().rev() {
