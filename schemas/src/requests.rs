@@ -291,3 +291,5 @@ pub struct NewSchedule {
     /// The variable whose value signs webhooks; `KIROKU_WEBHOOK_SECRET` by default.
     pub secret_env: Option<VariableName>,
 }
+
+pub const MAX_PROMPT_BYTES: usize = 4 << 20;

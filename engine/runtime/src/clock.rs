@@ -17,7 +17,7 @@ thread_local! {
     pub(crate) static SIMULATED: std::cell::RefCell<Option<(Source<Timestamp>, Source<uuid::Uuid>)>> = const { std::cell::RefCell::new(None) };
 }
 
-pub(crate) fn now() -> Timestamp {
+pub fn now() -> Timestamp {
     #[cfg(test)]
     if let Some(now) = SIMULATED.with_borrow(|it| it.as_ref().map(|(now, _)| now())) {
         return now;
@@ -26,7 +26,7 @@ pub(crate) fn now() -> Timestamp {
 }
 
 /// Ids sort by age.
-pub(crate) fn new_id() -> uuid::Uuid {
+pub fn new_id() -> uuid::Uuid {
     #[cfg(test)]
     if let Some(id) = SIMULATED.with_borrow(|it| it.as_ref().map(|(_, new_id)| new_id())) {
         return id;

@@ -17,19 +17,19 @@ use tokio::sync::mpsc;
 const FRESH_LOOK: Duration = Duration::from_millis(2);
 const MAX_SHARES: usize = 32;
 
-pub(crate) struct Tooling {
-    pub(crate) hub: Hub,
+pub struct Tooling {
+    pub hub: Hub,
     watched: [PathBuf; 2],
     current: Mutex<Current>,
 }
 
 /// All that comes of the settings and the plugins' folder.
-pub(crate) struct Loaded {
-    pub(crate) settings: ToolSettings,
-    pub(crate) servers: BTreeMap<String, McpSettings>,
+pub struct Loaded {
+    pub settings: ToolSettings,
+    pub servers: BTreeMap<String, McpSettings>,
     built_in: Registry,
-    pub(crate) plugins: Plugins,
-    pub(crate) surroundings: Surroundings,
+    pub plugins: Plugins,
+    pub surroundings: Surroundings,
 }
 
 struct Current {
@@ -49,7 +49,7 @@ type Stamp = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
 
 impl Tooling {
     /// No server is started until a run wants it.
-    pub(crate) fn new(
+    pub fn new(
         config: &Config,
         home: &Path,
         node: NodeId,
@@ -98,7 +98,7 @@ impl Tooling {
         current.stamp.clear();
     }
 
-    pub(crate) fn loaded(&self) -> Arc<Loaded> {
+    pub fn loaded(&self) -> Arc<Loaded> {
         self.current().loaded.clone()
     }
 
@@ -122,7 +122,7 @@ impl Tooling {
     }
 
     /// Fails with the nearest name if there is no such toolset.
-    pub(crate) fn check_toolset(&self, name: &str) -> Result<(), kiroku_config::SettingsError> {
+    pub fn check_toolset(&self, name: &str) -> Result<(), kiroku_config::SettingsError> {
         let (registry, loaded) = (self.registry(), self.loaded());
         let of_servers: Vec<_> =
             loaded.servers.keys().map(|server| kiroku_tools::mcp::toolset(server)).collect();

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_api::{Api, Guarded};
+use kiroku_api::{Api, GatewayHost, Guarded};
 use kiroku_config::Config;
 use kiroku_runtime::{Log, Node, PublicKey};
 use kiroku_schemas::access::Principal;
@@ -17,13 +17,15 @@ use tokio::sync::OnceCell;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::tokens::LastUses;
+use crate::actions::Actions;
+use crate::operations::LastUses;
+use crate::queries::Queries;
 use crate::{Result, Service};
 
 pub struct Host {
     pub(crate) config: Arc<Config>,
-    pub(crate) log: Log,
-    node: OnceCell<Arc<Node>>,
+    pub(crate) log: Queries,
+    node: OnceCell<Actions>,
     /// It works what it queues, so what its own settings lack is a mistake.
     pub(crate) is_worker: bool,
     pub(crate) last_uses: LastUses,
@@ -51,7 +53,7 @@ impl Host {
         let (node, last_uses, foreground, closing) = Default::default();
         Arc::new(Self {
             config: config.into(),
-            log,
+            log: Queries(log),
             node,
             is_worker,
             last_uses,
@@ -78,10 +80,18 @@ impl Host {
     }
 
     pub async fn node(&self) -> Result<&Arc<Node>> {
+        Ok(self.actions().await?)
+    }
+
+    pub async fn gateway(&self) -> Result<Arc<dyn GatewayHost>> {
+        Ok(Arc::new(self.actions().await?.clone()))
+    }
+
+    pub(crate) async fn actions(&self) -> Result<&Actions> {
         let start = || {
-            Box::pin(Node::start_on(self.config.clone(), self.log.clone(), self.closing.clone()))
+            Box::pin(Node::start_on(self.config.clone(), self.log.0.clone(), self.closing.clone()))
         };
-        Ok(self.node.get_or_try_init(async || start().await.map(Arc::new)).await?)
+        Ok(self.node.get_or_try_init(async || start().await.map(|it| Actions(it.into()))).await?)
     }
 
     /// Cancel it to end all waits and streams, and to have runs handed over.

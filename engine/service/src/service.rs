@@ -6,12 +6,15 @@ use std::time::Duration;
 
 use kiroku_api::wire::{Made, Presentable};
 use kiroku_api::{Guard, LONGEST_WAIT, MAX_PAGE, Wait};
-use kiroku_runtime::{Library, Log, Node, Submitted};
+use kiroku_runtime::Submitted;
 use kiroku_schemas::access::{Action, Principal, Scope};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::{RunId, Timestamp, UserId};
 use kiroku_store::RunFilter;
 
+use crate::actions::Actions;
+use crate::library::Library;
+use crate::queries::Queries;
 use crate::{Error, Host, Result};
 
 #[derive(Clone)]
@@ -43,16 +46,16 @@ pub(crate) fn page_size(asked: Option<u32>, default: u32) -> Result<u32> {
 }
 
 impl Service {
-    pub(crate) fn log(&self) -> &Log {
+    pub(crate) fn log(&self) -> &Queries {
         &self.host.log
     }
 
-    pub(crate) async fn node(&self) -> Result<&Arc<Node>> {
-        self.host.node().await
+    pub(crate) async fn node(&self) -> Result<&Actions> {
+        self.host.actions().await
     }
 
     pub(crate) async fn library(&self) -> Result<Library> {
-        Ok(self.node().await?.library(&self.principal).await?)
+        Ok(Library::open(self.node().await?, &self.principal).await?)
     }
 
     pub(crate) fn scope(&self) -> Scope {

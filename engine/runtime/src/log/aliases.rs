@@ -39,7 +39,7 @@ impl Log {
     }
 
     /// Of the user's own id, or of one of their chats'. It is made at its first use.
-    pub(crate) async fn alias(&self, user: &UserId, name: String) -> Result<String, Error> {
+    pub async fn alias(&self, user: &UserId, name: String) -> Result<String, Error> {
         let Some(platform) = platform_of(user) else { return Ok(name) };
         loop {
             if let Some(alias) = self.store.alias(&user.0, &name).await? {
@@ -81,18 +81,14 @@ impl Log {
         }
     }
 
-    pub(crate) async fn hide_address(
-        &self,
-        user: &UserId,
-        address: &Address,
-    ) -> Result<Address, Error> {
+    pub async fn hide_address(&self, user: &UserId, address: &Address) -> Result<Address, Error> {
         self.alias(user, address.to_string())
             .await?
             .parse()
             .map_err(|why: &str| Error::Bug(why.to_owned()))
     }
 
-    pub(crate) async fn real_address(&self, address: Address) -> Result<Address, Error> {
+    pub async fn real_address(&self, address: Address) -> Result<Address, Error> {
         Ok(self
             .store
             .name_behind(&address.to_string())

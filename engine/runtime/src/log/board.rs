@@ -15,7 +15,7 @@ const FINISHED: u32 = 20;
 const AT_DAILY_CAP: &str = "it waits for the next day, since `budget.daily_cost` is reached";
 
 impl Folded {
-    pub(crate) fn is_card(&self) -> bool {
+    pub fn is_card(&self) -> bool {
         let origin = &self.run.origin;
         origin.lineage.is_none()
             && origin.chat.is_none()

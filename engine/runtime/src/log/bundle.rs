@@ -108,7 +108,7 @@ impl Log {
     }
 
     /// The run, those below it, and as much of its ancestors as it shares.
-    pub(crate) async fn bundle(&self, run: RunId) -> Result<String, Error> {
+    pub async fn bundle(&self, run: RunId) -> Result<String, Error> {
         let ancestors = self.ancestors(&self.unfolded(run).await?.1).await?;
         let shared = ancestors.into_iter().map(|(it, events)| (it.id, events.len()));
         let whole = self.family(run).await?.into_iter().map(|it| (it, usize::MAX));

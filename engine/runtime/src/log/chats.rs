@@ -9,54 +9,49 @@ use kiroku_store::{Append, Head};
 
 use crate::{Error, Log, clock};
 
-pub(crate) const PREFIX: &str = "chat:";
+pub const PREFIX: &str = "chat:";
 const PAIRING_PREFIX: &str = "pairing:";
 
-pub(crate) fn chat_stream(id: &ChatId) -> StreamId {
+pub fn chat_stream(id: &ChatId) -> StreamId {
     StreamId(format!("{PREFIX}{id}"))
 }
 
-pub(crate) fn chat_of(stream: &StreamId) -> Option<ChatId> {
+pub fn chat_of(stream: &StreamId) -> Option<ChatId> {
     stream.0.strip_prefix(PREFIX).map(|id| ChatId(id.to_owned()))
 }
 
-pub(crate) fn pairing_stream(user: &UserId) -> StreamId {
+pub fn pairing_stream(user: &UserId) -> StreamId {
     StreamId(format!("{PAIRING_PREFIX}{user}"))
 }
 
 /// Events that are all one actor's, and happen now.
-pub(crate) fn append(
-    stream: StreamId,
-    head: Head,
-    payloads: Vec<Payload>,
-    actor: &Actor,
-) -> Append {
+pub fn append(stream: StreamId, head: Head, payloads: Vec<Payload>, actor: &Actor) -> Append {
     let event =
         |payload| NewEvent { time: clock::now(), actor: actor.clone(), cause: None, payload };
     Append::new(stream, head, payloads.into_iter().map(event).collect())
 }
 
 #[derive(Clone)]
-pub(crate) struct Chat {
+pub struct Chat {
     pub(crate) id: ChatId,
     pub(crate) opened: ChatOpened,
-    pub(crate) run: Option<RunId>,
-    pub(crate) model: Option<String>,
+    pub run: Option<RunId>,
+    pub model: Option<String>,
     names: Names,
     created_at: Timestamp,
 }
 
 #[derive(Default)]
-pub(crate) struct Pairing {
-    pub(crate) head: Head,
-    pub(crate) is_paired: bool,
+pub struct Pairing {
+    pub head: Head,
+    pub is_paired: bool,
     /// The newest that has not been used, with where it was asked for and until when it holds.
-    pub(crate) code: Option<(String, Address, Timestamp)>,
+    pub code: Option<(String, Address, Timestamp)>,
     name: String,
 }
 
 impl Pairing {
-    pub(crate) fn describe(&self, user: UserId) -> PairingObject {
+    pub fn describe(&self, user: UserId) -> PairingObject {
         let expires_at =
             self.code.as_ref().map(|(.., until)| *until).filter(|until| *until > clock::now());
         PairingObject { user, name: self.name.clone(), paired: self.is_paired, expires_at }
@@ -87,7 +82,7 @@ impl Log {
     }
 
     /// `None` until its first message has been handled, and again once it has been erased.
-    pub(crate) async fn chat(&self, id: &ChatId) -> Result<(Head, Option<Chat>), Error> {
+    pub async fn chat(&self, id: &ChatId) -> Result<(Head, Option<Chat>), Error> {
         let ((head, events), mut chat) =
             (self.decoded(&chat_stream(id), ChatEvent::decode).await?, None);
         for (time, event) in events {
@@ -150,7 +145,7 @@ impl Log {
         Ok(all)
     }
 
-    pub(crate) async fn pairing(&self, user: &UserId) -> Result<Pairing, Error> {
+    pub async fn pairing(&self, user: &UserId) -> Result<Pairing, Error> {
         let (head, events) = self.decoded(&pairing_stream(user), PairingEvent::decode).await?;
         let mut pairing = Pairing { head, ..Pairing::default() };
         for (_, event) in events {

@@ -49,7 +49,7 @@ pub(crate) struct HeldDelivery {
 ///
 /// `whose` is its conversation or its user. If that is an alias it names the lane, since the digest of a
 /// chat's id would give the id away.
-pub(crate) fn enqueue(
+pub fn enqueue(
     topic: Topic,
     text: String,
     (to, whose): (&Destination, Option<&str>),

@@ -11,7 +11,7 @@ use kiroku_skills::RunCard;
 use kiroku_store::{Holder, IndexCard, Listing, RunDetails, Spending, Standing};
 
 impl Folded {
-    pub(crate) fn listing(&self) -> Listing {
+    pub fn listing(&self) -> Listing {
         let run = &self.run;
         // Work that has begun goes before any that has not.
         let head_start =
@@ -59,7 +59,7 @@ impl Folded {
     }
 
     /// Only a run that has used or taught something has one. A review's doings are its parent's.
-    pub(crate) fn run_card(&self) -> Option<RunCard> {
+    pub fn run_card(&self) -> Option<RunCard> {
         let (run, experience) = (&self.run, &self.run.experience);
         if run.is_review()
             || (experience.dealings().next().is_none() && experience.reviews.is_empty())
@@ -108,7 +108,7 @@ impl Folded {
         rows.collect()
     }
 
-    pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
+    pub fn describe(&self, holder: Option<&Holder>) -> RunObject {
         let run = &self.run;
         let pid = holder.map(|holder| holder.node.pid);
         let is_leased = self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some());

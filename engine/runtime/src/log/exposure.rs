@@ -38,7 +38,7 @@ const KINDS: [&str; 17] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) enum Origin {
+pub enum Origin {
     Runs(Vec<RunId>),
     /// With all below it.
     Url(String),
@@ -47,19 +47,19 @@ pub(crate) enum Origin {
 }
 
 #[derive(Default)]
-pub(crate) struct Exposure {
+pub struct Exposure {
     /// Each with its first event that can have come of it, and the way that it came.
-    pub(crate) runs: HashMap<RunId, (Version, String)>,
+    pub runs: HashMap<RunId, (Version, String)>,
     /// The same, in the order of their exposure.
-    pub(crate) order: Vec<RunId>,
-    pub(crate) revisions: BTreeMap<LessonId, BTreeSet<u32>>,
+    pub order: Vec<RunId>,
+    pub revisions: BTreeMap<LessonId, BTreeSet<u32>>,
     /// Those that an exposed run was the last to archive or change.
-    pub(crate) removed: BTreeSet<LessonId>,
+    pub removed: BTreeSet<LessonId>,
     /// The events that have made proposals, which may be closed by now.
-    pub(crate) proposals: BTreeSet<(LessonId, Version)>,
-    pub(crate) schedules: BTreeSet<String>,
-    pub(crate) glimpses: BTreeSet<RunId>,
-    pub(crate) erased: BTreeSet<RunId>,
+    pub proposals: BTreeSet<(LessonId, Version)>,
+    pub schedules: BTreeSet<String>,
+    pub glimpses: BTreeSet<RunId>,
+    pub erased: BTreeSet<RunId>,
 }
 
 struct Trace<'a> {
@@ -92,7 +92,7 @@ impl Log {
         }
     }
 
-    pub(crate) async fn exposure(
+    pub async fn exposure(
         &self,
         origin: &Origin,
         follows_descriptions: bool,

@@ -45,12 +45,12 @@ pub struct History {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Folded {
-    pub(crate) id: RunId,
-    pub(crate) run: Run,
+pub struct Folded {
+    pub id: RunId,
+    pub run: Run,
     pub(crate) tenure: Option<Tenure>,
     /// Why the state is not to be trusted: an event was damaged, or could not be read.
-    pub(crate) fault: Option<String>,
+    pub fault: Option<String>,
     /// Of its events' content.
     pub(crate) bytes: usize,
 }
@@ -84,14 +84,14 @@ impl Log {
         Ok(History { run, events, ancestors })
     }
 
-    pub(crate) async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
+    pub async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
         let (mut folded, events) = self.unfolded(id).await?;
         events.into_iter().take_while(|it| it.time <= time).for_each(|event| folded.take(event));
         Ok(folded)
     }
 
     /// A run before its first event, and all of its events.
-    pub(crate) async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
+    pub async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let (mut folded, events) = self.own_events(id).await?;
         for (mut ancestor, shared) in self.ancestors(&events).await? {
             ancestor.run = folded.run;
@@ -106,7 +106,7 @@ impl Log {
     }
 
     /// The runs that a fork goes on from, oldest first, each with the events that it shares.
-    pub(crate) async fn ancestors(
+    pub async fn ancestors(
         &self,
         events: &[Recorded],
     ) -> Result<Vec<(Folded, Vec<Recorded>)>, Error> {
@@ -145,12 +145,12 @@ impl Log {
 }
 
 impl Folded {
-    pub(crate) fn empty(id: RunId) -> Self {
+    pub fn empty(id: RunId) -> Self {
         Self { id, run: Run::default(), tenure: None, fault: None, bytes: 0 }
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.
-    pub(crate) fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
+    pub fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
         match event {
             Ok(event) => apply(&mut self.run, version, time, event),
             Err(_) => self.run.version = version,
@@ -158,7 +158,7 @@ impl Folded {
     }
 
     /// Why the run cannot go on, if it cannot.
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         self.fault
             .clone()
             .or_else(|| self.run.erased.then(|| kiroku_core::Refusal::Erased.to_string()))

@@ -57,7 +57,7 @@ impl FoldCache {
 }
 
 impl Log {
-    pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {
+    pub async fn fold(&self, id: RunId) -> Result<Folded, Error> {
         let kept = self.folds.lock().iter().find(|it| it.id == id).cloned();
         if let Some(Kept { run, head, bytes, .. }) = kept {
             let tail = self.store.read_since(&id.into(), head).await?;

@@ -4,7 +4,7 @@ use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{LessonId, Timestamp, UserId, is_plain_name};
+use kiroku_schemas::{LessonId, RunId, Timestamp, UserId, is_plain_name};
 use kiroku_skills::{Card, Lesson};
 use kiroku_store::{Append, Head, IndexCard};
 
@@ -29,7 +29,7 @@ fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
     })
 }
 
-pub(crate) fn no_such_lesson(id: &LessonId) -> Error {
+pub fn no_such_lesson(id: &LessonId) -> Error {
     let name = clip(id.name(), 80);
     Error::NotFound(match id.is_skill() {
         true => format!(
@@ -40,14 +40,14 @@ pub(crate) fn no_such_lesson(id: &LessonId) -> Error {
 }
 
 /// A lesson as it was read.
-pub(crate) struct Held {
-    pub(crate) lesson: Lesson,
+pub struct Held {
+    pub lesson: Lesson,
     head: Head,
 }
 
 impl Held {
     /// Applies the events. They stand once the append is committed.
-    pub(crate) fn append(
+    pub fn append(
         &mut self,
         events: Vec<LessonEvent>,
         actor: &Actor,
@@ -72,17 +72,17 @@ impl Held {
 
 impl Log {
     /// One that has no events is at revision 0.
-    pub(crate) async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
+    pub async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
         self.lesson_at(id, Timestamp(i64::MAX)).await
     }
 
-    pub(crate) async fn existing_lesson(&self, id: &LessonId) -> Result<Lesson, Error> {
+    pub async fn existing_lesson(&self, id: &LessonId) -> Result<Lesson, Error> {
         let lesson =
             if is_plain_name(id.name()) { Some(self.lesson(id).await?.lesson) } else { None };
         lesson.filter(|it| it.revision() > 0).ok_or_else(|| no_such_lesson(id))
     }
 
-    pub(crate) async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {
+    pub async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {
         let unfit = |why: &dyn std::fmt::Display| {
             Error::Conflict(format!("the history of `{}` cannot be used: {why}", id.name()))
         };
@@ -106,7 +106,7 @@ impl Log {
     }
 
     /// Decides again for as long as others get in first. Also returns whether anything has changed.
-    pub(crate) async fn change_lesson(
+    pub async fn change_lesson(
         &self,
         id: &LessonId,
         actor: &Actor,
@@ -136,11 +136,11 @@ impl Log {
         Ok(())
     }
 
-    pub(crate) async fn skill_cards(&self) -> Result<Vec<Card>, Error> {
+    pub async fn skill_cards(&self) -> Result<Vec<Card>, Error> {
         self.cards(SKILLS).await
     }
 
-    pub(crate) async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+    pub async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
         let shelves = match scope {
             Scope::Everyone => vec![MEMORIES.to_owned()],
             Scope::User(user) => vec![shelf_of(user)],
@@ -156,7 +156,7 @@ impl Log {
     }
 
     /// Skills are everyone's.
-    pub(crate) async fn shows(&self, scope: &Scope, card: &Card) -> Result<bool, Error> {
+    pub async fn shows(&self, scope: &Scope, card: &Card) -> Result<bool, Error> {
         Ok(card.id.is_skill() || scope.covers(&self.owner_of(card.subject.user.clone()).await?))
     }
 
@@ -188,12 +188,40 @@ impl Log {
     }
 
     /// Those that are neither removed nor expired.
-    pub(crate) async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+    pub async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
         let now = clock::now();
         Ok(self.memory_cards(scope).await?.into_iter().filter(|card| card.is_in_use(now)).collect())
     }
 
-    pub(crate) async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+    pub async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
         Ok(self.skill_cards().await?.into_iter().chain(self.memory_cards(scope).await?).collect())
+    }
+}
+
+impl Log {
+    /// The stream in which this very text has been proposed, or else a new one.
+    pub async fn place_for_memory(
+        &self,
+        user: &Option<UserId>,
+        text: &Option<String>,
+    ) -> Result<Held, Error> {
+        let cards = self.memory_cards(&Scope::User(user.clone())).await?;
+        for card in cards.iter().filter(|it| it.revision == 0 && it.open_proposals > 0) {
+            let held = self.lesson(&card.id).await?;
+            if held.lesson.proposals.iter().any(|it| it.change.text == *text) {
+                return Ok(held);
+            }
+        }
+        self.lesson(&self.new_memory_id().await?).await
+    }
+
+    /// An id that no memory has had.
+    pub async fn new_memory_id(&self) -> Result<LessonId, Error> {
+        loop {
+            let id = LessonId::memory(&RunId(clock::new_id()).short());
+            if self.store.tenure(&id.stream()).await?.is_none() {
+                return Ok(id);
+            }
+        }
     }
 }

@@ -2,18 +2,12 @@
 
 mod aliases;
 mod approvals;
-mod audit;
-mod backtest;
 mod board;
 mod bundle;
-mod calls;
-pub(crate) mod chats;
-mod chatter;
-pub(crate) mod deliveries;
+pub mod chats;
+pub mod deliveries;
 mod describe;
-mod diff;
-mod export;
-pub(crate) mod exposure;
+pub mod exposure;
 mod fold;
 mod fold_cache;
 mod lessons;
@@ -22,10 +16,9 @@ mod rebuild;
 mod replay;
 mod requests;
 mod run_cards;
-pub(crate) mod schedules;
+pub mod schedules;
 mod search;
-pub(crate) mod terms;
-mod timeline;
+pub mod terms;
 mod tokens;
 mod tree;
 mod verify;
@@ -50,9 +43,10 @@ use crate::{Error, presence};
 pub use aliases::is_alias;
 pub use approvals::ApprovalId;
 pub use bundle::{Bundle, read_seal};
-pub(crate) use fold::{Folded, MAX_ANCESTORS, require_version};
+pub use fold::Folded;
 pub use fold::{History, Recorded};
-pub(crate) use lessons::{Held, no_such_lesson};
+pub(crate) use fold::{MAX_ANCESTORS, require_version};
+pub use lessons::{Held, no_such_lesson};
 pub(crate) use requests::Requests;
 
 /// The least of an id that may stand for it.
@@ -64,8 +58,8 @@ const HELD_BACK: Duration = Duration::from_secs(20);
 pub struct Log {
     pub store: Store,
     home: Home,
-    pub(crate) machine: Machine,
-    pub(crate) spans_machines: bool,
+    pub machine: Machine,
+    pub spans_machines: bool,
     /// Templates and tool lists that are in the store.
     shared: Arc<Mutex<HashMap<Digest, Arc<str>>>>,
     folds: Arc<fold_cache::FoldCache>,
@@ -211,10 +205,7 @@ impl Log {
     }
 
     /// Commits, and returns `false` if another has got in first.
-    pub(crate) async fn commit_unless_overtaken(
-        &self,
-        appends: Vec<Append>,
-    ) -> Result<bool, Error> {
+    pub async fn commit_unless_overtaken(&self, appends: Vec<Append>) -> Result<bool, Error> {
         match self.store.commit(appends).await {
             Err(StoreError::Conflict { .. }) => Ok(false),
             committed => Ok(committed.map(|_| true)?),
@@ -292,7 +283,7 @@ impl Log {
         known.insert(digest, text);
     }
 
-    pub(crate) async fn shared(&self, digest: Digest) -> Result<Arc<str>, Error> {
+    pub async fn shared(&self, digest: Digest) -> Result<Arc<str>, Error> {
         if let Some(text) = self.known_texts().get(&digest) {
             return Ok(text.clone());
         }

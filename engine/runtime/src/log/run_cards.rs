@@ -27,7 +27,7 @@ pub(super) fn index_card(card: &RunCard) -> Result<IndexCard, Error> {
 
 impl Log {
     /// Oldest first.
-    pub(crate) async fn run_cards(&self, scope: &Scope) -> Result<Vec<RunCard>, Error> {
+    pub async fn run_cards(&self, scope: &Scope) -> Result<Vec<RunCard>, Error> {
         let mut cards = self.cards::<RunCard>(SHELF).await?;
         cards.retain(|it| scope.covers(&it.owner()));
         cards.sort_by_key(|it| it.id);
@@ -36,7 +36,7 @@ impl Log {
 
     /// For counting. Of the runs that are alike only the newest are read, and one of those stands for the
     /// `others`. The runs in `wanted` each stand for themselves.
-    pub(crate) async fn sample_of_run_cards(
+    pub async fn sample_of_run_cards(
         &self,
         scope: &Scope,
         wanted: BTreeSet<RunId>,

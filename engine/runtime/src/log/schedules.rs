@@ -25,10 +25,10 @@ const PAGE: u32 = 16;
 const MAX_ID_BYTES: usize = 129;
 
 /// A schedule as it was read.
-pub(crate) struct HeldSchedule {
+pub struct HeldSchedule {
     pub(crate) name: String,
     /// `None` if it has never been set.
-    pub(crate) state: Option<Schedule>,
+    pub state: Option<Schedule>,
     head: Head,
 }
 
@@ -55,12 +55,12 @@ impl HeldSchedule {
     }
 
     /// Unless it has been removed.
-    pub(crate) fn live(&self) -> Option<&Schedule> {
+    pub fn live(&self) -> Option<&Schedule> {
         self.state.as_ref().filter(|it| it.switch != Switch::Removed)
     }
 
     /// Applies the events. They stand once the append is committed.
-    pub(crate) fn append(
+    pub fn append(
         &mut self,
         events: &[ScheduleEvent],
         actor: &Actor,
@@ -106,7 +106,7 @@ impl HeldSchedule {
 }
 
 impl Log {
-    pub(crate) async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
+    pub async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
         // The card is read first, so it is at the head or short of it.
         let card = self
             .store
@@ -237,7 +237,7 @@ impl Log {
         self.cards(SHELF).await
     }
 
-    pub(crate) async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
+    pub async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
         let stored = self.store.read_checked(&stream(name), schedule.set_at).await?;
         match decode(
             name,

@@ -30,11 +30,11 @@ const EVERYWHERE: &[&str] = &[
 
 /// The facts that kinds of all families have in common, those of later releases too.
 #[derive(Default, serde::Deserialize)]
-pub(super) struct CommonFacts {
-    pub(super) call: Option<kiroku_schemas::CallId>,
+pub struct CommonFacts {
+    pub call: Option<kiroku_schemas::CallId>,
     #[serde(alias = "reason", alias = "class", alias = "mark")]
-    pub(super) outcome: Option<String>,
-    pub(super) tool: Option<String>,
+    pub outcome: Option<String>,
+    pub tool: Option<String>,
 }
 
 fn minute(time: Timestamp) -> String {
@@ -156,7 +156,7 @@ fn terms_of_run(event: RunEvent) -> Vec<String> {
 }
 
 /// The terms that a value with `*` in it can fit. `None` if nearly every run has one of those.
-pub(crate) fn fitting(field: &str, pattern: &str) -> Option<TermPattern> {
+pub fn fitting(field: &str, pattern: &str) -> Option<TermPattern> {
     let term = format!("{field}:{pattern}");
     match term.split_once('*') {
         _ if term.len() > MAX_TERM_BYTES
@@ -170,7 +170,7 @@ pub(crate) fn fitting(field: &str, pattern: &str) -> Option<TermPattern> {
     }
 }
 
-pub(super) fn between(since: Option<Timestamp>, until: Option<Timestamp>) -> Option<TermPattern> {
+pub fn between(since: Option<Timestamp>, until: Option<Timestamp>) -> Option<TermPattern> {
     let end =
         until.map_or("minute;".to_owned(), |it| minute(Timestamp(it.0.saturating_add(60_000))));
     since.or(until).map(|_| TermPattern { first: minute(since.unwrap_or_default()), end })
@@ -189,7 +189,7 @@ pub(super) fn naming(url: &str) -> Option<Vec<TermPattern>> {
 
 impl Log {
     /// The streams that have, for each condition, one of its terms; and perhaps some more. `None` if that may be many.
-    pub(crate) async fn narrow_down(
+    pub async fn narrow_down(
         &self,
         conditions: &[Vec<TermPattern>],
     ) -> Result<Option<BTreeSet<StreamId>>, Error> {

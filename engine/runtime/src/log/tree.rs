@@ -10,7 +10,7 @@ use crate::{Error, Log};
 
 impl Log {
     /// The run, and then all runs and reviews below it.
-    pub(crate) async fn family(&self, root: RunId) -> Result<Vec<RunId>, Error> {
+    pub async fn family(&self, root: RunId) -> Result<Vec<RunId>, Error> {
         let (mut family, mut done) = (vec![root], 0);
         let mut seen = BTreeSet::from([root]);
         while let Some(id) = family.get(done).copied() {

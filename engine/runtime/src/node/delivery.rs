@@ -26,14 +26,14 @@ const HOLDER_POLL: Duration = Duration::from_millis(25);
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Letter {
-    pub(super) from: Actor,
-    pub(super) wish: Wish,
+pub struct Letter {
+    pub from: Actor,
+    pub wish: Wish,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Wish {
+pub enum Wish {
     Message(MessageQueued, Box<Prompt>),
     Answer(CallId, Answer, #[serde(default)] Option<Digest>),
     Cancel,
@@ -142,11 +142,7 @@ impl Engine {
     }
 
     /// Returns once the letter has had its effect, or has waited long for a holder that is alive.
-    pub(super) async fn deliver(
-        self: &Arc<Self>,
-        run: RunId,
-        letter: Letter,
-    ) -> Result<RunObject, Error> {
+    pub async fn deliver(self: &Arc<Self>, run: RunId, letter: Letter) -> Result<RunObject, Error> {
         let (engine, log) = (self, &self.log);
         let (body, is_cancel) = (serde_json::to_vec(&letter)?, letter.wish == Wish::Cancel);
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;

@@ -117,7 +117,7 @@ async fn send(
     Ok(completion)
 }
 
-pub(crate) fn explain(error: &ModelError, model: &ModelSpec, config: &Config) -> String {
+pub fn explain(error: &ModelError, model: &ModelSpec, config: &Config) -> String {
     let message = clip(&config.masked(&error.message), MAX_ERROR_BYTES).into_owned();
     match error.class {
         FailureClass::Auth => format!("{message} ({})", config.key_source(model)),

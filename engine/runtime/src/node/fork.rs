@@ -20,7 +20,7 @@ use crate::{Error, Recorded};
 
 /// A fork that is not yet in the log.
 pub struct Fork {
-    pub(super) journal: Journal,
+    pub journal: Journal,
     /// What whoever asked for it should know.
     pub notes: Vec<String>,
 }
@@ -86,7 +86,7 @@ impl Node {
     }
 
     /// With a chat, the fork takes its parent's place there.
-    pub(super) async fn fork_in(
+    pub async fn fork_in(
         &self,
         chat: Option<ChatId>,
         parent: RunId,

@@ -14,7 +14,7 @@ use kiroku_schemas::events::{
     ServiceEvent,
 };
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::requests::{NewMessage, NewRun};
+use kiroku_schemas::requests::{MAX_PROMPT_BYTES, NewMessage, NewRun};
 use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{Digest, Image, RunId, StreamId, UserId, Version};
 use kiroku_store::{Append, Head, Lease, StoreError};
@@ -25,7 +25,6 @@ use crate::log::Folded;
 use crate::workflow::{ask_for, parse_schema};
 use crate::{Error, clock};
 
-pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_KEY_BYTES: usize = 255;
 const MAX_AWAITED: usize = 100;
@@ -38,7 +37,7 @@ pub struct Submitted {
 }
 
 /// What a new run is for.
-pub(super) enum Errand {
+pub enum Errand {
     Prompt,
     Call(Order),
     Workflow(Box<Launch>),
@@ -46,18 +45,18 @@ pub(super) enum Errand {
 
 /// What a new run has beyond its request.
 #[derive(Default)]
-pub(super) struct Circumstances {
+pub struct Circumstances {
     /// It has been promised this one.
-    pub(super) id: Option<RunId>,
+    pub id: Option<RunId>,
     /// It is to be worked here and now.
-    pub(super) lease: Option<Lease>,
-    pub(super) recipients: Vec<Destination>,
+    pub lease: Option<Lease>,
+    pub recipients: Vec<Destination>,
     /// Its words are not its user's own.
-    pub(super) untrusted: bool,
+    pub untrusted: bool,
 }
 
 /// What makes a request with a known key a copy of the earlier one.
-pub(super) enum Copies {
+pub enum Copies {
     /// Having these very bytes, for ever.
     Of(Vec<u8>),
     /// Coming so soon after it, unless its run has been erased.
@@ -88,7 +87,7 @@ impl Node {
         .await
     }
 
-    pub(super) async fn enqueue(
+    pub async fn enqueue(
         &self,
         new: &NewRun,
         errand: Errand,
@@ -151,7 +150,7 @@ impl Node {
     }
 
     /// Each user has the whole limit, so that none can shut out another.
-    pub(super) async fn require_room(&self, user: &Option<UserId>) -> Result<(), Error> {
+    pub async fn require_room(&self, user: &Option<UserId>) -> Result<(), Error> {
         let limit = self.config().settings.server.max_queued.get();
         let is_full = self.log().store.count_queued(user).await? >= limit.into();
         if is_full { Err(Error::QueueFull(limit)) } else { Ok(()) }
@@ -274,7 +273,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn admit_even_empty(
+    pub fn admit_even_empty(
         &self,
         message: &NewMessage,
         key: Option<Digest>,
@@ -358,7 +357,7 @@ impl Engine {
     }
 
     /// A person's text as it may enter the log.
-    pub(super) fn masked(&self, text: &str) -> Result<String, Error> {
+    pub fn masked(&self, text: &str) -> Result<String, Error> {
         if text.len() > MAX_PROMPT_BYTES {
             return Err(Error::TooLong(MAX_PROMPT_BYTES));
         }

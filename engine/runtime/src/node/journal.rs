@@ -23,7 +23,7 @@ use crate::log::{Folded, deliveries};
 use crate::telemetry::Operation;
 use crate::{Error, clock};
 
-pub(super) struct Journal {
+pub struct Journal {
     pub(super) engine: Arc<Engine>,
     pub(super) control: Control,
     pub(super) doorbell: Doorbell,
@@ -71,7 +71,7 @@ impl Engine {
 }
 
 impl Journal {
-    pub(super) fn new(engine: &Arc<Engine>, folded: Folded, lease: Option<Lease>) -> Self {
+    pub fn new(engine: &Arc<Engine>, folded: Folded, lease: Option<Lease>) -> Self {
         let head = folded.tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
         Self {
             engine: engine.clone(),
@@ -107,11 +107,11 @@ impl Journal {
         Ok(journal)
     }
 
-    pub(super) fn id(&self) -> RunId {
+    pub fn id(&self) -> RunId {
         self.folded.id
     }
 
-    pub(super) fn run(&self) -> &Run {
+    pub fn run(&self) -> &Run {
         &self.folded.run
     }
 
@@ -135,7 +135,7 @@ impl Journal {
     }
 
     /// `person` is the actor of those of the events that are a user's doing.
-    pub(super) fn record_as(&mut self, person: &Actor, input: Input) -> Result<(), Error> {
+    pub fn record_as(&mut self, person: &Actor, input: Input) -> Result<(), Error> {
         let (id, moment) = (self.id(), clock::moment());
         let run = &mut self.folded.run;
         for event in
@@ -244,7 +244,7 @@ impl Journal {
     }
 
     /// For a new run that is to be committed together with another.
-    pub(super) fn into_append(mut self) -> Result<Append, Error> {
+    pub fn into_append(mut self) -> Result<Append, Error> {
         self.take_append(false)
     }
 

@@ -1,7 +1,5 @@
 //! A process that works runs. Any number of them may share one log.
 
-mod access;
-mod chats;
 mod context;
 mod delivery;
 mod effects;
@@ -13,7 +11,6 @@ mod foreground;
 mod fork;
 mod gather;
 mod holding;
-mod import;
 mod intake;
 mod journal;
 mod library;
@@ -29,7 +26,6 @@ mod schedules;
 mod server;
 #[cfg(test)]
 pub(crate) mod simulation;
-mod slash;
 mod step_report;
 mod tasks;
 mod teams;
@@ -53,7 +49,6 @@ use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::{Registry, Rights};
-use slash::Speaker;
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -69,23 +64,23 @@ use crate::telemetry::Telemetry;
 use crate::tooling::Tooling;
 use crate::{Error, Log};
 
-pub use chats::{Files, Handoff, Taken, WebhookRequest};
-pub(crate) use effects::explain;
+pub use delivery::{Letter, Wish};
+pub use effects::explain;
 pub use erasure::Forgettable;
 pub use follow::Follower;
 pub use foreground::Resumption;
 pub use fork::Fork;
-pub use import::import_hermes;
-pub use intake::{MAX_PROMPT_BYTES, Submitted};
+pub use intake::Submitted;
+pub use intake::{Circumstances, Copies, Errand};
+pub use journal::Journal;
 
 #[cfg(not(test))]
 use kiroku_models::Client;
-pub use library::Library;
 pub use model_servers::{ModelServers, ask_server};
 pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::mask_project_secrets;
-pub(crate) use workspace::Site;
+pub use workspace::{Site, settle as settle_workspace};
 
 #[cfg(test)]
 use self::simulation::Client;
@@ -100,22 +95,22 @@ const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub struct Node {
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 3],
     chronicler: Chronicler,
     presence: Presence,
 }
 
 /// What a node's runs and chores share.
-struct Engine {
-    record: NodeRecord,
-    config: Arc<Config>,
+pub struct Engine {
+    pub record: NodeRecord,
+    pub config: Arc<Config>,
     /// Free of symbolic links.
-    home: PathBuf,
-    log: Log,
+    pub home: PathBuf,
+    pub log: Log,
     models: Client,
     model_servers: ModelServers,
-    tooling: Tooling,
+    pub tooling: Tooling,
     rules: Arc<Approvals>,
     template: Digest,
     /// Tells this home and log's sandboxes from any other's.
@@ -129,7 +124,7 @@ struct Engine {
     /// It works the queue and the timers.
     serves: AtomicBool,
     /// Cancelled when the node starts to shut down.
-    closing: CancellationToken,
+    pub closing: CancellationToken,
 }
 
 impl Node {

@@ -14,7 +14,7 @@ use crate::Error;
 
 /// What a turn or a step names. For the rest it gets its team's defaults.
 #[derive(Default)]
-pub(super) struct Needs<'a> {
+pub struct Needs<'a> {
     pub executor: Option<&'a str>,
     pub model: Option<&'a str>,
     pub toolsets: BTreeSet<&'a str>,
@@ -39,7 +39,7 @@ impl Engine {
         own.map_or(self.config.default_executor(), String::as_str)
     }
 
-    pub(super) fn default_model(&self, team: Option<&TeamId>) -> Result<&str, Error> {
+    pub fn default_model(&self, team: Option<&TeamId>) -> Result<&str, Error> {
         let own = self.team_settings(team).and_then(|it| it.models.as_ref()?.first());
         own.map_or_else(|| Ok(self.config.default_model()?), |it| Ok(it))
     }
@@ -50,13 +50,13 @@ impl Engine {
         own.or_else(|| self.tooling.loaded().settings.toolsets.clone())
     }
 
-    pub(super) fn is_default_toolset(&self, team: Option<&TeamId>, name: &str) -> bool {
+    pub fn is_default_toolset(&self, team: Option<&TeamId>, name: &str) -> bool {
         name == kiroku_tools::ON_DEMAND
             || self.default_toolsets(team).is_none_or(|all| all.iter().any(|it| it == name))
     }
 
     /// The names that a caller can choose from.
-    pub(super) fn models_for(&self, team: Option<&TeamId>) -> Vec<String> {
+    pub fn models_for(&self, team: Option<&TeamId>) -> Vec<String> {
         let default = || self.default_model(team).into_iter().map(str::to_owned).collect();
         match team {
             Some(_) => {
@@ -66,11 +66,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn require_allowed(
-        &self,
-        team: Option<&TeamId>,
-        needs: &Needs<'_>,
-    ) -> Result<(), Error> {
+    pub fn require_allowed(&self, team: Option<&TeamId>, needs: &Needs<'_>) -> Result<(), Error> {
         let Some(name) = team else { return Ok(()) };
         let executors = self.team_settings(team).and_then(|it| it.executors.clone());
         let executors = executors.unwrap_or_else(|| vec![self.default_executor(team).to_owned()]);

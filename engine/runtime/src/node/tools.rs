@@ -119,7 +119,7 @@ impl Engine {
     }
 
     /// Takes in any change to the settings of tools. Returns a warning if they have a mistake.
-    pub(super) fn refresh_tools(&self) -> Option<String> {
+    pub fn refresh_tools(&self) -> Option<String> {
         let warning =
             format!("the tools stay as they were: {}", self.tooling.refresh(&self.config).err()?);
         tracing::warn!("{warning}");

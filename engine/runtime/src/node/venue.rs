@@ -132,7 +132,7 @@ impl Venue {
 
 impl Engine {
     /// For files on their way to or from a chat. It reaches just what a command there would.
-    pub(super) fn files_at(&self, site: &Site) -> Result<LocalExecutor, Error> {
+    pub fn files_at(&self, site: &Site) -> Result<LocalExecutor, Error> {
         let setup = site.setup(&self.config, "local", ExecutorSettings::default());
         Ok(LocalExecutor::new(setup, Sandbox::Unavailable)?)
     }

@@ -21,20 +21,20 @@ use crate::Error;
 use crate::workflow::{self, Loaded};
 
 /// A workflow that is fit to run.
-pub(super) struct Prepared {
-    pub(super) launch: Launch,
+pub struct Prepared {
+    pub launch: Launch,
     pub(super) wants_previous: bool,
     pub(super) warnings: Vec<String>,
 }
 
 impl Engine {
-    pub(super) fn load_workflow(&self, source: &WorkflowSource) -> Loaded {
+    pub fn load_workflow(&self, source: &WorkflowSource) -> Loaded {
         self.refresh_tools();
         workflow::load(source, &self.config, &self.tooling)
     }
 
     /// `model` is for the steps that name none.
-    pub(super) fn prepare_workflow(
+    pub fn prepare_workflow(
         &self,
         source: &WorkflowSource,
         inputs: &BTreeMap<String, String>,

@@ -5,21 +5,21 @@ use std::path::{Path, PathBuf};
 use kiroku_config::Config;
 use kiroku_core::Run;
 use kiroku_executors::Setup;
-use kiroku_schemas::RunId;
 use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::{ChatId, Digest, RunId};
 
 use super::Engine;
 use crate::Error;
 
-pub(crate) struct Site {
-    pub(crate) run: RunId,
-    pub(crate) workspace: PathBuf,
+pub struct Site {
+    pub run: RunId,
+    pub workspace: PathBuf,
     /// The home that has its commands' claims, which every node must look in.
-    pub(crate) home: PathBuf,
+    pub home: PathBuf,
 }
 
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
-pub(super) fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
+pub fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
         Error::Usage(format!("{} cannot be the workspace: {why}", folder.display()))
     };
@@ -37,7 +37,7 @@ pub(super) fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
 
 impl Site {
     /// Where the run is, or would be put. A fresh workspace is not made yet.
-    pub(super) fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
+    pub fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
         if let Some(machine) = run.machine.clone().filter(|machine| !engine.log.is_here(machine)) {
             return Err(Error::Elsewhere { run: id, machine });
         }
@@ -51,7 +51,7 @@ impl Site {
         })
     }
 
-    pub(super) fn fresh(engine: &Engine, run: RunId) -> Self {
+    pub fn fresh(engine: &Engine, run: RunId) -> Self {
         let workspace = engine.home.join("workspaces").join(run.to_string());
         Self { run, workspace, home: engine.home.clone() }
     }
@@ -73,7 +73,7 @@ impl Site {
         }
     }
 
-    pub(crate) fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
+    pub fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
         Setup {
             run: self.run,
             name: name.to_owned(),
@@ -84,5 +84,12 @@ impl Site {
             variables: config.variables().clone(),
             settings,
         }
+    }
+}
+
+impl Engine {
+    /// The workspace of a chat for which the settings name none.
+    pub fn chat_folder(&self, chat: &ChatId) -> PathBuf {
+        self.home.join("workspaces").join(format!("chat-{:.16}", Digest::of(chat.0.as_bytes())))
     }
 }

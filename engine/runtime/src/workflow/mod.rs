@@ -21,16 +21,16 @@ use crate::tooling::Tooling;
 pub use self::answer::json_in_answer;
 pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
 pub(crate) use self::template::Scope;
-pub(crate) use self::yaml::read as read_yaml;
+pub use self::yaml::read as read_yaml;
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// Each is counted as often as a step of another file names it.
 const MAX_FILES: usize = 32;
 const MAX_DEPTH: usize = 5;
 
-pub(crate) struct Loaded {
+pub struct Loaded {
     /// It is fit to run only if no mistake is worse than a warning.
-    pub(crate) definition: Definition,
+    pub definition: Definition,
     pub(crate) mistakes: Vec<Mistake>,
     /// Some template has `previous` in it.
     pub(crate) wants_previous: bool,

@@ -16,7 +16,7 @@ use super::answer::parse_data;
 use super::truth::{self, is_true};
 
 pub(super) const MAX_TEMPLATE_BYTES: usize = 32 << 10;
-const MAX_RENDERED_BYTES: usize = crate::MAX_PROMPT_BYTES;
+const MAX_RENDERED_BYTES: usize = kiroku_schemas::requests::MAX_PROMPT_BYTES;
 const FUEL: u64 = 1_000_000;
 pub(super) const MAX_ITEMS: usize = 1000;
 

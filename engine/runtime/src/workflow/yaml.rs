@@ -76,7 +76,7 @@ pub(super) fn losses(text: &str) -> Vec<(u64, Gravity, String)> {
     losses
 }
 
-pub(crate) fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
+pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)> {
     let (mut options, mut budget) = (Options::default(), Budget::default());
     (budget.max_depth, budget.max_nodes, budget.max_total_scalar_bytes) =
         (MAX_DEPTH, MAX_NODES, MAX_TEXT_BYTES);

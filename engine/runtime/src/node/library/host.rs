@@ -16,7 +16,7 @@ use crate::{Error, Scope, clock};
 
 impl Engine {
     /// Those of the plugins, and the base ones.
-    pub(in crate::node) fn fixed_skills(&self) -> Vec<Listed> {
+    pub fn fixed_skills(&self) -> Vec<Listed> {
         static BASE: std::sync::LazyLock<Vec<Listed>> = std::sync::LazyLock::new(|| {
             let listed = |(name, text): &(&str, &str)| {
                 let description = FrontMatter::parse(text.as_bytes()).ok()?.description;
@@ -40,7 +40,7 @@ impl Engine {
             .collect()
     }
 
-    pub(in crate::node) async fn skills(&self) -> Result<Vec<Listed>, Error> {
+    pub async fn skills(&self) -> Result<Vec<Listed>, Error> {
         self.glance_at_profile(false).await?;
         let (cards, now) = (self.log.skill_cards().await?, clock::now());
         Ok(cards
@@ -51,10 +51,7 @@ impl Engine {
             .collect())
     }
 
-    pub(in crate::node) fn open_fixed_skill(
-        &self,
-        name: &str,
-    ) -> Result<Option<(Listed, Body)>, Error> {
+    pub fn open_fixed_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, Error> {
         let of_plugin =
             self.tooling.loaded().plugins.skills.get(name).map(|(_, found)| found.read());
         let body = of_plugin

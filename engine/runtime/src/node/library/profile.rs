@@ -41,11 +41,11 @@ impl Node {
 
 impl Engine {
     /// Why each folder that cannot be taken in cannot, as of the last look.
-    pub(in crate::node) fn profile_faults(&self) -> BTreeMap<String, String> {
+    pub fn profile_faults(&self) -> BTreeMap<String, String> {
         lock(&self.profile.0).as_ref().map(|look| look.faults.clone()).unwrap_or_default()
     }
 
-    pub(in crate::node) async fn sync_profile(&self) -> Result<(), Error> {
+    pub async fn sync_profile(&self) -> Result<(), Error> {
         self.reconcile(false).await
     }
 
@@ -138,7 +138,7 @@ impl Engine {
     }
 
     /// Masked in the log, it would come back to the folder as a placeholder.
-    pub(in crate::node) fn require_no_secret(&self, body: &Body) -> Result<(), Fault> {
+    pub fn require_no_secret(&self, body: &Body) -> Result<(), Fault> {
         let masker = self.config.masker();
         let leak = body.files.iter().find(|(_, file)| {
             let bytes = file.bytes();

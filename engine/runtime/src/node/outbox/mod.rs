@@ -43,7 +43,7 @@ impl Node {
 
 impl Engine {
     /// A webhook's URL, a chat's address, or a file's absolute path.
-    pub(super) fn destination(
+    pub fn destination(
         &self,
         written: &str,
         secret_env: Option<&VariableName>,
@@ -75,7 +75,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn signing_key(&self, name: &VariableName) -> Result<Vec<u8>, String> {
+    pub fn signing_key(&self, name: &VariableName) -> Result<Vec<u8>, String> {
         self.refresh_tools();
         let variables = self.tooling.loaded().surroundings.variables.clone();
         let secret = variables.get(name.as_str()).ok_or_else(|| {

@@ -6,10 +6,10 @@ use std::time::Duration;
 use kiroku_core::deliveries::Delivery;
 use kiroku_executors::Executor as _;
 use kiroku_schemas::chat::{Address, Platform};
-use kiroku_schemas::delivery::Bounce;
-use kiroku_schemas::delivery::{DeliveryStatus, Destination, NoticeKind, Parcel, Topic};
+use kiroku_schemas::delivery::{Bounce, DeliveryStatus, Destination, NoticeKind, Parcel, Topic};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{DeliveryEvent, HookPoint, NoFacts};
+use kiroku_schemas::text::{clip, without_nul};
 use kiroku_tools::plugins::HookInput;
 use tokio::time::Instant;
 
@@ -197,5 +197,21 @@ impl Post {
         // Masking would spoil it.
         let leaks = engine.config.masker().finds_secret(&String::from_utf8_lossy(&bytes));
         if leaks { Err("it holds a secret".to_owned()) } else { Ok(bytes) }
+    }
+}
+
+const MAX_ERROR_BYTES: usize = 500;
+
+impl Engine {
+    pub fn brief_error(&self, why: &str) -> String {
+        without_nul(&clip(&self.config.masked(why), MAX_ERROR_BYTES))
+    }
+
+    /// For the points at which hooks only listen. Nothing waits for them.
+    pub fn tell_hooks(&self, input: HookInput) {
+        let loaded = self.tooling.loaded();
+        if loaded.plugins.hook_points().contains(&input.event) {
+            tokio::spawn(async move { loaded.plugins.run_hooks(&input).await });
+        }
     }
 }

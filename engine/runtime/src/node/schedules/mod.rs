@@ -24,16 +24,16 @@ const MAX_DESTINATIONS: usize = 10;
 const MAX_SKILLS: usize = 20;
 
 /// A schedule that has passed its checks.
-pub(super) struct Draft {
+pub struct Draft {
     pub(super) name: String,
     pub(super) plan: Plan,
-    pub(super) job: Job,
+    pub job: Job,
     pub(super) warnings: Vec<String>,
 }
 
 impl Draft {
     /// The events that put it in the place of whatever has that name.
-    pub(super) fn events(
+    pub fn events(
         &self,
         held: &HeldSchedule,
         switch: Switch,
@@ -71,7 +71,7 @@ pub(super) fn calendar_for(
 }
 
 impl Engine {
-    pub(super) fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
+    pub fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
         let usage = |why: &str| Err(Error::Usage(why.to_owned()));
         let name = new.name.clone().unwrap_or_else(|| format!("{:08x}", fastrand::u32(..)));
         let max_late = new.max_late.unwrap_or(DEFAULT_MAX_LATE);
@@ -244,7 +244,7 @@ impl Node {
 }
 
 impl Engine {
-    pub(super) async fn switch_schedule(
+    pub async fn switch_schedule(
         &self,
         name: &str,
         to: Switch,

@@ -18,11 +18,7 @@ static LOGGED_WARNINGS: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
 impl Engine {
     /// With what their servers say, unless a cancel or a shutdown comes first.
-    pub(in crate::node) async fn informed(
-        &self,
-        cast: Cast,
-        cancel: &CancellationToken,
-    ) -> Result<Cast, Error> {
+    pub async fn informed(&self, cast: Cast, cancel: &CancellationToken) -> Result<Cast, Error> {
         let informed =
             Box::pin(self.model_servers.inform(&self.config, &self.models, cast.clone()));
         tokio::select! {

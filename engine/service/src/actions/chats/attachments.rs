@@ -1,0 +1,60 @@
+//! Files that come with a message. They go into the workspace, and the prompt says where.
+
+use kiroku_executors::Executor as _;
+use kiroku_runtime::{Error, Site};
+use kiroku_schemas::chat::ATTACHED;
+use kiroku_schemas::requests::NewMessage;
+use kiroku_schemas::text::{count, tail};
+use kiroku_schemas::{Digest, Image};
+
+use super::routing::Handling;
+
+const MAX_FILES: usize = 10;
+
+impl Handling<'_> {
+    /// What cannot be had is said in its place, so that the rest of the message still counts.
+    pub(super) async fn attach(&mut self, new: &mut NewMessage, site: Result<Site, Error>) {
+        let (engine, files) = (&self.node.engine, &self.message.files);
+        let model = new.model.as_deref().or(engine.config.default_model().ok());
+        let cast = model.filter(|_| !files.is_empty()).and_then(|it| engine.config.cast(it).ok());
+        let can_see = match cast {
+            Some(cast) => engine.informed(cast, &engine.closing).await.is_ok_and(|it| it.can_see()),
+            None => false,
+        };
+        for (number, file) in files.iter().enumerate().take(MAX_FILES) {
+            let plain =
+                file.name.replace(|it: char| !it.is_alphanumeric() && !"-_.".contains(it), "_");
+            let unique = Digest::of(
+                format!("{} {} {number}", self.message.address, self.message.id).as_bytes(),
+            );
+            let path = format!("inbox/{unique:.8}-{}", tail(&plain, 100));
+            let save = async {
+                let bytes = self.files.fetch(file).await?;
+                new.images.extend(
+                    Image::of(&bytes)
+                        .ok()
+                        .filter(|_| can_see && new.images.len() < Image::MAX_TOGETHER),
+                );
+                let site = site.as_ref().map_err(ToString::to_string)?;
+                let executor = engine.files_at(site).map_err(|why| why.to_string())?;
+                executor
+                    .write(&site.workspace.join(&path), bytes)
+                    .await
+                    .map_err(|why| why.to_string())
+            };
+            let note = match save.await {
+                Ok(()) => format!("{ATTACHED}{path}]"),
+                Err(why) => format!(
+                    "[The attached file {} could not be saved: {}]",
+                    tail(&plain, 100),
+                    engine.brief_error(&why)
+                ),
+            };
+            new.prompt = format!("{}\n{note}", new.prompt).trim_start().to_owned();
+        }
+        if let Some(more @ 1..) = files.len().checked_sub(MAX_FILES) {
+            new.prompt +=
+                &format!("\n[{} beyond the first {MAX_FILES} were left out.]", count(more, "file"));
+        }
+    }
+}

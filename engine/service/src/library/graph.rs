@@ -1,0 +1,58 @@
+//! The learning graph, now or at a time past.
+
+use kiroku_runtime::{Error, clock};
+use kiroku_schemas::Timestamp;
+use kiroku_schemas::learning::{Evidence, GraphObject, GraphStats};
+use kiroku_skills::LearningGraph;
+
+use super::Library;
+
+impl Library {
+    /// All of it, or what is within so many edges of a node.
+    pub(crate) async fn graph(
+        &self,
+        at: Option<Timestamp>,
+        around: Option<(&str, usize)>,
+    ) -> Result<GraphObject, Error> {
+        self.graph_at(at).await?.export(around).map_err(Error::NotFound)
+    }
+
+    pub(crate) async fn graph_stats(&self, at: Option<Timestamp>) -> Result<GraphStats, Error> {
+        if at.is_some() {
+            return Ok(self.graph_at(at).await?.stats());
+        }
+        let (log, scope) = (&self.engine.log, self.by.scope());
+        let cards = log.lesson_cards(&self.by.memory_scope()).await?;
+        let teachers = cards.iter().flat_map(|it| it.revisions()).filter_map(|it| it.run).collect();
+        let runs = log.sample_of_run_cards(&scope, teachers).await?;
+        Ok(LearningGraph::of(cards, runs, clock::now()).stats())
+    }
+
+    pub(crate) async fn why(&self, node: &str, at: Option<Timestamp>) -> Result<Evidence, Error> {
+        let evidence = self.graph_at(at).await?.why(node).map_err(Error::NotFound)?;
+        evidence.ok_or_else(|| Error::Bug(format!("the node `{node}` has no card")))
+    }
+
+    async fn graph_at(&self, at: Option<Timestamp>) -> Result<LearningGraph, Error> {
+        let log = &self.engine.log;
+        let (mut cards, mut runs) = (
+            log.lesson_cards(&self.by.memory_scope()).await?,
+            log.run_cards(&self.by.scope()).await?,
+        );
+        if let Some(at) = at {
+            runs.retain(|run| run.created_at <= at);
+            for run in runs.iter_mut().filter(|run| run.settled_at > Some(at)) {
+                let then = log.fold_until(run.id, at).await?.run_card();
+                (run.end, run.rating, run.verified) =
+                    then.map(|it| (it.end, it.rating, it.verified)).unwrap_or_default();
+            }
+            cards.retain(|card| card.history.first().is_some_and(|it| it.time <= at));
+            for card in cards.iter_mut().filter(|card| card.updated_at() > at) {
+                *card = log.lesson_at(&card.id, at).await?.lesson.card();
+            }
+        }
+        let cards =
+            futures::future::try_join_all(cards.into_iter().map(|it| self.conceal(it))).await?;
+        Ok(LearningGraph::of(cards, runs, at.unwrap_or_else(clock::now)))
+    }
+}

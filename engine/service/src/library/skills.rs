@@ -1,0 +1,150 @@
+//! Skills of all roots, how they have fared, and putting away those that nobody uses.
+
+use std::path::Path;
+
+use kiroku_runtime::{Error, clock};
+use kiroku_schemas::LessonId;
+use kiroku_schemas::events::Root;
+use kiroku_schemas::learning::{LessonState, OutcomeObject, SkillObject};
+use kiroku_schemas::text::decode;
+use kiroku_skills::folder::{self, Links, Survey};
+use kiroku_skills::prompt::Listed;
+use kiroku_skills::{Card, SKILL_FILE, Uses};
+use kiroku_tools::WORKSPACE_SKILLS;
+
+use super::Library;
+
+fn survey(workspace: Option<&Path>) -> Survey {
+    workspace
+        .map(|it| folder::survey(&it.join(WORKSPACE_SKILLS), Links::Ignored))
+        .unwrap_or_default()
+}
+
+impl Library {
+    /// By name. Of those that share one, the first that is neither archived nor broken is in use.
+    pub(crate) async fn skills(&self, workspace: Option<&Path>) -> Result<Vec<SkillObject>, Error> {
+        let engine = &self.engine;
+        let (cards, runs, now) = (
+            engine.log.skill_cards().await?,
+            engine.log.sample_of_run_cards(&self.by.scope(), Default::default()).await?,
+            clock::now(),
+        );
+        let (uses, mut faults) = (Uses::of(&runs), engine.profile_faults());
+        let object = |Listed { name, description, category, root, revision, .. }| {
+            let (count, last_used_at) = uses.count(&name, root);
+            SkillObject {
+                name,
+                description,
+                category,
+                root,
+                revision,
+                uses: count,
+                last_used_at,
+                ..SkillObject::default()
+            }
+        };
+        let broken = |name, root, why| SkillObject {
+            name,
+            root,
+            state: LessonState::Broken,
+            error: Some(why),
+            ..SkillObject::default()
+        };
+        let of_card = |card: &Card| {
+            let here = object(Listed::of(card));
+            SkillObject {
+                uses: here.uses.saturating_add(card.earlier_use.count as usize),
+                last_used_at: here.last_used_at.max(card.earlier_use.last_at),
+                state: uses.state(card, now, engine.config.settings.learning.stale_days),
+                author: Some(card.first_author()),
+                pinned: card.pinned,
+                error: faults.remove(card.id.name()),
+                ..here
+            }
+        };
+        let mut skills: Vec<_> =
+            cards.iter().filter(|card| card.revision > 0).map(of_card).collect();
+        skills.extend(faults.into_iter().map(|(name, why)| broken(name, Root::Profile, why)));
+        skills.extend(engine.fixed_skills().into_iter().map(object));
+        let own = survey(workspace);
+        skills.extend(
+            own.faults
+                .into_iter()
+                .map(|(name, why)| broken(name, Root::Workspace, why.to_string())),
+        );
+        skills.extend(own.skills.into_iter().map(|(name, found)| match found.front_matter() {
+            Ok(front) => object(Listed {
+                name,
+                description: front.description,
+                category: found.category,
+                root: Root::Workspace,
+                ..Listed::default()
+            }),
+            Err(fault) => broken(name, Root::Workspace, fault.to_string()),
+        }));
+        let is_idle = |skill: &SkillObject| {
+            matches!(skill.state, LessonState::Archived | LessonState::Broken)
+        };
+        skills.sort_by(|one, other| {
+            (&one.name, is_idle(one), one.root).cmp(&(&other.name, is_idle(other), other.root))
+        });
+        Ok(skills)
+    }
+
+    /// With its text. A `revision` is one of the profile's.
+    pub(crate) async fn skill(
+        &self,
+        name: &str,
+        revision: Option<u32>,
+        workspace: Option<&Path>,
+    ) -> Result<SkillObject, Error> {
+        let all = self.skills(workspace).await?;
+        let skill = all
+            .iter()
+            .find(|it| it.name == name && (revision.is_none() || it.root == Root::Profile))
+            .cloned()
+            .ok_or_else(|| {
+                let error = kiroku_config::unknown(
+                    "skill",
+                    name,
+                    all.iter().take(50).map(|it| it.name.as_str()),
+                );
+                Error::NotFound(format!("{error}; {}", error.hint))
+            })?;
+        let revision = revision.unwrap_or(skill.revision);
+        let body = match skill.root {
+            _ if skill.state == LessonState::Broken => None,
+            Root::Workspace => {
+                survey(workspace).skills.get(name).and_then(|found| found.read().ok())
+            }
+            Root::Plugin | Root::Base => self.engine.open_fixed_skill(name)?.map(|(_, body)| body),
+            Root::Profile => {
+                let lesson = self.existing(&LessonId::skill(name)).await?;
+                Some(lesson.body_at(lesson.check_revision(revision).map_err(Error::Usage)?))
+            }
+        };
+        let mut files = body.unwrap_or_default().files;
+        let content = files.remove(SKILL_FILE).map(|file| decode(&file.bytes()).text);
+        Ok(SkillObject { revision, content, files: files.into_keys().collect(), ..skill })
+    }
+
+    /// Each revision of one skill, or of all that have been used.
+    pub(crate) async fn outcomes(&self, name: Option<&str>) -> Result<Vec<OutcomeObject>, Error> {
+        let runs = self.engine.log.run_cards(&self.by.scope()).await?;
+        let uses = Uses::of(&runs);
+        Ok(match name {
+            Some(name) => uses.outcomes(&self.existing(&LessonId::skill(name)).await?.card()),
+            None => {
+                let cards = self.engine.log.skill_cards().await?;
+                let used = cards.iter().filter(|card| {
+                    !card.archived && uses.count(card.id.name(), Root::Profile).0 > 0
+                });
+                used.flat_map(|card| uses.outcomes(card)).collect()
+            }
+        })
+    }
+
+    pub(crate) async fn curate(&self) -> Result<Vec<String>, Error> {
+        self.engine.curate().await
+    }
+}

@@ -1,0 +1,12 @@
+//! The operations of `kiroku_api`, by noun.
+
+mod audit;
+mod chats;
+mod foreground;
+mod learning;
+mod runs;
+mod schedules;
+mod server;
+mod tokens;
+
+pub(crate) use tokens::LastUses;
