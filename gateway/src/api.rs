@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use kiroku_runtime::{Error, client_for};
+use kiroku_api::Error;
 use kiroku_schemas::delivery::Bounce;
-use kiroku_schemas::text::clip;
-use kiroku_schemas::text::root_cause;
+use kiroku_schemas::text::{clip, root_cause};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
 use serde::de::DeserializeOwned;
@@ -123,11 +122,17 @@ impl Api {
         explain: fn(&Value) -> Option<FaultKind>,
     ) -> Result<Self, Error> {
         let base = Url::parse(base)
-            .map_err(|why| Error::Usage(format!("an `api_url` is not a URL: {why}")))?;
+            .map_err(|why| Error::invalid(format!("an `api_url` is not a URL: {why}")))?;
         // WebSockets begin as HTTP/1.1.
-        let client = client_for(&base).http1_only().connect_timeout(CONNECT_TIMEOUT).build();
+        let client = Client::builder().http1_only().connect_timeout(CONNECT_TIMEOUT);
+        let client = client
+            .user_agent(concat!("kiroku/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none());
+        let client =
+            if kiroku_schemas::model::is_loopback(&base) { client.no_proxy() } else { client }
+                .build();
         Ok(Self {
-            client: client.map_err(|error| Error::Bug(root_cause(&error)))?,
+            client: client.map_err(|error| Error::internal(root_cause(&error)))?,
             base,
             authorization,
             explain,

@@ -7,7 +7,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kiroku_runtime::{Error, Files, Node, Taken};
+use futures::StreamExt as _;
+use kiroku_api::{Error, Files, GatewayHost, Taken};
 use kiroku_schemas::ChatId;
 use kiroku_schemas::chat::{Attachment, Inbound, Platform};
 use tokio::task::JoinSet;
@@ -38,7 +39,7 @@ const CONTACT_PAUSE: Duration = Duration::from_secs(5);
 const STEADY: Duration = Duration::from_secs(5);
 
 pub(crate) struct Link {
-    pub(crate) node: Arc<Node>,
+    pub(crate) host: Arc<dyn GatewayHost>,
     pub(crate) platform: Platform,
     pub(crate) adapter: Box<dyn Adapter>,
     pub(crate) turnstiles: Turnstiles,
@@ -47,7 +48,7 @@ pub(crate) struct Link {
 
 /// What a listening adapter is given.
 pub(crate) struct Port {
-    node: Arc<Node>,
+    host: Arc<dyn GatewayHost>,
     platform: Platform,
     /// When a good contact was last recorded, unless something has failed since.
     well_at: Mutex<Option<Instant>>,
@@ -60,45 +61,39 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 impl Port {
     pub(crate) async fn receive(&self, message: Option<Inbound>) -> Result<(), Fault> {
         let Some(message) = message else { return Ok(()) };
-        Ok(self.node.receive(message).await?)
+        Ok(self.host.receive(message).await?)
     }
 
     /// Whether this user may talk, or may ask to.
     pub(crate) async fn admits(&self, user: &str, is_private: bool) -> Result<bool, Fault> {
-        let may_pair = self
-            .node
-            .config()
-            .settings
-            .gateway
-            .platform(self.platform)
-            .is_some_and(|it| it.pairing);
+        let may_pair = self.host.settings().platform(self.platform).is_some_and(|it| it.pairing);
         Ok((is_private && may_pair)
-            || self.node.rank_of(&self.platform.user(user)).await?.is_some())
+            || self.host.rank_of(&self.platform.user(user)).await?.is_some())
     }
 
     /// Where the last holder has got to.
     pub(crate) async fn cursor(&self) -> Result<Option<String>, Fault> {
-        Ok(self.node.bookmark(self.platform, "cursor").await?)
+        Ok(self.host.bookmark(self.platform, "cursor").await?)
     }
 
     pub(crate) async fn set_cursor(&self, cursor: &str) -> Result<(), Fault> {
-        Ok(self.node.set_bookmark(self.platform, "cursor", Some(cursor)).await?)
+        Ok(self.host.set_bookmark(self.platform, "cursor", Some(cursor)).await?)
     }
 
     /// What else an adapter leaves for the next holder.
     pub(crate) async fn backlog(&self) -> Result<Option<String>, Fault> {
-        Ok(self.node.bookmark(self.platform, "backlog").await?)
+        Ok(self.host.bookmark(self.platform, "backlog").await?)
     }
 
     pub(crate) async fn set_backlog(&self, backlog: &str) -> Result<(), Fault> {
-        Ok(self.node.set_bookmark(self.platform, "backlog", Some(backlog)).await?)
+        Ok(self.host.set_bookmark(self.platform, "backlog", Some(backlog)).await?)
     }
 
     /// The platform has answered well.
     pub(crate) async fn heard(&self) -> Result<(), Fault> {
         let before = *lock(&self.well_at);
         if before.is_none_or(|time| time.elapsed() > CONTACT_PAUSE) {
-            self.node.report_contact(self.platform, None, before.is_none()).await?;
+            self.host.report_contact(self.platform, None, before.is_none()).await?;
             *lock(&self.well_at) = Some(Instant::now());
             before.is_none().then(|| tracing::info!(platform = %self.platform, "connected"));
         }
@@ -122,9 +117,13 @@ impl Files for Link {
 }
 
 impl Link {
-    pub(crate) fn new(node: Arc<Node>, platform: Platform, adapter: Box<dyn Adapter>) -> Arc<Self> {
+    pub(crate) fn new(
+        host: Arc<dyn GatewayHost>,
+        platform: Platform,
+        adapter: Box<dyn Adapter>,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            node,
+            host,
             platform,
             adapter,
             turnstiles: Turnstiles::default(),
@@ -133,20 +132,20 @@ impl Link {
     }
 
     pub(crate) async fn keep(self: Arc<Self>) {
-        let (node, platform) = (&self.node, self.platform);
+        let (host, platform) = (&self.host, self.platform);
         let until_held = async |wanted| {
-            while node.holds_connection(platform).await.unwrap_or(false) != wanted {
+            while host.holds_connection(platform).await.unwrap_or(false) != wanted {
                 sleep(HOLD_POLL).await;
             }
         };
-        while node.closing().run_until_cancelled(until_held(true)).await.is_some() {
+        while host.closing().run_until_cancelled(until_held(true)).await.is_some() {
             let inbox = self
                 .clone()
-                .in_lanes(async || node.chats_with_messages(platform).await, Self::work_inbox);
+                .in_lanes(async || host.chats_with_messages(platform).await, Self::work_inbox);
             let outbox =
-                self.clone().in_lanes(async || node.waiting_posts(platform).await, Self::send_post);
+                self.clone().in_lanes(async || host.waiting_posts(platform).await, Self::send_post);
             let work = async {
-                tokio::join!(node.closing().run_until_cancelled(self.listen()), inbox, outbox)
+                tokio::join!(host.closing().run_until_cancelled(self.listen()), inbox, outbox)
             };
             tokio::select! {
                 _ = work => {}
@@ -158,8 +157,8 @@ impl Link {
 
     /// It never gives up.
     async fn listen(&self) {
-        let (node, platform) = (self.node.clone(), self.platform);
-        let (port, mut pause) = (Port { node, platform, well_at: Mutex::default() }, FIRST_PAUSE);
+        let (host, platform) = (self.host.clone(), self.platform);
+        let (port, mut pause) = (Port { host, platform, well_at: Mutex::default() }, FIRST_PAUSE);
         let mut has_failed_before = false;
         loop {
             let began = Instant::now();
@@ -175,10 +174,10 @@ impl Link {
                 continue;
             };
             *lock(&port.well_at) = None;
-            tracing::warn!(%platform, error = self.node.config().masked(&why), "the connection has failed, and will be tried again");
+            tracing::warn!(%platform, error = self.host.masked(&why), "the connection has failed, and will be tried again");
             let is_a_change = was_well || !std::mem::replace(&mut has_failed_before, true);
             // If the log is what has failed, the line above has said so.
-            let _ = self.node.report_contact(platform, Some(&why), is_a_change).await;
+            let _ = self.host.report_contact(platform, Some(&why), is_a_change).await;
             sleep(match kind {
                 FaultKind::Setup => SETUP_PAUSE,
                 _ => kind.wait().unwrap_or_default().max(pause),
@@ -196,9 +195,9 @@ impl Link {
         Key: Clone + Eq + Hash + Send + 'static,
         Work: Future<Output = Result<(), Error>> + Send + 'static,
     {
-        let (platform, mut hints) = (self.platform, self.node.hints());
+        let (platform, mut hints) = (self.platform, self.host.hints());
         let (mut tasks, mut busy) = (JoinSet::new(), HashMap::new());
-        while !self.node.closing().is_cancelled() {
+        while !self.host.closing().is_cancelled() {
             let keys = waiting().await.inspect_err(
                 |error| tracing::error!(%platform, %error, "the gateway cannot read the log"),
             );
@@ -233,8 +232,8 @@ impl Link {
     }
 
     async fn work_inbox(self: Arc<Self>, chat: ChatId) -> Result<(), Error> {
-        while !self.node.closing().is_cancelled() {
-            match self.node.take_message(&chat, &*self).await? {
+        while !self.host.closing().is_cancelled() {
+            match self.host.take_message(&chat, &*self).await? {
                 Taken::One(handoff) => handoff.into_iter().for_each(|it| self.show_as_it_goes(*it)),
                 Taken::NoRoom => sleep(POLL).await,
                 Taken::Nothing => break,

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kiroku_runtime::{Error, Handoff};
+use futures::StreamExt as _;
+use kiroku_api::{Error, Handoff};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::events::ModelReplied;
 use kiroku_schemas::live::Update;
@@ -46,11 +47,11 @@ impl<'a> Draft<'a> {
     }
 
     async fn id(&self) -> Result<Option<String>, Error> {
-        self.link.node.bookmark(self.link.platform, &self.name).await
+        self.link.host.bookmark(self.link.platform, &self.name).await
     }
 
     async fn set_id(&self, id: Option<&str>) -> Result<(), Error> {
-        self.link.node.set_bookmark(self.link.platform, &self.name, id).await
+        self.link.host.set_bookmark(self.link.platform, &self.name, id).await
     }
 
     /// `false` if there is no draft that can be found.
@@ -148,7 +149,7 @@ impl Progress {
 
 impl Link {
     pub(crate) fn show_as_it_goes(self: &Arc<Self>, handoff: Handoff) {
-        let settings = self.node.config().settings.gateway.platform(self.platform);
+        let settings = self.host.settings().platform(self.platform);
         let mut tasks = lock(&self.drafts.0);
         tasks.retain(|_, task| !task.is_finished());
         if self.adapter.traits().edits
@@ -168,7 +169,7 @@ impl Link {
         let current = Writing { place: (turns, steps + 1), ..Writing::default() };
         let progress = Mutex::new(Progress { current, ..Progress::default() });
         let read = async {
-            while let Ok(Some(update)) = follower.next().await {
+            while let Some(Ok(update)) = follower.next().await {
                 lock(&progress).take(update);
             }
             lock(&progress).is_over = true;
@@ -232,7 +233,7 @@ impl Link {
     }
 
     async fn is_open(&self, run: RunId, request: Version) -> Result<bool, Error> {
-        let later = self.node.log().events(run, request, 200).await?;
+        let later = self.host.events(run, request, 200).await?;
         Ok(later
             .iter()
             .all(|it| !matches!(it.kind.as_str(), "model.replied" | "model.failed" | "turn.ended")))

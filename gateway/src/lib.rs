@@ -1,5 +1,5 @@
 //! Chat platforms. An [`Adapter`](adapter::Adapter) only speaks its platform's protocol. All else is
-//! shared: here the connection, the markup and the sending, and in the runtime whatever is durable.
+//! shared: here the connection, the markup and the sending, and in the service whatever is durable.
 
 mod adapter;
 mod api;
@@ -14,7 +14,7 @@ pub mod webhooks;
 
 use std::sync::Arc;
 
-use kiroku_runtime::{Error, Node};
+use kiroku_api::{Error, GatewayHost};
 
 use self::connection::Link;
 
@@ -22,16 +22,12 @@ pub struct Gateway(Vec<Arc<Link>>);
 
 impl Gateway {
     /// Fails if the settings lack something that a platform or a webhook needs.
-    pub fn new(node: &Arc<Node>) -> Result<Self, Error> {
-        webhooks::check(node)?;
+    pub fn new(host: &Arc<dyn GatewayHost>) -> Result<Self, Error> {
+        host.settings().webhooks.values().try_for_each(|it| host.check_webhook(it))?;
         let link = |(platform, settings)| {
-            Ok(Link::new(
-                node.clone(),
-                platform,
-                platforms::adapter(platform, settings, node.config())?,
-            ))
+            Ok(Link::new(host.clone(), platform, platforms::adapter(platform, settings, &**host)?))
         };
-        node.config().settings.gateway.platforms().map(link).collect::<Result<_, _>>().map(Self)
+        host.settings().platforms().map(link).collect::<Result<_, _>>().map(Self)
     }
 
     /// Keeps each connection that no other node has, until the node closes.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use kiroku_runtime::{Error, Post};
+use kiroku_api::{Error, Post};
 use kiroku_schemas::chat::{Address, MEDIA};
 use kiroku_schemas::delivery::{NoticeKind, Topic};
 use kiroku_schemas::{Digest, Image};
@@ -84,11 +84,11 @@ impl Link {
     }
 
     pub(crate) async fn send_post(self: Arc<Self>, id: String) -> Result<(), Error> {
-        let Some(mut post) = self.node.post(&id).await? else { return Ok(()) };
+        let Some(mut post) = self.host.post(&id).await? else { return Ok(()) };
         if self
-            .node
+            .host
             .closing()
-            .run_until_cancelled(tokio::time::sleep(post.pause().await?))
+            .run_until_cancelled(tokio::time::sleep(post.record.pause().await?))
             .await
             .is_none()
         {
@@ -96,7 +96,7 @@ impl Link {
         }
         let parts = self.parts_of(&post);
         let moved = format!("moved:{}", post.address.chat);
-        let chat = self.node.bookmark(self.platform, &moved).await?;
+        let chat = self.host.bookmark(self.platform, &moved).await?;
         let to = Address {
             chat: chat.unwrap_or_else(|| post.address.chat.clone()),
             ..post.address.clone()
@@ -106,8 +106,10 @@ impl Link {
                 .map(|(label, verb)| (label, format!("/{verb} {}.{call}", run.short())))
         });
         // A newer release may split it into fewer.
-        for (index, part) in
-            parts.iter().enumerate().skip(post.parts_sent().min(parts.len().saturating_sub(1)))
+        for (index, part) in parts
+            .iter()
+            .enumerate()
+            .skip(post.record.parts_sent().min(parts.len().saturating_sub(1)))
         {
             let (_inside, is_last) = (self.turnstiles.enter(&to).await, index + 1 == parts.len());
             let draft = post
@@ -116,8 +118,8 @@ impl Link {
                 .zip(post.topic.replaces)
                 .filter(|_| index == 0)
                 .map(|(run, step)| Draft::new(&self, run, step));
-            if self.node.closing().is_cancelled()
-                || !post.begin(self.adapter.traits().takes_key).await?
+            if self.host.closing().is_cancelled()
+                || !post.record.begin(self.adapter.traits().takes_key).await?
             {
                 break;
             }
@@ -134,11 +136,11 @@ impl Link {
             };
             if let Err(Fault { kind: FaultKind::Moved(id), .. }) = outcome {
                 // The next attempt goes there.
-                self.node.set_bookmark(self.platform, &moved, Some(&id.to_string())).await?;
+                self.host.set_bookmark(self.platform, &moved, Some(&id.to_string())).await?;
             }
             let has_arrived =
                 outcome.as_ref().inspect_err(|fault| self.turnstiles.heed(&to, fault)).is_ok();
-            post.settle(outcome.map_err(Into::into), is_last).await?;
+            post.record.settle(outcome.map_err(Into::into), is_last).await?;
             match (has_arrived, draft) {
                 (false, _) => break,
                 (true, Some(draft)) => draft.close().await?,
@@ -197,7 +199,7 @@ impl Link {
             .unwrap_or_default()
             .replace(|it: char| !it.is_alphanumeric() && !"-_.".contains(it), "_");
         let name = kiroku_schemas::text::tail(&name, 100).to_owned();
-        let why = match post.read_file(path).await {
+        let why = match post.record.read_file(path).await {
             Err(why) => why,
             Ok(bytes) => {
                 let media_type = Image::of(&bytes)
@@ -211,7 +213,7 @@ impl Link {
                     sent = self.adapter.upload(message.to, &file, message.key).await;
                 }
                 match sent {
-                    Err(Fault { why, kind: FaultKind::Refused }) => self.node.config().masked(&why),
+                    Err(Fault { why, kind: FaultKind::Refused }) => self.host.masked(&why),
                     sent => return sent,
                 }
             }

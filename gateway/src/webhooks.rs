@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hmac::{Hmac, KeyInit as _, Mac as _};
-use kiroku_runtime::{Error, Node, Submitted, WebhookRequest};
+use kiroku_api::wire::Made;
+use kiroku_api::{Error, GatewayHost, WebhookRequest};
 use kiroku_schemas::Digest;
 use kiroku_schemas::chat::Platform;
-use kiroku_schemas::requests::WorkflowSource;
 use reqwest::header::HeaderMap;
 use sha2::Sha256;
 
@@ -22,24 +22,11 @@ const SAME_ID_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const SAME_BODY_WINDOW: Duration = Duration::from_secs(300);
 
 pub enum Accepted {
-    Run(Box<Submitted>),
+    Run(Made<kiroku_schemas::RunId>),
     /// The answer to a platform's test of the URL.
     Challenge(String),
     /// It has started no run of its own.
     Messages,
-}
-
-pub(crate) fn check(node: &Node) -> Result<(), Error> {
-    for settings in node.config().settings.gateway.webhooks.values() {
-        node.webhook_key(&settings.secret_env)?;
-        node.webhook_recipients(settings)?;
-        let inspection = settings
-            .workflow
-            .clone()
-            .map(|path| node.inspect_workflow(&WorkflowSource::Path(path)));
-        inspection.filter(|it| !it.ok).map_or(Ok(()), |it| Err(Error::Workflow(it.mistakes)))?;
-    }
-    Ok(())
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
@@ -74,16 +61,16 @@ fn standard_id<'a>(key: &[u8], headers: &'a HeaderMap, body: &[u8]) -> Option<&'
 
 /// `None` if there is no such webhook, or the signature is not its own. Once this has returned, the request is durable.
 pub async fn accept(
-    node: &Node,
+    host: &dyn GatewayHost,
     name: &str,
     headers: &HeaderMap,
     body: &[u8],
 ) -> Result<Option<Accepted>, Error> {
     if Platform::named(name) == Some(Platform::WhatsApp) {
-        return Ok(whatsapp::accept(node, headers, body).await?.then_some(Accepted::Messages));
+        return Ok(whatsapp::accept(host, headers, body).await?.then_some(Accepted::Messages));
     }
-    let Some(settings) = node.config().settings.gateway.webhooks.get(name) else { return Ok(None) };
-    let key = node.webhook_key(&settings.secret_env)?;
+    let Some(settings) = host.settings().webhooks.get(name) else { return Ok(None) };
+    let key = host.webhook_key(&settings.secret_env)?;
     // GitHub's id of a delivery is not signed, so only the body can tell a copy.
     let (id, window, event) = match standard_id(&key, headers, body) {
         Some(id) => (id.to_owned(), SAME_ID_WINDOW, None),
@@ -104,12 +91,16 @@ pub async fn accept(
     let body = in_form.map_or_else(|| String::from_utf8_lossy(body), |(_, payload)| payload);
     let window = settings.ignore_copies_for.map_or(window, |it| it.0);
     let request = WebhookRequest { id: &id, window, event, body: &body };
-    Ok(Some(Accepted::Run(node.trigger(name, settings, request).await?.into())))
+    Ok(Some(Accepted::Run(host.trigger(name, settings, request).await?)))
 }
 
 /// Answers a `GET`, which only WhatsApp sends.
-pub fn challenge(node: &Node, name: &str, query: &BTreeMap<String, String>) -> Option<Accepted> {
+pub fn challenge(
+    host: &dyn GatewayHost,
+    name: &str,
+    query: &BTreeMap<String, String>,
+) -> Option<Accepted> {
     (Platform::named(name) == Some(Platform::WhatsApp))
-        .then(|| whatsapp::challenge(node, query))?
+        .then(|| whatsapp::challenge(host, query))?
         .map(Accepted::Challenge)
 }

@@ -5,7 +5,8 @@ use std::os::fd::AsFd as _;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use kiroku_runtime::{Error, MAX_PROMPT_BYTES};
+use kiroku_runtime::Error;
+use kiroku_schemas::requests::MAX_PROMPT_BYTES;
 use kiroku_schemas::text;
 
 use super::exit::Failure;

@@ -12,14 +12,12 @@ use super::call::Call;
 use super::routes::Reply;
 
 pub(super) async fn answer(Call { host, request, parts, .. }: Call) -> Reply {
-    let node = host.node().await?;
+    let host = &*host.gateway().await?;
     let accepted = if parts.method == Method::POST {
-        webhooks::accept(node, &request.id, &parts.headers, &request.body)
-            .await
-            .map_err(Error::from)?
+        webhooks::accept(host, &request.id, &parts.headers, &request.body).await?
     } else {
         webhooks::challenge(
-            node,
+            host,
             &request.id,
             &form_urlencoded::parse(request.query.as_bytes()).into_owned().collect(),
         )
@@ -30,7 +28,7 @@ pub(super) async fn answer(Call { host, request, parts, .. }: Call) -> Reply {
     Ok(match accepted.ok_or_else(unsigned)? {
         Accepted::Run(submitted) => {
             let status = if submitted.is_new { StatusCode::CREATED } else { StatusCode::OK };
-            (status, Json(json!({ "id": submitted.run.id }))).into_response()
+            (status, Json(json!({ "id": submitted.value }))).into_response()
         }
         Accepted::Challenge(text) => text.into_response(),
         Accepted::Messages => Json(json!({ "ok": true })).into_response(),

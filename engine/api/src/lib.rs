@@ -6,6 +6,7 @@
 mod audit;
 mod chats;
 mod foreground;
+mod gateway;
 mod learning;
 mod operation;
 mod runs;
@@ -17,6 +18,7 @@ pub mod wire;
 pub use audit::*;
 pub use chats::*;
 pub use foreground::*;
+pub use gateway::*;
 pub use kiroku_schemas::{ApiError as Error, ErrorCode};
 pub use learning::*;
 pub use operation::{Guard, Guarded, Operation, Transport};

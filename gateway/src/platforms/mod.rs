@@ -7,8 +7,7 @@ mod slack;
 mod telegram;
 pub(crate) mod whatsapp;
 
-use kiroku_config::Config;
-use kiroku_runtime::Error;
+use kiroku_api::{Error, GatewayHost};
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::PlatformSettings;
@@ -21,9 +20,9 @@ pub(crate) use self::discord::MARKS as DISCORD_MARKS;
 pub(crate) fn adapter(
     platform: Platform,
     settings: &PlatformSettings,
-    config: &Config,
+    host: &dyn GatewayHost,
 ) -> Result<Box<dyn Adapter>, Error> {
-    let setup = Setup { platform, settings, config };
+    let setup = Setup { platform, settings, host };
     Ok(match platform {
         Platform::Telegram => Box::new(telegram::Telegram::new(&setup)?),
         Platform::Discord => Box::new(discord::Discord::new(&setup)?),
@@ -38,12 +37,12 @@ pub(crate) fn adapter(
 struct Setup<'a> {
     platform: Platform,
     settings: &'a PlatformSettings,
-    config: &'a Config,
+    host: &'a dyn GatewayHost,
 }
 
 impl Setup<'_> {
     fn missing(&self, key: &str) -> Error {
-        Error::Usage(format!(
+        Error::invalid(format!(
             "[gateway.{}] needs `{key}`; `kiroku docs gateway` says what that is",
             self.platform
         ))
@@ -52,12 +51,12 @@ impl Setup<'_> {
     fn secret(&self, named: &Option<VariableName>, usual: &str) -> Result<String, Error> {
         let name = named.as_ref().map_or(usual, VariableName::as_str);
         let unset = || {
-            Error::Usage(format!(
+            Error::invalid(format!(
                 "[gateway.{}] needs {name}, which is not set; put it in the home's .env",
                 self.platform
             ))
         };
-        self.config.variable(name).map(|it| it.trim().to_owned()).ok_or_else(unset)
+        self.host.variable(name).map(|it| it.trim().to_owned()).ok_or_else(unset)
     }
 
     fn token(&self, usual: &str) -> Result<String, Error> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use futures::StreamExt as _;
-use kiroku_runtime::Error;
+use kiroku_api::Error;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
 use serde::Deserialize;

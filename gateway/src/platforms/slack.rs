@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kiroku_runtime::Error;
+use kiroku_api::Error;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
 use reqwest::RequestBuilder;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use kiroku_runtime::{Error, Node};
+use kiroku_api::{Error, GatewayHost};
 use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
 use kiroku_schemas::{Digest, Timestamp};
 use reqwest::header::HeaderMap;
@@ -121,9 +121,9 @@ impl Message {
     }
 }
 
-fn setup(node: &Node) -> Option<Setup<'_>> {
-    let (platform, config) = (Platform::WhatsApp, node.config());
-    Some(Setup { platform, settings: config.settings.gateway.platform(platform)?, config })
+fn setup(host: &dyn GatewayHost) -> Option<Setup<'_>> {
+    let platform = Platform::WhatsApp;
+    Some(Setup { platform, settings: host.settings().platform(platform)?, host })
 }
 
 fn app_secret(setup: &Setup<'_>) -> Result<String, Error> {
@@ -134,16 +134,23 @@ fn verify_token(setup: &Setup<'_>) -> Result<String, Error> {
     setup.secret(&setup.settings.verify_token_env, "WHATSAPP_VERIFY_TOKEN")
 }
 
-pub(crate) fn challenge(node: &Node, query: &BTreeMap<String, String>) -> Option<String> {
+pub(crate) fn challenge(
+    host: &dyn GatewayHost,
+    query: &BTreeMap<String, String>,
+) -> Option<String> {
     // Comparing digests takes no longer for a better guess.
     let is_ours = Digest::of(query.get("hub.verify_token")?.as_bytes())
-        == Digest::of(verify_token(&setup(node)?).ok()?.as_bytes());
+        == Digest::of(verify_token(&setup(host)?).ok()?.as_bytes());
     query.get("hub.challenge").filter(|_| is_ours).cloned()
 }
 
 /// `false` unless Meta has signed it.
-pub(crate) async fn accept(node: &Node, headers: &HeaderMap, body: &[u8]) -> Result<bool, Error> {
-    let Some(setup) = setup(node) else { return Ok(false) };
+pub(crate) async fn accept(
+    host: &dyn GatewayHost,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Result<bool, Error> {
+    let Some(setup) = setup(host) else { return Ok(false) };
     if !has_hub_signature(app_secret(&setup)?.as_bytes(), headers, body) {
         return Ok(false);
     }
@@ -167,7 +174,7 @@ pub(crate) async fn accept(node: &Node, headers: &HeaderMap, body: &[u8]) -> Res
             .into_iter()
             .filter_map(|it| understood::<Message>(it)?.inbound(name))
         {
-            node.receive(message).await?;
+            host.receive(message).await?;
         }
     }
     Ok(true)

@@ -11,7 +11,7 @@ pub(in crate::cli) struct Args {}
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        let checkups = kiroku_runtime::doctor().await;
+        let checkups = kiroku_service::doctor().await;
         format.print(&checkups, |checkups| {
             checkups.iter().map(line).collect::<Vec<_>>().join("\n")
         })?;

@@ -33,7 +33,7 @@ enum Source {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let Source::Hermes { dir, dry_run } = self.source;
-        let items = kiroku_runtime::import_hermes(&dir, dry_run).await?;
+        let items = kiroku_service::import_hermes(&dir, dry_run).await?;
         format.print(&items, |items| report(items, dry_run))?;
         if dry_run {
             output::note("this was a dry run, and nothing has been imported");

@@ -74,7 +74,7 @@ impl Args {
         let host = Host::start(config).await?;
         let node = host.node().await?;
         node.check_defaults().await?;
-        let gateway = Gateway::new(node)?;
+        let gateway = Gateway::new(&host.gateway().await?)?;
         let mut bound = TcpListener::bind(addresses.as_slice()).await;
         if self.replace {
             bound = take_over(node.config(), &addresses, bound).await?;

@@ -5,7 +5,7 @@ mod backlog;
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
-use kiroku_runtime::Error;
+use kiroku_api::Error;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::chat::{Address, Attachment, Audience, Inbound, Names, Platform};
 use reqwest::{Method, RequestBuilder};

@@ -72,7 +72,7 @@ impl Stage {
                 )
             }
             None => {
-                let confined = kiroku_runtime::sandbox_available().await;
+                let confined = kiroku_service::sandbox_available().await;
                 if !confined {
                     note(
                         "This machine has no sandbox (see `kiroku doctor`), so the script's fixed commands run unconfined.",

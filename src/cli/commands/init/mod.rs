@@ -36,7 +36,7 @@ impl Args {
         let config = Config::load()?;
         let mut draft = config.draft()?;
         let name = model::choose(&config, &mut draft).await?;
-        let mut model = kiroku_runtime::examine_model(&draft.preview()?, &name).await?;
+        let mut model = kiroku_service::examine_model(&draft.preview()?, &name).await?;
         cap::choose(&mut draft, &mut model)?;
 
         let chosen = draft.preview()?;

@@ -152,6 +152,6 @@ impl Server {
         has_key: bool,
     ) -> Result<ModelChoices, Error> {
         let name = self.describe(draft, self.usual_id(), has_key)?;
-        kiroku_runtime::model_choices(&draft.preview()?, &name).await
+        kiroku_service::model_choices(&draft.preview()?, &name).await
     }
 }
