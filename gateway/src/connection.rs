@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use futures::StreamExt as _;
 use kiroku_api::{Error, Files, GatewayHost, Taken};
 use kiroku_schemas::ChatId;
@@ -158,17 +159,22 @@ impl Link {
     /// It never gives up.
     async fn listen(&self) {
         let (host, platform) = (self.host.clone(), self.platform);
-        let (port, mut pause) = (Port { host, platform, well_at: Mutex::default() }, FIRST_PAUSE);
+        let port = Port { host, platform, well_at: Mutex::default() };
+        let backoff = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .with_factor(1.5)
+            .without_max_times();
+        let mut pauses = backoff.build();
         let mut has_failed_before = false;
         loop {
             let began = Instant::now();
             let outcome = self.adapter.listen(&port).await;
             let was_well = lock(&port.well_at).is_some();
-            pause = if was_well && began.elapsed() > STEADY {
-                FIRST_PAUSE
-            } else {
-                pause.mul_f32(1.5).min(LONGEST_PAUSE)
-            };
+            if was_well && began.elapsed() > STEADY {
+                pauses = backoff.build();
+            }
+            let pause = pauses.next().unwrap_or(LONGEST_PAUSE);
             let Err(Fault { why, kind }) = outcome else {
                 sleep(pause).await;
                 continue;

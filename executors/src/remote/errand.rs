@@ -7,6 +7,7 @@
 use std::ffi::OsStr;
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
 use super::transport::{Heard, Plan, Transport};
@@ -192,12 +193,21 @@ impl Reply {
 pub(super) struct Attempts {
     patience: Duration,
     first_failure: Option<Instant>,
-    pause: Duration,
+    pauses: ExponentialBackoff,
 }
 
 impl Attempts {
     pub(super) fn new(patience: Duration) -> Self {
-        Self { patience, first_failure: None, pause: FIRST_PAUSE }
+        Self {
+            patience,
+            first_failure: None,
+            pauses: ExponentialBuilder::new()
+                .with_min_delay(FIRST_PAUSE / 2)
+                .with_max_delay(LONGEST_PAUSE / 2)
+                .with_jitter()
+                .without_max_times()
+                .build(),
+        }
     }
 
     /// Waits for the next try, or gives the error back if there is to be none.
@@ -206,8 +216,7 @@ impl Attempts {
         if !matches!(error, ExecutorError::Unreachable(_)) || failing_for >= self.patience {
             return Err(error);
         }
-        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64())).await;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
+        tokio::time::sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE)).await;
         Ok(())
     }
 }

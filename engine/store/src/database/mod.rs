@@ -9,6 +9,7 @@ mod sqlite;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
 use crate::StoreError;
@@ -188,12 +189,19 @@ impl Connection {
 /// Backs off while a database is unavailable.
 pub(crate) struct Patience {
     deadline: Instant,
-    pause: Duration,
+    pauses: ExponentialBackoff,
 }
 
 impl Patience {
     pub(crate) fn new() -> Self {
-        Self { deadline: Instant::now() + OUTAGE, pause: Duration::from_millis(10) }
+        Self {
+            deadline: Instant::now() + OUTAGE,
+            pauses: ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(10))
+                .with_max_delay(Duration::from_millis(500))
+                .without_max_times()
+                .build(),
+        }
     }
 
     /// Returns once it is worth trying again, or gives the error back.
@@ -201,8 +209,7 @@ impl Patience {
         if !matches!(error, StoreError::Unavailable(_)) || Instant::now() > self.deadline {
             return Err(error);
         }
-        tokio::time::sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(500));
+        tokio::time::sleep(self.pauses.next().unwrap_or_default()).await;
         Ok(())
     }
 }

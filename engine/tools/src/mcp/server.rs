@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use kiroku_schemas::events::{BreakerState, McpState, McpStatus};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::settings::McpSettings;
@@ -175,7 +176,11 @@ impl Server {
 
     /// Its own task. It tries until the tools are known, and from then on only a call connects.
     async fn tend(self: Arc<Self>) {
-        let mut retry = FIRST_RETRY;
+        let mut pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_RETRY)
+            .with_max_delay(LONGEST_RETRY)
+            .without_max_times()
+            .build();
         loop {
             let (link, is_known) = {
                 let state = self.state.borrow();
@@ -186,8 +191,8 @@ impl Server {
                 None if is_known => self.nudge.notified().await,
                 None if self.connect().await.is_ok() => {}
                 None => {
-                    let _ = timeout(retry, self.nudge.notified()).await;
-                    retry = (retry * 2).min(LONGEST_RETRY);
+                    let _ = timeout(pauses.next().unwrap_or(LONGEST_RETRY), self.nudge.notified())
+                        .await;
                 }
             }
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBuilder};
 use futures::StreamExt as _;
 use futures::stream::FuturesUnordered;
 use serde::{Deserialize, Serialize};
@@ -13,7 +14,7 @@ use crate::connection::Port;
 
 const MAX_ROOMS: usize = 1000;
 /// The pause after each is twice the last, so all of them take about a day and a half.
-const MAX_TRIES: u32 = 17;
+const MAX_TRIES: usize = 17;
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -97,14 +98,14 @@ impl<'a> Backlog<'a> {
     where
         Work: Future<Output = Result<(), Fault>>,
     {
-        for tries in 0..MAX_TRIES {
+        let pauses = ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).without_max_delay();
+        for pause in pauses.with_max_times(MAX_TRIES).build() {
             let Err(Fault { why, kind }) = work(room.clone(), chore.clone()).await else { break };
             tracing::warn!(room, why, "a room cannot be joined or read");
             if kind == FaultKind::Refused {
                 break;
             }
-            tokio::time::sleep(kind.wait().unwrap_or_default().max(FIRST_PAUSE * 2_u32.pow(tries)))
-                .await;
+            tokio::time::sleep(kind.wait().unwrap_or_default().max(pause)).await;
         }
         let mut chores = self.chores.lock().await;
         match (chores.get_mut(&room), chore) {
