@@ -8,10 +8,11 @@ use std::time::Duration;
 use async_trait::async_trait;
 use kiroku_api::wire::{self, Content, Cursor, Document, Request, Response};
 use kiroku_api::{Error, ErrorCode, LONGEST_WAIT, Result, Transport};
+use kiroku_schemas::model::is_loopback;
 use kiroku_schemas::text::{clip, root_cause};
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, LINK};
 use reqwest::{Method, RequestBuilder, StatusCode};
-use url::{Host, Url, form_urlencoded};
+use url::{Url, form_urlencoded};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Beyond the longest wait that a request can ask for.
@@ -170,12 +171,4 @@ fn cursor_in(link: &str) -> Option<Cursor> {
     let (_, query) = link.split('>').next()?.split_once('?')?;
     let (name, value) = form_urlencoded::parse(query.as_bytes()).last()?;
     Some(Cursor { name: name.into_owned(), value: value.into_owned() })
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback(),
-        Some(Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(Host::Domain("localhost")),
-    }
 }

@@ -158,6 +158,7 @@ impl Inbound {
     pub fn chat_id(&self) -> ChatId {
         let Address { platform, chat, thread } = &self.address;
         let parts = [chat, thread.as_deref().unwrap_or_default(), &self.sender];
+        // The first release has named streams so. A library would spell them otherwise.
         ChatId(format!(
             "{platform}:{}",
             parts.map(|it| it.replace('%', "%25").replace(':', "%3a")).join(":")

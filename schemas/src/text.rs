@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::{AsciiSet, utf8_percent_encode};
+
 pub struct Decoded {
     /// With LF for every line end, and U+FFFD for bytes that are no character.
     pub text: String,
@@ -77,12 +79,14 @@ pub fn grouped(number: u64) -> String {
 
 /// `*` stands for any text, and all else for itself.
 pub fn fits_pattern(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    pieces
-        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        .is_some_and(|rest| rest.ends_with(last))
+    // No text has NUL for its one-letter wildcard, so `?` stays a letter.
+    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
+}
+
+/// As a part of an id or a path, in which `:` and `/` would part it from the next.
+pub fn percent_encoded(text: &str) -> String {
+    const SEPARATORS: &AsciiSet = &AsciiSet::EMPTY.add(b'%').add(b':').add(b'/');
+    utf8_percent_encode(text, SEPARATORS).to_string()
 }
 
 /// Text from users, models and tools, with whatever a terminal would obey spelled out.

@@ -16,7 +16,7 @@ const MEMORIES: &str = "memory/";
 fn shelf_of(user: &Option<UserId>) -> String {
     format!(
         "{MEMORIES}{}/",
-        user.as_ref().map_or("", |it| &it.0).replace('%', "%25").replace('/', "%2f")
+        kiroku_schemas::text::percent_encoded(user.as_ref().map_or("", |it| &it.0))
     )
 }
 
