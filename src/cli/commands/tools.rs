@@ -3,7 +3,7 @@ use kiroku_schemas::api::ToolObject;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{BOLD, DIM, Format, NOTICE, inert, paint};
+use crate::cli::output::{DIM, Format, NOTICE};
 use crate::cli::view;
 
 /// List every tool by toolset, with the reason for any that is off
@@ -22,14 +22,12 @@ impl Args {
 }
 
 fn toolset(tools: &[ToolObject]) -> String {
-    let width = tools.iter().map(|tool| tool.name.len()).max().unwrap_or(0);
-    let line = |tool: &ToolObject| {
+    let rows = tools.iter().map(|tool| {
         let about = match &tool.reason {
-            Some(reason) => paint(NOTICE, format!("off: {reason}")),
-            None => paint(DIM, view::one_line(&tool.description, 80)),
+            Some(reason) => (NOTICE, format!("off: {reason}")),
+            None => (DIM, view::one_line(&tool.description, 80)),
         };
-        format!("\n  {:width$}  {about}", inert(&tool.name))
-    };
-    let heading = tools.first().map(|tool| paint(BOLD, &tool.toolset)).unwrap_or_default();
-    heading + &tools.iter().map(line).collect::<String>()
+        [(anstyle::Style::new(), format!("  {}", tool.name)), about]
+    });
+    view::table(tools.first().map(|tool| &tool.toolset), rows, &[])
 }

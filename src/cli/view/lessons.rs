@@ -37,14 +37,8 @@ pub(super) fn dealing(Sighting { lesson, revision, how, .. }: &Sighting) -> Stri
 }
 
 pub(in crate::cli) fn skills(skills: &[SkillObject]) -> String {
-    let width =
-        skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0).clamp(5, 40);
-    let mut lines = vec![paint(
-        DIM,
-        format!("{:width$}  {:9}  {:9}  REV  USES  DESCRIPTION", "SKILL", "ROOT", "STATE"),
-    )];
     let mut in_use = "";
-    for skill in skills {
+    let rows = skills.iter().map(|skill| {
         let root = match skill.root {
             Root::Workspace => "workspace",
             Root::Profile => "profile",
@@ -61,16 +55,21 @@ pub(in crate::cli) fn skills(skills: &[SkillObject]) -> String {
             LessonState::Stale => (NOTICE, "stale"),
         };
         let revision = if skill.revision > 0 { skill.revision.to_string() } else { "-".to_owned() };
-        let (name, state) =
-            (paint(BOLD, format!("{:width$}", skill.name)), paint(style, format!("{state:9}")));
-        lines.push(format!(
-            "{name}  {root:9}  {state}  {revision:>3}  {:>4}  {}",
-            skill.uses,
-            inert(&one_line(&skill.description, 80))
-        ));
-        lines.extend(skill.error.iter().map(|why| paint(BAD, format!("  {why}"))));
-    }
-    lines.join("\n")
+        let about = match &skill.error {
+            Some(why) => (BAD, why.clone()),
+            None => (Style::new(), one_line(&skill.description, 80)),
+        };
+        let plain = |text: String| (Style::new(), text);
+        [
+            (BOLD, skill.name.clone()),
+            plain(root.to_owned()),
+            (style, state.to_owned()),
+            plain(revision),
+            plain(skill.uses.to_string()),
+            about,
+        ]
+    });
+    super::table(["SKILL", "ROOT", "STATE", "REV", "USES", "DESCRIPTION"], rows, &["REV", "USES"])
 }
 
 pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {

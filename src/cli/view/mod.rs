@@ -138,7 +138,9 @@ pub(super) fn table<Row: IntoIterator<Item = (Style, String)>>(
         |(style, text): (Style, String)| if text.is_empty() { text } else { paint(style, text) };
     table.load_preset(presets::NOTHING).set_header(header.iter().map(|title| paint(DIM, title)));
     table.add_rows(rows.into_iter().map(|row| row.into_iter().map(cell).collect::<Vec<_>>()));
-    for (column, title) in table.column_iter_mut().zip(&header) {
+    for (column, title) in
+        table.column_iter_mut().zip(header.iter().chain(std::iter::repeat(&String::new())))
+    {
         column.set_padding((0, 2));
         column.set_cell_alignment(if figures.contains(&title.as_str()) {
             CellAlignment::Right
