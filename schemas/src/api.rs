@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::access::{Owner, Role};
 use crate::envelope::{Content, EventRef, Payload, StoredEvent};
-use crate::events::{EffectClass, McpStatus, Rating, RequestKind, Sighting, StopReason, Usage};
+use crate::events::{EffectClass, LessonUse, McpStatus, Rating, RequestKind, StopReason, Usage};
 use crate::labels::Labels;
 use crate::workflow::WorkflowObject;
 use crate::{CallId, Digest, Machine, Money, RunId, StreamId, TeamId, Timestamp, UserId, Version};
@@ -118,7 +118,7 @@ pub struct RunObject {
     /// The runs that have drawn lessons from it, oldest first.
     pub reviews: Vec<RunId>,
     /// The skills that it has used, and the skills and memories that it has changed.
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
     pub rating: Option<Rating>,
     /// Its subagents, or the runs of its steps, oldest first.
     pub children: Vec<RunId>,

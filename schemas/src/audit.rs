@@ -73,13 +73,13 @@ pub struct DiffSide {
     /// With its children's. A fork's has nothing of its parent's.
     pub usage: Usage,
     /// From where they part.
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<TranscriptPart>,
 }
 
 /// One part of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Remark {
-    pub kind: RemarkKind,
+pub struct TranscriptPart {
+    pub kind: TranscriptPartKind,
     /// Of a call or its result.
     pub tool: Option<String>,
     pub text: String,
@@ -89,7 +89,7 @@ pub struct Remark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum RemarkKind {
+pub enum TranscriptPartKind {
     Prompt,
     Reply,
     Call,
@@ -217,12 +217,12 @@ pub struct ExposedRun {
     /// What it was exposed to, in words.
     pub through: String,
     /// The first 100 calls that it has made since.
-    pub calls: Vec<Deed>,
+    pub calls: Vec<CallSummary>,
     pub more_calls: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Deed {
+pub struct CallSummary {
     pub version: Version,
     pub tool: String,
     pub text: Option<String>,

@@ -239,8 +239,8 @@ pub struct ChatObject {
 
 /// Something that was said in a chat's conversation, or asked of it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Chatter {
-    pub kind: ChatterKind,
+pub struct ChatEntry {
+    pub kind: ChatEntryKind,
     pub chat: ChatId,
     /// The run's id, `@` and the event's version.
     pub id: String,
@@ -255,7 +255,7 @@ pub const MEDIA: &str = "MEDIA:";
 /// A prompt's line that begins so names one that has come, and ends in `]`.
 pub const ATTACHED: &str = "[Attached, and saved in the workspace: ";
 
-impl Chatter {
+impl ChatEntry {
     /// Of its files, from its run's workspace.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.text.lines().map(str::trim).filter_map(|it| {
@@ -266,7 +266,7 @@ impl Chatter {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum ChatterKind {
+pub enum ChatEntryKind {
     Prompt,
     Answer,
     ApprovalRequested,

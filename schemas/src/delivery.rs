@@ -98,7 +98,7 @@ impl NoticeKind {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Parcel {
+pub struct DeliveryContent {
     pub to: Destination,
     pub text: String,
 }
@@ -140,7 +140,7 @@ impl fmt::Display for DeliveryStatus {
 
 /// Why an attempt has failed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Bounce {
+pub struct SendFailure {
     pub why: String,
     /// The destination wants no more.
     pub is_final: bool,
@@ -150,7 +150,7 @@ pub struct Bounce {
     pub retry_after: Option<std::time::Duration>,
 }
 
-impl From<String> for Bounce {
+impl From<String> for SendFailure {
     fn from(why: String) -> Self {
         Self { why, is_final: false, is_unknown: false, retry_after: None }
     }

@@ -35,7 +35,7 @@ pub enum Api {
 
 /// The models of a run, by what each is asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Cast {
+pub struct ModelSet {
     #[serde(flatten)]
     pub lead: Arc<ModelSpec>,
     /// Those that stand in for it, in order.
@@ -53,7 +53,7 @@ pub struct Cast {
     pub describers: Vec<Arc<ModelSpec>>,
 }
 
-impl Cast {
+impl ModelSet {
     pub fn of(lead: ModelSpec) -> Self {
         Self { lead: lead.into(), ..Self::default() }
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::Digest;
 use crate::envelope::EventRef;
-use crate::events::{Finish, Sighting, ToolOutcome, ToolOutput, Usage};
+use crate::events::{Finish, LessonUse, ToolOutcome, ToolOutput, Usage};
 use crate::transcript::Reply;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -20,7 +20,7 @@ pub struct Report {
     pub exit_status: Option<i32>,
     /// It has text from the web or from an MCP server.
     pub untrusted: bool,
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
     pub quotes: Vec<EventRef>,
     pub output: ToolOutput,
 }

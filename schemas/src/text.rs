@@ -78,7 +78,7 @@ pub fn grouped(number: u64) -> String {
 }
 
 /// `*` stands for any text, and all else for itself.
-pub fn fits_pattern(pattern: &str, text: &str) -> bool {
+pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
     // No text has NUL for its one-letter wildcard, so `?` stays a letter.
     wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
 }
@@ -90,7 +90,7 @@ pub fn percent_encoded(text: &str) -> String {
 }
 
 /// Text from users, models and tools, with whatever a terminal would obey spelled out.
-pub fn inert(text: &str) -> String {
+pub fn escape_for_terminal(text: &str) -> String {
     replace_active(&text.replace("\r\n", "\n"), |letter| letter.escape_default().to_string())
         .into_owned()
 }
@@ -113,7 +113,7 @@ pub fn replace_active(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", inert(text.trim_end()))
+    format!("{fence}text\n{}\n{fence}", escape_for_terminal(text.trim_end()))
 }
 
 /// The deepest cause of an error, which is the one that says what happened.

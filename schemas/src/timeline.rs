@@ -8,18 +8,18 @@ use crate::{CallId, Timestamp, Version};
 
 /// One thing that has happened in a run. An event makes any number of them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Beat {
+pub struct TimelineEntry {
     pub version: Version,
     pub time: Timestamp,
     /// It is from before a fork, and its version is an ancestor's.
     pub inherited: bool,
     #[serde(flatten)]
-    pub what: Happening,
+    pub what: TimelineEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Happening {
+pub enum TimelineEvent {
     Prompt {
         actor: String,
         text: String,

@@ -81,17 +81,17 @@ pub struct Compression {
 
 /// What a model is shown of a transcript. No entry is ever removed from that.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Lens {
+pub struct TranscriptView {
     pub compression: Option<Compression>,
     /// The replies before this entry were given to a request that began otherwise than today's do.
     pub rebased_at: usize,
     /// A provider has refused a signed block of one of the replies before this entry.
     pub unsigned_until: usize,
-    /// Likewise, an image.
+    /// A provider has refused an image before this entry.
     pub blind_until: usize,
 }
 
-impl Lens {
+impl TranscriptView {
     pub fn cut(&self) -> Cut {
         self.compression.as_ref().map(|it| it.cut).unwrap_or_default()
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::folder::check_size;
 use crate::names::{SUPPORT_FOLDERS, is_strict_name, is_support};
-use crate::{Body, Card, FrontMatter, SKILL_FILE, is_inner_path};
+use crate::{Body, FrontMatter, LessonSummary, SKILL_FILE, is_inner_path};
 
 const MAX_MEMORY_CHARS: usize = 4000;
 const MAX_SKILL_CHARS: usize = 100_000;
@@ -182,7 +182,10 @@ impl MemoryEdit {
     }
 
     /// Which of the user's entries it is about. `None` for one that is new.
-    pub fn entry<'a>(&self, entries: &'a [Card]) -> Result<Option<&'a Card>, String> {
+    pub fn entry<'a>(
+        &self,
+        entries: &'a [LessonSummary],
+    ) -> Result<Option<&'a LessonSummary>, String> {
         if self.action == MemoryAction::Add {
             let text = self.text()?;
             return Ok(entries.iter().find(|it| Some(&it.text) == text.as_ref()));

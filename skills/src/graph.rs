@@ -12,7 +12,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef as _;
 
 use crate::mentions::Mentions;
-use crate::{Card, RunCard};
+use crate::{LessonSummary, RunSummary};
 
 const LABEL_CHARS: usize = 80;
 /// Of a run that uses more, only the first so many count as used together.
@@ -23,8 +23,8 @@ const MAX_CHAIN: usize = 5;
 pub struct LearningGraph {
     graph: DiGraph<GraphNode, (EdgeKind, u32)>,
     places: HashMap<String, NodeIndex>,
-    cards: BTreeMap<LessonId, Card>,
-    runs: HashMap<RunId, RunCard>,
+    summaries: BTreeMap<LessonId, LessonSummary>,
+    runs: HashMap<RunId, RunSummary>,
 }
 
 fn label(text: &str) -> String {
@@ -37,31 +37,31 @@ fn label(text: &str) -> String {
     line.chars().take(LABEL_CHARS).chain(line.chars().nth(LABEL_CHARS).map(|_| '…')).collect()
 }
 
-fn lesson_node(card: &Card) -> GraphNode {
-    let (kind, label, category) = match card.subject.target {
-        _ if card.id.is_skill() => {
-            (NodeKind::Skill, card.id.name().to_owned(), card.category.as_str())
+fn lesson_node(summary: &LessonSummary) -> GraphNode {
+    let (kind, label, category) = match summary.subject.target {
+        _ if summary.id.is_skill() => {
+            (NodeKind::Skill, summary.id.name().to_owned(), summary.category.as_str())
         }
-        MemoryTarget::Memory => (NodeKind::Memory, label(&card.text), "memory"),
-        MemoryTarget::User => (NodeKind::Memory, label(&card.text), "user"),
+        MemoryTarget::Memory => (NodeKind::Memory, label(&summary.text), "memory"),
+        MemoryTarget::User => (NodeKind::Memory, label(&summary.text), "user"),
     };
     let details = NodeDetails {
         category: Some(category.to_owned()).filter(|it| !it.is_empty()),
-        revision: Some(card.revision),
-        author: Some(card.first_author()),
-        pinned: card.pinned,
+        revision: Some(summary.revision),
+        author: Some(summary.first_author()),
+        pinned: summary.pinned,
         ..NodeDetails::default()
     };
     GraphNode {
-        id: card.id.0.clone(),
+        id: summary.id.0.clone(),
         kind,
         label,
-        time: card.history.first().map(|it| it.time).unwrap_or_default(),
+        time: summary.history.first().map(|it| it.time).unwrap_or_default(),
         details,
     }
 }
 
-fn run_node(run: &RunCard) -> GraphNode {
+fn run_node(run: &RunSummary) -> GraphNode {
     let details = NodeDetails {
         status: run.status(),
         rating: run.rating,
@@ -78,17 +78,20 @@ fn run_node(run: &RunCard) -> GraphNode {
 }
 
 impl LearningGraph {
-    /// `cards` are as they were `at` that time. Later uses are left out here.
-    pub fn of(cards: Vec<Card>, mut runs: Vec<RunCard>, at: Timestamp) -> Self {
-        let cards: BTreeMap<_, _> =
-            cards.into_iter().filter(|it| it.revision > 0).map(|it| (it.id.clone(), it)).collect();
-        let is_live = |card: &Card| card.is_in_use(at);
+    /// `summaries` are as they were `at` that time. Later uses are left out here.
+    pub fn of(summaries: Vec<LessonSummary>, mut runs: Vec<RunSummary>, at: Timestamp) -> Self {
+        let summaries: BTreeMap<_, _> = summaries
+            .into_iter()
+            .filter(|it| it.revision > 0)
+            .map(|it| (it.id.clone(), it))
+            .collect();
+        let is_live = |summary: &LessonSummary| summary.is_in_use(at);
         let mut skills = BTreeMap::<LessonId, GraphNode>::new();
         for run in &mut runs {
             run.uses.retain(|(it, time)| {
                 *time <= at
                     && it.root != Root::Base
-                    && (it.root != Root::Profile || cards.get(&it.lesson).is_some_and(is_live))
+                    && (it.root != Root::Profile || summaries.get(&it.lesson).is_some_and(is_live))
             });
             for (used, time) in run
                 .uses
@@ -106,39 +109,41 @@ impl LearningGraph {
                 };
                 skills.insert(
                     used.lesson.clone(),
-                    cards
+                    summaries
                         .get(&used.lesson)
                         .filter(|it| is_live(it))
                         .map_or_else(foreign, lesson_node),
                 );
             }
         }
-        let is_learned = |card: &&Card| {
-            card.earlier_use.count > 0
-                || card.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
+        let is_learned = |summary: &&LessonSummary| {
+            summary.earlier_use.count > 0
+                || summary.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
         };
         let (of_skills, memories): (Vec<_>, Vec<_>) =
-            cards.values().filter(|it| is_live(it)).partition(|it| it.id.is_skill());
+            summaries.values().filter(|it| is_live(it)).partition(|it| it.id.is_skill());
         skills.extend(
             of_skills
                 .into_iter()
                 .filter(is_learned)
-                .map(|card| (card.id.clone(), lesson_node(card))),
+                .map(|summary| (summary.id.clone(), lesson_node(summary))),
         );
 
         let mut graph = DiGraph::new();
-        let nodes = skills.values().cloned().chain(memories.iter().map(|card| lesson_node(card)));
+        let nodes =
+            skills.values().cloned().chain(memories.iter().map(|summary| lesson_node(summary)));
         let mut places: HashMap<_, _> =
             nodes.map(|node| (node.id.clone(), graph.add_node(node))).collect();
         let mut edges = BTreeMap::<(EdgeKind, NodeIndex, NodeIndex), u32>::new();
         let mut taught = HashMap::<RunId, Vec<NodeIndex>>::new();
-        for (card, place) in
-            cards.values().filter_map(|card| Some((card, *places.get(&card.id.0)?)))
+        for (summary, place) in
+            summaries.values().filter_map(|summary| Some((summary, *places.get(&summary.id.0)?)))
         {
-            card.revisions()
+            summary
+                .revisions()
                 .filter_map(|it| it.run)
                 .for_each(|run| taught.entry(run).or_default().push(place));
-            let related = card
+            let related = summary
                 .related
                 .iter()
                 .filter_map(|name| places.get(&LessonId::skill(name).0))
@@ -178,7 +183,7 @@ impl LearningGraph {
         edges.into_iter().for_each(|((kind, source, target), weight)| {
             _ = graph.add_edge(source, target, (kind, weight))
         });
-        Self { graph, places, cards, runs: runs.into_iter().map(|run| (run.id, run)).collect() }
+        Self { graph, places, summaries, runs: runs.into_iter().map(|run| (run.id, run)).collect() }
     }
 
     /// Takes a node's id, a skill's name, a memory's id, or the start or the short form of a run's.
@@ -298,9 +303,11 @@ impl LearningGraph {
     ) -> Option<Evidence> {
         let mut node = self.graph.node_weight(*self.places.get(&id.0)?)?.clone();
         node.details.revision = node.details.revision.map(|it| it.min(newest));
-        let card = self.cards.get(id).filter(|_| room > 0 && told.insert(id.clone()));
-        let revisions =
-            card.into_iter().flat_map(Card::revisions).filter(|it| it.revision <= newest);
+        let summary = self.summaries.get(id).filter(|_| room > 0 && told.insert(id.clone()));
+        let revisions = summary
+            .into_iter()
+            .flat_map(LessonSummary::revisions)
+            .filter(|it| it.revision <= newest);
         let because = revisions.map(|revision| {
             let from = revision
                 .run
@@ -316,7 +323,7 @@ impl LearningGraph {
 
     fn of_run(
         &self,
-        run: &RunCard,
+        run: &RunSummary,
         until: Timestamp,
         room: usize,
         told: &mut BTreeSet<LessonId>,

@@ -68,7 +68,7 @@ pub(crate) fn digest(file: &SkillFile) -> Digest {
 /// All of a lesson but a skill's files and what is only proposed. Cards are a projection, so that a
 /// prompt or a graph need not read every stream.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Card {
+pub struct LessonSummary {
     pub id: LessonId,
     /// 0 while it has only been proposed.
     pub revision: u32,
@@ -89,7 +89,7 @@ pub struct Card {
     pub earlier_use: EarlierUse,
 }
 
-impl Card {
+impl LessonSummary {
     pub fn is_in_use(&self, now: Timestamp) -> bool {
         self.revision > 0
             && !self.archived
@@ -135,8 +135,8 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lesson {
-    /// But for what [`Lesson::card`] reads off the newest body.
-    pub(crate) card: Card,
+    /// But for what [`Lesson::summary`] reads off the newest body.
+    pub(crate) summary: LessonSummary,
     /// One for each revision.
     changes: Vec<Change>,
     /// Those that are open.
@@ -149,7 +149,7 @@ impl Lesson {
         let (text, category, related, digests, subject, history) = Default::default();
         let (revision, expires_at, pinned, archived, is_personal, open_proposals) =
             Default::default();
-        let card = Card {
+        let summary = LessonSummary {
             id,
             revision,
             text,
@@ -165,13 +165,13 @@ impl Lesson {
             open_proposals,
             earlier_use: EarlierUse::default(),
         };
-        Self { card, changes: vec![], proposals: vec![], version: Version(0) }
+        Self { summary, changes: vec![], proposals: vec![], version: Version(0) }
     }
 
     /// Like every fold here it only repeats facts, and is total.
     pub fn apply(&mut self, time: Timestamp, actor: &str, event: LessonEvent) {
         self.version = self.version.next();
-        let card = &mut self.card;
+        let summary = &mut self.summary;
         let entry = |revision, mark, author, source: Option<Source>, reason: &str| RevisionObject {
             revision,
             mark,
@@ -186,15 +186,15 @@ impl Lesson {
         match event {
             LessonEvent::Revised { facts, content } => {
                 // What has lost its content is of no more use.
-                (card.revision, card.archived, card.expires_at) =
-                    (card.revision.saturating_add(1), content.is_none(), facts.expires_at);
-                card.earlier_use = facts.earlier_use.unwrap_or(card.earlier_use);
-                card.subject = facts.subject.unwrap_or(card.subject.clone());
-                card.is_personal |= matches!(facts.author, Author::Person | Author::Installed)
+                (summary.revision, summary.archived, summary.expires_at) =
+                    (summary.revision.saturating_add(1), content.is_none(), facts.expires_at);
+                summary.earlier_use = facts.earlier_use.unwrap_or(summary.earlier_use);
+                summary.subject = facts.subject.unwrap_or(summary.subject.clone());
+                summary.is_personal |= matches!(facts.author, Author::Person | Author::Installed)
                     && facts.restores.is_none();
                 let change = content.unwrap_or_default();
-                card.history.push(entry(
-                    card.revision,
+                summary.history.push(entry(
+                    summary.revision,
                     None,
                     facts.author,
                     facts.source,
@@ -203,7 +203,7 @@ impl Lesson {
                 self.changes.push(change);
             }
             LessonEvent::Proposed { facts, content } => {
-                card.subject = facts.revision.subject.clone().unwrap_or(card.subject.clone());
+                summary.subject = facts.revision.subject.clone().unwrap_or(summary.subject.clone());
                 self.proposals.extend(content.map(|change| Proposal {
                     version: self.version,
                     time,
@@ -215,22 +215,22 @@ impl Lesson {
                 self.proposals.retain(|it| it.version != facts.proposal)
             }
             LessonEvent::Erased { .. } => {
-                (card.archived, card.pinned) = (true, false);
-                card.history.iter_mut().for_each(|it| it.reason.clear());
+                (summary.archived, summary.pinned) = (true, false);
+                summary.history.iter_mut().for_each(|it| it.reason.clear());
                 self.changes.fill(Change::default());
                 self.proposals.clear();
             }
             LessonEvent::Marked { facts, content } => {
                 match facts.mark {
                     LessonMark::Pinned | LessonMark::Unpinned => {
-                        card.pinned = facts.mark == LessonMark::Pinned
+                        summary.pinned = facts.mark == LessonMark::Pinned
                     }
-                    LessonMark::Archived => card.archived = true,
-                    LessonMark::Restored => (card.archived, card.expires_at) = (false, None),
+                    LessonMark::Archived => summary.archived = true,
+                    LessonMark::Restored => (summary.archived, summary.expires_at) = (false, None),
                 }
                 let reason = content.map(|it| it.text).unwrap_or_default();
-                card.history.push(entry(
-                    card.revision,
+                summary.history.push(entry(
+                    summary.revision,
                     Some(facts.mark),
                     facts.author,
                     facts.source,
@@ -241,15 +241,15 @@ impl Lesson {
     }
 
     pub fn id(&self) -> &LessonId {
-        &self.card.id
+        &self.summary.id
     }
 
     pub fn revision(&self) -> u32 {
-        self.card.revision
+        self.summary.revision
     }
 
     pub fn is_archived(&self) -> bool {
-        self.card.archived
+        self.summary.archived
     }
 
     pub fn body(&self) -> Body {
@@ -260,16 +260,16 @@ impl Lesson {
         self.changes.iter().take(revision as usize).fold(Body::default(), Body::changed)
     }
 
-    pub fn card(&self) -> Card {
+    pub fn summary(&self) -> LessonSummary {
         let body = self.body();
         let front = body.front_matter().unwrap_or_default();
-        Card {
+        LessonSummary {
             text: if self.id().is_skill() { front.description } else { body.text },
             category: body.category,
             related: front.related,
             digests: body.files.iter().map(|(path, file)| (path.clone(), digest(file))).collect(),
             open_proposals: self.proposals.len(),
-            ..self.card.clone()
+            ..self.summary.clone()
         }
     }
 }

@@ -4,19 +4,19 @@ use std::collections::HashMap;
 
 use kiroku_schemas::access::Owner;
 use kiroku_schemas::api::{RunOutcome, RunStatus};
-use kiroku_schemas::events::{Author, Rating, Root, Sighting};
+use kiroku_schemas::events::{Author, LessonUse, Rating, Root};
 use kiroku_schemas::learning::{LessonState, OutcomeObject};
 use kiroku_schemas::{RunId, TeamId, Timestamp, UserId};
 use serde::{Deserialize, Serialize};
 
-use crate::Card;
+use crate::LessonSummary;
 
 const FEW_RUNS: usize = 10;
 const DAY_MILLISECONDS: f64 = 86_400_000.0;
 
-/// What learning needs of a run that has used or taught something. Like a lesson's card, it is a projection.
+/// What learning needs of a run that has used or taught something. Like a lesson's summary, it is a projection.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct RunCard {
+pub struct RunSummary {
     pub id: RunId,
     /// The first line of its prompt.
     pub title: String,
@@ -32,13 +32,13 @@ pub struct RunCard {
     pub verified: Option<bool>,
     /// Since when those three are as they are, if it has any.
     pub settled_at: Option<Timestamp>,
-    pub uses: Vec<(Sighting, Timestamp)>,
+    pub uses: Vec<(LessonUse, Timestamp)>,
     /// In a count, it also stands for so many runs that are like it.
     #[serde(skip)]
     pub others: usize,
 }
 
-impl RunCard {
+impl RunSummary {
     pub fn owner(&self) -> Owner {
         Owner { user: self.user.clone(), team: self.team.clone() }
     }
@@ -60,16 +60,16 @@ impl RunCard {
 pub struct Uses<'a>(HashMap<(&'a str, Root), Vec<Use<'a>>>);
 
 struct Use<'a> {
-    run: &'a RunCard,
+    run: &'a RunSummary,
     revision: u32,
     time: Timestamp,
 }
 
 impl<'a> Uses<'a> {
-    pub fn of(runs: &'a [RunCard]) -> Self {
+    pub fn of(runs: &'a [RunSummary]) -> Self {
         let mut all = HashMap::<_, Vec<_>>::new();
         for run in runs {
-            for (Sighting { lesson, revision, root, .. }, time) in &run.uses {
+            for (LessonUse { lesson, revision, root, .. }, time) in &run.uses {
                 all.entry((lesson.name(), *root)).or_default().push(Use {
                     run,
                     revision: *revision,
@@ -97,34 +97,37 @@ impl<'a> Uses<'a> {
         )
     }
 
-    pub fn idle_days(&self, card: &Card, now: Timestamp) -> f64 {
-        let last =
-            self.count(card.id.name(), Root::Profile).1.unwrap_or_default().max(card.updated_at());
+    pub fn idle_days(&self, summary: &LessonSummary, now: Timestamp) -> f64 {
+        let last = self
+            .count(summary.id.name(), Root::Profile)
+            .1
+            .unwrap_or_default()
+            .max(summary.updated_at());
         now.since(last).as_millis() as f64 / DAY_MILLISECONDS
     }
 
-    pub fn state(&self, card: &Card, now: Timestamp, stale_days: f64) -> LessonState {
-        let is_agents = card
+    pub fn state(&self, summary: &LessonSummary, now: Timestamp, stale_days: f64) -> LessonState {
+        let is_agents = summary
             .revisions()
             .next_back()
             .is_some_and(|it| matches!(it.author, Author::Agent | Author::Review));
         let is_proven = self
-            .all(card.id.name(), Root::Profile)
+            .all(summary.id.name(), Root::Profile)
             .iter()
-            .any(|it| it.revision == card.revision && it.run.has_succeeded());
-        match card {
-            Card { archived: true, .. } => LessonState::Archived,
-            Card { pinned: true, .. } => LessonState::Active,
-            _ if self.idle_days(card, now) >= stale_days => LessonState::Stale,
+            .any(|it| it.revision == summary.revision && it.run.has_succeeded());
+        match summary {
+            LessonSummary { archived: true, .. } => LessonState::Archived,
+            LessonSummary { pinned: true, .. } => LessonState::Active,
+            _ if self.idle_days(summary, now) >= stale_days => LessonState::Stale,
             _ if is_agents && !is_proven => LessonState::Candidate,
             _ => LessonState::Active,
         }
     }
 
     /// One for each revision, oldest first.
-    pub fn outcomes(&self, card: &Card) -> Vec<OutcomeObject> {
-        let (name, mut all) = (card.id.name(), Vec::<OutcomeObject>::new());
-        for revision in 1..=card.revision {
+    pub fn outcomes(&self, summary: &LessonSummary) -> Vec<OutcomeObject> {
+        let (name, mut all) = (summary.id.name(), Vec::<OutcomeObject>::new());
+        for revision in 1..=summary.revision {
             let uses = self
                 .all(name, Root::Profile)
                 .iter()
@@ -147,14 +150,14 @@ impl<'a> Uses<'a> {
     }
 }
 
-fn sum(runs: &[&RunCard]) -> OutcomeObject {
-    let count = |holds: &dyn Fn(&RunCard) -> bool| runs.iter().filter(|it| holds(it)).count();
+fn sum(runs: &[&RunSummary]) -> OutcomeObject {
+    let count = |holds: &dyn Fn(&RunSummary) -> bool| runs.iter().filter(|it| holds(it)).count();
     let median = |figure: fn((RunStatus, u32, u64)) -> u64| {
         let mut figures: Vec<_> = runs.iter().filter_map(|it| it.end).map(figure).collect();
         figures.sort_unstable();
         figures.get(figures.len() / 2).copied()
     };
-    let succeeded = count(&RunCard::has_succeeded);
+    let succeeded = count(&RunSummary::has_succeeded);
     let checked = count(&|it| it.outcome() != RunOutcome::Unchecked);
     OutcomeObject {
         runs: runs.iter().map(|it| it.id).collect(),

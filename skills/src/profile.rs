@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::folder::{self, Found, Links};
 use crate::lesson::digest;
 use crate::names::is_support;
-use crate::{Body, Card, Fault, SKILL_FILE, is_inner_path};
+use crate::{Body, Fault, LessonSummary, SKILL_FILE, is_inner_path};
 
 const MANIFEST: &str = ".written.json";
 const LOCK: &str = ".lock";
@@ -112,25 +112,30 @@ impl Profile {
     }
 
     /// The files that are neither as they were nor as they should be, and whether the folder has been moved.
-    fn edits(&self, name: &str, disk: &Written, card: &Card) -> (BTreeSet<String>, bool) {
+    fn edits(
+        &self,
+        name: &str,
+        disk: &Written,
+        summary: &LessonSummary,
+    ) -> (BTreeSet<String>, bool) {
         let was = self.written.get(name);
         let of = |it: &Written, path| it.files.get(path).map(|(digest, _)| *digest);
         let paths = disk.files.keys().chain(was.iter().flat_map(|it| it.files.keys()));
-        let logged = |path| card.digests.get(path).copied().filter(|_| !card.archived);
+        let logged = |path| summary.digests.get(path).copied().filter(|_| !summary.archived);
         let edited = paths.filter(|path| {
             of(disk, *path) != was.and_then(|it| of(it, *path)) && of(disk, *path) != logged(*path)
         });
         (
             edited.cloned().collect(),
-            was.map_or(card.revision == 0, |it| it.category != disk.category)
-                && disk.category != card.category,
+            was.map_or(summary.revision == 0, |it| it.category != disk.category)
+                && disk.category != summary.category,
         )
     }
 
-    pub fn drift(&mut self, card: &Card) -> Result<Drift, Fault> {
-        let (name, is_wanted) = (card.id.name(), card.revision > 0 && !card.archived);
+    pub fn drift(&mut self, summary: &LessonSummary) -> Result<Drift, Fault> {
+        let (name, is_wanted) = (summary.id.name(), summary.revision > 0 && !summary.archived);
         // After a backup is restored, or with a new log, the folder has what the log has never seen.
-        let is_foreign = |was: &Written| card.history.iter().all(|it| it.time != was.agreed);
+        let is_foreign = |was: &Written| summary.history.iter().all(|it| it.time != was.agreed);
         if self.written.get(name).is_some_and(is_foreign) {
             self.written.remove(name);
         }
@@ -143,26 +148,28 @@ impl Profile {
             });
         };
         let disk = self.look(name, found)?;
-        let (edited, has_moved) = self.edits(name, &disk, card);
+        let (edited, has_moved) = self.edits(name, &disk, summary);
         if !edited.is_empty() || has_moved || disk.files.is_empty() {
             return Ok(Drift::Edited);
         } else if !is_wanted
-            || !disk.files.iter().map(|(path, (digest, _))| (path, digest)).eq(&card.digests)
+            || !disk.files.iter().map(|(path, (digest, _))| (path, digest)).eq(&summary.digests)
         {
             return Ok(Drift::Behind);
         }
-        self.written.insert(name.to_owned(), Written { agreed: card.updated_at(), ..disk });
+        self.written.insert(name.to_owned(), Written { agreed: summary.updated_at(), ..disk });
         Ok(Drift::None)
     }
 
     /// The log's `body`, with what has been done to it by hand.
-    pub fn with_edits(&self, card: &Card, mut body: Body) -> Result<Body, Fault> {
-        let Some(found) = self.found.get(card.id.name()) else { return Ok(body) };
-        if card.archived && !self.written.contains_key(card.id.name()) {
+    pub fn with_edits(&self, summary: &LessonSummary, mut body: Body) -> Result<Body, Fault> {
+        let Some(found) = self.found.get(summary.id.name()) else { return Ok(body) };
+        if summary.archived && !self.written.contains_key(summary.id.name()) {
             return found.read();
         }
-        let ((edited, has_moved), mut on_disk) =
-            (self.edits(card.id.name(), &self.look(card.id.name(), found)?, card), found.read()?);
+        let ((edited, has_moved), mut on_disk) = (
+            self.edits(summary.id.name(), &self.look(summary.id.name(), found)?, summary),
+            found.read()?,
+        );
         for path in edited {
             body.files.remove(&path);
             body.files.extend(on_disk.files.remove_entry(&path));
@@ -175,8 +182,8 @@ impl Profile {
     }
 
     /// Brings the folder up to this body, which has all edits by hand in it. `None` removes it.
-    pub fn write(&mut self, card: &Card, body: Option<&Body>) -> Result<(), Fault> {
-        let (name, agreed) = (card.id.name(), card.updated_at());
+    pub fn write(&mut self, summary: &LessonSummary, body: Option<&Body>) -> Result<(), Fault> {
+        let (name, agreed) = (summary.id.name(), summary.updated_at());
         let disk = self
             .found
             .get(name)

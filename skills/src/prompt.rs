@@ -2,12 +2,12 @@
 
 use std::cmp::Reverse;
 
-use kiroku_schemas::events::{Encounter, MemoryTarget, Root, Section, Sighting};
+use kiroku_schemas::events::{LessonUse, MemoryTarget, Root, Section, UseKind};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, Timestamp};
 
-use crate::Card;
-use crate::front::MAX_DESCRIPTION_CHARS;
+use crate::LessonSummary;
+use crate::front_matter::MAX_DESCRIPTION_CHARS;
 
 /// A skill of any root.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -22,14 +22,14 @@ pub struct Listed {
 }
 
 impl Listed {
-    pub fn of(card: &Card) -> Self {
+    pub fn of(summary: &LessonSummary) -> Self {
         Self {
-            name: card.id.name().to_owned(),
-            description: card.text.clone(),
-            category: card.category.clone(),
+            name: summary.id.name().to_owned(),
+            description: summary.text.clone(),
+            category: summary.category.clone(),
             root: Root::Profile,
-            revision: card.revision,
-            rank: (card.pinned, card.updated_at()),
+            revision: summary.revision,
+            rank: (summary.pinned, summary.updated_at()),
         }
     }
 
@@ -38,8 +38,8 @@ impl Listed {
         format!("- {}: {}", self.name, clip(&self.description, bytes))
     }
 
-    pub fn sighting(&self, how: Encounter) -> Sighting {
-        Sighting {
+    pub fn lesson_use(&self, how: UseKind) -> LessonUse {
+        LessonUse {
             lesson: LessonId::skill(&self.name),
             revision: self.revision,
             root: self.root,
@@ -62,7 +62,7 @@ fn keep_within<T>(items: &mut Vec<T>, mut room: usize, line: impl Fn(&T) -> Stri
     all - items.len()
 }
 
-pub fn skills(mut skills: Vec<Listed>, room: usize) -> (Section, Vec<Sighting>) {
+pub fn skills(mut skills: Vec<Listed>, room: usize) -> (Section, Vec<LessonUse>) {
     skills.sort_by_key(|it| (it.root, Reverse(it.rank)));
     let left_out = keep_within(&mut skills, room, Listed::line);
     let skills = winners(skills);
@@ -72,25 +72,27 @@ pub fn skills(mut skills: Vec<Listed>, room: usize) -> (Section, Vec<Sighting>) 
     lines.extend((left_out > 0).then(|| format!("skills_list has {left_out} more.")));
     (
         Section { title: "Skills".to_owned(), text: lines.join("\n") },
-        skills.iter().map(|it| it.sighting(Encounter::Seen)).collect(),
+        skills.iter().map(|it| it.lesson_use(UseKind::Seen)).collect(),
     )
 }
 
-impl Card {
-    pub fn sighting(&self, how: Encounter) -> Sighting {
-        Sighting { lesson: self.id.clone(), revision: self.revision, root: Root::Profile, how }
+impl LessonSummary {
+    pub fn lesson_use(&self, how: UseKind) -> LessonUse {
+        LessonUse { lesson: self.id.clone(), revision: self.revision, root: Root::Profile, how }
     }
 }
 
 /// Pinned ones go first, then those about the user, and of each the newest.
-pub fn memories(mut entries: Vec<Card>, room: usize) -> Option<(Section, Vec<Sighting>)> {
+pub fn memories(mut entries: Vec<LessonSummary>, room: usize) -> Option<(Section, Vec<LessonUse>)> {
     entries.first()?;
-    let is_about_user = |card: &Card| card.subject.target == MemoryTarget::User;
+    let is_about_user = |summary: &LessonSummary| summary.subject.target == MemoryTarget::User;
     // Indented, so that no entry can pass for a heading or for another entry.
-    let line = |card: &Card| format!("- [{}] {}", card.id.name(), card.text.replace('\n', "\n  "));
+    let line = |summary: &LessonSummary| {
+        format!("- [{}] {}", summary.id.name(), summary.text.replace('\n', "\n  "))
+    };
     entries.sort_by_key(|it| Reverse((it.pinned, is_about_user(it), it.updated_at())));
     let left_out = keep_within(&mut entries, room, line);
-    entries.sort_by_key(Card::updated_at);
+    entries.sort_by_key(LessonSummary::updated_at);
     let mut lines = vec![];
     for (heading, wanted) in [("About the user:", true), ("Your notes:", false)] {
         let own: Vec<_> =
@@ -103,6 +105,6 @@ pub fn memories(mut entries: Vec<Card>, room: usize) -> Option<(Section, Vec<Sig
     );
     Some((
         Section { title: "Memory".to_owned(), text: lines.join("\n") },
-        entries.iter().map(|it| it.sighting(Encounter::Seen)).collect(),
+        entries.iter().map(|it| it.lesson_use(UseKind::Seen)).collect(),
     ))
 }

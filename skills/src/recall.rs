@@ -26,7 +26,8 @@ impl Lesson {
         }
         let good = self.newest_but(bad, revision - 1).unwrap_or(0);
         let added = &lines(&self.body_at(revision - 1)) - &lines(&self.body_at(good));
-        let by_hand = self.card.revisions().any(|it| it.revision == revision && it.run.is_none());
+        let by_hand =
+            self.summary.revisions().any(|it| it.revision == revision && it.run.is_none());
         !by_hand || added.is_empty() || !added.is_disjoint(&lines(&body))
     }
 

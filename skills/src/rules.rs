@@ -1,4 +1,4 @@
-//! Which events a wish about a lesson comes to. An error is in words for whoever had the wish.
+//! Which events a request about a lesson comes to. An error is in words for whoever made the request.
 
 use kiroku_schemas::RunId;
 use kiroku_schemas::events::{
@@ -34,7 +34,10 @@ fn closed(proposal: &Proposal, outcome: ProposalOutcome) -> LessonEvent {
 impl Lesson {
     /// Why the agent may not change it by itself.
     pub fn hold(&self) -> Option<Hold> {
-        self.card.pinned.then_some(Hold::Pinned).or(self.card.is_personal.then_some(Hold::Personal))
+        self.summary
+            .pinned
+            .then_some(Hold::Pinned)
+            .or(self.summary.is_personal.then_some(Hold::Personal))
     }
 
     /// A run goes on from what it has proposed, as when it adds files to a new skill.
@@ -100,14 +103,14 @@ impl Lesson {
     pub fn mark(&self, facts: LessonMarked, reason: &str) -> Vec<LessonEvent> {
         let is_news = match facts.mark {
             LessonMark::Pinned | LessonMark::Unpinned => {
-                self.card.pinned != (facts.mark == LessonMark::Pinned)
+                self.summary.pinned != (facts.mark == LessonMark::Pinned)
             }
-            LessonMark::Archived => !self.card.archived,
+            LessonMark::Archived => !self.summary.archived,
             // What a person confirms no longer expires.
             LessonMark::Restored if self.is_erased() => false,
             LessonMark::Restored => {
-                self.card.archived
-                    || (self.card.expires_at.is_some() && facts.author == Author::Person)
+                self.summary.archived
+                    || (self.summary.expires_at.is_some() && facts.author == Author::Person)
             }
         };
         (is_news && self.revision() > 0)
@@ -151,7 +154,7 @@ impl Lesson {
         let mut events: Vec<_> = proposed.map(|it| closed(it, ProposalOutcome::Rejected)).collect();
         let came_from_it = |it: &&RevisionObject| it.run == Some(run) || it.review == Some(run);
         let mut since = self
-            .card
+            .summary
             .history
             .iter()
             .filter(|it| !matches!(it.mark, Some(LessonMark::Pinned | LessonMark::Unpinned)));
@@ -213,7 +216,7 @@ impl Lesson {
         ProposalObject {
             id: format!("{}.{version}", self.id().name()),
             lesson: self.id().clone(),
-            user: self.card.subject.user.clone(),
+            user: self.summary.subject.user.clone(),
             hold: facts.hold,
             author: facts.revision.author,
             reason: change.reason.clone(),
@@ -230,8 +233,11 @@ impl Lesson {
 
     /// What a new copy from elsewhere may do: it never replaces what has been learned or written here.
     pub fn install(&self, body: Body, reason: String) -> Result<Vec<LessonEvent>, String> {
-        let installed =
-            self.card.revisions().rfind(|it| it.author == Author::Installed).map(|it| it.revision);
+        let installed = self
+            .summary
+            .revisions()
+            .rfind(|it| it.author == Author::Installed)
+            .map(|it| it.revision);
         let has_diverged = installed.unwrap_or(0) != self.revision();
         if has_diverged
             && installed.is_some_and(|revision| self.body_at(revision).files == body.files)
@@ -240,7 +246,7 @@ impl Lesson {
         }
         let facts = LessonRevised { author: Author::Installed, ..LessonRevised::default() };
         self.write_unless(
-            has_diverged.then_some(Hold::Diverged).or(self.card.pinned.then_some(Hold::Pinned)),
+            has_diverged.then_some(Hold::Diverged).or(self.summary.pinned.then_some(Hold::Pinned)),
             Draft { facts, reason, body: Some(body) },
         )
     }

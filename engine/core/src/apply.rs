@@ -11,11 +11,11 @@ use kiroku_schemas::transcript::{Entry, ToolResult, WholeResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
 use crate::state::{
-    Ask, CallState, Flow, Gist, Mark, Message, OnDemand, Phase, Response, Run, Stage, Turn,
-    entry_of,
+    Ask, CallState, Flow, Mark, Message, MessageDigest, OnDemand, Phase, Response, Run, Stage,
+    Turn, entry_of,
 };
 use crate::{
-    children, compression, environment, flow, forks, hooks, inquiries, learning, orders, sandbox,
+    children, compression, environment, flow, forks, hooks, learning, model_calls, orders, sandbox,
     verify,
 };
 
@@ -95,11 +95,11 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::ModelSelected { facts, content } => {
             // Another renderer spells the conversation so far in another way.
-            run.revise(run.cast.is_some() && run.renderer != facts.renderer);
-            (run.renderer, run.cast) = (facts.renderer, content);
+            run.revise(run.model_set.is_some() && run.renderer != facts.renderer);
+            (run.renderer, run.model_set) = (facts.renderer, content);
             run.ceilings.clear();
             // Their places in the chains may mean other models now.
-            with_turn(run, |turn| turn.inquiries.clear());
+            with_turn(run, |turn| turn.model_calls.clear());
         }
         RunEvent::TurnStarted { facts } => turn_started(run, at, facts),
         RunEvent::SandboxOpened { facts, content } => sandbox::opened(run, facts, content),
@@ -129,27 +129,30 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         }
         RunEvent::ApprovalExpired { facts } => responded(run, facts.call, Response::Expired),
         RunEvent::HandedOver { .. } => with_turn(run, |turn| turn.handed_over = true),
-        RunEvent::ModelRequested { facts, .. } => inquiries::requested(run, at, facts),
-        RunEvent::ModelReplied { facts, content } => inquiries::replied(run, facts, content),
-        RunEvent::ModelFailed { facts, content } => inquiries::failed(run, facts, text_of(content)),
+        RunEvent::ModelRequested { facts, .. } => model_calls::requested(run, at, facts),
+        RunEvent::ModelReplied { facts, content } => model_calls::replied(run, facts, content),
+        RunEvent::ModelFailed { facts, content } => {
+            model_calls::failed(run, facts, text_of(content))
+        }
         RunEvent::ModelDeferred { facts } => with_turn(run, |turn| {
-            turn.inquiry_mut(facts.purpose).stage = Stage::Waiting(facts.until);
+            turn.model_call_mut(facts.purpose).stage = Stage::Waiting(facts.until);
             turn.daily_wait = facts.daily_cap.map(|cap| (facts.until, cap)).or(turn.daily_wait);
         }),
         RunEvent::ModelFellBack { facts } => {
-            with_turn(run, |turn| inquiries::fell_back(turn, &facts));
+            with_turn(run, |turn| model_calls::fell_back(turn, &facts));
         }
         RunEvent::SignaturesDropped { .. } => {
             with_turn(run, |turn| {
-                let inquiry = turn.inquiry_mut(Purpose::Work);
-                (inquiry.stage, inquiry.trouble.has_dropped_signatures) = (Stage::Due, true);
+                let model_call = turn.model_call_mut(Purpose::Work);
+                (model_call.stage, model_call.failures_so_far.has_dropped_signatures) =
+                    (Stage::Due, true);
             });
-            run.lens.unsigned_until = run.transcript.len();
+            run.view.unsigned_until = run.transcript.len();
             run.revise(true);
         }
         RunEvent::ImagesDropped { .. } => {
-            with_turn(run, |turn| turn.inquiry_mut(Purpose::Work).stage = Stage::Due);
-            run.lens.blind_until = run.transcript.len();
+            with_turn(run, |turn| turn.model_call_mut(Purpose::Work).stage = Stage::Due);
+            run.view.blind_until = run.transcript.len();
             run.revise(true);
         }
         RunEvent::CompressionStarted { facts } => compression::started(run, facts),
@@ -159,7 +162,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::CompressionAbandoned { .. } => compression::abandoned(run),
         RunEvent::TimerFired { .. } => match &mut run.flow {
             Some(flow) => flow::timer_fired(flow, time),
-            None => with_turn(run, inquiries::timer_fired),
+            None => with_turn(run, model_calls::timer_fired),
         },
         RunEvent::ChildrenStarted { facts } => children::started(run, facts),
         RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
@@ -257,8 +260,8 @@ fn queued(run: &mut Run, message: Message) {
     }
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
     run.labels.extend(message.prompt.labels.clone());
-    let gist = |key| (key, Gist::of(&message.facts, &message.prompt));
-    run.message_keys.extend(message.facts.key.map(gist));
+    let digest = |key| (key, MessageDigest::of(&message.facts, &message.prompt));
+    run.message_keys.extend(message.facts.key.map(digest));
     run.has_read_untrusted |= message.facts.from.is_some() && message.facts.from != run.origin.user;
     run.has_read_untrusted |= message.facts.untrusted;
     run.was_granted_network |= message.facts.network;
@@ -306,7 +309,7 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     let is_verification = run.verification(facts.call).is_some();
     if run.dispatched_at(facts.call).is_some() {
-        run.untold = run.untold.filter(|_| is_verification);
+        run.sandbox_change = run.sandbox_change.filter(|_| is_verification);
         hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };

@@ -10,7 +10,7 @@ use crate::state::Run;
 /// Beyond any thinking budget. A call that cannot have a reply this long is not worth its input.
 const SHORTEST_REPLY: u64 = 1024;
 
-/// Likewise. No reply is made shorter than this for the sake of other calls, which will mostly give
+/// Beyond any thinking budget too. No reply is made shorter than this for the sake of other calls, which will mostly give
 /// back what they have reserved. It is also what is reserved for a reply that has no limit.
 const MODEST_REPLY: u64 = 8192;
 
@@ -88,7 +88,7 @@ impl Run {
             ReplyLimit { tokens, cap }
         };
         let shares = match purpose {
-            Purpose::Advice(_) => self.cast.as_ref()?.advisers.len() as u64 * ADVISER_MARGIN,
+            Purpose::Advice(_) => self.model_set.as_ref()?.advisers.len() as u64 * ADVISER_MARGIN,
             _ => 1,
         };
         let own = self.turn.as_ref()?.setup.limits.cost.map(|cap| cap.minus(self.spent_in(model)));

@@ -44,14 +44,14 @@ pub(crate) fn start(run: &Run, turn: &Turn, row: Vec<Delegation>) -> Vec<RunEven
 pub(crate) fn started(run: &mut Run, facts: ChildrenStarted) {
     run.children.extend(&facts.children);
     if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
-        batch.broods.insert(facts.call, facts);
+        batch.children.insert(facts.call, facts);
     }
 }
 
 pub(crate) fn finished(run: &mut Run, ChildrenFinished { call, charged, usage }: ChildrenFinished) {
     charge(run, charged, usage);
     if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
-        batch.broods.remove(&call);
+        batch.children.remove(&call);
     }
 }
 
@@ -68,14 +68,14 @@ pub(crate) fn charge(run: &mut Run, charged: Share, usage: Usage) {
 
 impl Run {
     /// The children that this call waits for.
-    pub fn brood(&self, call: CallId) -> Option<&ChildrenStarted> {
-        self.batch()?.broods.get(&call)
+    pub fn children_of(&self, call: CallId) -> Option<&ChildrenStarted> {
+        self.batch()?.children.get(&call)
     }
 
     /// Those of all calls or steps, unless they are being cancelled.
     pub fn awaited_children(&self) -> impl Iterator<Item = RunId> {
-        let broods = self.batch().into_iter().flat_map(|batch| batch.broods.values());
-        (broods.flat_map(|it| it.children.iter().copied()))
+        let children = self.batch().into_iter().flat_map(|batch| batch.children.values());
+        (children.flat_map(|it| it.children.iter().copied()))
             .chain(self.open_flow().into_iter().flat_map(Flow::children))
             .filter(|_| self.open_turn().is_some_and(|turn| !turn.cancelling))
     }

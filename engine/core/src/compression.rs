@@ -7,7 +7,7 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::{Compression, Entry, Lens};
+use kiroku_schemas::transcript::{Compression, Entry, TranscriptView};
 
 use crate::state::{Compressing, OnDemand, Run, Stage, Turn};
 
@@ -29,7 +29,7 @@ const USUAL_WINDOW: u64 = 100_000;
 impl Run {
     /// An estimate of tokens, raised by as much as the last one fell short of the provider's count.
     pub(crate) fn calibrated(&self, tokens: u64) -> u64 {
-        let (estimate, counted) = self.yardstick.unwrap_or_default();
+        let (estimate, counted) = self.token_calibration.unwrap_or_default();
         let scaled = tokens.saturating_mul(counted).checked_div(estimate).unwrap_or_default();
         scaled.clamp(tokens, tokens.saturating_mul(BYTES_PER_TOKEN))
     }
@@ -45,7 +45,7 @@ impl Run {
     }
 
     pub(crate) fn sends_images(&self, model: &ModelSpec) -> bool {
-        model.vision && self.lens.illustrated(&self.transcript).next().is_some()
+        model.vision && self.view.illustrated(&self.transcript).next().is_some()
     }
 
     fn bytes_in(&self, window: u64, percent: usize) -> usize {
@@ -90,7 +90,7 @@ pub(crate) fn after_overflow(
 /// The next move of a turn that is only to compress. The conversation's own size stands for the window.
 pub(crate) fn on_demand(run: &Run, turn: &Turn, stage: OnDemand) -> RunEvent {
     let shown =
-        run.lens.shown(&run.transcript).map(|(index, entry)| size(entry, index, run.lens.cut()));
+        run.view.shown(&run.transcript).map(|(index, entry)| size(entry, index, run.view.cut()));
     let tokens = shown.sum::<usize>() as u64 / BYTES_PER_TOKEN;
     let answer = match (stage, plan(run, turn, tokens)) {
         (OnDemand::Due, (cut, 1..)) => {
@@ -108,7 +108,7 @@ pub(crate) fn on_demand(run: &Run, turn: &Turn, stage: OnDemand) -> RunEvent {
 
 /// Also returns how many bytes that would save.
 fn plan(run: &Run, turn: &Turn, window: u64) -> (Cut, usize) {
-    let (end, last) = (run.transcript.len(), run.lens.cut());
+    let (end, last) = (run.transcript.len(), run.view.cut());
     let mut cut = Cut {
         kept_from: end,
         pinned_from: turn.first_entry,
@@ -137,12 +137,14 @@ fn plan(run: &Run, turn: &Turn, window: u64) -> (Cut, usize) {
             cut.kept_from = index;
         }
     }
-    let shown = |lens: &Lens| -> usize {
-        lens.shown(&run.transcript).map(|(index, entry)| size(entry, index, lens.cut())).sum()
+    let shown = |view: &TranscriptView| -> usize {
+        view.shown(&run.transcript).map(|(index, entry)| size(entry, index, view.cut())).sum()
     };
-    let after =
-        Lens { compression: Some(Compression { cut, summary: String::new() }), ..Lens::default() };
-    (cut, shown(&run.lens).saturating_sub(shown(&after)))
+    let after = TranscriptView {
+        compression: Some(Compression { cut, summary: String::new() }),
+        ..TranscriptView::default()
+    };
+    (cut, shown(&run.view).saturating_sub(shown(&after)))
 }
 
 /// About how many bytes the entry takes in a request.
@@ -187,7 +189,7 @@ pub(crate) fn started(run: &mut Run, facts: CompressionStarted) {
     if let Some(turn) = &mut run.turn {
         turn.compressing = Some(Compressing { facts, summary: None });
         turn.on_demand = turn.on_demand.and(Some(OnDemand::Tried));
-        turn.inquiry_mut(Purpose::Work).stage = Stage::Due;
+        turn.model_call_mut(Purpose::Work).stage = Stage::Due;
     }
 }
 
@@ -195,7 +197,7 @@ pub(crate) fn finished(run: &mut Run, cut: Cut, summary: String) {
     if let Some(turn) = &mut run.turn {
         (turn.compressing, turn.on_demand) = (None, turn.on_demand.and(Some(OnDemand::Done)));
     }
-    (run.lens.compression, run.tolerated_tokens) = (Some(Compression { cut, summary }), 0);
+    (run.view.compression, run.tolerated_tokens) = (Some(Compression { cut, summary }), 0);
     // It matches no environment, so the next turn tells it again.
     run.environment.iter_mut().for_each(String::clear);
     run.revise(true);
@@ -204,7 +206,7 @@ pub(crate) fn finished(run: &mut Run, cut: Cut, summary: String) {
 /// The next try comes once the conversation has grown by a tenth, or is refused.
 pub(crate) fn abandoned(run: &mut Run) {
     let Some(turn) = &mut run.turn else { return };
-    turn.inquiries.remove(&Purpose::Compression);
+    turn.model_calls.remove(&Purpose::Compression);
     let tokens = turn.compressing.take().map_or(0, |it| it.facts.tokens);
     run.tolerated_tokens = tokens.saturating_add(tokens / 10);
 }

@@ -13,9 +13,11 @@ use kiroku_schemas::{CallId, Version};
 use crate::endings::{end, park};
 use crate::input::{Input, MAX_QUEUED_MESSAGES, MAX_RECIPIENTS, Moment, Refusal, Selection};
 use crate::pending::can_steer;
-use crate::state::{CallState, Gist, Occasion, Phase, Run, Stage, Turn, Upheaval};
+use crate::state::{
+    CallState, HookOccasion, MessageDigest, Phase, Run, SandboxChange, Stage, Turn,
+};
 use crate::{
-    calls, caps, compression, environment, flow, inquiries, limits, orders, recovery, sandbox,
+    calls, caps, compression, environment, flow, limits, model_calls, orders, recovery, sandbox,
     verify,
 };
 
@@ -72,7 +74,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
             vec![]
         }
         (Input::Offer(facts), _) => vec![RunEvent::ToolsOffered { facts }],
-        (Input::HooksRan(Occasion { point, call }, judgements), _) => {
+        (Input::HooksRan(HookOccasion { point, call }, judgements), _) => {
             let (verdicts, reasons) = judgements.into_iter().unzip();
             vec![RunEvent::HooksRan {
                 facts: HooksRan { point, call, verdicts },
@@ -102,7 +104,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
 
         (Input::Begin(facts), None)
-            if !run.queue.is_empty() && (run.cast.is_some() || !run.needs_model()) =>
+            if !run.queue.is_empty() && (run.model_set.is_some() || !run.needs_model()) =>
         {
             vec![RunEvent::TurnStarted { facts }]
         }
@@ -138,15 +140,15 @@ fn within_turn(
             vec![end(StopReason::SetupFailed, Some(why))]
         }
         (Input::Rendered(draft), Phase::Asking)
-            if turn.inquiry(draft.purpose).stage == Stage::Due =>
+            if turn.model_call(draft.purpose).stage == Stage::Due =>
         {
-            vec![inquiries::request(run, turn, draft, moment)?]
+            vec![model_calls::request(run, turn, draft, moment)?]
         }
         (Input::ModelReplied(purpose, completion), _) if turn.sent_for(purpose).is_some() => {
-            vec![inquiries::receive(run, turn, purpose, completion, moment)?]
+            vec![model_calls::receive(run, turn, purpose, completion, moment)?]
         }
         (Input::ModelFailed(purpose, failure), _) if turn.sent_for(purpose).is_some() => {
-            vec![inquiries::fail(run, turn, purpose, failure, moment)]
+            vec![model_calls::fail(run, turn, purpose, failure, moment)]
         }
         (Input::Abandon, Phase::Calling(batch)) if turn.cancelling => recovery::abandon(batch),
         (Input::TimerFired, _) if turn.timer().is_some() => {
@@ -163,7 +165,7 @@ fn within_turn(
         {
             vec![finish(run, call, report)]
         }
-        (Input::ChildrenFinished(facts, report), _) if run.brood(facts.call).is_some() => {
+        (Input::ChildrenFinished(facts, report), _) if run.children_of(facts.call).is_some() => {
             vec![RunEvent::ChildrenFinished { facts }, finish(run, facts.call, report)]
         }
         _ => return Err(Refusal::Unexpected),
@@ -190,8 +192,9 @@ fn judge_answer(run: &Run, turn: &Turn, verdict: Result<(), String>) -> RunEvent
 fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
     let Report { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell && !run.is_verifying());
-    let untold = run.untold.filter(|_| run.reader() == Reader::Model && !run.is_verifying());
-    output.text.insert_str(0, &untold.map(Upheaval::notice).unwrap_or_default());
+    let sandbox_change =
+        run.sandbox_change.filter(|_| run.reader() == Reader::Model && !run.is_verifying());
+    output.text.insert_str(0, &sandbox_change.map(SandboxChange::notice).unwrap_or_default());
     let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons, quotes };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }
@@ -206,7 +209,7 @@ impl Run {
 
 fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
     if let Some(earlier) = facts.key.and_then(|key| run.message_keys.get(&key)) {
-        let is_same = *earlier == Gist::of(&facts, &prompt);
+        let is_same = *earlier == MessageDigest::of(&facts, &prompt);
         return if is_same { Ok(vec![]) } else { Err(Refusal::KeyReused) };
     }
     let cancelling = cancel_turn(run).filter(|_| facts.mode == MessageMode::Interrupt);
@@ -231,10 +234,10 @@ fn drop_messages(run: &Run, reason: StopReason, error: Option<String>) -> RunEve
     }
 }
 
-fn equip(run: &Run, Selection { cast, renderer }: Selection) -> Option<RunEvent> {
-    let facts = ModelSelected { api: cast.lead.api, renderer };
-    (run.cast.as_ref() != Some(&cast) || run.renderer != renderer)
-        .then_some(RunEvent::ModelSelected { facts, content: Some(cast) })
+fn equip(run: &Run, Selection { model_set, renderer }: Selection) -> Option<RunEvent> {
+    let facts = ModelSelected { api: model_set.lead.api, renderer };
+    (run.model_set.as_ref() != Some(&model_set) || run.renderer != renderer)
+        .then_some(RunEvent::ModelSelected { facts, content: Some(model_set) })
 }
 
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
@@ -246,7 +249,7 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             return Some(batch.waiting().map(|call| calls::skip(batch, call, why)).collect());
         }
         _ if turn.cancelling && turn.sent().next().is_some() => {
-            return Some(inquiries::interrupt(turn, "the turn was cancelled"));
+            return Some(model_calls::interrupt(turn, "the turn was cancelled"));
         }
         _ if turn.cancelling => end(StopReason::Cancelled, None),
         (Phase::Asking, _) if turn.order.is_some() => orders::advance(run, turn),
@@ -254,7 +257,7 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
             compression::on_demand(run, turn, stage)
         }
         (Phase::Asking, _) if let Some(compressed) = compression::finish(run, turn) => compressed,
-        (Phase::Asking, _) if let Some(events) = inquiries::remedy(run, turn) => {
+        (Phase::Asking, _) if let Some(events) = model_calls::remedy(run, turn) => {
             return Some(events);
         }
         (Phase::Asking | Phase::Replied(_), Some(reason)) => limits::end_at(reason, turn),
@@ -269,10 +272,10 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         }
         (Phase::Verified, _) => verify::after_result(turn)?,
         (Phase::Replied(Finish::Complete), None) => {
-            inquiries::nudge(run, turn).unwrap_or_else(|| verify::after_answer(run, turn))
+            model_calls::nudge(run, turn).unwrap_or_else(|| verify::after_answer(run, turn))
         }
         (Phase::Replied(Finish::Filtered), None) => {
-            let why = inquiries::withheld(run.last_step().map(|step| &step.reply));
+            let why = model_calls::withheld(run.last_step().map(|step| &step.reply));
             end(StopReason::Incomplete, Some(why))
         }
         (Phase::Replied(Finish::Length), None) if let Some(limit) = turn.reply_limit => {
@@ -289,16 +292,19 @@ fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
 }
 
 fn give_up(run: &Run, turn: &Turn) -> Option<RunEvent> {
-    let inquiry = turn.inquiry(Purpose::Work);
-    let Stage::Failed(class, mut why) = inquiry.stage else { return None };
+    let model_call = turn.model_call(Purpose::Work);
+    let Stage::Failed(class, mut why) = model_call.stage else { return None };
     if class == FailureClass::OverBudget {
         return Some(end(StopReason::OutOfMoney, Some(why)));
     } else if let Some(last) =
         run.model_for(Purpose::Work).filter(|_| run.has_fallen_back(Purpose::Work))
     {
         why = format!("every model of the chain has failed, and the last was {}: {why}", last.name);
-    } else if inquiry.trouble.attempts > 1 {
-        why = format!("gave up after {}: {why}", count(inquiry.trouble.attempts, "attempt"));
+    } else if model_call.failures_so_far.attempts > 1 {
+        why = format!(
+            "gave up after {}: {why}",
+            count(model_call.failures_so_far.attempts, "attempt")
+        );
     }
     Some(end(StopReason::ModelFailed, Some(why)))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kiroku_schemas::delivery::{Bounce, DeliveryStatus, Destination, Parcel, Topic};
+use kiroku_schemas::delivery::{DeliveryContent, DeliveryStatus, Destination, SendFailure, Topic};
 use kiroku_schemas::events::{DeliveryAttempted, DeliveryEvent, DeliveryFailed, NoFacts};
 use kiroku_schemas::{NodeId, Timestamp};
 
@@ -21,7 +21,7 @@ const MAX_REPEATS: u32 = 3;
 pub struct Delivery {
     pub topic: Topic,
     /// `None` once it has been erased.
-    pub parcel: Option<Parcel>,
+    pub parcel: Option<DeliveryContent>,
     pub queued_at: Timestamp,
     pub status: DeliveryStatus,
     pub parts_sent: u32,
@@ -88,7 +88,7 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
 
 impl Delivery {
     fn is_to_a_chat(&self) -> bool {
-        matches!(self.parcel, Some(Parcel { to: Destination::Chat(_), .. }))
+        matches!(self.parcel, Some(DeliveryContent { to: Destination::Chat(_), .. }))
     }
 
     /// To be asked when nobody is sending it.
@@ -132,8 +132,8 @@ impl Delivery {
     }
 
     /// The pause starts at a second, and trebles.
-    pub fn settle(&self, outcome: Result<(), Bounce>, now: Timestamp) -> DeliveryEvent {
-        let Err(Bounce { why, is_final, is_unknown, retry_after }) = outcome else {
+    pub fn settle(&self, outcome: Result<(), SendFailure>, now: Timestamp) -> DeliveryEvent {
+        let Err(SendFailure { why, is_final, is_unknown, retry_after }) = outcome else {
             return DeliveryEvent::Sent { facts: NoFacts {} };
         };
         let usual = Duration::from_secs(3_u64.saturating_pow(self.attempts.saturating_sub(1)));
@@ -166,7 +166,10 @@ mod tests {
         apply(
             &mut state,
             now,
-            DeliveryEvent::Queued { facts, content: Some(Parcel { to, text: String::new() }) },
+            DeliveryEvent::Queued {
+                facts,
+                content: Some(DeliveryContent { to, text: String::new() }),
+            },
         );
         while let Some(due) = state.as_ref().unwrap().due_at {
             now = due;

@@ -3,7 +3,7 @@
 use kiroku_schemas::events::{Purpose, StepRef};
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 
-use crate::state::Occasion;
+use crate::state::HookOccasion;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Pending {
@@ -12,7 +12,7 @@ pub enum Pending {
     /// A message waits, and its turn can begin once the run is due.
     Begin,
     /// Run the hooks for this, once all events so far are committed.
-    Hooks(Occasion),
+    Hooks(HookOccasion),
     /// Work that touches nothing outside. It needs no commit first, so a step's result and the
     /// next step's intent can share one.
     Prepare(Preparation),

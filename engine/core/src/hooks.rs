@@ -4,11 +4,11 @@ use kiroku_schemas::CallId;
 use kiroku_schemas::events::{HookPoint, HookRuling, HooksRan};
 use kiroku_schemas::transcript::Entry;
 
-use crate::state::{Judgement, Occasion, Phase, Run};
+use crate::state::{HookOccasion, Judgement, Phase, Run};
 
 pub(crate) fn fall_due(run: &mut Run, point: HookPoint, call: Option<CallId>) {
     if run.turn.as_ref().is_some_and(|turn| turn.setup.hooks.contains(&point)) {
-        run.hooks_due.push_back(Occasion { point, call });
+        run.hooks_due.push_back(HookOccasion { point, call });
     }
 }
 
@@ -17,7 +17,7 @@ pub(crate) fn ran(
     HooksRan { point, call, verdicts }: HooksRan,
     reasons: Vec<String>,
 ) {
-    run.hooks_due.retain(|due| *due != Occasion { point, call });
+    run.hooks_due.retain(|due| *due != HookOccasion { point, call });
     let reasons = reasons.into_iter().chain(std::iter::repeat(String::new()));
     let judgements = verdicts.into_iter().zip(reasons);
     let Some(call) = call else { return };

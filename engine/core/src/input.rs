@@ -6,10 +6,10 @@ use std::time::Duration;
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ChildSummary, ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict,
-    Loss, MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request, RunCreated,
-    Section, Sighting, StepRef, StepResult, StopReason, ToolsOffered, TurnStarted, Usage,
+    LessonUse, Loss, MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request,
+    RunCreated, Section, StepRef, StepResult, StopReason, ToolsOffered, TurnStarted, Usage,
 };
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::outcomes::{Completion, Report};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
@@ -17,7 +17,7 @@ use kiroku_schemas::workflow::{Launch, StepOutcome, Value};
 use kiroku_schemas::{CallId, Digest, Machine, NodeId, RunId, Timestamp};
 
 use crate::caps::DailyBudget;
-use crate::state::{Flow, Occasion, Sandbox};
+use crate::state::{Flow, HookOccasion, Sandbox};
 
 /// The time and the luck with which an input is decided.
 #[derive(Clone, Copy, Debug)]
@@ -46,7 +46,7 @@ pub enum Input {
     /// Where the turn that has just begun finds itself. The model is told if that is news.
     Environment(String),
     /// What a fork is told beyond its parent's system prompt.
-    Extend(Vec<Section>, Vec<Sighting>),
+    Extend(Vec<Section>, Vec<LessonUse>),
 
     Message(MessageQueued, Prompt),
     /// With the key that tells it from other answers.
@@ -101,13 +101,13 @@ pub enum Input {
     /// The call has this question, and is to go on from this continuation.
     ToolAsked(CallId, Request, String, Arc<Approvals>),
     /// Answers [`Pending::Hooks`](crate::Pending::Hooks), or comes before a call is checked.
-    HooksRan(Occasion, Vec<(HookVerdict, String)>),
+    HooksRan(HookOccasion, Vec<(HookVerdict, String)>),
     TimerFired,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
-    pub cast: Cast,
+    pub model_set: ModelSet,
     pub renderer: u32,
 }
 

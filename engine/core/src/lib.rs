@@ -11,6 +11,7 @@
 
 mod apply;
 mod approvals;
+mod backtest;
 mod calls;
 mod caps;
 mod children;
@@ -24,12 +25,11 @@ mod flow;
 mod forks;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod hindsight;
 mod hooks;
 mod input;
-mod inquiries;
 mod learning;
 mod limits;
+mod model_calls;
 mod notices;
 mod orders;
 mod pending;
@@ -53,8 +53,8 @@ pub use input::{
     Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
 };
 pub use kiroku_schemas::outcomes::{Completion, Report};
-pub use notices::Tidings;
+pub use notices::NoticeEvent;
 pub use pending::pending;
 pub use state::{
-    Ask, CallEnd, Experience, Flow, Ledger, Mark, Message, Occasion, Run, Sandbox, Turn,
+    Ask, CallEnd, Experience, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox, Turn,
 };

@@ -13,7 +13,7 @@ const AT_DAILY_CAP: &str = "The daily cap on cost is reached. This goes on at mi
     restarted with a higher `budget.daily_cost`.";
 
 /// An event that the recipients may have to hear of, by what it says.
-pub enum Tidings {
+pub enum NoticeEvent {
     TurnEnded(StopReason),
     Dropped(StopReason, Option<String>),
     Asks(CallId, RequestKind, Request),
@@ -21,7 +21,7 @@ pub enum Tidings {
     AtDailyCap,
 }
 
-impl Tidings {
+impl NoticeEvent {
     /// To be asked before the event is applied.
     pub fn of(run: &Run, event: &RunEvent) -> Option<Self> {
         let in_chat = match event {
@@ -53,7 +53,12 @@ impl Tidings {
 
 impl Run {
     /// To be asked once the event has been applied.
-    pub fn notice(&self, id: RunId, news: &Tidings, to: &Destination) -> Option<(Topic, String)> {
+    pub fn notice(
+        &self,
+        id: RunId,
+        news: &NoticeEvent,
+        to: &Destination,
+    ) -> Option<(Topic, String)> {
         let (origin, short) = (&self.origin, id.short());
         let run = Some(origin.lineage.map_or(id, |it| it.root));
         let mut topic = Topic {
@@ -66,7 +71,7 @@ impl Run {
         // A child's end is its parent's business, and a later turn of a conversation is a person's.
         let is_own_end = origin.lineage.is_none() && (self.turns <= 1 || self.flow.is_some());
         let text = match (news, self.status()) {
-            (Tidings::Asks(call, kind, request), _) => {
+            (NoticeEvent::Asks(call, kind, request), _) => {
                 topic.approval = (*kind == RequestKind::Approval).then_some((id, *call));
                 match to {
                     Destination::Chat(_) => ask_in_chat(
@@ -78,10 +83,10 @@ impl Run {
                     _ => ask_at_a_shell(&format!("{short}.{call}"), *kind, request),
                 }
             }
-            (Tidings::Parked(why), _) => {
+            (NoticeEvent::Parked(why), _) => {
                 format!("It is parked: {why}\n\n`kiroku resume {short} --unpark` carries on.")
             }
-            (Tidings::AtDailyCap, _) => AT_DAILY_CAP.to_owned(),
+            (NoticeEvent::AtDailyCap, _) => AT_DAILY_CAP.to_owned(),
             _ if origin.chat.is_some() => {
                 return self.reply(news, Topic { kind: NoticeKind::Reply, ..topic });
             }
@@ -108,16 +113,18 @@ impl Run {
     }
 
     /// Each message of a chat gets one, though later ones wait.
-    fn reply(&self, news: &Tidings, mut topic: Topic) -> Option<(Topic, String)> {
+    fn reply(&self, news: &NoticeEvent, mut topic: Topic) -> Option<(Topic, String)> {
         let (reason, answer, error) = match news {
-            Tidings::TurnEnded(reason) => {
+            NoticeEvent::TurnEnded(reason) => {
                 let turn = self.turn.as_ref()?;
                 topic.replaces =
                     Some((self.turns, self.steps.saturating_add(turn.answer.is_none().into())));
                 (reason, turn.answer.as_deref(), turn.error.as_deref())
             }
-            Tidings::Dropped(reason, error) => (reason, None, error.as_deref()),
-            Tidings::Asks(..) | Tidings::Parked(_) | Tidings::AtDailyCap => return None,
+            NoticeEvent::Dropped(reason, error) => (reason, None, error.as_deref()),
+            NoticeEvent::Asks(..) | NoticeEvent::Parked(_) | NoticeEvent::AtDailyCap => {
+                return None;
+            }
         };
         let text = match (answer.filter(|it| !it.trim().is_empty()), error) {
             _ if *reason == StopReason::Cancelled => "Stopped.".to_owned(),

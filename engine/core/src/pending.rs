@@ -4,7 +4,7 @@ use kiroku_schemas::events::{EffectClass, Finish, Purpose};
 
 use crate::effects::{Effect, Pending, Preparation};
 use crate::state::{Phase, Run, Stage, Turn};
-use crate::{flow, inquiries, limits};
+use crate::{flow, limits, model_calls};
 
 pub fn pending(run: &Run) -> Pending {
     let is_stopped = run.erased || run.open_turn().is_some_and(|turn| turn.parked);
@@ -51,8 +51,8 @@ pub fn pending(run: &Run) -> Pending {
 /// `None` if the rules have a move to make first.
 fn ask(run: &Run, turn: &Turn) -> Option<Pending> {
     let has_summary = turn.compressing.as_ref().is_some_and(|it| it.summary.is_some());
-    let has_failed = matches!(turn.inquiry(Purpose::Work).stage, Stage::Failed(..));
-    if has_summary || has_failed || inquiries::remedy(run, turn).is_some() {
+    let has_failed = matches!(turn.model_call(Purpose::Work).stage, Stage::Failed(..));
+    if has_summary || has_failed || model_calls::remedy(run, turn).is_some() {
         return None;
     }
     let calls = turn.sent().map(|(at, request)| Effect::CallModel(request.purpose, at.version));
@@ -68,9 +68,9 @@ fn ask(run: &Run, turn: &Turn) -> Option<Pending> {
         // The note that asks the model to sum up stays the last entry until it has replied.
         Some(_) => run.last_step().is_none().then_some(Purpose::WrapUp)?,
     };
-    let due = inquiries::agenda(run, turn, step)
+    let due = model_calls::calls_due(run, turn, step)
         .into_iter()
-        .find(|it| turn.inquiry(*it).stage == Stage::Due);
+        .find(|it| turn.model_call(*it).stage == Stage::Due);
     Some(due.map_or(Pending::Perform(effects), |it| Pending::Prepare(Preparation::Render(it))))
 }
 

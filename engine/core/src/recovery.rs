@@ -6,7 +6,7 @@ use kiroku_schemas::events::{
 
 use crate::endings::{close, park};
 use crate::input::{Moment, Successor};
-use crate::inquiries;
+use crate::model_calls;
 use crate::state::{Batch, Phase, Run, Turn};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
@@ -70,7 +70,7 @@ fn has_effects(turn: &Turn) -> bool {
 
 fn give_up_effects(turn: &Turn, why: &str) -> Vec<RunEvent> {
     match &turn.phase {
-        Phase::Asking => inquiries::interrupt(turn, why),
+        Phase::Asking => model_calls::interrupt(turn, why),
         Phase::Calling(batch) => batch
             .dispatched()
             .filter(|(_, effect)| *effect == EffectClass::Once)

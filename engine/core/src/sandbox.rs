@@ -5,14 +5,14 @@ use kiroku_schemas::events::{
 };
 
 use crate::endings::park;
-use crate::state::{Phase, Run, Sandbox, Turn, Upheaval};
+use crate::state::{Phase, Run, Sandbox, SandboxChange, Turn};
 
 /// Openings in the middle of a turn, with no result between, after which the run is parked.
 const MAX_REOPENINGS: u32 = 10;
 
 const KEEPS_VANISHING: &str = "its sandbox is gone again each time that it has been made";
 
-impl Upheaval {
+impl SandboxChange {
     pub(crate) fn notice(self) -> String {
         let lost = match self {
             Self::Moved => {
@@ -48,7 +48,7 @@ pub(crate) fn opened(run: &mut Run, facts: SandboxOpened, address: Option<Sandbo
         run.far_workspace = Some(address.workspace.clone());
     }
     if let Some(loss) = facts.lost {
-        run.untold = Some(Upheaval::Lost(loss));
+        run.sandbox_change = Some(SandboxChange::Lost(loss));
         run.shell.background.clear();
     }
     match &mut run.turn {
@@ -77,6 +77,6 @@ impl Run {
 pub(crate) fn turn_started(run: &mut Run, next: &TurnStarted) {
     if run.is_moved_by(next) {
         (run.sandbox, run.far_workspace, run.shell) = (None, None, ShellState::default());
-        run.untold = Some(Upheaval::Moved).filter(|_| run.steps > 0);
+        run.sandbox_change = Some(SandboxChange::Moved).filter(|_| run.steps > 0);
     }
 }

@@ -196,7 +196,7 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(data: &'a str, api: &str) -> Result<
 pub(crate) enum Part {
     /// A block as it is to go back.
     Signed(String),
-    /// Likewise. It `says_more` if the reply's text alone would lose something of it.
+    /// Text as it is to go back. It `says_more` if the reply's text alone would lose something of it.
     Text {
         json: String,
         says_more: bool,

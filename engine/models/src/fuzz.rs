@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use kiroku_schemas::events::{Context, Cut, Purpose, ToolOutcome};
 use kiroku_schemas::model::{Api, ModelSpec};
-use kiroku_schemas::transcript::{Entry, Lens, Reply, Step, ToolResult};
+use kiroku_schemas::transcript::{Entry, Reply, Step, ToolResult, TranscriptView};
 use serde::de::IgnoredAny;
 
 use crate::assemble::Assembler;
-use crate::{Delta, RENDERER, Renderer, Scene};
+use crate::{Delta, RENDERER, RenderInput, Renderer};
 
 const APIS: [Api; 3] = [Api::OpenaiChat, Api::OpenaiResponses, Api::Anthropic];
 
@@ -40,14 +40,14 @@ fn send_back(from: Api, reply: &Reply, to: Api) {
     };
     let results = vec![Some(result); reply.calls.len()];
     let step = Step { model: Arc::new(model(from)), reply: reply.clone(), results, advice: vec![] };
-    let request = Renderer::default().render(Scene {
+    let request = Renderer::default().render(RenderInput {
         renderer: RENDERER,
         model: &model(to),
         template: "Be useful.",
         context: &Context::default(),
         tools: "[]",
         transcript: &[Entry::User("go".into()), Entry::Step(step), Entry::User("on".into())],
-        lens: &Lens::default(),
+        view: &TranscriptView::default(),
         purpose: Purpose::Work,
         next_cut: Cut::default(),
         room: 10_000,

@@ -23,7 +23,7 @@ pub use client::{Client, Listed, ServerQuery};
 pub use credentials::Credentials;
 pub use error::ModelError;
 pub use kiroku_schemas::outcomes::Completion;
-pub use render::{RENDERER, RenderError, Renderer, Request, Scene, retelling};
+pub use render::{RENDERER, RenderError, RenderInput, Renderer, Request, retelling};
 
 /// What is counted where a provider counts nothing.
 fn estimate_tokens(bytes: usize) -> u64 {

@@ -1,4 +1,4 @@
-//! A stand-in for a model, for trying Kiroku with no key. Like a real one, it keeps no state and
+//! A mock model, for trying Kiroku with no key. Like a real one, it keeps no state and
 //! sees only the request, so it resumes and replays like one.
 
 use kiroku_schemas::events::FailureClass;
@@ -54,7 +54,7 @@ pub(crate) fn reply(
     let step = match &model.script {
         _ if request.tools.is_none() => Some(say("The script was stopped before its end.")),
         Some(script) => script.get(replies(&request.messages)).cloned(),
-        None => improvise(newest(Role::User)).into_iter().nth(replies(this_turn)),
+        None => default_script(newest(Role::User)).into_iter().nth(replies(this_turn)),
     };
     let step = step.unwrap_or_else(|| say("The script has ended."));
     let calls = step.call.into_iter().enumerate().map(|(index, call)| {
@@ -69,7 +69,7 @@ pub(crate) fn reply(
     Ok(())
 }
 
-fn improvise(prompt: &str) -> Vec<ScriptStep> {
+fn default_script(prompt: &str) -> Vec<ScriptStep> {
     let run = |command: &str| {
         let args = Map::from_iter([("command".to_owned(), command.into())]);
         ScriptStep {

@@ -80,7 +80,7 @@ pub enum Reader {
     Model,
     /// A workflow, which takes a command's standard output alone.
     Step,
-    /// Likewise, and the command ends at its first failure, as under `set -e -o pipefail`.
+    /// A workflow too, whose command ends at its first failure, as under `set -e -o pipefail`.
     StrictStep,
     /// As `Step`, and a command that exits with 1 and no complaint has only said no.
     Check,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Lineage, Sighting, StepRef};
+use super::{LessonUse, Lineage, StepRef};
 use crate::access::{Owner, Role};
 use crate::envelope::EventRef;
 use crate::model::Api;
@@ -185,7 +185,7 @@ pub enum MessageMode {
 pub struct ContextSet {
     /// The memories and skills that the prompt has.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
     /// The prompt template, which is stored once for all runs.
     pub template: Digest,
 }
@@ -193,7 +193,7 @@ pub struct ContextSet {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ContextExtended {
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -385,7 +385,7 @@ pub enum HookRuling {
 pub struct ToolFinished {
     /// The skills and memories that the call has shown or changed.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
     /// The events of other runs that it has shown a part of.
     #[serde(default, skip_serializing_if = "is_default")]
     pub quotes: Vec<EventRef>,

@@ -221,19 +221,19 @@ pub enum Root {
 
 /// A lesson as a run has met it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Sighting {
+pub struct LessonUse {
     pub lesson: LessonId,
     /// 0 for one that has no history in the log.
     pub revision: u32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub root: Root,
     #[serde(default, skip_serializing_if = "is_default")]
-    pub how: Encounter,
+    pub how: UseKind,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum Encounter {
+pub enum UseKind {
     /// A memory's text, or a skill's description.
     #[default]
     Seen,

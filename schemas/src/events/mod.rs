@@ -23,9 +23,9 @@ pub use steps::*;
 pub use timers::*;
 
 use crate::Digest;
-use crate::delivery::{Parcel, Recipients, Topic};
+use crate::delivery::{DeliveryContent, Recipients, Topic};
 use crate::envelope::{Actor, Content, Payload};
-use crate::model::Cast;
+use crate::model::ModelSet;
 use crate::schedule::Job;
 use crate::transcript::{Reply, ToolCall};
 use crate::workflow::Launch;
@@ -143,7 +143,7 @@ events! {
     /// These tools are offered from here on.
     "tools.offered" v 1 by Engine => ToolsOffered { facts: ToolsOffered }
     /// These models are asked from here on.
-    "model.selected" v 2 by Engine => ModelSelected { facts: ModelSelected, content: Cast }
+    "model.selected" v 2 by Engine => ModelSelected { facts: ModelSelected, content: ModelSet }
     /// The first waiting message opened a turn.
     "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
     /// The turn's sandbox is ready. Commands start only in the sandbox that the newest of these names.
@@ -291,7 +291,7 @@ events! {
     enum DeliveryEvent;
 
     /// It was put in the outbox, in the commit that brought it about.
-    "delivery.queued" v 1 by Engine => Queued { facts: Topic, content: Parcel }
+    "delivery.queued" v 1 by Engine => Queued { facts: Topic, content: DeliveryContent }
     /// It is about to be sent.
     "delivery.attempted" v 1 by Engine => Attempted { facts: DeliveryAttempted }
     /// One of its parts has arrived, and is never sent again.

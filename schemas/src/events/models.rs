@@ -20,7 +20,7 @@ pub struct ModelRequested {
     pub model_id: Option<String>,
     /// The estimated size of the request, held against the budget until its real cost is known.
     pub reserved_tokens: u64,
-    /// Likewise, the most that the call should cost, if the model has a price.
+    /// The most that the call should cost, if the model has a price. It is held against the budget too.
     #[serde(skip_serializing_if = "is_default")]
     pub reserved_cost: Option<Money>,
     /// Of that, and of the call's real cost.

@@ -77,7 +77,7 @@ pub struct Tier {
     /// The default is this tier's `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_read: Option<Money>,
-    /// Likewise.
+    /// The default is this tier's `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<Money>,
 }

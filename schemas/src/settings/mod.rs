@@ -73,7 +73,7 @@ pub struct Budget {
     pub repeats: u32,
     /// For a run, over all of its turns and with its subagents. Every model then needs a `price`.
     pub cost: Option<Money>,
-    /// For all runs of the log on one day in UTC. Likewise, once it is set. The default is 100 US dollars.
+    /// For all runs of the log on one day in UTC. Once it is set, every model needs a `price`. The default is 100 US dollars.
     pub daily_cost: Option<DailyCost>,
     /// Of the caps, and of each `price`. Kiroku's own prices are used only with `USD`, which is the
     /// default unless a `price` above 0 is set.

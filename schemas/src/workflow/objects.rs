@@ -109,14 +109,14 @@ pub struct Mistake {
     pub line: Option<u64>,
     /// What is wrong, and how to mend it.
     pub message: String,
-    pub gravity: Gravity,
+    pub gravity: Severity,
 }
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "snake_case")]
-pub enum Gravity {
+pub enum Severity {
     /// It runs, though perhaps not as was meant.
     Warning,
     /// The file is in order, but names what these settings lack.

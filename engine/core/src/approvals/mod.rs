@@ -14,7 +14,7 @@ use std::path::Path;
 use kiroku_schemas::events::Waiver;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::shell::{self, Part};
-use kiroku_schemas::text::fits_pattern;
+use kiroku_schemas::text::matches_wildcard;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::Value;
 
@@ -190,5 +190,5 @@ fn names(rule: &str, part: &Part) -> bool {
 
 /// `git push *` also matches `git push`.
 fn matches(pattern: &str, text: &str) -> bool {
-    fits_pattern(pattern.trim(), text) || pattern.trim().strip_suffix(" *") == Some(text)
+    matches_wildcard(pattern.trim(), text) || pattern.trim().strip_suffix(" *") == Some(text)
 }

@@ -24,7 +24,7 @@ pub(crate) struct Batch {
     /// Where each call that has asked a question left off, and the answer once it has one.
     pub(crate) suspensions: BTreeMap<CallId, (String, Option<Answer>)>,
     /// The children that each call waits for.
-    pub(crate) broods: BTreeMap<CallId, ChildrenStarted>,
+    pub(crate) children: BTreeMap<CallId, ChildrenStarted>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +44,7 @@ impl Batch {
             asks: BTreeMap::new(),
             judgements: BTreeMap::new(),
             suspensions: BTreeMap::new(),
-            broods: BTreeMap::new(),
+            children: BTreeMap::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! What a run has met of skills and memories.
 
-use kiroku_schemas::events::{Encounter, Rating, Root, Sighting};
+use kiroku_schemas::events::{LessonUse, Rating, Root, UseKind};
 use kiroku_schemas::{CallId, LessonId, RunId, Timestamp};
 
 use super::Run;
@@ -8,7 +8,7 @@ use super::Run;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Experience {
     /// Each with when it was first so met.
-    pub sightings: Vec<(Sighting, Timestamp)>,
+    pub lesson_uses: Vec<(LessonUse, Timestamp)>,
     pub reviews: Vec<RunId>,
     pub rating: Option<Rating>,
     /// How far the run had come at its last review.
@@ -18,10 +18,10 @@ pub struct Experience {
 }
 
 impl Experience {
-    pub(crate) fn meet(&mut self, sightings: Vec<Sighting>, time: Timestamp) {
-        for sighting in sightings {
-            if self.sightings.iter().all(|(known, _)| *known != sighting) {
-                self.sightings.push((sighting, time));
+    pub(crate) fn meet(&mut self, lesson_uses: Vec<LessonUse>, time: Timestamp) {
+        for lesson_use in lesson_uses {
+            if self.lesson_uses.iter().all(|(known, _)| *known != lesson_use) {
+                self.lesson_uses.push((lesson_use, time));
             }
         }
     }
@@ -29,7 +29,7 @@ impl Experience {
     /// The newest revision of it that the run knows of.
     pub fn revision_seen(&self, lesson: &LessonId) -> Option<u32> {
         let seen = self
-            .sightings
+            .lesson_uses
             .iter()
             .filter(|(it, _)| it.lesson == *lesson && it.root == Root::Profile);
         seen.map(|(it, _)| it.revision).max()
@@ -39,15 +39,15 @@ impl Experience {
     pub(crate) fn inherited(parent: &Run, reviewed_entries: usize) -> Self {
         let mut own =
             Self { reviewed_entries, reviewed_calls: parent.last_call, ..Self::default() };
-        for (sighting, time) in parent.experience.sightings.clone() {
-            let how = if sighting.how == Encounter::Used { sighting.how } else { Encounter::Seen };
-            own.meet(vec![Sighting { how, ..sighting }], time);
+        for (lesson_use, time) in parent.experience.lesson_uses.clone() {
+            let how = if lesson_use.how == UseKind::Used { lesson_use.how } else { UseKind::Seen };
+            own.meet(vec![LessonUse { how, ..lesson_use }], time);
         }
         own
     }
 
     /// All but those that it has merely seen.
-    pub fn dealings(&self) -> impl Iterator<Item = &(Sighting, Timestamp)> {
-        self.sightings.iter().filter(|(it, _)| it.how != Encounter::Seen)
+    pub fn used_or_changed(&self) -> impl Iterator<Item = &(LessonUse, Timestamp)> {
+        self.lesson_uses.iter().filter(|(it, _)| it.how != UseKind::Seen)
     }
 }

@@ -14,17 +14,17 @@ use kiroku_schemas::events::{
     ApprovalRequested, Context, Finish, MessageQueued, Order, Placement, Prompt, Purpose,
     ReplyLimit, Request, RunCreated, ShellState, StopReason, Todo, TurnStarted, Usage, Waiver,
 };
-use kiroku_schemas::model::{Cast, Currency};
+use kiroku_schemas::model::{Currency, ModelSet};
 use kiroku_schemas::requests::Answer;
-use kiroku_schemas::transcript::{Entry, Lens, Said, WholeResult};
+use kiroku_schemas::transcript::{Entry, Said, TranscriptView, WholeResult};
 use kiroku_schemas::workflow::Value;
 use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
 pub(crate) use self::batch::{Batch, CallState};
 pub use self::experience::Experience;
-pub(crate) use self::model_calls::{Inquiry, Stage, Trouble};
-pub use self::parts::{CallEnd, Ledger, Occasion, Sandbox};
-pub(crate) use self::parts::{Compressing, Judgement, OnDemand, Upheaval, Verification};
+pub(crate) use self::model_calls::{Failures, ModelCall, Stage};
+pub use self::parts::{CallEnd, HookOccasion, Ledger, Sandbox};
+pub(crate) use self::parts::{Compressing, Judgement, OnDemand, SandboxChange, Verification};
 pub use self::workflow::Flow;
 pub(crate) use self::workflow::{StepStage, Unit, whole};
 
@@ -41,7 +41,7 @@ pub struct Run {
     pub missing_toolsets: Vec<String>,
     /// The only ones that it gets, if a message has named any.
     pub toolsets: Option<Vec<String>>,
-    pub(crate) hooks_due: VecDeque<Occasion>,
+    pub(crate) hooks_due: VecDeque<HookOccasion>,
     pub renderer: u32,
     pub turns: u32,
     pub steps: u32,
@@ -57,7 +57,7 @@ pub struct Run {
     /// someone other than its user has sent it a message.
     pub has_read_untrusted: bool,
     /// The estimated size of the last step's request, and the provider's count.
-    pub(crate) yardstick: Option<(u64, u64)>,
+    pub(crate) token_calibration: Option<(u64, u64)>,
     /// The size up to which no compression is tried, since one has failed.
     pub(crate) tolerated_tokens: u64,
     pub experience: Experience,
@@ -68,7 +68,7 @@ pub struct Run {
     pub turn: Option<Turn>,
     /// The messages that wait for a turn, in the order in which they get one.
     pub queue: VecDeque<Message>,
-    pub(crate) message_keys: BTreeMap<Digest, Gist>,
+    pub(crate) message_keys: BTreeMap<Digest, MessageDigest>,
     /// Why the newest messages got no turn, if they got none.
     pub(crate) dropped: Option<(StopReason, Option<String>)>,
     /// Some message has granted the network.
@@ -89,11 +89,11 @@ pub struct Run {
     pub context: Context,
     /// The newest note of a change in the environment.
     pub(crate) environment: Option<String>,
-    pub cast: Option<Cast>,
+    pub model_set: Option<ModelSet>,
     /// The size of request that each model has refused.
     pub(crate) ceilings: BTreeMap<String, u64>,
     pub transcript: Vec<Entry>,
-    pub lens: Lens,
+    pub view: TranscriptView,
     /// It rises whenever the next request would not merely extend the last.
     pub revision: u32,
     pub todos: Vec<Todo>,
@@ -109,7 +109,7 @@ pub struct Run {
     pub sandbox: Option<Sandbox>,
     /// The workspace of the newest sandbox, open or closed.
     pub(crate) far_workspace: Option<String>,
-    pub(crate) untold: Option<Upheaval>,
+    pub(crate) sandbox_change: Option<SandboxChange>,
     /// What a person has allowed for the rest of this run.
     pub(crate) waived: BTreeSet<Waiver>,
 }
@@ -119,7 +119,7 @@ impl Run {
     pub(crate) fn revise(&mut self, rebases: bool) {
         self.revision = self.revision.wrapping_add(1);
         if rebases {
-            self.lens.rebased_at = self.transcript.len();
+            self.view.rebased_at = self.transcript.len();
         }
     }
 }
@@ -140,9 +140,9 @@ pub struct Message {
 
 /// Enough of a message to tell whether another is the same.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Gist(MessageQueued, [Option<String>; 2], Vec<Digest>);
+pub(crate) struct MessageDigest(MessageQueued, [Option<String>; 2], Vec<Digest>);
 
-impl Gist {
+impl MessageDigest {
     pub(crate) fn of(facts: &MessageQueued, prompt: &Prompt) -> Self {
         let parts = [&prompt.text].into_iter().chain(prompt.images.iter().map(|it| &it.data));
         Self(
@@ -181,7 +181,7 @@ pub struct Turn {
     pub(crate) steps: u32,
     /// Spent, or reserved for calls whose cost was never learned.
     pub(crate) tokens: u64,
-    pub(crate) inquiries: BTreeMap<Purpose, Inquiry>,
+    pub(crate) model_calls: BTreeMap<Purpose, ModelCall>,
     pub(crate) compressing: Option<Compressing>,
     /// What a cap has left for the reply to its newest step.
     pub(crate) reply_limit: Option<ReplyLimit>,
@@ -220,7 +220,7 @@ pub struct Turn {
 pub(crate) enum Phase {
     /// The sandbox is being made, or found again.
     Opening,
-    /// The model has the word. The turn's inquiries say how far that has got.
+    /// The model is being asked. The turn's model calls say how far that has got.
     Asking,
     /// At least one call of the newest reply is open.
     Calling(Batch),
@@ -246,7 +246,7 @@ impl Turn {
             reopenings: 0,
             steps: 0,
             tokens: 0,
-            inquiries: BTreeMap::new(),
+            model_calls: BTreeMap::new(),
             compressing: None,
             reply_limit: None,
             daily_wait: None,

@@ -10,18 +10,18 @@ use super::{Mark, Run, Turn};
 
 /// How the calls for one purpose stand in a turn.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Inquiry {
+pub(crate) struct ModelCall {
     pub(crate) stage: Stage,
     /// The place in the chain of the model that is asked.
     pub(crate) rung: usize,
     /// Of the models that were left while throttled, the one that is free first.
     pub(crate) passed_over: Option<(Timestamp, usize)>,
-    pub(crate) trouble: Trouble,
+    pub(crate) failures_so_far: Failures,
 }
 
 /// What has gone wrong since the last reply.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Trouble {
+pub(crate) struct Failures {
     pub(crate) attempts: u32,
     /// Of those, the ones with the model that is asked now.
     pub(crate) failures: u32,
@@ -52,17 +52,17 @@ fn lane(purpose: Purpose) -> Purpose {
 }
 
 impl Turn {
-    pub(crate) fn inquiry(&self, purpose: Purpose) -> Inquiry {
-        self.inquiries.get(&lane(purpose)).cloned().unwrap_or_default()
+    pub(crate) fn model_call(&self, purpose: Purpose) -> ModelCall {
+        self.model_calls.get(&lane(purpose)).cloned().unwrap_or_default()
     }
 
-    pub(crate) fn inquiry_mut(&mut self, purpose: Purpose) -> &mut Inquiry {
-        self.inquiries.entry(lane(purpose)).or_default()
+    pub(crate) fn model_call_mut(&mut self, purpose: Purpose) -> &mut ModelCall {
+        self.model_calls.entry(lane(purpose)).or_default()
     }
 
     /// The requests that are under way.
     pub(crate) fn sent(&self) -> impl Iterator<Item = (Mark, &ModelRequested)> {
-        self.inquiries.values().filter_map(|it| match &it.stage {
+        self.model_calls.values().filter_map(|it| match &it.stage {
             Stage::Sent(at, facts) => Some((*at, facts)),
             _ => None,
         })
@@ -75,34 +75,34 @@ impl Turn {
     /// When the first of its waits ends.
     pub(crate) fn timer(&self) -> Option<Timestamp> {
         let until =
-            |it: &Inquiry| if let Stage::Waiting(until) = it.stage { Some(until) } else { None };
-        self.inquiries.values().filter_map(until).min()
+            |it: &ModelCall| if let Stage::Waiting(until) = it.stage { Some(until) } else { None };
+        self.model_calls.values().filter_map(until).min()
     }
 
     /// Advice is for one step. An adviser that has failed is left out for the rest of the turn.
     pub(crate) fn outdate_advice(&mut self) {
-        let done = self.inquiries.values_mut().filter(|it| it.stage == Stage::Done);
+        let done = self.model_calls.values_mut().filter(|it| it.stage == Stage::Done);
         done.for_each(|it| it.stage = Stage::Due);
     }
 
     pub(crate) fn is_open(&self, purpose: Purpose) -> bool {
-        !matches!(self.inquiry(purpose).stage, Stage::Failed(..) | Stage::Done)
+        !matches!(self.model_call(purpose).stage, Stage::Failed(..) | Stage::Done)
     }
 }
 
 impl Run {
     /// The model that a call for this purpose goes to now.
     pub fn model_for(&self, purpose: Purpose) -> Option<&Arc<ModelSpec>> {
-        self.cast.as_ref()?.chain(purpose).nth(self.rung(purpose))
+        self.model_set.as_ref()?.chain(purpose).nth(self.rung(purpose))
     }
 
-    /// Whether that is a stand-in.
+    /// Whether that is a fallback.
     pub fn has_fallen_back(&self, purpose: Purpose) -> bool {
         self.rung(purpose) > 0
     }
 
     pub(crate) fn rung(&self, purpose: Purpose) -> usize {
-        let inquiry = self.turn.as_ref().and_then(|turn| turn.inquiries.get(&lane(purpose)));
-        inquiry.map_or(0, |it| it.rung)
+        let model_call = self.turn.as_ref().and_then(|turn| turn.model_calls.get(&lane(purpose)));
+        model_call.map_or(0, |it| it.rung)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) enum OnDemand {
 
 /// A moment at which hooks run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Occasion {
+pub struct HookOccasion {
     pub point: HookPoint,
     pub call: Option<CallId>,
 }
@@ -52,7 +52,7 @@ pub struct Sandbox {
 
 /// What the model has yet to hear. It goes in front of the next result.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Upheaval {
+pub(crate) enum SandboxChange {
     Moved,
     Lost(Loss),
 }

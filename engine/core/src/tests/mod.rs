@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::events::*;
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::transcript::{Entry, Reply, ToolCall};
 use kiroku_schemas::{CallId, NodeId, RunId, Timestamp, Version};
@@ -132,13 +132,13 @@ struct Bench {
 
 impl Bench {
     fn start(limits: Limits) -> Self {
-        Self::with_cast(limits, Cast::default())
+        Self::with_cast(limits, ModelSet::default())
     }
 
-    fn with_cast(limits: Limits, cast: Cast) -> Self {
+    fn with_cast(limits: Limits, model_set: ModelSet) -> Self {
         let mut bench = Self::default();
         bench.feed(Input::Create(RunCreated::default()));
-        bench.feed(Input::Equip(Selection { cast, renderer: 1 }));
+        bench.feed(Input::Equip(Selection { model_set, renderer: 1 }));
         bench.prompt(limits);
         bench
     }
@@ -212,7 +212,7 @@ impl Bench {
         };
         80 + self
             .run
-            .lens
+            .view
             .shown(&self.run.transcript)
             .map(size)
             .filter(|size| *size > 10)
@@ -437,7 +437,16 @@ fn seeded_model(seed: u64) -> impl FnMut(&Run) -> Input {
             .collect();
         match random.u8(..8) {
             0 => says("done"),
-            1 | 2 if run.turn.as_ref().unwrap().inquiry(Purpose::Work).trouble.attempts == 0 => {
+            1 | 2
+                if run
+                    .turn
+                    .as_ref()
+                    .unwrap()
+                    .model_call(Purpose::Work)
+                    .failures_so_far
+                    .attempts
+                    == 0 =>
+            {
                 fails(FailureClass::Server, None)
             }
             _ => calls(&names),

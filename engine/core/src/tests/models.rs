@@ -14,8 +14,8 @@ fn model(name: &str) -> Arc<ModelSpec> {
     })
 }
 
-fn chain() -> Cast {
-    Cast { lead: model("first"), fallback: vec![model("second")], ..Cast::default() }
+fn chain() -> ModelSet {
+    ModelSet { lead: model("first"), fallback: vec![model("second")], ..ModelSet::default() }
 }
 
 fn asked(bench: &Bench) -> Vec<&str> {
@@ -41,7 +41,7 @@ fn a_model_that_was_only_throttled_is_come_back_to_when_the_rest_have_failed() {
 #[test]
 fn no_kind_of_failure_is_met_for_ever() {
     use FailureClass::*;
-    let cast = Cast { advisers: vec![model("adviser")], ..chain() };
+    let model_set = ModelSet { advisers: vec![model("adviser")], ..chain() };
     for (class, wait) in [
         (Throttled, Some(3600)),
         (Throttled, None),
@@ -50,7 +50,7 @@ fn no_kind_of_failure_is_met_for_ever() {
         (Signature, None),
         (Auth, None),
     ] {
-        let mut bench = Bench::with_cast(LIMITS, cast.clone());
+        let mut bench = Bench::with_cast(LIMITS, model_set.clone());
         let reason = bench.play(|run| {
             assert!(run.version < Version(500), "{class:?}");
             if run.steps < 2 {
@@ -59,7 +59,7 @@ fn no_kind_of_failure_is_met_for_ever() {
                 fails(class, wait)
             }
         });
-        assert_eq!((reason, &bench.run.lens.compression), (StopReason::ModelFailed, &None));
+        assert_eq!((reason, &bench.run.view.compression), (StopReason::ModelFailed, &None));
     }
 }
 
@@ -85,7 +85,7 @@ fn a_crash_or_a_cancel_at_any_point_of_a_compression_loses_nothing() {
     for seed in 0..10 {
         let mut whole = Bench::with_cast(
             LIMITS,
-            Cast { advisers: vec![model("one"), model("two")], ..chain() },
+            ModelSet { advisers: vec![model("one"), model("two")], ..chain() },
         );
         assert_eq!(whole.play(talkative(seed)), StopReason::Answered);
         assert!(whole.purposes().contains(&Purpose::Compression));
@@ -95,8 +95,8 @@ fn a_crash_or_a_cancel_at_any_point_of_a_compression_loses_nothing() {
             resumed.feed(recover());
             assert_eq!(resumed.play(talkative(seed)), StopReason::Answered);
             assert_eq!(
-                (&resumed.run.transcript, &resumed.run.lens),
-                (&whole.run.transcript, &whole.run.lens),
+                (&resumed.run.transcript, &resumed.run.view),
+                (&whole.run.transcript, &whole.run.view),
                 "seed {seed}, {length}"
             );
 
@@ -115,10 +115,10 @@ fn children_start_as_many_at_once_as_may_and_share_what_is_left() {
     let gather = |call| Effect::Gather { call: CallId(call), stop: false };
     assert_eq!(bench.effects(), [gather(1), gather(2)]);
     assert_eq!(
-        (bench.run.brood(CallId(2)).unwrap().share.steps, bench.run.status()),
+        (bench.run.children_of(CallId(2)).unwrap().share.steps, bench.run.status()),
         (4, RunStatus::Waiting)
     );
     (0..2).for_each(|_| _ = bench.step(&mut |_| panic!("the model was called")));
     assert_eq!(bench.effects(), [gather(3)]);
-    assert_eq!(bench.run.brood(CallId(3)).unwrap().share.steps, 6);
+    assert_eq!(bench.run.children_of(CallId(3)).unwrap().share.steps, 6);
 }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 
 use crate::RenderError;
-use crate::render::{self, Block, Body, Dialect, Message, Opening, Spoken};
+use crate::render::{self, Block, Body, Dialect, Message, Opening, UserMessage};
 
 pub(crate) struct Messages;
 
@@ -50,7 +50,7 @@ impl Dialect for Messages {
         let content = match message {
             Message::Assistant(turn) => {
                 let content: Result<Vec<_>, _> = turn.blocks().into_iter().map(block).collect();
-                return body.item(&Spoke { role: "assistant", content: content? });
+                return body.item(&RoleMessage { role: "assistant", content: content? });
             }
             Message::User(spoken) => contents(body, spoken),
             Message::Results(results) => {
@@ -64,11 +64,11 @@ impl Dialect for Messages {
                 results.collect()
             }
         };
-        body.item(&Spoke { role: "user", content: marked(content, ends_prefix) })
+        body.item(&RoleMessage { role: "user", content: marked(content, ends_prefix) })
     }
 }
 
-fn contents<'a>(body: &mut Body, spoken: &'a Spoken<'_>) -> Vec<Content<'a>> {
+fn contents<'a>(body: &mut Body, spoken: &'a UserMessage<'_>) -> Vec<Content<'a>> {
     let images = spoken.images.iter().map(|image| {
         let Image { media_type, data } = body.count(image);
         Content::Image { source: Source { r#type: "base64", media_type, data } }
@@ -112,7 +112,7 @@ struct Typed {
 }
 
 #[derive(Serialize)]
-struct Spoke<T> {
+struct RoleMessage<T> {
     role: &'static str,
     content: Vec<T>,
 }

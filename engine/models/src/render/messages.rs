@@ -13,7 +13,7 @@ use kiroku_schemas::transcript::{
 };
 use serde_json::{Map, Value};
 
-use super::{RenderError, Scene};
+use super::{RenderError, RenderInput};
 use crate::assemble::CALL_BLOCK;
 
 /// Stands between two prompts, because many chat templates demand that roles alternate.
@@ -33,14 +33,14 @@ const UNTRUSTED: &str = "untrusted_tool_result";
 const MAX_ID_BYTES: usize = 40;
 
 pub(crate) enum Message<'a> {
-    User(Spoken<'a>),
+    User(UserMessage<'a>),
     Assistant(Turn<'a>),
     /// Of all calls of the message before.
     Results(Vec<CallResult<'a>>),
 }
 
 #[derive(Default)]
-pub(crate) struct Spoken<'a> {
+pub(crate) struct UserMessage<'a> {
     pub(crate) text: Cow<'a, str>,
     pub(crate) images: Vec<&'a Image>,
 }
@@ -65,7 +65,7 @@ pub(crate) struct Call<'a> {
 pub(crate) struct CallResult<'a> {
     pub(crate) id: String,
     pub(crate) is_error: bool,
-    pub(crate) content: Spoken<'a>,
+    pub(crate) content: UserMessage<'a>,
 }
 
 /// A part of a reply, for the APIs that keep its parts in order.
@@ -94,14 +94,14 @@ impl Turn<'_> {
 }
 
 /// The summary, if there is one, and each entry after it.
-pub(super) fn pieces(scene: Scene<'_>) -> usize {
-    let kept = scene.transcript.len().saturating_sub(scene.lens.cut().kept_from);
-    kept + usize::from(scene.lens.compression.is_some())
+pub(super) fn pieces(render_input: RenderInput<'_>) -> usize {
+    let kept = render_input.transcript.len().saturating_sub(render_input.view.cut().kept_from);
+    kept + usize::from(render_input.view.compression.is_some())
 }
 
 /// Tells a transcript piece by piece.
 #[derive(Default)]
-pub(super) struct Narrator {
+pub(super) struct MessageBuilder {
     awaits_reply: bool,
     call_ids: HashSet<String>,
     since_bookmark: Vec<String>,
@@ -111,7 +111,7 @@ pub(super) struct Bookmark {
     awaits_reply: bool,
 }
 
-impl Narrator {
+impl MessageBuilder {
     pub(super) fn bookmark(&mut self) -> Bookmark {
         self.since_bookmark.clear();
         Bookmark { awaits_reply: self.awaits_reply }
@@ -124,24 +124,32 @@ impl Narrator {
 
     pub(super) fn tell<'a>(
         &mut self,
-        scene: Scene<'a>,
+        render_input: RenderInput<'a>,
         piece: usize,
     ) -> Result<Vec<Message<'a>>, RenderError> {
-        let index = match (&scene.lens.compression, piece) {
-            (Some(compression), 0) => return Ok(self.user(scene, summed_up(scene, compression))),
+        let index = match (&render_input.view.compression, piece) {
+            (Some(compression), 0) => {
+                return Ok(self.user(render_input, summed_up(render_input, compression)));
+            }
             (Some(compression), _) => compression.cut.kept_from + piece - 1,
             (None, _) => piece,
         };
-        match scene.transcript.get(index) {
-            Some(Entry::User(said)) => Ok(self.user(scene, prompt(scene, index, said))),
-            Some(Entry::Step(step)) => self.step(scene, index, step),
+        match render_input.transcript.get(index) {
+            Some(Entry::User(said)) => {
+                Ok(self.user(render_input, prompt(render_input, index, said)))
+            }
+            Some(Entry::Step(step)) => self.step(render_input, index, step),
             None => Ok(vec![]),
         }
     }
 
-    fn user<'a>(&mut self, scene: Scene<'a>, spoken: Spoken<'a>) -> Vec<Message<'a>> {
+    fn user<'a>(
+        &mut self,
+        render_input: RenderInput<'a>,
+        spoken: UserMessage<'a>,
+    ) -> Vec<Message<'a>> {
         let silence = Turn {
-            target: scene.model,
+            target: render_input.model,
             text: Some(NO_REPLY),
             calls: vec![],
             opaque: vec![],
@@ -154,16 +162,16 @@ impl Narrator {
 
     fn step<'a>(
         &mut self,
-        scene: Scene<'a>,
+        render_input: RenderInput<'a>,
         index: usize,
         step: &'a Step,
     ) -> Result<Vec<Message<'a>>, RenderError> {
-        let (Scene { model: target, lens, .. }, reply) = (scene, &step.reply);
+        let (RenderInput { model: target, view, .. }, reply) = (render_input, &step.reply);
         let is_own = step.model.is_same_as(target);
         // Anthropic's signatures also cover all that came before their block.
         let is_bound = target.api == Api::Anthropic || target.id.contains("claude");
         let is_signed =
-            is_own && index >= lens.unsigned_until && !(is_bound && index < lens.rebased_at);
+            is_own && index >= view.unsigned_until && !(is_bound && index < view.rebased_at);
         let kept = |all: &'a [Opaque]| {
             all.iter().filter(|it| if it.signed { is_signed } else { is_own }).collect()
         };
@@ -172,13 +180,14 @@ impl Narrator {
         for (place, call) in reply.calls.iter().enumerate() {
             let result = step.results.get(place).and_then(Option::as_ref);
             let result = result.ok_or_else(|| RenderError::OpenCall(call.name.clone()))?;
-            let keeps_id = is_own || (scene.renderer == 1 && is_portable(&call.id, MAX_ID_BYTES));
+            let keeps_id =
+                is_own || (render_input.renderer == 1 && is_portable(&call.id, MAX_ID_BYTES));
             let id = self.unique_id(if keeps_id { &call.id } else { "" });
             let is_error = result.outcome != ToolOutcome::Ok;
             results.push(CallResult {
                 id: id.clone(),
                 is_error,
-                content: shown(scene, index, result),
+                content: shown(render_input, index, result),
             });
             calls.push(Call {
                 id,
@@ -187,7 +196,7 @@ impl Narrator {
                 opaque: kept(&call.opaque),
             });
         }
-        if let Some(last) = results.last_mut().filter(|_| !lens.cut().is_old(index)) {
+        if let Some(last) = results.last_mut().filter(|_| !view.cut().is_old(index)) {
             last.content.add_advice(&step.advice);
         }
         // In most APIs the images of results follow as the user's.
@@ -215,16 +224,21 @@ impl Narrator {
     }
 }
 
-impl<'a> Spoken<'a> {
+impl<'a> UserMessage<'a> {
     fn add(&mut self, paragraph: &str) {
         self.text.to_mut().extend(["\n\n", paragraph]);
     }
 
-    fn add_pictures(&mut self, pictures: &'a [Picture], scene: Scene<'_>, index: usize) {
+    fn add_pictures(
+        &mut self,
+        pictures: &'a [Picture],
+        render_input: RenderInput<'_>,
+        index: usize,
+    ) {
         for Picture { image, description } in pictures {
             match description {
-                None if index < scene.lens.blind_until => self.add(REFUSED),
-                _ if scene.model.vision && index >= scene.lens.blind_until => {
+                None if index < render_input.view.blind_until => self.add(REFUSED),
+                _ if render_input.model.vision && index >= render_input.view.blind_until => {
                     self.images.push(image)
                 }
                 Some(description) => self.add(&format!(
@@ -245,20 +259,26 @@ impl<'a> Spoken<'a> {
     }
 }
 
-fn prompt<'a>(scene: Scene<'a>, index: usize, said: &'a Said) -> Spoken<'a> {
-    let mut spoken = Spoken { text: said.words(), images: vec![] };
-    spoken.add_pictures(&said.images, scene, index);
-    spoken.add_advice(if scene.lens.cut().is_old(index) { &[] } else { &said.advice });
+fn prompt<'a>(render_input: RenderInput<'a>, index: usize, said: &'a Said) -> UserMessage<'a> {
+    let mut spoken = UserMessage { text: said.words(), images: vec![] };
+    spoken.add_pictures(&said.images, render_input, index);
+    spoken.add_advice(if render_input.view.cut().is_old(index) { &[] } else { &said.advice });
     spoken
 }
 
-fn summed_up<'a>(scene: Scene<'a>, Compression { cut, summary }: &Compression) -> Spoken<'a> {
+fn summed_up<'a>(
+    render_input: RenderInput<'a>,
+    Compression { cut, summary }: &Compression,
+) -> UserMessage<'a> {
     let mut spoken =
-        Spoken { text: format!("{SUMMARY_FOLLOWS}\n\n{summary}").into(), images: vec![] };
-    let pinned = scene.lens.shown(scene.transcript).take_while(|(index, _)| *index < cut.kept_from);
+        UserMessage { text: format!("{SUMMARY_FOLLOWS}\n\n{summary}").into(), images: vec![] };
+    let pinned = render_input
+        .view
+        .shown(render_input.transcript)
+        .take_while(|(index, _)| *index < cut.kept_from);
     for (place, (index, entry)) in pinned.enumerate() {
         let Entry::User(said) = entry else { continue };
-        let Spoken { text, images } = prompt(scene, index, said);
+        let UserMessage { text, images } = prompt(render_input, index, said);
         (place == 0).then(|| spoken.add(PROMPT_FOLLOWS));
         spoken.add(&text);
         spoken.images.extend(images);
@@ -266,11 +286,15 @@ fn summed_up<'a>(scene: Scene<'a>, Compression { cut, summary }: &Compression) -
     spoken
 }
 
-fn shown<'a>(scene: Scene<'a>, index: usize, result: &'a ToolResult) -> Spoken<'a> {
-    let cut = scene.lens.cut();
+fn shown<'a>(
+    render_input: RenderInput<'a>,
+    index: usize,
+    result: &'a ToolResult,
+) -> UserMessage<'a> {
+    let cut = render_input.view.cut();
     let text = if result.text.trim().is_empty() { NO_OUTPUT } else { &result.text };
-    let mut spoken = Spoken { text: abridged(text, cut.result_bytes(index)), images: vec![] };
-    spoken.add_pictures(if cut.is_old(index) { &[] } else { &result.images }, scene, index);
+    let mut spoken = UserMessage { text: abridged(text, cut.result_bytes(index)), images: vec![] };
+    spoken.add_pictures(if cut.is_old(index) { &[] } else { &result.images }, render_input, index);
     if result.untrusted {
         spoken.text = wrapped(&spoken.text).into();
     }

@@ -14,13 +14,13 @@ use bytes::Bytes;
 use kiroku_schemas::Digest;
 use kiroku_schemas::events::{Context, Cut, Purpose};
 use kiroku_schemas::model::{Api, BaseUrl, ModelSpec};
-use kiroku_schemas::transcript::{Entry, Lens, ToolSpec};
+use kiroku_schemas::transcript::{Entry, ToolSpec, TranscriptView};
 
 pub(crate) use self::body::Body;
 use self::body::Extent;
-use self::messages::Narrator;
+use self::messages::MessageBuilder;
 pub(crate) use self::messages::{
-    Block, CallResult, IMAGES_FOLLOW, Message, Spoken, Turn, unwrapped,
+    Block, CallResult, IMAGES_FOLLOW, Message, Turn, UserMessage, unwrapped,
 };
 pub use self::side::retelling;
 use crate::{anthropic, chat, responses};
@@ -43,7 +43,7 @@ pub enum RenderError {
 
 /// All that a request is made of.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct RenderInput<'a> {
     pub renderer: u32,
     pub model: &'a ModelSpec,
     pub template: &'a str,
@@ -51,7 +51,7 @@ pub struct Scene<'a> {
     /// A JSON array of [`ToolSpec`].
     pub tools: &'a str,
     pub transcript: &'a [Entry],
-    pub lens: &'a Lens,
+    pub view: &'a TranscriptView,
     pub purpose: Purpose,
     /// The cut that a summary is wanted for.
     pub next_cut: Cut,
@@ -121,44 +121,45 @@ pub struct Renderer {
     last: Bytes,
     settled: Extent,
     hasher: blake3::Hasher,
-    narrator: Narrator,
+    builder: MessageBuilder,
     purpose: Option<Purpose>,
     /// Of the summary, if there is one, and the entries after it.
     pieces_done: usize,
 }
 
 impl Renderer {
-    pub fn render(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
-        if !(1..=RENDERER).contains(&scene.renderer) {
-            return Err(RenderError::UnknownVersion(scene.renderer));
-        } else if !scene.purpose.is_step() {
-            return side::render(scene, dialect(scene.model.api));
+    pub fn render(&mut self, render_input: RenderInput<'_>) -> Result<Request, RenderError> {
+        if !(1..=RENDERER).contains(&render_input.renderer) {
+            return Err(RenderError::UnknownVersion(render_input.renderer));
+        } else if !render_input.purpose.is_step() {
+            return side::render(render_input, dialect(render_input.model.api));
         }
         // Taken, so that an error leaves no half-written message behind.
-        let mut next = Some(std::mem::take(self)).filter(|it| it.purpose == Some(scene.purpose));
-        let request = next.get_or_insert_default().extend(scene)?;
+        let mut next =
+            Some(std::mem::take(self)).filter(|it| it.purpose == Some(render_input.purpose));
+        let request = next.get_or_insert_default().extend(render_input)?;
         *self = next.unwrap_or_default();
         Ok(request)
     }
 
-    fn extend(&mut self, scene: Scene<'_>) -> Result<Request, RenderError> {
-        let dialect = dialect(scene.model.api);
+    fn extend(&mut self, render_input: RenderInput<'_>) -> Result<Request, RenderError> {
+        let dialect = dialect(render_input.model.api);
         let mut body = Body::resume(std::mem::take(&mut self.last), self.settled);
-        if self.purpose.replace(scene.purpose).is_none() {
-            let system = scene.context.system_prompt(scene.template);
-            let tools: Vec<ToolSpec> = serde_json::from_str(scene.tools)?;
+        if self.purpose.replace(render_input.purpose).is_none() {
+            let system = render_input.context.system_prompt(render_input.template);
+            let tools: Vec<ToolSpec> = serde_json::from_str(render_input.tools)?;
             let opening = Opening {
-                renderer: scene.renderer,
-                model: scene.model,
+                renderer: render_input.renderer,
+                model: render_input.model,
                 system: &system,
                 tools: &tools,
-                purpose: scene.purpose,
+                purpose: render_input.purpose,
             };
             dialect.open(&mut body, &opening)?;
         }
-        let pieces = messages::pieces(scene);
+        let pieces = messages::pieces(render_input);
         while self.pieces_done + dialect.unsettled() < pieces {
-            for message in self.narrator.tell(scene, self.pieces_done)? {
+            for message in self.builder.tell(render_input, self.pieces_done)? {
                 dialect.write(&mut body, &message, false)?;
             }
             self.pieces_done += 1;
@@ -166,14 +167,14 @@ impl Renderer {
         body.feed(&mut self.hasher);
         self.settled = body.extent();
 
-        let bookmark = self.narrator.bookmark();
+        let bookmark = self.builder.bookmark();
         for piece in self.pieces_done..pieces {
-            let mut messages = self.narrator.tell(scene, piece)?.into_iter().peekable();
+            let mut messages = self.builder.tell(render_input, piece)?.into_iter().peekable();
             while let Some(message) = messages.next() {
                 dialect.write(&mut body, &message, messages.peek().is_none())?;
             }
         }
-        self.narrator.go_back(bookmark);
+        self.builder.go_back(bookmark);
         let request = body.close(self.hasher.clone());
         self.last = request.body.clone();
         Ok(request)

@@ -6,7 +6,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::Entry;
 
 use super::messages::{abridged, wrapped};
-use super::{Body, Dialect, Message, Opening, RenderError, Request, Scene, Spoken};
+use super::{Body, Dialect, Message, Opening, RenderError, RenderInput, Request, UserMessage};
 
 const SUMMARISER: &str = "You summarise a conversation between a user and an AI agent, so that the agent can \
     go on with your summary in its place. Keep, under short headings: what the user has asked for, with each \
@@ -32,21 +32,30 @@ const ITEM_OVERHEAD: usize = 50;
 /// How much more of a prompt or a summary is kept than of anything else.
 const WEIGHTY: usize = 50;
 
-pub(super) fn render(scene: Scene<'_>, dialect: &dyn Dialect) -> Result<Request, RenderError> {
-    let told = |text: String| Spoken { text: text.into(), images: vec![] };
-    let (system, spoken) = match scene.purpose {
+pub(super) fn render(
+    render_input: RenderInput<'_>,
+    dialect: &dyn Dialect,
+) -> Result<Request, RenderError> {
+    let told = |text: String| UserMessage { text: text.into(), images: vec![] };
+    let (system, spoken) = match render_input.purpose {
         Purpose::Vision => {
-            let found = scene.lens.undescribed(scene.transcript);
+            let found = render_input.view.undescribed(render_input.transcript);
             let caption = clip(found.map_or("", |(_, _, text, _)| text), MAX_CAPTION_BYTES);
             let images = found.map(|(.., image)| image).into_iter().collect();
-            (DESCRIBER, Spoken { text: format!("The text beside it:\n{caption}").into(), images })
+            (
+                DESCRIBER,
+                UserMessage { text: format!("The text beside it:\n{caption}").into(), images },
+            )
         }
-        Purpose::Advice(_) => {
-            (ADVISER, told(retell(scene, usize::MAX, ADVISER_ITEM_BYTES) + "What is your advice?"))
-        }
+        Purpose::Advice(_) => (
+            ADVISER,
+            told(retell(render_input, usize::MAX, ADVISER_ITEM_BYTES) + "What is your advice?"),
+        ),
         _ => {
-            let words = (scene.next_cut.summary_bytes / 10).min(scene.room / 50).clamp(100, 1500);
-            let retold = retell(scene, scene.next_cut.kept_from, scene.room);
+            let words = (render_input.next_cut.summary_bytes / 10)
+                .min(render_input.room / 50)
+                .clamp(100, 1500);
+            let retold = retell(render_input, render_input.next_cut.kept_from, render_input.room);
             (
                 SUMMARISER,
                 told(format!("{retold}Summarise the conversation above in at most {words} words.")),
@@ -54,7 +63,7 @@ pub(super) fn render(scene: Scene<'_>, dialect: &dyn Dialect) -> Result<Request,
         }
     };
     let mut body = Body::default();
-    let Scene { renderer, model, purpose, .. } = scene;
+    let RenderInput { renderer, model, purpose, .. } = render_input;
     dialect.open(&mut body, &Opening { renderer, model, system, tools: &[], purpose })?;
     dialect.write(&mut body, &Message::User(spoken), false)?;
     Ok(body.close(blake3::Hasher::new()))
@@ -78,23 +87,28 @@ impl<'a> Item<'a> {
 }
 
 /// What is shown of the entries before `end`.
-fn retell(scene: Scene<'_>, end: usize, longest: usize) -> String {
-    let summary = scene
-        .lens
+fn retell(render_input: RenderInput<'_>, end: usize, longest: usize) -> String {
+    let summary = render_input
+        .view
         .compression
         .iter()
         .map(|it| Item::new("Summary of what came before", &it.summary, WEIGHTY));
-    let shown = scene.lens.shown(scene.transcript).take_while(|(index, _)| *index < end);
-    fit(summary.chain(items(shown.map(|(_, entry)| entry))).collect(), scene.room, longest)
+    let shown =
+        render_input.view.shown(render_input.transcript).take_while(|(index, _)| *index < end);
+    clip_to_room(
+        summary.chain(items(shown.map(|(_, entry)| entry))).collect(),
+        render_input.room,
+        longest,
+    )
 }
 
 /// These entries as plain text, in about so many bytes.
 pub fn retelling(entries: &[Entry], room: usize) -> String {
-    fit(items(entries.iter()), room, ADVISER_ITEM_BYTES)
+    clip_to_room(items(entries.iter()), room, ADVISER_ITEM_BYTES)
 }
 
 /// The longest items are cut first, and only then are the oldest left out.
-fn fit(mut items: Vec<Item<'_>>, room: usize, longest: usize) -> String {
+fn clip_to_room(mut items: Vec<Item<'_>>, room: usize, longest: usize) -> String {
     let size =
         |items: &[Item<'_>], allowance| items.iter().map(|it| it.size(allowance)).sum::<usize>();
     let mut allowance = longest.max(MIN_ITEM_BYTES);

@@ -4,13 +4,13 @@ use std::sync::Arc;
 use kiroku_schemas::events::{Context, Cut, Finish, Purpose, Section, ToolOutcome};
 use kiroku_schemas::model::{Api, ModelSpec};
 use kiroku_schemas::transcript::{
-    Advice, Compression, Entry, Lens, Reply, Said, Step, ToolCall, ToolResult,
+    Advice, Compression, Entry, Reply, Said, Step, ToolCall, ToolResult, TranscriptView,
 };
 use kiroku_schemas::{Digest, Image};
 use serde_json::{Value, json};
 
 use crate::assemble::Assembler;
-use crate::{Completion, Delta, RENDERER, RenderError, Renderer, Request, Scene};
+use crate::{Completion, Delta, RENDERER, RenderError, RenderInput, Renderer, Request};
 
 const APIS: [Api; 3] = [Api::OpenaiChat, Api::OpenaiResponses, Api::Anthropic];
 
@@ -47,7 +47,7 @@ struct Stage {
     renderer: u32,
     model: Arc<ModelSpec>,
     transcript: Vec<Entry>,
-    lens: Lens,
+    view: TranscriptView,
     purpose: Purpose,
 }
 
@@ -57,13 +57,13 @@ impl Stage {
             renderer: RENDERER,
             model: model(api, "m"),
             transcript: transcript.into(),
-            lens: Lens::default(),
+            view: TranscriptView::default(),
             purpose: Purpose::Work,
         }
     }
 
     fn render(&self, renderer: &mut Renderer) -> Result<Request, RenderError> {
-        renderer.render(Scene {
+        renderer.render(RenderInput {
             renderer: self.renderer,
             model: &self.model,
             template: "Be useful.\n",
@@ -72,7 +72,7 @@ impl Stage {
             },
             tools: r#"[{"name":"t","description":"d","parameters":{"z":1, "a":2}}]"#,
             transcript: &self.transcript,
-            lens: &self.lens,
+            view: &self.view,
             purpose: self.purpose,
             next_cut: Cut { kept_from: usize::MAX, ..Cut::default() },
             room: 5000,
@@ -138,7 +138,7 @@ fn version_1_renders_these_bytes_for_ever() {
             summary_bytes: 0,
             newest_bytes: 60,
         };
-        stage.lens.compression = Some(Compression { cut, summary: "So far.".into() });
+        stage.view.compression = Some(Compression { cut, summary: "So far.".into() });
         let purposes = [
             Purpose::Work,
             Purpose::WrapUp,
@@ -270,9 +270,9 @@ fn signed_blocks_go_back_exactly_and_only_to_their_own_model_while_they_hold() {
                 "{other}"
             );
         }
-        stage.lens.rebased_at = 2;
+        stage.view.rebased_at = 2;
         assert_eq!(stage.text().contains("SEAL"), api != Api::Anthropic);
-        stage.lens.unsigned_until = 2;
+        stage.view.unsigned_until = 2;
         assert!(stage.text().contains("Look.") && !stage.text().contains("SEAL"));
     }
 }
@@ -385,13 +385,13 @@ fn a_history_that_is_cut_at_any_point_is_valid_and_keeps_its_instruction() {
                 summary_bytes: 0,
                 newest_bytes: random.usize(..500),
             };
-            let lens = Lens {
+            let view = TranscriptView {
                 compression: Some(Compression { cut, summary: "So far.".into() }),
                 rebased_at: pruned_until,
-                ..Lens::default()
+                ..TranscriptView::default()
             };
             for api in APIS {
-                let stage = Stage { lens: lens.clone(), ..Stage::new(api, transcript.clone()) };
+                let stage = Stage { view: view.clone(), ..Stage::new(api, transcript.clone()) };
                 let text = stage.text();
                 assert_valid(&text);
                 assert_eq!(text.matches("the instruction").count(), 1, "seed {seed}: {text}");

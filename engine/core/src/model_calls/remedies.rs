@@ -9,7 +9,7 @@ use kiroku_schemas::events::{
 use super::requests::priced;
 use crate::compression;
 use crate::input::{Failure, Moment};
-use crate::state::{Inquiry, Run, Stage, Turn};
+use crate::state::{ModelCall, Run, Stage, Turn};
 
 const MAX_BACK_OFF: Duration = Duration::from_secs(60);
 
@@ -28,7 +28,10 @@ const MAX_OVERFLOWS: u32 = 4;
 
 /// A step can do without any one adviser.
 pub(super) fn has_alternative(run: &Run, purpose: Purpose) -> bool {
-    let next = run.cast.as_ref().and_then(|cast| cast.chain(purpose).nth(run.rung(purpose) + 1));
+    let next = run
+        .model_set
+        .as_ref()
+        .and_then(|model_set| model_set.chain(purpose).nth(run.rung(purpose) + 1));
     next.is_some() || matches!(purpose, Purpose::Advice(_))
 }
 
@@ -41,27 +44,28 @@ pub(crate) fn fail(
 ) -> RunEvent {
     let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
     let usage = usage.map(|usage| priced(run, purpose, usage));
-    let (limits, trouble) = (turn.setup.limits, turn.inquiry(purpose).trouble);
+    let (limits, failures_so_far) = (turn.setup.limits, turn.model_call(purpose).failures_so_far);
     let requested = retry_after.filter(|wait| !wait.is_zero());
     let back_off = |times: u32, longest: Duration| {
         let wait = Duration::from_millis(limits.first_delay_ms)
             .saturating_mul(2_u32.saturating_pow(times));
         wait.min(longest).mul_f64(1.0 + moment.jitter.clamp(0.0, 1.0) / 2.0)
     };
-    let wait = requested.unwrap_or_else(|| back_off(trouble.failures, MAX_BACK_OFF));
+    let wait = requested.unwrap_or_else(|| back_off(failures_so_far.failures, MAX_BACK_OFF));
     let (attempts, longest) = match has_alternative(run, purpose) {
         true => (limits.attempts.min(ATTEMPTS_BEFORE_FALLBACK), LONG_WAIT),
         false => (limits.attempts, MAX_REQUESTED_WAIT),
     };
     let until = Some(moment.now.plus(wait)).filter(|_| retryable && wait <= MAX_REQUESTED_WAIT);
     let retry_at = match class {
-        FailureClass::OverBudget => (retryable && trouble.waits < MAX_WAITS_FOR_MONEY)
-            .then(|| moment.now.plus(back_off(trouble.waits, LONG_WAIT))),
+        FailureClass::OverBudget => (retryable && failures_so_far.waits < MAX_WAITS_FOR_MONEY)
+            .then(|| moment.now.plus(back_off(failures_so_far.waits, LONG_WAIT))),
         // Such a request retells the conversation, and next time does so more briefly.
         FailureClass::Overflow if run.room_for(purpose) > 0 => {
-            (trouble.overflows < MAX_OVERFLOWS).then_some(moment.now)
+            (failures_so_far.overflows < MAX_OVERFLOWS).then_some(moment.now)
         }
-        _ => until.filter(|_| wait <= longest && trouble.failures.saturating_add(1) < attempts),
+        _ => until
+            .filter(|_| wait <= longest && failures_so_far.failures.saturating_add(1) < attempts),
     };
     let throttled_until = until.filter(|_| class == FailureClass::Throttled);
     RunEvent::ModelFailed {
@@ -88,11 +92,12 @@ pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
 
 /// The way on for a call that has failed for good as it is, if there is one.
 pub(crate) fn remedy(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
-    turn.inquiries.iter().find_map(|(purpose, inquiry)| {
-        let Stage::Failed(class, _) = inquiry.stage else { return None };
-        let changed = || change_request(run, turn, inquiry, class).filter(|_| purpose.is_step());
+    turn.model_calls.iter().find_map(|(purpose, model_call)| {
+        let Stage::Failed(class, _) = model_call.stage else { return None };
+        let changed = || change_request(run, turn, model_call, class).filter(|_| purpose.is_step());
         let passed_on = || {
-            change_model(run, turn, *purpose, inquiry).filter(|_| class != FailureClass::OverBudget)
+            change_model(run, turn, *purpose, model_call)
+                .filter(|_| class != FailureClass::OverBudget)
         };
         let abandoned = (*purpose == Purpose::Compression)
             .then(|| vec![RunEvent::CompressionAbandoned { facts: NoFacts {} }]);
@@ -103,21 +108,21 @@ pub(crate) fn remedy(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
 fn change_request(
     run: &Run,
     turn: &Turn,
-    inquiry: &Inquiry,
+    model_call: &ModelCall,
     class: FailureClass,
 ) -> Option<RunEvent> {
-    let (trouble, model) = (&inquiry.trouble, run.model_for(Purpose::Work)?);
+    let (failures_so_far, model) = (&model_call.failures_so_far, run.model_for(Purpose::Work)?);
     let without_images =
         || run.sends_images(model).then_some(RunEvent::ImagesDropped { facts: NoFacts {} });
     match class {
-        FailureClass::Rejected if matches!(&inquiry.stage, Stage::Failed(_, why) if why.to_lowercase().contains("image")) => {
+        FailureClass::Rejected if matches!(&model_call.stage, Stage::Failed(_, why) if why.to_lowercase().contains("image")) => {
             without_images()
         }
-        FailureClass::Signature if !trouble.has_dropped_signatures => {
+        FailureClass::Signature if !failures_so_far.has_dropped_signatures => {
             Some(RunEvent::SignaturesDropped { facts: NoFacts {} })
         }
-        FailureClass::Overflow if trouble.overflows <= MAX_OVERFLOWS => {
-            compression::after_overflow(run, turn, model, trouble.refused_tokens?)
+        FailureClass::Overflow if failures_so_far.overflows <= MAX_OVERFLOWS => {
+            compression::after_overflow(run, turn, model, failures_so_far.refused_tokens?)
                 .or_else(without_images)
         }
         _ => None,
@@ -129,20 +134,20 @@ fn change_model(
     run: &Run,
     turn: &Turn,
     purpose: Purpose,
-    inquiry: &Inquiry,
+    model_call: &ModelCall,
 ) -> Option<Vec<RunEvent>> {
-    let chain: Vec<_> = run.cast.as_ref()?.chain(purpose).collect();
+    let chain: Vec<_> = run.model_set.as_ref()?.chain(purpose).collect();
     let switch = |rung: usize| {
         let facts = ModelFellBack { purpose, rung, model: chain.get(rung)?.name.clone() };
         Some(RunEvent::ModelFellBack { facts })
     };
-    if let Some(next) = switch(inquiry.rung + 1) {
+    if let Some(next) = switch(model_call.rung + 1) {
         return Some(vec![next]);
     }
-    let rounds = usize::try_from(inquiry.trouble.switches).ok()? / chain.len().max(1);
+    let rounds = usize::try_from(model_call.failures_so_far.switches).ok()? / chain.len().max(1);
     let has_tries =
         chain.len() > 1 && rounds + 1 < usize::try_from(turn.setup.limits.attempts).ok()?;
-    let (until, rung) = inquiry.passed_over.filter(|_| has_tries)?;
+    let (until, rung) = model_call.passed_over.filter(|_| has_tries)?;
     Some(vec![
         switch(rung)?,
         RunEvent::ModelDeferred { facts: ModelDeferred { purpose, until, daily_cap: None } },
@@ -157,6 +162,8 @@ impl Run {
             return 0;
         };
         let room = compression::room_to_retell(self, model);
-        room.checked_shr(turn.inquiry(purpose).trouble.overflows).unwrap_or_default().max(1)
+        room.checked_shr(turn.model_call(purpose).failures_so_far.overflows)
+            .unwrap_or_default()
+            .max(1)
     }
 }

@@ -16,19 +16,19 @@ pub(crate) use self::replies::{nudge, withheld};
 pub(crate) use self::requests::{receive, request};
 
 /// What is to be asked now, on the way to a step with this purpose.
-pub(crate) fn agenda(run: &Run, turn: &Turn, step: Purpose) -> Vec<Purpose> {
-    let Some(cast) = &run.cast else { return vec![step] };
+pub(crate) fn calls_due(run: &Run, turn: &Turn, step: Purpose) -> Vec<Purpose> {
+    let Some(model_set) = &run.model_set else { return vec![step] };
     let is_blind = || run.model_for(step).is_some_and(|model| !model.vision);
     if turn.compressing.is_some() {
         return vec![Purpose::Compression];
-    } else if !cast.describers.is_empty()
+    } else if !model_set.describers.is_empty()
         && turn.is_open(Purpose::Vision)
         && is_blind()
-        && run.lens.undescribed(&run.transcript).is_some()
+        && run.view.undescribed(&run.transcript).is_some()
     {
         return vec![Purpose::Vision];
     }
-    let advisers = (0..=u8::MAX).take(cast.advisers.len()).map(Purpose::Advice);
+    let advisers = (0..=u8::MAX).take(model_set.advisers.len()).map(Purpose::Advice);
     let unheard: Vec<_> =
         advisers.filter(|it| step == Purpose::Work && turn.is_open(*it)).collect();
     if unheard.is_empty() { vec![step] } else { unheard }

@@ -34,7 +34,12 @@ pub(crate) fn request(
         content: Some(why.into()),
     };
     if purpose.is_step() {
-        if turn.inquiry(purpose).trouble.refused_tokens.is_some_and(|refused| tokens >= refused) {
+        if turn
+            .model_call(purpose)
+            .failures_so_far
+            .refused_tokens
+            .is_some_and(|refused| tokens >= refused)
+        {
             let why = "the conversation is too long for the model, and no summary that makes it shorter could be had";
             return Ok(unsent(FailureClass::Overflow, None, why.to_owned()));
         } else if let Some(event) = compression::if_crowded(run, turn, model, tokens) {

@@ -7,7 +7,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Advice, Entry, Reply, Step};
 
 use crate::spending::{self, Settlement};
-use crate::state::{Batch, Mark, Phase, Run, Stage, Trouble, Turn};
+use crate::state::{Batch, Failures, Mark, Phase, Run, Stage, Turn};
 
 /// Of one piece of advice, or one description.
 const MAX_ASIDE_BYTES: usize = 8000;
@@ -16,14 +16,14 @@ pub(crate) fn requested(run: &mut Run, at: Mark, facts: ModelRequested) {
     spending::reserve(run, at, &facts);
     if let Some(turn) = &mut run.turn {
         let purpose = facts.purpose;
-        turn.inquiry_mut(purpose).stage = Stage::Sent(at, facts);
+        turn.model_call_mut(purpose).stage = Stage::Sent(at, facts);
     }
 }
 
 /// Returns the request, if one was under way.
 fn settle(run: &mut Run, purpose: Purpose, settlement: Settlement) -> Option<ModelRequested> {
     let Stage::Sent(at, request) =
-        std::mem::take(&mut run.turn.as_mut()?.inquiry_mut(purpose).stage)
+        std::mem::take(&mut run.turn.as_mut()?.model_call_mut(purpose).stage)
     else {
         return None;
     };
@@ -36,7 +36,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
     let request = settle(run, purpose, Settlement::Used(facts.usage));
     let Some(turn) = &mut run.turn else { return };
     turn.recoveries = 0;
-    turn.inquiry_mut(purpose).trouble = Trouble::default();
+    turn.model_call_mut(purpose).failures_so_far = Failures::default();
     let aside =
         || clip(reply.as_ref().map_or("", |it| it.text.trim()), MAX_ASIDE_BYTES).into_owned();
     match purpose {
@@ -47,7 +47,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
         }
         Purpose::Vision => return describe(run, aside()),
         Purpose::Advice(adviser) => {
-            turn.inquiry_mut(purpose).stage = Stage::Done;
+            turn.model_call_mut(purpose).stage = Stage::Done;
             let advice = Advice { adviser, text: aside() };
             return match run.transcript.last_mut() {
                 Some(Entry::User(said)) => said.advice.push(advice),
@@ -58,7 +58,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
     }
     run.steps = run.steps.saturating_add(1);
     run.last_call = run.last_call.plus(facts.calls);
-    run.yardstick = request.map(|it| (it.reserved_tokens, facts.usage.input_tokens));
+    run.token_calibration = request.map(|it| (it.reserved_tokens, facts.usage.input_tokens));
     turn.steps = turn.steps.saturating_add(1);
     turn.outdate_advice();
     turn.phase = match facts.calls {
@@ -75,7 +75,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
 }
 
 fn describe(run: &mut Run, description: String) {
-    let Some((entry, place, ..)) = run.lens.undescribed(&run.transcript) else { return };
+    let Some((entry, place, ..)) = run.view.undescribed(&run.transcript) else { return };
     if let Some(picture) = run.transcript.get_mut(entry).and_then(|it| it.picture_mut(place)) {
         picture.description = Some(description);
     }
@@ -95,35 +95,37 @@ pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
     let request = settle(run, facts.purpose, settlement);
     let Some(turn) = run.turn.as_mut().filter(|_| facts.class != Interrupted) else { return };
     turn.recoveries = 0;
-    let inquiry = turn.inquiry_mut(facts.purpose);
-    let trouble = &mut inquiry.trouble;
+    let model_call = turn.model_call_mut(facts.purpose);
+    let failures_so_far = &mut model_call.failures_so_far;
     if facts.class == FailureClass::OverBudget {
-        trouble.waits = trouble.waits.saturating_add(1);
+        failures_so_far.waits = failures_so_far.waits.saturating_add(1);
     } else {
-        trouble.attempts = trouble.attempts.saturating_add(request.is_some().into());
-        trouble.failures = trouble.failures.saturating_add(1);
+        failures_so_far.attempts =
+            failures_so_far.attempts.saturating_add(request.is_some().into());
+        failures_so_far.failures = failures_so_far.failures.saturating_add(1);
     }
     if facts.class == Overflow {
-        trouble.overflows = trouble.overflows.saturating_add(1);
-        trouble.refused_tokens = request.map(|it| it.reserved_tokens);
+        failures_so_far.overflows = failures_so_far.overflows.saturating_add(1);
+        failures_so_far.refused_tokens = request.map(|it| it.reserved_tokens);
     }
-    inquiry.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
+    model_call.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
     if let (None, Some(until)) = (facts.retry_at, facts.throttled_until) {
-        inquiry.passed_over = inquiry.passed_over.into_iter().chain([(until, inquiry.rung)]).min();
+        model_call.passed_over =
+            model_call.passed_over.into_iter().chain([(until, model_call.rung)]).min();
     }
 }
 
 pub(crate) fn fell_back(turn: &mut Turn, facts: &ModelFellBack) {
-    let inquiry = turn.inquiry_mut(facts.purpose);
-    let Trouble { attempts, switches, .. } = inquiry.trouble;
-    inquiry.trouble =
-        Trouble { attempts, switches: switches.saturating_add(1), ..Trouble::default() };
-    inquiry.passed_over = inquiry.passed_over.filter(|(_, rung)| *rung < facts.rung);
-    (inquiry.stage, inquiry.rung) = (Stage::Due, facts.rung);
+    let model_call = turn.model_call_mut(facts.purpose);
+    let Failures { attempts, switches, .. } = model_call.failures_so_far;
+    model_call.failures_so_far =
+        Failures { attempts, switches: switches.saturating_add(1), ..Failures::default() };
+    model_call.passed_over = model_call.passed_over.filter(|(_, rung)| *rung < facts.rung);
+    (model_call.stage, model_call.rung) = (Stage::Due, facts.rung);
 }
 
 pub(crate) fn timer_fired(turn: &mut Turn) {
     let over = turn.timer().map(Stage::Waiting);
-    let woken = turn.inquiries.values_mut().filter(|it| Some(&it.stage) == over.as_ref());
+    let woken = turn.model_calls.values_mut().filter(|it| Some(&it.stage) == over.as_ref());
     woken.for_each(|it| it.stage = Stage::Due);
 }

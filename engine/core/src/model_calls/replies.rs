@@ -59,7 +59,7 @@ fn may_be_empty(run: &Run, turn: &Turn) -> bool {
         [.., Entry::Step(step), Entry::User(said)] if step.reply.is_empty() => said.text == NUDGE,
         // Some servers drop a call that they cannot read. The first time, it may be chance.
         _ => {
-            turn.inquiry(Purpose::Work).trouble.attempts > 0
+            turn.model_call(Purpose::Work).failures_so_far.attempts > 0
                 && turn.steps.saturating_add(1) < turn.setup.limits.steps
         }
     }
