@@ -1,7 +1,7 @@
 //! Chats on the platforms of the gateway, and slash commands.
 
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::chat::{ChatObject, Chatter, ConnectionObject, PairingObject};
+use kiroku_schemas::chat::{ChatEntry, ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::commands::CommandReply;
 use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::{ChatId, RunId};
@@ -27,7 +27,7 @@ operations! {
 
     /// Read what has been said in a chat's present conversation
     GET "/v1/gateway/chats/{id}", Administer:
-    fn chat_messages(chat: String as Path) -> Vec<Chatter> as Json;
+    fn chat_messages(chat: String as Path) -> Vec<ChatEntry> as Json;
 
     /// Read what has been said in chats since a cursor
     GET "/v1/gateway/events", Administer:
@@ -78,7 +78,7 @@ pub struct ChatEventQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ChatEvents {
     /// Each with its cursor.
-    pub events: Vec<(i64, Chatter)>,
+    pub events: Vec<(i64, ChatEntry)>,
     /// The log has been read up to here.
     pub next: i64,
 }

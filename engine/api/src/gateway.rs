@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures::stream::BoxStream;
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::chat::{Address, Attachment, Inbound, Platform, Rank};
-use kiroku_schemas::delivery::{Bounce, Topic};
+use kiroku_schemas::delivery::{SendFailure, Topic};
 use kiroku_schemas::live::Update;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{GatewaySettings, WebhookSettings};
@@ -105,7 +105,7 @@ pub trait PostRecord: Send + Sync {
 
     async fn settle(
         &mut self,
-        outcome: std::result::Result<(), Bounce>,
+        outcome: std::result::Result<(), SendFailure>,
         is_last_part: bool,
     ) -> Result<()>;
 

@@ -10,7 +10,7 @@ use kiroku_schemas::events::{Decision, Rating};
 use kiroku_schemas::labels::Label;
 use kiroku_schemas::live::Until;
 use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
-use kiroku_schemas::timeline::Beat;
+use kiroku_schemas::timeline::TimelineEntry;
 use kiroku_schemas::{RunId, TeamId, Timestamp, UserId, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -180,7 +180,7 @@ pub struct PageQuery {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Timeline {
-    pub beats: Vec<Beat>,
+    pub beats: Vec<TimelineEntry>,
     /// The last event that they cover, and so the next `after`.
     pub version: Version,
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use kiroku_schemas::model::{
-    Api, Cast, Currency, ModelSpec, Price, ScriptStep, ServerKind, Timeouts,
+    Api, Currency, ModelSet, ModelSpec, Price, ScriptStep, ServerKind, Timeouts,
 };
 use kiroku_schemas::settings::{ModelSettings, Settings};
 
@@ -142,11 +142,12 @@ impl Config {
     fn completed(
         &self,
         name: &str,
-        recorded: Option<&Cast>,
+        recorded: Option<&ModelSet>,
     ) -> Result<ModelSettings, SettingsError> {
         check_name(&self.settings, name)?;
         let table = self.settings.models.get(name).cloned();
-        let recorded = recorded.and_then(|cast| cast.all().find(|model| model.name == name));
+        let recorded =
+            recorded.and_then(|model_set| model_set.all().find(|model| model.name == name));
         match provider_of(name) {
             Some((provider, id)) => {
                 provider.complete(table.unwrap_or_default(), id, recorded.map(|it| &**it), self)
@@ -157,19 +158,23 @@ impl Config {
     }
 
     /// The models of a run that names this one, or this preset.
-    pub fn cast(&self, name: &str) -> Result<Cast, SettingsError> {
-        self.recast(name, None)
+    pub fn model_set(&self, name: &str) -> Result<ModelSet, SettingsError> {
+        self.refresh_model_set(name, None)
     }
 
     /// A run's own, with any change that the user has made to them since.
-    pub fn refreshed(&self, recorded: &Cast) -> Result<Cast, SettingsError> {
+    pub fn refreshed(&self, recorded: &ModelSet) -> Result<ModelSet, SettingsError> {
         match check_name(&self.settings, recorded.name()) {
-            Ok(()) => self.recast(recorded.name(), Some(recorded)),
+            Ok(()) => self.refresh_model_set(recorded.name(), Some(recorded)),
             Err(_) => Ok(recorded.clone()),
         }
     }
 
-    fn recast(&self, name: &str, recorded: Option<&Cast>) -> Result<Cast, SettingsError> {
+    fn refresh_model_set(
+        &self,
+        name: &str,
+        recorded: Option<&ModelSet>,
+    ) -> Result<ModelSet, SettingsError> {
         let ModelSettings { advisers, aggregator, .. } = self.completed(name, recorded)?;
         let models = |names: Vec<&str>| -> Result<Vec<_>, SettingsError> {
             names.into_iter().map(|name| self.model(name, recorded).map(Arc::new)).collect()
@@ -177,7 +182,7 @@ impl Config {
         let side =
             |name: &Option<String>| models(name.iter().flat_map(|name| self.chain(name)).collect());
         let lead = aggregator.as_deref().unwrap_or(name);
-        Ok(Cast {
+        Ok(ModelSet {
             lead: self.model(lead, recorded)?.into(),
             fallback: models(self.chain(lead).split_off(1))?,
             preset: aggregator.as_ref().map(|_| name.to_owned()),
@@ -201,7 +206,7 @@ impl Config {
         chain
     }
 
-    fn model(&self, name: &str, recorded: Option<&Cast>) -> Result<ModelSpec, SettingsError> {
+    fn model(&self, name: &str, recorded: Option<&ModelSet>) -> Result<ModelSpec, SettingsError> {
         let table = self.completed(name, recorded)?;
         let mut spec = ModelSpec {
             name: name.to_owned(),
@@ -214,7 +219,8 @@ impl Config {
             overflow_phrases: table.overflow_phrases.clone(),
             ..ModelSpec::default()
         };
-        let earlier = recorded.and_then(|cast| cast.all().find(|it| it.is_same_as(&spec)));
+        let earlier =
+            recorded.and_then(|model_set| model_set.all().find(|it| it.is_same_as(&spec)));
         spec.reported = earlier.map(|it| it.reported.clone()).unwrap_or_default();
         let spec = self.with_facts(spec, &table);
         if serde_json::to_string(&spec).is_ok_and(|recorded| self.masker().finds_secret(&recorded))

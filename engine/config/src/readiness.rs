@@ -1,7 +1,7 @@
 //! What keeps a run's models from being used, and what its user should know of them.
 
 use kiroku_schemas::Day;
-use kiroku_schemas::model::{Api, Cast, Currency, ModelSpec, ServerKind};
+use kiroku_schemas::model::{Api, Currency, ModelSet, ModelSpec, ServerKind};
 use kiroku_schemas::text::grouped;
 
 use crate::catalogue::known_of;
@@ -69,18 +69,22 @@ impl Config {
     }
 
     /// What any of these models lacks is better heard of now than when it is first needed.
-    pub fn check_ready(&self, cast: &Cast) -> Result<(), SettingsError> {
-        self.check_ready_under(self.cap(), cast)
+    pub fn check_ready(&self, model_set: &ModelSet) -> Result<(), SettingsError> {
+        self.check_ready_under(self.cap(), model_set)
     }
 
     /// For a run that has a cap on its cost, whether or not the settings have one.
-    pub fn under_own_cap(&self, mut cast: Cast) -> Result<Cast, SettingsError> {
-        cast.all_mut().for_each(|model| model.params = usual_params(model, true));
-        self.check_ready_under(self.cap().or(Some("budget.cost")), &cast).map(|()| cast)
+    pub fn under_own_cap(&self, mut model_set: ModelSet) -> Result<ModelSet, SettingsError> {
+        model_set.all_mut().for_each(|model| model.params = usual_params(model, true));
+        self.check_ready_under(self.cap().or(Some("budget.cost")), &model_set).map(|()| model_set)
     }
 
-    fn check_ready_under(&self, cap: Option<&str>, cast: &Cast) -> Result<(), SettingsError> {
-        for model in cast.all() {
+    fn check_ready_under(
+        &self,
+        cap: Option<&str>,
+        model_set: &ModelSet,
+    ) -> Result<(), SettingsError> {
+        for model in model_set.all() {
             self.fixed_credentials(model)?;
             let (Some(cap), name) = (cap, &model.name) else { continue };
             if self.lacks_price(model) {

@@ -87,11 +87,11 @@ impl Calendar {
             ),
             (Timing::Cron { .. }, cron) => {
                 let words = cron.iter().map(Cron::describe).collect::<String>();
-                let mut letters = words.trim_end_matches('.').chars();
+                let mut inbox = words.trim_end_matches('.').chars();
                 format!(
                     "{}{}, {}",
-                    letters.next().unwrap_or(' ').to_lowercase(),
-                    letters.as_str(),
+                    inbox.next().unwrap_or(' ').to_lowercase(),
+                    inbox.as_str(),
                     self.zone_name
                 )
             }
@@ -124,7 +124,7 @@ impl kiroku_core::schedules::Calendar for Calendar {
 }
 
 fn refuse(text: &str, why: &str) -> Error {
-    Error::Usage(format!(
+    Error::Invalid(format!(
         "`{}` is not a schedule ({}); {FORMS}",
         clip(text, 80),
         clip(why.trim_end_matches('.'), 200)
@@ -200,7 +200,7 @@ pub fn zone_named(name: &str) -> Result<TimeZone, Error> {
             .iter()
             .max_by(|one, other| likeness(one).total_cmp(&likeness(other)))
             .filter(|it| likeness(it) > 0.85);
-        Error::Usage(format!(
+        Error::Invalid(format!(
             "`{}` is not a time zone; name one such as {}",
             clip(name, 80),
             nearest.map_or("Europe/Paris", |it| it)
@@ -215,7 +215,7 @@ fn own_zone() -> Result<String, Error> {
     let utc = (in_both_halves_of_a_year == [Offset::UTC; 2]).then_some("UTC");
     let name = zone.iana_name().filter(|name| TimeZone::get(name).is_ok()).or(utc);
     name.map(str::to_owned).ok_or_else(|| {
-        Error::Usage(
+        Error::Invalid(
             "this machine's time zone has no IANA name; name one, such as Europe/Paris, with --tz"
                 .to_owned(),
         )

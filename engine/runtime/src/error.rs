@@ -16,7 +16,7 @@ pub enum Error {
     Config(#[from] kiroku_config::Error),
     /// The caller asked for something that cannot be.
     #[error("{0}")]
-    Usage(String),
+    Invalid(String),
     #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
     Workflow(Vec<Mistake>),
     #[error("the text is over {} MiB; put it in a file in the workspace, and name that", .0 >> 20)]
@@ -45,7 +45,7 @@ pub enum Error {
     )]
     QueueFull(u32),
     #[error("run {} cannot go on: {problem}", run.short())]
-    Unfit { run: RunId, problem: String },
+    CannotRun { run: RunId, problem: String },
     #[error("request {number} cannot be rebuilt: {why}")]
     NotReplayable { number: u32, why: String },
     #[error(transparent)]
@@ -70,7 +70,7 @@ impl Error {
         matches!(
             self,
             Self::Config(kiroku_config::Error::Settings(_) | kiroku_config::Error::NoModel { .. })
-                | Self::Usage(_)
+                | Self::Invalid(_)
                 | Self::Forbidden(_)
                 | Self::Elsewhere { .. }
                 | Self::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_))
@@ -111,7 +111,7 @@ fn code(error: &Error) -> ErrorCode {
     match error {
         Error::Config(error) => ApiError::from(error).code,
         Error::Workflow(_) => ErrorCode::InvalidWorkflow,
-        Error::Usage(_)
+        Error::Invalid(_)
         | Error::AmbiguousRun(_)
         | Error::Refused { refusal: Refusal::NoText, .. } => ErrorCode::InvalidRequest,
         Error::NoSuchRun(_) | Error::NotFound(_) => ErrorCode::NotFound,
@@ -121,9 +121,10 @@ fn code(error: &Error) -> ErrorCode {
             ErrorCode::QueueFull
         }
         Error::Busy { .. } | Error::Elsewhere { .. } => ErrorCode::Busy,
-        Error::Conflict(_) | Error::Refused { .. } | Error::Unfit { .. } | Error::Unfinished(_) => {
-            ErrorCode::Conflict
-        }
+        Error::Conflict(_)
+        | Error::Refused { .. }
+        | Error::CannotRun { .. }
+        | Error::Unfinished(_) => ErrorCode::Conflict,
         Error::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_)) => {
             ErrorCode::NoSandbox
         }
@@ -151,7 +152,7 @@ fn hint(error: &Error) -> Option<String> {
                 run.short()
             )
         }
-        Error::Unfit { run, .. } => format!(
+        Error::CannotRun { run, .. } => format!(
             "`kiroku show {}` still reads it, and other runs are not affected; if a newer release wrote it, upgrade",
             run.short(),
         ),

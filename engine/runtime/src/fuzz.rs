@@ -9,7 +9,7 @@ use kiroku_core::Flow;
 use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::requests::{NewRun, WorkflowSource};
-use kiroku_schemas::workflow::{Gravity, Launch};
+use kiroku_schemas::workflow::{Launch, Severity};
 use kiroku_schemas::{NodeId, RunId, Timestamp};
 use kiroku_store::Head;
 use tokio::runtime::Runtime;
@@ -71,7 +71,7 @@ fn check_workflow(input: &[u8]) -> bool {
     });
     let source = WorkflowSource::Text(String::from_utf8_lossy(input).into_owned());
     let loaded = workflow::load(&source, &SETTING.0, &SETTING.1);
-    if loaded.mistakes.iter().any(|it| it.gravity == Gravity::Error) {
+    if loaded.mistakes.iter().any(|it| it.gravity == Severity::Error) {
         return false;
     }
     let launch =

@@ -26,8 +26,8 @@ pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};
 pub use node::{
-    Circumstances, Control, Copies, Engine, Errand, Follower, Forgettable, Fork, Journal, Letter,
-    ModelServers, Node, Post, Resumption, Site, Submitted, Wish, ask_server, explain,
+    Control, Copies, Engine, Follower, Forgettable, Fork, InboxItem, Journal, ModelServers, Node,
+    Post, Resumption, RunCommand, RunFolders, RunKind, RunOptions, Submitted, ask_server, explain,
     mask_project_secrets, settle_workspace,
 };
 pub use presence::replace_server;

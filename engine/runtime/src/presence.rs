@@ -94,7 +94,7 @@ pub async fn replace_server(
     };
 
     let cannot = || {
-        Error::Usage(format!(
+        Error::Invalid(format!(
             "the server at {}, process {}, cannot be ended from here",
             server.address, server.pid
         ))

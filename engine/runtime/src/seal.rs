@@ -82,7 +82,7 @@ impl SigningKey {
         }
         let seed = read_text(&path)?.as_deref().and_then(from_hex);
         seed.and_then(|it| Ed25519KeyPair::from_seed_unchecked(&it.0).ok()).map(Self).ok_or_else(|| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "{} is not a key; restore it from a backup, or move it away to have a new one made",
                 path.display()
             ))

@@ -108,7 +108,7 @@ impl Tooling {
         self.current().registry(generation, &self.hub)
     }
 
-    /// Likewise.
+    /// The registry, narrowed to these rights.
     pub(crate) fn registry_for(&self, rights: Rights) -> Arc<Registry> {
         let (generation, mut current) = (self.hub.generation(), self.current());
         let all = current.registry(generation, &self.hub);

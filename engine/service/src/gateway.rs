@@ -8,7 +8,7 @@ use kiroku_api::wire::Made;
 use kiroku_api::{Files, GatewayHost, Post, PostRecord, Taken, WebhookRequest};
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::chat::{Inbound, Platform, Rank};
-use kiroku_schemas::delivery::Bounce;
+use kiroku_schemas::delivery::SendFailure;
 use kiroku_schemas::events::HookPoint;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::requests::WorkflowSource;
@@ -159,7 +159,7 @@ impl PostRecord for Record {
 
     async fn settle(
         &mut self,
-        outcome: std::result::Result<(), Bounce>,
+        outcome: std::result::Result<(), SendFailure>,
         is_last_part: bool,
     ) -> Result<()> {
         Ok(self.0.settle(outcome, is_last_part).await?)

@@ -6,7 +6,7 @@ use kiroku_schemas::{Digest, StreamId, Version};
 use crate::chain::Record;
 use crate::sql::{Statement, sql};
 use crate::writer::{Write, Written};
-use crate::{IndexCard, Lease, LetterId, Listing, Spending, Store, StoreError, Timer};
+use crate::{InboxItemId, Lease, Listing, Spending, Store, StoreError, Summary, Timer};
 
 /// A stream's newest event. The default is that of an empty stream.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,14 +30,14 @@ pub struct Append {
     pub listing: Option<Listing>,
     /// The rows of its spending that change.
     pub spending: Vec<Spending>,
-    /// Its new card, if that changes.
-    pub card: Option<IndexCard>,
+    /// Its new summary, if that changes.
+    pub summary: Option<Summary>,
     /// Its new timer, if that changes.
     pub timer: Option<Timer>,
-    /// Letters to other streams.
+    /// Items for the inboxes of other streams.
     pub posts: Vec<(StreamId, Vec<u8>)>,
-    /// The letters that these events answer.
-    pub answered: Vec<LetterId>,
+    /// The inbox items that these events answer.
+    pub answered: Vec<InboxItemId>,
 }
 
 impl Append {
@@ -49,7 +49,7 @@ impl Append {
             release: false,
             events,
             listing: None,
-            card: None,
+            summary: None,
             timer: None,
             posts: vec![],
             spending: vec![],
@@ -121,7 +121,9 @@ impl Store {
             }
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));
             write.spending.append(&mut append.spending);
-            write.statements.extend(append.card.iter().map(|card| card.statement(&append.stream)));
+            write
+                .statements
+                .extend(append.summary.iter().map(|summary| summary.statement(&append.stream)));
             write
                 .statements
                 .extend(append.timer.iter().map(|timer| timer.statement(&append.stream)));
@@ -131,7 +133,7 @@ impl Store {
                 .extend(append.posts.drain(..).map(|(to, body)| crate::inbox::insert(&to, body)));
             write.wakes |= append.timer.is_some();
             write.wakes |= append.listing.is_some() && append.lease.is_none() || append.release;
-            write.statements.extend(append.answered.iter().map(|letter| letter.delete()));
+            write.statements.extend(append.answered.iter().map(|item| item.delete()));
             heads.push(head);
             guarded.push((append, head));
         }
@@ -163,7 +165,8 @@ impl Store {
     }
 
     async fn explain_refusal(&self, append: Append) -> Result<StoreError, StoreError> {
-        let holder = self.tenure(&append.stream).await?.and_then(|tenure| tenure.lease);
+        let holder =
+            self.stream_state(&append.stream).await?.and_then(|stream_state| stream_state.lease);
         Ok(if holder == append.lease || append.expected.version == Version(0) {
             StoreError::Conflict { stream: append.stream, expected: append.expected.version }
         } else {

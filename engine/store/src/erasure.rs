@@ -9,7 +9,7 @@ use crate::{Store, StoreError, passages};
 
 impl Store {
     /// What goes with an append that records an erasure: the content, and its copies in the search
-    /// index and the inbox. A card is the caller's to replace.
+    /// index and the inbox. A summary is the caller's to replace.
     pub(crate) async fn erasures(&self, stream: &StreamId) -> Result<Vec<Statement>, StoreError> {
         let erase = |record: Record| {
             Some(sql!(
@@ -21,8 +21,8 @@ impl Store {
             ))
         };
         let rows = self.records(stream, i64::MIN).await?.into_iter().filter_map(erase);
-        let letters = sql!("DELETE FROM inbox WHERE stream = $1", stream);
-        Ok(rows.chain(passages::forget(stream)).chain([letters]).collect())
+        let inbox = sql!("DELETE FROM inbox WHERE stream = $1", stream);
+        Ok(rows.chain(passages::forget(stream)).chain([inbox]).collect())
     }
 
     /// Leaves nothing of erased content in free space. On SQLite it writes the whole file again.

@@ -1,15 +1,15 @@
-//! Word that there may be a run to claim, a letter to read or a timer to set.
+//! Word that there may be a run to claim, an inbox item to read or a timer to set.
 
 use tokio::sync::broadcast;
 use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 
 /// Unlike a `watch` channel, it wakes its listeners in a fixed order, which a simulation needs.
 #[derive(Clone)]
-pub(crate) struct Herald(broadcast::Sender<()>);
+pub(crate) struct Notifier(broadcast::Sender<()>);
 
 pub struct Hints(broadcast::Receiver<()>);
 
-impl Herald {
+impl Notifier {
     pub(crate) fn new() -> Self {
         Self(broadcast::Sender::new(1))
     }

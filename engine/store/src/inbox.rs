@@ -1,4 +1,4 @@
-//! How those who do not hold a stream's lease get a word in. A letter stays until the append that
+//! How those who do not hold a stream's lease get a word in. An inbox item stays until the append that
 //! answers it removes it.
 
 use kiroku_schemas::{NodeId, StreamId};
@@ -8,15 +8,15 @@ use crate::writer::Write;
 use crate::{Store, StoreError};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct LetterId(i64);
+pub struct InboxItemId(i64);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Letter {
-    pub id: LetterId,
+pub struct InboxItem {
+    pub id: InboxItemId,
     pub body: Vec<u8>,
 }
 
-impl LetterId {
+impl InboxItemId {
     pub(crate) fn delete(self) -> Statement {
         sql!("DELETE FROM inbox WHERE id = $1", self.0)
     }
@@ -27,19 +27,19 @@ pub(crate) fn insert(stream: &StreamId, body: Vec<u8>) -> Statement {
 }
 
 impl Store {
-    /// A letter may arrive twice, so it must be one that can be told from its copy.
+    /// An inbox item may arrive twice, so it must be one that can be told from its copy.
     pub async fn post(&self, stream: &StreamId, body: Vec<u8>) -> Result<(), StoreError> {
         let statements = vec![insert(stream, body)];
         self.writer.write(Write { statements, wakes: true, ..Write::default() }).await.map(drop)
     }
 
     /// Oldest first.
-    pub async fn letters(&self, stream: &StreamId) -> Result<Vec<Letter>, StoreError> {
+    pub async fn inbox(&self, stream: &StreamId) -> Result<Vec<InboxItem>, StoreError> {
         let select = sql!("SELECT id, body FROM inbox WHERE stream = $1 ORDER BY id", stream);
         let rows = self.database.fetch(&select).await?;
         Ok(rows
             .into_iter()
-            .map(|mut row| Letter { id: LetterId(row.integer()), body: row.bytes() })
+            .map(|mut row| InboxItem { id: InboxItemId(row.integer()), body: row.bytes() })
             .collect())
     }
 
@@ -52,8 +52,11 @@ impl Store {
         self.stream_ids(&select).await
     }
 
-    /// The streams that `node` holds and that have letters waiting.
-    pub async fn streams_with_letters(&self, node: NodeId) -> Result<Vec<StreamId>, StoreError> {
+    /// The streams that `node` holds and that have inbox items waiting.
+    pub async fn streams_with_inbox_items(
+        &self,
+        node: NodeId,
+    ) -> Result<Vec<StreamId>, StoreError> {
         let select = sql!(
             "SELECT DISTINCT inbox.stream FROM inbox
              WHERE (SELECT holder FROM streams WHERE streams.stream = inbox.stream) = $1",

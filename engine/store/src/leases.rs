@@ -24,7 +24,7 @@ impl Lease {
 
 /// A stream's head, and who holds it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Tenure {
+pub struct StreamState {
     pub head: Head,
     /// The lease on record, which may have run out,
     pub lease: Option<Lease>,
@@ -61,7 +61,7 @@ impl Holder {
 }
 
 impl Store {
-    pub async fn tenure(&self, stream: &StreamId) -> Result<Option<Tenure>, StoreError> {
+    pub async fn stream_state(&self, stream: &StreamId) -> Result<Option<StreamState>, StoreError> {
         let select = format!(
             "SELECT version, hash, epoch, holder, {NODE_COLUMNS}
              FROM streams LEFT JOIN nodes ON nodes.id = holder AND expires_at > {} WHERE stream = $1",
@@ -74,11 +74,11 @@ impl Store {
         let head = Head { version, hash: Digest(row.bytes().try_into().unwrap_or_default()) };
         let epoch = row.integer();
         let lease = row.parsed().ok().map(|node| Lease { node, epoch });
-        Ok(Some(Tenure { head, lease, holder: Holder::from_row(&mut row), epoch }))
+        Ok(Some(StreamState { head, lease, holder: Holder::from_row(&mut row), epoch }))
     }
 
     pub async fn head(&self, stream: &StreamId) -> Result<Head, StoreError> {
-        Ok(self.tenure(stream).await?.map(|it| it.head).unwrap_or_default())
+        Ok(self.stream_state(stream).await?.map(|it| it.head).unwrap_or_default())
     }
 
     /// Takes the lease, unless it has changed hands or the stream has moved since `seen`. Whether
@@ -86,7 +86,7 @@ impl Store {
     pub async fn acquire(
         &self,
         stream: &StreamId,
-        seen: &Tenure,
+        seen: &StreamState,
         node: NodeId,
     ) -> Result<Option<Lease>, StoreError> {
         let lease = Lease { node, epoch: seen.epoch.saturating_add(1) };

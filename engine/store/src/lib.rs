@@ -5,7 +5,6 @@
 mod aliases;
 mod append;
 mod archive;
-mod cards;
 mod chain;
 mod codec;
 mod connections;
@@ -23,6 +22,7 @@ mod queue;
 mod read;
 mod spending;
 mod sql;
+mod summaries;
 mod terms;
 mod timers;
 mod writer;
@@ -33,7 +33,6 @@ mod tests;
 use std::path::Path;
 
 pub use append::{Append, Head};
-pub use cards::IndexCard;
 pub use chain::Record;
 pub use connections::Connection;
 pub use database::Location;
@@ -42,19 +41,20 @@ pub use database::simulated;
 pub use error::StoreError;
 pub use feed::{Cursor, EventFilter};
 pub use hints::Hints;
-pub use inbox::{Letter, LetterId};
-pub use leases::{Holder, Lease, NodeRecord, Tenure};
-pub use listing::{Listing, RunDetails, RunFilter, Standing};
+pub use inbox::{InboxItem, InboxItemId};
+pub use leases::{Holder, Lease, NodeRecord, StreamState};
+pub use listing::{Listing, RunDetails, RunFilter, RunProgress};
 pub use passages::{IndexChange, Passage, PassageFilter};
 pub use pauses::Pause;
 pub use queue::{Claimable, Claimant};
 pub use read::Stream;
 pub use spending::Spending;
+pub use summaries::Summary;
 pub use terms::TermPattern;
 pub use timers::{Timer, Timers, Watched};
 
 use crate::database::Database;
-use crate::hints::Herald;
+use crate::hints::Notifier;
 use crate::sql::sql;
 use crate::writer::Writer;
 
@@ -62,7 +62,7 @@ use crate::writer::Writer;
 #[derive(Clone)]
 pub struct Store {
     database: Database,
-    herald: Herald,
+    notifier: Notifier,
     writer: Writer,
 }
 
@@ -70,14 +70,14 @@ impl Store {
     /// Opens the database, making or upgrading it as needed.
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
         let (database, connection) = Database::open(location).await?;
-        let herald = Herald::new();
-        Ok(Self { database, writer: Writer::spawn(connection, herald.clone())?, herald })
+        let notifier = Notifier::new();
+        Ok(Self { database, writer: Writer::spawn(connection, notifier.clone())?, notifier })
     }
 
     /// They are only hints, and on SQLite only of this process's writes, so poll as well.
     pub fn hints(&self) -> Hints {
-        self.database.relay_notifications(&self.herald);
-        self.herald.hints()
+        self.database.relay_notifications(&self.notifier);
+        self.notifier.hints()
     }
 
     /// Tries the database once, where every other call would wait for it to come back.

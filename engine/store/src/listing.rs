@@ -13,7 +13,7 @@ use crate::{Spending, Store, StoreError};
 pub struct Listing {
     pub id: RunId,
     pub parent: Option<RunId>,
-    pub standing: Standing,
+    pub standing: RunProgress,
     pub machine: Option<Machine>,
     /// From when it may be claimed: the run's durable timer.
     pub due_at: Option<Timestamp>,
@@ -44,7 +44,7 @@ pub struct RunDetails {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Standing {
+pub struct RunProgress {
     pub status: RunStatus,
     /// It is unfinished, and waits for a person.
     pub held_up: bool,
@@ -195,18 +195,18 @@ impl Store {
         Ok(rows.pop().map_or(0, |mut row| row.integer()))
     }
 
-    pub async fn standing(&self, run: RunId) -> Result<Option<Standing>, StoreError> {
+    pub async fn standing(&self, run: RunId) -> Result<Option<RunProgress>, StoreError> {
         let mut rows = self
             .database
             .fetch(&sql!("SELECT status, held_up FROM runs WHERE id = $1", run))
             .await?;
         rows.pop()
-            .map(|mut row| Ok(Standing { status: row.parsed()?, held_up: row.integer() == 1 }))
+            .map(|mut row| Ok(RunProgress { status: row.parsed()?, held_up: row.integer() == 1 }))
             .transpose()
     }
 
     /// The children that the run waits for.
-    pub async fn brood(&self, run: RunId) -> Result<Vec<RunId>, StoreError> {
+    pub async fn awaited_children(&self, run: RunId) -> Result<Vec<RunId>, StoreError> {
         self.run_ids(&sql!(
             "SELECT child.id FROM runs JOIN dependencies ON run = runs.id JOIN runs AS child ON child.id = awaited
              WHERE runs.id = $1 AND runs.gated > 0 AND child.parent = $1 ORDER BY child.id",
@@ -249,13 +249,13 @@ impl Store {
         );
         let labels =
             sql!("DELETE FROM labels WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run)");
-        let cards = sql!(
+        let summaries = sql!(
             "DELETE FROM cards WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = cards.stream)"
         );
         let timers = sql!(
             "DELETE FROM timers WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = timers.stream)"
         );
-        self.writer.execute(vec![prune, labels, cards, timers]).await
+        self.writer.execute(vec![prune, labels, summaries, timers]).await
     }
 
     async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {

@@ -15,7 +15,7 @@ pub enum Claimable {
     Due,
     /// It has waited for a person until its request expired.
     Expired,
-    /// A letter came as its holder was leaving.
+    /// An inbox item came as its holder was leaving.
     Written,
 }
 

@@ -8,21 +8,26 @@ use kiroku_schemas::{Digest, StreamId, Version};
 
 use crate::chain::{COLUMNS, Record};
 use crate::sql::{Statement, lossy, sql};
-use crate::{Head, Store, StoreError, Tenure};
+use crate::{Head, Store, StoreError, StreamState};
 
 /// All that the log holds of one stream.
 #[derive(Clone, Debug)]
 pub struct Stream {
     pub events: Vec<StoredEvent>,
     /// `None` for a stream that was never written.
-    pub tenure: Option<Tenure>,
+    pub stream_state: Option<StreamState>,
     /// The first place where the stream is not what was appended.
     pub damage: Option<Damage>,
 }
 
 impl Stream {
-    fn of(id: &StreamId, known: Head, records: Vec<Record>, tenure: Option<Tenure>) -> Self {
-        let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
+    fn of(
+        id: &StreamId,
+        known: Head,
+        records: Vec<Record>,
+        stream_state: Option<StreamState>,
+    ) -> Self {
+        let head = stream_state.as_ref().map(|stream_state| stream_state.head).unwrap_or_default();
         let mut chain = Chain { reached: known, ..Chain::default() };
         let events = records.into_iter().map(|record| chain.link(record, head)).collect();
         let damage = chain.finish(head).map(|(version, reason)| Damage {
@@ -30,7 +35,7 @@ impl Stream {
             version,
             reason: reason.to_owned(),
         });
-        Self { events, tenure, damage }
+        Self { events, stream_state, damage }
     }
 }
 
@@ -41,35 +46,35 @@ impl Store {
 
     /// The events after one that the caller has read before, checked against that one's hash.
     pub async fn read_since(&self, id: &StreamId, known: Head) -> Result<Stream, StoreError> {
-        let (records, tenure) = self.whole(id, known.version).await?;
-        Ok(Stream::of(id, known, records, tenure))
+        let (records, stream_state) = self.whole(id, known.version).await?;
+        Ok(Stream::of(id, known, records, stream_state))
     }
 
     /// The stream, and the very rows that it was read from.
     pub async fn read_with_rows(&self, id: &StreamId) -> Result<(Stream, Vec<Record>), StoreError> {
-        let (records, tenure) = self.whole(id, Version(0)).await?;
-        Ok((Stream::of(id, Head::default(), records.clone(), tenure), records))
+        let (records, stream_state) = self.whole(id, Version(0)).await?;
+        Ok((Stream::of(id, Head::default(), records.clone(), stream_state), records))
     }
 
     async fn whole(
         &self,
         id: &StreamId,
         after: Version,
-    ) -> Result<(Vec<Record>, Option<Tenure>), StoreError> {
+    ) -> Result<(Vec<Record>, Option<StreamState>), StoreError> {
         // The head can only be at or past the rows read before it, and at or short of those read
         // after it. So appends under way are never mistaken for damage.
         // From the start, a row whose version has been changed to less than 1 is read too.
         let from = if after == Version(0) { i64::MIN } else { after.0.into() };
         let mut records = self.records(id, from).await?;
-        let tenure = self.tenure(id).await?;
-        let head = tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
+        let stream_state = self.stream_state(id).await?;
+        let head = stream_state.as_ref().map(|stream_state| stream_state.head).unwrap_or_default();
         let (newest, recorded) =
             (records.last().map_or(after.0.into(), |it| it.version), head.version.0.into());
         if newest < recorded {
             let later = self.records(id, newest).await?;
             records.extend(later.into_iter().filter(|record| record.version <= recorded));
         }
-        Ok((records, tenure))
+        Ok((records, stream_state))
     }
 
     /// The events after `version`, unchecked, for following a stream.

@@ -6,8 +6,8 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::chain::{COLUMN_COUNT, COLUMNS};
-use crate::database::{Connection, Patience};
-use crate::hints::Herald;
+use crate::database::{Connection, Retry};
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value, sql};
 use crate::{Spending, StoreError};
 
@@ -51,9 +51,9 @@ enum Job {
 pub(crate) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub(crate) fn spawn(connection: Connection, herald: Herald) -> Result<Self, StoreError> {
+    pub(crate) fn spawn(connection: Connection, notifier: Notifier) -> Result<Self, StoreError> {
         let (sender, jobs) = mpsc::channel(MAX_GROUP);
-        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, herald));
+        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, notifier));
         if blocks {
             let runtime = tokio::runtime::Handle::current();
             std::thread::Builder::new()
@@ -97,7 +97,7 @@ impl Writer {
     }
 }
 
-async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, herald: Herald) {
+async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, notifier: Notifier) {
     let mut jobs = vec![];
     let mut closing = false;
     while !closing && queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
@@ -119,7 +119,7 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, heral
             let _ = reply.send(outcome);
         }
         if writes.iter().any(|write| write.wakes) {
-            herald.announce();
+            notifier.announce();
         }
         if connection.blocks() && !closing && queue.len() < MAX_GROUP {
             let others = u32::try_from(writes.len().saturating_sub(1)).unwrap_or(u32::MAX);
@@ -156,10 +156,10 @@ async fn persist(
     connection: &mut Connection,
     writes: &[Write],
 ) -> Result<Vec<Written>, StoreError> {
-    let mut patience = Patience::new();
+    let mut retry = Retry::new();
     loop {
         match transact(connection, writes).await {
-            Err(error) => patience.wait_out(error).await?,
+            Err(error) => retry.wait_out(error).await?,
             done => return done,
         }
     }

@@ -128,7 +128,7 @@ fn each_form_is_understood_and_all_else_is_refused() {
         "語 * * * 語",
     ] {
         assert!(
-            matches!(Calendar::parse(wrong, Some("UTC"), START), Err(Error::Usage(_))),
+            matches!(Calendar::parse(wrong, Some("UTC"), START), Err(Error::Invalid(_))),
             "{wrong}"
         );
     }

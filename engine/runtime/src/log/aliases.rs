@@ -60,9 +60,9 @@ impl Log {
         let (whose, (platform, id)) =
             (Scope::User(Some(user.clone())), user.0.split_once(':').unwrap_or_default());
         let sender = format!(":{}", id.replace('%', "%25").replace(':', "%3a"));
-        Ok(!self.memory_cards(&whose).await?.is_empty()
+        Ok(!self.memory_summaries(&whose).await?.is_empty()
             || !self.store.runs(&RunFilter { whose, ..RunFilter::default() }, 1).await?.is_empty()
-            || self.store.tenure(&pairing_stream(user)).await?.is_some()
+            || self.store.stream_state(&pairing_stream(user)).await?.is_some()
             || self
                 .store
                 .streams_beginning(&format!("{PREFIX}{platform}:"))

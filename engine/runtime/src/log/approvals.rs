@@ -26,7 +26,7 @@ impl Log {
             [] => Err(unknown()),
             several => {
                 let ids: Vec<_> = several.iter().map(|approval| approval.short_id()).collect();
-                Err(Error::Usage(format!(
+                Err(Error::Invalid(format!(
                     "that run has several requests open; name one of {}",
                     ids.join(", ")
                 )))

@@ -47,7 +47,7 @@ fn untrusted(file: impl std::fmt::Display, why: &str) -> Error {
 /// A signed file's seal, and what follows it. A mark at the start and CRLF change nothing.
 pub fn read_seal(path: &Path) -> Result<(String, String), Error> {
     let bytes = kiroku_config::read_past(path, MAX_BYTES)
-        .map_err(|why| Error::Usage(format!("cannot read {}: {why}", path.display())))?;
+        .map_err(|why| Error::Invalid(format!("cannot read {}: {why}", path.display())))?;
     if bytes.len() > MAX_BYTES {
         return Err(untrusted(path.display(), "it is over the limit of 1 GiB"));
     }
@@ -162,7 +162,7 @@ impl Bundle {
         let (manifest, signer) =
             unseal(&seal, key).map_err(|why| untrusted(path.display(), &why))?;
         let run = manifest.run.ok_or_else(|| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "{0} has only heads; `kiroku verify --heads {0}` holds a log against them",
                 path.display()
             ))

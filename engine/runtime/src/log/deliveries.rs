@@ -2,11 +2,13 @@
 
 use kiroku_core::deliveries::{Delivery, apply};
 use kiroku_schemas::chat::Address;
-use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel, Topic};
+use kiroku_schemas::delivery::{
+    DeliveryContent, DeliveryObject, DeliveryStatus, Destination, Topic,
+};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::DeliveryEvent;
 use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, UserId, Version};
-use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
+use kiroku_store::{Append, Head, Summary, Timer, Watched};
 
 use super::is_alias;
 use crate::{Error, Log};
@@ -27,7 +29,7 @@ pub(crate) enum Subject<'a> {
 }
 
 impl Subject<'_> {
-    fn shelf(&self) -> String {
+    fn group(&self) -> String {
         match self {
             Self::Run(run) => format!("delivery/{run}/"),
             Self::Firing(schedule, due_at) => format!("delivery/{schedule}/{}/", due_at.0),
@@ -63,8 +65,10 @@ pub fn enqueue(
         }
         (_, uuid) => uuid.to_string(),
     };
-    let event =
-        DeliveryEvent::Queued { facts: topic, content: Some(Parcel { to: to.clone(), text }) };
+    let event = DeliveryEvent::Queued {
+        facts: topic,
+        content: Some(DeliveryContent { to: to.clone(), text }),
+    };
     let mut held = HeldDelivery { id, state: None, head: Head::default() };
     held.append(event, cause, time).map(|append| (held.id, append))
 }
@@ -84,7 +88,7 @@ impl HeldDelivery {
         let new = NewEvent { time, actor: Actor::Engine, cause, payload: event.encode()? };
         apply(&mut self.state, time, event);
         Ok(Append {
-            card: self.card()?,
+            summary: self.summary()?,
             timer: Some(self.timer()),
             ..Append::new(self.stream(), self.head, vec![new])
         })
@@ -104,7 +108,7 @@ impl HeldDelivery {
         Timer::On { due_at: *due_at, machine, watches: sender.map(Watched::Node) }
     }
 
-    fn card(&self) -> Result<Option<IndexCard>, Error> {
+    fn summary(&self) -> Result<Option<Summary>, Error> {
         let Some(delivery @ Delivery { topic, .. }) = &self.state else { return Ok(None) };
         let subject = match (topic.run, &topic.schedule) {
             (Some(run), _) => Subject::Run(run),
@@ -121,8 +125,8 @@ impl HeldDelivery {
             retry_at: delivery.due_at.filter(|_| delivery.status == DeliveryStatus::Retrying),
             error: delivery.error.clone(),
         };
-        Ok(Some(IndexCard {
-            shelf: subject.shelf(),
+        Ok(Some(Summary {
+            group: subject.group(),
             body: serde_json::to_vec(&object)?,
             time: Timestamp::default(),
         }))
@@ -146,15 +150,15 @@ impl Log {
                     .map_err(|why| unreadable(why.to_string()))?,
             );
         }
-        Ok(HeldDelivery { head: read.tenure.map(|it| it.head).unwrap_or_default(), ..held })
+        Ok(HeldDelivery { head: read.stream_state.map(|it| it.head).unwrap_or_default(), ..held })
     }
 
-    /// Makes its card and its timer again from its events.
-    pub(crate) async fn reshelve_delivery(&self, id: &str) -> Result<(), Error> {
+    /// Makes its summary and its timer again from its events.
+    pub(crate) async fn rebuild_delivery(&self, id: &str) -> Result<(), Error> {
         let held = self.held_delivery(id).await?;
         let version: Version = held.head.version;
-        if let Some(card) = held.card()? {
-            self.store.recard(&held.stream(), &card, version).await?;
+        if let Some(summary) = held.summary()? {
+            self.store.replace_summary(&held.stream(), &summary, version).await?;
         }
         Ok(self.store.retime(&held.stream(), &held.timer(), version).await.map(drop)?)
     }
@@ -164,6 +168,6 @@ impl Log {
         &self,
         subject: &Subject<'_>,
     ) -> Result<Vec<DeliveryObject>, Error> {
-        self.cards(&subject.shelf()).await
+        self.summaries(&subject.group()).await
     }
 }

@@ -4,11 +4,11 @@ use super::Folded;
 use crate::Error;
 use kiroku_core::{Ask, Flow, Ledger};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
-use kiroku_schemas::events::Encounter;
+use kiroku_schemas::events::UseKind;
 use kiroku_schemas::schedule::name_of;
 use kiroku_schemas::text::{clip, without_nul};
-use kiroku_skills::RunCard;
-use kiroku_store::{Holder, IndexCard, Listing, RunDetails, Spending, Standing};
+use kiroku_skills::RunSummary;
+use kiroku_store::{Holder, Listing, RunDetails, RunProgress, Spending, Summary};
 
 impl Folded {
     pub fn listing(&self) -> Listing {
@@ -24,7 +24,7 @@ impl Folded {
         Listing {
             id: self.id,
             parent: run.origin.lineage.map(|it| it.parent),
-            standing: Standing { status: run.status(), held_up },
+            standing: RunProgress { status: run.status(), held_up },
             machine: run.machine.clone(),
             due_at: run.due_at(),
             urgency: head_start + i64::from(run.origin.priority),
@@ -54,19 +54,19 @@ impl Folded {
         self.run.origin.schedule.as_deref().map(|id| name_of(id).to_owned())
     }
 
-    pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
-        self.run_card().as_ref().map(super::run_cards::index_card).transpose()
+    pub(crate) fn summary(&self) -> Result<Option<Summary>, Error> {
+        self.run_summary().as_ref().map(super::run_summaries::summary_of).transpose()
     }
 
     /// Only a run that has used or taught something has one. A review's doings are its parent's.
-    pub fn run_card(&self) -> Option<RunCard> {
+    pub fn run_summary(&self) -> Option<RunSummary> {
         let (run, experience) = (&self.run, &self.run.experience);
         if run.is_review()
-            || (experience.dealings().next().is_none() && experience.reviews.is_empty())
+            || (experience.used_or_changed().next().is_none() && experience.reviews.is_empty())
         {
             return None;
         }
-        Some(RunCard {
+        Some(RunSummary {
             id: self.id,
             others: 0,
             title: clip(
@@ -85,8 +85,8 @@ impl Folded {
             settled_at: (run.status().is_finished() || experience.rating.is_some())
                 .then_some(run.updated_at),
             uses: experience
-                .dealings()
-                .filter(|(it, _)| it.how == Encounter::Used)
+                .used_or_changed()
+                .filter(|(it, _)| it.how == UseKind::Used)
                 .cloned()
                 .collect(),
         })
@@ -111,7 +111,8 @@ impl Folded {
     pub fn describe(&self, holder: Option<&Holder>) -> RunObject {
         let run = &self.run;
         let pid = holder.map(|holder| holder.node.pid);
-        let is_leased = self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some());
+        let is_leased =
+            self.stream_state.as_ref().is_some_and(|stream_state| stream_state.lease.is_some());
         let activity = match (run.open_turn(), run.retry_at(), pid) {
             (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
             (Some(turn), ..) if turn.parked => Some(Activity::Parked),
@@ -143,7 +144,7 @@ impl Folded {
             forked_at: run.origin.fork_of.map(|it| it.version),
             imported: run.origin.imported.clone(),
             prompt: run.title.clone(),
-            model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
+            model: run.model_set.as_ref().map(|model_set| model_set.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
             workspace: run.workspace().map(str::to_owned),
             machine: run.machine.clone(),
@@ -161,7 +162,7 @@ impl Folded {
             labels: run.labels.clone(),
             reviews: run.experience.reviews.clone(),
             rating: run.experience.rating,
-            lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
+            lessons: run.experience.used_or_changed().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
             schedule: self.schedule(),
             workflow: run.flow.as_ref().map(Flow::describe),

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kiroku_schemas::envelope::{Content, EventRef, StoredEvent};
 use kiroku_schemas::events::{
-    Encounter, LessonEvent, LessonMark, Order, Root, RunCreated, RunEvent, Sighting, Source,
-    StepWait, ToolFinished, ToolOutcome, ToolOutput,
+    LessonEvent, LessonMark, LessonUse, Order, Root, RunCreated, RunEvent, Source, StepWait,
+    ToolFinished, ToolOutcome, ToolOutput, UseKind,
 };
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Digest, LessonId, RunId, StreamId, Version};
@@ -70,7 +70,7 @@ struct Trace<'a> {
     newest_revisions: HashMap<LessonId, u32>,
     /// The calls whose results are bad: always, or (`false`) if they have the URL.
     suspects: HashMap<(RunId, CallId), bool>,
-    broods: HashMap<(RunId, CallId), Vec<RunId>>,
+    children: HashMap<(RunId, CallId), Vec<RunId>>,
     /// The calls of runs that have no model, until they are made.
     orders: HashMap<RunId, Order>,
     offers: HashMap<Digest, bool>,
@@ -97,7 +97,7 @@ impl Log {
         origin: &Origin,
         follows_descriptions: bool,
     ) -> Result<Exposure, Error> {
-        let (found, newest_revisions, suspects, broods, orders, offers) = Default::default();
+        let (found, newest_revisions, suspects, children, orders, offers) = Default::default();
         let mut trace = Trace {
             log: self,
             origin,
@@ -105,7 +105,7 @@ impl Log {
             found,
             newest_revisions,
             suspects,
-            broods,
+            children,
             orders,
             offers,
         };
@@ -279,7 +279,7 @@ impl Trace<'_> {
             }
             RunEvent::ChildrenStarted { facts } => {
                 started.clone_from(&facts.children);
-                self.broods.insert((run, facts.call), facts.children);
+                self.children.insert((run, facts.call), facts.children);
             }
             RunEvent::StepStarted { facts }
                 if let StepWait::Run { run: child, .. } = facts.wait =>
@@ -316,29 +316,29 @@ impl Trace<'_> {
         through.into_iter().for_each(|through| self.expose(run, Version(1), through));
     }
 
-    fn meet(&mut self, run: RunId, version: Version, sightings: Vec<Sighting>) {
-        for Sighting { lesson, revision, root, how } in sightings {
+    fn meet(&mut self, run: RunId, version: Version, lesson_uses: Vec<LessonUse>) {
+        for LessonUse { lesson, revision, root, how } in lesson_uses {
             if root != Root::Profile
                 || !self.found.revisions.get(&lesson).is_some_and(|bad| bad.contains(&revision))
             {
                 continue;
             }
             match (lesson.is_skill(), how) {
-                (true, Encounter::Seen) => self.glimpse(
+                (true, UseKind::Seen) => self.glimpse(
                     run,
                     version,
                     format!("it had the description of {lesson}@{revision}"),
                 ),
-                (_, Encounter::Seen) => {
+                (_, UseKind::Seen) => {
                     self.expose(run, version, format!("it was shown {lesson}@{revision}"))
                 }
-                (_, Encounter::Used) => {
+                (_, UseKind::Used) => {
                     self.expose(run, version, format!("it used {lesson}@{revision}"))
                 }
-                (_, Encounter::Changed) => {
+                (_, UseKind::Changed) => {
                     self.expose(run, version, format!("it wrote {lesson}@{revision}"))
                 }
-                (_, Encounter::Proposed) => {}
+                (_, UseKind::Proposed) => {}
             }
         }
     }
@@ -375,7 +375,7 @@ impl Trace<'_> {
                 format!("a search showed it a part of run {}", quoted.short()),
             );
         }
-        let children = self.broods.remove(&(run, facts.call)).unwrap_or_default();
+        let children = self.children.remove(&(run, facts.call)).unwrap_or_default();
         self.hear(run, version, children);
     }
 
@@ -393,7 +393,7 @@ fn mentions(text: &str, url: &str) -> bool {
         text.to_lowercase(),
         bare.split('#').next().unwrap_or_default().trim_end_matches('/').to_lowercase(),
     );
-    let joins = |letter: char| letter.is_alphanumeric() || "-_".contains(letter);
+    let joins = |item: char| item.is_alphanumeric() || "-_".contains(item);
     text.match_indices(&bare).any(|(at, _)| {
         let (before, after) =
             (text.get(..at).unwrap_or_default(), text.get(at + bare.len()..).unwrap_or_default());

@@ -5,7 +5,7 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::{DecodeError, ForkPoint, RunEvent};
 use kiroku_schemas::{Digest, RunId, Timestamp, Version};
-use kiroku_store::Tenure;
+use kiroku_store::StreamState;
 
 use crate::{Error, Log};
 
@@ -48,7 +48,7 @@ pub struct History {
 pub struct Folded {
     pub id: RunId,
     pub run: Run,
-    pub(crate) tenure: Option<Tenure>,
+    pub(crate) stream_state: Option<StreamState>,
     /// Why the state is not to be trusted: an event was damaged, or could not be read.
     pub fault: Option<String>,
     /// Of its events' content.
@@ -57,7 +57,10 @@ pub struct Folded {
 
 pub(crate) fn require_version(id: RunId, version: Version, newest: Version) -> Result<(), Error> {
     let absent = || {
-        Error::Usage(format!("run {} has the versions 1 to {newest}, and no {version}", id.short()))
+        Error::Invalid(format!(
+            "run {} has the versions 1 to {newest}, and no {version}",
+            id.short()
+        ))
     };
     (Version(1)..=newest).contains(&version).then_some(()).ok_or_else(absent)
 }
@@ -136,17 +139,21 @@ impl Log {
         let damaged = stream.damage.map(|damage| {
             format!("its log is damaged at event {} ({})", damage.version, damage.reason)
         });
-        let absent = stream.tenure.is_none().then(|| "the log has no record of it".to_owned());
+        let absent =
+            stream.stream_state.is_none().then(|| "the log has no record of it".to_owned());
         let damaged = damaged.or(absent);
         let fault =
             unreadable.into_iter().chain(damaged).reduce(|one, other| format!("{one}; {other}"));
-        Ok((Folded { fault, bytes, tenure: stream.tenure, ..Folded::empty(id) }, events))
+        Ok((
+            Folded { fault, bytes, stream_state: stream.stream_state, ..Folded::empty(id) },
+            events,
+        ))
     }
 }
 
 impl Folded {
     pub fn empty(id: RunId) -> Self {
-        Self { id, run: Run::default(), tenure: None, fault: None, bytes: 0 }
+        Self { id, run: Run::default(), stream_state: None, fault: None, bytes: 0 }
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.

@@ -43,7 +43,7 @@ impl FoldCache {
 
     fn keep(&self, folded: &Folded) {
         let bytes = folded.bytes;
-        let head = folded.tenure.as_ref().map(|it| it.head).unwrap_or_default();
+        let head = folded.stream_state.as_ref().map(|it| it.head).unwrap_or_default();
         let is_sound = folded.problem().is_none() && head.version == folded.run.version;
         let kept = (is_sound && head.version.0 >= LEAST_EVENTS && bytes <= MAX_BYTES)
             .then(|| Kept { id: folded.id, run: folded.run.clone(), head, bytes });
@@ -69,7 +69,7 @@ impl Log {
             // Anything unusual is for a whole fold to make sense of.
             if tail.damage.is_none() && !is_erased && events.iter().all(|it| it.event.is_ok()) {
                 let (mut folded, has_grown) = (
-                    Folded { id, run, tenure: tail.tenure, fault: None, bytes },
+                    Folded { id, run, stream_state: tail.stream_state, fault: None, bytes },
                     !events.is_empty(),
                 );
                 events.into_iter().for_each(|event| folded.take(event));

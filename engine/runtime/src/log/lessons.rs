@@ -1,30 +1,34 @@
-//! The streams of skills and memories, and their cards.
+//! The streams of skills and memories, and their summaries.
 
 use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{LessonId, RunId, Timestamp, UserId, is_plain_name};
-use kiroku_skills::{Card, Lesson};
-use kiroku_store::{Append, Head, IndexCard};
+use kiroku_skills::{Lesson, LessonSummary};
+use kiroku_store::{Append, Head, Summary};
 
 use crate::{Error, Log, clock};
 
 const SKILLS: &str = "skill/";
 const MEMORIES: &str = "memory/";
 
-fn shelf_of(user: &Option<UserId>) -> String {
+fn group_of(user: &Option<UserId>) -> String {
     format!(
         "{MEMORIES}{}/",
         kiroku_schemas::text::percent_encoded(user.as_ref().map_or("", |it| &it.0))
     )
 }
 
-fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
-    let card = lesson.card();
-    Ok(IndexCard {
-        shelf: if card.id.is_skill() { SKILLS.to_owned() } else { shelf_of(&card.subject.user) },
-        body: serde_json::to_vec(&card)?,
+fn summary_of(lesson: &Lesson) -> Result<Summary, Error> {
+    let summary = lesson.summary();
+    Ok(Summary {
+        group: if summary.id.is_skill() {
+            SKILLS.to_owned()
+        } else {
+            group_of(&summary.subject.user)
+        },
+        body: serde_json::to_vec(&summary)?,
         time: Timestamp::default(),
     })
 }
@@ -64,7 +68,7 @@ impl Held {
             self.lesson.apply(time, &actor.to_string(), event);
         }
         Ok(Append {
-            card: Some(index_card(&self.lesson)?),
+            summary: Some(summary_of(&self.lesson)?),
             ..Append::new(self.lesson.id().stream(), self.head, new)
         })
     }
@@ -124,40 +128,43 @@ impl Log {
         }
     }
 
-    pub(super) async fn recard(&self, id: &LessonId) -> Result<(), Error> {
-        // Whoever moves it on meanwhile writes its card too. One that is damaged is for `verify` to report.
+    pub(super) async fn replace_summary(&self, id: &LessonId) -> Result<(), Error> {
+        // Whoever moves it on meanwhile writes its summary too. One that is damaged is for `verify` to report.
         match self.lesson(id).await {
             Err(Error::Conflict(_)) => {}
             held => {
                 let Held { lesson, head } = held?;
-                self.store.recard(&id.stream(), &index_card(&lesson)?, head.version).await?;
+                self.store
+                    .replace_summary(&id.stream(), &summary_of(&lesson)?, head.version)
+                    .await?;
             }
         }
         Ok(())
     }
 
-    pub async fn skill_cards(&self) -> Result<Vec<Card>, Error> {
-        self.cards(SKILLS).await
+    pub async fn skill_summaries(&self) -> Result<Vec<LessonSummary>, Error> {
+        self.summaries(SKILLS).await
     }
 
-    pub async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
-        let shelves = match scope {
+    pub async fn memory_summaries(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
+        let summary_groups = match scope {
             Scope::Everyone => vec![MEMORIES.to_owned()],
-            Scope::User(user) => vec![shelf_of(user)],
+            Scope::User(user) => vec![group_of(user)],
             Scope::Team(team) => {
-                self.members(team).await?.into_iter().map(|it| shelf_of(&Some(it))).collect()
+                self.members(team).await?.into_iter().map(|it| group_of(&Some(it))).collect()
             }
         };
-        let mut cards = vec![];
-        for shelf in shelves {
-            cards.extend(self.cards::<Card>(&shelf).await?);
+        let mut summaries = vec![];
+        for group in summary_groups {
+            summaries.extend(self.summaries::<LessonSummary>(&group).await?);
         }
-        Ok(cards)
+        Ok(summaries)
     }
 
     /// Skills are everyone's.
-    pub async fn shows(&self, scope: &Scope, card: &Card) -> Result<bool, Error> {
-        Ok(card.id.is_skill() || scope.covers(&self.owner_of(card.subject.user.clone()).await?))
+    pub async fn shows(&self, scope: &Scope, summary: &LessonSummary) -> Result<bool, Error> {
+        Ok(summary.id.is_skill()
+            || scope.covers(&self.owner_of(summary.subject.user.clone()).await?))
     }
 
     /// Of a skill, a memory or a schedule.
@@ -168,7 +175,7 @@ impl Log {
     ) -> Result<bool, Error> {
         match (LessonId::of(stream), stream.0.strip_prefix(super::schedules::PREFIX)) {
             _ if *scope == Scope::Everyone => Ok(true),
-            (Some(id), _) => self.shows(scope, &self.lesson(&id).await?.lesson.card()).await,
+            (Some(id), _) => self.shows(scope, &self.lesson(&id).await?.lesson.summary()).await,
             (_, Some(id)) => Ok(self
                 .held_schedule(id)
                 .await?
@@ -188,13 +195,23 @@ impl Log {
     }
 
     /// Those that are neither removed nor expired.
-    pub async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+    pub async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
         let now = clock::now();
-        Ok(self.memory_cards(scope).await?.into_iter().filter(|card| card.is_in_use(now)).collect())
+        Ok(self
+            .memory_summaries(scope)
+            .await?
+            .into_iter()
+            .filter(|summary| summary.is_in_use(now))
+            .collect())
     }
 
-    pub async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
-        Ok(self.skill_cards().await?.into_iter().chain(self.memory_cards(scope).await?).collect())
+    pub async fn lesson_summaries(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
+        Ok(self
+            .skill_summaries()
+            .await?
+            .into_iter()
+            .chain(self.memory_summaries(scope).await?)
+            .collect())
     }
 }
 
@@ -205,9 +222,9 @@ impl Log {
         user: &Option<UserId>,
         text: &Option<String>,
     ) -> Result<Held, Error> {
-        let cards = self.memory_cards(&Scope::User(user.clone())).await?;
-        for card in cards.iter().filter(|it| it.revision == 0 && it.open_proposals > 0) {
-            let held = self.lesson(&card.id).await?;
+        let summaries = self.memory_summaries(&Scope::User(user.clone())).await?;
+        for summary in summaries.iter().filter(|it| it.revision == 0 && it.open_proposals > 0) {
+            let held = self.lesson(&summary.id).await?;
             if held.lesson.proposals.iter().any(|it| it.change.text == *text) {
                 return Ok(held);
             }
@@ -219,7 +236,7 @@ impl Log {
     pub async fn new_memory_id(&self) -> Result<LessonId, Error> {
         loop {
             let id = LessonId::memory(&RunId(clock::new_id()).short());
-            if self.store.tenure(&id.stream()).await?.is_none() {
+            if self.store.stream_state(&id.stream()).await?.is_none() {
                 return Ok(id);
             }
         }

@@ -86,7 +86,8 @@ impl Log {
     }
 
     async fn recent(&self, server: Option<&str>) -> Result<Vec<StoredEvent>, Error> {
-        let newest = self.store.tenure(&stream(server)).await?.map_or(0, |it| it.head.version.0);
+        let newest =
+            self.store.stream_state(&stream(server)).await?.map_or(0, |it| it.head.version.0);
         Ok(self
             .store
             .read_after(&stream(server), Version(newest.saturating_sub(RECENT)), RECENT)

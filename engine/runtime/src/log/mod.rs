@@ -15,7 +15,7 @@ mod mcp;
 mod rebuild;
 mod replay;
 mod requests;
-mod run_cards;
+mod run_summaries;
 pub mod schedules;
 mod search;
 pub mod terms;
@@ -34,7 +34,7 @@ use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::{Digest, Machine, RunId, StreamId, Version};
 use kiroku_store::{
-    Append, Cursor, Holder, Location, NodeRecord, RunFilter, Store, StoreError, Tenure,
+    Append, Cursor, Holder, Location, NodeRecord, RunFilter, Store, StoreError, StreamState,
 };
 use serde::de::DeserializeOwned;
 
@@ -98,7 +98,7 @@ impl Log {
         let found = match name.parse::<RunId>() {
             // A run that the index lacks can still be verified.
             Ok(id) if *scope == Scope::Everyone => {
-                Vec::from_iter(self.store.tenure(&id.into()).await?.map(|_| id))
+                Vec::from_iter(self.store.stream_state(&id.into()).await?.map(|_| id))
             }
             Ok(id) => Vec::from_iter(
                 self.store.owner(id).await?.filter(|it| scope.covers(it)).map(|_| id),
@@ -143,8 +143,8 @@ impl Log {
         ids.sort();
         ids.dedup();
         for id in ids.clone() {
-            let brood = self.store.brood(id).await?;
-            ids.retain(|other| !brood.contains(other));
+            let awaited_children = self.store.awaited_children(id).await?;
+            ids.retain(|other| !awaited_children.contains(other));
         }
         Ok(ids)
     }
@@ -213,10 +213,10 @@ impl Log {
     }
 
     /// Any that a later release has written are passed over.
-    async fn cards<T: DeserializeOwned>(&self, shelf: &str) -> Result<Vec<T>, Error> {
+    async fn summaries<T: DeserializeOwned>(&self, group: &str) -> Result<Vec<T>, Error> {
         Ok(self
             .store
-            .cards(shelf)
+            .summaries(group)
             .await?
             .iter()
             .filter_map(|(_, body)| serde_json::from_slice(body).ok())
@@ -231,11 +231,11 @@ impl Log {
     /// Copies a live SQLite log to a new file, which appears only once it is whole.
     pub async fn back_up(&self, path: &Path) -> Result<(), Error> {
         if self.spans_machines {
-            return Err(Error::Usage(
+            return Err(Error::Invalid(
                 "this log is in PostgreSQL; back it up with `pg_dump`".to_owned(),
             ));
         } else if path.symlink_metadata().is_ok() {
-            return Err(Error::Usage(format!("{} exists; name a new file", path.display())));
+            return Err(Error::Invalid(format!("{} exists; name a new file", path.display())));
         }
         let folder = std::path::absolute(path).map_err(Error::at(path))?.with_file_name("");
         let draft = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
@@ -246,12 +246,15 @@ impl Log {
     }
 
     pub(crate) fn describe(&self, folded: &Folded) -> RunObject {
-        folded.describe(self.live_holder(folded.tenure.as_ref()))
+        folded.describe(self.live_holder(folded.stream_state.as_ref()))
     }
 
     /// The node that holds a lease, if it has kept the lease up and is not known to be dead.
-    pub(crate) fn live_holder<'a>(&self, tenure: Option<&'a Tenure>) -> Option<&'a Holder> {
-        tenure?.holder.as_ref().filter(|holder| !self.is_dead(&holder.node))
+    pub(crate) fn live_holder<'a>(
+        &self,
+        stream_state: Option<&'a StreamState>,
+    ) -> Option<&'a Holder> {
+        stream_state?.holder.as_ref().filter(|holder| !self.is_dead(&holder.node))
     }
 
     /// Only a node on this machine can be known to be.

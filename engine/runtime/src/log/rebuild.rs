@@ -19,15 +19,15 @@ impl Log {
         self.store.rewind_index().await?;
         let streams = self.store.streams().await?;
         for id in streams.iter().filter_map(LessonId::of) {
-            self.recard(&id).await?;
+            self.replace_summary(&id).await?;
         }
         for StreamId(id) in &streams {
             let done = match (
                 id.strip_prefix(schedules::PREFIX),
                 id.strip_prefix(deliveries::PREFIX).or(id.strip_prefix(deliveries::CHAT_PREFIX)),
             ) {
-                (Some(name), _) => self.reshelve_schedule(name).await,
-                (_, Some(id)) => self.reshelve_delivery(id).await,
+                (Some(name), _) => self.rebuild_schedule(name).await,
+                (_, Some(id)) => self.rebuild_delivery(id).await,
                 _ => continue,
             };
             // One that cannot be read is for `verify` to name, and must not hold up the others.
@@ -57,12 +57,12 @@ impl Log {
         // writes its own entry when it stops.
         for _ in 0..5 {
             let folded = self.fold(id).await?;
-            let Some(tenure) = &folded.tenure else { break };
-            if let Some(card) = folded.card()? {
-                self.store.recard(&id.into(), &card, tenure.head.version).await?;
+            let Some(stream_state) = &folded.stream_state else { break };
+            if let Some(summary) = folded.summary()? {
+                self.store.replace_summary(&id.into(), &summary, stream_state.head.version).await?;
             }
             let spending = folded.spending_since(&Ledger::new());
-            if self.store.relist(&folded.listing(), &spending, tenure.head.version).await? {
+            if self.store.relist(&folded.listing(), &spending, stream_state.head.version).await? {
                 break;
             }
         }

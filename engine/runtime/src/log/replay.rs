@@ -34,7 +34,7 @@ impl Log {
                 problem.unwrap_or_else(|| "it differs from its recorded digest".to_owned())
             }
             (None, _) => problem.ok_or_else(|| {
-                Error::Usage(format!(
+                Error::Invalid(format!(
                     "run {} has made {}, so there is no request {number}",
                     id.short(),
                     count(requests.len(), "request")

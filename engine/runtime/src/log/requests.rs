@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use kiroku_core::Run;
-use kiroku_models::{Renderer, Request, Scene};
+use kiroku_models::{RenderInput, Renderer, Request};
 use kiroku_schemas::Digest;
 use kiroku_schemas::events::{Purpose, ReplyLimit};
 use kiroku_schemas::model::ModelSpec;
@@ -43,14 +43,14 @@ impl Requests {
         let lowered = reply_limit.map(|limit| model.with_output_limit(limit.tokens));
         let renderer =
             if lowered.is_some() { &mut Renderer::default() } else { &mut self.renderer };
-        Ok(renderer.render(Scene {
+        Ok(renderer.render(RenderInput {
             renderer: run.renderer,
             model: lowered.as_ref().unwrap_or(model),
             template: &template,
             context: &run.context,
             tools: &tools,
             transcript: &run.transcript,
-            lens: &run.lens,
+            view: &run.view,
             purpose,
             next_cut: run.next_cut().unwrap_or_default(),
             room,

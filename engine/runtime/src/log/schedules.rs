@@ -1,4 +1,4 @@
-//! The streams of schedules. Each has a card with its state, so that a tick reads none of its past.
+//! The streams of schedules. Each has a summary with its state, so that a tick reads none of its past.
 
 use kiroku_core::schedules;
 use kiroku_schemas::access::{Owner, Scope};
@@ -11,13 +11,13 @@ use kiroku_schemas::schedule::{
 };
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{StreamId, Timestamp, Version};
-use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
+use kiroku_store::{Append, Head, Summary, Timer, Watched};
 
 use super::deliveries::Subject;
 use crate::{Calendar, Error, Log};
 
 pub(crate) const PREFIX: &str = "schedule:";
-const SHELF: &str = "schedule/";
+const GROUP: &str = "schedule/";
 const SHELF_OF_REMOVED: &str = "removed-schedule/";
 const NEXT_SHOWN: usize = 5;
 const PAGE: u32 = 16;
@@ -79,16 +79,16 @@ impl HeldSchedule {
             schedules::apply(&mut self.state, version, time, event);
         }
         Ok(Append {
-            card: self.card()?,
+            summary: self.summary()?,
             timer: Some(self.timer()?),
             ..Append::new(self.stream(), self.head, new)
         })
     }
 
-    fn card(&self) -> Result<Option<IndexCard>, Error> {
-        let shelf = if self.live().is_some() { SHELF } else { SHELF_OF_REMOVED }.to_owned();
-        Ok(self.state.as_ref().map(serde_json::to_vec).transpose()?.map(|body| IndexCard {
-            shelf,
+    fn summary(&self) -> Result<Option<Summary>, Error> {
+        let group = if self.live().is_some() { GROUP } else { SHELF_OF_REMOVED }.to_owned();
+        Ok(self.state.as_ref().map(serde_json::to_vec).transpose()?.map(|body| Summary {
+            group,
             body,
             time: Timestamp::default(),
         }))
@@ -107,18 +107,19 @@ impl HeldSchedule {
 
 impl Log {
     pub async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
-        // The card is read first, so it is at the head or short of it.
-        let card = self
+        // The summary is read first, so it is at the head or short of it.
+        let summary = self
             .store
-            .card(&stream(name))
+            .summary(&stream(name))
             .await?
             .and_then(|body| serde_json::from_slice::<Schedule>(&body).ok());
         let head = self.store.head(&stream(name)).await?;
-        let Some(known) = card.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
+        let Some(known) =
+            summary.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
         else {
             return self.fold_schedule(name).await;
         };
-        let mut held = HeldSchedule { name: name.to_owned(), state: card, head };
+        let mut held = HeldSchedule { name: name.to_owned(), state: summary, head };
         if known < head.version {
             for stored in
                 self.store.read_after(&stream(name), known, head.version.0 - known.0).await?
@@ -145,7 +146,7 @@ impl Log {
         let mut held = HeldSchedule {
             name: name.to_owned(),
             state: None,
-            head: read.tenure.map(|it| it.head).unwrap_or_default(),
+            head: read.stream_state.map(|it| it.head).unwrap_or_default(),
         };
         for stored in read.events {
             schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, &stored)?);
@@ -153,11 +154,11 @@ impl Log {
         Ok(held)
     }
 
-    /// Makes its card and its timer again from its events.
-    pub(crate) async fn reshelve_schedule(&self, name: &str) -> Result<(), Error> {
+    /// Makes its summary and its timer again from its events.
+    pub(crate) async fn rebuild_schedule(&self, name: &str) -> Result<(), Error> {
         let held = self.fold_schedule(name).await?;
-        if let Some(card) = held.card()? {
-            self.store.recard(&held.stream(), &card, held.head.version).await?;
+        if let Some(summary) = held.summary()? {
+            self.store.replace_summary(&held.stream(), &summary, held.head.version).await?;
         }
         self.retime_schedule(&held).await
     }
@@ -207,7 +208,7 @@ impl Log {
                     clip(&hint, 300)
                 ))
             }),
-            several => Err(Error::Usage(format!(
+            several => Err(Error::Invalid(format!(
                 "several schedules have that name; give one of the ids {}",
                 several.join(", ")
             ))),
@@ -216,14 +217,15 @@ impl Log {
 
     /// In order.
     pub async fn schedule_ids(&self, scope: &Scope) -> Result<Vec<String>, Error> {
-        let is_visible = |(_, card): &(StreamId, Vec<u8>)| {
-            serde_json::from_slice::<Schedule>(card).is_ok_and(|it| scope.covers(&it.plan.owner()))
+        let is_visible = |(_, summary): &(StreamId, Vec<u8>)| {
+            serde_json::from_slice::<Schedule>(summary)
+                .is_ok_and(|it| scope.covers(&it.plan.owner()))
         };
         let streams = match scope {
-            Scope::Everyone => self.store.shelved(SHELF).await?,
+            Scope::Everyone => self.store.shelved(GROUP).await?,
             _ => self
                 .store
-                .cards(SHELF)
+                .summaries(GROUP)
                 .await?
                 .into_iter()
                 .filter(is_visible)
@@ -234,7 +236,7 @@ impl Log {
     }
 
     pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
-        self.cards(SHELF).await
+        self.summaries(GROUP).await
     }
 
     pub async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {

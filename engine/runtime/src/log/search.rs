@@ -121,22 +121,22 @@ impl Log {
         except: Option<RunId>,
         limit: u32,
     ) -> Result<Vec<HitObject>, Error> {
-        let (query, limit) = (Query::new(text).map_err(Error::Usage)?, limit.min(MAX_HITS));
+        let (query, limit) = (Query::new(text).map_err(Error::Invalid)?, limit.min(MAX_HITS));
         let mut memories = match memories_of {
             Some(scope) => self.memories_in_use(scope).await?,
             None => vec![],
         };
-        memories.retain(|card| query.matches(&card.text));
-        memories.sort_by_key(|card| std::cmp::Reverse(card.updated_at()));
-        let hits = memories.iter().map(|card| {
-            let newest = card.revisions().next_back();
+        memories.retain(|summary| query.matches(&summary.text));
+        memories.sort_by_key(|summary| std::cmp::Reverse(summary.updated_at()));
+        let hits = memories.iter().map(|summary| {
+            let newest = summary.revisions().next_back();
             HitObject {
                 kind: HitKind::Memory,
                 run: newest.and_then(|it| it.run),
                 event: newest.and_then(|it| it.event),
-                memory: Some(card.id.name().to_owned()),
-                excerpt: query.excerpt(&card.text),
-                time: card.updated_at(),
+                memory: Some(summary.id.name().to_owned()),
+                excerpt: query.excerpt(&summary.text),
+                time: summary.updated_at(),
             }
         });
         let mut hits: Vec<_> = hits.collect();

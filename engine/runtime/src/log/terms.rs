@@ -6,8 +6,8 @@
 use std::collections::BTreeSet;
 
 use kiroku_schemas::envelope::StoredEvent;
-use kiroku_schemas::events::{LessonEvent, Order, RunEvent, Sighting, StepWait};
-use kiroku_schemas::text::{fits_pattern, word};
+use kiroku_schemas::events::{LessonEvent, LessonUse, Order, RunEvent, StepWait};
+use kiroku_schemas::text::{matches_wildcard, word};
 use kiroku_schemas::{StreamId, Timestamp};
 use kiroku_store::TermPattern;
 
@@ -42,7 +42,7 @@ fn minute(time: Timestamp) -> String {
 }
 
 /// Of a host's name, its last two parts.
-fn site(name: &str) -> Option<String> {
+fn folders(name: &str) -> Option<String> {
     let (rest, last) = name.trim_end_matches('.').rsplit_once('.')?;
     Some(format!("said:site:{}.{last}", rest.rsplit('.').next()?).to_lowercase())
         .filter(|it| it.len() <= MAX_TERM_BYTES)
@@ -52,7 +52,7 @@ fn sites_in<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     let words = texts
         .into_iter()
         .flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && !"-_.".contains(it)));
-    let sites: BTreeSet<_> = words.flat_map(|it| it.split("..")).filter_map(site).collect();
+    let sites: BTreeSet<_> = words.flat_map(|it| it.split("..")).filter_map(folders).collect();
     if sites.len() > MAX_SITES { vec![ANY_SITE.to_owned()] } else { sites.into_iter().collect() }
 }
 
@@ -92,15 +92,15 @@ pub(super) fn terms_of(stream: &StreamId, event: &StoredEvent) -> impl Iterator<
         }
         _ => {}
     }
-    let fit = |term: String| {
+    let fold_runnable = |term: String| {
         kiroku_schemas::text::head(&term.replace('\0', ""), MAX_TERM_BYTES).to_owned()
     };
-    terms.into_iter().filter(|it| !EVERYWHERE.contains(&it.as_str())).map(fit)
+    terms.into_iter().filter(|it| !EVERYWHERE.contains(&it.as_str())).map(fold_runnable)
 }
 
 /// It must have a term for each way by which `exposure` follows something from one stream to another.
 fn terms_of_run(event: RunEvent) -> Vec<String> {
-    let shown = |lessons: Vec<Sighting>| lessons.into_iter().map(|it| refers_to(it.lesson));
+    let shown = |lessons: Vec<LessonUse>| lessons.into_iter().map(|it| refers_to(it.lesson));
     match event {
         RunEvent::RunCreated { facts } => {
             let runs =
@@ -161,7 +161,7 @@ pub fn fitting(field: &str, pattern: &str) -> Option<TermPattern> {
     match term.split_once('*') {
         _ if term.len() > MAX_TERM_BYTES
             || term.contains('\0')
-            || EVERYWHERE.iter().any(|it| fits_pattern(&term, it)) =>
+            || EVERYWHERE.iter().any(|it| matches_wildcard(&term, it)) =>
         {
             None
         }
@@ -181,7 +181,7 @@ pub(super) fn naming(url: &str) -> Option<Vec<TermPattern>> {
     let host = url.split_once("://")?.1.split(['/', ':', '#', '?']).next()?;
     let is_plain = host.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it));
     Some(
-        [&site(host).filter(|_| is_plain)?, ANY_SITE, "kind:content.erased"]
+        [&folders(host).filter(|_| is_plain)?, ANY_SITE, "kind:content.erased"]
             .map(TermPattern::exactly)
             .into(),
     )

@@ -35,7 +35,7 @@ impl Log {
                 "run {} is a review, and takes no message",
                 run.short()
             ))),
-            Some(it) if self.store.brood(it.parent).await?.contains(&run) => {
+            Some(it) if self.store.awaited_children(it.parent).await?.contains(&run) => {
                 Err(Error::Conflict(format!(
                     "run {} is a child of run {}, and takes no message while that waits for it",
                     run.short(),
@@ -56,7 +56,7 @@ impl Log {
             return Ok(Some(standing.held_up));
         }
         let mut unfinished = vec![];
-        for child in self.store.brood(id).await? {
+        for child in self.store.awaited_children(id).await? {
             unfinished.extend(Box::pin(self.is_held_up(child)).await?);
         }
         // A workflow may have steps of its own to go on with.
@@ -69,15 +69,16 @@ impl Log {
         if run.activity != Some(Activity::Delegating) {
             return Ok(run);
         }
-        let (brood, mut unfinished) = (self.store.brood(run.id).await?, vec![]);
-        for child in &brood {
+        let (awaited_children, mut unfinished) =
+            (self.store.awaited_children(run.id).await?, vec![]);
+        for child in &awaited_children {
             unfinished.extend(
                 Some(Box::pin(self.run(*child)).await?).filter(|it| !it.status.is_finished()),
             );
         }
         run.approvals.extend(unfinished.iter().flat_map(|child| child.approvals.clone()));
         let goes_on = run.workflow.is_some()
-            && (unfinished.len() < brood.len() || self.has_own_work(run.id).await?);
+            && (unfinished.len() < awaited_children.len() || self.has_own_work(run.id).await?);
         if let Some(first) =
             unfinished.first().filter(|_| !goes_on && unfinished.iter().all(RunObject::has_stopped))
         {

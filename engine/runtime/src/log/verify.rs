@@ -42,7 +42,7 @@ impl Log {
                 .count() as u64;
             report.damage.extend(match stream.damage {
                 Some(damage) => Some(damage),
-                None if stream.tenure.is_none() => Some(Damage {
+                None if stream.stream_state.is_none() => Some(Damage {
                     stream: id,
                     version: Version(1),
                     reason: "the index has the run, and the log has nothing of it".to_owned(),

@@ -5,8 +5,8 @@ use kiroku_config::Config;
 use kiroku_core::Input;
 use kiroku_executors::{Executor, FileError};
 use kiroku_schemas::UserId;
-use kiroku_schemas::events::{Context, ContextSet, Encounter, Root, Section, Sighting};
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::events::{Context, ContextSet, LessonUse, Root, Section, UseKind};
+use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::text::{Decoded, decode, head};
 use kiroku_skills::SKILL_FILE;
 use kiroku_skills::prompt::{self, Listed};
@@ -47,7 +47,7 @@ pub(super) struct Briefing {
 
 impl Briefing {
     /// `None` once it has been.
-    pub(super) fn wanted(journal: &Journal, cast: Option<&Cast>) -> Option<Self> {
+    pub(super) fn wanted(journal: &Journal, model_set: Option<&ModelSet>) -> Option<Self> {
         let run = Some(journal.run()).filter(|run| run.template.is_none() && run.needs_model())?;
         let named = run
             .queue
@@ -59,10 +59,10 @@ impl Briefing {
         Some(Self {
             user: run.origin.user.clone(),
             is_review: run.is_review(),
-            is_brief: worker::has_small_window(cast) && has("terminal"),
+            is_brief: worker::has_small_window(model_set) && has("terminal"),
             presence: Presence::of(journal),
             has_skills: has("skills"),
-            has_base_skills: toolsets.is_some() || !worker::has_small_window(cast),
+            has_base_skills: toolsets.is_some() || !worker::has_small_window(model_set),
             has_memory: has("memory") && !run.is_subagent(),
             skills: run.origin.skills.clone(),
             chat: run
@@ -123,10 +123,10 @@ impl Briefing {
             learned.push((environment::section(presence, executor).await, vec![]));
         }
         let mut lessons = vec![];
-        for (mut section, sightings) in learned {
+        for (mut section, lesson_uses) in learned {
             engine.config.masker().mask_in_place(&mut section.text);
             sections.push(section);
-            lessons.extend(sightings);
+            lessons.extend(lesson_uses);
         }
         Ok(Input::Brief(ContextSet { template, lessons }, Context { sections }))
     }
@@ -136,7 +136,7 @@ async fn whole_skill(
     engine: &Engine,
     executor: &dyn Executor,
     name: &str,
-) -> Result<(Section, Vec<Sighting>), Error> {
+) -> Result<(Section, Vec<LessonUse>), Error> {
     let found = match WorkspaceSkills::of(executor).await?.file_of(name) {
         Some((listed, path)) => executor.read(&path).await.ok().map(|bytes| (listed, bytes)),
         None => engine.open_skill(name).await?.and_then(|(listed, body)| {
@@ -160,9 +160,9 @@ impl Engine {
         title: String,
         skill: &Listed,
         text: &str,
-    ) -> (Section, Vec<Sighting>) {
+    ) -> (Section, Vec<LessonUse>) {
         let text = head(&self.config.masker().mask(text), MAX_SECTION_BYTES).to_owned();
-        (Section { title, text }, vec![skill.sighting(Encounter::Used)])
+        (Section { title, text }, vec![skill.lesson_use(UseKind::Used)])
     }
 }
 

@@ -15,25 +15,27 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::{Engine, Node, intake};
 use crate::log::Folded;
 use crate::{ApprovalId, Error, clock};
 
 const HOLDER_POLL: Duration = Duration::from_millis(25);
 
-/// How long, beyond a lease's length, the run's holder is waited for. The letter is durable by then.
+/// How long, beyond a lease's length, the run's holder is waited for. The inbox item is durable by then.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Letter {
+pub struct InboxItem {
     pub from: Actor,
-    pub wish: Wish,
+    /// Inboxes that the first release has left have it under this name.
+    #[serde(rename = "wish")]
+    pub command: RunCommand,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wish {
+pub enum RunCommand {
     Message(MessageQueued, Box<Prompt>),
     Answer(CallId, Answer, #[serde(default)] Option<Digest>),
     Cancel,
@@ -41,14 +43,14 @@ pub enum Wish {
     Watch(Destination),
 }
 
-impl From<Wish> for Input {
-    fn from(wish: Wish) -> Self {
-        match wish {
-            Wish::Message(facts, prompt) => Self::Message(facts, *prompt),
-            Wish::Answer(call, answer, key) => Self::Answer(call, answer, key),
-            Wish::Cancel => Self::Cancel,
-            Wish::Rate(rating) => Self::Rate(rating),
-            Wish::Watch(to) => Self::Watch(to),
+impl From<RunCommand> for Input {
+    fn from(command: RunCommand) -> Self {
+        match command {
+            RunCommand::Message(facts, prompt) => Self::Message(facts, *prompt),
+            RunCommand::Answer(call, answer, key) => Self::Answer(call, answer, key),
+            RunCommand::Cancel => Self::Cancel,
+            RunCommand::Rate(rating) => Self::Rate(rating),
+            RunCommand::Watch(to) => Self::Watch(to),
         }
     }
 }
@@ -68,13 +70,15 @@ impl Node {
         key: Option<&str>,
         from: Actor,
     ) -> Result<RunObject, Error> {
-        // Every message gets a key, since a letter can arrive twice.
+        // Every message gets a key, since an inbox item can arrive twice.
         let key =
             key.map_or_else(|| Ok(Digest::of(clock::new_id().as_bytes())), intake::digest_of_key)?;
         let (facts, prompt) = self.engine.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
         let facts = MessageQueued { from: from.user(), ..facts };
-        self.engine.deliver(run, Letter { from, wish: Wish::Message(facts, prompt.into()) }).await
+        self.engine
+            .deliver(run, InboxItem { from, command: RunCommand::Message(facts, prompt.into()) })
+            .await
     }
 
     pub async fn answer(
@@ -85,15 +89,15 @@ impl Node {
     ) -> Result<RunObject, Error> {
         let answer = Answer { text: self.engine.masked(&answer.text)?, ..answer };
         let key = Some(Digest::of(clock::new_id().as_bytes()));
-        let letter = Letter { from, wish: Wish::Answer(call, answer, key) };
-        let after = self.engine.deliver(run, letter).await?;
+        let item = InboxItem { from, command: RunCommand::Answer(call, answer, key) };
+        let after = self.engine.deliver(run, item).await?;
 
         // Of two people who answer at once, only the first is told that it has worked. The inbox is
         // read before the log, since an answer moves from the one to the other.
-        let letters = self.log().store.letters(&run.into()).await?;
-        let first_in_inbox = letters.iter().find_map(|stored| {
-            match serde_json::from_slice::<Letter>(&stored.body).ok()?.wish {
-                Wish::Answer(to, _, key) if to == call => Some(key),
+        let inbox = self.log().store.inbox(&run.into()).await?;
+        let first_in_inbox = inbox.iter().find_map(|stored| {
+            match serde_json::from_slice::<InboxItem>(&stored.body).ok()?.command {
+                RunCommand::Answer(to, _, key) if to == call => Some(key),
                 _ => None,
             }
         });
@@ -108,7 +112,7 @@ impl Node {
     }
 
     pub async fn rate(&self, run: RunId, rating: Rating, from: Actor) -> Result<RunObject, Error> {
-        self.engine.deliver(run, Letter { from, wish: Wish::Rate(rating) }).await
+        self.engine.deliver(run, InboxItem { from, command: RunCommand::Rate(rating) }).await
     }
 
     /// Ends the run's turn and those of its children, kills their commands and drops waiting messages.
@@ -123,7 +127,7 @@ impl Engine {
         id: RunId,
         from: Actor,
     ) -> Result<RunObject, Error> {
-        let cancelled = self.deliver(id, Letter { from, wish: Wish::Cancel }).await?;
+        let cancelled = self.deliver(id, InboxItem { from, command: RunCommand::Cancel }).await?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             // A run that had finished may have left some in the background.
@@ -135,30 +139,36 @@ impl Engine {
             match Journal::acquire(self, folded).await {
                 Err(Error::Busy { .. }) => tokio::time::sleep(HOLDER_POLL).await,
                 journal => {
-                    return Box::pin(Worker::new(journal?, Duty::Canceller).clear_up()).await;
+                    return Box::pin(Worker::new(journal?, WorkerMode::Canceller).clear_up()).await;
                 }
             }
         }
     }
 
-    /// Returns once the letter has had its effect, or has waited long for a holder that is alive.
-    pub async fn deliver(self: &Arc<Self>, run: RunId, letter: Letter) -> Result<RunObject, Error> {
+    /// Returns once the inbox item has had its effect, or has waited long for a holder that is alive.
+    pub async fn deliver(
+        self: &Arc<Self>,
+        run: RunId,
+        item: InboxItem,
+    ) -> Result<RunObject, Error> {
         let (engine, log) = (self, &self.log);
-        let (body, is_cancel) = (serde_json::to_vec(&letter)?, letter.wish == Wish::Cancel);
+        let (body, is_cancel) = (serde_json::to_vec(&item)?, item.command == RunCommand::Cancel);
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;
         let mut posted = false;
         loop {
-            let is_message = matches!(letter.wish, Wish::Message(..));
+            let is_message = matches!(item.command, RunCommand::Message(..));
             let inbox = match posted || is_message {
-                true => log.store.letters(&run.into()).await?,
+                true => log.store.inbox(&run.into()).await?,
                 false => vec![],
             };
-            let folded = engine.fit(run).await?;
-            let is_due = match (posted, &letter.wish) {
-                (false, wish) => has_effect(&folded, wish)?,
+            let folded = engine.fold_runnable(run).await?;
+            let is_due = match (posted, &item.command) {
+                (false, command) => has_effect(&folded, command)?,
                 _ if inbox.iter().any(|stored| stored.body == body) => true,
                 // These change nothing a second time, so a refusal now means that the holder has refused it.
-                (_, wish @ (Wish::Message(..) | Wish::Watch(_))) => has_effect(&folded, wish)?,
+                (_, command @ (RunCommand::Message(..) | RunCommand::Watch(_))) => {
+                    has_effect(&folded, command)?
+                }
                 _ => false,
             };
             if is_due && is_message && !posted {
@@ -178,12 +188,12 @@ impl Engine {
                     let recorded = if posted {
                         Ok(())
                     } else {
-                        journal.record_as(&letter.from, letter.wish.into())
+                        journal.record_as(&item.from, item.command.into())
                     };
                     let can_stop_it =
                         is_cancel && seen.machine.is_none_or(|machine| log.is_here(&machine));
                     let run = if can_stop_it {
-                        Worker::new(journal, Duty::Canceller).take_up().await
+                        Worker::new(journal, WorkerMode::Canceller).take_up().await
                     } else {
                         journal.release().await
                     };
@@ -201,7 +211,19 @@ impl Engine {
 }
 
 /// A dry run, so that the sender hears of a refusal.
-fn has_effect(folded: &Folded, wish: &Wish) -> Result<bool, Error> {
-    let events = decide(&folded.run, wish.clone().into(), clock::moment());
+fn has_effect(folded: &Folded, command: &RunCommand) -> Result<bool, Error> {
+    let events = decide(&folded.run, command.clone().into(), clock::moment());
     Ok(!events.map_err(|refusal| Error::Refused { run: folded.id, refusal })?.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_the_first_release_has_left_in_an_inbox_can_be_read() {
+        let item: InboxItem =
+            serde_json::from_str(r#"{"from":{"token":"ci"},"wish":"cancel"}"#).unwrap();
+        assert!(item.command == RunCommand::Cancel);
+    }
 }

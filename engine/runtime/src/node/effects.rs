@@ -97,7 +97,7 @@ async fn send(
 ) -> Result<Completion, ModelError> {
     let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let feed = engine.audience.reply_feed(run, version);
+    let feed = engine.subscribers.reply_feed(run, version);
     let say = |text: String| {
         if !text.is_empty() {
             feed.push(&text);
@@ -169,7 +169,7 @@ pub(super) async fn call_tool(
     let show = |text: String| {
         if !text.is_empty() {
             engine
-                .audience
+                .subscribers
                 .tell(run, || News::Output(dispatch, Output { call: job.id, text: text.clone() }));
             control.tell(|| Progress::Output(job.id, text));
         }

@@ -34,10 +34,10 @@ enum Interest {
 }
 
 #[derive(Default)]
-pub(super) struct Audience(Mutex<Seats>);
+pub(super) struct Subscribers(Mutex<Subscriptions>);
 
 #[derive(Default)]
-struct Seats {
+struct Subscriptions {
     senders: HashMap<(RunId, Interest), broadcast::Sender<News>>,
     /// All that has come of each reply under way, for whoever joins in the middle of it.
     replies: HashMap<RunId, Token>,
@@ -45,20 +45,20 @@ struct Seats {
 
 /// Passes on the pieces of one reply.
 pub(super) struct ReplyFeed<'a> {
-    audience: &'a Audience,
+    subscribers: &'a Subscribers,
     run: RunId,
     request: Version,
 }
 
 impl ReplyFeed<'_> {
     pub(super) fn push(&self, piece: &str) {
-        let (request, seats) = (self.request, &mut *lock(&self.audience.0));
-        let reply = seats.replies.entry(self.run).or_insert(Token {
+        let (request, subscriptions) = (self.request, &mut *lock(&self.subscribers.0));
+        let reply = subscriptions.replies.entry(self.run).or_insert(Token {
             request,
             offset: 0,
             text: String::new(),
         });
-        if let Some(sender) = seats.senders.get(&(self.run, Interest::Everything)) {
+        if let Some(sender) = subscriptions.senders.get(&(self.run, Interest::Everything)) {
             let _ = sender.send(News::Token(Token {
                 request,
                 offset: reply.text.len(),
@@ -71,20 +71,20 @@ impl ReplyFeed<'_> {
 
 impl Drop for ReplyFeed<'_> {
     fn drop(&mut self) {
-        let replies = &mut lock(&self.audience.0).replies;
+        let replies = &mut lock(&self.subscribers.0).replies;
         if replies.get(&self.run).is_some_and(|it| it.request == self.request) {
             replies.remove(&self.run);
         }
     }
 }
 
-impl Audience {
+impl Subscribers {
     pub(super) fn tell(&self, run: RunId, news: impl FnOnce() -> News) {
         self.tell_those((run, Interest::Everything), news);
     }
 
     pub(super) fn reply_feed(&self, run: RunId, request: Version) -> ReplyFeed<'_> {
-        ReplyFeed { audience: self, run, request }
+        ReplyFeed { subscribers: self, run, request }
     }
 
     pub(super) fn tell_of_release(&self, run: &RunObject) {
@@ -100,7 +100,7 @@ impl Audience {
 }
 
 /// One listener's place in the audience.
-struct Seat {
+struct Subscription {
     engine: Arc<Engine>,
     run: RunId,
     interest: Interest,
@@ -109,16 +109,17 @@ struct Seat {
     missed: Option<Token>,
 }
 
-impl Seat {
+impl Subscription {
     fn take(engine: &Arc<Engine>, run: RunId, interest: Interest) -> Self {
         let backlog = if interest == Interest::Everything { BACKLOG } else { 1 };
-        let mut seats = lock(&engine.audience.0);
-        let news = seats
+        let mut subscriptions = lock(&engine.subscribers.0);
+        let news = subscriptions
             .senders
             .entry((run, interest))
             .or_insert_with(|| broadcast::Sender::new(backlog))
             .subscribe();
-        let missed = seats.replies.get(&run).filter(|_| interest == Interest::Everything).cloned();
+        let missed =
+            subscriptions.replies.get(&run).filter(|_| interest == Interest::Everything).cloned();
         Self { engine: engine.clone(), run, interest, news, missed }
     }
 
@@ -132,18 +133,18 @@ impl Seat {
     }
 }
 
-impl Drop for Seat {
+impl Drop for Subscription {
     fn drop(&mut self) {
-        let (audience, row) =
-            (&mut lock(&self.engine.audience.0).senders, (self.run, self.interest));
-        if audience.get(&row).is_some_and(|sender| sender.receiver_count() <= 1) {
-            audience.remove(&row);
+        let (subscribers, row) =
+            (&mut lock(&self.engine.subscribers.0).senders, (self.run, self.interest));
+        if subscribers.get(&row).is_some_and(|sender| sender.receiver_count() <= 1) {
+            subscribers.remove(&row);
         }
     }
 }
 
 pub struct Follower {
-    seat: Seat,
+    subscription: Subscription,
     until: Until,
     seen: Version,
     /// The newest event seen that ended a model call or a tool call.
@@ -166,27 +167,34 @@ impl Follower {
                 return Ok(Some(Update::Event(Box::new(event))));
             } else if self.is_behind {
                 // Asked first, so that the events read next include the last one.
-                self.is_over = self.seat.has_reached(self.until).await?;
-                self.ready =
-                    self.seat.engine.log.events(self.seat.run, self.seen, PAGE).await?.into();
+                self.is_over = self.subscription.has_reached(self.until).await?;
+                self.ready = self
+                    .subscription
+                    .engine
+                    .log
+                    .events(self.subscription.run, self.seen, PAGE)
+                    .await?
+                    .into();
                 self.seen = self.ready.back().map_or(self.seen, |event| event.version);
                 self.is_behind = self.ready.len() == PAGE as usize;
             } else if self.is_over {
                 return Ok(None);
             } else if let Some(token) =
-                self.seat.missed.take().filter(|it| it.request > self.replied)
+                self.subscription.missed.take().filter(|it| it.request > self.replied)
             {
                 return Ok(Some(Update::Token(token)));
             } else {
-                match tokio::time::timeout(POLL, self.seat.news.recv()).await {
-                    Ok(Ok(News::Token(token))) if !self.seat.engine.closing.is_cancelled() => {
+                match tokio::time::timeout(POLL, self.subscription.news.recv()).await {
+                    Ok(Ok(News::Token(token)))
+                        if !self.subscription.engine.closing.is_cancelled() =>
+                    {
                         // It is stale once its reply has been passed on as an event.
                         if token.request > self.replied {
                             return Ok(Some(Update::Token(token)));
                         }
                     }
                     Ok(Ok(News::Output(dispatch, output)))
-                        if !self.seat.engine.closing.is_cancelled() =>
+                        if !self.subscription.engine.closing.is_cancelled() =>
                     {
                         if dispatch > self.replied {
                             return Ok(Some(Update::Output(output)));
@@ -202,7 +210,7 @@ impl Follower {
 impl Node {
     pub fn follow(&self, run: RunId, after: Version, until: Until) -> Follower {
         Follower {
-            seat: Seat::take(&self.engine, run, Interest::Everything),
+            subscription: Subscription::take(&self.engine, run, Interest::Everything),
             until,
             seen: after,
             replied: Version(0),
@@ -214,11 +222,11 @@ impl Node {
 
     /// The run once it has finished or waits for a person, or as it is when patience runs out.
     pub async fn wait(&self, run: RunId, patience: Duration) -> Result<RunObject, Error> {
-        let (mut seat, deadline) =
-            (Seat::take(&self.engine, run, Interest::Release), Instant::now() + patience);
-        while Instant::now() < deadline && !seat.has_reached(Until::Stopped).await? {
+        let (mut subscription, deadline) =
+            (Subscription::take(&self.engine, run, Interest::Release), Instant::now() + patience);
+        while Instant::now() < deadline && !subscription.has_reached(Until::Stopped).await? {
             let next_look = deadline.min(Instant::now() + POLL);
-            while let Ok(news) = timeout_at(next_look, seat.news.recv()).await {
+            while let Ok(news) = timeout_at(next_look, subscription.news.recv()).await {
                 if let Ok(News::Released(run)) = news
                     && run.has_stopped()
                 {

@@ -11,11 +11,11 @@ use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::requests::{Answer, NewMessage, NewRun};
 use kiroku_store::Lease;
 
-use super::intake::{Circumstances, Errand};
+use super::intake::{RunKind, RunOptions};
 use super::journal::Journal;
 use super::sandboxes::CHORE_TIMEOUT;
-use super::worker::{Duty, Worker};
-use super::{Control, Engine, Node, Progress, Site, workspace};
+use super::worker::{Worker, WorkerMode};
+use super::{Control, Engine, Node, Progress, RunFolders, workspace};
 use crate::log::Folded;
 use crate::{ApprovalId, Error, clock};
 
@@ -37,11 +37,11 @@ impl Node {
         id: Option<RunId>,
         control: Control,
     ) -> Result<RunObject, Error> {
-        let circumstances = Circumstances { id, ..Lease::first(self.engine.record.id).into() };
+        let options = RunOptions { id, ..Lease::first(self.engine.record.id).into() };
         let mut journal =
-            self.create(new, Errand::Prompt, circumstances, &self.config().principal()).await?;
+            self.create(new, RunKind::Prompt, options, &self.config().principal()).await?;
         journal.control = control;
-        Worker::new(journal, Duty::Foreground).begin().await
+        Worker::new(journal, WorkerMode::Foreground).begin().await
     }
 
     /// Gives a finished run another turn. `workspace`, if named, must be the run's own.
@@ -54,27 +54,27 @@ impl Node {
     ) -> Result<RunObject, Error> {
         let (facts, prompt) = self.engine.admit(message, None)?;
         self.log().require_unawaited(run).await?;
-        let folded = self.outwait_wind_down(run).await?;
-        let own = Site::of(&self.engine, run, &folded.run)?.workspace;
+        let folded = self.wait_until_released(run).await?;
+        let own = RunFolders::of(&self.engine, run, &folded.run)?.workspace;
         if let Some(named) =
             workspace.map(|folder| workspace::settle(&self.engine.home, folder)).transpose()?
             && Path::new(&named) != own
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "run {} works in {}, and cannot move to {named}",
                 run.short(),
                 own.display()
             )));
         }
         if !folded.run.status().is_finished()
-            && self.log().live_holder(folded.tenure.as_ref()).is_none()
+            && self.log().live_holder(folded.stream_state.as_ref()).is_none()
         {
             return Err(Error::Unfinished(run));
         }
         let mut journal = Journal::acquire(&self.engine, folded).await?;
         journal.control = control;
         journal.record_as(&self.config().user(), Input::Message(facts, prompt))?;
-        Worker::new(journal, Duty::Foreground).begin().await
+        Worker::new(journal, WorkerMode::Foreground).begin().await
     }
 
     /// Carries on a turn whose process is gone, or whose wait is over. Any other run is only reported.
@@ -84,8 +84,8 @@ impl Node {
         Resumption { unpark, answer }: Resumption,
         control: Control,
     ) -> Result<RunObject, Error> {
-        self.outwait_holder(run, &control).await?;
-        let folded = self.engine.fit(run).await?;
+        self.wait_for_holder(run, &control).await?;
+        let folded = self.engine.fold_runnable(run).await?;
         let is_capped = folded.run.wait_at_daily_cap().is_some()
             && !self.engine.has_cap_changed_for(&folded.run);
         let still_waits =
@@ -95,7 +95,7 @@ impl Node {
         {
             return Ok(self.log().describe(&folded));
         }
-        Site::of(&self.engine, run, &folded.run)?;
+        RunFolders::of(&self.engine, run, &folded.run)?;
         let mut journal = Journal::acquire(&self.engine, folded).await?;
         journal.control = control;
         let user = self.config().user();
@@ -123,12 +123,12 @@ impl Node {
                 recorded => recorded?,
             }
         }
-        Worker::new(journal, Duty::Foreground).take_up().await
+        Worker::new(journal, WorkerMode::Foreground).take_up().await
     }
 
     /// Lets a parked run and those below it go on, for a server to work.
     pub async fn unpark(&self, run: RunId, actor: &Actor) -> Result<(), Error> {
-        let folded = self.engine.fit(run).await?;
+        let folded = self.engine.fold_runnable(run).await?;
         if folded.run.open_turn().is_some_and(|turn| turn.parked) {
             let mut journal = Journal::acquire(&self.engine, folded).await?;
             journal.record_as(actor, Input::Unpark)?;
@@ -140,8 +140,8 @@ impl Node {
     /// A worker that has failed leaves its lease behind. A process that goes on must give that up.
     pub async fn let_go(&self, run: RunId) -> Result<(), Error> {
         let engine = &self.engine;
-        let lease = engine.log.store.tenure(&run.into()).await?.and_then(|it| it.lease);
-        match lease.filter(|it| it.node == engine.record.id && !engine.holdings.has(&run.into())) {
+        let lease = engine.log.store.stream_state(&run.into()).await?.and_then(|it| it.lease);
+        match lease.filter(|it| it.node == engine.record.id && !engine.held_runs.has(&run.into())) {
             Some(lease) => Journal::new(engine, engine.log.fold(run).await?, Some(lease))
                 .release()
                 .await
@@ -151,7 +151,7 @@ impl Node {
     }
 
     async fn unpark_descendants(&self, run: RunId, actor: &Actor) -> Result<(), Error> {
-        for child in self.log().store.brood(run).await? {
+        for child in self.log().store.awaited_children(run).await? {
             Box::pin(self.unpark(child, actor)).await?;
         }
         Ok(())
@@ -159,7 +159,7 @@ impl Node {
 
     /// Works the run, and the children that it awaits, for as long as it has work, unless another process does.
     pub async fn attend(&self, run: RunId) -> Result<(), Error> {
-        let folded = self.outwait_wind_down(run).await?;
+        let folded = self.wait_until_released(run).await?;
         if folded.run.due_at().is_none_or(|due| due > clock::now()) {
             return Ok(());
         }
@@ -170,23 +170,25 @@ impl Node {
                 return Ok(());
             }
         }
-        Site::of(&self.engine, run, &folded.run)?;
+        RunFolders::of(&self.engine, run, &folded.run)?;
         match Journal::acquire(&self.engine, folded).await {
             Err(Error::Busy { .. }) => Ok(()),
-            journal => Worker::new(journal?, Duty::Server).take_up().await.map(drop),
+            journal => Worker::new(journal?, WorkerMode::Server).take_up().await.map(drop),
         }
     }
 
-    pub(super) async fn outwait_wind_down(&self, run: RunId) -> Result<Folded, Error> {
-        self.engine.require_fit(self.engine.outwait_holder_of_finished(run).await?).await
+    pub(super) async fn wait_until_released(&self, run: RunId) -> Result<Folded, Error> {
+        self.engine.require_runnable(self.engine.wait_for_holder_of_finished(run).await?).await
     }
 
     /// A holder that is alive but stalled looks like one at work, until it renews its lease or
     /// lets it lapse. This waits to see which.
-    async fn outwait_holder(&self, run: RunId, control: &Control) -> Result<(), Error> {
+    async fn wait_for_holder(&self, run: RunId, control: &Control) -> Result<(), Error> {
         let log = self.log();
         let mut first_seen = None;
-        while let Some(holder) = log.live_holder(log.store.tenure(&run.into()).await?.as_ref()) {
+        while let Some(holder) =
+            log.live_holder(log.store.stream_state(&run.into()).await?.as_ref())
+        {
             let pid = holder.node.pid;
             if first_seen.is_none() {
                 control.tell(|| Progress::AwaitingLease { pid, until: holder.expires_at });
@@ -204,11 +206,11 @@ impl Node {
 
 impl Engine {
     /// A run has finished before its holder has removed its sandbox.
-    pub(super) async fn outwait_holder_of_finished(&self, run: RunId) -> Result<Folded, Error> {
+    pub(super) async fn wait_for_holder_of_finished(&self, run: RunId) -> Result<Folded, Error> {
         let deadline = Instant::now() + CHORE_TIMEOUT * 2;
         loop {
             let folded = self.log.fold(run).await?;
-            let is_held = self.log.live_holder(folded.tenure.as_ref()).is_some();
+            let is_held = self.log.live_holder(folded.stream_state.as_ref()).is_some();
             if !(is_held && folded.run.status().is_finished()) || Instant::now() > deadline {
                 return Ok(folded);
             }

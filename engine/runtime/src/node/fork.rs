@@ -13,7 +13,7 @@ use kiroku_skills::SKILL_FILE;
 use kiroku_store::Lease;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::{Control, Node, workspace};
 use crate::log::{Folded, MAX_ANCESTORS, require_version};
 use crate::{Error, Recorded};
@@ -27,34 +27,35 @@ pub struct Fork {
 
 /// How the parent was set up. A fork from before that is set up alike, and not by today's settings.
 #[derive(Default)]
-struct Outset {
+struct ParentSetup {
     /// With the model that it names.
     message: Option<(MessageQueued, Option<String>)>,
     briefing: Option<(ContextSet, Context)>,
     selection: Option<Selection>,
 }
 
-impl Outset {
+impl ParentSetup {
     fn of(events: &[Recorded]) -> Self {
-        let mut outset = Self::default();
+        let mut parent_setup = Self::default();
         for event in events.iter().flat_map(|it| &it.event) {
             match event {
                 RunEvent::MessageQueued { facts, content: Some(prompt) } => {
-                    _ = outset.message.get_or_insert((facts.clone(), prompt.model.clone()))
+                    _ = parent_setup.message.get_or_insert((facts.clone(), prompt.model.clone()))
                 }
                 RunEvent::ContextSet { facts, content: Some(context) } => {
-                    outset.briefing = Some((facts.clone(), context.clone()))
+                    parent_setup.briefing = Some((facts.clone(), context.clone()))
                 }
-                RunEvent::ModelSelected { facts, content: Some(cast) } => {
-                    outset
-                        .selection
-                        .get_or_insert(Selection { cast: cast.clone(), renderer: facts.renderer });
+                RunEvent::ModelSelected { facts, content: Some(model_set) } => {
+                    parent_setup.selection.get_or_insert(Selection {
+                        model_set: model_set.clone(),
+                        renderer: facts.renderer,
+                    });
                 }
                 RunEvent::ModelRequested { .. } => break,
                 _ => {}
             }
         }
-        outset
+        parent_setup
     }
 }
 
@@ -62,7 +63,7 @@ impl Fork {
     /// It must have been made for the foreground.
     pub async fn work(mut self, control: Control) -> Result<RunObject, Error> {
         self.journal.control = control;
-        Worker::new(self.journal, Duty::Foreground).begin().await
+        Worker::new(self.journal, WorkerMode::Foreground).begin().await
     }
 
     pub async fn queue(mut self) -> Result<RunObject, Error> {
@@ -95,7 +96,7 @@ impl Node {
         in_foreground: bool,
     ) -> Result<Fork, Error> {
         let engine = &self.engine;
-        let (point, then, outset) = self.point_near(parent, new).await?;
+        let (point, then, parent_setup) = self.point_near(parent, new).await?;
         let mut notes = Vec::from_iter(new.at.filter(|asked| *asked != point.version).map(|asked| {
             let why = if then.transcript.is_empty() { "before the first prompt" } else { "inside a tool call" };
             format!("version {asked} is {why}, so the fork is at version {}, the nearest whole point", point.version)
@@ -103,7 +104,7 @@ impl Node {
         notes.push("files are not rewound: the fork finds the workspace as it is now, and nothing of its parent's is run again".to_owned());
         notes.extend(then.sandbox.as_ref().map(|_| "the fork has a sandbox of its own, without the files that were only in its parent's".to_owned()));
 
-        let (facts, prompt) = self.first_message(new, &then, &outset)?;
+        let (facts, prompt) = self.first_message(new, &then, &parent_setup)?;
         let facts = MessageQueued { in_chat: chat.is_some(), ..facts };
         let address =
             Input::Address(chat.as_ref().map(|_| then.recipients.clone()).unwrap_or_default());
@@ -137,9 +138,9 @@ impl Node {
             let title = format!(
                 "The skill {name}, which you are to follow in place of any other text of it"
             );
-            let (section, sightings) = engine.skill_section(title, &skill, &text);
+            let (section, lesson_uses) = engine.skill_section(title, &skill, &text);
             sections.push(section);
-            lessons.extend(sightings);
+            lessons.extend(lesson_uses);
         }
         let origin = RunCreated {
             fork_of: Some(point),
@@ -157,8 +158,8 @@ impl Node {
             ..RunCreated::of(then.origin.owner())
         };
 
-        let equip = outset.selection.filter(|_| then.cast.is_none()).map(Input::Equip);
-        let brief = outset.briefing.map(|(facts, context)| Input::Brief(facts, context));
+        let equip = parent_setup.selection.filter(|_| then.model_set.is_none()).map(Input::Equip);
+        let brief = parent_setup.briefing.map(|(facts, context)| Input::Brief(facts, context));
         let folded = Folded { run: then.branch(), ..Folded::empty(RunId(crate::clock::new_id())) };
         let mut journal =
             Journal::new(engine, folded, in_foreground.then(|| Lease::first(engine.record.id)));
@@ -178,11 +179,11 @@ impl Node {
         &self,
         id: RunId,
         new: &NewFork,
-    ) -> Result<(ForkPoint, Run, Outset), Error> {
-        let whole = self.engine.fit(id).await?.run;
+    ) -> Result<(ForkPoint, Run, ParentSetup), Error> {
+        let whole = self.engine.fold_runnable(id).await?.run;
         let (start, events) = self.log().unfolded(id).await?;
         let unfit =
-            |why: &str| Err(Error::Usage(format!("run {} cannot be forked: {why}", id.short())));
+            |why: &str| Err(Error::Invalid(format!("run {} cannot be forked: {why}", id.short())));
         if !whole.is_conversation() || whole.is_review() {
             return unfit(
                 "it is not a conversation; of a workflow, fork one of its agent steps, or retry it",
@@ -207,12 +208,12 @@ impl Node {
         let Some(point) = points.into_iter().rev().min_by_key(|it| distance(it.version)) else {
             return unfit("it has no prompt; give one");
         };
-        let (mut then, outset) = (start, Outset::of(&events));
+        let (mut then, parent_setup) = (start, ParentSetup::of(&events));
         events
             .into_iter()
             .take_while(|it| it.version <= point.version)
             .for_each(|it| then.take(it));
-        Ok((point, then.run, outset))
+        Ok((point, then.run, parent_setup))
     }
 
     /// The network is granted anew, or not at all.
@@ -220,9 +221,9 @@ impl Node {
         &self,
         new: &NewFork,
         then: &Run,
-        outset: &Outset,
+        parent_setup: &ParentSetup,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        let first = outset.message.clone().filter(|_| then.turns == 0);
+        let first = parent_setup.message.clone().filter(|_| then.turns == 0);
         let next = then.next_message().map(|it| (it.facts.clone(), it.prompt.model.clone()));
         let (MessageQueued { executor, toolsets, .. }, model) = next.or(first).unwrap_or_default();
         let message = NewMessage {

@@ -17,12 +17,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::{Control, Engine, POLL, Progress, step_report};
 use crate::log::Folded;
 use crate::{Error, clock};
 
-pub(super) struct Gathering {
+pub(super) struct ChildWait {
     pub(super) engine: Arc<Engine>,
     pub(super) children: Vec<RunId>,
     /// What the one child is for, unless they are subagents.
@@ -33,7 +33,7 @@ pub(super) struct Gathering {
     pub(super) control: Control,
 }
 
-impl Gathering {
+impl ChildWait {
     /// `None` if this process can do no more for them now.
     pub(super) async fn gather(
         self,
@@ -43,7 +43,7 @@ impl Gathering {
         if self.settle().await? { self.report(call, max_bytes).await.map(Some) } else { Ok(None) }
     }
 
-    /// Likewise.
+    /// Gets the result of a step's child.
     pub(super) async fn follow(self, child: RunId) -> Result<Option<Input>, Error> {
         if !self.settle().await? {
             return Ok(None);
@@ -82,15 +82,15 @@ impl Gathering {
         while (self.works_them || self.stop.is_cancelled())
             && !engine.log.is_finished(child).await?
         {
-            let folded = match engine.fit(child).await {
-                Err(Error::Unfit { .. }) if self.stop.is_cancelled() => break,
+            let folded = match engine.fold_runnable(child).await {
+                Err(Error::CannotRun { .. }) if self.stop.is_cancelled() => break,
                 folded => folded?,
             };
-            let lease = folded.tenure.as_ref().and_then(|tenure| tenure.lease);
+            let lease = folded.stream_state.as_ref().and_then(|stream_state| stream_state.lease);
             let own = lease.filter(|it| {
                 self.works_them
                     && it.node == engine.record.id
-                    && !engine.holdings.has(&child.into())
+                    && !engine.held_runs.has(&child.into())
             });
             let journal = if own.is_some() {
                 Ok(Journal::new(engine, folded, own))
@@ -109,10 +109,10 @@ impl Gathering {
                 journal => {
                     let mut journal = journal?;
                     journal.control = self.control_of(child);
-                    journal.read_letters().await?;
+                    journal.read_inbox().await?;
                     // A task of its own, so that the depth of the tree costs no stack.
                     let work = AbortOnDropHandle::new(tokio::spawn(
-                        Worker::new(journal, Duty::Foreground).take_up(),
+                        Worker::new(journal, WorkerMode::Foreground).take_up(),
                     ));
                     return work.await.map_err(|error| Error::Bug(error.to_string()))?.map(drop);
                 }

@@ -37,7 +37,7 @@ pub struct Submitted {
 }
 
 /// What a new run is for.
-pub enum Errand {
+pub enum RunKind {
     Prompt,
     Call(Order),
     Workflow(Box<Launch>),
@@ -45,7 +45,7 @@ pub enum Errand {
 
 /// What a new run has beyond its request.
 #[derive(Default)]
-pub struct Circumstances {
+pub struct RunOptions {
     /// It has been promised this one.
     pub id: Option<RunId>,
     /// It is to be worked here and now.
@@ -63,7 +63,7 @@ pub enum Copies {
     Within(Duration),
 }
 
-impl From<Lease> for Circumstances {
+impl From<Lease> for RunOptions {
     fn from(lease: Lease) -> Self {
         Self { lease: Some(lease), ..Self::default() }
     }
@@ -79,8 +79,8 @@ impl Node {
     ) -> Result<Submitted, Error> {
         self.enqueue(
             new,
-            Errand::Prompt,
-            Circumstances::default(),
+            RunKind::Prompt,
+            RunOptions::default(),
             (key, Copies::Of(serde_json::to_vec(new)?)),
             by,
         )
@@ -90,8 +90,8 @@ impl Node {
     pub async fn enqueue(
         &self,
         new: &NewRun,
-        errand: Errand,
-        circumstances: Circumstances,
+        kind: RunKind,
+        options: RunOptions,
         (key, copies): (Option<&str>, Copies),
         by: &Principal,
     ) -> Result<Submitted, Error> {
@@ -109,7 +109,7 @@ impl Node {
         }
         self.require_room(&by.actor.user()).await?;
 
-        let mut journal = self.create(new, errand, circumstances, by).await?;
+        let mut journal = self.create(new, kind, options, by).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -146,7 +146,7 @@ impl Node {
             (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
         let new =
             NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
-        self.create(&new, Errand::Call(order), Circumstances::default(), by).await?.release().await
+        self.create(&new, RunKind::Call(order), RunOptions::default(), by).await?.release().await
     }
 
     /// Each user has the whole limit, so that none can shut out another.
@@ -200,8 +200,8 @@ impl Node {
     pub(super) async fn create(
         &self,
         new: &NewRun,
-        errand: Errand,
-        Circumstances { id, lease, recipients, untrusted }: Circumstances,
+        kind: RunKind,
+        RunOptions { id, lease, recipients, untrusted }: RunOptions,
         by: &Principal,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
@@ -210,14 +210,14 @@ impl Node {
         let (facts, mut prompt) = engine.admit(&message, None)?;
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
-            return Err(Error::Usage(format!("a run can follow at most {MAX_AWAITED} others")));
+            return Err(Error::Invalid(format!("a run can follow at most {MAX_AWAITED} others")));
         }
         let mut after = vec![];
         for name in names {
             after.push(engine.log.find_in(&by.scope(), name).await.map_err(
                 |error| match error {
                     Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
-                        Error::Usage(format!("in `after`, {error}"))
+                        Error::Invalid(format!("in `after`, {error}"))
                     }
                     other => other,
                 },
@@ -244,10 +244,10 @@ impl Node {
             };
             journal.record(Input::Place(engine.record.machine.clone(), placement))?;
         }
-        match errand {
-            Errand::Prompt => {}
-            Errand::Call(order) => prompt.call = Some(order),
-            Errand::Workflow(launch) => {
+        match kind {
+            RunKind::Prompt => {}
+            RunKind::Call(order) => prompt.call = Some(order),
+            RunKind::Workflow(launch) => {
                 engine.require_steps_allowed(team, &launch.definition)?;
                 journal.record_as(&by.actor, Input::Define(launch, None))?
             }
@@ -265,9 +265,9 @@ impl Engine {
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
         match (message.compress, message.prompt.trim().is_empty()) {
-            (false, true) => Err(Error::Usage("the prompt is empty".to_owned())),
+            (false, true) => Err(Error::Invalid("the prompt is empty".to_owned())),
             (true, false) => {
-                Err(Error::Usage("a message that compresses takes no prompt".to_owned()))
+                Err(Error::Invalid("a message that compresses takes no prompt".to_owned()))
             }
             _ => self.admit_even_empty(message, key),
         }
@@ -293,33 +293,33 @@ impl Engine {
             network,
         } = message.clone();
         let config = &self.config;
-        kiroku_schemas::labels::check(&labels).map_err(Error::Usage)?;
+        kiroku_schemas::labels::check(&labels).map_err(Error::Invalid)?;
         let labels = labels
             .iter()
             .map(|(name, value)| (config.masked(name), config.masked(value)))
             .collect();
         if images.len() > Image::MAX_TOGETHER {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "a prompt takes at most {} images",
                 Image::MAX_TOGETHER
             )));
         }
         let checked = |(number, image): (u8, Image)| {
             Image::decode(&image.data)
-                .map_err(|why| Error::Usage(format!("image {number} cannot be used: {why}")))
+                .map_err(|why| Error::Invalid(format!("image {number} cannot be used: {why}")))
         };
         let images = (1..).zip(images).map(checked).collect::<Result<_, _>>()?;
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
         if schema.is_some() && mode == MessageMode::Steer {
-            return Err(Error::Usage(
+            return Err(Error::Invalid(
                 "a message that steers has no answer of its own, so it takes no `schema`"
                     .to_owned(),
             ));
         }
         let schema = schema.map(|schema| {
             parse_schema(&self.masked(&schema.to_string())?)
-                .map_err(|why| Error::Usage(format!("the answer's schema cannot be used: {why}")))
+                .map_err(|why| Error::Invalid(format!("the answer's schema cannot be used: {why}")))
         });
         let schema = schema.transpose()?;
         let text = self.masked(&prompt)? + &schema.as_ref().map(ask_for).unwrap_or_default();
@@ -353,7 +353,7 @@ impl Engine {
             }
             _ => return Ok(()),
         };
-        Err(Error::Usage(format!("{what} {why}")))
+        Err(Error::Invalid(format!("{what} {why}")))
     }
 
     /// A person's text as it may enter the log.
@@ -369,7 +369,7 @@ impl Engine {
 
 pub(super) fn digest_of_key(key: &str) -> Result<Digest, Error> {
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-        return Err(Error::Usage(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes")));
+        return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes")));
     }
     Ok(Digest::of(key.as_bytes()))
 }

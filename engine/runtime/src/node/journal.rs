@@ -6,18 +6,18 @@
 
 use std::sync::Arc;
 
-use kiroku_core::{Input, Ledger, Run, Tidings, apply, decide};
+use kiroku_core::{Input, Ledger, NoticeEvent, Run, apply, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::{RunId, Version};
 use kiroku_store::{
-    Append, Head, IndexCard, Lease, LetterId, Listing, Pause, RunDetails, StoreError,
+    Append, Head, InboxItemId, Lease, Listing, Pause, RunDetails, StoreError, Summary,
 };
 
-use super::delivery::Letter;
+use super::delivery::InboxItem;
 use super::follow::News;
-use super::holding::Doorbell;
+use super::held_runs::InboxSignal;
 use super::{Control, Engine, Progress};
 use crate::log::{Folded, deliveries};
 use crate::telemetry::Operation;
@@ -26,7 +26,7 @@ use crate::{Error, clock};
 pub struct Journal {
     pub(super) engine: Arc<Engine>,
     pub(super) control: Control,
-    pub(super) doorbell: Doorbell,
+    pub(super) inbox_signal: InboxSignal,
     folded: Folded,
     lease: Option<Lease>,
     head: Head,
@@ -37,15 +37,15 @@ pub struct Journal {
     /// Its details there, and its spending, as the store has them.
     details: Option<RunDetails>,
     ledger: Ledger,
-    /// Likewise, unless this node has yet to write it.
-    card: Option<IndexCard>,
+    /// As the projection has it, unless this node has yet to write it.
+    summary: Option<Summary>,
     unsaved: Unsaved,
 }
 
 #[derive(Default)]
 struct Unsaved {
     events: Vec<NewEvent>,
-    answered: Vec<LetterId>,
+    answered: Vec<InboxItemId>,
     beside: Vec<Append>,
     pauses: Vec<Pause>,
     progress: Vec<Progress>,
@@ -54,13 +54,13 @@ struct Unsaved {
 
 impl Engine {
     /// A run that can go on, or else why it cannot.
-    pub(super) async fn fit(&self, run: RunId) -> Result<Folded, Error> {
-        self.require_fit(self.log.fold(run).await?).await
+    pub(super) async fn fold_runnable(&self, run: RunId) -> Result<Folded, Error> {
+        self.require_runnable(self.log.fold(run).await?).await
     }
 
-    pub(super) async fn require_fit(&self, folded: Folded) -> Result<Folded, Error> {
+    pub(super) async fn require_runnable(&self, folded: Folded) -> Result<Folded, Error> {
         if let Some(problem) = folded.problem() {
-            return Err(Error::Unfit { run: folded.id, problem });
+            return Err(Error::CannotRun { run: folded.id, problem });
         }
         // This node may know these texts by heart, but a replay will need the log's.
         for digest in folded.run.template.into_iter().chain(folded.run.tools) {
@@ -72,30 +72,34 @@ impl Engine {
 
 impl Journal {
     pub fn new(engine: &Arc<Engine>, folded: Folded, lease: Option<Lease>) -> Self {
-        let head = folded.tenure.as_ref().map(|tenure| tenure.head).unwrap_or_default();
+        let head =
+            folded.stream_state.as_ref().map(|stream_state| stream_state.head).unwrap_or_default();
         Self {
             engine: engine.clone(),
             control: Control::default(),
-            doorbell: engine.holdings.take(folded.id.into()),
-            details: folded.tenure.as_ref().map(|_| folded.details()),
+            inbox_signal: engine.held_runs.take(folded.id.into()),
+            details: folded.stream_state.as_ref().map(|_| folded.details()),
             ledger: folded.run.ledger.clone(),
             folded,
             lease,
             head,
             taken_at: head.version,
             listed: None,
-            card: None,
+            summary: None,
             unsaved: Unsaved::default(),
         }
     }
 
-    /// Takes the lease on the run exactly as it was folded, and reads its letters, so that they
+    /// Takes the lease on the run exactly as it was folded, and reads its inbox items, so that they
     /// come before anything new.
     pub(super) async fn acquire(engine: &Arc<Engine>, folded: Folded) -> Result<Self, Error> {
         let (log, run) = (&engine.log, folded.id);
         let mut journal = Self::new(engine, folded, None);
-        let seen =
-            journal.folded.tenure.as_ref().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
+        let seen = journal
+            .folded
+            .stream_state
+            .as_ref()
+            .ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
         let holder = log.live_holder(Some(seen));
         let busy = Error::Busy { run, pid: holder.map(|holder| holder.node.pid) };
         if holder.is_some() {
@@ -103,7 +107,7 @@ impl Journal {
         }
         journal.lease =
             Some(log.store.acquire(&run.into(), seen, engine.record.id).await?.ok_or(busy)?);
-        journal.read_letters().await?;
+        journal.read_inbox().await?;
         Ok(journal)
     }
 
@@ -163,7 +167,7 @@ impl Journal {
             if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
-            let news = run.recipients.first().and_then(|_| Tidings::of(run, &event));
+            let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));
             apply(run, run.version.next(), moment.now, event);
             for to in &run.recipients {
                 let Some((topic, text)) = news.as_ref().and_then(|news| run.notice(id, news, to))
@@ -182,16 +186,15 @@ impl Journal {
         Ok(())
     }
 
-    /// Records what others have asked for. The next commit removes their letters.
-    pub(super) async fn read_letters(&mut self) -> Result<(), Error> {
-        for stored in self.engine.log.store.letters(&self.id().into()).await? {
+    /// Records what others have asked for. The next commit removes their inbox items.
+    pub(super) async fn read_inbox(&mut self) -> Result<(), Error> {
+        for stored in self.engine.log.store.inbox(&self.id().into()).await? {
             // One from a later release is left for a node that can read it.
-            let letter = serde_json::from_slice::<Letter>(&stored.body).ok();
-            let Some(letter) = letter.filter(|_| !self.unsaved.answered.contains(&stored.id))
-            else {
+            let item = serde_json::from_slice::<InboxItem>(&stored.body).ok();
+            let Some(item) = item.filter(|_| !self.unsaved.answered.contains(&stored.id)) else {
                 continue;
             };
-            match self.record_as(&letter.from, letter.wish.into()) {
+            match self.record_as(&item.from, item.command.into()) {
                 // It has been overtaken, and its sender can see that from the log.
                 Ok(()) | Err(Error::Refused { .. }) => self.unsaved.answered.push(stored.id),
                 Err(error) => return Err(error),
@@ -220,14 +223,14 @@ impl Journal {
         others: Vec<Append>,
     ) -> Result<bool, Error> {
         let before =
-            (self.run().clone(), self.listed.clone(), self.details.clone(), self.card.clone());
+            (self.run().clone(), self.listed.clone(), self.details.clone(), self.summary.clone());
         self.record(input)?;
         self.unsaved.beside.extend(others);
         match self.save(false).await {
             Err(Error::Store(StoreError::Conflict { stream, .. } | StoreError::Fenced(stream)))
                 if stream != self.id().into() =>
             {
-                (self.folded.run, self.listed, self.details, self.card) = before;
+                (self.folded.run, self.listed, self.details, self.summary) = before;
                 Ok(false)
             }
             saved => saved.map(|()| true),
@@ -237,9 +240,9 @@ impl Journal {
     /// Commits, gives up the lease, and returns the run as it then stands.
     pub(super) async fn release(&mut self) -> Result<RunObject, Error> {
         self.save(true).await?;
-        self.folded.tenure = None;
+        self.folded.stream_state = None;
         let run = self.folded.describe(None);
-        self.engine.audience.tell_of_release(&run);
+        self.engine.subscribers.tell_of_release(&run);
         Ok(run)
     }
 
@@ -249,7 +252,7 @@ impl Journal {
     }
 
     fn take_append(&mut self, release: bool) -> Result<Append, Error> {
-        let (listing, card) = (self.folded.listing(), self.folded.card()?);
+        let (listing, summary) = (self.folded.listing(), self.folded.summary()?);
         let known = std::mem::replace(&mut self.details, listing.details.clone());
         let changed = Listing {
             details: listing.details.clone().filter(|_| self.details != known),
@@ -260,12 +263,12 @@ impl Journal {
             lease: self.lease,
             release,
             listing: Some(changed).filter(|_| listing != self.listed),
-            card: card.clone().filter(|_| card != self.card),
+            summary: summary.clone().filter(|_| summary != self.summary),
             spending: self.folded.spending_since(&self.ledger),
             answered: std::mem::take(&mut self.unsaved.answered),
             ..Append::new(self.id().into(), self.head, std::mem::take(&mut self.unsaved.events))
         };
-        (self.listed, self.ledger, self.card) = (listing, self.run().ledger.clone(), card);
+        (self.listed, self.ledger, self.summary) = (listing, self.run().ledger.clone(), summary);
         Ok(append)
     }
 
@@ -281,7 +284,7 @@ impl Journal {
         self.head = heads.last().copied().unwrap_or(self.head);
         progress.into_iter().for_each(|progress| self.control.tell(|| progress));
         operations.into_iter().for_each(|operation| self.engine.telemetry.report(operation));
-        self.engine.audience.tell(self.id(), || News::Committed);
+        self.engine.subscribers.tell(self.id(), || News::Committed);
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! A process that works runs. Any number of them may share one log.
 
+mod backend;
 mod context;
 mod delivery;
 mod effects;
@@ -10,12 +11,12 @@ mod follow;
 mod foreground;
 mod fork;
 mod gather;
-mod holding;
+mod held_runs;
 mod intake;
 mod journal;
 mod library;
 mod model_servers;
-mod nowhere;
+mod no_executor;
 mod outbox;
 mod progress;
 mod project_secrets;
@@ -33,7 +34,6 @@ mod throttles;
 mod timers;
 mod tools;
 mod turns;
-mod venue;
 mod worker;
 mod workflows;
 mod workspace;
@@ -53,25 +53,25 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::follow::Audience;
-use self::holding::Holdings;
+use self::backend::Backends;
+use self::follow::Subscribers;
+use self::held_runs::HeldRuns;
 use self::library::ProfileState;
 use self::throttles::Throttles;
-use self::tools::Chronicler;
-use self::venue::Venues;
+use self::tools::McpRecorder;
 use crate::presence::{self, Presence};
 use crate::telemetry::Telemetry;
 use crate::tooling::Tooling;
 use crate::{Error, Log};
 
-pub use delivery::{Letter, Wish};
+pub use delivery::{InboxItem, RunCommand};
 pub use effects::explain;
 pub use erasure::Forgettable;
 pub use follow::Follower;
 pub use foreground::Resumption;
 pub use fork::Fork;
 pub use intake::Submitted;
-pub use intake::{Circumstances, Copies, Errand};
+pub use intake::{Copies, RunKind, RunOptions};
 pub use journal::Journal;
 
 #[cfg(not(test))]
@@ -80,7 +80,7 @@ pub use model_servers::{ModelServers, ask_server};
 pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::mask_project_secrets;
-pub use workspace::{Site, settle as settle_workspace};
+pub use workspace::{RunFolders, settle as settle_workspace};
 
 #[cfg(test)]
 use self::simulation::Client;
@@ -92,12 +92,12 @@ const POLL: Duration = Duration::from_millis(200);
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// How long a node that is leaving waits for a database that does not answer.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Node {
     pub engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 3],
-    chronicler: Chronicler,
+    mcp_recorder: McpRecorder,
     presence: Presence,
 }
 
@@ -115,11 +115,11 @@ pub struct Engine {
     template: Digest,
     /// Tells this home and log's sandboxes from any other's.
     installation: String,
-    venues: Venues,
-    holdings: Holdings,
+    backends: Backends,
+    held_runs: HeldRuns,
     throttles: Throttles,
     profile: ProfileState,
-    audience: Audience,
+    subscribers: Subscribers,
     telemetry: Telemetry,
     /// It works the queue and the timers.
     serves: AtomicBool,
@@ -168,11 +168,11 @@ impl Node {
             log,
             models: Client::default(),
             model_servers: ModelServers::default(),
-            venues: Venues::default(),
-            holdings: Holdings::default(),
+            backends: Backends::default(),
+            held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
             profile: ProfileState::default(),
-            audience: Audience::default(),
+            subscribers: Subscribers::default(),
             serves: AtomicBool::new(false),
             closing,
         });
@@ -181,9 +181,9 @@ impl Node {
             tokio::spawn(engine.clone().watch_inbox()),
             tokio::spawn(engine.clone().hang_up_on_closed_calls()),
         ];
-        let chronicler = Chronicler::start(engine.log.clone(), id, heard);
+        let mcp_recorder = McpRecorder::start(engine.log.clone(), id, heard);
         let chores = chores.map(AbortOnDropHandle::new);
-        Ok(Self { engine, chores, chronicler, presence })
+        Ok(Self { engine, chores, mcp_recorder, presence })
     }
 
     pub fn log(&self) -> &Log {
@@ -218,16 +218,19 @@ impl Node {
         let engine = &self.engine;
         self.chores.iter().for_each(AbortOnDropHandle::abort);
         engine.tooling.hub.close().await;
-        let farewell = async {
-            self.chronicler.finish().await;
+        let shutdown = async {
+            self.mcp_recorder.finish().await;
             // Only tidiness and speed are at stake: the lock file and the lease say as much.
             let _ = tokio::join!(
-                engine.retire_the_dead(),
+                engine.retire_dead_nodes(),
                 engine.log.store.retire(std::slice::from_ref(&engine.record.id))
             );
             engine.log.store.close().await;
         };
-        let _ = tokio::join!(tokio::time::timeout(FAREWELL, farewell), engine.telemetry.flush());
+        let _ = tokio::join!(
+            tokio::time::timeout(SHUTDOWN_TIMEOUT, shutdown),
+            engine.telemetry.flush()
+        );
     }
 }
 
@@ -258,21 +261,21 @@ impl Engine {
         let mut hints = self.log.store.hints();
         loop {
             let _ = tokio::time::timeout(POLL, hints.next()).await;
-            if self.holdings.is_empty() {
+            if self.held_runs.is_empty() {
                 continue;
             }
             for stream in
-                self.log.store.streams_with_letters(self.record.id).await.unwrap_or_default()
+                self.log.store.streams_with_inbox_items(self.record.id).await.unwrap_or_default()
             {
-                self.holdings.ring(&stream);
+                self.held_runs.signal(&stream);
             }
-            // Hints come with every run that starts or ends, and few of them mean a letter.
+            // Hints come with every run that starts or ends, and few of them mean an inbox item.
             tokio::time::sleep(POLL / 10).await;
         }
     }
 
     /// Ends the leases of nodes that have died on this machine, and forgets those long gone elsewhere.
-    async fn retire_the_dead(&self) -> Result<(), Error> {
+    async fn retire_dead_nodes(&self) -> Result<(), Error> {
         let is_long_gone =
             |until| crate::clock::now().since(until) > Duration::from_secs(24 * 60 * 60);
         let nodes = self.log.store.nodes().await?.into_iter();

@@ -5,12 +5,12 @@ use kiroku_models::retelling;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{Encounter, Lineage, MessageQueued, Prompt, RunCreated, Share};
-use kiroku_schemas::model::{Api, Cast};
+use kiroku_schemas::events::{Lineage, MessageQueued, Prompt, RunCreated, Share, UseKind};
+use kiroku_schemas::model::{Api, ModelSet};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker, toolsets};
+use super::worker::{Worker, WorkerMode, toolsets};
 use super::{Control, Node};
 use crate::Error;
 use crate::log::Folded;
@@ -28,7 +28,7 @@ impl Journal {
         let (run, settings, own) = (self.run(), &self.engine.config.settings, toolsets(self));
         // A script would only be played again.
         let has_model = settings.side_models.review.is_some()
-            || run.cast.as_ref().is_some_and(|it| it.lead.api != Api::Scripted);
+            || run.model_set.as_ref().is_some_and(|it| it.lead.api != Api::Scripted);
         let toolsets: Vec<_> = TOOLSETS
             .map(str::to_owned)
             .into_iter()
@@ -66,21 +66,21 @@ impl Journal {
             priority: PRIORITY,
             ..run.origin.below(lineage, run.has_read_untrusted)
         };
-        let own = run.cast.clone().filter(|_| model.is_none()).map(|cast| Cast {
+        let own = run.model_set.clone().filter(|_| model.is_none()).map(|model_set| ModelSet {
             preset: None,
             advisers: vec![],
-            ..cast
+            ..model_set
         });
         let window = own
             .clone()
-            .or_else(|| config.cast(model.as_ref()?).ok())
-            .and_then(|cast| cast.lead.context_window);
+            .or_else(|| config.model_set(model.as_ref()?).ok())
+            .and_then(|model_set| model_set.lead.context_window);
         // About a quarter of the window, and a tenth of the budget, which pays for it at each step.
         let room = window.unwrap_or(u64::MAX).min(share.tokens / 10 * 4).min(MAX_RETELLING_BYTES);
         let used: Vec<_> = run
             .experience
-            .dealings()
-            .filter(|(it, _)| it.how == Encounter::Used)
+            .used_or_changed()
+            .filter(|(it, _)| it.how == UseKind::Used)
             .map(|(it, _)| it.lesson.name())
             .collect();
         let text = format!(
@@ -94,7 +94,8 @@ impl Journal {
                 usize::try_from(room).unwrap_or(usize::MAX)
             ),
         );
-        let equip = own.map(|cast| Input::Equip(Selection { cast, renderer: run.renderer }));
+        let equip =
+            own.map(|model_set| Input::Equip(Selection { model_set, renderer: run.renderer }));
         let message = Input::Message(
             MessageQueued { toolsets: Some(toolsets), ..MessageQueued::default() },
             Prompt { text, model, ..Prompt::default() },
@@ -116,20 +117,23 @@ impl Node {
     pub async fn learn(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
         let lease = Some(Lease::first(self.engine.record.id));
         let review = self.start_review(run, lease).await?;
-        self.work_review(Journal::new(&self.engine, self.engine.fit(review).await?, lease), control)
-            .await
+        self.work_review(
+            Journal::new(&self.engine, self.engine.fold_runnable(review).await?, lease),
+            control,
+        )
+        .await
     }
 
     /// Without a lease, it is queued for a server.
     pub async fn start_review(&self, run: RunId, lease: Option<Lease>) -> Result<RunId, Error> {
-        let folded = self.outwait_wind_down(run).await?;
+        let folded = self.wait_until_released(run).await?;
         if !folded.run.status().is_finished() {
             return Err(Error::Unfinished(run));
         } else if folded.run.is_review()
             || !folded.run.is_conversation()
             || folded.run.transcript.is_empty()
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "run {} is not a conversation, so there is nothing to learn from it",
                 run.short()
             )));
@@ -141,7 +145,7 @@ impl Node {
 
     /// Works one that a turn has queued, unless a server has taken it.
     pub async fn work_queued_review(&self, review: RunId) -> Result<(), Error> {
-        match Journal::acquire(&self.engine, self.engine.fit(review).await?).await {
+        match Journal::acquire(&self.engine, self.engine.fold_runnable(review).await?).await {
             Err(Error::Busy { .. }) => Ok(()),
             journal => self.work_review(journal?, Control::default()).await.map(drop),
         }
@@ -153,7 +157,7 @@ impl Node {
         control: Control,
     ) -> Result<RunObject, Error> {
         journal.control = control;
-        let review = Worker::new(journal, Duty::Foreground).take_up().await?;
+        let review = Worker::new(journal, WorkerMode::Foreground).take_up().await?;
         // With no server, nothing else would.
         self.engine.curate().await.map(|_| review)
     }

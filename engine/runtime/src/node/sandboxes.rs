@@ -12,10 +12,10 @@ use kiroku_schemas::events::SandboxAddress;
 use kiroku_schemas::settings::ExecutorKind;
 use tokio_util::sync::CancellationToken;
 
+use super::backend::Backend;
 use super::context::Briefing;
 use super::environment::{self, Presence};
-use super::venue::Venue;
-use super::{Control, Engine, Progress, Site, lock};
+use super::{Control, Engine, Progress, RunFolders, lock};
 use crate::Error;
 
 /// How long a sandbox that is out of reach is tried again: by a server or in the middle of a turn,
@@ -45,7 +45,7 @@ impl Opening {
     ) -> Result<Vec<Input>, Error> {
         let open = async {
             let opened = self.open(patience).await?;
-            let executor = Venue::Remote(self.sandbox.clone()).executor(Some(&opened));
+            let executor = Backend::Remote(self.sandbox.clone()).executor(Some(&opened));
             let mut inputs = vec![];
             if let Some(executor) = executor {
                 if let Some(briefing) = briefing {
@@ -55,7 +55,7 @@ impl Opening {
                     presence.map(|it| Input::Environment(environment::of_turn(it, &*executor))),
                 );
             }
-            inputs.push(Input::SandboxOpened(opened, self.sandbox.stake()));
+            inputs.push(Input::SandboxOpened(opened, self.sandbox.loss_if_gone()));
             Ok::<_, Error>(inputs)
         };
         let (opened, ()) = tokio::join!(open, self.engine.sweep(&self.executor));
@@ -66,7 +66,7 @@ impl Opening {
 
     /// For a call that has found it gone.
     pub(super) async fn reopen(self) -> Result<Input, Error> {
-        Ok(Input::SandboxOpened(self.open(PATIENCE).await?, self.sandbox.stake()))
+        Ok(Input::SandboxOpened(self.open(PATIENCE).await?, self.sandbox.loss_if_gone()))
     }
 
     async fn open(&self, patience: Duration) -> Result<Sandbox, Error> {
@@ -85,12 +85,12 @@ impl Engine {
         let sweep = async {
             let settings =
                 self.config.executor(executor).ok().filter(|it| it.kind == ExecutorKind::Docker)?;
-            lock(&self.venues.swept).insert(executor.to_owned()).then_some(())?;
+            lock(&self.backends.swept).insert(executor.to_owned()).then_some(())?;
             let nobody = RunId(uuid::Uuid::nil());
             let name = sandbox_name(nobody, &settings)?;
-            let setup = Site::fresh(self, nobody).setup(&self.config, executor, settings);
-            let docker = self.venues.transports.sandbox(setup, name, &self.installation).ok()?;
-            for found in docker.census().await.ok()? {
+            let setup = RunFolders::fresh(self, nobody).setup(&self.config, executor, settings);
+            let docker = self.backends.transports.sandbox(setup, name, &self.installation).ok()?;
+            for found in docker.list_sandboxes().await.ok()? {
                 // A turn is in the log before its container is made.
                 let standing = self.log.store.standing(found.run).await.ok()?;
                 if standing.is_none_or(|it| it.status.is_finished() && !found.is_running) {

@@ -20,10 +20,10 @@ use tokio::time::MissedTickBehavior;
 use tracing::{error, info, warn};
 
 use super::fairness::Fairness;
-use super::holding::Doorbell;
+use super::held_runs::InboxSignal;
 use super::journal::Journal;
 use super::timers::Timed;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::{Engine, Node, POLL};
 use crate::Error;
 
@@ -49,10 +49,10 @@ impl Node {
     pub async fn check_defaults(&self) -> Result<(), Error> {
         let config = self.config();
         if let Ok(name) = config.default_model() {
-            let cast = config.cast(name)?;
+            let model_set = config.model_set(name)?;
             // Only its server can say that it needs no price. Otherwise nothing is asked this early.
-            if config.check_ready(&cast).is_err() {
-                config.check_ready(&self.engine.informed(cast, self.closing()).await?)?;
+            if config.check_ready(&model_set).is_err() {
+                config.check_ready(&self.engine.informed(model_set, self.closing()).await?)?;
             }
         }
         let settings = config.executor(config.default_executor())?;
@@ -100,7 +100,7 @@ impl Node {
                     deliveries,
                     sweep,
                     self.engine.wake_capped_runs(),
-                    self.engine.keep_house(),
+                    self.engine.maintain(),
                     self.engine.keep_retention()
                 )
             })
@@ -119,7 +119,7 @@ impl Node {
 
 impl Engine {
     /// Keeps the search index near the log, and now and then puts idle skills away.
-    async fn keep_house(&self) {
+    async fn maintain(&self) {
         for round in (0..INDEXINGS_PER_CURATION).cycle() {
             let curated = if round == 0 { self.curate().await.map(drop) } else { Ok(()) };
             tokio::time::sleep(INDEXING_PAUSE).await;
@@ -132,12 +132,12 @@ impl Engine {
 
 struct Dispatcher {
     engine: Arc<Engine>,
-    workers: JoinSet<Option<Doorbell>>,
+    workers: JoinSet<Option<InboxSignal>>,
     /// Whose run each worker has.
     owners: HashMap<tokio::task::Id, Owner>,
     fairness: Fairness,
     /// Runs that this release cannot work. It keeps their leases, so as not to claim them again.
-    shunned: Vec<Doorbell>,
+    shunned: Vec<InboxSignal>,
 }
 
 impl Dispatcher {
@@ -166,7 +166,7 @@ impl Dispatcher {
     async fn look_around(&mut self, thoroughly: bool) -> Result<(), Error> {
         let may_have_work = self.engine.log.store.may_have_work().await?;
         if may_have_work || thoroughly {
-            self.engine.retire_the_dead().await?;
+            self.engine.retire_dead_nodes().await?;
         }
         if thoroughly {
             self.engine.refresh_tools();
@@ -193,7 +193,7 @@ impl Dispatcher {
 
     fn let_go(
         &mut self,
-        ended: Result<(tokio::task::Id, Option<Doorbell>), tokio::task::JoinError>,
+        ended: Result<(tokio::task::Id, Option<InboxSignal>), tokio::task::JoinError>,
     ) {
         let (task, shunned) = ended.unwrap_or_else(|panic| (panic.id(), None));
         self.shunned.extend(shunned);
@@ -231,7 +231,8 @@ impl Dispatcher {
                     waiting.retain(|it| it != owner);
                 }
                 for (run, lease) in claimed {
-                    let work = attend(engine.clone(), run, lease, engine.holdings.take(run.into()));
+                    let work =
+                        attend(engine.clone(), run, lease, engine.held_runs.take(run.into()));
                     self.owners.insert(self.workers.spawn(work).id(), owner.clone());
                     self.fairness.started(owner);
                 }
@@ -245,7 +246,7 @@ impl Dispatcher {
     async fn release_strays(&self) -> Result<(), Error> {
         let store = &self.engine.log.store;
         for (stream, lease) in store.held_by(self.engine.record.id).await? {
-            if !self.engine.holdings.has(&stream) {
+            if !self.engine.held_runs.has(&stream) {
                 store.release(&stream, lease).await?;
             }
         }
@@ -253,18 +254,18 @@ impl Dispatcher {
     }
 }
 
-/// Returns the doorbell of a run that is to be shunned.
+/// Returns the inbox signal of a run that is to be shunned.
 async fn attend(
     engine: Arc<Engine>,
     run: RunId,
     lease: Lease,
-    doorbell: Doorbell,
-) -> Option<Doorbell> {
+    inbox_signal: InboxSignal,
+) -> Option<InboxSignal> {
     // Boxed, or each run would keep this room for as long as it is worked.
     let prepared = Box::pin(async {
-        let mut journal = Journal::new(&engine, engine.fit(run).await?, Some(lease));
-        journal.read_letters().await?;
-        Ok(Worker::new(journal, Duty::Server).take_up())
+        let mut journal = Journal::new(&engine, engine.fold_runnable(run).await?, Some(lease));
+        journal.read_inbox().await?;
+        Ok(Worker::new(journal, WorkerMode::Server).take_up())
     });
     match prepared.try_flatten().await {
         Ok(stopped)
@@ -280,10 +281,12 @@ async fn attend(
             warn!(%run, %error, "an append was refused, and the run dropped")
         }
         Err(
-            error @ (Error::Unfit { .. } | Error::Render(_) | Error::Store(StoreError::Shared(_))),
+            error @ (Error::CannotRun { .. }
+            | Error::Render(_)
+            | Error::Store(StoreError::Shared(_))),
         ) => {
             error!(%run, %error, "a run is set aside until this server restarts");
-            return Some(doorbell);
+            return Some(inbox_signal);
         }
         Err(error) => {
             error!(%run, %error, "a run failed here, and will be taken up again");

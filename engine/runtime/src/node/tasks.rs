@@ -16,14 +16,14 @@ use tokio::task::{AbortHandle, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::Progress;
+use super::backend::Backend;
 use super::context::Briefing;
 use super::effects::{self, Listeners, ModelJob, ToolJob};
 use super::environment::Presence;
-use super::gather::Gathering;
+use super::gather::ChildWait;
 use super::journal::Journal;
 use super::sandboxes::{BRIEF_PATIENCE, Opening, PATIENCE};
-use super::venue::Venue;
-use super::worker::Duty;
+use super::worker::WorkerMode;
 use crate::{Error, clock};
 
 /// An effect, whether or not it is to be stopped.
@@ -63,16 +63,16 @@ pub(super) struct Tasks {
     /// The run's own, as it is now.
     pub(super) registry: Arc<Registry>,
     project_secrets: Arc<super::project_secrets::ProjectSecrets>,
-    duty: Duty,
+    mode: WorkerMode,
     running: JoinSet<(Task, Outcome)>,
     wanted: HashMap<Task, (CancellationToken, AbortHandle)>,
     stalled: HashSet<Task>,
 }
 
 impl Tasks {
-    pub(super) fn new(duty: Duty) -> Self {
+    pub(super) fn new(mode: WorkerMode) -> Self {
         let (requests, registry, project_secrets, running, wanted, stalled) = Default::default();
-        Self { requests, registry, project_secrets, duty, running, wanted, stalled }
+        Self { requests, registry, project_secrets, mode, running, wanted, stalled }
     }
 
     /// Sees to it that just these effects are under way, and tells those to stop that are to.
@@ -80,7 +80,7 @@ impl Tasks {
         &mut self,
         effects: &[Effect],
         journal: &Journal,
-        venue: Option<&Venue>,
+        backend: Option<&Backend>,
     ) -> Result<(), Error> {
         let tasks: HashMap<_, _> = effects.iter().map(Task::of).collect();
         self.wanted
@@ -94,7 +94,7 @@ impl Tasks {
             }
             if !self.wanted.contains_key(&task) && !self.stalled.contains(&task) {
                 // A panic stops this run, and no other on the node.
-                let work = AssertUnwindSafe(self.start(task, stop.clone(), journal, venue)?)
+                let work = AssertUnwindSafe(self.start(task, stop.clone(), journal, backend)?)
                     .catch_unwind();
                 let work = work.map(move |done| {
                     (task, done.unwrap_or_else(|_| Err(bug("an effect panicked"))))
@@ -142,22 +142,23 @@ impl Tasks {
         task: Task,
         stop: CancellationToken,
         journal: &Journal,
-        venue: Option<&Venue>,
+        backend: Option<&Backend>,
     ) -> Result<BoxFuture<'static, Outcome>, Error> {
         let (engine, run, control) =
             (journal.engine.clone(), journal.run(), journal.control.clone());
         let listeners =
             |intent| Listeners { run: journal.id(), intent, control: journal.control.clone() };
-        let works_them = self.duty == Duty::Foreground;
-        let opening = venue.and_then(|venue| opening(journal, venue));
+        let works_them = self.mode == WorkerMode::Foreground;
+        let opening = backend.and_then(|backend| opening(journal, backend));
         Ok(match task {
             Task::Sandbox(_) => {
                 // Where nobody waits to hear of a failure, it is worth trying for longer.
-                let patience = if self.duty == Duty::Server { PATIENCE } else { BRIEF_PATIENCE };
+                let patience =
+                    if self.mode == WorkerMode::Server { PATIENCE } else { BRIEF_PATIENCE };
                 opening
                     .ok_or_else(|| bug("the turn has no sandbox"))?
                     .begin_turn(
-                        Briefing::wanted(journal, run.cast.as_ref()),
+                        Briefing::wanted(journal, run.model_set.as_ref()),
                         Presence::of(journal),
                         patience,
                     )
@@ -195,7 +196,7 @@ impl Tasks {
                     resumption: run.resumption(id),
                     inherited: journal.has_inherited(dispatch),
                 };
-                let executor = venue
+                let executor = backend
                     .and_then(|it| it.executor(run.sandbox.as_ref()))
                     .ok_or_else(|| bug("the sandbox is not open"))?;
                 let called = effects::call_tool(engine, executor, job, listeners(dispatch));
@@ -207,9 +208,9 @@ impl Tasks {
                 })
             }
             Task::Children(call) => {
-                let children = run.brood(call).ok_or_else(|| missing(call))?.children.clone();
+                let children = run.children_of(call).ok_or_else(|| missing(call))?.children.clone();
                 let gathering =
-                    Gathering { engine, children, step: None, works_them, stop, control };
+                    ChildWait { engine, children, step: None, works_them, stop, control };
                 gathering
                     .gather(call, effects::max_result_bytes(run))
                     .map_ok(Vec::from_iter)
@@ -218,7 +219,7 @@ impl Tasks {
             Task::Step(child) => {
                 let step = run.flow.as_ref().and_then(|flow| flow.step_of(child)).cloned();
                 let gathering =
-                    Gathering { engine, children: vec![child], step, works_them, stop, control };
+                    ChildWait { engine, children: vec![child], step, works_them, stop, control };
                 gathering.follow(child).map_ok(Vec::from_iter).boxed()
             }
             Task::Timer(until) => {
@@ -231,8 +232,8 @@ impl Tasks {
     }
 }
 
-fn opening(journal: &Journal, venue: &Venue) -> Option<Opening> {
-    let (Venue::Remote(sandbox), run) = (venue, journal.run()) else { return None };
+fn opening(journal: &Journal, backend: &Backend) -> Option<Opening> {
+    let (Backend::Remote(sandbox), run) = (backend, journal.run()) else { return None };
     Some(Opening {
         engine: journal.engine.clone(),
         control: journal.control.clone(),

@@ -18,8 +18,8 @@ const ANY_MODEL: &str = "*";
 pub(super) struct Throttles(Mutex<Option<(Instant, Vec<Pause>)>>);
 
 impl Engine {
-    /// Most limits are for one model. So that of a stand-in or a side model holds up no other, and that
-    /// of a run's own holds up no stand-in.
+    /// Most limits are for one model. So that of a fallback or a side model holds up no other, and that
+    /// of a run's own holds up no fallback.
     pub(super) fn pauses_for(&self, run: &Run, purpose: Purpose, until: Timestamp) -> Vec<Pause> {
         let Some((model, credential)) =
             run.model_for(purpose).and_then(|it| Some((it, self.config.account(it)?)))

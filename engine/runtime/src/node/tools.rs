@@ -10,7 +10,7 @@ use kiroku_schemas::events::{McpServed, ServiceEvent};
 use kiroku_schemas::settings::McpSettings;
 use kiroku_schemas::transcript::ToolSpec;
 use kiroku_tools::Rights;
-use kiroku_tools::mcp::{Change, Login, News, Patience, Standing, toolset};
+use kiroku_tools::mcp::{Change, Login, News, Patience, ServerState, toolset};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -60,7 +60,9 @@ impl Node {
         engine.tooling.refresh(&engine.config)?;
         engine.tooling.hub.ready(toolsets.as_deref(), Patience::Full).await;
         let mut servers = vec![];
-        for Standing { name, target, status, error, warnings } in engine.tooling.hub.standings() {
+        for ServerState { name, target, status, error, warnings } in
+            engine.tooling.hub.server_states()
+        {
             if names.is_none_or(|names| names.contains(&name)) {
                 let nodes = engine.log.mcp_elsewhere(&name, engine.record.id).await?;
                 servers.push(McpObject { name, target, status, error, warnings, nodes });
@@ -90,7 +92,7 @@ impl Node {
         let (settings, loaded) = (self.mcp_settings(name)?, self.engine.tooling.loaded());
         let login = Login::begin(name, &settings, &loaded.surroundings, redirect).await;
         login.map_err(|why| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "there is no way to log in to `{name}`: {}",
                 self.config().masker().mask(&why)
             ))
@@ -99,7 +101,7 @@ impl Node {
 
     /// Records a call of one of the tools of Kiroku's own MCP server.
     pub async fn record_served(&self, facts: McpServed, actor: Actor) -> Result<(), Error> {
-        let _in_turn = self.chronicler.turn.lock().await;
+        let _in_turn = self.mcp_recorder.turn.lock().await;
         self.log().append_mcp(None, actor, ServiceEvent::McpServed { facts }).await
     }
 }
@@ -128,14 +130,14 @@ impl Engine {
 }
 
 /// Puts what happens to MCP servers into the log, in order, without holding any of them up.
-pub(super) struct Chronicler {
+pub(super) struct McpRecorder {
     task: TaskTracker,
     stop: CancellationToken,
     /// This node's own appends need not race each other.
     turn: Mutex<()>,
 }
 
-impl Chronicler {
+impl McpRecorder {
     pub(super) fn start(log: Log, node: NodeId, mut heard: mpsc::UnboundedReceiver<News>) -> Self {
         let (task, stop) = (TaskTracker::new(), CancellationToken::new());
         let stopped = stop.clone();

@@ -8,39 +8,40 @@ use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
 use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
-use kiroku_schemas::model::{Api, Cast};
+use kiroku_schemas::model::{Api, ModelSet};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
 use self::models::name_session;
+use super::backend::Backend;
 use super::context::Briefing;
 use super::environment::{self, Presence};
 use super::journal::Journal;
-use super::nowhere::Nowhere;
+use super::no_executor::NoExecutor;
 use super::sandboxes::tend_background;
 use super::teams::Needs;
-use super::venue::Venue;
-use super::{Engine, Site};
+use super::{Engine, RunFolders};
 use crate::Error;
 
 /// Opens the turn of the first waiting message.
-pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
+pub(super) async fn begin(journal: &mut Journal) -> Result<Backend, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
     let limits = limits(&config.settings, run, message.facts.max_steps);
     let team = run.origin.team.as_ref();
     let equip = if run.needs_model() {
-        let cast = cast_for(&engine, run, &message.prompt)?;
+        let model_set = model_set_for(&engine, run, &message.prompt)?;
         // The models for side jobs are the server's choice, and not the team's.
         let side = config.settings.side_models.subagent.as_deref().filter(|_| run.is_subagent());
-        let model = Some(cast.name()).filter(|it| !run.is_review() && side != Some(it));
+        let model = Some(model_set.name()).filter(|it| !run.is_review() && side != Some(it));
         engine.require_allowed(team, &Needs { model, ..Needs::default() })?;
-        let cast = engine.informed(cast, &journal.control.cancel).await?;
-        check_images(&cast, &message.prompt)?;
-        let is_new = run.turns == 0 || run.cast.as_ref().is_none_or(|it| it.name() != cast.name());
-        let equip = engine.equip(journal, cast.clone(), &limits, RENDERER)?;
+        let model_set = engine.informed(model_set, &journal.control.cancel).await?;
+        check_images(&model_set, &message.prompt)?;
+        let is_new =
+            run.turns == 0 || run.model_set.as_ref().is_none_or(|it| it.name() != model_set.name());
+        let equip = engine.equip(journal, model_set.clone(), &limits, RENDERER)?;
         if is_new && !run.is_review() {
-            engine.warn_about(&cast, &journal.control);
+            engine.warn_about(&model_set, &journal.control);
         }
         Some(equip)
     } else {
@@ -74,12 +75,12 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     if !settings.works_here() {
         keep_the_workspace(run, &turn)?;
     }
-    let venue = Venue::of(&engine, journal.id(), run, &turn).await?;
+    let backend = Backend::of(&engine, journal.id(), run, &turn).await?;
 
     // The run is about to forget the way to them.
     if run.is_moved_by(&turn)
         && run.has_background()
-        && let Some(old) = Venue::for_stopping(&engine, journal.id(), run).await?
+        && let Some(old) = Backend::for_stopping(&engine, journal.id(), run).await?
         && let Some(executor) = old.executor(run.sandbox.as_ref())
     {
         tend_background(&*executor, run, true).await;
@@ -88,20 +89,22 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
     let mut inputs = vec![];
     // A run that needs nothing of this machine can go on at any node. A Docker engine counts.
     if settings.works_here() || settings.kind == ExecutorKind::Docker || run.flow.is_some() {
-        let site = Site::of(&engine, journal.id(), run)?;
-        site.prepare(run)?;
+        let folders = RunFolders::of(&engine, journal.id(), run)?;
+        folders.prepare(run)?;
         let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
         let placement =
-            Placement { workspace: text(&site.workspace), home: Some(text(&site.home)) };
+            Placement { workspace: text(&folders.workspace), home: Some(text(&folders.home)) };
         inputs.push(Input::Place(engine.record.machine.clone(), placement));
     }
-    let cast =
-        if let Some(Input::Equip(selection)) = &equip { Some(&selection.cast) } else { None };
-    if let (Some(briefing), Venue::Local(executor)) = (Briefing::wanted(journal, cast), &venue) {
+    let model_set =
+        if let Some(Input::Equip(selection)) = &equip { Some(&selection.model_set) } else { None };
+    if let (Some(briefing), Backend::Local(executor)) =
+        (Briefing::wanted(journal, model_set), &backend)
+    {
         inputs.push(briefing.gather(&engine, &**executor, &journal.control).await?);
     }
-    let environment = match (Presence::of(journal), &venue) {
-        (Some(presence), Venue::Local(executor)) => {
+    let environment = match (Presence::of(journal), &backend) {
+        (Some(presence), Backend::Local(executor)) => {
             Some(environment::of_turn(presence, &**executor))
         }
         _ => None,
@@ -112,38 +115,42 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Venue, Error> {
         .chain([Input::Begin(turn)])
         .chain(environment.map(Input::Environment))
         .try_for_each(|input| journal.record(input))?;
-    Ok(venue)
+    Ok(backend)
 }
 
-fn cast_for(engine: &Engine, run: &Run, prompt: &Prompt) -> Result<Cast, Error> {
+fn model_set_for(engine: &Engine, run: &Run, prompt: &Prompt) -> Result<ModelSet, Error> {
     let config = &engine.config;
-    Ok(match (&prompt.model, &run.cast) {
-        (Some(name), _) => config.cast(name)?,
+    Ok(match (&prompt.model, &run.model_set) {
+        (Some(name), _) => config.model_set(name)?,
         // An imported conversation has only its model's name.
         (None, Some(recorded))
             if recorded.lead.base_url.is_some() || recorded.lead.api == Api::Scripted =>
         {
             config.refreshed(recorded)?
         }
-        (None, _) => config.cast(engine.default_model(run.origin.team.as_ref())?)?,
+        (None, _) => config.model_set(engine.default_model(run.origin.team.as_ref())?)?,
     })
 }
 
-fn check_images(cast: &Cast, prompt: &Prompt) -> Result<(), Error> {
-    if !prompt.images.is_empty() && !cast.can_see() {
-        return Err(Error::Usage(format!(
+fn check_images(model_set: &ModelSet, prompt: &Prompt) -> Result<(), Error> {
+    if !prompt.images.is_empty() && !model_set.can_see() {
+        return Err(Error::Invalid(format!(
             "the model `{}` is not known to see images; set `vision = true` in its table, or name a model that does in `side_models.vision`",
-            cast.lead.name
+            model_set.lead.name
         )));
     }
     Ok(())
 }
 
 /// It has no commands and no files, so any node can work it.
-async fn begin_review(journal: &mut Journal, equip: Input, limits: Limits) -> Result<Venue, Error> {
-    let (engine, nowhere) = (journal.engine.clone(), Nowhere::default());
+async fn begin_review(
+    journal: &mut Journal,
+    equip: Input,
+    limits: Limits,
+) -> Result<Backend, Error> {
+    let (engine, no_executor) = (journal.engine.clone(), NoExecutor::default());
     if let Some(briefing) = Briefing::wanted(journal, None) {
-        journal.record(briefing.gather(&engine, &nowhere, &journal.control).await?)?;
+        journal.record(briefing.gather(&engine, &no_executor, &journal.control).await?)?;
     }
     let turn = TurnStarted {
         limits,
@@ -154,7 +161,7 @@ async fn begin_review(journal: &mut Journal, equip: Input, limits: Limits) -> Re
         hooks: engine.tooling.loaded().plugins.hook_points(),
     };
     [equip, Input::Begin(turn)].into_iter().try_for_each(|input| journal.record(input))?;
-    Ok(Venue::Nowhere)
+    Ok(Backend::NoExecutor)
 }
 
 fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
@@ -184,7 +191,7 @@ fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
 fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
     let last = run.turn.as_ref().map(|turn| &turn.setup).filter(|_| run.sandbox.is_some());
     if last.is_some_and(|last| last.executor == next.executor && last.sandbox != next.sandbox) {
-        return Err(Error::Usage(format!(
+        return Err(Error::Invalid(format!(
             "the run's workspace is in a sandbox that was made with another `kind` or `network` than this turn would have on `{}`; \
              grant the network, or not, as in the last turn, or start a new run",
             next.executor
@@ -193,46 +200,51 @@ fn keep_the_workspace(run: &Run, next: &TurnStarted) -> Result<(), Error> {
     Ok(())
 }
 
-/// Takes up a turn that is open. A cancelled one may have no venue.
-pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Venue>, Error> {
+/// Takes up a turn that is open. A cancelled one may have no backend.
+pub(super) async fn rejoin(journal: &mut Journal) -> Result<Option<Backend>, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let Some(turn) = run.open_turn() else {
         return Err(Error::Bug("there is no turn to take up".to_owned()));
     };
     if turn.cancelling {
-        return Venue::for_stopping(&engine, journal.id(), run).await;
+        return Backend::for_stopping(&engine, journal.id(), run).await;
     }
-    let venue = Venue::of(&engine, journal.id(), run, &turn.setup).await?;
-    if let Some(cast) = run.cast.as_ref().filter(|_| run.needs_model()) {
+    let backend = Backend::of(&engine, journal.id(), run, &turn.setup).await?;
+    if let Some(model_set) = run.model_set.as_ref().filter(|_| run.needs_model()) {
         // A turn keeps its renderer, since a change would end its waits and its place in the chain.
-        let (cast, renderer) = (engine.config.refreshed(cast)?, run.renderer.min(RENDERER));
+        let (model_set, renderer) =
+            (engine.config.refreshed(model_set)?, run.renderer.min(RENDERER));
         if !run.open_calls().is_empty() {
             // Their output may hold a key that a command prints, which is masked only once it is known.
             join_all(
-                cast.all()
+                model_set
+                    .all()
                     .map(|model| engine.model_servers.credentials(&engine.config, model, None)),
             )
             .await;
         }
-        journal.record(engine.equip(journal, cast, &turn.setup.limits, renderer)?)?;
+        journal.record(engine.equip(journal, model_set, &turn.setup.limits, renderer)?)?;
     }
-    Ok(Some(venue))
+    Ok(Some(backend))
 }
 
 impl Engine {
     fn equip(
         &self,
         journal: &Journal,
-        mut cast: Cast,
+        mut model_set: ModelSet,
         limits: &Limits,
         renderer: u32,
     ) -> Result<Input, Error> {
-        name_session(&mut cast, journal.id());
+        name_session(&mut model_set, journal.id());
         let of_team =
             self.team_settings(journal.run().origin.team.as_ref()).and_then(|it| it.daily_cost?.0);
-        let cast =
-            if limits.cost.or(of_team).is_some() { self.config.under_own_cap(cast)? } else { cast };
-        self.config.check_ready(&cast)?;
-        Ok(Input::Equip(Selection { cast, renderer }))
+        let model_set = if limits.cost.or(of_team).is_some() {
+            self.config.under_own_cap(model_set)?
+        } else {
+            model_set
+        };
+        self.config.check_ready(&model_set)?;
+        Ok(Input::Equip(Selection { model_set, renderer }))
     }
 }

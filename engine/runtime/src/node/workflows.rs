@@ -10,13 +10,13 @@ use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
 use kiroku_schemas::requests::{NewRun, NewWorkflowRun, WorkflowSource};
-use kiroku_schemas::workflow::{Definition, Gravity, Inspection, Launch, StepKind};
+use kiroku_schemas::workflow::{Definition, Inspection, Launch, Severity, StepKind};
 use kiroku_store::Lease;
 
-use super::intake::{Circumstances, Copies, Errand, Submitted};
+use super::intake::{Copies, RunKind, RunOptions, Submitted};
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
-use super::{Control, Engine, Node, Progress, Site};
+use super::worker::{Worker, WorkerMode};
+use super::{Control, Engine, Node, Progress, RunFolders};
 use crate::Error;
 use crate::workflow::{self, Loaded};
 
@@ -42,7 +42,7 @@ impl Engine {
     ) -> Result<Prepared, Error> {
         let Loaded { definition, mistakes, wants_previous } = self.load_workflow(source);
         let (warnings, mistakes): (Vec<_>, Vec<_>) =
-            mistakes.into_iter().partition(|it| it.gravity == Gravity::Warning);
+            mistakes.into_iter().partition(|it| it.gravity == Severity::Warning);
         if !mistakes.is_empty() {
             return Err(Error::Workflow(mistakes));
         }
@@ -51,7 +51,7 @@ impl Engine {
             .iter()
             .map(|(name, value)| Ok((name.clone(), self.masked(value)?)))
             .collect::<Result<_, Error>>()?;
-        let inputs = workflow::inputs_of(&definition.workflow, masked).map_err(Error::Usage)?;
+        let inputs = workflow::inputs_of(&definition.workflow, masked).map_err(Error::Invalid)?;
         let warnings = warnings.iter().map(ToString::to_string).collect();
         Ok(Prepared {
             launch: Launch { definition, inputs, previous: String::new() },
@@ -82,7 +82,7 @@ impl Node {
     /// Finds all that is wrong with a workflow, and runs nothing.
     pub fn inspect_workflow(&self, source: &WorkflowSource) -> Inspection {
         let Loaded { definition, mistakes, .. } = self.engine.load_workflow(source);
-        let ok = mistakes.iter().all(|it| it.gravity != Gravity::Error);
+        let ok = mistakes.iter().all(|it| it.gravity != Severity::Error);
         let defaults = definition
             .workflow
             .inputs
@@ -102,13 +102,13 @@ impl Node {
         let mut journal = self
             .create(
                 &run,
-                Errand::Workflow(launch.into()),
+                RunKind::Workflow(launch.into()),
                 Lease::first(self.engine.record.id).into(),
                 &self.config().principal(),
             )
             .await?;
         journal.control = control;
-        Worker::new(journal, Duty::Foreground).begin().await
+        Worker::new(journal, WorkerMode::Foreground).begin().await
     }
 
     /// Queues one for a server. With a key, doing so again returns the same run.
@@ -122,8 +122,8 @@ impl Node {
         let request = serde_json::to_vec(&(&run, &launch))?;
         self.enqueue(
             &run,
-            Errand::Workflow(launch.into()),
-            Circumstances::default(),
+            RunKind::Workflow(launch.into()),
+            RunOptions::default(),
             (key, Copies::Of(request)),
             by,
         )
@@ -147,23 +147,23 @@ impl Node {
     pub async fn retry_workflow(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
         let mut journal = self.reopen(run, true, &self.config().user()).await?;
         journal.control = control;
-        Worker::new(journal, Duty::Foreground).begin().await
+        Worker::new(journal, WorkerMode::Foreground).begin().await
     }
 
-    /// Likewise, for a server to work.
+    /// Queues a retry of the workflow, for a server to work.
     pub async fn submit_retry(&self, run: RunId, actor: &Actor) -> Result<RunObject, Error> {
         self.reopen(run, false, actor).await?.release().await
     }
 
     async fn reopen(&self, id: RunId, is_here: bool, actor: &Actor) -> Result<Journal, Error> {
-        let folded = self.outwait_wind_down(id).await?;
+        let folded = self.wait_until_released(id).await?;
         let (run, short) = (&folded.run, id.short());
         let Some(flow) = &run.flow else {
-            return Err(Error::Usage(format!("run {short} is not a workflow's")));
+            return Err(Error::Invalid(format!("run {short} is not a workflow's")));
         };
         match (run.status(), run.origin.lineage) {
             (_, Some(above)) => {
-                return Err(Error::Usage(format!(
+                return Err(Error::Invalid(format!(
                     "run {short} is a step of another; retry run {}",
                     above.root.short()
                 )));
@@ -176,7 +176,7 @@ impl Node {
             }
         }
         if is_here {
-            Site::of(&self.engine, id, run)?;
+            RunFolders::of(&self.engine, id, run)?;
         }
         // It is the same execution, so it has what its first message had.
         let first = self.log().history(id, None).await?.events.into_iter().find_map(|recorded| {

@@ -11,7 +11,7 @@ use kiroku_schemas::{ChatId, Digest, RunId};
 use super::Engine;
 use crate::Error;
 
-pub struct Site {
+pub struct RunFolders {
     pub run: RunId,
     pub workspace: PathBuf,
     /// The home that has its commands' claims, which every node must look in.
@@ -21,7 +21,7 @@ pub struct Site {
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
 pub fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
-        Error::Usage(format!("{} cannot be the workspace: {why}", folder.display()))
+        Error::Invalid(format!("{} cannot be the workspace: {why}", folder.display()))
     };
     let real = folder.canonicalize().map_err(|error| unfit(&error))?;
     if !real.is_dir() {
@@ -35,7 +35,7 @@ pub fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
     real.into_os_string().into_string().map_err(|_| unfit(&"its name is not UTF-8"))
 }
 
-impl Site {
+impl RunFolders {
     /// Where the run is, or would be put. A fresh workspace is not made yet.
     pub fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
         if let Some(machine) = run.machine.clone().filter(|machine| !engine.log.is_here(machine)) {
@@ -63,11 +63,11 @@ impl Site {
         }
         if Path::new(&settle(&self.home, &self.workspace)?) != self.workspace {
             let workspace = self.workspace.display();
-            Err(Error::Usage(format!("the workspace {workspace} has been replaced by a link")))
+            Err(Error::Invalid(format!("the workspace {workspace} has been replaced by a link")))
         } else if !self.home.is_dir() {
             // Without its claims, a command that has run could be run again.
             let home = self.home.display();
-            Err(Error::Usage(format!("the home {home}, in which the run began, is gone")))
+            Err(Error::Invalid(format!("the home {home}, in which the run began, is gone")))
         } else {
             Ok(())
         }

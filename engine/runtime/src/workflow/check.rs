@@ -9,7 +9,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepKind::{
     self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
 };
-use kiroku_schemas::workflow::{Gravity, Mistake, Step, Texts, When, Workflow};
+use kiroku_schemas::workflow::{Mistake, Severity, Step, Texts, When, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -122,10 +122,10 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn error(&mut self, path: &[&str], message: String) {
-        self.note(Gravity::Error, path, message);
+        self.note(Severity::Error, path, message);
     }
 
-    fn note(&mut self, gravity: Gravity, path: &[&str], message: String) {
+    fn note(&mut self, gravity: Severity, path: &[&str], message: String) {
         let message = if let ["steps", step, ..] = path {
             format!("step {}: {message}", clip(step, 80))
         } else {
@@ -248,7 +248,7 @@ impl<'a> Checker<'a> {
             let why = format!(
                 "a command is never a template, so its {{{{ … }}}} stays as it is; pass the value in {way}"
             );
-            self.note(Gravity::Warning, &["steps", name, key], why);
+            self.note(Severity::Warning, &["steps", name, key], why);
         }
     }
 
@@ -342,7 +342,7 @@ impl<'a> Checker<'a> {
                 file: self.file.clone(),
                 line,
                 message,
-                gravity: Gravity::Error,
+                gravity: Severity::Error,
             });
         }
     }
@@ -365,7 +365,7 @@ impl<'a> Checker<'a> {
                 Some((key, found.err()?))
             }) {
                 self.note(
-                    Gravity::Settings,
+                    Severity::Settings,
                     &["steps", name, key],
                     format!("{error}; {}", error.hint),
                 );

@@ -13,7 +13,7 @@ use std::path::{Component, Path, PathBuf};
 use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
+use kiroku_schemas::workflow::{Definition, Mistake, Severity, Workflow};
 
 use self::check::Checker;
 use crate::tooling::Tooling;
@@ -75,7 +75,7 @@ pub(crate) fn load(source: &WorkflowSource, config: &Config, tooling: &Tooling) 
             file: main.display().to_string(),
             line: None,
             message,
-            gravity: Gravity::Error,
+            gravity: Severity::Error,
         });
         None
     });
@@ -104,7 +104,7 @@ impl Loader<'_> {
         let (mut workflow, outline) = match yaml::parse(&text) {
             Ok(parsed) => parsed,
             Err((line, message)) => {
-                self.mistakes.push(Mistake { file, line, message, gravity: Gravity::Error });
+                self.mistakes.push(Mistake { file, line, message, gravity: Severity::Error });
                 return Ok(None);
             }
         };
@@ -161,7 +161,7 @@ pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> 
                     file,
                     line: None,
                     message,
-                    gravity: Gravity::Error,
+                    gravity: Severity::Error,
                 }]));
             }
             _ => continue,

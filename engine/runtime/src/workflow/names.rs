@@ -67,10 +67,10 @@ fn tags(template: &str) -> Vec<&str> {
 
 fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
     let mut quote = None;
-    let unquoted = code.chars().filter(|letter| {
+    let unquoted = code.chars().filter(|item| {
         quote = match quote {
-            None => Some(*letter).filter(|it| matches!(it, '"' | '\'')),
-            open => open.filter(|open| open != letter),
+            None => Some(*item).filter(|it| matches!(it, '"' | '\'')),
+            open => open.filter(|open| open != item),
         };
         quote.is_none()
     });

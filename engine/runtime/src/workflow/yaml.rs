@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{Gravity, Workflow};
+use kiroku_schemas::workflow::{Severity, Workflow};
 use serde::de::{DeserializeOwned, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
@@ -43,7 +43,7 @@ pub(super) fn parse(text: &str) -> Result<(Workflow, Outline), (Option<u64>, Str
 }
 
 /// Where YAML quietly drops some of what was written, each with its line.
-pub(super) fn losses(text: &str) -> Vec<(u64, Gravity, String)> {
+pub(super) fn losses(text: &str) -> Vec<(u64, Severity, String)> {
     let mut losses = vec![];
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let tag = match &event {
@@ -57,7 +57,7 @@ pub(super) fn losses(text: &str) -> Vec<(u64, Gravity, String)> {
                        In `if`, write `not`";
             losses.push((
                 span.tag_start().unwrap_or(span.start).line() as u64,
-                Gravity::Error,
+                Severity::Error,
                 why.to_owned(),
             ));
         } else if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } = &event
@@ -70,7 +70,7 @@ pub(super) fn losses(text: &str) -> Vec<(u64, Gravity, String)> {
                 "YAML takes `#{}` for a comment, so the value ends before it; to keep it, put the value in quotes",
                 clip(comment, 60)
             );
-            losses.push((span.end.line() as u64, Gravity::Warning, why));
+            losses.push((span.end.line() as u64, Severity::Warning, why));
         }
     }
     losses

@@ -1,6 +1,6 @@
 //! Slash commands, the same in every entrance. What concerns an entrance's own state is handed back to it.
 
-use kiroku_runtime::{ApprovalId, Error, Letter, Wish, clock};
+use kiroku_runtime::{ApprovalId, Error, InboxItem, RunCommand, clock};
 use kiroku_schemas::access::{Principal, Scope};
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::chat::{Address, Rank};
@@ -375,7 +375,7 @@ impl Actions {
         from: Actor,
     ) -> Result<RunObject, Error> {
         let to = self.engine.destination(&chat.to_string(), None)?;
-        self.engine.deliver(card, Letter { from, wish: Wish::Watch(to) }).await
+        self.engine.deliver(card, InboxItem { from, command: RunCommand::Watch(to) }).await
     }
 }
 

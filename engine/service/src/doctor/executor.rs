@@ -7,7 +7,7 @@ use kiroku_config::Config;
 use kiroku_executors::local::{LocalExecutor, Sandbox};
 use kiroku_executors::remote::{RemoteExecutor, Transports, sandbox_name};
 use kiroku_executors::{Command, Executor, ExecutorError, Exit, Setup, Watch};
-use kiroku_runtime::{Error, Site};
+use kiroku_runtime::{Error, RunFolders};
 use kiroku_schemas::api::Health;
 use kiroku_schemas::events::ShellState;
 use kiroku_schemas::settings::ExecutorKind;
@@ -29,12 +29,12 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
             .and_then(|()| folder.canonicalize())
             .map_err(Error::at(&folder))
     };
-    let site = Site {
+    let folders = RunFolders {
         run: RunId(kiroku_runtime::clock::new_id()),
         workspace: made(workspace)?,
         home: made(home)?,
     };
-    let setup = site.setup(config, name, config.executor(name)?);
+    let setup = folders.setup(config, name, config.executor(name)?);
     let settings = setup.settings.clone();
 
     let absent = settings.read.iter().chain(&settings.write).filter(|path| !path.exists());
@@ -43,7 +43,7 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
         absent.map(|path| format!("{} does not exist", path.display())).collect();
     warnings.extend(unset.map(|name| format!("{name} is not set")));
     let network = if settings.network { "with network" } else { "without network" };
-    let place = match sandbox_name(site.run, &settings) {
+    let place = match sandbox_name(folders.run, &settings) {
         None => match check_local(setup).await? {
             Sandbox::None => {
                 warnings.push(UNCONFINED.to_owned());

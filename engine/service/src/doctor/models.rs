@@ -8,7 +8,7 @@ use kiroku_models::{Client, Listed, ModelError, ServerQuery};
 use kiroku_runtime::{Error, ModelServers, ask_server};
 use kiroku_schemas::api::Health;
 use kiroku_schemas::events::FailureClass;
-use kiroku_schemas::model::{Cast, Currency, ModelChoices, ModelSpec, ServerKind};
+use kiroku_schemas::model::{Currency, ModelChoices, ModelSet, ModelSpec, ServerKind};
 use kiroku_schemas::text::grouped;
 
 use super::Finding;
@@ -21,25 +21,27 @@ async fn examine(
     config: &Config,
     (client, servers): (&Client, &ModelServers),
     name: &str,
-) -> Result<Cast, Error> {
-    let mut cast = config.cast(name)?;
-    let lead = cast.lead.name.clone();
-    let asked = cast.all_mut().map(async |model| {
+) -> Result<ModelSet, Error> {
+    let mut model_set = config.model_set(name)?;
+    let lead = model_set.lead.name.clone();
+    let asked = model_set.all_mut().map(async |model| {
         let Ok(credentials) = &servers.credentials(config, model, None).await else { return };
         let query = ServerQuery { client, model, credentials, patience: PATIENCE };
         model.reported = ask_server(query, model.name == lead).await.unwrap_or_default();
     });
     join_all(asked).await;
-    Ok(config.refreshed(&cast)?)
+    Ok(config.refreshed(&model_set)?)
 }
 
 /// One finding for the default model, and one for each that goes with it.
 pub(super) async fn check(config: &Config) -> Result<Vec<Finding>, Error> {
     let (client, servers) = Default::default();
-    let cast = examine(config, (&client, &servers), config.default_model()?).await?;
-    config.check_ready(&cast)?;
-    Ok(join_all(cast.members().into_iter().map(|it| check_model(config, (&client, &servers), it)))
-        .await)
+    let model_set = examine(config, (&client, &servers), config.default_model()?).await?;
+    config.check_ready(&model_set)?;
+    Ok(join_all(
+        model_set.members().into_iter().map(|it| check_model(config, (&client, &servers), it)),
+    )
+    .await)
 }
 
 async fn check_model(
@@ -120,7 +122,7 @@ pub async fn examine_model(config: &Config, name: &str) -> Result<ModelSpec, Err
 
 /// Those of the server of the model with this name.
 pub async fn model_choices(config: &Config, name: &str) -> Result<ModelChoices, Error> {
-    let (client, model) = (Client::default(), config.cast(name)?.lead);
+    let (client, model) = (Client::default(), config.model_set(name)?.lead);
     let Ok(credentials) = &ModelServers::default().credentials(config, &model, None).await else {
         return Ok(ModelChoices::NeedsKey);
     };

@@ -6,7 +6,7 @@ use kiroku_schemas::NodeId;
 use kiroku_schemas::api::{Checkup, Health};
 use kiroku_schemas::events::McpState;
 use kiroku_schemas::text::count;
-use kiroku_tools::mcp::{Patience, Standing};
+use kiroku_tools::mcp::{Patience, ServerState};
 
 pub(super) async fn check(config: &Config) -> Vec<Checkup> {
     let (news, _unheard) = tokio::sync::mpsc::unbounded_channel();
@@ -21,7 +21,7 @@ pub(super) async fn check(config: &Config) -> Vec<Checkup> {
         };
 
     let mut checkups = vec![];
-    for Standing { name, status, error, warnings, .. } in tooling.hub.standings() {
+    for ServerState { name, status, error, warnings, .. } in tooling.hub.server_states() {
         let is_enabled = loaded.servers.get(&name).is_some_and(|it| it.enabled);
         let fine = if is_enabled {
             format!("offers {}", count(status.tools, "tool"))

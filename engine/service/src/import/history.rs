@@ -13,7 +13,7 @@ use kiroku_schemas::events::{
     Usage,
 };
 use kiroku_schemas::import::ImportKind;
-use kiroku_schemas::model::{Cast, ModelSpec};
+use kiroku_schemas::model::{ModelSet, ModelSpec};
 use kiroku_schemas::requests::MAX_PROMPT_BYTES;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::{Reply, ToolCall};
@@ -61,7 +61,7 @@ impl Import {
         session: &Session,
     ) -> Result<Verdict, Error> {
         let (log, id) = (node.log(), id_of(session));
-        if log.store.tenure(&id.into()).await?.is_some() {
+        if log.store.stream_state(&id.into()).await?.is_some() {
             return Ok(PRESENT);
         }
         let messages = match sessions.messages(&session.id) {
@@ -79,15 +79,15 @@ impl Import {
         if let Some(user) = &mut user {
             *user = log.enrol(user).await?;
         }
-        let mut scribe = Scribe::new(node.config(), id, session, user);
-        messages.into_iter().for_each(|it| scribe.take(it));
-        scribe.end_turn();
+        let mut writer = EventWriter::new(node.config(), id, session, user);
+        messages.into_iter().for_each(|it| writer.take(it));
+        writer.end_turn();
         let append = Append {
-            listing: Some(scribe.folded.listing()),
+            listing: Some(writer.folded.listing()),
             ..Append::new(
                 id.into(),
                 Head::default(),
-                scribe.events.into_iter().collect::<Result<_, _>>()?,
+                writer.events.into_iter().collect::<Result<_, _>>()?,
             )
         };
         Ok(if log.commit_unless_overtaken(vec![append]).await? { ADDED } else { PRESENT })
@@ -95,7 +95,7 @@ impl Import {
 }
 
 /// Writes events that the core could have decided: each call has a result, and each turn an end.
-struct Scribe<'a> {
+struct EventWriter<'a> {
     config: &'a Config,
     person: Actor,
     folded: Folded,
@@ -105,11 +105,11 @@ struct Scribe<'a> {
     open_calls: Vec<(CallId, String)>,
 }
 
-impl<'a> Scribe<'a> {
+impl<'a> EventWriter<'a> {
     fn new(config: &'a Config, id: RunId, session: &Session, user: Option<UserId>) -> Self {
         let person = user.clone().map_or_else(|| config.user(), Actor::Remote);
         let (folded, time) = (Folded::empty(id), session.started_at);
-        let mut scribe = Self { config, person, folded, events: vec![], time, open_calls: vec![] };
+        let mut writer = Self { config, person, folded, events: vec![], time, open_calls: vec![] };
         // Nothing says what its tools have read.
         let facts = RunCreated {
             imported: Some("Hermes".to_owned()),
@@ -118,12 +118,12 @@ impl<'a> Scribe<'a> {
             fresh_workspace: true,
             ..RunCreated::default()
         };
-        scribe.record(RunEvent::RunCreated { facts });
-        let name = scribe.masked(&session.model);
+        writer.record(RunEvent::RunCreated { facts });
+        let name = writer.masked(&session.model);
         let model = ModelSpec { id: name.clone(), name, ..ModelSpec::default() };
         let facts = ModelSelected { api: model.api, renderer: RENDERER };
-        scribe.record(RunEvent::ModelSelected { facts, content: Some(Cast::of(model)) });
-        scribe
+        writer.record(RunEvent::ModelSelected { facts, content: Some(ModelSet::of(model)) });
+        writer
     }
 
     fn masked(&self, text: &str) -> String {

@@ -52,7 +52,7 @@ const PRESENT: Verdict = Ok((ImportResult::Present, None));
 /// Returns all that was found, by kind.
 pub async fn import_hermes(source: &Path, is_dry: bool) -> Result<Vec<ImportItem>, Error> {
     if !SIGNS.iter().any(|it| source.join(it).exists()) {
-        return Err(Error::Usage(format!(
+        return Err(Error::Invalid(format!(
             "{} is no home of Hermes's: it has none of {}; that is usually ~/.hermes",
             source.display(),
             SIGNS.join(", ")
@@ -62,7 +62,7 @@ pub async fn import_hermes(source: &Path, is_dry: bool) -> Result<Vec<ImportItem
     let home = config.home.root();
     let nearest = home.ancestors().find_map(|it| it.canonicalize().ok());
     if nearest.is_some_and(|it| it.starts_with(&source)) {
-        return Err(Error::Usage(format!(
+        return Err(Error::Invalid(format!(
             "Kiroku's home {} is inside the folder to import, which is never written to; set KIROKU_HOME to another",
             home.display()
         )));

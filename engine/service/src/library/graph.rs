@@ -22,10 +22,11 @@ impl Library {
             return Ok(self.graph_at(at).await?.stats());
         }
         let (log, scope) = (&self.engine.log, self.by.scope());
-        let cards = log.lesson_cards(&self.by.memory_scope()).await?;
-        let teachers = cards.iter().flat_map(|it| it.revisions()).filter_map(|it| it.run).collect();
-        let runs = log.sample_of_run_cards(&scope, teachers).await?;
-        Ok(LearningGraph::of(cards, runs, clock::now()).stats())
+        let summaries = log.lesson_summaries(&self.by.memory_scope()).await?;
+        let teachers =
+            summaries.iter().flat_map(|it| it.revisions()).filter_map(|it| it.run).collect();
+        let runs = log.sample_of_run_summaries(&scope, teachers).await?;
+        Ok(LearningGraph::of(summaries, runs, clock::now()).stats())
     }
 
     pub(crate) async fn why(&self, node: &str, at: Option<Timestamp>) -> Result<Evidence, Error> {
@@ -35,24 +36,24 @@ impl Library {
 
     async fn graph_at(&self, at: Option<Timestamp>) -> Result<LearningGraph, Error> {
         let log = &self.engine.log;
-        let (mut cards, mut runs) = (
-            log.lesson_cards(&self.by.memory_scope()).await?,
-            log.run_cards(&self.by.scope()).await?,
+        let (mut summaries, mut runs) = (
+            log.lesson_summaries(&self.by.memory_scope()).await?,
+            log.run_summaries(&self.by.scope()).await?,
         );
         if let Some(at) = at {
             runs.retain(|run| run.created_at <= at);
             for run in runs.iter_mut().filter(|run| run.settled_at > Some(at)) {
-                let then = log.fold_until(run.id, at).await?.run_card();
+                let then = log.fold_until(run.id, at).await?.run_summary();
                 (run.end, run.rating, run.verified) =
                     then.map(|it| (it.end, it.rating, it.verified)).unwrap_or_default();
             }
-            cards.retain(|card| card.history.first().is_some_and(|it| it.time <= at));
-            for card in cards.iter_mut().filter(|card| card.updated_at() > at) {
-                *card = log.lesson_at(&card.id, at).await?.lesson.card();
+            summaries.retain(|summary| summary.history.first().is_some_and(|it| it.time <= at));
+            for summary in summaries.iter_mut().filter(|summary| summary.updated_at() > at) {
+                *summary = log.lesson_at(&summary.id, at).await?.lesson.summary();
             }
         }
-        let cards =
-            futures::future::try_join_all(cards.into_iter().map(|it| self.conceal(it))).await?;
-        Ok(LearningGraph::of(cards, runs, at.unwrap_or_else(clock::now)))
+        let summaries =
+            futures::future::try_join_all(summaries.into_iter().map(|it| self.conceal(it))).await?;
+        Ok(LearningGraph::of(summaries, runs, at.unwrap_or_else(clock::now)))
     }
 }

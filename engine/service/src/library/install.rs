@@ -42,7 +42,7 @@ impl Library {
             (root, without_credentials(source))
         } else {
             let root = Path::new(source).canonicalize().map_err(|why| {
-                Error::Usage(format!("{source} is neither a folder nor a git URL: {why}"))
+                Error::Invalid(format!("{source} is neither a folder nor a git URL: {why}"))
             })?;
             let root = if root.ends_with(SKILL_FILE) { root.with_file_name("") } else { root };
             (root.clone(), root.display().to_string())
@@ -53,7 +53,9 @@ impl Library {
                 kiroku_config::unknown("skill", absent, found.keys().map(String::as_str)).into()
             );
         } else if found.is_empty() && faults.is_empty() {
-            return Err(Error::Usage(format!("{origin} has no folder with a {SKILL_FILE} in it")));
+            return Err(Error::Invalid(format!(
+                "{origin} has no folder with a {SKILL_FILE} in it"
+            )));
         }
         found.retain(|name, _| only.is_empty() || only.contains(name));
 

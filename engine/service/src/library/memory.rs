@@ -16,14 +16,14 @@ impl Library {
         scope: &Scope,
         all: bool,
     ) -> Result<Vec<MemoryObject>, Error> {
-        let (mut cards, now) = (self.engine.log.memory_cards(scope).await?, clock::now());
-        cards.retain(|card| card.revision > 0 && (all || card.is_in_use(now)));
-        cards.sort_by_key(|card| card.history.first().map(|it| it.time));
-        Ok(cards.iter().map(|card| card.as_memory()).collect())
+        let (mut summaries, now) = (self.engine.log.memory_summaries(scope).await?, clock::now());
+        summaries.retain(|summary| summary.revision > 0 && (all || summary.is_in_use(now)));
+        summaries.sort_by_key(|summary| summary.history.first().map(|it| it.time));
+        Ok(summaries.iter().map(|summary| summary.as_memory()).collect())
     }
 
     pub(crate) async fn memory(&self, id: &str) -> Result<MemoryObject, Error> {
-        Ok(self.existing(&LessonId::memory(id)).await?.card().as_memory())
+        Ok(self.existing(&LessonId::memory(id)).await?.summary().as_memory())
     }
 
     /// The same text is not kept twice.
@@ -33,12 +33,12 @@ impl Library {
         NewMemory { text, target }: NewMemory,
     ) -> Result<MemoryObject, Error> {
         let (log, text) =
-            (&self.engine.log, check_memory(&self.masked(&text)).map_err(Error::Usage)?);
+            (&self.engine.log, check_memory(&self.masked(&text)).map_err(Error::Invalid)?);
         match log
             .memories_in_use(&Scope::User(user.clone()))
             .await?
             .iter()
-            .find(|card| card.text == text)
+            .find(|summary| summary.text == text)
         {
             Some(same) => self.write_memory(&same.id, text, None).await,
             None => {
@@ -50,7 +50,8 @@ impl Library {
 
     pub(crate) async fn reword(&self, id: &str, text: &str) -> Result<MemoryObject, Error> {
         let id = self.existing(&LessonId::memory(id)).await?.id().clone();
-        self.write_memory(&id, check_memory(&self.masked(text)).map_err(Error::Usage)?, None).await
+        self.write_memory(&id, check_memory(&self.masked(text)).map_err(Error::Invalid)?, None)
+            .await
     }
 
     async fn write_memory(
@@ -68,7 +69,7 @@ impl Library {
         Ok(self
             .change(id, |lesson: &Lesson| Ok(lesson.write(draft.clone())))
             .await?
-            .card()
+            .summary()
             .as_memory())
     }
 }

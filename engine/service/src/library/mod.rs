@@ -15,7 +15,7 @@ use kiroku_schemas::access::{Principal, Scope};
 use kiroku_schemas::events::{Author, LessonEvent, LessonMark, LessonMarked};
 use kiroku_schemas::learning::RevisionObject;
 use kiroku_schemas::{LessonId, RunId};
-use kiroku_skills::{Card, Lesson, diff};
+use kiroku_skills::{Lesson, LessonSummary, diff};
 
 pub(crate) struct Library {
     engine: Arc<Engine>,
@@ -35,7 +35,7 @@ impl Library {
 impl Library {
     /// Oldest first.
     pub(crate) async fn history(&self, id: &LessonId) -> Result<Vec<RevisionObject>, Error> {
-        Ok(self.conceal(self.existing(id).await?.card()).await?.history)
+        Ok(self.conceal(self.existing(id).await?.summary()).await?.history)
     }
 
     /// By default, what the newest revision has changed.
@@ -46,7 +46,7 @@ impl Library {
         to: Option<u32>,
     ) -> Result<String, Error> {
         let lesson = self.existing(id).await?;
-        let check = |revision| lesson.check_revision(revision).map_err(Error::Usage);
+        let check = |revision| lesson.check_revision(revision).map_err(Error::Invalid);
         let to = check(to.unwrap_or(lesson.revision()))?;
         let from = from.map_or(Ok(to - 1), |from| if from == 0 { Ok(0) } else { check(from) })?;
         Ok(diff(&lesson.body_at(from), &lesson.body_at(to)))
@@ -62,7 +62,7 @@ impl Library {
         let to = to.unwrap_or(self.existing(id).await?.revision() - 1);
         if to == 0 {
             let command = if id.is_skill() { "skills archive" } else { "memory rm" };
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "there is no revision before the first; `kiroku {command} {}` puts it out of use",
                 id.name()
             )));
@@ -75,9 +75,9 @@ impl Library {
         }
         let reason = self.masked(reason.unwrap_or(&format!("back to revision {to}")));
         Ok(self
-            .change(id, |lesson| lesson.revert(to, &reason).map_err(Error::Usage))
+            .change(id, |lesson| lesson.revert(to, &reason).map_err(Error::Invalid))
             .await?
-            .card()
+            .summary()
             .history)
     }
 
@@ -88,12 +88,12 @@ impl Library {
     ) -> Result<Vec<RevisionObject>, Error> {
         self.existing(id).await?;
         let facts = LessonMarked { mark, author: Author::Person, source: None };
-        Ok(self.change(id, |lesson| Ok(lesson.mark(facts, ""))).await?.card().history)
+        Ok(self.change(id, |lesson| Ok(lesson.mark(facts, ""))).await?.summary().history)
     }
 
     async fn existing(&self, id: &LessonId) -> Result<Lesson, Error> {
         let lesson = self.engine.log.existing_lesson(id).await?;
-        let is_shown = self.engine.log.shows(&self.by.memory_scope(), &lesson.card()).await?;
+        let is_shown = self.engine.log.shows(&self.by.memory_scope(), &lesson.summary()).await?;
         if is_shown { Ok(lesson) } else { Err(no_such_lesson(id)) }
     }
 
@@ -108,14 +108,14 @@ impl Library {
     }
 
     /// All teams share the skills, but not the runs that have taught them.
-    async fn conceal(&self, mut card: Card) -> Result<Card, Error> {
-        for revision in card.history.iter_mut().filter(|it| it.run.is_some()) {
+    async fn conceal(&self, mut summary: LessonSummary) -> Result<LessonSummary, Error> {
+        for revision in summary.history.iter_mut().filter(|it| it.run.is_some()) {
             if !self.may_see(revision.run).await? {
                 (revision.run, revision.event, revision.review) = (None, None, None);
                 revision.reason = "learned from another user's run".to_owned();
             }
         }
-        Ok(card)
+        Ok(summary)
     }
 
     async fn change(

@@ -13,16 +13,16 @@ impl Library {
     /// Oldest first.
     pub(crate) async fn proposals(&self) -> Result<Vec<ProposalObject>, Error> {
         let (log, mut all) = (&self.engine.log, vec![]);
-        for card in log
-            .lesson_cards(&self.by.memory_scope())
+        for summary in log
+            .lesson_summaries(&self.by.memory_scope())
             .await?
             .iter()
-            .filter(|card| card.open_proposals > 0)
+            .filter(|summary| summary.open_proposals > 0)
         {
-            let lesson = log.lesson(&card.id).await?.lesson;
+            let lesson = log.lesson(&summary.id).await?.lesson;
             for proposal in lesson.proposals.iter().map(|it| lesson.describe(it)) {
                 // Until it is accepted, what is proposed for a skill is a part of its run.
-                if !card.id.is_skill() || self.may_see(proposal.run).await? {
+                if !summary.id.is_skill() || self.may_see(proposal.run).await? {
                     all.push(proposal);
                 }
             }
@@ -38,7 +38,7 @@ impl Library {
         let ids: Vec<_> = open.iter().map(|it| it.id.clone()).collect();
         match (open.pop(), open.is_empty()) {
             (Some(only), true) => Ok(only),
-            (Some(_), false) => Err(Error::Usage(format!(
+            (Some(_), false) => Err(Error::Invalid(format!(
                 "`{name}` has several proposals; name one of {}",
                 ids.join(", ")
             ))),
@@ -103,18 +103,18 @@ impl Library {
         run: RunId,
     ) -> Result<Vec<(LessonId, Option<String>)>, Error> {
         let (log, mut outcomes) = (&self.engine.log, vec![]);
-        for card in log.lesson_cards(&self.by.memory_scope()).await? {
-            if card.open_proposals > 0
-                || card.history.iter().any(|it| it.run == Some(run) || it.review == Some(run))
+        for summary in log.lesson_summaries(&self.by.memory_scope()).await? {
+            if summary.open_proposals > 0
+                || summary.history.iter().any(|it| it.run == Some(run) || it.review == Some(run))
             {
                 match log
-                    .change_lesson(&card.id, &self.by.actor, |lesson| {
+                    .change_lesson(&summary.id, &self.by.actor, |lesson| {
                         lesson.unlearn(run).map_err(Error::Conflict)
                     })
                     .await
                 {
-                    Err(Error::Conflict(why)) => outcomes.push((card.id, Some(why))),
-                    changed => outcomes.extend(changed?.1.then_some((card.id, None))),
+                    Err(Error::Conflict(why)) => outcomes.push((summary.id, Some(why))),
+                    changed => outcomes.extend(changed?.1.then_some((summary.id, None))),
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use kiroku_runtime::Error;
 use kiroku_runtime::log::exposure::{Exposure, Origin};
-use kiroku_schemas::audit::{Deed, ExposedRun, NewRecall, Recall, RecalledLesson, Remedy};
+use kiroku_schemas::audit::{CallSummary, ExposedRun, NewRecall, Recall, RecalledLesson, Remedy};
 use kiroku_schemas::events::{Author, LessonEvent, LessonMark, LessonMarked};
 use kiroku_schemas::schedule::Switch;
 use kiroku_schemas::text::clip;
@@ -72,7 +72,7 @@ impl Library {
                 |call| {
                     let (version, text) = (call.dispatched.filter(|it| *it >= since)?, call.text);
                     let text = text.map(|it| clip(&it, MAX_DEED_BYTES).into_owned());
-                    Some(Deed { version, tool: call.tool?, text, outcome: call.outcome })
+                    Some(CallSummary { version, tool: call.tool?, text, outcome: call.outcome })
                 },
             );
         let mut calls: Vec<_> = deeds.collect();
@@ -112,14 +112,14 @@ impl Library {
             let revisions = match revision.map(str::parse) {
                 None => (1..=lesson.revision()).collect(),
                 Some(Ok(revision)) => {
-                    [lesson.check_revision(revision).map_err(Error::Usage)?].into()
+                    [lesson.check_revision(revision).map_err(Error::Invalid)?].into()
                 }
                 Some(Err(_)) => return Err(unknown()),
             };
             return Ok(Origin::Lesson(id, revisions));
         }
-        let is_server =
-            may_be("mcp") && log.store.tenure(&StreamId(format!("mcp:{name}"))).await?.is_some();
+        let is_server = may_be("mcp")
+            && log.store.stream_state(&StreamId(format!("mcp:{name}"))).await?.is_some();
         is_server.then(|| Origin::McpServer(name.to_owned())).ok_or_else(unknown)
     }
 }
@@ -150,8 +150,11 @@ fn describe(lesson: &Lesson, found: &Exposure) -> Option<RecalledLesson> {
             format!("kiroku {command} {} {name}", if id.is_skill() { "archive" } else { "rm" })
         }
     });
-    let run =
-        lesson.card().revisions().find(|it| revisions.contains(&it.revision)).and_then(|it| it.run);
+    let run = lesson
+        .summary()
+        .revisions()
+        .find(|it| revisions.contains(&it.revision))
+        .and_then(|it| it.run);
     (remedy.is_some() || !revisions.is_empty()).then(|| RecalledLesson {
         lesson: id.clone(),
         revisions,

@@ -9,7 +9,7 @@ use kiroku_schemas::learning::{LessonState, OutcomeObject, SkillObject};
 use kiroku_schemas::text::decode;
 use kiroku_skills::folder::{self, Links, Survey};
 use kiroku_skills::prompt::Listed;
-use kiroku_skills::{Card, SKILL_FILE, Uses};
+use kiroku_skills::{LessonSummary, SKILL_FILE, Uses};
 use kiroku_tools::WORKSPACE_SKILLS;
 
 use super::Library;
@@ -24,9 +24,9 @@ impl Library {
     /// By name. Of those that share one, the first that is neither archived nor broken is in use.
     pub(crate) async fn skills(&self, workspace: Option<&Path>) -> Result<Vec<SkillObject>, Error> {
         let engine = &self.engine;
-        let (cards, runs, now) = (
-            engine.log.skill_cards().await?,
-            engine.log.sample_of_run_cards(&self.by.scope(), Default::default()).await?,
+        let (summaries, runs, now) = (
+            engine.log.skill_summaries().await?,
+            engine.log.sample_of_run_summaries(&self.by.scope(), Default::default()).await?,
             clock::now(),
         );
         let (uses, mut faults) = (Uses::of(&runs), engine.profile_faults());
@@ -50,20 +50,20 @@ impl Library {
             error: Some(why),
             ..SkillObject::default()
         };
-        let of_card = |card: &Card| {
-            let here = object(Listed::of(card));
+        let of_summary = |summary: &LessonSummary| {
+            let here = object(Listed::of(summary));
             SkillObject {
-                uses: here.uses.saturating_add(card.earlier_use.count as usize),
-                last_used_at: here.last_used_at.max(card.earlier_use.last_at),
-                state: uses.state(card, now, engine.config.settings.learning.stale_days),
-                author: Some(card.first_author()),
-                pinned: card.pinned,
-                error: faults.remove(card.id.name()),
+                uses: here.uses.saturating_add(summary.earlier_use.count as usize),
+                last_used_at: here.last_used_at.max(summary.earlier_use.last_at),
+                state: uses.state(summary, now, engine.config.settings.learning.stale_days),
+                author: Some(summary.first_author()),
+                pinned: summary.pinned,
+                error: faults.remove(summary.id.name()),
                 ..here
             }
         };
         let mut skills: Vec<_> =
-            cards.iter().filter(|card| card.revision > 0).map(of_card).collect();
+            summaries.iter().filter(|summary| summary.revision > 0).map(of_summary).collect();
         skills.extend(faults.into_iter().map(|(name, why)| broken(name, Root::Profile, why)));
         skills.extend(engine.fixed_skills().into_iter().map(object));
         let own = survey(workspace);
@@ -120,7 +120,7 @@ impl Library {
             Root::Plugin | Root::Base => self.engine.open_fixed_skill(name)?.map(|(_, body)| body),
             Root::Profile => {
                 let lesson = self.existing(&LessonId::skill(name)).await?;
-                Some(lesson.body_at(lesson.check_revision(revision).map_err(Error::Usage)?))
+                Some(lesson.body_at(lesson.check_revision(revision).map_err(Error::Invalid)?))
             }
         };
         let mut files = body.unwrap_or_default().files;
@@ -130,16 +130,16 @@ impl Library {
 
     /// Each revision of one skill, or of all that have been used.
     pub(crate) async fn outcomes(&self, name: Option<&str>) -> Result<Vec<OutcomeObject>, Error> {
-        let runs = self.engine.log.run_cards(&self.by.scope()).await?;
+        let runs = self.engine.log.run_summaries(&self.by.scope()).await?;
         let uses = Uses::of(&runs);
         Ok(match name {
-            Some(name) => uses.outcomes(&self.existing(&LessonId::skill(name)).await?.card()),
+            Some(name) => uses.outcomes(&self.existing(&LessonId::skill(name)).await?.summary()),
             None => {
-                let cards = self.engine.log.skill_cards().await?;
-                let used = cards.iter().filter(|card| {
-                    !card.archived && uses.count(card.id.name(), Root::Profile).0 > 0
+                let summaries = self.engine.log.skill_summaries().await?;
+                let used = summaries.iter().filter(|summary| {
+                    !summary.archived && uses.count(summary.id.name(), Root::Profile).0 > 0
                 });
-                used.flat_map(|card| uses.outcomes(card)).collect()
+                used.flat_map(|summary| uses.outcomes(summary)).collect()
             }
         })
     }

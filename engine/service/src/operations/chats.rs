@@ -7,7 +7,7 @@ use kiroku_api::{
 };
 use kiroku_schemas::UserId;
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::chat::{Address, ChatObject, Chatter, ConnectionObject, PairingObject};
+use kiroku_schemas::chat::{Address, ChatEntry, ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::commands::CommandReply;
 use kiroku_schemas::text::clip;
 
@@ -34,11 +34,11 @@ impl Chats for Service {
         Ok(self.log().conversations().await?)
     }
 
-    async fn chat_messages(&self, chat: String) -> Result<Vec<Chatter>> {
+    async fn chat_messages(&self, chat: String) -> Result<Vec<ChatEntry>> {
         let unknown =
             || Error::not_found(format!("there is no conversation `{}`", clip(&chat, 100)));
         match self.chat_named(&chat).await?.ok_or_else(unknown)? {
-            ChatObject { id, run: Some(run), .. } => Ok(self.log().chatter_of(&id, run).await?),
+            ChatObject { id, run: Some(run), .. } => Ok(self.log().chat_entries(&id, run).await?),
             _ => Ok(vec![]),
         }
     }
@@ -51,8 +51,10 @@ impl Chats for Service {
             Some(name) => Some(self.chat_named(&name.0).await?.map_or(name, |it| it.id)),
             None => None,
         };
-        let (events, next) =
-            self.log().chatter_after(after, chat.as_ref(), page_size(limit, 100)? as usize).await?;
+        let (events, next) = self
+            .log()
+            .chat_entries_after(after, chat.as_ref(), page_size(limit, 100)? as usize)
+            .await?;
         Ok(ChatEvents { events, next })
     }
 

@@ -7,7 +7,7 @@ use kiroku_runtime::log::terms::{CommonFacts, between, fitting};
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::audit::{AuditEntry, AuditQuery};
 use kiroku_schemas::envelope::{Content, StoredEvent};
-use kiroku_schemas::text::{clip, fits_pattern, word};
+use kiroku_schemas::text::{clip, matches_wildcard, word};
 use kiroku_schemas::{RunId, StreamId};
 use kiroku_store::{Cursor, EventFilter, TermPattern};
 use serde::Deserialize;
@@ -40,7 +40,7 @@ impl Queries {
         limit: u32,
     ) -> Result<(Vec<AuditEntry>, Option<String>), Error> {
         let malformed =
-            |_| Error::Usage("`after` is not a cursor that an audit gave out".to_owned());
+            |_| Error::Invalid("`after` is not a cursor that an audit gave out".to_owned());
         let mut after: Cursor = query
             .after
             .as_deref()
@@ -82,7 +82,7 @@ impl Queries {
         if kinds.len() > MAX_KINDS
             || kinds.iter().chain(&query.actor).any(|it| it.len() > 200 || it.contains('\0'))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "name at most {MAX_KINDS} kinds; a kind or an actor is text of up to 200 bytes"
             )));
         } else if kinds.is_empty() && query.tool.is_some() {
@@ -98,7 +98,7 @@ impl Queries {
             );
         }
         if streams.len() > MAX_FAMILY {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "that run has over {MAX_FAMILY} runs below it; name one of those, or search by time"
             )));
         }
@@ -180,7 +180,7 @@ fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEn
 
 fn fits(query: &AuditQuery, entry: &AuditEntry) -> bool {
     let holds = |pattern: &Option<String>, value: Option<&str>| {
-        pattern.as_ref().is_none_or(|pattern| value.is_some_and(|it| fits_pattern(pattern, it)))
+        pattern.as_ref().is_none_or(|pattern| value.is_some_and(|it| matches_wildcard(pattern, it)))
     };
     let host = entry.host.as_deref();
     // Of `ssh://user@host:22`.

@@ -90,7 +90,7 @@ impl Queries {
     ) -> Result<(BTreeSet<RunId>, Option<RunId>), Error> {
         let limit = new.limit.unwrap_or(DEFAULT_RUNS);
         if !(1..=MAX_RUNS).contains(&limit) {
-            return Err(Error::Usage(format!("the limit is from 1 to {MAX_RUNS} runs")));
+            return Err(Error::Invalid(format!("the limit is from 1 to {MAX_RUNS} runs")));
         } else if new.runs.is_empty() {
             let mut runs = self
                 .store
@@ -103,7 +103,7 @@ impl Queries {
         for name in &new.runs {
             runs.extend(self.family(self.find_in(scope, name).await?).await?);
             if runs.len() > MAX_RUNS as usize {
-                return Err(Error::Usage(format!(
+                return Err(Error::Invalid(format!(
                     "with their children these are over {MAX_RUNS} runs; name fewer"
                 )));
             }

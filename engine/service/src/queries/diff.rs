@@ -3,14 +3,14 @@
 use kiroku_core::Run;
 use kiroku_runtime::Error;
 use kiroku_runtime::log::Folded;
-use kiroku_schemas::audit::{DiffSide, Remark, RemarkKind, RunDiff};
+use kiroku_schemas::audit::{DiffSide, RunDiff, TranscriptPart, TranscriptPartKind};
 use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{RunId, Version};
 
 use super::Queries;
 
-fn remarks_of(entry: &Entry, version: Option<Version>) -> Vec<Remark> {
-    let remark = |kind, tool: Option<&String>, text: &str| Remark {
+fn remarks_of(entry: &Entry, version: Option<Version>) -> Vec<TranscriptPart> {
+    let remark = |kind, tool: Option<&String>, text: &str| TranscriptPart {
         kind,
         tool: tool.cloned(),
         text: text.to_owned(),
@@ -20,7 +20,7 @@ fn remarks_of(entry: &Entry, version: Option<Version>) -> Vec<Remark> {
         Entry::User(said) => {
             let images = said.images.iter().map(|it| format!("\n[{}]", it.image.media_type));
             vec![remark(
-                RemarkKind::Prompt,
+                TranscriptPartKind::Prompt,
                 None,
                 &(said.words().into_owned() + &images.collect::<String>()),
             )]
@@ -30,19 +30,22 @@ fn remarks_of(entry: &Entry, version: Option<Version>) -> Vec<Remark> {
             let calls = step.reply.calls.iter().zip(&step.results).flat_map(|(call, result)| {
                 let result = result
                     .as_ref()
-                    .map(|it| remark(RemarkKind::Result, Some(&call.name), &it.text));
-                [remark(RemarkKind::Call, Some(&call.name), &call.arguments)]
+                    .map(|it| remark(TranscriptPartKind::Result, Some(&call.name), &it.text));
+                [remark(TranscriptPartKind::Call, Some(&call.name), &call.arguments)]
                     .into_iter()
                     .chain(result)
             });
-            text.map(|it| remark(RemarkKind::Reply, None, it)).into_iter().chain(calls).collect()
+            text.map(|it| remark(TranscriptPartKind::Reply, None, it))
+                .into_iter()
+                .chain(calls)
+                .collect()
         }
     }
 }
 
 impl Queries {
     /// All that was said, whatever a compression has since left out of requests.
-    pub(super) async fn remarks(&self, id: RunId) -> Result<(Folded, Vec<Remark>), Error> {
+    pub(super) async fn remarks(&self, id: RunId) -> Result<(Folded, Vec<TranscriptPart>), Error> {
         let (mut folded, events) = self.unfolded(id).await?;
         let mut versions = vec![None; folded.run.transcript.len()];
         for event in events {
@@ -62,8 +65,9 @@ impl Queries {
                 erased.id.short()
             )));
         }
-        let are_alike =
-            |(a, b): &(&Remark, &Remark)| (a.kind, &a.tool, &a.text) == (b.kind, &b.tool, &b.text);
+        let are_alike = |(a, b): &(&TranscriptPart, &TranscriptPart)| {
+            (a.kind, &a.tool, &a.text) == (b.kind, &b.tool, &b.text)
+        };
         let shared = one.1.iter().zip(&other.1).take_while(are_alike).count();
         let (a, b): (&Run, &Run) = (&one.0.run, &other.0.run);
         let (same_system_prompt, same_tools) =

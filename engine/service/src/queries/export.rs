@@ -3,7 +3,7 @@
 use std::fmt::Write as _;
 
 use kiroku_runtime::Error;
-use kiroku_schemas::audit::{ExportFormat, Remark, RemarkKind};
+use kiroku_schemas::audit::{ExportFormat, TranscriptPart, TranscriptPartKind};
 use kiroku_schemas::text::{count, fenced};
 use kiroku_schemas::transcript::{Entry, Said, ToolSpec};
 use kiroku_schemas::{CallId, RunId};
@@ -51,15 +51,15 @@ impl Queries {
         page += ".\n";
         let mut section =
             |title: &str, text: &str| _ = write!(page, "\n## {title}\n\n{}\n", fenced(text));
-        for Remark { kind, tool, text, .. } in &remarks {
+        for TranscriptPart { kind, tool, text, .. } in &remarks {
             // A model can name any tool, so the name goes inside the fence too.
             match kind {
-                RemarkKind::Prompt => section("Prompt", text),
-                RemarkKind::Reply => section("Reply", text),
-                RemarkKind::Call => {
+                TranscriptPartKind::Prompt => section("Prompt", text),
+                TranscriptPartKind::Reply => section("Reply", text),
+                TranscriptPartKind::Call => {
                     section("Call", &format!("{} {text}", tool.as_deref().unwrap_or_default()))
                 }
-                RemarkKind::Result => section("Result", text),
+                TranscriptPartKind::Result => section("Result", text),
             }
         }
         run.answer.iter().filter(|_| run.workflow.is_some()).for_each(|it| section("Output", it));

@@ -3,7 +3,7 @@
 mod audit;
 mod backtest;
 mod calls;
-mod chatter;
+mod chat_entries;
 mod diff;
 mod export;
 mod timeline;

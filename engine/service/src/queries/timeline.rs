@@ -1,10 +1,10 @@
-//! From events to beats. Each event is told by itself, so a reader can join at any point.
+//! From events to a timeline. Each event is told by itself, so a reader can join at any point.
 
 use kiroku_runtime::Error;
 use kiroku_runtime::log::Recorded;
 use kiroku_schemas::events::{Decision, RunEvent, StopReason, Text};
 use kiroku_schemas::text::{count, word};
-use kiroku_schemas::timeline::{Beat, Call, FileEdit, Happening};
+use kiroku_schemas::timeline::{Call, FileEdit, TimelineEntry, TimelineEvent};
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, RunId, Version};
 use serde::Deserialize;
@@ -14,13 +14,13 @@ use super::Queries;
 const ERASED: &str = "[erased]";
 
 impl Queries {
-    /// Its beats after a version, and the version that they reach. From the start, a fork has its ancestors' too.
+    /// Its timeline after a version, and the version that they reach. From the start, a fork has its ancestors' too.
     pub(crate) async fn timeline(
         &self,
         id: RunId,
         after: Version,
         events: u32,
-    ) -> Result<(Vec<Beat>, Version), Error> {
+    ) -> Result<(Vec<TimelineEntry>, Version), Error> {
         let stored = self.store.read_after(&id.into(), after, events).await?;
         let own: Vec<_> = stored.into_iter().map(Recorded::from).collect();
         let shared = self.ancestors(&own).await?.into_iter().flat_map(|(_, events)| events);
@@ -31,7 +31,7 @@ impl Queries {
                 Ok(event) => happenings(event, actor),
                 Err(why) => error(format!("Event {version} cannot be read: {why}")),
             };
-            happenings.into_iter().map(move |what| Beat { version, time, inherited, what })
+            happenings.into_iter().map(move |what| TimelineEntry { version, time, inherited, what })
         });
         Ok((beats.collect(), reached))
     }
@@ -51,19 +51,19 @@ impl Queries {
     }
 }
 
-fn note(text: impl Into<String>) -> Vec<Happening> {
-    vec![Happening::Note { text: text.into(), is_error: false }]
+fn note(text: impl Into<String>) -> Vec<TimelineEvent> {
+    vec![TimelineEvent::Note { text: text.into(), is_error: false }]
 }
 
-fn error(text: impl Into<String>) -> Vec<Happening> {
-    vec![Happening::Note { text: text.into(), is_error: true }]
+fn error(text: impl Into<String>) -> Vec<TimelineEvent> {
+    vec![TimelineEvent::Note { text: text.into(), is_error: true }]
 }
 
 fn text_of(content: Option<Text>) -> String {
     content.map_or(ERASED.to_owned(), |it| it.text)
 }
 
-fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
+fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
     match event {
         RunEvent::RunCreated { facts } if let Some(point) = facts.fork_of => {
             note(format!("Forked from run {} at version {}", point.run.short(), point.version))
@@ -84,9 +84,11 @@ fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
                     .iter()
                     .fold(it.text, |text, image| format!("{text}\n[{}]", image.media_type))
             });
-            vec![Happening::Prompt { actor, text, mode: facts.mode }]
+            vec![TimelineEvent::Prompt { actor, text, mode: facts.mode }]
         }
-        RunEvent::ModelRequested { facts, .. } if facts.purpose.is_step() => vec![Happening::Asked],
+        RunEvent::ModelRequested { facts, .. } if facts.purpose.is_step() => {
+            vec![TimelineEvent::Asked]
+        }
         RunEvent::ModelReplied { facts, content } if facts.purpose.is_step() => {
             let (text, reasoning, calls) = content
                 .map_or((ERASED.to_owned(), String::new(), vec![]), |it| {
@@ -94,7 +96,7 @@ fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
                 });
             let calls =
                 (0..).zip(calls).map(|(offset, it)| call(facts.first_call.plus(offset), it));
-            [Happening::Reply { text, reasoning, usage: facts.usage }]
+            [TimelineEvent::Reply { text, reasoning, usage: facts.usage }]
                 .into_iter()
                 .chain(calls)
                 .collect()
@@ -111,10 +113,10 @@ fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
         }
         RunEvent::ModelFellBack { facts } => note(format!("{} takes over", facts.model)),
         RunEvent::CompressionFinished { .. } => note("The conversation is compressed"),
-        RunEvent::ToolDispatched { facts } => vec![Happening::Dispatched { call: facts.call }],
+        RunEvent::ToolDispatched { facts } => vec![TimelineEvent::Dispatched { call: facts.call }],
         RunEvent::ToolFinished { facts, content } => {
             let text = content.map_or(ERASED.to_owned(), |it| it.text);
-            vec![Happening::Result { call: facts.call, outcome: facts.outcome, text }]
+            vec![TimelineEvent::Result { call: facts.call, outcome: facts.outcome, text }]
         }
         RunEvent::ChildrenStarted { facts } => {
             note(format!("Started {}", count(facts.children.len(), "subagent")))
@@ -142,7 +144,7 @@ fn happenings(event: RunEvent, actor: String) -> Vec<Happening> {
     }
 }
 
-fn call(id: CallId, call: ToolCall) -> Happening {
+fn call(id: CallId, call: ToolCall) -> TimelineEvent {
     #[derive(Deserialize)]
     struct Arguments {
         path: String,
@@ -152,7 +154,7 @@ fn call(id: CallId, call: ToolCall) -> Happening {
     }
     let edits = ["write_file", "patch"].contains(&call.name.as_str());
     let edit = edits.then(|| serde_json::from_str::<Arguments>(&call.arguments).ok()).flatten();
-    Happening::Call(Call {
+    TimelineEvent::Call(Call {
         call: id,
         subject: call.subject(),
         edit: edit.map(|it| FileEdit { path: it.path, old: it.old_string, new: it.content }),

@@ -13,7 +13,7 @@ use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
 use crate::StoreError;
-use crate::hints::Herald;
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value, sql};
 use crate::writer::Writer;
 
@@ -92,10 +92,10 @@ impl Database {
     }
 
     pub(crate) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        let mut patience = Patience::new();
+        let mut retry = Retry::new();
         loop {
             match self.fetch_once(statement).await {
-                Err(error) => patience.wait_out(error).await?,
+                Err(error) => retry.wait_out(error).await?,
                 rows => return rows,
             }
         }
@@ -123,9 +123,9 @@ impl Database {
         }
     }
 
-    pub(crate) fn relay_notifications(&self, herald: &Herald) {
+    pub(crate) fn relay_notifications(&self, notifier: &Notifier) {
         if let Self::Postgres(driver) = self {
-            driver.relay_notifications(herald);
+            driver.relay_notifications(notifier);
         }
     }
 
@@ -187,12 +187,12 @@ impl Connection {
 }
 
 /// Backs off while a database is unavailable.
-pub(crate) struct Patience {
+pub(crate) struct Retry {
     deadline: Instant,
     pauses: ExponentialBackoff,
 }
 
-impl Patience {
+impl Retry {
     pub(crate) fn new() -> Self {
         Self {
             deadline: Instant::now() + OUTAGE,

@@ -15,7 +15,7 @@ use sqlx::{
 
 use super::Dialect;
 use crate::StoreError;
-use crate::hints::Herald;
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value};
 
 const READERS: u32 = 8;
@@ -110,15 +110,15 @@ impl Postgres {
         within(MAINTENANCE_TIMEOUT, sqlx::query(sql).execute(&self.pool)).await.map(drop)
     }
 
-    pub(super) fn relay_notifications(&self, herald: &Herald) {
-        let (pool, herald) = (self.pool.clone(), herald.clone());
+    pub(super) fn relay_notifications(&self, notifier: &Notifier) {
+        let (pool, notifier) = (self.pool.clone(), notifier.clone());
         let listen = async move {
             while !pool.is_closed() {
                 if let Ok(mut listener) = PgListener::connect_with(&pool).await
                     && listener.listen(CHANNEL).await.is_ok()
                 {
                     while listener.recv().await.is_ok() {
-                        herald.announce();
+                        notifier.announce();
                     }
                 }
                 tokio::time::sleep(Duration::from_millis(250)).await;

@@ -15,7 +15,7 @@ fn queued(number: u32) -> Listing {
     Listing {
         id: run(number),
         parent: None,
-        standing: Standing { status: RunStatus::Queued, held_up: false },
+        standing: RunProgress { status: RunStatus::Queued, held_up: false },
         machine: None,
         due_at: Some(Timestamp(0)),
         urgency: 0,
@@ -28,7 +28,7 @@ fn queued(number: u32) -> Listing {
 
 fn completed(number: u32) -> Listing {
     Listing {
-        standing: Standing { status: RunStatus::Completed, held_up: false },
+        standing: RunProgress { status: RunStatus::Completed, held_up: false },
         due_at: None,
         ..queued(number)
     }
@@ -92,7 +92,7 @@ pub(super) async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_ne
 
 pub(super) async fn claims_go_by_urgency_then_age_and_pass_over_what_must_wait(log: Fixture) {
     log.join(1, HOUR).await;
-    let held_up = Standing { status: RunStatus::Waiting, held_up: true };
+    let held_up = RunProgress { status: RunStatus::Waiting, held_up: true };
     let listings = [
         queued(1),
         Listing { urgency: 5, ..queued(2) },
@@ -131,7 +131,7 @@ pub(super) async fn a_run_changes_hands_only_when_its_holder_has_lapsed_left_or_
             2 => log.store.retire(&[node(2)]).await.unwrap(),
             _ => log.store.release(&id, lease).await.unwrap(),
         }
-        assert_eq!(log.store.tenure(&id).await.unwrap().unwrap().holder, None);
+        assert_eq!(log.store.stream_state(&id).await.unwrap().unwrap().holder, None);
     }
     assert_eq!(log.claim(Claimable::Due, 9).await, Some(run(1)));
 }

@@ -1,4 +1,4 @@
-//! Appends, chains, leases and letters.
+//! Appends, chains, leases and inbox items.
 
 use super::*;
 
@@ -44,7 +44,7 @@ pub(super) async fn a_stale_lease_cannot_append_and_only_one_taker_wins(log: Fix
     let head = log.append(under(Some(first), Head::default())).await.unwrap();
     assert!(matches!(log.append(under(None, head)).await, Err(StoreError::Fenced(_))));
 
-    let seen = log.store.tenure(&stream("a")).await.unwrap().unwrap();
+    let seen = log.store.stream_state(&stream("a")).await.unwrap().unwrap();
     let second = log.store.acquire(&stream("a"), &seen, node(2)).await.unwrap();
     assert_eq!(log.store.acquire(&stream("a"), &seen, node(3)).await.unwrap(), None);
     assert!(matches!(log.append(under(Some(first), head)).await, Err(StoreError::Fenced(_))));
@@ -60,15 +60,15 @@ pub(super) async fn a_letter_stays_until_the_append_that_answers_it(log: Fixture
         log.append(Append { lease, ..Append::new(stream("a"), Head::default(), vec![event("x")]) });
     let head = head.await.unwrap();
     log.store.post(&stream("a"), b"stop".to_vec()).await.unwrap();
-    assert_eq!(log.store.streams_with_letters(node(1)).await.unwrap(), [stream("a")]);
-    assert_eq!(log.store.streams_with_letters(node(2)).await.unwrap(), []);
+    assert_eq!(log.store.streams_with_inbox_items(node(1)).await.unwrap(), [stream("a")]);
+    assert_eq!(log.store.streams_with_inbox_items(node(2)).await.unwrap(), []);
 
-    let answered = vec![log.store.letters(&stream("a")).await.unwrap()[0].id];
+    let answered = vec![log.store.inbox(&stream("a")).await.unwrap()[0].id];
     let answer = Append { answered, ..Append::new(stream("a"), head, vec![event("y")]) };
     log.append(answer.clone()).await.unwrap_err();
-    assert_eq!(log.store.letters(&stream("a")).await.unwrap().len(), 1);
+    assert_eq!(log.store.inbox(&stream("a")).await.unwrap().len(), 1);
     log.append(Append { lease, ..answer }).await.unwrap();
-    assert_eq!(log.store.letters(&stream("a")).await.unwrap(), []);
+    assert_eq!(log.store.inbox(&stream("a")).await.unwrap(), []);
 }
 
 pub(super) async fn a_change_to_any_column_is_placed(log: Fixture) {
@@ -169,7 +169,8 @@ pub(super) async fn writers_that_read_first_and_are_aborted_never_lock_each_othe
             loop {
                 let read = store.read(&id).await.unwrap();
                 assert_eq!(read.damage, None);
-                let head = read.tenure.map(|tenure| tenure.head).unwrap_or_default();
+                let head =
+                    read.stream_state.map(|stream_state| stream_state.head).unwrap_or_default();
                 let appends = vec![Append::new(id.clone(), head, vec![event(&number.to_string())])];
                 match store.commit(appends).await {
                     Err(StoreError::Conflict { .. }) => {}

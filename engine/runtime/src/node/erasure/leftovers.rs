@@ -9,14 +9,14 @@ use kiroku_schemas::{RunId, StreamId};
 
 use crate::log::Folded;
 use crate::log::chats::chat_of;
+use crate::node::backend::Backend;
 use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
-use crate::node::venue::Venue;
-use crate::node::{Engine, Site};
+use crate::node::{Engine, RunFolders};
 
 impl Engine {
     /// Returns what is left, and why.
     pub(super) async fn remove_leftovers(&self, Folded { id, run, .. }: &Folded) -> Vec<String> {
-        let Ok(site) = Site::of(self, *id, run) else {
+        let Ok(folders) = RunFolders::of(self, *id, run) else {
             let machine = run.machine.as_ref().map(|it| it.0.as_str()).unwrap_or_default();
             return vec![format!(
                 "its files are on the machine {machine}; run the same command there"
@@ -24,14 +24,15 @@ impl Engine {
         };
         let mut left = vec![];
         if run.has_background() || run.sandbox.is_some() {
-            let venue = Venue::for_stopping(self, *id, run).await.ok().flatten();
-            if let Some(executor) = venue.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
+            let backend = Backend::for_stopping(self, *id, run).await.ok().flatten();
+            if let Some(executor) =
+                backend.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
             {
                 tend_background(&*executor, run, true).await;
             }
             if let Some(open) = &run.sandbox {
-                let why = match &venue {
-                    Some(Venue::Remote(sandbox)) => match tokio::time::timeout(
+                let why = match &backend {
+                    Some(Backend::Remote(sandbox)) => match tokio::time::timeout(
                         CHORE_TIMEOUT,
                         sandbox.remove(&open.address.handle),
                     )
@@ -52,7 +53,10 @@ impl Engine {
             }
         }
         // Any other workspace is the user's, or that of a run above it.
-        let fresh = Site { workspace: site.home.join("workspaces").join(id.to_string()), ..site };
+        let fresh = RunFolders {
+            workspace: folders.home.join("workspaces").join(id.to_string()),
+            ..folders
+        };
         let setup = fresh.setup(&self.config, "local", ExecutorSettings::default());
         let folders =
             setup.private_homes().into_iter().chain([setup.run_folder(), fresh.workspace]);
@@ -63,12 +67,12 @@ impl Engine {
     /// The workspaces that Kiroku has made for those of these streams that are chats'.
     pub(super) async fn remove_chat_folders(&self, streams: &[StreamId]) -> Vec<String> {
         let folders = streams.iter().filter_map(chat_of).flat_map(|chat| {
-            let site = Site {
+            let folders = RunFolders {
                 workspace: self.chat_folder(&chat),
-                ..Site::fresh(self, RunId(uuid::Uuid::nil()))
+                ..RunFolders::fresh(self, RunId(uuid::Uuid::nil()))
             };
-            let setup = site.setup(&self.config, "local", ExecutorSettings::default());
-            setup.private_homes().into_iter().chain([site.workspace])
+            let setup = folders.setup(&self.config, "local", ExecutorSettings::default());
+            setup.private_homes().into_iter().chain([folders.workspace])
         });
         remove_all(folders.collect()).await
     }

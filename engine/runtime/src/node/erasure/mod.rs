@@ -101,13 +101,13 @@ impl Engine {
     /// Under its lease, so that no turn begins in a folder that is being removed.
     async fn erase_run(&self, run: RunId, actor: &Actor) -> Result<Vec<String>, Error> {
         let (log, stream) = (&self.log, StreamId::from(run));
-        let mut folded = self.outwait_holder_of_finished(run).await?;
-        let seen = folded.tenure.clone().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
+        let mut folded = self.wait_for_holder_of_finished(run).await?;
+        let seen = folded.stream_state.clone().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
         let busy = || Error::Busy { run, pid: log.live_holder(Some(&seen)).map(|it| it.node.pid) };
         if log.live_holder(Some(&seen)).is_some() || !folded.is_at_rest() {
             return Err(busy());
         }
-        let _held = self.holdings.take(stream.clone());
+        let _held = self.held_runs.take(stream.clone());
         let lease =
             Some(log.store.acquire(&stream, &seen, self.record.id).await?.ok_or_else(busy)?);
 
@@ -124,7 +124,7 @@ impl Engine {
             lease,
             release: true,
             listing: Some(folded.listing()),
-            card: folded.card()?,
+            summary: folded.summary()?,
             ..Append::new(stream, seen.head, events)
         };
         Ok(log.store.commit(vec![append]).await.map(|_| left)?)
@@ -181,7 +181,7 @@ impl Engine {
     /// Any but a run's and a delivery's.
     async fn erase_stream(&self, stream: &StreamId, actor: &Actor) -> Result<(), Error> {
         let (log, facts) = (&self.log, NoFacts {});
-        while self.has_content(stream).await? || !log.store.letters(stream).await?.is_empty() {
+        while self.has_content(stream).await? || !log.store.inbox(stream).await?.is_empty() {
             let append = if let Some(id) = LessonId::of(stream) {
                 log.lesson(&id).await?.append(vec![LessonEvent::Erased { facts }], actor, None)?
             } else if let Some(name) = stream.0.strip_prefix(schedules::PREFIX) {

@@ -33,7 +33,7 @@ impl Node {
         let stream = StreamId(name.to_owned());
         let is_named = ["skill", "memory", "schedule"].contains(&kind)
             && rest.split('/').all(|it| is_plain_name(it.trim_start_matches('~')));
-        if is_named && self.log().store.tenure(&stream).await?.is_some() {
+        if is_named && self.log().store.stream_state(&stream).await?.is_some() {
             return Ok(Forgettable::Stream(stream));
         }
         Err(Error::NotFound(format!(
@@ -253,7 +253,7 @@ impl Engine {
     async fn belongings(&self, user: &UserId) -> Result<Vec<StreamId>, Error> {
         let (log, user) = (&self.log, Some(user.clone()));
         let mut streams: Vec<_> = log
-            .memory_cards(&Scope::User(user.clone()))
+            .memory_summaries(&Scope::User(user.clone()))
             .await?
             .iter()
             .map(|it| it.id.stream())
@@ -262,7 +262,7 @@ impl Engine {
             log.chats().await?.into_iter().filter(|it| Some(&it.opened.user) == user.as_ref());
         streams.extend(chats.map(|it| chat_stream(&it.id)));
         for stream in user.iter().map(pairing_stream) {
-            streams.extend(log.store.tenure(&stream).await?.map(|_| stream));
+            streams.extend(log.store.stream_state(&stream).await?.map(|_| stream));
         }
         for stream in log.store.streams_beginning(schedules::PREFIX).await? {
             if let Some(name) = stream.0.strip_prefix(schedules::PREFIX)
@@ -284,9 +284,10 @@ fn unfinished(run: RunId) -> Error {
 
 /// Whether nobody else has written any of it.
 fn is_work_of(lesson: &Lesson, runs: &BTreeSet<RunId>) -> bool {
-    let card = lesson.card();
+    let summary = lesson.summary();
     let proposers = lesson.proposals.iter().map(|it| it.facts.revision.source.map(|it| it.run));
-    card.revisions()
+    summary
+        .revisions()
         .map(|it| it.run)
         .chain(proposers)
         .all(|run| run.is_some_and(|it| runs.contains(&it)))

@@ -95,7 +95,7 @@ impl Engine {
                 && run.status().is_finished()
                 // An erasure would account for content that went without one.
                 && folded.fault.is_none()
-                && self.log.live_holder(folded.tenure.as_ref()).is_none()
+                && self.log.live_holder(folded.stream_state.as_ref()).is_none()
                 && run.machine.as_ref().is_none_or(|machine| self.log.is_here(machine))
                 && deliveries.iter().all(|it| matches!(it.status, DeliveryStatus::Sent | DeliveryStatus::Failed));
             if !is_spare {

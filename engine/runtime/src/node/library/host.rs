@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kiroku_schemas::envelope::EventRef;
-use kiroku_schemas::events::{Encounter, Root};
+use kiroku_schemas::events::{Root, UseKind};
 use kiroku_schemas::{LessonId, RunId, UserId, is_plain_name};
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{Body, FrontMatter, bundled};
@@ -41,11 +41,11 @@ impl Engine {
     }
 
     pub async fn skills(&self) -> Result<Vec<Listed>, Error> {
-        self.glance_at_profile(false).await?;
-        let (cards, now) = (self.log.skill_cards().await?, clock::now());
-        Ok(cards
+        self.try_sync_profile(false).await?;
+        let (summaries, now) = (self.log.skill_summaries().await?, clock::now());
+        Ok(summaries
             .iter()
-            .filter(|card| card.is_in_use(now))
+            .filter(|summary| summary.is_in_use(now))
             .map(Listed::of)
             .chain(self.fixed_skills())
             .collect())
@@ -65,11 +65,11 @@ impl Engine {
         &self,
         name: &str,
     ) -> Result<Option<(Listed, Body)>, Error> {
-        self.glance_at_profile(false).await?;
+        self.try_sync_profile(false).await?;
         let lesson = self.log.lesson(&LessonId::skill(name)).await?.lesson;
-        let card = lesson.card();
-        if card.is_in_use(clock::now()) {
-            Ok(Some((Listed::of(&card), lesson.body())))
+        let summary = lesson.summary();
+        if summary.is_in_use(clock::now()) {
+            Ok(Some((Listed::of(&summary), lesson.body())))
         } else {
             self.open_fixed_skill(name)
         }
@@ -81,8 +81,8 @@ impl Engine {
         revision: u32,
     ) -> Result<(Listed, Body), Error> {
         let lesson = self.log.existing_lesson(&LessonId::skill(name)).await?;
-        let revision = lesson.check_revision(revision).map_err(Error::Usage)?;
-        Ok((Listed { revision, ..Listed::of(&lesson.card()) }, lesson.body_at(revision)))
+        let revision = lesson.check_revision(revision).map_err(Error::Invalid)?;
+        Ok((Listed { revision, ..Listed::of(&lesson.summary()) }, lesson.body_at(revision)))
     }
 }
 
@@ -118,8 +118,8 @@ impl Host for RunHost {
             let (mut found, mut runs) = (Findings::default(), BTreeSet::new());
             for hit in &hits {
                 if let Some(id) = &hit.memory {
-                    let card = log.lesson(&LessonId::memory(id)).await?.lesson.card();
-                    found.lessons.push(card.sighting(Encounter::Seen));
+                    let summary = log.lesson(&LessonId::memory(id)).await?.lesson.summary();
+                    found.lessons.push(summary.lesson_use(UseKind::Seen));
                 } else if let Some((run, version)) = hit.run.zip(hit.event) {
                     found.quotes.push(EventRef { stream: run.into(), version });
                     if !found.untrusted && runs.insert(run) {

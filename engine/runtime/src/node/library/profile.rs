@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use kiroku_schemas::LessonId;
 use kiroku_schemas::text::decode;
-use kiroku_skills::{Body, Card, Draft, Drift, Fault, Lesson, Profile};
+use kiroku_skills::{Body, Draft, Drift, Fault, Lesson, LessonSummary, Profile};
 use tokio::time::Instant;
 
 use crate::Error;
@@ -22,10 +22,10 @@ const LOOKING_SHARE: u32 = 20;
 const LONGEST_GAP: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(in crate::node) struct ProfileState(Mutex<Option<Look>>);
+pub(in crate::node) struct ProfileState(Mutex<Option<LastScan>>);
 
 #[derive(Clone)]
-struct Look {
+struct LastScan {
     good_until: Instant,
     faults: BTreeMap<String, String>,
 }
@@ -62,7 +62,7 @@ impl Engine {
     }
 
     /// For a run, which a folder in disorder must not stop.
-    pub(in crate::node) async fn glance_at_profile(&self, is_urgent: bool) -> Result<(), Error> {
+    pub(in crate::node) async fn try_sync_profile(&self, is_urgent: bool) -> Result<(), Error> {
         let is_fresh =
             lock(&self.profile.0).as_ref().is_some_and(|look| Instant::now() < look.good_until);
         match if is_fresh && !is_urgent { Ok(()) } else { self.sync_profile().await } {
@@ -76,49 +76,55 @@ impl Engine {
 
     async fn reconcile(&self, restores: bool) -> Result<(), Error> {
         let root = self.home.join("skills");
-        if !root.exists() && self.log.skill_cards().await?.is_empty() {
+        if !root.exists() && self.log.skill_summaries().await?.is_empty() {
             return Ok(());
         }
         let (mut profile, began) = open(&root).await?;
         if restores {
             profile.forget_the_missing();
         }
-        let mut cards: BTreeMap<_, _> =
-            self.log.skill_cards().await?.into_iter().map(|card| (card.id.clone(), card)).collect();
+        let mut summaries: BTreeMap<_, _> = self
+            .log
+            .skill_summaries()
+            .await?
+            .into_iter()
+            .map(|summary| (summary.id.clone(), summary))
+            .collect();
         for id in profile
             .names()
             .map(|name| LessonId::skill(name))
-            .filter(|id| !cards.contains_key(id))
+            .filter(|id| !summaries.contains_key(id))
             .collect::<Vec<_>>()
         {
-            // Its card may merely be missing, so the log decides.
-            cards.insert(id.clone(), self.log.lesson(&id).await?.lesson.card());
+            // Its summary may merely be missing, so the log decides.
+            summaries.insert(id.clone(), self.log.lesson(&id).await?.lesson.summary());
         }
         let mut faults: BTreeMap<_, _> =
             profile.faults.iter().map(|(name, fault)| (name.clone(), fault.to_string())).collect();
-        for card in cards.values() {
-            match self.align(&mut profile, card).await {
-                Err(Error::Conflict(why)) => _ = faults.insert(card.id.name().to_owned(), why),
+        for summary in summaries.values() {
+            match self.align(&mut profile, summary).await {
+                Err(Error::Conflict(why)) => _ = faults.insert(summary.id.name().to_owned(), why),
                 aligned => aligned?,
             }
         }
         profile.save().map_err(Error::at(&root))?;
         let good_until = Instant::now() + (began.elapsed() * LOOKING_SHARE).min(LONGEST_GAP);
-        *lock(&self.profile.0) = Some(Look { good_until, faults });
+        *lock(&self.profile.0) = Some(LastScan { good_until, faults });
         Ok(())
     }
 
-    async fn align(&self, profile: &mut Profile, card: &Card) -> Result<(), Error> {
+    async fn align(&self, profile: &mut Profile, summary: &LessonSummary) -> Result<(), Error> {
         let faulty = |fault: Fault| {
             Error::Conflict(self.config.masker().mask(&fault.to_string()).into_owned())
         };
-        let (name, drift) = (card.id.name(), profile.drift(card).map_err(faulty)?);
+        let (name, drift) = (summary.id.name(), profile.drift(summary).map_err(faulty)?);
         let take_in = |lesson: &Lesson| {
             let (reason, body) = match drift {
                 Drift::None | Drift::Behind => return Ok(vec![]),
                 Drift::Removed => ("its folder was removed by hand", None),
                 Drift::Edited => {
-                    let body = profile.with_edits(&lesson.card(), lesson.body()).map_err(faulty)?;
+                    let body =
+                        profile.with_edits(&lesson.summary(), lesson.body()).map_err(faulty)?;
                     self.require_no_secret(&body)
                         .map_err(|fault| faulty(fault.within(&profile.path_of(name))))?;
                     (
@@ -132,9 +138,9 @@ impl Engine {
         if drift == Drift::None {
             return Ok(());
         }
-        let (lesson, _) = self.log.change_lesson(&card.id, &self.config.user(), take_in).await?;
+        let (lesson, _) = self.log.change_lesson(&summary.id, &self.config.user(), take_in).await?;
         let body = (lesson.revision() > 0 && !lesson.is_archived()).then(|| lesson.body());
-        profile.write(&lesson.card(), body.as_ref()).map_err(faulty)
+        profile.write(&lesson.summary(), body.as_ref()).map_err(faulty)
     }
 
     /// Masked in the log, it would come back to the folder as a placeholder.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kiroku_models::{Client, Listed, ServerQuery};
-use kiroku_schemas::model::{Api, Cast, ModelInfo, ModelSpec, ServerKind};
+use kiroku_schemas::model::{Api, ModelInfo, ModelSet, ModelSpec, ServerKind};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -41,13 +41,13 @@ impl super::ModelServers {
         &self,
         config: &Config,
         client: &Client,
-        mut cast: Cast,
-    ) -> Result<Cast, SettingsError> {
+        mut model_set: ModelSet,
+    ) -> Result<ModelSet, SettingsError> {
         // Loading a model that may never be asked could push out the one that will be.
         let has_window =
-            config.settings.models.get(&cast.lead.name).and_then(|it| it.context_window);
-        let to_load = has_window.is_none().then(|| cast.lead.name.clone());
-        let asked = cast.all_mut().map(async |model| {
+            config.settings.models.get(&model_set.lead.name).and_then(|it| it.context_window);
+        let to_load = has_window.is_none().then(|| model_set.lead.name.clone());
+        let asked = model_set.all_mut().map(async |model| {
             let may_load = to_load.as_ref() == Some(&model.name);
             let Ok(credentials) = &self.credentials(config, model, None).await else { return };
             let query = ServerQuery { client, model, credentials, patience: PATIENCE };
@@ -56,7 +56,7 @@ impl super::ModelServers {
             }
         });
         join_all(asked).await;
-        config.refreshed(&cast)
+        config.refreshed(&model_set)
     }
 }
 

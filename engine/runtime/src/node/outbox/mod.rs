@@ -8,8 +8,8 @@ use std::path::Path;
 
 use kiroku_core::deliveries::{ATTEMPT_TIMEOUT, Delivery};
 use kiroku_schemas::chat::Address;
-use kiroku_schemas::delivery::Bounce;
-use kiroku_schemas::delivery::{DeliveryObject, DeliveryStatus, Destination, Parcel};
+use kiroku_schemas::delivery::SendFailure;
+use kiroku_schemas::delivery::{DeliveryContent, DeliveryObject, DeliveryStatus, Destination};
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{RunId, Version};
@@ -49,7 +49,7 @@ impl Engine {
         secret_env: Option<&VariableName>,
     ) -> Result<Destination, Error> {
         let unfit = |why: String| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "cannot deliver to `{}`: {why}",
                 clip(&self.config.masker().mask(written), 200)
             ))
@@ -90,7 +90,7 @@ impl Engine {
         let Some(before) =
             held.state.clone().filter(|it| held.head.version == seen && it.due_at.is_some())
         else {
-            return self.log.reshelve_delivery(id).await;
+            return self.log.rebuild_delivery(id).await;
         };
         let now = store.now().await?;
         held.head = match store
@@ -110,7 +110,7 @@ impl Engine {
         let mut outcome = tokio::time::timeout(ATTEMPT_TIMEOUT, self.send(id, &delivery, parcel))
             .await
             .unwrap_or_else(|_| Err(late()));
-        if let Err(Bounce { why, .. }) = &mut outcome {
+        if let Err(SendFailure { why, .. }) = &mut outcome {
             *why = self.brief_error(why);
             tracing::warn!(
                 delivery = id,
@@ -131,8 +131,8 @@ impl Engine {
         &self,
         id: &str,
         delivery: &Delivery,
-        Parcel { to, text }: Parcel,
-    ) -> Result<(), Bounce> {
+        DeliveryContent { to, text }: DeliveryContent,
+    ) -> Result<(), SendFailure> {
         #[cfg(test)]
         if let Some(world) = super::simulation::world() {
             return world.receive(id).await;

@@ -6,7 +6,9 @@ use std::time::Duration;
 use kiroku_core::deliveries::Delivery;
 use kiroku_executors::Executor as _;
 use kiroku_schemas::chat::{Address, Platform};
-use kiroku_schemas::delivery::{Bounce, DeliveryStatus, Destination, NoticeKind, Parcel, Topic};
+use kiroku_schemas::delivery::{
+    DeliveryContent, DeliveryStatus, Destination, NoticeKind, SendFailure, Topic,
+};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{DeliveryEvent, HookPoint, NoFacts};
 use kiroku_schemas::text::{clip, without_nul};
@@ -14,8 +16,8 @@ use kiroku_tools::plugins::HookInput;
 use tokio::time::Instant;
 
 use crate::log::deliveries::{self, CHAT_PREFIX, HeldDelivery, LANE_LENGTH};
-use crate::node::venue::Venue;
-use crate::node::{Engine, Node, POLL, Site};
+use crate::node::backend::Backend;
+use crate::node::{Engine, Node, POLL, RunFolders};
 use crate::{Error, clock};
 
 /// How long whoever sends a message of their own waits to hear of it.
@@ -51,12 +53,12 @@ impl Node {
         let held = self.log().held_delivery(id).await?;
         let Some(Delivery {
             topic,
-            parcel: Some(Parcel { to: Destination::Chat(address), text }),
+            parcel: Some(DeliveryContent { to: Destination::Chat(address), text }),
             due_at: Some(_),
             ..
         }) = held.state.clone()
         else {
-            return self.log().reshelve_delivery(id).await.map(|()| None);
+            return self.log().rebuild_delivery(id).await.map(|()| None);
         };
         let is_in_own_chat = match topic.run.filter(|_| topic.kind == NoticeKind::Waiting) {
             Some(run) => self.log().fold(run).await?.run.origin.chat.is_some(),
@@ -72,11 +74,11 @@ impl Node {
         text: &str,
         actor: &Actor,
     ) -> Result<(String, DeliveryStatus, Option<String>), Error> {
-        target.parse::<Address>().map_err(|why| Error::Usage(why.to_owned()))?;
+        target.parse::<Address>().map_err(|why| Error::Invalid(why.to_owned()))?;
         let (log, to, text) =
             (self.log(), self.engine.destination(target, None)?, self.engine.masked(text)?);
         if text.trim().is_empty() {
-            return Err(Error::Usage("the message is empty".to_owned()));
+            return Err(Error::Invalid("the message is empty".to_owned()));
         }
         let (id, mut append) =
             deliveries::enqueue(Topic::default(), text, (&to, None), None, clock::now())?;
@@ -125,10 +127,10 @@ impl Post {
 
     pub async fn settle(
         &mut self,
-        mut outcome: Result<(), Bounce>,
+        mut outcome: Result<(), SendFailure>,
         is_last_part: bool,
     ) -> Result<(), Error> {
-        if let Err(Bounce { why, .. }) = &mut outcome {
+        if let Err(SendFailure { why, .. }) = &mut outcome {
             *why = self.engine.brief_error(why);
             tracing::warn!(delivery = self.held.id, error = why, "a message could not be sent");
         }
@@ -176,7 +178,7 @@ impl Post {
         let read = async {
             let run = engine.log.fold(id).await?.run;
             let far = match &run.sandbox {
-                Some(open) => Venue::for_stopping(engine, id, &run)
+                Some(open) => Backend::for_stopping(engine, id, &run)
                     .await?
                     .and_then(|it| it.executor(Some(open))),
                 None => None,
@@ -184,12 +186,12 @@ impl Post {
             Ok::<_, Error>(match far {
                 Some(executor) => executor.read(&executor.places().workspace.join(path)).await,
                 None => {
-                    let site = Site::of(engine, id, &run)?;
+                    let folders = RunFolders::of(engine, id, &run)?;
                     // The run may have had no tool that reads this machine's files.
-                    let real = site.workspace.join(path).canonicalize().ok();
-                    let inside = real.filter(|it| it.starts_with(&site.workspace));
+                    let real = folders.workspace.join(path).canonicalize().ok();
+                    let inside = real.filter(|it| it.starts_with(&folders.workspace));
                     let absent = || Error::NotFound("the workspace has no such file".to_owned());
-                    engine.files_at(&site)?.read(&inside.ok_or_else(absent)?).await
+                    engine.files_at(&folders)?.read(&inside.ok_or_else(absent)?).await
                 }
             })
         };

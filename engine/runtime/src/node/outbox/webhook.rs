@@ -6,7 +6,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit as _, Mac as _};
 use kiroku_core::deliveries::Delivery;
-use kiroku_schemas::delivery::Bounce;
+use kiroku_schemas::delivery::SendFailure;
 use kiroku_schemas::text::root_cause;
 use kiroku_tools::client_for;
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
@@ -47,7 +47,7 @@ pub(super) async fn post(
     id: &str,
     delivery: &Delivery,
     text: &str,
-) -> Result<(), Bounce> {
+) -> Result<(), SendFailure> {
     let (url, topic) = (check_url(url)?, &delivery.topic);
     let kind =
         format!("{}.{}", if topic.run.is_some() { "run" } else { "schedule" }, topic.kind.as_str());
@@ -74,7 +74,7 @@ pub(super) async fn post(
     if status.is_success() {
         return Ok(());
     }
-    Err(Bounce {
+    Err(SendFailure {
         why: format!("the server answers {status}"),
         is_final: status == StatusCode::GONE,
         is_unknown: false,

@@ -13,7 +13,7 @@ use kiroku_schemas::{Period, Timestamp, is_plain_name};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::workflows::Prepared;
 use super::{Control, Engine, Node, workspace};
 use crate::log::schedules::HeldSchedule;
@@ -63,7 +63,7 @@ pub(super) fn calendar_for(
     let calendar = Calendar::parse(text, zone, now)?;
     match calendar.after(now) {
         Some(_) => Ok(calendar),
-        None => Err(Error::Usage(format!(
+        None => Err(Error::Invalid(format!(
             "this would never fire: {}; its time has passed, or there is no such day",
             calendar.in_words()
         ))),
@@ -72,7 +72,7 @@ pub(super) fn calendar_for(
 
 impl Engine {
     pub fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
-        let usage = |why: &str| Err(Error::Usage(why.to_owned()));
+        let usage = |why: &str| Err(Error::Invalid(why.to_owned()));
         let name = new.name.clone().unwrap_or_else(|| format!("{:08x}", fastrand::u32(..)));
         let max_late = new.max_late.unwrap_or(DEFAULT_MAX_LATE);
         if !is_plain_name(&name) || name.starts_with(['-', '.']) {
@@ -145,7 +145,7 @@ impl Engine {
             || job.skills.len() > MAX_SKILLS
             || !job.skills.iter().all(|it| is_plain_name(it))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "a schedule has at most {MAX_DESTINATIONS} destinations, and the names of at most {MAX_SKILLS} skills"
             )));
         }
@@ -166,7 +166,7 @@ impl Engine {
             let model = job.model.as_deref().map_or_else(|| self.config.default_model(), Ok)?;
             job.budget
                 .cost
-                .map(|_| self.config.under_own_cap(self.config.cast(model)?))
+                .map(|_| self.config.under_own_cap(self.config.model_set(model)?))
                 .transpose()?;
         }
         Ok(job)
@@ -227,17 +227,17 @@ impl Node {
             .workspace
             .filter(|(it, _)| !self.log().is_here(it))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "the schedule has its workspace on the machine {machine}; run it there, or through a server"
             )));
         }
         let run = self.engine.fire_by_hand(name, &self.config().user(), lease).await?;
-        let mut journal = Journal::new(&self.engine, self.engine.fit(run).await?, lease);
+        let mut journal = Journal::new(&self.engine, self.engine.fold_runnable(run).await?, lease);
         journal.control = control;
-        Worker::new(journal, Duty::Foreground).take_up().await
+        Worker::new(journal, WorkerMode::Foreground).take_up().await
     }
 
-    /// Likewise, for a server to work.
+    /// Queues the schedule's job now, for a server to work.
     pub async fn submit_schedule(&self, name: &str, actor: &Actor) -> Result<RunObject, Error> {
         self.log().run(self.engine.fire_by_hand(name, actor, None).await?).await
     }

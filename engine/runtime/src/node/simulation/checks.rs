@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 
 use super::clients::{Petition, name_of};
 use super::machine::paused_runtime;
-use super::wishes::Kind;
+use super::requests::Kind;
 use super::{Story, Verdict, World};
 use crate::Log;
 
@@ -46,7 +46,7 @@ impl Inspector {
         require(found.is_empty(), || format!("{what}: {found:?}"))
     }
 
-    /// Runs, timers and letters.
+    /// Runs, timers and inbox items.
     pub(super) fn unfinished(&self) -> Vec<String> {
         self.world.query(&format!(
             "SELECT id, status FROM runs WHERE {UNFINISHED} UNION ALL SELECT stream, due_at FROM timers
@@ -104,28 +104,28 @@ impl Inspector {
                 petitions.iter().filter(|it| run.is_some() && it.granted == Some(run));
             let messages = about_its_run
                 .clone()
-                .filter(|it| !matches!(it.wish.kind, Kind::Cancel { .. }))
+                .filter(|it| !matches!(it.command.kind, Kind::Cancel { .. }))
                 .count();
             let may_be_cut_short = about_its_run
-                .any(|it| matches!(it.wish.kind, Kind::Cancel { .. }))
-                || matches!(petition.wish.kind, Kind::Schedule { overlap: "replace", .. });
-            match (&petition.wish.kind, run) {
+                .any(|it| matches!(it.command.kind, Kind::Cancel { .. }))
+                || matches!(petition.command.kind, Kind::Schedule { overlap: "replace", .. });
+            match (&petition.command.kind, run) {
                 (Kind::Schedule { times, .. }, _) => {
                     self.fired_so_often(&name_of(place), *times)?
                 }
                 (_, Some(run)) => self.took_each_message(run, messages, may_be_cut_short)?,
                 (_, None) => return Err("a run was acknowledged, and has no id".to_owned()),
             }
-            for (deed, wanted) in &petition.wish.deeds {
+            for (deed, wanted) in &petition.command.deeds {
                 let starts = self.world.record().starts.get(deed).map_or(0, Vec::len) as u32;
                 require(starts == *wanted || (may_be_cut_short && starts < *wanted), || {
                     format!("{deed} has started {starts} times, and not {wanted}")
                 })?;
             }
         }
-        let wished = petitions
-            .iter()
-            .filter(|it| matches!(it.wish.kind, Kind::Conversation { .. } | Kind::Workflow { .. }));
+        let wished = petitions.iter().filter(|it| {
+            matches!(it.command.kind, Kind::Conversation { .. } | Kind::Workflow { .. })
+        });
         let made = self.world.query("SELECT stream FROM events JOIN runs ON id = stream WHERE version = 1 AND parent IS NULL AND facts ->> 'schedule' IS NULL");
         require(made.len() == wished.count(), || {
             format!("a request has made two runs, among {made:?}")

@@ -15,7 +15,7 @@ use kiroku_store::StoreError;
 use serde_json::{from_value, json};
 use tokio::task::JoinHandle;
 
-use super::wishes::{self, Deed, Kind, Wish};
+use super::requests::{self, CallSummary, Kind, RunCommand};
 use super::{Machine, Verdict, World, milliseconds, one_in};
 use crate::{ApprovalId, Error, Node};
 
@@ -30,7 +30,7 @@ pub(super) struct Clients {
 }
 
 pub(super) struct Petition {
-    pub(super) wish: Wish,
+    pub(super) command: RunCommand,
     /// Once it has been acknowledged, with its run if it has one.
     pub(super) granted: Option<Option<RunId>>,
     not_before: Duration,
@@ -42,7 +42,7 @@ struct Attempt<T> {
     deadline: Duration,
 }
 
-enum Standing<T> {
+enum RunProgress<T> {
     Open,
     Failed,
     Acknowledged(T),
@@ -60,15 +60,15 @@ impl<T: Send + 'static> Attempt<T> {
         Some(Self { answer: fastrand::choice(machines)?.ask(request)?, deadline: now + PATIENCE })
     }
 
-    fn standing(&mut self, now: Duration) -> Verdict<Standing<T>> {
+    fn standing(&mut self, now: Duration) -> Verdict<RunProgress<T>> {
         Ok(match (&mut self.answer).now_or_never() {
-            None if now < self.deadline => Standing::Open,
-            Some(Ok(Ok(answer))) => Standing::Acknowledged(answer),
+            None if now < self.deadline => RunProgress::Open,
+            Some(Ok(Ok(answer))) => RunProgress::Acknowledged(answer),
             Some(Err(error)) if error.is_panic() => return Err("a request has panicked".to_owned()),
             Some(Ok(Err(error))) if !may_befall_a_client(&error) => {
                 return Err(format!("a client was told: {error}"));
             }
-            _ => Standing::Failed,
+            _ => RunProgress::Failed,
         })
     }
 }
@@ -83,13 +83,13 @@ fn may_befall_a_client(error: &Error) -> bool {
 
 impl Clients {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        let petition = |wish: Wish| Petition {
-            not_before: if wish.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
-            wish,
+        let petition = |command: RunCommand| Petition {
+            not_before: if command.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
+            command,
             granted: None,
             attempt: None,
         };
-        let petitions = wishes::invent().into_iter().map(petition).collect();
+        let petitions = requests::invent().into_iter().map(petition).collect();
         Self { world: world.clone(), petitions, answering: BTreeMap::new() }
     }
 
@@ -98,7 +98,7 @@ impl Clients {
     }
 
     pub(super) fn unanswered(&self) -> Vec<&Kind> {
-        self.petitions.iter().filter(|it| it.granted.is_none()).map(|it| &it.wish.kind).collect()
+        self.petitions.iter().filter(|it| it.granted.is_none()).map(|it| &it.command.kind).collect()
     }
 
     pub(super) fn are_content(&self) -> bool {
@@ -112,7 +112,7 @@ impl Clients {
 
     fn press(&mut self, place: usize, machines: &[Machine]) -> Verdict {
         let (world, now) = (self.world.clone(), self.world.sky.elapsed());
-        let subject = match self.petitions[place].wish.kind {
+        let subject = match self.petitions[place].command.kind {
             Kind::Message { to: other, .. } | Kind::Cancel { of: other } => {
                 self.petitions[other].granted
             }
@@ -124,11 +124,11 @@ impl Clients {
         else {
             return Ok(());
         };
-        match petition.attempt.as_mut().map_or(Ok(Standing::Failed), |it| it.standing(now))? {
-            Standing::Open => {}
-            Standing::Acknowledged(run) => petition.granted = Some(run),
-            Standing::Failed => {
-                let kind = petition.wish.kind.clone();
+        match petition.attempt.as_mut().map_or(Ok(RunProgress::Failed), |it| it.standing(now))? {
+            RunProgress::Open => {}
+            RunProgress::Acknowledged(run) => petition.granted = Some(run),
+            RunProgress::Failed => {
+                let kind = petition.command.kind.clone();
                 petition.attempt =
                     Attempt::make(machines, now, |node| request(node, world, place, kind, subject));
             }
@@ -139,7 +139,7 @@ impl Clients {
     fn approve(&mut self, machines: &[Machine]) -> Verdict {
         let now = self.world.sky.elapsed();
         for (run, mut attempt) in std::mem::take(&mut self.answering) {
-            if matches!(attempt.standing(now)?, Standing::Open) {
+            if matches!(attempt.standing(now)?, RunProgress::Open) {
                 self.answering.insert(run, attempt);
             }
         }
@@ -213,7 +213,7 @@ async fn request(
 
 async fn approve(node: Arc<Node>, world: Arc<World>, run: RunId) -> Result<(), Error> {
     for approval in node.log().run(run).await?.approvals {
-        world.record().approved.extend(Deed::named_in(&approval.arguments));
+        world.record().approved.extend(CallSummary::named_in(&approval.arguments));
         let answer = Answer { decision: Decision::Approve, text: String::new() };
         node.answer(ApprovalId { run: approval.run, call: approval.call }, answer, Actor::User)
             .await?;

@@ -54,7 +54,7 @@ impl Process {
         Self { node, serving, runtime, missed: Duration::ZERO, held: vec![] }
     }
 
-    fn holdings(&self, world: &World) -> Vec<String> {
+    fn held_runs(&self, world: &World) -> Vec<String> {
         let select = |node: &Arc<Node>| {
             format!("SELECT stream FROM streams WHERE holder = '{}'", node.engine.record.id)
         };
@@ -75,7 +75,7 @@ impl Machine {
                 (self.process, self.resting_until) = (None, sky.elapsed() + milliseconds(0..800));
             }
             2 => {
-                process.held = process.holdings(&self.world);
+                process.held = process.held_runs(&self.world);
                 self.resting_until = sky.elapsed() + milliseconds(100..3500);
             }
             3 => process.node.get().iter().for_each(|node| node.closing().cancel()),
@@ -117,7 +117,7 @@ impl Machine {
         }
         let process = self.process.get_or_insert_with(|| Process::start(&self.world));
         if !process.held.is_empty()
-            && std::mem::take(&mut process.held) != process.holdings(&self.world)
+            && std::mem::take(&mut process.held) != process.held_runs(&self.world)
         {
             sky.count("stale lease");
         }

@@ -11,8 +11,8 @@ mod checks;
 mod clients;
 mod machine;
 mod outside;
+mod requests;
 mod sky;
-mod wishes;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

@@ -12,15 +12,15 @@ use kiroku_executors::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup, Watch,
 };
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
-use kiroku_schemas::delivery::Bounce;
+use kiroku_schemas::delivery::SendFailure;
 use kiroku_schemas::events::{FailureClass, Finish, Usage};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::transcript::Reply;
 use kiroku_schemas::{CallId, Digest, RunId, Timestamp};
 use kiroku_store::simulated::Simulated;
 
+use super::requests::{self, CallSummary};
 use super::sky::Sky;
-use super::wishes::{self, Deed};
 use super::{Bug, Verdict, milliseconds};
 use crate::node::lock;
 
@@ -44,9 +44,9 @@ pub(crate) struct World {
 #[derive(Default)]
 pub(super) struct Record {
     /// The runs in which each deed's command has started.
-    pub(super) starts: BTreeMap<Deed, Vec<RunId>>,
+    pub(super) starts: BTreeMap<CallSummary, Vec<RunId>>,
     /// Those that a person has said yes to.
-    pub(super) approved: BTreeSet<Deed>,
+    pub(super) approved: BTreeSet<CallSummary>,
     pub(super) deliveries: BTreeSet<String>,
     requests: BTreeMap<[u8; 32], usize>,
     jobs: BTreeMap<(RunId, CallId), Job>,
@@ -126,7 +126,7 @@ impl World {
     }
 
     /// A delivery may arrive and its answer be lost.
-    pub(in crate::node) async fn receive(&self, id: &str) -> Result<(), Bounce> {
+    pub(in crate::node) async fn receive(&self, id: &str) -> Result<(), SendFailure> {
         let attempts = self.query(&format!(
             "SELECT 1 FROM events WHERE stream = 'delivery:{id}' AND kind = 'delivery.attempted'"
         ));
@@ -161,7 +161,7 @@ impl World {
                 (!is_throttled, is_throttled.then(|| milliseconds(1..1500)));
             return Err(error);
         }
-        let calls = Vec::from_iter(wishes::next_call(&body));
+        let calls = Vec::from_iter(requests::next_call(&body));
         let text = if calls.is_empty() { "Done." } else { "" }.to_owned();
         let usage = Usage { input_tokens: tokens, output_tokens: 10, ..Usage::default() };
         Ok(Completion {
@@ -216,7 +216,8 @@ struct Commands {
 
 impl Commands {
     fn start(&self, command: &Command) -> Job {
-        let (world, run, deed) = (&self.world, self.run, Deed::named_in(&command.text).unwrap());
+        let (world, run, deed) =
+            (&self.world, self.run, CallSummary::named_in(&command.text).unwrap());
         let dispatches = format!(
             "SELECT 1 FROM events WHERE stream = '{run}' AND kind = 'tool.dispatched' AND facts ->> 'call' = {}",
             command.call

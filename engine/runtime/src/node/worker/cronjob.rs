@@ -123,7 +123,7 @@ impl Worker {
             name: Some(words.join("-")).filter(|it| !it.is_empty()),
             tz: edit.tz.clone(),
             prompt: Some(prompt),
-            model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
+            model: run.model_set.as_ref().map(|model_set| model_set.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
             toolsets: run.toolsets.clone(),
             ..NewSchedule::default()

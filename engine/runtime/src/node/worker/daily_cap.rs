@@ -85,10 +85,10 @@ impl Engine {
     }
 
     async fn wake_if_cap_has_changed(self: &Arc<Self>, run: RunId) -> Result<(), Error> {
-        let folded = self.fit(run).await?;
+        let folded = self.fold_runnable(run).await?;
         if self.has_cap_changed_for(&folded.run) {
             let mut journal = Journal::acquire(self, folded).await?;
-            // A letter may have cancelled it.
+            // An inbox item may have cancelled it.
             if self.has_cap_changed_for(journal.run()) {
                 journal.record(Input::TimerFired)?;
             }

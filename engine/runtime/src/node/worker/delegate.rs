@@ -4,19 +4,19 @@
 use kiroku_core::{Input, Selection, Verdict};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Lineage, MessageQueued, Prompt, RunCreated};
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::requests::Task;
 use kiroku_schemas::{CallId, RunId};
 use kiroku_store::Lease;
 
-use super::{Duty, Worker, kit};
+use super::{Worker, WorkerMode, run_tools};
 use crate::Error;
 use crate::log::Folded;
 use crate::node::journal::Journal;
 
 impl Worker {
     pub(super) fn judge_tasks(&self, tasks: &[Task]) -> Verdict {
-        let (engine, own) = (&self.journal.engine, kit::toolsets(&self.journal));
+        let (engine, own) = (&self.journal.engine, run_tools::toolsets(&self.journal));
         let models = &engine.config.settings.models;
         let check = |task: &Task| {
             if task.goal.trim().is_empty() {
@@ -56,15 +56,15 @@ impl Worker {
 
     /// If the rules have let this call start them.
     pub(super) fn create_children(&mut self, call: CallId, tasks: Vec<Task>) -> Result<(), Error> {
-        let Some(brood) = self.journal.run().brood(call).cloned() else { return Ok(()) };
+        let Some(started) = self.journal.run().children_of(call).cloned() else { return Ok(()) };
         let (parent, above) = (self.journal.id(), self.journal.run().origin.lineage);
         let lineage = Lineage {
             parent,
             root: above.map_or(parent, |it| it.root),
             depth: above.map_or(1, |it| it.depth.saturating_add(1)),
-            share: brood.share,
+            share: started.share,
         };
-        for (id, task) in brood.children.into_iter().zip(tasks) {
+        for (id, task) in started.children.into_iter().zip(tasks) {
             self.start_subagent(id, lineage, task)?;
         }
         Ok(())
@@ -84,9 +84,9 @@ impl Worker {
             .setup;
         let origin = run.origin.below(lineage, run.has_read_untrusted);
         let model = model.or(engine.config.settings.side_models.subagent.clone());
-        let equip = run.cast.clone().filter(|_| model.is_none()).map(|cast| {
+        let equip = run.model_set.clone().filter(|_| model.is_none()).map(|model_set| {
             Input::Equip(Selection {
-                cast: Cast { preset: None, advisers: vec![], ..cast },
+                model_set: ModelSet { preset: None, advisers: vec![], ..model_set },
                 renderer: run.renderer,
             })
         });
@@ -118,7 +118,7 @@ impl Worker {
             .zip(run.placement.clone())
             .map(|(machine, it)| Input::Place(machine, it));
         // In the foreground they stay with this process, as their parent does.
-        let lease = (self.duty == Duty::Foreground).then(|| Lease::first(engine.record.id));
+        let lease = (self.mode == WorkerMode::Foreground).then(|| Lease::first(engine.record.id));
         let mut child = Journal::new(engine, Folded::empty(id), lease);
         for input in [Input::Create(origin), Input::Address(run.recipients.clone())]
             .into_iter()

@@ -18,7 +18,7 @@ pub(super) enum StreamEdit<'a> {
 
 /// In words for the model.
 pub(super) fn refuse<T>(why: impl Into<String>) -> Result<T, Error> {
-    Err(Error::Usage(why.into()))
+    Err(Error::Invalid(why.into()))
 }
 
 impl Worker {

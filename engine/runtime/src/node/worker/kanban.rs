@@ -101,8 +101,10 @@ impl Worker {
             .clone()
             .zip(run.placement.clone())
             .map(|(machine, it)| Input::Place(machine, it));
-        let equip =
-            run.cast.clone().map(|cast| Input::Equip(Selection { cast, renderer: run.renderer }));
+        let equip = run
+            .model_set
+            .clone()
+            .map(|model_set| Input::Equip(Selection { model_set, renderer: run.renderer }));
         let inputs =
             [Input::Create(origin), Input::Address(run.own_chat().into_iter().cloned().collect())];
         let mut card = Journal::new(engine, Folded::empty(id), None);
@@ -127,7 +129,7 @@ impl Worker {
         let (engine, id) = (&self.journal.engine, card.id);
         if !card.run.is_unstarted()
             || card.problem().is_some()
-            || card.tenure.as_ref().is_some_and(|it| it.lease.is_some())
+            || card.stream_state.as_ref().is_some_and(|it| it.lease.is_some())
         {
             return refuse(format!("card {} has begun", id.short()));
         } else if card.run.origin.added_by.is_none() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kiroku_core::{Input, Run};
 use kiroku_schemas::envelope::{Actor, EventRef};
 use kiroku_schemas::events::{
-    Author, Encounter, Hold, LessonEvent, LessonRevised, Root, Source, Subject, ToolOutcome,
+    Author, Hold, LessonEvent, LessonRevised, Root, Source, Subject, ToolOutcome, UseKind,
 };
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::Entry;
@@ -61,7 +61,7 @@ impl Worker {
         let is_skill = matches!(edit, Edit::Skill(_));
         self.journal.commit().await?;
         if is_skill {
-            engine.glance_at_profile(true).await?;
+            engine.try_sync_profile(true).await?;
         }
         loop {
             let (report, append) = match self.attempt(call, &edit).await {
@@ -74,7 +74,7 @@ impl Worker {
                 .commit_together(Input::ToolFinished(call, report), Vec::from_iter(append))
                 .await?
             {
-                return if is_skill { engine.glance_at_profile(true).await } else { Ok(()) };
+                return if is_skill { engine.try_sync_profile(true).await } else { Ok(()) };
             }
         }
     }
@@ -111,7 +111,7 @@ impl Worker {
         let name = held.lesson.id().name().to_owned();
         let (how, text) = match events.last() {
             Some(LessonEvent::Proposed { facts, .. }) => (
-                Encounter::Proposed,
+                UseKind::Proposed,
                 format!(
                     "Proposed, and not yet in effect, because {}. Tell the user that it waits in `kiroku proposals`.",
                     facts.hold.explain()
@@ -121,7 +121,7 @@ impl Worker {
                 let expiry =
                     facts.expires_at.map_or("", |_| " It is temporary, and expires within a week.");
                 (
-                    Encounter::Changed,
+                    UseKind::Changed,
                     format!(
                         "Saved `{name}`, as its revision {}.{expiry}",
                         held.lesson.revision() + 1
@@ -129,19 +129,19 @@ impl Worker {
                 )
             }
             Some(LessonEvent::Marked { .. }) if held.lesson.is_archived() => {
-                (Encounter::Changed, format!("`{name}` is in use again."))
+                (UseKind::Changed, format!("`{name}` is in use again."))
             }
             Some(LessonEvent::Marked { .. }) => {
-                (Encounter::Changed, format!("Removed `{name}`. The user can bring it back."))
+                (UseKind::Changed, format!("Removed `{name}`. The user can bring it back."))
             }
-            _ => (Encounter::Seen, format!("`{name}` says that already.")),
+            _ => (UseKind::Seen, format!("`{name}` says that already.")),
         };
         let cause = Some(EventRef { stream: id.into(), version: dispatch });
         let append =
             (!events.is_empty()).then(|| held.append(events, &Actor::Model, cause)).transpose()?;
         Ok((
             Report {
-                lessons: vec![held.lesson.card().sighting(how)],
+                lessons: vec![held.lesson.summary().lesson_use(how)],
                 ..Report::new(ToolOutcome::Ok, text)
             },
             append,
@@ -159,7 +159,7 @@ impl Worker {
             .into());
         } else if run
             .experience
-            .sightings
+            .lesson_uses
             .iter()
             .any(|(it, _)| it.lesson == id && it.root == Root::Workspace)
         {
@@ -237,22 +237,22 @@ impl Worker {
                 log.place_for_memory(&run.origin.user, &text).await?
             }
         };
-        let card = held.lesson.card();
-        let matched = entries.iter().find(|it| it.id == card.id).map(|it| it.revision);
+        let summary = held.lesson.summary();
+        let matched = entries.iter().find(|it| it.id == summary.id).map(|it| it.revision);
         if edit.action != MemoryAction::Add
             && run
                 .experience
-                .revision_seen(&card.id)
+                .revision_seen(&summary.id)
                 .into_iter()
                 .chain(matched)
-                .any(|seen| seen < card.revision)
+                .any(|seen| seen < summary.revision)
         {
             let text = format!(
                 "Error: nothing was changed, since another run has just rewritten that entry. It now says:\n{}",
-                card.text
+                summary.text
             );
             return Err(Refusal::Told(Box::new(Report {
-                lessons: vec![card.sighting(Encounter::Seen)],
+                lessons: vec![summary.lesson_use(UseKind::Seen)],
                 ..Report::new(ToolOutcome::Error, text)
             })));
         }
@@ -263,7 +263,7 @@ impl Worker {
         let (said, read) = words_of(teacher);
         facts.expires_at = match edit.temporary {
             Some(is_temporary) => is_temporary.then(|| clock::now().plus(TEMPORARY_LIFE)),
-            None => card.expires_at.filter(|_| edit.action == MemoryAction::Replace),
+            None => summary.expires_at.filter(|_| edit.action == MemoryAction::Replace),
         };
         let hold = is_quoted(words, &read, &said).then_some(Hold::Quoted);
         Ok(Plan {

@@ -5,9 +5,9 @@ mod daily_cap;
 mod delegate;
 mod edits;
 mod kanban;
-mod kit;
 mod learn;
 mod prepare;
+mod run_tools;
 mod steps;
 mod wind_down;
 
@@ -22,11 +22,11 @@ use kiroku_tools::{Intent, Report};
 use tokio::time::Instant;
 
 use self::edits::StreamEdit;
-use self::kit::Kit;
-pub(super) use self::kit::{has_small_window, toolsets};
+use self::run_tools::RunTools;
+pub(super) use self::run_tools::{has_small_window, toolsets};
+use super::backend::Backend;
 use super::journal::Journal;
 use super::tasks::{Tasks, missing};
-use super::venue::Venue;
 use super::{Progress, turns};
 use crate::log::Requests;
 use crate::{Error, clock};
@@ -35,7 +35,7 @@ use crate::{Error, clock};
 const SHORT_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Duty {
+pub(super) enum WorkerMode {
     /// Keeps the run through back-offs, and reports what it cannot set up to its caller.
     Foreground,
     /// Holds a run only while there is work, and records what it cannot set up.
@@ -49,9 +49,9 @@ type Work = BoxFuture<'static, Result<RunObject, Error>>;
 
 pub(super) struct Worker {
     journal: Journal,
-    duty: Duty,
-    venue: Option<Venue>,
-    kit: Kit,
+    mode: WorkerMode,
+    backend: Option<Backend>,
+    run_tools: RunTools,
     requests: Requests,
     tasks: Tasks,
     /// The executor may still hold the output of calls up to this one.
@@ -62,13 +62,13 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub(super) fn new(journal: Journal, duty: Duty) -> Self {
-        let (requests, tasks) = (Requests::default(), Tasks::new(duty));
+    pub(super) fn new(journal: Journal, mode: WorkerMode) -> Self {
+        let (requests, tasks) = (Requests::default(), Tasks::new(mode));
         Self {
             journal,
-            duty,
-            venue: None,
-            kit: Kit::default(),
+            mode,
+            backend: None,
+            run_tools: RunTools::default(),
             requests,
             tasks,
             undiscarded: None,
@@ -80,7 +80,7 @@ impl Worker {
     /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
     pub(super) fn begin(mut self) -> Work {
         Box::pin(async move {
-            self.venue = Some(Box::pin(turns::begin(&mut self.journal)).await?);
+            self.backend = Some(Box::pin(turns::begin(&mut self.journal)).await?);
             self.work().await
         })
     }
@@ -94,8 +94,10 @@ impl Worker {
     }
 
     async fn recover(&mut self) -> Result<(), Error> {
-        let successor =
-            Successor { node: self.journal.engine.record.id, is_server: self.duty == Duty::Server };
+        let successor = Successor {
+            node: self.journal.engine.record.id,
+            is_server: self.mode == WorkerMode::Server,
+        };
         self.journal.record(Input::Recover(successor))?;
         if self.journal.engine.has_cap_changed_for(self.journal.run()) {
             self.journal.record(Input::TimerFired)?;
@@ -103,10 +105,10 @@ impl Worker {
         let run = self.journal.run();
         if run.open_turn().is_some() && pending(run) != Pending::Idle {
             match Box::pin(turns::rejoin(&mut self.journal)).await {
-                Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
+                Err(error) if self.mode == WorkerMode::Server && error.is_about_setup() => {
                     self.journal.record(Input::Park(error.with_hint()))?
                 }
-                venue => self.venue = venue?,
+                backend => self.backend = backend?,
             }
             // The last node may have died between committing a result and discarding its output.
             let open = self
@@ -128,11 +130,11 @@ impl Worker {
         self.tasks.abandon().await;
         if self.drain_until.is_some() {
             self.journal.record(Input::HandOver)?;
-        } else if self.duty == Duty::Server && self.journal.has_recorded_nothing() {
+        } else if self.mode == WorkerMode::Server && self.journal.has_recorded_nothing() {
             // The database found the run due and this node does not, as when their clocks differ.
             tokio::time::sleep(SHORT_WAIT / 4).await;
         }
-        if self.duty != Duty::Canceller && !self.journal.has_recorded_nothing() {
+        if self.mode != WorkerMode::Canceller && !self.journal.has_recorded_nothing() {
             self.journal.review_if_deserved()?;
         }
         Box::pin(self.wind_down()).await?;
@@ -175,7 +177,7 @@ impl Worker {
     }
 
     async fn edit(&mut self, call: CallId) -> Result<(), Error> {
-        let registry = self.kit.registry(&self.journal);
+        let registry = self.run_tools.registry(&self.journal);
         match registry.check(self.journal.run().call(call).ok_or_else(|| missing(call))?) {
             Ok((_, Intent::Edit(edit))) => self.learn(call, edit).await,
             Ok((_, Intent::Schedule(edit))) => {
@@ -193,7 +195,7 @@ impl Worker {
 
     async fn begin_next(&mut self) -> Result<bool, Error> {
         let run = self.journal.run();
-        if self.duty == Duty::Canceller || run.due_at() > Some(clock::now()) {
+        if self.mode == WorkerMode::Canceller || run.due_at() > Some(clock::now()) {
             return Ok(false);
         }
         for awaited in run.awaited() {
@@ -225,7 +227,7 @@ impl Worker {
                 reason: StopReason::SetupFailed,
                 error: error.with_hint(),
             })?,
-            venue => (self.venue, self.kit) = (Some(venue?), Kit::default()),
+            backend => (self.backend, self.run_tools) = (Some(backend?), RunTools::default()),
         }
         Ok(true)
     }
@@ -242,13 +244,13 @@ impl Worker {
             return Ok(true);
         }
         self.journal.commit().await?;
-        self.tasks.registry = self.kit.registry(&self.journal);
-        if self.venue.is_none()
+        self.tasks.registry = self.run_tools.registry(&self.journal);
+        if self.backend.is_none()
             && !effects.iter().all(|it| matches!(it, Effect::Gather { .. } | Effect::Follow { .. }))
         {
             return self.journal.record(Input::Abandon).map(|()| true);
         }
-        self.tasks.keep_going(&effects, &self.journal, self.venue.as_ref())?;
+        self.tasks.keep_going(&effects, &self.journal, self.backend.as_ref())?;
         self.discard_output().await;
 
         // Commands and timers outlive this node, so a drain need not wait for them.
@@ -263,14 +265,14 @@ impl Worker {
         if self.drain_until.is_some() && effects.iter().all(outlives) {
             return Ok(false);
         }
-        let Journal { doorbell, control, engine, .. } = &self.journal;
+        let Journal { inbox_signal, control, engine, .. } = &self.journal;
         let has_stalled = effects.iter().any(|effect| self.tasks.is_stalled(effect));
         tokio::select! {
             biased;
             () = control.cancel.cancelled(), if !self.cancelled => {}
             () = engine.closing.cancelled(), if self.drain_until.is_none() => {}
             outcome = self.tasks.next() => self.take_in(outcome)?,
-            () = doorbell.notified() => self.journal.read_letters().await?,
+            () = inbox_signal.notified() => self.journal.read_inbox().await?,
             () = tokio::time::sleep_until(self.drain_until.unwrap_or_else(Instant::now)), if self.drain_until.is_some() => return Ok(false),
             () = tokio::time::sleep(SHORT_WAIT / 4), if has_stalled => self.tasks.unstall(),
         }
@@ -280,7 +282,7 @@ impl Worker {
     /// Whether the run can be let go of while it waits for this.
     fn need_not_stay_for(&self, effect: &Effect) -> bool {
         match effect {
-            Effect::Sleep(_) if self.duty != Duty::Server => false,
+            Effect::Sleep(_) if self.mode != WorkerMode::Server => false,
             Effect::Sleep(until) | Effect::Alarm(until) => until.since(clock::now()) > SHORT_WAIT,
             _ => self.tasks.is_stalled(effect),
         }
@@ -293,7 +295,7 @@ impl Worker {
             {
                 vec![Input::Abandon]
             }
-            Err(error) if self.duty == Duty::Server && error.is_about_setup() => {
+            Err(error) if self.mode == WorkerMode::Server && error.is_about_setup() => {
                 vec![Input::Park(
                     self.journal.engine.config.masker().mask(&error.with_hint()).into_owned(),
                 )]
@@ -316,7 +318,7 @@ impl Worker {
         let run = self.journal.run();
         if let Some(through) = self.undiscarded.take().filter(|call| *call > CallId(0))
             && let Some(executor) =
-                self.venue.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
+                self.backend.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
         {
             executor
                 .discard(through, run.shell.background.iter().map(|job| job.call).collect())

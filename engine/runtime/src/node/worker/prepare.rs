@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt as _;
-use kiroku_core::{Draft, Input, Occasion, Preparation, Verdict};
+use kiroku_core::{Draft, HookOccasion, Input, Preparation, Verdict};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
 use kiroku_schemas::transcript::Entry;
@@ -14,7 +14,7 @@ use kiroku_tools::Intent;
 use kiroku_tools::mcp::Patience;
 use kiroku_tools::plugins::HookInput;
 
-use super::{Worker, kit};
+use super::{Worker, run_tools};
 use crate::node::tasks::missing;
 use crate::workflow::validate_answer;
 use crate::{Error, clock};
@@ -24,7 +24,7 @@ impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
         match preparation {
             Preparation::Advance => self.journal.record(Input::Advance),
-            Preparation::Render(_) if !self.kit.is_settled => self.await_servers().await,
+            Preparation::Render(_) if !self.run_tools.is_settled => self.await_servers().await,
             Preparation::Render(purpose) => self.render(purpose).await,
             Preparation::Check(calls) if self.await_servers_of(calls.iter().copied()).await? => {
                 Ok(())
@@ -49,11 +49,11 @@ impl Worker {
     ) -> Result<bool, Error> {
         let is_of_server =
             |call| self.journal.run().call(call).is_some_and(|it| it.name.starts_with("mcp__"));
-        if self.kit.has_waited || !calls.any(is_of_server) {
+        if self.run_tools.has_waited || !calls.any(is_of_server) {
             return Ok(false);
         }
         self.await_servers().await?;
-        self.kit.is_settled = false;
+        self.run_tools.is_settled = false;
         Ok(true)
     }
 
@@ -63,8 +63,8 @@ impl Worker {
         if !engine.tooling.has_just_been_refreshed() {
             self.journal.refresh_tools();
         }
-        let (loaded, toolsets) = (engine.tooling.loaded(), kit::toolsets(&self.journal));
-        let patience = match (self.kit.has_waited, &self.journal.run().toolsets) {
+        let (loaded, toolsets) = (engine.tooling.loaded(), run_tools::toolsets(&self.journal));
+        let patience = match (self.run_tools.has_waited, &self.journal.run().toolsets) {
             (true, _) => Patience::None,
             (false, Some(_)) => Patience::Full,
             (false, None) => {
@@ -75,9 +75,9 @@ impl Worker {
         if (&mut ready).now_or_never().is_none() && self.meanwhile(ready).await?.is_none() {
             return Ok(());
         }
-        self.kit.is_settled = true;
-        if !std::mem::replace(&mut self.kit.has_waited, true) && control.observer.is_some() {
-            for server in engine.tooling.hub.standings() {
+        self.run_tools.is_settled = true;
+        if !std::mem::replace(&mut self.run_tools.has_waited, true) && control.observer.is_some() {
+            for server in engine.tooling.hub.server_states() {
                 server
                     .warnings
                     .iter()
@@ -88,15 +88,15 @@ impl Worker {
     }
 
     async fn render(&mut self, purpose: Purpose) -> Result<(), Error> {
-        self.kit.is_settled = false;
-        let registry = self.kit.registry(&self.journal);
+        self.run_tools.is_settled = false;
+        let registry = self.run_tools.registry(&self.journal);
         let mut named = self.journal.run().toolsets.iter().flatten();
         if let Some((toolset, why)) = named.find_map(|name| Some((name, registry.lack(name)?))) {
             return self
                 .journal
                 .record(Input::SetupFailed(format!("the run needs the toolset {toolset}: {why}")));
         }
-        let offer = self.kit.offer(&self.journal).await?;
+        let offer = self.run_tools.offer(&self.journal).await?;
         self.journal.record(Input::Offer(offer))?;
         let (engine, run) = (&self.journal.engine, self.journal.run());
         let (room, throttled_until) =
@@ -130,7 +130,7 @@ impl Worker {
     /// A call's hooks run only once the calls before it can change nothing more.
     async fn check(&mut self, calls: Vec<CallId>) -> Result<(), Error> {
         let (registry, loaded) =
-            (self.kit.registry(&self.journal), self.journal.engine.tooling.loaded());
+            (self.run_tools.registry(&self.journal), self.journal.engine.tooling.loaded());
         let (run, mut verdicts, mut delegations) = (self.journal.run(), vec![], vec![]);
         for id in calls {
             let call = run.call(id).ok_or_else(|| missing(id))?;
@@ -159,7 +159,7 @@ impl Worker {
                     break;
                 }
                 return self
-                    .run_hooks(Occasion { point: HookPoint::BeforeTool, call: Some(id) })
+                    .run_hooks(HookOccasion { point: HookPoint::BeforeTool, call: Some(id) })
                     .await;
             }
             verdicts.push((id, verdict));
@@ -168,7 +168,7 @@ impl Worker {
         delegations.into_iter().try_for_each(|(call, tasks)| self.create_children(call, tasks))
     }
 
-    pub(super) async fn run_hooks(&mut self, occasion: Occasion) -> Result<(), Error> {
+    pub(super) async fn run_hooks(&mut self, occasion: HookOccasion) -> Result<(), Error> {
         let (engine, mut input) = (self.journal.engine.clone(), self.hook_input(occasion));
         input.user = engine.log.real_user(input.user).await?;
         let loaded = engine.tooling.loaded();
@@ -184,7 +184,7 @@ impl Worker {
         self.journal.record(Input::HooksRan(occasion, judgements))
     }
 
-    fn hook_input(&self, Occasion { point, call }: Occasion) -> HookInput {
+    fn hook_input(&self, HookOccasion { point, call }: HookOccasion) -> HookInput {
         let run = self.journal.run();
         let finished = call.and_then(|call| run.finished_call(call));
         let wanted = call.and_then(|call| run.call(call)).or(finished.map(|(call, _)| call));
@@ -223,7 +223,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 done = &mut work => return Ok(Some(done)),
-                () = journal.doorbell.notified() => self.journal.read_letters().await?,
+                () = journal.inbox_signal.notified() => self.journal.read_inbox().await?,
                 () = journal.control.cancel.cancelled(), if !self.cancelled => break,
                 () = journal.engine.closing.cancelled() => break,
             }

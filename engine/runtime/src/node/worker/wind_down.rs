@@ -4,21 +4,21 @@ use kiroku_core::Input;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::text::count;
 
-use super::{Duty, Worker};
+use super::{Worker, WorkerMode};
 use crate::Error;
+use crate::node::backend::Backend;
 use crate::node::journal::Journal;
 use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
-use crate::node::venue::Venue;
 use kiroku_schemas::live::Progress;
 
 impl Worker {
     /// Ends what a finished run has left in the background.
     pub(in crate::node) async fn clear_up(mut self) -> Result<RunObject, Error> {
         let Journal { engine, .. } = &self.journal;
-        let venue = Venue::for_stopping(engine, self.journal.id(), self.journal.run()).await;
-        self.venue = venue.as_ref().ok().cloned().flatten();
+        let backend = Backend::for_stopping(engine, self.journal.id(), self.journal.run()).await;
+        self.backend = backend.as_ref().ok().cloned().flatten();
         self.wind_down().await?;
-        venue.and(self.journal.release().await)
+        backend.and(self.journal.release().await)
     }
 
     /// Once the run has finished, sees to its commands in the background and to its sandbox. It
@@ -26,8 +26,8 @@ impl Worker {
     pub(super) async fn wind_down(&mut self) -> Result<(), Error> {
         let run = self.journal.run();
         let has_background = run.has_background();
-        let venue = match self.venue.clone().filter(|_| run.status().is_finished()) {
-            Some(venue) if has_background || matches!(venue, Venue::Remote(_)) => venue,
+        let backend = match self.backend.clone().filter(|_| run.status().is_finished()) {
+            Some(backend) if has_background || matches!(backend, Backend::Remote(_)) => backend,
             _ => return Ok(()),
         };
         self.journal.commit().await?;
@@ -36,11 +36,11 @@ impl Worker {
         let (id, run) = (self.journal.id().short(), self.journal.run());
         // Nobody could follow what a subagent has left.
         let is_cancelled = run.status() == RunStatus::Cancelled
-            || self.duty == Duty::Canceller
+            || self.mode == WorkerMode::Canceller
             || run.origin.lineage.is_some();
-        if let Some(executor) = venue.executor(run.sandbox.as_ref())
-            && !matches!(&venue, Venue::Remote(sandbox) if !sandbox.outlasts_a_turn())
-            && (is_cancelled || self.duty == Duty::Foreground)
+        if let Some(executor) = backend.executor(run.sandbox.as_ref())
+            && !matches!(&backend, Backend::Remote(sandbox) if !sandbox.outlasts_a_turn())
+            && (is_cancelled || self.mode == WorkerMode::Foreground)
             && let running @ 1.. = tend_background(&*executor, run, is_cancelled).await
         {
             let left = count(running, "command");
@@ -49,7 +49,7 @@ impl Worker {
             );
             self.journal.control.tell(|| Progress::Warning(warning));
         }
-        if let Venue::Remote(sandbox) = venue {
+        if let Backend::Remote(sandbox) = backend {
             let address = run.sandbox.as_ref().map(|open| &open.address);
             let rest = sandbox.rest(address, has_background && !is_cancelled);
             if tokio::time::timeout(CHORE_TIMEOUT, rest).await == Ok(true) && address.is_some() {

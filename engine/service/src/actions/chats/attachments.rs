@@ -1,7 +1,7 @@
 //! Files that come with a message. They go into the workspace, and the prompt says where.
 
 use kiroku_executors::Executor as _;
-use kiroku_runtime::{Error, Site};
+use kiroku_runtime::{Error, RunFolders};
 use kiroku_schemas::chat::ATTACHED;
 use kiroku_schemas::requests::NewMessage;
 use kiroku_schemas::text::{count, tail};
@@ -13,12 +13,19 @@ const MAX_FILES: usize = 10;
 
 impl Handling<'_> {
     /// What cannot be had is said in its place, so that the rest of the message still counts.
-    pub(super) async fn attach(&mut self, new: &mut NewMessage, site: Result<Site, Error>) {
+    pub(super) async fn attach(
+        &mut self,
+        new: &mut NewMessage,
+        folders: Result<RunFolders, Error>,
+    ) {
         let (engine, files) = (&self.node.engine, &self.message.files);
         let model = new.model.as_deref().or(engine.config.default_model().ok());
-        let cast = model.filter(|_| !files.is_empty()).and_then(|it| engine.config.cast(it).ok());
-        let can_see = match cast {
-            Some(cast) => engine.informed(cast, &engine.closing).await.is_ok_and(|it| it.can_see()),
+        let model_set =
+            model.filter(|_| !files.is_empty()).and_then(|it| engine.config.model_set(it).ok());
+        let can_see = match model_set {
+            Some(model_set) => {
+                engine.informed(model_set, &engine.closing).await.is_ok_and(|it| it.can_see())
+            }
             None => false,
         };
         for (number, file) in files.iter().enumerate().take(MAX_FILES) {
@@ -35,10 +42,10 @@ impl Handling<'_> {
                         .ok()
                         .filter(|_| can_see && new.images.len() < Image::MAX_TOGETHER),
                 );
-                let site = site.as_ref().map_err(ToString::to_string)?;
-                let executor = engine.files_at(site).map_err(|why| why.to_string())?;
+                let folders = folders.as_ref().map_err(ToString::to_string)?;
+                let executor = engine.files_at(folders).map_err(|why| why.to_string())?;
                 executor
-                    .write(&site.workspace.join(&path), bytes)
+                    .write(&folders.workspace.join(&path), bytes)
                     .await
                     .map_err(|why| why.to_string())
             };

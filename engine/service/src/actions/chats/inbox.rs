@@ -1,4 +1,4 @@
-//! A message waits here, as a letter to its chat, from before the platform is acknowledged until
+//! A message waits here, as an inbox item to its chat, from before the platform is acknowledged until
 //! the commit that has its effect. A stream named by its id keeps any copy out for ever.
 
 use kiroku_api::{Files, Taken};
@@ -27,7 +27,7 @@ const MAX_QUOTE_BYTES: usize = 16 << 10;
 const MAX_NAME_BYTES: usize = 100;
 
 #[derive(Serialize, Deserialize)]
-struct ChatLetter {
+struct ChatInboxItem {
     message: Inbound,
     received_at: Timestamp,
 }
@@ -82,7 +82,7 @@ impl Actions {
             append(stream_of(&message, &chat), Head::default(), vec![event.encode()?], &actor);
         received.posts.push((
             chat_stream(&chat),
-            serde_json::to_vec(&ChatLetter { message, received_at: clock::now() })?,
+            serde_json::to_vec(&ChatInboxItem { message, received_at: clock::now() })?,
         ));
         self.log().commit_unless_overtaken(vec![received]).await.map(drop)
     }
@@ -108,13 +108,13 @@ impl Actions {
         files: &dyn Files,
     ) -> Result<Taken, Error> {
         let mut is_held_up = false;
-        for stored in self.log().store.letters(&chat_stream(id)).await? {
+        for stored in self.log().store.inbox(&chat_stream(id)).await? {
             let unreadable = |why| {
                 Error::Conflict(format!(
                     "a message of {id} cannot be read, as when a newer release has taken it in: {why}"
                 ))
             };
-            let ChatLetter { message, received_at } =
+            let ChatInboxItem { message, received_at } =
                 serde_json::from_slice(&stored.body).map_err(unreadable)?;
             if is_held_up
                 && !matches!(

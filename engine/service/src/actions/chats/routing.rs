@@ -7,7 +7,7 @@ use kiroku_api::{Files, Handoff};
 use kiroku_core::{Input, Refusal};
 use kiroku_runtime::log::Folded;
 use kiroku_runtime::log::chats::Chat;
-use kiroku_runtime::{Error, Journal, Letter, Site, Wish};
+use kiroku_runtime::{Error, InboxItem, Journal, RunCommand, RunFolders};
 use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::chat::{Audience, Inbound, Rank};
 use kiroku_schemas::commands::{CommandReply, command_in};
@@ -153,20 +153,23 @@ impl<'a> Handling<'a> {
         else {
             return Ok(false);
         };
-        let is_answered = !self.node.log().store.letters(&question.run.into()).await?.is_empty();
+        let is_answered = !self.node.log().store.inbox(&question.run.into()).await?.is_empty();
         if is_answered || !self.message.files.is_empty() {
             return Ok(false);
         }
         let answer = Answer { decision: Decision::Approve, text: self.message.text.clone() };
-        let letter = Letter { from: self.actor(), wish: Wish::Answer(question.call, answer, None) };
-        self.posts.push((question.run.into(), serde_json::to_vec(&letter)?));
+        let item = InboxItem {
+            from: self.actor(),
+            command: RunCommand::Answer(question.call, answer, None),
+        };
+        self.posts.push((question.run.into(), serde_json::to_vec(&item)?));
         Ok(true)
     }
 
     async fn admit(
         &mut self,
         mut new: NewMessage,
-        site: Result<Site, Error>,
+        folders: Result<RunFolders, Error>,
         history: &[Entry],
     ) -> Result<(MessageQueued, Prompt), Error> {
         let compresses = new.prompt.is_empty() && command_in(&self.message.text).is_some();
@@ -177,7 +180,7 @@ impl<'a> Handling<'a> {
                 .trim_start()
                 .to_owned();
         }
-        self.attach(&mut new, site).await;
+        self.attach(&mut new, folders).await;
         let key = Digest::of(super::inbox::identity(self.message, self.chat_id).as_bytes());
         let (facts, prompt) = self.node.engine.admit_even_empty(&new, Some(key))?;
         Ok((
@@ -198,10 +201,17 @@ impl<'a> Handling<'a> {
         new: NewMessage,
     ) -> Result<(), Error> {
         let engine = &self.node.engine;
-        let (facts, prompt) = self.admit(new, Site::of(engine, id, &run), &run.transcript).await?;
+        let (facts, prompt) =
+            self.admit(new, RunFolders::of(engine, id, &run), &run.transcript).await?;
         self.hand_off(id, &run);
         match engine
-            .deliver(id, Letter { from: self.actor(), wish: Wish::Message(facts, prompt.into()) })
+            .deliver(
+                id,
+                InboxItem {
+                    from: self.actor(),
+                    command: RunCommand::Message(facts, prompt.into()),
+                },
+            )
             .await
         {
             // It was given before a crash, under other settings.
@@ -221,8 +231,9 @@ impl<'a> Handling<'a> {
         let folder = settings.workspace.clone().unwrap_or_else(|| engine.chat_folder(&chat));
         std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
         let workspace = kiroku_runtime::settle_workspace(&engine.home, &folder)?;
-        let site = Site { workspace: workspace.clone().into(), ..Site::fresh(engine, id) };
-        let (facts, prompt) = self.admit(new, Ok(site), &[]).await?;
+        let folders =
+            RunFolders { workspace: workspace.clone().into(), ..RunFolders::fresh(engine, id) };
+        let (facts, prompt) = self.admit(new, Ok(folders), &[]).await?;
         let mut journal = Journal::new(engine, Folded::empty(id), None);
         let inputs = [
             Input::Create(RunCreated {
@@ -264,6 +275,6 @@ impl<'a> Handling<'a> {
 
 /// In a group, replying to it is how people go on talking. The platform has taken its markup away.
 fn is_newest_answer(quote: &str, history: &[Entry]) -> bool {
-    let letters = |text: &str| text.chars().filter(|it| it.is_alphanumeric()).collect::<String>();
-    matches!(history.last(), Some(Entry::Step(step)) if letters(&step.reply.text) == letters(quote))
+    let inbox = |text: &str| text.chars().filter(|it| it.is_alphanumeric()).collect::<String>();
+    matches!(history.last(), Some(Entry::Step(step)) if inbox(&step.reply.text) == inbox(quote))
 }

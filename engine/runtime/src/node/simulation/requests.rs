@@ -14,9 +14,9 @@ const BURST_ODDS: u32 = 60;
 
 /// A command, which is known by the number in its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Deed(u32);
+pub(super) struct CallSummary(u32);
 
-impl Deed {
+impl CallSummary {
     pub(super) fn named_in(text: &str) -> Option<Self> {
         text.split_once("deed-")?
             .1
@@ -28,7 +28,7 @@ impl Deed {
     }
 }
 
-impl fmt::Display for Deed {
+impl fmt::Display for CallSummary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "deed-{}", self.0)
     }
@@ -37,9 +37,9 @@ impl fmt::Display for Deed {
 /// One step of a prompt, which is a list of them in JSON.
 #[derive(Serialize, Deserialize)]
 enum Action {
-    Run(Deed),
+    Run(CallSummary),
     /// It needs approval.
-    Destroy(Deed),
+    Destroy(CallSummary),
     Delegate(Vec<Vec<Action>>),
 }
 
@@ -68,10 +68,10 @@ pub(super) enum Kind {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Wish {
+pub(super) struct RunCommand {
     pub(super) kind: Kind,
     /// With how often each is to start, unless its run is cancelled.
-    pub(super) deeds: Vec<(Deed, u32)>,
+    pub(super) deeds: Vec<(CallSummary, u32)>,
     /// It is sent together with others, as soon as their run exists.
     pub(super) is_in_burst: bool,
 }
@@ -79,44 +79,47 @@ pub(super) struct Wish {
 #[derive(Default)]
 struct Author {
     deeds_made: u32,
-    deeds: Vec<(Deed, u32)>,
+    deeds: Vec<(CallSummary, u32)>,
 }
 
-pub(super) fn invent() -> Vec<Wish> {
+pub(super) fn invent() -> Vec<RunCommand> {
     let (mut author, mut wishes) = (Author::default(), vec![]);
     for _ in 0..fastrand::u8(2..6) {
         let place = wishes.len();
         match fastrand::u8(..4) {
-            0 => wishes.push(author.wish(Author::schedule)),
-            1 => wishes.push(author.wish(Author::workflow)),
+            0 => wishes.push(author.command(Author::schedule)),
+            1 => wishes.push(author.command(Author::workflow)),
             _ => {
-                wishes.push(author.wish(|it| Kind::Conversation { prompt: it.prompt(1) }));
+                wishes.push(author.command(|it| Kind::Conversation { prompt: it.prompt(1) }));
                 for _ in 0..fastrand::u8(..3) {
-                    wishes
-                        .push(author.wish(|it| Kind::Message { to: place, prompt: it.prompt(1) }));
+                    wishes.push(
+                        author.command(|it| Kind::Message { to: place, prompt: it.prompt(1) }),
+                    );
                 }
             }
         }
         if matches!(wishes[place].kind, Kind::Conversation { .. }) && one_in(BURST_ODDS) {
             let message = |_: &mut Author| Kind::Message { to: place, prompt: "[]".to_owned() };
-            wishes.extend((0..BURST).map(|_| Wish { is_in_burst: true, ..author.wish(message) }));
+            wishes.extend(
+                (0..BURST).map(|_| RunCommand { is_in_burst: true, ..author.command(message) }),
+            );
         }
         if !matches!(wishes[place].kind, Kind::Schedule { .. }) && one_in(5) {
-            wishes.push(author.wish(|_| Kind::Cancel { of: place }));
+            wishes.push(author.command(|_| Kind::Cancel { of: place }));
         }
     }
     wishes
 }
 
 impl Author {
-    fn wish(&mut self, write: impl FnOnce(&mut Self) -> Kind) -> Wish {
-        Wish { kind: write(self), deeds: std::mem::take(&mut self.deeds), is_in_burst: false }
+    fn command(&mut self, write: impl FnOnce(&mut Self) -> Kind) -> RunCommand {
+        RunCommand { kind: write(self), deeds: std::mem::take(&mut self.deeds), is_in_burst: false }
     }
 
-    fn deed(&mut self, starts: u32) -> Deed {
+    fn deed(&mut self, starts: u32) -> CallSummary {
         self.deeds_made += 1;
-        self.deeds.push((Deed(self.deeds_made), starts));
-        Deed(self.deeds_made)
+        self.deeds.push((CallSummary(self.deeds_made), starts));
+        CallSummary(self.deeds_made)
     }
 
     fn actions(&mut self, depth: u8) -> Vec<Action> {

@@ -1,4 +1,4 @@
-//! Cards: a summary of a stream that is kept beside it, so that many can be read at once.
+//! Summaries: a summary of a stream that is kept beside it, so that many can be read at once.
 
 use kiroku_schemas::{StreamId, Timestamp, Version};
 
@@ -7,21 +7,21 @@ use crate::writer::{Write, Written};
 use crate::{Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct IndexCard {
+pub struct Summary {
     /// A path, with `/` after each of its parts.
-    pub shelf: String,
+    pub group: String,
     pub body: Vec<u8>,
-    /// What its shelf is in order of, if anything.
+    /// What its group is in order of, if anything.
     pub time: Timestamp,
 }
 
-impl IndexCard {
+impl Summary {
     pub(crate) fn statement(&self, stream: &StreamId) -> Statement {
         sql!(
             "INSERT INTO cards (stream, shelf, body, time) VALUES ($1, $2, $3, $4)
              ON CONFLICT (stream) DO UPDATE SET shelf = $2, body = $3, time = $4",
             stream,
-            self.shelf.clone(),
+            self.group.clone(),
             self.body.clone(),
             self.time,
         )
@@ -29,21 +29,21 @@ impl IndexCard {
 }
 
 impl Store {
-    /// The bodies on this shelf and those below it, each with its stream.
-    pub async fn cards(&self, shelf: &str) -> Result<Vec<(StreamId, Vec<u8>)>, StoreError> {
+    /// The bodies on this group and those below it, each with its stream.
+    pub async fn summaries(&self, group: &str) -> Result<Vec<(StreamId, Vec<u8>)>, StoreError> {
         // `0` comes right after `/`.
-        let end = format!("{}0", shelf.strip_suffix('/').unwrap_or(shelf));
+        let end = format!("{}0", group.strip_suffix('/').unwrap_or(group));
         let select = sql!(
             "SELECT stream, body FROM cards WHERE shelf >= $1 AND shelf < $2 ORDER BY shelf, stream",
-            shelf,
+            group,
             end
         );
         let rows = self.database.fetch(&select).await?.into_iter();
         Ok(rows.map(|mut row| (StreamId(row.text()), row.bytes())).collect())
     }
 
-    /// Each shelf below this one, with the number of its cards and the time of its newest.
-    pub async fn shelves(
+    /// Each group below this one, with the number of its summaries and the time of its newest.
+    pub async fn summary_groups(
         &self,
         above: &str,
     ) -> Result<Vec<(String, usize, Timestamp)>, StoreError> {
@@ -60,39 +60,39 @@ impl Store {
             .collect())
     }
 
-    /// The bodies on this very shelf from a time on.
-    pub async fn cards_since(
+    /// The bodies on this very group from a time on.
+    pub async fn summaries_since(
         &self,
-        shelf: &str,
+        group: &str,
         time: Timestamp,
     ) -> Result<Vec<Vec<u8>>, StoreError> {
-        let select = sql!("SELECT body FROM cards WHERE shelf = $1 AND time >= $2", shelf, time);
+        let select = sql!("SELECT body FROM cards WHERE shelf = $1 AND time >= $2", group, time);
         Ok(self.database.fetch(&select).await?.into_iter().map(|mut row| row.bytes()).collect())
     }
 
-    pub async fn card(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {
+    pub async fn summary(&self, stream: &StreamId) -> Result<Option<Vec<u8>>, StoreError> {
         let mut rows =
             self.database.fetch(&sql!("SELECT body FROM cards WHERE stream = $1", stream)).await?;
         Ok(rows.pop().map(|mut row| row.bytes()))
     }
 
-    /// The streams that have a card on this very shelf, in order.
-    pub async fn shelved(&self, shelf: &str) -> Result<Vec<StreamId>, StoreError> {
-        self.stream_ids(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", shelf))
+    /// The streams that have a summary on this very group, in order.
+    pub async fn shelved(&self, group: &str) -> Result<Vec<StreamId>, StoreError> {
+        self.stream_ids(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", group))
             .await
     }
 
-    /// Writes a card that was made when the stream's head was at `head`. If it has moved on since,
+    /// Writes a summary that was made when the stream's head was at `head`. If it has moved on since,
     /// `false` is returned.
-    pub async fn recard(
+    pub async fn replace_summary(
         &self,
         stream: &StreamId,
-        card: &IndexCard,
+        summary: &Summary,
         head: Version,
     ) -> Result<bool, StoreError> {
         let write = Write {
             guards: vec![crate::append::unmoved(stream, head)],
-            statements: vec![card.statement(stream)],
+            statements: vec![summary.statement(stream)],
             ..Write::default()
         };
         Ok(matches!(self.writer.write(write).await?, Written::Done(_)))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kiroku_schemas::events::ToolsOffered;
-use kiroku_schemas::model::Cast;
+use kiroku_schemas::model::ModelSet;
 use kiroku_tools::{Registry, Rights};
 
 use crate::Error;
@@ -17,7 +17,7 @@ const SMALL_WINDOW_TOKENS: u64 = 32_000;
 const BYTES_PER_TOKEN: u64 = 4;
 
 #[derive(Default)]
-pub(super) struct Kit {
+pub(super) struct RunTools {
     /// The turn has had its wait for servers that are still connecting.
     pub(super) has_waited: bool,
     /// And the next request has had its wait for changes that they have announced.
@@ -37,25 +37,27 @@ pub(in crate::node) fn toolsets(journal: &Journal) -> Option<Vec<String>> {
         .or_else(|| journal.engine.default_toolsets(journal.run().origin.team.as_ref()))
 }
 
-pub(in crate::node) fn has_small_window(cast: Option<&Cast>) -> bool {
-    cast.and_then(|cast| cast.lead.context_window).is_some_and(|it| it < SMALL_WINDOW_TOKENS)
+pub(in crate::node) fn has_small_window(model_set: Option<&ModelSet>) -> bool {
+    model_set
+        .and_then(|model_set| model_set.lead.context_window)
+        .is_some_and(|it| it < SMALL_WINDOW_TOKENS)
 }
 
-impl Kit {
+impl RunTools {
     pub(super) fn registry(&mut self, journal: &Journal) -> Arc<Registry> {
         let run = journal.run();
         if run.is_verifying() {
             return Registry::for_verifying();
         }
-        let window = run.cast.as_ref().and_then(|cast| cast.lead.context_window);
+        let window = run.model_set.as_ref().and_then(|model_set| model_set.lead.context_window);
         let share = u64::from(journal.engine.tooling.loaded().settings.search_percent);
         let room =
             window.unwrap_or(USUAL_WINDOW_TOKENS).saturating_mul(BYTES_PER_TOKEN * share) / 100;
         let rights = Rights {
             room: usize::try_from(room).ok(),
-            has_small_window: has_small_window(run.cast.as_ref()),
+            has_small_window: has_small_window(run.model_set.as_ref()),
             toolsets: toolsets(journal),
-            is_blind: !run.cast.as_ref().is_some_and(Cast::can_see),
+            is_blind: !run.model_set.as_ref().is_some_and(ModelSet::can_see),
             is_subagent: run.is_subagent(),
             is_scheduled: run.origin.schedule.is_some(),
             is_card: run.origin.added_by.is_some(),

@@ -9,14 +9,14 @@ use kiroku_executors::{
 use kiroku_schemas::CallId;
 
 #[derive(Default)]
-pub(super) struct Nowhere(Places);
+pub(super) struct NoExecutor(Places);
 
 fn refusal() -> ExecutorError {
     ExecutorError::Setup("this run has no executor".to_owned())
 }
 
 #[async_trait]
-impl Executor for Nowhere {
+impl Executor for NoExecutor {
     async fn run(&self, _: Command, _: Watch<'_>) -> Result<Finished, ExecutorError> {
         Err(refusal())
     }

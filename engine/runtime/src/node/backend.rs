@@ -11,13 +11,13 @@ use kiroku_schemas::RunId;
 use kiroku_schemas::events::TurnStarted;
 use kiroku_schemas::settings::ExecutorSettings;
 
-use super::nowhere::Nowhere;
-use super::{Engine, Site, lock};
+use super::no_executor::NoExecutor;
+use super::{Engine, RunFolders, lock};
 use crate::Error;
 
 /// What a node has found out and set up, by executor.
 #[derive(Default)]
-pub(super) struct Venues {
+pub(super) struct Backends {
     /// Finding out what confines commands here takes a process.
     confinements: Mutex<HashMap<String, Sandbox>>,
     pub(super) transports: Transports,
@@ -25,10 +25,10 @@ pub(super) struct Venues {
 }
 
 #[derive(Clone)]
-pub(super) enum Venue {
+pub(super) enum Backend {
     Local(Arc<dyn Executor>),
     Remote(Arc<RemoteSandbox>),
-    Nowhere,
+    NoExecutor,
 }
 
 impl Engine {
@@ -45,19 +45,19 @@ impl Engine {
 
     async fn confinement(&self, setup: &Setup) -> Result<Sandbox, Error> {
         let is_writable = |sandbox: &Sandbox| matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(&setup.workspace));
-        let known = lock(&self.venues.confinements).get(&setup.name).cloned();
+        let known = lock(&self.backends.confinements).get(&setup.name).cloned();
         if let Some(sandbox) = known.filter(|sandbox| !is_writable(sandbox)) {
             return Ok(sandbox);
         }
         let sandbox = Sandbox::detect(&setup.settings, &setup.workspace, &setup.variables).await?;
-        lock(&self.venues.confinements)
+        lock(&self.backends.confinements)
             .entry(setup.name.clone())
             .or_insert_with(|| sandbox.clone());
         Ok(sandbox)
     }
 }
 
-impl Venue {
+impl Backend {
     pub(super) async fn of(
         engine: &Engine,
         id: RunId,
@@ -65,19 +65,19 @@ impl Venue {
         turn: &TurnStarted,
     ) -> Result<Self, Error> {
         if run.is_review() || run.flow.is_some() {
-            return Ok(Self::Nowhere);
+            return Ok(Self::NoExecutor);
         }
-        let (site, settings) =
-            (Site::of(engine, id, run)?, engine.settings_for(&turn.executor, turn.network)?);
+        let (folders, settings) =
+            (RunFolders::of(engine, id, run)?, engine.settings_for(&turn.executor, turn.network)?);
         if settings.works_here() {
-            site.prepare(run)?;
+            folders.prepare(run)?;
         }
-        let setup = site.setup(&engine.config, &turn.executor, settings);
+        let setup = folders.setup(&engine.config, &turn.executor, settings);
         if let Some(name) = turn.sandbox.clone() {
-            let sandbox = engine.venues.transports.sandbox(setup, name, &engine.installation)?;
+            let sandbox = engine.backends.transports.sandbox(setup, name, &engine.installation)?;
             return Ok(Self::Remote(Arc::new(sandbox)));
         } else if setup.settings.kind != Default::default() {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "the turn began on this machine, and `executors.{}.kind` has since been changed; change it back",
                 turn.executor
             )));
@@ -97,18 +97,20 @@ impl Venue {
         id: RunId,
         run: &Run,
     ) -> Result<Option<Self>, Error> {
-        let (site, Some(turn)) = (Site::of(engine, id, run)?, &run.turn) else { return Ok(None) };
-        if let Ok(venue) = Self::of(engine, id, run, &turn.setup).await {
-            return Ok(Some(venue));
+        let (folders, Some(turn)) = (RunFolders::of(engine, id, run)?, &run.turn) else {
+            return Ok(None);
+        };
+        if let Ok(backend) = Self::of(engine, id, run, &turn.setup).await {
+            return Ok(Some(backend));
         }
         Ok(match turn.setup.sandbox.clone() {
             None => {
-                let setup = site.setup(&engine.config, "local", ExecutorSettings::default());
+                let setup = folders.setup(&engine.config, "local", ExecutorSettings::default());
                 Some(Self::Local(Arc::new(LocalExecutor::new(setup, Sandbox::Unavailable)?)))
             }
             Some(name) => engine.config.executor(&turn.setup.executor).ok().and_then(|settings| {
-                let setup = site.setup(&engine.config, &turn.setup.executor, settings);
-                let sandbox = engine.venues.transports.sandbox(setup, name, &engine.installation);
+                let setup = folders.setup(&engine.config, &turn.setup.executor, settings);
+                let sandbox = engine.backends.transports.sandbox(setup, name, &engine.installation);
                 Some(Self::Remote(Arc::new(sandbox.ok()?)))
             }),
         })
@@ -121,7 +123,7 @@ impl Venue {
     ) -> Option<Arc<dyn Executor>> {
         Some(match self {
             Self::Local(executor) => executor.clone(),
-            Self::Nowhere => Arc::new(Nowhere::default()),
+            Self::NoExecutor => Arc::new(NoExecutor::default()),
             Self::Remote(sandbox) => {
                 let kiroku_core::Sandbox { marker, address } = open?.clone();
                 Arc::new(RemoteExecutor::new(sandbox.clone(), marker, address))
@@ -132,8 +134,8 @@ impl Venue {
 
 impl Engine {
     /// For files on their way to or from a chat. It reaches just what a command there would.
-    pub fn files_at(&self, site: &Site) -> Result<LocalExecutor, Error> {
-        let setup = site.setup(&self.config, "local", ExecutorSettings::default());
+    pub fn files_at(&self, folders: &RunFolders) -> Result<LocalExecutor, Error> {
+        let setup = folders.setup(&self.config, "local", ExecutorSettings::default());
         Ok(LocalExecutor::new(setup, Sandbox::Unavailable)?)
     }
 }

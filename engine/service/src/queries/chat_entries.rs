@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use kiroku_runtime::Error;
-use kiroku_schemas::chat::{Chatter, ChatterKind};
+use kiroku_schemas::chat::{ChatEntry, ChatEntryKind};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::{ChatId, RunId, Version};
@@ -14,35 +14,35 @@ const KINDS: [&str; 4] =
     ["message.queued", "model.replied", "approval.requested", "approval.answered"];
 const BATCH: u32 = 500;
 
-fn chatter(chat: &ChatId, run: RunId, stored: &StoredEvent) -> Option<Chatter> {
+fn chatter(chat: &ChatId, run: RunId, stored: &StoredEvent) -> Option<ChatEntry> {
     let (kind, text, images) = match RunEvent::decode(&stored.payload).ok()? {
         RunEvent::MessageQueued { content: Some(prompt), .. } => {
-            (ChatterKind::Prompt, prompt.text, prompt.images)
+            (ChatEntryKind::Prompt, prompt.text, prompt.images)
         }
         RunEvent::ModelReplied { facts, content: Some(reply) } if facts.purpose.is_step() => {
-            (ChatterKind::Answer, reply.text, vec![])
+            (ChatEntryKind::Answer, reply.text, vec![])
         }
         RunEvent::ApprovalRequested { content: Some(request), .. } => {
-            (ChatterKind::ApprovalRequested, request.text, vec![])
+            (ChatEntryKind::ApprovalRequested, request.text, vec![])
         }
         RunEvent::ApprovalAnswered { facts, .. } => {
-            (ChatterKind::ApprovalResolved, kiroku_schemas::text::word(facts.decision), vec![])
+            (ChatEntryKind::ApprovalResolved, kiroku_schemas::text::word(facts.decision), vec![])
         }
         _ => return None,
     };
     let (id, images) =
         (format!("{run}@{}", stored.version), images.into_iter().map(|it| it.media_type).collect());
-    Some(Chatter { kind, chat: chat.clone(), id, text, images, time: stored.time })
+    Some(ChatEntry { kind, chat: chat.clone(), id, text, images, time: stored.time })
         .filter(|it| !it.text.is_empty())
 }
 
 impl Queries {
     /// Of one conversation, oldest first.
-    pub(crate) async fn chatter_of(
+    pub(crate) async fn chat_entries(
         &self,
         chat: &ChatId,
         run: RunId,
-    ) -> Result<Vec<Chatter>, Error> {
+    ) -> Result<Vec<ChatEntry>, Error> {
         let ancestors = self.ancestors(&self.unfolded(run).await?.1).await?;
         let (shared, mut all) =
             (ancestors.into_iter().map(|(it, events)| (it.id, events.len())), vec![]);
@@ -61,12 +61,12 @@ impl Queries {
     }
 
     /// Of all chats or of one, each with its cursor; and the cursor up to which the log has been read.
-    pub(crate) async fn chatter_after(
+    pub(crate) async fn chat_entries_after(
         &self,
         cursor: i64,
         only: Option<&ChatId>,
         limit: usize,
-    ) -> Result<(Vec<(i64, Chatter)>, i64), Error> {
+    ) -> Result<(Vec<(i64, ChatEntry)>, i64), Error> {
         let (mut after, mut found, mut chats) =
             (self.store.cursor_numbered(cursor).await?, vec![], HashMap::new());
         loop {
