@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use kiroku_schemas::CallId;
 use kiroku_schemas::settings::ExecutorSettings;
-use kiroku_schemas::text::{clip, count, inert};
+use kiroku_schemas::text::{clip, count, escape_for_terminal};
 
 use crate::{Command, Executor, Watch};
 
@@ -42,7 +42,8 @@ impl Survey {
 
     fn get(&self, name: &str) -> Option<String> {
         let value = self.0.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
-        Some(inert(&clip(value.trim_matches('"'), MAX_VALUE_BYTES))).filter(|it| !it.is_empty())
+        Some(escape_for_terminal(&clip(value.trim_matches('"'), MAX_VALUE_BYTES)))
+            .filter(|it| !it.is_empty())
     }
 
     /// Such as `Debian GNU/Linux 12 (bookworm), Linux x86_64`.
@@ -78,7 +79,7 @@ pub(crate) const UNCONFINED: &str =
 pub(crate) fn confined(settings: &ExecutorSettings, temp: &str) -> String {
     let grant = |verb: &str, paths: &[PathBuf]| {
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-        let listed = inert(&clip(&paths.join(", "), MAX_GRANTS_BYTES));
+        let listed = escape_for_terminal(&clip(&paths.join(", "), MAX_GRANTS_BYTES));
         if paths.is_empty() { listed } else { format!(" You can also {verb} {listed}.") }
     };
     format!(

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kiroku_api::Error;
-use kiroku_schemas::delivery::Bounce;
+use kiroku_schemas::delivery::SendFailure;
 use kiroku_schemas::text::{clip, root_cause};
 use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
@@ -90,7 +90,7 @@ impl From<Error> for Fault {
     }
 }
 
-impl From<Fault> for Bounce {
+impl From<Fault> for SendFailure {
     fn from(Fault { why, kind }: Fault) -> Self {
         Self {
             why,

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use crate::adapter::Adapter;
 use crate::api::{Fault, FaultKind};
 use crate::drafts::Drafts;
-use crate::turnstiles::Turnstiles;
+use crate::send_queues::SendQueues;
 
 const HOLD_POLL: Duration = Duration::from_millis(500);
 /// Behind the store's hints, which come with every run that starts or ends.
@@ -43,7 +43,7 @@ pub(crate) struct Link {
     pub(crate) host: Arc<dyn GatewayHost>,
     pub(crate) platform: Platform,
     pub(crate) adapter: Box<dyn Adapter>,
-    pub(crate) turnstiles: Turnstiles,
+    pub(crate) send_queues: SendQueues,
     pub(crate) drafts: Drafts,
 }
 
@@ -127,7 +127,7 @@ impl Link {
             host,
             platform,
             adapter,
-            turnstiles: Turnstiles::default(),
+            send_queues: SendQueues::default(),
             drafts: Drafts::default(),
         })
     }

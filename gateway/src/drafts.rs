@@ -35,7 +35,7 @@ impl Drafts {
     }
 }
 
-/// The message of one step of one turn. Whoever uses it is inside its chat's turnstile.
+/// The message of one step of one turn. Whoever uses it holds its chat's place in the send queue.
 pub(crate) struct Draft<'a> {
     link: &'a Link,
     name: String,
@@ -190,7 +190,7 @@ impl Link {
                     && !current.text.is_empty()
                     && shown != current
                     && self
-                        .turnstiles
+                        .send_queues
                         .takes_an_edit(&address, self.adapter.time_between_edits(&address));
                 if is_news {
                     shown.clone_from(&current);
@@ -199,7 +199,7 @@ impl Link {
                     .paint(&address, run, asides, is_news.then_some(current), pace == 0 && !is_over)
                     .await;
                 // The delivery does not depend on any of this.
-                painted.unwrap_or_else(|fault| self.turnstiles.heed(&address, &fault));
+                painted.unwrap_or_else(|fault| self.send_queues.note_fault(&address, &fault));
                 if is_over {
                     break;
                 }
@@ -216,7 +216,7 @@ impl Link {
         current: Option<Writing>,
         types: bool,
     ) -> Result<(), Fault> {
-        let _inside = self.turnstiles.enter(to).await;
+        let _inside = self.send_queues.enter(to).await;
         for Writing { place, text, .. } in asides {
             let draft = Draft::new(self, run, place);
             draft.show(to, &text, false).await?;

@@ -8,8 +8,8 @@ mod drafts;
 mod markup;
 mod outbox;
 mod platforms;
+mod send_queues;
 mod socket;
-mod turnstiles;
 pub mod webhooks;
 
 use std::sync::Arc;

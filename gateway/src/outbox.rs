@@ -111,7 +111,7 @@ impl Link {
             .enumerate()
             .skip(post.record.parts_sent().min(parts.len().saturating_sub(1)))
         {
-            let (_inside, is_last) = (self.turnstiles.enter(&to).await, index + 1 == parts.len());
+            let (_inside, is_last) = (self.send_queues.enter(&to).await, index + 1 == parts.len());
             let draft = post
                 .topic
                 .run
@@ -138,8 +138,10 @@ impl Link {
                 // The next attempt goes there.
                 self.host.set_bookmark(self.platform, &moved, Some(&id.to_string())).await?;
             }
-            let has_arrived =
-                outcome.as_ref().inspect_err(|fault| self.turnstiles.heed(&to, fault)).is_ok();
+            let has_arrived = outcome
+                .as_ref()
+                .inspect_err(|fault| self.send_queues.note_fault(&to, fault))
+                .is_ok();
             post.record.settle(outcome.map_err(Into::into), is_last).await?;
             match (has_arrived, draft) {
                 (false, _) => break,

@@ -15,7 +15,7 @@ use kiroku_schemas::events::{self, Decision, RequestKind, ToolOutcome};
 use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::{fenced, tail, word};
-use kiroku_schemas::timeline::Happening;
+use kiroku_schemas::timeline::TimelineEvent;
 use kiroku_schemas::{CallId, Version};
 use tokio::sync::OwnedMutexGuard;
 use tokio_util::sync::CancellationToken;
@@ -33,13 +33,13 @@ pub(super) struct Session {
     pub(super) id: SessionId,
     folder: PathBuf,
     connection: Connection,
-    talk: Arc<tokio::sync::Mutex<Talk>>,
+    talk: Arc<tokio::sync::Mutex<OpenSession>>,
     /// Of the newest turn.
     cancelled: Mutex<CancellationToken>,
 }
 
 /// A conversation, and what the editor has been told of it.
-struct Talk {
+struct OpenSession {
     conversation: Conversation,
     /// Of the reply that is being written.
     streamed: String,
@@ -53,7 +53,7 @@ struct Talk {
 
 pub(super) struct Turn {
     session: Arc<Session>,
-    talk: OwnedMutexGuard<Talk>,
+    talk: OwnedMutexGuard<OpenSession>,
     cancelled: CancellationToken,
 }
 
@@ -65,7 +65,8 @@ impl Session {
     pub(super) fn new(conversation: Conversation, folder: PathBuf, connection: Connection) -> Self {
         let (id, (streamed, output, edits, asked, version)) =
             (SessionId::new(conversation.id().to_string()), Default::default());
-        let talk = Arc::new(Talk { conversation, streamed, output, edits, asked, version }.into());
+        let talk =
+            Arc::new(OpenSession { conversation, streamed, output, edits, asked, version }.into());
         Self { id, folder, connection, talk, cancelled: Mutex::default() }
     }
 
@@ -215,15 +216,15 @@ impl Turn {
                 talk.output = tail(&format!("{}{text}", talk.output), LIVE_OUTPUT_BYTES).to_owned();
                 update(call, ToolCallStatus::InProgress, Some(&talk.output))?;
             }
-            Change::Beat(beat) => match beat.what {
-                Happening::Prompt { text, .. } if with_prompts => {
+            Change::TimelineEntry(beat) => match beat.what {
+                TimelineEvent::Prompt { text, .. } if with_prompts => {
                     session.send(SessionUpdate::UserMessageChunk(chunk(text)))?
                 }
                 // What has been sent cannot be taken back.
-                Happening::Asked if !std::mem::take(&mut talk.streamed).is_empty() => {
+                TimelineEvent::Asked if !std::mem::take(&mut talk.streamed).is_empty() => {
                     session.say("\n\n")?
                 }
-                Happening::Reply { text, reasoning, .. } => {
+                TimelineEvent::Reply { text, reasoning, .. } => {
                     let streamed = std::mem::take(&mut talk.streamed);
                     session.say(
                         text.strip_prefix(&streamed)
@@ -233,7 +234,7 @@ impl Turn {
                         session.send(SessionUpdate::AgentThoughtChunk(chunk(reasoning)))?;
                     }
                 }
-                Happening::Call(call) => {
+                TimelineEvent::Call(call) => {
                     talk.edits.extend(call.edit.as_ref().map(|_| call.call));
                     session.send(SessionUpdate::ToolCall(content::tool_call(
                         run,
@@ -241,19 +242,21 @@ impl Turn {
                         &session.folder,
                     )))?;
                 }
-                Happening::Dispatched { call } => {
+                TimelineEvent::Dispatched { call } => {
                     talk.output.clear();
                     update(call, ToolCallStatus::InProgress, None)?;
                 }
-                Happening::Result { call, outcome: ToolOutcome::Ok, text } => update(
+                TimelineEvent::Result { call, outcome: ToolOutcome::Ok, text } => update(
                     call,
                     ToolCallStatus::Completed,
                     Some(&*text).filter(|_| !talk.edits.remove(&call)),
                 )?,
-                Happening::Result { call, text, .. } => {
+                TimelineEvent::Result { call, text, .. } => {
                     update(call, ToolCallStatus::Failed, Some(&text))?
                 }
-                Happening::Prompt { .. } | Happening::Asked | Happening::Note { .. } => {}
+                TimelineEvent::Prompt { .. }
+                | TimelineEvent::Asked
+                | TimelineEvent::Note { .. } => {}
             },
         }
         Ok(None)

@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::asking;
 use super::connection::Connection;
 use super::exit::{Failure, Status};
-use super::output::{self, Format, inert};
+use super::output::{self, Format, escape_for_terminal};
 use super::view::{self, Live};
 
 pub(super) struct Foreground {
@@ -74,7 +74,7 @@ impl Foreground {
         }
         if let Some(answer) = run.answer.as_ref().filter(|_| self.format == Format::Text && !shown)
         {
-            match output::print(inert(answer)) {
+            match output::print(escape_for_terminal(answer)) {
                 // The exit status is the run's, whether or not anyone reads the answer.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
                 printed => printed?,

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write as _};
 
 use anstyle::{AnsiColor, Style};
-pub(super) use kiroku_schemas::text::inert;
+pub(super) use kiroku_schemas::text::escape_for_terminal;
 use kiroku_schemas::text::replace_active;
 use serde::Serialize;
 
@@ -35,7 +35,7 @@ impl Format {
     }
 }
 
-/// Prints whole lines of a result. Recorded text in them must have been through [`inert`].
+/// Prints whole lines of a result. Recorded text in them must have been through [`escape_for_terminal`].
 pub(super) fn print(lines: impl Display) -> io::Result<()> {
     match lines.to_string() {
         nothing if nothing.is_empty() => Ok(()),
@@ -55,17 +55,17 @@ pub(super) fn note(lines: impl Display) {
 }
 
 pub(super) fn complain(message: &str, hint: Option<&str>) {
-    note(format!("{} {}", paint(BAD.bold(), "error:"), inert(message)));
+    note(format!("{} {}", paint(BAD.bold(), "error:"), escape_for_terminal(message)));
     if let Some(hint) = hint {
         note(format!(
             "{} {}",
             paint(ACTION.bold(), "hint:"),
-            inert(hint).replace('\n', "\n      ")
+            escape_for_terminal(hint).replace('\n', "\n      ")
         ));
     }
 }
 
-/// The text, made [`inert`], in a style.
+/// The text, made [`escape_for_terminal`], in a style.
 pub(super) fn paint(style: Style, text: impl Display) -> String {
-    format!("{style}{}{style:#}", inert(&text.to_string()))
+    format!("{style}{}{style:#}", escape_for_terminal(&text.to_string()))
 }

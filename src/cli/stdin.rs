@@ -46,7 +46,7 @@ fn is_shared_file() -> bool {
 }
 
 fn gone_silent() -> Error {
-    Error::Usage("standard input has been silent for an hour, and has not ended".to_owned())
+    Error::Invalid("standard input has been silent for an hour, and has not ended".to_owned())
 }
 
 /// `None` if nothing has come within `patience`.
@@ -76,7 +76,7 @@ fn read(mut patience: Duration) -> Result<Option<String>, Failure> {
     }
     let decoded = text::decode(&bytes);
     if decoded.text.contains('\0') {
-        return Err(Error::Usage("standard input is not text".to_owned()).into());
+        return Err(Error::Invalid("standard input is not text".to_owned()).into());
     } else if let Some(line) = decoded.first_damaged_line {
         let warning =
             format!("warning: line {line} of standard input is not UTF-8; such bytes become �");

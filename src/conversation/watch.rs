@@ -7,7 +7,7 @@ use futures::TryStreamExt as _;
 use kiroku_api::{Api, ErrorCode, EventQuery, MAX_PAGE, Result, Timeline, Wait};
 use kiroku_schemas::api::{Activity, RunObject};
 use kiroku_schemas::live::{Output, Token, Until, Update};
-use kiroku_schemas::timeline::Beat;
+use kiroku_schemas::timeline::TimelineEntry;
 use kiroku_schemas::{RunId, Version};
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -20,11 +20,11 @@ const POLL: Duration = Duration::from_millis(500);
 pub(crate) enum Change {
     /// What follows is of another run than before.
     Opened,
-    Beat(Beat),
+    TimelineEntry(TimelineEntry),
     /// The next piece of the reply that is being written.
     Text(String),
     Output(Output),
-    /// All beats up to its version have been told.
+    /// All entries up to its version have been told.
     State(Box<RunObject>),
     Warning(String),
     /// This process cannot go on with the run.
@@ -56,7 +56,7 @@ impl Watcher {
         let watcher = self.clone();
         AbortOnDropHandle::new(tokio::spawn(async move {
             let (told, heard) = watch::channel(Version(0));
-            match tokio::try_join!(watcher.tell_beats(told), watcher.tell_states(heard)) {
+            match tokio::try_join!(watcher.tell_timeline(told), watcher.tell_states(heard)) {
                 Err(error) if error.code != ErrorCode::NotFound => {
                     watcher.tell(Change::Fault(error.detail())).await
                 }
@@ -77,20 +77,20 @@ impl Watcher {
         let _ = self.changes.send(change).await;
     }
 
-    /// Tells the beats of so many more events, and returns whether there were that many.
+    /// Tells the entries of so many more events, and returns whether there were that many.
     async fn catch_up(&self, told: &watch::Sender<Version>, events: u32) -> Result<bool> {
         let query =
             EventQuery { after: *told.borrow(), limit: Some(events), ..EventQuery::default() };
         let Timeline { beats, version } =
             patiently(|| self.api.run_timeline(self.run.to_string(), query.clone())).await?;
         for beat in beats {
-            self.tell(Change::Beat(beat)).await;
+            self.tell(Change::TimelineEntry(beat)).await;
         }
         told.send_replace(version);
         Ok(version.0 - query.after.0 == events)
     }
 
-    async fn tell_beats(&self, told: watch::Sender<Version>) -> Result<()> {
+    async fn tell_timeline(&self, told: watch::Sender<Version>) -> Result<()> {
         while self.catch_up(&told, MAX_PAGE).await? {}
         let query = EventQuery { after: *told.borrow(), limit: None, until: Until::Closed };
         let (mut updates, mut expected) =

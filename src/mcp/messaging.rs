@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use kiroku_api::{ChatEventQuery, ChatEvents, Error, NewAnswer, NewChatMessage, SentMessage};
 use kiroku_schemas::ChatId;
-use kiroku_schemas::chat::{ChatObject, Chatter, ChatterKind};
+use kiroku_schemas::chat::{ChatEntry, ChatEntryKind, ChatObject};
 use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::events::Decision;
 use kiroku_schemas::text::clip;
@@ -59,18 +59,18 @@ impl Client {
         self.chats(None).await?.into_iter().find(|it| it.id == *key).ok_or_else(unknown)
     }
 
-    async fn messages(&self, key: &ChatId) -> Result<Vec<Chatter>, Error> {
+    async fn messages(&self, key: &ChatId) -> Result<Vec<ChatEntry>, Error> {
         let mut all = self.api().chat_messages(self.chat(key).await?.id.0).await?;
         all.retain(|it| role(it).is_some());
         Ok(all)
     }
 }
 
-fn role(chatter: &Chatter) -> Option<&'static str> {
+fn role(chatter: &ChatEntry) -> Option<&'static str> {
     match chatter.kind {
-        ChatterKind::Prompt => Some("user"),
-        ChatterKind::Answer => Some("assistant"),
-        ChatterKind::ApprovalRequested | ChatterKind::ApprovalResolved => None,
+        ChatEntryKind::Prompt => Some("user"),
+        ChatEntryKind::Answer => Some("assistant"),
+        ChatEntryKind::ApprovalRequested | ChatEntryKind::ApprovalResolved => None,
     }
 }
 
@@ -159,7 +159,7 @@ async fn messages_read(
     MessagesRead { session_key, limit }: MessagesRead,
 ) -> Outcome {
     let all = client.messages(&session_key).await?;
-    let message = |it: &Chatter| json!({ "id": it.id, "role": role(it), "content": first_characters(&it.text, 2000), "timestamp": it.time });
+    let message = |it: &ChatEntry| json!({ "id": it.id, "role": role(it), "content": first_characters(&it.text, 2000), "timestamp": it.time });
     let messages: Vec<_> =
         all.iter().skip(all.len().saturating_sub(page(limit, 50))).map(message).collect();
     found(
@@ -201,11 +201,11 @@ async fn attachments_fetch(
     )
 }
 
-fn event((cursor, it): &(i64, Chatter)) -> Value {
+fn event((cursor, it): &(i64, ChatEntry)) -> Value {
     let kind = match it.kind {
-        ChatterKind::Prompt | ChatterKind::Answer => "message",
-        ChatterKind::ApprovalRequested => "approval_requested",
-        ChatterKind::ApprovalResolved => "approval_resolved",
+        ChatEntryKind::Prompt | ChatEntryKind::Answer => "message",
+        ChatEntryKind::ApprovalRequested => "approval_requested",
+        ChatEntryKind::ApprovalResolved => "approval_resolved",
     };
     json!({
         "cursor": cursor, "type": kind, "session_key": it.chat, "role": role(it),

@@ -2,7 +2,7 @@
 
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::{MessageMode, RequestKind, ToolOutcome};
-use kiroku_schemas::text::{count, grouped, inert, word};
+use kiroku_schemas::text::{count, escape_for_terminal, grouped, word};
 use kiroku_schemas::timeline::Call;
 use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
@@ -35,7 +35,10 @@ impl Screen {
                 .render_widget(Paragraph::new(past_runs(picker, frame.area())), frame.area());
         }
         let hint = |(name, what): &(String, String)| {
-            Line::from(vec![format!(" /{name:14} ").cyan(), inert(&one_line(what, 200)).dim()])
+            Line::from(vec![
+                format!(" /{name:14} ").cyan(),
+                escape_for_terminal(&one_line(what, 200)).dim(),
+            ])
         };
         let hints: Lines = self.completions().into_iter().take(COMPLETIONS).map(hint).collect();
         let typed: usize = self
@@ -113,7 +116,7 @@ impl Screen {
             usage.shown_cost().map(|it| format!("cost {it}")),
         ];
         let facts: String = facts.into_iter().flatten().map(|it| format!(" · {it}")).collect();
-        Line::from(vec![" ".into(), state, inert(&facts).dim()])
+        Line::from(vec![" ".into(), state, escape_for_terminal(&facts).dim()])
     }
 }
 
@@ -190,7 +193,7 @@ fn request(request: &ApprovalObject, width: usize) -> Lines {
 
 fn past_runs(picker: &Picker, area: Rect) -> Lines {
     let line = |(place, run): (usize, &RunObject)| {
-        let prompt = inert(&one_line(run.prompt.as_deref().unwrap_or_default(), 300));
+        let prompt = escape_for_terminal(&one_line(run.prompt.as_deref().unwrap_or_default(), 300));
         let is_chosen = place == picker.chosen;
         let facts = format!(
             "{} {}  {:10} ",
@@ -207,7 +210,7 @@ fn past_runs(picker: &Picker, area: Rect) -> Lines {
     let title = Line::from(vec![
         "  Past runs ".bold(),
         "(type to filter, Enter opens, Esc returns) ".dim(),
-        inert(&picker.filter).cyan(),
+        escape_for_terminal(&picker.filter).cyan(),
     ]);
     let first = (picker.chosen + 3).saturating_sub(area.height.into());
     [title, Line::default()]

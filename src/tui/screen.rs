@@ -5,7 +5,7 @@ use kiroku_schemas::events::{MessageMode, ToolOutcome};
 use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::tail;
-use kiroku_schemas::timeline::{Call, Happening};
+use kiroku_schemas::timeline::{Call, TimelineEvent};
 use kiroku_schemas::{CallId, RunId};
 use ratatui::crossterm::event::Event;
 use ratatui::style::Style;
@@ -139,7 +139,7 @@ impl Screen {
             Change::Opened => {
                 (self.entries, self.draft, self.run, self.scroll) = Default::default()
             }
-            Change::Beat(beat) => self.add(beat.what),
+            Change::TimelineEntry(beat) => self.add(beat.what),
             Change::Text(piece) => self.draft += &piece,
             Change::Output(Output { call, text }) => {
                 if let Some((output, None)) = self.call(call) {
@@ -152,24 +152,26 @@ impl Screen {
         }
     }
 
-    fn add(&mut self, what: Happening) {
+    fn add(&mut self, what: TimelineEvent) {
         match what {
-            Happening::Prompt { text, mode, .. } => self.entries.push(Entry::Prompt(text, mode)),
-            Happening::Asked => self.draft.clear(),
-            Happening::Reply { text, .. } => {
+            TimelineEvent::Prompt { text, mode, .. } => {
+                self.entries.push(Entry::Prompt(text, mode))
+            }
+            TimelineEvent::Asked => self.draft.clear(),
+            TimelineEvent::Reply { text, .. } => {
                 self.draft.clear();
                 self.entries.push(Entry::Markdown(text));
             }
-            Happening::Call(call) => {
+            TimelineEvent::Call(call) => {
                 self.entries.push(Entry::Call { call, output: String::new(), outcome: None })
             }
-            Happening::Dispatched { .. } => {}
-            Happening::Result { call, outcome, text } => {
+            TimelineEvent::Dispatched { .. } => {}
+            TimelineEvent::Result { call, outcome, text } => {
                 if let Some((output, slot)) = self.call(call) {
                     (*output, *slot) = (text, Some(outcome));
                 }
             }
-            Happening::Note { text, is_error } => {
+            TimelineEvent::Note { text, is_error } => {
                 self.draft.clear();
                 self.entries.push(Entry::Note { text, is_error });
             }

@@ -41,13 +41,13 @@ fn screen(happenings: &[Value]) -> Screen {
     let mut screen = Screen::new(commands.into(), vec!["older".to_owned(), "newer".to_owned()]);
     for what in happenings {
         let what = serde_json::from_value(what.clone()).unwrap();
-        let beat = kiroku_schemas::timeline::Beat {
+        let beat = kiroku_schemas::timeline::TimelineEntry {
             version: Default::default(),
             time: Default::default(),
             inherited: false,
             what,
         };
-        screen.take(Input::Change(Change::Beat(beat)));
+        screen.take(Input::Change(Change::TimelineEntry(beat)));
     }
     screen
 }

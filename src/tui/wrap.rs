@@ -1,6 +1,6 @@
 //! Breaking styled lines to a width. All text passes here, so this is where it is made inert.
 
-use kiroku_schemas::text::inert;
+use kiroku_schemas::text::escape_for_terminal;
 use ratatui::text::{Line, Span};
 use textwrap::{Options, WordSplitter};
 
@@ -13,7 +13,7 @@ pub(super) fn wrap(lead: Span<'static>, spans: &[Span<'_>], width: usize) -> Vec
     let (mut text, mut styles) = (String::new(), vec![]);
     for span in spans {
         let start = text.len();
-        text += &inert(&span.content).replace('\t', "    ");
+        text += &escape_for_terminal(&span.content).replace('\t', "    ");
         styles.push((start..text.len(), span.style));
     }
     let leads = std::iter::once(lead).chain(std::iter::repeat(Span::raw(" ".repeat(indent))));

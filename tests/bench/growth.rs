@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::gauges::{median_ms, scratch};
 use crate::kiroku::Home;
-use crate::model::{Errand, Model};
+use crate::model::{Behaviour, Model};
 use crate::steps::{AT_ONCE, STEPS};
 
 /// A task leaves a little over 50 events, so these come to 100,000 and a million.
@@ -16,7 +16,7 @@ pub(crate) async fn measure(model: &Model) {
     for tasks in SIZES {
         let state = scratch();
         let (home, tasks) =
-            (Home::new(state.path(), model, ""), model.tasks(tasks, Errand::Read(STEPS)));
+            (Home::new(state.path(), model, ""), model.tasks(tasks, Behaviour::Read(STEPS)));
         let server = home.serve().await;
         server.work(&tasks, AT_ONCE).await;
         server.stop().await;
@@ -50,8 +50,8 @@ pub(crate) async fn measure(model: &Model) {
         );
 
         let server = home.serve().await;
-        let ms =
-            median_ms(201, async || server.work(&model.tasks(1, Errand::Read(0)), 1).await).await;
+        let ms = median_ms(201, async || server.work(&model.tasks(1, Behaviour::Read(0)), 1).await)
+            .await;
         println!("  a run is queued, claimed and answered: {ms:.2} ms");
         server.stop().await;
     }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal};
 use serde_json::{Value, json};
 use tokio::process::{Child, Command};
 
-use crate::model::{Errand, Model, Task};
+use crate::model::{Behaviour, Model, Task};
 
 const TOKEN: &str = "the-token-of-this-benchmark";
 
@@ -69,7 +69,7 @@ impl Home {
 
     /// `kiroku run`, with one model call.
     pub(crate) async fn run_once(&self, model: &Model) {
-        let task = model.tasks(1, Errand::Read(0)).remove(0);
+        let task = model.tasks(1, Behaviour::Read(0)).remove(0);
         assert_eq!(self.kiroku(&["run", &task.prompt]).await.trim(), task.answer);
     }
 

@@ -22,13 +22,13 @@ pub(crate) const SKILL: &str = "tidy-up";
 const FILE_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) enum Errand {
+pub(crate) enum Behaviour {
     /// Read so many files, one in each step, and then answer.
     Read(usize),
     /// Look at a skill, and then answer.
     UseSkill,
     /// Say nothing until the model is released.
-    Dawdle,
+    Stall,
     /// Call for a command that needs approval.
     Destroy,
     /// Run a command that adds the answer to the ledger.
@@ -85,8 +85,8 @@ impl Model {
         self.mind.files.path()
     }
 
-    pub(crate) fn tasks(&self, count: usize, errand: Errand) -> Vec<Task> {
-        let orders = serde_json::to_string(&errand).unwrap().replace('"', "'");
+    pub(crate) fn tasks(&self, count: usize, behaviour: Behaviour) -> Vec<Task> {
+        let orders = serde_json::to_string(&behaviour).unwrap().replace('"', "'");
         let task = |_| {
             let number = self.tasks.fetch_add(1, Ordering::Relaxed);
             Task {
@@ -111,7 +111,7 @@ async fn complete(State(mind): State<Arc<Mind>>, request: Bytes) -> impl IntoRes
     let (_, conversation) = request.split_at(memmem::rfind(&request, b"<<").unwrap() + 2);
     let prompt =
         str::from_utf8(&conversation[..memmem::find(conversation, b">>").unwrap()]).unwrap();
-    let (name, errand) = prompt.split_once(' ').unwrap();
+    let (name, behaviour) = prompt.split_once(' ').unwrap();
     let done = memmem::find_iter(conversation, br#""role":"tool""#).count();
     let has_read = |step| memmem::rfind(conversation, format!("mark-{step}.").as_bytes()).is_some();
     let say = |text: String| json!({ "role": "assistant", "content": text });
@@ -120,28 +120,28 @@ async fn complete(State(mind): State<Arc<Mind>>, request: Bytes) -> impl IntoRes
         let call = json!({ "index": 0, "id": format!("call_{done}"), "type": "function", "function": function });
         json!({ "role": "assistant", "content": null, "tool_calls": [call] })
     };
-    let message = match serde_json::from_str(&errand.replace('\'', "\"")).unwrap() {
-        Errand::Read(_) if done > 0 && !has_read(done - 1) => {
+    let message = match serde_json::from_str(&behaviour.replace('\'', "\"")).unwrap() {
+        Behaviour::Read(_) if done > 0 && !has_read(done - 1) => {
             say(format!("step {done} has gone wrong"))
         }
-        Errand::Read(steps) if done < steps => {
+        Behaviour::Read(steps) if done < steps => {
             call("read_file", json!({ "path": mind.files.path().join(format!("{done}.txt")) }))
         }
-        Errand::UseSkill if done == 0 => call("skill_view", json!({ "name": SKILL })),
-        Errand::Read(_) | Errand::UseSkill => say(format!("finished {name}")),
-        Errand::Dawdle => {
+        Behaviour::UseSkill if done == 0 => call("skill_view", json!({ "name": SKILL })),
+        Behaviour::Read(_) | Behaviour::UseSkill => say(format!("finished {name}")),
+        Behaviour::Stall => {
             mind.is_released.subscribe().wait_for(|it| *it).await.unwrap();
             say(format!("finished {name}"))
         }
-        Errand::Destroy => call("terminal", json!({ "command": "rm -r drafts" })),
-        Errand::Sign if done == 0 => call(
+        Behaviour::Destroy => call("terminal", json!({ "command": "rm -r drafts" })),
+        Behaviour::Sign if done == 0 => call(
             "terminal",
             json!({ "command": format!("echo finished {name} >> {LEDGER}; sleep 0.05") }),
         ),
-        Errand::Sign if memmem::find(conversation, b"[exit status 0]").is_some() => {
+        Behaviour::Sign if memmem::find(conversation, b"[exit status 0]").is_some() => {
             say(format!("finished {name}"))
         }
-        Errand::Sign => say(String::from_utf8_lossy(conversation).into_owned()),
+        Behaviour::Sign => say(String::from_utf8_lossy(conversation).into_owned()),
     };
     let finish = if message["content"].is_null() { "tool_calls" } else { "stop" };
     let usage = json!({ "prompt_tokens": request.len() / 4, "completion_tokens": 20 });

@@ -7,7 +7,7 @@ use futures::future::join_all;
 use crate::database::Postgres;
 use crate::gauges::{cpu_ms, machine_cpu_ms, milliseconds_since, scratch};
 use crate::kiroku::Home;
-use crate::model::{Errand, Model};
+use crate::model::{Behaviour, Model};
 use crate::steps::{AT_ONCE, STEPS};
 
 const TASKS: usize = 1200;
@@ -22,7 +22,7 @@ pub(crate) async fn measure(model: &Model) {
             home.database_url.clone_from(&postgres.url);
             servers.push(home.serve().await);
         }
-        let tasks = model.tasks(TASKS, Errand::Read(STEPS));
+        let tasks = model.tasks(TASKS, Behaviour::Read(STEPS));
         let read = || {
             let of_nodes = servers.iter().map(|it| cpu_ms(it.pid())).sum();
             [of_nodes, cpu_ms(std::process::id()), machine_cpu_ms()]

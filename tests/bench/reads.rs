@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::gauges::{cpu_ms, milliseconds_since, scratch};
 use crate::kiroku::Home;
-use crate::model::{Errand, Model, SKILL};
+use crate::model::{Behaviour, Model, SKILL};
 use crate::steps::AT_ONCE;
 
 const SIZES: [usize; 2] = [2000, 20_000];
@@ -37,8 +37,8 @@ pub(crate) async fn of_many_runs(model: &Model) {
             format!("---\nname: {SKILL}\ndescription: Tidy up.\n---\nDo it."),
         )
         .unwrap();
-        let (server, tasks) = (home.serve().await, model.tasks(runs, Errand::UseSkill));
-        for task in model.tasks(5, Errand::Destroy) {
+        let (server, tasks) = (home.serve().await, model.tasks(runs, Behaviour::UseSkill));
+        for task in model.tasks(5, Behaviour::Destroy) {
             server.submit(&task, true).await;
         }
         let oldest = server.submit(&tasks[0], true).await["id"].as_str().unwrap().to_owned();
@@ -72,7 +72,7 @@ pub(crate) async fn of_many_runs(model: &Model) {
         }
         let server = home.serve().await;
         let ms = mean_cpu_ms(server.pid(), 500, async || {
-            server.work(&model.tasks(1, Errand::Read(0)), 1).await
+            server.work(&model.tasks(1, Behaviour::Read(0)), 1).await
         })
         .await;
         println!("  a run with one model call under the daily cap: {ms:.2}");
@@ -84,10 +84,10 @@ pub(crate) async fn of_many_turns(model: &Model) {
     let state = scratch();
     let home = Home::new(state.path(), model, "");
     let server = home.serve().await;
-    let first = server.submit(&model.tasks(1, Errand::Read(0))[0], true).await;
+    let first = server.submit(&model.tasks(1, Behaviour::Read(0))[0], true).await;
     let path = format!("runs/{}/messages?wait=true", first["id"].as_str().unwrap());
     let turn = async || {
-        let task = model.tasks(1, Errand::Read(0)).remove(0);
+        let task = model.tasks(1, Behaviour::Read(0)).remove(0);
         assert_eq!(
             server.post(&path, json!({ "prompt": task.prompt })).await["answer"],
             task.answer
@@ -122,10 +122,10 @@ pub(crate) async fn behind_another_user() {
     let queue = async |prompt: String| {
         drop(server.post_as(&busy, "runs", json!({ "prompt": prompt })).await)
     };
-    futures::stream::iter(model.tasks(5000, Errand::Dawdle))
+    futures::stream::iter(model.tasks(5000, Behaviour::Stall))
         .for_each_concurrent(16, |it| queue(it.prompt))
         .await;
-    let task = model.tasks(1, Errand::Read(0)).remove(0);
+    let task = model.tasks(1, Behaviour::Read(0)).remove(0);
     let run = server.post_as(&other, "runs", json!({ "prompt": task.prompt })).await;
     let (began, calls) = (Instant::now(), model.calls());
     model.release();

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::gauges::{cpu_ms, median, milliseconds_since, scratch};
 use crate::kiroku::Home;
-use crate::model::{Errand, Model};
+use crate::model::{Behaviour, Model};
 
 const IDLE: usize = 10_000;
 const FIRINGS: u64 = 30;
@@ -17,7 +17,7 @@ fn milliseconds(time: &Value) -> f64 {
 }
 
 pub(crate) async fn measure(model: &Model) {
-    let (state, prompt) = (scratch(), model.tasks(1, Errand::Read(0)).remove(0).prompt);
+    let (state, prompt) = (scratch(), model.tasks(1, Behaviour::Read(0)).remove(0).prompt);
     let server = Home::new(state.path(), model, "").serve().await;
     for number in 0..IDLE {
         let schedule = format!("{} 9 29 2 *", number % 60);

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use crate::database::Postgres;
 use crate::gauges::{children, descriptors, memory_mib, scratch};
 use crate::kiroku::{Home, Server};
-use crate::model::{Errand, LEDGER, Model, Task};
+use crate::model::{Behaviour, LEDGER, Model, Task};
 
 const KILLS: usize = 1000;
 const FILLINGS: usize = 10;
@@ -42,7 +42,7 @@ impl<'a> Client<'a> {
 
     async fn submit(&mut self, server: &Server) {
         let task =
-            self.unanswered.get_or_insert_with(|| self.model.tasks(1, Errand::Sign).remove(0));
+            self.unanswered.get_or_insert_with(|| self.model.tasks(1, Behaviour::Sign).remove(0));
         match server.try_submit(task, false).await {
             Ok(run) => self
                 .acknowledged

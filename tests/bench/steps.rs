@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use crate::gauges::{self, bytes_in, cpu_ms, median, median_ms, milliseconds_since, scratch};
 use crate::kiroku::{Home, Server};
-use crate::model::{Errand, MAX_STEPS, Model};
+use crate::model::{Behaviour, MAX_STEPS, Model};
 use crate::peers::Peer;
 
 pub(crate) const STEPS: usize = 10;
@@ -59,7 +59,7 @@ impl Running {
     }
 
     async fn work(&mut self, model: &Model, load: &Load) {
-        let (tasks, calls) = (model.tasks(load.tasks, Errand::Read(load.steps)), model.calls());
+        let (tasks, calls) = (model.tasks(load.tasks, Behaviour::Read(load.steps)), model.calls());
         match self {
             Self::Kiroku(_, server) => server.work(&tasks, load.at_once).await,
             Self::Peer(peer) => peer.work(&tasks, load.at_once).await,
@@ -138,7 +138,7 @@ pub(crate) async fn start_to_exit(model: &Model) {
     println!("kiroku run: {:.1} ms", median_ms(21, async || home.run_once(model).await).await);
     let once = async || {
         let mut peer = Peer::langgraph(state.path(), model);
-        peer.work(&model.tasks(1, Errand::Read(0)), 1).await;
+        peer.work(&model.tasks(1, Behaviour::Read(0)), 1).await;
         peer.stop().await;
     };
     println!("LangGraph: {:.0} ms", median_ms(5, once).await);
@@ -153,7 +153,7 @@ pub(crate) async fn in_a_long_run(model: &Model) {
 
     let state = scratch();
     let server = Home::new(state.path(), model, "").serve().await;
-    let run = server.submit(&model.tasks(1, Errand::Read(MAX_STEPS))[0], true).await;
+    let run = server.submit(&model.tasks(1, Behaviour::Read(MAX_STEPS))[0], true).await;
     let (path, events) =
         (format!("runs/{}", run["id"].as_str().unwrap()), run["version"].as_f64().unwrap());
     let ms = median_ms(21, async || assert_eq!(server.get(&path).await, run)).await;

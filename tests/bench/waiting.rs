@@ -6,7 +6,7 @@ use futures::StreamExt as _;
 
 use crate::gauges::{memory_mib, peak_memory_mib, scratch};
 use crate::kiroku::{Home, Server};
-use crate::model::{Errand, Model, Task};
+use crate::model::{Behaviour, Model, Task};
 use crate::steps::AT_ONCE;
 
 const ON_THE_MODEL: usize = 5000;
@@ -28,7 +28,7 @@ async fn submit_all(server: &Server, tasks: &[Task], waits: bool, status: &str) 
 async fn on_the_model(model: &Model) {
     let (state, calls) = (scratch(), model.calls());
     let home = Home::new(state.path(), model, &format!("server.concurrency = {ON_THE_MODEL}"));
-    let (server, tasks) = (home.serve().await, model.tasks(ON_THE_MODEL, Errand::Dawdle));
+    let (server, tasks) = (home.serve().await, model.tasks(ON_THE_MODEL, Behaviour::Stall));
     submit_all(&server, &tasks, false, "queued").await;
     while model.calls() - calls < ON_THE_MODEL {
         tokio::time::sleep(Duration::from_millis(10)).await;
@@ -52,9 +52,9 @@ async fn on_approval(model: &Model) {
     let home = Home::new(state.path(), model, "");
     let server = home.serve().await;
     let fresh = settled(&server).await;
-    server.work(&model.tasks(WARM_UP, Errand::Read(1)), AT_ONCE).await;
+    server.work(&model.tasks(WARM_UP, Behaviour::Read(1)), AT_ONCE).await;
     let idle = settled(&server).await;
-    submit_all(&server, &model.tasks(ON_APPROVAL, Errand::Destroy), true, "waiting").await;
+    submit_all(&server, &model.tasks(ON_APPROVAL, Behaviour::Destroy), true, "waiting").await;
     let waiting = settled(&server).await;
     server.stop().await;
     let restarted = settled(&home.serve().await).await;

@@ -176,7 +176,7 @@ impl World {
                 Store::open(&Location::Sqlite(self.home.join("kiroku.db"))).await.unwrap(),
                 StreamId(run.to_owned()),
             );
-            let head = store.tenure(&stream).await.unwrap().unwrap().head;
+            let head = store.stream_state(&stream).await.unwrap().unwrap().head;
             store.commit(vec![Append::new(stream, head, events)]).await.unwrap();
             store.close().await;
         });

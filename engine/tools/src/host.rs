@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError};
 use kiroku_schemas::envelope::EventRef;
-use kiroku_schemas::events::{Root, Sighting};
+use kiroku_schemas::events::{LessonUse, Root};
 use kiroku_schemas::learning::HitObject;
 use kiroku_skills::prompt::{Listed, winners};
 use kiroku_skills::{Body, FrontMatter, SKILL_FILE, name_for};
@@ -31,7 +31,7 @@ pub trait Host: Send + Sync {
 pub struct Findings {
     pub hits: Vec<HitObject>,
     /// The memories among them.
-    pub lessons: Vec<Sighting>,
+    pub lessons: Vec<LessonUse>,
     /// The others.
     pub quotes: Vec<EventRef>,
     /// Some are from a run that had read untrusted content.

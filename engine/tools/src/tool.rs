@@ -68,7 +68,7 @@ pub enum Edit {
     Memory(MemoryEdit),
 }
 
-/// The circumstances of one call.
+/// One call, and all that it may use.
 pub struct Invocation<'a> {
     pub run: RunId,
     pub call: CallId,

@@ -20,7 +20,7 @@ const PASSED_ON: &[&str] = &[
 ];
 
 /// Makes the private folders, and returns the environment of every command.
-pub(super) fn furnish(
+pub(super) fn prepare_folders(
     setup: &LocalSetup,
     policy: &Policy,
 ) -> Result<BTreeMap<String, String>, ExecutorError> {
@@ -42,7 +42,7 @@ pub(super) fn furnish(
     } else {
         open_folder(&places.home, Missing::Create).map_err(ExecutorError::at(&places.home))?;
         // Commands can do what they like with their home, and that must not keep the next from running.
-        let _ = furnish_home(setup, policy, &places.home);
+        let _ = prepare_home(setup, policy, &places.home);
     }
     if setup.settings.network || setup.sandbox == Sandbox::None {
         let wanted = NETWORK_VARIABLES.iter().copied().filter_map(inherit);
@@ -59,7 +59,7 @@ pub(super) fn furnish(
 }
 
 /// Links in what may be reached of the user's home, so that `~/notes` and `~/.rustup` are found.
-fn furnish_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Result<()> {
+fn prepare_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Result<()> {
     let in_user_home =
         |path: &'_ Path| Some(path.strip_prefix(setup.user_home()?).ok()?.to_owned());
     // Cargo must be able to fill its own caches once it has the network.

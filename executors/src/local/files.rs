@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::metadata::copy_metadata;
 use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Policy};
-use super::{LocalSetup, Sandbox, at_hand};
+use super::{LocalSetup, Sandbox, quick_read};
 use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
 
 pub(super) struct Files {
@@ -37,10 +37,10 @@ impl Files {
 
     /// Whether the path may be read, is where it seems to be, and will not hold its reader up. Nothing
     /// in `/proc` is.
-    pub(super) fn is_at_hand(&self, path: &Path) -> bool {
+    pub(super) fn is_quick_to_read(&self, path: &Path) -> bool {
         self.near.in_place(path) >= Some(Access::Read)
             && !path.components().any(|it| it == Component::ParentDir)
-            && at_hand::is_at_hand(path)
+            && quick_read::is_quick_to_read(path)
     }
 
     /// The source must have been admitted, or be at hand.

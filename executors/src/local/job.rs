@@ -78,7 +78,7 @@ impl Job {
     }
 
     /// Gets the command's result, and starts it only if nobody has. `order` is awaited only then.
-    pub(super) async fn see_through(
+    pub(super) async fn run_to_end(
         &self,
         order: impl Future<Output = Result<Order, ExecutorError>>,
         watch: Watch<'_>,

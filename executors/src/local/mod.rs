@@ -7,7 +7,6 @@
 //! The keeper is this same binary, detached. It stands outside the sandbox, so a command cannot
 //! touch its own claim or result. One policy says what both commands and file tools may reach.
 
-mod at_hand;
 mod bubblewrap;
 mod environment;
 mod files;
@@ -22,6 +21,7 @@ pub(crate) mod mounts;
 mod nofollow;
 mod policy;
 mod processes;
+mod quick_read;
 mod sandbox;
 mod survey;
 mod tether;
@@ -138,8 +138,9 @@ impl LocalExecutor {
     }
 
     async fn order(&self, command: &Command, job: Job) -> Result<Order, ExecutorError> {
-        let furnish = || self.blocking(|files| environment::furnish(&files.setup, files.policy()));
-        let environment = self.environment.get_or_try_init(furnish).await?.clone();
+        let prepare_folders =
+            || self.blocking(|files| environment::prepare_folders(&files.setup, files.policy()));
+        let environment = self.environment.get_or_try_init(prepare_folders).await?.clone();
         let launch =
             self.blocking(|files| files.setup.sandbox.launch(&files.setup, files.policy())).await?;
         Ok(Order {
@@ -160,7 +161,7 @@ impl LocalExecutor {
         path: &Path,
         work: fn(&Files, &Path) -> Result<T, FileError>,
     ) -> Result<T, FileError> {
-        if self.files.is_at_hand(path) {
+        if self.files.is_quick_to_read(path) {
             // A walk through many files must still let other runs have the thread.
             tokio::task::coop::consume_budget().await;
             return work(&self.files, path);
@@ -187,12 +188,12 @@ impl LocalExecutor {
 impl Executor for LocalExecutor {
     async fn run(&self, command: Command, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
         let job = Job::new(&self.files.setup.run_folder(), command.call);
-        job.see_through(self.order(&command, job.clone()), watch).await
+        job.run_to_end(self.order(&command, job.clone()), watch).await
     }
 
     async fn attach(&self, call: CallId, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
         let job = Job::new(&self.files.setup.run_folder(), call);
-        match job.see_through(async { Err(ExecutorError::Gone) }, watch).await {
+        match job.run_to_end(async { Err(ExecutorError::Gone) }, watch).await {
             Err(ExecutorError::Gone) => Ok(Exit::Lost.into()),
             seen => seen,
         }

@@ -1,5 +1,5 @@
 //! An Apptainer (or Singularity) instance for each run, so that its commands share one network and
-//! can outlive the errand that starts them.
+//! can outlive the script that starts them.
 
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use kiroku_schemas::Digest;
 use tokio::process::Command;
 
-use super::errand::Script;
-use super::transport::{BOOTSTRAP, CONTAINER_STATE, Heard, Layout, Plan, Tell, Transport};
+use super::remote_script::Script;
+use super::transport::{BOOTSTRAP, CONTAINER_STATE, Layout, Plan, ScriptOutput, Tell, Transport};
 use crate::ExecutorError;
 use crate::local::mounts::{self, Mount, Source};
 use crate::setup::NETWORK_VARIABLES;
@@ -52,11 +52,14 @@ fn apptainer(plan: &Plan, arguments: &[&str]) -> Result<Command, ExecutorError> 
 }
 
 /// Returns whether it succeeded, too.
-async fn converse(command: &mut Command, input: &[u8]) -> Result<(Heard, bool), ExecutorError> {
+async fn converse(
+    command: &mut Command,
+    input: &[u8],
+) -> Result<(ScriptOutput, bool), ExecutorError> {
     let mut child =
         command.spawn().map_err(ExecutorError::at(command.as_std().get_program().as_ref()))?;
     let (stdin, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let heard = Heard::from_pipes(input, stdin, stdout, stderr).await;
+    let heard = ScriptOutput::from_pipes(input, stdin, stdout, stderr).await;
     Ok((heard, child.wait().await.is_ok_and(|status| status.success())))
 }
 
@@ -110,12 +113,12 @@ impl Apptainer {
         let _ = std::fs::remove_dir_all(instances_folder(plan));
         let folder = instances_folder(plan).join(uuid::Uuid::now_v7().simple().to_string());
         let [state, empty, script] = ["state", "empty", "start"].map(|name| folder.join(name));
-        let furnish = || {
+        let prepare_folders = || {
             [&state, &empty].into_iter().try_for_each(std::fs::create_dir_all)?;
             std::fs::write(&script, "#!/bin/sh\n")?;
             std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755))
         };
-        furnish().map_err(ExecutorError::at(&folder))?;
+        prepare_folders().map_err(ExecutorError::at(&folder))?;
 
         let mut start = apptainer(plan, &["instance", "start"])?;
         start.args(ISOLATION);
@@ -156,7 +159,7 @@ fn spawn_janitor(plan: &Plan, state: &Path) -> Result<(), ExecutorError> {
 async fn in_time<T>(
     work: impl Future<Output = Result<T, ExecutorError>>,
 ) -> Result<T, ExecutorError> {
-    let limit = super::errand::TIMEOUT;
+    let limit = super::remote_script::TIMEOUT;
     let late = |_| {
         ExecutorError::Unreachable(format!("Apptainer has not answered in {} s", limit.as_secs()))
     };
@@ -204,7 +207,7 @@ impl Transport for Apptainer {
         plan: &Plan,
         name: &str,
         input: &[u8],
-    ) -> Result<Heard, ExecutorError> {
+    ) -> Result<ScriptOutput, ExecutorError> {
         let instance = format!("instance://{name}");
         let arguments =
             ["exec", "--cleanenv", "--no-privs", "--pwd", "/", &instance, "sh", "-c", BOOTSTRAP];

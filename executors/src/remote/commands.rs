@@ -7,15 +7,15 @@ use kiroku_schemas::model::VariableName;
 use kiroku_schemas::{CallId, Digest};
 use tokio::time::Instant;
 
-use super::errand::{Errand, Reply, Script};
 use super::executor::{PATIENCE, RemoteExecutor};
+use super::remote_script::{RemoteScript, Reply, Script};
 use crate::{Capture, Command, Executor as _, ExecutorError, Exit, Finished, Watch, script};
 
 const PROCESSES: &str = include_str!("shell/processes.sh");
 const COMMANDS: &str = include_str!("shell/commands.sh");
 const KEEPER: &str = include_str!("shell/keeper.sh");
 
-/// How long one errand waits for the command's end, which it hears of at once, before it brings
+/// How long one script waits for the command's end, which it hears of at once, before it brings
 /// the output so far: while output flows, and while none does.
 const BRIEF_WAIT: Duration = Duration::from_millis(300);
 const LONG_WAIT: Duration = Duration::from_secs(2);
@@ -28,7 +28,7 @@ const WITHHELD: &str = "[The output is withheld. The command was granted secrets
 
 impl RemoteExecutor {
     /// With `command`, starts it if nobody has.
-    pub(super) async fn see_through(
+    pub(super) async fn run_to_end(
         &self,
         call: CallId,
         mut command: Option<&Command>,
@@ -41,17 +41,17 @@ impl RemoteExecutor {
         loop {
             let left = watch.patience.map(|limit| limit.saturating_sub(began.elapsed()));
             wait = left.map_or(wait, |left| left.clamp(BRIEF_WAIT / 3, wait.max(BRIEF_WAIT)));
-            let mut errand = self.errand(&[PROCESSES, COMMANDS]);
-            errand.call("choose", [call.to_string()]);
+            let mut remote_script = self.remote_script(&[PROCESSES, COMMANDS]);
+            remote_script.call("choose", [call.to_string()]);
             if watch.is_stopped() {
                 give_up_at.get_or_insert(Instant::now() + SHORT_PATIENCE);
-                errand.push("stop stopped\n");
+                remote_script.push("stop stopped\n");
             } else if overdue_at.is_some_and(|at| at < Instant::now()) {
-                errand.push("stop timeout\n");
+                remote_script.push("stop timeout\n");
             } else if let Some(command) = command {
-                self.add_start(&mut errand, command);
+                self.add_start(&mut remote_script, command);
             }
-            errand.call("follow", [seconds(wait), output.total_bytes().to_string()]);
+            remote_script.call("follow", [seconds(wait), output.total_bytes().to_string()]);
 
             let asked = Instant::now();
             let reply = tokio::select! {
@@ -59,7 +59,7 @@ impl RemoteExecutor {
                 () = tokio::time::sleep_until(give_up_at.unwrap_or(asked)), if give_up_at.is_some() => {
                     return Ok(Finished { output, ..Exit::Lost.into() });
                 }
-                reply = self.send(&errand, PATIENCE, &mut may_have_run) => reply,
+                reply = self.send(&remote_script, PATIENCE, &mut may_have_run) => reply,
                 () = watch.stopped(), if give_up_at.is_none() => {
                     may_have_run = true;
                     continue;
@@ -107,13 +107,13 @@ impl RemoteExecutor {
                 });
             }
             watch.observer.inspect(|observe| observe(&output));
-            // Where `sleep` takes no fractions, the errand has not waited.
+            // Where `sleep` takes no fractions, the script has not waited.
             tokio::time::sleep_until(asked + BRIEF_WAIT / 3).await;
             wait = if output.total_bytes() > had { BRIEF_WAIT } else { (wait * 2).min(LONG_WAIT) };
         }
     }
 
-    fn add_start(&self, errand: &mut Errand, command: &Command) {
+    fn add_start(&self, remote_script: &mut RemoteScript, command: &Command) {
         let setup = self.setup();
         let variables =
             [("HOME", &*self.address.home)].into_iter().chain(setup.command_variables());
@@ -134,9 +134,9 @@ impl RemoteExecutor {
                     &script::compose(command, &self.places().workspace, &setup.secrets),
                 ],
             );
-        errand.call("start", [keeper.text(), self.fingerprint()]);
+        remote_script.call("start", [keeper.text(), self.fingerprint()]);
         if !command.background {
-            errand.push("hold\n");
+            remote_script.push("hold\n");
         }
     }
 
@@ -170,11 +170,13 @@ impl RemoteExecutor {
     /// Any that stay are removed the next time.
     pub(super) async fn discard_spools(&self, through: CallId, keep: &[CallId]) {
         let keep: String = keep.iter().map(|call| format!(",{call},")).collect();
-        let mut errand = self.errand(&[COMMANDS]);
-        errand.call("discard", [through.to_string(), keep]);
-        let _ =
-            tokio::time::timeout(SHORT_PATIENCE, self.send(&errand, Duration::ZERO, &mut false))
-                .await;
+        let mut remote_script = self.remote_script(&[COMMANDS]);
+        remote_script.call("discard", [through.to_string(), keep]);
+        let _ = tokio::time::timeout(
+            SHORT_PATIENCE,
+            self.send(&remote_script, Duration::ZERO, &mut false),
+        )
+        .await;
     }
 }
 

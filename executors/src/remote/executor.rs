@@ -10,7 +10,7 @@ use kiroku_schemas::settings::ExecutorKind;
 use kiroku_schemas::{CallId, Marker};
 
 use super::RemoteSandbox;
-use super::errand::{Attempts, Errand, Reply};
+use super::remote_script::{Attempts, RemoteScript, Reply};
 use crate::{
     Command, Executor, ExecutorError, FileError, Finished, FolderEntry, Places, Setup, Survey,
     Symptoms, Watch, hints, survey,
@@ -38,23 +38,23 @@ impl RemoteExecutor {
         &self.sandbox.plan.setup
     }
 
-    pub(super) fn errand(&self, libraries: &[&str]) -> Errand {
-        let mut errand = Errand::new(libraries);
-        errand.set("state", &self.address.state).call("enter", [&self.marker.0]);
-        errand
+    pub(super) fn remote_script(&self, libraries: &[&str]) -> RemoteScript {
+        let mut remote_script = RemoteScript::new(libraries);
+        remote_script.set("state", &self.address.state).call("enter", [&self.marker.0]);
+        remote_script
     }
 
-    /// Sends an errand until it is answered. An attempt with no answer sets `may_have_run`.
+    /// Sends a script until it is answered. An attempt with no answer sets `may_have_run`.
     pub(super) async fn send(
         &self,
-        errand: &Errand,
+        remote_script: &RemoteScript,
         patience: Duration,
         may_have_run: &mut bool,
     ) -> Result<Reply, ExecutorError> {
         let RemoteSandbox { transport, plan, .. } = &*self.sandbox;
         let mut attempts = Attempts::new(patience);
         loop {
-            match errand.send(&**transport, plan, &self.address.handle).await {
+            match remote_script.send(&**transport, plan, &self.address.handle).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => {
                     *may_have_run |= !matches!(error, ExecutorError::Gone);
@@ -68,11 +68,11 @@ impl RemoteExecutor {
 #[async_trait]
 impl Executor for RemoteExecutor {
     async fn run(&self, command: Command, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
-        self.see_through(command.call, Some(&command), watch).await
+        self.run_to_end(command.call, Some(&command), watch).await
     }
 
     async fn attach(&self, call: CallId, watch: Watch<'_>) -> Result<Finished, ExecutorError> {
-        self.see_through(call, None, watch).await
+        self.run_to_end(call, None, watch).await
     }
 
     async fn discard(&self, through: CallId, keep: Vec<CallId>) {

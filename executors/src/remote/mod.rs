@@ -1,20 +1,20 @@
 //! Executors whose commands run on the far side of something: Docker, SSH, Apptainer, Modal, Daytona.
 //!
 //! ```text
-//! kiroku ──transport──▶ errand ──▶ keeper ──▶ shell ──▶ command
+//! kiroku ──transport──▶ script ──▶ keeper ──▶ shell ──▶ command
 //! ```
 //!
-//! A [`Transport`] only makes a sandbox and runs a short shell script in it, an errand. All else is
+//! A [`Transport`] only makes a sandbox and runs a short shell script in it, a script. All else is
 //! done by the scripts in `shell/`, and so is the same everywhere. Nothing is installed there.
 
 mod apptainer;
 mod commands;
 mod daytona;
 mod docker;
-mod errand;
 mod executor;
 mod files;
 mod modal;
+mod remote_script;
 mod ssh;
 mod transport;
 
@@ -26,8 +26,8 @@ use kiroku_schemas::events::{Loss, SandboxAddress};
 use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 use kiroku_schemas::{Digest, Marker, RunId, SandboxName};
 
-use self::errand::{Attempts, Errand};
 pub use self::executor::RemoteExecutor;
+use self::remote_script::{Attempts, RemoteScript};
 pub use self::transport::{Found, Tell};
 use self::transport::{Plan, Transport};
 use crate::{ExecutorError, Setup};
@@ -91,7 +91,7 @@ impl Transports {
 
 impl RemoteSandbox {
     /// What goes with it.
-    pub fn stake(&self) -> Loss {
+    pub fn loss_if_gone(&self) -> Loss {
         let settings = &self.plan.setup.settings;
         match settings.kind {
             ExecutorKind::Docker if settings.works_here() => Loss::SystemFiles,
@@ -131,13 +131,14 @@ impl RemoteSandbox {
         let handle = self.transport.provide(&self.plan, known, tell).await?;
         let layout = self.transport.layout(&self.plan);
         let fresh = uuid::Uuid::now_v7().simple().to_string();
-        let mut errand = Errand::new(&[OPEN]);
-        layout.home.inspect(|home| _ = errand.set("HOME", home));
-        errand.call("open_sandbox", [&fresh, &layout.state, &layout.workspace, &layout.temp]);
+        let mut remote_script = RemoteScript::new(&[OPEN]);
+        layout.home.inspect(|home| _ = remote_script.set("HOME", home));
+        remote_script
+            .call("open_sandbox", [&fresh, &layout.state, &layout.workspace, &layout.temp]);
         if self.plan.setup.settings.kind == ExecutorKind::Ssh {
-            errand.call("sweep_neighbours", [""; 0]);
+            remote_script.call("sweep_neighbours", [""; 0]);
         }
-        let reply = errand.send(&*self.transport, &self.plan, &handle).await?;
+        let reply = remote_script.send(&*self.transport, &self.plan, &handle).await?;
 
         if known == Some(&handle)
             && layout.home.is_some()
@@ -190,7 +191,7 @@ impl RemoteSandbox {
     }
 
     /// This installation's sandboxes, of any run, where they might stay for ever.
-    pub async fn census(&self) -> Result<Vec<Found>, ExecutorError> {
-        self.transport.census(&self.plan).await
+    pub async fn list_sandboxes(&self) -> Result<Vec<Found>, ExecutorError> {
+        self.transport.list_sandboxes(&self.plan).await
     }
 }

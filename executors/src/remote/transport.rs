@@ -12,14 +12,14 @@ use crate::local::find_program;
 use crate::local::mounts::CONTAINER_HOME;
 use crate::{ExecutorError, MAX_FILE_BYTES, Setup};
 
-/// The one command line of every errand. The script is the first line of its input, so that neither
+/// The one command line of every script. The script is the first line of its input, so that neither
 /// a command nor a secret is ever an argument, and a script that is cut short is not run.
 pub(super) const BOOTSTRAP: &str = r#"IFS= read -r l && eval "$(printf %b "$l")""#;
 
 /// Where a container on this machine keeps its claims and output.
 pub(super) const CONTAINER_STATE: &str = "/.kiroku";
 
-/// No errand says more, so the rest is not listened to.
+/// No script says more, so the rest is not listened to.
 const MAX_REPLY_BYTES: u64 = 2 * MAX_FILE_BYTES;
 const DEFAULT_IDLE_SECONDS: u32 = 1800;
 
@@ -45,7 +45,7 @@ pub(super) trait Transport: Send + Sync {
         plan: &Plan,
         handle: &str,
         input: &[u8],
-    ) -> Result<Heard, ExecutorError>;
+    ) -> Result<ScriptOutput, ExecutorError>;
 
     /// Whether no file would be lost with the sandbox.
     async fn holds_nothing(&self, _: &Plan, _handle: &str) -> bool {
@@ -55,7 +55,7 @@ pub(super) trait Transport: Send + Sync {
     /// One that is gone already is no error.
     async fn remove(&self, plan: &Plan, handle: &str) -> Result<(), ExecutorError>;
 
-    async fn census(&self, _: &Plan) -> Result<Vec<Found>, ExecutorError> {
+    async fn list_sandboxes(&self, _: &Plan) -> Result<Vec<Found>, ExecutorError> {
         Ok(vec![])
     }
 }
@@ -161,14 +161,14 @@ impl Plan {
     }
 }
 
-/// What an errand wrote.
+/// What a script wrote.
 #[derive(Default)]
-pub(super) struct Heard {
+pub(super) struct ScriptOutput {
     pub(super) output: Vec<u8>,
     pub(super) errors: Vec<u8>,
 }
 
-impl Heard {
+impl ScriptOutput {
     pub(super) fn is_too_long(&self) -> bool {
         (self.output.len() + self.errors.len()) as u64 > MAX_REPLY_BYTES
     }

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{Format, inert};
+use crate::cli::output::{Format, escape_for_terminal};
 
 /// Copy the SQLite log to a new file, while runs go on
 #[derive(clap::Args)]
@@ -34,7 +34,7 @@ impl Args {
             format!(
                 "wrote {} to {}",
                 kiroku_schemas::text::count(it.bytes, "byte"),
-                inert(&it.file)
+                escape_for_terminal(&it.file)
             )
         })?;
         Ok(Status::Done)

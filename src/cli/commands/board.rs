@@ -4,7 +4,7 @@ use kiroku_schemas::chat::Address;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 use crate::cli::view::chats;
 
 /// Show queued runs as cards, by what they wait for
@@ -31,7 +31,11 @@ impl Args {
         if let Some(Action::Watch { card, chat }) = self.action {
             let run = api.watch_run(card, NewWatcher { chat: chat.to_string() }).await?;
             format.print(&run, |run| {
-                inert(&format!("{chat} watches card {}, which is {}", run.id.short(), run.status))
+                escape_for_terminal(&format!(
+                    "{chat} watches card {}, which is {}",
+                    run.id.short(),
+                    run.status
+                ))
             })?;
         } else {
             let cards = api.board().await?;

@@ -9,7 +9,7 @@ use kiroku_schemas::requests::NewRun;
 use kiroku_service::Host;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::turn::Equipment;
+use super::turn::TurnOptions;
 use super::{Outcome, serve};
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
@@ -26,7 +26,7 @@ pub(in crate::cli) struct Chat {
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     #[command(flatten)]
-    equipment: Equipment,
+    turn_options: TurnOptions,
 }
 
 /// Be an editor's agent, over the Agent Client Protocol on standard input and output
@@ -36,7 +36,7 @@ pub(in crate::cli) struct Chat {
 )]
 pub(in crate::cli) struct Acp {
     #[command(flatten)]
-    equipment: Equipment,
+    turn_options: TurnOptions,
 }
 
 pub(super) fn until_told_to_leave() -> io::Result<impl Future<Output = ()>> {
@@ -65,7 +65,7 @@ impl Chat {
     async fn talk(self, api: &Connection, stop: impl Future<Output = ()>) -> Outcome {
         let setup = NewRun {
             workspace: api.workspace(self.workspace, Some("."))?,
-            ..self.equipment.new_run()
+            ..self.turn_options.new_run()
         };
         match (api.host(), &setup.model) {
             (Some(_), Some(name)) => {
@@ -108,7 +108,7 @@ impl Acp {
         serve::start_logging(format, &config)?;
         let host = Host::start(config).await?;
         let outcome = tokio::select! {
-            outcome = crate::acp::serve(host.clone(), self.equipment.new_run()) => outcome,
+            outcome = crate::acp::serve(host.clone(), self.turn_options.new_run()) => outcome,
             () = stop => Ok(()),
         };
         host.hand_over().await;

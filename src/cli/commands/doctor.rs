@@ -2,7 +2,7 @@ use kiroku_schemas::api::{Checkup, Health};
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{BAD, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{BAD, Format, GOOD, NOTICE, escape_for_terminal, paint};
 
 /// Try the settings, the log, the model and the sandbox, and say what is missing
 #[derive(clap::Args)]
@@ -25,5 +25,8 @@ fn line(Checkup { name, health, detail }: &Checkup) -> String {
         Health::Warning => paint(NOTICE, "warning"),
         Health::Failed => paint(BAD, "failed "),
     };
-    format!("{verdict}  {}", inert(&format!("{name}: {detail}")).replace('\n', "\n         "))
+    format!(
+        "{verdict}  {}",
+        escape_for_terminal(&format!("{name}: {detail}")).replace('\n', "\n         ")
+    )
 }

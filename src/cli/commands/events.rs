@@ -8,7 +8,7 @@ use kiroku_schemas::text::clip;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, ACTION, DIM, Format, inert, paint};
+use crate::cli::output::{self, ACTION, DIM, Format, escape_for_terminal, paint};
 use crate::cli::view;
 
 /// Print a run's events, one a line
@@ -63,7 +63,7 @@ fn line(event: &EventObject) -> String {
         event.version,
         view::local_time(event.time, "%H:%M:%S%.3f"),
         paint(ACTION, format!("{:16}", event.kind)),
-        inert(&event.facts.to_string()),
+        escape_for_terminal(&event.facts.to_string()),
         paint(DIM, content),
     )
 }

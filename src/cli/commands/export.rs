@@ -12,7 +12,7 @@ use serde_json::json;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 
 /// Write a run and its children as a signed bundle, as Markdown or as chat-format JSON Lines
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ pub(in crate::cli) struct Key {}
 
 impl Key {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        format.print(&api.signing_key().await?, |it| inert(&it.key))?;
+        format.print(&api.signing_key().await?, |it| escape_for_terminal(&it.key))?;
         Ok(Status::Done)
     }
 }
@@ -95,7 +95,8 @@ async fn deliver(
     let Some(path) = path.filter(|it| *it != Path::new("-")) else {
         let mut stdout = std::io::stdout();
         stdout.write_all(
-            if stdout.is_terminal() { inert(text) } else { text.to_owned() }.as_bytes(),
+            if stdout.is_terminal() { escape_for_terminal(text) } else { text.to_owned() }
+                .as_bytes(),
         )?;
         return Ok(Status::Done);
     };
@@ -112,7 +113,7 @@ async fn deliver(
     let report = json!({ "file": path.to_string_lossy(), "bytes": text.len(), "signer": signer });
     match format {
         Format::Json => format.print(&report, |_| String::new())?,
-        Format::Text => output::print(inert(&format!(
+        Format::Text => output::print(escape_for_terminal(&format!(
             "wrote {} to {}{signed}",
             count(text.len(), "byte"),
             path.display()

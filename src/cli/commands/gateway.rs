@@ -5,7 +5,7 @@ use kiroku_schemas::delivery::DeliveryStatus;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 use crate::cli::view::chats;
 
 /// See how the chat platforms are doing, and decide who may talk
@@ -64,10 +64,10 @@ impl Args {
             }
             Action::Pair { code } => format
                 .print(&api.pair(PairingCode { code }).await?, |it| {
-                    inert(&format!("paired {} ({})", it.user, it.name))
+                    escape_for_terminal(&format!("paired {} ({})", it.user, it.name))
                 })?,
             Action::Revoke { user } => format.print(&api.unpair(user.0).await?, |it| {
-                inert(&format!("{} is no longer paired", it.user))
+                escape_for_terminal(&format!("{} is no longer paired", it.user))
             })?,
             Action::Send { chat, text } => {
                 let sent = api.send_to_chat(NewChatMessage { chat, text }).await?;
@@ -76,7 +76,7 @@ impl Args {
                     (status, Some(why)) => format!("{status}: {why}"),
                     (_, None) => "queued; `kiroku serve` sends it".to_owned(),
                 };
-                format.print(&sent, |_| inert(&words))?;
+                format.print(&sent, |_| escape_for_terminal(&words))?;
                 return Ok(Status::passed(sent.status != DeliveryStatus::Failed));
             }
         }

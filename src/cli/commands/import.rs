@@ -5,7 +5,7 @@ use kiroku_schemas::text::word;
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BOLD, DIM, Format, NOTICE, inert, paint};
+use crate::cli::output::{self, BOLD, DIM, Format, NOTICE, escape_for_terminal, paint};
 
 /// Move in from another agent
 #[derive(clap::Args)]
@@ -76,7 +76,7 @@ fn report(items: &[ImportItem], is_dry: bool) -> String {
                 _ => continue,
             };
             let note = note.as_ref().map(|it| paint(DIM, format!(": {it}"))).unwrap_or_default();
-            lines.push(format!("  {mark} {}{note}", inert(name)));
+            lines.push(format!("  {mark} {}{note}", escape_for_terminal(name)));
         }
     }
     lines.join("\n")

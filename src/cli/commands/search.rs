@@ -5,7 +5,7 @@ use kiroku_schemas::learning::{HitKind, HitObject};
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BOLD, DIM, Format, inert, paint};
+use crate::cli::output::{self, BOLD, DIM, Format, escape_for_terminal, paint};
 use crate::cli::view;
 
 /// Search all conversations and memories
@@ -53,6 +53,6 @@ fn line(hit: &HitObject) -> String {
         "{}  {}  {}",
         paint(BOLD, id),
         paint(DIM, format!("{}  {kind}", view::local_time(hit.time, "%Y-%m-%d"))),
-        inert(&hit.excerpt)
+        escape_for_terminal(&hit.excerpt)
     )
 }

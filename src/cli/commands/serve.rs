@@ -52,7 +52,7 @@ impl Args {
         let addresses: Vec<SocketAddr> = tokio::net::lookup_host(&listen)
             .await
             .map_err(|error| {
-                Error::Usage(format!(
+                Error::Invalid(format!(
                     "cannot listen on `{listen}` ({error}); write it like 127.0.0.1:8742"
                 ))
             })?
@@ -64,7 +64,7 @@ impl Args {
             (Some(certificate), Some(key)) => Some(Tls::load(certificate, key)?),
             (None, None) => None,
             _ => {
-                return Err(Error::Usage(
+                return Err(Error::Invalid(
                     "TLS takes both a certificate and its key: --tls-cert and --tls-key".to_owned(),
                 )
                 .into());
@@ -131,7 +131,7 @@ async fn take_over(
 pub(super) fn start_logging(format: Format, config: &Config) -> Result<(), Error> {
     let level = config.variable("KIROKU_LOG").unwrap_or("info").parse::<LevelFilter>();
     let level = level.map_err(|_| {
-        Error::Usage("KIROKU_LOG must be off, error, warn, info or debug".to_owned())
+        Error::Invalid("KIROKU_LOG must be off, error, warn, info or debug".to_owned())
     })?;
     // Other crates' details could hold a request's headers.
     let filter =

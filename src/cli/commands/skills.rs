@@ -5,7 +5,7 @@ use kiroku_schemas::learning::{Installed, LessonState, RevisionObject};
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BAD, Format, inert, paint};
+use crate::cli::output::{self, BAD, Format, escape_for_terminal, paint};
 use crate::cli::view::lessons;
 
 /// See, install and take back skills
@@ -153,11 +153,12 @@ impl Args {
             }
             Action::Show { name, revision } => {
                 let skill = api.get_skill(name, SkillQuery { revision, workspace }).await?;
-                format.print(&skill, |it| inert(it.content.as_deref().unwrap_or_default()))?;
-                skill
-                    .files
-                    .iter()
-                    .for_each(|file| output::note(inert(&format!("also has {file}"))));
+                format.print(&skill, |it| {
+                    escape_for_terminal(it.content.as_deref().unwrap_or_default())
+                })?;
+                skill.files.iter().for_each(|file| {
+                    output::note(escape_for_terminal(&format!("also has {file}")))
+                });
                 skill.error.iter().for_each(|why| output::complain(why, None));
                 return Ok(Status::passed(skill.content.is_some()));
             }

@@ -34,12 +34,12 @@ pub(super) struct Turn {
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
     #[command(flatten)]
-    equipment: Equipment,
+    turn_options: TurnOptions,
 }
 
 // What the chat and an editor's turns take too.
 #[derive(clap::Args)]
-pub(super) struct Equipment {
+pub(super) struct TurnOptions {
     /// A name under [models], or anthropic/ID, openai/ID, openrouter/ID, ollama/ID, scripted
     #[arg(long, value_name = "M")]
     model: Option<String>,
@@ -57,7 +57,7 @@ pub(super) struct Equipment {
     network: bool,
 }
 
-impl Equipment {
+impl TurnOptions {
     pub(super) fn new_run(&self) -> NewRun {
         NewRun {
             model: self.model.clone(),
@@ -98,7 +98,7 @@ impl Turn {
             images: self.image.iter().map(|path| read_image(path)).collect::<Result<_, _>>()?,
             labels: self.label.iter().cloned().map(|it| (it.name, it.value)).collect(),
             workspace: self.workspace.clone(),
-            ..self.equipment.new_run()
+            ..self.turn_options.new_run()
         })
     }
 }

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use kiroku_schemas::requests::NewWorkflowRun;
 use kiroku_schemas::text::count;
-use kiroku_schemas::workflow::{Gravity, Inspection};
+use kiroku_schemas::workflow::{Inspection, Severity};
 
 use super::Outcome;
 use super::submit::report_queued;
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
-use crate::cli::output::{self, BAD, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{self, BAD, Format, GOOD, NOTICE, escape_for_terminal, paint};
 use crate::cli::view::steps;
 
 /// Check, draw and run workflows: graphs of steps in a YAML file
@@ -175,7 +175,7 @@ impl Command {
                     Some(it) => format!(
                         "{} {} has {}",
                         paint(GOOD, "ok:"),
-                        inert(&it.name),
+                        escape_for_terminal(&it.name),
                         count(it.steps.len(), "step")
                     ),
                     None => String::new(),
@@ -204,12 +204,12 @@ impl Command {
 /// What these settings lack is only a warning here, since the file may be meant for others.
 fn report(found: &Inspection) -> Status {
     for mistake in &found.mistakes {
-        let label = if mistake.gravity == Gravity::Error {
+        let label = if mistake.gravity == Severity::Error {
             paint(BAD.bold(), "error:")
         } else {
             paint(NOTICE, "warning:")
         };
-        output::note(format!("{label} {}", inert(&mistake.to_string())));
+        output::note(format!("{label} {}", escape_for_terminal(&mistake.to_string())));
     }
     if found.ok { Status::Done } else { Status::Usage }
 }

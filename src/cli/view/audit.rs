@@ -5,14 +5,14 @@ use std::fmt::Display;
 use anstyle::Style;
 use kiroku_schemas::RunId;
 use kiroku_schemas::audit::{
-    AuditEntry, Backtest, DiffSide, Erasure, ExposedRun, Finding, Recall, RecalledLesson, Remark,
-    Remedy, RunDiff, Treatment,
+    AuditEntry, Backtest, DiffSide, Erasure, ExposedRun, Finding, Recall, RecalledLesson, Remedy,
+    RunDiff, TranscriptPart, Treatment,
 };
 use kiroku_schemas::events::Decision;
 use kiroku_schemas::text::{count, word};
 
 use super::{date_and_time, excerpt, one_line, tokens};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 const CSV_HEADER: [&str; 16] = [
     "time",
@@ -34,7 +34,7 @@ const CSV_HEADER: [&str; 16] = [
 ];
 
 fn cell(text: impl AsRef<str>) -> (Style, String) {
-    (Style::new(), one_line(&inert(text.as_ref()), 120))
+    (Style::new(), one_line(&escape_for_terminal(text.as_ref()), 120))
 }
 
 fn or_empty(value: &Option<impl Display>) -> String {
@@ -72,9 +72,9 @@ pub(in crate::cli) fn entries(entries: &[AuditEntry]) -> String {
 
 /// A spreadsheet takes a cell that begins with `=`, `+`, `-` or `@` for a formula, and one that
 /// begins with an apostrophe for text. Where `;` or a tab parts the cells, one begins after each too.
-fn defused(text: &str) -> String {
+fn escape_formula(text: &str) -> String {
     let (mut safe, mut start) = (String::new(), Some(0));
-    for letter in inert(text).chars() {
+    for letter in escape_for_terminal(text).chars() {
         if let Some(at) = start.filter(|_| "=+-@＝＋－＠".contains(letter)) {
             safe.insert(at, '\'');
         }
@@ -95,7 +95,7 @@ pub(in crate::cli) fn csv(entries: &[AuditEntry], with_header: bool) -> std::io:
     for entry in entries {
         let entry = serde_json::to_value(entry)?;
         writer.write_record(CSV_HEADER.map(|key| match entry.get(key) {
-            Some(serde_json::Value::String(text)) => defused(text),
+            Some(serde_json::Value::String(text)) => escape_formula(text),
             Some(serde_json::Value::Null) | None => String::new(),
             Some(other) => other.to_string(),
         }))?;
@@ -132,7 +132,7 @@ pub(in crate::cli) fn diff(diff: &RunDiff) -> String {
             paint(BOLD, format!("{sign} run {}{}", run.short(), or_empty(&from))),
             paint(DIM, totals)
         ));
-        for Remark { kind, tool, text, .. } in remarks {
+        for TranscriptPart { kind, tool, text, .. } in remarks {
             lines.push(paint(
                 style,
                 format!("{sign} {} {}", word(kind), one_line(&or_empty(tool), 64)).trim_end(),
@@ -140,7 +140,7 @@ pub(in crate::cli) fn diff(diff: &RunDiff) -> String {
             lines.extend(
                 excerpt(text, 8)
                     .iter()
-                    .map(|line| format!("{}   {}", paint(style, sign), inert(line))),
+                    .map(|line| format!("{}   {}", paint(style, sign), escape_for_terminal(line))),
             );
         }
     }
@@ -217,7 +217,7 @@ fn recalled(
         "{}{}: {}",
         paint(BOLD, format!("{lesson}{}", revisions.join(","))),
         or_empty(&from),
-        inert(&remedy)
+        escape_for_terminal(&remedy)
     )
 }
 
@@ -234,7 +234,7 @@ fn exposed(ExposedRun { run, version, through, calls, more_calls }: &ExposedRun)
     format!(
         "{}, from version {version}: {}{}",
         paint(BOLD, format!("run {}", run.short())),
-        inert(through),
+        escape_for_terminal(through),
         deeds.chain(more).collect::<String>()
     )
 }
@@ -250,13 +250,16 @@ pub(in crate::cli) fn recall(recall: &Recall) -> String {
     let mut lines: Vec<_> = recall.runs.iter().map(exposed).collect();
     lines.extend(recall.lessons.iter().map(|it| recalled(it, recall.applied)));
     lines.extend(recall.proposals.iter().map(|id| {
-        inert(&format!(
+        escape_for_terminal(&format!(
             "proposal {id}: {}",
             fate("rejected", format!("kiroku proposals reopen {id}"))
         ))
     }));
     lines.extend(recall.schedules.iter().map(|name| {
-        inert(&format!("schedule {name}: {}", fate("paused", format!("kiroku cron resume {name}"))))
+        escape_for_terminal(&format!(
+            "schedule {name}: {}",
+            fate("paused", format!("kiroku cron resume {name}"))
+        ))
     }));
     if lines.is_empty() {
         lines.push("nothing on record has come of it".to_owned());
@@ -285,7 +288,7 @@ pub(in crate::cli) fn recall(recall: &Recall) -> String {
 pub(in crate::cli) fn erasure(erasure: &Erasure) -> String {
     fn list(lead: &str, items: impl Iterator<Item = impl Display>) -> Option<String> {
         let items: Vec<_> = items.map(|it| it.to_string()).collect();
-        items.first().map(|_| inert(&format!("{lead}: {}", items.join(", "))))
+        items.first().map(|_| escape_for_terminal(&format!("{lead}: {}", items.join(", "))))
     }
     let verb = if erasure.erased { "erased" } else { "would erase" };
     let lines = [

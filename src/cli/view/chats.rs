@@ -7,10 +7,10 @@ use kiroku_schemas::chat::{ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::text::word;
 
 use super::{date_and_time, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 fn cell(text: impl ToString) -> (Style, String) {
-    (Style::new(), one_line(&inert(&text.to_string()), 100))
+    (Style::new(), one_line(&escape_for_terminal(&text.to_string()), 100))
 }
 
 pub(in crate::cli) fn connections(all: &[ConnectionObject]) -> String {
@@ -18,7 +18,7 @@ pub(in crate::cli) fn connections(all: &[ConnectionObject]) -> String {
         format!(
             "{} {}",
             paint(if it.is_well() { GOOD } else { NOTICE }, format!("{:9}", it.platform)),
-            inert(&it.to_string())
+            escape_for_terminal(&it.to_string())
         )
     };
     all.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -72,7 +72,7 @@ pub(in crate::cli) fn board(cards: &[CardObject]) -> String {
             lines.push(format!(
                 "  {}  {}{}",
                 id.short(),
-                inert(title),
+                escape_for_terminal(title),
                 notes.map(|it| paint(DIM, format!(" · {it}"))).collect::<String>()
             ));
         }

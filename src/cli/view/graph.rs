@@ -10,7 +10,7 @@ use kiroku_schemas::learning::{EdgeKind, Evidence, GraphNode, GraphObject, Graph
 use kiroku_schemas::text::{count, grouped};
 
 use super::{lessons, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 /// Of one kind, for one node. The exports have them all.
 const RUNS_SHOWN: usize = 3;
@@ -42,7 +42,7 @@ pub(super) fn short_id(node: &GraphNode) -> String {
 }
 
 fn headline(node: &GraphNode) -> String {
-    let (label, details) = (inert(&one_line(&node.label, 240)), &node.details);
+    let (label, details) = (escape_for_terminal(&one_line(&node.label, 240)), &node.details);
     let (mark, rest) = match (node.kind, details.rating, details.status) {
         (NodeKind::Skill, ..) => {
             return format!("{} {}", paint(ACTION, "●"), paint(BOLD, &node.label));
@@ -161,7 +161,7 @@ fn rows(node: &GraphNode, links: &Links<'_>) -> Vec<(&'static str, String)> {
                 .collect()
         } else {
             let name = |(other, weight): &(&GraphNode, u32)| {
-                inert(&other.label)
+                escape_for_terminal(&other.label)
                     + &if *weight > 1 { paint(DIM, format!(" ×{weight}")) } else { String::new() }
             };
             vec![
@@ -266,6 +266,8 @@ pub(in crate::cli) fn stats(stats: &GraphStats) -> String {
     ];
     rows.iter()
         .filter(|(_, row)| !row.is_empty())
-        .map(|(name, row)| format!("{}{}\n", paint(DIM, format!("{name:12}")), inert(row)))
+        .map(|(name, row)| {
+            format!("{}{}\n", paint(DIM, format!("{name:12}")), escape_for_terminal(row))
+        })
         .collect()
 }

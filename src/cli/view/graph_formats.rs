@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use kiroku_schemas::learning::{EdgeKind, GraphNode, GraphObject, NodeKind};
 
 use super::graph::{short_id, words};
-use crate::cli::output::inert;
+use crate::cli::output::escape_for_terminal;
 
 fn label(node: &GraphNode) -> String {
-    inert(&if node.kind == NodeKind::Run {
+    escape_for_terminal(&if node.kind == NodeKind::Run {
         format!("{} {}", short_id(node), node.label)
     } else {
         node.label.clone()

@@ -2,17 +2,21 @@
 
 use anstyle::Style;
 use kiroku_schemas::LessonId;
-use kiroku_schemas::events::{Author, Encounter, LessonMark, MemoryTarget, Root, Sighting};
+use kiroku_schemas::events::{Author, LessonMark, LessonUse, MemoryTarget, Root, UseKind};
 use kiroku_schemas::learning::{
     LessonState, MemoryObject, OutcomeObject, ProposalObject, RevisionObject, SkillObject,
 };
 use kiroku_schemas::text::{count, grouped};
 
 use super::{date_and_time, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 pub(in crate::cli) fn name(lesson: &LessonId) -> String {
-    inert(&format!("the {} {}", if lesson.is_skill() { "skill" } else { "memory" }, lesson.name()))
+    escape_for_terminal(&format!(
+        "the {} {}",
+        if lesson.is_skill() { "skill" } else { "memory" },
+        lesson.name()
+    ))
 }
 
 pub(super) fn author(author: Author) -> &'static str {
@@ -25,12 +29,12 @@ pub(super) fn author(author: Author) -> &'static str {
     }
 }
 
-pub(super) fn dealing(Sighting { lesson, revision, how, .. }: &Sighting) -> String {
+pub(super) fn dealing(LessonUse { lesson, revision, how, .. }: &LessonUse) -> String {
     let numbered = if *revision > 0 { format!(", revision {revision}") } else { String::new() };
     match how {
-        Encounter::Seen | Encounter::Used => format!("used {}{numbered}", name(lesson)),
-        Encounter::Changed => format!("changed {}{numbered}", name(lesson)),
-        Encounter::Proposed => {
+        UseKind::Seen | UseKind::Used => format!("used {}{numbered}", name(lesson)),
+        UseKind::Changed => format!("changed {}{numbered}", name(lesson)),
+        UseKind::Proposed => {
             format!("proposed a change to {}, which waits in `kiroku proposals`", name(lesson))
         }
     }
@@ -87,7 +91,7 @@ pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {
     format!(
         "{}  {}{}",
         paint(BOLD, &entry.id),
-        inert(&entry.text).replace('\n', "\n          "),
+        escape_for_terminal(&entry.text).replace('\n', "\n          "),
         paint(DIM, notes)
     )
 }
@@ -115,7 +119,7 @@ pub(in crate::cli) fn revision(entry: &RevisionObject) -> String {
     ];
     let reason = Some(one_line(&entry.reason, 500))
         .filter(|it| !it.is_empty())
-        .map(|it| format!("\n  {}", inert(&it)));
+        .map(|it| format!("\n  {}", escape_for_terminal(&it)));
     format!(
         "{}  {}{}",
         paint(BOLD, what),
@@ -146,10 +150,10 @@ pub(in crate::cli) fn proposal(proposal: &ProposalObject) -> String {
         "{}  {}{}, {}{source}\n  {}\n  {}\n{}",
         paint(BOLD, &proposal.id),
         name(&proposal.lesson),
-        inert(&whose),
+        escape_for_terminal(&whose),
         author(proposal.author),
         paint(NOTICE, format!("it waits because {}", proposal.hold.explain())),
-        inert(&format!("reason: {}", one_line(&proposal.reason, 500))),
+        escape_for_terminal(&format!("reason: {}", one_line(&proposal.reason, 500))),
         diff(&proposal.diff),
     )
 }

@@ -10,7 +10,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::ToolCall;
 
 use super::{call_line, date_and_time, duration, excerpt, notice, outcome_style, speaker};
-use crate::cli::output::{DIM, NOTICE, inert, note, paint};
+use crate::cli::output::{DIM, NOTICE, escape_for_terminal, note, paint};
 
 const RESULT_LINES: usize = 4;
 
@@ -19,7 +19,7 @@ const OUTPUT_LINES: usize = 20;
 const OUTPUT_LINE_BYTES: usize = 500;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Voice {
+enum TextKind {
     Text,
     Reasoning,
     Output,
@@ -29,7 +29,7 @@ enum Voice {
 pub(in crate::cli) struct Live {
     text_to_stdout: bool,
     /// Whose line is unfinished.
-    speaking: Option<Voice>,
+    speaking: Option<TextKind>,
     calls: BTreeMap<CallId, ToolCall>,
     /// The call whose line is the last one printed.
     announced: Option<CallId>,
@@ -45,8 +45,8 @@ impl Live {
 
     pub(in crate::cli) fn show(&mut self, progress: Progress) {
         match progress {
-            Progress::Text(piece) => self.stream(Voice::Text, &piece),
-            Progress::Reasoning(piece) => self.stream(Voice::Reasoning, &piece),
+            Progress::Text(piece) => self.stream(TextKind::Text, &piece),
+            Progress::Reasoning(piece) => self.stream(TextKind::Reasoning, &piece),
             Progress::Warning(warning) => self.line(paint(NOTICE, format!("warning: {warning}"))),
             Progress::Note(note) => self.line(paint(NOTICE, note)),
             Progress::Status(status) => self.line(paint(DIM, status)),
@@ -143,10 +143,10 @@ impl Live {
         let skipped = lines.len().saturating_sub(OUTPUT_LINES);
         let gap = (skipped > 0).then_some("…\n");
         for line in gap.into_iter().chain(lines.into_iter().skip(skipped)) {
-            let bar = if self.speaking == Some(Voice::Output) { "" } else { "  │ " };
+            let bar = if self.speaking == Some(TextKind::Output) { "" } else { "  │ " };
             let (text, end) = line.strip_suffix('\n').map_or((line, ""), |text| (text, "\n"));
             let text = text.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
-            self.stream(Voice::Output, &format!("{bar}{}{end}", clip(text, OUTPUT_LINE_BYTES)));
+            self.stream(TextKind::Output, &format!("{bar}{}{end}", clip(text, OUTPUT_LINE_BYTES)));
         }
     }
 
@@ -164,25 +164,32 @@ impl Live {
         note(line);
     }
 
-    fn stream(&mut self, voice: Voice, piece: &str) {
+    fn stream(&mut self, text_kind: TextKind, piece: &str) {
         if piece.is_empty() {
             return;
         }
-        if self.speaking != Some(voice) {
+        if self.speaking != Some(text_kind) {
             self.end_line();
         }
-        self.write(voice, &if voice == Voice::Text { inert(piece) } else { paint(DIM, piece) });
-        self.speaking = Some(voice).filter(|_| !piece.ends_with('\n'));
+        self.write(
+            text_kind,
+            &if text_kind == TextKind::Text {
+                escape_for_terminal(piece)
+            } else {
+                paint(DIM, piece)
+            },
+        );
+        self.speaking = Some(text_kind).filter(|_| !piece.ends_with('\n'));
     }
 
     fn end_line(&mut self) {
-        if let Some(voice) = self.speaking.take() {
-            self.write(voice, "\n");
+        if let Some(text_kind) = self.speaking.take() {
+            self.write(text_kind, "\n");
         }
     }
 
-    fn write(&self, voice: Voice, text: &str) {
-        let _ = if voice == Voice::Text && self.text_to_stdout {
+    fn write(&self, text_kind: TextKind, text: &str) {
+        let _ = if text_kind == TextKind::Text && self.text_to_stdout {
             let mut stdout = anstream::stdout();
             write!(stdout, "{text}").and_then(|()| stdout.flush())
         } else {

@@ -18,8 +18,8 @@ use comfy_table::{CellAlignment, Table, presets};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunOutcome, RunStatus};
 use kiroku_schemas::events::{
-    Encounter, HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason,
-    ToolOutcome, Usage,
+    HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason, ToolOutcome, Usage,
+    UseKind,
 };
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
@@ -27,7 +27,7 @@ use kiroku_schemas::workflow::{StepOutcome, StepStatus};
 pub(super) use live::Live;
 pub(super) use transcript::transcript;
 
-use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 /// A line for each hook that has failed. The others' verdicts show in what becomes of the call.
 fn failed_hooks(facts: &HooksRan, content: Option<&Reasons>) -> Vec<String> {
@@ -314,9 +314,13 @@ pub(super) fn request(approval: &ApprovalObject) -> String {
         .lines()
         .map(str::to_owned)
         .chain(choices)
-        .map(|line| format!("\n  │ {}", inert(&line)));
-    let always = (approval.kind == RequestKind::Approval)
-        .then(|| format!("\n  {}", paint(DIM, inert(&approval.about_always().replace('\n', " ")))));
+        .map(|line| format!("\n  │ {}", escape_for_terminal(&line)));
+    let always = (approval.kind == RequestKind::Approval).then(|| {
+        format!(
+            "\n  {}",
+            paint(DIM, escape_for_terminal(&approval.about_always().replace('\n', " ")))
+        )
+    });
     format!(
         "{} {}{}",
         paint(BOLD, approval.short_id()),
@@ -344,7 +348,7 @@ pub(super) fn outcome(run: &RunObject) -> String {
     let learned = run
         .lessons
         .iter()
-        .filter(|it| it.how != Encounter::Used)
+        .filter(|it| it.how != UseKind::Used)
         .map(|it| format!("\n{}", lessons::dealing(it)));
     format!(
         "{} {}{}{next}",
@@ -359,7 +363,7 @@ fn call_line(call: &ToolCall) -> String {
     format!(
         "{} {}",
         paint(ACTION, format!("→ {}", one_line(&call.name, 64))),
-        inert(&one_line(&call.subject(), 160))
+        escape_for_terminal(&one_line(&call.subject(), 160))
     )
 }
 

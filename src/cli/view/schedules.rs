@@ -7,7 +7,7 @@ use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleObject, ScheduleStatu
 use kiroku_schemas::text::count;
 
 use super::{date_and_time, fields, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 pub(in crate::cli) fn by_the_clock(time: &jiff::ZonedDateTime) -> String {
     time.strftime("%a %Y-%m-%d %H:%M:%S %Z").to_string()
@@ -31,7 +31,7 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
         .iter()
         .map(|it| by_the_clock(&jiff::Timestamp::from(*it).to_zoned_datetime(zone.clone())));
     let lines = |lines: Vec<String>| Some(lines.join("\n")).filter(|it| !it.is_empty());
-    let text = |text: &Option<String>| text.as_deref().map(inert);
+    let text = |text: &Option<String>| text.as_deref().map(escape_for_terminal);
     let (style, word) = status(schedule);
     let advice = (schedule.status == ScheduleStatus::Proposed)
         .then(|| format!(": `kiroku cron resume {name}` turns it on"));
@@ -45,7 +45,7 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
     fields([
         ("schedule", Some(paint(BOLD, name))),
         ("status", Some(paint(style, word) + &advice.unwrap_or_default())),
-        ("fires", Some(inert(&schedule.schedule) + &times)),
+        ("fires", Some(escape_for_terminal(&schedule.schedule) + &times)),
         ("next", lines(next.filter(|_| schedule.status != ScheduleStatus::Paused).collect())),
         ("check", text(&schedule.check)),
         ("prompt", text(&schedule.prompt)),
@@ -57,7 +57,10 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
         ("executor", text(&schedule.executor)),
         ("network", schedule.network.then(|| "granted".to_owned())),
         ("budget", limits.into_iter().flatten().reduce(|all, more| format!("{all}, {more}"))),
-        ("delivers", lines(schedule.deliver.iter().map(|it| inert(&it.to_string())).collect())),
+        (
+            "delivers",
+            lines(schedule.deliver.iter().map(|it| escape_for_terminal(&it.to_string())).collect()),
+        ),
         (
             "policies",
             Some(format!(

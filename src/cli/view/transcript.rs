@@ -120,10 +120,10 @@ impl Page {
             }
         };
         match event {
-            RunEvent::ModelSelected { content: Some(cast), .. }
+            RunEvent::ModelSelected { content: Some(model_set), .. }
                 if self.asked_at != Timestamp::default() =>
             {
-                self.heading(paint(DIM, format!("the model is now {}", cast.name())));
+                self.heading(paint(DIM, format!("the model is now {}", model_set.name())));
             }
             RunEvent::RunCreated { facts } if let Some(point) = facts.fork_of => {
                 self.lines.push(String::new());

@@ -4,7 +4,7 @@ use kiroku_api::RunTree;
 use kiroku_schemas::text::count;
 
 use super::{one_line, status, tokens};
-use crate::cli::output::{DIM, inert, paint};
+use crate::cli::output::{DIM, escape_for_terminal, paint};
 
 pub(super) fn tree(trees: &[RunTree]) -> Vec<String> {
     let mut lines = vec![];
@@ -16,7 +16,7 @@ pub(super) fn tree(trees: &[RunTree]) -> Vec<String> {
             "{branch}{} {} {} {}",
             run.id.short(),
             paint(style, word),
-            inert(&one_line(
+            escape_for_terminal(&one_line(
                 run.prompt.as_deref().and_then(|it| it.lines().next()).unwrap_or_default(),
                 60
             )),

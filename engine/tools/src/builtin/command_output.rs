@@ -31,7 +31,7 @@ pub(super) async fn fitted(
         total_bytes = (total_bytes + shown.len() as u64).saturating_sub(whole.len() as u64);
         whole = shown;
     }
-    let mut text = fit(whole, total_bytes, invocation).await;
+    let mut text = clip_to_limit(whole, total_bytes, invocation).await;
     if !text.is_empty() && !text.ends_with('\n') {
         text.push('\n');
     }
@@ -94,7 +94,7 @@ fn decode(capture: &Capture, masker: &Masker) -> String {
 }
 
 /// Keeps both ends of long output, and leaves the rest where the model can read on.
-async fn fit(whole: String, total_bytes: u64, invocation: &Invocation<'_>) -> String {
+async fn clip_to_limit(whole: String, total_bytes: u64, invocation: &Invocation<'_>) -> String {
     if whole.len() <= invocation.max_bytes {
         return whole;
     }

@@ -73,14 +73,14 @@ async fn list(invocation: &Invocation<'_>) -> Result<Report, Failure> {
     let glance = Watch { patience: Some(Duration::ZERO), ..Watch::default() };
     let mut lines = vec![];
     for Background { call, command, .. } in &invocation.shell.background {
-        let standing = match invocation.executor.attach(*call, glance).await?.exit {
+        let server_state = match invocation.executor.attach(*call, glance).await?.exit {
             Exit::Running => "running".to_owned(),
             Exit::Status(status) => format!("exit status {status}"),
             Exit::TimedOut => "timed out".to_owned(),
             Exit::Stopped => "killed".to_owned(),
             _ => "lost".to_owned(),
         };
-        lines.push(format!("{} ({standing}): {command}", session_id(*call)));
+        lines.push(format!("{} ({server_state}): {command}", session_id(*call)));
     }
     Ok(Report::ok(if lines.is_empty() {
         "No command is in the background.".to_owned()

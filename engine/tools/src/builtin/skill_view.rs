@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use kiroku_executors::{Command, FileError, Watch};
-use kiroku_schemas::events::{EffectClass, Encounter, ShellState};
+use kiroku_schemas::events::{EffectClass, ShellState, UseKind};
 use kiroku_schemas::text::clip;
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{Files, SKILL_FILE, is_inner_path};
@@ -105,7 +105,7 @@ impl Tool for SkillView {
                 text += &format!("\n[Commands find its files in {folder}]");
             }
         }
-        Ok(Report { lessons: vec![skill.sighting(Encounter::Used)], ..Report::ok(text) })
+        Ok(Report { lessons: vec![skill.lesson_use(UseKind::Used)], ..Report::ok(text) })
     }
 }
 

@@ -1,5 +1,5 @@
 use async_trait::async_trait;
-use kiroku_schemas::events::{EffectClass, Encounter};
+use kiroku_schemas::events::{EffectClass, UseKind};
 use kiroku_skills::prompt::Listed;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,7 +34,7 @@ impl Tool for SkillsList {
         skills.retain(|skill| category.as_ref().is_none_or(|it| skill.category.starts_with(it)));
         let lines: Vec<_> = skills.iter().map(Listed::line).collect();
         let text = if lines.is_empty() { "There are none.".to_owned() } else { lines.join("\n") };
-        let lessons = skills.iter().map(|it| it.sighting(Encounter::Seen)).collect();
+        let lessons = skills.iter().map(|it| it.lesson_use(UseKind::Seen)).collect();
         Ok(Report { lessons, ..Report::ok(text) })
     }
 }

@@ -32,7 +32,8 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
         Watch { stop: Some(invocation.stop), patience: None, observer: Some(invocation.observer) };
     let finished = invocation.executor.run(Command { text, ..command.clone() }, watch).await?;
 
-    let output = fit(command_output::whole(&finished, invocation.masker), invocation.max_bytes);
+    let output =
+        clip_to_limit(command_output::whole(&finished, invocation.masker), invocation.max_bytes);
     let errors = end_of(&errors, invocation).await?;
     let (mut outcome, ending) = command_output::ending(&finished.exit);
     let (exit_status, ending) = match finished.exit {
@@ -64,7 +65,7 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
 }
 
 /// Line ends at its end go, as they do in `$(…)`.
-fn fit(whole: String, most: usize) -> String {
+fn clip_to_limit(whole: String, most: usize) -> String {
     let whole = whole.trim_end_matches('\n');
     if whole.len() <= most {
         return whole.to_owned();

@@ -11,9 +11,9 @@ use rmcp::ServiceError;
 use rmcp::model::ErrorCode;
 use serde_json::{Value, json};
 
-use super::elicitation::Interview;
-use super::flight::{Flight, Landing};
+use super::elicitation::OpenQuestion;
 use super::link::{Link, transport_fault};
+use super::pending_request::{PendingRequest, RequestOutcome};
 use super::results;
 use super::server::Server;
 use crate::entry::Handler;
@@ -94,10 +94,10 @@ impl Caller {
     ) -> Result<Report, Failure> {
         let mut interview = invocation
             .resumption
-            .and_then(|(state, answer)| Interview::resume(state, answer))
+            .and_then(|(state, answer)| OpenQuestion::resume(state, answer))
             .unwrap_or_default();
         let (parking, tell) =
-            (&server.commons.parking, |line: String| (invocation.progress)(server.mask(&line)));
+            (&server.hub_state.parking, |line: String| (invocation.progress)(server.mask(&line)));
         let gone = || self.lost(server, "the connection was lost while the user was being asked");
         loop {
             if interview.ticket.is_some_and(|ticket| !parking.is_open(ticket)) {
@@ -113,13 +113,13 @@ impl Caller {
             } else {
                 let (link, params) = (admit(server).await?, interview.complete(params.clone()));
                 has_sent_state = params.get("requestState").is_some();
-                match Flight::launch(link.clone(), method, params).await {
+                match PendingRequest::launch(link.clone(), method, params).await {
                     Ok(flight) => flight,
                     Err(error) => return Ok(self.failed(server, &link, &error)),
                 }
             };
-            let result = match flight.land(&tell).await {
-                Landing::Asked((form, reply_to)) => {
+            let result = match flight.wait_for_outcome(&tell).await {
+                RequestOutcome::Asked((form, reply_to)) => {
                     server.count_success();
                     interview
                         .open_legacy(
@@ -129,17 +129,17 @@ impl Caller {
                         .map_err(Failure::Call)?;
                     continue;
                 }
-                Landing::Answered(Err(ServiceError::McpError(error)))
+                RequestOutcome::Answered(Err(ServiceError::McpError(error)))
                     if error.code == ErrorCode::INVALID_PARAMS
                         && has_sent_state
                         && interview.start_over() =>
                 {
                     continue;
                 }
-                Landing::Answered(Err(error)) => {
+                RequestOutcome::Answered(Err(error)) => {
                     return Ok(self.failed(server, &flight.link, &error));
                 }
-                Landing::Answered(Ok(result)) => result,
+                RequestOutcome::Answered(Ok(result)) => result,
             };
             server.count_success();
             if result.get("resultType") != Some(&json!("input_required")) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use kiroku_schemas::Digest;
 use kiroku_schemas::events::EffectClass;
-use kiroku_schemas::text::{clip, fits_pattern, head};
+use kiroku_schemas::text::{clip, head, matches_wildcard};
 use rmcp::ServiceError;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -95,7 +95,7 @@ impl Catalogue {
         let (name, toolset, settings) =
             (alias(&server.name, own_name), toolset(&server.name), &server.settings);
         let names_it =
-            |patterns: &Vec<String>| patterns.iter().any(|it| fits_pattern(it, own_name));
+            |patterns: &Vec<String>| patterns.iter().any(|it| matches_wildcard(it, own_name));
         let (reason, is_fault) = match draft {
             _ if !settings.include.as_ref().is_none_or(names_it) => {
                 (format!("`mcp.{}.include` leaves it out", server.name), false)

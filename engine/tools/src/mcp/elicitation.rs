@@ -19,7 +19,7 @@ const MAX_TEXT_BYTES: usize = 4000;
 const SKIP: &str = "-";
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Interview {
+pub(super) struct OpenQuestion {
     /// Of a call that is held open meanwhile, on the older revisions.
     pub(super) ticket: Option<Uuid>,
     forms: VecDeque<Form>,
@@ -53,7 +53,7 @@ struct Field {
     schema: Value,
 }
 
-impl Interview {
+impl OpenQuestion {
     pub(super) fn resume(continuation: &str, answer: &Answer) -> Option<Self> {
         let mut interview: Self = serde_json::from_str(continuation).ok()?;
         let (mut form, text) = (interview.forms.pop_front()?, answer.text.trim());
@@ -257,7 +257,7 @@ fn a_round_has_only_so_many_forms() {
         let schema = json!({ "type": "object", "properties": {} });
         let form = json!({ "method": "elicitation/create", "params": { "message": "Sure?", "requestedSchema": schema } });
         let requests: Map<_, _> = (0..forms).map(|key| (key.to_string(), form.clone())).collect();
-        Interview::default().open_round(&json!({ "inputRequests": requests }))
+        OpenQuestion::default().open_round(&json!({ "inputRequests": requests }))
     };
     assert_eq!(round(MAX_FORMS), Ok(true));
     assert!(round(MAX_FORMS + 1).unwrap_err().contains("over 50 forms"));

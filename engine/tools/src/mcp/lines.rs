@@ -85,7 +85,7 @@ impl<Role: ServiceRole> Lines<Role> {
 }
 
 /// What Python writes without complaint: bytes that are not UTF-8, half a surrogate pair, NaN.
-fn salvage(line: &[u8]) -> Option<Value> {
+fn parse_leniently(line: &[u8]) -> Option<Value> {
     static ESCAPE: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"(?i)\\(?:\\|ud[89ab]..\\ud[c-f]..|(ud[89a-f]..))").ok());
     let text = String::from_utf8_lossy(line);
@@ -124,7 +124,7 @@ impl<Role: ServiceRole> Transport<Role> for Lines<Role> {
             let start = line.iter().position(|byte| *byte == b'{').unwrap_or(0);
             let rest = line.get(start..).unwrap_or_default();
             let json = serde_json::from_slice::<Value>(rest).ok();
-            let json = json.or_else(|| Role::IS_CLIENT.then(|| salvage(rest)).flatten());
+            let json = json.or_else(|| Role::IS_CLIENT.then(|| parse_leniently(rest)).flatten());
             let json = json.filter(|_| line.len() <= MAX_LINE_BYTES);
             if let Some(message) = json.clone().and_then(|json| serde_json::from_value(json).ok()) {
                 return Some(message);

@@ -4,10 +4,10 @@ mod breaker;
 mod call;
 mod catalogue;
 mod elicitation;
-mod flight;
 mod lines;
 mod link;
 mod oauth;
+mod pending_request;
 mod results;
 mod server;
 mod target;
@@ -24,9 +24,9 @@ use kiroku_schemas::{CallId, RunId};
 use tokio::sync::mpsc;
 use tokio_util::task::TaskTracker;
 
-use self::flight::Parking;
 pub use self::lines::Lines;
 pub use self::oauth::Login;
+use self::pending_request::Parking;
 use self::server::Server;
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
@@ -36,10 +36,10 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Hub {
     servers: Mutex<BTreeMap<String, Arc<Server>>>,
-    commons: Arc<Commons>,
+    hub_state: Arc<HubState>,
 }
 
-struct Commons {
+struct HubState {
     news: mpsc::UnboundedSender<News>,
     /// It rises whenever the registry would come out differently.
     generation: AtomicU64,
@@ -64,7 +64,7 @@ pub enum Change {
 }
 
 /// A server as this node sees it.
-pub struct Standing {
+pub struct ServerState {
     pub name: String,
     pub target: String,
     pub status: McpStatus,
@@ -92,7 +92,7 @@ impl Hub {
         let (generation, alive, parking) = Default::default();
         Self {
             servers: Mutex::default(),
-            commons: Arc::new(Commons { news, generation, alive, parking }),
+            hub_state: Arc::new(HubState { news, generation, alive, parking }),
         }
     }
 
@@ -101,12 +101,12 @@ impl Hub {
         let mut servers = lock(&self.servers);
         let mut old = std::mem::take(&mut *servers);
         for (name, settings) in settings {
-            let new = Server::new(name, settings, surroundings, &self.commons);
+            let new = Server::new(name, settings, surroundings, &self.hub_state);
             let same = old.get(name).is_some_and(|old| old.is_like(&new)).then(|| old.remove(name));
             servers.insert(name.clone(), same.flatten().unwrap_or(new));
         }
         old.values().for_each(|server| server.retire("the settings have changed"));
-        self.commons.generation.fetch_add(1, Ordering::SeqCst);
+        self.hub_state.generation.fetch_add(1, Ordering::SeqCst);
     }
 
     /// Starts the servers of these toolsets, or else all, unless they have been started.
@@ -126,33 +126,33 @@ impl Hub {
     }
 
     pub fn generation(&self) -> u64 {
-        self.commons.generation.load(Ordering::SeqCst)
+        self.hub_state.generation.load(Ordering::SeqCst)
     }
 
     pub(crate) fn catalogues(&self) -> Vec<(Vec<Arc<Entry>>, Vec<Absent>)> {
         lock(&self.servers).values().map(|server| server.tools()).collect()
     }
 
-    pub fn standings(&self) -> Vec<Standing> {
-        lock(&self.servers).values().map(|server| server.standing()).collect()
+    pub fn server_states(&self) -> Vec<ServerState> {
+        lock(&self.servers).values().map(|server| server.server_state()).collect()
     }
 
     /// The calls that are held open for the user's answer.
     pub fn held_calls(&self) -> Vec<(RunId, CallId)> {
-        self.commons.parking.calls()
+        self.hub_state.parking.calls()
     }
 
     /// Tells the server of such a call that it is cancelled.
     pub fn hang_up(&self, run: RunId, call: CallId) {
-        self.commons.parking.hang_up((run, call));
+        self.hub_state.parking.hang_up((run, call));
     }
 
     pub async fn close(&self) {
         let servers = std::mem::take(&mut *lock(&self.servers));
         servers.into_values().for_each(|server| server.retire("the node has stopped"));
-        self.commons.parking.clear();
-        self.commons.alive.close();
-        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.commons.alive.wait()).await;
+        self.hub_state.parking.clear();
+        self.hub_state.alive.close();
+        let _ = tokio::time::timeout(CLOSE_TIMEOUT, self.hub_state.alive.wait()).await;
     }
 }
 

@@ -18,7 +18,7 @@ use super::breaker::Breaker;
 use super::catalogue::Catalogue;
 use super::link::{Fault, Link};
 use super::target::Target;
-use super::{Change, Commons, News, Patience, Standing, lock, oauth, toolset};
+use super::{Change, HubState, News, Patience, ServerState, lock, oauth, toolset};
 use crate::Surroundings;
 use crate::entry::{Absent, Entry};
 
@@ -34,7 +34,7 @@ const MAX_ERROR_BYTES: usize = 1500;
 pub(super) struct Server {
     pub(super) name: String,
     pub(super) settings: McpSettings,
-    pub(super) commons: Arc<Commons>,
+    pub(super) hub_state: Arc<HubState>,
     target: Result<Target, String>,
     masker: Arc<Masker>,
     state: watch::Sender<State>,
@@ -69,7 +69,7 @@ impl Server {
         name: &str,
         settings: &McpSettings,
         surroundings: &Surroundings,
-        commons: &Arc<Commons>,
+        hub_state: &Arc<HubState>,
     ) -> Arc<Self> {
         let target = Target::of(name, settings, surroundings);
         let error = target.as_ref().err().cloned();
@@ -77,7 +77,7 @@ impl Server {
         Arc::new(Self {
             name: name.to_owned(),
             settings: settings.clone(),
-            commons: commons.clone(),
+            hub_state: hub_state.clone(),
             target,
             masker: surroundings.masker.clone(),
             state: watch::Sender::new(State { state, error, ..State::default() }),
@@ -123,10 +123,10 @@ impl Server {
         (vec![], vec![absent])
     }
 
-    pub(super) fn standing(&self) -> Standing {
+    pub(super) fn server_state(&self) -> ServerState {
         let (state, settings) = (self.state.borrow(), &self.settings);
         let words = settings.url.iter().chain(&settings.command).chain(&settings.args);
-        Standing {
+        ServerState {
             name: self.name.clone(),
             target: self.mask(&words.cloned().collect::<Vec<_>>().join(" ")),
             status: state.status(),
@@ -314,7 +314,7 @@ impl Server {
         let attempt = async {
             let link = Link::open(
                 self.target.as_ref().map_err(|why| Fault::Other(why.clone()))?,
-                &self.commons.alive,
+                &self.hub_state.alive,
             )
             .await?;
             let notices = link.shared.notices.load(Ordering::SeqCst);
@@ -359,7 +359,7 @@ impl Server {
         if old != Some(catalogue.digest) {
             let names = catalogue.entries.iter().map(|entry| entry.name.clone()).collect();
             self.state.send_modify(|state| state.catalogue = Some(catalogue));
-            self.commons.generation.fetch_add(1, Ordering::SeqCst);
+            self.hub_state.generation.fetch_add(1, Ordering::SeqCst);
             old.inspect(|_| self.tell(Change::Tools(names)));
         }
     }
@@ -374,7 +374,7 @@ impl Server {
                 state.link.take().is_some() | (std::mem::replace(&mut state.state, new) != new);
             state.error = Some(why.clone()).filter(|_| new != McpState::Asleep);
         });
-        self.commons.generation.fetch_add(1, Ordering::SeqCst);
+        self.hub_state.generation.fetch_add(1, Ordering::SeqCst);
         if is_news {
             self.tell(Change::Disconnected(why.clone()));
         }
@@ -398,7 +398,7 @@ impl Server {
 
     fn tell(&self, change: Change) {
         let status = self.state.borrow().status();
-        let _ = self.commons.news.send(News { server: self.name.clone(), change, status });
+        let _ = self.hub_state.news.send(News { server: self.name.clone(), change, status });
     }
 
     fn connect_timeout(&self) -> Duration {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, StopReason, ToolOutcome};
 use kiroku_schemas::plugin::Hook;
-use kiroku_schemas::text::{clip, fits_pattern, without_nul};
+use kiroku_schemas::text::{clip, matches_wildcard, without_nul};
 use kiroku_schemas::{CallId, RunId, UserId};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -120,8 +120,9 @@ impl Plugins {
 }
 
 fn applies(hook: &Hook, point: HookPoint, tool: Option<&str>) -> bool {
-    let names =
-        |(patterns, tool): (&Vec<String>, &str)| patterns.iter().any(|it| fits_pattern(it, tool));
+    let names = |(patterns, tool): (&Vec<String>, &str)| {
+        patterns.iter().any(|it| matches_wildcard(it, tool))
+    };
     hook.on == point && hook.tools.as_ref().zip(tool).is_none_or(names)
 }
 

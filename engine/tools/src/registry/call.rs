@@ -7,7 +7,7 @@ use crate::{Intent, Invocation, Report};
 use kiroku_executors::ExecutorError;
 use kiroku_schemas::events::{EffectClass, Request, ToolOutcome};
 use kiroku_schemas::masker::PLACEHOLDER;
-use kiroku_schemas::text::{clip, fits_pattern, without_nul};
+use kiroku_schemas::text::{clip, matches_wildcard, without_nul};
 use kiroku_schemas::transcript::ToolCall;
 use serde_json::Value;
 
@@ -85,7 +85,7 @@ impl Registry {
     fn explain_absence(&self, name: &str) -> String {
         let shown = clip(name, 80);
         if let Some(absent) =
-            self.absent.iter().find(|it| it.name != "*" && fits_pattern(&it.name, name))
+            self.absent.iter().find(|it| it.name != "*" && matches_wildcard(&it.name, name))
         {
             return format!(
                 "Error: the tool `{shown}` is not available: {}.",

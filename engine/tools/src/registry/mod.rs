@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 
 use kiroku_schemas::api::ToolObject;
 use kiroku_schemas::settings::WebSettings;
-use kiroku_schemas::text::fits_pattern;
+use kiroku_schemas::text::matches_wildcard;
 use kiroku_schemas::transcript::ToolSpec;
 
 pub use self::call::Called;
@@ -217,7 +217,7 @@ impl Registry {
     /// The toolset that has this tool, or would have were it in order.
     pub fn toolset_of(&self, tool: &str) -> Option<&str> {
         let absent =
-            || self.absent.iter().find(|it| it.name != "*" && fits_pattern(&it.name, tool));
+            || self.absent.iter().find(|it| it.name != "*" && matches_wildcard(&it.name, tool));
         self.entries
             .get(tool)
             .map(|it| &it.toolset)

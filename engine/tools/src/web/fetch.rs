@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use kiroku_schemas::text::root_cause;
-use kiroku_schemas::text::{clip, fits_pattern};
+use kiroku_schemas::text::{clip, matches_wildcard};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 
@@ -68,8 +68,10 @@ impl Fetcher {
         let found = tokio::net::lookup_host(&place).await;
         let addresses: Vec<SocketAddr> =
             found.map_err(|_| format!("the host {} is not known", clip(host, 100)))?.collect();
-        let is_allowed =
-            self.allow_private.iter().any(|it| fits_pattern(it, host) || fits_pattern(it, &place));
+        let is_allowed = self
+            .allow_private
+            .iter()
+            .any(|it| matches_wildcard(it, host) || matches_wildcard(it, &place));
         if !is_allowed && !addresses.iter().all(|address| is_public(address.ip())) {
             return Err(format!(
                 "{place} is a private address, which only the user can allow, in `web.allow_private`"

@@ -18,7 +18,7 @@ use self::http::{Endpoint, send};
 use self::wire::{
     AccessToken, Granted, Lifecycle, NetworkPolicy, NewSandbox, Renewed, Sandbox, Status,
 };
-use super::transport::{Heard, Layout, Plan, Tell, Transport};
+use super::transport::{Layout, Plan, ScriptOutput, Tell, Transport};
 use crate::{ExecutorError, Setup};
 
 const DEFAULT_KEY: &str = "DAYTONA_API_KEY";
@@ -202,7 +202,12 @@ impl Transport for Daytona {
         Ok(id)
     }
 
-    async fn exchange(&self, _: &Plan, id: &str, input: &[u8]) -> Result<Heard, ExecutorError> {
+    async fn exchange(
+        &self,
+        _: &Plan,
+        id: &str,
+        input: &[u8],
+    ) -> Result<ScriptOutput, ExecutorError> {
         let known = self.toolboxes().get(id).cloned();
         if let Some(toolbox) = known
             && let Ok(process) = toolbox.begin().await

@@ -1,11 +1,11 @@
-//! One errand as a process of a sandbox's toolbox.
+//! One script as a process of a sandbox's toolbox.
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD as BASE64;
 use reqwest::Method;
 use serde::de::IgnoredAny;
 
-use super::super::transport::{BOOTSTRAP, Heard};
+use super::super::transport::{BOOTSTRAP, ScriptOutput};
 use super::http::{Endpoint, Failure, send};
 use super::wire::{Input, Logs, NewProcess, Process};
 use crate::ExecutorError;
@@ -29,7 +29,7 @@ impl Endpoint {
         &self,
         process: &Process,
         input: &[u8],
-    ) -> Result<Heard, ExecutorError> {
+    ) -> Result<ScriptOutput, ExecutorError> {
         let mut chunks = input.chunks(CHUNK_BYTES).peekable();
         while let Some(chunk) = chunks.next() {
             let piece = Input {
@@ -46,7 +46,8 @@ impl Endpoint {
             }
         }
 
-        let (mut heard, mut cursor, mut is_behind) = (Heard::default(), String::new(), false);
+        let (mut heard, mut cursor, mut is_behind) =
+            (ScriptOutput::default(), String::new(), false);
         while !heard.is_too_long() {
             if !is_behind {
                 let wait = self.request(

@@ -8,7 +8,7 @@ use bollard::models::{
     ContainerCreateBody, HealthConfig, HostConfig, Mount, MountTmpfsOptions, MountType,
 };
 
-use super::super::errand::Script;
+use super::super::remote_script::Script;
 use super::super::transport::{CONTAINER_STATE, Plan};
 use super::engine::Engine;
 use crate::local::mounts::{self, Source};

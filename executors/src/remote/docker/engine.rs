@@ -72,7 +72,7 @@ impl Engine {
     }
 
     /// Waits for a container that is being removed to be gone.
-    pub(super) async fn outwait(&self, name: &str) -> Result<(), ExecutorError> {
+    pub(super) async fn wait_until_removed(&self, name: &str) -> Result<(), ExecutorError> {
         let options = WaitContainerOptions { condition: "removed".to_owned() };
         let mut wait = self.client.wait_container(name, Some(options));
         let gone = tokio::time::timeout(Duration::from_secs(TIMEOUT_SECONDS), wait.next()).await;

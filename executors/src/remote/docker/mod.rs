@@ -21,7 +21,9 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::sync::Mutex;
 
 use self::engine::Engine;
-use super::transport::{BOOTSTRAP, CONTAINER_STATE, Found, Heard, Layout, Plan, Tell, Transport};
+use super::transport::{
+    BOOTSTRAP, CONTAINER_STATE, Found, Layout, Plan, ScriptOutput, Tell, Transport,
+};
 use crate::ExecutorError;
 
 const NOT_FOUND: u16 = 404;
@@ -120,7 +122,7 @@ impl Transport for Docker {
         plan: &Plan,
         name: &str,
         input: &[u8],
-    ) -> Result<Heard, ExecutorError> {
+    ) -> Result<ScriptOutput, ExecutorError> {
         let engine = self.engine(plan).await?;
         let exec = ExecConfig {
             cmd: Some(["sh", "-c", BOOTSTRAP].map(str::to_owned).into()),
@@ -143,7 +145,7 @@ impl Transport for Docker {
         }
         let started =
             engine.client.start_exec(&exec.map_err(lost)?.id, None).await.map_err(lost)?;
-        let mut heard = Heard::default();
+        let mut heard = ScriptOutput::default();
         if let StartExecResults::Attached { mut output, input: mut stdin } = started {
             let send = async { stdin.write_all(input).await.and(stdin.shutdown().await) };
             let listen = async {
@@ -154,7 +156,7 @@ impl Transport for Docker {
                     }
                 }
             };
-            // The errand may end without reading all of its input.
+            // The script may end without reading all of its input.
             tokio::select! {
                 () = listen => {}
                 () = async { _ = send.await; std::future::pending().await } => {}
@@ -187,13 +189,13 @@ impl Transport for Docker {
         let removed = engine.client.remove_container(name, Some(options)).await;
         match status_of(&removed) {
             // The engine is removing it already.
-            Some(CONFLICT) => engine.outwait(name).await,
+            Some(CONFLICT) => engine.wait_until_removed(name).await,
             Some(NOT_FOUND) => Ok(()),
             _ => removed.map_err(|error| engine.fault("remove a container", &error)),
         }
     }
 
-    async fn census(&self, plan: &Plan) -> Result<Vec<Found>, ExecutorError> {
+    async fn list_sandboxes(&self, plan: &Plan) -> Result<Vec<Found>, ExecutorError> {
         let engine = self.engine(plan).await?;
         let [(installation, ours), _] = plan.labels();
         let labels = vec![format!("{installation}={ours}")];

@@ -9,7 +9,7 @@ use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::process::Child;
 use tokio::sync::{mpsc, oneshot};
 
-use super::super::transport::{Heard, Plan, listen};
+use super::super::transport::{Plan, ScriptOutput, listen};
 use crate::ExecutorError;
 use crate::setup::NETWORK_VARIABLES;
 
@@ -135,7 +135,8 @@ async fn relay(mut child: Child, mut asked: mpsc::UnboundedReceiver<Question>, w
     while let Some(question) = asked.recv().await {
         waiting.insert(question.id, question.reply_to);
     }
-    let said = Heard { errors: errors.await.unwrap_or_default(), output: vec![] }.complaint();
+    let said =
+        ScriptOutput { errors: errors.await.unwrap_or_default(), output: vec![] }.complaint();
     // Python that exits by itself will do so again. One that was killed may not be.
     let (fault, message) = match child.wait().await.ok().and_then(|status| status.code()) {
         Some(_) => (Fault::Setup, format!("{said}; {way_out}")),

@@ -14,8 +14,8 @@ use serde::{Serialize, Serializer};
 use tokio::sync::Mutex;
 
 use self::bridge::{Answer, Bridge};
-use super::errand::Script;
-use super::transport::{BOOTSTRAP, Heard, Layout, Plan, Tell, Transport};
+use super::remote_script::Script;
+use super::transport::{BOOTSTRAP, Layout, Plan, ScriptOutput, Tell, Transport};
 use crate::ExecutorError;
 
 const DEFAULT_APP: &str = "kiroku";
@@ -97,11 +97,11 @@ impl Transport for Modal {
         plan: &Plan,
         sandbox: &str,
         input: &[u8],
-    ) -> Result<Heard, ExecutorError> {
+    ) -> Result<ScriptOutput, ExecutorError> {
         let request = Request::Exchange { sandbox, command: ["sh", "-c", BOOTSTRAP], input };
         let Answer { output, errors, .. } = self.ask(plan, request).await?;
         let [output, errors] = [output, errors].map(|text| BASE64.decode(text).unwrap_or_default());
-        Ok(Heard { output, errors })
+        Ok(ScriptOutput { output, errors })
     }
 
     async fn remove(&self, plan: &Plan, sandbox: &str) -> Result<(), ExecutorError> {

@@ -1,7 +1,7 @@
-# What every errand starts with. Kiroku sets `nonce`, and `state` once the sandbox is open.
+# What every script starts with. Kiroku sets `nonce`, and `state` once the sandbox is open.
 #
 #   marker       says which sandbox this is. A missing claim means "never started" only under it
-#   used         is rewritten by every errand, for whatever reaps idle sandboxes
+#   used         is rewritten by every script, for whatever reaps idle sandboxes
 #   claims/N     call N has been started, or never will be. It is kept as long as the sandbox
 #   spool/N/     what keeper.sh has of call N
 

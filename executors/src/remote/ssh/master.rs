@@ -9,7 +9,7 @@ use std::time::Duration;
 use openssh::Session;
 use tokio::process::Child;
 
-use super::super::transport::{Heard, Plan};
+use super::super::transport::{Plan, ScriptOutput};
 use crate::ExecutorError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -102,7 +102,8 @@ fn private_folder(plan: &Plan) -> Result<PathBuf, ExecutorError> {
 }
 
 fn explain(host: &str, errors: Vec<u8>) -> ExecutorError {
-    let said = Some(Heard { errors, output: vec![] }.complaint()).filter(|said| !said.is_empty());
+    let said =
+        Some(ScriptOutput { errors, output: vec![] }.complaint()).filter(|said| !said.is_empty());
     let message = format!(
         "ssh cannot connect to {host}: {}",
         said.as_deref().unwrap_or("it does not answer")

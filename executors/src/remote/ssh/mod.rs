@@ -12,8 +12,8 @@ use openssh::Stdio;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
 pub(super) use self::master::Master;
-use super::errand::Errand;
-use super::transport::{BOOTSTRAP, Heard, Layout, Plan, Tell, Transport};
+use super::remote_script::RemoteScript;
+use super::transport::{BOOTSTRAP, Layout, Plan, ScriptOutput, Tell, Transport};
 use crate::ExecutorError;
 
 /// What sshd allows on one connection by default. A server that allows fewer says so by refusing one.
@@ -76,7 +76,12 @@ impl Transport for Ssh {
         Ok(plan.name.0.clone())
     }
 
-    async fn exchange(&self, plan: &Plan, _: &str, input: &[u8]) -> Result<Heard, ExecutorError> {
+    async fn exchange(
+        &self,
+        plan: &Plan,
+        _: &str,
+        input: &[u8],
+    ) -> Result<ScriptOutput, ExecutorError> {
         loop {
             let (connection, room) = self.take_room(plan).await?;
             // The login shell may be of any family. All of them read this alike.
@@ -86,7 +91,7 @@ impl Transport for Ssh {
                 Ok(mut child) => {
                     let (stdin, stdout, stderr) =
                         (child.stdin().take(), child.stdout().take(), child.stderr().take());
-                    let heard = Heard::from_pipes(input, stdin, stdout, stderr).await;
+                    let heard = ScriptOutput::from_pipes(input, stdin, stdout, stderr).await;
                     // Only then does the server count the session as closed.
                     let _ = child.wait().await;
                     return Ok(heard);
@@ -113,11 +118,11 @@ impl Transport for Ssh {
     /// The run's state, and its workspace if that is its own and empty.
     async fn remove(&self, plan: &Plan, handle: &str) -> Result<(), ExecutorError> {
         let Layout { state, workspace, .. } = self.layout(plan);
-        let mut errand = Errand::new(&[]);
-        errand.push("cd && ").call("rm -rf", [state]);
+        let mut remote_script = RemoteScript::new(&[]);
+        remote_script.push("cd && ").call("rm -rf", [state]);
         if plan.setup.settings.workdir.is_none() {
-            errand.push("cd && ").call("rmdir", [workspace]);
+            remote_script.push("cd && ").call("rmdir", [workspace]);
         }
-        errand.send(self, plan, handle).await.map(drop)
+        remote_script.send(self, plan, handle).await.map(drop)
     }
 }

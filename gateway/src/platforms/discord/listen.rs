@@ -33,7 +33,7 @@ struct Cursor {
     sequence: Option<u64>,
     /// The id of each one's newest message to the bot, and whether it is private.
     channels: BTreeMap<String, (u64, bool)>,
-    /// Likewise, of those that have yet to be read for what came while there was no session.
+    /// The channels that have yet to be read for what came while there was no session.
     unread: BTreeMap<String, (u64, bool)>,
     /// Live messages of those, which wait so that a channel's stay in order.
     #[serde(skip)]

@@ -218,7 +218,7 @@ fn preview(
             .join("\n")
     })?;
     if format == Format::Text {
-        output::note(output::inert(&format!(
+        output::note(output::escape_for_terminal(&format!(
             "{}{}",
             calendar.in_words(),
             if times.is_empty() { "; that is never" } else { "" }

@@ -47,7 +47,7 @@ impl Args {
         let mut interrupts = signal(SignalKind::interrupt())?;
         let stage = Stage::set(self.model.as_deref(), self.keep).await?;
         note(match &self.model {
-            Some(name) => format!("The model is {}. The tools, the log and the crash are real.", output::inert(name)),
+            Some(name) => format!("The model is {}. The tools, the log and the crash are real.", output::escape_for_terminal(name)),
             None => "The model is scripted: its replies are fixed. The tools, the log and the crash are real.".to_owned(),
         });
         note(format!(
@@ -118,7 +118,7 @@ async fn play(stage: &Stage) -> Result<Vec<Check>, Failure> {
         ),
         (
             report.trim() == stage::RIGHT_REPORT,
-            format!("report.txt says \"{}\".", output::inert(report.trim())),
+            format!("report.txt says \"{}\".", output::escape_for_terminal(report.trim())),
         ),
         (
             replay.ok,
@@ -154,7 +154,7 @@ async fn learn(stage: &Stage) -> Result<Vec<(bool, String)>, Failure> {
         .nodes
         .iter()
         .find(|node| node.kind == NodeKind::Skill && has(node, EdgeKind::LearnedFrom));
-    let name = output::inert(skill.map_or("none", |it| &it.label));
+    let name = output::escape_for_terminal(skill.map_or("none", |it| &it.label));
     Ok(vec![
         (skill.is_some(), format!("The review drew a skill from the run: {name}.")),
         (

@@ -18,7 +18,7 @@ use serde_json::json;
 use self::questions::{ask_if_answered, is_yes};
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{self, Format, GOOD, NOTICE, escape_for_terminal, paint};
 use crate::cli::view;
 
 /// Choose a model and a daily cap, try a tool call, and save the settings
@@ -44,7 +44,7 @@ impl Args {
         for warning in chosen.warnings_about(&model) {
             output::note(paint(NOTICE, format!("warning: {warning}")));
         }
-        output::note(format!("Trying {}…", inert(&model.id)));
+        output::note(format!("Trying {}…", escape_for_terminal(&model.id)));
         let (run, calls_tools) = try_it(chosen, &name).await?;
         // A model that keeps calling has shown what it was to show.
         if !matches!(run.stop_reason, Some(StopReason::Answered | StopReason::OutOfSteps)) {
@@ -53,7 +53,7 @@ impl Args {
         }
         let answer = view::one_line(run.answer.as_deref().unwrap_or_default(), 200);
         let verdict = if calls_tools { "It calls tools. It answers:" } else { "It answers:" };
-        output::note(format!("{} {}", paint(GOOD, verdict), inert(&answer)));
+        output::note(format!("{} {}", paint(GOOD, verdict), escape_for_terminal(&answer)));
         if !calls_tools {
             output::note(paint(NOTICE, format!("warning: {NO_TOOL_CALL}")));
             if ask_if_answered("Save it anyway?", "no", |it| Some(is_yes(it)))? == Some(false) {
@@ -70,7 +70,7 @@ impl Args {
         format.print(&saved, |_| {
             format!(
                 "Saved in {}. Next:\n  kiroku chat          talk to it here\n  kiroku run \"TASK\"    have it do one thing\n  kiroku serve         the queue, schedules and the web console",
-                inert(&path.to_string_lossy())
+                escape_for_terminal(&path.to_string_lossy())
             )
         })?;
         Ok(Status::Done)

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::questions::{ask, ask_in_secret, numbered};
 use crate::cli::exit::Failure;
-use crate::cli::output::{self, BOLD, DIM, inert, paint};
+use crate::cli::output::{self, BOLD, DIM, escape_for_terminal, paint};
 use crate::cli::view;
 
 const ANOTHER_SERVER: &str = "Another server with OpenAI's API";
@@ -55,7 +55,7 @@ fn ask_id(choices: ModelChoices, usual: &str) -> Result<String, Failure> {
         ModelChoices::Unknown(why) => {
             output::note(format!(
                 "Its models cannot be listed: {}",
-                inert(&view::one_line(&why, 300))
+                escape_for_terminal(&view::one_line(&why, 300))
             ));
             return ask("The model's id", usual);
         }
@@ -66,7 +66,7 @@ fn ask_id(choices: ModelChoices, usual: &str) -> Result<String, Failure> {
     for (number, (id, words)) in (1..).zip(shown) {
         output::note(format!(
             "{number:>3}. {}  {}",
-            inert(&view::one_line(id, 100)),
+            escape_for_terminal(&view::one_line(id, 100)),
             paint(DIM, words)
         ));
     }
@@ -122,7 +122,7 @@ impl Server {
                 let why = format!(
                     "{variable} is set in this shell, and would win over a saved key; unset it first"
                 );
-                Err(Error::Usage(why).into())
+                Err(Error::Invalid(why).into())
             }
             key => Ok(draft.set_variable(&variable, key).map(|()| true)?),
         }

@@ -7,11 +7,11 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use ratatui::crossterm::terminal;
 
 use crate::cli::exit::Failure;
-use crate::cli::output::{self, inert};
+use crate::cli::output::{self, escape_for_terminal};
 use crate::cli::view::one_line;
 
 fn unanswered() -> Failure {
-    Error::Usage("a question was left unanswered, and nothing has been saved".to_owned()).into()
+    Error::Invalid("a question was left unanswered, and nothing has been saved".to_owned()).into()
 }
 
 fn read_line() -> Result<Option<String>, Failure> {
@@ -27,8 +27,11 @@ pub(super) fn ask_if_answered<T>(
 ) -> Result<Option<T>, Failure> {
     let mut is_wanted = io::stdin().is_terminal();
     loop {
-        let shown =
-            if default.is_empty() { String::new() } else { format!(" [{}]", inert(default)) };
+        let shown = if default.is_empty() {
+            String::new()
+        } else {
+            format!(" [{}]", escape_for_terminal(default))
+        };
         write!(io::stderr(), "{question}{shown}: ")?;
         let Some(line) = read_line()? else {
             output::note("");
@@ -38,7 +41,10 @@ pub(super) fn ask_if_answered<T>(
         if let Some(understood) = answer.and_then(&understand) {
             return Ok(Some(understood));
         } else if !line.is_empty() {
-            output::note(format!("`{}` is not an answer to that.", inert(&one_line(&line, 80))));
+            output::note(format!(
+                "`{}` is not an answer to that.",
+                escape_for_terminal(&one_line(&line, 80))
+            ));
             is_wanted = true;
         }
     }

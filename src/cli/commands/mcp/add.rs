@@ -6,7 +6,7 @@ use kiroku_schemas::text::decode_exactly;
 
 use super::{Outcome, report};
 use crate::cli::connection::Target;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 use crate::cli::stdin;
 
 const MAX_FILE_BYTES: usize = 16 << 20;
@@ -48,14 +48,14 @@ impl Args {
                 let bytes = kiroku_config::read_past(path.as_ref(), MAX_FILE_BYTES)
                     .map_err(Error::at(Path::new(path)))?;
                 if bytes.len() > MAX_FILE_BYTES {
-                    return Err(Error::Usage(format!(
+                    return Err(Error::Invalid(format!(
                         "{path} is over {} MiB",
                         MAX_FILE_BYTES >> 20
                     ))
                     .into());
                 }
-                let text =
-                    decode_exactly(&bytes).map_err(|why| Error::Usage(format!("{path}: {why}")))?;
+                let text = decode_exactly(&bytes)
+                    .map_err(|why| Error::Invalid(format!("{path}: {why}")))?;
                 NewServers::pasted(&text, None, Some(path.as_ref()))?
             }
             name => {
@@ -65,7 +65,7 @@ impl Args {
                 let header = |it: &String| {
                     it.split_once(':')
                         .map(owned)
-                        .ok_or_else(|| Error::Usage("write a header as 'NAME: VALUE'".to_owned()))
+                        .ok_or_else(|| Error::Invalid("write a header as 'NAME: VALUE'".to_owned()))
                 };
                 let headers = self.header.iter().map(header).collect::<Result<_, _>>()?;
                 NewServers::one(
@@ -79,11 +79,16 @@ impl Args {
         };
         let passed_over = new.passed_over().join(", ");
         if !passed_over.is_empty() {
-            output::note(inert(&format!("passed over: {passed_over}")));
+            output::note(escape_for_terminal(&format!("passed over: {passed_over}")));
         }
-        new.left_out.iter().for_each(|why| output::note(inert(&format!("left out: {why}"))));
+        new.left_out
+            .iter()
+            .for_each(|why| output::note(escape_for_terminal(&format!("left out: {why}"))));
         let names = config.add_mcp_servers(new)?;
-        output::note(inert(&format!("added to {}; trying it", config.home.config().display())));
+        output::note(escape_for_terminal(&format!(
+            "added to {}; trying it",
+            config.home.config().display()
+        )));
         target.with(async |api| report(api, names, format).await).await
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use super::{Outcome, report};
 use crate::cli::connection::Connection;
 use crate::cli::exit::Failure;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -37,7 +37,7 @@ impl Args {
         let login = node.mcp_login(&self.name, &format!("{origin}/callback")).await?;
         output::note(format!(
             "Open this in a browser:\n\n{}\n\nIf that is on another machine, paste the address that it ends up at here.",
-            inert(login.url())
+            escape_for_terminal(login.url())
         ));
         open_browser(node, login.url());
 

@@ -11,7 +11,7 @@ use kiroku_service::Host;
 use super::{Outcome, events, serve};
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BAD, BOLD, DIM, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{self, BAD, BOLD, DIM, Format, GOOD, NOTICE, escape_for_terminal, paint};
 use crate::cli::view;
 
 /// Use MCP servers, or be one
@@ -124,9 +124,14 @@ fn describe(server: &McpObject) -> String {
         standing(&server.status),
         paint(DIM, &server.target)
     )];
-    lines.extend(server.error.iter().chain(&server.warnings).map(|it| inert(it)));
+    lines.extend(server.error.iter().chain(&server.warnings).map(|it| escape_for_terminal(it)));
     lines.extend(server.nodes.iter().map(|it| {
-        format!("process {} on {}: {}", it.pid, inert(&it.machine.0), standing(&it.status))
+        format!(
+            "process {} on {}: {}",
+            it.pid,
+            escape_for_terminal(&it.machine.0),
+            standing(&it.status)
+        )
     }));
     lines.join("\n  ")
 }

@@ -12,14 +12,14 @@ use crate::api::{Fault, FaultKind};
 use crate::connection::lock;
 
 #[derive(Default)]
-pub(crate) struct Turnstiles {
+pub(crate) struct SendQueues {
     chats: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     /// By chat, and under `None` for all.
     closed_until: Mutex<HashMap<Option<String>, Instant>>,
     next_edit: Mutex<HashMap<String, Instant>>,
 }
 
-impl Turnstiles {
+impl SendQueues {
     pub(crate) async fn enter(&self, to: &Address) -> OwnedMutexGuard<()> {
         let own = {
             let mut chats = lock(&self.chats);
@@ -42,7 +42,7 @@ impl Turnstiles {
         pauses.get(&None).max(pauses.get(&Some(to.chat.clone()))).copied()
     }
 
-    pub(crate) fn heed(&self, to: &Address, fault: &Fault) {
+    pub(crate) fn note_fault(&self, to: &Address, fault: &Fault) {
         let Some(until) = fault.kind.wait().map(|wait| Instant::now() + wait) else { return };
         let chat = matches!(fault.kind, FaultKind::Throttled(_)).then(|| to.chat.clone());
         lock(&self.closed_until).entry(chat).and_modify(|it| *it = until.max(*it)).or_insert(until);

@@ -26,7 +26,7 @@ const PARKING_TIME: Duration = Duration::from_secs(3600);
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Dropping it cancels the request.
-pub(super) struct Flight {
+pub(super) struct PendingRequest {
     pub(super) link: Arc<Link>,
     /// `None` once it has been answered.
     id: Option<RequestId>,
@@ -37,12 +37,12 @@ pub(super) struct Flight {
     asker: Option<(mpsc::Sender<Elicitation>, mpsc::Receiver<Elicitation>)>,
 }
 
-pub(super) enum Landing {
+pub(super) enum RequestOutcome {
     Answered(Result<Value, ServiceError>),
     Asked(Elicitation),
 }
 
-impl Flight {
+impl PendingRequest {
     pub(super) async fn launch(
         link: Arc<Link>,
         method: &str,
@@ -58,7 +58,10 @@ impl Flight {
         Ok(Self { link, id, token, response: handle.await_response().boxed(), progress, asker })
     }
 
-    pub(super) async fn land(&mut self, tell: &(dyn Fn(String) + Sync)) -> Landing {
+    pub(super) async fn wait_for_outcome(
+        &mut self,
+        tell: &(dyn Fn(String) + Sync),
+    ) -> RequestOutcome {
         let (_, questions) = self.asker.get_or_insert_with(|| listen_for_questions(&self.link));
         loop {
             tokio::select! {
@@ -72,9 +75,9 @@ impl Flight {
                 response = &mut self.response => {
                     self.id = None;
                     let json = |result| serde_json::to_value(result).map_err(|_| ServiceError::UnexpectedResponse);
-                    return Landing::Answered(response.and_then(json));
+                    return RequestOutcome::Answered(response.and_then(json));
                 }
-                Some(question) = questions.recv() => return Landing::Asked(question),
+                Some(question) = questions.recv() => return RequestOutcome::Asked(question),
             }
         }
     }
@@ -88,7 +91,7 @@ fn listen_for_questions(link: &Link) -> (mpsc::Sender<Elicitation>, mpsc::Receiv
     (asker, questions)
 }
 
-impl Drop for Flight {
+impl Drop for PendingRequest {
     fn drop(&mut self) {
         let (Some(id), Ok(runtime)) = (self.id.take(), tokio::runtime::Handle::try_current())
         else {
@@ -105,7 +108,7 @@ impl Drop for Flight {
 }
 
 struct Parked {
-    flight: Flight,
+    flight: PendingRequest,
     reply_to: oneshot::Sender<ElicitResult>,
     call: (RunId, CallId),
 }
@@ -117,7 +120,7 @@ pub(super) struct Parking(Arc<Mutex<HashMap<Uuid, Parked>>>);
 impl Parking {
     pub(super) fn park(
         &self,
-        mut flight: Flight,
+        mut flight: PendingRequest,
         reply_to: oneshot::Sender<ElicitResult>,
         call: (RunId, CallId),
     ) -> Uuid {
@@ -135,7 +138,7 @@ impl Parking {
     }
 
     /// Gives the server its answer.
-    pub(super) fn resume(&self, ticket: Uuid, answer: ElicitResult) -> Option<Flight> {
+    pub(super) fn resume(&self, ticket: Uuid, answer: ElicitResult) -> Option<PendingRequest> {
         let Parked { mut flight, reply_to, .. } = self.take(ticket)?;
         flight.asker = Some(listen_for_questions(&flight.link));
         let _ = reply_to.send(answer);

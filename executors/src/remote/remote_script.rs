@@ -10,7 +10,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
-use super::transport::{Heard, Plan, Transport};
+use super::transport::{Plan, ScriptOutput, Transport};
 use crate::ExecutorError;
 
 const COMMON: &str = include_str!("shell/common.sh");
@@ -77,13 +77,13 @@ impl Script {
     }
 }
 
-pub(super) struct Errand {
+pub(super) struct RemoteScript {
     script: Script,
     /// The rest of its input.
     pub(super) payload: Vec<u8>,
 }
 
-impl std::ops::Deref for Errand {
+impl std::ops::Deref for RemoteScript {
     type Target = Script;
 
     fn deref(&self) -> &Script {
@@ -91,13 +91,13 @@ impl std::ops::Deref for Errand {
     }
 }
 
-impl std::ops::DerefMut for Errand {
+impl std::ops::DerefMut for RemoteScript {
     fn deref_mut(&mut self) -> &mut Script {
         &mut self.script
     }
 }
 
-impl Errand {
+impl RemoteScript {
     pub(super) fn new(libraries: &[&str]) -> Self {
         Self { script: Script::of(&[&[COMMON], libraries].concat()), payload: vec![] }
     }
@@ -157,7 +157,7 @@ impl Record {
 pub(super) struct Reply(pub(super) Vec<Record>);
 
 impl Reply {
-    fn parse(heard: &Heard, nonce: &str) -> Option<Self> {
+    fn parse(heard: &ScriptOutput, nonce: &str) -> Option<Self> {
         let mut starts = memchr::memmem::find_iter(&heard.output, nonce).peekable();
         let mut records = vec![];
         while let Some(start) = starts.next() {

@@ -6,7 +6,7 @@ use std::path::Path;
 /// Whether the path leads, by names that the kernel has in memory and by no link, to something small on
 /// a block device, or to nothing in a folder there. Finding out does not block.
 #[cfg(target_os = "linux")]
-pub(super) fn is_at_hand(path: &Path) -> bool {
+pub(super) fn is_quick_to_read(path: &Path) -> bool {
     use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
     use rustix::io::Errno;
 
@@ -24,7 +24,7 @@ pub(super) fn is_at_hand(path: &Path) -> bool {
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_at_hand(_: &Path) -> bool {
+pub(super) fn is_quick_to_read(_: &Path) -> bool {
     false
 }
 
@@ -40,9 +40,9 @@ fn only_what_is_small_and_on_a_device_and_behind_no_link_is() {
     std::fs::write(&large, vec![0; 1 << 20]).unwrap();
     std::os::unix::fs::symlink(&small, &link).unwrap();
     for path in [&*large, &*link, Path::new("/proc/version")] {
-        assert!(!is_at_hand(path), "{path:?}");
+        assert!(!is_quick_to_read(path), "{path:?}");
     }
     // A lookup that meets a mount or a rename elsewhere is refused, so it has several tries.
     let has_device = rustix::fs::major(small.metadata().unwrap().dev()) != 0;
-    assert_eq!((0..100).any(|_| is_at_hand(&small)), has_device);
+    assert_eq!((0..100).any(|_| is_quick_to_read(&small)), has_device);
 }
