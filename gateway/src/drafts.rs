@@ -7,9 +7,11 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use kiroku_runtime::{Error, Handoff, Update};
+use futures::StreamExt as _;
+use kiroku_api::{Error, Handoff};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::events::ModelReplied;
+use kiroku_schemas::live::Update;
 use kiroku_schemas::{RunId, Version};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
@@ -33,7 +35,7 @@ impl Drafts {
     }
 }
 
-/// The message of one step of one turn. Whoever uses it is inside its chat's turnstile.
+/// The message of one step of one turn. Whoever uses it holds its chat's place in the send queue.
 pub(crate) struct Draft<'a> {
     link: &'a Link,
     name: String,
@@ -45,11 +47,11 @@ impl<'a> Draft<'a> {
     }
 
     async fn id(&self) -> Result<Option<String>, Error> {
-        self.link.node.bookmark(self.link.platform, &self.name).await
+        self.link.host.bookmark(self.link.platform, &self.name).await
     }
 
     async fn set_id(&self, id: Option<&str>) -> Result<(), Error> {
-        self.link.node.set_bookmark(self.link.platform, &self.name, id).await
+        self.link.host.set_bookmark(self.link.platform, &self.name, id).await
     }
 
     /// `false` if there is no draft that can be found.
@@ -147,7 +149,7 @@ impl Progress {
 
 impl Link {
     pub(crate) fn show_as_it_goes(self: &Arc<Self>, handoff: Handoff) {
-        let settings = self.node.config().settings.gateway.platform(self.platform);
+        let settings = self.host.settings().platform(self.platform);
         let mut tasks = lock(&self.drafts.0);
         tasks.retain(|_, task| !task.is_finished());
         if self.adapter.traits().edits
@@ -167,7 +169,7 @@ impl Link {
         let current = Writing { place: (turns, steps + 1), ..Writing::default() };
         let progress = Mutex::new(Progress { current, ..Progress::default() });
         let read = async {
-            while let Ok(Some(update)) = follower.next().await {
+            while let Some(Ok(update)) = follower.next().await {
                 lock(&progress).take(update);
             }
             lock(&progress).is_over = true;
@@ -188,7 +190,7 @@ impl Link {
                     && !current.text.is_empty()
                     && shown != current
                     && self
-                        .turnstiles
+                        .send_queues
                         .takes_an_edit(&address, self.adapter.time_between_edits(&address));
                 if is_news {
                     shown.clone_from(&current);
@@ -197,7 +199,7 @@ impl Link {
                     .paint(&address, run, asides, is_news.then_some(current), pace == 0 && !is_over)
                     .await;
                 // The delivery does not depend on any of this.
-                painted.unwrap_or_else(|fault| self.turnstiles.heed(&address, &fault));
+                painted.unwrap_or_else(|fault| self.send_queues.note_fault(&address, &fault));
                 if is_over {
                     break;
                 }
@@ -214,7 +216,7 @@ impl Link {
         current: Option<Writing>,
         types: bool,
     ) -> Result<(), Fault> {
-        let _inside = self.turnstiles.enter(to).await;
+        let _inside = self.send_queues.enter(to).await;
         for Writing { place, text, .. } in asides {
             let draft = Draft::new(self, run, place);
             draft.show(to, &text, false).await?;
@@ -231,7 +233,7 @@ impl Link {
     }
 
     async fn is_open(&self, run: RunId, request: Version) -> Result<bool, Error> {
-        let later = self.node.log().events(run, request, 200).await?;
+        let later = self.host.events(run, request, 200).await?;
         Ok(later
             .iter()
             .all(|it| !matches!(it.kind.as_str(), "model.replied" | "model.failed" | "turn.ended")))

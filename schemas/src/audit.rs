@@ -9,7 +9,7 @@ use crate::settings::{Approvals, Budget};
 use crate::{CallId, Digest, LessonId, RunId, StreamId, Timestamp, Version};
 
 /// Every condition that is given must hold. In a pattern, `*` stands for anything.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AuditQuery {
     pub since: Option<Timestamp>,
@@ -27,9 +27,6 @@ pub struct AuditQuery {
     /// The cursor that the last page gave.
     pub after: Option<String>,
     pub limit: Option<u32>,
-    /// For a caller who may not read memories, tokens and the like.
-    #[serde(skip)]
-    pub only_runs: bool,
 }
 
 /// An event, with all that is known of the call that it is about.
@@ -76,13 +73,13 @@ pub struct DiffSide {
     /// With its children's. A fork's has nothing of its parent's.
     pub usage: Usage,
     /// From where they part.
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<TranscriptPart>,
 }
 
 /// One part of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Remark {
-    pub kind: RemarkKind,
+pub struct TranscriptPart {
+    pub kind: TranscriptPartKind,
     /// Of a call or its result.
     pub tool: Option<String>,
     pub text: String,
@@ -92,14 +89,14 @@ pub struct Remark {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub enum RemarkKind {
+pub enum TranscriptPartKind {
     Prompt,
     Reply,
     Call,
     Result,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ExportFormat {
     #[default]
@@ -109,7 +106,7 @@ pub enum ExportFormat {
 }
 
 /// Settings to hold against past runs.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct NewBacktest {
     pub approvals: Approvals,
@@ -158,7 +155,7 @@ pub enum Treatment {
     CutShort,
 }
 
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewRecall {
     /// A run, a URL, `mcp:NAME`, `skill:NAME[@REVISION]` or `memory:ID[@REVISION]`.
@@ -220,12 +217,12 @@ pub struct ExposedRun {
     /// What it was exposed to, in words.
     pub through: String,
     /// The first 100 calls that it has made since.
-    pub calls: Vec<Deed>,
+    pub calls: Vec<CallSummary>,
     pub more_calls: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Deed {
+pub struct CallSummary {
     pub version: Version,
     pub tool: String,
     pub text: Option<String>,

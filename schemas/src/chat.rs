@@ -158,6 +158,7 @@ impl Inbound {
     pub fn chat_id(&self) -> ChatId {
         let Address { platform, chat, thread } = &self.address;
         let parts = [chat, thread.as_deref().unwrap_or_default(), &self.sender];
+        // The first release has named streams so. A library would spell them otherwise.
         ChatId(format!(
             "{platform}:{}",
             parts.map(|it| it.replace('%', "%25").replace(':', "%3a")).join(":")
@@ -237,9 +238,9 @@ pub struct ChatObject {
 }
 
 /// Something that was said in a chat's conversation, or asked of it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Chatter {
-    pub kind: ChatterKind,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ChatEntry {
+    pub kind: ChatEntryKind,
     pub chat: ChatId,
     /// The run's id, `@` and the event's version.
     pub id: String,
@@ -254,7 +255,7 @@ pub const MEDIA: &str = "MEDIA:";
 /// A prompt's line that begins so names one that has come, and ends in `]`.
 pub const ATTACHED: &str = "[Attached, and saved in the workspace: ";
 
-impl Chatter {
+impl ChatEntry {
     /// Of its files, from its run's workspace.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.text.lines().map(str::trim).filter_map(|it| {
@@ -263,8 +264,9 @@ impl Chatter {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ChatterKind {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ChatEntryKind {
     Prompt,
     Answer,
     ApprovalRequested,

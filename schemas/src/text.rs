@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use percent_encoding::{AsciiSet, utf8_percent_encode};
+
 pub struct Decoded {
     /// With LF for every line end, and U+FFFD for bytes that are no character.
     pub text: String,
@@ -76,17 +78,19 @@ pub fn grouped(number: u64) -> String {
 }
 
 /// `*` stands for any text, and all else for itself.
-pub fn fits_pattern(pattern: &str, text: &str) -> bool {
-    let mut pieces = pattern.split('*');
-    let Some(rest) = pieces.next().and_then(|first| text.strip_prefix(first)) else { return false };
-    let Some(last) = pieces.next_back() else { return rest.is_empty() };
-    pieces
-        .try_fold(rest, |rest, piece| Some(rest.split_once(piece)?.1))
-        .is_some_and(|rest| rest.ends_with(last))
+pub fn matches_wildcard(pattern: &str, text: &str) -> bool {
+    // No text has NUL for its one-letter wildcard, so `?` stays a letter.
+    wildmatch::WildMatchPattern::<'*', '\0'>::new(pattern).matches(text)
+}
+
+/// As a part of an id or a path, in which `:` and `/` would part it from the next.
+pub fn percent_encoded(text: &str) -> String {
+    const SEPARATORS: &AsciiSet = &AsciiSet::EMPTY.add(b'%').add(b':').add(b'/');
+    utf8_percent_encode(text, SEPARATORS).to_string()
 }
 
 /// Text from users, models and tools, with whatever a terminal would obey spelled out.
-pub fn inert(text: &str) -> String {
+pub fn escape_for_terminal(text: &str) -> String {
     replace_active(&text.replace("\r\n", "\n"), |letter| letter.escape_default().to_string())
         .into_owned()
 }
@@ -109,7 +113,7 @@ pub fn replace_active(text: &str, spell: impl Fn(char) -> String) -> Cow<'_, str
 pub fn fenced(text: &str) -> String {
     let longest = text.split(|letter| letter != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}text\n{}\n{fence}", inert(text.trim_end()))
+    format!("{fence}text\n{}\n{fence}", escape_for_terminal(text.trim_end()))
 }
 
 /// The deepest cause of an error, which is the one that says what happened.

@@ -1,15 +1,17 @@
 //! What the chat shows, and how news changes it.
 
-use kiroku_runtime::{Output, Tidings};
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::events::{MessageMode, ToolOutcome};
+use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::tail;
-use kiroku_schemas::timeline::{Call, Happening};
+use kiroku_schemas::timeline::{Call, TimelineEvent};
 use kiroku_schemas::{CallId, RunId};
 use ratatui::crossterm::event::Event;
 use ratatui::style::Style;
 use ratatui_textarea::{TextArea, WrapMode};
+
+use crate::conversation::Change;
 
 /// Of a command that is still running.
 const LIVE_OUTPUT_BYTES: usize = 16 << 10;
@@ -17,7 +19,7 @@ const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 pub(super) enum Input {
     Terminal(Event),
     Closed,
-    Tidings(Tidings),
+    Change(Change),
     /// A command's answer.
     Reply(String),
     Refused {
@@ -95,7 +97,7 @@ impl Screen {
         match input {
             Input::Terminal(event) => return self.on_event(event),
             Input::Closed => self.is_closed = true,
-            Input::Tidings(tidings) => self.hear(tidings),
+            Input::Change(change) => self.hear(change),
             Input::Reply(text) => self.entries.push(Entry::Markdown(text)),
             Input::Runs(runs) => {
                 self.picker = Some(Picker { runs, filter: String::new(), chosen: 0 })
@@ -132,42 +134,44 @@ impl Screen {
             .collect()
     }
 
-    fn hear(&mut self, tidings: Tidings) {
-        match tidings {
-            Tidings::Opened => {
+    fn hear(&mut self, change: Change) {
+        match change {
+            Change::Opened => {
                 (self.entries, self.draft, self.run, self.scroll) = Default::default()
             }
-            Tidings::Beat(beat) => self.add(beat.what),
-            Tidings::Text(piece) => self.draft += &piece,
-            Tidings::Output(Output { call, text }) => {
+            Change::TimelineEntry(beat) => self.add(beat.what),
+            Change::Text(piece) => self.draft += &piece,
+            Change::Output(Output { call, text }) => {
                 if let Some((output, None)) = self.call(call) {
                     *output = tail(&format!("{output}{text}"), LIVE_OUTPUT_BYTES).to_owned();
                 }
             }
-            Tidings::State(run) => self.run = Some(*run),
-            Tidings::Warning(text) => self.entries.push(Entry::Note { text, is_error: false }),
-            Tidings::Fault(text) => self.entries.push(Entry::Note { text, is_error: true }),
+            Change::State(run) => self.run = Some(*run),
+            Change::Warning(text) => self.entries.push(Entry::Note { text, is_error: false }),
+            Change::Fault(text) => self.entries.push(Entry::Note { text, is_error: true }),
         }
     }
 
-    fn add(&mut self, what: Happening) {
+    fn add(&mut self, what: TimelineEvent) {
         match what {
-            Happening::Prompt { text, mode, .. } => self.entries.push(Entry::Prompt(text, mode)),
-            Happening::Asked => self.draft.clear(),
-            Happening::Reply { text, .. } => {
+            TimelineEvent::Prompt { text, mode, .. } => {
+                self.entries.push(Entry::Prompt(text, mode))
+            }
+            TimelineEvent::Asked => self.draft.clear(),
+            TimelineEvent::Reply { text, .. } => {
                 self.draft.clear();
                 self.entries.push(Entry::Markdown(text));
             }
-            Happening::Call(call) => {
+            TimelineEvent::Call(call) => {
                 self.entries.push(Entry::Call { call, output: String::new(), outcome: None })
             }
-            Happening::Dispatched { .. } => {}
-            Happening::Result { call, outcome, text } => {
+            TimelineEvent::Dispatched { .. } => {}
+            TimelineEvent::Result { call, outcome, text } => {
                 if let Some((output, slot)) = self.call(call) {
                     (*output, *slot) = (text, Some(outcome));
                 }
             }
-            Happening::Note { text, is_error } => {
+            TimelineEvent::Note { text, is_error } => {
                 self.draft.clear();
                 self.entries.push(Entry::Note { text, is_error });
             }

@@ -25,7 +25,7 @@ fn home_of(release: &str) -> World {
 }
 
 fn runs(world: &World) -> Vec<Value> {
-    world.json(&["list", "--limit", "1000"]).as_array().unwrap().clone()
+    world.json(&["list", "--all", "--limit", "1000"]).as_array().unwrap().clone()
 }
 
 fn run_that_was(world: &World, left: &str) -> String {
@@ -168,4 +168,18 @@ fn inserts(log: &Path, table: &str, columns: &str) -> String {
     let rows = select.query_map([], |row| row.get::<_, String>(0)).unwrap();
     rows.map(|values| format!("INSERT INTO {table} ({columns}) VALUES ({});\n", values.unwrap()))
         .collect()
+}
+
+#[test]
+fn the_first_releases_tokens_schedules_and_chat_users_keep_their_names() {
+    let world = home_of("release-1");
+    let token = world.json(&["tokens", "list"])[0].clone();
+    assert_eq!(
+        (&token["name"], &token["role"], &token["team"]),
+        (&"ci".into(), &"submit".into(), &Value::Null)
+    );
+    assert!(token["revoked_at"].is_string() && token["expires_at"].is_null());
+    assert_eq!(world.json(&["cron", "show", "語"])["status"], "active");
+    assert_eq!(world.json(&["list", "--user", "telegram:101"])[0]["user"], "telegram:101");
+    assert_eq!(world.json(&["gateway", "chats"])[0]["id"], "telegram:101::101");
 }

@@ -3,9 +3,7 @@
 use kiroku_schemas::events::{Finish, ShellState};
 use kiroku_schemas::transcript::Entry;
 
-use crate::apply::entry_of;
-use crate::learning::Experience;
-use crate::state::{Message, Phase, Run, Turn};
+use crate::state::{Experience, Message, Phase, Run, Turn, entry_of};
 
 impl Run {
     /// Whether every call so far has its result.
@@ -46,13 +44,14 @@ impl Run {
             toolsets: self.toolsets,
             named_toolsets: self.named_toolsets,
             loaded_tools: self.loaded_tools,
-            cast: self.cast,
+            model_set: self.model_set,
             renderer: self.renderer,
             ceilings: self.ceilings,
-            yardstick: self.yardstick,
+            token_calibration: self.token_calibration,
             title: self.title,
+            labels: self.labels,
             transcript: self.transcript,
-            lens: self.lens,
+            view: self.view,
             last_call: self.last_call,
             todos: self.todos,
             known_files: self.known_files,

@@ -1,70 +1,10 @@
 //! What a run needs next. After a crash this is the whole of recovery's plan.
 
-use kiroku_schemas::events::{EffectClass, Finish, Purpose, StepRef};
-use kiroku_schemas::{CallId, RunId, Timestamp, Version};
+use kiroku_schemas::events::{EffectClass, Finish, Purpose};
 
-use crate::inquiries::{self, Stage};
-use crate::state::{Phase, Run, Turn};
-use crate::{Occasion, flow, limits};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Pending {
-    /// Nothing, until someone acts.
-    Idle,
-    /// A message waits, and its turn can begin once the run is due.
-    Begin,
-    /// Run the hooks for this, once all events so far are committed.
-    Hooks(Occasion),
-    /// Work that touches nothing outside. It needs no commit first, so a step's result and the
-    /// next step's intent can share one.
-    Prepare(Preparation),
-    /// Exactly these are to be under way, once all events so far are committed.
-    Perform(Vec<Effect>),
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Preparation {
-    /// The rules have a move of their own to make.
-    Advance,
-    /// Render the next request.
-    Render(Purpose),
-    /// Hold these calls against the registry.
-    Check(Vec<CallId>),
-    /// Hold the answer against the turn's schema.
-    Validate,
-    /// Fill in this step's templates.
-    Open(StepRef),
-    /// Fill in the workflow's `output`.
-    Conclude,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
-    /// Make the sandbox of the turn that began with this event, or find it again.
-    OpenSandbox(Version),
-    /// Send the request that this event announced.
-    CallModel(Purpose, Version),
-    /// Get the call's result. With `stop`, cut it short first.
-    RunTool {
-        call: CallId,
-        stop: bool,
-    },
-    /// Get the answers of the call's children. With `stop`, cancel them first.
-    Gather {
-        call: CallId,
-        stop: bool,
-    },
-    /// Make the change that the call asks for, and commit it together with the result.
-    Edit(CallId),
-    /// Get the result of a step's child. With `stop`, cancel it first.
-    Follow {
-        child: RunId,
-        stop: bool,
-    },
-    Sleep(Timestamp),
-    /// A deadline on other waits, which is no reason by itself to keep the run.
-    Alarm(Timestamp),
-}
+use crate::effects::{Effect, Pending, Preparation};
+use crate::state::{Phase, Run, Stage, Turn};
+use crate::{flow, limits, model_calls};
 
 pub fn pending(run: &Run) -> Pending {
     let is_stopped = run.erased || run.open_turn().is_some_and(|turn| turn.parked);
@@ -111,8 +51,8 @@ pub fn pending(run: &Run) -> Pending {
 /// `None` if the rules have a move to make first.
 fn ask(run: &Run, turn: &Turn) -> Option<Pending> {
     let has_summary = turn.compressing.as_ref().is_some_and(|it| it.summary.is_some());
-    let has_failed = matches!(turn.inquiry(Purpose::Work).stage, Stage::Failed(..));
-    if has_summary || has_failed || inquiries::remedy(run, turn).is_some() {
+    let has_failed = matches!(turn.model_call(Purpose::Work).stage, Stage::Failed(..));
+    if has_summary || has_failed || model_calls::remedy(run, turn).is_some() {
         return None;
     }
     let calls = turn.sent().map(|(at, request)| Effect::CallModel(request.purpose, at.version));
@@ -128,9 +68,9 @@ fn ask(run: &Run, turn: &Turn) -> Option<Pending> {
         // The note that asks the model to sum up stays the last entry until it has replied.
         Some(_) => run.last_step().is_none().then_some(Purpose::WrapUp)?,
     };
-    let due = inquiries::agenda(run, turn, step)
+    let due = model_calls::calls_due(run, turn, step)
         .into_iter()
-        .find(|it| turn.inquiry(*it).stage == Stage::Due);
+        .find(|it| turn.model_call(*it).stage == Stage::Due);
     Some(due.map_or(Pending::Perform(effects), |it| Pending::Prepare(Preparation::Render(it))))
 }
 

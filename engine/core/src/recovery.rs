@@ -1,13 +1,12 @@
 //! What happens to a turn when it changes hands.
 
-use kiroku_schemas::NodeId;
 use kiroku_schemas::events::{
     ApprovalExpired, EffectClass, NoFacts, Recovered, RunEvent, ToolOutcome,
 };
 
-use crate::calls::close;
-use crate::input::Moment;
-use crate::inquiries;
+use crate::endings::{close, park};
+use crate::input::{Moment, Successor};
+use crate::model_calls;
 use crate::state::{Batch, Phase, Run, Turn};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
@@ -20,13 +19,6 @@ const OUTCOME_UNKNOWN: &str = "Outcome unknown: Kiroku was restarted during this
 const OUT_OF_REACH: &str = "Outcome unknown: the turn was cancelled while its sandbox could not be \
     reached. This call may or may not have taken effect. Check before you repeat it.";
 const KEEPS_CRASHING: &str = "it was taken up several times over with no progress between: its process died, or its sandbox could not be reached";
-
-/// The node that takes a run up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Successor {
-    pub node: NodeId,
-    pub is_server: bool,
-}
 
 /// Closes the intents that cannot be taken up again. The others stay pending.
 pub(crate) fn recover(
@@ -68,10 +60,6 @@ pub(crate) fn abandon(batch: &Batch) -> Vec<RunEvent> {
     batch.dispatched().map(|(call, _)| close(call, ToolOutcome::Unknown, OUT_OF_REACH)).collect()
 }
 
-pub(crate) fn park(why: String) -> RunEvent {
-    RunEvent::Parked { facts: NoFacts {}, content: Some(why.into()) }
-}
-
 fn has_effects(turn: &Turn) -> bool {
     match &turn.phase {
         Phase::Asking => turn.sent().next().is_some(),
@@ -82,7 +70,7 @@ fn has_effects(turn: &Turn) -> bool {
 
 fn give_up_effects(turn: &Turn, why: &str) -> Vec<RunEvent> {
     match &turn.phase {
-        Phase::Asking => inquiries::interrupt(turn, why),
+        Phase::Asking => model_calls::interrupt(turn, why),
         Phase::Calling(batch) => batch
             .dispatched()
             .filter(|(_, effect)| *effect == EffectClass::Once)

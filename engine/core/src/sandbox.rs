@@ -1,33 +1,18 @@
 //! A run's sandbox on the far side: which one it is, and what the model is told when it changes.
 
-use kiroku_schemas::Marker;
 use kiroku_schemas::events::{
     Loss, RunEvent, SandboxAddress, SandboxOpened, ShellState, TurnStarted,
 };
 
-use crate::recovery::park;
-use crate::state::{Phase, Run, Turn};
+use crate::endings::park;
+use crate::state::{Phase, Run, Sandbox, SandboxChange, Turn};
 
 /// Openings in the middle of a turn, with no result between, after which the run is parked.
 const MAX_REOPENINGS: u32 = 10;
 
 const KEEPS_VANISHING: &str = "its sandbox is gone again each time that it has been made";
 
-/// An open sandbox.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Sandbox {
-    pub marker: Marker,
-    pub address: SandboxAddress,
-}
-
-/// What the model has yet to hear. It goes in front of the next result.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Upheaval {
-    Moved,
-    Lost(Loss),
-}
-
-impl Upheaval {
+impl SandboxChange {
     pub(crate) fn notice(self) -> String {
         let lost = match self {
             Self::Moved => {
@@ -63,7 +48,7 @@ pub(crate) fn opened(run: &mut Run, facts: SandboxOpened, address: Option<Sandbo
         run.far_workspace = Some(address.workspace.clone());
     }
     if let Some(loss) = facts.lost {
-        run.untold = Some(Upheaval::Lost(loss));
+        run.sandbox_change = Some(SandboxChange::Lost(loss));
         run.shell.background.clear();
     }
     match &mut run.turn {
@@ -92,6 +77,6 @@ impl Run {
 pub(crate) fn turn_started(run: &mut Run, next: &TurnStarted) {
     if run.is_moved_by(next) {
         (run.sandbox, run.far_workspace, run.shell) = (None, None, ShellState::default());
-        run.untold = Some(Upheaval::Moved).filter(|_| run.steps > 0);
+        run.sandbox_change = Some(SandboxChange::Moved).filter(|_| run.steps > 0);
     }
 }

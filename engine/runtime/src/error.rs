@@ -1,25 +1,22 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use kiroku_config::SettingsError;
 use kiroku_core::Refusal;
 use kiroku_executors::ExecutorError;
 use kiroku_models::RenderError;
 use kiroku_schemas::workflow::Mistake;
-use kiroku_schemas::{Machine, RunId};
+use kiroku_schemas::{ApiError, ErrorCode, Machine, RunId};
 use kiroku_store::StoreError;
 
-use crate::SettingsError;
-
-/// What went wrong and where. Entrances add what to do next, in their own terms.
+/// What went wrong and where. As an [`ApiError`] it also has a code, and says what to do next.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Settings(#[from] SettingsError),
-    #[error("no model is set up")]
-    NoModel { config: PathBuf },
+    Config(#[from] kiroku_config::Error),
     /// The caller asked for something that cannot be.
     #[error("{0}")]
-    Usage(String),
+    Invalid(String),
     #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
     Workflow(Vec<Mistake>),
     #[error("the text is over {} MiB; put it in a file in the workspace, and name that", .0 >> 20)]
@@ -41,10 +38,14 @@ pub enum Error {
     Conflict(String),
     #[error("{0}")]
     NotFound(String),
-    #[error("the queue is full: it holds its limit of {0} runs, which `server.max_queued` sets")]
+    #[error("{0}")]
+    Forbidden(String),
+    #[error(
+        "the queue is full: it holds its limit of {0} runs for one user, which `server.max_queued` sets"
+    )]
     QueueFull(u32),
     #[error("run {} cannot go on: {problem}", run.short())]
-    Unfit { run: RunId, problem: String },
+    CannotRun { run: RunId, problem: String },
     #[error("request {number} cannot be rebuilt: {why}")]
     NotReplayable { number: u32, why: String },
     #[error(transparent)]
@@ -68,9 +69,9 @@ impl Error {
     pub(crate) fn is_about_setup(&self) -> bool {
         matches!(
             self,
-            Self::Settings(_)
-                | Self::NoModel { .. }
-                | Self::Usage(_)
+            Self::Config(kiroku_config::Error::Settings(_) | kiroku_config::Error::NoModel { .. })
+                | Self::Invalid(_)
+                | Self::Forbidden(_)
                 | Self::Elsewhere { .. }
                 | Self::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_))
         )
@@ -78,13 +79,13 @@ impl Error {
 
     /// For readers to whom no entrance can give advice: those of the log, and of the API.
     pub fn with_hint(&self) -> String {
-        match self {
-            Self::Settings(error) => format!("{error}; {}", error.hint),
-            Self::NoModel { .. } => {
-                format!("{self}; name one with the run, or in the server's settings")
-            }
-            _ => self.to_string(),
-        }
+        ApiError::from(self).detail()
+    }
+}
+
+impl From<SettingsError> for Error {
+    fn from(error: SettingsError) -> Self {
+        Self::Config(error.into())
     }
 }
 
@@ -92,4 +93,87 @@ impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         Self::Bug(error.to_string())
     }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+impl From<&Error> for ApiError {
+    fn from(error: &Error) -> Self {
+        Self { code: code(error), message: error.to_string(), hint: hint(error) }
+    }
+}
+
+fn code(error: &Error) -> ErrorCode {
+    match error {
+        Error::Config(error) => ApiError::from(error).code,
+        Error::Workflow(_) => ErrorCode::InvalidWorkflow,
+        Error::Invalid(_)
+        | Error::AmbiguousRun(_)
+        | Error::Refused { refusal: Refusal::NoText, .. } => ErrorCode::InvalidRequest,
+        Error::NoSuchRun(_) | Error::NotFound(_) => ErrorCode::NotFound,
+        Error::Forbidden(_) => ErrorCode::Forbidden,
+        Error::TooLong(_) => ErrorCode::TooLarge,
+        Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. } => {
+            ErrorCode::QueueFull
+        }
+        Error::Busy { .. } | Error::Elsewhere { .. } => ErrorCode::Busy,
+        Error::Conflict(_)
+        | Error::Refused { .. }
+        | Error::CannotRun { .. }
+        | Error::Unfinished(_) => ErrorCode::Conflict,
+        Error::Executor(ExecutorError::NoConfinement(_) | ExecutorError::Setup(_)) => {
+            ErrorCode::NoSandbox
+        }
+        Error::Store(error) => ApiError::from(error.clone()).code,
+        _ => ErrorCode::Internal,
+    }
+}
+
+fn hint(error: &Error) -> Option<String> {
+    Some(match error {
+        Error::Config(error) => return ApiError::from(error).hint,
+        Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
+        Error::AmbiguousRun(_) => {
+            "give more of its id; `kiroku list --json` has them whole".to_owned()
+        }
+        Error::Busy { run, .. } => {
+            format!(
+                "`kiroku events {0} --follow` watches it, and `kiroku cancel {0}` stops it",
+                run.short()
+            )
+        }
+        Error::Unfinished(run) => {
+            format!(
+                "carry it on with `kiroku resume {0}`, end it with `kiroku cancel {0}`, or queue this prompt with `kiroku submit --continue {0}`",
+                run.short()
+            )
+        }
+        Error::CannotRun { run, .. } => format!(
+            "`kiroku show {}` still reads it, and other runs are not affected; if a newer release wrote it, upgrade",
+            run.short(),
+        ),
+        Error::Refused { refusal: Refusal::NotAsked, .. } => {
+            "`kiroku approvals` lists the requests that are open".to_owned()
+        }
+        Error::Refused { refusal: Refusal::NoText, .. } => {
+            "give it with `kiroku answer ID TEXT`".to_owned()
+        }
+        Error::Io { source, .. } | Error::Executor(ExecutorError::Io { source, .. }) => {
+            return kiroku_config::hint_for_io(source);
+        }
+        Error::Executor(ExecutorError::Unreachable(_)) => {
+            "a command that has begun goes on there, and `kiroku resume` collects it".to_owned()
+        }
+        Error::Executor(ExecutorError::NoConfinement(_)) => {
+            "install bubblewrap, or, to let commands do all that you can, put \
+             `sandbox = \"none\"` under `[executors.local]` in config.toml"
+                .to_owned()
+        }
+        Error::Store(error) => return ApiError::from(error.clone()).hint,
+        _ => return None,
+    })
 }

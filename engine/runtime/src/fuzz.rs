@@ -4,18 +4,19 @@
 
 use std::sync::LazyLock;
 
+use kiroku_config::{Config, Overrides};
 use kiroku_core::Flow;
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::requests::{NewRun, WorkflowSource};
-use kiroku_schemas::workflow::{Gravity, Launch};
+use kiroku_schemas::workflow::{Launch, Severity};
 use kiroku_schemas::{NodeId, RunId, Timestamp};
 use kiroku_store::Head;
 use tokio::runtime::Runtime;
 
-use crate::config::Overrides;
 use crate::tooling::Tooling;
 use crate::workflow::{self, Scope};
-use crate::{Bundle, Calendar, Config, Node, SigningKey};
+use crate::{Bundle, Calendar, Node, SigningKey};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 
@@ -70,7 +71,7 @@ fn check_workflow(input: &[u8]) -> bool {
     });
     let source = WorkflowSource::Text(String::from_utf8_lossy(input).into_owned());
     let loaded = workflow::load(&source, &SETTING.0, &SETTING.1);
-    if loaded.mistakes.iter().any(|it| it.gravity == Gravity::Error) {
+    if loaded.mistakes.iter().any(|it| it.gravity == Severity::Error) {
         return false;
     }
     let launch =
@@ -137,7 +138,7 @@ pub fn bundles() -> Vec<Vec<u8>> {
             toolsets: Some(vec![]),
             ..NewRun::default()
         };
-        let run = node.submit(&new, None, &Actor::User).await.unwrap().run.id;
+        let run = node.submit(&new, None, &Principal::new(Actor::User, Role::Admin)).await.unwrap().run.id;
         tokio::select! {
             served = node.serve(([127, 0, 0, 1], 0).into()) => served.unwrap(),
             waited = node.wait(run, std::time::Duration::from_secs(60)) => assert!(waited.unwrap().answer.is_some()),

@@ -1,17 +1,13 @@
-//! The engine as entrances see it: a [`Log`] to read, and a [`Node`] that works runs on it.
+//! Execution: a [`Node`] claims runs, commits their events to the [`Log`], and performs their effects.
 //!
-//! A node commits events and then performs the effects that they call for. What to do is always
-//! the core's decision.
+//! What to do is always the core's decision. Who may ask for it is the service's.
 
 mod calendar;
-mod clock;
-mod config;
-mod doctor;
+pub mod clock;
 mod error;
-mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-mod log;
+pub mod log;
 mod node;
 mod presence;
 mod seal;
@@ -19,27 +15,22 @@ mod telemetry;
 mod tooling;
 mod workflow;
 
-pub use calendar::{Calendar, parse_time, zone_named};
-pub use config::{
-    CATALOGUE, Config, Home, NewServers, PROVIDERS, Provider, SettingsDraft, SettingsError,
-};
-pub use doctor::{doctor, sandbox_available};
+pub use calendar::{Calendar, default_zone, parse_time, zone_named};
 pub use error::Error;
-pub use files::read_past;
 pub use kiroku_core::Refusal;
-pub use kiroku_core::deliveries::Bounce;
 pub use kiroku_executors::ExecutorError;
 pub use kiroku_executors::local::run_helper;
+use kiroku_schemas::access::Scope;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
-pub use kiroku_tools::client_for;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use log::{ApprovalId, Bundle, History, Log, Recorded, Scope, Tree, user_of};
+pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};
 pub use node::{
-    COMMANDS, Control, Conversation, Files, Follower, Forgettable, Fork, Handoff, Heard, Installed,
-    Library, MAX_PROMPT_BYTES, Node, Output, Post, Progress, Resumption, Submitted, Taken, Tidings,
-    Token, Until, Update, WebhookRequest, command_in, import_hermes, mask_project_secrets,
+    Control, Copies, Engine, Follower, Forgettable, Fork, InboxItem, Journal, ModelServers, Node,
+    Post, Resumption, RunCommand, RunFolders, RunKind, RunOptions, Submitted, ask_server, explain,
+    mask_project_secrets, settle_workspace,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};
-pub use workflow::json_in_answer;
+pub use tooling::Tooling;
+pub use workflow::{json_in_answer, read_workflow_files, read_yaml};

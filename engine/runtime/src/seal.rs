@@ -5,13 +5,13 @@ use std::str::FromStr;
 
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair as _, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, Engine as _};
+use kiroku_config::{Home, read_text};
 use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, Version};
 use kiroku_store::Head;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::config::read_text;
-use crate::{Error, Home, clock};
+use crate::{Error, clock};
 
 const FORMAT: u32 = 1;
 /// So that a signature of this key's can stand for nothing else.
@@ -82,7 +82,7 @@ impl SigningKey {
         }
         let seed = read_text(&path)?.as_deref().and_then(from_hex);
         seed.and_then(|it| Ed25519KeyPair::from_seed_unchecked(&it.0).ok()).map(Self).ok_or_else(|| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "{} is not a key; restore it from a backup, or move it away to have a new one made",
                 path.display()
             ))

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
+use kiroku_config::{Config, Overrides};
 use kiroku_schemas::NodeId;
 use kiroku_schemas::settings::{McpSettings, ToolSettings};
 use kiroku_tools::mcp::{Hub, News};
@@ -12,26 +13,23 @@ use kiroku_tools::plugins::{self, Plugins};
 use kiroku_tools::{Registry, Rights, Surroundings};
 use tokio::sync::mpsc;
 
-use crate::config::Overrides;
-use crate::{Config, config};
-
 /// For a step, a look at the files is good for this long.
 const FRESH_LOOK: Duration = Duration::from_millis(2);
 const MAX_SHARES: usize = 32;
 
-pub(crate) struct Tooling {
-    pub(crate) hub: Hub,
+pub struct Tooling {
+    pub hub: Hub,
     watched: [PathBuf; 2],
     current: Mutex<Current>,
 }
 
 /// All that comes of the settings and the plugins' folder.
-pub(crate) struct Loaded {
-    pub(crate) settings: ToolSettings,
-    pub(crate) servers: BTreeMap<String, McpSettings>,
+pub struct Loaded {
+    pub settings: ToolSettings,
+    pub servers: BTreeMap<String, McpSettings>,
     built_in: Registry,
-    pub(crate) plugins: Plugins,
-    pub(crate) surroundings: Surroundings,
+    pub plugins: Plugins,
+    pub surroundings: Surroundings,
 }
 
 struct Current {
@@ -51,7 +49,7 @@ type Stamp = Vec<(PathBuf, Option<(SystemTime, u64)>)>;
 
 impl Tooling {
     /// No server is started until a run wants it.
-    pub(crate) fn new(
+    pub fn new(
         config: &Config,
         home: &Path,
         node: NodeId,
@@ -100,7 +98,7 @@ impl Tooling {
         current.stamp.clear();
     }
 
-    pub(crate) fn loaded(&self) -> Arc<Loaded> {
+    pub fn loaded(&self) -> Arc<Loaded> {
         self.current().loaded.clone()
     }
 
@@ -110,7 +108,7 @@ impl Tooling {
         self.current().registry(generation, &self.hub)
     }
 
-    /// Likewise.
+    /// The registry, narrowed to these rights.
     pub(crate) fn registry_for(&self, rights: Rights) -> Arc<Registry> {
         let (generation, mut current) = (self.hub.generation(), self.current());
         let all = current.registry(generation, &self.hub);
@@ -124,24 +122,28 @@ impl Tooling {
     }
 
     /// Fails with the nearest name if there is no such toolset.
-    pub(crate) fn check_toolset(&self, name: &str) -> Result<(), config::SettingsError> {
+    pub fn check_toolset(&self, name: &str) -> Result<(), kiroku_config::SettingsError> {
         let (registry, loaded) = (self.registry(), self.loaded());
         let of_servers: Vec<_> =
             loaded.servers.keys().map(|server| kiroku_tools::mcp::toolset(server)).collect();
         let mut known = registry.toolsets();
         known.extend(of_servers.iter().map(String::as_str));
-        if known.contains(name) { Ok(()) } else { Err(config::unknown("toolset", name, known)) }
+        if known.contains(name) {
+            Ok(())
+        } else {
+            Err(kiroku_config::unknown("toolset", name, known))
+        }
     }
 
     /// That of a server's tool goes by its name, since the server may not have been asked yet.
-    pub(crate) fn toolset_of(&self, tool: &str) -> Result<String, config::SettingsError> {
+    pub(crate) fn toolset_of(&self, tool: &str) -> Result<String, kiroku_config::SettingsError> {
         let (registry, loaded) = (self.registry(), self.loaded());
         let server =
             loaded.servers.keys().rfind(|server| tool.starts_with(&format!("mcp__{server}__")));
         let toolset = server
             .map(|it| kiroku_tools::mcp::toolset(it))
             .or(registry.toolset_of(tool).map(str::to_owned));
-        toolset.ok_or_else(|| config::unknown("tool", tool, registry.names()))
+        toolset.ok_or_else(|| kiroku_config::unknown("tool", tool, registry.names()))
     }
 
     fn current(&self) -> MutexGuard<'_, Current> {
@@ -170,7 +172,11 @@ fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
         settings: config.settings.tools.clone(),
         servers: config.settings.mcp.clone(),
         built_in: Registry::built_in(&config.settings.web, config.variables()),
-        plugins: Plugins::load(&surroundings, &config.settings.plugins, config::parse_manifest),
+        plugins: Plugins::load(
+            &surroundings,
+            &config.settings.plugins,
+            kiroku_config::parse_manifest,
+        ),
         surroundings,
     })
 }

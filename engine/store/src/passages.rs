@@ -1,9 +1,10 @@
 //! The search index. It follows the feed, so that no append waits for it.
 
+use kiroku_schemas::access::Scope;
 use kiroku_schemas::{StreamId, Version};
 
-use crate::sql::{Statement, Value, sql};
-use crate::writer::Write;
+use crate::sql::{Conditions, Statement, sql, user_id};
+use crate::writer::{Write, Written};
 use crate::{Cursor, Store, StoreError};
 
 pub struct Passage {
@@ -11,12 +12,13 @@ pub struct Passage {
     pub version: Version,
     pub reader: String,
     pub folded: String,
-    /// Tokens of ASCII letters and digits, with spaces between.
+    /// Tokens of ASCII inbox items and digits, with spaces between.
     pub grams: String,
 }
 
 pub enum IndexChange {
     Add(Passage),
+    Term(StreamId, String),
     Forget(StreamId),
 }
 
@@ -30,18 +32,19 @@ pub struct PassageFilter<'a> {
     pub words: &'a [String],
     /// Those that any passage with the words has. With none, every passage is read.
     pub grams: &'a str,
-    pub reader: Option<&'a str>,
+    pub scope: &'a Scope,
     pub except: Option<&'a StreamId>,
     pub limit: u32,
 }
 
-pub(crate) fn forget(stream: &StreamId) -> [Statement; 2] {
+pub(crate) fn forget(stream: &StreamId) -> [Statement; 3] {
     [
         sql!(
             "DELETE FROM passage_grams WHERE rowid IN (SELECT id FROM passages WHERE stream = $1)",
             stream
         ),
         sql!("DELETE FROM passages WHERE stream = $1", stream),
+        crate::terms::forget(stream),
     ]
 }
 
@@ -54,25 +57,30 @@ impl Store {
         })
     }
 
-    /// Does nothing if another process has taken the index beyond `from` meanwhile.
+    /// Does nothing, and returns `false`, if another process has taken the index beyond `from` meanwhile.
     pub async fn index(
         &self,
         from: Indexed,
         to: Cursor,
         changes: Vec<IndexChange>,
-    ) -> Result<(), StoreError> {
+    ) -> Result<bool, StoreError> {
         let (mut id, mut statements) = (from.next_id, vec![]);
         if from.reached == Cursor::default() {
-            statements.extend([sql!("DELETE FROM passage_grams"), sql!("DELETE FROM passages")]);
+            statements.extend([
+                sql!("DELETE FROM passage_grams"),
+                sql!("DELETE FROM passages"),
+                sql!("DELETE FROM terms"),
+            ]);
         }
         for change in changes {
             id += 1;
             statements.extend(match change {
-                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => [
+                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => vec![
                     sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
                     sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
                 ],
-                IndexChange::Forget(stream) => forget(&stream),
+                IndexChange::Term(stream, term) => vec![crate::terms::add(&stream, term)],
+IndexChange::Forget(stream) => forget(&stream).into(),
             });
         }
         let advance = match from.reached == Cursor::default() {
@@ -91,7 +99,7 @@ impl Store {
         self.writer
             .write(Write { guards: vec![advance], statements, ..Write::default() })
             .await
-            .map(drop)
+            .map(|it| matches!(it, Written::Done(_)))
     }
 
     /// The next indexing starts afresh.
@@ -104,32 +112,27 @@ impl Store {
         &self,
         filter: PassageFilter<'_>,
     ) -> Result<Vec<(StreamId, Version)>, StoreError> {
-        let dialect = self.database.dialect();
-        let mut conditions: Vec<(&str, Value)> =
-            filter.words.iter().map(|word| (dialect.has_text, word.clone().into())).collect();
-        conditions
-            .extend((!filter.grams.is_empty()).then(|| (dialect.has_grams, filter.grams.into())));
-        conditions.extend(filter.reader.map(|reader| ("reader = ?", reader.into())));
-        conditions.extend(filter.except.map(|stream| ("stream <> ?", stream.into())));
-        let clauses: Vec<_> = (2..)
-            .zip(&conditions)
-            .map(|(slot, (clause, _))| clause.replace('?', &format!("${slot}")))
-            .collect();
+        let (dialect, mut all) = (self.database.dialect(), Conditions::default());
+        filter.words.iter().for_each(|word| all.add(dialect.has_text, [word.clone().into()]));
+        all.add_some(dialect.has_grams, Some(filter.grams).filter(|it| !it.is_empty()));
+        all.add_some("stream <> ?", filter.except);
+        match filter.scope {
+            Scope::Everyone => {}
+            Scope::User(user) => all.add("reader = ?", [user_id(user).into()]),
+            Scope::Team(team) => {
+                all.add("(SELECT team FROM runs WHERE runs.id = stream) = ?", [team.into()])
+            }
+        }
+        let limit = all.slot(filter.limit);
         let (source, id) = match filter.grams {
             "" => ("passages", "id"),
             _ => ("passage_grams JOIN passages ON id = passage_grams.rowid", "passage_grams.rowid"),
         };
-        let select = Statement {
-            sql: format!(
-                "SELECT stream, version FROM {source} WHERE {} ORDER BY {id} DESC LIMIT $1",
-                clauses.join(" AND ")
+        let select = all.into_statement(|all| {
+            format!(
+                "SELECT stream, version FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
             )
-            .into(),
-            values: [filter.limit.into()]
-                .into_iter()
-                .chain(conditions.into_iter().map(|(_, value)| value))
-                .collect(),
-        };
+        });
         let rows = self.database.fetch(&select).await?.into_iter();
         Ok(rows
             .map(|mut row| (StreamId(row.text()), Version(row.integer().try_into().unwrap_or(0))))

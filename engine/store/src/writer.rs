@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
-use crate::StoreError;
 use crate::chain::{COLUMN_COUNT, COLUMNS};
-use crate::database::{Connection, Patience};
-use crate::hints::Herald;
+use crate::database::{Connection, Retry};
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value, sql};
+use crate::{Spending, StoreError};
 
 /// Writes in one transaction. As many again may wait; further callers are held back.
 const MAX_GROUP: usize = 256;
@@ -25,6 +25,7 @@ pub(crate) struct Write {
     /// Each must change a row, or nothing is written.
     pub(crate) guards: Vec<Statement>,
     pub(crate) statements: Vec<Statement>,
+    pub(crate) spending: Vec<Spending>,
     /// Rows for the table `events`.
     pub(crate) events: Vec<[Value; COLUMN_COUNT]>,
     /// A change whose rows the caller wants.
@@ -50,9 +51,9 @@ enum Job {
 pub(crate) struct Writer(mpsc::Sender<Job>);
 
 impl Writer {
-    pub(crate) fn spawn(connection: Connection, herald: Herald) -> Result<Self, StoreError> {
+    pub(crate) fn spawn(connection: Connection, notifier: Notifier) -> Result<Self, StoreError> {
         let (sender, jobs) = mpsc::channel(MAX_GROUP);
-        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, herald));
+        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, notifier));
         if blocks {
             let runtime = tokio::runtime::Handle::current();
             std::thread::Builder::new()
@@ -96,7 +97,7 @@ impl Writer {
     }
 }
 
-async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, herald: Herald) {
+async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, notifier: Notifier) {
     let mut jobs = vec![];
     let mut closing = false;
     while !closing && queue.recv_many(&mut jobs, MAX_GROUP).await > 0 {
@@ -118,7 +119,7 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, heral
             let _ = reply.send(outcome);
         }
         if writes.iter().any(|write| write.wakes) {
-            herald.announce();
+            notifier.announce();
         }
         if connection.blocks() && !closing && queue.len() < MAX_GROUP {
             let others = u32::try_from(writes.len().saturating_sub(1)).unwrap_or(u32::MAX);
@@ -155,10 +156,10 @@ async fn persist(
     connection: &mut Connection,
     writes: &[Write],
 ) -> Result<Vec<Written>, StoreError> {
-    let mut patience = Patience::new();
+    let mut retry = Retry::new();
     loop {
         match transact(connection, writes).await {
-            Err(error) => patience.wait_out(error).await?,
+            Err(error) => retry.wait_out(error).await?,
             done => return done,
         }
     }
@@ -185,7 +186,7 @@ async fn write_and_commit(
     writes: &[Write],
 ) -> Result<Vec<Written>, StoreError> {
     let mut outcomes = vec![];
-    let mut events = vec![];
+    let (mut events, mut spending) = (vec![], vec![]);
     for write in writes {
         if let Some(index) = failing_guard(connection, &write.guards).await? {
             outcomes.push(Written::Refused(index));
@@ -194,6 +195,7 @@ async fn write_and_commit(
         for statement in &write.statements {
             connection.execute(statement).await?;
         }
+        spending.extend(&write.spending);
         events.extend(write.events.iter().map(|row| row.as_slice()));
         outcomes.push(Written::Done(match &write.returning {
             Some(statement) => connection.fetch(statement).await?,
@@ -201,6 +203,11 @@ async fn write_and_commit(
         }));
     }
     connection.insert(&format!("events ({COLUMNS})"), &events).await?;
+    // All nodes add to the same totals. Last and in one order, they hold those rows briefly and never deadlock.
+    spending.sort_by_key(|it| it.total());
+    for statement in spending.into_iter().flat_map(Spending::statements) {
+        connection.execute(&statement).await?;
+    }
     if let Some(notify) =
         connection.dialect().notify.filter(|_| writes.iter().any(|write| write.wakes))
     {

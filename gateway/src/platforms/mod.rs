@@ -7,21 +7,22 @@ mod slack;
 mod telegram;
 pub(crate) mod whatsapp;
 
-use kiroku_runtime::{Config, Error};
+use kiroku_api::{Error, GatewayHost};
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::PlatformSettings;
 
+use crate::adapter::Adapter;
+
 #[cfg(test)]
 pub(crate) use self::discord::MARKS as DISCORD_MARKS;
-use crate::adapter::Adapter;
 
 pub(crate) fn adapter(
     platform: Platform,
     settings: &PlatformSettings,
-    config: &Config,
+    host: &dyn GatewayHost,
 ) -> Result<Box<dyn Adapter>, Error> {
-    let setup = Setup { platform, settings, config };
+    let setup = Setup { platform, settings, host };
     Ok(match platform {
         Platform::Telegram => Box::new(telegram::Telegram::new(&setup)?),
         Platform::Discord => Box::new(discord::Discord::new(&setup)?),
@@ -36,13 +37,13 @@ pub(crate) fn adapter(
 struct Setup<'a> {
     platform: Platform,
     settings: &'a PlatformSettings,
-    config: &'a Config,
+    host: &'a dyn GatewayHost,
 }
 
 impl Setup<'_> {
     fn missing(&self, key: &str) -> Error {
-        Error::Usage(format!(
-            "[gateway.{}] needs `{key}`; docs/gateway.md says what that is",
+        Error::invalid(format!(
+            "[gateway.{}] needs `{key}`; `kiroku docs gateway` says what that is",
             self.platform
         ))
     }
@@ -50,12 +51,12 @@ impl Setup<'_> {
     fn secret(&self, named: &Option<VariableName>, usual: &str) -> Result<String, Error> {
         let name = named.as_ref().map_or(usual, VariableName::as_str);
         let unset = || {
-            Error::Usage(format!(
+            Error::invalid(format!(
                 "[gateway.{}] needs {name}, which is not set; put it in the home's .env",
                 self.platform
             ))
         };
-        self.config.variable(name).map(|it| it.trim().to_owned()).ok_or_else(unset)
+        self.host.variable(name).map(|it| it.trim().to_owned()).ok_or_else(unset)
     }
 
     fn token(&self, usual: &str) -> Result<String, Error> {

@@ -45,6 +45,9 @@ pub struct Prompt {
     /// A command that must succeed before the turn's answer counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub verify: Option<String>,
+    /// They join those that the run has.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: crate::labels::Labels,
 }
 
 /// A call that no model has asked for.
@@ -77,7 +80,7 @@ pub enum Reader {
     Model,
     /// A workflow, which takes a command's standard output alone.
     Step,
-    /// Likewise, and the command ends at its first failure, as under `set -e -o pipefail`.
+    /// A workflow too, whose command ends at its first failure, as under `set -e -o pipefail`.
     StrictStep,
     /// As `Step`, and a command that exits with 1 and no complaint has only said no.
     Check,

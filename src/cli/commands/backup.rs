@@ -1,11 +1,12 @@
 use std::path::PathBuf;
 
-use kiroku_runtime::Log;
+use kiroku_config::Config;
+use kiroku_service::Host;
 use serde::Serialize;
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{Format, inert};
+use crate::cli::output::{Format, escape_for_terminal};
 
 /// Copy the SQLite log to a new file, while runs go on
 #[derive(clap::Args)]
@@ -22,15 +23,18 @@ struct Backup {
 }
 
 impl Args {
-    pub(super) async fn run(self, log: &Log, format: Format) -> Outcome {
-        log.back_up(&self.file).await?;
+    pub(super) async fn run(self, format: Format) -> Outcome {
+        let host = Host::open(Config::load()?).await?;
+        let copied = host.log().back_up(&self.file).await;
+        host.close().await;
+        copied?;
         let backup =
             Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
         format.print(&backup, |it| {
             format!(
                 "wrote {} to {}",
                 kiroku_schemas::text::count(it.bytes, "byte"),
-                inert(&it.file)
+                escape_for_terminal(&it.file)
             )
         })?;
         Ok(Status::Done)

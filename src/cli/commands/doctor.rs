@@ -1,8 +1,8 @@
 use kiroku_schemas::api::{Checkup, Health};
 
 use super::Outcome;
-use crate::cli::exit::{self, Status};
-use crate::cli::output::{BAD, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::exit::Status;
+use crate::cli::output::{BAD, Format, GOOD, NOTICE, escape_for_terminal, paint};
 
 /// Try the settings, the log, the model and the sandbox, and say what is missing
 #[derive(clap::Args)]
@@ -11,7 +11,7 @@ pub(in crate::cli) struct Args {}
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        let checkups = kiroku_runtime::doctor(exit::advice).await;
+        let checkups = kiroku_service::doctor().await;
         format.print(&checkups, |checkups| {
             checkups.iter().map(line).collect::<Vec<_>>().join("\n")
         })?;
@@ -25,5 +25,8 @@ fn line(Checkup { name, health, detail }: &Checkup) -> String {
         Health::Warning => paint(NOTICE, "warning"),
         Health::Failed => paint(BAD, "failed "),
     };
-    format!("{verdict}  {}", inert(&format!("{name}: {detail}")).replace('\n', "\n         "))
+    format!(
+        "{verdict}  {}",
+        escape_for_terminal(&format!("{name}: {detail}")).replace('\n', "\n         ")
+    )
 }

@@ -5,7 +5,7 @@ use kiroku_schemas::text::word;
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, BOLD, DIM, Format, NOTICE, inert, paint};
+use crate::cli::output::{self, BOLD, DIM, Format, NOTICE, escape_for_terminal, paint};
 
 /// Move in from another agent
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ enum Source {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let Source::Hermes { dir, dry_run } = self.source;
-        let items = kiroku_runtime::import_hermes(&dir, dry_run).await?;
+        let items = kiroku_service::import_hermes(&dir, dry_run).await?;
         format.print(&items, |items| report(items, dry_run))?;
         if dry_run {
             output::note("this was a dry run, and nothing has been imported");
@@ -76,7 +76,7 @@ fn report(items: &[ImportItem], is_dry: bool) -> String {
                 _ => continue,
             };
             let note = note.as_ref().map(|it| paint(DIM, format!(": {it}"))).unwrap_or_default();
-            lines.push(format!("  {mark} {}{note}", inert(name)));
+            lines.push(format!("  {mark} {}{note}", escape_for_terminal(name)));
         }
     }
     lines.join("\n")

@@ -6,11 +6,11 @@ use kiroku_schemas::board::{CardObject, Column};
 use kiroku_schemas::chat::{ChatObject, ConnectionObject, PairingObject};
 use kiroku_schemas::text::word;
 
-use super::{columns, date_and_time, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use super::{date_and_time, one_line};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 fn cell(text: impl ToString) -> (Style, String) {
-    (Style::new(), one_line(&inert(&text.to_string()), 100))
+    (Style::new(), one_line(&escape_for_terminal(&text.to_string()), 100))
 }
 
 pub(in crate::cli) fn connections(all: &[ConnectionObject]) -> String {
@@ -18,7 +18,7 @@ pub(in crate::cli) fn connections(all: &[ConnectionObject]) -> String {
         format!(
             "{} {}",
             paint(if it.is_well() { GOOD } else { NOTICE }, format!("{:9}", it.platform)),
-            inert(&it.to_string())
+            escape_for_terminal(&it.to_string())
         )
     };
     all.iter().map(line).collect::<Vec<_>>().join("\n")
@@ -34,7 +34,7 @@ pub(in crate::cli) fn conversations(all: &[ChatObject]) -> String {
             (DIM, date_and_time(it.updated_at)),
         ]
     };
-    columns(["CHAT", "USER", "NAME", "RUN", "ACTIVE"], all.iter().map(row).collect())
+    super::table(["CHAT", "USER", "NAME", "RUN", "ACTIVE"], all.iter().map(row), &[])
 }
 
 pub(in crate::cli) fn pairings(all: &[PairingObject]) -> String {
@@ -43,9 +43,10 @@ pub(in crate::cli) fn pairings(all: &[PairingObject]) -> String {
             (NOTICE, format!("has a code until {}", date_and_time(until)))
         })
     };
-    columns(
+    super::table(
         ["USER", "NAME", "STATE"],
-        all.iter().map(|it| [cell(&it.user), cell(&it.name), state(it)]).collect(),
+        all.iter().map(|it| [cell(&it.user), cell(&it.name), state(it)]),
+        &[],
     )
 }
 
@@ -71,7 +72,7 @@ pub(in crate::cli) fn board(cards: &[CardObject]) -> String {
             lines.push(format!(
                 "  {}  {}{}",
                 id.short(),
-                inert(title),
+                escape_for_terminal(title),
                 notes.map(|it| paint(DIM, format!(" · {it}"))).collect::<String>()
             ));
         }

@@ -2,17 +2,21 @@
 
 use anstyle::Style;
 use kiroku_schemas::LessonId;
-use kiroku_schemas::events::{Author, Encounter, LessonMark, MemoryTarget, Root, Sighting};
+use kiroku_schemas::events::{Author, LessonMark, LessonUse, MemoryTarget, Root, UseKind};
 use kiroku_schemas::learning::{
     LessonState, MemoryObject, OutcomeObject, ProposalObject, RevisionObject, SkillObject,
 };
 use kiroku_schemas::text::{count, grouped};
 
 use super::{date_and_time, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 pub(in crate::cli) fn name(lesson: &LessonId) -> String {
-    inert(&format!("the {} {}", if lesson.is_skill() { "skill" } else { "memory" }, lesson.name()))
+    escape_for_terminal(&format!(
+        "the {} {}",
+        if lesson.is_skill() { "skill" } else { "memory" },
+        lesson.name()
+    ))
 }
 
 pub(super) fn author(author: Author) -> &'static str {
@@ -25,26 +29,20 @@ pub(super) fn author(author: Author) -> &'static str {
     }
 }
 
-pub(super) fn dealing(Sighting { lesson, revision, how, .. }: &Sighting) -> String {
+pub(super) fn dealing(LessonUse { lesson, revision, how, .. }: &LessonUse) -> String {
     let numbered = if *revision > 0 { format!(", revision {revision}") } else { String::new() };
     match how {
-        Encounter::Seen | Encounter::Used => format!("used {}{numbered}", name(lesson)),
-        Encounter::Changed => format!("changed {}{numbered}", name(lesson)),
-        Encounter::Proposed => {
+        UseKind::Seen | UseKind::Used => format!("used {}{numbered}", name(lesson)),
+        UseKind::Changed => format!("changed {}{numbered}", name(lesson)),
+        UseKind::Proposed => {
             format!("proposed a change to {}, which waits in `kiroku proposals`", name(lesson))
         }
     }
 }
 
 pub(in crate::cli) fn skills(skills: &[SkillObject]) -> String {
-    let width =
-        skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0).clamp(5, 40);
-    let mut lines = vec![paint(
-        DIM,
-        format!("{:width$}  {:9}  {:9}  REV  USES  DESCRIPTION", "SKILL", "ROOT", "STATE"),
-    )];
     let mut in_use = "";
-    for skill in skills {
+    let rows = skills.iter().map(|skill| {
         let root = match skill.root {
             Root::Workspace => "workspace",
             Root::Profile => "profile",
@@ -61,16 +59,21 @@ pub(in crate::cli) fn skills(skills: &[SkillObject]) -> String {
             LessonState::Stale => (NOTICE, "stale"),
         };
         let revision = if skill.revision > 0 { skill.revision.to_string() } else { "-".to_owned() };
-        let (name, state) =
-            (paint(BOLD, format!("{:width$}", skill.name)), paint(style, format!("{state:9}")));
-        lines.push(format!(
-            "{name}  {root:9}  {state}  {revision:>3}  {:>4}  {}",
-            skill.uses,
-            inert(&one_line(&skill.description, 80))
-        ));
-        lines.extend(skill.error.iter().map(|why| paint(BAD, format!("  {why}"))));
-    }
-    lines.join("\n")
+        let about = match &skill.error {
+            Some(why) => (BAD, why.clone()),
+            None => (Style::new(), one_line(&skill.description, 80)),
+        };
+        let plain = |text: String| (Style::new(), text);
+        [
+            (BOLD, skill.name.clone()),
+            plain(root.to_owned()),
+            (style, state.to_owned()),
+            plain(revision),
+            plain(skill.uses.to_string()),
+            about,
+        ]
+    });
+    super::table(["SKILL", "ROOT", "STATE", "REV", "USES", "DESCRIPTION"], rows, &["REV", "USES"])
 }
 
 pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {
@@ -88,7 +91,7 @@ pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {
     format!(
         "{}  {}{}",
         paint(BOLD, &entry.id),
-        inert(&entry.text).replace('\n', "\n          "),
+        escape_for_terminal(&entry.text).replace('\n', "\n          "),
         paint(DIM, notes)
     )
 }
@@ -116,7 +119,7 @@ pub(in crate::cli) fn revision(entry: &RevisionObject) -> String {
     ];
     let reason = Some(one_line(&entry.reason, 500))
         .filter(|it| !it.is_empty())
-        .map(|it| format!("\n  {}", inert(&it)));
+        .map(|it| format!("\n  {}", escape_for_terminal(&it)));
     format!(
         "{}  {}{}",
         paint(BOLD, what),
@@ -147,10 +150,10 @@ pub(in crate::cli) fn proposal(proposal: &ProposalObject) -> String {
         "{}  {}{}, {}{source}\n  {}\n  {}\n{}",
         paint(BOLD, &proposal.id),
         name(&proposal.lesson),
-        inert(&whose),
+        escape_for_terminal(&whose),
         author(proposal.author),
         paint(NOTICE, format!("it waits because {}", proposal.hold.explain())),
-        inert(&format!("reason: {}", one_line(&proposal.reason, 500))),
+        escape_for_terminal(&format!("reason: {}", one_line(&proposal.reason, 500))),
         diff(&proposal.diff),
     )
 }

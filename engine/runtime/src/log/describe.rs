@@ -4,13 +4,14 @@ use super::Folded;
 use crate::Error;
 use kiroku_core::{Ask, Flow, Ledger};
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
-use kiroku_schemas::events::Encounter;
-use kiroku_schemas::text::clip;
-use kiroku_skills::RunCard;
-use kiroku_store::{Holder, IndexCard, Listing, Spending, Standing};
+use kiroku_schemas::events::UseKind;
+use kiroku_schemas::schedule::name_of;
+use kiroku_schemas::text::{clip, without_nul};
+use kiroku_skills::RunSummary;
+use kiroku_store::{Holder, Listing, RunDetails, RunProgress, Spending, Summary};
 
 impl Folded {
-    pub(crate) fn listing(&self) -> Listing {
+    pub fn listing(&self) -> Listing {
         let run = &self.run;
         // Work that has begun goes before any that has not.
         let head_start =
@@ -23,37 +24,58 @@ impl Folded {
         Listing {
             id: self.id,
             parent: run.origin.lineage.map(|it| it.parent),
-            standing: Standing { status: run.status(), held_up },
+            standing: RunProgress { status: run.status(), held_up },
             machine: run.machine.clone(),
             due_at: run.due_at(),
             urgency: head_start + i64::from(run.origin.priority),
             awaited: run.awaited(),
             awaits_any: run.open_flow().is_some(),
             asking: run.asks().next().is_some(),
+            details: Some(self.details()),
         }
     }
 
-    pub(crate) fn card(&self) -> Result<Option<IndexCard>, Error> {
-        let body = self.run_card().as_ref().map(serde_json::to_vec).transpose()?;
-        Ok(body.map(|body| IndexCard { shelf: super::lessons::RUNS.to_owned(), body }))
+    pub(crate) fn details(&self) -> RunDetails {
+        let (run, is_whole) = (&self.run, !self.run.erased);
+        let workflow = run.flow.as_ref().filter(|_| is_whole);
+        RunDetails {
+            owner: run.origin.owner(),
+            source: run.origin.source(),
+            schedule: self.schedule(),
+            is_on_board: self.is_card(),
+            created_at: run.created_at,
+            workflow: workflow
+                .map(|it| without_nul(&clip(&it.launch.definition.workflow.name, 200))),
+            labels: if is_whole { run.labels.clone() } else { Default::default() },
+        }
+    }
+
+    fn schedule(&self) -> Option<String> {
+        self.run.origin.schedule.as_deref().map(|id| name_of(id).to_owned())
+    }
+
+    pub(crate) fn summary(&self) -> Result<Option<Summary>, Error> {
+        self.run_summary().as_ref().map(super::run_summaries::summary_of).transpose()
     }
 
     /// Only a run that has used or taught something has one. A review's doings are its parent's.
-    pub(crate) fn run_card(&self) -> Option<RunCard> {
+    pub fn run_summary(&self) -> Option<RunSummary> {
         let (run, experience) = (&self.run, &self.run.experience);
         if run.is_review()
-            || (experience.dealings().next().is_none() && experience.reviews.is_empty())
+            || (experience.used_or_changed().next().is_none() && experience.reviews.is_empty())
         {
             return None;
         }
-        Some(RunCard {
+        Some(RunSummary {
             id: self.id,
+            others: 0,
             title: clip(
                 run.title.iter().flat_map(|it| it.trim().lines()).next().unwrap_or_default(),
                 300,
             )
             .into_owned(),
             user: run.origin.user.clone(),
+            team: run.origin.team.clone(),
             created_at: run.created_at,
             end: Some(run.status()).filter(|it| it.is_finished()).map(|status| {
                 (status, run.steps, run.usage.total().saturating_add(run.children_usage.total()))
@@ -63,8 +85,8 @@ impl Folded {
             settled_at: (run.status().is_finished() || experience.rating.is_some())
                 .then_some(run.updated_at),
             uses: experience
-                .dealings()
-                .filter(|(it, _)| it.how == Encounter::Used)
+                .used_or_changed()
+                .filter(|(it, _)| it.how == UseKind::Used)
                 .cloned()
                 .collect(),
         })
@@ -73,22 +95,24 @@ impl Folded {
     /// The rows that are not as they are in `earlier`.
     pub(crate) fn spending_since(&self, earlier: &Ledger) -> Vec<Spending> {
         let changed = self.run.ledger.iter().filter(|(key, tally)| earlier.get(key) != Some(tally));
-        let schedule = &self.run.origin.schedule;
         let rows = changed.map(|((day, model, currency), tally)| Spending {
             run: self.id,
             day: *day,
             model: model.clone(),
             currency: *currency,
-            schedule: schedule.clone(),
+            schedule: self.schedule(),
+            owner: self.run.origin.owner(),
+            is_review: self.run.is_review(),
             tally: *tally,
         });
         rows.collect()
     }
 
-    pub(crate) fn describe(&self, holder: Option<&Holder>) -> RunObject {
+    pub fn describe(&self, holder: Option<&Holder>) -> RunObject {
         let run = &self.run;
         let pid = holder.map(|holder| holder.node.pid);
-        let is_leased = self.tenure.as_ref().is_some_and(|tenure| tenure.lease.is_some());
+        let is_leased =
+            self.stream_state.as_ref().is_some_and(|stream_state| stream_state.lease.is_some());
         let activity = match (run.open_turn(), run.retry_at(), pid) {
             (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
             (Some(turn), ..) if turn.parked => Some(Activity::Parked),
@@ -120,7 +144,7 @@ impl Folded {
             forked_at: run.origin.fork_of.map(|it| it.version),
             imported: run.origin.imported.clone(),
             prompt: run.title.clone(),
-            model: run.cast.as_ref().map(|cast| cast.name().to_owned()),
+            model: run.model_set.as_ref().map(|model_set| model_set.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
             workspace: run.workspace().map(str::to_owned),
             machine: run.machine.clone(),
@@ -134,11 +158,13 @@ impl Folded {
             steps: run.steps,
             usage: run.usage,
             user: run.origin.user.clone(),
+            team: run.origin.team.clone(),
+            labels: run.labels.clone(),
             reviews: run.experience.reviews.clone(),
             rating: run.experience.rating,
-            lessons: run.experience.dealings().map(|(it, _)| it.clone()).collect(),
+            lessons: run.experience.used_or_changed().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
-            schedule: run.origin.schedule.clone(),
+            schedule: self.schedule(),
             workflow: run.flow.as_ref().map(Flow::describe),
             children_usage: run.children_usage,
             version: run.version,

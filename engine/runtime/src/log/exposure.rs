@@ -6,14 +6,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kiroku_schemas::envelope::{Content, EventRef, StoredEvent};
 use kiroku_schemas::events::{
-    Encounter, LessonEvent, LessonMark, Order, Root, RunCreated, RunEvent, Sighting, Source,
-    StepWait, ToolFinished, ToolOutcome, ToolOutput,
+    LessonEvent, LessonMark, LessonUse, Order, Root, RunCreated, RunEvent, Source, StepWait,
+    ToolFinished, ToolOutcome, ToolOutput, UseKind,
 };
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Digest, LessonId, RunId, StreamId, Version};
-use kiroku_store::Cursor;
+use kiroku_store::{Cursor, EventFilter};
 
-use super::schedules;
+use super::{schedules, terms};
 use crate::{Error, Log};
 
 const BATCH: u32 = 500;
@@ -38,7 +38,7 @@ const KINDS: [&str; 17] = [
 ];
 
 #[derive(Clone, Debug)]
-pub(crate) enum Origin {
+pub enum Origin {
     Runs(Vec<RunId>),
     /// With all below it.
     Url(String),
@@ -47,19 +47,19 @@ pub(crate) enum Origin {
 }
 
 #[derive(Default)]
-pub(crate) struct Exposure {
+pub struct Exposure {
     /// Each with its first event that can have come of it, and the way that it came.
-    pub(crate) runs: HashMap<RunId, (Version, String)>,
+    pub runs: HashMap<RunId, (Version, String)>,
     /// The same, in the order of their exposure.
-    pub(crate) order: Vec<RunId>,
-    pub(crate) revisions: BTreeMap<LessonId, BTreeSet<u32>>,
+    pub order: Vec<RunId>,
+    pub revisions: BTreeMap<LessonId, BTreeSet<u32>>,
     /// Those that an exposed run was the last to archive or change.
-    pub(crate) removed: BTreeSet<LessonId>,
+    pub removed: BTreeSet<LessonId>,
     /// The events that have made proposals, which may be closed by now.
-    pub(crate) proposals: BTreeSet<(LessonId, Version)>,
-    pub(crate) schedules: BTreeSet<String>,
-    pub(crate) glimpses: BTreeSet<RunId>,
-    pub(crate) erased: BTreeSet<RunId>,
+    pub proposals: BTreeSet<(LessonId, Version)>,
+    pub schedules: BTreeSet<String>,
+    pub glimpses: BTreeSet<RunId>,
+    pub erased: BTreeSet<RunId>,
 }
 
 struct Trace<'a> {
@@ -70,19 +70,34 @@ struct Trace<'a> {
     newest_revisions: HashMap<LessonId, u32>,
     /// The calls whose results are bad: always, or (`false`) if they have the URL.
     suspects: HashMap<(RunId, CallId), bool>,
-    broods: HashMap<(RunId, CallId), Vec<RunId>>,
+    children: HashMap<(RunId, CallId), Vec<RunId>>,
     /// The calls of runs that have no model, until they are made.
     orders: HashMap<RunId, Order>,
     offers: HashMap<Digest, bool>,
 }
 
 impl Log {
-    pub(crate) async fn exposure(
+    /// The only streams that can have been exposed. `None` if the whole log must be read.
+    async fn reach_of(&self, origin: &Origin) -> Result<Option<BTreeSet<StreamId>>, Error> {
+        let first = match origin {
+            Origin::Runs(runs) => Some(runs.iter().copied().map(StreamId::from).collect()),
+            Origin::Lesson(id, _) => Some([id.stream()].into()),
+            Origin::Url(url) => self.narrow_down(&Vec::from_iter(terms::naming(url))).await?,
+            // Every run is offered its tools.
+            Origin::McpServer(_) => None,
+        };
+        match first {
+            Some(streams) => self.with_referrers(streams).await,
+            None => Ok(None),
+        }
+    }
+
+    pub async fn exposure(
         &self,
         origin: &Origin,
         follows_descriptions: bool,
     ) -> Result<Exposure, Error> {
-        let (found, newest_revisions, suspects, broods, orders, offers) = Default::default();
+        let (found, newest_revisions, suspects, children, orders, offers) = Default::default();
         let mut trace = Trace {
             log: self,
             origin,
@@ -90,7 +105,7 @@ impl Log {
             found,
             newest_revisions,
             suspects,
-            broods,
+            children,
             orders,
             offers,
         };
@@ -103,11 +118,17 @@ impl Log {
             }
             Origin::Url(_) | Origin::McpServer(_) => {}
         }
-        let mut after = Cursor::default();
+        let kinds = KINDS.map(str::to_owned).into();
+        let (mut filter, mut after) =
+            (EventFilter { kinds, ..EventFilter::default() }, Cursor::default());
+        match self.reach_of(origin).await? {
+            Some(streams) if streams.is_empty() => return Ok(trace.found),
+            streams => filter.streams.extend(streams.into_iter().flatten()),
+        }
         loop {
-            let batch = self.store.feed_of(&KINDS, after, BATCH).await?;
+            let batch = self.store.select(&filter, after, BATCH).await?;
             let Some((last, ..)) = batch.last() else {
-                if self.awaits_feed(&KINDS, after).await? {
+                if filter.streams.is_empty() && self.awaits_feed(&KINDS, after).await? {
                     continue;
                 }
                 trace.found.glimpses.retain(|run| !trace.found.runs.contains_key(run));
@@ -258,7 +279,7 @@ impl Trace<'_> {
             }
             RunEvent::ChildrenStarted { facts } => {
                 started.clone_from(&facts.children);
-                self.broods.insert((run, facts.call), facts.children);
+                self.children.insert((run, facts.call), facts.children);
             }
             RunEvent::StepStarted { facts }
                 if let StepWait::Run { run: child, .. } = facts.wait =>
@@ -295,29 +316,29 @@ impl Trace<'_> {
         through.into_iter().for_each(|through| self.expose(run, Version(1), through));
     }
 
-    fn meet(&mut self, run: RunId, version: Version, sightings: Vec<Sighting>) {
-        for Sighting { lesson, revision, root, how } in sightings {
+    fn meet(&mut self, run: RunId, version: Version, lesson_uses: Vec<LessonUse>) {
+        for LessonUse { lesson, revision, root, how } in lesson_uses {
             if root != Root::Profile
                 || !self.found.revisions.get(&lesson).is_some_and(|bad| bad.contains(&revision))
             {
                 continue;
             }
             match (lesson.is_skill(), how) {
-                (true, Encounter::Seen) => self.glimpse(
+                (true, UseKind::Seen) => self.glimpse(
                     run,
                     version,
                     format!("it had the description of {lesson}@{revision}"),
                 ),
-                (_, Encounter::Seen) => {
+                (_, UseKind::Seen) => {
                     self.expose(run, version, format!("it was shown {lesson}@{revision}"))
                 }
-                (_, Encounter::Used) => {
+                (_, UseKind::Used) => {
                     self.expose(run, version, format!("it used {lesson}@{revision}"))
                 }
-                (_, Encounter::Changed) => {
+                (_, UseKind::Changed) => {
                     self.expose(run, version, format!("it wrote {lesson}@{revision}"))
                 }
-                (_, Encounter::Proposed) => {}
+                (_, UseKind::Proposed) => {}
             }
         }
     }
@@ -354,7 +375,7 @@ impl Trace<'_> {
                 format!("a search showed it a part of run {}", quoted.short()),
             );
         }
-        let children = self.broods.remove(&(run, facts.call)).unwrap_or_default();
+        let children = self.children.remove(&(run, facts.call)).unwrap_or_default();
         self.hear(run, version, children);
     }
 
@@ -372,7 +393,7 @@ fn mentions(text: &str, url: &str) -> bool {
         text.to_lowercase(),
         bare.split('#').next().unwrap_or_default().trim_end_matches('/').to_lowercase(),
     );
-    let joins = |letter: char| letter.is_alphanumeric() || "-_".contains(letter);
+    let joins = |item: char| item.is_alphanumeric() || "-_".contains(item);
     text.match_indices(&bare).any(|(at, _)| {
         let (before, after) =
             (text.get(..at).unwrap_or_default(), text.get(at + bare.len()..).unwrap_or_default());

@@ -5,7 +5,7 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::events::{DecodeError, ForkPoint, RunEvent};
 use kiroku_schemas::{Digest, RunId, Timestamp, Version};
-use kiroku_store::Tenure;
+use kiroku_store::StreamState;
 
 use crate::{Error, Log};
 
@@ -40,22 +40,27 @@ pub(crate) fn fork_point(events: &[Recorded]) -> Option<ForkPoint> {
 pub struct History {
     pub run: RunObject,
     pub events: Vec<Recorded>,
-    /// Of a fork: those of its ancestors' that it shares, oldest first.
-    pub inherited: Vec<Recorded>,
+    /// Of a fork: its ancestors, oldest first, each with the last event that it shares.
+    pub ancestors: Vec<(RunId, Version)>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Folded {
-    pub(crate) id: RunId,
-    pub(crate) run: Run,
-    pub(crate) tenure: Option<Tenure>,
+pub struct Folded {
+    pub id: RunId,
+    pub run: Run,
+    pub(crate) stream_state: Option<StreamState>,
     /// Why the state is not to be trusted: an event was damaged, or could not be read.
-    pub(crate) fault: Option<String>,
+    pub fault: Option<String>,
+    /// Of its events' content.
+    pub(crate) bytes: usize,
 }
 
 pub(crate) fn require_version(id: RunId, version: Version, newest: Version) -> Result<(), Error> {
     let absent = || {
-        Error::Usage(format!("run {} has the versions 1 to {newest}, and no {version}", id.short()))
+        Error::Invalid(format!(
+            "run {} has the versions 1 to {newest}, and no {version}",
+            id.short()
+        ))
     };
     (Version(1)..=newest).contains(&version).then_some(()).ok_or_else(absent)
 }
@@ -76,22 +81,20 @@ impl Log {
         }
         // Who held the run in the past is not in its events.
         run.activity = run.activity.filter(|_| run.version == newest);
-        let inherited = self.ancestors(&events).await?.into_iter().flat_map(|(_, it)| it).collect();
-        Ok(History { run, events, inherited })
+        let ancestors = self.ancestors(&events).await?.into_iter();
+        let ancestors =
+            ancestors.filter_map(|(it, shared)| Some((it.id, shared.last()?.version))).collect();
+        Ok(History { run, events, ancestors })
     }
 
-    pub(crate) async fn fold(&self, id: RunId) -> Result<Folded, Error> {
-        self.fold_until(id, Timestamp(i64::MAX)).await
-    }
-
-    pub(crate) async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
+    pub async fn fold_until(&self, id: RunId, time: Timestamp) -> Result<Folded, Error> {
         let (mut folded, events) = self.unfolded(id).await?;
         events.into_iter().take_while(|it| it.time <= time).for_each(|event| folded.take(event));
         Ok(folded)
     }
 
     /// A run before its first event, and all of its events.
-    pub(crate) async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
+    pub async fn unfolded(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let (mut folded, events) = self.own_events(id).await?;
         for (mut ancestor, shared) in self.ancestors(&events).await? {
             ancestor.run = folded.run;
@@ -99,13 +102,14 @@ impl Log {
             let fault = ancestor
                 .fault
                 .map(|why| format!("it goes on from run {}, and {why}", ancestor.id.short()));
+            folded.bytes += ancestor.bytes;
             (folded.run, folded.fault) = (ancestor.run.branch(), folded.fault.or(fault));
         }
         Ok((folded, events))
     }
 
     /// The runs that a fork goes on from, oldest first, each with the events that it shares.
-    pub(crate) async fn ancestors(
+    pub async fn ancestors(
         &self,
         events: &[Recorded],
     ) -> Result<Vec<(Folded, Vec<Recorded>)>, Error> {
@@ -127,6 +131,7 @@ impl Log {
 
     async fn own_events(&self, id: RunId) -> Result<(Folded, Vec<Recorded>), Error> {
         let stream = self.store.read(&id.into()).await?;
+        let bytes = super::fold_cache::size_of(&stream.events);
         let events: Vec<Recorded> = stream.events.into_iter().map(Recorded::from).collect();
         let unreadable = events.iter().find_map(|it| {
             Some(format!("event {} cannot be read, as {}", it.version, it.event.as_ref().err()?))
@@ -134,21 +139,25 @@ impl Log {
         let damaged = stream.damage.map(|damage| {
             format!("its log is damaged at event {} ({})", damage.version, damage.reason)
         });
-        let absent = stream.tenure.is_none().then(|| "the log has no record of it".to_owned());
+        let absent =
+            stream.stream_state.is_none().then(|| "the log has no record of it".to_owned());
         let damaged = damaged.or(absent);
         let fault =
             unreadable.into_iter().chain(damaged).reduce(|one, other| format!("{one}; {other}"));
-        Ok((Folded { fault, tenure: stream.tenure, ..Folded::empty(id) }, events))
+        Ok((
+            Folded { fault, bytes, stream_state: stream.stream_state, ..Folded::empty(id) },
+            events,
+        ))
     }
 }
 
 impl Folded {
-    pub(crate) fn empty(id: RunId) -> Self {
-        Self { id, run: Run::default(), tenure: None, fault: None }
+    pub fn empty(id: RunId) -> Self {
+        Self { id, run: Run::default(), stream_state: None, fault: None, bytes: 0 }
     }
 
     /// An event that cannot be read is passed over, so that the rest can still be shown.
-    pub(crate) fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
+    pub fn take(&mut self, Recorded { version, time, event, .. }: Recorded) {
         match event {
             Ok(event) => apply(&mut self.run, version, time, event),
             Err(_) => self.run.version = version,
@@ -156,7 +165,7 @@ impl Folded {
     }
 
     /// Why the run cannot go on, if it cannot.
-    pub(crate) fn problem(&self) -> Option<String> {
+    pub fn problem(&self) -> Option<String> {
         self.fault
             .clone()
             .or_else(|| self.run.erased.then(|| kiroku_core::Refusal::Erased.to_string()))

@@ -1,53 +1,39 @@
-//! The streams of skills and memories, and their cards.
+//! The streams of skills and memories, and their summaries.
 
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::LessonEvent;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{LessonId, Timestamp, UserId, is_plain_name};
-use kiroku_skills::{Card, Lesson, RunCard};
-use kiroku_store::{Append, Head, IndexCard};
+use kiroku_schemas::{LessonId, RunId, Timestamp, UserId, is_plain_name};
+use kiroku_skills::{Lesson, LessonSummary};
+use kiroku_store::{Append, Head, Summary};
 
 use crate::{Error, Log, clock};
 
 const SKILLS: &str = "skill/";
 const MEMORIES: &str = "memory/";
-pub(super) const RUNS: &str = "run/";
 
-/// Whose memories and conversations someone may see.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Scope {
-    Everyone,
-    /// `None` is the owner.
-    Of(Option<UserId>),
-}
-
-impl Scope {
-    pub fn covers(&self, user: &Option<UserId>) -> bool {
-        matches!(self, Self::Everyone) || matches!(self, Self::Of(own) if own == user)
-    }
-
-    /// Skills are everyone's.
-    pub(crate) fn shows(&self, card: &Card) -> bool {
-        card.id.is_skill() || self.covers(&card.subject.user)
-    }
-}
-
-fn shelf_of(user: &Option<UserId>) -> String {
+fn group_of(user: &Option<UserId>) -> String {
     format!(
         "{MEMORIES}{}/",
-        user.as_ref().map_or("", |it| &it.0).replace('%', "%25").replace('/', "%2f")
+        kiroku_schemas::text::percent_encoded(user.as_ref().map_or("", |it| &it.0))
     )
 }
 
-fn index_card(lesson: &Lesson) -> Result<IndexCard, Error> {
-    let card = lesson.card();
-    Ok(IndexCard {
-        shelf: if card.id.is_skill() { SKILLS.to_owned() } else { shelf_of(&card.subject.user) },
-        body: serde_json::to_vec(&card)?,
+fn summary_of(lesson: &Lesson) -> Result<Summary, Error> {
+    let summary = lesson.summary();
+    Ok(Summary {
+        group: if summary.id.is_skill() {
+            SKILLS.to_owned()
+        } else {
+            group_of(&summary.subject.user)
+        },
+        body: serde_json::to_vec(&summary)?,
+        time: Timestamp::default(),
     })
 }
 
-pub(crate) fn no_such_lesson(id: &LessonId) -> Error {
+pub fn no_such_lesson(id: &LessonId) -> Error {
     let name = clip(id.name(), 80);
     Error::NotFound(match id.is_skill() {
         true => format!(
@@ -58,14 +44,14 @@ pub(crate) fn no_such_lesson(id: &LessonId) -> Error {
 }
 
 /// A lesson as it was read.
-pub(crate) struct Held {
-    pub(crate) lesson: Lesson,
+pub struct Held {
+    pub lesson: Lesson,
     head: Head,
 }
 
 impl Held {
     /// Applies the events. They stand once the append is committed.
-    pub(crate) fn append(
+    pub fn append(
         &mut self,
         events: Vec<LessonEvent>,
         actor: &Actor,
@@ -82,7 +68,7 @@ impl Held {
             self.lesson.apply(time, &actor.to_string(), event);
         }
         Ok(Append {
-            card: Some(index_card(&self.lesson)?),
+            summary: Some(summary_of(&self.lesson)?),
             ..Append::new(self.lesson.id().stream(), self.head, new)
         })
     }
@@ -90,17 +76,17 @@ impl Held {
 
 impl Log {
     /// One that has no events is at revision 0.
-    pub(crate) async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
+    pub async fn lesson(&self, id: &LessonId) -> Result<Held, Error> {
         self.lesson_at(id, Timestamp(i64::MAX)).await
     }
 
-    pub(crate) async fn existing_lesson(&self, id: &LessonId) -> Result<Lesson, Error> {
+    pub async fn existing_lesson(&self, id: &LessonId) -> Result<Lesson, Error> {
         let lesson =
             if is_plain_name(id.name()) { Some(self.lesson(id).await?.lesson) } else { None };
         lesson.filter(|it| it.revision() > 0).ok_or_else(|| no_such_lesson(id))
     }
 
-    pub(crate) async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {
+    pub async fn lesson_at(&self, id: &LessonId, time: Timestamp) -> Result<Held, Error> {
         let unfit = |why: &dyn std::fmt::Display| {
             Error::Conflict(format!("the history of `{}` cannot be used: {why}", id.name()))
         };
@@ -124,7 +110,7 @@ impl Log {
     }
 
     /// Decides again for as long as others get in first. Also returns whether anything has changed.
-    pub(crate) async fn change_lesson(
+    pub async fn change_lesson(
         &self,
         id: &LessonId,
         actor: &Actor,
@@ -142,39 +128,117 @@ impl Log {
         }
     }
 
-    pub(super) async fn recard(&self, id: &LessonId) -> Result<(), Error> {
-        // Whoever moves it on meanwhile writes its card too. One that is damaged is for `verify` to report.
+    pub(super) async fn replace_summary(&self, id: &LessonId) -> Result<(), Error> {
+        // Whoever moves it on meanwhile writes its summary too. One that is damaged is for `verify` to report.
         match self.lesson(id).await {
             Err(Error::Conflict(_)) => {}
             held => {
                 let Held { lesson, head } = held?;
-                self.store.recard(&id.stream(), &index_card(&lesson)?, head.version).await?;
+                self.store
+                    .replace_summary(&id.stream(), &summary_of(&lesson)?, head.version)
+                    .await?;
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn skill_cards(&self) -> Result<Vec<Card>, Error> {
-        self.cards(SKILLS).await
+    pub async fn skill_summaries(&self) -> Result<Vec<LessonSummary>, Error> {
+        self.summaries(SKILLS).await
     }
 
-    pub(crate) async fn memory_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
-        self.cards(&if let Scope::Of(user) = scope { shelf_of(user) } else { MEMORIES.to_owned() })
-            .await
+    pub async fn memory_summaries(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
+        let summary_groups = match scope {
+            Scope::Everyone => vec![MEMORIES.to_owned()],
+            Scope::User(user) => vec![group_of(user)],
+            Scope::Team(team) => {
+                self.members(team).await?.into_iter().map(|it| group_of(&Some(it))).collect()
+            }
+        };
+        let mut summaries = vec![];
+        for group in summary_groups {
+            summaries.extend(self.summaries::<LessonSummary>(&group).await?);
+        }
+        Ok(summaries)
+    }
+
+    /// Skills are everyone's.
+    pub async fn shows(&self, scope: &Scope, summary: &LessonSummary) -> Result<bool, Error> {
+        Ok(summary.id.is_skill()
+            || scope.covers(&self.owner_of(summary.subject.user.clone()).await?))
+    }
+
+    /// Of a skill, a memory or a schedule.
+    pub async fn is_in_scope(
+        &self,
+        scope: &Scope,
+        stream: &kiroku_schemas::StreamId,
+    ) -> Result<bool, Error> {
+        match (LessonId::of(stream), stream.0.strip_prefix(super::schedules::PREFIX)) {
+            _ if *scope == Scope::Everyone => Ok(true),
+            (Some(id), _) => self.shows(scope, &self.lesson(&id).await?.lesson.summary()).await,
+            (_, Some(id)) => Ok(self
+                .held_schedule(id)
+                .await?
+                .state
+                .is_some_and(|it| scope.covers(&it.plan.owner()))),
+            _ => Ok(false),
+        }
+    }
+
+    /// The user with their team.
+    pub async fn owner_of(&self, user: Option<UserId>) -> Result<Owner, Error> {
+        let token = match user.as_ref().and_then(|it| it.0.strip_prefix("token:")) {
+            Some(name) => self.tokens().await?.named(name).cloned(),
+            None => None,
+        };
+        Ok(Owner { user, team: token.and_then(|it| it.team) })
     }
 
     /// Those that are neither removed nor expired.
-    pub(crate) async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
+    pub async fn memories_in_use(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
         let now = clock::now();
-        Ok(self.memory_cards(scope).await?.into_iter().filter(|card| card.is_in_use(now)).collect())
+        Ok(self
+            .memory_summaries(scope)
+            .await?
+            .into_iter()
+            .filter(|summary| summary.is_in_use(now))
+            .collect())
     }
 
-    pub(crate) async fn lesson_cards(&self, scope: &Scope) -> Result<Vec<Card>, Error> {
-        Ok(self.skill_cards().await?.into_iter().chain(self.memory_cards(scope).await?).collect())
+    pub async fn lesson_summaries(&self, scope: &Scope) -> Result<Vec<LessonSummary>, Error> {
+        Ok(self
+            .skill_summaries()
+            .await?
+            .into_iter()
+            .chain(self.memory_summaries(scope).await?)
+            .collect())
+    }
+}
+
+impl Log {
+    /// The stream in which this very text has been proposed, or else a new one.
+    pub async fn place_for_memory(
+        &self,
+        user: &Option<UserId>,
+        text: &Option<String>,
+    ) -> Result<Held, Error> {
+        let summaries = self.memory_summaries(&Scope::User(user.clone())).await?;
+        for summary in summaries.iter().filter(|it| it.revision == 0 && it.open_proposals > 0) {
+            let held = self.lesson(&summary.id).await?;
+            if held.lesson.proposals.iter().any(|it| it.change.text == *text) {
+                return Ok(held);
+            }
+        }
+        self.lesson(&self.new_memory_id().await?).await
     }
 
-    /// Oldest first.
-    pub(crate) async fn run_cards(&self) -> Result<Vec<RunCard>, Error> {
-        self.cards(RUNS).await
+    /// An id that no memory has had.
+    pub async fn new_memory_id(&self) -> Result<LessonId, Error> {
+        loop {
+            let id = LessonId::memory(&RunId(clock::new_id()).short());
+            if self.store.stream_state(&id.stream()).await?.is_none() {
+                return Ok(id);
+            }
+        }
     }
 }

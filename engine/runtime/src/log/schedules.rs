@@ -1,30 +1,34 @@
-//! The streams of schedules. Each has a card with its state, so that a tick reads none of its past.
+//! The streams of schedules. Each has a summary with its state, so that a tick reads none of its past.
 
 use kiroku_core::schedules;
+use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent, StoredEvent};
 use kiroku_schemas::events::{FiringsPassed, RunSettled, ScheduleEvent};
 use kiroku_schemas::schedule::{
-    Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work,
+    Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work, id_for,
+    name_of,
 };
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{StreamId, Timestamp, Version, is_plain_name};
-use kiroku_store::{Append, Head, IndexCard, Timer, Watched};
+use kiroku_schemas::{StreamId, Timestamp, Version};
+use kiroku_store::{Append, Head, Summary, Timer, Watched};
 
 use super::deliveries::Subject;
-use crate::{Calendar, Error, Log, config};
+use crate::{Calendar, Error, Log};
 
 pub(crate) const PREFIX: &str = "schedule:";
-const SHELF: &str = "schedule/";
+const GROUP: &str = "schedule/";
 const SHELF_OF_REMOVED: &str = "removed-schedule/";
 const NEXT_SHOWN: usize = 5;
 const PAGE: u32 = 16;
+/// A team's name, a slash, and its own.
+const MAX_ID_BYTES: usize = 129;
 
 /// A schedule as it was read.
-pub(crate) struct HeldSchedule {
+pub struct HeldSchedule {
     pub(crate) name: String,
     /// `None` if it has never been set.
-    pub(crate) state: Option<Schedule>,
+    pub state: Option<Schedule>,
     head: Head,
 }
 
@@ -51,12 +55,12 @@ impl HeldSchedule {
     }
 
     /// Unless it has been removed.
-    pub(crate) fn live(&self) -> Option<&Schedule> {
+    pub fn live(&self) -> Option<&Schedule> {
         self.state.as_ref().filter(|it| it.switch != Switch::Removed)
     }
 
     /// Applies the events. They stand once the append is committed.
-    pub(crate) fn append(
+    pub fn append(
         &mut self,
         events: &[ScheduleEvent],
         actor: &Actor,
@@ -75,20 +79,19 @@ impl HeldSchedule {
             schedules::apply(&mut self.state, version, time, event);
         }
         Ok(Append {
-            card: self.card()?,
+            summary: self.summary()?,
             timer: Some(self.timer()?),
             ..Append::new(self.stream(), self.head, new)
         })
     }
 
-    fn card(&self) -> Result<Option<IndexCard>, Error> {
-        let shelf = if self.live().is_some() { SHELF } else { SHELF_OF_REMOVED }.to_owned();
-        Ok(self
-            .state
-            .as_ref()
-            .map(serde_json::to_vec)
-            .transpose()?
-            .map(|body| IndexCard { shelf, body }))
+    fn summary(&self) -> Result<Option<Summary>, Error> {
+        let group = if self.live().is_some() { GROUP } else { SHELF_OF_REMOVED }.to_owned();
+        Ok(self.state.as_ref().map(serde_json::to_vec).transpose()?.map(|body| Summary {
+            group,
+            body,
+            time: Timestamp::default(),
+        }))
     }
 
     fn timer(&self) -> Result<Timer, Error> {
@@ -103,19 +106,20 @@ impl HeldSchedule {
 }
 
 impl Log {
-    pub(crate) async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
-        // The card is read first, so it is at the head or short of it.
-        let card = self
+    pub async fn held_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
+        // The summary is read first, so it is at the head or short of it.
+        let summary = self
             .store
-            .card(&stream(name))
+            .summary(&stream(name))
             .await?
             .and_then(|body| serde_json::from_slice::<Schedule>(&body).ok());
         let head = self.store.head(&stream(name)).await?;
-        let Some(known) = card.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
+        let Some(known) =
+            summary.as_ref().map(|it| it.version).filter(|known| *known <= head.version)
         else {
             return self.fold_schedule(name).await;
         };
-        let mut held = HeldSchedule { name: name.to_owned(), state: card, head };
+        let mut held = HeldSchedule { name: name.to_owned(), state: summary, head };
         if known < head.version {
             for stored in
                 self.store.read_after(&stream(name), known, head.version.0 - known.0).await?
@@ -142,7 +146,7 @@ impl Log {
         let mut held = HeldSchedule {
             name: name.to_owned(),
             state: None,
-            head: read.tenure.map(|it| it.head).unwrap_or_default(),
+            head: read.stream_state.map(|it| it.head).unwrap_or_default(),
         };
         for stored in read.events {
             schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, &stored)?);
@@ -150,11 +154,11 @@ impl Log {
         Ok(held)
     }
 
-    /// Makes its card and its timer again from its events.
-    pub(crate) async fn reshelve_schedule(&self, name: &str) -> Result<(), Error> {
+    /// Makes its summary and its timer again from its events.
+    pub(crate) async fn rebuild_schedule(&self, name: &str) -> Result<(), Error> {
         let held = self.fold_schedule(name).await?;
-        if let Some(card) = held.card()? {
-            self.store.recard(&held.stream(), &card, held.head.version).await?;
+        if let Some(summary) = held.summary()? {
+            self.store.replace_summary(&held.stream(), &summary, held.head.version).await?;
         }
         self.retime_schedule(&held).await
     }
@@ -166,37 +170,76 @@ impl Log {
     /// One that has been removed is found only for its history.
     pub(crate) async fn find_schedule(
         &self,
-        name: &str,
+        id: &str,
         or_removed: bool,
     ) -> Result<(HeldSchedule, Schedule), Error> {
-        if is_plain_name(name) {
-            let held = self.held_schedule(name).await?;
-            if let Some(schedule) =
-                held.state.clone().filter(|_| or_removed || held.live().is_some())
-            {
-                return Ok((held, schedule));
+        let held = self.held_schedule(id).await?;
+        match held.state.clone().filter(|_| or_removed || held.live().is_some()) {
+            Some(schedule) => Ok((held, schedule)),
+            None => Err(Error::NotFound(format!(
+                "there is no schedule named `{}`; it has been removed",
+                name_of(id)
+            ))),
+        }
+    }
+
+    /// Takes an id, or a name that just one schedule in the scope has.
+    pub async fn schedule_id(&self, scope: &Scope, name: &str) -> Result<String, Error> {
+        let team = if let Scope::Team(team) = scope { Some(team.clone()) } else { None };
+        let mut removed = None;
+        if name.len() <= MAX_ID_BYTES && !name.contains('\0') {
+            for id in [id_for(&Owner { user: None, team }, name), name.to_owned()] {
+                let held = self.held_schedule(&id).await?;
+                match held.state.as_ref().filter(|it| scope.covers(&it.plan.owner())) {
+                    Some(_) if held.live().is_some() => return Ok(id),
+                    Some(_) => removed = Some(id),
+                    None => {}
+                }
             }
         }
-        let names = self.schedule_names().await?;
-        let hint = config::suggest(name, names.iter().map(String::as_str));
-        Err(Error::NotFound(format!(
-            "there is no schedule named `{}`; {}",
-            clip(name, 80),
-            clip(&hint, 300)
-        )))
+        let all = self.schedule_ids(scope).await?;
+        match &all.iter().filter(|id| name_of(id) == name).cloned().collect::<Vec<_>>()[..] {
+            [only] => Ok(only.clone()),
+            [] => removed.ok_or_else(|| {
+                let hint = kiroku_config::suggest(name, all.iter().map(|id| name_of(id)));
+                Error::NotFound(format!(
+                    "there is no schedule named `{}`; {}",
+                    clip(name, 80),
+                    clip(&hint, 300)
+                ))
+            }),
+            several => Err(Error::Invalid(format!(
+                "several schedules have that name; give one of the ids {}",
+                several.join(", ")
+            ))),
+        }
     }
 
     /// In order.
-    pub async fn schedule_names(&self) -> Result<Vec<String>, Error> {
-        let streams = self.store.shelved(SHELF).await?;
+    pub async fn schedule_ids(&self, scope: &Scope) -> Result<Vec<String>, Error> {
+        let is_visible = |(_, summary): &(StreamId, Vec<u8>)| {
+            serde_json::from_slice::<Schedule>(summary)
+                .is_ok_and(|it| scope.covers(&it.plan.owner()))
+        };
+        let streams = match scope {
+            Scope::Everyone => self.store.shelved(GROUP).await?,
+            _ => self
+                .store
+                .summaries(GROUP)
+                .await?
+                .into_iter()
+                .filter(is_visible)
+                .map(|it| it.0)
+                .collect(),
+        };
         Ok(streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)).map(str::to_owned).collect())
     }
 
     pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
-        self.cards(SHELF).await
+        self.summaries(GROUP).await
     }
 
-    pub(crate) async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
+    pub async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
         let stored = self.store.read_checked(&stream(name), schedule.set_at).await?;
         match decode(
             name,
@@ -263,7 +306,7 @@ impl Log {
         stored: &StoredEvent,
     ) -> Result<Option<FiringObject>, Error> {
         let of = |fate, FiringsPassed { first, last, count }| FiringObject {
-            schedule: held.name.clone(),
+            schedule: name_of(&held.name).to_owned(),
             due_at: first,
             last_due_at: last,
             count,
@@ -344,7 +387,7 @@ pub(crate) fn describe(
     };
     Ok(ScheduleObject {
         id: name.to_owned(),
-        name: name.to_owned(),
+        name: name_of(name).to_owned(),
         status,
         schedule: calendar.in_words(),
         plan: schedule.plan.clone(),

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
+use kiroku_config::Config;
 use kiroku_core::{Failure, Input, Run};
 use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo, ToolOutput};
+use kiroku_schemas::live::Output;
 use kiroku_schemas::masker::{Masker, StreamMasker};
 use kiroku_schemas::model::ModelSpec;
 use kiroku_schemas::requests::Answer;
@@ -16,11 +18,11 @@ use kiroku_schemas::{CallId, Day, Digest, RunId, UserId, Version};
 use kiroku_tools::{Called, Invocation, Registry};
 use tokio_util::sync::CancellationToken;
 
-use super::follow::{News, Output, Token};
+use super::follow::News;
 use super::library::RunHost;
 use super::project_secrets::{ProjectSecrets, Search};
 use super::{Control, Engine, Progress, lock};
-use crate::{Config, Error};
+use crate::Error;
 
 const MAX_ERROR_BYTES: usize = 2000;
 const MAX_PROGRESS_BYTES: usize = 500;
@@ -45,6 +47,7 @@ pub(super) struct ModelJob {
     pub(super) request: Request,
     /// That its cost is counted to.
     pub(super) day: Day,
+    pub(super) team: Option<kiroku_schemas::TeamId>,
 }
 
 pub(super) async fn call_model(
@@ -52,8 +55,8 @@ pub(super) async fn call_model(
     job: ModelJob,
     listeners: Listeners,
 ) -> Result<Input, Error> {
-    let ModelJob { purpose, model, request, day } = job;
-    if let Some(failure) = engine.lost_race_for_money(day, &model).await? {
+    let ModelJob { purpose, model, request, day, team } = job;
+    if let Some(failure) = engine.lost_race_for_money(day, &model, team.as_ref()).await? {
         return Ok(Input::ModelFailed(purpose, failure));
     }
     Ok(match ask(&engine, (purpose, &model, request), &listeners).await {
@@ -74,10 +77,11 @@ async fn ask(
     (purpose, model, request): (Purpose, &ModelSpec, Request),
     listeners: &Listeners,
 ) -> Result<Completion, ModelError> {
-    let credentials = engine.config.credentials(model, None).await?;
+    let credentials = engine.model_servers.credentials(&engine.config, model, None).await?;
     let outcome = send(engine, (purpose, model, request.clone()), &credentials, listeners).await;
     if outcome.as_ref().is_err_and(|it| it.class == FailureClass::Auth && !it.had_begun) {
-        let newer = engine.config.credentials(model, Some(&credentials)).await?;
+        let newer =
+            engine.model_servers.credentials(&engine.config, model, Some(&credentials)).await?;
         if newer != credentials {
             return send(engine, (purpose, model, request), &newer, listeners).await;
         }
@@ -93,13 +97,10 @@ async fn send(
 ) -> Result<Completion, ModelError> {
     let masker = &*engine.config.masker();
     let (mut text, mut reasoning) = (StreamMasker::default(), StreamMasker::default());
-    let mut said = 0;
-    let mut say = |text: String| {
+    let feed = engine.subscribers.reply_feed(run, version);
+    let say = |text: String| {
         if !text.is_empty() {
-            engine.audience.tell(run, || {
-                News::Token(Token { request: version, offset: said, text: text.clone() })
-            });
-            said += text.len();
+            feed.push(&text);
             control.tell(|| Progress::Text(text));
         }
     };
@@ -116,7 +117,7 @@ async fn send(
     Ok(completion)
 }
 
-pub(crate) fn explain(error: &ModelError, model: &ModelSpec, config: &Config) -> String {
+pub fn explain(error: &ModelError, model: &ModelSpec, config: &Config) -> String {
     let message = clip(&config.masked(&error.message), MAX_ERROR_BYTES).into_owned();
     match error.class {
         FailureClass::Auth => format!("{message} ({})", config.key_source(model)),
@@ -168,7 +169,7 @@ pub(super) async fn call_tool(
     let show = |text: String| {
         if !text.is_empty() {
             engine
-                .audience
+                .subscribers
                 .tell(run, || News::Output(dispatch, Output { call: job.id, text: text.clone() }));
             control.tell(|| Progress::Output(job.id, text));
         }

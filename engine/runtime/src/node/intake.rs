@@ -5,17 +5,18 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kiroku_core::Input;
-use kiroku_schemas::api::{RunObject, RunStatus};
+use kiroku_schemas::access::{Owner, Principal};
+use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
-use kiroku_schemas::envelope::{Actor, NewEvent};
+use kiroku_schemas::envelope::{NewEvent, StoredEvent};
 use kiroku_schemas::events::{
     KeyUsed, MessageMode, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated,
     ServiceEvent,
 };
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::requests::{NewMessage, NewRun};
+use kiroku_schemas::requests::{MAX_PROMPT_BYTES, NewMessage, NewRun};
 use kiroku_schemas::workflow::Launch;
-use kiroku_schemas::{Digest, Image, RunId, StreamId, Version};
+use kiroku_schemas::{Digest, Image, RunId, StreamId, UserId, Version};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
 use super::journal::Journal;
@@ -24,7 +25,6 @@ use crate::log::Folded;
 use crate::workflow::{ask_for, parse_schema};
 use crate::{Error, clock};
 
-pub const MAX_PROMPT_BYTES: usize = 4 << 20;
 const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_KEY_BYTES: usize = 255;
 const MAX_AWAITED: usize = 100;
@@ -37,7 +37,7 @@ pub struct Submitted {
 }
 
 /// What a new run is for.
-pub(super) enum Errand {
+pub enum RunKind {
     Prompt,
     Call(Order),
     Workflow(Box<Launch>),
@@ -45,25 +45,25 @@ pub(super) enum Errand {
 
 /// What a new run has beyond its request.
 #[derive(Default)]
-pub(super) struct Circumstances {
+pub struct RunOptions {
     /// It has been promised this one.
-    pub(super) id: Option<RunId>,
+    pub id: Option<RunId>,
     /// It is to be worked here and now.
-    pub(super) lease: Option<Lease>,
-    pub(super) recipients: Vec<Destination>,
+    pub lease: Option<Lease>,
+    pub recipients: Vec<Destination>,
     /// Its words are not its user's own.
-    pub(super) untrusted: bool,
+    pub untrusted: bool,
 }
 
 /// What makes a request with a known key a copy of the earlier one.
-pub(super) enum Copies {
+pub enum Copies {
     /// Having these very bytes, for ever.
     Of(Vec<u8>),
     /// Coming so soon after it, unless its run has been erased.
     Within(Duration),
 }
 
-impl From<Lease> for Circumstances {
+impl From<Lease> for RunOptions {
     fn from(lease: Lease) -> Self {
         Self { lease: Some(lease), ..Self::default() }
     }
@@ -75,29 +75,31 @@ impl Node {
         &self,
         new: &NewRun,
         key: Option<&str>,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Submitted, Error> {
         self.enqueue(
             new,
-            Errand::Prompt,
-            Circumstances::default(),
+            RunKind::Prompt,
+            RunOptions::default(),
             (key, Copies::Of(serde_json::to_vec(new)?)),
-            actor,
+            by,
         )
         .await
     }
 
-    pub(super) async fn enqueue(
+    pub async fn enqueue(
         &self,
         new: &NewRun,
-        errand: Errand,
-        circumstances: Circumstances,
+        kind: RunKind,
+        options: RunOptions,
         (key, copies): (Option<&str>, Copies),
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<Submitted, Error> {
         let body = Digest::of(if let Copies::Of(request) = &copies { request } else { &[] });
-        let key_stream =
-            key.map(digest_of_key).transpose()?.map(|digest| StreamId(format!("key:{digest}")));
+        let key_stream = match key {
+            Some(key) => Some(self.stream_of_key(key, by).await?),
+            None => None,
+        };
         let head = match &key_stream {
             Some(stream) => self.log().store.head(stream).await?,
             None => Head::default(),
@@ -105,9 +107,9 @@ impl Node {
         if let Some(earlier) = self.submitted_before(key_stream.as_ref(), &copies).await? {
             return Ok(earlier);
         }
-        self.require_room().await?;
+        self.require_room(&by.actor.user()).await?;
 
-        let mut journal = self.create(new, errand, circumstances, actor).await?;
+        let mut journal = self.create(new, kind, options, by).await?;
         if let Some(stream) = key_stream.clone() {
             let event = ServiceEvent::KeyUsed {
                 facts: KeyUsed { run: journal.id() },
@@ -115,7 +117,7 @@ impl Node {
             };
             let event = NewEvent {
                 time: clock::now(),
-                actor: actor.clone(),
+                actor: by.actor.clone(),
                 cause: None,
                 payload: event.encode()?,
             };
@@ -135,31 +137,45 @@ impl Node {
         &self,
         call: &ScriptCall,
         workspace: Option<PathBuf>,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<RunObject, Error> {
-        self.require_room().await?;
+        self.require_room(&by.actor.user()).await?;
         let arguments = self.engine.masked(&serde_json::to_string(&call.args)?)?;
         let order = Order { tool: call.name.clone(), arguments, ..Order::default() };
         let (prompt, toolsets) =
             (format!("Call {}.", call.name), ["file", "terminal"].map(str::to_owned));
         let new =
             NewRun { prompt, workspace, toolsets: Some(toolsets.into()), ..NewRun::default() };
-        self.create(&new, Errand::Call(order), Circumstances::default(), actor)
-            .await?
-            .release()
-            .await
+        self.create(&new, RunKind::Call(order), RunOptions::default(), by).await?.release().await
     }
 
-    /// Whether the run is one of those.
-    pub async fn is_direct_call(&self, run: RunId) -> Result<bool, Error> {
-        let run = self.log().fold(run).await?.run;
-        Ok(run.is_direct_call && run.origin.step.is_none())
-    }
-
-    pub(super) async fn require_room(&self) -> Result<(), Error> {
+    /// Each user has the whole limit, so that none can shut out another.
+    pub async fn require_room(&self, user: &Option<UserId>) -> Result<(), Error> {
         let limit = self.config().settings.server.max_queued.get();
-        let is_full = self.log().store.count(RunStatus::Queued).await? >= limit.into();
+        let is_full = self.log().store.count_queued(user).await? >= limit.into();
         if is_full { Err(Error::QueueFull(limit)) } else { Ok(()) }
+    }
+
+    /// A team's keys are its own, and so are those of a user outside one. The first release had one
+    /// stream for all, which stays that of whoever has used it.
+    async fn stream_of_key(&self, key: &str, by: &Principal) -> Result<StreamId, Error> {
+        let digest = digest_of_key(key)?;
+        let shared = StreamId(format!("key:{digest}"));
+        let whose = match by.owner() {
+            Owner { team: Some(team), .. } => format!("team {team}"),
+            Owner { user: Some(user), .. } => format!("user {user}"),
+            _ => return Ok(shared),
+        };
+        Ok(match self.newest_use(&shared).await? {
+            Some(used) if used.actor == by.actor.to_string() => shared,
+            _ => StreamId(format!("key:{digest}:{:.32}", Digest::of(whose.as_bytes()))),
+        })
+    }
+
+    async fn newest_use(&self, key: &StreamId) -> Result<Option<StoredEvent>, Error> {
+        let store = &self.log().store;
+        let before_newest = Version(store.head(key).await?.version.0.saturating_sub(1));
+        Ok(store.read_after(key, before_newest, 1).await?.pop())
     }
 
     async fn submitted_before(
@@ -168,10 +184,7 @@ impl Node {
         copies: &Copies,
     ) -> Result<Option<Submitted>, Error> {
         let (Some(stream), log) = (key_stream, self.log()) else { return Ok(None) };
-        let before_newest = Version(log.store.head(stream).await?.version.0.saturating_sub(1));
-        let Some(used) = log.store.read_after(stream, before_newest, 1).await?.pop() else {
-            return Ok(None);
-        };
+        let Some(used) = self.newest_use(stream).await? else { return Ok(None) };
         let run = match (ServiceEvent::decode(&used.payload), copies) {
             (Ok(ServiceEvent::KeyUsed { facts, content: Some(first) }), Copies::Of(request))
                 if first.digest == Digest::of(request) => facts.run,
@@ -187,39 +200,42 @@ impl Node {
     pub(super) async fn create(
         &self,
         new: &NewRun,
-        errand: Errand,
-        Circumstances { id, lease, recipients, untrusted }: Circumstances,
-        actor: &Actor,
+        kind: RunKind,
+        RunOptions { id, lease, recipients, untrusted }: RunOptions,
+        by: &Principal,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
-        let (facts, mut prompt) = engine.admit(&new.first_message(), None)?;
+        let (message, team) = (new.first_message(), by.team.as_ref());
+        engine.require_allowed(team, &(&message).into())?;
+        let (facts, mut prompt) = engine.admit(&message, None)?;
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
-            return Err(Error::Usage(format!("a run can follow at most {MAX_AWAITED} others")));
+            return Err(Error::Invalid(format!("a run can follow at most {MAX_AWAITED} others")));
         }
         let mut after = vec![];
         for name in names {
-            after.push(engine.log.find(name).await.map_err(|error| match error {
-                Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
-                    Error::Usage(format!("in `after`, {error}"))
-                }
-                other => other,
-            })?);
+            after.push(engine.log.find_in(&by.scope(), name).await.map_err(
+                |error| match error {
+                    Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
+                        Error::Invalid(format!("in `after`, {error}"))
+                    }
+                    other => other,
+                },
+            )?);
         }
 
         let id = id.unwrap_or_else(|| RunId(clock::new_id()));
         let mut journal = Journal::new(engine, Folded::empty(id), lease);
         let origin = RunCreated {
-            user: crate::user_of(actor),
             priority: new.priority,
             start_at: new.start_at,
             after,
             untrusted,
             fresh_workspace: new.workspace.is_none(),
-            ..RunCreated::default()
+            ..RunCreated::of(by.owner())
         };
-        journal.record_as(actor, Input::Create(origin))?;
-        journal.record_as(actor, Input::Address(recipients))?;
+        journal.record_as(&by.actor, Input::Create(origin))?;
+        journal.record_as(&by.actor, Input::Address(recipients))?;
         if let Some(folder) = &new.workspace {
             // Under a lease, the turn begins here and now.
             let placement = Placement {
@@ -228,12 +244,15 @@ impl Node {
             };
             journal.record(Input::Place(engine.record.machine.clone(), placement))?;
         }
-        match errand {
-            Errand::Prompt => {}
-            Errand::Call(order) => prompt.call = Some(order),
-            Errand::Workflow(launch) => journal.record_as(actor, Input::Define(launch, None))?,
+        match kind {
+            RunKind::Prompt => {}
+            RunKind::Call(order) => prompt.call = Some(order),
+            RunKind::Workflow(launch) => {
+                engine.require_steps_allowed(team, &launch.definition)?;
+                journal.record_as(&by.actor, Input::Define(launch, None))?
+            }
         }
-        journal.record_as(actor, Input::Message(facts, prompt))?;
+        journal.record_as(&by.actor, Input::Message(facts, prompt))?;
         Ok(journal)
     }
 }
@@ -245,13 +264,16 @@ impl Engine {
         message: &NewMessage,
         key: Option<Digest>,
     ) -> Result<(MessageQueued, Prompt), Error> {
-        if message.prompt.trim().is_empty() {
-            return Err(Error::Usage("the prompt is empty".to_owned()));
+        match (message.compress, message.prompt.trim().is_empty()) {
+            (false, true) => Err(Error::Invalid("the prompt is empty".to_owned())),
+            (true, false) => {
+                Err(Error::Invalid("a message that compresses takes no prompt".to_owned()))
+            }
+            _ => self.admit_even_empty(message, key),
         }
-        self.admit_even_empty(message, key)
     }
 
-    pub(super) fn admit_even_empty(
+    pub fn admit_even_empty(
         &self,
         message: &NewMessage,
         key: Option<Digest>,
@@ -266,31 +288,38 @@ impl Engine {
             max_steps,
             schema,
             verify,
+            labels,
+            compress,
             network,
         } = message.clone();
         let config = &self.config;
+        kiroku_schemas::labels::check(&labels).map_err(Error::Invalid)?;
+        let labels = labels
+            .iter()
+            .map(|(name, value)| (config.masked(name), config.masked(value)))
+            .collect();
         if images.len() > Image::MAX_TOGETHER {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "a prompt takes at most {} images",
                 Image::MAX_TOGETHER
             )));
         }
         let checked = |(number, image): (u8, Image)| {
             Image::decode(&image.data)
-                .map_err(|why| Error::Usage(format!("image {number} cannot be used: {why}")))
+                .map_err(|why| Error::Invalid(format!("image {number} cannot be used: {why}")))
         };
         let images = (1..).zip(images).map(checked).collect::<Result<_, _>>()?;
         model.as_deref().map(|name| config.model_settings(name)).transpose()?;
         executor.as_deref().map(|name| config.executor(name)).transpose()?;
         if schema.is_some() && mode == MessageMode::Steer {
-            return Err(Error::Usage(
+            return Err(Error::Invalid(
                 "a message that steers has no answer of its own, so it takes no `schema`"
                     .to_owned(),
             ));
         }
         let schema = schema.map(|schema| {
             parse_schema(&self.masked(&schema.to_string())?)
-                .map_err(|why| Error::Usage(format!("the answer's schema cannot be used: {why}")))
+                .map_err(|why| Error::Invalid(format!("the answer's schema cannot be used: {why}")))
         });
         let schema = schema.transpose()?;
         let text = self.masked(&prompt)? + &schema.as_ref().map(ask_for).unwrap_or_default();
@@ -305,9 +334,10 @@ impl Engine {
             executor,
             max_steps: max_steps.map(u32::from),
             network,
+            compresses: compress,
             ..MessageQueued::default()
         };
-        Ok((facts, Prompt { text, images, model, verify, schema, ..Prompt::default() }))
+        Ok((facts, Prompt { text, images, model, verify, schema, labels, ..Prompt::default() }))
     }
 
     /// A command is recorded, and would not be the same once masked.
@@ -323,11 +353,11 @@ impl Engine {
             }
             _ => return Ok(()),
         };
-        Err(Error::Usage(format!("{what} {why}")))
+        Err(Error::Invalid(format!("{what} {why}")))
     }
 
     /// A person's text as it may enter the log.
-    pub(super) fn masked(&self, text: &str) -> Result<String, Error> {
+    pub fn masked(&self, text: &str) -> Result<String, Error> {
         if text.len() > MAX_PROMPT_BYTES {
             return Err(Error::TooLong(MAX_PROMPT_BYTES));
         }
@@ -339,7 +369,7 @@ impl Engine {
 
 pub(super) fn digest_of_key(key: &str) -> Result<Digest, Error> {
     if !(1..=MAX_KEY_BYTES).contains(&key.len()) {
-        return Err(Error::Usage(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes")));
+        return Err(Error::Invalid(format!("an idempotency key has 1 to {MAX_KEY_BYTES} bytes")));
     }
     Ok(Digest::of(key.as_bytes()))
 }

@@ -1,22 +1,22 @@
 //! A process that works runs. Any number of them may share one log.
 
-mod chats;
+mod backend;
 mod context;
-mod conversation;
 mod delivery;
 mod effects;
 mod environment;
 mod erasure;
+mod fairness;
 mod follow;
 mod foreground;
 mod fork;
 mod gather;
-mod holding;
-mod import;
+mod held_runs;
 mod intake;
 mod journal;
 mod library;
-mod nowhere;
+mod model_servers;
+mod no_executor;
 mod outbox;
 mod progress;
 mod project_secrets;
@@ -27,14 +27,13 @@ mod schedules;
 mod server;
 #[cfg(test)]
 pub(crate) mod simulation;
-mod slash;
 mod step_report;
 mod tasks;
+mod teams;
 mod throttles;
 mod timers;
 mod tools;
 mod turns;
-mod venue;
 mod worker;
 mod workflows;
 mod workspace;
@@ -44,47 +43,47 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-pub use chats::{Files, Handoff, Taken, WebhookRequest};
-pub use conversation::{Conversation, Heard, Tidings};
-pub(crate) use effects::explain;
-pub use erasure::Forgettable;
-pub use follow::{Follower, Output, Token, Until, Update};
-pub use foreground::Resumption;
-pub use fork::Fork;
-pub use import::import_hermes;
-pub use intake::{MAX_PROMPT_BYTES, Submitted};
-#[cfg(not(test))]
-use kiroku_models::Client;
-use kiroku_schemas::api::Role;
-use kiroku_schemas::envelope::Actor;
+use kiroku_config::Config;
+use kiroku_schemas::live::Progress;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::{Digest, NodeId};
 use kiroku_store::NodeRecord;
 use kiroku_tools::{Registry, Rights};
-pub use library::{Installed, Library};
-pub use outbox::Post;
-pub use progress::{Control, Progress};
-pub use project_secrets::mask_project_secrets;
-pub use slash::{COMMANDS, command_in};
-use slash::{Response, Speaker};
 use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
-pub(crate) use workspace::Site;
+use tokio_util::task::AbortOnDropHandle;
 
-use self::follow::Audience;
-use self::holding::Holdings;
+use self::backend::Backends;
+use self::follow::Subscribers;
+use self::held_runs::HeldRuns;
 use self::library::ProfileState;
-#[cfg(test)]
-use self::simulation::Client;
 use self::throttles::Throttles;
-use self::tools::Chronicler;
-use self::venue::Venues;
-use crate::log::ADMIN;
+use self::tools::McpRecorder;
 use crate::presence::{self, Presence};
 use crate::telemetry::Telemetry;
 use crate::tooling::Tooling;
-use crate::{Config, Error, Log};
+use crate::{Error, Log};
+
+pub use delivery::{InboxItem, RunCommand};
+pub use effects::explain;
+pub use erasure::Forgettable;
+pub use follow::Follower;
+pub use foreground::Resumption;
+pub use fork::Fork;
+pub use intake::Submitted;
+pub use intake::{Copies, RunKind, RunOptions};
+pub use journal::Journal;
+
+#[cfg(not(test))]
+use kiroku_models::Client;
+pub use model_servers::{ModelServers, ask_server};
+pub use outbox::Post;
+pub use progress::Control;
+pub use project_secrets::mask_project_secrets;
+pub use workspace::{RunFolders, settle as settle_workspace};
+
+#[cfg(test)]
+use self::simulation::Client;
 
 /// Behind the store's hints, for what other processes have written.
 const POLL: Duration = Duration::from_millis(200);
@@ -93,45 +92,53 @@ const POLL: Duration = Duration::from_millis(200);
 const LONGEST_HEARTBEAT: Duration = Duration::from_secs(2);
 
 /// How long a node that is leaving waits for a database that does not answer.
-const FAREWELL: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Node {
-    engine: Arc<Engine>,
+    pub engine: Arc<Engine>,
     chores: [AbortOnDropHandle<()>; 3],
-    chronicler: Chronicler,
-    /// Those that work the runs of its conversations.
-    attendants: TaskTracker,
+    mcp_recorder: McpRecorder,
     presence: Presence,
 }
 
 /// What a node's runs and chores share.
-struct Engine {
-    record: NodeRecord,
-    config: Config,
+pub struct Engine {
+    pub record: NodeRecord,
+    pub config: Arc<Config>,
     /// Free of symbolic links.
-    home: PathBuf,
-    log: Log,
+    pub home: PathBuf,
+    pub log: Log,
     models: Client,
-    tooling: Tooling,
+    model_servers: ModelServers,
+    pub tooling: Tooling,
     rules: Arc<Approvals>,
     template: Digest,
     /// Tells this home and log's sandboxes from any other's.
     installation: String,
-    venues: Venues,
-    holdings: Holdings,
+    backends: Backends,
+    held_runs: HeldRuns,
     throttles: Throttles,
     profile: ProfileState,
-    audience: Audience,
+    subscribers: Subscribers,
     telemetry: Telemetry,
     /// It works the queue and the timers.
     serves: AtomicBool,
     /// Cancelled when the node starts to shut down.
-    closing: CancellationToken,
+    pub closing: CancellationToken,
 }
 
 impl Node {
     pub async fn start(config: Config) -> Result<Self, Error> {
-        let (log, home) = (Log::open(&config).await?, config.home.create()?);
+        let log = Log::open(&config).await?;
+        Self::start_on(config.into(), log, CancellationToken::new()).await
+    }
+
+    pub async fn start_on(
+        config: Arc<Config>,
+        log: Log,
+        closing: CancellationToken,
+    ) -> Result<Self, Error> {
+        let home = config.home.create()?;
         let id = NodeId(crate::clock::new_id());
         let presence = Presence::announce(&home, id)?;
         let record = NodeRecord {
@@ -160,22 +167,23 @@ impl Node {
             home,
             log,
             models: Client::default(),
-            venues: Venues::default(),
-            holdings: Holdings::default(),
+            model_servers: ModelServers::default(),
+            backends: Backends::default(),
+            held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
             profile: ProfileState::default(),
-            audience: Audience::default(),
+            subscribers: Subscribers::default(),
             serves: AtomicBool::new(false),
-            closing: CancellationToken::new(),
+            closing,
         });
         let chores = [
             tokio::spawn(engine.clone().keep_leases()),
             tokio::spawn(engine.clone().watch_inbox()),
             tokio::spawn(engine.clone().hang_up_on_closed_calls()),
         ];
-        let chronicler = Chronicler::start(engine.log.clone(), id, heard);
-        let (chores, attendants) = (chores.map(AbortOnDropHandle::new), TaskTracker::new());
-        Ok(Self { engine, chores, chronicler, attendants, presence })
+        let mcp_recorder = McpRecorder::start(engine.log.clone(), id, heard);
+        let chores = chores.map(AbortOnDropHandle::new);
+        Ok(Self { engine, chores, mcp_recorder, presence })
     }
 
     pub fn log(&self) -> &Log {
@@ -189,24 +197,6 @@ impl Node {
     /// What is amiss in this process's environment. It has gone to the process's log, if there is one.
     pub fn warnings(&self) -> &[String] {
         &self.engine.telemetry.warnings
-    }
-
-    /// Who holds this API token, and what they may do.
-    pub async fn authenticate(&self, token: &str) -> Result<Option<(Actor, Role)>, Error> {
-        // Comparing digests takes no longer for a better guess at the token.
-        let digest = Digest::of(token.as_bytes());
-        if self
-            .config()
-            .admin_token()
-            .is_some_and(|admin| Digest::of(admin.trim().as_bytes()) == digest)
-        {
-            return Ok(Some((Actor::Token(ADMIN.to_owned()), Role::Admin)));
-        }
-        Ok(self
-            .log()
-            .token_by_digest(digest)
-            .await?
-            .map(|token| (Actor::Token(token.name), token.role)))
     }
 
     /// In the OpenMetrics text format, which Prometheus reads.
@@ -228,16 +218,19 @@ impl Node {
         let engine = &self.engine;
         self.chores.iter().for_each(AbortOnDropHandle::abort);
         engine.tooling.hub.close().await;
-        let farewell = async {
-            self.chronicler.finish().await;
+        let shutdown = async {
+            self.mcp_recorder.finish().await;
             // Only tidiness and speed are at stake: the lock file and the lease say as much.
             let _ = tokio::join!(
-                engine.retire_the_dead(),
+                engine.retire_dead_nodes(),
                 engine.log.store.retire(std::slice::from_ref(&engine.record.id))
             );
             engine.log.store.close().await;
         };
-        let _ = tokio::join!(tokio::time::timeout(FAREWELL, farewell), engine.telemetry.flush());
+        let _ = tokio::join!(
+            tokio::time::timeout(SHUTDOWN_TIMEOUT, shutdown),
+            engine.telemetry.flush()
+        );
     }
 }
 
@@ -268,21 +261,21 @@ impl Engine {
         let mut hints = self.log.store.hints();
         loop {
             let _ = tokio::time::timeout(POLL, hints.next()).await;
-            if self.holdings.is_empty() {
+            if self.held_runs.is_empty() {
                 continue;
             }
             for stream in
-                self.log.store.streams_with_letters(self.record.id).await.unwrap_or_default()
+                self.log.store.streams_with_inbox_items(self.record.id).await.unwrap_or_default()
             {
-                self.holdings.ring(&stream);
+                self.held_runs.signal(&stream);
             }
-            // Hints come with every run that starts or ends, and few of them mean a letter.
+            // Hints come with every run that starts or ends, and few of them mean an inbox item.
             tokio::time::sleep(POLL / 10).await;
         }
     }
 
     /// Ends the leases of nodes that have died on this machine, and forgets those long gone elsewhere.
-    async fn retire_the_dead(&self) -> Result<(), Error> {
+    async fn retire_dead_nodes(&self) -> Result<(), Error> {
         let is_long_gone =
             |until| crate::clock::now().since(until) > Duration::from_secs(24 * 60 * 60);
         let nodes = self.log.store.nodes().await?.into_iter();

@@ -10,26 +10,27 @@ use kiroku_schemas::events::{McpServed, ServiceEvent};
 use kiroku_schemas::settings::McpSettings;
 use kiroku_schemas::transcript::ToolSpec;
 use kiroku_tools::Rights;
-use kiroku_tools::mcp::{Change, Login, News, Patience, Standing, toolset};
+use kiroku_tools::mcp::{Change, Login, News, Patience, ServerState, toolset};
 use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::{Engine, Node};
-use crate::{Error, Log, config};
+use crate::{Error, Log};
 
 const HELD_CALLS_POLL: Duration = Duration::from_secs(2);
 
 impl Node {
     /// Every tool, after one attempt at each MCP server.
-    pub async fn tools(&self) -> Vec<ToolObject> {
+    pub async fn tools(&self, team: Option<&kiroku_schemas::TeamId>) -> Vec<ToolObject> {
         let tooling = &self.engine.tooling;
         tooling.hub.ready(None, Patience::Full).await;
         let (mut tools, loaded) =
             (tooling.registry().narrowed(&Rights::default()).list(), tooling.loaded());
+        tools.retain(|it| team.is_none() || self.engine.is_default_toolset(team, &it.toolset));
         for tool in tools
             .iter_mut()
-            .filter(|tool| tool.available && !self.is_default_toolset(&tool.toolset))
+            .filter(|tool| tool.available && !self.engine.is_default_toolset(team, &tool.toolset))
         {
             let named = loaded.settings.toolsets.as_deref().unwrap_or_default().join(", ");
             tool.reason = Some(format!(
@@ -40,15 +41,16 @@ impl Node {
         tools
     }
 
-    pub fn tool_spec(&self, name: &str) -> Option<ToolSpec> {
-        self.engine.tooling.registry().spec(name)
+    pub fn default_model(&self, team: Option<&kiroku_schemas::TeamId>) -> Result<&str, Error> {
+        self.engine.default_model(team)
     }
 
-    /// Whether a run that names no toolsets has this one.
-    pub fn is_default_toolset(&self, name: &str) -> bool {
-        let named = &self.engine.tooling.loaded().settings.toolsets;
-        name == kiroku_tools::ON_DEMAND
-            || named.as_ref().is_none_or(|named| named.iter().any(|it| it == name))
+    pub fn models_for(&self, team: Option<&kiroku_schemas::TeamId>) -> Vec<String> {
+        self.engine.models_for(team)
+    }
+
+    pub fn tool_spec(&self, name: &str) -> Option<ToolSpec> {
+        self.engine.tooling.registry().spec(name)
     }
 
     /// These servers, or else all, after one attempt at each.
@@ -58,7 +60,9 @@ impl Node {
         engine.tooling.refresh(&engine.config)?;
         engine.tooling.hub.ready(toolsets.as_deref(), Patience::Full).await;
         let mut servers = vec![];
-        for Standing { name, target, status, error, warnings } in engine.tooling.hub.standings() {
+        for ServerState { name, target, status, error, warnings } in
+            engine.tooling.hub.server_states()
+        {
             if names.is_none_or(|names| names.contains(&name)) {
                 let nodes = engine.log.mcp_elsewhere(&name, engine.record.id).await?;
                 servers.push(McpObject { name, target, status, error, warnings, nodes });
@@ -73,14 +77,14 @@ impl Node {
         servers: impl IntoIterator<Item = (String, McpSettings)>,
     ) -> Result<(), Error> {
         let Engine { tooling, config, .. } = &*self.engine;
-        tooling.host(servers.into_iter().map(|(name, it)| (config::tidy_name(&name), it)));
+        tooling.host(servers.into_iter().map(|(name, it)| (kiroku_config::tidy_name(&name), it)));
         tooling.refresh(config)
     }
 
     pub fn mcp_settings(&self, name: &str) -> Result<McpSettings, Error> {
         let servers = &self.engine.tooling.loaded().servers;
         Ok(servers.get(name).cloned().ok_or_else(|| {
-            config::unknown("MCP server", name, servers.keys().map(String::as_str))
+            kiroku_config::unknown("MCP server", name, servers.keys().map(String::as_str))
         })?)
     }
 
@@ -88,7 +92,7 @@ impl Node {
         let (settings, loaded) = (self.mcp_settings(name)?, self.engine.tooling.loaded());
         let login = Login::begin(name, &settings, &loaded.surroundings, redirect).await;
         login.map_err(|why| {
-            Error::Usage(format!(
+            Error::Invalid(format!(
                 "there is no way to log in to `{name}`: {}",
                 self.config().masker().mask(&why)
             ))
@@ -97,7 +101,7 @@ impl Node {
 
     /// Records a call of one of the tools of Kiroku's own MCP server.
     pub async fn record_served(&self, facts: McpServed, actor: Actor) -> Result<(), Error> {
-        let _in_turn = self.chronicler.turn.lock().await;
+        let _in_turn = self.mcp_recorder.turn.lock().await;
         self.log().append_mcp(None, actor, ServiceEvent::McpServed { facts }).await
     }
 }
@@ -117,7 +121,7 @@ impl Engine {
     }
 
     /// Takes in any change to the settings of tools. Returns a warning if they have a mistake.
-    pub(super) fn refresh_tools(&self) -> Option<String> {
+    pub fn refresh_tools(&self) -> Option<String> {
         let warning =
             format!("the tools stay as they were: {}", self.tooling.refresh(&self.config).err()?);
         tracing::warn!("{warning}");
@@ -126,14 +130,14 @@ impl Engine {
 }
 
 /// Puts what happens to MCP servers into the log, in order, without holding any of them up.
-pub(super) struct Chronicler {
+pub(super) struct McpRecorder {
     task: TaskTracker,
     stop: CancellationToken,
     /// This node's own appends need not race each other.
     turn: Mutex<()>,
 }
 
-impl Chronicler {
+impl McpRecorder {
     pub(super) fn start(log: Log, node: NodeId, mut heard: mpsc::UnboundedReceiver<News>) -> Self {
         let (task, stop) = (TaskTracker::new(), CancellationToken::new());
         let stopped = stop.clone();

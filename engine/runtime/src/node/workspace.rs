@@ -2,25 +2,26 @@
 
 use std::path::{Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_core::Run;
 use kiroku_executors::Setup;
-use kiroku_schemas::RunId;
 use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::{ChatId, Digest, RunId};
 
 use super::Engine;
-use crate::{Config, Error};
+use crate::Error;
 
-pub(crate) struct Site {
-    pub(crate) run: RunId,
-    pub(crate) workspace: PathBuf,
+pub struct RunFolders {
+    pub run: RunId,
+    pub workspace: PathBuf,
     /// The home that has its commands' claims, which every node must look in.
-    pub(crate) home: PathBuf,
+    pub home: PathBuf,
 }
 
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
-pub(super) fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
+pub fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
     let unfit = |why: &dyn std::fmt::Display| {
-        Error::Usage(format!("{} cannot be the workspace: {why}", folder.display()))
+        Error::Invalid(format!("{} cannot be the workspace: {why}", folder.display()))
     };
     let real = folder.canonicalize().map_err(|error| unfit(&error))?;
     if !real.is_dir() {
@@ -34,9 +35,9 @@ pub(super) fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
     real.into_os_string().into_string().map_err(|_| unfit(&"its name is not UTF-8"))
 }
 
-impl Site {
+impl RunFolders {
     /// Where the run is, or would be put. A fresh workspace is not made yet.
-    pub(super) fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
+    pub fn of(engine: &Engine, id: RunId, run: &Run) -> Result<Self, Error> {
         if let Some(machine) = run.machine.clone().filter(|machine| !engine.log.is_here(machine)) {
             return Err(Error::Elsewhere { run: id, machine });
         }
@@ -50,7 +51,7 @@ impl Site {
         })
     }
 
-    pub(super) fn fresh(engine: &Engine, run: RunId) -> Self {
+    pub fn fresh(engine: &Engine, run: RunId) -> Self {
         let workspace = engine.home.join("workspaces").join(run.to_string());
         Self { run, workspace, home: engine.home.clone() }
     }
@@ -62,17 +63,17 @@ impl Site {
         }
         if Path::new(&settle(&self.home, &self.workspace)?) != self.workspace {
             let workspace = self.workspace.display();
-            Err(Error::Usage(format!("the workspace {workspace} has been replaced by a link")))
+            Err(Error::Invalid(format!("the workspace {workspace} has been replaced by a link")))
         } else if !self.home.is_dir() {
             // Without its claims, a command that has run could be run again.
             let home = self.home.display();
-            Err(Error::Usage(format!("the home {home}, in which the run began, is gone")))
+            Err(Error::Invalid(format!("the home {home}, in which the run began, is gone")))
         } else {
             Ok(())
         }
     }
 
-    pub(crate) fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
+    pub fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
         Setup {
             run: self.run,
             name: name.to_owned(),
@@ -83,5 +84,12 @@ impl Site {
             variables: config.variables().clone(),
             settings,
         }
+    }
+}
+
+impl Engine {
+    /// The workspace of a chat for which the settings name none.
+    pub fn chat_folder(&self, chat: &ChatId) -> PathBuf {
+        self.home.join("workspaces").join(format!("chat-{:.16}", Digest::of(chat.0.as_bytes())))
     }
 }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use kiroku_config::{Config, SettingsError, suggest};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::StepKind::{Agent, Approve, Check, Shell, Tool, Workflow as Nested};
-use kiroku_schemas::workflow::{Gravity, Mistake, Step, StepKind, Texts, When, Workflow};
+use kiroku_schemas::workflow::StepKind::{
+    self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
+};
+use kiroku_schemas::workflow::{Mistake, Severity, Step, Texts, When, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -15,9 +18,7 @@ use serde_json::Value;
 use super::names::{Form, Setting, names_in};
 use super::template::MAX_ITEMS;
 use super::yaml::Outline;
-use crate::config::suggest;
 use crate::tooling::Tooling;
-use crate::{Config, SettingsError};
 
 const MAX_STEPS: usize = 200;
 const MAX_WIDTH: u32 = 32;
@@ -121,10 +122,10 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn error(&mut self, path: &[&str], message: String) {
-        self.note(Gravity::Error, path, message);
+        self.note(Severity::Error, path, message);
     }
 
-    fn note(&mut self, gravity: Gravity, path: &[&str], message: String) {
+    fn note(&mut self, gravity: Severity, path: &[&str], message: String) {
         let message = if let ["steps", step, ..] = path {
             format!("step {}: {message}", clip(step, 80))
         } else {
@@ -247,7 +248,7 @@ impl<'a> Checker<'a> {
             let why = format!(
                 "a command is never a template, so its {{{{ … }}}} stays as it is; pass the value in {way}"
             );
-            self.note(Gravity::Warning, &["steps", name, key], why);
+            self.note(Severity::Warning, &["steps", name, key], why);
         }
     }
 
@@ -341,7 +342,7 @@ impl<'a> Checker<'a> {
                 file: self.file.clone(),
                 line,
                 message,
-                gravity: Gravity::Error,
+                gravity: Severity::Error,
             });
         }
     }
@@ -364,7 +365,7 @@ impl<'a> Checker<'a> {
                 Some((key, found.err()?))
             }) {
                 self.note(
-                    Gravity::Settings,
+                    Severity::Settings,
                     &["steps", name, key],
                     format!("{error}; {}", error.hint),
                 );

@@ -10,26 +10,27 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{Definition, Gravity, Mistake, Workflow};
+use kiroku_schemas::workflow::{Definition, Mistake, Severity, Workflow};
+
+use self::check::Checker;
+use crate::tooling::Tooling;
 
 pub use self::answer::json_in_answer;
 pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
-use self::check::Checker;
 pub(crate) use self::template::Scope;
-pub(crate) use self::yaml::read as read_yaml;
-use crate::tooling::Tooling;
-use crate::{Config, config};
+pub use self::yaml::read as read_yaml;
 
 const MAX_FILE_BYTES: usize = 256 << 10;
 /// Each is counted as often as a step of another file names it.
 const MAX_FILES: usize = 32;
 const MAX_DEPTH: usize = 5;
 
-pub(crate) struct Loaded {
+pub struct Loaded {
     /// It is fit to run only if no mistake is worse than a warning.
-    pub(crate) definition: Definition,
+    pub definition: Definition,
     pub(crate) mistakes: Vec<Mistake>,
     /// Some template has `previous` in it.
     pub(crate) wants_previous: bool,
@@ -74,7 +75,7 @@ pub(crate) fn load(source: &WorkflowSource, config: &Config, tooling: &Tooling) 
             file: main.display().to_string(),
             line: None,
             message,
-            gravity: Gravity::Error,
+            gravity: Severity::Error,
         });
         None
     });
@@ -103,7 +104,7 @@ impl Loader<'_> {
         let (mut workflow, outline) = match yaml::parse(&text) {
             Ok(parsed) => parsed,
             Err((line, message)) => {
-                self.mistakes.push(Mistake { file, line, message, gravity: Gravity::Error });
+                self.mistakes.push(Mistake { file, line, message, gravity: Severity::Error });
                 return Ok(None);
             }
         };
@@ -140,32 +141,60 @@ impl Loader<'_> {
     }
 
     fn read(&self, path: &Path) -> Result<String, String> {
-        let mut bytes = vec![];
-        match &self.texts {
-            Some(texts) => bytes.extend(
-                texts
-                    .get(&tidy(path))
-                    .ok_or("it is not among the `files` that were sent")?
-                    .as_bytes(),
-            ),
-            None => {
-                bytes = crate::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?
-            }
-        }
-        if bytes.len() > MAX_FILE_BYTES {
-            return Err(format!(
-                "it is larger than {} KiB; move long commands into scripts",
-                MAX_FILE_BYTES >> 10
-            ));
-        }
-        kiroku_schemas::text::decode_exactly(&bytes).map_err(|why| why.to_string())
+        let Some(texts) = &self.texts else { return read_file(path) };
+        decode(
+            texts.get(&tidy(path)).ok_or("it is not among the `files` that were sent")?.as_bytes(),
+        )
     }
 }
 
-/// Without `.` and `..`.
+/// A workflow's file and all that it runs, to send to a server. What is wrong with them is for that to say.
+pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> {
+    let (mut files, mut unread) = (BTreeMap::new(), vec![tidy(main)]);
+    while let Some(path) = unread.pop().filter(|_| files.len() <= MAX_FILES) {
+        let (file, text) = (path.display().to_string(), read_file(&path));
+        let text = match text {
+            Ok(text) if !files.contains_key(&file) => text,
+            Err(why) if files.is_empty() => {
+                let message = format!("it cannot be read: {why}");
+                return Err(crate::Error::Workflow(vec![Mistake {
+                    file,
+                    line: None,
+                    message,
+                    gravity: Severity::Error,
+                }]));
+            }
+            _ => continue,
+        };
+        let steps = yaml::parse(&text).into_iter().flat_map(|(it, _)| it.steps.into_values());
+        unread.extend(
+            steps.filter_map(|it| it.workflow).map(|it| tidy(&path.with_file_name("").join(it))),
+        );
+        files.insert(file, text);
+    }
+    Ok(WorkflowSource::Files { main: main.display().to_string(), files })
+}
+
+fn read_file(path: &Path) -> Result<String, String> {
+    decode(&kiroku_config::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?)
+}
+
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(format!(
+            "it is larger than {} KiB; move long commands into scripts",
+            MAX_FILE_BYTES >> 10
+        ));
+    }
+    kiroku_schemas::text::decode_exactly(bytes).map_err(|why| why.to_string())
+}
+
+/// Without `.`, and with `..` only at its start.
 fn tidy(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut tidy, part| {
-        if part != Component::CurDir && !(part == Component::ParentDir && tidy.pop()) {
+        if part != Component::CurDir
+            && !(part == Component::ParentDir && !tidy.ends_with("..") && tidy.pop())
+        {
             tidy.push(part);
         }
         tidy
@@ -178,7 +207,7 @@ pub(crate) fn inputs_of(
     mut given: BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, String>, String> {
     if let Some(name) = given.keys().find(|name| !workflow.inputs.contains_key(*name)) {
-        let hint = config::suggest(name, workflow.inputs.keys().map(String::as_str));
+        let hint = kiroku_config::suggest(name, workflow.inputs.keys().map(String::as_str));
         return Err(format!(
             "the workflow {} has no input named `{}`; {hint}",
             workflow.name,

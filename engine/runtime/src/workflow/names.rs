@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use kiroku_config::suggest;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::Workflow;
 use minijinja::{Environment, ErrorKind};
 
 use super::template::{self, MAX_TEMPLATE_BYTES};
-use crate::config::suggest;
 
 const FIELDS: [&str; 4] = ["output", "status", "error", "exit_status"];
 
@@ -67,10 +67,10 @@ fn tags(template: &str) -> Vec<&str> {
 
 fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
     let mut quote = None;
-    let unquoted = code.chars().filter(|letter| {
+    let unquoted = code.chars().filter(|item| {
         quote = match quote {
-            None => Some(*letter).filter(|it| matches!(it, '"' | '\'')),
-            open => open.filter(|open| open != letter),
+            None => Some(*item).filter(|it| matches!(it, '"' | '\'')),
+            open => open.filter(|open| open != item),
         };
         quote.is_none()
     });
@@ -85,7 +85,7 @@ fn check_filters(code: &str, library: &Environment<'_>) -> Result<(), String> {
             .is_err_and(|it| it.kind() == ErrorKind::UnknownFilter)
         {
             return Err(format!(
-                "there is no filter named `{}`; docs/workflows.md lists the usual ones",
+                "there is no filter named `{}`; `kiroku docs workflows` lists the usual ones",
                 clip(name, 80)
             ));
         }

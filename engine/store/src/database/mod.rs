@@ -9,10 +9,11 @@ mod sqlite;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use backon::{BackoffBuilder as _, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::Instant;
 
 use crate::StoreError;
-use crate::hints::Herald;
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value, sql};
 use crate::writer::Writer;
 
@@ -34,6 +35,9 @@ pub(crate) struct Dialect {
     pub(crate) now: &'static str,
     /// Ends a query that picks rows of `streams` to claim.
     pub(crate) skip_locked: &'static str,
+    /// Each keeps other nodes from doing the same until the transaction ends.
+    pub(crate) lock_totals: Option<&'static str>,
+    pub(crate) lock_team_claims: Option<&'static str>,
     pub(crate) notify: Option<&'static str>,
     /// The two parts of a cursor, and then `{columns}`, of the events after a cursor that `{kinds}` lets through.
     pub(crate) feed: &'static str,
@@ -88,10 +92,10 @@ impl Database {
     }
 
     pub(crate) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        let mut patience = Patience::new();
+        let mut retry = Retry::new();
         loop {
             match self.fetch_once(statement).await {
-                Err(error) => patience.wait_out(error).await?,
+                Err(error) => retry.wait_out(error).await?,
                 rows => return rows,
             }
         }
@@ -119,9 +123,9 @@ impl Database {
         }
     }
 
-    pub(crate) fn relay_notifications(&self, herald: &Herald) {
+    pub(crate) fn relay_notifications(&self, notifier: &Notifier) {
         if let Self::Postgres(driver) = self {
-            driver.relay_notifications(herald);
+            driver.relay_notifications(notifier);
         }
     }
 
@@ -183,14 +187,21 @@ impl Connection {
 }
 
 /// Backs off while a database is unavailable.
-pub(crate) struct Patience {
+pub(crate) struct Retry {
     deadline: Instant,
-    pause: Duration,
+    pauses: ExponentialBackoff,
 }
 
-impl Patience {
+impl Retry {
     pub(crate) fn new() -> Self {
-        Self { deadline: Instant::now() + OUTAGE, pause: Duration::from_millis(10) }
+        Self {
+            deadline: Instant::now() + OUTAGE,
+            pauses: ExponentialBuilder::new()
+                .with_min_delay(Duration::from_millis(10))
+                .with_max_delay(Duration::from_millis(500))
+                .without_max_times()
+                .build(),
+        }
     }
 
     /// Returns once it is worth trying again, or gives the error back.
@@ -198,8 +209,7 @@ impl Patience {
         if !matches!(error, StoreError::Unavailable(_)) || Instant::now() > self.deadline {
             return Err(error);
         }
-        tokio::time::sleep(self.pause).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(500));
+        tokio::time::sleep(self.pauses.next().unwrap_or_default()).await;
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use sqlx::{
 
 use super::Dialect;
 use crate::StoreError;
-use crate::hints::Herald;
+use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value};
 
 const READERS: u32 = 8;
@@ -34,6 +34,8 @@ pub(super) const DIALECT: Dialect = Dialect {
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
     now: "(extract(epoch FROM statement_timestamp()) * 1000)::bigint",
     skip_locked: "FOR UPDATE OF streams SKIP LOCKED",
+    lock_totals: Some("LOCK TABLE spending_totals IN EXCLUSIVE MODE"),
+    lock_team_claims: Some("SELECT pg_advisory_xact_lock(hashtext('kiroku team claims'))"),
     notify: Some("NOTIFY kiroku"),
     // Positions are handed out in one order and committed in another. So the feed goes by
     // transaction, and stops short of the oldest one that is still open.
@@ -42,7 +44,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
     has_text: "strpos(folded, ?) > 0",
     has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
-    vacuum: &["VACUUM events, cards, inbox, passages, passage_grams"],
+    vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams, terms, aliases"],
     checkpoint: None,
 };
 
@@ -108,15 +110,15 @@ impl Postgres {
         within(MAINTENANCE_TIMEOUT, sqlx::query(sql).execute(&self.pool)).await.map(drop)
     }
 
-    pub(super) fn relay_notifications(&self, herald: &Herald) {
-        let (pool, herald) = (self.pool.clone(), herald.clone());
+    pub(super) fn relay_notifications(&self, notifier: &Notifier) {
+        let (pool, notifier) = (self.pool.clone(), notifier.clone());
         let listen = async move {
             while !pool.is_closed() {
                 if let Ok(mut listener) = PgListener::connect_with(&pool).await
                     && listener.listen(CHANNEL).await.is_ok()
                 {
                     while listener.recv().await.is_ok() {
-                        herald.announce();
+                        notifier.announce();
                     }
                 }
                 tokio::time::sleep(Duration::from_millis(250)).await;

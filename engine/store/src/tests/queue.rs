@@ -1,5 +1,8 @@
 //! The index, the queue and the feed.
 
+use kiroku_schemas::access::{Owner, Scope};
+use kiroku_schemas::{TeamId, UserId};
+
 use super::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
@@ -12,19 +15,20 @@ fn queued(number: u32) -> Listing {
     Listing {
         id: run(number),
         parent: None,
-        standing: Standing { status: RunStatus::Queued, held_up: false },
+        standing: RunProgress { status: RunStatus::Queued, held_up: false },
         machine: None,
         due_at: Some(Timestamp(0)),
         urgency: 0,
         awaited: vec![],
         awaits_any: false,
         asking: false,
+        details: Some(RunDetails::default()),
     }
 }
 
 fn completed(number: u32) -> Listing {
     Listing {
-        standing: Standing { status: RunStatus::Completed, held_up: false },
+        standing: RunProgress { status: RunStatus::Completed, held_up: false },
         due_at: None,
         ..queued(number)
     }
@@ -48,7 +52,12 @@ impl Fixture {
 
     async fn claim(&self, why: Claimable, by: u8) -> Option<RunId> {
         self.store
-            .claim(why, node(by), Some(&machine("here")), 1)
+            .claim(
+                Claimant { why, node: node(by), machine: Some(&machine("here")) },
+                &Owner::default(),
+                1,
+                None,
+            )
             .await
             .unwrap()
             .pop()
@@ -60,9 +69,13 @@ pub(super) async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_ne
     log.list(completed(1)).await;
     log.list(Listing { asking: true, ..queued(2) }).await;
     for (part, found) in [("dead0001", 1), ("dead", 2), ("0190", 2), ("0001", 0), ("%", 0)] {
-        assert_eq!(log.store.runs_named(part, 9).await.unwrap().len(), found, "{part}");
+        assert_eq!(
+            log.store.runs_named(part, &Scope::Everyone, 9).await.unwrap().len(),
+            found,
+            "{part}"
+        );
     }
-    let runs = async |filter| log.store.runs(filter, 9).await.unwrap();
+    let runs = async |filter| log.store.runs(&filter, 9).await.unwrap();
     assert_eq!(runs(RunFilter::default()).await, [run(2), run(1)]);
     assert_eq!(runs(RunFilter { before: Some(run(2)), ..RunFilter::default() }).await, [run(1)]);
     assert_eq!(
@@ -79,7 +92,7 @@ pub(super) async fn the_index_finds_runs_and_a_rebuild_never_overwrites_newer_ne
 
 pub(super) async fn claims_go_by_urgency_then_age_and_pass_over_what_must_wait(log: Fixture) {
     log.join(1, HOUR).await;
-    let held_up = Standing { status: RunStatus::Waiting, held_up: true };
+    let held_up = RunProgress { status: RunStatus::Waiting, held_up: true };
     let listings = [
         queued(1),
         Listing { urgency: 5, ..queued(2) },
@@ -118,7 +131,7 @@ pub(super) async fn a_run_changes_hands_only_when_its_holder_has_lapsed_left_or_
             2 => log.store.retire(&[node(2)]).await.unwrap(),
             _ => log.store.release(&id, lease).await.unwrap(),
         }
-        assert_eq!(log.store.tenure(&id).await.unwrap().unwrap().holder, None);
+        assert_eq!(log.store.stream_state(&id).await.unwrap().unwrap().holder, None);
     }
     assert_eq!(log.claim(Claimable::Due, 9).await, Some(run(1)));
 }
@@ -136,7 +149,8 @@ pub(super) async fn nodes_that_claim_together_never_get_the_same_run(log: Fixtur
         nodes.spawn(async move {
             let mut all = vec![];
             loop {
-                let claimed = store.claim(Claimable::Due, node(number), None, 3).await.unwrap();
+                let by = Claimant { why: Claimable::Due, node: node(number), machine: None };
+                let claimed = store.claim(by, &Owner::default(), 3, None).await.unwrap();
                 assert!(claimed.len() <= 3);
                 if claimed.is_empty() {
                     return all;
@@ -192,4 +206,29 @@ pub(super) async fn interleaved_transactions_make_a_feed_reader_skip_nothing(log
         tokio::time::sleep(Duration::from_millis(10)).await;
     }
     assert_eq!(read_on().await, ["slow1", "quick1", "quick2", "quick3"]);
+}
+
+pub(super) async fn nodes_that_claim_together_stay_within_a_teams_limit(log: Fixture) {
+    let owner = |user: &str, team: Option<&str>| Owner {
+        user: Some(UserId(user.to_owned())),
+        team: team.map(|it| TeamId(it.to_owned())),
+    };
+    let owners = [owner("ann", Some("red")), owner("bob", Some("red")), owner("eve", None)];
+    for (number, owner) in (0..30).zip(owners.iter().cycle()) {
+        let details = Some(RunDetails { owner: owner.clone(), ..RunDetails::default() });
+        log.list(Listing { details, ..queued(number) }).await;
+    }
+    let by = |number| Claimant { why: Claimable::Due, node: node(number), machine: None };
+    assert_eq!(log.store.waiting_users(by(1)).await.unwrap(), owners);
+
+    let mut claims = tokio::task::JoinSet::new();
+    for (number, owner) in (1..=6).zip(owners[..2].iter().cycle().cloned()) {
+        log.join(number, HOUR).await;
+        let store = Store::open(&log.location).await.unwrap();
+        claims
+            .spawn(async move { store.claim(by(number), &owner, 2, Some(3)).await.unwrap().len() });
+    }
+    assert_eq!(claims.join_all().await.iter().sum::<usize>(), 3);
+    assert_eq!(log.store.claim(by(1), &owners[2], 99, None).await.unwrap().len(), 10);
+    assert_eq!(log.store.waiting_users(by(1)).await.unwrap(), owners[..2]);
 }

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use kiroku_runtime::{Config, Error};
+use kiroku_config::Config;
+use kiroku_runtime::Error;
 use kiroku_schemas::model::Api;
 use kiroku_schemas::settings::{
     ExecutorSettings, Learning, ModelSettings, SandboxChoice, Settings, SideModels,
@@ -71,7 +72,7 @@ impl Stage {
                 )
             }
             None => {
-                let confined = kiroku_runtime::sandbox_available().await;
+                let confined = kiroku_service::sandbox_available().await;
                 if !confined {
                     note(
                         "This machine has no sandbox (see `kiroku doctor`), so the script's fixed commands run unconfined.",
@@ -103,7 +104,7 @@ impl Stage {
             .into(),
             ..Settings::default()
         };
-        let text = toml::to_string(&settings).map_err(|error| Failure::Other(error.to_string()))?;
+        let text = toml::to_string(&settings).map_err(|error| Failure::other(error.to_string()))?;
         fs::write(stage.home().join("config.toml"), text)?;
         Ok(stage)
     }
@@ -148,6 +149,6 @@ impl Stage {
     pub(super) async fn ask<T: DeserializeOwned>(&self, arguments: &[&str]) -> Result<T, Failure> {
         let output = self.kiroku(arguments).arg("--json").spawn()?.wait_with_output().await?;
         serde_json::from_slice(&output.stdout)
-            .map_err(|_| Failure::Other(format!("`kiroku {}` failed", arguments.join(" "))))
+            .map_err(|_| Failure::other(format!("`kiroku {}` failed", arguments.join(" "))))
     }
 }

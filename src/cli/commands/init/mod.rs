@@ -6,16 +6,19 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use kiroku_runtime::{Config, Control, Error, Node, Progress};
+use kiroku_api::{Control, Error, Job};
+use kiroku_config::Config;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::{RunEvent, StopReason};
+use kiroku_schemas::live::Progress;
 use kiroku_schemas::requests::NewRun;
+use kiroku_service::Host;
 use serde_json::json;
 
 use self::questions::{ask_if_answered, is_yes};
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, GOOD, NOTICE, inert, paint};
+use crate::cli::output::{self, Format, GOOD, NOTICE, escape_for_terminal, paint};
 use crate::cli::view;
 
 /// Choose a model and a daily cap, try a tool call, and save the settings
@@ -26,14 +29,14 @@ pub(in crate::cli) struct Args {}
 const NOT_SAVED: &str = "nothing has been saved; mend that, and run `kiroku init` again";
 
 const NO_TOOL_CALL: &str = "the model answered without making the tool call that it was asked for. An agent needs \
-    tool calls: choose a model that has them, and check that its server turns them on (docs/models.md)";
+    tool calls: choose a model that has them, and check that its server turns them on (`kiroku docs models`)";
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let config = Config::load()?;
         let mut draft = config.draft()?;
         let name = model::choose(&config, &mut draft).await?;
-        let mut model = draft.preview()?.examine_model(&name).await?;
+        let mut model = kiroku_service::examine_model(&draft.preview()?, &name).await?;
         cap::choose(&mut draft, &mut model)?;
 
         let chosen = draft.preview()?;
@@ -41,7 +44,7 @@ impl Args {
         for warning in chosen.warnings_about(&model) {
             output::note(paint(NOTICE, format!("warning: {warning}")));
         }
-        output::note(format!("Trying {}…", inert(&model.id)));
+        output::note(format!("Trying {}…", escape_for_terminal(&model.id)));
         let (run, calls_tools) = try_it(chosen, &name).await?;
         // A model that keeps calling has shown what it was to show.
         if !matches!(run.stop_reason, Some(StopReason::Answered | StopReason::OutOfSteps)) {
@@ -50,7 +53,7 @@ impl Args {
         }
         let answer = view::one_line(run.answer.as_deref().unwrap_or_default(), 200);
         let verdict = if calls_tools { "It calls tools. It answers:" } else { "It answers:" };
-        output::note(format!("{} {}", paint(GOOD, verdict), inert(&answer)));
+        output::note(format!("{} {}", paint(GOOD, verdict), escape_for_terminal(&answer)));
         if !calls_tools {
             output::note(paint(NOTICE, format!("warning: {NO_TOOL_CALL}")));
             if ask_if_answered("Save it anyway?", "no", |it| Some(is_yes(it)))? == Some(false) {
@@ -67,7 +70,7 @@ impl Args {
         format.print(&saved, |_| {
             format!(
                 "Saved in {}. Next:\n  kiroku chat          talk to it here\n  kiroku run \"TASK\"    have it do one thing\n  kiroku serve         the queue, schedules and the web console",
-                inert(&path.to_string_lossy())
+                escape_for_terminal(&path.to_string_lossy())
             )
         })?;
         Ok(Status::Done)
@@ -78,7 +81,7 @@ impl Args {
 async fn try_it(mut config: Config, model: &str) -> Result<(RunObject, bool), Error> {
     config.settings.retry.attempts = NonZeroU32::MIN;
     config.settings.learning.review = false;
-    let node = Node::start(config).await?;
+    let host = Host::start(config).await?;
     let new = NewRun {
         prompt: "Call the `todo` tool once, with no arguments. Then say hello in a few words."
             .to_owned(),
@@ -96,8 +99,13 @@ async fn try_it(mut config: Config, model: &str) -> Result<(RunObject, bool), Er
             seen.store(true, Ordering::Relaxed);
         }
     };
-    let run =
-        node.run(&new, Control { observer: Some(Arc::new(observer)), ..Control::default() }).await;
-    node.stop().await;
+    let run = host
+        .own_api()
+        .work(
+            Job::Run { new, id: None },
+            Control { observer: Some(Arc::new(observer)), ..Control::default() },
+        )
+        .await;
+    host.close().await;
     Ok((run?, has_called.load(Ordering::Relaxed)))
 }

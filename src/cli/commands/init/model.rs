@@ -2,13 +2,14 @@
 
 use std::io::{self, IsTerminal as _};
 
-use kiroku_runtime::{Config, Error, PROVIDERS, Provider, SettingsDraft};
+use kiroku_config::{Config, PROVIDERS, Provider, SettingsDraft};
+use kiroku_runtime::Error;
 use kiroku_schemas::model::ModelChoices;
 use serde_json::json;
 
 use super::questions::{ask, ask_in_secret, numbered};
 use crate::cli::exit::Failure;
-use crate::cli::output::{self, BOLD, DIM, inert, paint};
+use crate::cli::output::{self, BOLD, DIM, escape_for_terminal, paint};
 use crate::cli::view;
 
 const ANOTHER_SERVER: &str = "Another server with OpenAI's API";
@@ -54,7 +55,7 @@ fn ask_id(choices: ModelChoices, usual: &str) -> Result<String, Failure> {
         ModelChoices::Unknown(why) => {
             output::note(format!(
                 "Its models cannot be listed: {}",
-                inert(&view::one_line(&why, 300))
+                escape_for_terminal(&view::one_line(&why, 300))
             ));
             return ask("The model's id", usual);
         }
@@ -65,7 +66,7 @@ fn ask_id(choices: ModelChoices, usual: &str) -> Result<String, Failure> {
     for (number, (id, words)) in (1..).zip(shown) {
         output::note(format!(
             "{number:>3}. {}  {}",
-            inert(&view::one_line(id, 100)),
+            escape_for_terminal(&view::one_line(id, 100)),
             paint(DIM, words)
         ));
     }
@@ -121,7 +122,7 @@ impl Server {
                 let why = format!(
                     "{variable} is set in this shell, and would win over a saved key; unset it first"
                 );
-                Err(Error::Usage(why).into())
+                Err(Error::Invalid(why).into())
             }
             key => Ok(draft.set_variable(&variable, key).map(|()| true)?),
         }
@@ -140,7 +141,7 @@ impl Server {
                 let key = self.key_variable().filter(|_| has_key);
                 let keys =
                     json!({ "api": "openai-chat", "base_url": url, "id": id, "api_key_env": key });
-                draft.set(&["models", table], &keys).map(|()| table.clone())
+                Ok(draft.set(&["models", table], &keys).map(|()| table.clone())?)
             }
         }
     }
@@ -151,6 +152,6 @@ impl Server {
         has_key: bool,
     ) -> Result<ModelChoices, Error> {
         let name = self.describe(draft, self.usual_id(), has_key)?;
-        draft.preview()?.model_choices(&name).await
+        kiroku_service::model_choices(&draft.preview()?, &name).await
     }
 }

@@ -10,8 +10,9 @@ use tokio::net::TcpListener;
 use tokio::sync::mpsc;
 
 use super::{Outcome, report};
+use crate::cli::connection::Connection;
 use crate::cli::exit::Failure;
-use crate::cli::output::{self, Format, inert};
+use crate::cli::output::{self, Format, escape_for_terminal};
 
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -29,14 +30,14 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) async fn run(self, node: &Node, format: Format) -> Outcome {
+    pub(super) async fn run(self, api: &Connection, node: &Node, format: Format) -> Outcome {
         let listener =
             TcpListener::bind(("127.0.0.1", node.mcp_settings(&self.name)?.oauth.port)).await?;
         let origin = format!("http://{}", listener.local_addr()?);
         let login = node.mcp_login(&self.name, &format!("{origin}/callback")).await?;
         output::note(format!(
             "Open this in a browser:\n\n{}\n\nIf that is on another machine, paste the address that it ends up at here.",
-            inert(login.url())
+            escape_for_terminal(login.url())
         ));
         open_browser(node, login.url());
 
@@ -64,14 +65,14 @@ impl Args {
             String::new()
         };
         let late = |_| {
-            Failure::Other(format!("nobody logged in within {} minutes", PATIENCE.as_secs() / 60))
+            Failure::other(format!("nobody logged in within {} minutes", PATIENCE.as_secs() / 60))
         };
         let address = tokio::time::timeout(PATIENCE, address).await.map_err(late)?;
         login
             .finish(address.trim())
             .await
-            .map_err(|why| Failure::Other(format!("the login failed: {why}")))?;
-        report(node, Some(&[self.name]), format).await
+            .map_err(|why| Failure::other(format!("the login failed: {why}")))?;
+        report(api, vec![self.name], format).await
     }
 }
 

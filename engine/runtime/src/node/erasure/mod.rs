@@ -34,13 +34,13 @@ impl Node {
     ) -> Result<Erasure, Error> {
         let engine = &self.engine;
         engine.sync_profile().await?;
-        let mut erasure = engine.plan_erasure(what, lessons).await?;
+        let mut erasure = engine.plan_erasure(what, lessons, actor.is_none()).await?;
         let Some(actor) = actor else { return Ok(erasure) };
         for run in erasure.runs.clone() {
             // Only a review gets here unfinished, and it may have learned something meanwhile.
             if !engine.log.fold(run).await?.is_at_rest() {
                 engine.cancel(run, actor.clone()).await?;
-                erasure = engine.plan_erasure(what, lessons).await?;
+                erasure = engine.plan_erasure(what, lessons, false).await?;
             }
         }
         let skills = erasure.streams.iter().filter_map(LessonId::of).filter(LessonId::is_skill);
@@ -52,6 +52,10 @@ impl Node {
         if let Forgettable::User(user) = what {
             engine.erase_replies(&Some(user.clone()), actor).await?;
             erasure.failures.extend(engine.remove_chat_folders(&erasure.streams).await);
+            // While something is left, it must be possible to ask again by the same name.
+            if erasure.failures.is_empty() {
+                engine.log.store.erase_aliases(&user.0).await?;
+            }
         }
         let scrub = async {
             engine.sync_profile().await?;
@@ -97,13 +101,13 @@ impl Engine {
     /// Under its lease, so that no turn begins in a folder that is being removed.
     async fn erase_run(&self, run: RunId, actor: &Actor) -> Result<Vec<String>, Error> {
         let (log, stream) = (&self.log, StreamId::from(run));
-        let mut folded = self.outwait_holder_of_finished(run).await?;
-        let seen = folded.tenure.clone().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
+        let mut folded = self.wait_for_holder_of_finished(run).await?;
+        let seen = folded.stream_state.clone().ok_or_else(|| Error::NoSuchRun(run.to_string()))?;
         let busy = || Error::Busy { run, pid: log.live_holder(Some(&seen)).map(|it| it.node.pid) };
         if log.live_holder(Some(&seen)).is_some() || !folded.is_at_rest() {
             return Err(busy());
         }
-        let _held = self.holdings.take(stream.clone());
+        let _held = self.held_runs.take(stream.clone());
         let lease =
             Some(log.store.acquire(&stream, &seen, self.record.id).await?.ok_or_else(busy)?);
 
@@ -120,7 +124,7 @@ impl Engine {
             lease,
             release: true,
             listing: Some(folded.listing()),
-            card: folded.card()?,
+            summary: folded.summary()?,
             ..Append::new(stream, seen.head, events)
         };
         Ok(log.store.commit(vec![append]).await.map(|_| left)?)
@@ -177,7 +181,7 @@ impl Engine {
     /// Any but a run's and a delivery's.
     async fn erase_stream(&self, stream: &StreamId, actor: &Actor) -> Result<(), Error> {
         let (log, facts) = (&self.log, NoFacts {});
-        while self.has_content(stream).await? || !log.store.letters(stream).await?.is_empty() {
+        while self.has_content(stream).await? || !log.store.inbox(stream).await?.is_empty() {
             let append = if let Some(id) = LessonId::of(stream) {
                 log.lesson(&id).await?.append(vec![LessonEvent::Erased { facts }], actor, None)?
             } else if let Some(name) = stream.0.strip_prefix(schedules::PREFIX) {

@@ -74,7 +74,7 @@ impl Engine {
     /// The runs whose result a schedule may yet pass on.
     async fn results_to_come_back_to(&self) -> Result<BTreeSet<RunId>, Error> {
         let mut runs = BTreeSet::new();
-        for name in self.log.schedule_names().await? {
+        for name in self.log.schedule_ids(&kiroku_schemas::access::Scope::Everyone).await? {
             let Some(schedule) = self.log.held_schedule(&name).await?.state else { continue };
             let is_over = schedules::upcoming(&schedule, &calendar_of(&schedule)?).next().is_none()
                 && schedule.queued.is_empty();
@@ -95,7 +95,7 @@ impl Engine {
                 && run.status().is_finished()
                 // An erasure would account for content that went without one.
                 && folded.fault.is_none()
-                && self.log.live_holder(folded.tenure.as_ref()).is_none()
+                && self.log.live_holder(folded.stream_state.as_ref()).is_none()
                 && run.machine.as_ref().is_none_or(|machine| self.log.is_here(machine))
                 && deliveries.iter().all(|it| matches!(it.status, DeliveryStatus::Sent | DeliveryStatus::Failed));
             if !is_spare {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use kiroku_schemas::envelope::EventRef;
-use kiroku_schemas::events::{Encounter, Root};
+use kiroku_schemas::events::{Root, UseKind};
 use kiroku_schemas::{LessonId, RunId, UserId, is_plain_name};
 use kiroku_skills::prompt::Listed;
 use kiroku_skills::{Body, FrontMatter, bundled};
@@ -16,7 +16,7 @@ use crate::{Error, Scope, clock};
 
 impl Engine {
     /// Those of the plugins, and the base ones.
-    pub(in crate::node) fn fixed_skills(&self) -> Vec<Listed> {
+    pub fn fixed_skills(&self) -> Vec<Listed> {
         static BASE: std::sync::LazyLock<Vec<Listed>> = std::sync::LazyLock::new(|| {
             let listed = |(name, text): &(&str, &str)| {
                 let description = FrontMatter::parse(text.as_bytes()).ok()?.description;
@@ -40,21 +40,18 @@ impl Engine {
             .collect()
     }
 
-    pub(in crate::node) async fn skills(&self) -> Result<Vec<Listed>, Error> {
-        self.glance_at_profile(false).await?;
-        let (cards, now) = (self.log.skill_cards().await?, clock::now());
-        Ok(cards
+    pub async fn skills(&self) -> Result<Vec<Listed>, Error> {
+        self.try_sync_profile(false).await?;
+        let (summaries, now) = (self.log.skill_summaries().await?, clock::now());
+        Ok(summaries
             .iter()
-            .filter(|card| card.is_in_use(now))
+            .filter(|summary| summary.is_in_use(now))
             .map(Listed::of)
             .chain(self.fixed_skills())
             .collect())
     }
 
-    pub(in crate::node) fn open_fixed_skill(
-        &self,
-        name: &str,
-    ) -> Result<Option<(Listed, Body)>, Error> {
+    pub fn open_fixed_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, Error> {
         let of_plugin =
             self.tooling.loaded().plugins.skills.get(name).map(|(_, found)| found.read());
         let body = of_plugin
@@ -68,11 +65,11 @@ impl Engine {
         &self,
         name: &str,
     ) -> Result<Option<(Listed, Body)>, Error> {
-        self.glance_at_profile(false).await?;
+        self.try_sync_profile(false).await?;
         let lesson = self.log.lesson(&LessonId::skill(name)).await?.lesson;
-        let card = lesson.card();
-        if card.is_in_use(clock::now()) {
-            Ok(Some((Listed::of(&card), lesson.body())))
+        let summary = lesson.summary();
+        if summary.is_in_use(clock::now()) {
+            Ok(Some((Listed::of(&summary), lesson.body())))
         } else {
             self.open_fixed_skill(name)
         }
@@ -84,8 +81,8 @@ impl Engine {
         revision: u32,
     ) -> Result<(Listed, Body), Error> {
         let lesson = self.log.existing_lesson(&LessonId::skill(name)).await?;
-        let revision = lesson.check_revision(revision).map_err(Error::Usage)?;
-        Ok((Listed { revision, ..Listed::of(&lesson.card()) }, lesson.body_at(revision)))
+        let revision = lesson.check_revision(revision).map_err(Error::Invalid)?;
+        Ok((Listed { revision, ..Listed::of(&lesson.summary()) }, lesson.body_at(revision)))
     }
 }
 
@@ -115,14 +112,14 @@ impl Host for RunHost {
     }
 
     async fn search(&self, query: &str, limit: u32) -> Result<Findings, String> {
-        let (log, scope) = (&self.engine.log, Scope::Of(self.user.clone()));
+        let (log, scope) = (&self.engine.log, Scope::User(self.user.clone()));
         let search = async {
-            let hits = log.search(query, &scope, Some(self.run), limit).await?;
+            let hits = log.search(query, (Some(&scope), &scope), Some(self.run), limit).await?;
             let (mut found, mut runs) = (Findings::default(), BTreeSet::new());
             for hit in &hits {
                 if let Some(id) = &hit.memory {
-                    let card = log.lesson(&LessonId::memory(id)).await?.lesson.card();
-                    found.lessons.push(card.sighting(Encounter::Seen));
+                    let summary = log.lesson(&LessonId::memory(id)).await?.lesson.summary();
+                    found.lessons.push(summary.lesson_use(UseKind::Seen));
                 } else if let Some((run, version)) = hit.run.zip(hit.event) {
                     found.quotes.push(EventRef { stream: run.into(), version });
                     if !found.untrusted && runs.insert(run) {

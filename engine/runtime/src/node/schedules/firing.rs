@@ -20,7 +20,7 @@ use crate::Error;
 use crate::log::schedules::{HeldSchedule, calendar_of};
 use crate::log::{Folded, deliveries};
 use crate::node::Engine;
-use crate::node::delivery::{Letter, Wish};
+use crate::node::delivery::{InboxItem, RunCommand};
 use crate::node::journal::Journal;
 
 const MAX_PREVIOUS_BYTES: usize = 32 << 10;
@@ -53,7 +53,8 @@ impl Engine {
             return self.log.retime_schedule(&held).await;
         }
         let mut append = held.append(&tick.events, &Actor::Engine, None, now)?;
-        let cancel = serde_json::to_vec(&Letter { from: Actor::Engine, wish: Wish::Cancel })?;
+        let cancel =
+            serde_json::to_vec(&InboxItem { from: Actor::Engine, command: RunCommand::Cancel })?;
         append.posts = tick.cancels.iter().map(|run| ((*run).into(), cancel.clone())).collect();
         let mut appends = self.consequences(&held, &tick.events, None, now).await?;
         appends.push(append);
@@ -151,9 +152,16 @@ impl Engine {
                 count(missed, "firing"),
                 held.name
             );
+            let whose = schedule.plan.user.as_ref().map(|it| &*it.0);
             let enqueue = |to| {
-                Ok(deliveries::enqueue(topic.clone(), text.clone(), to, Some(cause.clone()), now)?
-                    .1)
+                Ok(deliveries::enqueue(
+                    topic.clone(),
+                    text.clone(),
+                    (to, whose),
+                    Some(cause.clone()),
+                    now,
+                )?
+                .1)
             };
             return job.deliver.iter().map(enqueue).collect();
         }
@@ -166,16 +174,16 @@ impl Engine {
             let origin = RunCreated {
                 schedule: Some(held.name.clone()),
                 due_at: Some(due_at),
-                user: schedule.plan.user.clone(),
                 untrusted: previous.has_read_untrusted,
                 quotes: (schedule.previous.filter(|_| job.with_previous))
                     .map(|run| EventRef { stream: run.into(), version: previous.version }),
                 skills: job.skills.clone(),
                 budget: job.budget,
                 fresh_workspace: job.workspace.is_none(),
-                ..RunCreated::default()
+                ..RunCreated::of(schedule.plan.owner())
             };
-            let inputs = inputs(&held.name, job.clone(), &result);
+            let inputs =
+                inputs(kiroku_schemas::schedule::name_of(&held.name), job.clone(), &result);
             let mut journal = Journal::new(self, Folded::empty(run), lease);
             [Input::Create(origin)]
                 .into_iter()

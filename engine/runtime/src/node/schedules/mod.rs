@@ -3,36 +3,37 @@
 mod firing;
 
 use kiroku_core::schedules::{self, Calendar as _};
+use kiroku_schemas::access::{Owner, Principal};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSet};
 use kiroku_schemas::requests::{NewMessage, NewSchedule};
-use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work};
+use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work, id_for, name_of};
 use kiroku_schemas::{Period, Timestamp, is_plain_name};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
-use super::worker::{Duty, Worker};
+use super::worker::{Worker, WorkerMode};
 use super::workflows::Prepared;
 use super::{Control, Engine, Node, workspace};
 use crate::log::schedules::HeldSchedule;
-use crate::{Calendar, Error, user_of};
+use crate::{Calendar, Error};
 
 const DEFAULT_MAX_LATE: Period = Period::seconds(6 * 3600);
 const MAX_DESTINATIONS: usize = 10;
 const MAX_SKILLS: usize = 20;
 
 /// A schedule that has passed its checks.
-pub(super) struct Draft {
+pub struct Draft {
     pub(super) name: String,
     pub(super) plan: Plan,
-    pub(super) job: Job,
+    pub job: Job,
     pub(super) warnings: Vec<String>,
 }
 
 impl Draft {
     /// The events that put it in the place of whatever has that name.
-    pub(super) fn events(
+    pub fn events(
         &self,
         held: &HeldSchedule,
         switch: Switch,
@@ -46,7 +47,8 @@ impl Draft {
     }
 }
 
-pub(super) fn name_taken(name: &str) -> Error {
+pub(super) fn name_taken(id: &str) -> Error {
+    let name = name_of(id);
     Error::Conflict(format!(
         "there is a schedule named `{name}`; choose another name, or replace it"
     ))
@@ -61,7 +63,7 @@ pub(super) fn calendar_for(
     let calendar = Calendar::parse(text, zone, now)?;
     match calendar.after(now) {
         Some(_) => Ok(calendar),
-        None => Err(Error::Usage(format!(
+        None => Err(Error::Invalid(format!(
             "this would never fire: {}; its time has passed, or there is no such day",
             calendar.in_words()
         ))),
@@ -69,8 +71,8 @@ pub(super) fn calendar_for(
 }
 
 impl Engine {
-    pub(super) fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
-        let usage = |why: &str| Err(Error::Usage(why.to_owned()));
+    pub fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
+        let usage = |why: &str| Err(Error::Invalid(why.to_owned()));
         let name = new.name.clone().unwrap_or_else(|| format!("{:08x}", fastrand::u32(..)));
         let max_late = new.max_late.unwrap_or(DEFAULT_MAX_LATE);
         if !is_plain_name(&name) || name.starts_with(['-', '.']) {
@@ -80,8 +82,11 @@ impl Engine {
         } else if max_late < Period::seconds(1) {
             return usage("the limit on lateness is at least 1s");
         }
-        let Calendar { timing, zone_name: zone, .. } =
-            calendar_for(&new.schedule, new.tz.as_deref().or(self.config.zone()), now)?;
+        let Calendar { timing, zone_name: zone, .. } = calendar_for(
+            &new.schedule,
+            new.tz.as_deref().or(crate::default_zone(&self.config)),
+            now,
+        )?;
         let (work, with_previous, warnings) = match (&new.prompt, &new.workflow) {
             (Some(prompt), None) if new.inputs.is_empty() => {
                 (Work::Prompt(prompt.clone()), new.with_previous, vec![])
@@ -128,6 +133,7 @@ impl Engine {
             overlap: new.overlap,
             times: new.times,
             user: None,
+            team: None,
             set_by: None,
         };
         Ok(Draft { name, plan, job: self.admit_job(job)?, warnings })
@@ -139,7 +145,7 @@ impl Engine {
             || job.skills.len() > MAX_SKILLS
             || !job.skills.iter().all(|it| is_plain_name(it))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "a schedule has at most {MAX_DESTINATIONS} destinations, and the names of at most {MAX_SKILLS} skills"
             )));
         }
@@ -160,7 +166,7 @@ impl Engine {
             let model = job.model.as_deref().map_or_else(|| self.config.default_model(), Ok)?;
             job.budget
                 .cost
-                .map(|_| self.config.under_own_cap(self.config.cast(model)?))
+                .map(|_| self.config.under_own_cap(self.config.model_set(model)?))
                 .transpose()?;
         }
         Ok(job)
@@ -172,11 +178,15 @@ impl Node {
     pub async fn add_schedule(
         &self,
         new: &NewSchedule,
-        actor: &Actor,
+        by: &Principal,
     ) -> Result<(ScheduleObject, Vec<String>), Error> {
         let (log, now) = (self.log(), self.log().store.now().await?);
         let mut draft = self.engine.draft_schedule(new, now)?;
-        draft.plan.user = user_of(actor);
+        self.engine.require_job_allowed(by.team.as_ref(), &draft.job)?;
+        Owner { user: draft.plan.user, team: draft.plan.team } = by.owner();
+        // Admins with no team share the owner's names.
+        draft.name = id_for(&Owner { user: None, ..by.owner() }, &draft.name);
+        let actor = &by.actor;
         loop {
             let mut held = log.held_schedule(&draft.name).await?;
             if held.live().is_some() && !new.replace {
@@ -186,8 +196,10 @@ impl Node {
             let switch = if is_paused { Switch::Paused } else { Switch::On };
             let append = held.append(&draft.events(&held, switch, now), actor, None, now)?;
             if log.commit_unless_overtaken(vec![append]).await? {
-                let note =
-                    format!("it stays paused; `kiroku cron resume {}` turns it on", draft.name);
+                let note = format!(
+                    "it stays paused; `kiroku cron resume {}` turns it on",
+                    name_of(&draft.name)
+                );
                 draft.warnings.extend(is_paused.then_some(note));
                 return Ok((log.schedule(&draft.name).await?, draft.warnings));
             }
@@ -215,24 +227,24 @@ impl Node {
             .workspace
             .filter(|(it, _)| !self.log().is_here(it))
         {
-            return Err(Error::Usage(format!(
+            return Err(Error::Invalid(format!(
                 "the schedule has its workspace on the machine {machine}; run it there, or through a server"
             )));
         }
         let run = self.engine.fire_by_hand(name, &self.config().user(), lease).await?;
-        let mut journal = Journal::new(&self.engine, self.engine.fit(run).await?, lease);
+        let mut journal = Journal::new(&self.engine, self.engine.fold_runnable(run).await?, lease);
         journal.control = control;
-        Worker::new(journal, Duty::Foreground).take_up().await
+        Worker::new(journal, WorkerMode::Foreground).take_up().await
     }
 
-    /// Likewise, for a server to work.
+    /// Queues the schedule's job now, for a server to work.
     pub async fn submit_schedule(&self, name: &str, actor: &Actor) -> Result<RunObject, Error> {
         self.log().run(self.engine.fire_by_hand(name, actor, None).await?).await
     }
 }
 
 impl Engine {
-    pub(super) async fn switch_schedule(
+    pub async fn switch_schedule(
         &self,
         name: &str,
         to: Switch,

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::FutureExt as _;
 use kiroku_core::Refusal;
 use kiroku_schemas::RunId;
+use kiroku_schemas::access::{Principal, Role};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::Decision;
 use kiroku_schemas::requests::Answer;
@@ -14,7 +15,7 @@ use kiroku_store::StoreError;
 use serde_json::{from_value, json};
 use tokio::task::JoinHandle;
 
-use super::wishes::{self, Deed, Kind, Wish};
+use super::requests::{self, CallSummary, Kind, RunCommand};
 use super::{Machine, Verdict, World, milliseconds, one_in};
 use crate::{ApprovalId, Error, Node};
 
@@ -29,7 +30,7 @@ pub(super) struct Clients {
 }
 
 pub(super) struct Petition {
-    pub(super) wish: Wish,
+    pub(super) command: RunCommand,
     /// Once it has been acknowledged, with its run if it has one.
     pub(super) granted: Option<Option<RunId>>,
     not_before: Duration,
@@ -41,7 +42,7 @@ struct Attempt<T> {
     deadline: Duration,
 }
 
-enum Standing<T> {
+enum RunProgress<T> {
     Open,
     Failed,
     Acknowledged(T),
@@ -59,15 +60,15 @@ impl<T: Send + 'static> Attempt<T> {
         Some(Self { answer: fastrand::choice(machines)?.ask(request)?, deadline: now + PATIENCE })
     }
 
-    fn standing(&mut self, now: Duration) -> Verdict<Standing<T>> {
+    fn standing(&mut self, now: Duration) -> Verdict<RunProgress<T>> {
         Ok(match (&mut self.answer).now_or_never() {
-            None if now < self.deadline => Standing::Open,
-            Some(Ok(Ok(answer))) => Standing::Acknowledged(answer),
+            None if now < self.deadline => RunProgress::Open,
+            Some(Ok(Ok(answer))) => RunProgress::Acknowledged(answer),
             Some(Err(error)) if error.is_panic() => return Err("a request has panicked".to_owned()),
             Some(Ok(Err(error))) if !may_befall_a_client(&error) => {
                 return Err(format!("a client was told: {error}"));
             }
-            _ => Standing::Failed,
+            _ => RunProgress::Failed,
         })
     }
 }
@@ -82,13 +83,13 @@ fn may_befall_a_client(error: &Error) -> bool {
 
 impl Clients {
     pub(super) fn new(world: &Arc<World>) -> Self {
-        let petition = |wish: Wish| Petition {
-            not_before: if wish.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
-            wish,
+        let petition = |command: RunCommand| Petition {
+            not_before: if command.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
+            command,
             granted: None,
             attempt: None,
         };
-        let petitions = wishes::invent().into_iter().map(petition).collect();
+        let petitions = requests::invent().into_iter().map(petition).collect();
         Self { world: world.clone(), petitions, answering: BTreeMap::new() }
     }
 
@@ -97,7 +98,7 @@ impl Clients {
     }
 
     pub(super) fn unanswered(&self) -> Vec<&Kind> {
-        self.petitions.iter().filter(|it| it.granted.is_none()).map(|it| &it.wish.kind).collect()
+        self.petitions.iter().filter(|it| it.granted.is_none()).map(|it| &it.command.kind).collect()
     }
 
     pub(super) fn are_content(&self) -> bool {
@@ -111,7 +112,7 @@ impl Clients {
 
     fn press(&mut self, place: usize, machines: &[Machine]) -> Verdict {
         let (world, now) = (self.world.clone(), self.world.sky.elapsed());
-        let subject = match self.petitions[place].wish.kind {
+        let subject = match self.petitions[place].command.kind {
             Kind::Message { to: other, .. } | Kind::Cancel { of: other } => {
                 self.petitions[other].granted
             }
@@ -123,11 +124,11 @@ impl Clients {
         else {
             return Ok(());
         };
-        match petition.attempt.as_mut().map_or(Ok(Standing::Failed), |it| it.standing(now))? {
-            Standing::Open => {}
-            Standing::Acknowledged(run) => petition.granted = Some(run),
-            Standing::Failed => {
-                let kind = petition.wish.kind.clone();
+        match petition.attempt.as_mut().map_or(Ok(RunProgress::Failed), |it| it.standing(now))? {
+            RunProgress::Open => {}
+            RunProgress::Acknowledged(run) => petition.granted = Some(run),
+            RunProgress::Failed => {
+                let kind = petition.command.kind.clone();
                 petition.attempt =
                     Attempt::make(machines, now, |node| request(node, world, place, kind, subject));
             }
@@ -138,7 +139,7 @@ impl Clients {
     fn approve(&mut self, machines: &[Machine]) -> Verdict {
         let now = self.world.sky.elapsed();
         for (run, mut attempt) in std::mem::take(&mut self.answering) {
-            if matches!(attempt.standing(now)?, Standing::Open) {
+            if matches!(attempt.standing(now)?, RunProgress::Open) {
                 self.answering.insert(run, attempt);
             }
         }
@@ -169,7 +170,8 @@ async fn request(
     kind: Kind,
     subject: Option<RunId>,
 ) -> Result<Option<RunId>, Error> {
-    let (key, workspace, user) = (name_of(place), &world.workspace, Actor::User);
+    let (key, workspace, user) =
+        (name_of(place), &world.workspace, Principal::new(Actor::User, Role::Admin));
     let run = match kind {
         Kind::Conversation { prompt } => {
             node.submit(
@@ -185,10 +187,15 @@ async fn request(
             node.submit_workflow(&new, Some(&key), &user).await?.run
         }
         Kind::Message { prompt, .. } => {
-            node.send(subject.unwrap(), &from_value(json!({ "prompt": prompt }))?, Some(&key), user)
-                .await?
+            node.send(
+                subject.unwrap(),
+                &from_value(json!({ "prompt": prompt }))?,
+                Some(&key),
+                user.actor,
+            )
+            .await?
         }
-        Kind::Cancel { .. } => node.cancel(subject.unwrap(), user).await?,
+        Kind::Cancel { .. } => node.cancel(subject.unwrap(), user.actor).await?,
         Kind::Schedule { prompt, times, missed, overlap } => {
             let new = json!({
                 "name": key, "schedule": "every 1s", "tz": "UTC", "prompt": prompt, "times": times, "missed": missed,
@@ -206,7 +213,7 @@ async fn request(
 
 async fn approve(node: Arc<Node>, world: Arc<World>, run: RunId) -> Result<(), Error> {
     for approval in node.log().run(run).await?.approvals {
-        world.record().approved.extend(Deed::named_in(&approval.arguments));
+        world.record().approved.extend(CallSummary::named_in(&approval.arguments));
         let answer = Answer { decision: Decision::Approve, text: String::new() };
         node.answer(ApprovalId { run: approval.run, call: approval.call }, answer, Actor::User)
             .await?;
