@@ -182,3 +182,19 @@ fn a_server_runs_it_and_it_gives_no_token_a_shell_that_the_settings_withhold() {
         assert_eq!(server.wait(&server.submit(body))["outcome"], "succeeded");
     }
 }
+
+#[test]
+fn a_failure_in_a_pipeline_or_before_the_last_command_fails_the_check() {
+    let world = World::scripted(vec![]);
+    for (command, outcome) in [
+        ("false | tail -1", "failed"),
+        ("false; echo done", "failed"),
+        ("yes | head -1; ! false", "succeeded"),
+    ] {
+        assert_eq!(
+            world.kiroku(&["run", "go", "--verify", command, "--json"]).json()["outcome"],
+            outcome,
+            "{command}"
+        );
+    }
+}

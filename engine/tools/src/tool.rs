@@ -78,6 +78,8 @@ pub struct Invocation<'a> {
     /// A tool that cuts text must mask it first. All results are masked again as a whole.
     pub masker: &'a Masker,
     pub reader: Reader,
+    /// It is the verify command, which must not pass when a part of it has failed.
+    pub is_verification: bool,
     /// How long the result may be.
     pub max_bytes: usize,
     pub stop: &'a CancellationToken,

@@ -188,6 +188,7 @@ impl Tasks {
                     user: run.origin.user.clone(),
                     revisions: run.origin.revisions.clone(),
                     reader: run.reader(),
+                    is_verification: run.is_verifying(),
                     max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),

@@ -72,7 +72,11 @@ impl Tool for Terminal {
         let usual = if background { BACKGROUND_TIMEOUT_SECONDS } else { DEFAULT_TIMEOUT_SECONDS };
         let command = Command {
             call: invocation.call,
-            text: arguments.command,
+            text: if invocation.is_verification {
+                kiroku_schemas::shell::strictly(&arguments.command)
+            } else {
+                arguments.command
+            },
             shell: invocation.shell.clone(),
             workdir: arguments
                 .workdir
