@@ -165,7 +165,8 @@ pub struct Answer {
 #[rustfmt::skip]
 const REFUSALS: &[&str] = &[
     "abort", "cancel", "d", "decline", "denied", "deny", "do not", "don't", "dont", "n", "nah", "never",
-    "no", "nope", "not", "refuse", "reject", "stop", "nee", "nein", "nej", "nie", "non", "não", "нет",
+    "no", "nope", "not", "refuse", "reject", "rejected", "stop",
+    "absolutely not", "certainly not", "definitely not", "hold on", "wait", "nee", "nein", "nej", "nie", "non", "não", "нет",
     "いいえ", "だめ", "やめて", "不", "不要", "不行", "아니", "아니요",
 ];
 

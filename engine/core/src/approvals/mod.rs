@@ -154,7 +154,7 @@ fn exactly(
     let is_fed = has(&["xargs"]);
     let depends_on_others = has(&CONTEXT_PROGRAMS);
     let text = if depends_on_others { (*command)?.to_owned() } else { part.quoted.clone() };
-    (!is_fed && !text.contains(['$', '`']))
+    (!is_fed && !text.contains(['$', '`', '*', '?', '[']))
         .then(|| Waiver::Command { text, folder: folder.clone() })
 }
 

@@ -146,6 +146,7 @@ fn always_covers_a_destructive_command_only_as_it_was_shown() {
         (&[], "cd a && rm -r scratch", "cd a && rm -r scratch", true),
         (&[], "git reset --hard", "git -C ../other reset --hard", false),
         (&[], "git reset --hard", "GIT_DIR=other git reset --hard", false),
+        (&[], "rm -r c*", "rm -r c*", false),
         (&[], "sudo ls", "sudo reboot", false),
         (&[], "rm -r \"$OLD\"", "rm -r \"$OLD\"", false),
         (&[], "cat list | xargs rm -r", "cat list | xargs rm -r", false),
