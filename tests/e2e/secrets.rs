@@ -128,11 +128,50 @@ fn a_projects_own_env_files_are_masked_and_their_settings_stay_readable() {
     world.write("services/api/prod.env", "DB=postgres://shop:hunter2@db/shop\n");
     let output = world.kiroku(&["run", "go"]).exits(0);
     let results = world.provider.results();
-    assert_has(&results[0], &["postgres://shop[masked-secret:DB]db/shop"]);
+    assert_has(&results[0], &["postgres://shop:[masked-secret:DB]@db/shop"]);
     results[1..3]
         .iter()
         .for_each(|it| assert_has(it, &["=[masked-secret:API_TOKEN]", "=the-little-shop"]));
     assert_has(&results[3], &["NEW_KEY=[masked-secret:NEW_KEY]"]);
     assert_no_trace(&world, &output, KEY);
     assert!(!world.kiroku(&["events", "last", "--json"]).stdout.contains(late));
+}
+
+#[test]
+fn a_projects_secret_is_masked_in_any_form_and_also_once_it_has_been_replaced() {
+    let world =
+        World::scripted(vec![sh("git diff"), sh("git show HEAD~:.env"), sh("cat wide.env notes")]);
+    let commit = "git add .env && git -c user.name=a -c user.email=a@b commit -qm x";
+    let history = format!(
+        "git init -q; for n in first second; do echo TOKEN=$n-made-up-0123 >.env; {commit}; done"
+    );
+    Process::start(world.command("sh").args(["-c", &history])).wait().exits(0);
+    world.write(".env", "TOKEN=third-made-up-0123\nDB=postgres://shop:pr0jpw@db/shop\n");
+    world.write(
+        "wide.env",
+        "\u{feff}KEY=wide-made-up-0123\r\n"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect::<Vec<_>>(),
+    );
+    world.write(world.home.join(".env"), "CACHE=redis://u:h0mepw@cache/0\n");
+    world.write("notes", "pr0jpw redis://u:h0mepw@cache/1");
+    world.write("AGENTS.md", "Log in with third-made-up-0123.");
+    assert_has(
+        &world.kiroku(&["run", "go", "--verify", "echo pr0jpw"]).exits(2).stderr,
+        &["holds a secret"],
+    );
+    world.kiroku(&["run", "try pr0jpw"]).exits(0);
+    let sent = world.provider.last().text().replace(['␀', '\0'], "").replace("\\u0000", "");
+    assert_has(
+        &sent,
+        &[
+            "-TOKEN=[masked-secret:TOKEN]",
+            "Log in with [masked-secret:TOKEN]",
+            "[masked-secret:KEY]",
+        ],
+    );
+    for secret in ["made-up-0123", "pr0jpw", "h0mepw"] {
+        assert!(!sent.contains(secret), "{secret}: {:?}", world.provider.results());
+    }
 }

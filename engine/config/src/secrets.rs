@@ -115,7 +115,10 @@ pub(crate) fn masker(
         secrets.extend(is_secret.then_some((name, value)));
     }
     let own = variables.get(crate::DATABASE_URL).map(|url| (crate::DATABASE_URL, url));
-    let texts = own.into_iter().chain(templates.iter().map(|(name, text)| (*name, text)));
+    let texts = own
+        .into_iter()
+        .chain(dotenv.iter().map(|(name, value)| (name.as_str(), value)))
+        .chain(templates.iter().map(|(name, text)| (*name, text)));
     let urls: Vec<_> =
         texts.filter_map(|(name, text)| Some((name, url::Url::parse(text).ok()?))).collect();
     let passwords = urls.iter().filter_map(|(name, url)| Some((*name, url.password()?)));
@@ -132,10 +135,6 @@ pub(crate) fn masker(
 /// Those in a project's own `.env`, where most values are ordinary settings that the agent has to read.
 pub fn project_secrets(text: &str) -> Vec<(String, String)> {
     let secret = |(name, value): (String, String)| {
-        let is_one_word =
-            value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
-        let is_long =
-            value.len() >= MIN_SUSPECT_CHARS || (!is_one_word && may_be_a_password(&value));
         let is_random = |piece: &str| {
             piece.len() >= 20
                 && piece.contains(char::is_numeric)
@@ -149,7 +148,8 @@ pub fn project_secrets(text: &str) -> Vec<(String, String)> {
             None if is_plain => None,
             None => {
                 let has_token = value.split(|it: char| !it.is_ascii_alphanumeric()).any(is_random);
-                ((has_telling_name(&name) && is_long) || has_token).then_some((name, value))
+                ((has_telling_name(&name) && is_distinct(&value)) || has_token)
+                    .then_some((name, value))
             }
         }
     };
@@ -168,9 +168,15 @@ pub fn may_show_project_secret(text: &str) -> bool {
     names_a_file || TELLING_WORDS.iter().any(|word| text.contains(&format!("{word}=")))
 }
 
-/// A short one is masked only where it stands in a URL.
+/// One that could be an ordinary word is masked only where it stands in a URL.
 fn as_in_url(password: &str) -> String {
-    if password.len() < MIN_SUSPECT_CHARS { format!(":{password}@") } else { password.to_owned() }
+    if is_distinct(password) { password.to_owned() } else { format!(":{password}@") }
+}
+
+/// Whether ordinary text is unlikely to have it.
+fn is_distinct(value: &str) -> bool {
+    let is_one_word = value.chars().all(char::is_alphabetic) || value.chars().all(char::is_numeric);
+    value.len() >= MIN_SUSPECT_CHARS || (!is_one_word && may_be_a_password(value))
 }
 
 fn may_be_a_password(short: &str) -> bool {

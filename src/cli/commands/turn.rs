@@ -78,17 +78,18 @@ impl Turn {
             prompt if prompt == "-" || self.stdin => stdin::read_all()?,
             _ => stdin::read_if_piped()?,
         };
-        let masked = || {
-            kiroku_runtime::mask_project_secrets(
-                &piped,
-                self.workspace.as_deref().unwrap_or(".".as_ref()),
-            )
-        };
-        Ok(match (self.prompt.as_str(), piped.trim()) {
-            ("-", _) => masked(),
+        let prompt = match (self.prompt.as_str(), piped.trim()) {
+            ("-", _) => piped,
             (prompt, "") => prompt.to_owned(),
-            (prompt, _) => format!("{prompt}\n\n{}", masked()),
-        })
+            (prompt, _) => format!("{prompt}\n\n{piped}"),
+        };
+        let folder = self.workspace.as_deref().unwrap_or(".".as_ref());
+        let masked = |text: &str| kiroku_runtime::mask_project_secrets(text, folder);
+        if self.verify.as_ref().is_some_and(|command| masked(command) != *command) {
+            let why = "the verify command holds a secret of the project's, and would be recorded; have it read that from the project's .env";
+            return Err(kiroku_api::Error::invalid(why).into());
+        }
+        Ok(masked(&prompt))
     }
 
     pub(super) fn new_run(&self) -> Result<NewRun, Failure> {

@@ -14,6 +14,7 @@ use kiroku_tools::WorkspaceSkills;
 
 use super::environment::{self, Presence};
 use super::journal::Journal;
+use super::project_secrets::{ProjectSecrets, Search};
 use super::{Control, Engine, Progress, review, worker};
 use crate::{Error, Scope};
 
@@ -192,13 +193,19 @@ async fn from_files(
         .inspect_err(|why| warn(format!("AGENTS.md is left out, because {why}")))
         .ok()
         .flatten();
+    let mut masker = config.masker();
+    if instructions.is_some() {
+        masker = ProjectSecrets::default()
+            .masker(Search { executor, stop: &control.cancel }, masker)
+            .await;
+    }
     let texts = [
         ("Persona (SOUL.md)", kiroku_config::read_text(&config.home.persona())?),
         ("Workspace", Some(workspace.display().to_string())),
         ("The workspace's instructions (AGENTS.md)", instructions),
     ];
     let section = |(title, text): (&str, Option<String>)| {
-        let mut text = config.masker().mask(text?.trim()).into_owned();
+        let mut text = masker.mask(text?.trim()).into_owned();
         if text.len() > MAX_SECTION_BYTES {
             warn(format!(
                 "{title}: only the first {} KiB join the prompt",

@@ -64,7 +64,8 @@ impl ProjectSecrets {
     ) -> Option<Arc<Masker>> {
         texts.into_iter().find(|it| may_show_project_secret(it))?;
         let mut found = self.0.lock().await;
-        let newer = search.run().await?;
+        let [arguments, output] = texts;
+        let newer = [search.run().await?, from_history(arguments, output)].concat();
         let all = found.get_or_insert_default();
         for secret in newer {
             if all.secrets.len() < MAX_SECRETS && !all.secrets.contains(&secret) {
@@ -106,7 +107,7 @@ fn joined(secrets: &[(String, String)], known: Arc<Masker>) -> Arc<Masker> {
     own.and_then(|own| known.joined(&own)).map_or(known, Arc::new)
 }
 
-/// For text that a program has made in this folder, such as a diff, and that nobody has read.
+/// For a prompt that is given in this folder.
 pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false).max_depth(Some(MAX_DEPTH + 1));
@@ -119,8 +120,39 @@ pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
     });
     let files = walk.build().flatten().filter(|it| it.path().is_file()).take(MAX_FILES);
     let contents = files.flat_map(|it| kiroku_config::read_past(it.path(), MAX_FILE_BYTES));
-    let secrets = contents.flat_map(|bytes| project_secrets(&decode(&bytes).text));
+    let secrets = contents.flat_map(|bytes| in_file(&bytes)).chain(from_history("", text));
     joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
+}
+
+fn in_file(bytes: &[u8]) -> Vec<(String, String)> {
+    let secrets = project_secrets(&decode(bytes).text);
+    // `cat` shows UTF-16 with a NUL between each two letters.
+    let spaced = |(name, value): &(String, String)| {
+        (name.clone(), value.split_inclusive(|_| true).collect::<Vec<_>>().join("\0"))
+    };
+    secrets.iter().filter(|_| bytes.contains(&0)).map(spaced).chain(secrets.clone()).collect()
+}
+
+/// Those that such a file used to have, as a diff or `git show REVISION:.env` shows them.
+fn from_history(command: &str, output: &str) -> Vec<(String, String)> {
+    let is_env =
+        |path: &str| Path::new(path.trim_matches('"')).file_name().is_some_and(is_env_file);
+    let mut revisions = command.split([' ', '"', '\'']).filter_map(|word| word.split_once(':'));
+    if revisions.any(|(_, path)| is_env(path)) {
+        return project_secrets(output);
+    }
+    let (mut is_inside, mut old) = (false, String::new());
+    for line in output.lines() {
+        if let Some(header) = line.strip_prefix("--- ").or(line.strip_prefix("+++ ")) {
+            is_inside = (is_inside && line.starts_with('+'))
+                || header.split('\t').next().is_some_and(is_env);
+        } else if line.starts_with("diff ") {
+            is_inside = false;
+        } else if is_inside {
+            old.extend([line.get(1..).unwrap_or_default(), "\n"]);
+        }
+    }
+    project_secrets(&old)
 }
 
 fn is_searched(folder: &OsStr) -> bool {
@@ -162,9 +194,7 @@ async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, St
     while !unread.is_empty() {
         let contents = executor.read_some(unread).await;
         unread = unread.get(contents.len().max(1)..).unwrap_or_default();
-        secrets.extend(
-            contents.iter().flatten().flat_map(|bytes| project_secrets(&decode(bytes).text)),
-        );
+        secrets.extend(contents.iter().flatten().flat_map(|bytes| in_file(bytes)));
     }
     secrets.truncate(MAX_SECRETS);
     Some(secrets)
