@@ -248,6 +248,8 @@ pub struct TokenObject {
     pub name: String,
     pub role: Role,
     pub team: Option<TeamId>,
+    /// As the log names them, such as `token:lead`.
+    pub created_by: String,
     pub created_at: Timestamp,
     pub expires_at: Option<Timestamp>,
     /// To within a minute.

@@ -41,7 +41,7 @@ enum Action {
     /// List the tokens that have been made
     #[command(after_help = "Example:\n  kiroku tokens list")]
     List,
-    /// Stop a token from working, at once and on every server
+    /// Stop a token, and those that it has made, at once and on every server
     #[command(after_help = "Example:\n  kiroku tokens revoke ci")]
     Revoke { name: String },
 }
@@ -54,13 +54,31 @@ impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match self.action {
             Action::Create { name, role, team, expires } => {
+                let is_new_team =
+                    team.is_some() && api.list_tokens().await?.iter().all(|it| it.team != team);
                 let made = api.create_token(NewToken { name, role, team, expires }).await?.value;
                 format.print(&made, |it| it.token.clone().unwrap_or_default())?;
                 output::note("only its digest is kept, so it cannot be shown again");
+                made.expires_at.inspect(|at| {
+                    output::note(format!("it expires at {}", view::date_and_time(*at)))
+                });
+                made.team.filter(|_| is_new_team).inspect(|team| {
+                    output::note(format!("it is the first token of the team {team}"))
+                });
             }
             Action::List => format.print(&api.list_tokens().await?, |all| table(all))?,
-            Action::Revoke { name } => format
-                .print(&api.revoke_token(name).await?, |it| table(std::slice::from_ref(it)))?,
+            Action::Revoke { name } => {
+                let before = api.list_tokens().await?;
+                let revoked = api.revoke_token(name).await?;
+                let mut all = api.list_tokens().await?;
+                all.retain(|it| {
+                    it.name == revoked.name
+                        || before
+                            .iter()
+                            .any(|old| old.name == it.name && old.revoked_at != it.revoked_at)
+                });
+                format.print(&revoked, |_| table(&all))?;
+            }
         }
         Ok(Status::Done)
     }
@@ -82,10 +100,15 @@ fn table(tokens: &[TokenObject]) -> String {
             token.role.as_str().to_owned(),
             team,
             view::date_and_time(token.created_at),
+            token.created_by.clone(),
             last_use,
             end,
         ]
         .map(|text| (Style::new(), text))
     };
-    view::table(["NAME", "ROLE", "TEAM", "MADE", "LAST USED", "ENDS"], tokens.iter().map(row), &[])
+    view::table(
+        ["NAME", "ROLE", "TEAM", "MADE", "BY", "LAST USED", "ENDS"],
+        tokens.iter().map(row),
+        &[],
+    )
 }

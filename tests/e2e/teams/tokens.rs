@@ -45,6 +45,20 @@ fn a_teams_admin_makes_tokens_only_within_their_team_and_their_own_time() {
     assert_eq!((&member["team"], &member["expires_at"]), (&json!("a"), &made["expires_at"]));
     lead.post("/v1/tokens", json!({ "name": "spy", "role": "read", "team": "b" })).is(403);
     lead.post("/v1/tokens", json!({ "name": "spy", "role": "metrics" })).is(422);
+
+    let member = User { server: &server, token: text(&member["token"]) };
+    let third = member.post("/v1/tokens", json!({ "name": "third", "role": "read" })).is(201);
+    let (third, bystander) = (
+        User { server: &server, token: text(&third["token"]) },
+        server.user("other", "read", Some("a")),
+    );
+    assert_has(
+        &world.kiroku(&["tokens", "revoke", "lead"]).exits(0).stdout,
+        &["third", "token:member"],
+    );
+    for (user, status) in [(lead, 401), (member, 401), (third, 401), (bystander, 200)] {
+        user.get("/v1/runs").is(status);
+    }
 }
 
 #[test]

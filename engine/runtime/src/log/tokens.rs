@@ -1,6 +1,6 @@
 //! API tokens: one stream of grants and revocations, which holds only their digests.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use kiroku_schemas::api::TokenObject;
 use kiroku_schemas::envelope::{Actor, NewEvent};
@@ -35,6 +35,15 @@ impl Tokens {
         self.all.get(*self.by_name.get(name)?)
     }
 
+    /// The token, those that it has made, and so on.
+    pub fn with_descendants(&self, name: &str) -> impl Iterator<Item = &TokenObject> {
+        let mut makers = HashSet::new();
+        self.all.iter().filter(move |it| {
+            (it.name == name || makers.contains(&it.created_by))
+                && makers.insert(Actor::Token(it.name.clone()).to_string())
+        })
+    }
+
     pub fn with_digest(&self, digest: Digest) -> Option<&TokenObject> {
         self.all.get(*self.by_digest.get(&digest)?)
     }
@@ -65,6 +74,7 @@ impl Log {
                         name,
                         role,
                         team,
+                        created_by: stored.actor.to_string(),
                         created_at,
                         expires_at,
                         last_used_at,
@@ -89,13 +99,22 @@ impl Log {
     pub async fn change_tokens(
         &self,
         actor: &Actor,
-        decide: impl Fn(&Tokens) -> Result<Option<ServiceEvent>, Error>,
+        decide: impl Fn(&Tokens) -> Result<Vec<ServiceEvent>, Error>,
     ) -> Result<(), Error> {
         loop {
-            let (head, event) = self.tokens().await.and_then(|it| Ok((it.head, decide(&it)?)))?;
-            let Some(payload) = event.map(|it| it.encode()).transpose()? else { return Ok(()) };
-            let event = NewEvent { time: clock::now(), actor: actor.clone(), cause: None, payload };
-            if self.commit_unless_overtaken(vec![Append::new(stream(), head, vec![event])]).await? {
+            let (head, events) = self.tokens().await.and_then(|it| Ok((it.head, decide(&it)?)))?;
+            let new = |it: &ServiceEvent| {
+                Ok(NewEvent {
+                    time: clock::now(),
+                    actor: actor.clone(),
+                    cause: None,
+                    payload: it.encode()?,
+                })
+            };
+            let events = events.iter().map(new).collect::<Result<Vec<_>, Error>>()?;
+            if events.is_empty()
+                || self.commit_unless_overtaken(vec![Append::new(stream(), head, events)]).await?
+            {
                 return Ok(());
             }
         }

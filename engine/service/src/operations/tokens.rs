@@ -153,7 +153,7 @@ impl Tokens for Service {
                 match tokens.named(&name).is_some() || name == ADMIN_TOKEN {
                     // A name is never used again, so that it names one actor in the log.
                     true => Err(taken()),
-                    false => Ok(Some(ServiceEvent::TokenCreated { facts: facts.clone() })),
+                    false => Ok(vec![ServiceEvent::TokenCreated { facts: facts.clone() }]),
                 }
             })
             .await?;
@@ -165,10 +165,17 @@ impl Tokens for Service {
 
     async fn revoke_token(&self, name: String) -> Result<TokenObject> {
         self.token(&name).await?;
-        let event = ServiceEvent::TokenRevoked { facts: TokenRevoked { name: name.clone() } };
+        let event = |it: &TokenObject| ServiceEvent::TokenRevoked {
+            facts: TokenRevoked { name: it.name.clone() },
+        };
+        // Or whoever has stolen one could keep a way in.
         self.log()
             .change_tokens(&self.principal.actor, |tokens| {
-                Ok(tokens.named(&name).filter(|it| it.revoked_at.is_none()).map(|_| event.clone()))
+                Ok(tokens
+                    .with_descendants(&name)
+                    .filter(|it| it.revoked_at.is_none())
+                    .map(event)
+                    .collect())
             })
             .await?;
         self.token(&name).await
