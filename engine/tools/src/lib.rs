@@ -23,4 +23,4 @@ pub use kiroku_schemas::outcomes::Report;
 pub use program::Surroundings;
 pub use registry::{Called, ON_DEMAND, Offer, Registry, Rights};
 pub use tool::{Edit, Intent, Invocation, page};
-pub use web::client_for;
+pub use web::{client_for, client_for_public};

@@ -90,7 +90,7 @@ pub(in crate::cli) fn table(schedules: &[ScheduleObject]) -> String {
         let next = it.next.first().filter(|_| it.status == ScheduleStatus::Active);
         let work = it.prompt.as_ref().or(it.workflow.as_ref()).map_or("", |it| it);
         [
-            (Style::new(), it.name.clone()),
+            (Style::new(), it.id.clone()),
             status(it),
             (Style::new(), next.copied().map(date_and_time).unwrap_or_default()),
             it.last.as_ref().map(outcome).unwrap_or_default(),

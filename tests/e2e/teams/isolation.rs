@@ -147,6 +147,7 @@ fn no_agent_approves_a_request_through_any_entrance() {
 fn only_admins_are_shown_a_deliverys_url() {
     let (mut world, receiver) = (world(), Receiver::new(|_| Some(200)));
     world.set("KIROKU_WEBHOOK_SECRET", "a secret that is long enough");
+    world.configure("web.allow_private = ['127.0.0.1:*']");
     let server = world.serve();
     let (lead, reader) =
         (server.user("lead", "admin", Some("a")), server.user("reader", "read", Some("a")));
@@ -274,4 +275,29 @@ fn lists_and_sums_are_filtered_and_a_fan_out_is_one_line() {
 
     world.kiroku(&["forget", &text(&first["id"]), "--yes"]).exits(0);
     assert!(!world.has_row("SELECT 1 FROM labels WHERE name = 'env'"));
+}
+
+#[test]
+fn a_team_delivers_to_no_private_address_and_to_no_file_even_by_way_of_its_agent() {
+    let (mut world, receiver) = (world(), Receiver::new(|_| Some(200)));
+    world.set("KIROKU_WEBHOOK_SECRET", "a secret that is long enough");
+    let server = world.serve();
+    let lead = server.user("lead", "admin", Some("a"));
+    lead.post(
+        "/v1/schedules",
+        json!({ "name": "n", "schedule": "in 9d", "prompt": "go", "deliver": [receiver.url] }),
+    )
+    .is(201);
+    lead.post("/v1/schedules/n/run?wait=true", json!({})).is(200);
+    wait_until("it is refused", || {
+        lead.get("/v1/schedules/n/history").text.contains("is a private address")
+    });
+    assert_has(&world.kiroku(&["cron", "list"]).stdout, &["a/n "]);
+    assert_eq!(
+        ["a/n", "b/n"].map(|it| world.json(&["list", "--schedule", it]).as_array().unwrap().len()),
+        [1, 0]
+    );
+
+    let job = json!({ "action": "create", "schedule": "in 9d", "prompt": "go", "deliver": world.workspace.join("out") });
+    assert_has(&text(&lead.run(&order("cronjob", job))["answer"]), &["only to a webhook"]);
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kiroku_schemas::TeamId;
+use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::requests::NewMessage;
 use kiroku_schemas::schedule::{Job, Work};
 use kiroku_schemas::settings::TeamSettings;
@@ -91,6 +92,12 @@ impl Engine {
         team: Option<&TeamId>,
         job: &Job,
     ) -> Result<(), Error> {
+        if team.is_some() && job.deliver.iter().any(|to| !matches!(to, Destination::Webhook { .. }))
+        {
+            return Err(Error::Forbidden(
+                "a team's schedule delivers only to a webhook".to_owned(),
+            ));
+        }
         let Job { model, executor, toolsets, verify, check, .. } = job.clone();
         let message = NewMessage {
             model,

@@ -57,32 +57,34 @@ impl Fetcher {
         Err(format!("it redirects more than {MAX_REDIRECTS} times"))
     }
 
-    /// The connection goes to the very addresses that were checked, so a name cannot change between.
     async fn ask(&self, url: &Url) -> Result<Response, String> {
-        let (Some(host), Some(port), "http" | "https") =
-            (url.host_str(), url.port_or_known_default(), url.scheme())
-        else {
-            return Err("only http and https URLs are fetched".to_owned());
-        };
-        let place = format!("{host}:{port}");
-        let found = tokio::net::lookup_host(&place).await;
-        let addresses: Vec<SocketAddr> =
-            found.map_err(|_| format!("the host {} is not known", clip(host, 100)))?.collect();
-        let is_allowed = self
-            .allow_private
-            .iter()
-            .any(|it| matches_wildcard(it, host) || matches_wildcard(it, &place));
-        if !is_allowed && !addresses.iter().all(|address| is_public(address.ip())) {
-            return Err(format!(
-                "{place} is a private address, which only the user can allow, in `web.allow_private`"
-            ));
-        }
-        let client = client_for(url)
-            .resolve_to_addrs(host, &addresses)
-            .build()
-            .map_err(|error| root_cause(&error))?;
+        let client = client_for_public(url, &self.allow_private).await?;
         let request =
             client.get(url.clone()).header(ACCEPT, "text/markdown, text/html;q=0.9, */*;q=0.8");
         request.send().await.map_err(|error| root_cause(&error))
     }
+}
+
+/// The connection goes to the very addresses that were checked, so a name cannot change between.
+pub async fn client_for_public(
+    url: &Url,
+    allow_private: &[String],
+) -> Result<reqwest::Client, String> {
+    let (Some(host), Some(port), "http" | "https") =
+        (url.host_str(), url.port_or_known_default(), url.scheme())
+    else {
+        return Err("only http and https URLs are fetched".to_owned());
+    };
+    let place = format!("{host}:{port}");
+    let found = tokio::net::lookup_host(&place).await;
+    let addresses: Vec<SocketAddr> =
+        found.map_err(|_| format!("the host {} is not known", clip(host, 100)))?.collect();
+    let is_allowed =
+        allow_private.iter().any(|it| matches_wildcard(it, host) || matches_wildcard(it, &place));
+    if !is_allowed && !addresses.iter().all(|address| is_public(address.ip())) {
+        return Err(format!(
+            "{place} is a private address, which only the user can allow, in `web.allow_private`"
+        ));
+    }
+    client_for(url).resolve_to_addrs(host, &addresses).build().map_err(|error| root_cause(&error))
 }

@@ -13,6 +13,7 @@ use kiroku_schemas::text::root_cause;
 use reqwest::{ClientBuilder, Response, Url};
 
 pub(crate) use self::fetch::Fetcher;
+pub use self::fetch::client_for_public;
 pub(crate) use self::readable::{readable, without_tags};
 pub(crate) use self::search::{Hit, Searcher};
 

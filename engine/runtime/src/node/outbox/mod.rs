@@ -141,7 +141,22 @@ impl Engine {
             Destination::Chat(_) => Err("only the gateway sends to chats".to_owned().into()),
             Destination::File { path, .. } => Ok(file::add(path, id, delivery, &text).await?),
             Destination::Webhook { url, secret_env } => {
-                webhook::post(&url, &self.signing_key(&secret_env)?, id, delivery, &text).await
+                // A team must not reach the server's own network.
+                let owner = match delivery.topic.run {
+                    Some(run) => self.log.store.owner(run).await.map_err(|why| why.to_string())?,
+                    None => None,
+                };
+                let is_teams = owner.is_some_and(|it| it.team.is_some())
+                    || delivery.topic.schedule.as_ref().is_some_and(|it| it.contains('/'));
+                let allow_private = is_teams.then_some(&self.config.settings.web.allow_private[..]);
+                webhook::post(
+                    (&url, allow_private),
+                    &self.signing_key(&secret_env)?,
+                    id,
+                    delivery,
+                    &text,
+                )
+                .await
             }
         }
     }

@@ -41,8 +41,9 @@ pub(super) fn key_of(secret: &str) -> Result<Vec<u8>, String> {
     }
 }
 
+/// With `allow_private`, the URL must be public or among those.
 pub(super) async fn post(
-    url: &str,
+    (url, allow_private): (&str, Option<&[String]>),
     key: &[u8],
     id: &str,
     delivery: &Delivery,
@@ -60,7 +61,12 @@ pub(super) async fn post(
         .map_err(|why| why.to_string())?
         .chain_update(format!("{id}.{seconds}.{body}"));
 
-    let request = (client_for(&url).build().map_err(|error| root_cause(&error))?.post(url))
+    let client = match allow_private {
+        Some(patterns) => kiroku_tools::client_for_public(&url, patterns).await?,
+        None => client_for(&url).build().map_err(|error| root_cause(&error))?,
+    };
+    let request = client
+        .post(url)
         .header(CONTENT_TYPE, "application/json")
         .header("webhook-id", id)
         .header("webhook-timestamp", seconds)

@@ -15,7 +15,7 @@ use kiroku_schemas::api::{ApprovalObject, EventObject, RunObject, UsageObject};
 use kiroku_schemas::audit::ForkObject;
 use kiroku_schemas::board::CardObject;
 use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
-use kiroku_schemas::{Day, RunId};
+use kiroku_schemas::{Day, RunId, TeamId};
 use kiroku_store::RunFilter;
 
 use crate::service::{now, page_size};
@@ -187,7 +187,16 @@ impl Service {
         if names.any(|it| it.contains('\0')) {
             return Err(Error::invalid("a name has no NUL in it"));
         }
+        let (team, schedule) = match schedule.as_ref().and_then(|id| id.split_once('/')) {
+            Some((own, name)) => (Some(TeamId(own.to_owned())), Some(name.to_owned())),
+            None => (team, schedule),
+        };
         let whose = match (user, team) {
+            (Some(user), _) if user.0 != "owner" && !user.0.contains(':') => {
+                return Err(Error::invalid(
+                    "a user is named like token:NAME or telegram:12345, or is `owner`",
+                ));
+            }
             (Some(_), Some(_)) => {
                 return Err(Error::invalid("name a user or a team, and not both"));
             }
