@@ -7,6 +7,8 @@ use std::sync::Arc;
 use kiroku_api::{Api, Error, ErrorCode};
 use kiroku_client::Client;
 use kiroku_config::Config;
+use kiroku_schemas::api::ApprovalObject;
+use kiroku_schemas::events::RequestKind;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_service::Host;
 
@@ -145,6 +147,20 @@ impl Connection {
     /// This shell's choice of model holds for this home's server, though that was started in another.
     pub(super) fn model(&self, flag: Option<String>) -> Option<String> {
         flag.or_else(|| self.host().and(self.config.variable("KIROKU_MODEL")).map(str::to_owned))
+    }
+
+    /// Says so if this request is one for an admin.
+    pub(super) async fn is_for_an_admin(&self, request: &ApprovalObject) -> Result<bool, Error> {
+        let is_so = request.kind == RequestKind::Approval
+            && self.host().is_none()
+            && !self.caller().await?.may_approve;
+        if is_so {
+            output::note(paint(
+                NOTICE,
+                "your token may not approve or deny a call, so an admin must",
+            ));
+        }
+        Ok(is_so)
     }
 
     pub(super) async fn lacks_server(&self) -> bool {

@@ -49,11 +49,12 @@ impl Foreground {
     /// reports. It prints the answer, unless the result is to be JSON.
     pub(super) async fn follow(&self, api: &Connection, job: Job) -> Result<RunObject, Failure> {
         let (mut run, mut shown) = self.show(api, job).await?;
-        while let Some(approval) = run
-            .approvals
-            .first()
-            .filter(|_| run.activity == Some(Activity::Asking) && asking::is_possible())
+        while let Some(approval) =
+            run.approvals.first().filter(|_| run.activity == Some(Activity::Asking))
         {
+            if api.is_for_an_admin(approval).await? || !asking::is_possible() {
+                break;
+            }
             let id = run.id.to_string();
             (run, shown) =
                 match self.cancel.run_until_cancelled(asking::ask(approval.clone())).await {

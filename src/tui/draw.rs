@@ -67,7 +67,7 @@ impl Screen {
 
     /// Only as much is laid out as is seen, from the end back.
     fn visible(&mut self, width: usize, height: usize) -> Lines {
-        let mut asked = self.request().map(|it| request(it, width));
+        let mut asked = self.request().map(|it| request(it, self.needs_admin, width));
         if let Some(lines) = &mut asked {
             let id = self.request().map(|it| it.id.clone());
             if lines.len() <= self.scroll.saturating_add(height) {
@@ -174,8 +174,12 @@ fn tool_call(
 }
 
 /// It is never folded: all that is to be approved can be read.
-fn request(request: &ApprovalObject, width: usize) -> Lines {
+fn request(request: &ApprovalObject, needs_admin: bool, width: usize) -> Lines {
     let (title, how) = match request.kind {
+        RequestKind::Approval if needs_admin => (
+            format!("{} needs an admin's approval", request.tool),
+            "It goes on once an admin has answered",
+        ),
         RequestKind::Approval => (
             format!("{} needs your approval", request.tool),
             "Type y (once), a (always in this run) or n, and Enter",

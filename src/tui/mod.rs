@@ -37,12 +37,13 @@ pub(crate) async fn chat(
         .filter(|it| !matches!(it.state, LessonState::Archived | LessonState::Broken));
     let commands = COMMANDS.iter().map(|(name, _, what)| ((*name).to_owned(), (*what).to_owned()));
     let commands = commands.chain(usable.map(|it| (it.name, it.description))).collect();
-    let user = api.caller().await?.user;
+    let kiroku_api::Caller { user, may_approve, .. } = api.caller().await?;
     let earlier = past_runs(&*api).await?.into_iter().rev().filter(|it| it.user == user);
-    let screen = Screen::new(
+    let mut screen = Screen::new(
         commands,
         earlier.filter_map(|it| it.prompt).filter(|it| !it.ends_with('…')).collect(),
     );
+    screen.needs_admin = !may_approve;
 
     let ((inputs, heard), (orders, given)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
     let clerk = tokio::spawn(carry_out(api, conversation, given, inputs.clone()));

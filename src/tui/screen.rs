@@ -77,6 +77,8 @@ pub(super) struct Screen {
     pub(super) recalled: Option<(usize, String)>,
     pub(super) picker: Option<Picker>,
     pub(super) is_unfolded: bool,
+    /// Its user may not approve calls.
+    pub(super) needs_admin: bool,
     /// The id of the request whose start has been on the screen. No other can be approved.
     pub(super) read_request: Option<String>,
     /// In lines, up from the end.

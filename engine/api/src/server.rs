@@ -47,6 +47,8 @@ pub struct Caller {
     pub user: Option<UserId>,
     pub team: Option<TeamId>,
     pub role: Role,
+    /// Whether they may approve calls. Anyone who may submit can answer a question.
+    pub may_approve: bool,
     /// The names that their runs can give.
     pub models: Vec<String>,
     /// Whether any process works the queue.

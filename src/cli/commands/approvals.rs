@@ -35,6 +35,11 @@ impl List {
             output::note("nothing waits for you");
         }
         approvals.sort_by_key(|it| it.run);
+        if let Some(request) =
+            approvals.iter().find(|it| it.kind == kiroku_schemas::events::RequestKind::Approval)
+        {
+            api.is_for_an_admin(request).await?;
+        }
         format.print(&approvals, |all| {
             all.iter().map(view::request_with_commands).collect::<Vec<_>>().join("\n")
         })?;

@@ -267,7 +267,7 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         (Some(Activity::Asking), _) => {
             let requests: Vec<_> = run.approvals.iter().map(request_with_commands).collect();
             format!(
-                "it waits for you\n{}\nthen `kiroku resume {id}` carries on, unless a server does",
+                "it waits for an answer\n{}\nthen `kiroku resume {id}` carries on, unless a server does",
                 requests.join("\n")
             )
         }

@@ -128,3 +128,40 @@ fn run_and_chat_ask_for_approval_in_a_terminal() {
     tmux.see("Forked from run");
     assert_eq!(world.json(&["list", "--team", "a"]).as_array().unwrap().len(), 3);
 }
+
+#[test]
+fn who_may_not_approve_is_not_asked_to() {
+    let world = world();
+    world.configure("approvals.ask = ['date*']");
+    let server = world.serve();
+    let laptop = laptop(&server.url, &server.user("member", "submit", Some("a")).token);
+    let tmux = Tmux::start(&laptop, &["run", "$ date"]);
+    let screen = tmux.see("exit 3");
+    assert!(screen.contains("an admin must") && !screen.contains("Run it?"), "{screen}");
+
+    tmux.run(&["respawn-pane", "-k", BINARY, "chat"]);
+    tmux.see("a new conversation");
+    tmux.enter("$ date +late-%Y");
+    tmux.see("needs an admin's approval");
+    world.kiroku(&["approve", "last"]).exits(0);
+    tmux.see("result: late-2");
+}
+
+#[test]
+fn a_cancel_that_has_not_reached_the_server_says_so() {
+    let world = world();
+    let server = world.serve();
+    let laptop = laptop(&server.url, TOKEN);
+    let first = server.wait(&server.submit_in(&world, "first"));
+    let following = laptop.spawn(&[
+        "run",
+        "--continue",
+        first["id"].as_str().unwrap(),
+        &format!("$ echo live-$((1+1)); {}", gated("gate")),
+    ]);
+    following.wait_to_say("│ live-2");
+    server.process.kill();
+    following.signal(Signal::INT);
+    assert_has(&following.wait().exits(1).stderr, &["is not cancelled", "kiroku cancel"]);
+    world.write("gate", "");
+}

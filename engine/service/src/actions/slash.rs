@@ -247,7 +247,7 @@ impl Actions {
         };
         if !self.may_answer(speaker, request, decision).await? {
             return say(format!(
-                "That is not yours to answer. The owner can, with `kiroku approve {0}` or `kiroku deny {0}`.",
+                "That is not yours to answer. The owner or an admin can, with `kiroku approve {0}` or `kiroku deny {0}`.",
                 request.short_id()
             ));
         } else if (decision, request.kind) == (Decision::Approve, RequestKind::Approval) {

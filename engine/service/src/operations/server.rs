@@ -16,7 +16,14 @@ impl Server for Service {
         let (team, role) = (self.principal.team.clone(), self.principal.role);
         let (models, has_server) =
             (self.node().await?.models_for(team.as_ref()), self.log().has_server().await?);
-        Ok(Caller { user: self.principal.actor.user(), team, role, models, has_server })
+        Ok(Caller {
+            user: self.principal.actor.user(),
+            team,
+            role,
+            may_approve: self.principal.may(kiroku_schemas::access::Action::Approve),
+            models,
+            has_server,
+        })
     }
 
     async fn metrics(&self) -> Result<Document> {
