@@ -56,7 +56,9 @@ impl Foreground for Client {
         };
         let cancel = async {
             control.cancel.cancelled().await;
-            self.cancel_run(name.clone()).await?;
+            let hint =
+                format!("the run is not cancelled; `kiroku cancel {}` tries again", id.short());
+            self.cancel_run(name.clone()).await.map_err(|error| error.hint(hint))?;
             std::future::pending().await
         };
         tokio::select! { outcome = follow => outcome, failed = cancel => failed }

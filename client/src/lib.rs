@@ -39,6 +39,9 @@ impl Client {
                 "write it like https://kiroku.example.com:8742, with the token in KIROKU_TOKEN",
             )
         })?;
+        if base.path().trim_end_matches('/').ends_with("/v1") {
+            return Err(Error::invalid("the server's URL ends in /v1").hint("leave that out"));
+        }
         let mut bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()))
             .map_err(|_| Error::invalid("KIROKU_TOKEN has a character that no token has"))?;
         bearer.set_sensitive(true);
@@ -121,10 +124,21 @@ impl Client {
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> Error {
-        let why = root_cause(error);
+        let mut why = root_cause(error);
         let hint = match error.is_connect() {
+            true if why.contains("not valid for name") => {
+                why = "its certificate is for another name".to_owned();
+                "write the URL with the name that the certificate has"
+            }
             true if why.contains("certificate") => {
-                "to trust a certificate of your own, name its file in SSL_CERT_FILE; `kiroku docs server` shows how to make one"
+                if !why.contains("expired") {
+                    why = "its certificate is not one that this machine trusts".to_owned();
+                }
+                "to trust a certificate of your own, name its file in SSL_CERT_FILE, and check that the file exists; `kiroku docs server` shows how to make one"
+            }
+            false if why.contains("invalid HTTP version") => {
+                why = "it does not speak plain HTTP".to_owned();
+                "begin the URL with https://"
             }
             true => {
                 "check that `kiroku serve` runs there, and whether it wants http or https; unset KIROKU_URL to work on this machine"

@@ -117,17 +117,16 @@ pub fn authorize(
     let (is_allowed, who) = match action {
         _ if !is_visible => return Err(Denial::Hidden),
         Action::ReadMetrics => {
-            (role == Metrics || sees_all, "the role `metrics`, or `read` with no team")
+            (role == Metrics || sees_all, "the role `metrics`, or `read` with no team,")
         }
         Action::Read => (matches!(role, Read | Submit | Admin), "the role `read`"),
-        Action::ReadServer => (sees_all, "the role `read` or `admin`, with no team"),
+        Action::ReadServer => (sees_all, "the role `read` or `admin`, with no team,"),
         Action::Submit => (matches!(role, Submit | Admin), "the role `submit`"),
         Action::Approve if principal.is_agent => (false, "a person, and no agent,"),
         Action::Manage | Action::Approve => (role == Admin, "the role `admin`"),
-        Action::Administer if principal.team.is_some() => {
-            (false, "the role `admin`, with no team,")
+        Action::Administer => {
+            (role == Admin && principal.team.is_none(), "the role `admin`, with no team,")
         }
-        Action::Administer => (role == Admin, "the role `admin`"),
     };
     if is_allowed { Ok(()) } else { Err(Denial::Forbidden(who)) }
 }

@@ -183,6 +183,12 @@ pub enum Activity {
 }
 
 impl RunObject {
+    /// The settings that can hold it at a daily cap.
+    pub fn daily_caps(&self) -> String {
+        let of_team = self.team.as_ref().map(|team| format!("`teams.{team}.daily_cost` or "));
+        format!("{}`budget.daily_cost`", of_team.unwrap_or_default())
+    }
+
     pub fn owner(&self) -> Owner {
         Owner { user: self.user.clone(), team: self.team.clone() }
     }

@@ -60,7 +60,7 @@ fn table(runs: &[RunObject]) -> String {
             .map(|(style, word)| (style, word.to_owned()));
         let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
         let why = if is_capped {
-            format!("  ({} is reached for today)", view::daily_caps(run))
+            format!("  ({} is reached for today)", run.daily_caps())
         } else {
             String::new()
         };

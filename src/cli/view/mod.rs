@@ -222,11 +222,6 @@ fn status_and_outcome(run: &RunObject) -> String {
     words.collect::<Vec<_>>().join(", ")
 }
 
-pub(super) fn daily_caps(run: &RunObject) -> String {
-    let of_team = run.team.as_ref().map(|team| format!("`teams.{team}.daily_cost` or "));
-    format!("{}`budget.daily_cost`", of_team.unwrap_or_default())
-}
-
 /// What the run waits for, or how to go on with it.
 pub(super) fn next_step(run: &RunObject) -> Option<String> {
     let id = run.id.short();
@@ -245,7 +240,7 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         (Some(Activity::AtDailyCap { until }), _) => format!(
             "the daily cap is reached; a server carries on at {}, or once it is restarted with a higher {}",
             date_and_time(until),
-            daily_caps(run)
+            run.daily_caps()
         ),
         (Some(Activity::Interrupted), _) => {
             format!("its process is gone; a server, or `kiroku resume {id}`, carries on")

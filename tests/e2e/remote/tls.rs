@@ -40,7 +40,8 @@ fn the_server_speaks_tls_and_takes_a_renewed_certificate() {
     };
     assert_eq!(run(&url, Some("first.pem")).exits(0).stdout, "heard hello.\n");
     assert_has(&run(&url, None).exits(1).stderr, &["certificate", "SSL_CERT_FILE"]);
-    run(&url.replace("https", "http"), None).exits(1);
+    assert_has(&run(&url.replace("https", "http"), None).exits(1).stderr, &["with https://"]);
+    assert_has(&run(&format!("{url}/v1"), None).exits(2).stderr, &["ends in /v1"]);
 
     make_certificate(&world, "second.pem");
     run(&url, Some("second.pem")).exits(0);

@@ -12,7 +12,7 @@ use crate::{Error, Log, Scope, clock};
 const UNFINISHED: u32 = 200;
 const FINISHED: u32 = 20;
 
-const AT_DAILY_CAP: &str = "it waits for the next day, since `budget.daily_cost` is reached";
+const AT_DAILY_CAP: &str = "it waits for the next day, since a daily cap is reached:";
 
 impl Folded {
     pub fn is_card(&self) -> bool {
@@ -63,7 +63,7 @@ impl Log {
             RunStatus::Running | RunStatus::Waiting => Column::Running,
         };
         let request = run.approvals.first().map(|it| format!("it asks: {}", it.text));
-        let request = request.or(is_capped.then(|| AT_DAILY_CAP.to_owned()));
+        let request = request.or(is_capped.then(|| format!("{AT_DAILY_CAP} {}", run.daily_caps())));
         Ok(CardObject {
             id: run.id,
             title: clip(
