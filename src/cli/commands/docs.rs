@@ -20,17 +20,31 @@ const PAGES: &[(&str, &str)] = pages![
     "workflows"
 ];
 
-/// Print a page of the manual, or list them
+const SCHEMAS: [&str; 7] = [
+    "event.json",
+    "plugin.json",
+    "run.json",
+    "schedule.json",
+    "script.json",
+    "settings.json",
+    "workflow.json",
+];
+
+/// Print a page of the manual or a JSON Schema, or list them
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku docs\n  kiroku docs settings | less")]
 pub(in crate::cli) struct Args {
-    #[arg(value_parser = PossibleValuesParser::new(PAGES.iter().map(|(name, _)| name)), hide_possible_values = true)]
+    #[arg(value_parser = PossibleValuesParser::new(PAGES.iter().map(|(name, _)| *name).chain(SCHEMAS)), hide_possible_values = true)]
     page: Option<String>,
 }
 
 impl Args {
     pub(super) fn run(self, format: Format) -> Outcome {
-        if let Some((name, text)) =
+        if let Some(name) = self.page.as_deref().filter(|it| SCHEMAS.contains(it)) {
+            let schema = kiroku_schemas::json_schema::all().into_iter().find(|it| it.0 == name);
+            Format::Json.print(&schema.map(|it| it.1), |_| String::new())?;
+            return Ok(Status::Done);
+        } else if let Some((name, text)) =
             PAGES.iter().find(|(name, _)| Some(*name) == self.page.as_deref())
         {
             format.print(&json!({ "name": name, "text": text }), |_| (*text).to_owned())?;
@@ -39,17 +53,20 @@ impl Args {
         let titles = PAGES.iter().map(|(name, text)| {
             (name, text.lines().next().unwrap_or_default().trim_start_matches("# "))
         });
+        let titles = titles.chain(SCHEMAS.iter().map(|name| (name, "a JSON Schema")));
         let list: Vec<_> =
             titles.clone().map(|(name, title)| json!({ "name": name, "title": title })).collect();
         format.print(&list, |_| {
-            titles.map(|(name, title)| format!("{name:14}{title}\n")).collect()
+            titles.map(|(name, title)| format!("{name:15}{title}\n")).collect()
         })?;
         Ok(Status::Done)
     }
 }
 
 #[test]
-fn every_page_is_in_the_binary() {
+fn every_page_is_in_the_binary_and_links_to_no_file_outside_it() {
+    assert_eq!(SCHEMAS, kiroku_schemas::json_schema::all().map(|it| it.0));
+    assert!(PAGES.iter().all(|(_, text)| !text.contains("](../")));
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap();
     for name in files.map(|it| it.unwrap().file_name().into_string().unwrap()) {
         assert!(
