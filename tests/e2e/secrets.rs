@@ -162,7 +162,7 @@ fn a_projects_secret_is_masked_in_any_form_and_also_once_it_has_been_replaced() 
         &["holds a secret"],
     );
     world.kiroku(&["run", "try pr0jpw"]).exits(0);
-    let sent = world.provider.last().text().replace(['␀', '\0'], "").replace("\\u0000", "");
+    let sent = world.provider.last().text().replace('␀', "");
     assert_has(
         &sent,
         &[

@@ -10,7 +10,7 @@ use std::time::Duration;
 use kiroku_config::{may_show_project_secret, project_secrets};
 use kiroku_executors::Executor;
 use kiroku_schemas::masker::Masker;
-use kiroku_schemas::text::decode;
+use kiroku_schemas::text::{decode, without_nul};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -128,7 +128,7 @@ fn in_file(bytes: &[u8]) -> Vec<(String, String)> {
     let secrets = project_secrets(&decode(bytes).text);
     // `cat` shows UTF-16 with a NUL between each two letters.
     let spaced = |(name, value): &(String, String)| {
-        (name.clone(), value.split_inclusive(|_| true).collect::<Vec<_>>().join("\0"))
+        (name.clone(), value.split_inclusive(|_| true).collect::<Vec<_>>().join(&without_nul("\0")))
     };
     secrets.iter().filter(|_| bytes.contains(&0)).map(spaced).chain(secrets.clone()).collect()
 }
