@@ -260,7 +260,7 @@ fn queued(run: &mut Run, message: Message) {
     }
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
     run.labels.extend(message.prompt.labels.clone());
-    let digest = |key| (key, MessageDigest::of(&message.facts, &message.prompt));
+    let digest = |key| (key, MessageDigest::of(&message.facts, &message.prompt).into());
     run.message_keys.extend(message.facts.key.map(digest));
     run.has_read_untrusted |= message.facts.from.is_some() && message.facts.from != run.origin.user;
     run.has_read_untrusted |= message.facts.untrusted;

@@ -209,7 +209,7 @@ impl Run {
 
 fn receive(run: &Run, facts: MessageQueued, prompt: Prompt) -> Result<Vec<RunEvent>, Refusal> {
     if let Some(earlier) = facts.key.and_then(|key| run.message_keys.get(&key)) {
-        let is_same = *earlier == MessageDigest::of(&facts, &prompt);
+        let is_same = **earlier == MessageDigest::of(&facts, &prompt);
         return if is_same { Ok(vec![]) } else { Err(Refusal::KeyReused) };
     }
     let cancelling = cancel_turn(run).filter(|_| facts.mode == MessageMode::Interrupt);

@@ -56,5 +56,5 @@ pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;
 pub use pending::pending;
 pub use state::{
-    Ask, CallEnd, Experience, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox, Turn,
+    Ask, CallEnd, Experience, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox, Shared, Turn,
 };

@@ -319,8 +319,8 @@ fn a_user_who_is_forgotten_leaves_no_id(platform: &'static str) {
         .into_owned();
         let is_whole = |it: &String| {
             log.match_indices(it).any(|(at, _)| {
-                !log[at + it.len()..].starts_with(|next: char| next.is_ascii_digit())
-                    && !log[..at].ends_with('"')
+                !log.split_at(at + it.len()).1.starts_with(|next: char| next.is_ascii_digit())
+                    && !log.split_at(at).0.ends_with('"')
             })
         };
         spellings.iter().filter(|it| is_whole(it)).cloned().collect::<Vec<_>>()

@@ -65,8 +65,11 @@ fn a_teams_admin_makes_tokens_only_within_their_team_and_their_own_time() {
 fn more_than_a_thousand_tokens_can_be_made() {
     let world = world();
     let server = world.serve();
-    let last =
-        (0..1010).map(|number| server.user(&format!("t{number}"), "read", None)).last().unwrap();
+    let last = (0..1010)
+        .map(|number| server.user(&format!("t{number}"), "read", None))
+        .collect::<Vec<_>>()
+        .pop()
+        .unwrap();
     last.get("/v1/runs").is(200);
 }
 

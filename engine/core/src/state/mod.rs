@@ -4,6 +4,7 @@ mod batch;
 mod experience;
 mod model_calls;
 mod parts;
+mod shared;
 mod workflow;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -25,6 +26,7 @@ pub use self::experience::Experience;
 pub(crate) use self::model_calls::{Failures, ModelCall, Stage};
 pub use self::parts::{CallEnd, HookOccasion, Ledger, Sandbox};
 pub(crate) use self::parts::{Compressing, Judgement, OnDemand, SandboxChange, Verification};
+pub use self::shared::Shared;
 pub use self::workflow::Flow;
 pub(crate) use self::workflow::{StepStage, Unit, whole};
 
@@ -68,7 +70,7 @@ pub struct Run {
     pub turn: Option<Turn>,
     /// The messages that wait for a turn, in the order in which they get one.
     pub queue: VecDeque<Message>,
-    pub(crate) message_keys: BTreeMap<Digest, MessageDigest>,
+    pub(crate) message_keys: Shared<BTreeMap<Digest, Arc<MessageDigest>>>,
     /// Why the newest messages got no turn, if they got none.
     pub(crate) dropped: Option<(StopReason, Option<String>)>,
     /// Some message has granted the network.
@@ -92,7 +94,7 @@ pub struct Run {
     pub model_set: Option<ModelSet>,
     /// The size of request that each model has refused.
     pub(crate) ceilings: BTreeMap<String, u64>,
-    pub transcript: Vec<Entry>,
+    pub transcript: Shared<Vec<Entry>>,
     pub view: TranscriptView,
     /// It rises whenever the next request would not merely extend the last.
     pub revision: u32,

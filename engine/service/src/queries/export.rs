@@ -76,7 +76,7 @@ impl Queries {
         let system = run.context.system_prompt(&self.shared(template).await?);
         let (mut messages, mut last_call) =
             (vec![json!({ "role": "system", "content": system })], CallId(0));
-        for entry in &run.transcript {
+        for entry in run.transcript.iter() {
             let step = match entry {
                 Entry::User(said) => {
                     messages.push(json!({ "role": "user", "content": content_of(said) }));

@@ -287,7 +287,7 @@ fn reason(given: &Option<String>, source: Option<Source>) -> String {
 /// What the user has said, and what files and commands have.
 fn words_of(run: &Run) -> (Vec<&str>, Vec<&str>) {
     let (mut said, mut read) = (vec![], vec![]);
-    for entry in &run.transcript {
+    for entry in run.transcript.iter() {
         match entry {
             Entry::User(prompt) => {
                 said.push(prompt.text.as_str());
