@@ -12,7 +12,7 @@ pub struct Passage {
     pub version: Version,
     pub reader: String,
     pub folded: String,
-    /// Tokens of ASCII inbox items and digits, with spaces between.
+    /// Tokens of ASCII letters and digits, with spaces between.
     pub grams: String,
 }
 

@@ -1,4 +1,4 @@
-//! Summaries: a summary of a stream that is kept beside it, so that many can be read at once.
+//! A summary of a stream is kept beside it, so that many can be read at once.
 
 use kiroku_schemas::{StreamId, Timestamp, Version};
 
@@ -29,7 +29,7 @@ impl Summary {
 }
 
 impl Store {
-    /// The bodies on this group and those below it, each with its stream.
+    /// The bodies in this group and those below it, each with its stream.
     pub async fn summaries(&self, group: &str) -> Result<Vec<(StreamId, Vec<u8>)>, StoreError> {
         // `0` comes right after `/`.
         let end = format!("{}0", group.strip_suffix('/').unwrap_or(group));
@@ -60,7 +60,7 @@ impl Store {
             .collect())
     }
 
-    /// The bodies on this very group from a time on.
+    /// The bodies in this very group from a time on.
     pub async fn summaries_since(
         &self,
         group: &str,
@@ -76,7 +76,7 @@ impl Store {
         Ok(rows.pop().map(|mut row| row.bytes()))
     }
 
-    /// The streams that have a summary on this very group, in order.
+    /// The streams that have a summary in this very group, in order.
     pub async fn shelved(&self, group: &str) -> Result<Vec<StreamId>, StoreError> {
         self.stream_ids(&sql!("SELECT stream FROM cards WHERE shelf = $1 ORDER BY stream", group))
             .await

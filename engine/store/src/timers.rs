@@ -55,7 +55,7 @@ impl Timer {
 }
 
 impl Store {
-    /// Up to `limit` that are due among the streams whose ids begin with the first four inbox items of `prefix`, oldest first, and
+    /// Up to `limit` that are due among the streams whose ids begin with the first four letters of `prefix`, oldest first, and
     /// as many whose watch has ended. It reads no row that is idle.
     pub async fn timers(
         &self,

@@ -4,7 +4,7 @@
 //! kiroku ──transport──▶ script ──▶ keeper ──▶ shell ──▶ command
 //! ```
 //!
-//! A [`Transport`] only makes a sandbox and runs a short shell script in it, a script. All else is
+//! A [`Transport`] only makes a sandbox and runs a short shell script in it. All else is
 //! done by the scripts in `shell/`, and so is the same everywhere. Nothing is installed there.
 
 mod apptainer;

@@ -12,7 +12,7 @@ use crate::local::find_program;
 use crate::local::mounts::CONTAINER_HOME;
 use crate::{ExecutorError, MAX_FILE_BYTES, Setup};
 
-/// The one command line of every script. The script is the first line of its input, so that neither
+/// The one command line of every script. That is the first line of its input, so that neither
 /// a command nor a secret is ever an argument, and a script that is cut short is not run.
 pub(super) const BOOTSTRAP: &str = r#"IFS= read -r l && eval "$(printf %b "$l")""#;
 

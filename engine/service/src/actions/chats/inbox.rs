@@ -1,4 +1,4 @@
-//! A message waits here, as an inbox item to its chat, from before the platform is acknowledged until
+//! A message waits here, in its chat's inbox, from before the platform is acknowledged until
 //! the commit that has its effect. A stream named by its id keeps any copy out for ever.
 
 use kiroku_api::{Files, Taken};
