@@ -50,6 +50,8 @@ pub struct Principal {
     /// It has come through the MCP server, and so is likely some other agent.
     pub is_mcp_client: bool,
     pub expires_at: Option<Timestamp>,
+    /// Of someone at this machine: the project that they are in.
+    pub project: Option<crate::files::Project>,
 }
 
 /// Whose a run, a schedule or a memory is. With no user, it belongs to the owner of the home.
@@ -159,7 +161,15 @@ impl Actor {
 
 impl Principal {
     pub fn new(actor: Actor, role: Role) -> Self {
-        Self { actor, role, team: None, is_agent: false, is_mcp_client: false, expires_at: None }
+        Self {
+            actor,
+            role,
+            team: None,
+            is_agent: false,
+            is_mcp_client: false,
+            expires_at: None,
+            project: None,
+        }
     }
 
     /// Of what it makes.

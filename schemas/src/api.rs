@@ -133,6 +133,8 @@ pub struct RunObject {
     pub executor: Option<String>,
     /// As commands see it.
     pub workspace: Option<String>,
+    /// The repository or folder that it works in, or was started from.
+    pub project: Option<String>,
     /// The machine that has its workspace. Only nodes there can work the run.
     pub machine: Option<Machine>,
     /// Whether Kiroku made, or is to make, the workspace for this run.
@@ -435,6 +437,7 @@ pub enum Grouping {
     Schedule,
     Team,
     User,
+    Project,
     Run,
     /// Whether the calls were those of reviews.
     Review,
@@ -445,7 +448,7 @@ impl FromStr for Grouping {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         serde_json::from_value(text.trim().into())
-            .map_err(|_| "expected day, model, schedule, team, user, run or review")
+            .map_err(|_| "expected day, model, schedule, team, user, project, run or review")
     }
 }
 
@@ -469,6 +472,8 @@ pub struct UsageObject {
     pub team: Option<TeamId>,
     /// Also `null` for the owner's runs.
     pub user: Option<UserId>,
+    /// Also `null` for runs that belong to none.
+    pub project: Option<String>,
     pub run: Option<RunId>,
     /// Set in sums by team, user or run: whether this line has their reviews, or their own work.
     pub review: Option<bool>,

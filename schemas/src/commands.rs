@@ -7,11 +7,13 @@ use crate::{RunId, Version};
 
 /// Each with its arguments, and what it does.
 #[rustfmt::skip]
-pub const COMMANDS: [(&str, &str, &str); 13] = [
+pub const COMMANDS: [(&str, &str, &str); 15] = [
     ("new", "", "start a new conversation"),
     ("stop", "", "stop what is going on, and drop what waits"),
     ("status", "", "how this conversation stands"),
     ("retry", "", "answer the last message anew"),
+    ("diff", "", "what this conversation has changed in files"),
+    ("undo", "[all]", "revert the files of the newest turn that changed any, or of all"),
     ("model", "[NAME]", "list the models, or choose one"),
     ("compress", "", "sum the conversation up, to make room"),
     ("approve", "[ID] [always]", "let a call run"),

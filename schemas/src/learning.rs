@@ -55,6 +55,8 @@ pub struct MemoryObject {
     pub target: MemoryTarget,
     /// `null` for the owner's.
     pub user: Option<UserId>,
+    /// The only one that it holds in. `null` for all.
+    pub project: Option<String>,
     pub revision: u32,
     pub author: Author,
     /// The run that its newest revision came from.
@@ -71,6 +73,8 @@ pub struct NewMemory {
     pub text: String,
     #[serde(default)]
     pub target: MemoryTarget,
+    /// The only project that it is to hold in, as a run's `project` names it.
+    pub project: Option<String>,
 }
 
 /// One line of a skill's or a memory's history.

@@ -13,6 +13,7 @@ pub mod delivery;
 pub mod envelope;
 mod error;
 pub mod events;
+pub mod files;
 mod ids;
 mod image;
 pub mod import;

@@ -44,6 +44,9 @@ pub struct NewRun {
     pub network: bool,
     /// A folder on the server's machine, for admins. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
+    /// The id of an upload, whose files the fresh workspace begins with.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attach: Option<crate::Digest>,
     /// From -128 to 127. Higher goes first.
     #[serde(default)]
     pub priority: i8,
@@ -149,6 +152,9 @@ pub struct NewFork {
     pub network: bool,
     /// By default the parent's.
     pub workspace: Option<PathBuf>,
+    /// Gives the fork a fresh workspace, with the files as they were at that point.
+    #[serde(default)]
+    pub rewind: bool,
 }
 
 /// A person's answer to an approval or a question.

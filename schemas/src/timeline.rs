@@ -41,6 +41,13 @@ pub enum TimelineEvent {
         outcome: ToolOutcome,
         text: String,
     },
+    /// What a call has done to files. It comes before the call's result.
+    Changes {
+        call: CallId,
+        /// The first 100.
+        changes: Vec<crate::files::FileChange>,
+        more: usize,
+    },
     /// In the engine's own words.
     Note {
         text: String,

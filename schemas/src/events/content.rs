@@ -1,5 +1,6 @@
 //! Content: what people and models wrote or read, and anything derived from it.
 
+use crate::files::Project;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -26,6 +27,16 @@ pub struct Placement {
     pub workspace: String,
     /// The home that keeps its commands' claims, from its first turn on.
     pub home: Option<String>,
+    /// Of a folder of the user's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Project>,
+}
+
+impl Placement {
+    /// Of a run that has yet to begin.
+    pub fn at(workspace: String) -> Self {
+        Self { workspace, home: None, project: None }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,6 +59,9 @@ pub struct Prompt {
     /// They join those that the run has.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: crate::labels::Labels,
+    /// The project that the run was started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<Project>,
 }
 
 /// A call that no model has asked for.

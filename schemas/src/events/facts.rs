@@ -75,6 +75,9 @@ pub struct RunCreated {
     /// Kiroku makes the run a workspace, so it works in none of the user's folders.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh_workspace: bool,
+    /// On an SSH host, it works in this run's folder and not in one of its own.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shares_folder_of: Option<RunId>,
     /// The agent whose history this was. No request of it was Kiroku's.
     #[serde(skip_serializing_if = "is_default")]
     pub imported: Option<String>,
@@ -245,6 +248,8 @@ pub enum Loss {
     Processes,
     /// Also the files outside the workspace, the home and the temp folder.
     SystemFiles,
+    /// Also the home, the temp folder, and what the workspace's newest snapshot lacks.
+    UncapturedFiles,
     Workspace,
 }
 

@@ -160,6 +160,9 @@ pub struct Change {
     pub text: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub category: Option<String>,
+    /// The only project that a memory holds in. Empty for all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: Option<String>,
     /// Of a skill, by their paths in its folder. `null` is one that is removed.
     #[serde(skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, Option<SkillFile>>,

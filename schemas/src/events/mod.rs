@@ -4,6 +4,7 @@ mod chats;
 mod children;
 mod content;
 mod facts;
+mod files;
 mod lessons;
 mod mcp;
 mod models;
@@ -14,6 +15,7 @@ pub use chats::*;
 pub use children::*;
 pub use content::*;
 pub use facts::*;
+pub use files::*;
 pub use lessons::*;
 pub use mcp::*;
 pub use models::*;
@@ -147,7 +149,7 @@ events! {
     /// The first waiting message opened a turn.
     "turn.started" v 1 by Engine => TurnStarted { facts: TurnStarted }
     /// The turn's sandbox is ready. Commands start only in the sandbox that the newest of these names.
-    "sandbox.opened" v 1 by Engine => SandboxOpened { facts: SandboxOpened, content: SandboxAddress }
+    "sandbox.opened" v 2 by Engine => SandboxOpened { facts: SandboxOpened, content: SandboxAddress }
     /// The sandbox was removed after a turn, and held nothing that will be missed.
     "sandbox.closed" v 1 by Engine => SandboxClosed { facts: NoFacts }
     /// The first waiting message that was sent to steer joined the turn.
@@ -200,6 +202,18 @@ events! {
     "hooks.ran" v 1 by Tool => HooksRan { facts: HooksRan, content: Reasons }
     /// A tool call has its result, or was closed without being run.
     "tool.finished" v 1 by Tool => ToolFinished { facts: ToolFinished, content: ToolOutput }
+    /// The workspace is to have these files: an attachment, another run's, or those of an earlier time.
+    "files.received" v 1 by Engine => FilesReceived { facts: NoFacts, content: Snapshot }
+    /// The workspace is not as the run last saw it, and that is not the doing of any of its calls.
+    "snapshot.taken" v 1 by Engine => SnapshotTaken { facts: SnapshotTaken, content: Snapshot }
+    /// The workspace has changed during this call.
+    "files.changed" v 1 by Tool => FilesChanged { facts: FilesChanged, content: Changes }
+    /// The run's changes are about to be reverted. The content has the files as they still are.
+    "undo.started" v 1 by User => UndoStarted { facts: UndoStarted, content: Snapshot }
+    /// These have been.
+    "undo.finished" v 1 by User => UndoFinished { facts: NoFacts, content: Changes }
+    /// The run's machine is gone, and its workspace has been made again on this one.
+    "run.moved" v 1 by Engine => RunMoved { facts: RunPlaced, content: Placement }
     /// The turn has reached a limit, and the model is asked to sum up.
     "turn.wrapping_up" v 1 by Engine => WrappingUp { facts: Stop, content: Text }
     /// Someone asked for the turn to stop.
@@ -253,9 +267,9 @@ events! {
     enum LessonEvent;
 
     /// A skill or a memory has its next revision, and is in use again if it was archived.
-    "lesson.revised" v 1 by User => Revised { facts: LessonRevised, content: Change }
+    "lesson.revised" v 2 by User => Revised { facts: LessonRevised, content: Change }
     /// A change to it waits for a person.
-    "lesson.proposed" v 1 by Model => Proposed { facts: LessonProposed, content: Change }
+    "lesson.proposed" v 2 by Model => Proposed { facts: LessonProposed, content: Change }
     /// That change no longer waits. If it was accepted, the next event makes it.
     "lesson.proposal_closed" v 1 by User => ProposalClosed { facts: ProposalClosed }
     /// It was pinned or archived, or that was undone. The content has the reason.

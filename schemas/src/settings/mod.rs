@@ -51,6 +51,7 @@ pub struct Settings {
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
     pub retention: Retention,
+    pub snapshots: SnapshotSettings,
     pub gateway: GatewaySettings,
 }
 
@@ -59,6 +60,39 @@ pub struct Settings {
 pub struct Retention {
     /// A server erases the content of runs that have been finished for so long.
     pub days: Option<f64>,
+}
+
+/// The copies of workspaces from which changes are shown and undone.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SnapshotSettings {
+    pub enabled: bool,
+    /// For all of them, compressed. Those of the oldest finished runs make room.
+    pub quota_mib: NonZeroU32,
+    /// How long those of a finished run are kept.
+    pub keep_days: f64,
+    /// A larger file in a folder of the user's is not captured.
+    pub max_file_mib: NonZeroU32,
+    /// Of one workspace or attachment. Its ignored files have as many again.
+    pub max_files: NonZeroU32,
+    /// Of one workspace or attachment.
+    pub max_workspace_mib: NonZeroU32,
+    /// How long one snapshot may read files.
+    pub max_seconds: NonZeroU32,
+}
+
+impl Default for SnapshotSettings {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            quota_mib: const { NonZeroU32::new(10_240).unwrap() },
+            keep_days: 30.0,
+            max_file_mib: const { NonZeroU32::new(100).unwrap() },
+            max_files: const { NonZeroU32::new(200_000).unwrap() },
+            max_workspace_mib: const { NonZeroU32::new(2048).unwrap() },
+            max_seconds: const { NonZeroU32::new(30).unwrap() },
+        }
+    }
 }
 
 /// What runs may use.
