@@ -12,7 +12,7 @@ const ACL: &[u8] = b"system.posix_acl_access";
 /// The kernel drops these when a file is written, as it does set-user-ID.
 const NOT_KEPT: [&[u8]; 3] = [b"security.capability", b"security.evm", b"security.ima"];
 
-pub(super) fn copy_metadata(old: &File, stat: &Stat, new: &File) -> io::Result<()> {
+pub fn copy_metadata(old: &File, stat: &Stat, new: &File) -> io::Result<()> {
     let (owner, group) = (Some(Uid::from_raw(stat.st_uid)), Some(Gid::from_raw(stat.st_gid)));
     // Only root may give a file away; anyone else's file becomes their own.
     let _ = rustix::fs::fchown(new, owner, group).or_else(|_| rustix::fs::fchown(new, None, group));

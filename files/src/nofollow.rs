@@ -12,14 +12,14 @@ use rustix::fs::{AtFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Missing {
+pub enum Missing {
     Fail,
     Create,
     /// Also replaces whatever is not a folder. Only for Kiroku's private folders.
     Force,
 }
 
-pub(super) fn open_folder(path: &Path, missing: Missing) -> io::Result<OwnedFd> {
+pub fn open_folder(path: &Path, missing: Missing) -> io::Result<OwnedFd> {
     #[cfg(target_os = "linux")]
     let access = OFlags::PATH;
     #[cfg(not(target_os = "linux"))]
@@ -56,13 +56,13 @@ pub(super) fn open_folder(path: &Path, missing: Missing) -> io::Result<OwnedFd> 
 }
 
 /// The folder that holds `path`, and its name there.
-pub(super) fn open_parent(path: &Path, missing: Missing) -> io::Result<(OwnedFd, &OsStr)> {
+pub fn open_parent(path: &Path, missing: Missing) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::ISDIR)?;
     Ok((open_folder(parent, missing)?, name))
 }
 
 /// It does not block, so a named pipe cannot hold the caller up.
-pub(super) fn open_in(folder: &OwnedFd, name: &OsStr, flags: OFlags) -> io::Result<std::fs::File> {
+pub fn open_in(folder: &OwnedFd, name: &OsStr, flags: OFlags) -> io::Result<std::fs::File> {
     let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     Ok(rustix::fs::openat(folder, name, flags, Mode::from_raw_mode(0o666))?.into())
 }
@@ -79,7 +79,7 @@ pub fn open_to_append(path: &Path) -> io::Result<std::fs::File> {
 }
 
 /// Makes `path` a link to `target`, unless a folder is there.
-pub(super) fn place_link(path: &Path, target: &Path) -> io::Result<()> {
+pub fn place_link(path: &Path, target: &Path) -> io::Result<()> {
     let (folder, name) = open_parent(path, Missing::Force)?;
     if path.read_link().is_ok_and(|present| present == target) {
         return Ok(());
