@@ -20,7 +20,12 @@ pub const SQLITE: &[Migration] = &[
     Migration { version: 5, name: "gateway", sql: include_str!("../sqlite/0005_gateway.sql") },
     Migration { version: 6, name: "currency", sql: include_str!("../sqlite/0006_currency.sql") },
     Migration { version: 7, name: "owners", sql: include_str!("../sqlite/0007_owners.sql") },
+    Migration { version: 8, name: "projects", sql: include_str!("../sqlite/0008_projects.sql") },
 ];
+
+/// Of the file beside a SQLite log that has its blobs.
+pub const SQLITE_FILES: &[Migration] =
+    &[Migration { version: 1, name: "blobs", sql: include_str!("../sqlite/files/0001_blobs.sql") }];
 
 pub const POSTGRES: &[Migration] = &[
     Migration { version: 1, name: "log", sql: include_str!("../postgres/0001_log.sql") },
@@ -34,4 +39,6 @@ pub const POSTGRES: &[Migration] = &[
     Migration { version: 5, name: "gateway", sql: include_str!("../postgres/0005_gateway.sql") },
     Migration { version: 6, name: "currency", sql: include_str!("../postgres/0006_currency.sql") },
     Migration { version: 7, name: "owners", sql: include_str!("../postgres/0007_owners.sql") },
+    Migration { version: 8, name: "projects", sql: include_str!("../postgres/0008_projects.sql") },
+    Migration { version: 9, name: "blobs", sql: include_str!("../postgres/0009_blobs.sql") },
 ];

@@ -100,7 +100,7 @@ impl Home {
     /// link has put them elsewhere.
     pub fn own_files(&self) -> Vec<PathBuf> {
         let database = self.database().canonicalize().unwrap_or_else(|_| self.database());
-        let beside = ["", "-wal", "-shm"].map(|suffix| {
+        let beside = ["", "-wal", "-shm", "-files", "-files-wal", "-files-shm"].map(|suffix| {
             let mut path = database.clone().into_os_string();
             path.push(suffix);
             PathBuf::from(path)

@@ -35,11 +35,7 @@ impl Store {
 
     /// Leaves nothing of it in SQLite's write-ahead log.
     pub async fn checkpoint(&self) -> Result<(), StoreError> {
-        let Some(statement) = self.database.dialect().checkpoint else { return Ok(()) };
-        match self.writer.alone(sql!(statement)).await?.pop().map(|mut row| row.integer()) {
-            Some(0) => Ok(()),
-            _ => Err(StoreError::StillRead),
-        }
+        self.database.checkpoint(&self.writer).await
     }
 
     /// The first event of up to `limit` streams after this one, where that is of this kind.

@@ -5,6 +5,7 @@
 mod aliases;
 mod append;
 mod archive;
+mod blobs;
 mod chain;
 mod codec;
 mod connections;
@@ -33,6 +34,7 @@ mod tests;
 use std::path::Path;
 
 pub use append::{Append, Head};
+pub use blobs::{BlobStore, BlobTotals, NewRoots};
 pub use chain::Record;
 pub use connections::Connection;
 pub use database::Location;
@@ -43,7 +45,7 @@ pub use feed::{Cursor, EventFilter};
 pub use hints::Hints;
 pub use inbox::{InboxItem, InboxItemId};
 pub use leases::{Holder, Lease, NodeRecord, StreamState};
-pub use listing::{Listing, RunDetails, RunFilter, RunProgress};
+pub use listing::{Listing, RunDetails, RunFilter, RunPlaces, RunProgress};
 pub use passages::{IndexChange, Passage, PassageFilter};
 pub use pauses::Pause;
 pub use queue::{Claimable, Claimant};
@@ -64,6 +66,8 @@ pub struct Store {
     database: Database,
     notifier: Notifier,
     writer: Writer,
+    location: Location,
+    blobs: std::sync::Arc<tokio::sync::OnceCell<BlobStore>>,
 }
 
 impl Store {
@@ -71,7 +75,14 @@ impl Store {
     pub async fn open(location: &Location) -> Result<Self, StoreError> {
         let (database, connection) = Database::open(location).await?;
         let notifier = Notifier::new();
-        Ok(Self { database, writer: Writer::spawn(connection, notifier.clone())?, notifier })
+        let writer = Writer::spawn(connection, notifier.clone())?;
+        Ok(Self {
+            database,
+            writer,
+            notifier,
+            location: location.clone(),
+            blobs: Default::default(),
+        })
     }
 
     /// They are only hints, and on SQLite only of this process's writes, so poll as well.
@@ -87,11 +98,15 @@ impl Store {
 
     /// Writes a consistent copy of a SQLite log into an empty file, while others go on writing.
     pub async fn copy_into(&self, path: &Path) -> Result<(), StoreError> {
-        self.database.fetch_once(&sql!("VACUUM INTO $1", &*path.to_string_lossy())).await.map(drop)
+        self.database.fetch_once(&sql!("VACUUM INTO $1", &*path.to_string_lossy())).await?;
+        self.add_blobs_to_backup(path).await
     }
 
     /// Finishes the writes under way and closes every connection, for all clones.
     pub async fn close(&self) {
+        if let Some(blobs) = self.blobs.get() {
+            blobs.close().await;
+        }
         self.database.close().await;
         self.writer.close().await;
     }

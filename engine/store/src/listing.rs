@@ -25,6 +25,8 @@ pub struct Listing {
     pub awaits_any: bool,
     /// Whether it has a request to a person open.
     pub asking: bool,
+    /// The end of its newest call that could write. While one is under way, the end of time.
+    pub wrote_at: Option<Timestamp>,
     /// `None` leaves them as they are, which spares their indexes at most commits.
     pub details: Option<RunDetails>,
 }
@@ -38,9 +40,20 @@ pub struct RunDetails {
     pub schedule: Option<String>,
     pub is_on_board: bool,
     pub created_at: Timestamp,
-    /// These two are content, and go with an erasure.
+    /// The rest is content, and goes with an erasure.
     pub workflow: Option<String>,
     pub labels: Labels,
+    pub places: RunPlaces,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RunPlaces {
+    pub project: Option<String>,
+    /// Its workspace.
+    pub folder: Option<String>,
+    /// Of a run that was started by hand: the top of the project that it works in, and of the one that it was started from.
+    pub works_in: Option<String>,
+    pub started_from: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +85,10 @@ pub struct RunFilter {
     pub asking: bool,
     /// Only runs older than this one.
     pub before: Option<RunId>,
+    /// Only runs with a call that could write, which was under way at this time or later.
+    pub wrote_since: Option<Timestamp>,
+    /// Only runs whose workspace is one of these, if any are given.
+    pub folders: Vec<String>,
 }
 
 impl Listing {
@@ -80,15 +97,15 @@ impl Listing {
         let details = self.details.clone().unwrap_or_default();
         let new_details = self.details.as_ref().map_or("", |_| {
             ", short = $2, parent = $3, user_id = $11, team = $12, source = $13, workflow = $14, schedule = $15,
-               on_board = $16, created_at = $17"
+               on_board = $16, created_at = $17, project = $19, folder = $20, works_in = $21, started_from = $22"
         });
         let upsert = sql!(
             format!(
                 "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up,
-                                   user_id, team, source, workflow, schedule, on_board, created_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+                                   user_id, team, source, workflow, schedule, on_board, created_at, wrote_at, project, folder, works_in, started_from)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)
                  ON CONFLICT (id) DO UPDATE
-                 SET status = $4, machine = $5, due_at = $6, urgency = $7, gated = $8, asking = $9, held_up = $10{new_details}"
+                 SET status = $4, machine = $5, due_at = $6, urgency = $7, gated = $8, asking = $9, held_up = $10, wrote_at = $18{new_details}"
             ),
             self.id,
             self.id.short(),
@@ -107,6 +124,11 @@ impl Listing {
             details.schedule,
             details.is_on_board,
             details.created_at,
+            self.wrote_at,
+            details.places.project,
+            details.places.folder,
+            details.places.works_in,
+            details.places.started_from,
         );
         let unlabel =
             self.details.as_ref().map(|_| sql!("DELETE FROM labels WHERE run = $1", self.id));
@@ -153,6 +175,16 @@ impl Store {
         all.add_some("created_at >= ?", filter.since);
         all.add_some("created_at < ?", filter.until);
         all.add_some("id < ?", filter.before);
+        if filter.folders.is_empty() {
+            all.add_some("id IN (SELECT id FROM runs WHERE wrote_at >= ?)", filter.wrote_since);
+        } else {
+            let slots = vec!["?"; filter.folders.len()].join(",");
+            let among = format!(
+                "id IN (SELECT id FROM runs WHERE wrote_at IS NOT NULL AND folder IN ({slots}))"
+            );
+            all.add(&among, filter.folders.iter().map(|it| it.as_str().into()));
+            all.add_some("wrote_at >= ?", filter.wrote_since);
+        }
         for Label { name, value } in &filter.labels {
             let values = [name.as_str().into(), value.as_str().into()];
             all.add("id IN (SELECT run FROM labels WHERE name = ? AND value = ?)", values);
@@ -162,6 +194,13 @@ impl Store {
             format!("SELECT id FROM runs WHERE {all} ORDER BY id DESC LIMIT {limit}")
         }))
         .await
+    }
+
+    /// The newest run that was started by hand in or from the project with this top folder.
+    pub async fn newest_by_hand(&self, project: &str) -> Result<Option<RunId>, StoreError> {
+        let select = "SELECT max(id) FROM runs WHERE works_in = $1 UNION ALL SELECT max(id) FROM runs WHERE started_from = $1";
+        let rows = self.database.fetch(&sql!(select, project)).await?;
+        Ok(rows.into_iter().filter_map(|mut row| row.parsed().ok()).max())
     }
 
     /// Up to `limit` runs whose id starts with `part`, or whose short id does.

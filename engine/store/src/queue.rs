@@ -99,6 +99,17 @@ impl Store {
             .collect()
     }
 
+    /// The runs that have work, and are placed on a machine where no node is alive.
+    pub async fn stranded_runs(&self) -> Result<Vec<(RunId, Machine)>, StoreError> {
+        let now = self.database.dialect().now;
+        let select = format!(
+            "SELECT id, machine FROM runs WHERE due_at IS NOT NULL AND held_up = 0 AND due_at <= {now}
+             AND machine NOT IN (SELECT machine FROM nodes WHERE expires_at > {now}) AND machine IS NOT NULL ORDER BY id"
+        );
+        let rows = self.database.fetch(&sql!(select)).await?;
+        rows.into_iter().map(|mut row| Ok((row.parsed()?, Machine(row.text())))).collect()
+    }
+
     /// The `FROM` and `WHERE` of the runs that the node `$1`, on the machine `$2`, can claim.
     fn claimable(&self, why: Claimable) -> String {
         let now = self.database.dialect().now;

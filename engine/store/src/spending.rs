@@ -113,6 +113,7 @@ fn column(key: Grouping) -> &'static str {
         Grouping::Schedule => "schedule",
         Grouping::Team => "team",
         Grouping::User => "user_id",
+        Grouping::Project => "project",
         Grouping::Run => "run",
         Grouping::Review => "review",
     }
@@ -132,7 +133,14 @@ impl Store {
     ) -> Result<Vec<UsageObject>, StoreError> {
         let by = Grouping::complete(by);
         let keys: Vec<_> = by.iter().copied().map(column).chain(["currency"]).collect();
-        let table = if by.contains(&Grouping::Run) { "spending" } else { "spending_totals" };
+        let table = match (by.contains(&Grouping::Project), by.contains(&Grouping::Run)) {
+            // A project's name is content, and so is only where an erasure clears it.
+            (true, _) => {
+                "(SELECT spending.*, coalesce(project, '') AS project FROM spending LEFT JOIN runs ON runs.id = run) AS spent"
+            }
+            (_, true) => "spending",
+            _ => "spending_totals",
+        };
         let (keys, mut all) = (keys.join(", "), Conditions::default());
         all.add("day >= ?", [first.0.into()]);
         all.add_scope(scope);
@@ -151,6 +159,7 @@ impl Store {
                 schedule: text(Grouping::Schedule),
                 team: text(Grouping::Team).map(TeamId),
                 user: text(Grouping::User).map(UserId),
+                project: text(Grouping::Project),
                 run: text(Grouping::Run).and_then(|it| it.parse().ok()),
                 review: text(Grouping::Review).map(|it| it == "1"),
                 tally: tally(row.text().try_into().ok(), row),

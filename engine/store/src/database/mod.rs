@@ -48,6 +48,7 @@ pub(crate) struct Dialect {
     pub(crate) has_grams: &'static str,
     /// These clear what deleted rows have left in the files, outside any transaction.
     pub(crate) vacuum: &'static [&'static str],
+    pub(crate) vacuum_blobs: &'static str,
     /// Empties the write-ahead log, and gives 0 if no reader has kept it from that.
     pub(crate) checkpoint: Option<&'static str>,
 }
@@ -73,7 +74,7 @@ impl Database {
     pub(crate) async fn open(location: &Location) -> Result<(Self, Connection), StoreError> {
         Ok(match location {
             Location::Sqlite(path) => {
-                let (readers, writer) = sqlite::Sqlite::open(path.clone()).await?;
+                let (readers, writer) = sqlite::Sqlite::open(path.clone(), sqlite::LOG).await?;
                 (Self::Sqlite(readers), Connection::Sqlite(writer))
             }
             Location::Postgres(url) => {
@@ -85,6 +86,12 @@ impl Database {
                 (Self::Simulated(shared.clone()), Connection::Simulated(shared.clone()))
             }
         })
+    }
+
+    /// The file that has a SQLite log's blobs.
+    pub(crate) async fn open_files(path: PathBuf) -> Result<(Self, Connection), StoreError> {
+        let (readers, writer) = sqlite::Sqlite::open(path, sqlite::FILES).await?;
+        Ok((Self::Sqlite(readers), Connection::Sqlite(writer)))
     }
 
     pub(crate) fn dialect(&self) -> &'static Dialect {
@@ -120,6 +127,14 @@ impl Database {
             // It can take long, and the writer has leases to renew.
             Self::Postgres(driver) => driver.maintain(sql).await,
             _ => writer.alone(sql!(sql)).await.map(drop),
+        }
+    }
+
+    pub(crate) async fn checkpoint(&self, writer: &Writer) -> Result<(), StoreError> {
+        let Some(statement) = self.dialect().checkpoint else { return Ok(()) };
+        match writer.alone(sql!(statement)).await?.pop().map(|mut row| row.integer()) {
+            Some(0) => Ok(()),
+            _ => Err(StoreError::StillRead),
         }
     }
 

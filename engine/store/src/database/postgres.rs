@@ -45,6 +45,7 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_text: "strpos(folded, ?) > 0",
     has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
     vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams, terms, aliases"],
+    vacuum_blobs: "VACUUM blobs, blob_caches, blob_roots",
     checkpoint: None,
 };
 

@@ -5,6 +5,7 @@
 //! has a thread of its own, and leaves it once for a transaction, not for each statement. A read is
 //! tried where it is asked for, and goes to another thread only if it proves slow.
 
+use kiroku_migrations::Migration;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
@@ -44,8 +45,22 @@ pub(super) const DIALECT: Dialect = Dialect {
     has_grams: "passage_grams MATCH ?",
     // The index only marks what is deleted, and `secure_delete` misses the copies that page splits leave.
     vacuum: &["INSERT INTO passage_grams (passage_grams) VALUES ('optimize')", "VACUUM"],
+    vacuum_blobs: "VACUUM",
     checkpoint: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
+
+/// What a file is to hold.
+#[derive(Clone, Copy)]
+pub(super) struct Format {
+    migrations: &'static [Migration],
+    /// For a new file.
+    settings: &'static str,
+}
+
+pub(super) const LOG: Format = Format { migrations: kiroku_migrations::SQLITE, settings: "" };
+/// It shrinks as blobs are deleted.
+pub(super) const FILES: Format =
+    Format { migrations: kiroku_migrations::SQLITE_FILES, settings: "PRAGMA auto_vacuum = FULL" };
 
 /// The read-only connections, which are made as they are needed.
 #[derive(Clone)]
@@ -58,10 +73,13 @@ pub(crate) struct Sqlite {
 pub(crate) struct Connection(pub(super) rusqlite::Connection);
 
 impl Sqlite {
-    pub(super) async fn open(path: PathBuf) -> Result<(Self, Connection), StoreError> {
+    pub(super) async fn open(
+        path: PathBuf,
+        format: Format,
+    ) -> Result<(Self, Connection), StoreError> {
         let places = Arc::new(Semaphore::new(READERS as usize));
         let readers = Self { path: path.as_path().into(), idle: Arc::default(), places };
-        Ok((readers, blocking(move || Connection::for_writing(&path)).await?))
+        Ok((readers, blocking(move || Connection::for_writing(&path, format)).await?))
     }
 
     pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
@@ -121,19 +139,20 @@ impl Connection {
         Ok(Self(connection))
     }
 
-    fn for_writing(path: &Path) -> Result<Self, StoreError> {
+    fn for_writing(path: &Path, format: Format) -> Result<Self, StoreError> {
         let mut writer =
             Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         writer.0.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
-        let is_behind = super::is_behind(format_of(&writer.0)?, kiroku_migrations::SQLITE)?;
+        let is_behind = super::is_behind(format_of(&writer.0)?, format.migrations)?;
         if is_behind {
+            writer.0.execute_batch(format.settings)?;
             // The WAL and its index take the same mode. A log of another's stays as it is.
             let _ = std::fs::set_permissions(path, std::fs::Permissions::from_mode(0o600));
         }
         // A backup that has been put in the log's place is not in that mode either.
         writer.switch_to_wal()?;
         if is_behind {
-            writer.migrate()?;
+            writer.migrate(format)?;
         }
         Ok(writer)
     }
@@ -152,11 +171,11 @@ impl Connection {
     }
 
     /// All steps or none. Of processes that start together, the first does them.
-    pub(super) fn migrate(&mut self) -> Result<(), StoreError> {
+    pub(super) fn migrate(&mut self, Format { migrations, .. }: Format) -> Result<(), StoreError> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let found = format_of(&transaction)?;
-        super::is_behind(found, kiroku_migrations::SQLITE)?;
-        for migration in kiroku_migrations::SQLITE.iter().filter(|it| it.version > found) {
+        super::is_behind(found, migrations)?;
+        for migration in migrations.iter().filter(|it| it.version > found) {
             transaction.execute_batch(migration.sql)?;
             transaction.pragma_update(None, "user_version", migration.version)?;
         }

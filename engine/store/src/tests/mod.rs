@@ -1,5 +1,6 @@
 //! One conformance suite, which runs on SQLite and on a real PostgreSQL.
 
+mod blobs;
 mod queue;
 mod streams;
 
@@ -31,6 +32,7 @@ macro_rules! conformance {
 }
 
 conformance! {
+    blobs::a_sweep_and_a_writer_never_miss_each_other,
     streams::events_come_back_as_they_went_in_and_large_ones_are_compressed,
     streams::a_commit_to_several_streams_is_all_or_nothing,
     streams::a_shared_text_is_checked_when_read_and_mended_when_stored,

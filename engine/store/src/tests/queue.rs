@@ -22,6 +22,7 @@ fn queued(number: u32) -> Listing {
         awaited: vec![],
         awaits_any: false,
         asking: false,
+        wrote_at: None,
         details: Some(RunDetails::default()),
     }
 }
