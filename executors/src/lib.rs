@@ -89,6 +89,8 @@ pub trait Executor: Send + Sync {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Places {
     pub workspace: PathBuf,
+    /// The top of the repository that holds the workspace, or else the workspace.
+    pub project: PathBuf,
     pub home: PathBuf,
     pub temp: PathBuf,
 }

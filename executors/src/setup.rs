@@ -1,5 +1,7 @@
 //! What any executor is told of its run and of this machine.
 
+use kiroku_files::LocalDisk;
+use kiroku_files::project::Repository;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +16,9 @@ const UNATTENDED: &[(&str, &str)] = &[
     ("GIT_EDITOR", "true"), ("GIT_TERMINAL_PROMPT", "0"), ("NO_COLOR", "1"), ("PAGER", "cat"),
     ("TERM", "dumb"),
 ];
+
+const GIT_IDENTITY: [&str; 4] =
+    ["GIT_AUTHOR_EMAIL", "GIT_AUTHOR_NAME", "GIT_COMMITTER_EMAIL", "GIT_COMMITTER_NAME"];
 
 #[rustfmt::skip]
 pub const NETWORK_VARIABLES: &[&str] = &[
@@ -32,6 +37,10 @@ pub struct Setup {
     /// The run's folder on this machine, which need not exist if commands work elsewhere. It is
     /// absolute and free of symbolic links, like `kiroku_home`.
     pub workspace: PathBuf,
+    /// The one that holds that folder. Commands can read all of it, and commit to it.
+    pub repository: Option<Repository>,
+    /// The run whose folder it has on an SSH host.
+    pub folder_owner: RunId,
     pub kiroku_home: PathBuf,
     /// Those of the granted variables that hold secrets.
     pub secrets: Vec<VariableName>,
@@ -58,6 +67,20 @@ impl Setup {
             .map(|it| self.kiroku_home.join("homes").join(it))
     }
 
+    pub(crate) fn project(&self) -> &Path {
+        self.repository.as_ref().map_or(&self.workspace, |it| &it.root)
+    }
+
+    /// What no snapshot and no attachment has, whatever commands are granted.
+    pub fn private_paths(&self) -> Vec<PathBuf> {
+        let (keys, own) = crate::local::keys_and_own_files(self);
+        keys.chain(own).collect()
+    }
+
+    pub fn local_disk(&self) -> LocalDisk {
+        LocalDisk::new(&self.workspace, &self.private_paths())
+    }
+
     pub fn run_folder(&self) -> PathBuf {
         self.kiroku_home.join("runs").join(self.run.to_string())
     }
@@ -70,7 +93,7 @@ impl Setup {
         self.run_folder().join("home")
     }
 
-    pub(crate) fn user_home(&self) -> Option<&Path> {
+    pub fn user_home(&self) -> Option<&Path> {
         self.variable("HOME").map(Path::new).filter(|home| home.is_absolute())
     }
 
@@ -80,7 +103,8 @@ impl Setup {
 
     /// What a command gets on any executor.
     pub(crate) fn command_variables(&self) -> impl Iterator<Item = (&str, &str)> {
-        let granted = self.settings.env.iter().map(VariableName::as_str);
+        let identity = GIT_IDENTITY.into_iter().filter(|_| self.settings.works_here());
+        let granted = self.settings.env.iter().map(VariableName::as_str).chain(identity);
         // In a sandbox root can give no file away, and `tar` would fail for that.
         let is_confined =
             self.settings.kind != ExecutorKind::Ssh && self.settings.sandbox != SandboxChoice::None;

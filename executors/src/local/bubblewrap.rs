@@ -7,8 +7,8 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use super::mounts::{self, Mount, Source};
-use super::nofollow::place_link;
 use super::policy::Policy;
+use kiroku_files::nofollow::place_link;
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -1,17 +1,14 @@
 //! The variables that commands get, and the private home that makes everyday tools work.
 
 use std::collections::BTreeMap;
-use std::io::Write as _;
+
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use rustix::fs::OFlags;
-
-use super::nofollow::{Missing, open_folder, open_in, place_link};
 use super::policy::Policy;
 use super::{LocalSetup, Sandbox, toolchains};
+use crate::ExecutorError;
 use crate::setup::NETWORK_VARIABLES;
-use crate::{ExecutorError, Setup};
+use kiroku_files::nofollow::{Missing, open_folder, place_link};
 
 #[rustfmt::skip]
 const PASSED_ON: &[&str] = &[
@@ -75,38 +72,5 @@ fn prepare_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Re
             place_link(&home.join(relative), path)?;
         }
     }
-    introduce_to_git(setup, home)
-}
-
-/// The user's own file may hold tokens, or sign with keys that are out of reach.
-pub(super) fn introduce_to_git(setup: &Setup, home: &Path) -> std::io::Result<()> {
-    let folder = open_folder(home, Missing::Fail)?;
-    match open_in(&folder, ".gitconfig".as_ref(), OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL) {
-        Ok(mut file) => {
-            let name = git_setting(setup, "user.name").unwrap_or_else(|| "Kiroku".to_owned());
-            let email =
-                git_setting(setup, "user.email").unwrap_or_else(|| "kiroku@localhost".to_owned());
-            write!(file, "[user]\n\tname = \"{name}\"\n\temail = \"{email}\"\n")
-        }
-        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
-        Err(error) => Err(error),
-    }
-}
-
-/// A value of the user's global git settings, escaped to stand between quotes.
-fn git_setting(setup: &Setup, key: &str) -> Option<String> {
-    let git = super::find_program("git", setup)?;
-    let located_by = setup
-        .variables
-        .iter()
-        .filter(|(name, _)| matches!(name.as_str(), "HOME" | "XDG_CONFIG_HOME"));
-    let mut command = Command::new(git);
-    command
-        .args(["config", "--global", "--includes", key])
-        .current_dir("/")
-        .env_clear()
-        .envs(located_by);
-    let output = command.stdin(Stdio::null()).output().ok()?;
-    let value = String::from_utf8(output.stdout).ok()?;
-    Some(value.lines().next()?.replace('\\', "\\\\").replace('"', "\\\""))
+    setup.git_settings().write(home, |path| policy.is_as_the_user_made_it(path))
 }

@@ -9,11 +9,11 @@ use std::sync::OnceLock;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat};
 use rustix::io::Errno;
 
-use super::metadata::copy_metadata;
-use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox, quick_read};
 use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
+use kiroku_files::metadata::copy_metadata;
+use kiroku_files::nofollow::{Missing, open_folder, open_in, open_parent};
 
 pub(super) struct Files {
     pub(super) setup: LocalSetup,

@@ -10,15 +10,14 @@
 mod bubblewrap;
 mod environment;
 mod files;
+mod git_settings;
 mod hints;
 mod job;
 mod keeper;
 #[cfg(target_os = "linux")]
 mod landlock;
 mod loopback;
-pub(crate) mod metadata;
 pub(crate) mod mounts;
-mod nofollow;
 mod policy;
 mod processes;
 mod quick_read;
@@ -30,16 +29,17 @@ mod toolchains;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use kiroku_schemas::CallId;
 use tokio::sync::OnceCell;
 
 use self::files::Files;
+use self::git_settings::GitSettings;
 use self::job::{Job, Order};
-pub use self::nofollow::open_to_append;
 use self::policy::Access;
+pub(crate) use self::policy::keys_and_own_files;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
@@ -85,6 +85,7 @@ pub(crate) fn find_program(name: &str, setup: &Setup) -> Option<PathBuf> {
 struct LocalSetup {
     base: Setup,
     sandbox: Sandbox,
+    git_settings: OnceLock<GitSettings>,
 }
 
 impl std::ops::Deref for LocalSetup {
@@ -96,10 +97,15 @@ impl std::ops::Deref for LocalSetup {
 }
 
 impl LocalSetup {
+    fn git_settings(&self) -> &GitSettings {
+        self.git_settings.get_or_init(|| GitSettings::of(self))
+    }
+
     fn places(&self) -> Places {
         let home = self.user_home().filter(|_| self.sandbox == Sandbox::None);
         Places {
             workspace: self.workspace.clone(),
+            project: self.project().to_owned(),
             home: home.map_or_else(|| self.private_home(), Path::to_owned),
             // Not `/tmp` itself, which may have the workspace mounted in it, and so must not be emptied.
             temp: match self.sandbox {
@@ -129,7 +135,7 @@ pub struct LocalExecutor {
 
 impl LocalExecutor {
     pub fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
-        let setup = LocalSetup { base, sandbox };
+        let setup = LocalSetup { base, sandbox, git_settings: OnceLock::new() };
         Ok(Self {
             places: setup.places(),
             files: Arc::new(Files::new(setup)?),

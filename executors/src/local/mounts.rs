@@ -1,14 +1,15 @@
 //! A policy as a list of mounts, for bubblewrap and for containers on this machine.
 
+use super::git_settings::GitSettings;
 use std::collections::BTreeSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, OFlags};
 
-use super::nofollow::{Missing, open_folder, open_in, open_parent};
 use super::policy::{Access, Grant, Policy};
 use crate::{ExecutorError, Setup};
+use kiroku_files::nofollow::{Missing, open_folder, open_in, open_parent};
 
 /// Where a container has the run's private home.
 pub(crate) const CONTAINER_HOME: &str = "/home/kiroku";
@@ -37,7 +38,9 @@ pub(crate) fn of_container(setup: &Setup) -> Result<Vec<Mount>, ExecutorError> {
         let private = Grant { access: Access::Write, source: source.clone() };
         policy.grants.entry(target.into()).or_insert(private);
     }
-    let _ = super::environment::introduce_to_git(setup, &home);
+    let git = GitSettings::of(setup);
+    git.hooks().inspect(|hooks| policy.grant_unless_settled(hooks));
+    let _ = git.write(&home, |path| policy.is_as_the_user_made_it(path));
     of(&policy).map_err(ExecutorError::at(&setup.private_temp()))
 }
 

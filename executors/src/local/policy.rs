@@ -65,7 +65,8 @@ pub(super) struct Resolved {
 impl Policy {
     pub(super) fn new(setup: &LocalSetup) -> Self {
         Self::with_system(setup, || {
-            SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup)).collect()
+            let system = SYSTEM.iter().map(PathBuf::from).chain(toolchains::discover(setup));
+            system.chain(setup.git_settings().hooks()).collect()
         })
     }
 
@@ -104,9 +105,9 @@ impl Policy {
         self.covering(path).filter(|(root, grant)| *root == grant.source).map(|(_, it)| it.access)
     }
 
-    /// The workspace and what the settings grant, with the keys in them hidden.
+    /// The workspace, its repository and what the settings grant, with the keys in them hidden.
     pub(super) fn of_the_users_files(setup: &Setup) -> Self {
-        let Setup { workspace, kiroku_home, settings, .. } = setup;
+        let Setup { workspace, settings, .. } = setup;
         let mut policy = Self::default();
 
         // It was recorded free of links. If it has become one since, it is no longer that folder.
@@ -117,18 +118,11 @@ impl Policy {
         settings.read.iter().for_each(|path| policy.grant(path, Access::Read));
         let asked_for: Vec<PathBuf> = policy.grants.keys().cloned().collect();
 
-        // Most are not there, which one system call shows.
-        let real = |path: PathBuf| match path.exists() {
-            true if lies_in_the_home(&path, setup) => Some(path),
-            true => path.canonicalize().ok(),
-            false => None,
-        };
-        let own = setup.own_files.iter().chain([kiroku_home]).cloned().filter_map(real);
-        let user_keys = setup
-            .user_home()
-            .into_iter()
-            .flat_map(|home| USER_KEYS.iter().map(|key| home.join(key)));
-        let keys = SYSTEM_KEYS.iter().map(PathBuf::from).chain(user_keys).filter_map(real);
+        if let Some(repository) = &setup.repository {
+            policy.grant(&repository.root, Access::Read);
+            policy.grant(&repository.common_folder, Access::Write);
+        }
+        let (keys, own) = keys_and_own_files(setup);
         // Naming a folder of keys in the settings opens it. Nothing opens Kiroku's own files.
         for path in keys.filter(|path| !asked_for.contains(path)).chain(own) {
             policy.insert(path, Access::Hidden);
@@ -237,14 +231,32 @@ impl Policy {
     }
 
     /// What Kiroku finds for itself never overrides what is hidden.
-    fn grant_unless_settled(&mut self, path: &Path) {
-        if self
-            .trusted(path)
-            .is_some_and(|resolved| self.access(&resolved.path) != Some(Access::Hidden))
-        {
+    pub(super) fn grant_unless_settled(&mut self, path: &Path) {
+        if self.is_as_the_user_made_it(path) {
             self.grant(path, Access::Read);
         }
     }
+
+    /// Whether it leads to nothing hidden, and through no link that commands can replace.
+    pub(super) fn is_as_the_user_made_it(&self, path: &Path) -> bool {
+        self.trusted(path).is_some_and(|it| self.access(&it.path) != Some(Access::Hidden))
+    }
+}
+
+/// Those that exist, free of links.
+pub(crate) fn keys_and_own_files(
+    setup: &Setup,
+) -> (impl Iterator<Item = PathBuf>, impl Iterator<Item = PathBuf>) {
+    // Most are not there, which one system call shows.
+    let real = |path: PathBuf| match path.exists() {
+        true if lies_in_the_home(&path, setup) => Some(path),
+        true => path.canonicalize().ok(),
+        false => None,
+    };
+    let own = setup.own_files.iter().chain([&setup.kiroku_home]).cloned().filter_map(real);
+    let user_keys =
+        setup.user_home().into_iter().flat_map(|home| USER_KEYS.iter().map(|key| home.join(key)));
+    (SYSTEM_KEYS.iter().map(PathBuf::from).chain(user_keys).filter_map(real), own)
 }
 
 /// Kiroku's home is free of links, so then the whole path is.

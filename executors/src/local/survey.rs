@@ -1,4 +1,4 @@
-//! The survey of this machine. It costs no command unless the workspace is a repository.
+//! The survey of this machine. It costs no command unless the workspace is in a repository.
 
 use std::sync::LazyLock;
 
@@ -18,7 +18,10 @@ static SYSTEM: LazyLock<String> = LazyLock::new(|| {
 });
 
 pub(super) async fn survey(executor: &LocalExecutor) -> Survey {
-    let git = match executor.read(&executor.places.workspace.join(".git/HEAD")).await {
+    let repository = executor.files.setup.repository.as_ref();
+    let folder = repository
+        .map_or_else(|| executor.places.workspace.join(".git"), |it| it.git_folder.clone());
+    let git = match executor.read(&folder.join("HEAD")).await {
         Err(FileError::NotFound) => String::new(),
         // A repository can name programs for git to start, and here nothing would confine them.
         head if executor.files.setup.sandbox == Sandbox::None => {
