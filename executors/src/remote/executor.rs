@@ -19,6 +19,7 @@ use crate::{
 /// How long a sandbox that is out of reach is tried again.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
 
+#[derive(Clone)]
 pub struct RemoteExecutor {
     sandbox: Arc<RemoteSandbox>,
     pub(super) marker: Marker,
@@ -31,7 +32,10 @@ impl RemoteExecutor {
     pub fn new(sandbox: Arc<RemoteSandbox>, marker: Marker, address: SandboxAddress) -> Self {
         let [workspace, home, temp] =
             [&address.workspace, &address.home, &address.temp].map(PathBuf::from);
-        Self { sandbox, marker, address, places: Places { workspace, home, temp } }
+        let setup = &sandbox.plan.setup;
+        let project =
+            if setup.settings.works_here() { setup.project() } else { &workspace }.to_owned();
+        Self { sandbox, marker, address, places: Places { workspace, project, home, temp } }
     }
 
     pub(super) fn setup(&self) -> &Setup {

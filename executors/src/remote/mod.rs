@@ -10,6 +10,7 @@
 mod apptainer;
 mod commands;
 mod daytona;
+mod disk;
 mod docker;
 mod executor;
 mod files;
@@ -26,6 +27,7 @@ use kiroku_schemas::events::{Loss, SandboxAddress};
 use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 use kiroku_schemas::{Digest, Marker, RunId, SandboxName};
 
+pub use self::disk::RemoteDisk;
 pub use self::executor::RemoteExecutor;
 use self::remote_script::{Attempts, RemoteScript};
 pub use self::transport::{Found, Tell};
@@ -188,6 +190,23 @@ impl RemoteSandbox {
 
     pub async fn remove(&self, handle: &str) -> Result<(), ExecutorError> {
         self.transport.remove(&self.plan, handle).await
+    }
+
+    pub fn settings(&self) -> &ExecutorSettings {
+        &self.plan.setup.settings
+    }
+
+    /// Removes it together with its workspace, if that is a copy that only this run has used.
+    pub async fn remove_with_files(&self, address: &SandboxAddress) -> Result<(), ExecutorError> {
+        let Setup { settings, run, folder_owner, .. } = &self.plan.setup;
+        if settings.kind == ExecutorKind::Ssh && settings.workdir.is_none() && run == folder_owner {
+            let mut script = RemoteScript::new(&[]);
+            script
+                .call("chmod -R u+rwx", [&address.workspace])
+                .call("rm -rf", [&address.workspace]);
+            script.send(&*self.transport, &self.plan, &address.handle).await?;
+        }
+        self.remove(&address.handle).await
     }
 
     /// This installation's sandboxes, of any run, where they might stay for ever.

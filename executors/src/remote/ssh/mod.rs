@@ -64,7 +64,7 @@ impl Ssh {
 #[async_trait]
 impl Transport for Ssh {
     fn layout(&self, plan: &Plan) -> Layout {
-        plan.far_layout(format!("kiroku-workspaces/{}", plan.setup.run))
+        plan.far_layout(format!("kiroku-workspaces/{}", plan.setup.folder_owner))
     }
 
     async fn provide(
@@ -120,7 +120,7 @@ impl Transport for Ssh {
         let Layout { state, workspace, .. } = self.layout(plan);
         let mut remote_script = RemoteScript::new(&[]);
         remote_script.push("cd && ").call("rm -rf", [state]);
-        if plan.setup.settings.workdir.is_none() {
+        if plan.setup.settings.workdir.is_none() && plan.setup.folder_owner == plan.setup.run {
             remote_script.push("cd && ").call("rmdir", [workspace]);
         }
         remote_script.send(self, plan, handle).await.map(drop)
