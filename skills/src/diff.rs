@@ -17,7 +17,11 @@ pub fn diff(old: &Body, new: &Body) -> String {
         .into_iter()
         .map(|path| unified(path, &shown(old.files.get(path)), &shown(new.files.get(path))));
     let line = |text: &str| if text.is_empty() { String::new() } else { format!("{text}\n") };
-    let others = [("memory", &old.text, &new.text), ("category", &old.category, &new.category)];
+    let others = [
+        ("memory", &old.text, &new.text),
+        ("category", &old.category, &new.category),
+        ("project", &old.project, &new.project),
+    ];
     others
         .into_iter()
         .map(|(name, old, new)| unified(name, &line(old), &line(new)))

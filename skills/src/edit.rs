@@ -150,6 +150,8 @@ pub struct MemoryEdit {
     old_text: Option<String>,
     /// True for what will pass, such as an outage: it expires in a week.
     pub temporary: Option<bool>,
+    /// True for a note that holds in all projects.
+    pub global: Option<bool>,
     /// What has shown this.
     pub reason: Option<String>,
 }

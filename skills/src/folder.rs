@@ -192,6 +192,11 @@ impl Found {
             .keys()
             .map(|path| Ok((path.clone(), self.read_file(path)?)))
             .collect::<Result<_, _>>()?;
-        Ok(Body { text: String::new(), category: self.category.clone(), files })
+        Ok(Body {
+            text: String::new(),
+            category: self.category.clone(),
+            files,
+            project: String::new(),
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! A skill or a memory: the fold of its stream.
 
+use kiroku_schemas::files::Project;
 use std::collections::BTreeMap;
 
 use kiroku_schemas::events::{
@@ -21,6 +22,8 @@ pub struct Body {
     pub text: String,
     pub category: String,
     pub files: Files,
+    /// The only one that a memory holds in. Empty for all.
+    pub project: String,
 }
 
 impl Body {
@@ -37,6 +40,7 @@ impl Body {
     pub(crate) fn changed(mut self, change: &Change) -> Self {
         self.text = change.text.clone().unwrap_or(self.text);
         self.category = change.category.clone().unwrap_or(self.category);
+        self.project = change.project.clone().unwrap_or(self.project);
         for (path, file) in &change.files {
             match file {
                 Some(file) => self.files.insert(path.clone(), file.clone()),
@@ -56,6 +60,7 @@ impl Body {
             reason,
             text: (self.text != new.text).then(|| new.text.clone()),
             category: (self.category != new.category).then(|| new.category.clone()),
+            project: (self.project != new.project).then(|| new.project.clone()),
             files: paths.map(|path| (path.clone(), new.files.get(path).cloned())).collect(),
         }
     }
@@ -87,9 +92,16 @@ pub struct LessonSummary {
     pub open_proposals: usize,
     #[serde(default)]
     pub earlier_use: EarlierUse,
+    /// The only one that a memory holds in.
+    #[serde(default)]
+    pub project: Option<String>,
 }
 
 impl LessonSummary {
+    pub fn holds_in(&self, project: Option<&Project>) -> bool {
+        self.project.is_none() || self.project.as_deref() == project.map(Project::name)
+    }
+
     pub fn is_in_use(&self, now: Timestamp) -> bool {
         self.revision > 0
             && !self.archived
@@ -114,6 +126,7 @@ impl LessonSummary {
             text: self.text.clone(),
             target: self.subject.target,
             user: self.subject.user.clone(),
+            project: self.project.clone(),
             revision: self.revision,
             author: self.first_author(),
             run: self.revisions().next_back().and_then(|it| it.run),
@@ -164,6 +177,7 @@ impl Lesson {
             history,
             open_proposals,
             earlier_use: EarlierUse::default(),
+            project: None,
         };
         Self { summary, changes: vec![], proposals: vec![], version: Version(0) }
     }
@@ -267,6 +281,7 @@ impl Lesson {
             text: if self.id().is_skill() { front.description } else { body.text },
             category: body.category,
             related: front.related,
+            project: Some(body.project).filter(|it| !it.is_empty()),
             digests: body.files.iter().map(|(path, file)| (path.clone(), digest(file))).collect(),
             open_proposals: self.proposals.len(),
             ..self.summary.clone()

@@ -15,8 +15,8 @@ use crate::state::{
     Turn, entry_of,
 };
 use crate::{
-    children, compression, environment, flow, forks, hooks, learning, model_calls, orders, sandbox,
-    verify,
+    children, compression, environment, files, flow, forks, hooks, learning, model_calls, orders,
+    sandbox, verify,
 };
 
 /// Those that were loaded longest ago make room for new ones.
@@ -168,9 +168,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
         RunEvent::ToolDispatched { facts } => {
             set_call(run, facts.call, CallState::Dispatched { at, effect: facts.effect });
+            if files::can_write(&facts) {
+                run.files.writer = Some((facts.call, time));
+            }
         }
         RunEvent::ToolSuspended { facts, content } => {
             set_call(run, facts.call, CallState::Waiting);
+            run.files.writer = None;
             if let Some(Phase::Calling(batch)) = run.turn.as_mut().map(|turn| &mut turn.phase) {
                 batch.suspensions.insert(facts.call, (text_of(content), None));
             }
@@ -179,6 +183,21 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             hooks::ran(run, facts, content.unwrap_or_default().reasons)
         }
         RunEvent::ToolFinished { facts, content } => finished(run, facts, content),
+        RunEvent::FilesReceived { content, .. } => {
+            (run.files.snapshot, run.files.is_outdated, run.has_received_files) =
+                (content, false, true)
+        }
+        RunEvent::SnapshotTaken { facts, content } => {
+            files::seen(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::FilesChanged { facts, content } => {
+            files::changed(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::UndoStarted { content, .. } => {
+            files::seen(run, Default::default(), content.unwrap_or_default())
+        }
+        RunEvent::UndoFinished { content, .. } => files::undone(run, content.unwrap_or_default()),
+        RunEvent::RunMoved { facts, content } => files::moved(run, facts.machine, content),
         RunEvent::WrappingUp { facts, content } => {
             with_turn(run, |turn| turn.wrapping_up = Some(facts.reason));
             run.transcript.extend(content.map(|note| Entry::User(note.text.into())));
@@ -216,7 +235,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
 
 fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
     run.turns = run.turns.saturating_add(1);
-    run.dropped = None;
+    (run.dropped, run.files.writer) = (None, None);
     sandbox::turn_started(run, &facts);
     let mut turn = Turn::new(at, facts, run.transcript.len());
     if let Some(Message { facts, mut prompt, .. }) = run.queue.pop_front() {
@@ -236,6 +255,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
         } else {
             turn.has_prompt = true;
             run.transcript.push(entry_of(prompt));
+            run.files.note.take().inspect(|note| environment::add_note(run, note));
         }
     }
     run.turn = Some(turn);
@@ -259,6 +279,7 @@ fn queued(run: &mut Run, message: Message) {
         run.title = None;
     }
     run.title.get_or_insert_with(|| clip(&message.prompt.text, TITLE_BYTES).into_owned());
+    run.started_from = message.prompt.project.clone().or(run.started_from.take());
     run.labels.extend(message.prompt.labels.clone());
     let digest = |key| (key, MessageDigest::of(&message.facts, &message.prompt).into());
     run.message_keys.extend(message.facts.key.map(digest));
@@ -310,6 +331,8 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     let is_verification = run.verification(facts.call).is_some();
     if run.dispatched_at(facts.call).is_some() {
         run.sandbox_change = run.sandbox_change.filter(|_| is_verification);
+        run.files.warning.take_if(|_| !is_verification);
+        files::call_finished(run, facts.call, facts.outcome);
         hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
     let Some(index) = set_call(run, facts.call, CallState::Finished) else { return };

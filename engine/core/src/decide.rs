@@ -17,8 +17,8 @@ use crate::state::{
     CallState, HookOccasion, MessageDigest, Phase, Run, SandboxChange, Stage, Turn,
 };
 use crate::{
-    calls, caps, compression, environment, flow, limits, model_calls, orders, recovery, sandbox,
-    verify,
+    calls, caps, compression, environment, files, flow, limits, model_calls, orders, recovery,
+    sandbox, verify,
 };
 
 /// How often the model may mend an answer that does not fit its schema.
@@ -58,6 +58,18 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Place(machine, placement), _) => {
             vec![RunEvent::RunPlaced { facts: RunPlaced { machine }, content: Some(placement) }]
         }
+        (Input::Receive(snapshot), _) => vec![files::receive(snapshot)],
+        (Input::Snapshot(snapshot), _) => Vec::from_iter(files::see(run, snapshot)),
+        (Input::FilesChanged(facts, changes), _) => {
+            Vec::from_iter(files::change(run, facts, changes))
+        }
+        (Input::UndoStarted(facts, snapshot), None) => {
+            vec![RunEvent::UndoStarted { facts, content: Some(snapshot) }]
+        }
+        (Input::UndoFinished(changes), None) => {
+            vec![RunEvent::UndoFinished { facts: none, content: Some(changes) }]
+        }
+        (Input::Move(machine, placement), _) => files::move_to(run, machine, placement),
         (Input::Brief(..), _) if run.template.is_some() => vec![],
         (Input::Brief(facts, context), _) => {
             vec![RunEvent::ContextSet { facts, content: Some(context) }]
@@ -108,6 +120,8 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         {
             vec![RunEvent::TurnStarted { facts }]
         }
+        // For an undo.
+        (Input::SandboxOpened(opened, stake), None) => vec![sandbox::opening(run, opened, stake)],
         (Input::SandboxClosed, None) => vec![RunEvent::SandboxClosed { facts: none }],
         (Input::Drop { reason, error }, None) => vec![drop_messages(run, reason, Some(error))],
         (input, Some(turn)) => within_turn(run, turn, input, moment)?,
@@ -195,6 +209,12 @@ fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
     let sandbox_change =
         run.sandbox_change.filter(|_| run.reader() == Reader::Model && !run.is_verifying());
     output.text.insert_str(0, &sandbox_change.map(SandboxChange::notice).unwrap_or_default());
+    output.text.extend(
+        run.files
+            .warning
+            .as_deref()
+            .filter(|_| run.reader() == Reader::Model && !run.is_verifying()),
+    );
     let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons, quotes };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }

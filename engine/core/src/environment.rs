@@ -17,9 +17,15 @@ pub(crate) fn tell(run: &Run, turn: &Turn, environment: &str) -> Option<RunEvent
     })
 }
 
-pub(crate) fn changed(run: &mut Run, note: String) {
+/// It follows the newest prompt.
+pub(crate) fn add_note(run: &mut Run, note: &str) {
     if let Some(Entry::User(prompt)) = run.transcript.last_mut() {
-        prompt.note = Some(note.clone());
+        prompt.note =
+            Some(prompt.note.take().map_or(note.to_owned(), |it| format!("{it}\n{note}")));
     }
+}
+
+pub(crate) fn changed(run: &mut Run, note: String) {
+    add_note(run, &note);
     run.environment = Some(note);
 }

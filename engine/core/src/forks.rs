@@ -36,6 +36,7 @@ impl Run {
             shell: if is_local { shell } else { ShellState::default() },
             machine: self.machine,
             placement: self.placement,
+            started_from: self.started_from,
             template: self.template,
             context: self.context,
             environment: self.environment,

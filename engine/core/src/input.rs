@@ -1,5 +1,6 @@
 //! All that can happen to a run from outside.
 
+use kiroku_schemas::events::{Changes, FilesChanged, Snapshot, UndoStarted};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +44,16 @@ pub enum Input {
     Brief(ContextSet, Context),
     Equip(Selection),
     Offer(ToolsOffered),
+    /// The workspace is to have these files.
+    Receive(Snapshot),
+    /// How the workspace is, through no call of the run's.
+    Snapshot(Snapshot),
+    /// How it is after a call.
+    FilesChanged(FilesChanged, Changes),
+    UndoStarted(UndoStarted, Snapshot),
+    UndoFinished(Changes),
+    /// Its machine is gone, and its files are on this one.
+    Move(Machine, Placement),
     /// Where the turn that has just begun finds itself. The model is told if that is news.
     Environment(String),
     /// What a fork is told beyond its parent's system prompt.

@@ -21,6 +21,7 @@ pub mod deliveries;
 mod effects;
 mod endings;
 mod environment;
+mod files;
 mod flow;
 mod forks;
 #[cfg(any(test, fuzzing))]
@@ -49,6 +50,7 @@ pub use approvals::{Concern, Ruling};
 pub use caps::DailyBudget;
 pub use decide::decide;
 pub use effects::{Effect, Pending, Preparation};
+pub use files::can_write;
 pub use input::{
     Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
 };
@@ -56,5 +58,6 @@ pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;
 pub use pending::pending;
 pub use state::{
-    Ask, CallEnd, Experience, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox, Shared, Turn,
+    Ask, CallEnd, Experience, Files, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox,
+    Shared, Turn,
 };

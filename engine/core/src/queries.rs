@@ -237,6 +237,7 @@ impl Run {
             RunEvent::ToolFinished { facts, .. } => opening.or_else(|| of_call(facts.call)),
             RunEvent::ToolDispatched { facts } => of_call(facts.call),
             RunEvent::ToolSuspended { facts, .. } => self.dispatched_at(facts.call),
+            RunEvent::FilesChanged { facts, .. } => self.dispatched_at(facts.call),
             RunEvent::ApprovalRequested { facts, .. } => of_call(facts.call),
             RunEvent::ApprovalAnswered { facts, .. } => of_call(facts.call),
             RunEvent::ApprovalExpired { facts } => of_call(facts.call),

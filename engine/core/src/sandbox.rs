@@ -20,6 +20,14 @@ impl SandboxChange {
                     were reset, background processes ended, and the workspace may be another one: check with `pwd` and `ls`.]\n"
                     .to_owned();
             }
+            Self::OtherMachine => {
+                return "[The run has moved to another machine, with its workspace as it was after the last call that ended. \
+                    Its path may differ: check with `pwd`. Lost: background processes, variables, and files outside the workspace.]\n"
+                    .to_owned();
+            }
+            Self::Lost(Loss::UncapturedFiles) => {
+                "background processes, and files outside the workspace. The workspace is back as it was after the last call that ended"
+            }
             Self::Lost(Loss::Processes) => "background processes. Files were kept",
             Self::Lost(Loss::SystemFiles) => {
                 "background processes, and files outside the workspace, the home and /tmp"
@@ -33,11 +41,13 @@ impl SandboxChange {
 }
 
 /// `stake` is what goes with a sandbox of this kind.
-pub(crate) fn open(run: &Run, turn: &Turn, sandbox: Sandbox, stake: Loss) -> Vec<RunEvent> {
-    let Sandbox { marker, address } = sandbox;
+pub(crate) fn opening(run: &Run, Sandbox { marker, address }: Sandbox, stake: Loss) -> RunEvent {
     let lost = run.sandbox.as_ref().filter(|old| old.marker != marker).map(|_| stake);
-    let opened =
-        RunEvent::SandboxOpened { facts: SandboxOpened { marker, lost }, content: Some(address) };
+    RunEvent::SandboxOpened { facts: SandboxOpened { marker, lost }, content: Some(address) }
+}
+
+pub(crate) fn open(run: &Run, turn: &Turn, sandbox: Sandbox, stake: Loss) -> Vec<RunEvent> {
+    let opened = opening(run, sandbox, stake);
     let is_hopeless = turn.reopenings >= MAX_REOPENINGS && !turn.cancelling;
     [opened].into_iter().chain(is_hopeless.then(|| park(KEEPS_VANISHING.to_owned()))).collect()
 }

@@ -2,11 +2,13 @@
 
 mod batch;
 mod experience;
+mod files;
 mod model_calls;
 mod parts;
 mod shared;
 mod workflow;
 
+use kiroku_schemas::files::Project;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
 pub(crate) use self::batch::{Batch, CallState};
 pub use self::experience::Experience;
+pub use self::files::Files;
 pub(crate) use self::model_calls::{Failures, ModelCall, Stage};
 pub use self::parts::{CallEnd, HookOccasion, Ledger, Sandbox};
 pub(crate) use self::parts::{Compressing, Judgement, OnDemand, SandboxChange, Verification};
@@ -112,6 +115,11 @@ pub struct Run {
     /// The workspace of the newest sandbox, open or closed.
     pub(crate) far_workspace: Option<String>,
     pub(crate) sandbox_change: Option<SandboxChange>,
+    pub files: Files,
+    pub has_received_files: bool,
+    /// Those that it has been moved from.
+    pub former_machines: Vec<Machine>,
+    pub started_from: Option<Project>,
     /// What a person has allowed for the rest of this run.
     pub(crate) waived: BTreeSet<Waiver>,
 }

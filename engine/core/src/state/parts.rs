@@ -54,6 +54,7 @@ pub struct Sandbox {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum SandboxChange {
     Moved,
+    OtherMachine,
     Lost(Loss),
 }
 

@@ -4,19 +4,15 @@
 //! looks ahead, because an executor on the far side lists many folders in the time of one.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use kiroku_executors::{FileError, FolderEntry};
+use kiroku_files::IgnoreRules;
 use kiroku_schemas::text::decode;
 
 use crate::Invocation;
 use crate::tool::Failure;
 
 const LOOK_AHEAD: usize = 200;
-
-/// Those of a folder and of all above it, outermost first.
-type Rules = Vec<Arc<Gitignore>>;
 
 pub(super) struct Walk<'a> {
     invocation: &'a Invocation<'a>,
@@ -27,7 +23,7 @@ pub(super) struct Walk<'a> {
 
 enum Entry {
     File(PathBuf),
-    Folder(PathBuf, Rules),
+    Folder(PathBuf, IgnoreRules),
 }
 
 impl<'a> Walk<'a> {
@@ -38,9 +34,9 @@ impl<'a> Walk<'a> {
     ) -> Result<Self, Failure> {
         let workspace = &invocation.executor.places().workspace;
         let above = root.ancestors().skip(1).take_while(|folder| folder.starts_with(workspace));
-        let mut rules = Rules::new();
+        let mut rules = IgnoreRules::default();
         for folder in above.collect::<Vec<_>>().into_iter().rev() {
-            rules.push(rules_of(invocation, folder).await?);
+            rules = with_rules_of(invocation, folder, rules).await?;
         }
         Ok(Self { invocation, waiting: vec![Entry::Folder(root.clone(), rules)], root })
     }
@@ -78,7 +74,7 @@ impl<'a> Walk<'a> {
     async fn open(
         &self,
         path: PathBuf,
-        mut rules: Rules,
+        mut rules: IgnoreRules,
         listing: Result<Vec<FolderEntry>, FileError>,
     ) -> Result<Vec<Entry>, Failure> {
         let entries = match listing {
@@ -90,14 +86,14 @@ impl<'a> Walk<'a> {
             Err(_) => vec![],
         };
         if entries.iter().any(|entry| entry.name == ".gitignore") {
-            rules.push(rules_of(self.invocation, &path).await?);
+            rules = with_rules_of(self.invocation, &path, rules).await?;
         }
         let children = entries
             .into_iter()
             .filter(|entry| !entry.is_link)
             .map(|entry| (path.join(entry.name), entry.is_folder));
         Ok(children
-            .filter(|(child, is_folder)| !is_ignored(&rules, child, *is_folder))
+            .filter(|(child, is_folder)| !rules.ignore(child, *is_folder))
             .map(
                 |(child, is_folder)| {
                     if is_folder { Entry::Folder(child, rules.clone()) } else { Entry::File(child) }
@@ -107,23 +103,11 @@ impl<'a> Walk<'a> {
     }
 }
 
-async fn rules_of(invocation: &Invocation<'_>, folder: &Path) -> Result<Arc<Gitignore>, Failure> {
-    let mut rules = GitignoreBuilder::new(folder);
+async fn with_rules_of(
+    invocation: &Invocation<'_>,
+    folder: &Path,
+    rules: IgnoreRules,
+) -> Result<IgnoreRules, Failure> {
     let bytes = super::read_if_there(invocation, &folder.join(".gitignore")).await?;
-    // Like git, pass over a line that makes no sense.
-    decode(&bytes.unwrap_or_default())
-        .text
-        .lines()
-        .for_each(|line| drop(rules.add_line(None, line)));
-    Ok(Arc::new(rules.build().unwrap_or_else(|_| Gitignore::empty())))
-}
-
-/// The rules of the deepest folder that has a say decide.
-fn is_ignored(ignores: &Rules, path: &Path, is_folder: bool) -> bool {
-    let verdict = ignores
-        .iter()
-        .rev()
-        .map(|rules| rules.matched(path, is_folder))
-        .find(|verdict| !verdict.is_none());
-    path.ends_with(".git") || verdict.is_some_and(|verdict| verdict.is_ignore())
+    Ok(rules.with(folder, &decode(&bytes.unwrap_or_default()).text))
 }
