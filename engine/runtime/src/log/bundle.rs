@@ -2,6 +2,7 @@
 //!
 //! A bundle is read by putting its rows into a scratch log, so it meets the very checks that a log does.
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
@@ -26,6 +27,8 @@ const MAX_INFLATED_BYTES: usize = MAX_BYTES.saturating_mul(4);
 enum Line {
     Event(Box<Record>),
     Shared(String),
+    /// A piece of a snapshot, in Base64.
+    Blob(String),
 }
 
 /// A bundle that has been read.
@@ -108,15 +111,16 @@ impl Log {
     }
 
     /// The run, those below it, and as much of its ancestors as it shares.
-    pub async fn bundle(&self, run: RunId) -> Result<String, Error> {
+    pub async fn bundle(&self, run: RunId, with_files: bool) -> Result<String, Error> {
         let ancestors = self.ancestors(&self.unfolded(run).await?.1).await?;
         let shared = ancestors.into_iter().map(|(it, events)| (it.id, events.len()));
-        let whole = self.family(run).await?.into_iter().map(|it| (it, usize::MAX));
+        let family = self.family(run).await?;
+        let whole = family.iter().map(|it| (*it, usize::MAX));
         let (mut heads, mut texts, mut body) = (vec![], BTreeSet::new(), String::new());
         let mut add = |line: Line| {
             body.extend([&serde_json::to_string(&line)?, "\n"]);
             let too_large = || {
-                Error::Conflict("the bundle would be over its limit of 1 GiB; export the run's children one by one".to_owned())
+                Error::Conflict("the bundle would be over its limit of 1 GiB; export the run's children one by one, or without files".to_owned())
             };
             (body.len() < MAX_BYTES).then_some(()).ok_or_else(too_large)
         };
@@ -144,8 +148,30 @@ impl Log {
         for digest in texts {
             add(Line::Shared(self.store.shared(digest).await?.as_ref().to_owned()))?;
         }
+        for digests in if with_files { self.blobs_of(run).await? } else { vec![] }.chunks(64) {
+            let blobs: BTreeMap<_, _> =
+                self.store.blobs().await?.get(digests).await?.into_iter().collect();
+            if blobs.len() < digests.len() {
+                return Err(kiroku_files::Error::Expired.into());
+            }
+            blobs.values().try_for_each(|bytes| add(Line::Blob(BASE64_STANDARD.encode(bytes))))?;
+        }
         Ok(SigningKey::of(&self.home)?.seal(heads, Some((run, Digest::of(body.as_bytes()))))?
             + &body)
+    }
+
+    /// All that the snapshots of the run and of those below it are made of.
+    async fn blobs_of(&self, run: RunId) -> Result<Vec<Digest>, Error> {
+        let points = self.file_history(run, None).await?;
+        self.with_trees(move |trees| {
+            let (mut visited, mut blobs) = Default::default();
+            let mut roots = points
+                .iter()
+                .flat_map(|it| it.changes.before.into_iter().chain(it.snapshot().root));
+            roots.try_for_each(|root| trees.mark(root, &mut visited, &mut blobs))?;
+            Ok(Vec::from_iter(BTreeSet::from_iter(blobs)))
+        })
+        .await
     }
 }
 
@@ -173,9 +199,13 @@ impl Bundle {
         let mut streams: BTreeMap<_, Vec<Record>> =
             manifest.heads.iter().map(|it| (it.stream.clone(), vec![])).collect();
         let (mut faults, mut texts, mut stray) = (vec![], vec![], None);
+        let mut blobs = std::collections::HashMap::new();
         for (number, line) in (2..).zip(body.lines()) {
             match serde_json::from_str(line) {
                 Ok(Line::Shared(text)) => texts.push(text),
+                Ok(Line::Blob(text)) => {
+                    blobs.extend(BASE64_STANDARD.decode(text).map(|it| (Digest::of(&it), it)));
+                }
                 Ok(Line::Event(row)) => match streams.get_mut(&row.stream) {
                     Some(rows) if usize::try_from(row.version) == Ok(rows.len() + 1) => {
                         rows.push(*row)
@@ -203,6 +233,9 @@ impl Bundle {
             )));
         }
         log.store.share(&texts.iter().map(String::as_str).collect::<Vec<_>>()).await?;
+        if !blobs.is_empty() {
+            log.store.blobs().await?.add("bundle", &blobs, None).await?;
+        }
         for SignedHead { stream, version, hash } in &manifest.heads {
             if let Some(rows) = streams.remove(stream) {
                 log.store.restore(stream, Head { version: *version, hash: *hash }, rows).await?;
@@ -243,8 +276,6 @@ impl Bundle {
 
 #[tokio::test]
 async fn a_small_bundle_that_would_inflate_beyond_the_limit_is_refused_unread() {
-    use base64::prelude::{BASE64_STANDARD, Engine as _};
-
     let folder = tempfile::tempdir().unwrap();
     let (config, path) = (crate::fuzz::config_in(folder.path()), folder.path().join("bundle"));
     // The header of a zstd frame that promises 64 MiB.

@@ -3,11 +3,14 @@
 use super::Folded;
 use crate::Error;
 use kiroku_core::{Ask, Flow, Ledger};
+use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::UseKind;
+use kiroku_schemas::files::Project;
 use kiroku_schemas::schedule::name_of;
 use kiroku_schemas::text::{clip, without_nul};
 use kiroku_skills::RunSummary;
+use kiroku_store::RunPlaces;
 use kiroku_store::{Holder, Listing, RunDetails, RunProgress, Spending, Summary};
 
 impl Folded {
@@ -31,6 +34,10 @@ impl Folded {
             awaited: run.awaited(),
             awaits_any: run.open_flow().is_some(),
             asking: run.asks().next().is_some(),
+            wrote_at: match run.files.writer {
+                Some((call, _)) if run.dispatched_at(call).is_some() => Some(Timestamp(i64::MAX)),
+                _ => run.files.wrote_at,
+            },
             details: Some(self.details()),
         }
     }
@@ -47,6 +54,22 @@ impl Folded {
             workflow: workflow
                 .map(|it| without_nul(&clip(&it.launch.definition.workflow.name, 200))),
             labels: if is_whole { run.labels.clone() } else { Default::default() },
+            places: if is_whole { self.places() } else { RunPlaces::default() },
+        }
+    }
+
+    fn places(&self) -> RunPlaces {
+        let (run, origin) = (&self.run, &self.run.origin);
+        let is_by_hand = origin.lineage.is_none()
+            && (origin.schedule.is_none() || run.started_from.is_some())
+            && (origin.user.is_none() && origin.added_by.is_none() && origin.imported.is_none())
+            && !run.is_direct_call;
+        let top = |project: Option<Project>| project.filter(|_| is_by_hand).map(|it| it.root);
+        RunPlaces {
+            project: run.project().map(|it| it.name().to_owned()),
+            folder: run.workspace().map(str::to_owned),
+            works_in: top(run.own_project()),
+            started_from: top(run.started_from.clone()),
         }
     }
 
@@ -147,6 +170,7 @@ impl Folded {
             model: run.model_set.as_ref().map(|model_set| model_set.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
             workspace: run.workspace().map(str::to_owned),
+            project: run.project().map(|it| it.name().to_owned()),
             machine: run.machine.clone(),
             fresh_workspace: run.origin.fresh_workspace,
             priority: run.origin.priority,

@@ -8,6 +8,7 @@ pub mod chats;
 pub mod deliveries;
 mod describe;
 pub mod exposure;
+pub mod file_history;
 mod fold;
 mod fold_cache;
 mod lessons;
@@ -18,6 +19,7 @@ mod requests;
 mod run_summaries;
 pub mod schedules;
 mod search;
+pub mod snapshots;
 pub mod terms;
 mod tokens;
 mod tree;
@@ -29,7 +31,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use kiroku_config::{Config, Home};
-use kiroku_schemas::access::Scope;
+use kiroku_schemas::access::{Principal, Scope};
 use kiroku_schemas::api::{EventObject, RunObject, RunStatus};
 use kiroku_schemas::envelope::StoredEvent;
 use kiroku_schemas::{Digest, Machine, RunId, StreamId, Version};
@@ -90,6 +92,24 @@ impl Log {
 
     pub async fn close(&self) {
         self.store.close().await;
+    }
+
+    /// `last` is the newest run that was started by hand from the principal's project; in a team, their own newest; or else the newest of all.
+    pub async fn find_for(&self, by: &Principal, name: &str) -> Result<RunId, Error> {
+        let own = match (name, &by.project) {
+            ("last", Some(project)) => self.store.newest_by_hand(&project.root).await?,
+            ("last", None) if by.team.is_some() => {
+                let whose = Scope::User(by.actor.user());
+                let filter =
+                    RunFilter { scope: by.scope(), whose, top_level: true, ..RunFilter::default() };
+                self.store.runs(&filter, 1).await?.pop()
+            }
+            _ => None,
+        };
+        match own {
+            Some(run) => Ok(run),
+            None => self.find_in(&by.scope(), name).await,
+        }
     }
 
     /// Takes an id, the start of an id or of a short id, or `last`. A run outside the scope is as one that does not exist.
