@@ -1,3 +1,4 @@
+use kiroku_files::Error as FilesError;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -52,6 +53,8 @@ pub enum Error {
     Store(#[from] StoreError),
     #[error(transparent)]
     Executor(#[from] ExecutorError),
+    #[error(transparent)]
+    Files(#[from] FilesError),
     #[error("a request cannot be rendered: {0}")]
     Render(#[from] RenderError),
     #[error("cannot use {}: {source}", path.display())]
@@ -115,6 +118,9 @@ fn code(error: &Error) -> ErrorCode {
         | Error::AmbiguousRun(_)
         | Error::Refused { refusal: Refusal::NoText, .. } => ErrorCode::InvalidRequest,
         Error::NoSuchRun(_) | Error::NotFound(_) => ErrorCode::NotFound,
+        Error::Files(FilesError::Expired) => ErrorCode::NotFound,
+        Error::Files(FilesError::Invalid(_)) => ErrorCode::InvalidRequest,
+        Error::Files(FilesError::TooLarge(_)) => ErrorCode::TooLarge,
         Error::Forbidden(_) => ErrorCode::Forbidden,
         Error::TooLong(_) => ErrorCode::TooLarge,
         Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. } => {
@@ -137,6 +143,9 @@ fn hint(error: &Error) -> Option<String> {
     Some(match error {
         Error::Config(error) => return ApiError::from(error).hint,
         Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
+        Error::Files(FilesError::Expired) => {
+            "`snapshots.keep_days` and `snapshots.quota_mib` say how long they stay, and a bundle has them only with `export --files`".to_owned()
+        }
         Error::AmbiguousRun(_) => {
             "give more of its id; `kiroku list --json` has them whole".to_owned()
         }

@@ -143,7 +143,7 @@ pub fn bundles() -> Vec<Vec<u8>> {
             served = node.serve(([127, 0, 0, 1], 0).into()) => served.unwrap(),
             waited = node.wait(run, std::time::Duration::from_secs(60)) => assert!(waited.unwrap().answer.is_some()),
         }
-        node.log().bundle(run).await.unwrap()
+        node.log().bundle(run, true).await.unwrap()
     });
     vec![exported.split_once('\n').unwrap().1.into()]
 }

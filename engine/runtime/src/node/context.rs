@@ -1,13 +1,16 @@
 //! What goes into a new run's system prompt. It is recorded once and never changes, so that every
 //! request starts with the same bytes and the provider's cache holds.
 
+use super::RunFolders;
+use super::instructions;
 use kiroku_config::Config;
 use kiroku_core::Input;
-use kiroku_executors::{Executor, FileError};
+use kiroku_executors::Executor;
 use kiroku_schemas::UserId;
 use kiroku_schemas::events::{Context, ContextSet, LessonUse, Root, Section, UseKind};
+use kiroku_schemas::files::Project;
 use kiroku_schemas::model::ModelSet;
-use kiroku_schemas::text::{Decoded, decode, head};
+use kiroku_schemas::text::{decode, head};
 use kiroku_skills::SKILL_FILE;
 use kiroku_skills::prompt::{self, Listed};
 use kiroku_tools::WorkspaceSkills;
@@ -33,6 +36,7 @@ const IN_CHAT: &str = "The user writes from a chat app, and sees only your answe
 /// What a run is to be told.
 pub(super) struct Briefing {
     user: Option<UserId>,
+    project: Option<Project>,
     is_review: bool,
     is_brief: bool,
     has_skills: bool,
@@ -59,6 +63,11 @@ impl Briefing {
         let has = |name: &str| toolsets.as_ref().is_none_or(|all| all.iter().any(|it| it == name));
         Some(Self {
             user: run.origin.user.clone(),
+            // That of a first turn is not yet recorded.
+            project: RunFolders::of(&journal.engine, journal.id(), run)
+                .ok()
+                .and_then(|it| it.project)
+                .or_else(|| run.project()),
             is_review: run.is_review(),
             is_brief: worker::has_small_window(model_set) && has("terminal"),
             presence: Presence::of(journal),
@@ -104,10 +113,9 @@ impl Briefing {
             learned.push(whole_skill(engine, executor, name).await?);
         }
         if self.has_memory {
-            learned.extend(prompt::memories(
-                engine.log.memories_in_use(&Scope::User(self.user)).await?,
-                settings.memory_bytes,
-            ));
+            let mut memories = engine.log.memories_in_use(&Scope::User(self.user)).await?;
+            memories.retain(|it| it.holds_in(self.project.as_ref()));
+            learned.extend(prompt::memories(memories, settings.memory_bytes));
         }
         let template = match (self.is_review, self.is_brief) {
             (true, _) => engine.log.share(review::TEMPLATE.into()).await?,
@@ -174,27 +182,9 @@ async fn from_files(
 ) -> Result<Vec<Section>, Error> {
     let workspace = &executor.places().workspace;
     let warn = |warning: String| control.tell(|| Progress::Warning(warning));
-    // Through the executor, since the file may be a link that leads out of the workspace.
-    let instructions = match executor.read(&workspace.join("AGENTS.md")).await {
-        Ok(bytes) => match decode(&bytes) {
-            Decoded { text, .. } if text.contains('\0') => Err("it is not text".to_owned()),
-            Decoded { text, first_damaged_line } => {
-                if let Some(line) = first_damaged_line {
-                    warn(format!("line {line} of AGENTS.md is not UTF-8; save the file as UTF-8"));
-                }
-                Ok(Some(text))
-            }
-        },
-        Err(FileError::NotFound) => Ok(None),
-        Err(FileError::Machine(error)) => return Err(error.into()),
-        Err(error) => Err(error.to_string()),
-    };
-    let instructions = instructions
-        .inspect_err(|why| warn(format!("AGENTS.md is left out, because {why}")))
-        .ok()
-        .flatten();
+    let instructions = instructions::read(executor, warn).await?;
     let mut masker = config.masker();
-    if instructions.is_some() {
+    if !instructions.is_empty() {
         masker = ProjectSecrets::default()
             .masker(Search { executor, stop: &control.cancel }, masker)
             .await;
@@ -202,7 +192,6 @@ async fn from_files(
     let texts = [
         ("Persona (SOUL.md)", kiroku_config::read_text(&config.home.persona())?),
         ("Workspace", Some(workspace.display().to_string())),
-        ("The workspace's instructions (AGENTS.md)", instructions),
     ];
     let section = |(title, text): (&str, Option<String>)| {
         let mut text = masker.mask(text?.trim()).into_owned();
@@ -216,5 +205,7 @@ async fn from_files(
         }
         (!text.is_empty()).then(|| Section { title: title.to_owned(), text })
     };
-    Ok(texts.into_iter().filter_map(section).collect())
+    let instructions =
+        instructions.iter().map(|(title, text)| (title.as_str(), Some(text.clone())));
+    Ok(texts.into_iter().chain(instructions).filter_map(section).collect())
 }

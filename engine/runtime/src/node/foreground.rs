@@ -38,8 +38,9 @@ impl Node {
         control: Control,
     ) -> Result<RunObject, Error> {
         let options = RunOptions { id, ..Lease::first(self.engine.record.id).into() };
-        let mut journal =
-            self.create(new, RunKind::Prompt, options, &self.config().principal()).await?;
+        let mut journal = self
+            .create(new, RunKind::Prompt, options, &workspace::local_principal(self.config()))
+            .await?;
         journal.control = control;
         Worker::new(journal, WorkerMode::Foreground).begin().await
     }

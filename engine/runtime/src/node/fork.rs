@@ -1,10 +1,11 @@
 //! Starting a run from a point of another. It refers to that one's events, and copies none.
 
+use super::files::ForkFiles;
 use kiroku_core::{Input, Run, Selection};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{
-    Context, ContextSet, ForkPoint, MessageQueued, Placement, Prompt, RunCreated, RunEvent, Section,
+    Context, ContextSet, ForkPoint, MessageQueued, Prompt, RunCreated, RunEvent,
 };
 use kiroku_schemas::requests::{NewFork, NewMessage};
 use kiroku_schemas::text::decode;
@@ -101,33 +102,20 @@ impl Node {
             let why = if then.transcript.is_empty() { "before the first prompt" } else { "inside a tool call" };
             format!("version {asked} is {why}, so the fork is at version {}, the nearest whole point", point.version)
         }));
-        notes.push("files are not rewound: the fork finds the workspace as it is now, and nothing of its parent's is run again".to_owned());
-        notes.extend(then.sandbox.as_ref().map(|_| "the fork has a sandbox of its own, without the files that were only in its parent's".to_owned()));
-
-        let (facts, prompt) = self.first_message(new, &then, &parent_setup)?;
+        let (facts, mut prompt) = self.first_message(new, &then, &parent_setup)?;
+        if matches!(actor, Actor::Account(_)) {
+            prompt.project = workspace::local_principal(&engine.config).project;
+        }
         let facts = MessageQueued { in_chat: chat.is_some(), ..facts };
         let address =
             Input::Address(chat.as_ref().map(|_| then.recipients.clone()).unwrap_or_default());
         // A parent that had yet to begin got its folder later.
         let whole = self.log().fold(parent).await?.run;
-        let folder =
-            new.workspace.as_deref().map(|it| workspace::settle(&engine.home, it)).transpose()?;
-        let place = match &folder {
-            Some(workspace) => Some((
-                engine.record.machine.clone(),
-                Placement { workspace: workspace.clone(), home: None },
-            )),
-            None => whole.machine.clone().zip(whole.placement.clone()),
-        };
-        let (mut sections, mut lessons) = (vec![], vec![]);
-        sections.extend(
-            folder
-                .filter(|it| whole.template.is_some() && Some(it.as_str()) != whole.workspace())
-                .map(|folder| Section {
-                    title: "The workspace from here on".to_owned(),
-                    text: folder,
-                }),
-        );
+        let id = RunId(crate::clock::new_id());
+        let ForkFiles { inputs: files, mut sections, notes: about_files } =
+            engine.files_of_fork(id, new, point, &whole).await?;
+        notes.extend(about_files);
+        let mut lessons = vec![];
         for (name, revision) in &new.skills {
             let (skill, body) = engine.open_revision(name, *revision).await?;
             let text = body
@@ -154,18 +142,16 @@ impl Node {
                 .collect(),
             skills: then.origin.skills.clone(),
             untrusted: then.has_read_untrusted,
-            fresh_workspace: then.origin.fresh_workspace && new.workspace.is_none(),
+            fresh_workspace: new.rewind || (then.origin.fresh_workspace && new.workspace.is_none()),
             ..RunCreated::of(then.origin.owner())
         };
 
         let equip = parent_setup.selection.filter(|_| then.model_set.is_none()).map(Input::Equip);
         let brief = parent_setup.briefing.map(|(facts, context)| Input::Brief(facts, context));
-        let folded = Folded { run: then.branch(), ..Folded::empty(RunId(crate::clock::new_id())) };
+        let folded = Folded { run: then.branch(), ..Folded::empty(id) };
         let mut journal =
             Journal::new(engine, folded, in_foreground.then(|| Lease::first(engine.record.id)));
-        let inputs = [Input::Create(origin), address]
-            .into_iter()
-            .chain(place.map(|(machine, it)| Input::Place(machine, it)));
+        let inputs = [Input::Create(origin), address].into_iter().chain(files);
         (inputs
             .chain(brief)
             .chain(equip)

@@ -214,14 +214,12 @@ impl Node {
         }
         let mut after = vec![];
         for name in names {
-            after.push(engine.log.find_in(&by.scope(), name).await.map_err(
-                |error| match error {
-                    Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
-                        Error::Invalid(format!("in `after`, {error}"))
-                    }
-                    other => other,
-                },
-            )?);
+            after.push(engine.log.find_for(by, name).await.map_err(|error| match error {
+                Error::NoSuchRun(_) | Error::AmbiguousRun(_) => {
+                    Error::Invalid(format!("in `after`, {error}"))
+                }
+                other => other,
+            })?);
         }
 
         let id = id.unwrap_or_else(|| RunId(clock::new_id()));
@@ -238,12 +236,22 @@ impl Node {
         journal.record_as(&by.actor, Input::Address(recipients))?;
         if let Some(folder) = &new.workspace {
             // Under a lease, the turn begins here and now.
-            let placement = Placement {
-                workspace: workspace::settle(&engine.home, folder)?,
-                home: lease.map(|_| engine.record.home.clone()),
-            };
+            let workspace = workspace::settle(&engine.home, folder)?;
+            let project = workspace::project_of(&engine.config, workspace.as_ref());
+            let placement =
+                Placement { workspace, home: lease.map(|_| engine.record.home.clone()), project };
             journal.record(Input::Place(engine.record.machine.clone(), placement))?;
         }
+        match new.attach {
+            Some(_) if new.workspace.is_some() => {
+                return Err(Error::Invalid(
+                    "attached files go into a fresh workspace, so name no other".to_owned(),
+                ));
+            }
+            Some(upload) => journal.record(Box::pin(engine.attach(id, upload, by)).await?)?,
+            None => {}
+        }
+        prompt.project.clone_from(&by.project);
         match kind {
             RunKind::Prompt => {}
             RunKind::Call(order) => prompt.call = Some(order),

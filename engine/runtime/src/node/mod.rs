@@ -7,11 +7,13 @@ mod effects;
 mod environment;
 mod erasure;
 mod fairness;
+mod files;
 mod follow;
 mod foreground;
 mod fork;
 mod gather;
 mod held_runs;
+mod instructions;
 mod intake;
 mod journal;
 mod library;
@@ -79,8 +81,11 @@ use kiroku_models::Client;
 pub use model_servers::{ModelServers, ask_server};
 pub use outbox::Post;
 pub use progress::Control;
-pub use project_secrets::mask_project_secrets;
-pub use workspace::{RunFolders, settle as settle_workspace};
+pub use project_secrets::{is_env_file, mask_project_secrets, project_masker};
+pub use workspace::{
+    RunFolders, local_principal, private_paths, project_for_notes, project_of,
+    settle as settle_workspace,
+};
 
 #[cfg(test)]
 use self::simulation::Client;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kiroku_config::{may_show_project_secret, project_secrets};
-use kiroku_executors::Executor;
+use kiroku_executors::{Executor, Places};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::{decode, without_nul};
 use tokio::sync::Mutex;
@@ -109,6 +109,18 @@ fn joined(secrets: &[(String, String)], known: Arc<Masker>) -> Arc<Masker> {
 
 /// For a prompt that is given in this folder.
 pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
+    let secrets = in_folder(folder).chain(from_history("", text));
+    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
+}
+
+/// `known`, and the secrets in these contents of `.env` files, and in those that these folders have now.
+pub fn project_masker(files: &[Vec<u8>], folders: &[PathBuf], known: Arc<Masker>) -> Arc<Masker> {
+    let secrets =
+        files.iter().flat_map(|it| in_file(it)).chain(folders.iter().flat_map(|it| in_folder(it)));
+    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), known)
+}
+
+fn in_folder(folder: &Path) -> impl Iterator<Item = (String, String)> + use<> {
     let mut walk = ignore::WalkBuilder::new(folder);
     walk.standard_filters(false).max_depth(Some(MAX_DEPTH + 1));
     let folders = AtomicUsize::new(0);
@@ -120,8 +132,7 @@ pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
     });
     let files = walk.build().flatten().filter(|it| it.path().is_file()).take(MAX_FILES);
     let contents = files.flat_map(|it| kiroku_config::read_past(it.path(), MAX_FILE_BYTES));
-    let secrets = contents.flat_map(|bytes| in_file(&bytes)).chain(from_history("", text));
-    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
+    contents.flat_map(|bytes| in_file(&bytes))
 }
 
 fn in_file(bytes: &[u8]) -> Vec<(String, String)> {
@@ -159,7 +170,7 @@ fn is_searched(folder: &OsStr) -> bool {
     !NOT_SEARCHED.iter().any(|it| folder == *it)
 }
 
-fn is_env_file(name: &OsStr) -> bool {
+pub fn is_env_file(name: &OsStr) -> bool {
     let name = name.to_string_lossy();
     let is_named_so = name.starts_with(".env") || name.ends_with(".env") || name == ".dev.vars";
     is_named_so && !name.split(['.', '-', '_']).any(|word| SAMPLES.contains(&word))
@@ -167,8 +178,11 @@ fn is_env_file(name: &OsStr) -> bool {
 
 /// Through the executor, so that it reaches just what a command would, wherever that runs.
 async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, String)>> {
-    let root = &executor.places().workspace;
-    let (mut folders, mut files, mut done) = (vec![root.clone()], Vec::<PathBuf>::new(), 0);
+    // Commands can read all of the repository.
+    let Places { workspace, project, .. } = executor.places();
+    let (mut folders, mut files, mut done) =
+        (vec![workspace.clone(), project.clone()], Vec::<PathBuf>::new(), 0);
+    folders.dedup();
     while let Some(rest @ [_, ..]) = folders.get(done..).map(<[_]>::to_vec).as_deref() {
         let listings = executor.list_some(rest).await;
         if done == 0 && !matches!(listings.first(), Some(Ok(_))) {
@@ -176,6 +190,7 @@ async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, St
         }
         done += listings.len().max(1);
         for (folder, entries) in rest.iter().zip(listings) {
+            let root = if folder.starts_with(workspace) { workspace } else { project };
             let is_deepest = folder.components().count() >= root.components().count() + MAX_DEPTH;
             for entry in entries.unwrap_or_default() {
                 if !entry.is_folder && is_env_file(&entry.name) && files.len() < MAX_FILES {
@@ -184,6 +199,7 @@ async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, St
                     && !is_deepest
                     && folders.len() < MAX_FOLDERS
                     && is_searched(&entry.name)
+                    && folder.join(&entry.name) != *workspace
                 {
                     folders.push(folder.join(entry.name));
                 }

@@ -98,7 +98,7 @@ impl Journal {
             own.map(|model_set| Input::Equip(Selection { model_set, renderer: run.renderer }));
         let message = Input::Message(
             MessageQueued { toolsets: Some(toolsets), ..MessageQueued::default() },
-            Prompt { text, model, ..Prompt::default() },
+            Prompt { text, model, project: run.project(), ..Prompt::default() },
         );
 
         let mut review = Journal::new(&self.engine, Folded::empty(id), lease);

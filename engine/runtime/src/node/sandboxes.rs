@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::files::{Recorder, Site};
+use super::journal::Journal;
 use futures::future::join_all;
 use kiroku_core::{Input, Run, Sandbox};
 use kiroku_executors::remote::{RemoteSandbox, sandbox_name};
 use kiroku_executors::{Executor, Exit, Watch};
 use kiroku_schemas::RunId;
-use kiroku_schemas::events::SandboxAddress;
+use kiroku_schemas::events::{Loss, SandboxAddress, Snapshot};
 use kiroku_schemas::settings::ExecutorKind;
 use tokio_util::sync::CancellationToken;
 
@@ -27,15 +29,57 @@ pub(super) const BRIEF_PATIENCE: Duration = Duration::from_secs(2);
 pub(super) const CHORE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct Opening {
-    pub(super) engine: Arc<Engine>,
-    pub(super) control: Control,
-    pub(super) run: RunId,
-    pub(super) executor: String,
-    pub(super) sandbox: Arc<RemoteSandbox>,
-    pub(super) known: Option<SandboxAddress>,
+    engine: Arc<Engine>,
+    control: Control,
+    run: RunId,
+    executor: String,
+    sandbox: Arc<RemoteSandbox>,
+    known: Option<SandboxAddress>,
+    recorder: Arc<Recorder>,
+    newest: Option<Snapshot>,
 }
 
 impl Opening {
+    pub(super) fn of(
+        journal: &Journal,
+        backend: &Backend,
+        recorder: Arc<Recorder>,
+    ) -> Option<Self> {
+        let (Backend::Remote(sandbox), run) = (backend, journal.run()) else { return None };
+        Some(Self {
+            engine: journal.engine.clone(),
+            control: journal.control.clone(),
+            run: journal.id(),
+            executor: run.turn.as_ref()?.setup.executor.clone(),
+            sandbox: sandbox.clone(),
+            known: run.sandbox.as_ref().map(|open| open.address.clone()),
+            recorder,
+            newest: run.files.snapshot.clone(),
+        })
+    }
+
+    /// Also gives it the run's files, if they are not there.
+    pub(super) async fn open_with_files(
+        &self,
+        patience: Duration,
+    ) -> Result<(Sandbox, Vec<Input>), Error> {
+        let (opened, mut loss, mut restored) =
+            (self.open(patience).await?, self.sandbox.loss_if_gone(), None);
+        if !self.sandbox.settings().works_here() {
+            let site = Site::there(&self.sandbox, opened.clone(), self.newest.as_ref());
+            restored =
+                self.recorder.bring(&self.engine, self.run, site, self.newest.clone()).await?;
+        }
+        if restored.is_some() && loss == Loss::Workspace {
+            loss = Loss::UncapturedFiles;
+        }
+        let inputs = restored
+            .map(Input::Snapshot)
+            .into_iter()
+            .chain([Input::SandboxOpened(opened.clone(), loss)]);
+        Ok((opened, inputs.collect()))
+    }
+
     /// Opens a turn's sandbox. The first turn's system prompt is gathered in it.
     pub(super) async fn begin_turn(
         self,
@@ -44,7 +88,7 @@ impl Opening {
         patience: Duration,
     ) -> Result<Vec<Input>, Error> {
         let open = async {
-            let opened = self.open(patience).await?;
+            let (opened, opening) = self.open_with_files(patience).await?;
             let executor = Backend::Remote(self.sandbox.clone()).executor(Some(&opened));
             let mut inputs = vec![];
             if let Some(executor) = executor {
@@ -55,7 +99,7 @@ impl Opening {
                     presence.map(|it| Input::Environment(environment::of_turn(it, &*executor))),
                 );
             }
-            inputs.push(Input::SandboxOpened(opened, self.sandbox.loss_if_gone()));
+            inputs.extend(opening);
             Ok::<_, Error>(inputs)
         };
         let (opened, ()) = tokio::join!(open, self.engine.sweep(&self.executor));
@@ -65,8 +109,8 @@ impl Opening {
     }
 
     /// For a call that has found it gone.
-    pub(super) async fn reopen(self) -> Result<Input, Error> {
-        Ok(Input::SandboxOpened(self.open(PATIENCE).await?, self.sandbox.loss_if_gone()))
+    pub(super) async fn reopen(self) -> Result<Vec<Input>, Error> {
+        Ok(self.open_with_files(PATIENCE).await?.1)
     }
 
     async fn open(&self, patience: Duration) -> Result<Sandbox, Error> {

@@ -100,6 +100,7 @@ impl Node {
                     deliveries,
                     sweep,
                     self.engine.wake_capped_runs(),
+                    self.engine.adopt_stranded_runs(),
                     self.engine.maintain(),
                     self.engine.keep_retention()
                 )
@@ -118,11 +119,12 @@ impl Node {
 }
 
 impl Engine {
-    /// Keeps the search index near the log, and now and then puts idle skills away.
+    /// Keeps the search index near the log and the snapshots within their bounds, and now and then puts idle skills away.
     async fn maintain(&self) {
         for round in (0..INDEXINGS_PER_CURATION).cycle() {
             let curated = if round == 0 { self.curate().await.map(drop) } else { Ok(()) };
             tokio::time::sleep(INDEXING_PAUSE).await;
+            self.tend_snapshots().await;
             if let Err(error) = curated.and(self.log.update_index().await) {
                 warn!(%error, "the search index or the skills could not be seen to");
             }

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use super::files::{Recorder, Site};
+use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt as _, TryFutureExt as _};
 use kiroku_core::{Effect, Input};
 use kiroku_executors::ExecutorError;
 use kiroku_models::Request;
 use kiroku_schemas::events::Purpose;
+use kiroku_schemas::workflow::StepOutcome;
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 use kiroku_tools::Registry;
 use tokio::task::{AbortHandle, JoinSet};
@@ -63,6 +65,7 @@ pub(super) struct Tasks {
     /// The run's own, as it is now.
     pub(super) registry: Arc<Registry>,
     project_secrets: Arc<super::project_secrets::ProjectSecrets>,
+    pub(super) recorder: Arc<Recorder>,
     mode: WorkerMode,
     running: JoinSet<(Task, Outcome)>,
     wanted: HashMap<Task, (CancellationToken, AbortHandle)>,
@@ -71,8 +74,9 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub(super) fn new(mode: WorkerMode) -> Self {
-        let (requests, registry, project_secrets, running, wanted, stalled) = Default::default();
-        Self { requests, registry, project_secrets, mode, running, wanted, stalled }
+        let (requests, registry, project_secrets, recorder, running, wanted, stalled) =
+            Default::default();
+        Self { requests, registry, project_secrets, recorder, mode, running, wanted, stalled }
     }
 
     /// Sees to it that just these effects are under way, and tells those to stop that are to.
@@ -149,7 +153,18 @@ impl Tasks {
         let listeners =
             |intent| Listeners { run: journal.id(), intent, control: journal.control.clone() };
         let works_them = self.mode == WorkerMode::Foreground;
-        let opening = backend.and_then(|backend| opening(journal, backend));
+        let opening =
+            backend.and_then(|backend| Opening::of(journal, backend, self.recorder.clone()));
+        let collect = |children: Vec<RunId>| {
+            let tracked = run.files.snapshot.as_ref().and_then(|it| it.root);
+            let site = Site::for_snapshots(journal, backend)?;
+            Some(self.recorder.clone().collect(
+                journal.engine.clone(),
+                (journal.id(), tracked),
+                site,
+                children,
+            ))
+        };
         Ok(match task {
             Task::Sandbox(_) => {
                 // Where nobody waits to hear of a failure, it is worth trying for longer.
@@ -200,28 +215,41 @@ impl Tasks {
                 let executor = backend
                     .and_then(|it| it.executor(run.sandbox.as_ref()))
                     .ok_or_else(|| bug("the sandbox is not open"))?;
+                let site = run.files.writer.and_then(|_| Site::for_snapshots(journal, backend));
+                let changes = site.and_then(|site| {
+                    let recorder = self.recorder.clone();
+                    recorder
+                        .after_call(engine.clone(), (journal.id(), run), site, (id, job.inherited))
+                        .map(Box::pin)
+                });
                 let called = effects::call_tool(engine, executor, job, listeners(dispatch));
                 Box::pin(async move {
-                    Ok(vec![match (called.await, opening) {
-                        (Err(ExecutorError::Gone), Some(opening)) => opening.reopen().await?,
+                    let result = match (called.await, opening) {
+                        (Err(ExecutorError::Gone), Some(opening)) => {
+                            return Box::pin(opening.reopen()).await;
+                        }
                         (called, _) => called?,
-                    }])
+                    };
+                    Ok(OptionFuture::from(changes).await.into_iter().chain([result]).collect())
                 })
             }
             Task::Children(call) => {
                 let children = run.children_of(call).ok_or_else(|| missing(call))?.children.clone();
+                let collect = collect(children.clone());
                 let gathering =
                     ChildWait { engine, children, step: None, works_them, stop, control };
-                gathering
-                    .gather(call, effects::max_result_bytes(run))
-                    .map_ok(Vec::from_iter)
-                    .boxed()
+                with_files_of_children(
+                    gathering.gather(call, effects::max_result_bytes(run)),
+                    collect,
+                    opening,
+                )
+                .boxed()
             }
             Task::Step(child) => {
                 let step = run.flow.as_ref().and_then(|flow| flow.step_of(child)).cloned();
                 let gathering =
                     ChildWait { engine, children: vec![child], step, works_them, stop, control };
-                gathering.follow(child).map_ok(Vec::from_iter).boxed()
+                with_files_of_children(gathering.follow(child), collect(vec![child]), None).boxed()
             }
             Task::Timer(until) => {
                 if run.flow.is_none() {
@@ -233,16 +261,30 @@ impl Tasks {
     }
 }
 
-fn opening(journal: &Journal, backend: &Backend) -> Option<Opening> {
-    let (Backend::Remote(sandbox), run) = (backend, journal.run()) else { return None };
-    Some(Opening {
-        engine: journal.engine.clone(),
-        control: journal.control.clone(),
-        run: journal.id(),
-        executor: run.turn.as_ref()?.setup.executor.clone(),
-        sandbox: sandbox.clone(),
-        known: run.sandbox.as_ref().map(|open| open.address.clone()),
-    })
+/// Once the children have finished, brings their files back before their result is recorded.
+async fn with_files_of_children(
+    result: impl Future<Output = Result<Option<Input>, Error>>,
+    collect: Option<impl Future<Output = Result<(Option<Input>, Option<String>), Error>>>,
+    opening: Option<Opening>,
+) -> Outcome {
+    let Some(mut result) = result.await? else { return Ok(vec![]) };
+    let Some(collect) = collect else { return Ok(vec![result]) };
+    let (snapshot, problem) = match (collect.await, opening) {
+        (Err(Error::Executor(ExecutorError::Gone)), Some(opening)) => {
+            return opening.reopen().await;
+        }
+        (collected, _) => collected?,
+    };
+    match (&mut result, problem) {
+        (Input::ChildrenFinished(_, report), Some(why)) => {
+            report.output.text += &format!("\n\n[Of a subagent, {why}.]")
+        }
+        (Input::StepEnded(report), Some(why)) if report.outcome == StepOutcome::Completed => {
+            (report.outcome, report.result.error) = (StepOutcome::Failed, Some(why))
+        }
+        _ => {}
+    }
+    Ok(snapshot.into_iter().chain([result]).collect())
 }
 
 fn bug(what: &str) -> Error {

@@ -3,11 +3,12 @@
 
 mod models;
 
+use super::files::{self, Recorder, Site};
 use futures::future::join_all;
 use kiroku_core::{Input, Run, Selection};
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
-use kiroku_schemas::events::{Limits, Placement, Prompt, Share, TurnStarted};
+use kiroku_schemas::events::{Limits, Prompt, Share, TurnStarted};
 use kiroku_schemas::model::{Api, ModelSet};
 use kiroku_schemas::settings::{ExecutorKind, Settings};
 
@@ -91,11 +92,20 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Backend, Error> {
     if settings.works_here() || settings.kind == ExecutorKind::Docker || run.flow.is_some() {
         let folders = RunFolders::of(&engine, journal.id(), run)?;
         folders.prepare(run)?;
-        let text = |path: &std::path::Path| path.to_string_lossy().into_owned();
-        let placement =
-            Placement { workspace: text(&folders.workspace), home: Some(text(&folders.home)) };
-        inputs.push(Input::Place(engine.record.machine.clone(), placement));
+        inputs.push(Input::Place(engine.record.machine.clone(), folders.placement()));
+        if settings.works_here() && run.files.snapshot.is_some() {
+            let (site, newest) = (
+                Site::here(&engine, &folders, run.origin.fresh_workspace),
+                run.files.snapshot.clone(),
+            );
+            inputs.extend(
+                Box::pin(Recorder::default().bring(&engine, journal.id(), site, newest))
+                    .await?
+                    .map(Input::Snapshot),
+            );
+        }
     }
+    inputs.extend(Box::pin(files::inherit(journal, &settings)).await?);
     let model_set =
         if let Some(Input::Equip(selection)) = &equip { Some(&selection.model_set) } else { None };
     if let (Some(briefing), Backend::Local(executor)) =

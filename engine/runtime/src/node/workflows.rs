@@ -104,7 +104,7 @@ impl Node {
                 &run,
                 RunKind::Workflow(launch.into()),
                 Lease::first(self.engine.record.id).into(),
-                &self.config().principal(),
+                &super::local_principal(self.config()),
             )
             .await?;
         journal.control = control;

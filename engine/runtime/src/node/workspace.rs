@@ -1,5 +1,9 @@
 //! A run's folders on this machine.
 
+use kiroku_files::project::{self, Repository};
+use kiroku_schemas::access::Principal;
+use kiroku_schemas::events::Placement;
+use kiroku_schemas::files::Project;
 use std::path::{Path, PathBuf};
 
 use kiroku_config::Config;
@@ -16,6 +20,41 @@ pub struct RunFolders {
     pub workspace: PathBuf,
     /// The home that has its commands' claims, which every node must look in.
     pub home: PathBuf,
+    /// As it was when the run began, so that no command can widen it by removing a `.git`.
+    pub project: Option<Project>,
+    /// The run whose folder it has on an SSH host.
+    pub folder_owner: RunId,
+}
+
+/// `folder` is absolute and free of links. One that Kiroku has made is in none.
+pub fn project_of(config: &Config, folder: &Path) -> Option<Project> {
+    let is_kirokus = config
+        .home
+        .root()
+        .canonicalize()
+        .is_ok_and(|home| folder.starts_with(home.join("workspaces")));
+    (!is_kirokus).then(|| project::find(folder, config.variable("HOME").map(Path::new)))
+}
+
+/// The name of the project that a note written here belongs to. Whoever writes one in their home folder has none in mind.
+pub fn project_for_notes(config: &Config) -> Option<String> {
+    let name = local_principal(config).project?.name().to_owned();
+    (Some(name.as_str()) != config.variable("HOME")).then_some(name)
+}
+
+/// Whoever has started this process, in the project that they have started it in.
+pub fn local_principal(config: &Config) -> Principal {
+    let project = std::env::current_dir().ok().and_then(|folder| project_of(config, &folder));
+    Principal { project, ..config.principal() }
+}
+
+/// Kiroku's own files and the user's keys.
+pub fn private_paths(config: &Config) -> Vec<PathBuf> {
+    let (run, home) =
+        (RunId(uuid::Uuid::nil()), config.home.root().canonicalize().unwrap_or_default());
+    let folders =
+        RunFolders { run, workspace: PathBuf::new(), home, project: None, folder_owner: run };
+    folders.setup(config, "local", ExecutorSettings::default()).private_paths()
 }
 
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
@@ -41,19 +80,36 @@ impl RunFolders {
         if let Some(machine) = run.machine.clone().filter(|machine| !engine.log.is_here(machine)) {
             return Err(Error::Elsewhere { run: id, machine });
         }
-        let Some(placement) = &run.placement else { return Ok(Self::fresh(engine, id)) };
+        let folder_owner = run.origin.shares_folder_of.unwrap_or(id);
+        let Some(placement) = &run.placement else {
+            return Ok(Self { folder_owner, ..Self::fresh(engine, id) });
+        };
+        let find = || project_of(&engine.config, placement.workspace.as_ref());
         // A SQLite log lies in its one home, wherever that has been moved.
         let recorded = placement.home.as_ref().filter(|_| engine.log.spans_machines);
         Ok(Self {
             run: id,
             workspace: placement.workspace.clone().into(),
             home: recorded.map_or(engine.home.clone(), PathBuf::from),
+            project: (!run.origin.fresh_workspace)
+                .then(|| placement.project.clone().or_else(find))
+                .flatten(),
+            folder_owner,
         })
     }
 
     pub fn fresh(engine: &Engine, run: RunId) -> Self {
         let workspace = engine.home.join("workspaces").join(run.to_string());
-        Self { run, workspace, home: engine.home.clone() }
+        Self { run, workspace, home: engine.home.clone(), project: None, folder_owner: run }
+    }
+
+    pub(super) fn placement(&self) -> Placement {
+        let text = |path: &Path| path.to_string_lossy().into_owned();
+        Placement {
+            workspace: text(&self.workspace),
+            home: Some(text(&self.home)),
+            project: self.project.clone(),
+        }
     }
 
     /// Makes sure that commands can work here. It makes the workspace of a run that has none yet.
@@ -78,6 +134,8 @@ impl RunFolders {
             run: self.run,
             name: name.to_owned(),
             workspace: self.workspace.clone(),
+            repository: self.project.as_ref().and_then(|it| Repository::at(it.root.as_ref())),
+            folder_owner: self.folder_owner,
             kiroku_home: self.home.clone(),
             secrets: config.secrets_among(&settings.env),
             own_files: config.home.own_files(),

@@ -22,7 +22,9 @@ impl Engine {
                 "its files are on the machine {machine}; run the same command there"
             )];
         };
-        let mut left = vec![];
+        let mut left: Vec<_> = (run.former_machines.iter().filter(|it| !self.log.is_here(it) && !run.erased))
+            .map(|machine| format!("the machine {machine} may have its earlier files, in workspaces/{id} and runs/{id} of its home"))
+            .collect();
         if run.has_background() || run.sandbox.is_some() {
             let backend = Backend::for_stopping(self, *id, run).await.ok().flatten();
             if let Some(executor) =

@@ -7,6 +7,7 @@ mod leftovers;
 mod plan;
 mod retention;
 
+use crate::log::snapshots::UPLOADS;
 use std::collections::BTreeSet;
 
 use kiroku_schemas::audit::Erasure;
@@ -60,6 +61,15 @@ impl Node {
         let scrub = async {
             engine.sync_profile().await?;
             engine.log.update_index().await?;
+            let uploads = if let Forgettable::User(user) = what {
+                Some(format!("{UPLOADS}{user}"))
+            } else {
+                None
+            };
+            let owners: Vec<_> = erasure.runs.iter().map(RunId::to_string).chain(uploads).collect();
+            if !owners.is_empty() {
+                engine.log.erase_snapshots(owners, true).await?;
+            }
             Ok::<_, Error>(engine.log.store.vacuum().await?)
         };
         erasure.failures.extend(

@@ -62,6 +62,8 @@ impl Engine {
             if due.is_empty() {
                 continue;
             }
+            // First, since a run that has been erased is not found again.
+            log.erase_snapshots(due.iter().map(RunId::to_string).collect(), false).await?;
             for failure in self.erase_runs(&due, &Actor::Engine).await? {
                 tracing::error!(failure, "something of an old run is left");
             }

@@ -4,7 +4,7 @@ use std::io::{self, Read as _, Seek as _, SeekFrom, Write as _};
 use std::path::Path;
 
 use kiroku_core::deliveries::Delivery;
-use kiroku_executors::local::open_to_append;
+use kiroku_files::nofollow::open_to_append;
 
 /// How far before its own length a second attempt looks for the first.
 const LOOK_BACK_BYTES: u64 = 16 << 20;

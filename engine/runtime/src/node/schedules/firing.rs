@@ -1,5 +1,6 @@
 //! Firing. A schedule only enqueues: its run is created in the commit that accounts for the firing.
 
+use kiroku_schemas::files::Project;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -56,7 +57,7 @@ impl Engine {
         let cancel =
             serde_json::to_vec(&InboxItem { from: Actor::Engine, command: RunCommand::Cancel })?;
         append.posts = tick.cancels.iter().map(|run| ((*run).into(), cancel.clone())).collect();
-        let mut appends = self.consequences(&held, &tick.events, None, now).await?;
+        let mut appends = self.consequences(&held, &tick.events, (None, None), now).await?;
         appends.push(append);
         if self.log.commit_unless_overtaken(appends).await? {
             tracing::debug!(schedule = name, events = ?tick.events, "a schedule has ticked");
@@ -109,7 +110,10 @@ impl Engine {
             .chain([fired])
             .collect();
         let append = held.append(&events, actor, cause, now)?;
-        let mut appends = self.consequences(&held, &events, lease, now).await?;
+        let project = matches!(actor, Actor::Account(_))
+            .then(|| crate::local_principal(&self.config).project)
+            .flatten();
+        let mut appends = self.consequences(&held, &events, (lease, project), now).await?;
         appends.push(append);
         Ok((run, appends))
     }
@@ -119,7 +123,7 @@ impl Engine {
         self: &Arc<Self>,
         held: &HeldSchedule,
         events: &[ScheduleEvent],
-        lease: Option<Lease>,
+        (lease, project): (Option<Lease>, Option<Project>),
         now: Timestamp,
     ) -> Result<Vec<Append>, Error> {
         let fired = events.iter().filter_map(|it| {
@@ -182,8 +186,12 @@ impl Engine {
                 fresh_workspace: job.workspace.is_none(),
                 ..RunCreated::of(schedule.plan.owner())
             };
-            let inputs =
-                inputs(kiroku_schemas::schedule::name_of(&held.name), job.clone(), &result);
+            let inputs = inputs(
+                kiroku_schemas::schedule::name_of(&held.name),
+                job.clone(),
+                &result,
+                project.clone(),
+            );
             let mut journal = Journal::new(self, Folded::empty(run), lease);
             [Input::Create(origin)]
                 .into_iter()
@@ -202,7 +210,12 @@ impl Engine {
 }
 
 /// All that a job's run is given after its creation.
-fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
+fn inputs(
+    name: &str,
+    job: Job,
+    previous: &str,
+    project: Option<Project>,
+) -> impl Iterator<Item = Input> {
     let Job {
         mut work,
         check,
@@ -235,10 +248,10 @@ fn inputs(name: &str, job: Job, previous: &str) -> impl Iterator<Item = Input> {
     };
     let message = Input::Message(
         MessageQueued { toolsets, executor, network, ..MessageQueued::default() },
-        Prompt { text, model, verify, ..Prompt::default() },
+        Prompt { text, model, verify, project, ..Prompt::default() },
     );
-    let place = workspace
-        .map(|(machine, workspace)| Input::Place(machine, Placement { workspace, home: None }));
+    let place =
+        workspace.map(|(machine, workspace)| Input::Place(machine, Placement::at(workspace)));
     (place.into_iter().chain([Input::Address(deliver)]))
         .chain(launch.map(|it| Input::Define(it, None)))
         .chain([message])

@@ -27,6 +27,7 @@ use crate::node::lock;
 const SETTINGS: &str = "
 models.main = { base_url = 'http://model.invalid', id = 'simulated', price = { input = 1.0, output = 2.0 } }
 tools.toolsets = ['terminal', 'delegation']
+snapshots.enabled = false
 retry = { attempts = 100, first_delay_ms = 20 }
 node = { lease_seconds = 2, machine = 'simulated' }
 server = { concurrency = 3, drain_seconds = 1 }
@@ -121,7 +122,12 @@ impl World {
         self: Arc<Self>,
         Setup { run, workspace, .. }: Setup,
     ) -> Arc<dyn Executor> {
-        let places = Places { home: workspace.clone(), temp: workspace.clone(), workspace };
+        let places = Places {
+            home: workspace.clone(),
+            temp: workspace.clone(),
+            project: workspace.clone(),
+            workspace,
+        };
         Arc::new(Commands { world: self, run, places })
     }
 

@@ -82,7 +82,13 @@ impl Worker {
             .open_turn()
             .ok_or_else(|| Error::Bug("a child has no turn to come from".to_owned()))?
             .setup;
-        let origin = run.origin.below(lineage, run.has_read_untrusted);
+        let origin = RunCreated {
+            shares_folder_of: setup
+                .host
+                .as_ref()
+                .map(|_| run.origin.shares_folder_of.unwrap_or(lineage.parent)),
+            ..run.origin.below(lineage, run.has_read_untrusted)
+        };
         let model = model.or(engine.config.settings.side_models.subagent.clone());
         let equip = run.model_set.clone().filter(|_| model.is_none()).map(|model_set| {
             Input::Equip(Selection {

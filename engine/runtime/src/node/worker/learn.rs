@@ -6,7 +6,8 @@ use std::time::Duration;
 use kiroku_core::{Input, Run};
 use kiroku_schemas::envelope::{Actor, EventRef};
 use kiroku_schemas::events::{
-    Author, Hold, LessonEvent, LessonRevised, Root, Source, Subject, ToolOutcome, UseKind,
+    Author, Hold, LessonEvent, LessonRevised, MemoryTarget, Root, Source, Subject, ToolOutcome,
+    UseKind,
 };
 use kiroku_schemas::text::clip;
 use kiroku_schemas::transcript::Entry;
@@ -227,8 +228,11 @@ impl Worker {
         mut facts: LessonRevised,
     ) -> Result<Plan, Refusal> {
         let (log, run) = (&self.journal.engine.log, self.journal.run());
-        let (text, entries) =
+        let (text, mut entries) =
             (edit.text()?, log.memories_in_use(&Scope::User(run.origin.user.clone())).await?);
+        let reviewed = self.reviewed().await?;
+        let teacher = reviewed.as_ref().unwrap_or(run);
+        entries.retain(|it| it.holds_in(teacher.project().as_ref()));
         let held = match edit.entry(&entries)? {
             Some(entry) => log.lesson(&entry.id).await?,
             None => {
@@ -257,9 +261,13 @@ impl Worker {
             })));
         }
 
-        let reviewed = self.reviewed().await?;
-        let (teacher, words) =
-            (reviewed.as_ref().unwrap_or(run), text.as_deref().unwrap_or_default());
+        let own = teacher.project_of_notes().map(|it| it.name().to_owned());
+        let project = match edit.global {
+            None if summary.revision > 0 => summary.project.clone(),
+            None => own.filter(|_| edit.target == MemoryTarget::Memory),
+            Some(is_global) => own.filter(|_| !is_global),
+        };
+        let words = text.as_deref().unwrap_or_default();
         let (said, read) = words_of(teacher);
         facts.expires_at = match edit.temporary {
             Some(is_temporary) => is_temporary.then(|| clock::now().plus(TEMPORARY_LIFE)),
@@ -272,7 +280,11 @@ impl Worker {
             draft: Draft {
                 reason: reason(&edit.reason, facts.source),
                 facts,
-                body: text.map(|text| Body { text, ..Body::default() }),
+                body: text.map(|text| Body {
+                    text,
+                    project: project.unwrap_or_default(),
+                    ..Body::default()
+                }),
             },
         })
     }

@@ -8,6 +8,7 @@ mod kanban;
 mod learn;
 mod prepare;
 mod run_tools;
+mod snapshots;
 mod steps;
 mod wind_down;
 
@@ -59,6 +60,8 @@ pub(super) struct Worker {
     /// When a node that is closing stops waiting for the effects under way.
     drain_until: Option<Instant>,
     cancelled: bool,
+    /// One has just been taken for the call that is about to be dispatched.
+    has_fresh_snapshot: bool,
 }
 
 impl Worker {
@@ -74,6 +77,7 @@ impl Worker {
             undiscarded: None,
             drain_until: None,
             cancelled: false,
+            has_fresh_snapshot: false,
         }
     }
 
@@ -140,6 +144,9 @@ impl Worker {
         Box::pin(self.wind_down()).await?;
         let run = self.journal.release().await?;
         self.discard_output().await;
+        if self.mode == WorkerMode::Foreground && run.parent.is_none() {
+            self.tasks.recorder.tidy_up(&self.journal.engine).await;
+        }
         Box::pin(self.journal.engine.log.with_descendants(run)).await
     }
 
@@ -156,6 +163,11 @@ impl Worker {
                 Instant::now()
                     + Duration::from_secs(engine.config.settings.server.drain_seconds.into()),
             );
+        }
+        if let Some(call) = self.journal.run().unsettled_call()
+            && Box::pin(self.snapshot_after(call)).await?
+        {
+            return Ok(true);
         }
         match pending(self.journal.run()) {
             Pending::Idle => Ok(false),
@@ -234,6 +246,7 @@ impl Worker {
 
     /// Commits, sets the effects going, and waits for the next thing to happen.
     async fn perform(&mut self, effects: Vec<Effect>) -> Result<bool, Error> {
+        self.has_fresh_snapshot = false;
         if effects.iter().all(|effect| self.need_not_stay_for(effect)) {
             return Ok(false);
         }

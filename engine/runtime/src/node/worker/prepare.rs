@@ -164,7 +164,11 @@ impl Worker {
             }
             verdicts.push((id, verdict));
         }
-        self.journal.record(Input::Checked(verdicts, self.journal.engine.rules.clone()))?;
+        let checked = Input::Checked(verdicts, self.journal.engine.rules.clone());
+        if !Box::pin(self.snapshot_before(&checked)).await? {
+            return Ok(());
+        }
+        self.journal.record(checked)?;
         delegations.into_iter().try_for_each(|(call, tasks)| self.create_children(call, tasks))
     }
 
@@ -213,7 +217,10 @@ impl Worker {
     }
 
     /// Commits, and then waits with an ear open. `None` if a cancel or a shutdown has cut that short.
-    async fn meanwhile<T>(&mut self, work: impl Future<Output = T>) -> Result<Option<T>, Error> {
+    pub(super) async fn meanwhile<T>(
+        &mut self,
+        work: impl Future<Output = T>,
+    ) -> Result<Option<T>, Error> {
         let is_cancelling =
             |worker: &Self| worker.journal.run().open_turn().is_some_and(|turn| turn.cancelling);
         let (mut work, was_cancelling) = (pin!(work), is_cancelling(self));

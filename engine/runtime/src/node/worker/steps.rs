@@ -194,12 +194,19 @@ impl Worker {
             depth: above.map_or(0, |it| it.depth),
             share,
         };
+        let executor = Some(step.executor.unwrap_or_else(|| turn.setup.executor.clone()));
+        // Steps that follow each other use one folder, so that its path stays and little has to be sent.
+        let is_alone = run.awaited_children().all(|it| it == id);
+        let is_on_a_host = executor
+            .iter()
+            .flat_map(|it| self.journal.engine.config.executor(it))
+            .any(|it| it.host.is_some());
         let origin = RunCreated {
+            shares_folder_of: (is_alone && is_on_a_host).then_some(parent),
             step: Some(at),
             skills: step.skills,
             ..run.origin.below(lineage, run.has_read_untrusted)
         };
-        let executor = Some(step.executor.unwrap_or_else(|| turn.setup.executor.clone()));
         let message = MessageQueued {
             toolsets: brief.toolsets,
             executor,

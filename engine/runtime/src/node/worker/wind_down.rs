@@ -51,7 +51,17 @@ impl Worker {
         }
         if let Backend::Remote(sandbox) = backend {
             let address = run.sandbox.as_ref().map(|open| &open.address);
-            let rest = sandbox.rest(address, has_background && !is_cancelled);
+            let is_captured = run.files.snapshot.as_ref().is_some_and(|it| it.gaps.is_none())
+                && !run.files.is_outdated;
+            let rest = async {
+                match address.filter(|_| {
+                    run.origin.lineage.is_some() && run.files.base.is_some() && is_captured
+                }) {
+                    // Its parent takes the files from the snapshot.
+                    Some(copy) => sandbox.remove_with_files(copy).await.is_ok(),
+                    None => sandbox.rest(address, has_background && !is_cancelled).await,
+                }
+            };
             if tokio::time::timeout(CHORE_TIMEOUT, rest).await == Ok(true) && address.is_some() {
                 self.journal.record(Input::SandboxClosed)?;
             }
