@@ -3,6 +3,7 @@
 mod foreground;
 mod stream;
 
+use futures::{StreamExt as _, TryStreamExt as _};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -75,7 +76,7 @@ impl Client {
         &self,
         method: &str,
         path: &str,
-        Request { id, query, key, body }: Request,
+        Request { id, query, key, body, stream }: Request,
     ) -> Result<RequestBuilder> {
         let mut url = self.base.clone();
         let parts = path.split('/').skip(1).map(|part| if part == "{id}" { &id } else { part });
@@ -84,10 +85,12 @@ impl Client {
             .for_each(|mut all| _ = all.pop_if_empty().extend(parts.clone()));
         url.set_query(Some(query.as_str()).filter(|it| !it.is_empty()));
         let request = self.http.request(method.parse::<Method>().map_err(Error::internal)?, url);
-        let request = if body.is_empty() {
-            request
-        } else {
-            request.header(CONTENT_TYPE, wire::JSON).body(body)
+        let request = match stream.take() {
+            Some(archive) => {
+                request.header(CONTENT_TYPE, wire::TAR).body(reqwest::Body::wrap_stream(archive))
+            }
+            None if body.is_empty() => request,
+            None => request.header(CONTENT_TYPE, wire::JSON).body(body),
         };
         let Some(key) = key else { return Ok(request) };
         let key = HeaderValue::try_from(key)
@@ -170,6 +173,17 @@ impl Transport for Client {
         if media_type.starts_with(wire::EVENT_STREAM) {
             return Ok(
                 Content::Stream(stream::updates(self.clone(), (path, request), response)).into()
+            );
+        }
+        if let Some(known) = [wire::TAR, wire::OCTETS].into_iter().find(|it| media_type == *it) {
+            let broken = |error| {
+                std::io::Error::other(format!(
+                    "the server's answer broke off: {}",
+                    root_cause(&error)
+                ))
+            };
+            return Ok(
+                Content::Bytes(known, response.bytes_stream().map_err(broken).boxed()).into()
             );
         }
         let skipped = form_urlencoded::parse(header(wire::SKIPPED_HEADER).as_bytes())

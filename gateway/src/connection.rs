@@ -9,7 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use backon::{BackoffBuilder as _, ExponentialBuilder};
 use futures::StreamExt as _;
-use kiroku_api::{Error, Files, GatewayHost, Taken};
+use kiroku_api::{Attachments, Error, GatewayHost, Taken};
 use kiroku_schemas::ChatId;
 use kiroku_schemas::chat::{Attachment, Inbound, Platform};
 use tokio::task::JoinSet;
@@ -103,7 +103,7 @@ impl Port {
 }
 
 #[async_trait]
-impl Files for Link {
+impl Attachments for Link {
     async fn fetch(&self, file: &Attachment) -> Result<Vec<u8>, String> {
         let mut pauses = [1, 3].into_iter();
         loop {

@@ -88,6 +88,9 @@ pub struct OtherRun {
 pub struct ExportQuery {
     #[serde(default)]
     pub format: ExportFormat,
+    /// Of a bundle: with the snapshots, which are not masked.
+    #[serde(default)]
+    pub files: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]

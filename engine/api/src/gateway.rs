@@ -58,7 +58,7 @@ pub trait GatewayHost: Send + Sync {
     async fn chats_with_messages(&self, platform: Platform) -> Result<Vec<ChatId>>;
 
     /// Acts on the chat's oldest message.
-    async fn take_message(&self, chat: &ChatId, files: &dyn Files) -> Result<Taken>;
+    async fn take_message(&self, chat: &ChatId, files: &dyn Attachments) -> Result<Taken>;
 
     async fn events(&self, run: RunId, after: Version, limit: u32) -> Result<Vec<EventObject>>;
 
@@ -115,7 +115,7 @@ pub trait PostRecord: Send + Sync {
 
 /// Fetches from a platform.
 #[async_trait]
-pub trait Files: Send + Sync {
+pub trait Attachments: Send + Sync {
     async fn fetch(&self, file: &Attachment) -> std::result::Result<Vec<u8>, String>;
 }
 

@@ -5,6 +5,7 @@
 
 mod audit;
 mod chats;
+mod files;
 mod foreground;
 mod gateway;
 mod learning;
@@ -17,6 +18,7 @@ pub mod wire;
 
 pub use audit::*;
 pub use chats::*;
+pub use files::*;
 pub use foreground::*;
 pub use gateway::*;
 pub use kiroku_schemas::{ApiError as Error, ErrorCode};
@@ -32,13 +34,20 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// Kiroku for one principal, in this process or on a server.
 ///
 /// A run is named by its id, the start of its id or of its short id, or `last`.
-pub trait Api: Runs + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground {}
+pub trait Api:
+    Runs + Files + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground
+{
+}
 
-impl<T: Runs + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground> Api for T {}
+impl<T: Runs + Files + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground> Api
+    for T
+{
+}
 
 pub fn operations() -> impl Iterator<Item = &'static Operation> {
     [
         runs::TABLE,
+        files::TABLE,
         schedules::TABLE,
         learning::TABLE,
         audit::TABLE,

@@ -18,6 +18,8 @@ pub struct Operation {
     /// The least that it takes. What it touches may take more.
     pub action: Action,
     pub summary: &'static str,
+    /// Where its arguments go in a request.
+    pub places: &'static [&'static str],
     pub shapes: fn(&mut SchemaGenerator) -> Shapes,
     /// Reads the arguments from a request, and calls the method.
     pub serve: fn(Arc<dyn Api>, Request) -> BoxFuture<'static, Result<Response>>,
@@ -94,6 +96,7 @@ macro_rules! operations {
             path: $path,
             action: kiroku_schemas::access::Action::$action,
             summary: $summary.trim_ascii(),
+            places: &[$(stringify!($Place)),*],
             shapes: |generator| {
                 let shapes = <$crate::wire::$Form as $crate::wire::Form<$Reply>>::describe(generator);
                 $(let shapes = <$crate::wire::$Place as $crate::wire::Place<$Argument>>::describe(shapes, generator);)*

@@ -230,7 +230,7 @@ pub struct NewAnswer {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct UsageQuery {
-    /// Any of `day`, `model`, `schedule`, `team`, `user`, `run` and `review`, with commas; `total` for none. The default is `day,model`.
+    /// Any of `day`, `model`, `schedule`, `team`, `user`, `project`, `run` and `review`, with commas; `total` for none. The default is `day,model`.
     pub by: Option<String>,
     /// Only today and the days before it, in UTC.
     pub days: Option<NonZeroU32>,

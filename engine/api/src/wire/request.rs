@@ -21,6 +21,7 @@ pub struct Request {
     pub query: String,
     pub key: Option<String>,
     pub body: Vec<u8>,
+    pub stream: super::StreamedBody,
 }
 
 #[derive(Deserialize)]

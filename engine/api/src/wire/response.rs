@@ -30,6 +30,8 @@ pub struct Response {
 pub enum Content {
     Whole(Document),
     Stream(Updates),
+    /// With their media type.
+    Bytes(&'static str, super::ByteStream),
 }
 
 /// Bytes that must arrive exactly as they are.
@@ -205,7 +207,7 @@ impl Form<Document> for Bytes {
     fn read(response: Response) -> Result<Document> {
         match response.content {
             Content::Whole(document) => Ok(document),
-            Content::Stream(_) => Err(unexpected("it is a stream")),
+            _ => Err(unexpected("it is a stream")),
         }
     }
 
@@ -224,7 +226,7 @@ impl Form<Updates> for Events {
     fn read(response: Response) -> Result<Updates> {
         match response.content {
             Content::Stream(updates) => Ok(updates),
-            Content::Whole(_) => Err(unexpected("it is no stream")),
+            _ => Err(unexpected("it is no stream")),
         }
     }
 
