@@ -256,6 +256,7 @@ impl Turn {
                 }
                 TimelineEvent::Prompt { .. }
                 | TimelineEvent::Asked
+                | TimelineEvent::Changes { .. }
                 | TimelineEvent::Note { .. } => {}
             },
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::RequestPartsExt as _;
-use axum::body::{Body as RawBody, HttpBody as _};
+use axum::body::{Body as RawBody, BodyDataStream, HttpBody as _};
 use axum::extract::{Path, Request};
 use axum::http::HeaderMap;
 use axum::http::header::{AUTHORIZATION, EXPECT};
@@ -30,6 +30,7 @@ impl Call {
     pub(super) async fn of(
         host: Arc<Host>,
         action: Option<Action>,
+        is_streamed: bool,
         request: Request,
     ) -> Result<Self, Error> {
         let (mut parts, body) = request.into_parts();
@@ -37,12 +38,18 @@ impl Call {
             Some(action) => authenticate(&host, &parts.headers, action).await?,
             None => Principal::new(Actor::User, Role::Metrics),
         };
+        let (body, stream) = match body {
+            // A GET is public on some routes, and has no use for a body on any.
+            _ if parts.method.is_safe() => Default::default(),
+            body if is_streamed => (vec![], stream(body).into()),
+            body => (read(body, &parts.headers).await?, Default::default()),
+        };
         let request = wire::Request {
             id: parts.extract::<Path<String>>().await.map(|Path(id)| id).unwrap_or_default(),
             query: parts.uri.query().unwrap_or_default().to_owned(),
             key: header(&parts.headers, wire::KEY_HEADER)?.map(str::to_owned),
-            // A GET is public on some routes, and has no use for a body on any.
-            body: if parts.method.is_safe() { vec![] } else { read(body, &parts.headers).await? },
+            body,
+            stream,
         };
         Ok(Self { host, principal, request, parts })
     }
@@ -80,6 +87,38 @@ async fn authenticate(
     kiroku_schemas::access::require(&principal, action, "do this").map(|()| principal)
 }
 
+/// Its reader sets the limit on its size. What that leaves unread is read here for a while, so that the client hears the answer.
+fn stream(body: RawBody) -> wire::ByteStream {
+    let (sender, mut receiver) = tokio::sync::mpsc::channel(1);
+    let mut chunks = body.into_data_stream();
+    tokio::spawn(async move {
+        while let Some(chunk) = tokio::time::timeout(BODY_TIMEOUT, chunks.next()).await.transpose()
+        {
+            let silent = |_| {
+                std::io::Error::other(format!(
+                    "nothing of it has come for {} s",
+                    BODY_TIMEOUT.as_secs()
+                ))
+            };
+            let chunk = chunk
+                .map_err(silent)
+                .and_then(|it| it.map_err(|_| std::io::Error::other("it broke off")));
+            let has_failed = chunk.is_err();
+            if sender.send(chunk).await.is_err() || has_failed {
+                return discard(chunks).await;
+            }
+        }
+    });
+    futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed()
+}
+
+async fn discard(mut chunks: BodyDataStream) {
+    let _ = tokio::time::timeout(BODY_TIMEOUT, async {
+        while let Some(Ok(_)) = chunks.next().await {}
+    })
+    .await;
+}
+
 async fn read(body: RawBody, headers: &HeaderMap) -> Result<Vec<u8>, Error> {
     let is_declared_too_large = body.size_hint().lower() > MAX_BODY_BYTES as u64;
     let (mut chunks, mut bytes) = (body.into_data_stream(), vec![]);
@@ -107,9 +146,7 @@ async fn read(body: RawBody, headers: &HeaderMap) -> Result<Vec<u8>, Error> {
     }
     // Many clients read no answer until they have sent all, and would see only a broken pipe.
     if !(is_declared_too_large && headers.contains_key(EXPECT)) {
-        tokio::spawn(tokio::time::timeout(BODY_TIMEOUT, async move {
-            while let Some(Ok(_)) = chunks.next().await {}
-        }));
+        tokio::spawn(discard(chunks));
     }
     Err(Error::new(
         ErrorCode::TooLarge,

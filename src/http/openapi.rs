@@ -41,7 +41,7 @@ fn document() -> Value {
 
 fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
     let text = json!({ "type": "string" });
-    let Shapes { query, header, body, reply, other_media } = (route.shapes)(generator);
+    let Shapes { query, header, body, body_media, reply, other_media } = (route.shapes)(generator);
     let in_query = query.iter().filter_map(|it| it.get("properties")?.as_object()).flatten();
     let parameters: Vec<_> = in_query
         .map(|(name, schema)| json!({ "name": name, "in": "query", "schema": schema }))
@@ -79,8 +79,9 @@ fn operation(route: &Route, generator: &mut SchemaGenerator) -> Value {
             json!({ "2XX": { "description": "Done", "content": content }, "default": { "description": "A problem", "content": problem } }),
         ),
     ]);
-    let body = body
-        .map(|it| json!({ "required": true, "content": { "application/json": { "schema": it } } }));
+    let body = body.map(|it| ("application/json", json!(it))).or(body_media.map(|it| (it, text)));
+    let body =
+        body.map(|(media, it)| json!({ "required": true, "content": { media: { "schema": it } } }));
     operation.extend(body.map(|body| ("requestBody".to_owned(), body)));
     operation.into()
 }

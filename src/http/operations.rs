@@ -1,6 +1,6 @@
 //! An operation's result as a response.
 
-use axum::http::header::{CONTENT_TYPE, LINK};
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE, LINK};
 use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse as _, Response};
@@ -42,6 +42,11 @@ pub(super) async fn answer(
     let Document { media_type, bytes } = match content {
         Content::Whole(document) => document,
         Content::Stream(updates) => return Ok(events(updates, has_end, call)),
+        Content::Bytes(media_type, bytes) => {
+            // No browser is to show a run's file as a page of this site.
+            let headers = [(CONTENT_TYPE, media_type), (CONTENT_DISPOSITION, "attachment")];
+            return Ok((headers, axum::body::Body::from_stream(bytes)).into_response());
+        }
     };
     let status = if is_new { StatusCode::CREATED } else { StatusCode::OK };
     let mut response = (status, [(CONTENT_TYPE, media_type)], bytes).into_response();

@@ -35,6 +35,8 @@ pub(super) struct Route {
     pub(super) action: Option<Action>,
     pub(super) summary: &'static str,
     pub(super) shapes: Describe,
+    /// Its body is handed on as it comes.
+    is_streamed: bool,
     handler: Handler,
 }
 
@@ -55,7 +57,8 @@ pub(super) fn table() -> Vec<Route> {
         route("DELETE", "/mcp", SUBMIT, mcp, streams::<Value>, "MCP over streamable HTTP: end a session, on the older revisions"),
     ];
     let own = kiroku_api::operations().map(|it| {
-        route(it.method, it.path, Some(it.action), move |call| operations::answer(it, call), it.shapes, it.summary)
+        let route = route(it.method, it.path, Some(it.action), move |call| operations::answer(it, call), it.shapes, it.summary);
+        Route { is_streamed: it.places.contains(&"Archive"), ..route }
     });
     own.chain(others).collect()
 }
@@ -74,6 +77,7 @@ fn route<Work: Future<Output = Reply> + Send + 'static>(
         action,
         summary,
         shapes,
+        is_streamed: false,
         handler: Arc::new(move |call| handler(call).boxed()),
     }
 }
@@ -101,11 +105,16 @@ async fn mcp(Call { host, principal, request, parts }: Call) -> Reply {
 }
 
 pub(super) fn router(host: &Arc<Host>) -> Router {
-    let guarded = |path: &'static str, action: Option<Action>, handler: Handler| {
+    let guarded = |path: &'static str,
+                   action: Option<Action>,
+                   is_streamed: bool,
+                   handler: Handler| {
         let host = host.clone();
         move |request: Request| async move {
             let method = request.method().clone();
-            let answer = async { handler(Call::of(host.clone(), action, request).await?).await };
+            let answer = async {
+                handler(Call::of(host.clone(), action, is_streamed, request).await?).await
+            };
             let mut response = answer.await.unwrap_or_else(Problem::into_response);
             response
                 .headers_mut()
@@ -120,6 +129,7 @@ pub(super) fn router(host: &Arc<Host>) -> Router {
         guarded(
             "other",
             READ,
+            false,
             Arc::new(move |_| std::future::ready(Err(Error::new(code, why).into())).boxed()),
         )
     };
@@ -129,7 +139,7 @@ pub(super) fn router(host: &Arc<Host>) -> Router {
             route.path,
             on(
                 filter.unwrap_or(MethodFilter::GET),
-                guarded(route.path, route.action, route.handler),
+                guarded(route.path, route.action, route.is_streamed, route.handler),
             ),
         )
     });

@@ -59,10 +59,18 @@ struct AddMemory {
     /// `user` for what is about the user.
     #[serde(default)]
     target: MemoryTarget,
+    /// The note holds in all projects, and not only in this folder's.
+    #[serde(default)]
+    global: bool,
 }
 
-async fn add_memory(client: Client, AddMemory { text, target }: AddMemory) -> Outcome {
-    found(client.api().add_memory(NewMemory { text, target }, Whose::default()).await?.value, None)
+async fn add_memory(client: Client, AddMemory { text, target, global }: AddMemory) -> Outcome {
+    let is_about_here = !global && target == MemoryTarget::Memory && client.local.is_some();
+    let project = kiroku_runtime::project_for_notes(client.host.config()).filter(|_| is_about_here);
+    found(
+        client.api().add_memory(NewMemory { text, target, project }, Whose::default()).await?.value,
+        None,
+    )
 }
 
 /// Search past conversations and memories.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
 use kiroku_api::wire::Made;
-use kiroku_api::{Files, GatewayHost, Post, PostRecord, Taken, WebhookRequest};
+use kiroku_api::{Attachments, GatewayHost, Post, PostRecord, Taken, WebhookRequest};
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::chat::{Inbound, Platform, Rank};
 use kiroku_schemas::delivery::SendFailure;
@@ -92,7 +92,7 @@ impl GatewayHost for Actions {
         Ok(Self::chats_with_messages(self, platform).await?)
     }
 
-    async fn take_message(&self, chat: &ChatId, files: &dyn Files) -> Result<Taken> {
+    async fn take_message(&self, chat: &ChatId, files: &dyn Attachments) -> Result<Taken> {
         Ok(Self::take_message(self, chat, files).await?)
     }
 

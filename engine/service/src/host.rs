@@ -68,7 +68,7 @@ impl Host {
 
     /// For whoever has started this process.
     pub fn own_api(self: &Arc<Self>) -> Arc<dyn Api> {
-        self.api(self.config.principal())
+        self.api(kiroku_runtime::local_principal(&self.config))
     }
 
     pub fn config(&self) -> &Arc<Config> {

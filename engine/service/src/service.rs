@@ -10,7 +10,6 @@ use kiroku_runtime::Submitted;
 use kiroku_schemas::access::{Action, Principal, Scope};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::{RunId, Timestamp, UserId};
-use kiroku_store::RunFilter;
 
 use crate::actions::Actions;
 use crate::library::Library;
@@ -89,23 +88,47 @@ impl Service {
 
     /// Every run is found here, so one that the principal may not see does not exist.
     pub(crate) async fn find(&self, name: &str) -> Result<RunId> {
-        // In a team, `last` is a teammate's only for someone who has no run of their own.
-        if name == "last" && self.principal.team.is_some() {
-            let whose = Scope::User(self.principal.actor.user());
-            let own =
-                RunFilter { scope: self.scope(), whose, top_level: true, ..RunFilter::default() };
-            if let Some(run) = self.log().store.runs(&own, 1).await?.pop() {
-                return Ok(run);
-            }
+        Ok(self.log().find_for(&self.principal, name).await?)
+    }
+
+    /// For a name that a query is to look up by itself.
+    pub(crate) async fn settle_last(&self, name: &mut String) -> Result<()> {
+        if name == "last" {
+            *name = self.find(name).await?.to_string();
         }
-        Ok(self.log().find_in(&self.scope(), name).await?)
+        Ok(())
+    }
+
+    /// Here `last` is never a run of another project.
+    pub(crate) async fn find_to_change(&self, name: &str) -> Result<RunId> {
+        let id = self.find(name).await?;
+        let Some(here) = self.principal.project.as_ref().filter(|_| name == "last") else {
+            return Ok(id);
+        };
+        let run = self.log().fold(id).await?.run;
+        match run.project().filter(|it| {
+            it.root != here.root && run.started_from.as_ref().is_none_or(|it| it.root != here.root)
+        }) {
+            None => Ok(id),
+            Some(other) => Err(Error::invalid(format!(
+                "no run has been started from {}, and the newest one belongs to {}",
+                here.root, other.root
+            ))
+            .hint(format!("go to that folder, or name the run: {}", id.short()))),
+        }
     }
 
     /// A run that the principal may send words to, and stop.
     pub(crate) async fn find_to_direct(&self, name: &str) -> Result<RunId> {
-        let run = self.find(name).await?;
-        self.node().await?.require_say_in(&self.principal, run).await?;
-        Ok(run)
+        let run = self.find_to_change(name).await?;
+        self.require_say_in(run).await.map(|()| run)
+    }
+
+    pub(crate) async fn require_say_in(&self, run: RunId) -> Result<()> {
+        match self.principal.may(Action::Administer) {
+            true => Ok(()),
+            false => Ok(self.node().await?.require_say_in(&self.principal, run).await?),
+        }
     }
 
     pub(crate) async fn require_own(&self, run: RunId, to: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 mod access;
 mod chats;
 mod slash;
+mod slash_files;
 
 use std::ops::Deref;
 use std::sync::Arc;

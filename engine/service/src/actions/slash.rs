@@ -156,7 +156,14 @@ impl Actions {
                     count(run.turns, "turn")
                 ))
             }
+            ("diff", Some(run)) => say(self.diff_in_words(run.id).await?),
             _ if is_at_work => say("I am still at work. Wait for that, or `/stop` it."),
+            ("undo", Some(run)) => {
+                if speaker.chat.is_none() {
+                    self.require_say_in(&speaker.principal, run.id).await?;
+                }
+                say(self.undo_in_words(run.id, rest, &speaker.principal.actor).await?)
+            }
             ("compress", Some(_)) => Ok(CommandReply::Compress),
             (_, Some(run)) => self.point_to_retry(run.id).await,
         }

@@ -29,8 +29,11 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
             .and_then(|()| folder.canonicalize())
             .map_err(Error::at(&folder))
     };
+    let run = RunId(kiroku_runtime::clock::new_id());
     let folders = RunFolders {
-        run: RunId(kiroku_runtime::clock::new_id()),
+        run,
+        folder_owner: run,
+        project: None,
         workspace: made(workspace)?,
         home: made(home)?,
     };

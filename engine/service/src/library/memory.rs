@@ -30,7 +30,7 @@ impl Library {
     pub(crate) async fn remember(
         &self,
         user: Option<UserId>,
-        NewMemory { text, target }: NewMemory,
+        NewMemory { text, target, project }: NewMemory,
     ) -> Result<MemoryObject, Error> {
         let (log, text) =
             (&self.engine.log, check_memory(&self.masked(&text)).map_err(Error::Invalid)?);
@@ -38,12 +38,19 @@ impl Library {
             .memories_in_use(&Scope::User(user.clone()))
             .await?
             .iter()
-            .find(|summary| summary.text == text)
+            .find(|summary| summary.text == text && summary.project == project)
         {
             Some(same) => self.write_memory(&same.id, text, None).await,
             None => {
-                self.write_memory(&log.new_memory_id().await?, text, Some(Subject { user, target }))
-                    .await
+                self.write_memory(
+                    &log.new_memory_id().await?,
+                    text,
+                    Some((
+                        Subject { user, target },
+                        self.masked(project.as_deref().unwrap_or_default()),
+                    )),
+                )
+                .await
             }
         }
     }
@@ -58,16 +65,20 @@ impl Library {
         &self,
         id: &LessonId,
         text: String,
-        subject: Option<Subject>,
+        subject_and_project: Option<(Subject, String)>,
     ) -> Result<MemoryObject, Error> {
-        let facts = LessonRevised { subject, ..LessonRevised::default() };
-        let draft = Draft {
-            facts,
+        let (subject, project) = subject_and_project.unzip();
+        let draft = |lesson: &Lesson| Draft {
+            facts: LessonRevised { subject: subject.clone(), ..LessonRevised::default() },
             reason: "written by hand".to_owned(),
-            body: Some(Body { text, ..Body::default() }),
+            body: Some(Body {
+                text: text.clone(),
+                project: project.clone().unwrap_or(lesson.body().project),
+                ..Body::default()
+            }),
         };
         Ok(self
-            .change(id, |lesson: &Lesson| Ok(lesson.write(draft.clone())))
+            .change(id, |lesson: &Lesson| Ok(lesson.write(draft(lesson))))
             .await?
             .summary()
             .as_memory())

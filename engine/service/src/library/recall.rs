@@ -99,7 +99,7 @@ impl Library {
             name.split_once('@').map_or((name, None), |(name, revision)| (name, Some(revision)));
         let may_be = |wanted| kind.is_none_or(|kind| kind == wanted) && is_plain_name(name);
         if may_be("run") && revision.is_none() {
-            match log.find_in(&self.by.scope(), name).await {
+            match log.find_for(&self.by, name).await {
                 Err(Error::NoSuchRun(_)) => {}
                 found => return Ok(Origin::Runs(vec![found?])),
             }

@@ -25,6 +25,9 @@ impl Audit for Service {
         if let Some(actor) = query.actor.as_mut().filter(|it| !it.contains('\0')) {
             *actor = self.log().user_known_as(UserId(actor.clone())).await?.0;
         }
+        if let Some(run) = &mut query.run {
+            self.settle_last(run).await?;
+        }
         let runs_of = Some(self.scope()).filter(|_| !self.principal.may(Action::Administer));
         let (entries, next) =
             self.log().audit(runs_of, &query, page_size(query.limit, 100)?).await?;
@@ -58,14 +61,18 @@ impl Audit for Service {
     async fn export_run(
         &self,
         run: String,
-        ExportQuery { format }: ExportQuery,
+        ExportQuery { format, files }: ExportQuery,
     ) -> Result<Document> {
         let media_type = if format == ExportFormat::Markdown {
             "text/markdown; charset=utf-8"
         } else {
             JSON_LINES
         };
-        Ok(Document::new(media_type, self.log().export(self.find(&run).await?, format).await?))
+        let run = self.find(&run).await?;
+        if files {
+            self.require_say_in(run).await?;
+        }
+        Ok(Document::new(media_type, self.log().export(run, format, files).await?))
     }
 
     async fn verify(&self, ToVerify { run, heads }: ToVerify) -> Result<Verification> {
@@ -96,7 +103,10 @@ impl Audit for Service {
         })
     }
 
-    async fn backtest(&self, new: NewBacktest) -> Result<Backtest> {
+    async fn backtest(&self, mut new: NewBacktest) -> Result<Backtest> {
+        for run in &mut new.runs {
+            self.settle_last(run).await?;
+        }
         Ok(self.log().backtest(&self.scope(), &new).await?)
     }
 
@@ -105,7 +115,7 @@ impl Audit for Service {
     }
 
     async fn forget_run(&self, run: String, query: ForgetQuery) -> Result<Erasure> {
-        self.forget(Forgettable::Run(self.find(&run).await?), query).await
+        self.forget(Forgettable::Run(self.find_to_change(&run).await?), query).await
     }
 
     async fn forget_user(&self, user: String, query: ForgetQuery) -> Result<Erasure> {

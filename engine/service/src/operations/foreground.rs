@@ -18,8 +18,13 @@ impl Foreground for Service {
         Ok(match job {
             Job::Run { new, id } => node.run(&new, id, control).await?,
             Job::Continue { run, message, workspace } => {
-                node.continue_run(self.find(&run).await?, &message, workspace.as_deref(), control)
-                    .await?
+                node.continue_run(
+                    self.find_to_change(&run).await?,
+                    &message,
+                    workspace.as_deref(),
+                    control,
+                )
+                .await?
             }
             Job::Resume { run, unpark, answer } => {
                 if let Some((request, answer)) = &answer {
@@ -27,20 +32,28 @@ impl Foreground for Service {
                 }
                 let answer =
                     answer.map(|(it, answer)| (ApprovalId { run: it.run, call: it.call }, answer));
-                node.resume(self.find(&run).await?, Resumption { unpark, answer }, control).await?
+                node.resume(
+                    self.find_to_change(&run).await?,
+                    Resumption { unpark, answer },
+                    control,
+                )
+                .await?
             }
             Job::Fork { run, new } => {
-                let mut fork =
-                    node.fork(self.find(&run).await?, &new, &self.principal.actor, true).await?;
+                let mut fork = node
+                    .fork(self.find_to_change(&run).await?, &new, &self.principal.actor, true)
+                    .await?;
                 fork.notes.drain(..).for_each(|note| caller.tell(Progress::Note(note)));
                 fork.work(control).await?
             }
             Job::Workflow(new) => node.run_workflow(&new, control).await?,
-            Job::RetryWorkflow(run) => node.retry_workflow(self.find(&run).await?, control).await?,
+            Job::RetryWorkflow(run) => {
+                node.retry_workflow(self.find_to_change(&run).await?, control).await?
+            }
             Job::Schedule(name) => {
                 node.run_schedule(&self.schedule_to_start(&name).await?, control).await?
             }
-            Job::Review(run) => node.learn(self.find(&run).await?, control).await?,
+            Job::Review(run) => node.learn(self.find_to_change(&run).await?, control).await?,
             Job::QueuedReview(review) => {
                 let review = self.find(&review).await?;
                 node.work_queued_review(review).await?;

@@ -147,7 +147,7 @@ impl Learning for Service {
     }
 
     async fn unlearn_run(&self, run: String) -> Result<Vec<Unlearned>> {
-        let outcomes = self.library().await?.unlearn(self.find(&run).await?).await?;
+        let outcomes = self.library().await?.unlearn(self.find_to_change(&run).await?).await?;
         Ok(outcomes.into_iter().map(|(lesson, error)| Unlearned { lesson, error }).collect())
     }
 
@@ -195,8 +195,8 @@ impl Service {
         Ok(owner.user)
     }
 
-    async fn graph_node(&self, name: String) -> Result<String> {
-        if name == "last" { Ok(self.find(&name).await?.to_string()) } else { Ok(name) }
+    async fn graph_node(&self, mut name: String) -> Result<String> {
+        self.settle_last(&mut name).await.map(|()| name)
     }
 
     async fn lesson_diff(

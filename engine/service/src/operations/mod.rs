@@ -2,6 +2,7 @@
 
 mod audit;
 mod chats;
+mod files;
 mod foreground;
 mod learning;
 mod runs;

@@ -116,7 +116,7 @@ impl Schedules for Service {
     }
 
     async fn send_deliveries(&self, run: String) -> Result<Vec<DeliveryObject>> {
-        Ok(self.node().await?.deliver_now(self.find(&run).await?).await?)
+        Ok(self.node().await?.deliver_now(self.find_to_change(&run).await?).await?)
     }
 }
 

@@ -12,9 +12,18 @@ use serde_json::{Value, json};
 use super::Queries;
 
 impl Queries {
-    pub(crate) async fn export(&self, run: RunId, format: ExportFormat) -> Result<String, Error> {
+    pub(crate) async fn export(
+        &self,
+        run: RunId,
+        format: ExportFormat,
+        with_files: bool,
+    ) -> Result<String, Error> {
         if format == ExportFormat::Bundle {
-            return self.bundle(run).await;
+            return self.bundle(run, with_files).await;
+        } else if with_files {
+            return Err(Error::Invalid(
+                "only a bundle can carry files; `kiroku download` fetches them".to_owned(),
+            ));
         }
         let mut parts = vec![];
         for id in self.family(run).await? {

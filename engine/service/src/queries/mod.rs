@@ -2,7 +2,9 @@
 
 mod audit;
 mod backtest;
+mod blame;
 mod calls;
+mod changes;
 mod chat_entries;
 mod diff;
 mod export;
@@ -11,6 +13,8 @@ mod timeline;
 use std::ops::Deref;
 
 use kiroku_runtime::Log;
+
+pub(crate) use self::changes::masker_for;
 
 /// The log, with those questions added to its own.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use kiroku_runtime::Error;
 use kiroku_runtime::log::Recorded;
-use kiroku_schemas::events::{Decision, RunEvent, StopReason, Text};
+use kiroku_schemas::events::{Changes, Decision, RunEvent, StopReason, Text};
 use kiroku_schemas::text::{count, word};
 use kiroku_schemas::timeline::{Call, FileEdit, TimelineEntry, TimelineEvent};
 use kiroku_schemas::transcript::ToolCall;
@@ -118,6 +118,25 @@ fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
             let text = content.map_or(ERASED.to_owned(), |it| it.text);
             vec![TimelineEvent::Result { call: facts.call, outcome: facts.outcome, text }]
         }
+        RunEvent::SnapshotTaken { facts, content: Some(snapshot) } => {
+            snapshot.warning(facts).map(note).unwrap_or_default()
+        }
+        RunEvent::FilesChanged { facts, content: Some(Changes { after, changes, more, .. }) } => {
+            let changes = (!changes.is_empty()).then_some(TimelineEvent::Changes {
+                call: facts.call,
+                changes,
+                more,
+            });
+            changes
+                .into_iter()
+                .chain(after.warning(facts.snapshot).into_iter().flat_map(note))
+                .collect()
+        }
+        RunEvent::UndoFinished { content: Some(undone), .. } => note(format!(
+            "{actor} has undone the changes to {}",
+            count(undone.changes.len() + undone.more, "file")
+        )),
+        RunEvent::RunMoved { facts, .. } => note(format!("Moved to the machine {}", facts.machine)),
         RunEvent::ChildrenStarted { facts } => {
             note(format!("Started {}", count(facts.children.len(), "subagent")))
         }

@@ -1,7 +1,7 @@
 //! A message waits here, in its chat's inbox, from before the platform is acknowledged until
 //! the commit that has its effect. A stream named by its id keeps any copy out for ever.
 
-use kiroku_api::{Files, Taken};
+use kiroku_api::{Attachments, Taken};
 use kiroku_core::Refusal;
 use kiroku_runtime::log::chats::{self, append, chat_of, chat_stream};
 use kiroku_runtime::log::is_alias;
@@ -105,7 +105,7 @@ impl Actions {
     pub(crate) async fn take_message(
         &self,
         id: &ChatId,
-        files: &dyn Files,
+        files: &dyn Attachments,
     ) -> Result<Taken, Error> {
         let mut is_held_up = false;
         for stored in self.log().store.inbox(&chat_stream(id)).await? {

@@ -3,7 +3,7 @@
 //! A new run joins the commit that takes the message from the inbox. One that exists gets it under
 //! a key, so that handling it again after a crash changes nothing.
 
-use kiroku_api::{Files, Handoff};
+use kiroku_api::{Attachments, Handoff};
 use kiroku_core::{Input, Refusal};
 use kiroku_runtime::log::Folded;
 use kiroku_runtime::log::chats::Chat;
@@ -33,7 +33,7 @@ const QUOTE_FOLLOWS: &str = "[That replies to this, or forwards it. Anyone may h
 pub(super) struct Handling<'a> {
     pub(super) node: &'a Actions,
     pub(super) message: &'a Inbound,
-    pub(super) files: &'a dyn Files,
+    pub(super) files: &'a dyn Attachments,
     pub(super) received_at: Timestamp,
     /// As the log names them.
     user: UserId,
@@ -53,7 +53,7 @@ impl<'a> Handling<'a> {
         message: &'a Inbound,
         (user, chat_id): (UserId, &'a ChatId),
         chat: Option<&'a Chat>,
-        files: &'a dyn Files,
+        files: &'a dyn Attachments,
         received_at: Timestamp,
     ) -> Self {
         let (events, appends, replies, posts, handoff) = Default::default();
@@ -242,7 +242,7 @@ impl<'a> Handling<'a> {
                 ..RunCreated::default()
             }),
             Input::Address(vec![Destination::Chat(self.message.address.clone())]),
-            Input::Place(engine.record.machine.clone(), Placement { workspace, home: None }),
+            Input::Place(engine.record.machine.clone(), Placement::at(workspace)),
             Input::Message(facts, prompt),
         ];
         inputs.into_iter().try_for_each(|input| journal.record_as(&self.actor(), input))?;

@@ -68,7 +68,7 @@ impl Runs for Service {
     }
 
     async fn cancel_run(&self, run: String) -> Result<RunObject> {
-        self.cancel(self.find(&run).await?).await
+        self.cancel(self.find_to_change(&run).await?).await
     }
 
     async fn cancel_runs(&self, query: RunQuery) -> Result<Cancelled> {
@@ -110,7 +110,7 @@ impl Runs for Service {
     }
 
     async fn rate_run(&self, run: String, NewRating { rating }: NewRating) -> Result<RunObject> {
-        let run = self.find(&run).await?;
+        let run = self.find_to_change(&run).await?;
         self.require_own(run, "rate another user's run").await?;
         Ok(self.node().await?.rate(run, rating, self.principal.actor.clone()).await?)
     }
