@@ -5,6 +5,7 @@ use kiroku_schemas::events::{MessageMode, ToolOutcome};
 use kiroku_schemas::live::Output;
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::tail;
+use kiroku_schemas::text::word;
 use kiroku_schemas::timeline::{Call, TimelineEvent};
 use kiroku_schemas::{CallId, RunId};
 use ratatui::crossterm::event::Event;
@@ -13,6 +14,7 @@ use ratatui_textarea::{TextArea, WrapMode};
 
 use crate::conversation::Change;
 
+const MAX_NAMED_FILES: usize = 5;
 /// Of a command that is still running.
 const LIVE_OUTPUT_BYTES: usize = 16 << 10;
 
@@ -172,6 +174,17 @@ impl Screen {
                 if let Some((output, slot)) = self.call(call) {
                     (*output, *slot) = (text, Some(outcome));
                 }
+            }
+            TimelineEvent::Changes { changes, more, .. } => {
+                let names: Vec<_> = changes
+                    .iter()
+                    .take(MAX_NAMED_FILES)
+                    .map(|it| format!("{} {}", word(it.change), it.path))
+                    .collect();
+                let rest = changes.len() - names.len() + more;
+                let text = names.join(", ")
+                    + &if rest > 0 { format!(", and {rest} more") } else { String::new() };
+                self.entries.push(Entry::Note { text, is_error: false });
             }
             TimelineEvent::Note { text, is_error } => {
                 self.draft.clear();

@@ -4,6 +4,7 @@ import { follow, get, keepFresh, path, post } from "./api.js";
 import { approvalCard } from "./approvals.js";
 import { runTable } from "./board.js";
 import { fill, h, redraw, redrawEach } from "./dom.js";
+import { changesOfCall, filesPanel } from "./files.js";
 import { badge, button, clip, composer, count, editAsDiff, facts, markdown, money, runBadges, runHref, runLink, short, time, tokens } from "./parts.js";
 import { sentAt } from "./request.js";
 import { stepGraph } from "./workflows.js";
@@ -17,6 +18,12 @@ class Timeline {
   element = h("ol.timeline");
   calls = new Map();
   marked = [];
+  /** It rises whenever the files may have changed. */
+  filesRevision = 0;
+
+  constructor(run) {
+    this.run = run;
+  }
 
   mark(element, beat) {
     this.marked.push([element, beat.inherited ? 0 : beat.version]);
@@ -42,6 +49,9 @@ class Timeline {
       live.remove();
       summary.append(this.mark(badge(beat.outcome), beat));
       details.append(this.mark(h("pre.output", beat.text), beat));
+    } else if (beat.kind === "changes") {
+      this.filesRevision += 1;
+      this.calls.get(beat.call)?.details.after(this.mark(changesOfCall(this.run, beat), beat));
     } else if (beat.kind === "note") {
       item(h(`p.text.${beat.is_error ? "problem" : "muted"}`, beat.text));
     }
@@ -68,6 +78,7 @@ function header(run, refresh) {
       run.verify && ["verify: ", h("code", clip(run.verify, 80))],
       h("span.mono", short(run.id)),
       run.model,
+      !run.fresh_workspace && run.workspace && h("span.mono", run.workspace),
       steps,
       count(tokens(run.usage) + tokens(run.children_usage), "token"),
       costs.length > 0 && `cost ${costs.map((it) => `${money(it.cost)} ${it.currency ?? ""}`.trim()).join(" and ")}`,
@@ -84,7 +95,8 @@ function relatives(children, lessons) {
 }
 
 export async function run(signal, id, startAt) {
-  const timeline = new Timeline();
+  const timeline = new Timeline(id);
+  const files = filesPanel(id, () => refresh());
   const [top, steps, requests, below, draft] = [h("header.page"), h("div"), h("div.stack"), h("div.stack"), h("div.draft")];
   const [seen, place] = [h("div"), h("output.muted")];
   const slider = h("input", { type: "range", min: 1, "aria-label": "Version" });
@@ -113,6 +125,8 @@ export async function run(signal, id, startAt) {
     timeline.windTo(at ?? Infinity);
   }
 
+  const showFiles = () => files.show(state, at, timeline.filesRevision);
+
   function wind(version) {
     at = version;
     position();
@@ -121,7 +135,7 @@ export async function run(signal, id, startAt) {
       const shown = await sentAt(id, version);
       if (at === version) fill(seen, shown);
     };
-    if (version) lookup = setTimeout(look, 120);
+    lookup = setTimeout(() => Promise.all([version && look(), showFiles()]), 120);
   }
 
   function hear(name, data) {
@@ -153,6 +167,7 @@ export async function run(signal, id, startAt) {
     redraw(below, [ids.map((it) => children.get(it)), state.lessons], (it) => relatives(...it));
     [mode.hidden, message.hidden] = [isOver(state), Boolean(state.workflow || state.problem)];
     position();
+    await showFiles();
     if (!isOver(state) && !isFollowing) {
       isFollowing = true;
       // The next refresh opens a stream that has broken off again.
@@ -161,5 +176,5 @@ export async function run(signal, id, startAt) {
   });
   slider.addEventListener("input", () => wind(slider.valueAsNumber));
   wind(at && Math.min(at, reached));
-  return [top, steps, h("div.slider", slider, place, live), h("div.run", h("div.stack", timeline.element, present), past)];
+  return [top, steps, h("div.slider", slider, place, live), h("div.run", h("div.stack", timeline.element, files.element, present), past)];
 }
