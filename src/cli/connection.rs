@@ -124,7 +124,7 @@ impl Connection {
                 output::note(paint(
                     NOTICE,
                     format!(
-                        "this works in a fresh workspace on {url}, without the files of this folder"
+                        "this works in a fresh workspace on {url}, without the files of this folder; `run` and `submit` send them with --attach ."
                     ),
                 ));
                 Ok(None)
@@ -170,5 +170,5 @@ impl Connection {
 
 fn not_sent(what: &str) -> Error {
     Error::invalid(format!("{what} of this machine, and the server cannot reach that"))
-        .hint(format!("leave it out, or unset {URL} to work on this machine"))
+        .hint(format!("send the files with --attach, or unset {URL} to work on this machine"))
 }

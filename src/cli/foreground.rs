@@ -5,9 +5,10 @@ use std::os::unix::process::CommandExt as _;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, mpsc};
 
-use kiroku_api::{Control, Error, Job, Wait};
+use kiroku_api::{ChangesQuery, Control, Error, Job, Wait};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{Activity, RunObject};
+use kiroku_schemas::files::count_changes;
 use kiroku_schemas::live::Progress;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
@@ -15,8 +16,10 @@ use tokio_util::sync::CancellationToken;
 use super::asking;
 use super::connection::Connection;
 use super::exit::{Failure, Status};
-use super::output::{self, Format, escape_for_terminal};
+use super::output::{self, DIM, Format, escape_for_terminal, paint};
 use super::view::{self, Live};
+
+const MAX_SUMMARISED: usize = 20;
 
 pub(super) struct Foreground {
     format: Format,
@@ -39,6 +42,10 @@ impl Foreground {
             }
         });
         Ok(Self { format, quiet, cancel })
+    }
+
+    pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.cancel.run_until_cancelled(work).await
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
@@ -93,6 +100,9 @@ impl Foreground {
         if let Some(error) = &run.error {
             output::complain(error, view::next_step(&run).as_deref());
         }
+        if !self.quiet {
+            summarise_changes(api, &run).await;
+        }
         if !self.quiet || !run.approvals.is_empty() {
             output::note(view::outcome(&run));
         }
@@ -132,6 +142,27 @@ impl Foreground {
         let run = outcome?;
         let shown = streams_answer && newest_text == run.answer;
         Ok((run, shown))
+    }
+}
+
+/// The run's own outcome matters more than a failure here.
+async fn summarise_changes(api: &Connection, run: &RunObject) {
+    let changes =
+        api.run_changes(run.id.to_string(), ChangesQuery::default()).await.unwrap_or_default();
+    if !changes.is_empty() {
+        let (id, counts) = (run.id.short(), count_changes(&changes));
+        let next = if run.fresh_workspace {
+            format!("`kiroku download {id} -o DIR` fetches them")
+        } else {
+            format!("`kiroku undo {id}` reverts them")
+        };
+        output::note(paint(
+            DIM,
+            format!("files: {counts}; `kiroku changes {id} --patch` shows how, and {next}"),
+        ));
+        view::files::first_changes(&changes, MAX_SUMMARISED, 0)
+            .iter()
+            .for_each(|line| output::note(format!("  {line}")));
     }
 }
 

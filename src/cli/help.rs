@@ -1,11 +1,12 @@
 //! The list of commands in `--help`, by what they are for.
 
 #[rustfmt::skip]
-const GROUPS: [(&str, &[&str]); 8] = [
+const GROUPS: [(&str, &[&str]); 9] = [
     ("Get started", &["demo", "init", "doctor", "docs", "import", "completions"]),
     ("Run tasks", &["run", "chat", "submit", "resume", "cancel", "workflow", "cron"]),
     ("Answer the agent", &["approvals", "approve", "deny", "answer"]),
     ("See what happened", &["list", "show", "events", "search", "board", "usage"]),
+    ("Files", &["changes", "undo", "blame", "files", "download"]),
     ("Skills and memory", &["skills", "memory", "proposals", "learn", "unlearn", "rate", "graph", "recall"]),
     ("Audit and replay", &["audit", "verify", "replay", "fork", "diff", "backtest", "export", "heads", "key"]),
     ("Tools and editors", &["tools", "mcp", "acp"]),

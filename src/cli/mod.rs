@@ -8,6 +8,7 @@ mod foreground;
 mod help;
 mod output;
 mod stdin;
+mod transfer;
 mod view;
 
 use std::process::ExitCode;

@@ -14,9 +14,9 @@ macro_rules! pages {
 #[rustfmt::skip]
 const PAGES: &[(&str, &str)] = pages![
     "approvals", "architecture", "audit", "commands", "costs", "entrances", "evaluation",
-    "executors", "faults", "gateway", "glossary", "hermes", "learning", "limits",
-    "log", "mcp", "models", "operations", "performance", "plugins", "sandbox",
-    "schedules", "server", "settings", "subagents", "teams", "tools", "verify",
+    "executors", "faults", "files", "gateway", "glossary", "hermes", "learning", "limits",
+    "log", "mcp", "models", "operations", "performance", "plugins", "projects",
+    "sandbox", "schedules", "server", "settings", "subagents", "teams", "tools", "verify",
     "workflows"
 ];
 

@@ -30,6 +30,9 @@ pub(in crate::cli) struct Export {
     /// [default: markdown for a file named .md, else bundle]
     #[arg(long, value_enum)]
     format: Option<Form>,
+    /// Put the snapshots of the workspace in the bundle; their secrets are not masked
+    #[arg(long)]
+    files: bool,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -50,7 +53,8 @@ impl Export {
             Some(Form::Bundle) | None => ExportFormat::Bundle,
             Some(Form::Chat) => ExportFormat::Chat,
         };
-        let document = api.export_run(self.run, ExportQuery { format: form }).await?;
+        let document =
+            api.export_run(self.run, ExportQuery { format: form, files: self.files }).await?;
         deliver(api, document, self.output.as_deref(), form == ExportFormat::Bundle, format).await
     }
 }

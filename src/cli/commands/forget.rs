@@ -37,7 +37,11 @@ impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let what = match self.what {
             // `last` may be another run by the time that it is confirmed.
-            Some(name) if name == "last" => api.get_run(name, Wait::NO).await?.id.to_string(),
+            Some(name) if name == "last" => {
+                // This refuses another project's, which reading does not.
+                api.forget_run(name.clone(), ForgetQuery { lessons: false, dry_run: true }).await?;
+                api.get_run(name, Wait::NO).await?.id.to_string()
+            }
             name => name.unwrap_or_default(),
         };
         let forget = |dry_run| match (&self.user, ForgetQuery { lessons: self.lessons, dry_run }) {

@@ -14,11 +14,11 @@ use crate::cli::stdin;
 /// Go on from any point of a run, as a new run
 #[derive(clap::Args)]
 #[command(after_help = "\
-`kiroku events RUN` shows the versions. Files are not rewound.
+`kiroku events RUN` shows the versions. Files are rewound only with --rewind.
 
 Examples:
   kiroku fork last --at 12 \"Try it without the cache\"
-  kiroku fork last --at 3 --model backup
+  kiroku fork last --at 3 --model backup --rewind
   kiroku fork last --at 3 --skill deploy@2")]
 pub(in crate::cli) struct Args {
     /// An id, a short id or `last`
@@ -37,6 +37,9 @@ pub(in crate::cli) struct Args {
     /// The folder to work in [default: the run's own]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// Work in a fresh folder that has the files as they were at that point
+    #[arg(long, conflicts_with = "workspace")]
+    rewind: bool,
     /// Replies of the model before it must stop and summarise
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
@@ -57,7 +60,8 @@ fn parse_revision(text: &str) -> Result<(String, u32), &'static str> {
 
 impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let Self { run, prompt, at, model, skill, workspace, max_steps, network, quiet } = self;
+        let Self { run, prompt, at, model, skill, workspace, rewind, max_steps, network, quiet } =
+            self;
         let prompt = if prompt.as_deref() == Some("-") { Some(stdin::read_all()?) } else { prompt };
         if workspace.is_some() {
             api.require_files("--workspace names a folder")?;
@@ -70,6 +74,7 @@ impl Args {
             max_steps,
             network,
             workspace,
+            rewind,
         };
         Foreground::new(format, quiet)?.finish(api, Job::Fork { run, new }).await
     }

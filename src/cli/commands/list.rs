@@ -54,7 +54,7 @@ fn table(runs: &[RunObject]) -> String {
     let header = ["RUN", "STATUS", "OUTCOME", "STARTED", "STEPS", "TOKENS"]
         .into_iter()
         .chain(has_users.then_some("USER"))
-        .chain(["PROMPT"]);
+        .chain(["FOLDER", "PROMPT"]);
     let row = |run: &RunObject| {
         let words = [view::status(run), view::checked(run).unwrap_or_default()]
             .map(|(style, word)| (style, word.to_owned()));
@@ -71,6 +71,11 @@ fn table(runs: &[RunObject]) -> String {
         ]
         .into_iter()
         .chain(has_users.then(|| run.user.as_ref().map_or("owner".to_owned(), ToString::to_string)))
+        .chain([run
+            .workspace
+            .as_deref()
+            .filter(|_| !run.fresh_workspace)
+            .map_or("(fresh)".to_owned(), view::files::path)])
         .chain([view::one_line(run.prompt.as_deref().unwrap_or_default(), 60) + &why]);
         [(Style::new(), run.id.short())]
             .into_iter()

@@ -40,6 +40,9 @@ enum Action {
         /// It is about the user, and no note on the work
         #[arg(long)]
         about_user: bool,
+        /// It holds in all projects, and not only in this folder's
+        #[arg(long)]
+        global: bool,
     },
     /// Give an entry another text
     #[command(after_help = "Example:\n  kiroku memory edit 1a2b3c4d \"We release on Mondays\"")]
@@ -66,9 +69,13 @@ impl Args {
                 })?;
                 return Ok(Status::Done);
             }
-            Action::Add { text, about_user } => {
+            Action::Add { text, about_user, global } => {
+                let is_about_here =
+                    !(global || about_user) && user.is_none() && api.host().is_some();
+                let project =
+                    kiroku_runtime::project_for_notes(&api.config).filter(|_| is_about_here);
                 let target = if about_user { MemoryTarget::User } else { MemoryTarget::Memory };
-                api.add_memory(NewMemory { text: whole(text)?, target }, Whose { user })
+                api.add_memory(NewMemory { text: whole(text)?, target, project }, Whose { user })
                     .await?
                     .value
             }

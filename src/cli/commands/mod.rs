@@ -6,6 +6,7 @@ mod backtest;
 mod backup;
 mod board;
 mod cancel;
+mod changes;
 mod chat;
 mod completions;
 mod cron;
@@ -15,6 +16,7 @@ mod docs;
 mod doctor;
 mod events;
 mod export;
+mod files;
 mod filter;
 mod forget;
 mod fork;
@@ -77,6 +79,11 @@ pub(super) enum Command {
     Show(show::Args),
     Events(events::Args),
     Usage(usage::Args),
+    Changes(changes::Changes),
+    Undo(changes::Undo),
+    Blame(changes::Blame),
+    Files(files::Files),
+    Download(files::Download),
     Skills(skills::Args),
     Memory(memory::Args),
     Proposals(proposals::Args),
@@ -157,6 +164,11 @@ impl Command {
             Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Rebuild(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tools(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Undo(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Blame(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Download(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Changes(args) => args.run(target, format).await,
+            Self::Files(args) => args.run(target, format).await,
             Self::Run(args) => args.run(target, format).await,
             Self::Workflow(args) => args.run(target, format).await,
             Self::Cron(args) => args.run(target, format).await,
@@ -175,6 +187,24 @@ impl Command {
             Self::Completions(args) => args.run(),
             Self::Docs(args) => args.run(format),
         }
+    }
+}
+
+/// For a command that reads one run, from the log or else from a bundle.
+async fn with_run(
+    target: &Target,
+    bundle: Option<&Path>,
+    run: Option<String>,
+    work: impl AsyncFnOnce(&Connection, String) -> Outcome,
+) -> Outcome {
+    match bundle {
+        Some(path) => {
+            with_bundle(path, async |api, bundle| {
+                work(api, bundle.find(run.as_deref()).await?).await
+            })
+            .await
+        }
+        None => target.with(async |api| work(api, run.unwrap_or_default()).await).await,
     }
 }
 

@@ -1,8 +1,10 @@
 use super::Outcome;
 use super::turn::Turn;
 use crate::cli::connection::Target;
+use crate::cli::exit::Status;
 use crate::cli::foreground::Foreground;
 use crate::cli::output::Format;
+use crate::cli::transfer::attach;
 use kiroku_api::Job;
 
 /// Run a task in this folder
@@ -26,7 +28,14 @@ impl Args {
         let foreground = Foreground::new(format, self.quiet)?;
         target
             .with(async |api| {
+                let Some(attached) =
+                    foreground.unless_cancelled(attach(api, &self.turn.attach)).await
+                else {
+                    return Ok(Status::Cancelled);
+                };
+                new.attach = attached?;
                 let job = match self.turn.continues {
+                    None if new.attach.is_some() => Job::Run { new, id: None },
                     Some(run) => Job::Continue {
                         run,
                         message: new.first_message(),

@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use kiroku_schemas::Version;
 
-use super::{Outcome, with_bundle};
+use super::{Outcome, with_run};
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::Status;
 use crate::cli::output::Format;
@@ -34,16 +34,6 @@ impl Args {
             format.print(&history.run, |_| view::transcript(&history, self.full))?;
             Ok(Status::Done)
         };
-        match &self.bundle {
-            Some(path) => {
-                with_bundle(path, async |api, bundle| {
-                    show(api, bundle.find(self.run.as_deref()).await?).await
-                })
-                .await
-            }
-            None => {
-                target.with(async |api| show(api, self.run.clone().unwrap_or_default()).await).await
-            }
-        }
+        with_run(target, self.bundle.as_deref(), self.run.clone(), show).await
     }
 }

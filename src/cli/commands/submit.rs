@@ -1,3 +1,4 @@
+use crate::cli::transfer::attach;
 use kiroku_api::{Error, Wait};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::RunObject;
@@ -16,6 +17,7 @@ use crate::cli::view;
 #[command(after_help = "\
 Examples:
   kiroku submit \"Update the dependencies\" --workspace . --key deps-2027-01
+  kiroku submit \"Fix the failing test\" --attach .
   kiroku submit \"Write the release notes\" --after last
   kiroku submit --continue last --steer \"Leave the lock file alone\"")]
 pub(in crate::cli) struct Args {
@@ -74,11 +76,16 @@ impl Args {
             }
             None => {
                 let Schedule { after, at, priority } = self.schedule;
-                let (model, workspace) =
-                    (api.model(new.model.clone()), api.workspace(new.workspace.clone(), None)?);
+                let (model, attach) =
+                    (api.model(new.model.clone()), attach(api, &self.turn.attach).await?);
+                let workspace = if attach.is_some() {
+                    None
+                } else {
+                    api.workspace(new.workspace.clone(), None)?
+                };
                 let after = (!after.is_empty()).then_some(RunNames::Several(after));
                 api.submit_run(
-                    NewRun { model, workspace, priority, start_at: at, after, ..new },
+                    NewRun { model, workspace, attach, priority, start_at: at, after, ..new },
                     key,
                     Wait::NO,
                 )

@@ -33,6 +33,9 @@ pub(super) struct Turn {
     /// The folder to work in [default: the current one for `run`, a fresh one for `submit`]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
+    /// Work in a fresh workspace that has this file, or all that is in this folder; may be repeated
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["workspace", "continues"])]
+    pub(super) attach: Vec<PathBuf>,
     #[command(flatten)]
     turn_options: TurnOptions,
 }

@@ -18,7 +18,7 @@ const FIGURES: [&str; 5] = ["CALLS", "INPUT", "OF IT CACHED", "OUTPUT", "COST"];
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku usage\n  kiroku usage --by model --days 30")]
 pub(in crate::cli) struct Args {
-    /// day, model, schedule, team, user or run; or several, with commas
+    /// day, model, schedule, team, user, project or run; or several, with commas
     #[arg(long, value_name = "KEYS", value_delimiter = ',', default_value = "day,model")]
     by: Vec<Grouping>,
     /// Only today and the days before it, in UTC [default: all]
@@ -77,6 +77,7 @@ impl Args {
             Grouping::User => {
                 Some(line.user.as_ref().map_or("owner".to_owned(), ToString::to_string))
             }
+            Grouping::Project => line.project.clone(),
             Grouping::Run => line.run.map(|it| it.short()),
             Grouping::Review => {
                 Some(if line.review == Some(true) { "yes" } else { "no" }.to_owned())

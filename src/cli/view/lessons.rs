@@ -80,6 +80,7 @@ pub(in crate::cli) fn memory(entry: &MemoryObject) -> String {
     let notes = [
         entry.user.as_ref().map(|user| format!("{user}'s")),
         (entry.target == MemoryTarget::User).then(|| "about the user".to_owned()),
+        entry.project.as_ref().map(|project| format!("in {project}")),
         entry.pinned.then(|| "pinned".to_owned()),
         entry.archived.then(|| "removed".to_owned()),
         entry

@@ -80,6 +80,7 @@ impl Live {
         if let Some(failure) = self.failure.take().filter(|_| notice(&event).is_some()) {
             self.line(paint(NOTICE, failure));
         }
+        super::files::warnings(&event).into_iter().for_each(|line| self.line(line));
         match event {
             _ if let Some(line) = notice(&event) => self.line(line),
             RunEvent::ModelReplied { facts, .. } if !facts.purpose.is_step() => {

@@ -2,6 +2,7 @@
 
 pub(super) mod audit;
 pub(super) mod chats;
+pub(super) mod files;
 pub(super) mod graph;
 pub(super) mod graph_formats;
 pub(super) mod lessons;
@@ -18,8 +19,8 @@ use comfy_table::{CellAlignment, Table, presets};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject, RunOutcome, RunStatus};
 use kiroku_schemas::events::{
-    HookRuling, HooksRan, Purpose, Reasons, RequestKind, RunEvent, StopReason, ToolOutcome, Usage,
-    UseKind,
+    HookRuling, HooksRan, Loss, Purpose, Reasons, RequestKind, RunEvent, StopReason, ToolOutcome,
+    Usage, UseKind,
 };
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
@@ -80,6 +81,9 @@ fn notice(event: &RunEvent) -> Option<String> {
         RunEvent::ChildrenStarted { facts } => {
             let names: Vec<_> = facts.children.iter().map(|child| child.short()).collect();
             format!("started {}: {}", count(names.len(), "subagent"), names.join(", "))
+        }
+        RunEvent::SandboxOpened { facts, .. } if facts.lost == Some(Loss::UncapturedFiles) => {
+            "the sandbox was gone, and has been made again with the workspace's files".to_owned()
         }
         RunEvent::SandboxOpened { facts, .. } if facts.lost.is_some() => {
             "the sandbox was gone, and has been made again".to_owned()
@@ -335,7 +339,13 @@ pub(super) fn request_with_commands(approval: &ApprovalObject) -> String {
 
 /// The last lines of `run`, `resume` and `cancel`.
 pub(super) fn outcome(run: &RunObject) -> String {
-    let totals = format!("run {} · {}", run.id.short(), totals(run).join(" · "));
+    let folder =
+        run.workspace.as_ref().filter(|_| !run.fresh_workspace).map(|it| format!("in {it}"));
+    let totals = format!(
+        "run {} · {}",
+        run.id.short(),
+        totals(run).into_iter().chain(folder).collect::<Vec<_>>().join(" · ")
+    );
     let next = next_step(run)
         .filter(|_| run.error.is_none())
         .map(|next| format!("\n{next}"))

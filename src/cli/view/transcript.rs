@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use anstyle::Style;
 use kiroku_api::{RunHistory, RunTree};
 use kiroku_schemas::api::{EventObject, RunObject};
-use kiroku_schemas::events::{Decision, MessageMode, Order, Rating, RunEvent, Text, ToolOutcome};
+use kiroku_schemas::events::{
+    Changes, Decision, MessageMode, Order, Rating, RunEvent, Text, ToolOutcome,
+};
 use kiroku_schemas::text::count;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Timestamp};
 
 use super::tree::tree;
 use super::{
-    call_line, date_and_time, duration, excerpt, fields, local_time, next_step, notice,
+    call_line, date_and_time, duration, excerpt, fields, files, local_time, next_step, notice,
     outcome_style, speaker, status_and_outcome, steps, tokens, totals,
 };
 use crate::cli::output::{BAD, BOLD, DIM, NOTICE, paint};
@@ -73,6 +75,13 @@ fn header(run: &RunObject, children: &[RunTree]) -> Vec<String> {
         ),
         ("workspace", run.workspace.as_ref().map(|workspace| paint(Style::new(), workspace))),
         (
+            "project",
+            run.project
+                .as_ref()
+                .filter(|it| run.workspace.as_ref() != Some(it))
+                .map(|it| paint(Style::new(), it)),
+        ),
+        (
             "machine",
             run.machine
                 .as_ref()
@@ -105,6 +114,8 @@ struct Page {
     dispatched: BTreeMap<CallId, Timestamp>,
     /// The call that the newest message has in place of a prompt.
     ordered: Option<ToolCall>,
+    /// The lines on files that are to follow the next result.
+    about_files: Vec<String>,
 }
 
 impl Page {
@@ -238,15 +249,14 @@ impl Page {
             }
             RunEvent::ToolDispatched { facts } => drop(self.dispatched.insert(facts.call, *time)),
             RunEvent::ToolFinished { facts, content } => {
-                let took = self
-                    .dispatched
-                    .remove(&facts.call)
-                    .map(|at| format!(" {}", paint(DIM, duration(time.since(at)))));
+                let took =
+                    self.dispatched.remove(&facts.call).map(|at| duration(time.since(at)) + " · ");
+                let took = paint(DIM, format!(" {}version {version}", took.unwrap_or_default()));
                 let call = self.calls.remove(&facts.call).unwrap_or_else(|| ToolCall {
                     name: format!("call {}", facts.call),
                     ..ToolCall::default()
                 });
-                self.heading(call_line(&call) + &took.unwrap_or_default());
+                self.heading(call_line(&call) + &took);
                 let text = content.as_ref().map_or(ERASED, |output| &output.text);
                 if self.full {
                     self.body(Style::new(), call.arguments.lines());
@@ -260,6 +270,25 @@ impl Page {
                     .and_then(|it| it.complaint.as_deref())
                     .filter(|_| facts.outcome == ToolOutcome::Ok);
                 self.body(NOTICE, complaint.unwrap_or_default().lines());
+                self.tell_of_files();
+            }
+            RunEvent::FilesChanged { facts, content: Some(changes) } => {
+                self.about_files
+                    .extend(self.changes(changes).into_iter().chain(files::warnings(event)));
+                if !self.dispatched.contains_key(&facts.call) {
+                    self.tell_of_files();
+                }
+            }
+            RunEvent::UndoFinished { content: Some(changes), .. } => {
+                self.heading(
+                    paint(NOTICE, format!("{actor} undid changes"))
+                        + &paint(DIM, format!(" version {version}")),
+                );
+                self.about_files = self.changes(changes);
+                self.tell_of_files();
+            }
+            RunEvent::SnapshotTaken { .. } | RunEvent::RunMoved { .. } => {
+                files::warnings(event).into_iter().for_each(|line| self.heading(line))
             }
             RunEvent::WrappingUp { content, .. } => self.heading(paint(NOTICE, text_of(content))),
             RunEvent::TurnEnded { content: Some(ending), .. }
@@ -285,6 +314,14 @@ impl Page {
             }
             _ => {}
         }
+    }
+
+    fn changes(&self, Changes { changes, more, .. }: &Changes) -> Vec<String> {
+        files::first_changes(changes, if self.full { usize::MAX } else { RESULT_LINES }, *more)
+    }
+
+    fn tell_of_files(&mut self) {
+        self.lines.extend(self.about_files.drain(..).map(|line| format!("{:12}{line}", "")));
     }
 
     fn heading(&mut self, text: String) {
