@@ -24,8 +24,14 @@ def verbs_of(page: Page, url: str, faults: list[str]) -> dict[str, Callable[...,
         page.goto(f"{url}/#/{place}")
         page.locator("main:not([aria-busy])").wait_for()
 
+    def download(selector: str) -> str:
+        with page.expect_download() as started:
+            shown(selector).click()
+        return started.value.path().read_text()
+
     return {
         "go": go,
+        "download": download,
         "see": lambda selector: shown(selector).text_content(),
         "lose": lambda selector: shown(selector).wait_for(state="detached"),
         "click": lambda selector: shown(selector).click(),
@@ -42,6 +48,7 @@ def main() -> None:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=["--no-proxy-server"]).new_page()
         page.set_default_timeout(PATIENCE_MS)
+        page.on("dialog", lambda dialog: dialog.accept())
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
         page.on("request", lambda request: request.url.startswith(url) or faults.append(request.url))

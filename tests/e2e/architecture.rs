@@ -8,19 +8,20 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 15] = [
+const MAY_IMPORT: [(&str, &[&str]); 16] = [
+    ("kiroku-files", &["schemas"]),
     ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
     ("kiroku-migrations", &[]),
     ("kiroku-core", &["schemas"]),
     ("kiroku-config", &["schemas"]),
     ("kiroku-models", &["schemas"]),
-    ("kiroku-executors", &["schemas"]),
+    ("kiroku-executors", &["schemas", "files"]),
     ("kiroku-store", &["schemas", "migrations"]),
-    ("kiroku-tools", &["schemas", "executors", "skills"]),
+    ("kiroku-tools", &["schemas", "executors", "files", "skills"]),
     (
         "kiroku-runtime",
-        &["schemas", "config", "core", "models", "executors", "skills", "store", "tools"],
+        &["schemas", "files", "config", "core", "models", "executors", "skills", "store", "tools"],
     ),
     ("kiroku-gateway", &["schemas", "api"]),
     ("kiroku-api", &["schemas"]),
@@ -37,10 +38,11 @@ const MAY_IMPORT: [(&str, &[&str]); 15] = [
             "skills",
             "store",
             "tools",
+            "files",
             "runtime",
         ],
     ),
-    ("kiroku", &["schemas", "api", "client", "service", "config", "runtime", "gateway"]),
+    ("kiroku", &["schemas", "api", "client", "service", "config", "runtime", "gateway", "files"]),
 ];
 
 #[test]

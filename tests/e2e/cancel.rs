@@ -64,8 +64,9 @@ fn a_run_whose_workspace_is_gone_can_be_cancelled_and_not_resumed() {
     world.wait_for("gate.reached");
     run.kill();
     std::fs::remove_dir_all(std::mem::replace(&mut world.workspace, world.user.clone())).unwrap();
-    assert_has(&world.kiroku(&["resume", "last"]).exits(2).stderr, &["cannot be the workspace"]);
-    assert_eq!(world.json(&["cancel", "last"])["status"], "cancelled");
+    let id = crate::learning::last_run(&world);
+    assert_has(&world.kiroku(&["resume", &id]).exits(2).stderr, &["cannot be the workspace"]);
+    assert_eq!(world.json(&["cancel", &id])["status"], "cancelled");
     assert_eq!(world.processes(), []);
 }
 

@@ -89,7 +89,7 @@ fn only_an_admin_reaches_the_users_folders_or_approves_and_a_revoked_token_is_de
     )
     .is(403);
     assert_eq!(post("/v1/runs/last/cancel", json!({})).is(200)["status"], "cancelled");
-    assert_eq!(world.events("last")[0]["actor"], "token:ci");
+    assert_eq!(world.events(own["id"].as_str().unwrap())[0]["actor"], "token:ci");
 
     world.kiroku(&["tokens", "revoke", "ci"]).exits(0);
     post("/v1/runs", json!({ "prompt": "true" })).is(401);

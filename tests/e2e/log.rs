@@ -47,7 +47,7 @@ fn verify_names_a_changed_byte_and_a_missing_row() {
     let sound = std::fs::read(world.home.join("kiroku.db")).unwrap();
     let cases = [
         ("UPDATE events SET content = replace(content, 'go', 'no') WHERE version = 3".to_owned(), 3),
-        ("UPDATE events SET content = CAST(substr(content, 1, 40) || 'x' || substr(content, 42) AS BLOB) WHERE version = 11".to_owned(), 11),
+        ("UPDATE events SET content = CAST(substr(content, 1, 40) || 'x' || substr(content, 42) AS BLOB) WHERE version = 13".to_owned(), 13),
         ("UPDATE events SET facts = replace(facts, '100', '101') WHERE version = 9".to_owned(), 9),
         ("DELETE FROM events WHERE version = 8".to_owned(), 8),
         (format!("DELETE FROM events WHERE version = {last}"), last),
@@ -108,7 +108,7 @@ fn disk_after(steps: usize, prompt_bytes: usize) -> u64 {
         .wait()
         .exits(0);
     assert_eq!(world.provider.count(), steps + 1);
-    files_in(&world.home).iter().map(|file| file.metadata().unwrap().len()).sum()
+    world.home_without_snapshots().iter().map(|file| file.metadata().unwrap().len()).sum()
 }
 
 #[test]
@@ -178,7 +178,7 @@ fn a_log_written_by_other_code_verifies_replays_and_resumes() {
     world.audit();
     let before = world.kiroku(&["replay", "last", "--request", "2"]).exits(0).stdout;
     assert_has(&before, &["An earlier template."]);
-    assert_eq!(world.json(&["resume", "last"])["answer"], "done");
+    assert_eq!(world.json(&["resume", &crate::learning::last_run(&world)])["answer"], "done");
     assert_eq!(
         world.provider.last().texts("system")[0].lines().next(),
         Some("An earlier template.")

@@ -18,6 +18,7 @@ mod editing;
 mod entrances;
 mod environment;
 mod executors;
+mod files;
 mod gateway;
 mod http;
 mod learning;

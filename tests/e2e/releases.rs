@@ -107,6 +107,18 @@ fn each_fixture_verifies_replays_and_resumes() {
 }
 
 #[test]
+fn the_second_releases_snapshots_are_read() {
+    let world = home_of("release-2");
+    let run = run_that_was(&world, "Left with files");
+    assert_has(
+        &world.kiroku(&["changes", &run, "--patch"]).exits(0).stdout,
+        &["-first\n+second\n"],
+    );
+    world.kiroku(&["download", &run, "-o", "."]).exits(0);
+    assert_eq!((world.read("folder/file"), world.read("link").len()), ("second\n".into(), 3 << 20));
+}
+
+#[test]
 fn an_open_turn_keeps_its_renderer_and_the_next_turn_gets_the_newest() {
     let world = home_of("release-1");
     let run = run_that_was(&world, "Left calling");

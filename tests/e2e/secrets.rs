@@ -19,7 +19,14 @@ pub(crate) fn assert_no_trace(world: &World, output: &Output, key: &str) {
         output.stderr.clone(),
         world.kiroku(&["events", "last", "--json"]).stdout,
     ];
-    let files = files_in(&world.home).into_iter().map(|file| std::fs::read(file).unwrap());
+    // Snapshots have the workspace as it is, so only one with the key in it excuses them.
+    let holds_it =
+        |file| memchr::memmem::find(&std::fs::read(file).unwrap(), key.as_bytes()).is_some();
+    let files = match files_in(&world.workspace).into_iter().any(holds_it) {
+        true => world.home_without_snapshots(),
+        false => files_in(&world.home),
+    };
+    let files = files.into_iter().map(|file| std::fs::read(file).unwrap());
     let bodies = world.provider.requests().into_iter().map(|request| request.bytes);
     texts.extend(files.chain(bodies).map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
     for part in [key.get(..8), key.get(key.len() - 8..)] {

@@ -29,6 +29,10 @@ pub(crate) struct World {
 }
 
 impl World {
+    pub(crate) fn home_without_snapshots(&self) -> Vec<PathBuf> {
+        files_in(&self.home).into_iter().filter(|it| !has_snapshots(it)).collect()
+    }
+
     pub(crate) fn scripted(replies: Vec<Reply>) -> Self {
         Self::new(Provider::scripted(replies))
     }
@@ -224,6 +228,11 @@ pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
         kind => kind.is_file().then(|| entry.path()).into_iter().collect(),
     };
     fs::read_dir(folder).unwrap().flatten().flat_map(expand).collect()
+}
+
+/// Whether it is the store of snapshots, or that store's journal.
+pub(crate) fn has_snapshots(file: &Path) -> bool {
+    file.to_string_lossy().contains("/kiroku.db-files")
 }
 
 /// A command that says that it has begun, and then waits until the test makes the file `gate`.

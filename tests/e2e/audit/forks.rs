@@ -30,7 +30,10 @@ fn a_fork_from_every_version_is_valid_and_runs_nothing_again() {
             (&json!(parent), &json!("done"), &json!(1))
         );
         assert_has(&output.stderr, &["files are not rewound"]);
-        let is_inside = event["kind"] == "tool.dispatched" || event["facts"]["calls"] == 1;
+        let is_inside = ["snapshot.taken", "tool.dispatched", "files.changed"]
+            .iter()
+            .any(|kind| event["kind"] == *kind)
+            || event["facts"]["calls"] == 1;
         assert_eq!(
             (output.stderr.contains("inside a tool call"), fork["forked_at"] != event["version"]),
             (is_inside, is_inside)

@@ -197,3 +197,29 @@ fn the_page_is_strict_and_nothing_that_another_site_can_send_is_a_token() {
     )
     .is(401);
 }
+
+#[test]
+fn a_runs_files_are_shown_at_each_version_downloaded_and_undone() {
+    let world = world();
+    let server = world.serve();
+    world.write("notes", "first\n");
+    let path = server.submit_in(&world, &format!("$ echo '{MARKUP}' | tee notes > '<b>new'"));
+    let (run, mut browser) = (server.wait(&path), Browser::signed_in(&world, &server));
+    browser.will(json!(["go", format!("runs/{}", run["id"].as_str().unwrap())]));
+    browser.click(".changes summary:text('Changed 2 files')");
+    assert_has(&browser.see(".changes .diff:has(.removed)"), &["-first", MARKUP]);
+    assert_has(
+        browser.will(json!(["download", ".files button:text('Download')"])).as_str().unwrap(),
+        &["<b>new", MARKUP],
+    );
+    browser.will(json!(["press", "input[type=range]", "Home"]));
+    browser.see(".files h2:text('Files at version 1')");
+    browser.click(".files summary:text('All files')");
+    browser.click(".files summary:has-text('notes')");
+    assert_eq!(browser.see(".files details details pre"), "first\n");
+    browser.click("button:text-is('Now')");
+    browser.click(".files button:text-is('Undo')");
+    browser.see(".files :text('No file has been changed')");
+    assert_eq!([world.read("notes"), world.read("<b>new")], ["first\n", ""]);
+    browser.assert_sound();
+}

@@ -6,6 +6,7 @@ mod files;
 mod hints;
 mod recovery;
 mod secrets;
+mod snapshots;
 
 mod cloud;
 mod containers;

@@ -47,8 +47,9 @@ fn only_a_granted_secret_reaches_the_command_and_neither_reaches_the_log(on: On)
     assert!(!results[0].contains("GRANTED holds"));
     assert_eq!(results[1], "[masked-secret:QUUX]unset\n[exit status 0]");
     [KEY, &granted].iter().for_each(|secret| assert_no_trace(&world, &output, secret));
-    let files =
-        files_in(world.root.path()).into_iter().filter(|it| !it.starts_with(&world.workspace));
+    let files = files_in(world.root.path())
+        .into_iter()
+        .filter(|it| !it.starts_with(&world.workspace) && !has_snapshots(it));
     assert!(
         files
             .flat_map(std::fs::read)

@@ -8,6 +8,9 @@ kiroku run hello --label ticket=7
 kiroku run --continue last '$ echo one' --verify true
 kiroku show last
 kiroku events last | tail -n +4 | cut -c1-6,21-36
+kiroku changes last
+kiroku undo last
+kiroku blame never-changed
 kiroku replay last
 kiroku replay last --request 1 | grep -o hello
 kiroku rate last good
@@ -94,6 +97,8 @@ fn expect(session: &str) {
         (r"(\d{4}-\d\d-\d\d )?\d\d:\d\d(:\d\d)?|\d{4}-\d\d-\d\d", "TIME"),
         (r"\d+(\.\d)? m?s\b", "LENGTH"),
         (r"(?m)^(workspace|machine) .*", "$1"),
+        (r"FOLDER +", "FOLDER  "),
+        (r"(\(fresh\)|/\S+ é \S+) +", "FOLDER  "),
         (r"exact command in .*", "exact command in FOLDER."),
         (r"user:uid-\d+|token:admin", "OWNER"),
         (r"cannot be used: .*", "cannot be used"),

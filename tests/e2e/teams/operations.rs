@@ -36,6 +36,12 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         | "graph" | "graph_stats" | "audit" | "signing_key" | "caller" => (READERS, "", nothing),
         "get_run" | "run_events" | "follow_run" | "run_timeline" | "run_history" | "run_request" | "replay_run" => (SEES_IT, "RUN", nothing),
         "send_message" => (DIRECTS_IT, "RUN", json!({ "prompt": "more" })),
+        "run_changes" | "list_files" => (SEES_IT, "RUN", nothing),
+        "read_file" => (SEES_IT, "RUN", json!("path=zebrafish")),
+        "download_files" | "archive_manifest" => (DIRECTS_IT, "RUN", nothing),
+        "undo_run" => (DIRECTS_IT, "RUN", json!({ "to": 9999 })),
+        "blame" => (READERS, "", json!("path=zebrafish")),
+        "upload_files" => (SUBMITTERS, "", nothing),
         "cancel_run" => (DIRECTS_IT, "RUN", nothing),
         "cancel_runs" => (SUBMITTERS, "", json!({ "label": ["no=such"] })),
         "unpark_run" | "send_deliveries" | "export_run" => (MANAGES_IT, "RUN", nothing),
@@ -114,7 +120,7 @@ fn every_operation_holds_every_principal_to_its_own() {
     alice
         .post(
             &format!("/v1/runs/{run}/messages?wait=true"),
-            json!({ "prompt": "$ echo zebrafish" }),
+            json!({ "prompt": "$ echo zebrafish | tee zebrafish" }),
         )
         .is(200);
     alice.run("$ rm -r zebrafish");

@@ -242,7 +242,7 @@ steps:
     world.json(&["approve", "last"]);
     world.kiroku(&["resume", "last"]).exits(1);
     assert!(world.has("asked") && world.read("key") == "a-secret-of-this-test");
-    for file in files_in(&world.home) {
+    for file in world.home_without_snapshots() {
         assert!(
             !String::from_utf8_lossy(&std::fs::read(&file).unwrap())
                 .contains("a-secret-of-this-test"),
