@@ -21,6 +21,7 @@ mod peers;
 mod postgres;
 mod reads;
 mod schedules;
+mod snapshots;
 mod soak;
 mod steps;
 mod waiting;
@@ -30,7 +31,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::model::Model;
 use crate::soak::Store;
 
-const PARTS: [&str; 13] = [
+const PARTS: [&str; 14] = [
     "steps",
     "start",
     "long",
@@ -38,6 +39,7 @@ const PARTS: [&str; 13] = [
     "reads",
     "turns",
     "fair",
+    "snapshots",
     "waiting",
     "postgres",
     "schedules",
@@ -73,6 +75,7 @@ async fn main() {
             "reads" => reads::of_many_runs(&model).await,
             "turns" => reads::of_many_turns(&model).await,
             "fair" => reads::behind_another_user().await,
+            "snapshots" => snapshots::measure(&model).await,
             "waiting" => waiting::measure(&model).await,
             "postgres" => postgres::measure(&model).await,
             "schedules" => schedules::measure(&model).await,
