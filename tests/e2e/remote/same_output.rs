@@ -47,7 +47,7 @@ kiroku cron pause yearly --json | grep '"status"'
 kiroku cron history --json | grep '"fate"'
 kiroku cron rm yearly --json | grep '"status"'
 kiroku cron list
-kiroku memory add 'We release on Tuesdays' --json >memory
+kiroku memory add --global 'We release on Tuesdays' --json >memory
 kiroku memory edit "$(grep '"id"' memory | cut -d'"' -f4)" 'We release on Mondays'
 kiroku memory diff "$(grep '"id"' memory | cut -d'"' -f4)"
 kiroku memory list
