@@ -1,5 +1,6 @@
 //! The objects that commands print with `--json`, and that the HTTP API returns.
 
+use crate::grants::Grant;
 use std::fmt;
 use std::str::FromStr;
 
@@ -103,6 +104,9 @@ pub struct RunObject {
     /// The newest turn's last words.
     pub answer: Option<String>,
     pub error: Option<String>,
+    /// What the newest turn has needed, and was refused since nobody was there to ask.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused_access: Vec<Grant>,
     /// Why the run cannot go on at all: its log is damaged, erased, or from a newer release.
     pub problem: Option<String>,
     /// The run that started it, or that it is a fork of.
@@ -217,7 +221,11 @@ pub struct ApprovalObject {
     pub arguments: String,
     /// The rules that ask for approval.
     pub rules: Vec<String>,
-    /// What the decision `always` would allow for the rest of the run, in words. Null if only this call.
+    /// What an approval gives the run for as long as it lasts, if it asks for access.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// What the decision `always` would allow, in words: for the rest of the run, or with `grants`
+    /// for the project. Null if no more than an approval does.
     #[serde(default)]
     pub always: Option<String>,
     /// The answers that a question suggests.
@@ -239,6 +247,12 @@ impl ApprovalObject {
     /// What "always" covers, as a sentence.
     pub fn about_always(&self) -> String {
         match &self.always {
+            Some(scope) if !self.grants.is_empty() => {
+                format!("Approval is for this run. \"Always\" allows {scope}.")
+            }
+            None if !self.grants.is_empty() => {
+                "Approval is for this run, which has no project.".to_owned()
+            }
             Some(scope) => format!("\"Always\" allows, for the rest of this run, {scope}."),
             None => "\"Always\" allows only this call, since it depends on more than its text."
                 .to_owned(),

@@ -40,8 +40,11 @@ pub struct AuditEntry {
     pub call: Option<CallId>,
     pub tool: Option<String>,
     pub executor: Option<String>,
-    /// The SSH host, or else the machine that has the run's workspace.
+    /// The host that was connected to. Of other events the SSH host, or else the machine that has the run's workspace.
     pub host: Option<String>,
+    /// Of an event about connections.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connections: Option<crate::events::Connections>,
     /// Of the call, the step or the turn; or why a model call failed.
     pub outcome: Option<String>,
     pub exit_status: Option<i32>,
@@ -111,6 +114,8 @@ pub enum ExportFormat {
 pub struct NewBacktest {
     pub approvals: Approvals,
     pub budget: Budget,
+    /// By executor, what its commands may connect to. The connections of others are not judged.
+    pub networks: std::collections::BTreeMap<String, crate::network::Network>,
     /// Only these, and the runs below them.
     pub runs: Vec<String>,
     pub since: Option<Timestamp>,

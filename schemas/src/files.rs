@@ -83,6 +83,9 @@ pub struct FileChange {
     /// As a unified diff, with secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub patch: Option<String>,
+    /// That diff only shows the change, and would not make it: it is masked, or the file is no UTF-8 text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub patch_is_inexact: bool,
     /// Why an undo or a download has left it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left: Option<String>,
@@ -90,7 +93,15 @@ pub struct FileChange {
 
 impl FileChange {
     pub fn new(path: String, change: ChangeKind) -> Self {
-        Self { path, change, not_captured: None, uncertain: None, patch: None, left: None }
+        Self {
+            path,
+            change,
+            not_captured: None,
+            uncertain: None,
+            patch: None,
+            patch_is_inexact: false,
+            left: None,
+        }
     }
 
     /// What a reader must know beyond the path and the kind of change.

@@ -4,6 +4,11 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, BuildError};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD_NO_PAD;
+
+use crate::Digest;
+use crate::text::percent_encoded;
 
 /// How every placeholder starts. A write that holds one is refused.
 pub const PLACEHOLDER: &str = "[masked-secret:";
@@ -23,6 +28,8 @@ pub struct Masker {
 struct Secret {
     name: String,
     value: String,
+    /// Of the value that this is a form of.
+    origin: Digest,
 }
 
 impl Masker {
@@ -33,14 +40,10 @@ impl Masker {
         let mut secrets = vec![];
         for (name, value) in variables {
             let value = value.trim();
-            // Tool arguments and providers' errors hold it as it stands in a JSON string.
-            let json = serde_json::Value::from(value).to_string();
-            let escaped = json.get(1..json.len() - 1).filter(|escaped| *escaped != value);
+            let origin = Digest::of(value.as_bytes());
             if value.chars().count() >= MIN_SECRET_CHARS {
-                let forms = escaped.into_iter().chain([value]).chain(encoded_lines(value));
-                secrets.extend(
-                    forms.map(|form| Secret { name: name.to_owned(), value: form.to_owned() }),
-                );
+                let secret = |value| Secret { name: name.to_owned(), value, origin };
+                secrets.extend(forms_of(value).into_iter().map(secret));
             }
         }
         Self::of(secrets)
@@ -58,7 +61,10 @@ impl Masker {
         let older = self.secrets.iter().filter(|secret| !newer.contains(secret)).cloned();
         let (mut changing, others): (Vec<_>, Vec<_>) = older.partition(|it| it.name == name);
         changing.extend(newer);
-        changing.drain(..changing.len().saturating_sub(kept));
+        let mut origins: Vec<_> = changing.iter().map(|it| it.origin).collect();
+        origins.dedup();
+        origins.drain(..origins.len().saturating_sub(kept));
+        changing.retain(|it| origins.contains(&it.origin));
         Self::of([others, changing].concat())
     }
 
@@ -130,7 +136,7 @@ impl Masker {
     }
 
     /// In order, with secrets that overlap joined into one, so that no part of either shows.
-    fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
+    pub fn find(&self, text: &str) -> Vec<(Range<usize>, &str)> {
         let mut matches: Vec<_> =
             self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(text)).collect();
         matches.sort_by_key(|found| (found.start(), std::cmp::Reverse(found.end())));
@@ -147,6 +153,27 @@ impl Masker {
         }
         places
     }
+}
+
+/// How a secret may be spelled: as it is, in a JSON string, in a URL, and in Base64.
+pub fn forms_of(value: &str) -> Vec<String> {
+    let json = serde_json::Value::from(value).to_string();
+    let escaped = json.get(1..json.len() - 1).unwrap_or(value);
+    let plain = [value, escaped].into_iter().chain(encoded_lines(value)).map(str::to_owned);
+    let mut forms: Vec<_> = plain.chain([percent_encoded(value)]).chain(in_base64(value)).collect();
+    forms.sort();
+    forms.dedup();
+    forms
+}
+
+/// The letters that depend on it alone, for each of the three places at which it can begin in a
+/// longer text, as after `user:`.
+fn in_base64(value: &str) -> impl Iterator<Item = String> {
+    let at = |offset: usize| {
+        let text = BASE64_STANDARD_NO_PAD.encode("\0".repeat(offset) + value);
+        Some(text.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6)?.to_owned())
+    };
+    (0..3).filter_map(at).filter(|it| it.len() >= MIN_LINE_CHARS)
 }
 
 /// The body of a key that spans lines, which `grep` and `head` show a line at a time.
@@ -181,6 +208,16 @@ impl StreamMasker {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_secret_is_masked_in_base64_whatever_stands_before_it() {
+        let masker = Masker::new([("KEY", "ghp_0123456789abcdef")]).unwrap();
+        for user in ["", "a:", "ab:", "abc:"] {
+            let header = BASE64_STANDARD_NO_PAD.encode(format!("{user}ghp_0123456789abcdef"));
+            let rest = masker.mask(&header).replace("[masked-secret:KEY]", "");
+            assert!(rest.len() <= (user.len() * 8).div_ceil(6) + 1, "{rest}");
+        }
+    }
 
     const ONE: &str = "sk-語語-0123456789";
     const TWO: &str = "6789-\"quoted\"-XYZ";

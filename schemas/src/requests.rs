@@ -1,5 +1,6 @@
 //! What entrances ask of the engine. These are also the bodies of the HTTP API.
 
+use crate::network::HostPattern;
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -42,6 +43,15 @@ pub struct NewRun {
     /// Grants the first turn the network. For admins.
     #[serde(default)]
     pub network: bool,
+    /// Hosts that the run may reach. For admins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// Folders on the server's machine that the run may read and write. For admins with no team.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub add_dirs: Vec<PathBuf>,
+    /// A person follows the turn, so a request for access waits for an answer and is not refused at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attended: bool,
     /// A folder on the server's machine, for admins. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
     /// The id of an upload, whose files the fresh workspace begins with.
@@ -100,6 +110,15 @@ pub struct NewMessage {
     /// Grants the message's turn the network. For admins.
     #[serde(default)]
     pub network: bool,
+    /// Hosts that the run may reach from now on. For admins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// Folders on the server's machine that the run may read and write from now on. For admins with no team.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub add_dirs: Vec<PathBuf>,
+    /// A person follows the turn, so a request for access waits for an answer and is not refused at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attended: bool,
 }
 
 impl NewRun {
@@ -115,6 +134,9 @@ impl NewRun {
             verify,
             labels,
             network,
+            allow_hosts,
+            add_dirs,
+            attended,
             ..
         } = self.clone();
         NewMessage {
@@ -130,6 +152,9 @@ impl NewRun {
             labels,
             compress: false,
             network,
+            allow_hosts,
+            add_dirs,
+            attended,
         }
     }
 }
@@ -155,6 +180,9 @@ pub struct NewFork {
     /// Gives the fork a fresh workspace, with the files as they were at that point.
     #[serde(default)]
     pub rewind: bool,
+    /// A person follows the turn, so a request for access waits for an answer and is not refused at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attended: bool,
 }
 
 /// A person's answer to an approval or a question.
@@ -245,6 +273,9 @@ pub struct NewWorkflowRun {
     /// Grants its steps the network.
     #[serde(default)]
     pub network: bool,
+    /// A person follows the run, so a request for access waits for an answer and is not refused at once.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attended: bool,
     /// A folder on the server's machine. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
 }

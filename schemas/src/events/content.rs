@@ -1,6 +1,7 @@
 //! Content: what people and models wrote or read, and anything derived from it.
 
 use crate::files::Project;
+use crate::grants::{Grant, in_words};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -59,6 +60,9 @@ pub struct Prompt {
     /// They join those that the run has.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: crate::labels::Labels,
+    /// What the run is given beyond its settings, for as long as it lasts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
     /// The project that the run was started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<Project>,
@@ -120,6 +124,12 @@ pub struct Request {
     /// What an answer of "always" covers. Without it, that is all of `rules`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub always: Option<Vec<Waiver>>,
+    /// What an approval gives the run, for as long as it lasts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub grants: Vec<Grant>,
+    /// The project whose runs all get those with an answer of "always".
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
 }
 
 /// Something that a person has allowed for the rest of a run.
@@ -138,6 +148,9 @@ impl Request {
 
     /// Those, in words. `None` if "always" would be the same as "once".
     pub fn always_covers(&self) -> Option<String> {
+        if let Some(project) = &self.project {
+            return Some(format!("{} in every run of {project}", in_words(&self.grants)));
+        }
         let words = self.waivers().into_iter().map(|waiver| match waiver {
             Waiver::Rule(rule) => format!("whatever the rule `{rule}` asks about"),
             Waiver::Command { text, folder } if text == self.text => {

@@ -169,6 +169,9 @@ pub struct MessageQueued {
     pub max_steps: Option<u32>,
     #[serde(skip_serializing_if = "is_default")]
     pub network: bool,
+    /// A person follows its turn, and can be asked for access.
+    #[serde(skip_serializing_if = "is_default")]
+    pub attended: bool,
 }
 
 /// What a message does to a run that is in the middle of a turn.
@@ -225,6 +228,9 @@ pub struct TurnStarted {
     pub host: Option<String>,
     /// Whether this turn was granted the network beyond its executor's settings.
     pub network: bool,
+    /// Nobody is there, so a request for access is refused at once.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unattended: bool,
     /// The sandbox that the turn opens first. The local executor has none to open.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sandbox: Option<SandboxName>,

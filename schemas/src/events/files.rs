@@ -79,6 +79,26 @@ pub struct Changes {
     /// The first of the ignored paths that were deleted, which no undo brings back.
     #[serde(skip_serializing_if = "is_default")]
     pub lost: Vec<String>,
+    /// The ignored `.env` files that were written to, of which the same holds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub overwritten: Vec<String>,
+    /// The paths that ignored ones were moved to. An undo would delete the only copy.
+    #[serde(skip_serializing_if = "is_default")]
+    pub moved_in: Vec<String>,
+    /// So that views can mask them when nothing else knows them any more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<SecretPlace>,
+}
+
+/// Where a secret stands in the text of a changed file.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SecretPlace {
+    pub name: String,
+    /// The file's content in the snapshots, and its size.
+    pub content: Digest,
+    pub size: u64,
+    pub start: usize,
+    pub end: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

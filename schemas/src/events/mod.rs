@@ -1,5 +1,6 @@
 //! The events of the log. Each has facts, and some have content, which is `None` once erased.
 
+mod access;
 mod chats;
 mod children;
 mod content;
@@ -11,6 +12,7 @@ mod models;
 mod steps;
 mod timers;
 
+pub use access::*;
 pub use chats::*;
 pub use children::*;
 pub use content::*;
@@ -202,6 +204,12 @@ events! {
     "hooks.ran" v 1 by Tool => HooksRan { facts: HooksRan, content: Reasons }
     /// A tool call has its result, or was closed without being run.
     "tool.finished" v 1 by Tool => ToolFinished { facts: ToolFinished, content: ToolOutput }
+    /// A call's command has connected to a host.
+    "connection.allowed" v 1 by Tool => ConnectionAllowed { facts: Connections, content: Peer }
+    /// It has tried to, and was not let through.
+    "connection.refused" v 1 by Tool => ConnectionRefused { facts: Connections, content: Peer }
+    /// The run, or one below it, has needed this while nobody was there to ask.
+    "access.refused" v 1 by Engine => AccessRefused { facts: NoFacts, content: Grants }
     /// The workspace is to have these files: an attachment, another run's, or those of an earlier time.
     "files.received" v 1 by Engine => FilesReceived { facts: NoFacts, content: Snapshot }
     /// The workspace is not as the run last saw it, and that is not the doing of any of its calls.
@@ -246,6 +254,10 @@ events! {
     "token.created" v 2 by User => TokenCreated { facts: TokenCreated }
     /// An API token no longer works.
     "token.revoked" v 1 by User => TokenRevoked { facts: TokenRevoked }
+    /// A person has allowed something for all the runs of a project.
+    "access.granted" v 1 by Engine => AccessGranted { facts: NoFacts, content: ProjectGrant }
+    /// That no longer holds.
+    "access.revoked" v 1 by User => AccessRevoked { facts: AccessRevoked }
     /// A node has connected to an MCP server, whose name is in the stream's.
     "mcp.connected" v 1 by Engine => McpConnected { facts: McpChanged }
     /// Its connection has ended, or could not be made.

@@ -1,5 +1,6 @@
 //! A table under `[executors]`.
 
+use crate::network::{HostPattern, Network};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -14,8 +15,12 @@ use crate::model::{BaseUrl, VariableName};
 #[serde(default, deny_unknown_fields)]
 pub struct ExecutorSettings {
     pub kind: ExecutorKind,
-    /// Whether commands may use the network.
-    pub network: bool,
+    /// The hosts that commands may connect to, or `true` for the whole network.
+    pub network: Network,
+    /// Names under `[credentials]`. Their hosts are allowed too.
+    pub credentials: Vec<String>,
+    /// Hosts whose downloads do not count as untrusted content.
+    pub trusted_hosts: Vec<HostPattern>,
     /// Variables to pass on to commands.
     pub env: Vec<VariableName>,
     /// Paths beyond the workspace that may be read.
@@ -29,10 +34,13 @@ pub struct ExecutorSettings {
     pub image: Option<String>,
     /// A folder on the far side to be the workspace. A relative one lies in the home there.
     pub workdir: Option<String>,
+    /// For a sandbox, or on this machine for each command.
     pub memory_mib: Option<NonZeroU32>,
     pub cpus: Option<f64>,
-    /// The most processes and threads in the sandbox.
+    /// The most processes and threads, likewise.
     pub processes: Option<NonZeroU32>,
+    /// A command that goes on taking space below this is killed. 0 is no floor.
+    pub min_free_disk_mib: Option<u32>,
     /// How long an unused sandbox is kept. With 0 it is removed after each turn.
     pub idle_seconds: Option<u32>,
     /// How long after its run's last turn Daytona deletes a sandbox; a week by default.
@@ -80,10 +88,52 @@ pub enum SandboxChoice {
 impl ExecutorSettings {
     /// Whether commands get anything of the user's but their workspace, an account included.
     pub fn reaches_out(&self) -> bool {
-        self.network
+        self.network.is_open()
+            || self.needs_list()
             || self.sandbox == SandboxChoice::None
             || !(self.read.is_empty() && self.write.is_empty() && self.env.is_empty())
             || matches!(self.kind, ExecutorKind::Ssh | ExecutorKind::Modal | ExecutorKind::Daytona)
+    }
+
+    /// Whether something must stand between commands and the network, and tell host from host.
+    pub fn needs_list(&self) -> bool {
+        !(self.network.hosts().is_empty() && self.credentials.is_empty())
+    }
+
+    /// Why it cannot hold commands to its hosts, or keep its credentials from them, if it cannot.
+    pub fn check_list(&self) -> Result<(), String> {
+        let why = match self.kind {
+            _ if !self.needs_list() => return Ok(()),
+            ExecutorKind::Ssh => "commands on an SSH host are not confined",
+            ExecutorKind::Local if self.sandbox == SandboxChoice::None => "it has no sandbox",
+            ExecutorKind::Local if self.sandbox == SandboxChoice::Landlock => {
+                "Landlock cannot tell one host from another"
+            }
+            ExecutorKind::Docker if !self.works_here() => {
+                "with `workdir` nothing of this machine is mounted, not even the proxy"
+            }
+            ExecutorKind::Modal | ExecutorKind::Daytona if self.credentials.is_empty() => {
+                return self.network.for_a_cloud().map(drop);
+            }
+            ExecutorKind::Modal | ExecutorKind::Daytona => {
+                return Err(
+                    "its sandboxes cannot reach Kiroku's proxy, so it takes no credentials"
+                        .to_owned(),
+                );
+            }
+            ExecutorKind::Local | ExecutorKind::Docker | ExecutorKind::Apptainer => return Ok(()),
+        };
+        Err(format!("{why}, so it takes no list of hosts and no credentials"))
+    }
+
+    /// Whether commands use the network as any program does. With a credential they go through the proxy.
+    pub fn has_direct_network(&self) -> bool {
+        self.is_unconfined() || (self.network.is_open() && self.credentials.is_empty())
+    }
+
+    /// Whether commands can do all that their account can.
+    pub fn is_unconfined(&self) -> bool {
+        self.kind == ExecutorKind::Ssh || self.sandbox == SandboxChoice::None
     }
 
     /// Whether commands work in a folder of this machine.
@@ -100,11 +150,11 @@ impl ExecutorKind {
     pub const ALL: [Self; 6] =
         [Self::Local, Self::Docker, Self::Ssh, Self::Apptainer, Self::Modal, Self::Daytona];
 
-    /// The keys that it takes beside `kind`, `network` and `env`.
+    /// The keys that it takes beside `kind`, `network`, `credentials`, `trusted_hosts` and `env`.
     #[rustfmt::skip]
     pub fn own_keys(self) -> &'static [&'static str] {
         match self {
-            Self::Local => &["read", "write", "sandbox", "landlock_abi"],
+            Self::Local => &["read", "write", "sandbox", "landlock_abi", "memory_mib", "processes", "min_free_disk_mib"],
             Self::Docker => &["read", "write", "image", "workdir", "memory_mib", "cpus", "processes", "idle_seconds"],
             Self::Ssh => &["host", "ssh_config", "workdir"],
             Self::Apptainer => &["read", "write", "image", "idle_seconds"],
@@ -118,4 +168,16 @@ impl fmt::Display for ExecutorKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&format!("{self:?}").to_lowercase())
     }
+}
+
+/// A key that commands can use and never hold. The proxy puts it into their requests.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CredentialSettings {
+    /// Kiroku's variable that has the key. In the sandbox it has a placeholder.
+    pub env: VariableName,
+    /// The only ones that get the key. Over plain HTTP, only those that are written with a port.
+    pub hosts: Vec<HostPattern>,
+    /// The name that git logs in with; `x-access-token` by default.
+    pub username: Option<String>,
 }

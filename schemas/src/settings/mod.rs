@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::daily_cost::DailyCost;
-pub use self::executor::{ExecutorKind, ExecutorSettings, SandboxChoice};
+pub use self::executor::{CredentialSettings, ExecutorKind, ExecutorSettings, SandboxChoice};
 pub use self::gateway::*;
 pub use self::models::*;
 pub use self::team::TeamSettings;
@@ -37,6 +37,7 @@ pub struct Settings {
     pub compression: CompressionSettings,
     pub subagents: Subagents,
     pub executors: BTreeMap<String, ExecutorSettings>,
+    pub credentials: BTreeMap<String, CredentialSettings>,
     pub tools: ToolSettings,
     pub web: WebSettings,
     pub mcp: BTreeMap<String, McpSettings>,

@@ -1,5 +1,6 @@
 //! A table under `[teams]`.
 
+use crate::network::HostPattern;
 use std::num::NonZeroU32;
 
 use schemars::JsonSchema;
@@ -17,6 +18,10 @@ pub struct TeamSettings {
     pub models: Option<Vec<String>>,
     /// Without it, those of `tools.toolsets`.
     pub toolsets: Option<Vec<String>>,
+    /// Names under `[credentials]`, which all of the team's runs get.
+    pub credentials: Vec<String>,
+    /// The hosts that the team's own admins may grant its runs.
+    pub hosts: Vec<HostPattern>,
     /// For all of the team's runs on one day in UTC. `budget.daily_cost` holds too.
     pub daily_cost: Option<DailyCost>,
     /// The most of its runs that all servers together work at once.

@@ -1,5 +1,6 @@
 //! The settings of tools: which a run gets, MCP servers, and plugins.
 
+use crate::network::{HostPattern, Network};
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -37,6 +38,8 @@ pub struct McpSettings {
     pub env: Environment,
     /// The program's working folder. By default, the user's home.
     pub cwd: Option<PathBuf>,
+    /// How far the program is confined.
+    pub sandbox: ProgramSandbox,
     /// A server that speaks streamable HTTP.
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
@@ -64,6 +67,7 @@ impl Default for McpSettings {
             args: vec![],
             env: Environment::Names(vec![]),
             cwd: None,
+            sandbox: ProgramSandbox::default(),
             url: None,
             headers: BTreeMap::new(),
             oauth: OAuthSettings::default(),
@@ -151,11 +155,18 @@ pub struct PluginSettings {
     pub env: Vec<VariableName>,
     /// Built-in tools that it may replace, if its manifest says that it does.
     pub allow_override: Vec<String>,
+    /// How far its program is confined.
+    pub sandbox: ProgramSandbox,
 }
 
 impl Default for PluginSettings {
     fn default() -> Self {
-        Self { enabled: true, env: vec![], allow_override: vec![] }
+        Self {
+            enabled: true,
+            env: vec![],
+            allow_override: vec![],
+            sandbox: ProgramSandbox::default(),
+        }
     }
 }
 
@@ -168,6 +179,8 @@ pub struct WebSettings {
     pub search_url: Option<crate::model::BaseUrl>,
     /// The variable that holds its key, in place of the usual one.
     pub api_key_env: Option<VariableName>,
+    /// Hosts of which any page may be fetched unasked.
+    pub allow_hosts: Vec<HostPattern>,
     /// Patterns over `host` or `host:port`, which may be fetched though their address is private.
     pub allow_private: Vec<String>,
 }
@@ -178,4 +191,43 @@ pub enum SearchEngine {
     Searxng,
     Brave,
     Tavily,
+}
+
+/// The sandbox of an MCP server or a plugin. Unless it is set, the program can do what its user can,
+/// but for reading Kiroku's own files.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    expecting = "`sandbox` is true, false, or a table with `network`, `read`, `write` and `credentials`, each a list"
+)]
+pub enum ProgramSandbox {
+    /// `true` confines it as a command is. With `false` it can read Kiroku's own files too.
+    Switch(Option<bool>),
+    /// It is confined as a command is, and given these.
+    With(ProgramGrants),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProgramGrants {
+    pub network: Network,
+    pub credentials: Vec<String>,
+    pub read: Vec<PathBuf>,
+    pub write: Vec<PathBuf>,
+}
+
+impl ProgramSandbox {
+    /// What it is given, if it is confined as a command is.
+    pub fn grants(&self) -> Option<ProgramGrants> {
+        match self {
+            Self::Switch(switch) => (*switch == Some(true)).then(ProgramGrants::default),
+            Self::With(grants) => Some(grants.clone()),
+        }
+    }
+}
+
+impl Default for ProgramSandbox {
+    fn default() -> Self {
+        Self::Switch(None)
+    }
 }

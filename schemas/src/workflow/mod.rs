@@ -99,6 +99,10 @@ pub struct Step {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub env: BTreeMap<String, String>,
+    /// Names under `[credentials]`, which this step's commands get and no other's.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
+    #[schemars(with = "Texts")]
+    pub credentials: Vec<String>,
     /// A tool's arguments. Each text in them is a template.
     #[serde(skip_serializing_if = "is_default")]
     pub args: serde_json::Map<String, Value>,

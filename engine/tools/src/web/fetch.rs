@@ -8,8 +8,8 @@ use kiroku_schemas::text::{clip, matches_wildcard};
 use reqwest::header::{ACCEPT, CONTENT_TYPE, LOCATION};
 use reqwest::{Response, Url};
 
-use super::address::is_public;
 use super::{body_of, client_for, in_time};
+use kiroku_schemas::network::{WebAccess, is_public, parse_url};
 
 const MAX_REDIRECTS: usize = 5;
 
@@ -29,16 +29,21 @@ pub(crate) struct Page {
 
 impl Fetcher {
     /// Or else why not.
-    pub(crate) async fn get(&self, url: &str) -> Result<Page, String> {
-        let whole = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
-        in_time(self.follow(
-            Url::parse(whole.trim()).map_err(|error| format!("it is not a URL ({error})"))?,
-        ))
-        .await
+    pub(crate) async fn get(&self, url: &str, access: &WebAccess) -> Result<Page, String> {
+        let url = parse_url(url).map_err(|error| format!("it is not a URL ({error})"))?;
+        in_time(self.follow(url, access)).await
     }
 
-    async fn follow(&self, mut url: Url) -> Result<Page, String> {
+    async fn follow(&self, mut url: Url, access: &WebAccess) -> Result<Page, String> {
+        // An allowed host may send a made-up URL on to any other, with all that is in it.
+        let is_made_up = !access.known.has(&url);
         for _ in 0..=MAX_REDIRECTS {
+            if let Some(host) = access.unallowed(&url).filter(|_| is_made_up) {
+                return Err(format!(
+                    "it leads to {}, which is not allowed; ask for that host with request_access",
+                    host.pattern()
+                ));
+            }
             let response = self.ask(&url).await?;
             let header = |name| {
                 response.headers().get(name).map(|it| String::from_utf8_lossy(it.as_bytes()))

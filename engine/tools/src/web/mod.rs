@@ -1,6 +1,5 @@
 //! The web, as tools reach it. That is from this process, and not from a run's sandbox.
 
-mod address;
 mod fetch;
 mod readable;
 mod refusal;

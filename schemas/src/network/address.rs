@@ -1,6 +1,6 @@
 //! Which addresses are on the public internet.
 
-use std::net::{IpAddr, Ipv4Addr};
+use core::net::{IpAddr, Ipv4Addr};
 
 /// The special-purpose ranges, each with the length of its prefix.
 const RESERVED: [([u8; 4], u32); 13] = [
@@ -19,7 +19,7 @@ const RESERVED: [([u8; 4], u32); 13] = [
     ([224, 0, 0, 0], 3),
 ];
 
-pub(super) fn is_public(address: IpAddr) -> bool {
+pub fn is_public(address: IpAddr) -> bool {
     match address.to_canonical() {
         IpAddr::V4(address) => {
             let is_in = |(start, bits): &([u8; 4], u32)| {
