@@ -1,8 +1,8 @@
-//! Spares a scan the files that have not changed. It has digests of their names, and no name.
+//! Spares a scan the files that have not changed. As it is stored, it has digests of their names, and no name.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::disk::SECOND;
 use crate::{Entry, Node, Result, Stat, tree};
@@ -13,12 +13,16 @@ const COARSE_MARGIN: i128 = 2 * SECOND;
 const FINE_MARGIN: i128 = SECOND / 20;
 
 pub(crate) type Key = u128;
+/// What a file keeps when it is moved, and loses when it is written: its inode and its time.
+pub(crate) type Identity = (u64, i128);
 
 #[derive(Debug, Default)]
 pub struct Cache {
     pub(crate) known: HashMap<Key, Node>,
     /// The files that have just been put there, each with a time of its own.
     written: HashMap<Key, Node>,
+    /// What the last scan has passed over as ignored. This is never stored.
+    pub(crate) ignored: HashMap<Identity, PathBuf>,
 }
 
 fn key(folder: &Path, name: &OsStr, numbers: &[i128]) -> Key {
@@ -70,8 +74,12 @@ impl Cache {
         }
     }
 
-    pub(crate) fn replace(&mut self, known: HashMap<Key, Node>) {
-        *self = Self { known, written: HashMap::new() };
+    pub(crate) fn replace(
+        &mut self,
+        known: HashMap<Key, Node>,
+        ignored: HashMap<Identity, PathBuf>,
+    ) {
+        *self = Self { known, ignored, written: HashMap::new() };
     }
 
     /// What there was no time for is tried again by whoever reads this.
@@ -84,6 +92,6 @@ impl Cache {
     pub fn decode(bytes: &[u8]) -> Self {
         let known: Vec<([u8; 16], Node)> = postcard::from_bytes(bytes).unwrap_or_default();
         let known = known.into_iter().map(|(key, node)| (Key::from_le_bytes(key), node)).collect();
-        Self { known, written: HashMap::new() }
+        Self { known, ..Self::default() }
     }
 }

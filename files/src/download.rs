@@ -14,8 +14,8 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, percent_encode};
 use crate::archive::{inner_path, unpack};
 use crate::scratch::Scratch;
 use crate::{
-    Blobs, Cache, Difference, Entry, Limits, LocalDisk, Node, Outcome, Plan, Result, Scan, Trees,
-    Wish,
+    Blobs, Cache, Difference, Entry, Error, Limits, LocalDisk, Node, Outcome, Plan, Result, Scan,
+    Trees, Wish,
 };
 
 /// Far above what a server's own limits let through by default.
@@ -79,6 +79,24 @@ pub fn download(
     let mut disk = LocalDisk::new(folder, private);
     let ours = scan.run(&mut disk, &mut trees, &mut cache)?.root;
 
+    if !force && folder.join(".git").exists() {
+        let is_untouched =
+            |path: &PathBuf| !earlier.contains_key(path) && !path.iter().any(|it| it == ".git");
+        let (mut all, mut here) = (0, 0);
+        for path in wanted
+            .iter()
+            .filter(|(path, it)| is_untouched(path) && it.as_ref().is_some_and(|it| !it.is_ignored))
+            .map(|(path, _)| path)
+        {
+            (all, here) = (all + 1, here + usize::from(trees.find(ours, path)?.is_some()));
+        }
+        if here * 2 < all {
+            return Err(Error::Disk(format!(
+                "{} is another project, since it lacks most of the files that the run began with; choose a new folder, or add --force",
+                folder.display()
+            )));
+        }
+    }
     let (mut report, mut wishes, mut repositories) =
         (Downloaded::default(), vec![], BTreeSet::new());
     for (path, wanted) in &wanted {

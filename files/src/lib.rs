@@ -40,7 +40,7 @@ pub use ignore_rules::IgnoreRules;
 pub use local::LocalDisk;
 pub use patch::{Side, as_text, patch};
 pub use restore::{Outcome, Plan, Wish};
-pub use scan::{Gaps, Limits, Scan, Scanned};
+pub use scan::{Gaps, IgnoredChanges, Limits, Scan, Scanned};
 pub use tree::{Entry, Node};
 pub use trees::{Blobs, Contents, Trees};
 pub use undo::Undo;

@@ -2,7 +2,7 @@
 //!
 //! Shallow paths go first, and ignored ones last, so a limit cuts off what matters least.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
@@ -14,7 +14,7 @@ use kiroku_schemas::files::NotCaptured;
 use kiroku_schemas::settings::SnapshotSettings;
 use kiroku_schemas::text::{clip, grouped};
 
-use crate::cache::Key;
+use crate::cache::{Identity, Key};
 use crate::tree::{Folder, MAX_DEPTH};
 use crate::{
     Blobs, Cache, Content, Disk, Entry, Error, IgnoreRules, Kind, Listing, Node, Result, Stat,
@@ -62,6 +62,15 @@ pub struct Scanned {
     pub gaps: Gaps,
     /// How many files the cache has learned.
     pub learned: usize,
+    pub ignored: IgnoredChanges,
+}
+
+/// What has become of ignored paths since the cache's last scan.
+#[derive(Debug, Default)]
+pub struct IgnoredChanges {
+    /// From such a path, to one that is not ignored.
+    pub moved: Vec<(PathBuf, PathBuf)>,
+    pub written: Vec<PathBuf>,
 }
 
 /// What a tree lacks that someone might miss.
@@ -136,6 +145,8 @@ struct Scanner<'a, B> {
     /// Those that are not ignored, and those that are.
     waiting: [VecDeque<usize>; 2],
     deadline: Instant,
+    ignored: HashMap<Identity, PathBuf>,
+    moved: Vec<(PathBuf, PathBuf)>,
 }
 
 impl Scan<'_> {
@@ -155,13 +166,22 @@ impl Scan<'_> {
             items: Err(NotCaptured::WorkspaceTooLarge),
         };
         let (waiting, deadline) = ([[0].into(), [].into()], Instant::now() + self.limits.time);
-        let mut scanner =
-            Scanner { scan: self, trees, cache, folders: vec![top], waiting, deadline };
+        let mut scanner = Scanner {
+            scan: self,
+            trees,
+            cache,
+            folders: vec![top],
+            waiting,
+            deadline,
+            ignored: HashMap::new(),
+            moved: vec![],
+        };
         scanner.list(disk, false)?;
         scanner.list(disk, true)?;
         let learned = scanner.read(disk)?;
+        let ignored = scanner.ignored_changes();
         let (root, gaps) = scanner.build()?;
-        Ok(Scanned { root, gaps, learned })
+        Ok(Scanned { root, gaps, learned, ignored })
     }
 }
 
@@ -169,6 +189,15 @@ impl<B: Blobs> Scanner<'_, B> {
     fn queue(&mut self, is_ignored: bool) -> &mut VecDeque<usize> {
         let [tracked, ignored] = &mut self.waiting;
         if is_ignored { ignored } else { tracked }
+    }
+
+    fn ignored_changes(&mut self) -> IgnoredChanges {
+        let before: HashSet<_> = self.cache.ignored.values().collect();
+        let written = self.ignored.iter().filter(|(identity, path)| {
+            before.contains(path) && !self.cache.ignored.contains_key(identity)
+        });
+        let written = written.map(|(_, path)| path.clone()).collect();
+        IgnoredChanges { moved: std::mem::take(&mut self.moved), written }
     }
 
     fn list(&mut self, disk: &mut dyn Disk, ignored: bool) -> Result<()> {
@@ -221,6 +250,12 @@ impl<B: Blobs> Scanner<'_, B> {
             let earlier = tracked.get(&name).filter(|it| !it.is_ignored && name != ".git");
             let is_ignored =
                 earlier.is_none() && is_excluded() && !rules.is_tracked(&whole_path.join(&name));
+            let identity = (stat.inode, stat.modified);
+            if is_ignored && !self.scan.is_whole {
+                self.ignored.insert(identity, path.join(&name));
+            } else if let Some(from) = self.cache.ignored.get(&identity) {
+                self.moved.push((from.clone(), path.join(&name)));
+            }
             let mut key = None;
             let state = match stat.kind {
                 _ if is_ignored && !self.scan.is_whole => {
@@ -358,7 +393,7 @@ impl<B: Blobs> Scanner<'_, B> {
             };
             built.get_mut(place).into_iter().for_each(|it| *it = tree);
         }
-        self.cache.replace(known);
+        self.cache.replace(known, self.ignored);
         let root = built.first().copied().unwrap_or(Err(NotCaptured::Unreadable));
         let root = root.map_err(|why| Error::TooLarge(why.to_string()))?;
         let mut all = Gaps::default();

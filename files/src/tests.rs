@@ -296,7 +296,10 @@ fn the_cache_trusts_only_a_file_that_has_settled_and_has_not_changed() {
         look(&cache, &Stat::new(0o100_644, 1, 7, (100, 0), (100, 0)), 101 * second),
         (None, None)
     );
-    cache.replace([(look(&cache, &stat, 101 * second).1.unwrap(), node.clone())].into());
+    cache.replace(
+        [(look(&cache, &stat, 101 * second).1.unwrap(), node.clone())].into(),
+        Default::default(),
+    );
     let cache = Cache::decode(&cache.encode().unwrap());
     assert_eq!(look(&cache, &stat, 200 * second).0, Some(node));
     for other in [

@@ -52,6 +52,15 @@ pub(super) async fn attach(api: &Connection, paths: &[PathBuf]) -> Result<Option
             }
             bytes += size;
         }
+        if real.join(".git").is_file() {
+            output::note(paint(
+                NOTICE,
+                format!(
+                    "{} is a linked worktree or a submodule, whose repository is not sent, so git will not work in the run; attach a clone for that",
+                    path.display()
+                ),
+            ));
+        }
         files.private.iter().for_each(|it| {
             output::note(paint(
                 NOTICE,

@@ -58,6 +58,11 @@ impl Changes {
                         .iter()
                         .filter(|it| it.uncertain.is_some())
                         .for_each(|it| output::note(files::change(it)));
+                    let inexact = changes.iter().filter(|it| it.patch_is_inexact && !std::io::stdout().is_terminal());
+                    inexact.for_each(|it| output::note(paint(NOTICE, format!(
+                        "{} is masked, or no UTF-8 text, so applying this patch would not give the run's file; `kiroku download` does",
+                        files::path(&it.path)
+                    ))));
                     // A pipe gets each line's own end, so that the patch applies.
                     match std::io::stdout().is_terminal() {
                         true => output::print(files::patch(&whole))?,
@@ -72,7 +77,7 @@ impl Changes {
     }
 }
 
-pub(super) fn lines(changes: &[FileChange]) -> String {
+fn lines(changes: &[FileChange]) -> String {
     changes.iter().map(files::change).collect::<Vec<_>>().join("\n")
 }
 
@@ -111,7 +116,8 @@ impl Undo {
         let before = api.get_run(self.run.clone(), Wait::NO).await?;
         let changes = api.undo_run(self.run, NewUndo { to: self.to, force: self.force }).await?;
         let done: Vec<_> = changes.iter().filter(|it| it.left.is_none()).cloned().collect();
-        format.print(&changes, |_| lines(&done))?;
+        format
+            .print(&changes, |_| done.iter().map(files::undone).collect::<Vec<_>>().join("\n"))?;
         let has_left = report_left(&changes);
         if changes.is_empty() {
             output::note("there is no change to undo");

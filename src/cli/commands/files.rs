@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anstyle::Style;
 use futures::TryStreamExt as _;
 use kiroku_api::wire::byte_reader;
-use kiroku_api::{AtVersion, Error, FileQuery};
+use kiroku_api::{AtVersion, Error, FileQuery, Wait};
 use kiroku_files::download::download;
 use kiroku_schemas::Version;
 use kiroku_schemas::files::{FileKind, FileObject, count_changes};
@@ -114,6 +114,8 @@ pub(in crate::cli) struct Download {
 impl Download {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let Self { run, output: folder, at, force } = self;
+        let object = api.get_run(run, Wait::NO).await?;
+        let (run, is_early) = (object.id.to_string(), at.is_none() && !object.status.is_finished());
         let manifest = api.archive_manifest(run.clone(), AtVersion { at }).await?;
         let made = std::fs::create_dir_all(&folder).and_then(|()| folder.canonicalize());
         let real = made.map_err(|why| {
@@ -126,23 +128,34 @@ impl Download {
             kiroku_runtime::private_paths(&api.config),
             manifest.missing.clone(),
         );
+        let git = kiroku_runtime::guard_git_in(&api.config, &real);
         let work = tokio::task::spawn_blocking(move || {
             download(archive, &manifest, &real, &private, force)
         })
         .await;
         progress.finish_and_clear();
+        if let Some(undone) = git.and_then(|mut it| it.undo()) {
+            output::note(paint(NOTICE, format!("left out, since git would run them: {undone}")));
+        }
         let done = work
             .map_err(Failure::other)?
             .map_err(|why| Failure::other(format!("nothing was downloaded: {why}")))?;
 
         let written: Vec<_> = done.changes.iter().filter(|it| it.left.is_none()).cloned().collect();
-        format
-            .print(&done.changes, |_| files::first_changes(&written, MAX_LISTED, 0).join("\n"))?;
+        let shown: Vec<_> = written
+            .iter()
+            .filter(|it| !it.path.split('/').any(|name| name == ".git"))
+            .cloned()
+            .collect();
+        format.print(&done.changes, |_| {
+            files::first_changes(&shown, MAX_LISTED, written.len() - shown.len()).join("\n")
+        })?;
         let has_left = report_left(&done.changes);
         let name = |path: &PathBuf| files::path(&path.to_string_lossy());
         let notes = (done.kept.iter().map(|it| format!("kept {}: it differs here, and the run has not changed it", name(it))))
             .chain(done.repositories.iter().map(|it| format!("left {} alone; for the run's commits, download into a new folder and `git pull` from that", name(it))))
             .chain(done.failures.iter().map(|why| format!("could not write {why}")))
+            .chain(is_early.then(|| format!("run {} has not finished, so these are its files so far", object.id.short())))
             .chain(missing.iter().map(|it| format!("not captured, and so not downloaded: {it}")));
         notes.for_each(|note| output::note(paint(NOTICE, note)));
         let counts = if written.is_empty() {
@@ -153,6 +166,6 @@ impl Download {
         let advice =
             if has_left && !force { "; --force overwrites what has been changed here" } else { "" };
         output::note(paint(DIM, format!("{}: {counts}{advice}", folder.display())));
-        Ok(Status::passed(!has_left && done.failures.is_empty() && missing.is_none()))
+        Ok(Status::passed(!has_left && !is_early && done.failures.is_empty() && missing.is_none()))
     }
 }

@@ -27,6 +27,16 @@ pub(in crate::cli) fn change(change: &FileChange) -> String {
     )
 }
 
+/// What an undo has done about it.
+pub(in crate::cli) fn undone(change: &FileChange) -> String {
+    let (style, verb) = match change.change {
+        ChangeKind::Added => (BAD, "removed"),
+        ChangeKind::Modified => (ACTION, "reverted"),
+        ChangeKind::Deleted => (GOOD, "restored"),
+    };
+    format!("{} {}", paint(style, format!("{verb:8}")), paint(Style::new(), path(&change.path)))
+}
+
 /// The first `most`, and a line that counts the rest with `more` others.
 pub(in crate::cli) fn first_changes(
     changes: &[FileChange],
@@ -59,18 +69,24 @@ pub(super) fn warnings(event: &RunEvent) -> Vec<String> {
         RunEvent::SnapshotTaken { facts, content: Some(snapshot) } => {
             vec![snapshot.warning(*facts)]
         }
-        RunEvent::FilesChanged { facts, content: Some(Changes { after, lost, .. }) } => {
-            let lost = lost.first().map(|_| {
-                format!(
-                    "Deleted, and ignored by git, so no undo brings them back: {}",
-                    path(&lost.join(", "))
-                )
-            });
+        RunEvent::FilesChanged {
+            facts,
+            content: Some(Changes { after, lost, overwritten, .. }),
+        } => {
+            let [lost, overwritten] =
+                [("Deleted", lost), ("Changed", overwritten)].map(|(verb, all)| {
+                    all.first().map(|_| {
+                        format!(
+                            "{verb}, and in no snapshot, so no undo brings them back: {}",
+                            path(&all.join(", "))
+                        )
+                    })
+                });
             let others: Vec<_> = facts.overlaps.iter().map(|it| it.short()).collect();
             let overlap = others.first().map(|_| {
                 format!("It is uncertain whose these changes are, since {} had a call under way here: {}", count(others.len(), "other run"), others.join(", "))
             });
-            vec![after.warning(facts.snapshot), lost, overlap]
+            vec![after.warning(facts.snapshot), lost, overwritten, overlap]
         }
         RunEvent::RunMoved { facts, .. } => {
             vec![Some(format!("moved to the machine {}, since its own was gone", facts.machine))]

@@ -1,7 +1,9 @@
 //! Projects and snapshots. What each executor must do is in `executors/snapshots.rs`.
 
 mod crashes;
+mod ignored;
 mod limits;
+mod patches;
 mod projects;
 mod secrets;
 mod servers;

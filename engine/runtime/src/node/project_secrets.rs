@@ -55,6 +55,11 @@ impl ProjectSecrets {
         found.as_mut().map_or(known.clone(), |found| found.masker(known))
     }
 
+    /// The same, with only those that have been found already.
+    pub(super) async fn masker_so_far(&self, known: Arc<Masker>) -> Arc<Masker> {
+        self.0.lock().await.as_mut().map_or(known.clone(), |found| found.masker(known))
+    }
+
     /// Looks again if these texts hint at a file that is new or has changed, and then gives the masker.
     pub(super) async fn after_showing(
         &self,
@@ -113,10 +118,17 @@ pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
     joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
 }
 
-/// `known`, and the secrets in these contents of `.env` files, and in those that these folders have now.
-pub fn project_masker(files: &[Vec<u8>], folders: &[PathBuf], known: Arc<Masker>) -> Arc<Masker> {
-    let secrets =
-        files.iter().flat_map(|it| in_file(it)).chain(folders.iter().flat_map(|it| in_folder(it)));
+/// `known` and `more`, and the secrets in these contents of `.env` files, and in those that these folders have now.
+pub fn project_masker(
+    files: &[Vec<u8>],
+    folders: &[PathBuf],
+    more: Vec<(String, String)>,
+    known: Arc<Masker>,
+) -> Arc<Masker> {
+    let secrets = more
+        .into_iter()
+        .chain(files.iter().flat_map(|it| in_file(it)))
+        .chain(folders.iter().flat_map(|it| in_folder(it)));
     joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), known)
 }
 

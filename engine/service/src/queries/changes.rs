@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use kiroku_api::ChangesQuery;
-use kiroku_files::{Entry, Error as FilesError, Node, patch};
+use kiroku_files::{Entry, Error as FilesError, Node, as_text, patch};
 use kiroku_runtime::log::file_history::{Point, history_of};
 use kiroku_runtime::log::snapshots::StoredTrees;
 use kiroku_runtime::{Error, is_env_file, project_masker};
 use kiroku_schemas::RunId;
+use kiroku_schemas::events::SecretPlace;
 use kiroku_schemas::files::{ChangeKind, FileChange};
 use kiroku_schemas::masker::Masker;
 
@@ -19,7 +20,8 @@ use super::Queries;
 const MAX_PATCH_BYTES: usize = 32 << 20;
 const MAX_ENV_BYTES: u64 = 1 << 20;
 
-/// Also for the secrets in every `.env` file that these snapshots have, and in those that the folders have now.
+/// Also for the secrets that were known as the files changed, those in every `.env` file that these
+/// snapshots have, and in those that the folders have now.
 pub(crate) fn masker_for(
     points: &[Point],
     folders: &[PathBuf],
@@ -39,7 +41,15 @@ pub(crate) fn masker_for(
         }
     }
     let contents: Vec<_> = files.values().map(|it| trees.read(it)).collect::<Result<_, _>>()?;
-    Ok(project_masker(&contents, folders, known))
+    let mut noted = vec![];
+    for SecretPlace { name, content, size, start, end } in
+        points.iter().flat_map(|it| &it.changes.secrets)
+    {
+        let text = as_text(&trees.read(&Node::File { mode: 0, size: *size, content: *content })?);
+        let secret = text.and_then(|it| Some((name.clone(), it.get(*start..*end)?.to_owned())));
+        noted.extend(secret.filter(|it| !noted.contains(it)));
+    }
+    Ok(project_masker(&contents, folders, noted, known))
 }
 
 impl Queries {
@@ -74,6 +84,11 @@ impl Queries {
             return Ok(vec![]);
         }
         let (listed, folders) = (as_listed(&points), self.folders_of(run).await?);
+        // Git takes a patch's paths from the top of the repository.
+        let subfolder = match &folders[..] {
+            [workspace, top] => workspace.strip_prefix(top).map(PathBuf::from).unwrap_or_default(),
+            _ => PathBuf::new(),
+        };
         let from_trees = self.with_trees(move |trees| {
             let masker =
                 if query.patch { masker_for(&all, &folders, trees, known)? } else { known };
@@ -86,16 +101,20 @@ impl Queries {
                     own.calls.iter().find_map(|it| points.get(*it)?.doubt()).map(str::to_owned);
                 if query.patch {
                     // One diff for each stretch, so that what others did between them is not shown as the run's.
-                    let text = match room {
-                        0 => format!(
+                    let mut text = String::new();
+                    change.patch_is_inexact = room == 0;
+                    if room == 0 {
+                        text = format!(
                             "{}: left out, since the diffs are over 32 MiB\n",
                             change.path.escape_debug()
-                        ),
-                        _ => own
-                            .stretches()
-                            .map(|it| patch(trees, &difference.path, it, &masker))
-                            .collect::<Result<_, _>>()?,
-                    };
+                        );
+                    }
+                    for sides in own.stretches().filter(|_| room > 0) {
+                        let (part, is_exact) =
+                            patch(trees, &subfolder.join(&difference.path), sides, &masker)?;
+                        text += &part;
+                        change.patch_is_inexact |= !is_exact;
+                    }
                     room = room.saturating_sub(text.len());
                     change.patch = Some(text);
                 }

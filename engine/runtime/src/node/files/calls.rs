@@ -15,6 +15,7 @@ use super::recorder::Patience;
 use super::{Recorder, Site};
 use crate::Error;
 use crate::node::Engine;
+use crate::node::project_secrets::ProjectSecrets;
 
 const MAX_OVERLAPS: u32 = 100;
 
@@ -68,6 +69,7 @@ impl Recorder {
         (id, run): (RunId, &Run),
         site: Site,
         (call, interrupted): (CallId, bool),
+        secrets: Arc<ProjectSecrets>,
     ) -> Option<impl Future<Output = Input> + use<>> {
         let (_, began) =
             run.files.writer.filter(|(writer, _)| *writer == call && !run.files.is_outdated)?;
@@ -75,9 +77,12 @@ impl Recorder {
         let (before, machine) = (earlier.root?, run.machine.clone());
         Some(async move {
             let here = site.clone();
+            let masker = secrets.masker_so_far(engine.config.masker()).await;
             let compare = move |session: &mut super::recorder::Session| {
                 let after = session.scan(&here, &mut *here.disk(), Some(before))?;
-                session.changes(before, after)
+                let secrets =
+                    session.secrets_between(before, after.root.unwrap_or(before), &masker)?;
+                Ok(Changes { secrets, ..session.changes(before, after)? })
             };
             let unseen = |after| Changes { before: Some(before), after, ..Changes::default() };
             let changes = match self.work(&engine, id, Patience::Snapshot, compare).await {

@@ -140,6 +140,9 @@ impl Engine {
             ));
         };
         let note = match then {
+            Some(_) if !site.path.join(".git").is_dir() => {
+                "the ignored files are copied as they are now; the fork has no `.git`, since its parent's folder has none of its own"
+            }
             Some(_) => {
                 "`.git` and the ignored files are copied as they are now, since no snapshot has them"
             }

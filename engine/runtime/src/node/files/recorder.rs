@@ -1,11 +1,15 @@
 //! Takes a run's snapshots, on a thread that may block, and keeps what spares the next one work.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use kiroku_files::{Cache, Disk, Error as FilesError, Limits, Plan, Scan};
-use kiroku_schemas::events::{Changes, Snapshot};
+use kiroku_files::{
+    Cache, Disk, Entry, Error as FilesError, IgnoredChanges, Limits, Node, Plan, Scan, as_text,
+};
+use kiroku_schemas::events::{Changes, SecretPlace, Snapshot};
 use kiroku_schemas::files::NotCaptured;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::clip;
@@ -15,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::Site;
 use crate::Error;
 use crate::log::snapshots::{StoredTrees, blocking, keep};
+use crate::node::project_secrets::is_env_file;
 use crate::node::{Engine, lock};
 
 /// Fewer files are read again sooner than a cache is stored.
@@ -22,6 +27,9 @@ const WORTH_A_CACHE: usize = 100;
 const MAX_LISTED: usize = 100;
 const MAX_LOST: usize = 10;
 const MAX_PATH_BYTES: usize = 1000;
+/// Of one call's changed files, so much is searched for secrets, and so many are noted.
+const MAX_SEARCHED_BYTES: u64 = 64 << 20;
+const MAX_SECRETS: usize = 200;
 /// Of `snapshots.max_seconds`, for a disk or a host that does not answer at all.
 const PATIENCE_FACTOR: u32 = 3;
 /// For putting a whole workspace in place.
@@ -43,6 +51,8 @@ pub(super) struct Session {
     pub(super) trees: StoredTrees,
     cache: Cache,
     cache_name: Option<Digest>,
+    /// As the newest scan has found them.
+    ignored: IgnoredChanges,
     machine: String,
     limits: Limits,
     masker: Arc<Masker>,
@@ -75,6 +85,7 @@ impl Recorder {
                 trees: engine.log.trees_for(run.to_string(), engine.quota()).await?,
                 cache: Cache::default(),
                 cache_name: None,
+                ignored: IgnoredChanges::default(),
                 machine: engine.record.machine.0.clone(),
                 limits,
                 masker: engine.config.masker(),
@@ -136,6 +147,7 @@ impl Session {
             self.has_given_up.store(true, Ordering::Relaxed);
         }
         let gaps = scanned.gaps.in_words().map(|it| self.masker.mask(&it).into_owned());
+        self.ignored = scanned.ignored;
         Ok(Snapshot { root: Some(scanned.root), gaps, ..site.blank.clone() })
     }
 
@@ -153,16 +165,55 @@ impl Session {
         clip(&self.masker.mask(path), MAX_PATH_BYTES).into_owned()
     }
 
+    /// Where the files that differ between two trees have secrets, each secret once.
+    pub(super) fn secrets_between(
+        &mut self,
+        before: Digest,
+        after: Digest,
+        masker: &Masker,
+    ) -> Result<Vec<SecretPlace>, FilesError> {
+        let (mut found, mut room) = (BTreeMap::new(), MAX_SEARCHED_BYTES);
+        let differences =
+            self.trees.diff(before, after, false)?.into_iter().filter(|it| !it.is_ignored());
+        for Entry { node, .. } in differences.flat_map(|it| [it.before, it.after]).flatten() {
+            let Node::File { size, content, .. } = node else { continue };
+            let Some(left) = room.checked_sub(size) else { continue };
+            room = left;
+            let text = as_text(&self.trees.read(&node)?).unwrap_or_default();
+            for (place, name) in masker.find(&text) {
+                let secret = text.get(place.clone()).unwrap_or_default().to_owned();
+                let (name, start, end) = (name.to_owned(), place.start, place.end);
+                found.entry(secret).or_insert(SecretPlace { name, content, size, start, end });
+            }
+        }
+        Ok(found.into_values().take(MAX_SECRETS).collect())
+    }
+
     /// As the log has them.
     pub(super) fn changes(
         &mut self,
         before: Digest,
         after: Snapshot,
     ) -> Result<Changes, FilesError> {
-        let mut all = Changes { before: Some(before), ..Changes::default() };
+        let IgnoredChanges { moved, written } = std::mem::take(&mut self.ignored);
+        let name = |path: &PathBuf| self.masked(&path.to_string_lossy());
+        // Builds and tests write other ignored files all the time.
+        let written = written.iter().filter(|it| it.file_name().is_some_and(is_env_file));
+        let mut all = Changes {
+            before: Some(before),
+            overwritten: written.take(MAX_LOST).map(name).collect(),
+            moved_in: moved
+                .iter()
+                .filter(|(from, to)| from != to)
+                .take(MAX_LISTED)
+                .map(|(_, to)| name(to))
+                .collect(),
+            ..Changes::default()
+        };
         for difference in self.trees.diff(before, after.root.unwrap_or(before), false)? {
             let is_lost = difference.after.is_none()
-                && difference.not_captured() == Some(NotCaptured::Ignored);
+                && difference.not_captured() == Some(NotCaptured::Ignored)
+                && moved.iter().all(|(from, _)| *from != difference.path);
             if is_lost && all.lost.len() < MAX_LOST {
                 all.lost.push(self.masked(&difference.path.to_string_lossy()));
             } else if !difference.is_ignored()

@@ -1,6 +1,7 @@
 //! Files that go from one place to another. There is one rule: if a run's newest snapshot is whole, and was not taken
 //! where the run now works, it is put there first.
 
+use kiroku_executors::GitGuard;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -224,7 +225,14 @@ impl Recorder {
             return Ok((None, None));
         }
         let _alone = self.merging.lock().await;
+        let parent = engine.log.fold(id).await?.run;
+        let here = RunFolders::of(&engine, id, &parent)
+            .ok()
+            .filter(|_| site.blank.place == Some(Place::Local));
+        let here = here.map(|it| it.setup(&engine.config, "local", Default::default()));
         let merge = move |session: &mut Session| {
+            // Nothing has guarded them on the far side.
+            let git = here.as_ref().and_then(|it| GitGuard::around_writing(it, None));
             let (whole, mut disk, mut problems) =
                 (site.clone().whole(), site.clone().whole().disk(), vec![]);
             for (child, (base, newest), is_outdated) in copies {
@@ -259,6 +267,7 @@ impl Recorder {
                     "some of its changes were not brought back ({}); `kiroku download {}` has its files", left.join("; "), child.short()
                 )));
             }
+            git.and_then(|mut it| it.undo());
             Ok((session.scan(&site, &mut *site.disk(), tracked)?, problems))
         };
         match self.work(&engine, id, Patience::Transfer, merge).await {

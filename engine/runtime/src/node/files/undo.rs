@@ -87,6 +87,13 @@ impl Node {
                         other.run.short()
                     ));
                 }
+                if !force
+                    && calls().flat_map(|it| &it.changes.moved_in).any(|it| path.starts_with(it))
+                {
+                    return Some(
+                        "an ignored file was moved here, and this may be its only copy".to_owned(),
+                    );
+                }
                 let is_contested = calls().any(|it| !it.overlaps.is_empty())
                     && (is_unknown || contested.contains(&here.path.join(path)));
                 is_contested.then(|| "it is uncertain whose change this is, since another run had a call under way here".to_owned())
