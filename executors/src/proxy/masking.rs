@@ -1,0 +1,83 @@
+//! Blots keys out of what a host sends back. Lengths stay, so that no header has to change.
+
+use std::sync::Arc;
+
+use aho_corasick::{AhoCorasick, BuildError};
+use bytes::{Bytes, BytesMut};
+use futures::{Stream, TryStreamExt as _};
+use http::HeaderValue;
+use kiroku_schemas::masker::forms_of;
+
+use super::Credential;
+
+pub(super) struct Blotter {
+    finder: AhoCorasick,
+    forms: Vec<String>,
+}
+
+impl Blotter {
+    pub(super) fn of(credentials: &[Credential]) -> Result<Arc<Self>, BuildError> {
+        let forms: Vec<_> = credentials.iter().flat_map(|it| forms_of(&it.value)).collect();
+        Ok(Arc::new(Self { finder: AhoCorasick::new(&forms)?, forms }))
+    }
+
+    fn blot(&self, bytes: &mut [u8]) {
+        let found: Vec<_> = self.finder.find_overlapping_iter(&*bytes).collect();
+        found.iter().for_each(|it| bytes.get_mut(it.range()).unwrap_or_default().fill(b'*'));
+    }
+
+    pub(super) fn blot_header(&self, header: &mut HeaderValue) {
+        let mut bytes = header.as_bytes().to_vec();
+        self.blot(&mut bytes);
+        *header = HeaderValue::from_bytes(&bytes).unwrap_or(HeaderValue::from_static(""));
+    }
+
+    /// How much can be passed on without knowing what follows.
+    fn settled(&self, bytes: &[u8]) -> usize {
+        let unfinished = self.forms.iter().filter_map(|form| {
+            let mut starts = bytes.len().saturating_sub(form.len())..bytes.len();
+            starts.find(|at| bytes.get(*at..).is_some_and(|end| form.as_bytes().starts_with(end)))
+        });
+        unfinished.min().unwrap_or(bytes.len())
+    }
+
+    /// Holds back only what may be the start of a key, so that a stream of events is not delayed.
+    pub(super) fn blot_stream<E>(
+        self: Arc<Self>,
+        pieces: impl Stream<Item = Result<Bytes, E>> + Unpin,
+    ) -> impl Stream<Item = Result<Bytes, E>> {
+        futures::stream::try_unfold(Some((self, pieces, BytesMut::new())), async |state| {
+            let Some((blotter, mut pieces, mut held)) = state else { return Ok(None) };
+            let Some(piece) = pieces.try_next().await? else {
+                return Ok(Some((held.freeze(), None)));
+            };
+            held.extend_from_slice(&piece);
+            blotter.blot(&mut held);
+            let ready = held.split_to(blotter.settled(&held)).freeze();
+            Ok(Some((ready, Some((blotter, pieces, held)))))
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_key_is_blotted_out_wherever_the_pieces_part() {
+        let credential = Credential {
+            name: "git".into(),
+            variable: "TOKEN".to_owned().try_into().unwrap(),
+            hosts: vec![],
+            username: String::new(),
+            value: "tok_0123456789".into(),
+        };
+        let (blotter, text) = (Blotter::of(&[credential]).unwrap(), "a tok_0123456789 b tok_01");
+        for size in 1..text.len() {
+            let pieces = text.as_bytes().chunks(size).map(|it| Ok::<_, ()>(Bytes::from_static(it)));
+            let shown = blotter.clone().blot_stream(futures::stream::iter(pieces));
+            let shown: Vec<_> = shown.try_collect().await.unwrap();
+            assert_eq!(shown.concat(), b"a ************** b tok_01", "{size}");
+        }
+    }
+}
