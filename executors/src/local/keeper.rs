@@ -1,9 +1,9 @@
-//! The detached process that watches over one command: it claims it, keeps its deadline, collects
-//! its output, leaves nothing of it running, and writes down how it ended.
+//! The detached process that watches over one command: it claims it, keeps its deadline and its limits,
+//! is its proxy, collects its output, leaves nothing of it running, and writes down how it ended.
 
 use std::io::{self, Read, Write as _};
-use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
-use std::process::{Child, Command, ExitCode, Stdio};
+use std::os::unix::process::ExitStatusExt as _;
+use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -13,11 +13,15 @@ use kiroku_schemas::masker::Masker;
 use rustix::process::Pid;
 
 use super::job::{OUTPUT_PERIOD, Order, is_full};
-use super::{bubblewrap, loopback, processes};
+use super::limits::{self, Watchdog};
+use super::{loopback, processes};
 use crate::capture::HeldBack;
+use crate::git_guard::Guard;
+use crate::proxy::Proxy;
 use crate::{Capture, Exit, Finished, ShellReport, script};
 
 const STOP_POLL: Duration = Duration::from_millis(25);
+const GIT_PERIOD: Duration = Duration::from_millis(500);
 /// Between asking a command to end and killing it.
 const GRACE: Duration = Duration::from_secs(1);
 /// For output still on its way once the shell has ended, from `> >(tee log)` and the like.
@@ -25,17 +29,12 @@ const DRAIN: Duration = Duration::from_millis(100);
 /// How long a result waits in memory for room on a full disk.
 const ROOM_TIMEOUT: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(super) fn main() -> ExitCode {
-    if keep().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
-}
-
-fn keep() -> io::Result<()> {
+pub(super) fn keep() -> io::Result<()> {
     processes::detach(c"command-keeper")?;
     let order: Order = serde_json::from_reader(io::stdin().lock())?;
-    let secrets = order
-        .secrets
-        .iter()
-        .filter_map(|name| Some((name.as_str(), order.environment.get(name.as_str())?.as_str())));
+    let secrets = order.secrets.iter().filter_map(|name| {
+        Some((name.as_str(), order.launch.environment.get(name.as_str())?.as_str()))
+    });
     let masker = Arc::new(Masker::new(secrets).map_err(io::Error::other)?);
     let lock = order.job.open_lock()?;
     lock.lock()?;
@@ -45,10 +44,22 @@ fn keep() -> io::Result<()> {
     let finished = if order.job.is_stop_wanted() {
         Exit::NeverStarted.into()
     } else {
-        spawn(&order).map_or_else(
-            |error| Exit::LaunchFailed(error.to_string()).into(),
-            |child| watch(&order, child, &masker),
-        )
+        let mut git = order.git.clone().map(|scope| Guard::around_command(scope, order.call));
+        let watchdog = Watchdog::new(&order.limits);
+        #[cfg(target_os = "linux")]
+        if order.launch.needs_no_privileges() {
+            let _ = watchdog.refuse_large_reservations();
+        }
+        let finished = match limits::first_to_be_killed(|| spawn(&order)) {
+            Ok((child, proxy)) => {
+                let bounds = Bounds { watchdog, proxy: proxy.as_deref(), git: git.as_mut() };
+                let finished = watch(&order, child, &masker, bounds);
+                proxy.inspect(|it| it.report());
+                finished
+            }
+            Err(error) => Exit::LaunchFailed(error.to_string()).into(),
+        };
+        Finished { undone: git.and_then(|mut it| it.finish()), ..finished }
     };
     let waiting_since = Instant::now();
     loop {
@@ -61,19 +72,27 @@ fn keep() -> io::Result<()> {
     }
 }
 
-fn spawn(order: &Order) -> io::Result<Child> {
-    let mut line = order.launch.arguments.clone();
-    let isolator = order.launch.isolator.as_deref();
-    if isolator.is_some_and(|program| loopback::enter(&order.job, program, order.background)) {
-        bubblewrap::share_network(&mut line);
-    }
-    let (program, arguments) = line.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut command = Command::new(program);
-    command.args(arguments).env_clear().envs(&order.environment).process_group(0);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
+fn spawn(order: &Order) -> io::Result<(Child, Option<Arc<Proxy>>)> {
+    let (job, background) = (order.job.clone(), order.background);
+    order.launch.spawn(
+        |command| command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()),
+        move |bubblewrap| loopback::enter(&job, bubblewrap, background),
+    )
 }
 
-fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
+/// What is seen to while the command runs.
+struct Bounds<'a> {
+    watchdog: Watchdog<'a>,
+    proxy: Option<&'a Proxy>,
+    git: Option<&'a mut Guard>,
+}
+
+fn watch(
+    order: &Order,
+    mut child: Child,
+    masker: &Arc<Masker>,
+    mut bounds: Bounds<'_>,
+) -> Finished {
     let leader = Pid::from_child(&child);
     let (input, text) = (child.stdin.take(), order.script.clone());
     thread::spawn(move || input.map(|mut input| input.write_all(text.as_bytes())));
@@ -89,6 +108,7 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
 
     let started = Instant::now();
     let (mut shown_at, mut shown_bytes) = (started, 0);
+    let mut glanced_at = started;
     let mut exit = loop {
         if shown_at.elapsed() >= OUTPUT_PERIOD {
             let recent = output.lock().unwrap_or_else(PoisonError::into_inner).recent();
@@ -96,8 +116,13 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
             if std::mem::replace(&mut shown_bytes, recent.total_bytes()) < recent.total_bytes() {
                 let _ = order.job.publish_recent(recent);
             }
+            bounds.proxy.inspect(|it| it.report());
         }
-        match ended.recv_timeout(STOP_POLL) {
+        if let Some(git) = bounds.git.as_mut().filter(|_| glanced_at.elapsed() >= GIT_PERIOD) {
+            git.glance();
+            glanced_at = Instant::now();
+        }
+        match ended.recv_timeout(STOP_POLL.min(bounds.watchdog.patience())) {
             Ok(Ok(status)) => {
                 break Exit::Status(status.code().unwrap_or(128 + status.signal().unwrap_or(0)));
             }
@@ -106,13 +131,16 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
             Err(RecvTimeoutError::Timeout) if started.elapsed() >= order.timeout => {
                 break Exit::TimedOut;
             }
+            Err(RecvTimeoutError::Timeout) if let Some(limit) = bounds.watchdog.look() => {
+                break Exit::OverLimit(limit);
+            }
             Err(RecvTimeoutError::Timeout) => {}
         }
     };
     if matches!(exit, Exit::Stopped | Exit::TimedOut) {
         processes::ask_to_end(leader, order.launch.supervised);
         let _ = ended.recv_timeout(GRACE);
-    } else {
+    } else if !matches!(exit, Exit::OverLimit(_)) {
         let _ = readers_done.recv_timeout(DRAIN);
     }
     processes::kill_all(leader);
@@ -126,7 +154,7 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
     if report == script::NO_FOLDER.as_bytes() {
         exit = Exit::NoFolder;
     }
-    let mut shell = script::parse_report(report, &order.workspace, &order.environment);
+    let mut shell = script::parse_report(report, &order.workspace, &order.launch.environment);
     if let Some(ShellReport { state, .. }) = &mut shell {
         state
             .variables
@@ -137,7 +165,7 @@ fn watch(order: &Order, mut child: Child, masker: &Arc<Masker>) -> Finished {
     }
     let mut diagnostics = Capture::default();
     diagnostics.push(masker.mask(&String::from_utf8_lossy(said)).as_bytes());
-    Finished { exit, output: take(output), diagnostics, shell }
+    Finished { exit, output: take(output), diagnostics, shell, undone: None }
 }
 
 /// Reads a pipe on a thread of its own, which drops `reading` at the pipe's end.

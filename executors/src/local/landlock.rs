@@ -1,7 +1,6 @@
 //! Confinement without namespaces: Landlock for files, and a seccomp filter for what it leaves open.
 //! A helper process restricts itself and then becomes the shell.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::ffi::OsString;
 use std::io::{self, Write as _};
@@ -14,13 +13,11 @@ use landlock::{
     RulesetCreated, RulesetCreatedAttr as _, RulesetError, Scope, path_beneath_rules,
 };
 use rustix::thread::{CapabilitySet, CapabilitySets};
-use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule,
-};
+use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
 use serde::{Deserialize, Serialize};
 
 use super::policy::{Access, Policy};
+use super::seccomp::refuse;
 
 /// Before this (Linux 6.2), any file could be truncated.
 const OLDEST_ABI: u8 = 3;
@@ -33,20 +30,25 @@ const DEVICES: [&str; 5] = ["/dev/full", "/dev/null", "/dev/random", "/dev/urand
 #[derive(Serialize, Deserialize)]
 struct Rules {
     abi: u8,
-    network: bool,
+    /// `None` if only files are restricted.
+    network: Option<bool>,
     grants: Vec<(PathBuf, Access)>,
 }
 
 /// The newest usable ABI, no newer than `pinned`.
 pub(super) fn probe(pinned: Option<u8>) -> Result<u8, String> {
     let newest = pinned.unwrap_or(u8::MAX).min(UNIX_SOCKETS_ABI);
-    let usable = (OLDEST_ABI..=newest).rev().find(|abi| ruleset(*abi).is_ok());
+    let usable = (OLDEST_ABI..=newest).rev().find(|abi| ruleset(*abi, true).is_ok());
     usable.ok_or_else(|| {
         format!("Landlock of ABI {OLDEST_ABI} (Linux 6.2) or later is not available")
     })
 }
 
-pub(super) fn arguments(abi: u8, policy: &Policy, network: bool) -> io::Result<Vec<OsString>> {
+pub(super) fn arguments(
+    abi: u8,
+    policy: &Policy,
+    network: Option<bool>,
+) -> io::Result<Vec<OsString>> {
     let grants = policy.grants.iter().map(|(path, grant)| (path.clone(), grant.access)).collect();
     let rules = serde_json::to_string(&Rules { abi, network, grants })?;
     Ok(vec![super::own_program().into(), super::CONFINE.into(), rules.into()])
@@ -65,7 +67,9 @@ fn become_shell() -> Result<std::convert::Infallible, Box<dyn Error>> {
     // Without its keeper, nothing would hold the shell to its deadline.
     rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
     restrict_files(&rules)?;
-    restrict_calls(&rules)?;
+    if rules.network.is_some() {
+        restrict_calls(&rules)?;
+    }
     // Root too: with no new privileges, which Landlock has set, `exec` cannot bring them back.
     let none = CapabilitySet::empty();
     rustix::thread::set_capabilities(
@@ -75,11 +79,12 @@ fn become_shell() -> Result<std::convert::Infallible, Box<dyn Error>> {
     Err(Command::new(shell).args(arguments).exec().into())
 }
 
-fn ruleset(abi: u8) -> Result<RulesetCreated, RulesetError> {
+fn ruleset(abi: u8, is_scoped: bool) -> Result<RulesetCreated, RulesetError> {
     let version = ABI::from(i32::from(abi));
     let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
     let ruleset = ruleset.handle_access(AccessFs::from_all(version))?;
-    if abi >= SCOPES_ABI { ruleset.scope(Scope::from_all(version))? } else { ruleset }.create()
+    if abi >= SCOPES_ABI && is_scoped { ruleset.scope(Scope::from_all(version))? } else { ruleset }
+        .create()
 }
 
 fn restrict_files(rules: &Rules) -> Result<(), RulesetError> {
@@ -89,7 +94,8 @@ fn restrict_files(rules: &Rules) -> Result<(), RulesetError> {
     let hidden: Vec<&Path> = hidden.map(|(path, _)| path.as_path()).collect();
 
     // Best effort from here on only drops rights that do not apply to a plain file.
-    let mut ruleset = ruleset(rules.abi)?.set_compatibility(CompatLevel::BestEffort);
+    let mut ruleset =
+        ruleset(rules.abi, rules.network.is_some())?.set_compatibility(CompatLevel::BestEffort);
     ruleset = ruleset.add_rules(path_beneath_rules(DEVICES, write))?;
     ruleset = ruleset.add_rules(path_beneath_rules(["/proc"], read))?;
     for (path, access) in rules.grants.iter().filter(|(_, access)| *access != Access::Hidden) {
@@ -139,29 +145,11 @@ fn restrict_calls(rules: &Rules) -> Result<(), Box<dyn Error>> {
         refused.push((libc::SYS_socketpair, kinds.into_iter().collect::<Result<_, _>>()?));
     }
     refuse(refused, libc::EACCES)?;
-    if !rules.network {
+    if rules.network == Some(false) {
         refuse(
             vec![(libc::SYS_socket, vec![when(0, SeccompCmpOp::Ne, libc::AF_UNIX)?])],
             libc::ENETUNREACH,
         )?;
     }
     Ok(())
-}
-
-fn refuse(calls: Vec<(i64, Vec<SeccompRule>)>, errno: i32) -> Result<(), Box<dyn Error>> {
-    /// On x86-64 each call has a second number, with this bit set.
-    const X32: i64 = 0x4000_0000;
-    let twins = calls
-        .iter()
-        .filter(|_| cfg!(target_arch = "x86_64"))
-        .map(|(call, rules)| (call | X32, rules.clone()));
-    let calls: BTreeMap<_, _> = twins.chain(calls.clone()).collect();
-    let refusal = SeccompAction::Errno(errno.unsigned_abs());
-    let filter = SeccompFilter::new(
-        calls,
-        SeccompAction::Allow,
-        refusal,
-        std::env::consts::ARCH.try_into()?,
-    )?;
-    Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }

@@ -11,7 +11,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Leaves Kiroku's session behind, and adopts the command's orphans from here on.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-pub(super) fn detach(name: &std::ffi::CStr) -> io::Result<()> {
+pub(crate) fn detach(name: &std::ffi::CStr) -> io::Result<()> {
     rustix::process::setsid()?;
     #[cfg(target_os = "linux")]
     {
@@ -67,7 +67,7 @@ pub(super) fn kill_all(leader: Pid) {
 }
 
 /// Parents come before their children. Empty where there is no `/proc`.
-fn descendants() -> Vec<Pid> {
+pub(super) fn descendants() -> Vec<Pid> {
     let parent_of = |entry: std::fs::DirEntry| {
         let process = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
         let stat = std::fs::read(entry.path().join("stat")).ok()?;
@@ -75,14 +75,14 @@ fn descendants() -> Vec<Pid> {
         let fields = str::from_utf8(stat.rsplit(|byte| *byte == b')').next()?).ok()?;
         Some((process, Pid::from_raw(fields.split_whitespace().nth(1)?.parse().ok()?)?))
     };
-    let table: Vec<(Pid, Pid)> =
-        std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(parent_of).collect();
-    let mut found = vec![rustix::process::getpid()];
-    let mut visited = 0;
-    while let Some(parent) = found.get(visited).copied().filter(|_| visited <= table.len()) {
-        found.extend(
-            table.iter().filter(|(_, its_parent)| *its_parent == parent).map(|(child, _)| *child),
-        );
+    let mut children = std::collections::HashMap::<Pid, Vec<Pid>>::new();
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    for (process, parent) in entries.filter_map(parent_of) {
+        children.entry(parent).or_default().push(process);
+    }
+    let (mut found, mut visited) = (vec![rustix::process::getpid()], 0);
+    while let Some(parent) = found.get(visited) {
+        found.extend(children.remove(parent).unwrap_or_default());
         visited += 1;
     }
     found.split_off(1)
