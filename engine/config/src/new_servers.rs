@@ -4,6 +4,8 @@ use crate::Error;
 use crate::draft::OwnFile;
 use crate::mcp::tidy_name;
 use crate::{Config, SettingsError, file, unknown};
+use kiroku_schemas::network::Network;
+use kiroku_schemas::settings::ProgramGrants;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,15 +18,21 @@ pub struct Optional {
     pub name: &'static str,
     pub description: &'static str,
     pub command: &'static [&'static str],
+    /// It is for the web, and so reaches every public host. Others reach only the index that they come from.
+    #[serde(skip)]
+    uses_the_web: bool,
+    /// It works on the folder in which it is added.
+    #[serde(skip)]
+    uses_files: bool,
 }
 
 #[rustfmt::skip]
 pub const CATALOGUE: [Optional; 5] = [
-    Optional { name: "browser", description: "Drive a headless browser, with Playwright", command: &["npx", "-y", "@playwright/mcp", "--headless"] },
-    Optional { name: "fetch", description: "Fetch a web page as Markdown", command: &["uvx", "mcp-server-fetch"] },
-    Optional { name: "git", description: "Read and change git repositories", command: &["uvx", "mcp-server-git"] },
-    Optional { name: "memory", description: "Keep a knowledge graph", command: &["npx", "-y", "@modelcontextprotocol/server-memory"] },
-    Optional { name: "time", description: "Tell the time, and convert between zones", command: &["uvx", "mcp-server-time"] },
+    Optional { name: "browser", description: "Drive a headless browser, with Playwright", command: &["npx", "-y", "@playwright/mcp", "--headless"], uses_the_web: true, uses_files: false },
+    Optional { name: "fetch", description: "Fetch a web page as Markdown", command: &["uvx", "mcp-server-fetch"], uses_the_web: true, uses_files: false },
+    Optional { name: "git", description: "Read and change git repositories", command: &["uvx", "mcp-server-git"], uses_the_web: false, uses_files: true },
+    Optional { name: "memory", description: "Keep a knowledge graph", command: &["npx", "-y", "@modelcontextprotocol/server-memory"], uses_the_web: false, uses_files: false },
+    Optional { name: "time", description: "Tell the time, and convert between zones", command: &["uvx", "mcp-server-time"], uses_the_web: false, uses_files: false },
 ];
 
 /// Servers that are to be added to the settings, by name.
@@ -57,6 +65,8 @@ struct NewServer {
     env: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     headers: BTreeMap<String, String>,
+    #[serde(skip_deserializing)]
+    sandbox: Option<ProgramGrants>,
     #[serde(skip_serializing)]
     disabled: bool,
     #[serde(skip_serializing, rename = "type")]
@@ -138,6 +148,8 @@ impl NewServers {
         env: BTreeMap<String, String>,
         headers: BTreeMap<String, String>,
     ) -> Result<Self, Error> {
+        let here = std::env::current_dir().map_err(Error::at(".".as_ref()))?;
+        let (mut sandbox, mut starts_here) = (None, false);
         if words.is_empty() {
             let listed = CATALOGUE.iter().find(|entry| entry.name == name).ok_or_else(|| {
                 let error =
@@ -158,15 +170,27 @@ impl NewServers {
                 command => command,
             };
             words = command.iter().map(|word| (*word).to_owned()).collect();
+            let hosts: &[&str] = match command.first() {
+                _ if listed.uses_the_web => &["*"],
+                Some(&"uvx") => &["pypi.org", "files.pythonhosted.org"],
+                Some(&"npx") => &["registry.npmjs.org"],
+                _ => &[],
+            };
+            let network = Network::Hosts(hosts.iter().flat_map(|it| it.parse()).collect());
+            let write = Vec::from_iter(listed.uses_files.then(|| here.clone()));
+            starts_here = listed.uses_files;
+            sandbox = Some(ProgramGrants { network, write, ..ProgramGrants::default() });
         }
-        let (first, mut server) =
-            (words.remove(0), NewServer { env, headers, args: words, ..NewServer::default() });
+        let (first, mut server) = (
+            words.remove(0),
+            NewServer { env, headers, sandbox, args: words, ..NewServer::default() },
+        );
         if first.starts_with("http://") || first.starts_with("https://") {
             server.url = Some(first);
         } else {
             server.command = Some(first);
         }
-        server.settle_in(&std::env::current_dir().map_err(Error::at(".".as_ref()))?, false);
+        server.settle_in(&here, starts_here);
         Ok(Self { servers: [(name.to_owned(), server)].into(), left_out: vec![] })
     }
 

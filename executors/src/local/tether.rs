@@ -9,9 +9,9 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead as _, Read as _, Write as _};
-use std::os::unix::process::{CommandExt as _, ExitStatusExt as _};
-use std::path::PathBuf;
-use std::process::{Command, ExitCode, Stdio};
+use std::os::unix::process::ExitStatusExt as _;
+use std::path::{Path, PathBuf};
+use std::process::{ExitCode, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
@@ -22,7 +22,9 @@ use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt as _;
 use tokio::process::Child;
 
-use super::processes;
+use super::launch::Launch;
+use super::{Confinement, bubblewrap, loopback, processes};
+use crate::ExecutorError;
 
 /// Between closing its input and SIGTERM, and between that and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
@@ -30,8 +32,7 @@ const GRACE: Duration = Duration::from_millis(500);
 /// Every such process has this variable, by which it is found should its tether be killed too.
 const BRAND: &str = "KIROKU_NODE";
 
-/// It travels on the tether's input, so that no secret is on a command line of Kiroku's making.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Program {
     pub node: NodeId,
     pub command: Vec<String>,
@@ -39,6 +40,15 @@ pub struct Program {
     pub folder: PathBuf,
     /// All of its input. Without this it reads what is written to the tether.
     pub input: Option<String>,
+    pub confinement: Option<Box<Confinement>>,
+}
+
+/// It travels on the tether's input, so that no secret is on a command line of Kiroku's making.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    launch: Launch,
+    folder: PathBuf,
+    input: Option<String>,
 }
 
 enum News {
@@ -49,15 +59,76 @@ enum News {
 impl Program {
     /// Dropping the child's `stdin` ends the program.
     pub async fn start(&self) -> io::Result<Child> {
+        let order = self.order().await?;
         let mut command = tokio::process::Command::new(super::own_program());
         command.arg0("tether").arg(super::TETHER).env_clear().current_dir("/");
+        command.envs(order.launch.own_environment.clone());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let (mut child, order) = (command.spawn()?, serde_json::to_string(self)? + "\n");
+        let (mut child, order) = (command.spawn()?, serde_json::to_string(&order)? + "\n");
         if let Some(input) = &mut child.stdin {
             input.write_all(order.as_bytes()).await?;
         }
         Ok(child)
     }
+
+    async fn order(&self) -> io::Result<Order> {
+        let Self { node, command, mut environment, folder, input, confinement } = self.clone();
+        let (name, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let cannot_start = |why: &dyn std::fmt::Display| {
+            io::Error::other(format!("`{name}` cannot be started in {}: {why}", folder.display()))
+        };
+        if let Some(strict) = confinement.as_ref().filter(|it| it.is_strict) {
+            std::fs::create_dir_all(&strict.setup.workspace).map_err(|why| cannot_start(&why))?;
+        }
+        let on_the_path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
+        let places: Vec<_> = match name.contains('/') {
+            true => vec![folder.join(name)],
+            false => {
+                std::env::split_paths(on_the_path).map(|it| folder.join(it).join(name)).collect()
+            }
+        };
+        // Inside a sandbox, that would be told in the sandbox's words.
+        let found = places.into_iter().find(|it| it.is_file() && folder.is_dir());
+        let program =
+            found.ok_or_else(|| cannot_start(&io::Error::from(rustix::io::Errno::NOENT)))?;
+
+        environment.insert(BRAND.to_owned(), node.to_string());
+        let mut launch = match confinement {
+            None => Launch::plain(environment),
+            Some(confinement) => {
+                let files = arguments.iter().map(|it| folder.join(it)).filter(|it| it.is_file());
+                let own = files.chain(installation(&program)).chain([folder.clone()]).collect();
+                let setting = &confinement.setup.name;
+                confinement.launch(own, environment).await.map_err(|why| match why {
+                    ExecutorError::NoConfinement(why) => cannot_start(&format!(
+                        "it cannot be kept from Kiroku's keys here ({why}); install bubblewrap, or set `{setting}.sandbox = false`"
+                    )),
+                    why => cannot_start(&why),
+                })?
+            }
+        };
+        if launch.supervised {
+            bubblewrap::start_in(&mut launch.arguments, &folder);
+        }
+        launch
+            .arguments
+            .extend([program.into()].into_iter().chain(arguments.iter().map(Into::into)));
+        Ok(Order { launch, folder, input })
+    }
+}
+
+/// A program with what it needs: the whole of a virtual environment or a package, if it is in one.
+fn installation(program: &Path) -> Vec<PathBuf> {
+    let real = program.canonicalize().unwrap_or_else(|_| program.to_owned());
+    let is_whole =
+        |folder: &&Path| folder.join("pyvenv.cfg").exists() || folder.ends_with("node_modules");
+    let whole = [program, &real].into_iter().filter_map(|it| it.ancestors().find(is_whole));
+    let whole: Vec<_> = whole.map(Path::to_owned).collect();
+    // A virtual environment only links to its Python, which `uv` and its like keep in the user's home.
+    let pythons = whole.iter().filter_map(|it| it.join("bin/python").canonicalize().ok());
+    let prefixes = pythons.filter_map(|it| Some(it.parent()?.parent()?.to_owned()));
+    let runtimes: Vec<_> = prefixes.flat_map(|it| [it.join("bin"), it.join("lib")]).collect();
+    [whole, runtimes, vec![program.to_owned()]].concat()
 }
 
 /// Kills what is left of the programs of nodes that are gone.
@@ -87,13 +158,11 @@ fn hold() -> io::Result<ExitCode> {
     processes::detach(c"tether")?;
     let mut order = String::new();
     io::stdin().lock().read_line(&mut order)?;
-    let Program { node, command, environment, folder, input } = serde_json::from_str(&order)?;
-    let (program, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    let mut launch =
-        Command::new(if program.contains('/') { folder.join(program) } else { program.into() });
-    launch.args(arguments).envs(environment).env(BRAND, node.to_string()).current_dir(&folder);
-    let mut child = launch.process_group(0).stdin(Stdio::piped()).spawn().map_err(|error| {
-        io::Error::other(format!("`{program}` cannot be started in {}: {error}", folder.display()))
+    let Order { launch, folder, input } = serde_json::from_str(&order)?;
+    let spawned =
+        launch.spawn(|it| it.current_dir(&folder).stdin(Stdio::piped()), loopback::create);
+    let (mut child, proxy) = spawned.map_err(|error| {
+        io::Error::other(format!("it cannot be started in {}: {error}", folder.display()))
     })?;
 
     // Reading never waits for writing, so the end of the input is seen even if the program is stuck.
@@ -128,11 +197,12 @@ fn hold() -> io::Result<ExitCode> {
         }
         _ if news.recv_timeout(GRACE).is_ok() => None,
         _ => {
-            processes::ask_to_end(leader, false);
+            processes::ask_to_end(leader, launch.supervised);
             let _ = news.recv_timeout(GRACE);
             None
         }
     };
     processes::kill_all(leader);
+    proxy.inspect(|it| it.tidy_up());
     Ok(status.and_then(|code| u8::try_from(code).ok()).map_or(ExitCode::FAILURE, ExitCode::from))
 }

@@ -42,12 +42,18 @@ impl Target {
             let command = settings.command.iter().chain(&settings.args).map(|word| fill(word));
             let granted = settings.env.templates().into_iter();
             let granted = granted.map(|(name, text)| Ok((name.to_string(), fill(&text)?)));
-            let home =
-                surroundings.variables.get("HOME").map(PathBuf::from).filter(|it| it.is_dir());
+            let table = format!("mcp.{name}");
+            let usual_folder = match settings.sandbox.grants() {
+                Some(_) => Some(surroundings.folder_for(&table)),
+                None => {
+                    surroundings.variables.get("HOME").map(PathBuf::from).filter(|it| it.is_dir())
+                }
+            };
             return Ok(Self::Stdio(surroundings.program(
+                (table, &settings.sandbox),
                 command.collect::<Result<_, _>>()?,
                 granted.collect::<Result<Vec<_>, String>>()?,
-                settings.cwd.clone().or(home).unwrap_or("/".into()),
+                settings.cwd.clone().or(usual_folder).unwrap_or("/".into()),
             )));
         };
         let url = Url::parse(fill(url)?.trim())

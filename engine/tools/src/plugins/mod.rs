@@ -137,7 +137,8 @@ impl Plugins {
         let granted = allowed.env.iter().filter_map(|it| {
             Some((it.to_string(), surroundings.variables.get(it.as_str())?.clone()))
         });
-        let program = surroundings.program(manifest.command, granted, folder);
+        let sandbox = (format!("plugins.{name}"), &allowed.sandbox);
+        let program = surroundings.program(sandbox, manifest.command, granted, folder);
         let plugin = Arc::new(Plugin {
             name: name.to_owned(),
             program,
