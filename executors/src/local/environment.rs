@@ -16,6 +16,14 @@ const PASSED_ON: &[&str] = &[
     "TZ", "USER",
 ];
 
+/// Whether this variable of Kiroku's has a bearing on how a sandbox is set up.
+pub fn is_for_sandboxes(name: &str) -> bool {
+    let others = &["CARGO_HOME", "HOME", "XDG_CONFIG_HOME"];
+    [PASSED_ON, toolchains::ROOT_VARIABLES, NETWORK_VARIABLES, others]
+        .iter()
+        .any(|it| it.contains(&name))
+}
+
 /// Makes the private folders, and returns the environment of every command.
 pub(super) fn prepare_folders(
     setup: &LocalSetup,
@@ -41,12 +49,14 @@ pub(super) fn prepare_folders(
         // Commands can do what they like with their home, and that must not keep the next from running.
         let _ = prepare_home(setup, policy, &places.home);
     }
-    if setup.settings.network || setup.sandbox == Sandbox::None {
+    let reaches_crates =
+        || "index.crates.io".parse().is_ok_and(|it| setup.settings.network.covers(&it));
+    if setup.settings.has_direct_network() {
         let wanted = NETWORK_VARIABLES.iter().copied().filter_map(inherit);
         // A proxy's address may hold a password.
         variables.extend(wanted.filter(|(_, value)| !value.contains('@')));
-    } else if let Some(cargo) = toolchains::cargo_home(setup) {
-        // Nothing can be downloaded, so build from the crates that the user already has.
+    } else if let Some(cargo) = toolchains::cargo_home(setup).filter(|_| !reaches_crates()) {
+        // No crate can be downloaded, so build from the crates that the user already has.
         variables.insert("CARGO_HOME".to_owned(), text(&cargo));
         variables.insert("CARGO_NET_OFFLINE".to_owned(), "true".to_owned());
     }

@@ -36,8 +36,13 @@ pub(super) fn for_failure(
             && symptoms.mention(&format!("{}: permission denied", word.to_lowercase()))
     });
 
-    if let Some(hint) = no_network(setup, symptoms) {
+    if let Some(hint) = no_network(setup, symptoms, setup.has_proxy()) {
         Some(hint)
+    } else if says(&["no space left on device"]) {
+        Some(format!(
+            "Commands must leave some of the disk free. Use less space; the user can change how much is kept with `{}`.",
+            setup.setting("min_free_disk_mib"),
+        ))
     } else if says(&["not a git repository"])
         && setup.workspace.ancestors().any(|folder| folder.join(".git").exists())
     {
@@ -51,7 +56,7 @@ pub(super) fn for_failure(
     {
         Some(format!(
             "The sandbox reaches only the workspace, a private home and temp folder, and (to read) the system and its \
-             toolchains. The user can grant more with `{}` or `{}` in the settings.",
+             toolchains. Ask for a path with request_access, or the user can grant more with `{}` or `{}` in the settings.",
             setup.setting("read"),
             setup.setting("write"),
         ))

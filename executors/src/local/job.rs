@@ -6,13 +6,12 @@
 //! | `spool/N/lock` | while locked: a keeper is watching over it |
 //! | `spool/N/stop` | someone wants it killed |
 //! | `spool/N/recent` | the end of its output so far |
-//! | `spool/N/network` | how to join its keeper's private network |
+//! | `spool/N/network` | how to join its private network |
 //! | `spool/N/result` | how it ended |
 //!
 //! A claim is made only under the lock, and the result is written before the lock is let go. So a
 //! claim with neither a lock nor a result means that the keeper died.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Write as _};
 use std::path::{Path, PathBuf};
@@ -26,7 +25,9 @@ use tokio::io::AsyncWriteExt as _;
 use tokio::process::Child;
 use tokio::time::Instant;
 
-use super::sandbox::Launch;
+use super::launch::Launch;
+use super::limits::Limits;
+use crate::git_guard::Scope;
 use crate::{Capture, ExecutorError, Exit, Finished, Watch};
 
 /// How often a command that another process started is looked in on.
@@ -40,7 +41,9 @@ pub(super) const OUTPUT_PERIOD: Duration = Duration::from_millis(100);
 pub(super) struct Order {
     pub(super) job: Job,
     pub(super) launch: Launch,
-    pub(super) environment: BTreeMap<String, String>,
+    pub(super) call: CallId,
+    pub(super) limits: Limits,
+    pub(super) git: Option<Scope>,
     pub(super) script: String,
     /// The keeper masks these itself, since whoever collects the result may not know them.
     pub(super) secrets: Vec<VariableName>,
@@ -249,6 +252,7 @@ fn parse_result(bytes: &[u8]) -> Option<Finished> {
 async fn spawn_keeper(order: &Order) -> io::Result<Child> {
     let mut command = tokio::process::Command::new(super::own_program());
     command.arg0("command-keeper").arg(super::KEEP).env_clear().current_dir("/");
+    command.envs(order.launch.own_environment.clone());
     let mut child =
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     if let Some(mut input) = child.stdin.take() {

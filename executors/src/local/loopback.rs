@@ -1,5 +1,5 @@
 //! One private network for all the commands of a run that have no other, so that a server in the
-//! background can be reached. It lasts for as long as some keeper is in it.
+//! background can be reached. It lasts for as long as some command is in it.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead as _, BufReader};
@@ -10,14 +10,15 @@ use std::process::{Command, Stdio};
 use super::job::Job;
 
 /// Moves this process, which must have one thread, into the run's network. Only a command in the
-/// background makes one. Returns whether it has moved.
-pub(super) fn enter(job: &Job, bubblewrap: &Path, background: bool) -> bool {
-    let is_joined = job.networks_in_use().any(|sign| follow_sign(&sign).is_some());
-    let is_in = is_joined || (background && create(bubblewrap).is_ok());
-    if is_in && background {
+/// background leaves a sign for others to follow.
+pub(super) fn enter(job: &Job, bubblewrap: &Path, background: bool) -> io::Result<()> {
+    if !job.networks_in_use().any(|sign| follow_sign(&sign).is_some()) {
+        create(bubblewrap)?;
+    }
+    if background {
         let _ = sign().and_then(|sign| job.announce_network(&sign));
     }
-    is_in
+    Ok(())
 }
 
 /// The network's own number goes with the process id, which may have come to mean another process.
@@ -31,9 +32,10 @@ fn follow_sign(sign: &str) -> Option<()> {
 }
 
 /// Bubblewrap makes it, since it may be the only program that the system lets do so.
-fn create(bubblewrap: &Path) -> io::Result<()> {
+pub(super) fn create(bubblewrap: &Path) -> io::Result<()> {
     let mut founder = Command::new(bubblewrap)
-        .args(["--unshare-user", "--unshare-net", "--ro-bind", "/", "/"])
+        .args(["--unshare-user", "--unshare-net"])
+        .args(super::bubblewrap::shell_only())
         .args(["/bin/sh", "-c", "echo $$; read -r _"])
         .env_clear()
         .stdin(Stdio::piped())

@@ -16,16 +16,23 @@ mod job;
 mod keeper;
 #[cfg(target_os = "linux")]
 mod landlock;
+mod launch;
+mod limits;
 mod loopback;
 pub(crate) mod mounts;
 mod policy;
-mod processes;
+pub(crate) mod processes;
+mod program_sandbox;
 mod quick_read;
 mod sandbox;
+#[cfg(target_os = "linux")]
+mod seccomp;
 mod survey;
 mod tether;
 mod toolchains;
 
+use crate::git_guard::{self, Scope};
+use crate::proxy::{self, sidecar};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -33,44 +40,57 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use kiroku_schemas::CallId;
+use kiroku_schemas::grants::Grant;
 use tokio::sync::OnceCell;
 
+pub use self::environment::is_for_sandboxes;
 use self::files::Files;
 use self::git_settings::GitSettings;
 use self::job::{Job, Order};
 use self::policy::Access;
 pub(crate) use self::policy::keys_and_own_files;
+pub use self::program_sandbox::Confinement;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup,
-    Survey, Symptoms, Watch, script,
+    Survey, Symptoms, Traffic, Watch, script,
 };
 
 /// The first arguments by which this binary is told to be a helper.
 const KEEP: &str = "__keep";
-#[cfg(target_os = "linux")]
 const CONFINE: &str = "__confine";
 const TETHER: &str = "__tether";
 
 /// The folder in the private temp folder that `TMPDIR` names.
 const SCRATCH: &str = "scratch";
 
+const NO_LIST: &str = "commands are confined by Landlock here, which cannot tell one host from another, so it takes \
+                       no list of hosts and no credentials; install bubblewrap, or use a Docker executor";
+
 /// If this process was started as one of the executor's helpers, plays that part to its end.
 /// `main` must call this before anything else.
 pub fn run_helper() -> Option<ExitCode> {
     processes::keep_descriptors_from_children();
     match std::env::args_os().nth(1)?.to_str()? {
-        KEEP => Some(keeper::main()),
+        KEEP => Some(status_of(keeper::keep())),
         TETHER => Some(tether::main()),
+        sidecar::SERVE => Some(status_of(sidecar::serve())),
+        sidecar::OPEN_PORT => Some(status_of(sidecar::open_port())),
         #[cfg(target_os = "linux")]
         CONFINE => Some(landlock::main()),
         _ => None,
     }
 }
 
+fn status_of(outcome: std::io::Result<()>) -> ExitCode {
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    let _ = std::io::Write::write_all(&mut std::io::stderr(), format!("{error}\n").as_bytes());
+    ExitCode::FAILURE
+}
+
 /// This binary, even after an upgrade has replaced its file.
-fn own_program() -> PathBuf {
+pub(crate) fn own_program() -> PathBuf {
     let link = Path::new("/proc/self/exe");
     if link.exists() { link.to_owned() } else { std::env::current_exe().unwrap_or_default() }
 }
@@ -97,6 +117,20 @@ impl std::ops::Deref for LocalSetup {
 }
 
 impl LocalSetup {
+    fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
+        let setup = Self { base, sandbox, git_settings: OnceLock::new() };
+        match setup.sandbox {
+            Sandbox::Landlock { .. } if setup.settings.needs_list() => {
+                Err(ExecutorError::Setup(NO_LIST.to_owned()))
+            }
+            _ => Ok(setup),
+        }
+    }
+
+    fn has_proxy(&self) -> bool {
+        matches!(self.sandbox, Sandbox::Bubblewrap(_)) && !self.settings.has_direct_network()
+    }
+
     fn git_settings(&self) -> &GitSettings {
         self.git_settings.get_or_init(|| GitSettings::of(self))
     }
@@ -135,7 +169,8 @@ pub struct LocalExecutor {
 
 impl LocalExecutor {
     pub fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
-        let setup = LocalSetup { base, sandbox, git_settings: OnceLock::new() };
+        let setup = LocalSetup::new(base, sandbox)?;
+        git_guard::approve(&setup).map_err(ExecutorError::at(&setup.git_guard_folder()))?;
         Ok(Self {
             places: setup.places(),
             files: Arc::new(Files::new(setup)?),
@@ -147,13 +182,22 @@ impl LocalExecutor {
         let prepare_folders =
             || self.blocking(|files| environment::prepare_folders(&files.setup, files.policy()));
         let environment = self.environment.get_or_try_init(prepare_folders).await?.clone();
-        let launch =
-            self.blocking(|files| files.setup.sandbox.launch(&files.setup, files.policy())).await?;
+        let call = command.call;
+        let (launch, git) = self
+            .blocking(move |files| {
+                let setup = &files.setup;
+                (setup.sandbox.launch(setup, files.policy(), call, environment), Scope::of(setup))
+            })
+            .await;
+        let mut launch = launch?;
+        launch.arguments.extend([sandbox::shell(), "-c", script::BOOTSTRAP, "sh"].map(Into::into));
         Ok(Order {
             job,
+            call,
+            git,
+            limits: limits::Limits::of(&self.files.setup),
             script: script::compose(command, &self.places.workspace, &[]),
             launch,
-            environment,
             secrets: self.files.setup.secrets.clone(),
             workspace: self.places.workspace.clone(),
             timeout: command.timeout,
@@ -206,7 +250,11 @@ impl Executor for LocalExecutor {
     }
 
     async fn discard(&self, through: CallId, keep: Vec<CallId>) {
-        self.blocking(move |files| job::discard(&files.setup.run_folder(), through, &keep)).await;
+        self.blocking(move |files| {
+            job::discard(&files.setup.run_folder(), through, &keep);
+            files.setup.discard_records(through, &keep);
+        })
+        .await;
     }
 
     async fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
@@ -224,7 +272,14 @@ impl Executor for LocalExecutor {
 
     async fn write(&self, path: &Path, bytes: Vec<u8>) -> Result<(), FileError> {
         let path = path.to_owned();
-        self.blocking(move |files| files.write(&path, &bytes)).await
+        self.blocking(move |files| {
+            let guard = git_guard::Guard::around_writing(&files.setup, Some(&path));
+            files.write(&path, &bytes)?;
+            guard
+                .and_then(|mut it| it.finish())
+                .map_or(Ok(()), |it| Err(FileError::GitSettings(it)))
+        })
+        .await
     }
 
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
@@ -248,9 +303,22 @@ impl Executor for LocalExecutor {
         hints::for_failure(&self.files.setup, self.files.policy(), symptoms)
     }
 
+    async fn traffic(&self, call: CallId) -> Vec<Traffic> {
+        proxy::traffic(&self.files.setup, call).await
+    }
+
+    fn has_unseen_traffic(&self) -> bool {
+        self.files.setup.settings.has_direct_network()
+    }
+
+    fn why_not_granted(&self, grant: &Grant) -> Option<String> {
+        let is_landlock = matches!(self.files.setup.sandbox, Sandbox::Landlock { .. });
+        (is_landlock && matches!(grant, Grant::Host(_))).then(|| NO_LIST.to_owned())
+    }
+
     fn why_servers_are_unreachable(&self) -> Option<String> {
         let setup = &self.files.setup;
-        (matches!(setup.sandbox, Sandbox::Landlock { .. }) && !setup.settings.network).then(|| {
+        (matches!(setup.sandbox, Sandbox::Landlock { .. }) && !setup.settings.network.is_open()).then(|| {
             format!(
                 "This sandbox has no loopback, so it cannot serve on a port. The user can set `{} = true`, or install bubblewrap.",
                 setup.setting("network")

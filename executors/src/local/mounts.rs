@@ -2,12 +2,15 @@
 
 use super::git_settings::GitSettings;
 use std::collections::BTreeSet;
+use std::fs::Permissions;
 use std::io;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, OFlags};
 
 use super::policy::{Access, Grant, Policy};
+use crate::proxy::sidecar;
 use crate::{ExecutorError, Setup};
 use kiroku_files::nofollow::{Missing, open_folder, open_in, open_parent};
 
@@ -41,6 +44,15 @@ pub(crate) fn of_container(setup: &Setup) -> Result<Vec<Mount>, ExecutorError> {
     let git = GitSettings::of(setup);
     git.hooks().inspect(|hooks| policy.grant_unless_settled(hooks));
     let _ = git.write(&home, |path| policy.is_as_the_user_made_it(path));
+    // These are there before any host is allowed, since no mount can be added later.
+    let lent =
+        [(sidecar::FOLDER, setup.proxy_folder()), (sidecar::PROGRAMS, setup.programs_folder())];
+    for (target, source) in lent {
+        std::fs::create_dir_all(&source)
+            .and_then(|()| std::fs::set_permissions(&source, Permissions::from_mode(0o755)))
+            .map_err(ExecutorError::at(&source))?;
+        policy.grants.insert(target.into(), Grant { access: Access::Read, source });
+    }
     of(&policy).map_err(ExecutorError::at(&setup.private_temp()))
 }
 

@@ -1,16 +1,18 @@
 //! Which confinement this machine offers, and the command line that starts a shell inside it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use kiroku_schemas::CallId;
 use kiroku_schemas::settings::{ExecutorSettings, SandboxChoice};
-use serde::{Deserialize, Serialize};
 
+use super::launch::Launch;
 use super::policy::Policy;
 use super::{LocalSetup, bubblewrap, toolchains};
-use crate::{ExecutorError, script};
+use crate::ExecutorError;
+use crate::proxy::{self, Rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Sandbox {
@@ -21,15 +23,6 @@ pub enum Sandbox {
     None,
     /// For stopping and collecting commands where none can be started.
     Unavailable,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Launch {
-    pub(super) arguments: Vec<OsString>,
-    /// The first process only supervises, and takes all others with it when it is signalled.
-    pub(super) supervised: bool,
-    /// The bubblewrap that would give it a network of its own, with nothing but loopback.
-    pub(super) isolator: Option<PathBuf>,
 }
 
 impl Sandbox {
@@ -61,21 +54,33 @@ impl Sandbox {
         .map_err(ExecutorError::NoConfinement)
     }
 
+    /// All but the program's own words, which are to follow.
     pub(super) fn launch(
         &self,
         setup: &LocalSetup,
         policy: &Policy,
+        call: CallId,
+        environment: BTreeMap<String, String>,
     ) -> Result<Launch, ExecutorError> {
-        let mut arguments = match self {
+        let (network, mut launch) =
+            (setup.settings.has_direct_network(), Launch::plain(environment));
+        launch.arguments = match self {
             Self::Bubblewrap(program) => {
-                bubblewrap::arguments(program, policy, setup.settings.network)
+                let rules = setup.has_proxy().then(|| Rules::of(setup, call));
+                let certificates =
+                    rules.as_ref().filter(|it| it.allows_any()).map(Rules::certificates);
+                if let Some(rules) = rules {
+                    launch.environment.extend(proxy::variables(&rules, bubblewrap::CERTIFICATES));
+                    launch.own_environment = proxy::own_variables(setup);
+                    launch.isolation = Some((program.clone(), rules));
+                }
+                launch.supervised = true;
+                bubblewrap::arguments(program, policy, network, certificates.as_deref())
                     .map_err(ExecutorError::at(&setup.private_temp()))?
             }
             #[cfg(target_os = "linux")]
-            Self::Landlock { abi } => {
-                super::landlock::arguments(*abi, policy, setup.settings.network)
-                    .map_err(ExecutorError::at(&setup.workspace))?
-            }
+            Self::Landlock { abi } => super::landlock::arguments(*abi, policy, Some(network))
+                .map_err(ExecutorError::at(&setup.workspace))?,
             #[cfg(not(target_os = "linux"))]
             Self::Landlock { .. } => {
                 return Err(ExecutorError::NoConfinement("Landlock needs Linux".to_owned()));
@@ -85,15 +90,7 @@ impl Sandbox {
                 return Err(ExecutorError::NoConfinement("none was set up".to_owned()));
             }
         };
-        arguments.extend([shell(), "-c", script::BOOTSTRAP, "sh"].map(OsString::from));
-        Ok(Launch {
-            arguments,
-            supervised: matches!(self, Self::Bubblewrap(_)),
-            isolator: match self {
-                Self::Bubblewrap(program) if !setup.settings.network => Some(program.clone()),
-                _ => None,
-            },
-        })
+        Ok(launch)
     }
 }
 

@@ -37,8 +37,8 @@ pub(super) async fn survey(executor: &LocalExecutor) -> Survey {
 pub(super) fn describe_sandbox(setup: &LocalSetup) -> String {
     match setup.sandbox {
         Sandbox::None | Sandbox::Unavailable => UNCONFINED.to_owned(),
-        _ if setup.shares_temp() => confined(&setup.settings, "$TMPDIR"),
-        Sandbox::Bubblewrap(_) => confined(&setup.settings, "/tmp"),
-        Sandbox::Landlock { .. } => confined(&setup.settings, "$TMPDIR") + " `/tmp` is closed.",
+        _ if setup.shares_temp() => confined(setup, "$TMPDIR"),
+        Sandbox::Bubblewrap(_) => confined(setup, "/tmp"),
+        Sandbox::Landlock { .. } => confined(setup, "$TMPDIR") + " `/tmp` is closed.",
     }
 }
