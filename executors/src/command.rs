@@ -58,6 +58,9 @@ pub struct Finished {
     pub diagnostics: Capture,
     /// `None` if the shell did not get to report it.
     pub shell: Option<ShellReport>,
+    /// What has been put back of git's hooks and settings, in words for the model.
+    #[serde(default)]
+    pub undone: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +71,8 @@ pub enum Exit {
     Running,
     TimedOut,
     Stopped,
+    /// It was killed for taking too much of the machine, as these words say.
+    OverLimit(String),
     /// It was stopped before it began.
     NeverStarted,
     /// Its working folder could not be entered, so nothing was run.
@@ -87,6 +92,12 @@ pub struct ShellReport {
 
 impl From<Exit> for Finished {
     fn from(exit: Exit) -> Self {
-        Self { exit, output: Capture::default(), diagnostics: Capture::default(), shell: None }
+        Self {
+            exit,
+            output: Capture::default(),
+            diagnostics: Capture::default(),
+            shell: None,
+            undone: None,
+        }
     }
 }

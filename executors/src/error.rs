@@ -29,10 +29,14 @@ impl ExecutorError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum FileError {
-    #[error("it is outside the sandbox; the user can grant it with `{setting}` in the settings")]
+    #[error(
+        "it is outside the sandbox; ask for it with request_access, or the user can grant it with `{setting}` in the settings"
+    )]
     Outside { setting: String },
     #[error("it belongs to Kiroku or holds the user's keys, and is closed to the agent")]
     Hidden,
+    #[error("{0}")]
+    GitSettings(String),
     #[error("it does not exist")]
     NotFound,
     #[error("it is a folder")]

@@ -3,16 +3,21 @@
 //! A pipe or a later command can hide a failure behind the exit status 0, and a file that is shown
 //! can speak of any failure. So the command's programs decide which lines of its output are evidence.
 
+use crate::proxy::inside::is_inside;
 use std::path::Path;
 
 use kiroku_schemas::shell::{self, Part, has_flag};
 
-use crate::Setup;
+use crate::{Setup, Traffic};
+use kiroku_schemas::events::Blocked;
+use kiroku_schemas::network::Endpoint;
+
+const MAX_REFUSALS: usize = 5;
 
 #[rustfmt::skip]
 const NO_NETWORK: &[&str] = &[
     "bad address", "connection refused", "could not resolve", "couldn't connect", "couldn't resolve",
-    "dial tcp", "eai_again", "econnrefused", "enetunreach", "enotfound", "failed to connect",
+    "dial tcp", "eai_again", "econnrefused", "enetunreach", "enotfound", "error getting response", "failed to connect",
     "failed to establish a new connection", "from versions: none", "getaddrinfo",
     "name or service not known", "name resolution", "network is unreachable",
     "no matching distribution", "offline mode", "--offline", "temporary failure resolving",
@@ -50,6 +55,8 @@ pub struct Symptoms<'a> {
     /// In lower case.
     complaints: String,
     wanted_network: bool,
+    /// The connections that its proxy has refused.
+    refused: Vec<Traffic>,
 }
 
 impl<'a> Symptoms<'a> {
@@ -89,7 +96,21 @@ impl<'a> Symptoms<'a> {
         let wanted_network = is_offline(&complaints)
             || (suspects.iter().any(downloads) && is_offline(&output.to_lowercase()))
             || suspects.iter().any(went_unanswered);
-        Self { command, complaints, wanted_network }
+        Self { command, complaints, wanted_network, refused: vec![] }
+    }
+
+    pub fn with_traffic(self, mut refused: Vec<Traffic>) -> Self {
+        let chose_the_proxy = self.command.to_lowercase().contains("proxy");
+        let is_own =
+            |host: &String| !chose_the_proxy && host.parse().is_ok_and(|it| is_inside(&it));
+        refused.retain(|it| match it.connections.reason {
+            // The server that it has meant is in the sandbox, and was not listening.
+            _ if it.peer.host.as_ref().is_some_and(is_own) => false,
+            // Many programs try that in passing, and do well without.
+            Some(Blocked::Direct) => self.wanted_network,
+            reason => reason.is_some(),
+        });
+        Self { refused, ..self }
     }
 
     /// `phrase` is in lower case.
@@ -98,13 +119,67 @@ impl<'a> Symptoms<'a> {
     }
 }
 
-pub(crate) fn no_network(setup: &Setup, symptoms: &Symptoms<'_>) -> Option<String> {
-    (symptoms.wanted_network && !setup.settings.network).then(|| {
-        format!(
-            "The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{} = true` in the settings.",
-            setup.setting("network"),
-        )
+pub(crate) fn no_network(setup: &Setup, symptoms: &Symptoms<'_>, can_ask: bool) -> Option<String> {
+    let (network, setting) = (&setup.settings.network, setup.setting("network"));
+    let has_none = !network.is_open() && network.hosts().is_empty();
+    let told = symptoms.refused.iter().filter(|it| !has_none || it.peer.host.is_some());
+    let told: Vec<_> = told.take(MAX_REFUSALS).filter_map(explain_refusal).collect();
+    if !told.is_empty() {
+        let can_be_granted = symptoms.refused.iter().any(|it| {
+            matches!(it.connections.reason, Some(Blocked::NotListed | Blocked::PrivateAddress))
+        });
+        let way_out = format!(
+            " If the task needs it, ask with request_access. The user can also list hosts in `{setting}`, or grant all with `kiroku run --network`."
+        );
+        let way_out = if can_be_granted { &way_out } else { "" };
+        return Some(format!("The sandbox has refused {}.{way_out}", told.join("; ")));
+    }
+    (symptoms.wanted_network && has_none).then(|| {
+        if can_ask {
+            format!("The sandbox has no network. Ask for a host with request_access. The user can also grant all of it, with `kiroku run --network` or `{setting} = true` in the settings.")
+        } else {
+            format!("The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{setting} = true` in the settings.")
+        }
     })
+}
+
+fn explain_refusal(Traffic { peer, connections }: &Traffic) -> Option<String> {
+    let entry = |text: &Option<String>| {
+        Some(text.as_ref()?.parse::<Endpoint>().ok()?.pattern().to_string())
+    };
+    let host = entry(&peer.host).unwrap_or("further hosts".to_owned());
+    Some(match connections.reason? {
+        Blocked::NotListed => format!("the host {host}, which is not allowed"),
+        Blocked::PrivateAddress => format!(
+            "{host}, since it is at the private address {}, which must be allowed as a host too",
+            entry(&peer.address).unwrap_or_default()
+        ),
+        Blocked::NameMismatch => {
+            format!("a connection to {host} that named another host in TLS or in `Host`")
+        }
+        Blocked::OtherProtocol => format!("a connection to {host} that was neither HTTP nor TLS"),
+        Blocked::MisplacedCredential => format!(
+            "a request to {host} with a placeholder, which works only in headers, for its own hosts, and over TLS"
+        ),
+        Blocked::UnreadableReply => {
+            format!("a compressed reply from {host}, which might have held the key")
+        }
+        Blocked::Direct => {
+            "a direct connection: only programs that use $HTTPS_PROXY get out".to_owned()
+        }
+    })
+}
+
+/// Whether it looks like a command that gets something from another machine.
+pub fn may_download(command: &str) -> bool {
+    let fetches = |part: &Part| match part.program() {
+        "git" => operands(part).any(|it| ["clone", "fetch", "pull"].contains(&it)),
+        program if NETWORK_PROGRAMS.contains(&program) => {
+            !part.words.iter().any(|word| LOCAL_ADDRESSES.iter().any(|it| word.contains(it)))
+        }
+        program => program == "gh" || downloads(part),
+    };
+    shell::parts(command).unwrap_or_default().iter().any(fetches)
 }
 
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {

@@ -6,8 +6,10 @@
 mod capture;
 mod command;
 mod error;
+mod git_guard;
 mod hints;
 pub mod local;
+mod proxy;
 pub mod remote;
 mod script;
 mod setup;
@@ -19,8 +21,11 @@ use async_trait::async_trait;
 pub use capture::{Capture, LiveText};
 pub use command::{Command, Exit, Finished, Observer, ShellReport, Watch};
 pub use error::{ExecutorError, FileError};
-pub use hints::Symptoms;
+pub use git_guard::Guard as GitGuard;
+pub use hints::{Symptoms, may_download};
 use kiroku_schemas::CallId;
+use kiroku_schemas::grants::Grant;
+pub use proxy::{Credential, Traffic};
 pub use script::quote;
 pub use setup::{NETWORK_VARIABLES, Setup};
 pub use survey::Survey;
@@ -77,6 +82,21 @@ pub trait Executor: Send + Sync {
     /// If a command seems to have failed at the sandbox's walls, names the setting that moves them.
     fn hint(&self, _symptoms: &Symptoms<'_>) -> Option<String> {
         None
+    }
+
+    /// What this call's command has connected to so far, or has tried to.
+    async fn traffic(&self, _call: CallId) -> Vec<Traffic> {
+        vec![]
+    }
+
+    /// Whether commands make connections that are not in [`Executor::traffic`].
+    fn has_unseen_traffic(&self) -> bool {
+        false
+    }
+
+    /// Why a run cannot be given this in the middle of its work here, if it cannot.
+    fn why_not_granted(&self, _grant: &Grant) -> Option<String> {
+        Some("this run has no sandbox that could be widened".to_owned())
     }
 
     /// Why a command cannot reach a server that an earlier one has started, if it cannot.

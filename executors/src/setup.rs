@@ -1,5 +1,6 @@
 //! What any executor is told of its run and of this machine.
 
+use crate::{Credential, ExecutorError};
 use kiroku_files::LocalDisk;
 use kiroku_files::project::Repository;
 use std::collections::BTreeMap;
@@ -7,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use kiroku_schemas::model::VariableName;
-use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings, SandboxChoice};
-use kiroku_schemas::{Digest, RunId};
+use kiroku_schemas::settings::{CredentialSettings, ExecutorSettings};
+use kiroku_schemas::{CallId, Digest, RunId};
 
 /// Nobody is there to page through output or to type a password.
 #[rustfmt::skip]
@@ -27,13 +28,19 @@ pub const NETWORK_VARIABLES: &[&str] = &[
     "no_proxy",
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Setup {
     pub run: RunId,
     /// The executor's name under `[executors]`.
     pub name: String,
-    /// With absolute paths.
+    /// With absolute paths, and with all that the run has been granted.
     pub settings: ExecutorSettings,
+    /// Those of its paths that are the run's alone.
+    pub granted_paths: Vec<PathBuf>,
+    /// Where a person allows changes to git's hooks and settings.
+    pub open_git_settings: Vec<PathBuf>,
+    /// Those that the settings name, with their keys.
+    pub credentials: Vec<Credential>,
     /// The run's folder on this machine, which need not exist if commands work elsewhere. It is
     /// absolute and free of symbolic links, like `kiroku_home`.
     pub workspace: PathBuf,
@@ -54,10 +61,54 @@ impl Setup {
     /// One for each workspace, so that its build caches serve every run there, and for each set of
     /// grants, so that neither a key nor a trap for one is left for a command with other rights.
     pub(crate) fn private_home(&self) -> PathBuf {
-        let ExecutorSettings { env, read, write, .. } = &self.settings;
-        let grants = serde_json::json!([self.name, env, read, write]).to_string();
+        let ExecutorSettings { env, read, write, credentials, .. } = &self.settings;
+        // A home must not change in the middle of a run.
+        let [read, write] = [read, write].map(|all| {
+            all.iter().filter(|it| !self.granted_paths.contains(it)).collect::<Vec<_>>()
+        });
+        let grants =
+            serde_json::json!([self.name, env, read, write]).to_string() + &credentials.join(" ");
         let [homes, _] = self.private_homes();
         homes.join(format!("{:.16}", Digest::of(grants.as_bytes())))
+    }
+
+    /// Looks up the credentials that its settings name, and allows their hosts.
+    pub fn with_credentials(
+        mut self,
+        known: &BTreeMap<String, CredentialSettings>,
+    ) -> Result<Self, ExecutorError> {
+        for name in &self.settings.credentials {
+            let unfit =
+                |why: String| ExecutorError::Setup(format!("the credential `{name}` {why}"));
+            let CredentialSettings { env, hosts, username } = known
+                .get(name)
+                .cloned()
+                .ok_or_else(|| unfit("is not under [credentials] in the settings".to_owned()))?;
+            let value = self.variable(env.as_str()).map(|it| it.trim().to_owned());
+            let value = value.ok_or_else(|| {
+                unfit(format!("needs {env}, which is not set; add it to the .env in Kiroku's home"))
+            })?;
+            if http::HeaderValue::from_str(&value).is_err() {
+                return Err(unfit(format!(
+                    "cannot go in a header, since {env} has a line end or a control character in it"
+                )));
+            } else if let Some(other) = self.credentials.iter().find(|it| it.variable == env) {
+                return Err(unfit(format!(
+                    "and `{}` both use {env}; make them one, with the hosts of both",
+                    other.name
+                )));
+            }
+            hosts.iter().for_each(|host| self.settings.network.allow(host));
+            let username = username.unwrap_or("x-access-token".to_owned());
+            self.credentials.push(Credential {
+                name: name.clone(),
+                variable: env,
+                hosts,
+                username,
+                value,
+            });
+        }
+        Ok(self)
     }
 
     /// The folder of all those of the workspace, and the one home that the first release gave it.
@@ -89,6 +140,32 @@ impl Setup {
         self.run_folder().join("tmp")
     }
 
+    pub(crate) fn proxy_folder(&self) -> PathBuf {
+        self.run_folder().join("proxy")
+    }
+
+    pub(crate) fn git_guard_folder(&self) -> PathBuf {
+        self.run_folder().join("git")
+    }
+
+    /// Has copies of this binary for containers.
+    pub(crate) fn programs_folder(&self) -> PathBuf {
+        self.kiroku_home.join("programs")
+    }
+
+    /// Removes the proxies' and the guards' files of calls up to `through`.
+    pub(crate) fn discard_records(&self, through: CallId, keep: &[CallId]) {
+        let folders = [self.proxy_folder(), self.git_guard_folder()];
+        for file in
+            folders.iter().flat_map(std::fs::read_dir).flatten().flatten().map(|it| it.path())
+        {
+            let call = file.file_stem().and_then(|name| name.to_str()?.parse::<CallId>().ok());
+            if call.is_some_and(|call| call <= through && !keep.contains(&call)) {
+                let _ = std::fs::remove_file(file);
+            }
+        }
+    }
+
     pub(crate) fn container_home(&self) -> PathBuf {
         self.run_folder().join("home")
     }
@@ -106,8 +183,7 @@ impl Setup {
         let identity = GIT_IDENTITY.into_iter().filter(|_| self.settings.works_here());
         let granted = self.settings.env.iter().map(VariableName::as_str).chain(identity);
         // In a sandbox root can give no file away, and `tar` would fail for that.
-        let is_confined =
-            self.settings.kind != ExecutorKind::Ssh && self.settings.sandbox != SandboxChoice::None;
+        let is_confined = !self.settings.is_unconfined();
         UNATTENDED
             .iter()
             .copied()

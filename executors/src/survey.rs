@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kiroku_schemas::CallId;
-use kiroku_schemas::settings::ExecutorSettings;
+
 use kiroku_schemas::text::{clip, count, escape_for_terminal};
 
-use crate::{Command, Executor, Watch};
+use crate::{Command, Credential, Executor, Setup, Watch};
 
 const SCRIPT: &str = include_str!("survey.sh");
 /// No call of a run has this number.
@@ -76,17 +76,30 @@ pub(crate) const UNCONFINED: &str =
     "none. Commands can do all that the account can, with its own `~` and `/tmp`.";
 
 /// `temp` is how commands find their private temp folder.
-pub(crate) fn confined(settings: &ExecutorSettings, temp: &str) -> String {
+pub(crate) fn confined(setup: &Setup, temp: &str) -> String {
+    let settings = &setup.settings;
     let grant = |verb: &str, paths: &[PathBuf]| {
         let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
         let listed = escape_for_terminal(&clip(&paths.join(", "), MAX_GRANTS_BYTES));
         if paths.is_empty() { listed } else { format!(" You can also {verb} {listed}.") }
     };
+    let hosts: Vec<_> = settings.network.hosts().iter().map(ToString::to_string).collect();
+    let mut network = match hosts.join(", ") {
+        _ if settings.network.is_open() => "have the network".to_owned(),
+        none if none.is_empty() => "have no network".to_owned(),
+        some => format!("reach only these hosts: {}", clip(&some, MAX_GRANTS_BYTES)),
+    };
+    for Credential { variable, hosts, .. } in &setup.credentials {
+        let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+        network += &format!(
+            ". ${variable} is a placeholder that works as the key in request headers, and with git, for {}",
+            hosts.join(", ")
+        );
+    }
     format!(
         "you can read and write the workspace, and run the system's programs.{}{} `~` and `{temp}` are private to the \
-         sandbox: they are not the user's own, and the user will not see what you put there. Commands have {} network.",
+         sandbox: they are not the user's own, and the user will not see what you put there. Commands {network}.",
         grant("write", &settings.write),
         grant("read", &settings.read),
-        if settings.network { "the" } else { "no" },
     )
 }

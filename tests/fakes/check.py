@@ -25,7 +25,7 @@ def check_modal() -> None:
     import modal.io_streams
 
     fake, compared = load_fake_modal(), 0
-    for real in (modal.App, modal.Image, modal.Sandbox, modal.io_streams.StreamWriter):
+    for real in (modal.App, modal.Image, modal.OutboundRoute, modal.Sandbox, modal.io_streams.StreamWriter):
         copy = getattr(fake, real.__name__)
         for name in (name for name in vars(copy) if not name.startswith("_")):
             ours, theirs = (
@@ -40,7 +40,7 @@ def check_modal() -> None:
             required = {it.name for it in theirs if it.default is it.empty and it.kind != it.VAR_KEYWORD}
             assert required <= {it.name for it in ours}, (name, required)
             compared += 1
-    assert compared == 14, compared
+    assert compared == 18, compared
     assert all(hasattr(modal.container_process.ContainerProcess, it) for it in ("stdin", "stdout", "stderr"))
     assert hasattr(modal.io_streams.StreamReader, "__iter__") and hasattr(modal.Sandbox, "object_id")
 

@@ -148,6 +148,12 @@ def create(body: Json, key: str | None) -> Json:
     known = {"labels", "image", "cores_max", "memory_max_mib", "persistent", "network_policy", "lifecycle_policy"}
     conform("api.CreateSandboxRequest", body, known | {"wait_seconds", "idempotency_key"})
     conform("api.UpdateSandboxLifecyclePolicyRequest", body.get("lifecycle_policy", {}), LIFECYCLE)
+    policy = body.get("network_policy", {})
+    conform("api.SetSandboxNetworkPolicyRequest", policy, {"block_all", "allow_domains", "allow_cidrs"})
+    if "allow_domains" in policy and policy.get("block_all") is False:
+        raise Refusal(400, "NETWORK_POLICY_DOMAINS_REQUIRE_BLOCK_ALL")
+    if policy.get("allow_cidrs") and not (policy.get("block_all") or "allow_domains" in policy):
+        raise Refusal(400, "BAD_REQUEST", "allow_cidrs would have no effect")
     if body.get("cores_max", 1) % 0.5:
         raise Refusal(400, "BAD_REQUEST", "cores_max must be a multiple of 0.5")
     with creating:

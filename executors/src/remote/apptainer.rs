@@ -122,7 +122,7 @@ impl Apptainer {
 
         let mut start = apptainer(plan, &["instance", "start"])?;
         start.args(ISOLATION);
-        if !plan.setup.settings.network {
+        if !plan.setup.settings.has_direct_network() {
             start.args(["--net", "--network", "none"]);
         }
         let own = [

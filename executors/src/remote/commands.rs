@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::executor::{PATIENCE, RemoteExecutor};
 use super::remote_script::{RemoteScript, Reply, Script};
+use crate::proxy::sidecar::Access;
 use crate::{Capture, Command, Executor as _, ExecutorError, Exit, Finished, Watch, script};
 
 const PROCESSES: &str = include_str!("shell/processes.sh");
@@ -32,6 +33,7 @@ impl RemoteExecutor {
         &self,
         call: CallId,
         mut command: Option<&Command>,
+        proxy: Option<Access>,
         watch: Watch<'_>,
     ) -> Result<Finished, ExecutorError> {
         let (began, is_own_call) = (Instant::now(), command.is_some());
@@ -49,7 +51,7 @@ impl RemoteExecutor {
             } else if overdue_at.is_some_and(|at| at < Instant::now()) {
                 remote_script.push("stop timeout\n");
             } else if let Some(command) = command {
-                self.add_start(&mut remote_script, command);
+                self.add_start(&mut remote_script, command, proxy.as_ref());
             }
             remote_script.call("follow", [seconds(wait), output.total_bytes().to_string()]);
 
@@ -113,16 +115,26 @@ impl RemoteExecutor {
         }
     }
 
-    fn add_start(&self, remote_script: &mut RemoteScript, command: &Command) {
+    fn add_start(
+        &self,
+        remote_script: &mut RemoteScript,
+        command: &Command,
+        proxy: Option<&Access>,
+    ) {
         let setup = self.setup();
         let variables =
             [("HOME", &*self.address.home)].into_iter().chain(setup.command_variables());
+        let of_proxy = proxy.iter().flat_map(|it| &it.variables);
+        let variables = variables.chain(of_proxy.map(|(name, value)| (&**name, &**value)));
+        let open_port = proxy.map_or(vec![":".to_owned()], |it| it.command.clone());
         let mut keeper = Script::of(&[PROCESSES, KEEPER]);
         keeper
             .set("spool", format!("{}/spool/{}", self.address.state, command.call))
             .set("brand", format!("{}-{}-", self.marker, command.call))
             .push("grant() {\n")
             .call("export", variables.map(|(name, value)| format!("{name}={value}")))
+            .push("}\nopen_port() {\n")
+            .call("command", open_port)
             .push("}\nhide() {\n")
             .call("unset _", setup.secrets.iter().map(VariableName::as_str))
             .push("}\n")
@@ -164,7 +176,7 @@ impl RemoteExecutor {
         let mut diagnostics = Capture::default();
         diagnostics.push(said);
         let shell = script::parse_report(report, &self.places().workspace, &base);
-        Finished { exit, output, diagnostics, shell }
+        Finished { exit, output, diagnostics, shell, undone: None }
     }
 
     /// Any that stay are removed the next time.

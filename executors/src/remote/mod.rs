@@ -57,7 +57,17 @@ pub fn sandbox_name(run: RunId, settings: &ExecutorSettings) -> Option<SandboxNa
         ExecutorKind::Ssh => serde_json::json!([kind]),
         // It holds the workspace, which is worth more than a change of size or image.
         _ if !settings.works_here() => serde_json::json!([kind, network]),
-        _ => serde_json::json!([kind, network, image, read, write, memory_mib, cpus, processes]),
+        // A list is the proxy's business, and can change.
+        _ => serde_json::json!([
+            kind,
+            settings.has_direct_network(),
+            image,
+            read,
+            write,
+            memory_mib,
+            cpus,
+            processes
+        ]),
     };
     Some(SandboxName(format!("kiroku-{run}-{:.6}", Digest::of(shape.to_string().as_bytes()))))
 }
@@ -182,6 +192,10 @@ impl RemoteSandbox {
         let is_to_go = is_spare || !self.outlasts_a_turn();
         let is_gone = is_to_go && self.remove(handle).await.is_ok();
         is_gone && is_spare
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.plan.setup
     }
 
     pub fn outlasts_a_turn(&self) -> bool {

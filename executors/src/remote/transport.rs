@@ -112,6 +112,12 @@ impl Plan {
         }
     }
 
+    /// For a provider's own list: names, and ranges of addresses.
+    pub(super) fn allowed_hosts(&self) -> Result<Option<NamesAndRanges>, ExecutorError> {
+        let network = Some(&self.setup.settings.network).filter(|it| !it.hosts().is_empty());
+        network.map(|it| it.for_a_cloud()).transpose().map_err(ExecutorError::Setup)
+    }
+
     pub(super) fn labels(&self) -> [(String, String); 2] {
         [
             ("kiroku.installation", self.installation.clone()),
@@ -203,3 +209,5 @@ pub(super) async fn listen(pipe: Option<impl AsyncRead + Unpin>) -> Vec<u8> {
     }
     bytes
 }
+
+type NamesAndRanges = (Vec<String>, Vec<String>);

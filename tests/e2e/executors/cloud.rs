@@ -134,3 +134,26 @@ fn a_daytona_sandbox_gets_its_cpus_in_cores_and_a_lifetime_that_is_cut_is_told()
     world.reconfigure("lifetime_seconds", "3600");
     assert!(!world.kiroku(&["run", "go"]).exits(0).stderr.contains("lifetime_seconds"));
 }
+
+#[test]
+fn a_list_of_hosts_becomes_the_providers_own() {
+    for (on, name, key, expected) in [
+        (
+            On::Modal,
+            "modal",
+            "routes",
+            json!([{ "domains": ["*.a.invalid"] }, { "cidrs": ["127.0.0.2/32"] }, { "rest": "blocked" }]),
+        ),
+        (
+            On::Daytona,
+            "daytona",
+            "network_policy",
+            json!({ "block_all": true, "allow_domains": ["*.a.invalid"], "allow_cidrs": ["127.0.0.2/32"] }),
+        ),
+    ] {
+        let mut world = on.scripted(vec![sh("true")]);
+        world.reconfigure("network", "['*.a.invalid', '127.0.0.2:*']");
+        world.results();
+        assert_eq!(orders(&world, name)[0][key], expected);
+    }
+}

@@ -64,6 +64,7 @@ impl Daytona {
 
     async fn create(&self, plan: &Plan, replaced: Option<&str>) -> Result<String, ExecutorError> {
         let settings = &plan.setup.settings;
+        let (allow_domains, allow_cidrs) = plan.allowed_hosts()?.unwrap_or_default();
         let new = NewSandbox {
             labels: plan.labels().into(),
             image: settings.image.as_deref(),
@@ -71,7 +72,11 @@ impl Daytona {
             cores_max: settings.cpus.map(|cpus| cpus.ceil() / 2.0),
             memory_max_mib: settings.memory_mib.map(u32::from),
             persistent: true,
-            network_policy: (!settings.network).then_some(NetworkPolicy { block_all: true }),
+            network_policy: (!settings.network.is_open()).then_some(NetworkPolicy {
+                block_all: true,
+                allow_domains,
+                allow_cidrs,
+            }),
             lifecycle_policy: lifecycle(plan),
         };
         // The same request gets the same sandbox, so a crash in the middle of it makes no second one.

@@ -21,7 +21,12 @@ pub(super) struct NewSandbox<'a> {
 
 #[derive(Serialize)]
 pub(super) struct NetworkPolicy {
+    /// But for what the lists allow.
     pub(super) block_all: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) allow_domains: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) allow_cidrs: Vec<String>,
 }
 
 #[derive(Serialize)]

@@ -43,7 +43,7 @@ pub(super) fn describe(plan: &Plan, engine: &Engine) -> Result<ContainerCreateBo
     let host_config = HostConfig {
         mounts: Some(mounts),
         tmpfs: Some(HashMap::from([(CONTAINER_STATE.to_owned(), "mode=1777".to_owned())])),
-        network_mode: (!settings.network).then(|| "none".to_owned()),
+        network_mode: (!settings.has_direct_network()).then(|| "none".to_owned()),
         cap_drop: words(&["ALL"]),
         security_opt: words(&["no-new-privileges"]),
         memory: Some(memory),

@@ -52,6 +52,14 @@ def forget(sandbox_id: str) -> None:
         sandbox.detach()
 
 
+def only(domains: list[str], cidrs: list[str]) -> Message:
+    """An older SDK has no such policy, and fails here: it must not make a sandbox without one."""
+    route = modal.OutboundRoute
+    routes = [route.tls(domains=domains)] if domains else []
+    routes += [route.ip(cidrs=cidrs)] if cidrs else []
+    return {"outbound_policy": modal.OutboundPolicy(routes=[*routes, route.any().block()])}
+
+
 def provide(request: Message) -> Message:
     app = modal.App.lookup(request["app"], create_if_missing=True)
     try:
@@ -68,6 +76,7 @@ def provide(request: Message) -> Message:
             cpu=request["cpus"] and tuple(request["cpus"]),
             memory=request["memory_mib"] and tuple(request["memory_mib"]),
             block_network=not request["network"],
+            **only(*request["allowed"]) if request["allowed"] else {},
         )
     sandboxes.setdefault(sandbox.object_id, sandbox)
     return {"sandbox": sandbox.object_id}

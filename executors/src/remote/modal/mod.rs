@@ -38,6 +38,8 @@ enum Request<'a> {
         cpus: Option<[f64; 2]>,
         memory_mib: Option<[u32; 2]>,
         network: bool,
+        /// The only names and ranges of addresses that it may reach.
+        allowed: Option<(Vec<String>, Vec<String>)>,
     },
     Exchange {
         sandbox: &'a str,
@@ -87,7 +89,8 @@ impl Transport for Modal {
             entrypoint: ["sh", "-c", &janitor],
             cpus: settings.cpus.map(|cpus| [cpus; 2]),
             memory_mib: settings.memory_mib.map(|size| [size.get(); 2]),
-            network: settings.network,
+            network: settings.network.is_open() || settings.needs_list(),
+            allowed: plan.allowed_hosts()?,
         };
         Ok(self.ask(plan, request).await?.sandbox)
     }

@@ -7,7 +7,8 @@
 #   report   the folder and environment that it ended with
 #   exit     how it ended
 #
-# Kiroku defines `grant` and `hide`, which export the command's variables and unset the secret ones.
+# Kiroku defines `grant` and `hide`, which export the command's variables and unset the secret ones,
+# and `open_port`, which connects the command to its proxy for as long as its input is open.
 
 spool_output() {
     total=0 first=0 previous=
@@ -65,6 +66,7 @@ keep() {
     launch='echo $$ >"$1/leader" && [ ! -e "$1/why" ] && exec "$2" -c "$3" sh 2>"$1/report"'
     printf %s "$3" 5>&- | (
         exec 5>&- >"$spool/pipe"
+        open_port <"$spool/alive" 2>&1 || echo "[The sandbox's proxy could not be reached, so there is no network.]"
         grant
         export KIROKU_COMMAND="$brand"
         (hide && env -0) >"$spool/base"

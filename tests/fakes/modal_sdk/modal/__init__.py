@@ -94,6 +94,35 @@ class ContainerProcess:
             yield piece.decode() if self._text else piece
 
 
+class OutboundRoute:
+    def __init__(self, **match: object) -> None:
+        self.match = match
+
+    @classmethod
+    def tls(cls, *, domains: list[str]) -> OutboundRoute:
+        return cls(domains=domains)
+
+    @classmethod
+    def ip(cls, *, cidrs: list[str]) -> OutboundRoute:
+        return cls(cidrs=cidrs)
+
+    @classmethod
+    def any(cls) -> OutboundRoute:
+        return cls(rest="allowed")
+
+    def block(self) -> OutboundRoute:
+        if "rest" not in self.match:
+            raise InvalidError("Only an `any` route blocks")
+        return OutboundRoute(rest="blocked")
+
+
+class OutboundPolicy:
+    def __init__(self, *, routes: list[OutboundRoute]) -> None:
+        self.routes = [it.match for it in routes]
+        if ["rest" in it for it in self.routes] != [False] * (len(routes) - 1) + [True]:
+            raise InvalidError("A policy has exactly one `any` route, which is its last")
+
+
 class Sandbox:
     def __init__(self, object_id: str) -> None:
         self.object_id = object_id
@@ -110,11 +139,14 @@ class Sandbox:
         cpu: float | tuple[float, float] | None = None,
         memory: int | tuple[int, int] | None = None,
         block_network: bool = False,
+        outbound_policy: OutboundPolicy | None = None,
     ) -> Sandbox:
         if app is None or name is None or not 10 <= timeout <= 86_400:
             raise InvalidError("A sandbox needs an app, a name, and a timeout of at most a day")
         if isinstance(cpu, list) or isinstance(memory, list):
             raise TypeError("A request and a limit are a tuple")
+        if block_network and outbound_policy:
+            raise InvalidError("`outbound_policy` cannot be used with `block_network`")
         _check(name, args)
         try:
             Sandbox.from_name(app.name, name)
@@ -122,7 +154,8 @@ class Sandbox:
         except NotFoundError:
             sandbox = Sandbox(f"sb-{uuid.uuid4().hex}")
         machine = sandbox._machine
-        machine.boot({"tags": tags, "timeout": timeout, "cpu": cpu, "memory": memory, "block_network": block_network})
+        order = {"tags": tags, "timeout": timeout, "cpu": cpu, "memory": memory, "block_network": block_network}
+        machine.boot(order | ({"routes": outbound_policy.routes} if outbound_policy else {}))
         # A sandbox lasts as long as its entrypoint.
         machine.spawn(["sh", "-c", '"$@"; : > "$SANDBOX/ended"', "entrypoint", *args], subprocess.DEVNULL)
         (_root() / app.name / name).write_text(sandbox.object_id)
