@@ -15,8 +15,8 @@ use crate::state::{
     Turn, entry_of,
 };
 use crate::{
-    children, compression, environment, files, flow, forks, hooks, learning, model_calls, orders,
-    sandbox, verify,
+    access, children, compression, environment, files, flow, forks, hooks, learning, model_calls,
+    orders, sandbox, verify,
 };
 
 /// Those that were loaded longest ago make room for new ones.
@@ -167,6 +167,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::ChildrenStarted { facts } => children::started(run, facts),
         RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
         RunEvent::ToolDispatched { facts } => {
+            run.access.just_approved.clear();
             set_call(run, facts.call, CallState::Dispatched { at, effect: facts.effect });
             if files::can_write(&facts) {
                 run.files.writer = Some((facts.call, time));
@@ -183,6 +184,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             hooks::ran(run, facts, content.unwrap_or_default().reasons)
         }
         RunEvent::ToolFinished { facts, content } => finished(run, facts, content),
+        RunEvent::ConnectionAllowed { facts, content }
+        | RunEvent::ConnectionRefused { facts, content } => {
+            access::connected(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::AccessRefused { content, .. } => {
+            run.access.refused.extend(content.unwrap_or_default().grants)
+        }
         RunEvent::FilesReceived { content, .. } => {
             (run.files.snapshot, run.files.is_outdated, run.has_received_files) =
                 (content, false, true)
@@ -236,6 +244,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
 fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
     run.turns = run.turns.saturating_add(1);
     (run.dropped, run.files.writer) = (None, None);
+    (run.access.refused, run.access.denied, run.access.just_approved) = Default::default();
     sandbox::turn_started(run, &facts);
     let mut turn = Turn::new(at, facts, run.transcript.len());
     if let Some(Message { facts, mut prompt, .. }) = run.queue.pop_front() {
@@ -275,6 +284,7 @@ fn text_of(content: Option<Text>) -> String {
 }
 
 fn queued(run: &mut Run, message: Message) {
+    access::message_queued(run, &message.prompt);
     if run.origin.fork_of.is_some() && run.turns == 0 && !message.facts.resumes {
         run.title = None;
     }
@@ -311,7 +321,11 @@ fn responded(run: &mut Run, call: CallId, response: Response) {
     if matches!(response, Response::Answered(Answer { decision: Decision::Always, .. })) {
         run.waived.extend(ask.request.waivers());
     }
-    ask.response = Some(response);
+    ask.response = Some(response.clone());
+    if let Response::Answered(Answer { decision, text }) = response {
+        let request = ask.request.clone();
+        access::answered(run, run.version, request, decision, &text);
+    }
 }
 
 /// Returns the call's place in its reply.
@@ -329,6 +343,7 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     let is_verification = run.verification(facts.call).is_some();
+    output.as_ref().inspect(|output| access::call_finished(run, facts.call, output));
     if run.dispatched_at(facts.call).is_some() {
         run.sandbox_change = run.sandbox_change.filter(|_| is_verification);
         run.files.warning.take_if(|_| !is_verification);

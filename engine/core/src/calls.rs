@@ -7,6 +7,7 @@ use kiroku_schemas::events::{
     ApprovalAnswered, ApprovalRequested, Decision, EffectClass, Finish, Request, RequestKind,
     RunEvent, ToolDispatched, ToolOutcome, ToolSuspended, Waiver,
 };
+use kiroku_schemas::grants::{Grant, in_words};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
 use kiroku_schemas::text::count;
@@ -16,9 +17,9 @@ use kiroku_schemas::{CallId, Digest};
 use crate::approvals::{Concern, Ruling, judge};
 use crate::children::{self, Delegation};
 use crate::endings::close;
-use crate::hooks;
 use crate::input::{Moment, Refusal, Verdict};
 use crate::state::{Batch, Response, Run, Turn};
+use crate::{access, hooks};
 
 /// How many read-only calls run side by side.
 const MAX_PARALLEL_CALLS: usize = 8;
@@ -36,6 +37,8 @@ enum Fate {
     /// It has been asked about, and not answered.
     Wait,
     Close(ToolOutcome, String),
+    /// It needs these, and nobody can be asked.
+    Refuse(Vec<Grant>),
 }
 
 /// Starts the next calls in order: a row of reads together, or a row of delegations, and any other
@@ -69,6 +72,10 @@ pub(crate) fn dispatch(
         match fate(run, batch, (call, wanted), verdict, rules) {
             Fate::Close(outcome, text) => events.push(close(call, outcome, text)),
             Fate::Wait => row = Row::Closed,
+            Fate::Refuse(grants) => {
+                let closed = close(call, ToolOutcome::Denied, access::nobody_to_ask(&grants));
+                events.extend(access::refusal(run, grants).into_iter().chain([closed]));
+            }
             Fate::Ask(kind, request) => {
                 events.push(ask((call, tool), kind, request, rules, moment));
                 row = Row::Closed;
@@ -171,6 +178,19 @@ fn fate(
                 format!("Not run: the user denied it. {text}").trim_end().to_owned(),
             )
         }
+        (Verdict::Needs(request), ..)
+            if request.grants.iter().any(|it| run.access.denied.contains(it)) =>
+        {
+            let what = in_words(&request.grants);
+            Fate::Close(
+                ToolOutcome::Denied,
+                format!("Not run: the user has already denied {what}."),
+            )
+        }
+        (Verdict::Needs(request), ..) if run.open_turn().is_some_and(|it| it.setup.unattended) => {
+            Fate::Refuse(request.grants)
+        }
+        (Verdict::Needs(request), ..) => Fate::Ask(RequestKind::Approval, request),
         (Verdict::Question(_), _, Some(Some(Response::Answered(answer)))) => {
             Fate::Close(ToolOutcome::Ok, answer.text.clone())
         }
@@ -181,7 +201,7 @@ fn fate(
             // If any concern cannot be waived, "always" is "once".
             let always: Option<BTreeSet<_>> = concerns.into_iter().map(|it| it.waiver).collect();
             let always = Some(always.into_iter().flatten().collect());
-            Fate::Ask(RequestKind::Approval, Request { text, rules, choices: vec![], always })
+            Fate::Ask(RequestKind::Approval, Request { text, rules, always, ..Request::default() })
         }
         (Verdict::Valid { effect, .. }, ..) => Fate::Run(effect),
         (Verdict::Children(_), ..) => Fate::Run(EffectClass::Delegation),
@@ -248,10 +268,11 @@ pub(crate) fn answer(
             && needed.iter().all(|it| run.waived.contains(it) || waivers.contains(it))
     };
     let settled = run.asks().filter(|other| {
-        decision == Decision::Always
-            && other.facts.call != call
+        let Request { grants, .. } = &other.request;
+        other.facts.call != call
             && other.facts.kind == RequestKind::Approval
-            && is_covered(other.request.waivers())
+            && ((decision == Decision::Always && is_covered(other.request.waivers()))
+                || (!grants.is_empty() && *grants == ask.request.grants))
     });
     let answered = |call| RunEvent::ApprovalAnswered {
         facts: ApprovalAnswered { call, decision, key },

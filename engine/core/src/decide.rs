@@ -17,8 +17,8 @@ use crate::state::{
     CallState, HookOccasion, MessageDigest, Phase, Run, SandboxChange, Stage, Turn,
 };
 use crate::{
-    calls, caps, compression, environment, files, flow, limits, model_calls, orders, recovery,
-    sandbox, verify,
+    access, calls, caps, compression, environment, files, flow, limits, model_calls, orders,
+    recovery, sandbox, verify,
 };
 
 /// How often the model may mend an answer that does not fit its schema.
@@ -63,6 +63,8 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::FilesChanged(facts, changes), _) => {
             Vec::from_iter(files::change(run, facts, changes))
         }
+        (Input::Connected(totals), _) => access::connections(run, totals),
+        (Input::RefusedBelow(grants), _) => Vec::from_iter(access::refusal(run, grants)),
         (Input::UndoStarted(facts, snapshot), None) => {
             vec![RunEvent::UndoStarted { facts, content: Some(snapshot) }]
         }

@@ -73,7 +73,9 @@ pub(crate) fn see(run: &Run, snapshot: Snapshot) -> Option<RunEvent> {
 }
 
 pub(crate) fn change(run: &Run, facts: FilesChanged, changes: Changes) -> Option<RunEvent> {
-    let is_news = changes.before != changes.after.root || run.unsettled_call().is_some();
+    let is_news = changes.before != changes.after.root
+        || !changes.overwritten.is_empty()
+        || run.unsettled_call().is_some();
     let facts = FilesChanged { snapshot: facts_of(run, &changes.after), ..facts };
     is_news.then_some(RunEvent::FilesChanged { facts, content: Some(changes) })
 }

@@ -3,7 +3,7 @@
 use kiroku_schemas::events::{Finish, ShellState};
 use kiroku_schemas::transcript::Entry;
 
-use crate::state::{Experience, Message, Phase, Run, Turn, entry_of};
+use crate::state::{Access, Experience, Message, Phase, Run, Turn, entry_of};
 
 impl Run {
     /// Whether every call so far has its result.
@@ -54,6 +54,7 @@ impl Run {
             transcript: self.transcript,
             view: self.view,
             last_call: self.last_call,
+            access: Access { known_urls: self.access.known_urls, ..Access::default() },
             todos: self.todos,
             known_files: self.known_files,
             whole_results: self.whole_results,

@@ -1,6 +1,8 @@
 //! All that can happen to a run from outside.
 
 use kiroku_schemas::events::{Changes, FilesChanged, Snapshot, UndoStarted};
+use kiroku_schemas::events::{Connections, Peer};
+use kiroku_schemas::grants::Grant;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,6 +109,10 @@ pub enum Input {
     ModelReplied(Purpose, Completion),
     ModelFailed(Purpose, Failure),
     ToolFinished(CallId, Report),
+    /// What commands have connected to since each began.
+    Connected(Vec<(Connections, Peer)>),
+    /// Runs below this one were refused these.
+    RefusedBelow(Vec<Grant>),
     ChildrenFinished(ChildrenFinished, Report),
     StepEnded(StepReport),
     /// The call has this question, and is to go on from this continuation.
@@ -146,6 +152,8 @@ pub enum Verdict {
     Valid { effect: EffectClass, command: Option<String> },
     /// It is a question for the user.
     Question(Request),
+    /// It can be run only once a person has granted what this asks for.
+    Needs(Request),
     /// It would start a run under each of these ids.
     Children(Vec<RunId>),
     /// With words that let the model put it right.

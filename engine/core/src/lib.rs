@@ -9,6 +9,7 @@
 //! later release folds an old log to the same state. [`schedules`] and [`deliveries`] have the same
 //! shape, for streams of their own.
 
+mod access;
 mod apply;
 mod approvals;
 mod backtest;
@@ -58,6 +59,6 @@ pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;
 pub use pending::pending;
 pub use state::{
-    Ask, CallEnd, Experience, Files, Flow, HookOccasion, Ledger, Mark, Message, Run, Sandbox,
-    Shared, Turn,
+    Access, Approved, Ask, CallEnd, Experience, Files, Flow, HookOccasion, Ledger, Mark, Message,
+    Run, Sandbox, Shared, Turn,
 };

@@ -92,11 +92,11 @@ impl Run {
             }
             (_, RunStatus::Completed) if is_own_end => {
                 topic.kind = NoticeKind::Completed;
-                self.result()?.to_owned()
+                self.with_refusals(self.result()?)
             }
             (_, RunStatus::Failed) if is_own_end => {
                 topic.kind = NoticeKind::Failed;
-                self.error().unwrap_or_default().to_owned()
+                self.with_refusals(self.error().unwrap_or_default())
             }
             // Whoever watches a card would wait for ever.
             (_, RunStatus::Cancelled)
@@ -110,6 +110,10 @@ impl Run {
             _ => return None,
         };
         Some((topic, text))
+    }
+
+    fn with_refusals(&self, text: &str) -> String {
+        self.about_refusals().map_or(text.to_owned(), |line| format!("{text}\n\n{line}"))
     }
 
     /// Each message of a chat gets one, though later ones wait.

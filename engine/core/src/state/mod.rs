@@ -1,5 +1,6 @@
 //! The state of a run: a fold of its events and nothing else.
 
+mod access;
 mod batch;
 mod experience;
 mod files;
@@ -23,6 +24,7 @@ use kiroku_schemas::transcript::{Entry, Said, TranscriptView, WholeResult};
 use kiroku_schemas::workflow::Value;
 use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
+pub use self::access::{Access, Approved};
 pub(crate) use self::batch::{Batch, CallState};
 pub use self::experience::Experience;
 pub use self::files::Files;
@@ -122,6 +124,7 @@ pub struct Run {
     pub started_from: Option<Project>,
     /// What a person has allowed for the rest of this run.
     pub(crate) waived: BTreeSet<Waiver>,
+    pub access: Access,
 }
 
 impl Run {

@@ -142,6 +142,7 @@ impl Trial {
             executor: String::new(),
             host: None,
             network: false,
+            unattended: false,
             sandbox: None,
             hooks: Default::default(),
         }));

@@ -115,6 +115,7 @@ fn turn(limits: Limits) -> TurnStarted {
         executor: "local".into(),
         host: None,
         network: false,
+        unattended: false,
         sandbox: None,
         hooks: Default::default(),
     }
