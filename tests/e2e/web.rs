@@ -47,7 +47,7 @@ impl Site {
         format!("http://{}{path}", self.host)
     }
 
-    fn requests(&self) -> Vec<String> {
+    pub(crate) fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
 }
@@ -56,11 +56,11 @@ pub(crate) fn page(media_type: &str, body: impl std::fmt::Display) -> String {
     format!("200 OK\r\nConnection: close\r\nContent-Type: {media_type}\r\n\r\n{body}")
 }
 
-fn redirect(to: &str) -> String {
+pub(crate) fn redirect(to: &str) -> String {
     format!("302 Found\r\nConnection: close\r\nLocation: {to}\r\n\r\n")
 }
 
-fn extract(url: &str) -> Reply {
+pub(crate) fn extract(url: &str) -> Reply {
     call("web_extract", json!({ "urls": [url] }))
 }
 
@@ -75,7 +75,11 @@ fn a_private_address_is_refused_however_it_is_written_or_reached() {
         spellings.iter().chain([&open.url("/")]).map(|url| extract(url)).collect();
     replies.push(call("vision_analyze", json!({ "image_url": closed.url("/dot.png") })));
     let world = World::scripted(replies);
-    world.configure(&format!("web.allow_private = ['{}']\nmodels.main.vision = true", open.host));
+    let hosts = "web.allow_hosts = ['127.0.0.1:*', 'localhost:*']";
+    world.configure(&format!(
+        "{hosts}\nweb.allow_private = ['{}']\nmodels.main.vision = true",
+        open.host
+    ));
     let results = world.results();
     results
         .iter()
@@ -103,7 +107,7 @@ fn pages_come_as_markdown_within_limits_and_marked_as_untrusted() {
         extract(&site.url("/huge")),
         call("read_result", json!({ "call": 3, "offset": 299_000 })),
     ]);
-    world.configure("web.allow_private = ['127.0.0.1']");
+    world.configure("web.allow_private = ['127.0.0.1']\nweb.allow_hosts = ['127.0.0.1:*']");
     let results = world.results();
     assert_has(&results[0], &["# Tea", "Steep **well**"]);
     assert_has(

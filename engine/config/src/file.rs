@@ -172,6 +172,7 @@ fn check(
         }
     }
     crate::gateway::check(settings, home)?;
+    crate::network::check(settings, home)?;
     for (name, team) in &settings.teams {
         if let Err((key, error)) = check_team(settings, name, team) {
             return at(&["teams", name, key], error);

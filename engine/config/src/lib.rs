@@ -13,6 +13,7 @@ mod gateway;
 mod home;
 mod mcp;
 mod models;
+mod network;
 mod new_servers;
 mod params;
 mod readiness;

@@ -62,6 +62,7 @@ pub(crate) fn masker(
     let declared: Vec<&str> = keys
         .chain(&settings.web.api_key_env)
         .chain(&settings.secrets)
+        .chain(settings.credentials.values().map(|it| &it.env))
         .chain(settings.mcp.values().filter_map(|it| it.oauth.client_secret_env.as_ref()))
         .chain(settings.gateway.variables())
         .map(VariableName::as_str)

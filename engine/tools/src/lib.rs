@@ -17,7 +17,7 @@ mod schema;
 mod tool;
 mod web;
 
-pub use builtin::{BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
+pub use builtin::{AccessWish, BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
 pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use kiroku_schemas::outcomes::Report;
 pub use program::Surroundings;

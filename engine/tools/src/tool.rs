@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use kiroku_executors::{Executor, ExecutorError, FileError, Observer};
 use kiroku_schemas::events::{EffectClass, Reader, Request, ShellState, Todo, ToolOutput};
 use kiroku_schemas::masker::Masker;
+use kiroku_schemas::network::WebAccess;
 use kiroku_schemas::outcomes::Report;
 use kiroku_schemas::requests::{Answer, Task};
 use kiroku_schemas::text::head;
@@ -18,7 +19,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
-use crate::builtin::{BoardEdit, ReadResult, ScheduleEdit};
+use crate::builtin::{AccessWish, BoardEdit, ReadResult, ScheduleEdit};
 
 const MAX_WHOLE_BYTES: usize = 16 << 20;
 
@@ -59,6 +60,10 @@ pub enum Intent {
     Edit(Edit),
     Schedule(Box<ScheduleEdit>),
     Board(BoardEdit),
+    /// It is made only once the run has what it asks for,
+    Access(AccessWish),
+    /// and this once the run may fetch these URLs.
+    Fetch(Vec<String>),
     Other,
 }
 
@@ -74,6 +79,7 @@ pub struct Invocation<'a> {
     pub call: CallId,
     pub executor: &'a dyn Executor,
     pub host: &'a dyn Host,
+    pub web: &'a WebAccess,
     pub shell: &'a ShellState,
     /// A tool that cuts text must mask it first. All results are masked again as a whole.
     pub masker: &'a Masker,
@@ -127,7 +133,7 @@ pub(crate) enum Failure {
     Call(String),
     /// It cannot go on without an answer. It is called again with that, and with this continuation.
     #[error("{}", .0.text)]
-    Question(Request, String),
+    Question(Box<Request>, String),
     #[error(transparent)]
     Machine(#[from] ExecutorError),
 }

@@ -87,7 +87,7 @@ fn a_job_that_reaches_out_or_comes_of_untrusted_text_waits_for_a_person() {
         cronjob("remove", json!({ "job_id": "delivers" })),
         cronjob("remove", json!({ "job_id": "other" })),
     ]);
-    world.configure("web.allow_private = ['127.0.0.1']");
+    world.configure("web.allow_private = ['127.0.0.1']\nweb.allow_hosts = ['127.0.0.1:*']");
     add(&world, FAR_OFF, &["--prompt", "The user's"]);
     world.json(&["cron", "add", FAR_OFF, "--prompt", "The user's too", "--name", "other"]);
     let results = world.results();

@@ -29,9 +29,9 @@ impl Tool for Clarify {
     fn intent(Arguments { question, choices }: Arguments) -> Intent {
         Intent::Question(Request {
             text: question,
-            rules: vec![],
-            always: None,
+
             choices: choices.unwrap_or_default(),
+            ..Request::default()
         })
     }
 

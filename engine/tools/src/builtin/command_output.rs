@@ -1,6 +1,7 @@
 //! What the model is told of a command's output and its end.
 
-use kiroku_executors::{Capture, Exit, Finished, Symptoms};
+use kiroku_executors::{Capture, Exit, Finished, Symptoms, may_download};
+use kiroku_schemas::CallId;
 use kiroku_schemas::events::ToolOutcome;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::{count, grouped, head, tail, without_nul};
@@ -47,6 +48,7 @@ pub(super) fn ending(exit: &Exit) -> (ToolOutcome, String) {
         Exit::Stopped => (ToolOutcome::Cancelled, "Cancelled: the command was killed."),
         Exit::NeverStarted => (ToolOutcome::Cancelled, "Not run: the turn was cancelled."),
         Exit::NoFolder => (ToolOutcome::Error, "Not run: its folder cannot be entered."),
+        Exit::OverLimit(why) => return (ToolOutcome::Error, format!("Killed: {why}.")),
         Exit::LaunchFailed(why) => {
             return (
                 ToolOutcome::Error,
@@ -62,19 +64,30 @@ pub(super) fn ending(exit: &Exit) -> (ToolOutcome, String) {
     (outcome, words.to_owned())
 }
 
-/// The setting that would help, if the command seems to have run into the sandbox's walls.
-pub(super) fn hint(
-    command: &str,
+/// What the sandbox has to say of a command.
+pub(super) struct Aftermath {
+    /// What would help, if it seems to have run into the sandbox's walls.
+    pub(super) hint: Option<String>,
+    /// It has, or may have, downloaded something from a host that is not trusted.
+    pub(super) is_untrusted: bool,
+}
+
+pub(super) async fn aftermath(
+    (call, command): (CallId, &str),
     output: &str,
     exit: &Exit,
-    invocation: &Invocation<'_>,
-) -> Option<String> {
-    let has_failed = match exit {
-        Exit::Status(status) => *status != 0,
-        Exit::TimedOut => true,
-        _ => return None,
+    Invocation { executor, .. }: &Invocation<'_>,
+) -> Aftermath {
+    let traffic = executor.traffic(call).await;
+    let is_untrusted = traffic.iter().any(|it| it.connections.untrusted)
+        || (executor.has_unseen_traffic() && may_download(command));
+    let symptoms = match exit {
+        Exit::Status(status) => Symptoms::new(command, output, *status != 0),
+        Exit::TimedOut => Symptoms::new(command, output, true),
+        // Its output is no evidence yet, but what its proxy has refused is.
+        _ => Symptoms::new("", "", false),
     };
-    invocation.executor.hint(&Symptoms::new(command, output, has_failed))
+    Aftermath { hint: executor.hint(&symptoms.with_traffic(traffic)), is_untrusted }
 }
 
 fn decode(capture: &Capture, masker: &Masker) -> String {

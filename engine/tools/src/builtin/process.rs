@@ -77,7 +77,7 @@ async fn list(invocation: &Invocation<'_>) -> Result<Report, Failure> {
             Exit::Running => "running".to_owned(),
             Exit::Status(status) => format!("exit status {status}"),
             Exit::TimedOut => "timed out".to_owned(),
-            Exit::Stopped => "killed".to_owned(),
+            Exit::Stopped | Exit::OverLimit(_) => "killed".to_owned(),
             _ => "lost".to_owned(),
         };
         lines.push(format!("{} ({server_state}): {command}", session_id(*call)));
@@ -130,15 +130,25 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
         Exit::Stopped => (ToolOutcome::Ok, "killed".to_owned()),
         ref exit => command_output::ending(exit),
     };
-    let hint = command_output::hint(&job.command, &text, &finished.exit, invocation);
-    let hint = hint.map(|hint| format!("\n[{hint}]")).unwrap_or_default();
+    let after =
+        command_output::aftermath((job.call, &job.command), &text, &finished.exit, invocation)
+            .await;
+    let hint: String =
+        after.hint.iter().chain(&finished.undone).map(|it| format!("\n[{it}]")).collect();
     let exit_status = if let Exit::Status(status) = finished.exit { Some(status) } else { None };
     let output = ToolOutput {
         text: format!("{text}[{ending}]{hint}"),
         shell: Some(shell),
         ..ToolOutput::default()
     };
-    Ok(Report { outcome, exit_status, untrusted: false, lessons: vec![], quotes: vec![], output })
+    Ok(Report {
+        outcome,
+        exit_status,
+        untrusted: after.is_untrusted,
+        lessons: vec![],
+        quotes: vec![],
+        output,
+    })
 }
 
 pub(super) fn session_id(call: CallId) -> String {

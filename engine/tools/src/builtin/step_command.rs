@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kiroku_executors::{Command, Exit, FileError, Symptoms, Watch, quote};
+use kiroku_executors::{Command, Exit, FileError, Watch, quote};
 use kiroku_schemas::events::{Reader, ToolOutcome, ToolOutput};
 use kiroku_schemas::masker::PLACEHOLDER;
 use kiroku_schemas::text::{count, head, tail, without_nul};
@@ -48,17 +48,21 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
         outcome = ToolOutcome::Ok;
     }
     let has_failed = matches!(outcome, ToolOutcome::Error | ToolOutcome::TimedOut);
-    let hint = invocation
-        .executor
-        .hint(&Symptoms::new(&command.text, &errors, true))
-        .filter(|_| has_failed);
-    let complaint = [ending, Some(errors), hint]
+    let after = command_output::aftermath(
+        (command.call, &command.text),
+        &errors,
+        &finished.exit,
+        invocation,
+    )
+    .await;
+    let complaint = [ending, Some(errors), after.hint.filter(|_| has_failed), finished.undone]
         .into_iter()
         .flatten()
         .filter(|it| !it.is_empty())
         .reduce(|all, more| format!("{all}\n{more}"));
     Ok(Report {
         exit_status,
+        untrusted: after.is_untrusted,
         output: ToolOutput { text: output, complaint, ..ToolOutput::default() },
         ..Report::new(outcome, "")
     })

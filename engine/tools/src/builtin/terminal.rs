@@ -98,14 +98,17 @@ impl Tool for Terminal {
 
         let whole = command_output::whole(&finished, invocation.masker);
         let mut text = command_output::fitted(whole, &finished, invocation).await;
-        let Finished { exit, shell, .. } = finished;
+        let Finished { exit, shell, undone, .. } = finished;
         let known_files = match exit {
             Exit::Status(0) => invocation.files_shown_by(&command, &text).await,
             _ => Default::default(),
         };
         let (outcome, ending) = describe(&exit, &command, invocation);
         let mut notes = vec![ending];
-        notes.extend(command_output::hint(&command.text, &text, &exit, invocation));
+        let after =
+            command_output::aftermath((command.call, &command.text), &text, &exit, invocation)
+                .await;
+        notes.extend(after.hint.into_iter().chain(undone.map(|it| it + ".")));
         if background && exit == Exit::Status(0) {
             notes.push("It has ended already, and so has any daemon that it started. Keep a server in the foreground.".to_owned());
         }
@@ -134,7 +137,7 @@ impl Tool for Terminal {
         Ok(Report {
             outcome,
             exit_status,
-            untrusted: false,
+            untrusted: after.is_untrusted,
             lessons: vec![],
             quotes: vec![],
             output: ToolOutput { text, shell, known_files, ..ToolOutput::default() },

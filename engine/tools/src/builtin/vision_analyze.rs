@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
 use crate::web::Fetcher;
-use crate::{Invocation, Report};
+use crate::{Intent, Invocation, Report};
 
 /// A run that may not use the web has no fetcher.
 pub(crate) struct VisionAnalyze(pub(crate) Option<Fetcher>);
@@ -31,6 +31,10 @@ impl Tool for VisionAnalyze {
     const TOOLSET: &'static str = "vision";
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
+    fn intent(Arguments { image_url, .. }: Arguments) -> Intent {
+        if is_on_the_web(&image_url) { Intent::Fetch(vec![image_url]) } else { Intent::Other }
+    }
+
     /// The image joins the result. If the model cannot see, the core has it described.
     async fn call(
         &self,
@@ -40,10 +44,12 @@ impl Tool for VisionAnalyze {
         let name = clip(&image_url, 200);
         let cannot =
             |why: &dyn std::fmt::Display| Failure::Call(format!("cannot look at {name}: {why}."));
-        let untrusted = image_url.starts_with("http://") || image_url.starts_with("https://");
+        let untrusted = is_on_the_web(&image_url);
         let image = if untrusted {
             let fetcher = self.0.as_ref().ok_or_else(|| cannot(&"this run may not use the web"))?;
-            Image::of(&fetcher.get(&image_url).await.map_err(|why| cannot(&why))?.body)
+            Image::of(
+                &fetcher.get(&image_url, invocation.web).await.map_err(|why| cannot(&why))?.body,
+            )
         } else if image_url.starts_with("data:") {
             Image::decode(&image_url)
         } else {
@@ -58,4 +64,8 @@ impl Tool for VisionAnalyze {
         report.output.images.push(image.map_err(|why| cannot(&why))?);
         Ok(report)
     }
+}
+
+fn is_on_the_web(name: &str) -> bool {
+    name.starts_with("http://") || name.starts_with("https://")
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::tool::{Failure, Tool};
 use crate::web::{Fetcher, readable};
-use crate::{Invocation, Report};
+use crate::{Intent, Invocation, Report};
 
 const DEFAULT_CHARS: usize = 100_000;
 
@@ -31,13 +31,19 @@ impl Tool for WebExtract {
     const TOOLSET: &'static str = "web";
     const EFFECT: EffectClass = EffectClass::ReadOnly;
 
+    fn intent(arguments: Arguments) -> Intent {
+        Intent::Fetch(arguments.urls)
+    }
+
     async fn call(
         &self,
         Arguments { urls, char_limit }: Arguments,
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
         let limit = char_limit.unwrap_or(DEFAULT_CHARS);
-        let read = async |url: &String| readable(self.0.get(url).await?, invocation.masker).await;
+        let read = async |url: &String| {
+            readable(self.0.get(url, invocation.web).await?, invocation.masker).await
+        };
         let pages = join_all(urls.iter().map(read)).await;
         let outcome =
             if pages.iter().any(Result::is_ok) { ToolOutcome::Ok } else { ToolOutcome::Error };

@@ -104,7 +104,7 @@ impl Caller {
                 return Ok(gone());
             } else if let Some(mut question) = interview.question(&server.name) {
                 question.text = server.mask(&question.text);
-                return Err(Failure::Question(question, json!(interview).to_string()));
+                return Err(Failure::Question(question.into(), json!(interview).to_string()));
             }
             let mut has_sent_state = false;
             let mut flight = if let Some((ticket, answer)) = interview.take_legacy_answer() {

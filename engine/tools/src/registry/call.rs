@@ -1,8 +1,9 @@
 //! Checking a call, and making it.
 
 use super::{ON_DEMAND, Registry, is_paged, is_reserved};
+use crate::builtin::RequestAccess;
 use crate::entry::Entry;
-use crate::tool::Failure;
+use crate::tool::{Failure, Tool as _};
 use crate::{Intent, Invocation, Report};
 use kiroku_executors::ExecutorError;
 use kiroku_schemas::events::{EffectClass, Request, ToolOutcome};
@@ -55,10 +56,14 @@ impl Registry {
                     .into_iter()
                     .chain(&mut question.choices);
                 texts.for_each(|text| invocation.masker.mask_in_place(text));
-                return Ok(Called::Asks(question, continuation));
+                return Ok(Called::Asks(*question, continuation));
             }
         };
         report.output.text = without_nul(&invocation.masker.mask(&report.output.text));
+        // The sandbox's hints name it, and it is not offered until one has.
+        if entry.is_built_in && report.output.text.contains(RequestAccess::NAME) {
+            report.output.loads.push(RequestAccess::NAME.to_owned());
+        }
         let limit = entry.max_result_bytes.unwrap_or(usize::MAX).min(invocation.max_bytes);
         // Most built-in tools keep to the limit themselves, with room for their notes.
         if is_paged(entry) || report.output.text.len() > limit * 2 {

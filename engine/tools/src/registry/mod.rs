@@ -16,8 +16,8 @@ pub use self::offer::Offer;
 use self::offer::spec;
 use crate::builtin::{
     Clarify, Cronjob, DelegateTask, ExecuteCode, Kanban, Memory, Patch, Process, ReadFile,
-    ReadResult, SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList, Terminal, Todo,
-    ToolSearch, VisionAnalyze, WebExtract, WebSearch, WriteFile,
+    ReadResult, RequestAccess, SearchFiles, SessionSearch, SkillManage, SkillView, SkillsList,
+    Terminal, Todo, ToolSearch, VisionAnalyze, WebExtract, WebSearch, WriteFile,
 };
 use crate::entry::{Absent, Entry};
 use crate::mcp::Hub;
@@ -28,7 +28,7 @@ use crate::web::{Fetcher, Searcher};
 /// The toolset of the tools that every run has, and that are offered once they are of use.
 pub const ON_DEMAND: &str = "on-demand";
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 19]> = LazyLock::new(|| {
+static BUILT_IN: LazyLock<[Arc<Entry>; 20]> = LazyLock::new(|| {
     [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
@@ -38,6 +38,7 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 19]> = LazyLock::new(|| {
         Entry::built_in(Patch),
         Entry::built_in(SearchFiles),
         Entry::built_in(ReadResult),
+        Entry::built_in(RequestAccess),
         Entry::built_in(Todo),
         Entry::built_in(SkillsList),
         Entry::built_in(SkillView),
@@ -210,6 +211,10 @@ impl Registry {
         }
     }
 
+    pub fn may_fetch(&self, tool: &str) -> bool {
+        [WebExtract::NAME, VisionAnalyze::NAME].contains(&tool)
+    }
+
     pub fn spec(&self, name: &str) -> Option<ToolSpec> {
         spec(self.entries.get(name)?).ok()
     }
@@ -346,7 +351,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             registry().names().filter_map(|name| registry().spec(name)).collect();
-        assert_eq!(specs.len(), 22);
+        assert_eq!(specs.len(), 23);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {
