@@ -166,7 +166,14 @@ impl Current {
 
 fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
     let (variables, masker) = (config.variables().clone(), config.masker());
-    let surroundings = Surroundings { node, home: home.to_owned(), variables, masker };
+    let surroundings = Surroundings {
+        node,
+        home: home.to_owned(),
+        variables,
+        masker,
+        credentials: config.settings.credentials.clone(),
+        own_files: config.home.own_files(),
+    };
     hub.configure(&config.settings.mcp, &surroundings);
     Arc::new(Loaded {
         settings: config.settings.tools.clone(),

@@ -162,6 +162,7 @@ impl Folded {
             activity,
             answer: run.answer().map(str::to_owned),
             error: run.error().map(str::to_owned),
+            refused_access: run.access.refused.iter().cloned().collect(),
             problem: self.problem(),
             parent: run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run)),
             forked_at: run.origin.fork_of.map(|it| it.version),
@@ -211,6 +212,7 @@ impl Folded {
                 .map(|call| call.arguments.clone())
                 .unwrap_or_default(),
             rules: request.rules.clone(),
+            grants: request.grants.clone(),
             always: request.always_covers(),
             choices: request.choices.clone(),
             requested_at: at.time,

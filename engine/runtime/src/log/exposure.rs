@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use kiroku_schemas::envelope::{Content, EventRef, StoredEvent};
 use kiroku_schemas::events::{
-    LessonEvent, LessonMark, LessonUse, Order, Root, RunCreated, RunEvent, Source, StepWait,
+    LessonEvent, LessonMark, LessonUse, Order, Peer, Root, RunCreated, RunEvent, Source, StepWait,
     ToolFinished, ToolOutcome, ToolOutput, UseKind,
 };
+use kiroku_schemas::network::{Endpoint, parse_url};
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{CallId, Digest, LessonId, RunId, StreamId, Version};
 use kiroku_store::{Cursor, EventFilter};
@@ -17,7 +18,8 @@ use super::{schedules, terms};
 use crate::{Error, Log};
 
 const BATCH: u32 = 500;
-const KINDS: [&str; 17] = [
+const KINDS: [&str; 18] = [
+    "connection.allowed",
     "run.created",
     "message.queued",
     "context.set",
@@ -36,6 +38,11 @@ const KINDS: [&str; 17] = [
     "lesson.proposed",
     "schedule.set",
 ];
+
+fn is_on(url: &str, host: &str) -> bool {
+    let own = parse_url(url).ok().as_ref().and_then(Endpoint::of);
+    own.zip(host.parse().ok()).is_some_and(|(own, host)| own.pattern().allows(&host))
+}
 
 #[derive(Clone, Debug)]
 pub enum Origin {
@@ -273,6 +280,14 @@ impl Trace<'_> {
                 (0..).zip(&reply.calls).for_each(|(offset, call)| {
                     self.suspect(run, facts.first_call.plus(offset), call)
                 });
+            }
+            // Which of the host's pages it got cannot be seen.
+            RunEvent::ConnectionAllowed { facts, content: Some(Peer { host: Some(host), .. }) }
+                if let Origin::Url(url) = self.origin
+                    && facts.bytes_received > 0
+                    && is_on(url, &host) =>
+            {
+                self.expose(run, version, format!("a command downloaded from {host}"))
             }
             RunEvent::ToolFinished { facts, content } => {
                 self.finished(run, version, facts, content)

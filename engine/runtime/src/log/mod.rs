@@ -11,6 +11,7 @@ pub mod exposure;
 pub mod file_history;
 mod fold;
 mod fold_cache;
+mod grants;
 mod lessons;
 mod mcp;
 mod rebuild;

@@ -147,6 +147,7 @@ fn terms_of_run(event: RunEvent) -> Vec<String> {
                 .chain([format!("outcome:{}", word(facts.outcome))])
                 .collect()
         }
+        RunEvent::ConnectionAllowed { content: Some(peer), .. } => sites_in(peer.host.as_deref()),
         RunEvent::ChildrenStarted { facts } => facts.children.into_iter().map(refers_to).collect(),
         RunEvent::StepStarted { facts } if let StepWait::Run { run, .. } = facts.wait => {
             vec![refers_to(run)]

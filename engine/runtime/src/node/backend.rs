@@ -32,17 +32,6 @@ pub(super) enum Backend {
 }
 
 impl Engine {
-    /// What a run may reach comes from today's settings, so that tightening them holds for old runs too.
-    pub(super) fn settings_for(
-        &self,
-        executor: &str,
-        network: bool,
-    ) -> Result<ExecutorSettings, Error> {
-        let mut settings = self.config.executor(executor)?;
-        settings.network |= network;
-        Ok(settings)
-    }
-
     async fn confinement(&self, setup: &Setup) -> Result<Sandbox, Error> {
         let is_writable = |sandbox: &Sandbox| matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(&setup.workspace));
         let known = lock(&self.backends.confinements).get(&setup.name).cloned();
@@ -67,13 +56,19 @@ impl Backend {
         if run.is_review() || run.flow.is_some() {
             return Ok(Self::NoExecutor);
         }
-        let (folders, settings) =
-            (RunFolders::of(engine, id, run)?, engine.settings_for(&turn.executor, turn.network)?);
-        if settings.works_here() {
+        let folders = RunFolders::of(engine, id, run)?;
+        let reach = engine.reach(run, &turn.executor, turn.network).await?;
+        if reach.settings.works_here() {
             folders.prepare(run)?;
         }
-        let setup = folders.setup(&engine.config, &turn.executor, settings);
+        let mut setup = reach.setup(engine, &folders, &turn.executor)?;
+        let allow_projects_hosts = |setup: &mut Setup| {
+            reach.project_hosts.iter().for_each(|host| setup.settings.network.allow(host))
+        };
         if let Some(name) = turn.sandbox.clone() {
+            if setup.settings.works_here() {
+                allow_projects_hosts(&mut setup);
+            }
             let sandbox = engine.backends.transports.sandbox(setup, name, &engine.installation)?;
             return Ok(Self::Remote(Arc::new(sandbox)));
         } else if setup.settings.kind != Default::default() {
@@ -87,6 +82,9 @@ impl Backend {
             return Ok(Self::Local(world.executor(setup)));
         }
         let confinement = engine.confinement(&setup).await?;
+        if matches!(confinement, Sandbox::Bubblewrap(_)) {
+            allow_projects_hosts(&mut setup);
+        }
         Ok(Self::Local(Arc::new(LocalExecutor::new(setup, confinement)?)))
     }
 

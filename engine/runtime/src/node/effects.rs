@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use kiroku_config::Config;
 use kiroku_core::{Failure, Input, Run};
-use kiroku_executors::{Capture, Executor, ExecutorError, LiveText};
+use kiroku_executors::{Capture, Executor, ExecutorError, LiveText, Traffic};
 use kiroku_models::{Completion, Credentials, Delta, ModelError, Request};
 use kiroku_schemas::events::{FailureClass, Purpose, Reader, ShellState, Todo, ToolOutput};
 use kiroku_schemas::live::Output;
@@ -153,6 +153,7 @@ pub(super) struct ToolJob {
     pub(super) stop: CancellationToken,
     pub(super) inherited: bool,
     pub(super) registry: Arc<Registry>,
+    pub(super) web: kiroku_schemas::network::WebAccess,
     pub(super) project_secrets: Arc<ProjectSecrets>,
     pub(super) whole_results: BTreeMap<CallId, WholeResult>,
     pub(super) resumption: Option<(String, Answer)>,
@@ -186,6 +187,7 @@ pub(super) async fn call_tool(
     };
     let invocation = Invocation {
         host: &host,
+        web: &job.web,
         run,
         call: job.id,
         executor: &*executor,
@@ -226,6 +228,22 @@ pub(super) async fn call_tool(
             Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
         }
     })
+}
+
+/// What these calls' commands have connected to.
+pub(super) async fn connections(
+    engine: Arc<Engine>,
+    executor: Arc<dyn Executor>,
+    calls: Vec<CallId>,
+) -> Input {
+    let mut totals = vec![];
+    for call in calls {
+        for Traffic { mut peer, connections } in executor.traffic(call).await {
+            peer.host.iter_mut().for_each(|host| engine.config.masker().mask_in_place(host));
+            totals.push((connections, peer));
+        }
+    }
+    Input::Connected(totals)
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {

@@ -221,6 +221,7 @@ impl Node {
             // A new prompt is another job.
             verify: then.verify_command().filter(|_| new.prompt.is_none()).map(str::to_owned),
             network: new.network,
+            attended: new.attended,
             ..NewMessage::default()
         };
         if new.prompt.is_some() {

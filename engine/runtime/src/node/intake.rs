@@ -13,6 +13,7 @@ use kiroku_schemas::events::{
     KeyUsed, MessageMode, MessageQueued, Order, Placement, Prompt, RequestDigest, RunCreated,
     ServiceEvent,
 };
+use kiroku_schemas::grants::{Grant, MAX_GRANTS};
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{MAX_PROMPT_BYTES, NewMessage, NewRun};
 use kiroku_schemas::workflow::Launch;
@@ -299,6 +300,9 @@ impl Engine {
             labels,
             compress,
             network,
+            allow_hosts,
+            add_dirs,
+            attended,
         } = message.clone();
         let config = &self.config;
         kiroku_schemas::labels::check(&labels).map_err(Error::Invalid)?;
@@ -342,10 +346,32 @@ impl Engine {
             executor,
             max_steps: max_steps.map(u32::from),
             network,
+            attended,
             compresses: compress,
             ..MessageQueued::default()
         };
-        Ok((facts, Prompt { text, images, model, verify, schema, labels, ..Prompt::default() }))
+        if allow_hosts.len() + add_dirs.len() > MAX_GRANTS {
+            return Err(Error::Invalid(format!(
+                "a message grants at most {MAX_GRANTS} hosts and folders"
+            )));
+        }
+        let folder = |path: &PathBuf| {
+            let real = match path.canonicalize() {
+                _ if path.is_relative() => Err("write it from /".to_owned()),
+                real => real.map_err(|why| why.to_string()).and_then(|it| self.grantable(&it)),
+            };
+            real.map(Grant::Write)
+                .map_err(|why| Error::Invalid(format!("{} cannot be added: {why}", path.display())))
+        };
+        let grants = allow_hosts
+            .into_iter()
+            .map(|it| Ok(Grant::Host(it)))
+            .chain(add_dirs.iter().map(folder));
+        let grants = grants.collect::<Result<_, _>>()?;
+        Ok((
+            facts,
+            Prompt { text, images, model, verify, schema, labels, grants, ..Prompt::default() },
+        ))
     }
 
     /// A command is recorded, and would not be the same once masked.

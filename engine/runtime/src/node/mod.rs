@@ -22,6 +22,7 @@ mod no_executor;
 mod outbox;
 mod progress;
 mod project_secrets;
+mod reach;
 mod retries;
 mod review;
 mod sandboxes;
@@ -83,7 +84,7 @@ pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::{is_env_file, mask_project_secrets, project_masker};
 pub use workspace::{
-    RunFolders, local_principal, private_paths, project_for_notes, project_of,
+    RunFolders, guard_git_in, local_principal, private_paths, project_for_notes, project_of,
     settle as settle_workspace,
 };
 

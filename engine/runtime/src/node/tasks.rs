@@ -11,6 +11,7 @@ use kiroku_core::{Effect, Input};
 use kiroku_executors::ExecutorError;
 use kiroku_models::Request;
 use kiroku_schemas::events::Purpose;
+use kiroku_schemas::network::WebAccess;
 use kiroku_schemas::workflow::StepOutcome;
 use kiroku_schemas::{CallId, RunId, Timestamp, Version};
 use kiroku_tools::Registry;
@@ -64,7 +65,9 @@ pub(super) struct Tasks {
     pub(super) requests: HashMap<Purpose, Request>,
     /// The run's own, as it is now.
     pub(super) registry: Arc<Registry>,
-    project_secrets: Arc<super::project_secrets::ProjectSecrets>,
+    /// As it was when a call last had something to fetch.
+    pub(super) web: WebAccess,
+    pub(super) project_secrets: Arc<super::project_secrets::ProjectSecrets>,
     pub(super) recorder: Arc<Recorder>,
     mode: WorkerMode,
     running: JoinSet<(Task, Outcome)>,
@@ -76,7 +79,17 @@ impl Tasks {
     pub(super) fn new(mode: WorkerMode) -> Self {
         let (requests, registry, project_secrets, recorder, running, wanted, stalled) =
             Default::default();
-        Self { requests, registry, project_secrets, recorder, mode, running, wanted, stalled }
+        Self {
+            web: WebAccess::default(),
+            requests,
+            registry,
+            project_secrets,
+            recorder,
+            mode,
+            running,
+            wanted,
+            stalled,
+        }
     }
 
     /// Sees to it that just these effects are under way, and tells those to stop that are to.
@@ -165,6 +178,17 @@ impl Tasks {
                 children,
             ))
         };
+        let refusals = |children: Vec<RunId>| {
+            let (engine, is_unattended) =
+                (journal.engine.clone(), run.turn.as_ref().is_some_and(|it| it.setup.unattended));
+            async move {
+                let mut all = vec![];
+                for child in children.into_iter().filter(|_| is_unattended) {
+                    all.extend(engine.log.fold(child).await?.run.access.refused);
+                }
+                Ok(Input::RefusedBelow(all))
+            }
+        };
         Ok(match task {
             Task::Sandbox(_) => {
                 // Where nobody waits to hear of a failure, it is worth trying for longer.
@@ -207,6 +231,7 @@ impl Tasks {
                     max_bytes: effects::max_result_bytes(run),
                     stop,
                     registry: self.registry.clone(),
+                    web: self.web.clone(),
                     project_secrets: self.project_secrets.clone(),
                     whole_results: run.whole_results.clone(),
                     resumption: run.resumption(id),
@@ -219,8 +244,18 @@ impl Tasks {
                 let changes = site.and_then(|site| {
                     let recorder = self.recorder.clone();
                     recorder
-                        .after_call(engine.clone(), (journal.id(), run), site, (id, job.inherited))
+                        .after_call(
+                            engine.clone(),
+                            (journal.id(), run),
+                            site,
+                            (id, job.inherited),
+                            job.project_secrets.clone(),
+                        )
                         .map(Box::pin)
+                });
+                let commands = run.shell.background.iter().map(|it| it.call).chain([id]);
+                let connected = run.is_command(id).then(|| {
+                    effects::connections(engine.clone(), executor.clone(), commands.collect())
                 });
                 let called = effects::call_tool(engine, executor, job, listeners(dispatch));
                 Box::pin(async move {
@@ -230,17 +265,23 @@ impl Tasks {
                         }
                         (called, _) => called?,
                     };
-                    Ok(OptionFuture::from(changes).await.into_iter().chain([result]).collect())
+                    let connected = OptionFuture::from(connected).await;
+                    Ok(connected
+                        .into_iter()
+                        .chain(OptionFuture::from(changes).await)
+                        .chain([result])
+                        .collect())
                 })
             }
             Task::Children(call) => {
                 let children = run.children_of(call).ok_or_else(|| missing(call))?.children.clone();
-                let collect = collect(children.clone());
+                let (collect, refusals) = (collect(children.clone()), refusals(children.clone()));
                 let gathering =
                     ChildWait { engine, children, step: None, works_them, stop, control };
                 with_files_of_children(
                     gathering.gather(call, effects::max_result_bytes(run)),
                     collect,
+                    refusals,
                     opening,
                 )
                 .boxed()
@@ -249,7 +290,13 @@ impl Tasks {
                 let step = run.flow.as_ref().and_then(|flow| flow.step_of(child)).cloned();
                 let gathering =
                     ChildWait { engine, children: vec![child], step, works_them, stop, control };
-                with_files_of_children(gathering.follow(child), collect(vec![child]), None).boxed()
+                with_files_of_children(
+                    gathering.follow(child),
+                    collect(vec![child]),
+                    refusals(vec![child]),
+                    None,
+                )
+                .boxed()
             }
             Task::Timer(until) => {
                 if run.flow.is_none() {
@@ -265,10 +312,12 @@ impl Tasks {
 async fn with_files_of_children(
     result: impl Future<Output = Result<Option<Input>, Error>>,
     collect: Option<impl Future<Output = Result<(Option<Input>, Option<String>), Error>>>,
+    refusals: impl Future<Output = Result<Input, Error>>,
     opening: Option<Opening>,
 ) -> Outcome {
     let Some(mut result) = result.await? else { return Ok(vec![]) };
-    let Some(collect) = collect else { return Ok(vec![result]) };
+    let refusals = refusals.await?;
+    let Some(collect) = collect else { return Ok(vec![refusals, result]) };
     let (snapshot, problem) = match (collect.await, opening) {
         (Err(Error::Executor(ExecutorError::Gone)), Some(opening)) => {
             return opening.reopen().await;
@@ -284,7 +333,7 @@ async fn with_files_of_children(
         }
         _ => {}
     }
-    Ok(snapshot.into_iter().chain([result]).collect())
+    Ok(snapshot.into_iter().chain([refusals, result]).collect())
 }
 
 fn bug(what: &str) -> Error {

@@ -119,6 +119,19 @@ impl Engine {
         team: Option<&TeamId>,
         definition: &Definition,
     ) -> Result<(), Error> {
+        for name in definition.workflow.steps.values().flat_map(|it| &it.credentials) {
+            let known = self.config.settings.credentials.keys().map(String::as_str);
+            if let Some(team) = team.filter(|_| {
+                !self.team_settings(team).is_some_and(|it| it.credentials.contains(name))
+            }) {
+                return Err(Error::Forbidden(format!(
+                    "the team {team} may not use the credential `{}`; `teams.{team}.credentials` in the server's settings decides",
+                    clip(name, 80)
+                )));
+            } else if !self.config.settings.credentials.contains_key(name) {
+                return Err(kiroku_config::unknown("credential", name, known).into());
+            }
+        }
         for step in definition.workflow.steps.values().filter(|_| team.is_some()) {
             let own = match step.action() {
                 (StepKind::Shell | StepKind::Check, _) => Some("terminal".to_owned()),

@@ -24,7 +24,7 @@ use super::{Engine, RunFolders};
 use crate::Error;
 
 /// Opens the turn of the first waiting message.
-pub(super) async fn begin(journal: &mut Journal) -> Result<Backend, Error> {
+pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<Backend, Error> {
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
@@ -63,12 +63,26 @@ pub(super) async fn begin(journal: &mut Journal) -> Result<Backend, Error> {
         team,
         &Needs { executor: Some(&executor), model: None, toolsets: toolsets.collect() },
     )?;
-    let settings = engine.settings_for(&executor, message.facts.network)?;
+    let settings = engine.reach(run, &executor, message.facts.network).await?.settings;
+    if !settings.works_here()
+        && run.turns == 0
+        && message.prompt.grants.iter().any(|it| it.path().is_some())
+    {
+        return Err(Error::Invalid(format!(
+            "the executor `{executor}` has no folder of this machine, so none can be added; use --attach"
+        )));
+    }
+    // A child is worked where its parent is, and has been told who is there.
+    let is_at_a_terminal = is_foreground && (run.origin.lineage.is_none() || run.turns > 0);
+    let is_firing = run.origin.schedule.is_some() && run.turns == 0;
+    let unattended =
+        is_firing || !(is_at_a_terminal || message.facts.attended || message.facts.in_chat);
     let turn = TurnStarted {
         limits,
         executor,
         host: settings.host.clone(),
         network: message.facts.network,
+        unattended,
         // A workflow's steps each open their own.
         sandbox: sandbox_name(journal.id(), &settings).filter(|_| run.flow.is_none()),
         hooks: engine.tooling.loaded().plugins.hook_points(),
@@ -167,6 +181,7 @@ async fn begin_review(
         executor: "none".to_owned(),
         host: None,
         network: false,
+        unattended: true,
         sandbox: None,
         hooks: engine.tooling.loaded().plugins.hook_points(),
     };

@@ -135,12 +135,16 @@ impl Node {
         new: &NewWorkflowRun,
         control: &Control,
     ) -> Result<(NewRun, Launch), Error> {
-        let NewWorkflowRun { workflow, inputs, model, executor, network, workspace } = new.clone();
+        let NewWorkflowRun { workflow, inputs, model, executor, network, attended, workspace } =
+            new.clone();
         let Prepared { launch, warnings, .. } =
             self.engine.prepare_workflow(&workflow, &inputs, model.as_deref())?;
         warnings.into_iter().for_each(|warning| control.tell(|| Progress::Warning(warning)));
         let prompt = launch.definition.workflow.name.clone();
-        Ok((NewRun { prompt, model, executor, network, workspace, ..NewRun::default() }, launch))
+        Ok((
+            NewRun { prompt, model, executor, network, attended, workspace, ..NewRun::default() },
+            launch,
+        ))
     }
 
     /// Works the steps of a failed or cancelled run that have yet to complete, here and now.

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use kiroku_config::Config;
 use kiroku_core::Run;
-use kiroku_executors::Setup;
+use kiroku_executors::{GitGuard, Setup};
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::{ChatId, Digest, RunId};
 
@@ -50,11 +50,21 @@ pub fn local_principal(config: &Config) -> Principal {
 
 /// Kiroku's own files and the user's keys.
 pub fn private_paths(config: &Config) -> Vec<PathBuf> {
-    let (run, home) =
-        (RunId(uuid::Uuid::nil()), config.home.root().canonicalize().unwrap_or_default());
-    let folders =
-        RunFolders { run, workspace: PathBuf::new(), home, project: None, folder_owner: run };
-    folders.setup(config, "local", ExecutorSettings::default()).private_paths()
+    outside_any_run(config, PathBuf::new()).private_paths()
+}
+
+/// For a download into this folder, which must bring no hook of git's with it.
+pub fn guard_git_in(config: &Config, folder: &Path) -> Option<GitGuard> {
+    GitGuard::around_writing(&outside_any_run(config, folder.to_owned()), None)
+}
+
+fn outside_any_run(config: &Config, workspace: PathBuf) -> Setup {
+    let (run, home) = (
+        RunId(uuid::Uuid::nil()),
+        config.home.root().canonicalize().unwrap_or_else(|_| config.home.root().to_owned()),
+    );
+    let folders = RunFolders { run, workspace, home, project: None, folder_owner: run };
+    folders.setup(config, "local", ExecutorSettings::default())
 }
 
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
@@ -138,6 +148,9 @@ impl RunFolders {
             folder_owner: self.folder_owner,
             kiroku_home: self.home.clone(),
             secrets: config.secrets_among(&settings.env),
+            granted_paths: vec![],
+            open_git_settings: vec![],
+            credentials: vec![],
             own_files: config.home.own_files(),
             variables: config.variables().clone(),
             settings,

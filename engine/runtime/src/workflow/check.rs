@@ -30,12 +30,13 @@ const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep",
 const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
 /// The keys that only some kinds of step take.
-const OWN_KEYS: [(&str, &[StepKind]); 13] = [
+const OWN_KEYS: [(&str, &[StepKind]); 14] = [
     ("retries", WITH_CHILD),
     ("backoff", WITH_CHILD),
     ("executor", WITH_CHILD),
     ("timeout", &[Agent, Shell, Check, Tool, Nested, Approve]),
     ("env", &[Shell, Check]),
+    ("credentials", &[Agent, Shell, Check]),
     ("args", &[Tool]),
     ("inputs", &[Nested]),
     ("model", &[Agent, Nested]),

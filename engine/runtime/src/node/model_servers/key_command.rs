@@ -28,6 +28,7 @@ pub(super) async fn run_key_command(
         .iter()
         .filter(|(name, value)| names_variable(command, name) || !masker.finds_secret(value));
     let program = Program {
+        confinement: None,
         node: NodeId(crate::clock::new_id()),
         command: ["/bin/sh", "-c", command].map(str::to_owned).into(),
         environment: granted.map(|(name, value)| (name.clone(), value.clone())).collect(),

@@ -1,6 +1,8 @@
 //! Firing. A schedule only enqueues: its run is created in the commit that accounts for the firing.
 
 use kiroku_schemas::files::Project;
+use kiroku_schemas::grants::Grant;
+use kiroku_schemas::network::KnownUrls;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -229,6 +231,9 @@ fn inputs(
         deliver,
         ..
     } = job;
+    // Not those of the last result, which a model may have made up.
+    let own_words = if let Work::Prompt(prompt) = &work { prompt } else { "" };
+    let grants = KnownUrls::find_whole(own_words).map(|it| Grant::Url(it.to_owned())).collect();
     match &mut work {
         Work::Workflow(launch) => launch.previous = previous.to_owned(),
         Work::Prompt(prompt) if !previous.is_empty() => {
@@ -248,7 +253,7 @@ fn inputs(
     };
     let message = Input::Message(
         MessageQueued { toolsets, executor, network, ..MessageQueued::default() },
-        Prompt { text, model, verify, project, ..Prompt::default() },
+        Prompt { text, model, verify, grants, project, ..Prompt::default() },
     );
     let place =
         workspace.map(|(machine, workspace)| Input::Place(machine, Placement::at(workspace)));

@@ -6,6 +6,7 @@ use kiroku_core::{Run, schedules};
 use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::envelope::{Actor, EventRef};
+use kiroku_schemas::network::KnownUrls;
 use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{
     Job, ScheduleObject, ScheduleStatus, Switch, Timing, Work, id_for, name_of,
@@ -273,7 +274,12 @@ impl Worker {
 
 /// Deliveries are made from outside the sandbox, and a job outlives whatever talked the agent into it.
 fn needs_a_person(run: &Run, job: &Job) -> bool {
-    run.has_read_untrusted || job.network || job.deliver.iter().any(|to| Some(to) != run.own_chat())
+    // A job's prompt counts as the user's words, and any URL in it is fetched unasked.
+    let is_made_up = |it: &str| run.known_urls_in(it).is_empty();
+    matches!(&job.work, Work::Prompt(text) if KnownUrls::find_whole(text).any(is_made_up))
+        || run.has_read_untrusted
+        || job.network
+        || job.deliver.iter().any(|to| Some(to) != run.own_chat())
 }
 
 fn only_a_command(name: &str, script: String) -> Launch {

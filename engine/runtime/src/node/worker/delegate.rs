@@ -70,7 +70,7 @@ impl Worker {
         Ok(())
     }
 
-    /// It has its parent's executor and network, and no other tools than those.
+    /// It has its parent's executor, network and grants, and no other tools than those.
     fn start_subagent(
         &mut self,
         id: RunId,
@@ -100,12 +100,14 @@ impl Worker {
             toolsets: toolsets.or(run.toolsets.clone()),
             executor: Some(setup.executor.clone()),
             network: setup.network,
+            attended: !setup.unattended,
             ..MessageQueued::default()
         };
         let context =
             context.filter(|it| !it.trim().is_empty()).map(|it| format!("\n\nContext:\n{it}"));
         let text = engine.config.masker().mask(&(goal + &context.unwrap_or_default())).into_owned();
-        let message = Input::Message(message, Prompt { text, model, ..Prompt::default() });
+        let grants = run.access.grants.iter().cloned().chain(run.known_urls_in(&text)).collect();
+        let message = Input::Message(message, Prompt { text, model, grants, ..Prompt::default() });
         self.start_child(id, origin, equip.into_iter().chain([message]), &Actor::Model)
     }
 

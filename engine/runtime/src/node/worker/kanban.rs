@@ -86,7 +86,8 @@ impl Worker {
             toolsets: run.toolsets.clone(),
             ..NewMessage::default()
         };
-        let (facts, prompt) = engine.admit(&message, None)?;
+        let (facts, mut prompt) = engine.admit(&message, None)?;
+        prompt.grants = run.known_urls_in(&prompt.text);
         after.push(self.journal.id());
         let origin = RunCreated {
             added_by: Some(self.journal.id()),

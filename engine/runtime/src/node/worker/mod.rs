@@ -1,5 +1,6 @@
 //! The loop: ask the core what is pending, commit, do it, and hand the outcome back.
 
+mod access;
 mod cronjob;
 mod daily_cap;
 mod delegate;
@@ -84,7 +85,10 @@ impl Worker {
     /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
     pub(super) fn begin(mut self) -> Work {
         Box::pin(async move {
-            self.backend = Some(Box::pin(turns::begin(&mut self.journal)).await?);
+            self.backend = Some(
+                Box::pin(turns::begin(&mut self.journal, self.mode == WorkerMode::Foreground))
+                    .await?,
+            );
             self.work().await
         })
     }
@@ -234,7 +238,7 @@ impl Worker {
                 }
             }
         }
-        match turns::begin(&mut self.journal).await {
+        match turns::begin(&mut self.journal, self.mode == WorkerMode::Foreground).await {
             Err(error) if error.is_about_setup() => self.journal.record(Input::Drop {
                 reason: StopReason::SetupFailed,
                 error: error.with_hint(),
@@ -258,6 +262,9 @@ impl Worker {
         }
         self.journal.commit().await?;
         self.tasks.registry = self.run_tools.registry(&self.journal);
+        if effects.iter().any(|it| self.fetches(it)) {
+            self.tasks.web = Box::pin(self.reach()).await?.on_the_web(self.journal.run());
+        }
         if self.backend.is_none()
             && !effects.iter().all(|it| matches!(it, Effect::Gather { .. } | Effect::Follow { .. }))
         {

@@ -129,6 +129,13 @@ impl Worker {
 
     /// A call's hooks run only once the calls before it can change nothing more.
     async fn check(&mut self, calls: Vec<CallId>) -> Result<(), Error> {
+        if !self.journal.run().access.just_approved.is_empty() {
+            let version = self.journal.run().version;
+            Box::pin(self.take_up_grants()).await?;
+            if self.journal.run().version != version {
+                return Ok(());
+            }
+        }
         let (registry, loaded) =
             (self.run_tools.registry(&self.journal), self.journal.engine.tooling.loaded());
         let (run, mut verdicts, mut delegations) = (self.journal.run(), vec![], vec![]);
@@ -142,6 +149,12 @@ impl Worker {
                     effect,
                     Intent::Other | Intent::Edit(_) | Intent::Schedule(_) | Intent::Board(_),
                 )) => Verdict::Valid { effect, command: None },
+                Ok((effect, Intent::Fetch(urls))) => {
+                    Box::pin(self.judge_fetch(effect, &urls)).await?
+                }
+                Ok((effect, Intent::Access(wish))) => {
+                    Box::pin(self.judge_wish(effect, &wish)).await?
+                }
                 Ok((_, Intent::Question(question))) => Verdict::Question(question),
                 Ok((_, Intent::Tasks(tasks))) => {
                     let verdict = self.judge_tasks(&tasks);

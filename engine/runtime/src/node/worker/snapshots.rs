@@ -49,7 +49,13 @@ impl Worker {
         let (engine, run) = (self.journal.engine.clone(), (self.journal.id(), self.journal.run()));
         let site = Site::for_snapshots(&self.journal, self.backend.as_ref());
         match site.and_then(|site| {
-            self.tasks.recorder.clone().after_call(engine, run, site, (call, true))
+            self.tasks.recorder.clone().after_call(
+                engine,
+                run,
+                site,
+                (call, true),
+                self.tasks.project_secrets.clone(),
+            )
         }) {
             Some(changes) => self.journal.record(changes.await).map(|()| true),
             None => Ok(false),

@@ -7,6 +7,7 @@ use kiroku_core::{Flow, Input, Opening};
 use kiroku_schemas::RunId;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Lineage, MessageQueued, Order, Prompt, Reader, RunCreated, StepRef};
+use kiroku_schemas::grants::Grant;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::{Launch, Step, StepKind};
 use serde_json::Value;
@@ -172,6 +173,7 @@ impl Worker {
                 brief.toolsets.clone_from(&self.journal.run().toolsets);
             }
         }
+        brief.prompt.grants = step.credentials.iter().cloned().map(Grant::Credential).collect();
         brief.prompt.model = step.model.clone().or(flow.model.clone());
         Ok(Plan::Child(brief.into()))
     }
@@ -211,6 +213,7 @@ impl Worker {
             toolsets: brief.toolsets,
             executor,
             network: turn.setup.network,
+            attended: !turn.setup.unattended,
             ..MessageQueued::default()
         };
         let define = brief.launch.map(|launch| Input::Define(launch, earlier.map(Box::new)));

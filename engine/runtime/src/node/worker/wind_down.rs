@@ -7,6 +7,7 @@ use kiroku_schemas::text::count;
 use super::{Worker, WorkerMode};
 use crate::Error;
 use crate::node::backend::Backend;
+use crate::node::effects;
 use crate::node::journal::Journal;
 use crate::node::sandboxes::{CHORE_TIMEOUT, tend_background};
 use kiroku_schemas::live::Progress;
@@ -49,6 +50,13 @@ impl Worker {
             );
             self.journal.control.tell(|| Progress::Warning(warning));
         }
+        if let Some(executor) = backend.executor(run.sandbox.as_ref()).filter(|_| has_background) {
+            let calls = run.shell.background.iter().map(|job| job.call).collect();
+            let connected =
+                effects::connections(self.journal.engine.clone(), executor, calls).await;
+            self.journal.record(connected)?;
+        }
+        let run = self.journal.run();
         if let Backend::Remote(sandbox) = backend {
             let address = run.sandbox.as_ref().map(|open| &open.address);
             let is_captured = run.files.snapshot.as_ref().is_some_and(|it| it.gaps.is_none())
