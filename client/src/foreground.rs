@@ -9,7 +9,7 @@ use kiroku_api::{
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::live::{Output, Progress, Token, Until, Update};
-use kiroku_schemas::requests::Answer;
+use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRun, NewWorkflowRun};
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{RunId, Version};
 
@@ -83,12 +83,19 @@ impl Client {
     /// Hands the job in, and returns its run as it was before that.
     async fn start(&self, job: Job, control: &Control) -> Result<RunObject> {
         let new = match job {
-            Job::Run { new, .. } => self.submit_run(new, None, Wait::NO).await?.value,
-            Job::Workflow(new) => self.submit_workflow(new, None, Wait::NO).await?.value,
+            Job::Run { new, .. } => {
+                self.submit_run(NewRun { attended: true, ..new }, None, Wait::NO).await?.value
+            }
+            Job::Workflow(new) => {
+                self.submit_workflow(NewWorkflowRun { attended: true, ..new }, None, Wait::NO)
+                    .await?
+                    .value
+            }
             Job::Schedule(name) => self.run_schedule(name, Wait::NO).await?,
             Job::Review(run) => self.review_run(run).await?.value,
             Job::Fork { run, new } => {
-                let fork = self.fork_run(run, new, Wait::NO).await?.value;
+                let fork =
+                    self.fork_run(run, NewFork { attended: true, ..new }, Wait::NO).await?.value;
                 fork.notes.into_iter().for_each(|note| control.tell(Progress::Note(note)));
                 fork.run
             }
@@ -98,7 +105,12 @@ impl Client {
             Job::Continue { run, message, .. } => {
                 let before = self.get_run(run, Wait::NO).await?;
                 return self
-                    .send_message(before.id.to_string(), message, None, Wait::NO)
+                    .send_message(
+                        before.id.to_string(),
+                        NewMessage { attended: true, ..message },
+                        None,
+                        Wait::NO,
+                    )
                     .await
                     .map(|_| before);
             }

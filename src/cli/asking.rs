@@ -17,6 +17,9 @@ pub(super) async fn ask(approval: ApprovalObject) -> Option<Answer> {
     let ask = move || {
         output::note(view::request(&approval));
         let prompt = match approval.kind {
+            RequestKind::Approval if !approval.grants.is_empty() => {
+                "Allow it? [y]es for this run, [a]lways in this project, [d]eny: "
+            }
             RequestKind::Approval => "Run it? [o]nce, [a]lways in this run, [d]eny: ",
             RequestKind::Question => "Your answer: ",
         };

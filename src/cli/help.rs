@@ -4,7 +4,7 @@
 const GROUPS: [(&str, &[&str]); 9] = [
     ("Get started", &["demo", "init", "doctor", "docs", "import", "completions"]),
     ("Run tasks", &["run", "chat", "submit", "resume", "cancel", "workflow", "cron"]),
-    ("Answer the agent", &["approvals", "approve", "deny", "answer"]),
+    ("Answer the agent", &["approvals", "approve", "deny", "access", "answer"]),
     ("See what happened", &["list", "show", "events", "search", "board", "usage"]),
     ("Files", &["changes", "undo", "blame", "files", "download"]),
     ("Skills and memory", &["skills", "memory", "proposals", "learn", "unlearn", "rate", "graph", "recall"]),

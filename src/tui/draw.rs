@@ -180,6 +180,10 @@ fn request(request: &ApprovalObject, needs_admin: bool, width: usize) -> Lines {
             format!("{} needs an admin's approval", request.tool),
             "It goes on once an admin has answered",
         ),
+        RequestKind::Approval if !request.grants.is_empty() => (
+            "The agent asks for access".to_owned(),
+            "Type y (for this run), a (always in this project) or n, and Enter",
+        ),
         RequestKind::Approval => (
             format!("{} needs your approval", request.tool),
             "Type y (once), a (always in this run) or n, and Enter",

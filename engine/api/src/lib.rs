@@ -8,6 +8,7 @@ mod chats;
 mod files;
 mod foreground;
 mod gateway;
+mod grants;
 mod learning;
 mod operation;
 mod runs;
@@ -21,6 +22,7 @@ pub use chats::*;
 pub use files::*;
 pub use foreground::*;
 pub use gateway::*;
+pub use grants::*;
 pub use kiroku_schemas::{ApiError as Error, ErrorCode};
 pub use learning::*;
 pub use operation::{Guard, Guarded, Operation, Transport};
@@ -35,12 +37,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 ///
 /// A run is named by its id, the start of its id or of its short id, or `last`.
 pub trait Api:
-    Runs + Files + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground
+    Runs + Files + Schedules + Learning + Audit + Chats + Grants + Tokens + Server + Foreground
 {
 }
 
-impl<T: Runs + Files + Schedules + Learning + Audit + Chats + Tokens + Server + Foreground> Api
-    for T
+impl<T: Runs + Files + Schedules + Learning + Audit + Chats + Grants + Tokens + Server + Foreground>
+    Api for T
 {
 }
 
@@ -52,6 +54,7 @@ pub fn operations() -> impl Iterator<Item = &'static Operation> {
         learning::TABLE,
         audit::TABLE,
         chats::TABLE,
+        grants::TABLE,
         tokens::TABLE,
         server::TABLE,
     ]

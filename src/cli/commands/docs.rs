@@ -15,7 +15,7 @@ macro_rules! pages {
 const PAGES: &[(&str, &str)] = pages![
     "approvals", "architecture", "audit", "commands", "costs", "entrances", "evaluation",
     "executors", "faults", "files", "gateway", "glossary", "hermes", "learning", "limits",
-    "log", "mcp", "models", "operations", "performance", "plugins", "projects",
+    "log", "mcp", "models", "network", "operations", "performance", "plugins", "projects",
     "sandbox", "schedules", "server", "settings", "subagents", "teams", "tools", "verify",
     "workflows"
 ];

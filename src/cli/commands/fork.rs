@@ -67,6 +67,7 @@ impl Args {
             api.require_files("--workspace names a folder")?;
         }
         let new = NewFork {
+            attended: true,
             at,
             prompt,
             model,

@@ -1,5 +1,6 @@
 //! One file for each command.
 
+mod access;
 mod approvals;
 mod audit;
 mod backtest;
@@ -105,6 +106,7 @@ pub(super) enum Command {
     Forget(forget::Args),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
+    Access(access::Args),
     Tokens(tokens::Args),
     Tools(tools::Args),
     Mcp(mcp::Args),
@@ -140,6 +142,7 @@ impl Command {
             Self::Approve(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Deny(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Answer(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Access(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tokens(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
             Self::List(args) => target.with(async |api| args.run(api, format).await).await,

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
 use kiroku_schemas::Image;
+use kiroku_schemas::network::HostPattern;
 use kiroku_schemas::requests::NewRun;
 
 use crate::cli::exit::Failure;
@@ -55,9 +56,15 @@ pub(super) struct TurnOptions {
     /// Replies of the model before it must stop and summarise [default: budget.steps, or 90]
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
-    /// Let commands use the network
+    /// Let commands use the whole network
     #[arg(long)]
     network: bool,
+    /// Let the run reach this host, such as example.com, '*.example.com' or 10.0.0.5:8080; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<HostPattern>,
+    /// Let the run read and write this folder too; may be repeated
+    #[arg(long, value_name = "PATH")]
+    add_dir: Vec<PathBuf>,
 }
 
 impl TurnOptions {
@@ -70,6 +77,12 @@ impl TurnOptions {
             }),
             max_steps: self.max_steps,
             network: self.network,
+            allow_hosts: self.allow_host.clone(),
+            add_dirs: self
+                .add_dir
+                .iter()
+                .map(|it| std::path::absolute(it).unwrap_or(it.clone()))
+                .collect(),
             ..NewRun::default()
         }
     }

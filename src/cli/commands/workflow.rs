@@ -127,6 +127,7 @@ impl Launch {
             model: api.model(self.model),
             executor: self.executor,
             network: self.network,
+            attended: false,
             workspace: api.workspace(self.workspace, Some("."))?,
         })
     }

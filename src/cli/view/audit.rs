@@ -9,7 +9,7 @@ use kiroku_schemas::audit::{
     RunDiff, TranscriptPart, Treatment,
 };
 use kiroku_schemas::events::Decision;
-use kiroku_schemas::text::{count, word};
+use kiroku_schemas::text::{count, grouped, word};
 
 use super::{date_and_time, excerpt, one_line, tokens};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
@@ -45,7 +45,9 @@ pub(in crate::cli) fn entries(entries: &[AuditEntry]) -> String {
     let row = |it: &AuditEntry| {
         let stream = it.stream.parse().map_or(it.stream.clone(), |run: RunId| run.short());
         let place = match (it.executor.as_deref(), &it.host) {
-            (Some(executor), Some(host)) if executor != "local" => format!("{executor} on {host}"),
+            (Some(executor), Some(host)) if executor != "local" && it.connections.is_none() => {
+                format!("{executor} on {host}")
+            }
             _ => or_empty(&it.executor),
         };
         let verb = match it.decision {
@@ -62,7 +64,18 @@ pub(in crate::cli) fn entries(entries: &[AuditEntry]) -> String {
             cell(place),
             cell(or_empty(&it.outcome)),
             cell(verb.to_owned() + &or_empty(&it.decided_by)),
-            if it.erased { (DIM, "[erased]".to_owned()) } else { cell(or_empty(&it.text)) },
+            match &it.connections {
+                _ if it.erased => (DIM, "[erased]".to_owned()),
+                Some(all) => cell(format!(
+                    "{}, {}, {} out and {} in: {}",
+                    it.host.as_deref().unwrap_or("host not known"),
+                    count(all.count, "connection"),
+                    count(all.bytes_sent, "byte"),
+                    grouped(all.bytes_received),
+                    or_empty(&it.text)
+                )),
+                None => cell(or_empty(&it.text)),
+            },
         ]
     };
     let header =

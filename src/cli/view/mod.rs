@@ -12,6 +12,7 @@ pub(super) mod steps;
 mod transcript;
 mod tree;
 
+use kiroku_schemas::grants::about_refusals;
 use std::time::Duration;
 
 use anstyle::Style;
@@ -300,6 +301,9 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
 /// A request in full: nobody should approve what they have not seen.
 pub(super) fn request(approval: &ApprovalObject) -> String {
     let why = match approval.kind {
+        RequestKind::Approval if approval.rules.is_empty() => {
+            format!("{} needs approval", approval.tool)
+        }
         RequestKind::Approval => {
             format!("{} needs approval ({})", approval.tool, approval.rules.join(", "))
         }
@@ -354,7 +358,10 @@ pub(super) fn outcome(run: &RunObject) -> String {
         .lessons
         .iter()
         .filter(|it| it.how != UseKind::Used)
-        .map(|it| format!("\n{}", lessons::dealing(it)));
+        .map(|it| format!("\n{}", lessons::dealing(it)))
+        .chain(
+            about_refusals(&run.refused_access).map(|it| format!("\n{}", escape_for_terminal(&it))),
+        );
     format!(
         "{} {}{}{next}",
         status_and_outcome(run),

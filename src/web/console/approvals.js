@@ -22,10 +22,10 @@ export function approvalCard(request, refresh) {
   }
   const choices = [
     button("Approve", () => answer("approve"), "primary"),
-    request.always && button("Always in this run", () => answer("always")),
+    request.always && button(request.grants ? "Always in this project" : "Always in this run", () => answer("always")),
     button("Deny", () => answer("deny"), "danger"),
   ];
-  const always = request.always && h("p.muted", inert(`"Always" allows, for the rest of this run, ${request.always}.`));
+  const always = request.always && h("p.muted", inert(`"Always" allows${request.grants ? "" : ", for the rest of this run,"} ${request.always}.`));
   return h("section.panel.asks", h("h3", `${request.tool} needs approval`), origin, subject(request), always, h("div.row", choices));
 }
 

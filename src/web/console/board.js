@@ -33,7 +33,7 @@ export async function board(signal) {
       redraw(columns[place], cards, () => [h("h2", title, h("span.muted", cards.length)), cards.map(card)]);
     });
   });
-  const start = async (prompt) => (location.hash = runHref((await post("runs", { prompt })).id));
+  const start = async (prompt) => (location.hash = runHref((await post("runs", { prompt, attended: true })).id));
   return [heading("Board"), composer("What should the agent do?", "Start a run", start), h("div.board", columns)];
 }
 

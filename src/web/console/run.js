@@ -107,13 +107,13 @@ export async function run(signal, id, startAt) {
   let [written, answered, lookup] = [{ request: 0, text: "" }, 0, 0];
 
   const fork = composer("Another prompt for the fork (optional)", "Fork from here", async (prompt) => {
-    const made = await post(path`runs/${id}/fork`, { at: at ?? reached, prompt: prompt.trim() || undefined });
+    const made = await post(path`runs/${id}/fork`, { at: at ?? reached, prompt: prompt.trim() || undefined, attended: true });
     location.hash = runHref(made.id);
   });
   fork.querySelector("textarea").required = false;
   const past = h("section.past.panel", { "aria-label": "At this version" }, h("h2", "What the model saw"), seen, fork);
   const mode = h("select", { "aria-label": "During a turn" }, ["queue", "steer", "interrupt"].map((it) => h("option", it)));
-  const send = async (prompt) => refresh(await post(path`runs/${id}/messages`, { prompt, mode: mode.value }));
+  const send = async (prompt) => refresh(await post(path`runs/${id}/messages`, { prompt, mode: mode.value, attended: true }));
   const message = composer("Send a message", "Send", send, mode);
   const present = h("div.stack", draft, requests, below, message);
   const live = h("button", { onclick: () => wind(null) }, "Now");

@@ -84,6 +84,8 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "send_to_chat" => (ADMINS, "", json!({ "chat": "telegram:1", "text": "hello" })),
         "pair" => (ADMINS_ASK, "", json!({ "code": "NONE" })),
         "watch_run" => (ADMINS, "RUN", json!({ "chat": "telegram:1" })),
+        "list_grants" => (ADMINS, "", nothing),
+        "revoke_grant" => (ADMINS_ASK, "1", nothing),
         "list_tokens" => (MANAGERS, "", nothing),
         "create_token" => ("FFFYF FFFY FFY", "", json!({ "name": "another", "role": "admin" })),
         "revoke_token" => (MANAGES_IT, "spare", nothing),

@@ -4,6 +4,7 @@ use kiroku_runtime::Error;
 use kiroku_schemas::access::{self, Action, Principal};
 use kiroku_schemas::api::ApprovalObject;
 use kiroku_schemas::events::{Decision, RequestKind};
+use kiroku_schemas::grants::{Grant, in_words};
 use kiroku_schemas::requests::NewMessage;
 use kiroku_schemas::{RunId, TeamId};
 
@@ -27,6 +28,7 @@ impl Actions {
             message.executor.as_ref().is_some_and(|name| self.config().is_privileged(name));
         let for_admins = [
             (message.network, "grant the network"),
+            (!message.add_dirs.is_empty(), "grant a path"),
             (
                 message.verify.is_some() && is_unusual("terminal"),
                 "give a verify command while `tools.toolsets` has no terminal",
@@ -39,7 +41,21 @@ impl Actions {
         ];
         let mut asked = for_admins.into_iter().filter(|(is_asked, _)| *is_asked);
         asked.try_for_each(|(_, to)| require(by, Action::Administer, to))?;
+        self.require_may_grant(by, team, message.allow_hosts.iter().cloned().map(Grant::Host))?;
         engine.require_allowed(team, &message.into())
+    }
+
+    fn require_may_grant(
+        &self,
+        by: &Principal,
+        team: Option<&TeamId>,
+        grants: impl IntoIterator<Item = Grant>,
+    ) -> Result<(), Error> {
+        grants.into_iter().try_for_each(|grant| {
+            let is_own = self.engine.is_the_teams_to_give(team, &grant);
+            let action = if is_own { Action::Manage } else { Action::Administer };
+            require(by, action, &format!("grant {}", in_words([&grant])))
+        })
     }
 
     /// It takes as much to direct a run as it took to start it.
@@ -57,6 +73,11 @@ impl Actions {
             let to = "direct a run that only an admin can start";
             if !run.origin.fresh_workspace
                 || run.was_granted_network
+                || !run
+                    .access
+                    .given
+                    .iter()
+                    .all(|it| self.engine.is_the_teams_to_give(run.origin.team.as_ref(), it))
                 || (is_unusual && run.origin.team.is_none())
             {
                 require(by, Action::Administer, to)?;
@@ -85,6 +106,7 @@ impl Actions {
                 require(by, Action::Manage, "answer anything but an open question")?;
                 require(by, Action::Approve, "approve")?;
                 self.require_another_than_the_caller(by, request.run).await?;
+                self.require_may_grant(by, by.team.as_ref(), request.grants.clone())?;
             }
         }
         self.require_say_in(by, request.run).await
@@ -121,7 +143,8 @@ impl Actions {
             let env = it.env.templates().into_iter().map(|(_, text)| text);
             env.chain(it.headers.values().chain(&it.args).cloned())
         });
-        executors.flat_map(|it| &it.env).any(|name| has_it(name.as_str()))
+        let credentials = self.config().settings.credentials.values().map(|it| &it.env);
+        executors.flat_map(|it| &it.env).chain(credentials).any(|name| has_it(name.as_str()))
             || of_servers.any(|text| {
                 text.contains(secret) || kiroku_schemas::variables::variables_in(&text).any(has_it)
             })

@@ -37,7 +37,9 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
         workspace: made(workspace)?,
         home: made(home)?,
     };
-    let setup = folders.setup(config, name, config.executor(name)?);
+    let setup = folders
+        .setup(config, name, config.executor(name)?)
+        .with_credentials(&config.settings.credentials)?;
     let settings = setup.settings.clone();
 
     let absent = settings.read.iter().chain(&settings.write).filter(|path| !path.exists());
@@ -45,7 +47,11 @@ pub(super) async fn check(config: &Config, name: &str) -> Finding {
     let mut warnings: Vec<String> =
         absent.map(|path| format!("{} does not exist", path.display())).collect();
     warnings.extend(unset.map(|name| format!("{name} is not set")));
-    let network = if settings.network { "with network" } else { "without network" };
+    let network = match settings.network.hosts().len() {
+        _ if settings.network.is_open() => "with network".to_owned(),
+        0 => "without network".to_owned(),
+        hosts => format!("with {} allowed", kiroku_schemas::text::count(hosts, "host")),
+    };
     let place = match sandbox_name(folders.run, &settings) {
         None => match check_local(setup).await? {
             Sandbox::None => {

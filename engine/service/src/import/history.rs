@@ -174,6 +174,7 @@ impl<'a> EventWriter<'a> {
             executor: self.config.default_executor().to_owned(),
             host: None,
             network: false,
+            unattended: false,
             sandbox: None,
             hooks: Default::default(),
         };

@@ -4,6 +4,7 @@ mod audit;
 mod chats;
 mod files;
 mod foreground;
+mod grants;
 mod learning;
 mod runs;
 mod schedules;

@@ -7,6 +7,7 @@ use kiroku_runtime::log::terms::{CommonFacts, between, fitting};
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::audit::{AuditEntry, AuditQuery};
 use kiroku_schemas::envelope::{Content, StoredEvent};
+use kiroku_schemas::events::RunEvent;
 use kiroku_schemas::text::{clip, matches_wildcard, word};
 use kiroku_schemas::{RunId, StreamId};
 use kiroku_store::{Cursor, EventFilter, TermPattern};
@@ -158,7 +159,17 @@ fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEn
     let erased = payload.content == Content::Erased
         || (facts.call.is_some() && calls.is_some() && call.text.is_none());
     let (decision, decided_by) = call.decision.unzip();
+    let connected =
+        match payload.kind.starts_with("connection.").then(|| RunEvent::decode(&payload)) {
+            Some(Ok(
+                RunEvent::ConnectionAllowed { facts, content }
+                | RunEvent::ConnectionRefused { facts, content },
+            )) => Some((facts, content.and_then(|it| it.host))),
+            _ => None,
+        };
+    let (connections, peer) = connected.unzip();
     AuditEntry {
+        connections,
         time,
         stream: stream.0,
         version,
@@ -166,8 +177,8 @@ fn entry(stream: StreamId, event: StoredEvent, calls: Option<&Calls>) -> AuditEn
         call: facts.call,
         tool: call.tool.or(facts.tool),
         executor: place.map(|it| it.executor.clone()),
-        host: place.and_then(|it| it.host.clone()),
-        outcome: call.outcome.map(word).or(facts.outcome),
+        host: peer.unwrap_or_else(|| place.and_then(|it| it.host.clone())),
+        outcome: call.outcome.filter(|_| connections.is_none()).map(word).or(facts.outcome),
         exit_status: call.exit_status,
         decision,
         decided_by,

@@ -8,8 +8,10 @@ use kiroku_runtime::Error;
 use kiroku_runtime::log::Recorded;
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::audit::{Backtest, Finding, NewBacktest, Treatment};
-use kiroku_schemas::events::{Decision, Purpose, RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::events::{Blocked, Decision, Purpose, RunEvent, StopReason, ToolOutcome};
+use kiroku_schemas::grants::Grant;
 use kiroku_schemas::model::Currency;
+use kiroku_schemas::network::Endpoint;
 use kiroku_schemas::{Day, Money, RunId, Timestamp, Version};
 use kiroku_store::RunFilter;
 
@@ -71,6 +73,9 @@ impl Queries {
                 let counts = cut_turn != Some(run.turns) && Some(recorded.time) >= new.since;
                 if counts && trial.is_cut_short(id, run, max_steps, &recorded) {
                     cut_turn = Some(run.turns);
+                }
+                if counts {
+                    trial.judge_connections(at, run, &recorded);
                 }
                 let opens = recorded.event.as_ref().is_ok_and(RunEvent::opens_calls);
                 folded.take(recorded);
@@ -164,6 +169,38 @@ impl Trial<'_> {
             }
             _ => false,
         }
+    }
+
+    /// Only the list is tried: what was refused for another reason would be again.
+    fn judge_connections(
+        &mut self,
+        (id, version, time): (RunId, Version, Timestamp),
+        run: &Run,
+        recorded: &Recorded,
+    ) -> Option<()> {
+        let (was, peer) = match recorded.event.as_ref().ok()? {
+            RunEvent::ConnectionAllowed { content, .. } => (Treatment::Allowed, content),
+            RunEvent::ConnectionRefused { facts, content }
+                if facts.reason == Some(Blocked::NotListed) =>
+            {
+                (Treatment::Refused, content)
+            }
+            _ => return None,
+        };
+        let (turn, host) = (&run.turn.as_ref()?.setup, peer.as_ref()?.host.as_ref()?);
+        let (network, to) =
+            (self.new.networks.get(&turn.executor)?, host.parse::<Endpoint>().ok()?);
+        let is_granted =
+            run.access.grants.iter().any(|it| matches!(it, Grant::Host(host) if host.allows(&to)));
+        let is_allowed =
+            turn.network || is_granted || network.is_open() || to.is_in(network.hosts());
+        let would_be = if is_allowed { Treatment::Allowed } else { Treatment::Refused };
+        let (because, text) = (
+            vec![format!("executors.{}.network", turn.executor)],
+            Some(format!("connect to {host}")),
+        );
+        let finding = Finding { run: id, version, time, would_be, was, because, tool: None, text };
+        (would_be != was).then(|| self.findings.push((run.turns, finding)))
     }
 
     fn judge_calls(
