@@ -19,6 +19,7 @@ mod kiroku;
 mod model;
 mod peers;
 mod postgres;
+mod proxy;
 mod reads;
 mod schedules;
 mod snapshots;
@@ -31,7 +32,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::model::Model;
 use crate::soak::Store;
 
-const PARTS: [&str; 14] = [
+const PARTS: [&str; 15] = [
     "steps",
     "start",
     "long",
@@ -40,6 +41,7 @@ const PARTS: [&str; 14] = [
     "turns",
     "fair",
     "snapshots",
+    "proxy",
     "waiting",
     "postgres",
     "schedules",
@@ -76,6 +78,7 @@ async fn main() {
             "turns" => reads::of_many_turns(&model).await,
             "fair" => reads::behind_another_user().await,
             "snapshots" => snapshots::measure(&model).await,
+            "proxy" => proxy::measure(&model).await,
             "waiting" => waiting::measure(&model).await,
             "postgres" => postgres::measure(&model).await,
             "schedules" => schedules::measure(&model).await,

@@ -25,6 +25,7 @@ mod learning;
 mod log;
 mod mcp;
 mod models;
+mod network;
 mod openai;
 mod piping;
 mod plugins;

@@ -20,10 +20,10 @@ fn the_reference_time_and_git_servers_and_an_old_one_serve_one_run() {
     ]);
     world.set("PATH", &format!("{}:/usr/bin:/bin", tools().join("python/bin").display()));
     world.configure(&format!("{}tools.wait_seconds = 90", Sdk::Old.server()));
-    Process::start(world.command("git").arg("init").arg(world.user.join("project")))
+    Process::start(world.command("git").arg("init").arg(world.workspace.join("project")))
         .wait()
         .exits(0);
-    fs::write(world.user.join("project/untracked.txt"), "").unwrap();
+    fs::write(world.workspace.join("project/untracked.txt"), "").unwrap();
     for name in ["time", "git"] {
         assert_eq!(world.json(&["mcp", "add", name])[0]["state"], "connected");
     }
