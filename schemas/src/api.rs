@@ -180,6 +180,8 @@ pub enum Activity {
     Retrying { at: Timestamp, pid: Option<u32> },
     /// Its next model call does not fit `budget.daily_cost`. It goes on when the day ends, and holds no worker.
     AtDailyCap { until: Timestamp },
+    /// Its model is down or out of credit. It holds no worker, goes on once the model answers, and fails at `until`.
+    ModelUnavailable { reason: crate::events::FailureClass, until: Timestamp },
     /// It waits for its children, and holds no worker of a server's.
     Delegating,
     /// A workflow has nothing to do until this time.

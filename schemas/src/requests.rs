@@ -52,6 +52,9 @@ pub struct NewRun {
     /// A person follows the turn, so a request for access waits for an answer and is not refused at once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub attended: bool,
+    /// The turn fails if its model is down, and does not wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fail_fast: bool,
     /// A folder on the server's machine, for admins. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
     /// The id of an upload, whose files the fresh workspace begins with.
@@ -119,6 +122,9 @@ pub struct NewMessage {
     /// A person follows the turn, so a request for access waits for an answer and is not refused at once.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub attended: bool,
+    /// The turn fails if its model is down, and does not wait for it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fail_fast: bool,
 }
 
 impl NewRun {
@@ -137,6 +143,7 @@ impl NewRun {
             allow_hosts,
             add_dirs,
             attended,
+            fail_fast,
             ..
         } = self.clone();
         NewMessage {
@@ -155,6 +162,7 @@ impl NewRun {
             allow_hosts,
             add_dirs,
             attended,
+            fail_fast,
         }
     }
 }

@@ -138,7 +138,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             turn.model_call_mut(facts.purpose).stage = Stage::Waiting(facts.until);
             turn.daily_wait = facts.daily_cap.map(|cap| (facts.until, cap)).or(turn.daily_wait);
         }),
-        RunEvent::ModelFellBack { facts } => {
+        RunEvent::ModelUnavailable { facts } => with_turn(run, |turn| model_calls::unavailable(turn, facts)),
+RunEvent::ModelFellBack { facts } => {
             with_turn(run, |turn| model_calls::fell_back(turn, &facts));
         }
         RunEvent::SignaturesDropped { .. } => {

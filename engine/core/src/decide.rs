@@ -322,6 +322,8 @@ fn give_up(run: &Run, turn: &Turn) -> Option<RunEvent> {
         run.model_for(Purpose::Work).filter(|_| run.has_fallen_back(Purpose::Work))
     {
         why = format!("every model of the chain has failed, and the last was {}: {why}", last.name);
+    } else if model_call.outage.waited.is_some() {
+        why = format!("gave up waiting for the model: {why}");
     } else if model_call.failures_so_far.attempts > 1 {
         why = format!(
             "gave up after {}: {why}",

@@ -139,10 +139,21 @@ pub struct Draft {
     pub room: usize,
     /// Until when some run has been told to leave its key alone.
     pub throttled_until: Option<Timestamp>,
+    pub breaker: Breaker,
     /// If there is a daily cap, and the call costs money.
     pub day: Option<DailyBudget>,
     /// What it was rendered with: [`Run::reply_limit`](crate::Run::reply_limit).
     pub reply_limit: Option<ReplyLimit>,
+}
+
+/// What all runs know of whether a step's models answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Breaker {
+    #[default]
+    Closed,
+    Open(FailureClass),
+    /// It is open, and this run is the one that may try.
+    Probing,
 }
 
 /// What the registry makes of a call.

@@ -53,7 +53,7 @@ pub use decide::decide;
 pub use effects::{Effect, Pending, Preparation};
 pub use files::can_write;
 pub use input::{
-    Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
+    Breaker, Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
 };
 pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;

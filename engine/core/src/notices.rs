@@ -2,7 +2,7 @@
 
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::delivery::{Destination, NoticeKind, Topic};
-use kiroku_schemas::events::{Request, RequestKind, RunEvent, StopReason};
+use kiroku_schemas::events::{FailureClass, Request, RequestKind, RunEvent, StopReason};
 use kiroku_schemas::schedule::is_silent;
 use kiroku_schemas::text::fenced;
 use kiroku_schemas::{CallId, RunId};
@@ -19,6 +19,7 @@ pub enum NoticeEvent {
     Asks(CallId, RequestKind, Request),
     Parked(String),
     AtDailyCap,
+    ModelUnavailable(FailureClass),
 }
 
 impl NoticeEvent {
@@ -45,6 +46,10 @@ impl NoticeEvent {
                 if facts.daily_cap.is_some() && run.wait_at_daily_cap().is_none() =>
             {
                 Self::AtDailyCap
+            }
+            // Others get their result, only later.
+            RunEvent::ModelUnavailable { facts } if in_chat && !run.has_waited_for_model() => {
+                Self::ModelUnavailable(facts.class)
             }
             _ => return None,
         })
@@ -87,6 +92,9 @@ impl Run {
                 format!("It is parked: {why}\n\n`kiroku resume {short} --unpark` carries on.")
             }
             (NoticeEvent::AtDailyCap, _) => AT_DAILY_CAP.to_owned(),
+            (NoticeEvent::ModelUnavailable(class), _) => {
+                format!("The model does not answer: {}. This goes on by itself once it does.", class.as_outage())
+            }
             _ if origin.chat.is_some() => {
                 return self.reply(news, Topic { kind: NoticeKind::Reply, ..topic });
             }
@@ -126,7 +134,7 @@ impl Run {
                 (reason, turn.answer.as_deref(), turn.error.as_deref())
             }
             NoticeEvent::Dropped(reason, error) => (reason, None, error.as_deref()),
-            NoticeEvent::Asks(..) | NoticeEvent::Parked(_) | NoticeEvent::AtDailyCap => {
+            NoticeEvent::Asks(..) | NoticeEvent::Parked(_) | NoticeEvent::AtDailyCap | NoticeEvent::ModelUnavailable(_) => {
                 return None;
             }
         };

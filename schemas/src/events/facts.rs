@@ -172,6 +172,9 @@ pub struct MessageQueued {
     /// A person follows its turn, and can be asked for access.
     #[serde(skip_serializing_if = "is_default")]
     pub attended: bool,
+    /// Its turn does not wait out an outage of its model.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fail_fast: bool,
 }
 
 /// What a message does to a run that is in the middle of a turn.
@@ -269,6 +272,9 @@ pub struct Limits {
     /// Tries at one model call.
     pub attempts: u32,
     pub first_delay_ms: u64,
+    /// How long one model call waits out an outage. 0 unless a server has begun the turn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outage_seconds: u32,
     /// On the whole run, its children included.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cost: Option<Money>,

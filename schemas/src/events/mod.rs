@@ -171,7 +171,8 @@ events! {
     /// That command has failed, and the model is told so and goes on.
     "verify.failed" v 1 by Engine => VerifyFailed { facts: NoFacts, content: Text }
     /// The call waits, for a limit on its key's rate to lift.
-    "model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
+    "model.unavailable" v 1 by Engine => ModelUnavailable { facts: ModelUnavailable }
+"model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
     /// For the rest of the turn, calls with this purpose go to another model of their chain.
     "model.fell_back" v 1 by Engine => ModelFellBack { facts: ModelFellBack }
     /// The signed blocks of all replies so far are left out of requests from here on.

@@ -32,6 +32,9 @@ pub struct ModelRequested {
     /// The bytes that a request which retells the conversation may spend on that.
     #[serde(skip_serializing_if = "is_default")]
     pub room: usize,
+    /// It is the one call that is let through to a model that was unavailable, and has one attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_probe: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -180,7 +183,10 @@ pub struct ModelFailed {
     /// Until when all runs leave the key alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled_until: Option<Timestamp>,
-    /// What the provider has reported of the call. It is `estimated` if the reply broke off after that.
+        /// The failure looks like an outage. If no attempt and no fallback helps, the run waits for its end, until this time.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub outage_until: Option<Timestamp>,
+/// What the provider has reported of the call. It is `estimated` if the reply broke off after that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<Usage>,
 }
@@ -224,6 +230,28 @@ pub struct ModelDeferred {
     pub daily_cap: Option<Money>,
 }
 
+/// No model of the chain answers. The run waits to be woken, and then begins at the chain's head.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelUnavailable {
+    pub class: FailureClass,
+    /// When it is given up.
+    pub until: Timestamp,
+    /// The run has found that out itself, and has not only been told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_tried: bool,
+}
+
+impl FailureClass {
+    /// What an outage of this class is, in words.
+    pub fn as_outage(self) -> &'static str {
+        match self {
+            Self::Quota => "the account's credit or quota is spent",
+            Self::Throttled => "the provider goes on limiting the rate of requests",
+            Self::Unreachable => "the provider cannot be reached",
+            _ => "the provider is down",
+        }
+    }
+}
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelFellBack {
     #[serde(default, skip_serializing_if = "is_default")]

@@ -136,11 +136,13 @@ pub struct Retry {
     pub attempts: NonZeroU32,
     /// The first wait. It doubles up to a minute, and gains up to a half at random.
     pub first_delay_ms: u64,
+    /// How long a server's run waits for a model that is down or out of credit. With 0 it fails at once.
+    pub outage_seconds: u32,
 }
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { attempts: const { NonZeroU32::new(6).unwrap() }, first_delay_ms: 500 }
+        Self { attempts: const { NonZeroU32::new(6).unwrap() }, first_delay_ms: 500, outage_seconds: 24 * 3600 }
     }
 }
 

@@ -58,11 +58,10 @@ fn table(runs: &[RunObject]) -> String {
     let row = |run: &RunObject| {
         let words = [view::status(run), view::checked(run).unwrap_or_default()]
             .map(|(style, word)| (style, word.to_owned()));
-        let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
-        let why = if is_capped {
-            format!("  ({} is reached for today)", run.daily_caps())
-        } else {
-            String::new()
+        let why = match run.activity {
+            Some(Activity::AtDailyCap { .. }) => format!("  ({} is reached for today)", run.daily_caps()),
+            Some(Activity::ModelUnavailable { reason, .. }) => format!("  ({})", reason.as_outage()),
+            _ => String::new(),
         };
         let rest = [
             view::date_and_time(run.created_at),

@@ -59,7 +59,10 @@ fn notice(event: &RunEvent) -> Option<String> {
         RunEvent::ModelDeferred { facts } => {
             format!("the key is rate-limited until {}", date_and_time(facts.until))
         }
-        RunEvent::ModelFellBack { facts } => {
+        RunEvent::ModelUnavailable { facts } => {
+            format!("{}, so it waits for the model", facts.class.as_outage())
+        }
+RunEvent::ModelFellBack { facts } => {
             format!("{} takes over as the {}", facts.model, speaker(facts.purpose))
         }
         RunEvent::SignaturesDropped { .. } => {
@@ -247,7 +250,12 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             date_and_time(until),
             run.daily_caps()
         ),
-        (Some(Activity::Interrupted), _) => {
+        (Some(Activity::ModelUnavailable { reason, until }), _) => format!(
+            "{}; a server carries on once the model answers, and gives up at {}",
+            reason.as_outage(),
+            date_and_time(until)
+        ),
+(Some(Activity::Interrupted), _) => {
             format!("its process is gone; a server, or `kiroku resume {id}`, carries on")
         }
         (Some(Activity::Parked), _) => {

@@ -62,6 +62,8 @@ impl Task {
             new.model = None;
         }
         let wants_json = new.schema.is_some();
+        // The client holds a connection open, and has its own ways with a model that is down.
+        new.fail_fast = true;
 
         let key = call.request.key.clone();
         let retries = call.header("x-stainless-retry-count")?.and_then(|it| it.parse::<u32>().ok());

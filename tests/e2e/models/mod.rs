@@ -7,6 +7,7 @@ mod catalogue;
 mod compression;
 mod fallback;
 mod money;
+mod outages;
 mod vision;
 mod weak;
 

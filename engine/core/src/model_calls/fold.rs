@@ -15,8 +15,9 @@ const MAX_ASIDE_BYTES: usize = 8000;
 pub(crate) fn requested(run: &mut Run, at: Mark, facts: ModelRequested) {
     spending::reserve(run, at, &facts);
     if let Some(turn) = &mut run.turn {
-        let purpose = facts.purpose;
-        turn.model_call_mut(purpose).stage = Stage::Sent(at, facts);
+        let model_call = turn.model_call_mut(facts.purpose);
+        model_call.outage.is_probe = facts.is_probe;
+        model_call.stage = Stage::Sent(at, facts);
     }
 }
 
@@ -36,7 +37,8 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
     let request = settle(run, purpose, Settlement::Used(facts.usage));
     let Some(turn) = &mut run.turn else { return };
     turn.recoveries = 0;
-    turn.model_call_mut(purpose).failures_so_far = Failures::default();
+    let model_call = turn.model_call_mut(purpose);
+    (model_call.failures_so_far, model_call.outage) = Default::default();
     let aside =
         || clip(reply.as_ref().map_or("", |it| it.text.trim()), MAX_ASIDE_BYTES).into_owned();
     match purpose {
@@ -108,7 +110,8 @@ pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
         failures_so_far.overflows = failures_so_far.overflows.saturating_add(1);
         failures_so_far.refused_tokens = request.map(|it| it.reserved_tokens);
     }
-    model_call.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
+    model_call.outage.of_this_model = facts.outage_until.map(|until| (facts.class, until));
+model_call.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
     if let (None, Some(until)) = (facts.retry_at, facts.throttled_until) {
         model_call.passed_over =
             model_call.passed_over.into_iter().chain([(until, model_call.rung)]).min();
@@ -121,7 +124,9 @@ pub(crate) fn fell_back(turn: &mut Turn, facts: &ModelFellBack) {
     model_call.failures_so_far =
         Failures { attempts, switches: switches.saturating_add(1), ..Failures::default() };
     model_call.passed_over = model_call.passed_over.filter(|(_, rung)| *rung < facts.rung);
-    (model_call.stage, model_call.rung) = (Stage::Due, facts.rung);
+    let outage = &mut model_call.outage;
+    outage.of_earlier_models = outage.of_earlier_models.or(outage.of_this_model.take());
+(model_call.stage, model_call.rung) = (Stage::Due, facts.rung);
 }
 
 pub(crate) fn timer_fired(turn: &mut Turn) {

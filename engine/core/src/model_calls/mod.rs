@@ -2,6 +2,7 @@
 //! budgets, tried again, and passed down a chain of models.
 
 mod fold;
+mod outages;
 mod remedies;
 mod replies;
 mod requests;
@@ -11,6 +12,7 @@ use kiroku_schemas::events::Purpose;
 use crate::state::{Run, Turn};
 
 pub(crate) use self::fold::{failed, fell_back, replied, requested, timer_fired};
+pub(crate) use self::outages::unavailable;
 pub(crate) use self::remedies::{fail, interrupt, remedy};
 pub(crate) use self::replies::{nudge, withheld};
 pub(crate) use self::requests::{receive, request};

@@ -6,6 +6,7 @@ use kiroku_schemas::events::{
     FailureClass, ModelDeferred, ModelFailed, ModelFellBack, NoFacts, Purpose, RunEvent,
 };
 
+use super::outages;
 use super::requests::priced;
 use crate::compression;
 use crate::input::{Failure, Moment};
@@ -42,7 +43,8 @@ pub(crate) fn fail(
     failure: Failure,
     moment: Moment,
 ) -> RunEvent {
-    let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
+    let outage_until = outages::may_pass(turn, purpose, &failure, moment);
+let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
     let usage = usage.map(|usage| priced(run, purpose, usage));
     let (limits, failures_so_far) = (turn.setup.limits, turn.model_call(purpose).failures_so_far);
     let requested = retry_after.filter(|wait| !wait.is_zero());
@@ -53,6 +55,7 @@ pub(crate) fn fail(
     };
     let wait = requested.unwrap_or_else(|| back_off(failures_so_far.failures, MAX_BACK_OFF));
     let (attempts, longest) = match has_alternative(run, purpose) {
+        _ if turn.model_call(purpose).outage.is_probe => (1, Duration::ZERO),
         true => (limits.attempts.min(ATTEMPTS_BEFORE_FALLBACK), LONG_WAIT),
         false => (limits.attempts, MAX_REQUESTED_WAIT),
     };
@@ -69,7 +72,7 @@ pub(crate) fn fail(
     };
     let throttled_until = until.filter(|_| class == FailureClass::Throttled);
     RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until, usage },
+        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until, outage_until, usage },
         content: Some(message.into()),
     }
 }
@@ -82,7 +85,7 @@ pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
             class: FailureClass::Interrupted,
             retry_at: None,
             had_begun: false,
-            throttled_until: None,
+            throttled_until: None, outage_until: None,
             usage: None,
         },
         content: Some(why.into()),
@@ -101,7 +104,8 @@ pub(crate) fn remedy(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
         };
         let abandoned = (*purpose == Purpose::Compression)
             .then(|| vec![RunEvent::CompressionAbandoned { facts: NoFacts {} }]);
-        changed().map(|event| vec![event]).or_else(passed_on).or(abandoned)
+        let waited_out = || outages::wait(model_call).map(|event| vec![event]);
+        changed().map(|event| vec![event]).or_else(passed_on).or_else(waited_out).or(abandoned)
     })
 }
 

@@ -10,7 +10,8 @@ use kiroku_schemas::{Day, Money};
 use super::remedies::{LONG_WAIT, fail, has_alternative};
 use super::replies::unusable;
 use crate::endings::end;
-use crate::input::{Draft, Moment, Refusal};
+use super::outages;
+use crate::input::{Breaker, Draft, Moment, Refusal};
 use crate::state::{Run, Turn};
 use crate::{compression, limits};
 
@@ -20,15 +21,17 @@ pub(crate) fn request(
     draft: Draft,
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
-    let Draft { purpose, digest, tokens, room, throttled_until, day, reply_limit } = draft;
+    let Draft { purpose, digest, tokens, room, throttled_until, breaker, day, reply_limit } = draft;
+    if let Some(wait) = outages::hold_back(turn, purpose, breaker, moment) {
+        return Ok(wait);
+    }
     let model = run.model_for(purpose).ok_or(Refusal::Unexpected)?;
     let unsent = |class, throttled_until, why: String| RunEvent::ModelFailed {
         facts: ModelFailed {
             purpose,
             class,
             retry_at: None,
-            had_begun: false,
-            throttled_until,
+            had_begun: false, throttled_until, outage_until: None,
             usage: None,
         },
         content: Some(why.into()),
@@ -86,9 +89,7 @@ pub(crate) fn request(
                 reserved_tokens: tokens,
                 reserved_cost: cost,
                 currency: model.currency,
-                reply_limit,
-                room,
-            },
+                reply_limit, room, is_probe: purpose.is_step() && breaker != Breaker::Closed },
             content: Some(RequestDigest { digest }),
         },
     })

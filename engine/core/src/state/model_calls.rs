@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kiroku_schemas::Timestamp;
-use kiroku_schemas::events::{FailureClass, ModelRequested, Purpose};
+use kiroku_schemas::events::{FailureClass, ModelRequested, ModelUnavailable, Purpose};
 use kiroku_schemas::model::ModelSpec;
 
 use super::{Mark, Run, Turn};
@@ -17,6 +17,21 @@ pub(crate) struct ModelCall {
     /// Of the models that were left while throttled, the one that is free first.
     pub(crate) passed_over: Option<(Timestamp, usize)>,
     pub(crate) failures_so_far: Failures,
+    pub(crate) outage: Outage,
+}
+
+/// What a step has met of outages since the last reply.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Outage {
+    /// Its newest wait.
+    pub(crate) waited: Option<ModelUnavailable>,
+    /// The failures since then that may pass, with how long they may be waited out.
+    pub(crate) of_this_model: Option<(FailureClass, Timestamp)>,
+    pub(crate) of_earlier_models: Option<(FailureClass, Timestamp)>,
+    /// Of its newest request.
+    pub(crate) is_probe: bool,
+    /// The outages that this step has been the first to report.
+    pub(crate) own: u32,
 }
 
 /// What has gone wrong since the last reply.

@@ -24,6 +24,7 @@ const LIMITS: Limits = Limits {
     repeats: 10,
     attempts: 3,
     first_delay_ms: 1000,
+    outage_seconds: 0,
     cost: None,
     window_percent: 75,
     children: 4,

@@ -52,18 +52,24 @@ impl Log {
         for other in run.after.iter().filter(|_| run.status == RunStatus::Queued) {
             waits |= !self.is_finished(*other).await?;
         }
-        let is_capped = matches!(run.activity, Some(Activity::AtDailyCap { .. }));
+        let hold_up = match run.activity {
+            Some(Activity::AtDailyCap { .. }) => Some(format!("{AT_DAILY_CAP} {}", run.daily_caps())),
+            Some(Activity::ModelUnavailable { reason, .. }) => {
+                Some(format!("it waits for its model, since {}", reason.as_outage()))
+            }
+            _ => None,
+        };
         let column = match run.status {
             RunStatus::Completed => Column::Done,
             RunStatus::Failed | RunStatus::Cancelled => Column::Failed,
             _ if run.has_stopped() => Column::Blocked,
-            _ if is_capped => Column::Todo,
+            _ if hold_up.is_some() => Column::Todo,
             RunStatus::Queued if waits => Column::Todo,
             RunStatus::Queued => Column::Ready,
             RunStatus::Running | RunStatus::Waiting => Column::Running,
         };
         let request = run.approvals.first().map(|it| format!("it asks: {}", it.text));
-        let request = request.or(is_capped.then(|| format!("{AT_DAILY_CAP} {}", run.daily_caps())));
+        let request = request.or(hold_up);
         Ok(CardObject {
             id: run.id,
             title: clip(

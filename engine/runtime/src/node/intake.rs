@@ -303,6 +303,7 @@ impl Engine {
             allow_hosts,
             add_dirs,
             attended,
+            fail_fast,
         } = message.clone();
         let config = &self.config;
         kiroku_schemas::labels::check(&labels).map_err(Error::Invalid)?;
@@ -347,6 +348,7 @@ impl Engine {
             max_steps: max_steps.map(u32::from),
             network,
             attended,
+            fail_fast,
             compresses: compress,
             ..MessageQueued::default()
         };

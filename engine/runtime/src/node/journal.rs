@@ -18,6 +18,7 @@ use kiroku_store::{
 use super::delivery::InboxItem;
 use super::follow::News;
 use super::held_runs::InboxSignal;
+use super::outages::OutageNews;
 use super::{Control, Engine, Progress};
 use crate::log::{Folded, deliveries};
 use crate::telemetry::Operation;
@@ -48,6 +49,7 @@ struct Unsaved {
     answered: Vec<InboxItemId>,
     beside: Vec<Append>,
     pauses: Vec<Pause>,
+    outages: Vec<OutageNews>,
     progress: Vec<Progress>,
     operations: Vec<Operation>,
 }
@@ -164,7 +166,8 @@ impl Journal {
             {
                 self.unsaved.pauses.extend(self.engine.pauses_for(run, facts.purpose, until));
             }
-            if self.control.observer.is_some() {
+            self.unsaved.outages.extend(self.engine.outage_news(id, run, &event, moment.now));
+if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
             let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));
@@ -274,10 +277,13 @@ impl Journal {
 
     async fn save(&mut self, release: bool) -> Result<(), Error> {
         let append = self.take_append(release)?;
-        let Unsaved { beside, pauses, progress, operations, .. } =
+        let Unsaved { beside, pauses, outages, progress, operations, .. } =
             std::mem::take(&mut self.unsaved);
         for pause in pauses {
             self.engine.share_pause(pause).await?;
+        }
+        for news in outages {
+            Box::pin(self.engine.share_outage(news)).await?;
         }
         let heads =
             self.engine.log.store.commit(beside.into_iter().chain([append]).collect()).await?;

@@ -19,6 +19,7 @@ mod journal;
 mod library;
 mod model_servers;
 mod no_executor;
+mod outages;
 mod outbox;
 mod progress;
 mod project_secrets;
@@ -60,6 +61,7 @@ use self::backend::Backends;
 use self::follow::Subscribers;
 use self::held_runs::HeldRuns;
 use self::library::ProfileState;
+use self::outages::Outages;
 use self::throttles::Throttles;
 use self::tools::McpRecorder;
 use crate::presence::{self, Presence};
@@ -124,6 +126,7 @@ pub struct Engine {
     backends: Backends,
     held_runs: HeldRuns,
     throttles: Throttles,
+    outages: Outages,
     profile: ProfileState,
     subscribers: Subscribers,
     telemetry: Telemetry,
@@ -177,6 +180,7 @@ impl Node {
             backends: Backends::default(),
             held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
+            outages: Outages::default(),
             profile: ProfileState::default(),
             subscribers: Subscribers::default(),
             serves: AtomicBool::new(false),

@@ -28,7 +28,10 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
-    let limits = limits(&config.settings, run, message.facts.max_steps);
+    let mut limits = limits(&config.settings, run, message.facts.max_steps);
+    if is_foreground || message.facts.fail_fast {
+        limits.outage_seconds = 0;
+    }
     let team = run.origin.team.as_ref();
     let equip = if run.needs_model() {
         let model_set = model_set_for(&engine, run, &message.prompt)?;
@@ -207,6 +210,7 @@ fn limits(settings: &Settings, run: &Run, max_steps: Option<u32>) -> Limits {
         repeats: budget.repeats,
         attempts: retry.attempts.get(),
         first_delay_ms: retry.first_delay_ms,
+        outage_seconds: retry.outage_seconds,
         window_percent: compression.percent,
         children: if is_deepest { 0 } else { subagents.width },
     }

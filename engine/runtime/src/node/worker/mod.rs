@@ -107,7 +107,9 @@ impl Worker {
             is_server: self.mode == WorkerMode::Server,
         };
         self.journal.record(Input::Recover(successor))?;
-        if self.journal.engine.has_cap_changed_for(self.journal.run()) {
+        let run = self.journal.run();
+        let is_tried_by_hand = self.mode == WorkerMode::Foreground && run.wait_for_model().is_some();
+        if is_tried_by_hand || self.journal.engine.has_cap_changed_for(run) {
             self.journal.record(Input::TimerFired)?;
         }
         let run = self.journal.run();
@@ -302,7 +304,9 @@ impl Worker {
     /// Whether the run can be let go of while it waits for this.
     fn need_not_stay_for(&self, effect: &Effect) -> bool {
         match effect {
-            Effect::Sleep(_) if self.mode != WorkerMode::Server => false,
+            // Only a run that nobody holds can be woken.
+            Effect::Sleep(until) if self.journal.run().wait_for_model().is_some() => *until > clock::now(),
+Effect::Sleep(_) if self.mode != WorkerMode::Server => false,
             Effect::Sleep(until) | Effect::Alarm(until) => until.since(clock::now()) > SHORT_WAIT,
             _ => self.tasks.is_stalled(effect),
         }

@@ -6,7 +6,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures::FutureExt as _;
-use kiroku_core::{Draft, HookOccasion, Input, Preparation, Verdict};
+use kiroku_core::{Breaker, Draft, HookOccasion, Input, Preparation, Verdict};
 use kiroku_schemas::CallId;
 use kiroku_schemas::events::{EffectClass, HookPoint, HookRuling, Purpose};
 use kiroku_schemas::transcript::Entry;
@@ -14,7 +14,7 @@ use kiroku_tools::Intent;
 use kiroku_tools::mcp::Patience;
 use kiroku_tools::plugins::HookInput;
 
-use super::{Worker, run_tools};
+use super::{Worker, WorkerMode, run_tools};
 use crate::node::tasks::missing;
 use crate::workflow::validate_answer;
 use crate::{Error, clock};
@@ -101,6 +101,11 @@ impl Worker {
         let (engine, run) = (&self.journal.engine, self.journal.run());
         let (room, throttled_until) =
             (run.room_for(purpose), engine.throttled_until(run, purpose).await?);
+        let breaker = match engine.breaker_for(self.journal.id(), run).await? {
+            // Whoever resumes it by hand wants it tried now.
+            Breaker::Open(_) if self.mode == WorkerMode::Foreground => Breaker::Probing,
+            breaker => breaker,
+        };
         let day = match run.model_for(purpose) {
             Some(model) => {
                 let all =
@@ -119,8 +124,7 @@ impl Worker {
             digest: request.digest,
             tokens,
             room,
-            throttled_until,
-            day,
+            throttled_until, breaker, day,
             reply_limit,
         };
         self.tasks.requests.insert(purpose, request);
