@@ -36,6 +36,7 @@ mod real_model;
 mod releases;
 mod remote;
 mod sandbox;
+mod retry;
 mod secrets;
 mod settings;
 mod subagents;

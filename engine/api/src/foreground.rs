@@ -52,7 +52,7 @@ pub enum Job {
         new: NewFork,
     },
     Workflow(NewWorkflowRun),
-    RetryWorkflow(String),
+    Retry(String),
     Schedule(String),
     Review(String),
     /// A review that a turn has queued.

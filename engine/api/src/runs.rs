@@ -43,9 +43,16 @@ operations! {
 
     /// Cancel every unfinished top-level run that fits a filter
     POST "/v1/runs/cancel", Submit:
-    fn cancel_runs(query: RunQuery as Body) -> Cancelled as Json;
+    fn cancel_runs(query: RunQuery as Body) -> BulkOutcome as Json;
 
-    /// Let a parked run go on
+        /// Go on with a run that has failed or was cancelled, from where it has stopped
+    POST "/v1/runs/{id}/retry", Submit:
+    fn retry_run(run: String as Path, wait: Wait as Query) -> RunObject as Json;
+
+    /// Queue every failed top-level run again that fits a filter
+    POST "/v1/runs/retry", Submit:
+    fn retry_runs(query: RunQuery as Body) -> BulkOutcome as Json;
+/// Let a parked run go on
     POST "/v1/runs/{id}/unpark", Manage:
     fn unpark_run(run: String as Path) -> RunObject as Json;
 
@@ -139,15 +146,26 @@ pub struct RunQuery {
     pub until: Option<Timestamp>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
-    /// 100 by default, and 1,000 at most. A cancel has none by default.
+    /// 100 by default, and 1,000 at most. A cancel or a retry has none by default.
     pub limit: Option<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Cancelled {
+/// Of doing one thing to all the runs that fit a filter.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct BulkOutcome {
+    /// Those that it was done to.
     pub runs: Vec<RunId>,
-    /// Why each of the others that fit was not.
+    /// Why it was not done to each of the others.
     pub failures: Vec<String>,
+}
+
+impl BulkOutcome {
+    pub fn add<T>(&mut self, run: RunId, outcome: Result<T, crate::Error>) {
+        match outcome {
+            Ok(_) => self.runs.push(run),
+            Err(why) => self.failures.push(format!("run {}: {why}", run.short())),
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -24,9 +24,7 @@ operations! {
     POST "/v1/workflows/check", Manage:
     fn check_workflow(workflow: WorkflowToCheck as Body) -> Inspection as Json;
 
-    /// Go on with a workflow from the steps that have failed
-    POST "/v1/runs/{id}/retry", Manage:
-    fn retry_workflow(run: String as Path, wait: Wait as Query) -> RunObject as Json;
+    
 
     /// List schedules by id; the Link header leads to the next page
     GET "/v1/schedules", Read:

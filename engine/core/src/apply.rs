@@ -73,7 +73,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             run.queue.drain(..facts.count.min(run.queue.len()));
             if run.open_turn().is_none() {
                 run.verified = None;
-                run.dropped = Some((facts.reason, content.and_then(|ending| ending.error)));
+                let error = content.and_then(|ending| ending.error);
+                run.dropped = Some(crate::state::Dropped { reason: facts.reason, error, count: facts.count });
             }
         }
         RunEvent::ContextSet { facts, content } => {
@@ -258,6 +259,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
             flow::turn_started(flow, prompt.model.take());
         }
         turn.in_chat = facts.in_chat;
+        run.retried_turns = run.retried_turns.saturating_add((facts.retries && run.turns > 1).into());
         if facts.compresses {
             turn.on_demand = Some(OnDemand::Due);
         } else if facts.resumes {
@@ -286,6 +288,8 @@ fn text_of(content: Option<Text>) -> String {
 
 fn queued(run: &mut Run, message: Message) {
     access::message_queued(run, &message.prompt);
+    // So one that never began waits again for the runs that it is to follow.
+    run.dropped.take_if(|_| message.facts.retries);
     if run.origin.fork_of.is_some() && run.turns == 0 && !message.facts.resumes {
         run.title = None;
     }

@@ -37,6 +37,7 @@ mod orders;
 mod pending;
 mod queries;
 mod recovery;
+mod retry;
 mod sandbox;
 pub mod schedules;
 mod spending;

@@ -74,7 +74,7 @@ impl Run {
             ..Topic::default()
         };
         // A child's end is its parent's business, and a later turn of a conversation is a person's.
-        let is_own_end = origin.lineage.is_none() && (self.turns <= 1 || self.flow.is_some());
+        let is_own_end = origin.lineage.is_none() && (self.turns.saturating_sub(self.retried_turns) <= 1 || self.flow.is_some());
         let text = match (news, self.status()) {
             (NoticeEvent::Asks(call, kind, request), _) => {
                 topic.approval = (*kind == RequestKind::Approval).then_some((id, *call));

@@ -29,7 +29,7 @@ impl Run {
 
     /// Why the run has stopped, if it has no turn open and no message waiting.
     pub fn stop_reason(&self) -> Option<StopReason> {
-        let dropped = self.dropped.as_ref().map(|(reason, _)| *reason);
+        let dropped = self.dropped.as_ref().map(|it| it.reason);
         dropped.or_else(|| self.newest_turn()?.stop_reason()).filter(|_| self.queue.is_empty())
     }
 
@@ -39,7 +39,7 @@ impl Run {
 
     pub fn error(&self) -> Option<&str> {
         match &self.dropped {
-            Some((_, error)) if self.queue.is_empty() => error.as_deref(),
+            Some(dropped) if self.queue.is_empty() => dropped.error.as_deref(),
             _ => self.newest_turn()?.error.as_deref(),
         }
     }

@@ -1,4 +1,4 @@
-//! The arguments by which `list` and `cancel` pick runs.
+//! The arguments by which `list`, `cancel` and `retry` pick runs.
 
 use kiroku_api::RunQuery;
 use kiroku_schemas::api::RunStatus;

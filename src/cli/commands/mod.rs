@@ -7,6 +7,7 @@ mod backtest;
 mod backup;
 mod board;
 mod cancel;
+mod retry;
 mod changes;
 mod chat;
 mod completions;
@@ -75,7 +76,8 @@ pub(super) enum Command {
     Approve(approvals::Approve),
     Deny(approvals::Deny),
     Answer(approvals::Reply),
-    Cancel(cancel::Args),
+    Retry(retry::Args),
+Cancel(cancel::Args),
     List(list::Args),
     Show(show::Args),
     Events(events::Args),
@@ -144,7 +146,8 @@ impl Command {
             Self::Answer(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Access(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tokens(args) => target.with(async |api| args.run(api, format).await).await,
-            Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Retry(args) => target.with(async |api| args.run(api, format).await).await,
+Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
             Self::List(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Events(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Usage(args) => target.with(async |api| args.run(api, format).await).await,

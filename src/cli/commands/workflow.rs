@@ -168,7 +168,7 @@ impl Command {
                 .await
             }
             Command::Retry { run, quiet } => {
-                Foreground::new(format, quiet)?.finish(api, Job::RetryWorkflow(run)).await
+                Foreground::new(format, quiet)?.finish(api, Job::Retry(run)).await
             }
             Command::Check { file } => {
                 let found = check(file).await?;

@@ -299,6 +299,11 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             format!("`kiroku workflow retry {id}` goes on from there")
         }
         (None, Some(StopReason::CallFailed | StopReason::StepFailed)) => return None,
+        (None, Some(StopReason::ModelFailed | StopReason::SetupFailed | StopReason::DependencyFailed))
+            if run.parent.is_none() || run.forked_at.is_some() =>
+        {
+            format!("`kiroku retry {id}` goes on from there")
+        }
         (None, Some(_)) => {
             let verify = run.verify.as_ref().map_or("", |_| " --verify COMMAND");
             format!("`kiroku run --continue {id} \"go on\"{verify}` gives it another turn")

@@ -77,7 +77,9 @@ pub struct Run {
     pub queue: VecDeque<Message>,
     pub(crate) message_keys: Shared<BTreeMap<Digest, Arc<MessageDigest>>>,
     /// Why the newest messages got no turn, if they got none.
-    pub(crate) dropped: Option<(StopReason, Option<String>)>,
+    pub(crate) dropped: Option<Dropped>,
+    /// The turns that have taken an earlier one's place.
+    pub(crate) retried_turns: u32,
     /// Some message has granted the network.
     pub was_granted_network: bool,
     /// The executors that messages have named.
@@ -289,4 +291,11 @@ impl Turn {
 
 pub(crate) fn entry_of(Prompt { text, images, .. }: Prompt) -> Entry {
     Entry::User(Said { images: images.into_iter().map(Into::into).collect(), ..text.into() })
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Dropped {
+    pub(crate) reason: StopReason,
+    pub(crate) error: Option<String>,
+    pub(crate) count: usize,
 }

@@ -1,4 +1,4 @@
-//! Starting runs of workflows, and starting them again.
+//! Starting runs of workflows.
 
 use std::collections::BTreeMap;
 
@@ -147,56 +147,5 @@ impl Node {
         ))
     }
 
-    /// Works the steps of a failed or cancelled run that have yet to complete, here and now.
-    pub async fn retry_workflow(&self, run: RunId, control: Control) -> Result<RunObject, Error> {
-        let mut journal = self.reopen(run, true, &self.config().user()).await?;
-        journal.control = control;
-        Worker::new(journal, WorkerMode::Foreground).begin().await
-    }
-
-    /// Queues a retry of the workflow, for a server to work.
-    pub async fn submit_retry(&self, run: RunId, actor: &Actor) -> Result<RunObject, Error> {
-        self.reopen(run, false, actor).await?.release().await
-    }
-
-    async fn reopen(&self, id: RunId, is_here: bool, actor: &Actor) -> Result<Journal, Error> {
-        let folded = self.wait_until_released(id).await?;
-        let (run, short) = (&folded.run, id.short());
-        let Some(flow) = &run.flow else {
-            return Err(Error::Invalid(format!("run {short} is not a workflow's")));
-        };
-        match (run.status(), run.origin.lineage) {
-            (_, Some(above)) => {
-                return Err(Error::Invalid(format!(
-                    "run {short} is a step of another; retry run {}",
-                    above.root.short()
-                )));
-            }
-            (RunStatus::Failed | RunStatus::Cancelled, None) => {}
-            (status, None) => {
-                return Err(Error::Conflict(format!(
-                    "run {short} is {status}, and only one that has failed or was cancelled can be retried"
-                )));
-            }
-        }
-        if is_here {
-            RunFolders::of(&self.engine, id, run)?;
-        }
-        // It is the same execution, so it has what its first message had.
-        let first = self.log().history(id, None).await?.events.into_iter().find_map(|recorded| {
-            match recorded.event {
-                Ok(RunEvent::MessageQueued { facts, content }) => Some((facts, content?.model)),
-                _ => None,
-            }
-        });
-        let (facts, model) = first.unwrap_or_default();
-        let prompt = Prompt {
-            text: format!("{}, again from what has failed", flow.launch.definition.workflow.name),
-            model,
-            ..Prompt::default()
-        };
-        let mut journal = Journal::acquire(&self.engine, folded).await?;
-        journal.record_as(actor, Input::Message(MessageQueued { key: None, ..facts }, prompt))?;
-        Ok(journal)
-    }
+    
 }

@@ -40,10 +40,7 @@ impl Schedules for Service {
             .map_err(Error::internal)
     }
 
-    async fn retry_workflow(&self, run: String, wait: Wait) -> Result<RunObject> {
-        let run = self.find_to_direct(&run).await?;
-        self.wait(self.node().await?.submit_retry(run, &self.principal.actor).await?, &wait).await
-    }
+    
 
     async fn list_schedules(
         &self,

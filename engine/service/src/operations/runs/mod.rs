@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use futures::StreamExt as _;
 use kiroku_api::wire::{Made, Page, Updates};
 use kiroku_api::{
-    ApprovalQuery, AtVersion, Cancelled, EventQuery, NewAnswer, NewRating, PageQuery, RunHistory,
+    ApprovalQuery, AtVersion, BulkOutcome, EventQuery, NewAnswer, NewRating, PageQuery, RunHistory,
     RunQuery, Runs, Timeline, UsageQuery, Wait,
 };
 use kiroku_schemas::access::{Action, Scope};
-use kiroku_schemas::api::{ApprovalObject, EventObject, RunObject, UsageObject};
+use kiroku_schemas::api::{ApprovalObject, EventObject, RunObject, RunStatus, UsageObject};
 use kiroku_schemas::audit::ForkObject;
 use kiroku_schemas::board::CardObject;
 use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
@@ -71,24 +71,39 @@ impl Runs for Service {
         self.cancel(self.find_to_change(&run).await?).await
     }
 
-    async fn cancel_runs(&self, query: RunQuery) -> Result<Cancelled> {
+    async fn cancel_runs(&self, query: RunQuery) -> Result<BulkOutcome> {
         let limit = query.limit.unwrap_or(u32::MAX);
         let filter = RunFilter { unfinished: true, top_level: true, ..self.filter(query).await? };
         // Newest first, so that no place that comes free goes to one that is about to be cancelled.
         let runs = futures::stream::iter(self.log().store.runs(&filter, limit).await?);
         let mut outcomes =
             runs.map(|run| async move { (run, self.cancel(run).await) }).buffered(CANCELS_AT_ONCE);
-        let mut cancelled = Cancelled { runs: vec![], failures: vec![] };
+        let mut cancelled = BulkOutcome::default();
         while let Some((run, outcome)) = outcomes.next().await {
-            match outcome {
-                Ok(_) => cancelled.runs.push(run),
-                Err(why) => cancelled.failures.push(format!("run {}: {why}", run.short())),
-            }
+            cancelled.add(run, outcome);
         }
         Ok(cancelled)
     }
 
-    async fn unpark_run(&self, run: String) -> Result<RunObject> {
+        async fn retry_run(&self, run: String, wait: Wait) -> Result<RunObject> {
+        self.wait(self.retry(self.find_to_change(&run).await?).await?, &wait).await
+    }
+
+    async fn retry_runs(&self, query: RunQuery) -> Result<BulkOutcome> {
+        let (limit, status) = (query.limit.unwrap_or(u32::MAX), query.status.unwrap_or(RunStatus::Failed));
+        if !matches!(status, RunStatus::Failed | RunStatus::Cancelled) {
+            return Err(Error::invalid(format!("a run that is {status} cannot be retried; ask for failed or cancelled ones")));
+        }
+        let query = RunQuery { status: Some(status), top_level: true, ..query };
+        let runs = self.log().store.runs(&self.filter(query).await?, limit).await?;
+        let mut outcome = BulkOutcome::default();
+        // Oldest first, so that one which follows another finds that queued.
+        for run in runs.into_iter().rev() {
+            outcome.add(run, self.retry(run).await);
+        }
+        Ok(outcome)
+    }
+async fn unpark_run(&self, run: String) -> Result<RunObject> {
         let run = self.find_to_direct(&run).await?;
         self.node().await?.unpark(run, &self.principal.actor).await?;
         Ok(self.log().run(run).await?)
@@ -238,5 +253,17 @@ impl Service {
             node.require_say_in(&self.principal, run).await?;
         }
         Ok(node.cancel(run, self.principal.actor.clone()).await?)
+    }
+}
+
+impl Service {
+    async fn retry(&self, run: RunId) -> Result<RunObject> {
+        self.require_say_in(run).await?;
+        let (node, by) = (self.node().await?, &self.principal);
+        let (retry, owner) = (node.plan_retry(run).await?, self.log().store.owner(run).await?);
+        self.require_if(retry.is_of_workflow(), Action::Manage, "retry a workflow")?;
+        let team = owner.and_then(|it| it.team);
+        retry.asks_for().try_for_each(|asked| node.require_rights(by, team.as_ref(), &asked))?;
+        Ok(node.submit_retry(retry, &by.actor).await?)
     }
 }
