@@ -33,6 +33,7 @@ pub mod requests;
 pub mod schedule;
 pub mod settings;
 pub mod shell;
+pub mod spellings;
 pub mod text;
 pub mod text_file;
 mod time;

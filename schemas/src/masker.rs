@@ -4,18 +4,17 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, BuildError};
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD_NO_PAD;
+
 
 use crate::Digest;
-use crate::text::percent_encoded;
+use crate::spellings::forms_of;
 
 /// How every placeholder starts. A write that holds one is refused.
 pub const PLACEHOLDER: &str = "[masked-secret:";
 
 /// Anything shorter is in all text, and is not masked.
 pub const MIN_SECRET_CHARS: usize = 4;
-const MIN_LINE_CHARS: usize = 12;
+
 
 #[derive(Default)]
 pub struct Masker {
@@ -155,36 +154,7 @@ impl Masker {
     }
 }
 
-/// How a secret may be spelled: as it is, in a JSON string, in a URL, and in Base64.
-pub fn forms_of(value: &str) -> Vec<String> {
-    let json = serde_json::Value::from(value).to_string();
-    let escaped = json.get(1..json.len() - 1).unwrap_or(value);
-    let plain = [value, escaped].into_iter().chain(encoded_lines(value)).map(str::to_owned);
-    let mut forms: Vec<_> = plain.chain([percent_encoded(value)]).chain(in_base64(value)).collect();
-    forms.sort();
-    forms.dedup();
-    forms
-}
 
-/// The letters that depend on it alone, for each of the three places at which it can begin in a
-/// longer text, as after `user:`.
-fn in_base64(value: &str) -> impl Iterator<Item = String> {
-    let at = |offset: usize| {
-        let text = BASE64_STANDARD_NO_PAD.encode("\0".repeat(offset) + value);
-        Some(text.get((offset * 8).div_ceil(6)..(offset + value.len()) * 8 / 6)?.to_owned())
-    };
-    (0..3).filter_map(at).filter(|it| it.len() >= MIN_LINE_CHARS)
-}
-
-/// The body of a key that spans lines, which `grep` and `head` show a line at a time.
-fn encoded_lines(value: &str) -> impl Iterator<Item = &str> {
-    let lines = value.split(['\n', '\r', '"']).flat_map(|it| it.split("\\n")).map(str::trim);
-    lines.filter(move |line| {
-        (line.len() >= MIN_LINE_CHARS && line.len() < value.len())
-            && line.chars().all(|it| it.is_ascii_alphanumeric() || "+/=".contains(it))
-            && line.contains(|it: char| it.is_ascii_uppercase() || it.is_ascii_digit())
-    })
-}
 
 /// Masks text that arrives in pieces, by holding back what may turn out to be a secret.
 #[derive(Default)]

@@ -6,7 +6,7 @@ use aho_corasick::{AhoCorasick, BuildError};
 use bytes::{Bytes, BytesMut};
 use futures::{Stream, TryStreamExt as _};
 use http::HeaderValue;
-use kiroku_schemas::masker::forms_of;
+use kiroku_schemas::spellings::{MIN_PART_CHARS, forms_of};
 
 use super::Credential;
 
@@ -17,7 +17,10 @@ pub(super) struct Blotter {
 
 impl Blotter {
     pub(super) fn of(credentials: &[Credential]) -> Result<Arc<Self>, BuildError> {
-        let forms: Vec<_> = credentials.iter().flat_map(|it| forms_of(&it.value)).collect();
+        let mut forms: Vec<_> = credentials.iter().flat_map(|it| forms_of(&it.value)).collect();
+        // However a host escapes a key's signs, the letters between them stay.
+        let parts = credentials.iter().flat_map(|it| it.value.split(|it: char| !it.is_ascii_alphanumeric()));
+        forms.extend(parts.filter(|it| it.len() >= MIN_PART_CHARS).map(str::to_owned));
         Ok(Arc::new(Self { finder: AhoCorasick::new(&forms)?, forms }))
     }
 
