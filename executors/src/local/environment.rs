@@ -2,13 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use std::path::Path;
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::OFlags;
 
 use super::policy::Policy;
 use super::{LocalSetup, Sandbox, toolchains};
 use crate::ExecutorError;
 use crate::setup::NETWORK_VARIABLES;
-use kiroku_files::nofollow::{Missing, open_folder, place_link};
+use kiroku_files::nofollow::{Missing, open_folder, open_in, place_link};
 
 #[rustfmt::skip]
 const PASSED_ON: &[&str] = &[
@@ -48,6 +51,9 @@ pub(super) fn prepare_folders(
         open_folder(&places.home, Missing::Create).map_err(ExecutorError::at(&places.home))?;
         // Commands can do what they like with their home, and that must not keep the next from running.
         let _ = prepare_home(setup, policy, &places.home);
+        if setup.variable("PYENV_ROOT").is_some() || setup.variable("PATH").is_some_and(|it| it.contains("pyenv/shims")) {
+            variables.extend(quiet_pyenv(&places.home).ok().map(|it| ("PYENV_HOOK_PATH".to_owned(), text(&it))));
+        }
     }
     let reaches_crates =
         || "index.crates.io".parse().is_ok_and(|it| setup.settings.network.covers(&it));
@@ -83,4 +89,15 @@ fn prepare_home(setup: &LocalSetup, policy: &Policy, home: &Path) -> std::io::Re
         }
     }
     setup.git_settings().write(home, |path| policy.is_as_the_user_made_it(path))
+}
+
+/// After each `pip install`, pyenv rewrites its shims, and fails the command since it cannot write
+/// them here. Returns the folder of a hook that turns that off.
+fn quiet_pyenv(home: &Path) -> std::io::Result<PathBuf> {
+    const HOOK: &str = "pyenv-rehash() { :; }; export -f pyenv-rehash\n";
+    let hooks = home.join(".pyenv-hooks");
+    let folder = open_folder(&hooks.join("exec"), Missing::Force)?;
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::NONBLOCK;
+    open_in(&folder, "no-rehash.bash".as_ref(), flags)?.write_all(HOOK.as_bytes())?;
+    Ok(hooks)
 }
