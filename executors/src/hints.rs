@@ -129,14 +129,25 @@ pub(crate) fn no_network(setup: &Setup, symptoms: &Symptoms<'_>, can_ask: bool) 
             matches!(it.connections.reason, Some(Blocked::NotListed | Blocked::PrivateAddress))
         });
         let way_out = format!(
-            " If the task needs it, ask with request_access. The user can also list hosts in `{setting}`, or grant all with `kiroku run --network`."
+            " If the task needs it, ask with request_access, unless that has been refused. The user can also allow a host with `--allow-host` or in `{setting}`, or all with `--network`."
         );
         let way_out = if can_be_granted { &way_out } else { "" };
         return Some(format!("The sandbox has refused {}.{way_out}", told.join("; ")));
     }
+    let is_loopback = |host: &str| {
+        ["localhost", "127.0.0.1", "[::1]"]
+            .iter()
+            .any(|it| host == *it || host.starts_with(&format!("{it}:")))
+    };
+    let own = network.hosts().iter().map(ToString::to_string).find(|it| is_loopback(it));
+    if let Some(host) = own.filter(|_| symptoms.wanted_network) {
+        return Some(format!(
+            "`localhost` and 127.0.0.1 are the sandbox's own. To reach the user's {host}, begin the command with `NO_PROXY= no_proxy=`."
+        ));
+    }
     (symptoms.wanted_network && has_none).then(|| {
         if can_ask {
-            format!("The sandbox has no network. Ask for a host with request_access. The user can also grant all of it, with `kiroku run --network` or `{setting} = true` in the settings.")
+            format!("The sandbox has no network. Ask for a host with request_access. The user can also allow one with `--allow-host`, or all with `kiroku run --network` or `{setting} = true` in the settings.")
         } else {
             format!("The sandbox has no network. The user can grant it with `kiroku run --network`, or with `{setting} = true` in the settings.")
         }

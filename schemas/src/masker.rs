@@ -5,7 +5,6 @@ use std::ops::Range;
 
 use aho_corasick::{AhoCorasick, BuildError};
 
-
 use crate::Digest;
 use crate::spellings::forms_of;
 
@@ -14,7 +13,6 @@ pub const PLACEHOLDER: &str = "[masked-secret:";
 
 /// Anything shorter is in all text, and is not masked.
 pub const MIN_SECRET_CHARS: usize = 4;
-
 
 #[derive(Default)]
 pub struct Masker {
@@ -154,8 +152,6 @@ impl Masker {
     }
 }
 
-
-
 /// Masks text that arrives in pieces, by holding back what may turn out to be a secret.
 #[derive(Default)]
 pub struct StreamMasker {
@@ -177,6 +173,9 @@ impl StreamMasker {
 
 #[cfg(test)]
 mod tests {
+    use base64::Engine as _;
+    use base64::prelude::BASE64_STANDARD_NO_PAD;
+
     use super::*;
 
     #[test]

@@ -31,7 +31,10 @@ fn in_json(value: &str) -> Vec<String> {
     let json = serde_json::Value::from(value).to_string();
     let plain = json.get(1..json.len() - 1).unwrap_or(value);
     let numbered = NUMBERED_IN_JSON.iter().flat_map(|signs| {
-        [escaped(plain, signs, |it| format!("\\u{it:04x}")), escaped(plain, signs, |it| format!("\\u{it:04X}"))]
+        [
+            escaped(plain, signs, |it| format!("\\u{it:04x}")),
+            escaped(plain, signs, |it| format!("\\u{it:04X}")),
+        ]
     });
     numbered.chain([plain.to_owned(), plain.replace('/', "\\/")]).collect()
 }
@@ -39,19 +42,31 @@ fn in_json(value: &str) -> Vec<String> {
 fn in_urls(value: &str) -> Vec<String> {
     let encode = |kept: &str, is_upper: bool| -> String {
         let spell = |byte: u8| match byte {
-            _ if byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) => char::from(byte).into(),
+            _ if byte.is_ascii_alphanumeric() || kept.as_bytes().contains(&byte) => {
+                char::from(byte).into()
+            }
             _ if is_upper => format!("%{byte:02X}"),
             _ => format!("%{byte:02x}"),
         };
         value.bytes().map(spell).collect()
     };
     let all = KEPT_IN_URLS.iter().flat_map(|kept| [encode(kept, true), encode(kept, false)]);
-    all.flat_map(|it| [it.replace("%20", "+"), it]).chain([crate::text::percent_encoded(value)]).collect()
+    all.flat_map(|it| [it.replace("%20", "+"), it])
+        .chain([crate::text::percent_encoded(value)])
+        .collect()
 }
 
 fn in_html(value: &str) -> [String; 3] {
-    let named = value.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;");
-    [escaped(&named, "/='", |it| format!("&#x{it:X};")), escaped(&named, "+'", |it| format!("&#{it};")), named]
+    let named = value
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;");
+    [
+        escaped(&named, "/='", |it| format!("&#x{it:X};")),
+        escaped(&named, "+'", |it| format!("&#{it};")),
+        named,
+    ]
 }
 
 /// The letters that depend on it alone, for each of the three places at which it can begin in a

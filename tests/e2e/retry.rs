@@ -28,7 +28,7 @@ fn a_failed_run_goes_on_from_where_it_stopped_and_is_still_checked() {
 
     is_mended.store(true, Ordering::SeqCst);
     let run = world.json(&["retry", "last"]);
-    assert_eq!((&run["answer"], &run["outcome"]), (&json!("done"), &json!("verified")));
+    assert_eq!((&run["answer"], &run["outcome"]), (&json!("done"), &json!("succeeded")));
     assert_eq!(world.read("ledger"), "paid\n");
     assert_eq!(world.provider.last().texts("user").len(), 1);
     assert_has(&world.kiroku(&["retry", "last"]).stderr, &["is completed"]);
@@ -40,7 +40,10 @@ fn a_run_that_has_had_its_last_word_is_told_why_it_goes_on() {
     let world = World::scripted(vec![sh("true"), say("so far"), say("done")]);
     world.kiroku(&["run", "go", "--max-steps", "1"]).exits(4);
     assert_eq!(world.json(&["retry", "last"])["answer"], "done");
-    assert_has(world.provider.last().texts("user").last().unwrap(), &["before the task was done", "step"]);
+    assert_has(
+        world.provider.last().texts("user").last().unwrap(),
+        &["before the task was done", "step"],
+    );
 }
 
 #[test]
@@ -50,15 +53,30 @@ fn all_that_have_failed_are_queued_again_in_their_order_and_deliver() {
     let first = server.submit_in(&world, "first");
     let id = first.rsplit('/').next().unwrap();
     let second = server.submit(json!({ "prompt": "second", "after": [id] }));
-    world.json(&["cron", "add", "@yearly", "--name", "job", "--prompt", "third", "--deliver", "out.md"]);
+    world.json(&[
+        "cron",
+        "add",
+        "@yearly",
+        "--name",
+        "job",
+        "--prompt",
+        "third",
+        "--deliver",
+        "out.md",
+    ]);
     world.kiroku(&["cron", "run", "job"]).exits(1);
     assert_eq!(server.wait(&second)["stop_reason"], "dependency_failed");
 
     is_mended.store(true, Ordering::SeqCst);
-    assert_has(&world.kiroku(&["retry", "--status", "running"]).exits(2).stderr, &["failed or cancelled"]);
+    assert_has(
+        &world.kiroku(&["retry", "--status", "running"]).exits(2).stderr,
+        &["failed or cancelled"],
+    );
     assert_eq!(world.json(&["retry", "--all"])["runs"].as_array().unwrap().len(), 3);
     assert_eq!(server.wait(&second)["answer"], "done");
     assert_eq!(server.get(&first).is(200)["answer"], "done");
-    wait_until("the result is delivered", || world.has("out.md") && world.read("out.md").contains("done"));
+    wait_until("the result is delivered", || {
+        world.has("out.md") && world.read("out.md").contains("done")
+    });
     assert_eq!(world.json(&["retry", "--all"])["runs"], json!([]));
 }

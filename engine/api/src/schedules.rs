@@ -24,7 +24,7 @@ operations! {
     POST "/v1/workflows/check", Manage:
     fn check_workflow(workflow: WorkflowToCheck as Body) -> Inspection as Json;
 
-    
+
 
     /// List schedules by id; the Link header leads to the next page
     GET "/v1/schedules", Read:

@@ -66,7 +66,12 @@ fn explain(message: &str) -> SettingsError {
             let reworded = plain.iter().find_map(|(jargon, words)| {
                 Some(format!("{}{words}", message.strip_suffix(jargon)?))
             });
-            let hint = "text goes in quotes; numbers, true and false do not. `kiroku docs settings` describes every key";
+            let hint = match message.starts_with("invalid type") || message.contains("texts") {
+                true => {
+                    "text goes in quotes; numbers, true and false do not. `kiroku docs settings` describes every key"
+                }
+                false => "`kiroku docs settings` describes every key",
+            };
             SettingsError::new(reworded.unwrap_or_else(|| message.to_owned()), hint)
         }
     }

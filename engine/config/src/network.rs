@@ -25,7 +25,7 @@ pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Fault> {
         {
             (
                 "hosts",
-                "a credential needs the hosts that it is for",
+                "a credential needs the hosts that it is for, and `*` is too many",
                 "write it like hosts = [\"api.github.com\"]",
             )
         } else if credential.username.as_ref().is_some_and(|it| it.contains(char::is_control)) {
@@ -69,4 +69,13 @@ pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Fault> {
         }
     }
     Ok(())
+}
+
+impl crate::Config {
+    pub fn require_credential(&self, name: &str) -> Result<(), SettingsError> {
+        let all = &self.settings.credentials;
+        all.get(name)
+            .map(drop)
+            .ok_or_else(|| unknown("credential", name, all.keys().map(String::as_str)))
+    }
 }

@@ -74,7 +74,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             if run.open_turn().is_none() {
                 run.verified = None;
                 let error = content.and_then(|ending| ending.error);
-                run.dropped = Some(crate::state::Dropped { reason: facts.reason, error, count: facts.count });
+                run.dropped =
+                    Some(crate::state::Dropped { reason: facts.reason, error, count: facts.count });
             }
         }
         RunEvent::ContextSet { facts, content } => {
@@ -139,8 +140,10 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             turn.model_call_mut(facts.purpose).stage = Stage::Waiting(facts.until);
             turn.daily_wait = facts.daily_cap.map(|cap| (facts.until, cap)).or(turn.daily_wait);
         }),
-        RunEvent::ModelUnavailable { facts } => with_turn(run, |turn| model_calls::unavailable(turn, facts)),
-RunEvent::ModelFellBack { facts } => {
+        RunEvent::ModelUnavailable { facts } => {
+            with_turn(run, |turn| model_calls::unavailable(turn, facts))
+        }
+        RunEvent::ModelFellBack { facts } => {
             with_turn(run, |turn| model_calls::fell_back(turn, &facts));
         }
         RunEvent::SignaturesDropped { .. } => {
@@ -259,7 +262,8 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
             flow::turn_started(flow, prompt.model.take());
         }
         turn.in_chat = facts.in_chat;
-        run.retried_turns = run.retried_turns.saturating_add((facts.retries && run.turns > 1).into());
+        run.retried_turns =
+            run.retried_turns.saturating_add((facts.retries && run.turns > 1).into());
         if facts.compresses {
             turn.on_demand = Some(OnDemand::Due);
         } else if facts.resumes {

@@ -54,7 +54,8 @@ pub use decide::decide;
 pub use effects::{Effect, Pending, Preparation};
 pub use files::can_write;
 pub use input::{
-    Breaker, Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor, Verdict,
+    Breaker, Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor,
+    Verdict,
 };
 pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;

@@ -74,7 +74,8 @@ impl Run {
             ..Topic::default()
         };
         // A child's end is its parent's business, and a later turn of a conversation is a person's.
-        let is_own_end = origin.lineage.is_none() && (self.turns.saturating_sub(self.retried_turns) <= 1 || self.flow.is_some());
+        let is_own_end = origin.lineage.is_none()
+            && (self.turns.saturating_sub(self.retried_turns) <= 1 || self.flow.is_some());
         let text = match (news, self.status()) {
             (NoticeEvent::Asks(call, kind, request), _) => {
                 topic.approval = (*kind == RequestKind::Approval).then_some((id, *call));
@@ -93,7 +94,10 @@ impl Run {
             }
             (NoticeEvent::AtDailyCap, _) => AT_DAILY_CAP.to_owned(),
             (NoticeEvent::ModelUnavailable(class), _) => {
-                format!("The model does not answer: {}. This goes on by itself once it does.", class.as_outage())
+                format!(
+                    "The model does not answer: {}. This goes on by itself once it does.",
+                    class.as_outage()
+                )
             }
             _ if origin.chat.is_some() => {
                 return self.reply(news, Topic { kind: NoticeKind::Reply, ..topic });
@@ -134,7 +138,10 @@ impl Run {
                 (reason, turn.answer.as_deref(), turn.error.as_deref())
             }
             NoticeEvent::Dropped(reason, error) => (reason, None, error.as_deref()),
-            NoticeEvent::Asks(..) | NoticeEvent::Parked(_) | NoticeEvent::AtDailyCap | NoticeEvent::ModelUnavailable(_) => {
+            NoticeEvent::Asks(..)
+            | NoticeEvent::Parked(_)
+            | NoticeEvent::AtDailyCap
+            | NoticeEvent::ModelUnavailable(_) => {
                 return None;
             }
         };

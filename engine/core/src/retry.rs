@@ -18,7 +18,9 @@ impl Run {
                 let text = format!("{name}, again from what has failed");
                 vec![(facts, Prompt { text, model, ..Prompt::default() })]
             }
-            (None, Some(Dropped { count, .. })) => sent.split_off(sent.len().saturating_sub(*count)),
+            (None, Some(Dropped { count, .. })) => {
+                sent.split_off(sent.len().saturating_sub(*count))
+            }
             (None, None) => Vec::from_iter(sent.pop().map(|last| self.go_on_after(last))),
         };
         for (place, (facts, _)) in again.iter_mut().enumerate() {
@@ -29,7 +31,8 @@ impl Run {
     }
 
     fn go_on_after(&self, (facts, prompt): Sent) -> Sent {
-        let Some(turn) = self.turn.as_ref().filter(|_| prompt.call.is_none() && !facts.compresses) else {
+        let Some(turn) = self.turn.as_ref().filter(|_| prompt.call.is_none() && !facts.compresses)
+        else {
             return (facts, prompt);
         };
         // Otherwise the model believes that it has had its last word, and must hear why not.
@@ -39,15 +42,12 @@ impl Run {
         let why = self.error().unwrap_or("it was cancelled");
         let text = match resumes {
             true => String::new(),
-            false => format!("[Your last turn ended before the task was done: {why}. Go on with the task.]"),
+            false => format!(
+                "[Your last turn ended before the task was done: {why}. Go on with the task.]"
+            ),
         };
         let (schema, verify) = (turn.schema.clone(), turn.verify.clone());
-        let facts = MessageQueued {
-            resumes,
-            network: turn.setup.network,
-            
-            ..facts
-        };
+        let facts = MessageQueued { resumes, network: turn.setup.network, ..facts };
         (facts, Prompt { text, schema, verify, ..Prompt::default() })
     }
 }

@@ -30,7 +30,8 @@ pub struct OutageWait {
 
 impl Store {
     pub async fn outages(&self) -> Result<Vec<Outage>, StoreError> {
-        let select = "SELECT chain, model, reason, since, probe_at, prober FROM outages ORDER BY chain";
+        let select =
+            "SELECT chain, model, reason, since, probe_at, prober FROM outages ORDER BY chain";
         let outage = |mut row: Row| Outage {
             chain: row.text(),
             model: row.text(),
@@ -56,8 +57,14 @@ impl Store {
     }
 
     /// `false` if another node has named one since `seen` was read.
-    pub async fn name_prober(&self, seen: &Outage, run: RunId, next: Timestamp) -> Result<bool, StoreError> {
-        let update = "UPDATE outages SET prober = $1, probe_at = $2 WHERE chain = $3 AND probe_at = $4";
+    pub async fn name_prober(
+        &self,
+        seen: &Outage,
+        run: RunId,
+        next: Timestamp,
+    ) -> Result<bool, StoreError> {
+        let update =
+            "UPDATE outages SET prober = $1, probe_at = $2 WHERE chain = $3 AND probe_at = $4";
         self.writer.attempt(sql!(update, run, next, &*seen.chain, seen.probe_at)).await
     }
 
@@ -71,11 +78,20 @@ impl Store {
     }
 
     /// The first in line for that chain; with none, those whose outage is over.
-    pub async fn outage_waits(&self, chain: Option<&str>, limit: u32) -> Result<Vec<OutageWait>, StoreError> {
+    pub async fn outage_waits(
+        &self,
+        chain: Option<&str>,
+        limit: u32,
+    ) -> Result<Vec<OutageWait>, StoreError> {
         let select = "SELECT run, chain, version, since FROM outage_waits WHERE";
         let statement = match chain {
-            Some(chain) => sql!(format!("{select} chain = $2 ORDER BY since, run LIMIT $1"), limit, chain),
-            None => sql!(format!("{select} chain NOT IN (SELECT chain FROM outages) ORDER BY run LIMIT $1"), limit),
+            Some(chain) => {
+                sql!(format!("{select} chain = $2 ORDER BY since, run LIMIT $1"), limit, chain)
+            }
+            None => sql!(
+                format!("{select} chain NOT IN (SELECT chain FROM outages) ORDER BY run LIMIT $1"),
+                limit
+            ),
         };
         let wait = |mut row: Row| {
             Ok(OutageWait {

@@ -12,8 +12,21 @@ use kiroku_schemas::settings::{
 };
 use kiroku_schemas::{Digest, NodeId, RunId};
 
-const PASSED_ON: &[&str] =
-    &["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "SHELL", "TMPDIR", "TZ", "USER"];
+const PASSED_ON: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LC_ALL",
+    "LOGNAME",
+    "NODE_EXTRA_CA_CERTS",
+    "PATH",
+    "REQUESTS_CA_BUNDLE",
+    "SHELL",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TMPDIR",
+    "TZ",
+    "USER",
+];
 
 /// As the settings were when they were last read.
 #[derive(Clone)]

@@ -185,7 +185,8 @@ impl Guard {
     pub(crate) fn finish(&mut self) -> Option<String> {
         Some(format!(
             "Git runs its hooks and some of its settings outside the sandbox, so these changes were undone: {}. \
-             If they are needed, call request_access with the repository's .git folder as `path`, and make them again",
+             If they are needed, call request_access with the repository's .git folder as `path`, and make them again. \
+             If git tracks such a file and has just checked it out, it now shows as modified: do not commit that",
             self.undo()?
         ))
     }

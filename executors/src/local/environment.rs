@@ -51,8 +51,12 @@ pub(super) fn prepare_folders(
         open_folder(&places.home, Missing::Create).map_err(ExecutorError::at(&places.home))?;
         // Commands can do what they like with their home, and that must not keep the next from running.
         let _ = prepare_home(setup, policy, &places.home);
-        if setup.variable("PYENV_ROOT").is_some() || setup.variable("PATH").is_some_and(|it| it.contains("pyenv/shims")) {
-            variables.extend(quiet_pyenv(&places.home).ok().map(|it| ("PYENV_HOOK_PATH".to_owned(), text(&it))));
+        if setup.variable("PYENV_ROOT").is_some()
+            || setup.variable("PATH").is_some_and(|it| it.contains("pyenv/shims"))
+        {
+            variables.extend(
+                quiet_pyenv(&places.home).ok().map(|it| ("PYENV_HOOK_PATH".to_owned(), text(&it))),
+            );
         }
     }
     let reaches_crates =

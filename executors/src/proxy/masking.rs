@@ -10,17 +10,28 @@ use kiroku_schemas::spellings::{MIN_PART_CHARS, forms_of};
 
 use super::Credential;
 
+const MIN_MIXED_CHARS: usize = 5;
+
 pub(super) struct Blotter {
     finder: AhoCorasick,
     forms: Vec<String>,
+}
+
+/// Whether it would hardly be in a reply by chance, as a word such as `github` would.
+fn is_telling(part: &str) -> bool {
+    let kinds = [u8::is_ascii_digit, u8::is_ascii_lowercase, u8::is_ascii_uppercase];
+    let is_mixed = kinds.iter().filter(|is| part.as_bytes().iter().skip(1).any(is)).count() > 1;
+    part.len() >= if is_mixed { MIN_MIXED_CHARS } else { MIN_PART_CHARS }
 }
 
 impl Blotter {
     pub(super) fn of(credentials: &[Credential]) -> Result<Arc<Self>, BuildError> {
         let mut forms: Vec<_> = credentials.iter().flat_map(|it| forms_of(&it.value)).collect();
         // However a host escapes a key's signs, the letters between them stay.
-        let parts = credentials.iter().flat_map(|it| it.value.split(|it: char| !it.is_ascii_alphanumeric()));
-        forms.extend(parts.filter(|it| it.len() >= MIN_PART_CHARS).map(str::to_owned));
+        let parts = credentials
+            .iter()
+            .flat_map(|it| it.value.split(|it: char| !it.is_ascii_alphanumeric()));
+        forms.extend(parts.filter(|it| is_telling(it)).map(str::to_owned));
         Ok(Arc::new(Self { finder: AhoCorasick::new(&forms)?, forms }))
     }
 
@@ -75,6 +86,11 @@ mod tests {
             username: String::new(),
             value: "tok_0123456789".into(),
         };
+        let signed = Credential { value: "github/Zq7wXk29+Ld0".into(), ..credential.clone() };
+        let mut twice_encoded = *b"github%252FZq7wXk29%252BLd0";
+        Blotter::of(&[signed]).unwrap().blot(&mut twice_encoded);
+        assert_eq!(&twice_encoded, b"github%252F********%252BLd0");
+
         let (blotter, text) = (Blotter::of(&[credential]).unwrap(), "a tok_0123456789 b tok_01");
         for size in 1..text.len() {
             let pieces = text.as_bytes().chunks(size).map(|it| Ok::<_, ()>(Bytes::from_static(it)));

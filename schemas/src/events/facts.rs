@@ -150,10 +150,10 @@ pub struct MessageQueued {
     /// Nor has this: its turn only compresses the conversation.
     #[serde(skip_serializing_if = "is_default")]
     pub compresses: bool,
-        /// Its turn takes the place of the last one, which has failed or was cancelled.
+    /// Its turn takes the place of the last one, which has failed or was cancelled.
     #[serde(skip_serializing_if = "is_default")]
     pub retries: bool,
-/// It has come from the run's chat, and is answered there.
+    /// It has come from the run's chat, and is answered there.
     #[serde(skip_serializing_if = "is_default")]
     pub in_chat: bool,
     /// It has text that is not its sender's own.

@@ -183,10 +183,10 @@ pub struct ModelFailed {
     /// Until when all runs leave the key alone.
     #[serde(default, skip_serializing_if = "is_default")]
     pub throttled_until: Option<Timestamp>,
-        /// The failure looks like an outage. If no attempt and no fallback helps, the run waits for its end, until this time.
+    /// The failure looks like an outage. If no attempt and no fallback helps, the run waits for its end, until this time.
     #[serde(default, skip_serializing_if = "is_default")]
     pub outage_until: Option<Timestamp>,
-/// What the provider has reported of the call. It is `estimated` if the reply broke off after that.
+    /// What the provider has reported of the call. It is `estimated` if the reply broke off after that.
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Option<Usage>,
 }
@@ -252,6 +252,7 @@ impl FailureClass {
         }
     }
 }
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelFellBack {
     #[serde(default, skip_serializing_if = "is_default")]

@@ -142,7 +142,11 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        Self { attempts: const { NonZeroU32::new(6).unwrap() }, first_delay_ms: 500, outage_seconds: 24 * 3600 }
+        Self {
+            attempts: const { NonZeroU32::new(6).unwrap() },
+            first_delay_ms: 500,
+            outage_seconds: 24 * 3600,
+        }
     }
 }
 

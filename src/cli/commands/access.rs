@@ -4,7 +4,7 @@ use kiroku_schemas::grants::GrantObject;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::Format;
+use crate::cli::output::{self, Format};
 use crate::cli::view;
 
 /// List and revoke the hosts and paths that projects have been granted
@@ -32,9 +32,12 @@ impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match self.action.unwrap_or(Action::List) {
             Action::List => format.print(&api.list_grants().await?, |all| table(all))?,
-            Action::Revoke { id } => {
-                format.print(&api.revoke_grant(id).await?, |it| table(std::slice::from_ref(it)))?
-            }
+            Action::Revoke { id } => format.print(&api.revoke_grant(id).await?, |it| {
+                output::escape_for_terminal(&format!(
+                    "revoked access to {} in {}",
+                    it.grant, it.project
+                ))
+            })?,
         }
         Ok(Status::Done)
     }

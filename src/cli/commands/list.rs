@@ -59,8 +59,12 @@ fn table(runs: &[RunObject]) -> String {
         let words = [view::status(run), view::checked(run).unwrap_or_default()]
             .map(|(style, word)| (style, word.to_owned()));
         let why = match run.activity {
-            Some(Activity::AtDailyCap { .. }) => format!("  ({} is reached for today)", run.daily_caps()),
-            Some(Activity::ModelUnavailable { reason, .. }) => format!("  ({})", reason.as_outage()),
+            Some(Activity::AtDailyCap { .. }) => {
+                format!("  ({} is reached for today)", run.daily_caps())
+            }
+            Some(Activity::ModelUnavailable { reason, .. }) => {
+                format!("  ({})", reason.as_outage())
+            }
             _ => String::new(),
         };
         let rest = [

@@ -7,7 +7,6 @@ mod backtest;
 mod backup;
 mod board;
 mod cancel;
-mod retry;
 mod changes;
 mod chat;
 mod completions;
@@ -35,6 +34,7 @@ mod rebuild;
 mod recall;
 mod replay;
 mod resume;
+mod retry;
 mod run;
 mod search;
 mod serve;
@@ -77,7 +77,7 @@ pub(super) enum Command {
     Deny(approvals::Deny),
     Answer(approvals::Reply),
     Retry(retry::Args),
-Cancel(cancel::Args),
+    Cancel(cancel::Args),
     List(list::Args),
     Show(show::Args),
     Events(events::Args),
@@ -147,7 +147,7 @@ impl Command {
             Self::Access(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tokens(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Retry(args) => target.with(async |api| args.run(api, format).await).await,
-Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Cancel(args) => target.with(async |api| args.run(api, format).await).await,
             Self::List(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Events(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Usage(args) => target.with(async |api| args.run(api, format).await).await,

@@ -62,7 +62,7 @@ fn notice(event: &RunEvent) -> Option<String> {
         RunEvent::ModelUnavailable { facts } => {
             format!("{}, so it waits for the model", facts.class.as_outage())
         }
-RunEvent::ModelFellBack { facts } => {
+        RunEvent::ModelFellBack { facts } => {
             format!("{} takes over as the {}", facts.model, speaker(facts.purpose))
         }
         RunEvent::SignaturesDropped { .. } => {
@@ -255,7 +255,7 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             reason.as_outage(),
             date_and_time(until)
         ),
-(Some(Activity::Interrupted), _) => {
+        (Some(Activity::Interrupted), _) => {
             format!("its process is gone; a server, or `kiroku resume {id}`, carries on")
         }
         (Some(Activity::Parked), _) => {
@@ -299,7 +299,10 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
             format!("`kiroku workflow retry {id}` goes on from there")
         }
         (None, Some(StopReason::CallFailed | StopReason::StepFailed)) => return None,
-        (None, Some(StopReason::ModelFailed | StopReason::SetupFailed | StopReason::DependencyFailed))
+        (None, Some(StopReason::DependencyFailed)) => {
+            format!("retry the run that it follows, and then this one with `kiroku retry {id}`")
+        }
+        (None, Some(StopReason::ModelFailed | StopReason::SetupFailed))
             if run.parent.is_none() || run.forked_at.is_some() =>
         {
             format!("`kiroku retry {id}` goes on from there")

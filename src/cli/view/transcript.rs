@@ -176,7 +176,7 @@ impl Page {
             RunEvent::ApprovalAnswered { facts, content } => {
                 let verb = match facts.decision {
                     Decision::Approve => "approved",
-                    Decision::Always => "approved, for the rest of the run,",
+                    Decision::Always => "approved, also for later calls,",
                     Decision::Deny => "denied",
                 };
                 self.heading(paint(NOTICE, format!("{actor} {verb} call {}", facts.call)));

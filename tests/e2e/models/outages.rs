@@ -9,7 +9,9 @@ use super::*;
 fn down(status: u16, message: &'static str) -> (Provider, Arc<AtomicBool>) {
     let is_up = Arc::new(AtomicBool::new(false));
     let switch = is_up.clone();
-    let behave = move |_: &Request| if is_up.load(Ordering::SeqCst) { say("done") } else { error(status, message) };
+    let behave = move |_: &Request| {
+        if is_up.load(Ordering::SeqCst) { say("done") } else { error(status, message) }
+    };
     (Provider::new(behave), switch)
 }
 
@@ -69,7 +71,10 @@ fn a_wait_ends_at_its_limit_and_some_runs_do_not_wait() {
     let hasty = server.submit(json!({ "prompt": "go", "fail_fast": true }));
     assert_has(&error(&hasty), &["gave up after 6 attempts"]);
     let chat = json!({ "model": "kiroku", "messages": [{ "role": "user", "content": "go" }] });
-    assert_has(&server.post("/v1/chat/completions", chat).is(502).to_string(), &["after 6 attempts"]);
+    assert_has(
+        &server.post("/v1/chat/completions", chat).is(502).to_string(),
+        &["after 6 attempts"],
+    );
     assert_has(&world.kiroku(&["run", "go"]).exits(1).stderr, &["after 6 attempts"]);
 }
 
@@ -107,4 +112,19 @@ fn the_head_of_a_chain_is_tried_again_though_its_fallback_stays_broken() {
     assert_has(&world.kiroku(&["show", id]).stdout, &["the provider is down", "gives up at"]);
     is_up.store(true, Ordering::SeqCst);
     assert_eq!(world.serve().wait(&run)["answer"], "done");
+}
+
+#[test]
+fn many_runs_that_fail_together_do_not_each_use_up_their_attempts() {
+    let world = World::new(down(503, "not now").0);
+    let settings = world.home.join("config.toml");
+    let patient = "retry.first_delay_ms = 50\nretry.attempts = 1000";
+    std::fs::write(
+        &settings,
+        std::fs::read_to_string(&settings).unwrap().replace("retry.first_delay_ms = 1", patient),
+    )
+    .unwrap();
+    let server = world.serve();
+    let runs: Vec<_> = (0..8).map(|it| ask(&server, &format!("task {it}"))).collect();
+    runs.iter().for_each(|run| drop(wait_until_held(&server, run)));
 }

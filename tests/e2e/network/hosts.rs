@@ -180,3 +180,15 @@ fn an_executor_that_cannot_hold_a_list_refuses_it() {
     let refused = world.kiroku(&["run", "go", "--allow-host", "example.invalid"]).exits(2);
     assert_has(&refused.stderr, &["Landlock cannot tell"]);
 }
+
+#[test]
+fn an_allowed_server_on_the_users_own_loopback_is_reached_as_the_hint_says() {
+    let site = crate::web::Site::new(|_| crate::web::page("text/plain", "hello"));
+    let curl = format!("curl -sS {}", site.url("/"));
+    let mut world =
+        On::Bubblewrap.scripted(vec![sh(&curl), sh(&format!("NO_PROXY= no_proxy= {curl}"))]);
+    world.reconfigure("network", &format!("['{}']", site.host));
+    let results = world.results();
+    assert_has(&results[0], &["sandbox's own", "`NO_PROXY= no_proxy=`"]);
+    assert_eq!(results[1], "hello\n[exit status 0]");
+}

@@ -111,7 +111,7 @@ pub(crate) fn failed(run: &mut Run, facts: ModelFailed, message: String) {
         failures_so_far.refused_tokens = request.map(|it| it.reserved_tokens);
     }
     model_call.outage.of_this_model = facts.outage_until.map(|until| (facts.class, until));
-model_call.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
+    model_call.stage = facts.retry_at.map_or(Stage::Failed(facts.class, message), Stage::Waiting);
     if let (None, Some(until)) = (facts.retry_at, facts.throttled_until) {
         model_call.passed_over =
             model_call.passed_over.into_iter().chain([(until, model_call.rung)]).min();
@@ -126,7 +126,7 @@ pub(crate) fn fell_back(turn: &mut Turn, facts: &ModelFellBack) {
     model_call.passed_over = model_call.passed_over.filter(|(_, rung)| *rung < facts.rung);
     let outage = &mut model_call.outage;
     outage.of_earlier_models = outage.of_earlier_models.or(outage.of_this_model.take());
-(model_call.stage, model_call.rung) = (Stage::Due, facts.rung);
+    (model_call.stage, model_call.rung) = (Stage::Due, facts.rung);
 }
 
 pub(crate) fn timer_fired(turn: &mut Turn) {

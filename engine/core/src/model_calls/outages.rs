@@ -15,11 +15,17 @@ const MAX_OWN_OUTAGES: u32 = 3;
 fn deadline(turn: &Turn, purpose: Purpose, moment: Moment) -> Option<Timestamp> {
     let patience = Duration::from_secs(turn.setup.limits.outage_seconds.into());
     let earlier = turn.model_call(purpose).outage.waited.map(|it| it.until);
-    Some(earlier.unwrap_or(moment.now.plus(patience))).filter(|it| purpose.is_step() && *it > moment.now)
+    Some(earlier.unwrap_or(moment.now.plus(patience)))
+        .filter(|it| purpose.is_step() && *it > moment.now)
 }
 
 /// Until when the step may wait after this failure, if that is of a kind that passes.
-pub(super) fn may_pass(turn: &Turn, purpose: Purpose, failure: &Failure, moment: Moment) -> Option<Timestamp> {
+pub(super) fn may_pass(
+    turn: &Turn,
+    purpose: Purpose,
+    failure: &Failure,
+    moment: Moment,
+) -> Option<Timestamp> {
     let is_suspect = turn.model_call(purpose).outage.own >= MAX_OWN_OUTAGES;
     let passes = match failure.class {
         FailureClass::Unreachable | FailureClass::Throttled => failure.retryable,
@@ -32,7 +38,12 @@ pub(super) fn may_pass(turn: &Turn, purpose: Purpose, failure: &Failure, moment:
 }
 
 /// In place of a request, while other runs know the model to be unavailable.
-pub(super) fn hold_back(turn: &Turn, purpose: Purpose, breaker: Breaker, moment: Moment) -> Option<RunEvent> {
+pub(super) fn hold_back(
+    turn: &Turn,
+    purpose: Purpose,
+    breaker: Breaker,
+    moment: Moment,
+) -> Option<RunEvent> {
     let Breaker::Open(class) = breaker else { return None };
     let until = deadline(turn, purpose, moment)?;
     Some(RunEvent::ModelUnavailable { facts: ModelUnavailable { class, until, has_tried: false } })
@@ -45,7 +56,8 @@ pub(super) fn wait(ModelCall { outage, .. }: &ModelCall) -> Option<RunEvent> {
 }
 
 pub(crate) fn unavailable(turn: &mut Turn, facts: ModelUnavailable) {
-    let ModelCall { stage, rung, passed_over, failures_so_far, outage } = turn.model_call_mut(Purpose::Work);
+    let ModelCall { stage, rung, passed_over, failures_so_far, outage } =
+        turn.model_call_mut(Purpose::Work);
     outage.own = outage.own.saturating_add((facts.has_tried && !outage.is_probe).into());
     (outage.waited, outage.of_earlier_models, outage.of_this_model) = (Some(facts), None, None);
     *failures_so_far = Failures { attempts: failures_so_far.attempts, ..Failures::default() };

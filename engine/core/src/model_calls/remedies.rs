@@ -44,7 +44,7 @@ pub(crate) fn fail(
     moment: Moment,
 ) -> RunEvent {
     let outage_until = outages::may_pass(turn, purpose, &failure, moment);
-let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
+    let Failure { class, message, retryable, had_begun, retry_after, usage } = failure;
     let usage = usage.map(|usage| priced(run, purpose, usage));
     let (limits, failures_so_far) = (turn.setup.limits, turn.model_call(purpose).failures_so_far);
     let requested = retry_after.filter(|wait| !wait.is_zero());
@@ -72,7 +72,15 @@ let Failure { class, message, retryable, had_begun, retry_after, usage } = failu
     };
     let throttled_until = until.filter(|_| class == FailureClass::Throttled);
     RunEvent::ModelFailed {
-        facts: ModelFailed { purpose, class, retry_at, had_begun, throttled_until, outage_until, usage },
+        facts: ModelFailed {
+            purpose,
+            class,
+            retry_at,
+            had_begun,
+            throttled_until,
+            outage_until,
+            usage,
+        },
         content: Some(message.into()),
     }
 }
@@ -85,7 +93,8 @@ pub(crate) fn interrupt(turn: &Turn, why: &str) -> Vec<RunEvent> {
             class: FailureClass::Interrupted,
             retry_at: None,
             had_begun: false,
-            throttled_until: None, outage_until: None,
+            throttled_until: None,
+            outage_until: None,
             usage: None,
         },
         content: Some(why.into()),

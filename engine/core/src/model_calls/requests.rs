@@ -7,10 +7,10 @@ use kiroku_schemas::events::{
 use kiroku_schemas::outcomes::Completion;
 use kiroku_schemas::{Day, Money};
 
+use super::outages;
 use super::remedies::{LONG_WAIT, fail, has_alternative};
 use super::replies::unusable;
 use crate::endings::end;
-use super::outages;
 use crate::input::{Breaker, Draft, Moment, Refusal};
 use crate::state::{Run, Turn};
 use crate::{compression, limits};
@@ -31,7 +31,9 @@ pub(crate) fn request(
             purpose,
             class,
             retry_at: None,
-            had_begun: false, throttled_until, outage_until: None,
+            had_begun: false,
+            throttled_until,
+            outage_until: None,
             usage: None,
         },
         content: Some(why.into()),
@@ -89,7 +91,10 @@ pub(crate) fn request(
                 reserved_tokens: tokens,
                 reserved_cost: cost,
                 currency: model.currency,
-                reply_limit, room, is_probe: purpose.is_step() && breaker != Breaker::Closed },
+                reply_limit,
+                room,
+                is_probe: purpose.is_step() && breaker != Breaker::Closed,
+            },
             content: Some(RequestDigest { digest }),
         },
     })

@@ -53,7 +53,9 @@ impl Log {
             waits |= !self.is_finished(*other).await?;
         }
         let hold_up = match run.activity {
-            Some(Activity::AtDailyCap { .. }) => Some(format!("{AT_DAILY_CAP} {}", run.daily_caps())),
+            Some(Activity::AtDailyCap { .. }) => {
+                Some(format!("{AT_DAILY_CAP} {}", run.daily_caps()))
+            }
             Some(Activity::ModelUnavailable { reason, .. }) => {
                 Some(format!("it waits for its model, since {}", reason.as_outage()))
             }

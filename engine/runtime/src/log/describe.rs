@@ -151,7 +151,7 @@ impl Folded {
             _ if let Some(wait) = run.wait_for_model() => {
                 Some(Activity::ModelUnavailable { reason: wait.class, until: wait.until })
             }
-(_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
+            (_, Some(at), pid) => Some(Activity::Retrying { at, pid }),
             (_, None, Some(pid)) => Some(Activity::Working { pid }),
             _ if is_leased => Some(Activity::Interrupted),
             _ => Some(Activity::Ready),

@@ -167,7 +167,7 @@ impl Journal {
                 self.unsaved.pauses.extend(self.engine.pauses_for(run, facts.purpose, until));
             }
             self.unsaved.outages.extend(self.engine.outage_news(id, run, &event, moment.now));
-if self.control.observer.is_some() {
+            if self.control.observer.is_some() {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
             let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));

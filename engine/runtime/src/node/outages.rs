@@ -1,6 +1,7 @@
 //! The breaker that all runs of a model share. While it is open they wait and hold no worker, and
 //! the servers wake one at a time to try a call. The first reply to anyone wakes them all.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -26,14 +27,21 @@ const LONGEST_PROBE: Duration = Duration::from_secs(600);
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(60);
 const WAITS_AT_ONCE: u32 = 500;
 
-/// As a server has last read them.
+/// When so many runs fail in a row, none of them need use up its attempts first.
+const WITNESSES: usize = 5;
+
 #[derive(Default)]
-pub(super) struct Outages(Mutex<Vec<Outage>>);
+pub(super) struct Outages {
+    /// As a server has last read them.
+    known: Mutex<Vec<Outage>>,
+    /// For each chain, the runs that have failed at its last model since it has last answered this node.
+    failing: Mutex<BTreeMap<String, BTreeSet<RunId>>>,
+}
 
 /// What an event means to other runs. It is written before the event is committed.
 pub(super) enum OutageNews {
-    /// With the outage, if the run has met it itself.
-    Waits(OutageWait, Option<Outage>),
+    Begun(Outage),
+    Waits(OutageWait),
     Over(Outage),
 }
 
@@ -45,14 +53,14 @@ impl Engine {
     }
 
     fn known_outage(&self, run: &Run) -> Option<Outage> {
-        let known = lock(&self.outages.0).clone();
+        let known = lock(&self.outages.known).clone();
         let chain = known.first().and_then(|_| self.chain_of(run))?;
         known.into_iter().find(|it| it.chain == chain)
     }
 
     async fn read_outages(&self) -> Result<Vec<Outage>, Error> {
         let all = self.log.store.outages().await?;
-        lock(&self.outages.0).clone_from(&all);
+        lock(&self.outages.known).clone_from(&all);
         Ok(all)
     }
 
@@ -70,45 +78,74 @@ impl Engine {
     }
 
     /// To be asked before the event is applied.
-    pub(super) fn outage_news(&self, id: RunId, run: &Run, event: &RunEvent, now: Timestamp) -> Option<OutageNews> {
+    pub(super) fn outage_news(
+        &self,
+        id: RunId,
+        run: &Run,
+        event: &RunEvent,
+        now: Timestamp,
+    ) -> Vec<OutageNews> {
+        let begun = |class: FailureClass| {
+            let (chain, model) = (self.chain_of(run)?, run.model_set.as_ref()?.name().to_owned());
+            let probe_at = now.plus(SHORTEST_PAUSE);
+            Some(OutageNews::Begun(Outage {
+                chain,
+                model,
+                reason: word(class),
+                since: now,
+                probe_at,
+                prober: None,
+            }))
+        };
         match event {
             RunEvent::ModelReplied { facts, .. } if facts.purpose.is_step() => {
-                self.known_outage(run).map(OutageNews::Over)
+                let mut failing = lock(&self.outages.failing);
+                if !failing.is_empty() {
+                    self.chain_of(run).and_then(|it| failing.remove(&it));
+                }
+                Vec::from_iter(self.known_outage(run).map(OutageNews::Over))
+            }
+            // A rate limit is shared by other means.
+            RunEvent::ModelFailed { facts, .. }
+                if facts.outage_until.is_some() && facts.class != FailureClass::Throttled =>
+            {
+                Vec::from_iter(self.is_last_witness(id, run).and_then(|()| begun(facts.class)))
             }
             RunEvent::ModelUnavailable { facts } => {
-                let chain = self.chain_of(run)?;
-                let outage = Outage {
-                    chain: chain.clone(),
-                    model: run.model_set.as_ref()?.name().to_owned(),
-                    reason: word(facts.class),
-                    since: now,
-                    probe_at: now.plus(SHORTEST_PAUSE),
-                    prober: None,
-                };
-                let wait = OutageWait { run: id, chain, version: run.version.next(), since: now };
-                Some(OutageNews::Waits(wait, facts.has_tried.then_some(outage)))
+                let wait =
+                    |chain| OutageWait { run: id, chain, version: run.version.next(), since: now };
+                let own = begun(facts.class).filter(|_| facts.has_tried);
+                own.into_iter().chain(self.chain_of(run).map(wait).map(OutageNews::Waits)).collect()
             }
-            _ => None,
+            _ => vec![],
         }
+    }
+
+    fn is_last_witness(&self, id: RunId, run: &Run) -> Option<()> {
+        let last = run.model_set.as_ref()?.chain(Purpose::Work).last();
+        let chain = self.chain_of(run).filter(|_| last == run.model_for(Purpose::Work))?;
+        let mut failing = lock(&self.outages.failing);
+        let runs = failing.entry(chain).or_default();
+        runs.insert(id);
+        (runs.len() >= WITNESSES).then(|| runs.clear())
     }
 
     pub(super) async fn share_outage(&self, news: OutageNews) -> Result<(), Error> {
         let store = &self.log.store;
         match news {
-            OutageNews::Waits(wait, None) => return Ok(store.wait_for_outage(&wait).await?),
-            OutageNews::Waits(wait, Some(outage)) => {
-                if store.begin_outage(&outage).await? {
-                    let why = class_of(&outage).as_outage();
-                    warn!(model = outage.model, why, "a model is unavailable, and its runs wait for it");
-                }
-                store.wait_for_outage(&wait).await?;
+            OutageNews::Waits(wait) => return Ok(store.wait_for_outage(&wait).await?),
+            OutageNews::Begun(outage) if store.begin_outage(&outage).await? => {
+                let why = class_of(&outage).as_outage();
+                warn!(
+                    model = outage.model,
+                    why, "a model is unavailable, and its runs wait for it"
+                );
             }
-            OutageNews::Over(outage) => {
-                if store.end_outage(&outage.chain).await? {
-                    let seconds = clock::now().since(outage.since).as_secs();
-                    info!(model = outage.model, seconds, "a model answers again, and its runs go on");
-                }
+            OutageNews::Over(outage) if store.end_outage(&outage.chain).await? => {
+                let seconds = clock::now().since(outage.since).as_secs();
+                info!(model = outage.model, seconds, "a model answers again, and its runs go on");
             }
+            OutageNews::Begun(_) | OutageNews::Over(_) => {}
         }
         self.read_outages().await.map(drop)
     }
@@ -142,7 +179,8 @@ impl Engine {
         if outage.probe_at > now && outage.probe_at.since(now) <= LONGEST_PAUSE {
             return Ok(false);
         }
-        let Some(prober) = outage.prober.filter(|_| now.since(outage.probe_at) < LONGEST_PROBE) else {
+        let Some(prober) = outage.prober.filter(|_| now.since(outage.probe_at) < LONGEST_PROBE)
+        else {
             return Ok(true);
         };
         Ok(self.log.store.standing(prober).await?.is_none_or(|it| it.status != RunStatus::Running))
@@ -168,7 +206,9 @@ impl Engine {
     /// `None` if the run is held just now, or no longer waits.
     async fn take_waiting(self: &Arc<Self>, wait: &OutageWait) -> Result<Option<Journal>, Error> {
         match self.fold_runnable(wait.run).await {
-            Ok(folded) if folded.run.version < wait.version && folded.run.open_turn().is_some() => return Ok(None),
+            Ok(folded) if folded.run.version < wait.version && folded.run.open_turn().is_some() => {
+                return Ok(None);
+            }
             Ok(folded) if folded.run.wait_for_model().is_some() => {
                 return match Journal::acquire(self, folded).await {
                     Err(Error::Busy { .. }) => Ok(None),

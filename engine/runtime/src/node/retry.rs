@@ -44,7 +44,9 @@ impl Node {
         match (run.status(), run.origin.lineage) {
             (_, Some(above)) => {
                 let root = above.root.short();
-                return Err(Error::Invalid(format!("run {short} is a step of another; retry run {root}")));
+                return Err(Error::Invalid(format!(
+                    "run {short} is a step of another; retry run {root}"
+                )));
             }
             (RunStatus::Failed | RunStatus::Cancelled, None) => {}
             (status, None) => {
@@ -77,7 +79,11 @@ impl Node {
         self.reopen(retry, actor).await?.release().await
     }
 
-    async fn reopen(&self, Retry { folded, messages }: Retry, actor: &Actor) -> Result<Journal, Error> {
+    async fn reopen(
+        &self,
+        Retry { folded, messages }: Retry,
+        actor: &Actor,
+    ) -> Result<Journal, Error> {
         let mut journal = Journal::acquire(&self.engine, folded).await?;
         for (facts, prompt) in messages {
             journal.record_as(actor, Input::Message(facts, prompt))?;

@@ -100,7 +100,7 @@ impl Node {
                     deliveries,
                     sweep,
                     self.engine.wake_capped_runs(),
-self.engine.tend_outages(),
+                    self.engine.tend_outages(),
                     self.engine.adopt_stranded_runs(),
                     self.engine.maintain(),
                     self.engine.keep_retention()

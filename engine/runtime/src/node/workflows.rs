@@ -3,20 +3,17 @@
 use std::collections::BTreeMap;
 
 use kiroku_config::Config;
-use kiroku_core::{Flow, Input};
-use kiroku_schemas::RunId;
+use kiroku_core::Flow;
 use kiroku_schemas::access::Principal;
-use kiroku_schemas::api::{RunObject, RunStatus};
-use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
+use kiroku_schemas::api::RunObject;
 use kiroku_schemas::requests::{NewRun, NewWorkflowRun, WorkflowSource};
 use kiroku_schemas::workflow::{Definition, Inspection, Launch, Severity, StepKind};
 use kiroku_store::Lease;
 
 use super::intake::{Copies, RunKind, RunOptions, Submitted};
-use super::journal::Journal;
+
 use super::worker::{Worker, WorkerMode};
-use super::{Control, Engine, Node, Progress, RunFolders};
+use super::{Control, Engine, Node, Progress};
 use crate::Error;
 use crate::workflow::{self, Loaded};
 
@@ -146,6 +143,4 @@ impl Node {
             launch,
         ))
     }
-
-    
 }

@@ -355,6 +355,7 @@ impl<'a> Checker<'a> {
                 .iter()
                 .map(|it| ("model", config.model_settings(it).map(drop))))
             .chain(step.executor.iter().map(|it| ("executor", config.executor(it).map(drop))))
+            .chain(step.credentials.iter().map(|it| ("credentials", config.require_credential(it))))
             .chain(step.tool.iter().map(|it| ("tool", tooling.toolset_of(it).map(drop))))
             .chain(
                 step.tools

@@ -54,7 +54,12 @@ impl Actions {
         grants.into_iter().try_for_each(|grant| {
             let is_own = self.engine.is_the_teams_to_give(team, &grant);
             let action = if is_own { Action::Manage } else { Action::Administer };
-            require(by, action, &format!("grant {}", in_words([&grant])))
+            let why = match grant.host() {
+                Some(host) if host.is_private() => ", which is a private address",
+                Some(_) if !is_own && team.is_some() => ", which is not among the team's `hosts`",
+                _ => "",
+            };
+            require(by, action, &format!("grant {}{why}", in_words([&grant])))
         })
     }
 

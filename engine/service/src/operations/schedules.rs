@@ -40,8 +40,6 @@ impl Schedules for Service {
             .map_err(Error::internal)
     }
 
-    
-
     async fn list_schedules(
         &self,
         PageQuery { after, limit }: PageQuery,

@@ -142,7 +142,7 @@ fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
         }
         RunEvent::ApprovalAnswered { facts, .. } => note(match facts.decision {
             Decision::Approve => format!("Approved by {actor}"),
-            Decision::Always => format!("Approved by {actor}, for the rest of the run"),
+            Decision::Always => format!("Approved by {actor}, also for later calls"),
             Decision::Deny => format!("Denied by {actor}"),
         }),
         RunEvent::WrappingUp { facts, .. } => {

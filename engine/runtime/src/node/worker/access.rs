@@ -10,7 +10,7 @@ use kiroku_schemas::envelope::EventRef;
 use kiroku_schemas::events::{EffectClass, ProjectGrant, Request};
 use kiroku_schemas::grants::{Grant, in_words};
 use kiroku_schemas::network::{HostPattern, parse_url};
-use kiroku_schemas::text::clip;
+use kiroku_schemas::text::{clip, matches_wildcard};
 use kiroku_tools::{AccessWish, Intent};
 
 use super::Worker;
@@ -48,6 +48,19 @@ impl Worker {
             Some((Grant::Fetch(web.unallowed(&url)?.pattern()), format!("\n{url}")))
         };
         let (grants, shown): (BTreeSet<_>, String) = urls.iter().filter_map(unallowed).unzip();
+        let open = &self.journal.engine.config.settings.web.allow_private;
+        let is_closed = |host: &&HostPattern| {
+            let place = host.to_string();
+            let name = place.rsplit_once(':').map_or(&*place, |(name, _)| name);
+            host.is_private()
+                && !open.iter().any(|it| matches_wildcard(it, name) || matches_wildcard(it, &place))
+        };
+        // No approval would get it through.
+        if let Some(host) = grants.iter().filter_map(Grant::host).find(is_closed) {
+            return Ok(Verdict::Invalid(format!(
+                "Error: {host} is a private address, which only the user can allow, in `web.allow_private`."
+            )));
+        }
         let why = format!(
             "Neither you nor a page has given the agent this, so it may carry what the agent has read:{shown}"
         );

@@ -108,7 +108,8 @@ impl Worker {
         };
         self.journal.record(Input::Recover(successor))?;
         let run = self.journal.run();
-        let is_tried_by_hand = self.mode == WorkerMode::Foreground && run.wait_for_model().is_some();
+        let is_tried_by_hand =
+            self.mode == WorkerMode::Foreground && run.wait_for_model().is_some();
         if is_tried_by_hand || self.journal.engine.has_cap_changed_for(run) {
             self.journal.record(Input::TimerFired)?;
         }
@@ -305,8 +306,10 @@ impl Worker {
     fn need_not_stay_for(&self, effect: &Effect) -> bool {
         match effect {
             // Only a run that nobody holds can be woken.
-            Effect::Sleep(until) if self.journal.run().wait_for_model().is_some() => *until > clock::now(),
-Effect::Sleep(_) if self.mode != WorkerMode::Server => false,
+            Effect::Sleep(until) if self.journal.run().wait_for_model().is_some() => {
+                *until > clock::now()
+            }
+            Effect::Sleep(_) if self.mode != WorkerMode::Server => false,
             Effect::Sleep(until) | Effect::Alarm(until) => until.since(clock::now()) > SHORT_WAIT,
             _ => self.tasks.is_stalled(effect),
         }

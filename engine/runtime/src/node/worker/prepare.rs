@@ -124,7 +124,9 @@ impl Worker {
             digest: request.digest,
             tokens,
             room,
-            throttled_until, breaker, day,
+            throttled_until,
+            breaker,
+            day,
             reply_limit,
         };
         self.tasks.requests.insert(purpose, request);

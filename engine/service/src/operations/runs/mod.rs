@@ -85,14 +85,17 @@ impl Runs for Service {
         Ok(cancelled)
     }
 
-        async fn retry_run(&self, run: String, wait: Wait) -> Result<RunObject> {
+    async fn retry_run(&self, run: String, wait: Wait) -> Result<RunObject> {
         self.wait(self.retry(self.find_to_change(&run).await?).await?, &wait).await
     }
 
     async fn retry_runs(&self, query: RunQuery) -> Result<BulkOutcome> {
-        let (limit, status) = (query.limit.unwrap_or(u32::MAX), query.status.unwrap_or(RunStatus::Failed));
+        let (limit, status) =
+            (query.limit.unwrap_or(u32::MAX), query.status.unwrap_or(RunStatus::Failed));
         if !matches!(status, RunStatus::Failed | RunStatus::Cancelled) {
-            return Err(Error::invalid(format!("a run that is {status} cannot be retried; ask for failed or cancelled ones")));
+            return Err(Error::invalid(format!(
+                "a run that is {status} cannot be retried; ask for failed or cancelled ones"
+            )));
         }
         let query = RunQuery { status: Some(status), top_level: true, ..query };
         let runs = self.log().store.runs(&self.filter(query).await?, limit).await?;
@@ -103,7 +106,8 @@ impl Runs for Service {
         }
         Ok(outcome)
     }
-async fn unpark_run(&self, run: String) -> Result<RunObject> {
+
+    async fn unpark_run(&self, run: String) -> Result<RunObject> {
         let run = self.find_to_direct(&run).await?;
         self.node().await?.unpark(run, &self.principal.actor).await?;
         Ok(self.log().run(run).await?)
