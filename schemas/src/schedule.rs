@@ -170,6 +170,12 @@ pub struct Schedule {
     pub switch: Switch,
     /// Every firing up to this time is accounted for.
     pub reached: Timestamp,
+    /// The newest stretches before that in which nothing has fired: it was missed, paused or not yet set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfired: Vec<Stretch>,
+    /// Those that have turned out to lie ahead, since the clock was wrong. They are gone through again, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub owed: Vec<Stretch>,
     /// Runs that it has started by itself.
     pub fired: u32,
     /// Its runs that are not known to have finished.
@@ -178,6 +184,12 @@ pub struct Schedule {
     pub queued: VecDeque<Timestamp>,
     /// The newest run that had something to say.
     pub previous: Option<RunId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Stretch {
+    pub after: Timestamp,
+    pub through: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -105,7 +105,7 @@ impl kiroku_core::schedules::Calendar for Calendar {
             Timing::Once { at } => *at,
             Timing::Every { period, from } => {
                 let step = i64::try_from(period.0.as_millis()).ok().filter(|step| *step > 0)?;
-                let count = time.0.saturating_sub(from.0).max(0) / step + 1;
+                let count = time.0.saturating_sub(from.0).div_euclid(step) + 1;
                 Timestamp(from.0.checked_add(count.checked_mul(step)?)?)
             }
             Timing::Cron { .. } if self.is_hopeless => return None,

@@ -171,8 +171,9 @@ events! {
     /// That command has failed, and the model is told so and goes on.
     "verify.failed" v 1 by Engine => VerifyFailed { facts: NoFacts, content: Text }
     /// The call waits, for a limit on its key's rate to lift.
+    "model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
+    /// No model of the chain answers, and the run waits until one does.
     "model.unavailable" v 1 by Engine => ModelUnavailable { facts: ModelUnavailable }
-"model.deferred" v 1 by Engine => ModelDeferred { facts: ModelDeferred }
     /// For the rest of the turn, calls with this purpose go to another model of their chain.
     "model.fell_back" v 1 by Engine => ModelFellBack { facts: ModelFellBack }
     /// The signed blocks of all replies so far are left out of requests from here on.
@@ -307,7 +308,9 @@ events! {
     "schedule.missed" v 1 by Engine => Missed { facts: FiringsPassed }
     /// These were passed over for another reason.
     "schedule.skipped" v 1 by Engine => Skipped { facts: FiringsPassed }
-    /// It has found one of its runs finished.
+        /// The clock has gone back. What was passed over after this time is to come, and what has fired is not.
+    "schedule.rewound" v 1 by Engine => Rewound { facts: ScheduleRewound }
+/// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => Erased { facts: NoFacts }

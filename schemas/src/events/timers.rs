@@ -17,6 +17,11 @@ pub struct ScheduleSet {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleRewound {
+    pub to: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ScheduleSwitched {
     pub to: Switch,
 }

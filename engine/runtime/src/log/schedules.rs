@@ -235,6 +235,14 @@ impl Log {
         Ok(streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)).map(str::to_owned).collect())
     }
 
+    /// The ids of those that a clock which was ahead has left in the future.
+    pub(crate) async fn schedules_ahead_of(&self, now: Timestamp) -> Result<Vec<String>, Error> {
+        let is_ahead = |(_, summary): &(StreamId, Vec<u8>)| {
+            serde_json::from_slice(summary).is_ok_and(|it| schedules::is_ahead_of(&it, now))
+        };
+        let ahead = self.store.summaries(GROUP).await?.into_iter().filter(is_ahead);
+        Ok(ahead.filter_map(|(it, _)| Some(it.0.strip_prefix(PREFIX)?.to_owned())).collect())
+    }
     pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
         self.summaries(GROUP).await
     }
@@ -370,8 +378,9 @@ pub(crate) fn describe(
     } else {
         schedule.reached.max(crate::clock::now())
     };
+    let owed = if schedule.switch == Switch::On { schedule.owed.clone() } else { vec![] };
     let next: Vec<_> =
-        schedules::upcoming(&Schedule { reached: from, ..schedule.clone() }, &calendar)
+        schedules::upcoming(&Schedule { reached: from, owed, ..schedule.clone() }, &calendar)
             .take(NEXT_SHOWN)
             .collect();
     let status = match schedule.switch {

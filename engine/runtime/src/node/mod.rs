@@ -1,6 +1,7 @@
 //! A process that works runs. Any number of them may share one log.
 
 mod backend;
+mod clock_jumps;
 mod context;
 mod delivery;
 mod effects;
@@ -59,6 +60,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::backend::Backends;
+use self::clock_jumps::ClockWatch;
 use self::follow::Subscribers;
 use self::held_runs::HeldRuns;
 use self::library::ProfileState;
@@ -128,6 +130,7 @@ pub struct Engine {
     held_runs: HeldRuns,
     throttles: Throttles,
     outages: Outages,
+    clock_watch: ClockWatch,
     profile: ProfileState,
     subscribers: Subscribers,
     telemetry: Telemetry,
@@ -182,6 +185,7 @@ impl Node {
             held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
             outages: Outages::default(),
+            clock_watch: ClockWatch::default(),
             profile: ProfileState::default(),
             subscribers: Subscribers::default(),
             serves: AtomicBool::new(false),

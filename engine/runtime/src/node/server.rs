@@ -101,6 +101,7 @@ impl Node {
                     sweep,
                     self.engine.wake_capped_runs(),
                     self.engine.tend_outages(),
+                    self.engine.watch_clock(),
                     self.engine.adopt_stranded_runs(),
                     self.engine.maintain(),
                     self.engine.keep_retention()
@@ -125,7 +126,9 @@ impl Engine {
         for round in (0..INDEXINGS_PER_CURATION).cycle() {
             let curated = if round == 0 { self.curate().await.map(drop) } else { Ok(()) };
             tokio::time::sleep(INDEXING_PAUSE).await;
-            self.tend_snapshots().await;
+            if self.is_clock_trusted().await.unwrap_or(false) {
+                self.tend_snapshots().await;
+            }
             if let Err(error) = curated.and(self.log.update_index().await) {
                 warn!(%error, "the search index or the skills could not be seen to");
             }
@@ -178,7 +181,9 @@ impl Dispatcher {
             self.release_strays().await?;
         }
         if may_have_work && thoroughly {
-            self.claim(Claimable::Expired).await?;
+            if self.engine.is_clock_trusted().await? {
+                self.claim(Claimable::Expired).await?;
+            }
             self.claim(Claimable::Written).await?;
         }
         if may_have_work { self.claim(Claimable::Due).await } else { Ok(()) }

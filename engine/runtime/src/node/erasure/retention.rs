@@ -28,8 +28,9 @@ impl Engine {
         };
         let age = Timestamp::default().plus(period).0;
         loop {
-            if let Err(error) =
-                self.erase_idle_since(Timestamp(clock::now().0.saturating_sub(age))).await
+            let time = Timestamp(clock::now().0.saturating_sub(age));
+            if self.is_clock_trusted().await.unwrap_or(false)
+                && let Err(error) = self.erase_idle_since(time).await
             {
                 tracing::error!(%error, "old runs could not be erased, and will be tried again");
             }

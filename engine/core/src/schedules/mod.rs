@@ -1,14 +1,16 @@
 //! The rules of a schedule. Each firing is accounted for by one event of its stream, which moves
 //! `reached` past it. So of nodes that tick together, one commits, and the others find nothing due.
 
+mod progress;
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    FiringQueued, FiringsPassed, RunSettled, ScheduleEvent, ScheduleFired, ScheduleSet,
-    ScheduleSwitched,
+    FiringQueued, FiringsPassed, RunSettled, ScheduleEvent, ScheduleFired, ScheduleRewound,
+    ScheduleSet, ScheduleSwitched,
 };
-use kiroku_schemas::schedule::{Missed, Overlap, Schedule, Switch};
+use kiroku_schemas::schedule::{Missed, Overlap, Schedule, Stretch, Switch};
 use kiroku_schemas::{RunId, Timestamp, Version};
 
 /// A firing that is seen to within this time, and before the next one, is not a missed one.
@@ -42,18 +44,29 @@ pub fn apply(
         // The runs of the one that it replaces still overlap with its own.
         let old = schedule.take();
         let kept = old.as_ref().filter(|old| old.switch != Switch::Removed);
-        *schedule = Some(Schedule {
+        let mut new = Schedule {
             version,
             plan: plan.clone(),
             set_at: version,
             created_at: kept.map_or(time, |old| old.created_at),
             switch: *switch,
-            reached: old.as_ref().map_or(*from, |old| old.reached.max(*from)),
+            reached: old.as_ref().map_or(Timestamp::default(), |old| old.reached),
+            unfired: old.as_ref().map(|old| old.unfired.clone()).unwrap_or_default(),
+            owed: old.as_ref().map(|old| old.owed.clone()).unwrap_or_default(),
             fired: 0,
             previous: kept.and_then(|old| old.previous),
             open: kept.map(|old| old.open.clone()).unwrap_or_default(),
             queued: VecDeque::new(),
-        });
+        };
+        progress::pass_over(&mut new, *from);
+        // The old one has come further than the clock is now. Its times were not these, or the user begins anew.
+        if new.reached > from.plus(GRACE) && kept.is_none_or(|old| old.plan.timing != plan.timing) {
+            new.unfired = vec![Stretch { after: Timestamp::default(), through: *from }];
+            new.owed = vec![Stretch { after: *from, through: new.reached }];
+        } else if progress::is_ahead_of(&new, *from) {
+            progress::rewind(&mut new, *from);
+        }
+        *schedule = Some(new);
     }
     if let Some(schedule) = schedule {
         schedule.version = version;
@@ -64,7 +77,10 @@ pub fn apply(
 fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
     let mut account_for = |first, last: Timestamp| {
         schedule.queued.retain(|due| !(first..=last).contains(due));
-        schedule.reached = schedule.reached.max(last);
+        match event {
+            ScheduleEvent::Missed { .. } => progress::pass_over(schedule, last),
+            _ => drop(progress::advance(schedule, last)),
+        }
     };
     match event {
         ScheduleEvent::Set { .. } => {}
@@ -72,9 +88,10 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
         ScheduleEvent::Switched { facts } => {
             schedule.switch = facts.to;
             if facts.to == Switch::On {
-                schedule.reached = schedule.reached.max(time);
+                progress::pass_over(schedule, time);
             }
         }
+        ScheduleEvent::Rewound { facts } => progress::rewind(schedule, facts.to),
         ScheduleEvent::Fired { facts } if facts.manual => schedule.open.push(facts.run),
         ScheduleEvent::Fired { facts } => {
             account_for(facts.due_at, facts.due_at);
@@ -100,11 +117,18 @@ fn has_runs_left(schedule: &Schedule) -> bool {
 }
 
 /// The times still to come, were it on.
-pub fn upcoming(schedule: &Schedule, calendar: &impl Calendar) -> impl Iterator<Item = Timestamp> {
+pub fn upcoming<'a>(
+    schedule: &'a Schedule,
+    calendar: &'a impl Calendar,
+) -> impl Iterator<Item = Timestamp> + 'a {
     let left =
         schedule.plan.times.map_or(u32::MAX, |times| times.get().saturating_sub(schedule.fired));
-    std::iter::successors(calendar.after(schedule.reached), |time| calendar.after(*time))
-        .take(usize::try_from(left).unwrap_or(usize::MAX))
+    progress::times(schedule, calendar).take(usize::try_from(left).unwrap_or(usize::MAX))
+}
+
+/// Whether it has passed over times that a clock which was ahead has shown, and needs a tick to get them back.
+pub fn is_ahead_of(schedule: &Schedule, now: Timestamp) -> bool {
+    schedule.switch == Switch::On && progress::is_ahead_of(schedule, now)
 }
 
 /// When it is next ticked, and the run whose end brings that forward.
@@ -145,10 +169,11 @@ pub fn tick(
 ) -> Tick {
     let mut ticker = Ticker { schedule: schedule.clone(), now, mint, tick: Tick::default() };
     finished.into_iter().for_each(|facts| ticker.record(ScheduleEvent::Settled { facts }));
+    if is_ahead_of(schedule, now) {
+        ticker.record(ScheduleEvent::Rewound { facts: ScheduleRewound { to: now } });
+    }
     if schedule.switch == Switch::On {
-        let times =
-            std::iter::successors(calendar.after(schedule.reached), |time| calendar.after(*time));
-        let due = times
+        let due = progress::times(&ticker.schedule, calendar)
             .take_while(|time| *time <= now && has_runs_left(schedule))
             .take(MAX_FIRINGS_PER_TICK);
         ticker.see_to(due.collect());

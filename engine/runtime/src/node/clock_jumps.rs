@@ -1,0 +1,77 @@
+//! Notices when the time jumps, by holding it against a timer that cannot. A server then puts off
+//! what cannot be taken back, and once the time has gone back it rewinds the schedules.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use kiroku_schemas::Timestamp;
+use tokio::time::Instant;
+use tracing::warn;
+
+use super::{Engine, lock};
+use crate::{Error, clock};
+
+/// Less is a slow query, or a correction that does no harm.
+const JUMP: Duration = Duration::from_secs(60);
+/// How long a new time must last before it is believed.
+const PROBATION: Duration = Duration::from_secs(600);
+const PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct ClockWatch(Mutex<Option<Seen>>);
+
+struct Seen {
+    at: Instant,
+    /// The database's, and this machine's.
+    times: [Timestamp; 2],
+    doubted_until: Instant,
+    /// Until the schedules have been seen to.
+    has_gone_back: bool,
+}
+
+impl Engine {
+    /// Whether requests may be expired and old runs erased by it. It looks at the time anew.
+    pub(super) async fn is_clock_trusted(&self) -> Result<bool, Error> {
+        let (times, at) = ([self.log.store.now().await?, clock::now()], Instant::now());
+        let mut seen = lock(&self.clock_watch.0);
+        // It may have gone back while no server ran.
+        let seen = seen.get_or_insert(Seen { at, times, doubted_until: at, has_gone_back: true });
+        let expected = seen.times.map(|it| it.plus(at.saturating_duration_since(seen.at)));
+        let errors = times.iter().zip(expected).map(|(now, it)| (now.since(it), it.since(*now)));
+        let (ahead, back) = errors.fold((Duration::ZERO, Duration::ZERO), |most, it| {
+            (most.0.max(it.0), most.1.max(it.1))
+        });
+        if ahead.max(back) > JUMP {
+            let way = if ahead > back { "ahead" } else { "back" };
+            warn!(seconds = ahead.max(back).as_secs(), way, "the clock has jumped");
+            seen.doubted_until = at + PROBATION;
+            seen.has_gone_back |= back > JUMP;
+        }
+        (seen.at, seen.times) = (at, times);
+        Ok(at >= seen.doubted_until)
+    }
+
+    pub(super) async fn watch_clock(self: &Arc<Self>) {
+        loop {
+            if let Err(error) = Box::pin(self.rewind_schedules()).await {
+                warn!(%error, "the schedules could not be held against the clock");
+            }
+            tokio::time::sleep(PERIOD).await;
+        }
+    }
+
+    async fn rewind_schedules(self: &Arc<Self>) -> Result<(), Error> {
+        self.is_clock_trusted().await?;
+        if !lock(&self.clock_watch.0).as_ref().is_some_and(|it| it.has_gone_back) {
+            return Ok(());
+        }
+        let now = self.log.store.now().await?;
+        let ahead = self.log.schedules_ahead_of(now).await?;
+        for name in &ahead {
+            self.tick(name, now).await?;
+        }
+        // Another look follows any that has found one, since a tick may have been overtaken.
+        lock(&self.clock_watch.0).iter_mut().for_each(|it| it.has_gone_back = !ahead.is_empty());
+        Ok(())
+    }
+}
