@@ -24,6 +24,7 @@ mod http;
 mod learning;
 mod log;
 mod mcp;
+mod migrate;
 mod models;
 mod network;
 mod openai;

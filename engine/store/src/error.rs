@@ -28,6 +28,10 @@ pub enum StoreError {
     NoDatabase(String),
     #[error("another process is reading the log, and keeps its old pages in the write-ahead log")]
     StillRead,
+    #[error(
+        "the copy of the table {0} differs from it; something was writing to it, or it is damaged"
+    )]
+    CopyDiffers(String),
     #[error("the log has been closed")]
     Closed,
     #[error("the log cannot be read or written: {0}")]

@@ -27,6 +27,7 @@ mod sql;
 mod summaries;
 mod terms;
 mod timers;
+mod transfer;
 mod writer;
 
 #[cfg(test)]
@@ -56,6 +57,7 @@ pub use spending::Spending;
 pub use summaries::Summary;
 pub use terms::TermPattern;
 pub use timers::{Timer, Timers, Watched};
+pub use transfer::MOVE_BOOKMARK;
 
 use crate::database::Database;
 use crate::hints::Notifier;

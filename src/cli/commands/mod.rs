@@ -29,6 +29,7 @@ mod learn;
 mod list;
 mod mcp;
 mod memory;
+mod migrate;
 mod proposals;
 mod rebuild;
 mod recall;
@@ -108,6 +109,7 @@ pub(super) enum Command {
     Forget(forget::Args),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
+    Migrate(migrate::Args),
     Access(access::Args),
     Tokens(tokens::Args),
     Tools(tools::Args),
@@ -131,6 +133,7 @@ impl Command {
             Self::Import(_) => Some(("import", "reads a folder of this machine into its own home")),
             Self::Doctor(_) => Some(("doctor", "tries this machine's settings, log and sandbox")),
             Self::Demo(_) => Some(("demo", "runs in a scratch home on this machine")),
+            Self::Migrate(_) => Some(("migrate", "moves the log while no server runs")),
             Self::Backup(_) => Some(("backup", "copies the log's file on this machine")),
             _ => None,
         };
@@ -188,6 +191,7 @@ impl Command {
             Self::Import(args) => args.run(format).await,
             Self::Doctor(args) => args.run(format).await,
             Self::Demo(args) => args.run(format).await,
+            Self::Migrate(args) => args.run(format).await,
             Self::Backup(args) => args.run(format).await,
             Self::Chat(args) => args.run(target).await,
             Self::Completions(args) => args.run(),

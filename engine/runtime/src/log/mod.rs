@@ -14,6 +14,7 @@ mod fold_cache;
 mod grants;
 mod lessons;
 mod mcp;
+pub(crate) mod migrate;
 mod rebuild;
 mod replay;
 mod requests;
@@ -76,6 +77,7 @@ impl Log {
         let location =
             config.database_url().map_or_else(sqlite, |url| Location::Postgres(url.to_owned()));
         let log = Self::open_at(config, &location).await?;
+        log.require_current(config).await?;
         log.rebuild_if_due().await.map(|()| log)
     }
 

@@ -23,8 +23,8 @@ const BATCH: usize = 64;
 
 #[derive(Clone)]
 pub struct BlobStore {
-    database: Database,
-    writer: Writer,
+    pub(crate) database: Database,
+    pub(crate) writer: Writer,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
