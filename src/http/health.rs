@@ -37,8 +37,10 @@ pub(super) async fn liveness(Call { host, .. }: Call) -> Reply {
 
 /// It is public, so it does not say why the log cannot be reached.
 pub(super) async fn readiness(Call { host, .. }: Call) -> Reply {
+    let shortage = host.node().await.ok().and_then(|it| it.shortage()).map(|it| it.to_string());
     let why = match tokio::time::timeout(PING_TIMEOUT, host.log().ping()).await {
         _ if host.closing().is_cancelled() => "the server is shutting down",
+        _ if let Some(shortage) = &shortage => shortage,
         Ok(Ok(())) => {
             return Ok(Json(Health { ok: true, gateway: BTreeMap::new() }).into_response());
         }

@@ -68,6 +68,7 @@ pub(crate) fn children(pid: u32) -> usize {
 
 pub(crate) fn bytes_in(folder: &Path) -> f64 {
     let size = |entry: std::fs::DirEntry| match entry.metadata().unwrap() {
+        _ if entry.file_name() == "reserve" => 0.0,
         it if it.is_dir() => bytes_in(&entry.path()),
         it => it.len() as f64,
     };

@@ -40,6 +40,7 @@ mod retry;
 mod sandbox;
 mod secrets;
 mod settings;
+mod shortages;
 mod subagents;
 mod teams;
 mod telemetry;

@@ -224,6 +224,8 @@ impl Drop for World {
 /// Every file below `folder`.
 pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
     let expand = |entry: fs::DirEntry| match entry.file_type().unwrap() {
+        // It is large, and has only zeros.
+        _ if entry.file_name() == "reserve" => vec![],
         kind if kind.is_dir() => files_in(&entry.path()),
         kind => kind.is_file().then(|| entry.path()).into_iter().collect(),
     };

@@ -45,6 +45,8 @@ pub enum Error {
         "the queue is full: it holds its limit of {0} runs for one user, which `server.max_queued` sets"
     )]
     QueueFull(u32),
+    #[error("no run is taken just now, since {0}")]
+    Shortage(crate::shortage::Shortage),
     #[error("run {} cannot go on: {problem}", run.short())]
     CannotRun { run: RunId, problem: String },
     #[error("request {number} cannot be rebuilt: {why}")]
@@ -122,6 +124,8 @@ fn code(error: &Error) -> ErrorCode {
         Error::Files(FilesError::Invalid(_)) => ErrorCode::InvalidRequest,
         Error::Files(FilesError::TooLarge(_)) => ErrorCode::TooLarge,
         Error::Forbidden(_) => ErrorCode::Forbidden,
+        Error::Shortage(crate::shortage::Shortage::Descriptors) => ErrorCode::Unavailable,
+        Error::Shortage(_) => ErrorCode::DiskFull,
         Error::TooLong(_) => ErrorCode::TooLarge,
         Error::QueueFull(_) | Error::Refused { refusal: Refusal::QueueFull, .. } => {
             ErrorCode::QueueFull
@@ -142,7 +146,9 @@ fn code(error: &Error) -> ErrorCode {
 fn hint(error: &Error) -> Option<String> {
     Some(match error {
         Error::Config(error) => return ApiError::from(error).hint,
-        Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
+        Error::Shortage(crate::shortage::Shortage::Descriptors) => "try again, or raise the limit with `ulimit -n`".to_owned(),
+        Error::Shortage(_) => "nothing is lost: free some space, as `kiroku gc` may".to_owned(),
+Error::NoSuchRun(_) => "`kiroku list` shows the runs".to_owned(),
         Error::Files(FilesError::Expired) => {
             "`snapshots.keep_days` and `snapshots.quota_mib` say how long they stay, and a bundle has them only with `export --files`".to_owned()
         }

@@ -11,6 +11,7 @@ pub mod log;
 mod node;
 mod presence;
 mod seal;
+mod shortage;
 mod telemetry;
 mod tooling;
 mod workflow;

@@ -73,6 +73,8 @@ pub struct Log {
 impl Log {
     pub async fn open(config: &Config) -> Result<Self, Error> {
         config.home.create()?;
+        // SQLite makes files even to read.
+        crate::shortage::spend_reserve(config.home.root());
         let sqlite = || Location::Sqlite(config.home.database());
         let location =
             config.database_url().map_or_else(sqlite, |url| Location::Postgres(url.to_owned()));

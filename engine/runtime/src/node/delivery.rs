@@ -127,6 +127,7 @@ impl Engine {
         id: RunId,
         from: Actor,
     ) -> Result<RunObject, Error> {
+        crate::shortage::spend_reserve(&self.home);
         let cancelled = self.deliver(id, InboxItem { from, command: RunCommand::Cancel }).await?;
         let deadline = Instant::now() + PATIENCE;
         loop {

@@ -206,6 +206,7 @@ impl Node {
         by: &Principal,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
+        engine.shortage().map_or(Ok(()), |it| Err(Error::Shortage(it)))?;
         let (message, team) = (new.first_message(), by.team.as_ref());
         engine.require_allowed(team, &(&message).into())?;
         let (facts, mut prompt) = engine.admit(&message, None)?;

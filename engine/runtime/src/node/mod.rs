@@ -31,6 +31,7 @@ mod review;
 mod sandboxes;
 mod schedules;
 mod server;
+mod shortages;
 #[cfg(test)]
 pub(crate) mod simulation;
 mod step_report;
@@ -130,6 +131,7 @@ pub struct Engine {
     held_runs: HeldRuns,
     throttles: Throttles,
     outages: Outages,
+    shortage: Mutex<Option<crate::shortage::Shortage>>,
     clock_watch: ClockWatch,
     profile: ProfileState,
     subscribers: Subscribers,
@@ -185,6 +187,7 @@ impl Node {
             held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
             outages: Outages::default(),
+            shortage: Mutex::default(),
             clock_watch: ClockWatch::default(),
             profile: ProfileState::default(),
             subscribers: Subscribers::default(),

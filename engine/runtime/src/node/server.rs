@@ -64,6 +64,8 @@ impl Node {
 
     /// Lets other processes know that there is a server, which [`Node::serve`] is about to be.
     pub async fn announce_server(&self) -> Result<(), Error> {
+        self.engine.look_for_shortage();
+        self.engine.fill_reserve();
         self.engine.serves.store(true, Ordering::Relaxed);
         self.engine.renew().await
     }
@@ -170,6 +172,9 @@ impl Dispatcher {
     }
 
     async fn look_around(&mut self, thoroughly: bool) -> Result<(), Error> {
+        if self.engine.look_for_shortage().is_none() && thoroughly {
+            self.engine.fill_reserve();
+        }
         let may_have_work = self.engine.log.store.may_have_work().await?;
         if may_have_work || thoroughly {
             self.engine.retire_dead_nodes().await?;
@@ -223,6 +228,7 @@ impl Dispatcher {
         let by = Claimant { why, node: record.id, machine };
         let mut waiting = match self.free_workers() {
             0 => vec![],
+            _ if why != Claimable::Written && engine.shortage().is_some() => vec![],
             _ => log.store.waiting_users(by).await?,
         };
         // What one user cannot take of their share is offered to the others.

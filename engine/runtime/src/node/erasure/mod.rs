@@ -34,6 +34,7 @@ impl Node {
         actor: Option<&Actor>,
     ) -> Result<Erasure, Error> {
         let engine = &self.engine;
+        crate::shortage::spend_reserve(&engine.home);
         engine.sync_profile().await?;
         let mut erasure = engine.plan_erasure(what, lessons, actor.is_none()).await?;
         let Some(actor) = actor else { return Ok(erasure) };

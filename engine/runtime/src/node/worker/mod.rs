@@ -116,7 +116,10 @@ impl Worker {
         let run = self.journal.run();
         if run.open_turn().is_some() && pending(run) != Pending::Idle {
             match Box::pin(turns::rejoin(&mut self.journal)).await {
-                Err(error) if self.mode == WorkerMode::Server && error.is_about_setup() => {
+                Err(error)
+                    if self.mode == WorkerMode::Server
+                        && self.journal.engine.is_fault_of_setup(&error) =>
+                {
                     self.journal.record(Input::Park(error.with_hint()))?
                 }
                 backend => self.backend = backend?,
@@ -189,6 +192,12 @@ impl Worker {
             {
                 Ok(false)
             }
+            // It is claimed again once that has passed.
+            Pending::Prepare(Preparation::Render(_) | Preparation::Check(_)) | Pending::Begin
+                if self.mode == WorkerMode::Server && engine.shortage().is_some() =>
+            {
+                Ok(false)
+            }
             Pending::Prepare(preparation) => self.prepare(preparation).await.map(|()| true),
             Pending::Hooks(occasion) => Box::pin(self.run_hooks(occasion)).await.map(|()| true),
             Pending::Begin => Box::pin(self.begin_next()).await,
@@ -242,10 +251,12 @@ impl Worker {
             }
         }
         match turns::begin(&mut self.journal, self.mode == WorkerMode::Foreground).await {
-            Err(error) if error.is_about_setup() => self.journal.record(Input::Drop {
-                reason: StopReason::SetupFailed,
-                error: error.with_hint(),
-            })?,
+            Err(error) if self.journal.engine.is_fault_of_setup(&error) => {
+                self.journal.record(Input::Drop {
+                    reason: StopReason::SetupFailed,
+                    error: error.with_hint(),
+                })?
+            }
             backend => (self.backend, self.run_tools) = (Some(backend?), RunTools::default()),
         }
         Ok(true)
@@ -322,7 +333,10 @@ impl Worker {
             {
                 vec![Input::Abandon]
             }
-            Err(error) if self.mode == WorkerMode::Server && error.is_about_setup() => {
+            Err(error)
+                if self.mode == WorkerMode::Server
+                    && self.journal.engine.is_fault_of_setup(&error) =>
+            {
                 vec![Input::Park(
                     self.journal.engine.config.masker().mask(&error.with_hint()).into_owned(),
                 )]
