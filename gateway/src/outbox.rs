@@ -34,7 +34,8 @@ fn heading(Topic { kind, schedule, run, .. }: &Topic, is_own_chat: bool) -> Stri
         (NoticeKind::Failed, _) => " has failed",
         (NoticeKind::Waiting, _) if !is_own_chat => " is blocked",
         (NoticeKind::Missed, _) => " was missed",
-        (NoticeKind::Reply | NoticeKind::Waiting, _) => return String::new(),
+        (NoticeKind::Alarm, _) => return "Alarm: ".to_owned(),
+        (NoticeKind::Cleared | NoticeKind::Reply | NoticeKind::Waiting, _) => return String::new(),
     };
     match (schedule.as_deref().map(kiroku_schemas::schedule::name_of), run) {
         (Some(name), _) => format!("Schedule `{name}`{what}:\n\n"),

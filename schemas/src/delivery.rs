@@ -83,6 +83,20 @@ pub enum NoticeKind {
     Waiting,
     /// A schedule's time has passed, and nothing was started.
     Missed,
+    /// A trouble of the server's has begun.
+    Alarm,
+    /// It is over.
+    Cleared,
+}
+
+impl Topic {
+    pub fn noun(&self) -> &'static str {
+        match (self.run, &self.schedule) {
+            (Some(_), _) => "run",
+            (None, Some(_)) => "schedule",
+            (None, None) => "server",
+        }
+    }
 }
 
 impl NoticeKind {
@@ -93,6 +107,8 @@ impl NoticeKind {
             Self::Failed => "failed",
             Self::Waiting => "waiting",
             Self::Missed => "missed",
+            Self::Alarm => "alarm",
+            Self::Cleared => "cleared",
         }
     }
 }

@@ -34,6 +34,7 @@ pub mod schedule;
 pub mod settings;
 pub mod shell;
 pub mod spellings;
+pub mod status;
 pub mod text;
 pub mod text_file;
 mod time;

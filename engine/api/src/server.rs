@@ -2,6 +2,7 @@
 
 use kiroku_schemas::access::Role;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
+use kiroku_schemas::status::StatusObject;
 use kiroku_schemas::{TeamId, UserId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +17,10 @@ operations! {
     GET "/v1/caller", Read:
     fn caller() -> Caller as Json;
 
-    /// Metrics for Prometheus
+    /// How many runs there are, and what is wrong just now
+    GET "/v1/status", ReadServer:
+    fn status() -> StatusObject as Json;
+/// Metrics for Prometheus
     GET "/metrics", ReadMetrics:
     fn metrics() -> Document as Bytes;
 

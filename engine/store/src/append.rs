@@ -108,6 +108,27 @@ impl Store {
     /// Appends to any number of streams, all or none. Returns their new heads, in the same order,
     /// once they are on disk.
     pub async fn commit(&self, appends: Vec<Append>) -> Result<Vec<Head>, StoreError> {
+        self.commit_with(appends, None).await
+    }
+
+    /// The same, and changes a bookmark with them. It is a conflict if that has another value than `from`.
+    pub async fn commit_with_bookmark(
+        &self,
+        appends: Vec<Append>,
+        name: &str,
+        from: &str,
+        to: &str,
+    ) -> Result<(), StoreError> {
+        let change = "INSERT INTO bookmarks (name, value) VALUES ($1, $3)
+                      ON CONFLICT (name) DO UPDATE SET value = $3 WHERE bookmarks.value = $2";
+        self.commit_with(appends, Some(sql!(change, name, from, to))).await.map(drop)
+    }
+
+    async fn commit_with(
+        &self,
+        appends: Vec<Append>,
+        guard: Option<Statement>,
+    ) -> Result<Vec<Head>, StoreError> {
         let mut write = Write::default();
         let mut heads = vec![];
         let mut guarded = vec![];
@@ -139,12 +160,14 @@ impl Store {
         }
         // One order for everyone, so that two commits never wait for each other's rows.
         guarded.sort_by(|(one, _), (other, _)| one.stream.cmp(&other.stream));
-        write.guards = guarded.iter().map(|(append, head)| append.guard(*head)).collect();
+        write.guards =
+            guarded.iter().map(|(append, head)| append.guard(*head)).chain(guard).collect();
 
         match self.writer.write(write).await? {
             Written::Done(_) => Ok(heads),
             Written::Refused(index) => {
-                let (append, head) = guarded.swap_remove(index);
+                let (append, head) =
+                    guarded.swap_remove(index.min(guarded.len().saturating_sub(1)));
                 if head != append.expected && self.has_event(&append.stream, head).await? {
                     // The first attempt went through, and only its answer was lost.
                     return Ok(heads);

@@ -28,6 +28,7 @@ mod summaries;
 mod terms;
 mod timers;
 mod transfer;
+mod waits;
 mod writer;
 
 #[cfg(test)]

@@ -52,6 +52,7 @@ pub struct Settings {
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
     pub retention: Retention,
+    pub alarms: Alarms,
     pub snapshots: SnapshotSettings,
     pub gateway: GatewaySettings,
 }
@@ -259,6 +260,27 @@ impl Default for Learning {
             skills_bytes: 8000,
             stale_days: 30.0,
             archive_days: 90.0,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Alarms {
+    /// Files, webhooks' URLs or chats. Each hears when a trouble begins, and when it is over.
+    pub to: Vec<String>,
+    /// How often a server looks. A trouble is reported once it has been seen twice in a row.
+    pub check_seconds: NonZeroU32,
+    /// How long a run may wait for a person before that is a trouble.
+    pub approval_seconds: u32,
+}
+
+impl Default for Alarms {
+    fn default() -> Self {
+        Self {
+            to: vec![],
+            check_seconds: const { NonZeroU32::new(10).unwrap() },
+            approval_seconds: 4 * 3600,
         }
     }
 }

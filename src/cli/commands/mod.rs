@@ -41,6 +41,7 @@ mod search;
 mod serve;
 mod show;
 mod skills;
+mod status;
 mod submit;
 mod tokens;
 mod tools;
@@ -107,6 +108,7 @@ pub(super) enum Command {
     Heads(export::Heads),
     Key(export::Key),
     Forget(forget::Args),
+    Status(status::Args),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
     Migrate(migrate::Args),
@@ -171,6 +173,7 @@ impl Command {
             Self::Heads(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Key(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Status(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Rebuild(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tools(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Undo(args) => target.with(async |api| args.run(api, format).await).await,

@@ -26,6 +26,7 @@ const SECTIONS = {
 
 const brand = () => h("div.brand", h("img", { src: "console/icon.svg", alt: "" }), "Kiroku");
 const waiting = h("span.count");
+const troubles = h("div.troubles", { role: "status" });
 let leaving = new AbortController();
 
 function signInPage() {
@@ -57,12 +58,18 @@ function menu(current) {
   const link = ([name, [title]]) =>
     h("a", { href: `#/${name}`, "aria-current": name === current && "page" }, title, name === "approvals" && waiting);
   const own = h("div.own", h("button.quiet", { onclick: switchTheme }, "Theme"), h("button.quiet", { onclick: signOut }, "Sign out"));
-  return h("aside", brand(), h("nav", { "aria-label": "Pages" }, Object.entries(SECTIONS).map(link)), own);
+  return h("aside", brand(), h("nav", { "aria-label": "Pages" }, Object.entries(SECTIONS).map(link)), troubles, own);
 }
 
 async function countWaiting() {
   const [requests, proposals] = await Promise.all([get("approvals"), get("proposals")]);
   waiting.textContent = requests.length + proposals.length || "";
+}
+
+/** A team's token may not see these. */
+async function listTroubles() {
+  const status = await get("status");
+  fill(troubles, status.troubles.map((it) => h("p", it.text)));
 }
 
 async function show() {
@@ -77,6 +84,7 @@ async function show() {
   fill(document.body, menu(section), main, h("div.lost", { role: "status" }, "The server does not answer. Trying again…"));
   document.querySelector("[aria-current]").scrollIntoView({ block: "nearest", inline: "center" });
   keepFresh(signal, 4000, countWaiting).catch(() => {});
+  keepFresh(signal, 10000, listTroubles).catch(() => fill(troubles));
   try {
     fill(main, await (names[0] && ofOne ? ofOne : ofAll)(signal, ...names.map(decodeURIComponent)));
   } catch (error) {

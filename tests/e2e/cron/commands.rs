@@ -14,7 +14,7 @@ fn add_says_when_it_fires_and_whether_anything_is_there_to_fire_it() {
     assert_has(&added.stdout, &["at 09:00", "Monday", "Europe/Paris", "Hello\\u{1b}"]);
     assert_eq!(added.stdout.matches(" 09:00:00 CE").count(), 5);
     assert_has(&added.stderr, &["no server is running"]);
-    assert_has(&world.kiroku(&["doctor"]).stdout, &["1 active schedule, and no server"]);
+    assert_has(&world.kiroku(&["doctor"]).stdout, &["no server runs, for 1 active schedule"]);
 
     let server = world.serve();
     assert_eq!(world.kiroku(&arguments).exits(0).stderr, "");

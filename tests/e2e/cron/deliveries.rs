@@ -48,6 +48,7 @@ fn a_webhook_passes_the_standard_librarys_check_of_its_signature() {
 fn a_model_that_is_down_is_reported_without_one() {
     let (world, receiver) =
         (signing(Provider::new(|_| error(503, "overloaded"))), Receiver::new(|_| Some(200)));
+    world.configure("retry.outage_seconds = 1");
     let _server = world.serve();
     add(&world, "in 1s", &["--prompt", "Hello", "--deliver", &receiver.url]);
     wait_until("it is sent", || delivery(&world)["status"] == "sent");
@@ -56,7 +57,7 @@ fn a_model_that_is_down_is_reported_without_one() {
         (&json!("failed"), &json!("run.failed"))
     );
     assert_has(&receiver.hooks()[0].body, &["overloaded"]);
-    assert_has(&world.kiroku(&["doctor"]).stdout, &["went wrong; see `kiroku cron history job`"]);
+    assert_has(&world.kiroku(&["doctor"]).stdout, &["has failed; see `kiroku cron history job`"]);
 }
 
 #[test]

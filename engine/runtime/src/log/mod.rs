@@ -22,6 +22,7 @@ mod run_summaries;
 pub mod schedules;
 mod search;
 pub mod snapshots;
+mod status;
 pub mod terms;
 mod tokens;
 mod tree;

@@ -235,14 +235,17 @@ impl Log {
         Ok(streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)).map(str::to_owned).collect())
     }
 
-    /// The ids of those that a clock which was ahead has left in the future.
-    pub(crate) async fn schedules_ahead_of(&self, now: Timestamp) -> Result<Vec<String>, Error> {
-        let is_ahead = |(_, summary): &(StreamId, Vec<u8>)| {
-            serde_json::from_slice(summary).is_ok_and(|it| schedules::is_ahead_of(&it, now))
+    /// Each with its id.
+    pub(crate) async fn named_schedules(&self) -> Result<Vec<(String, Schedule)>, Error> {
+        let named = |(stream, summary): (StreamId, Vec<u8>)| {
+            Some((
+                stream.0.strip_prefix(PREFIX)?.to_owned(),
+                serde_json::from_slice(&summary).ok()?,
+            ))
         };
-        let ahead = self.store.summaries(GROUP).await?.into_iter().filter(is_ahead);
-        Ok(ahead.filter_map(|(it, _)| Some(it.0.strip_prefix(PREFIX)?.to_owned())).collect())
+        Ok(self.store.summaries(GROUP).await?.into_iter().filter_map(named).collect())
     }
+
     pub(crate) async fn schedule_states(&self) -> Result<Vec<Schedule>, Error> {
         self.summaries(GROUP).await
     }

@@ -66,8 +66,9 @@ impl Engine {
             return Ok(());
         }
         let now = self.log.store.now().await?;
-        let ahead = self.log.schedules_ahead_of(now).await?;
-        for name in &ahead {
+        let mut ahead = self.log.named_schedules().await?;
+        ahead.retain(|(_, it)| kiroku_core::schedules::is_ahead_of(it, now));
+        for (name, _) in &ahead {
             self.tick(name, now).await?;
         }
         // Another look follows any that has found one, since a tick may have been overtaken.

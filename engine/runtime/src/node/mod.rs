@@ -1,5 +1,6 @@
 //! A process that works runs. Any number of them may share one log.
 
+mod alarms;
 mod backend;
 mod clock_jumps;
 mod context;

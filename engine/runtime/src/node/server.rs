@@ -47,6 +47,7 @@ const POLLS_PER_ROUND: u32 = 5;
 impl Node {
     /// Fails if this node would fail every run that names no model or executor of its own.
     pub async fn check_defaults(&self) -> Result<(), Error> {
+        self.engine.alarm_destinations()?;
         let config = self.config();
         if let Ok(name) = config.default_model() {
             let model_set = config.model_set(name)?;
@@ -103,6 +104,7 @@ impl Node {
                     sweep,
                     self.engine.wake_capped_runs(),
                     self.engine.tend_outages(),
+                    self.engine.raise_alarms(),
                     self.engine.watch_clock(),
                     self.engine.adopt_stranded_runs(),
                     self.engine.maintain(),

@@ -9,8 +9,8 @@ use kiroku_executors::local::Sandbox;
 use kiroku_runtime::{Error, Log};
 use kiroku_schemas::ApiError;
 use kiroku_schemas::api::{Activity, Checkup, Health};
-use kiroku_schemas::schedule::{Fate, FiringObject, ScheduleStatus};
 use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::status::TroubleKind;
 use kiroku_schemas::text::count;
 
 pub use models::{examine_model, model_choices};
@@ -36,8 +36,15 @@ pub async fn doctor() -> Vec<Checkup> {
         checkup("settings", Ok((Health::Ok, format!("{}{absent}", file.display())))),
         checkup("log", check_log(&config).await),
     ];
-    checkups.extend(check_schedules(&config).await.transpose().map(|it| checkup("schedules", it)));
     if let Ok(log) = Log::open(&config).await {
+        match log.status(&config).await {
+            Ok(status) => checkups.extend(status.troubles.into_iter().map(|it| {
+                let health =
+                    if it.kind == TroubleKind::Shortage { Health::Failed } else { Health::Warning };
+                checkup(area_of(it.kind), Ok((health, it.text)))
+            })),
+            Err(error) => checkups.push(checkup("status", Err(error))),
+        }
         for connection in log.connections(&config).await.unwrap_or_default() {
             let health = if connection.is_well() { Health::Ok } else { Health::Warning };
             checkups.push(checkup(
@@ -100,35 +107,14 @@ async fn check_log(config: &Config) -> Finding {
     })
 }
 
-/// `None` if there are none, or if the log cannot be opened, which has a line of its own.
-async fn check_schedules(config: &Config) -> Result<Option<(Health, String)>, Error> {
-    let Ok(log) = Log::open(config).await else { return Ok(None) };
-    let (mut active, mut troubled) = (0, vec![]);
-    for name in log.schedule_ids(&kiroku_schemas::access::Scope::Everyone).await? {
-        let schedule = log.schedule(&name).await?;
-        active += usize::from(schedule.status == ScheduleStatus::Active);
-        let has_failed = |last: FiringObject| {
-            last.error.is_some()
-                || last.fate == Fate::Missed
-                || last.deliveries.iter().any(|it| it.error.is_some())
-        };
-        troubled.extend(schedule.last.is_some_and(has_failed).then_some(name));
+fn area_of(kind: TroubleKind) -> &'static str {
+    match kind {
+        TroubleKind::LowDisk | TroubleKind::Shortage => "machine",
+        TroubleKind::Schedule | TroubleKind::NoServer => "schedules",
+        TroubleKind::NearCap => "budget",
+        TroubleKind::ModelUnavailable
+        | TroubleKind::OldApproval
+        | TroubleKind::StrandedRun
+        | TroubleKind::ParkedRun => "runs",
     }
-    let (has_server, all) = (log.has_server().await?, count(active, "active schedule"));
-    log.close().await;
-    Ok(match troubled.first() {
-        _ if active > 0 && !has_server => {
-            Some((Health::Warning, format!("{all}, and no server; `kiroku serve` fires them")))
-        }
-        Some(first) => {
-            let troubled = count(troubled.len(), "schedule");
-            Some((
-                Health::Warning,
-                format!(
-                    "the last firing or delivery of {troubled} went wrong; see `kiroku cron history {first}`"
-                ),
-            ))
-        }
-        None => (active > 0).then_some((Health::Ok, all)),
-    })
 }

@@ -6,6 +6,7 @@ use kiroku_api::{Caller, McpQuery, NewCall, Rebuilt, Server};
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::ScriptCall;
+use kiroku_schemas::status::StatusObject;
 use kiroku_schemas::text::clip;
 
 use crate::{Error, Result, Service};
@@ -26,6 +27,9 @@ impl Server for Service {
         })
     }
 
+    async fn status(&self) -> Result<StatusObject> {
+        Ok(self.log().status(&self.host.config).await?)
+    }
     async fn metrics(&self) -> Result<Document> {
         Ok(Document::new(OPEN_METRICS, self.node().await?.metrics().await?))
     }

@@ -41,7 +41,7 @@ pub(super) async fn add(
     );
     let heading = format!(
         "## {} {}, {time:.0}{}",
-        topic.schedule.as_deref().unwrap_or("run"),
+        topic.schedule.as_deref().unwrap_or(topic.noun()),
         topic.kind.as_str(),
         run.unwrap_or_default()
     );

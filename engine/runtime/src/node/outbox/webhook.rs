@@ -50,8 +50,7 @@ pub(super) async fn post(
     text: &str,
 ) -> Result<(), SendFailure> {
     let (url, topic) = (check_url(url)?, &delivery.topic);
-    let kind =
-        format!("{}.{}", if topic.run.is_some() { "run" } else { "schedule" }, topic.kind.as_str());
+    let kind = format!("{}.{}", topic.noun(), topic.kind.as_str());
     let data = json!({ "schedule": topic.schedule, "due_at": topic.due_at, "run": topic.run, "text": text });
     let (body, seconds) = (
         json!({ "type": kind, "timestamp": delivery.queued_at, "data": data }).to_string(),

@@ -1,0 +1,188 @@
+//! What is wrong just now. `status`, `doctor`, the console and the alarms all go by this.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use kiroku_config::Config;
+use kiroku_schemas::access::Scope;
+use kiroku_schemas::api::RunStatus;
+use kiroku_schemas::delivery::DeliveryStatus;
+use kiroku_schemas::events::FailureClass;
+use kiroku_schemas::schedule::{Fate, FiringObject, Switch};
+use kiroku_schemas::status::{StatusObject, Trouble, TroubleKind};
+use kiroku_schemas::text::{count, grouped};
+use kiroku_schemas::{Period, TeamId, Timestamp};
+
+use crate::shortage::{self, Disk};
+use crate::{Error, Log, clock};
+
+/// Below both, a disk is low.
+const LOW_DISK_PERCENT: u64 = 10;
+const LOW_DISK_BYTES: u64 = 10 << 30;
+const NEAR_CAP_PERCENT: u64 = 80;
+/// Enough to find one that is not still under way.
+const FIRINGS_READ: u32 = 3;
+
+fn trouble(kind: TroubleKind, subject: &str, text: String) -> Trouble {
+    Trouble { kind, subject: subject.to_owned(), text }
+}
+
+impl Log {
+    pub async fn status(&self, config: &Config) -> Result<StatusObject, Error> {
+        let store = &self.store;
+        let servers = store.servers().await?.iter().filter(|it| !self.is_dead(&it.node)).count();
+        let (active, failing) = self.schedule_troubles().await?;
+        let mut status = StatusObject {
+            servers,
+            queued: store.count(RunStatus::Queued).await?,
+            running: store.count(RunStatus::Running).await?,
+            waiting: store.count(RunStatus::Waiting).await?,
+            troubles: [
+                self.machine_troubles(),
+                self.run_troubles(config).await?,
+                self.cap_troubles(config).await?,
+                failing,
+            ]
+            .concat(),
+        };
+        if servers == 0 && (active > 0 || status.queued > 0) {
+            let (schedules, runs) = (
+                count(active, "active schedule"),
+                count(status.queued.unsigned_abs(), "queued run"),
+            );
+            let text =
+                format!("no server runs, for {schedules} and {runs}; `kiroku serve` starts one");
+            status.troubles.push(trouble(TroubleKind::NoServer, "", text));
+        }
+        Ok(status)
+    }
+
+    fn machine_troubles(&self) -> Vec<Trouble> {
+        let (home, machine) = (self.home.root(), &self.machine.0);
+        let low = Disk::of(home)
+            .filter(|it| it.free < (it.size / 100 * LOW_DISK_PERCENT).min(LOW_DISK_BYTES));
+        let low = low.map(|disk| {
+            let text = format!(
+                "{} MiB are free on the disk of {}; `kiroku gc` may free more",
+                grouped(disk.free >> 20),
+                home.display()
+            );
+            trouble(TroubleKind::LowDisk, machine, text)
+        });
+        let short = shortage::of_machine(home).map(|it| {
+            trouble(
+                TroubleKind::Shortage,
+                machine,
+                format!("{it} on {machine}, so no run is taken up there"),
+            )
+        });
+        short.into_iter().chain(low).collect()
+    }
+
+    async fn run_troubles(&self, config: &Config) -> Result<Vec<Trouble>, Error> {
+        let (store, mut all) = (&self.store, vec![]);
+        for outage in store.outages().await? {
+            let why = serde_json::from_value(outage.reason.into())
+                .unwrap_or(FailureClass::Server)
+                .as_outage();
+            let text =
+                format!("runs wait for the model `{}` since {}: {why}", outage.model, outage.since);
+            all.push(trouble(TroubleKind::ModelUnavailable, &outage.model, text));
+        }
+        let patience = Duration::from_secs(config.settings.alarms.approval_seconds.into());
+        let long_ago = Timestamp(clock::now().0 - Timestamp::default().plus(patience).0);
+        all.extend(store.asking_since(long_ago).await?.map(|(runs, _)| {
+            let text = format!(
+                "an answer has been awaited for over {} by {}; see `kiroku approvals`",
+                Period(patience),
+                count(runs.unsigned_abs(), "run")
+            );
+            trouble(TroubleKind::OldApproval, "", text)
+        }));
+        all.extend(store.parked().await?.map(|(runs, first)| {
+            let text = format!(
+                "{} cannot go on until unparked; see `kiroku show {}`",
+                count(runs.unsigned_abs(), "run"),
+                first.short()
+            );
+            trouble(TroubleKind::ParkedRun, "", text)
+        }));
+        let mut stranded = BTreeMap::<_, Vec<_>>::new();
+        if self.spans_machines {
+            let elsewhere =
+                store.stranded_runs().await?.into_iter().filter(|(_, it)| *it != self.machine);
+            elsewhere.for_each(|(run, machine)| {
+                stranded.entry(machine.0).or_default().push(run.short())
+            });
+        }
+        all.extend(stranded.into_iter().map(|(machine, runs)| {
+            let text = format!(
+                "no server is on the machine {machine}, which has the files of {}, such as {}; if it has been renamed, set `node.machine` to that name",
+                count(runs.len(), "run"),
+                runs.first().map_or("", |it| it)
+            );
+            trouble(TroubleKind::StrandedRun, &machine, text)
+        }));
+        Ok(all)
+    }
+
+    async fn cap_troubles(&self, config: &Config) -> Result<Vec<Trouble>, Error> {
+        let (settings, mut all) = (&config.settings, vec![]);
+        let of_teams = settings
+            .teams
+            .iter()
+            .filter_map(|(name, it)| Some((Some(name.to_string()), it.daily_cost?.0?)));
+        for (team, cap) in settings.daily_cap().map(|cap| (None, cap)).into_iter().chain(of_teams) {
+            let scope = team.clone().map_or(Scope::Everyone, |it| Scope::Team(TeamId(it)));
+            let (spent, _) =
+                self.store.spent_on(clock::now().into(), settings.currency(), &scope).await?;
+            if spent.0 > 0 && spent.0 >= cap.0 / 100 * NEAR_CAP_PERCENT {
+                let setting = team
+                    .as_ref()
+                    .map_or("budget.daily_cost".to_owned(), |it| format!("teams.{it}.daily_cost"));
+                let text = format!(
+                    "{spent} of today's cap of {} is spent; `{setting}` sets it",
+                    cap.in_currency(settings.currency())
+                );
+                all.push(trouble(TroubleKind::NearCap, team.as_deref().unwrap_or_default(), text));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Also returns how many are on.
+    async fn schedule_troubles(&self) -> Result<(usize, Vec<Trouble>), Error> {
+        let (mut active, mut all) = (0, vec![]);
+        for (name, schedule) in
+            self.named_schedules().await?.into_iter().filter(|(_, it)| it.switch == Switch::On)
+        {
+            let calendar = super::schedules::calendar_of(&schedule)?;
+            active += usize::from(
+                kiroku_core::schedules::upcoming(&schedule, &calendar).next().is_some(),
+            );
+            if schedule.version == schedule.set_at {
+                continue;
+            }
+            let is_settled = |it: &&FiringObject| {
+                it.fate != Fate::Queued && it.status.is_none_or(RunStatus::is_finished)
+            };
+            let firings = self.firings(&name, FIRINGS_READ).await?;
+            all.extend(firings.iter().find(is_settled).and_then(what_went_wrong).map(|what| {
+                let text = format!("the schedule {name} {what}; see `kiroku cron history {name}`");
+                trouble(TroubleKind::Schedule, &name, text)
+            }));
+        }
+        Ok((active, all))
+    }
+}
+
+fn what_went_wrong(firing: &FiringObject) -> Option<&'static str> {
+    let is_undelivered =
+        firing.deliveries.iter().any(|it| it.error.is_some() && it.status != DeliveryStatus::Sent);
+    match firing.fate {
+        Fate::Missed => Some("has missed its last firing"),
+        Fate::Skipped => Some("has skipped its last firing, since an earlier run has not finished"),
+        _ if firing.status == Some(RunStatus::Failed) => Some("has failed"),
+        _ => is_undelivered.then_some("cannot deliver its result"),
+    }
+}

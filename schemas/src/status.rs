@@ -1,0 +1,50 @@
+//! How a whole installation is doing, and what it has cleared away.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StatusObject {
+    pub servers: usize,
+    pub queued: i64,
+    pub running: i64,
+    pub waiting: i64,
+    /// Empty if all is well.
+    pub troubles: Vec<Trouble>,
+}
+
+/// Something that lasts until a person, or the world, changes it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trouble {
+    pub kind: TroubleKind,
+    /// The model, machine, schedule or team, if it is about one.
+    pub subject: String,
+    /// It quotes no run.
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum TroubleKind {
+    ModelUnavailable,
+    LowDisk,
+    /// No run is taken up.
+    Shortage,
+    Schedule,
+    OldApproval,
+    NearCap,
+    StrandedRun,
+    ParkedRun,
+    NoServer,
+}
+
+impl Trouble {
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (self.kind, &self.subject) == (other.kind, &other.subject)
+    }
+
+    /// Whether only its subject, which is a machine, can see it.
+    pub fn is_local(&self) -> bool {
+        matches!(self.kind, TroubleKind::LowDisk | TroubleKind::Shortage)
+    }
+}

@@ -1,0 +1,89 @@
+//! `status`, and the alarms that a server raises from it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::json;
+
+use crate::support::*;
+
+fn kinds(world: &World) -> Vec<String> {
+    let status = world.kiroku(&["status", "--json"]).json();
+    let all = status["troubles"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["kind"].as_str().unwrap().to_owned());
+    // That is up to the machine that runs the tests.
+    all.filter(|it| it != "low_disk").collect()
+}
+
+#[test]
+fn each_trouble_is_told_once_among_two_servers_and_again_when_it_is_over() {
+    let is_down = Arc::new(AtomicBool::new(false));
+    let switch = is_down.clone();
+    let behave = move |request: &Request| match is_down.load(Ordering::SeqCst) {
+        true => error(402, "no credit"),
+        false => crate::gateway::obey(request),
+    };
+    let (postgres, mut world) = (Postgres::start(), World::new(Provider::new(behave)));
+    world.set("KIROKU_DATABASE_URL", &postgres.url);
+    let file = world.workspace.join("alarms.md");
+    world.configure(&format!(
+        "alarms = {{ to = [{file:?}], check_seconds = 1, approval_seconds = 1 }}"
+    ));
+    let [server, _other] = [world.serve(), world.serve()];
+    assert_eq!(kinds(&world), [""; 0]);
+
+    let asking = server.submit(json!({ "prompt": "$ rm -r data" }));
+    server.wait(&asking);
+    world.write("job.yaml", "steps: { only: { shell: 'test -e mended' } }");
+    world.json(&["cron", "add", "@yearly", "--name", "job", "--workflow", "job.yaml"]);
+    world.kiroku(&["cron", "run", "job"]).exits(1);
+    switch.store(true, Ordering::SeqCst);
+    let held = server.submit(json!({ "prompt": "hello" }));
+
+    let words = ["credit or quota is spent", "`kiroku approvals`", "the schedule job has failed"];
+    let told =
+        || words.map(|it| std::fs::read_to_string(&file).unwrap_or_default().matches(it).count());
+    wait_until("all are told", || told().iter().all(|it| *it > 0));
+    assert_eq!(kinds(&world), ["model_unavailable", "old_approval", "schedule"]);
+    assert_has(&world.kiroku(&["status"]).exits(1).stdout, &words);
+    assert_eq!(told(), [1; 3]);
+
+    switch.store(false, Ordering::SeqCst);
+    server.wait(&held);
+    server.post(&format!("{asking}/cancel"), json!({}));
+    world.write("mended", "");
+    world.kiroku(&["cron", "run", "job"]).exits(0);
+    wait_until("all are cleared", || {
+        world.read("alarms.md").matches("## server cleared").count() >= 3
+    });
+    assert_eq!((told(), kinds(&world)), ([2; 3], vec![]));
+}
+
+#[test]
+fn a_schedule_whose_machine_is_gone_is_a_trouble() {
+    let (postgres, mut world) = (Postgres::start(), World::scripted(vec![]));
+    world.set("KIROKU_DATABASE_URL", &postgres.url);
+    world.configure("node.machine = 'old'");
+    world.json(&["cron", "add", "every 1s", "--name", "job", "--prompt", "hello"]);
+    assert_eq!(kinds(&world), ["no_server"]);
+    world.configure("node.machine = 'new'");
+    let _server = world.serve();
+    wait_until("it is skipping", || kinds(&world) == ["stranded_run", "schedule"]);
+    assert_has(
+        &world.kiroku(&["doctor"]).stdout,
+        &["no server is on the machine old", "has skipped"],
+    );
+}
+
+#[test]
+fn a_server_whose_alarms_would_go_nowhere_does_not_start() {
+    let world = World::scripted(vec![]);
+    world.configure("alarms.to = ['telegram:1']");
+    assert_has(
+        &world.kiroku(&["serve", "--listen", "127.0.0.1:0"]).exits(2).stderr,
+        &["`alarms.to`", "[gateway.telegram]"],
+    );
+}
