@@ -48,3 +48,18 @@ impl Trouble {
         matches!(self.kind, TroubleKind::LowDisk | TroubleKind::Shortage)
     }
 }
+
+/// What `gc` has removed, or would.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cleanup {
+    pub removed: Vec<Folder>,
+    /// The scratch that stays.
+    pub kept_bytes: u64,
+    pub failures: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Folder {
+    pub path: String,
+    pub bytes: u64,
+}

@@ -10,7 +10,7 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Skills and memory", &["skills", "memory", "proposals", "learn", "unlearn", "rate", "graph", "recall"]),
     ("Audit and replay", &["audit", "verify", "replay", "fork", "diff", "backtest", "export", "heads", "key"]),
     ("Tools and editors", &["tools", "mcp", "acp"]),
-    ("Run a server", &["serve", "status", "tokens", "gateway", "backup", "migrate", "rebuild", "forget"]),
+    ("Run a server", &["serve", "status", "tokens", "gateway", "backup", "migrate", "rebuild", "gc", "forget"]),
 ];
 
 /// clap has headings for options, and none for commands.

@@ -39,6 +39,7 @@ mod releases;
 mod remote;
 mod retry;
 mod sandbox;
+mod scratch;
 mod secrets;
 mod settings;
 mod shortages;

@@ -2,7 +2,7 @@
 
 use kiroku_schemas::access::Role;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
-use kiroku_schemas::status::StatusObject;
+use kiroku_schemas::status::{Cleanup, StatusObject};
 use kiroku_schemas::{TeamId, UserId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -40,7 +40,10 @@ operations! {
     GET "/v1/mcp/events", Administer:
     fn mcp_events(query: McpQuery as Query) -> Vec<EventObject> as Json;
 
-    /// Make all indexes, and the skills' folder, again from the events
+    /// Remove the temp folders and private homes that are past their time or their quota
+    POST "/v1/gc", Administer:
+    fn collect_garbage(query: GcQuery as Query) -> Cleanup as Json;
+/// Make all indexes, and the skills' folder, again from the events
     POST "/v1/rebuild", Administer:
     fn rebuild() -> Rebuilt as Json;
 }
@@ -78,4 +81,12 @@ pub struct McpQuery {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Rebuilt {
     pub runs: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GcQuery {
+    /// Only say what would be removed.
+    #[serde(default)]
+    pub dry_run: bool,
 }

@@ -52,6 +52,7 @@ pub struct Settings {
     pub telemetry: TelemetrySettings,
     pub learning: Learning,
     pub retention: Retention,
+    pub scratch: Scratch,
     pub alarms: Alarms,
     pub snapshots: SnapshotSettings,
     pub gateway: GatewaySettings,
@@ -282,5 +283,21 @@ impl Default for Alarms {
             check_seconds: const { NonZeroU32::new(10).unwrap() },
             approval_seconds: 4 * 3600,
         }
+    }
+}
+
+/// Runs' temp folders and private homes. No workspace and nothing of the log is scratch.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scratch {
+    /// After a run's last turn.
+    pub keep_seconds: u32,
+    /// Beyond this, that of the runs which finished first goes sooner.
+    pub quota_mib: u32,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { keep_seconds: 24 * 3600, quota_mib: 10_240 }
     }
 }

@@ -22,6 +22,7 @@ mod filter;
 mod forget;
 mod fork;
 mod gateway;
+mod gc;
 mod graph;
 mod import;
 mod init;
@@ -109,6 +110,7 @@ pub(super) enum Command {
     Key(export::Key),
     Forget(forget::Args),
     Status(status::Args),
+    Gc(gc::Args),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
     Migrate(migrate::Args),
@@ -174,6 +176,7 @@ impl Command {
             Self::Key(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Status(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Gc(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Rebuild(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tools(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Undo(args) => target.with(async |api| args.run(api, format).await).await,

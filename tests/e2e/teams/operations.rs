@@ -58,7 +58,7 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "install_skills" => (ADMINS, "", json!({ "source": "/nowhere" })),
         "get_skill" | "skill_history" | "skill_diff" | "skill_outcomes" => (READERS, "shared", nothing),
         "change_skill" => (ADMINS, "shared", json!({ "mark": "pinned" })),
-        "curate_skills" | "signed_heads" | "list_chats" | "chat_events" | "list_pairings" | "list_mcp_servers" | "mcp_events" | "rebuild" => (ADMINS, "", nothing),
+        "curate_skills" | "signed_heads" | "list_chats" | "chat_events" | "list_pairings" | "list_mcp_servers" | "mcp_events" | "rebuild" | "collect_garbage" => (ADMINS, "", nothing),
         "list_memories" => (READERS, "", json!("all=true")),
         "add_memory" => (SUBMITTERS, "", json!({ "text": "mine" })),
         "edit_memory" => (CHANGES_MEMORY, "MEMORY", json!({ "text": "zebrafish swim" })),

@@ -31,6 +31,7 @@ mod retry;
 mod review;
 mod sandboxes;
 mod schedules;
+mod scratch;
 mod server;
 mod shortages;
 #[cfg(test)]

@@ -104,6 +104,7 @@ impl Node {
                     sweep,
                     self.engine.wake_capped_runs(),
                     self.engine.tend_outages(),
+                    self.engine.keep_scratch_small(),
                     self.engine.raise_alarms(),
                     self.engine.watch_clock(),
                     self.engine.adopt_stranded_runs(),

@@ -2,11 +2,11 @@
 
 use async_trait::async_trait;
 use kiroku_api::wire::{Document, Made, OPEN_METRICS};
-use kiroku_api::{Caller, McpQuery, NewCall, Rebuilt, Server};
+use kiroku_api::{Caller, GcQuery, McpQuery, NewCall, Rebuilt, Server};
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::status::StatusObject;
+use kiroku_schemas::status::{Cleanup, StatusObject};
 use kiroku_schemas::text::clip;
 
 use crate::{Error, Result, Service};
@@ -70,6 +70,9 @@ impl Server for Service {
         }
     }
 
+    async fn collect_garbage(&self, GcQuery { dry_run }: GcQuery) -> Result<Cleanup> {
+        Ok(self.node().await?.collect_garbage(dry_run).await?)
+    }
     async fn rebuild(&self) -> Result<Rebuilt> {
         Ok(Rebuilt { runs: self.node().await?.rebuild().await? })
     }

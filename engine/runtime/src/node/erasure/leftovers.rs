@@ -80,7 +80,7 @@ impl Engine {
     }
 }
 
-async fn remove_all(folders: Vec<PathBuf>) -> Vec<String> {
+pub(in crate::node) async fn remove_all(folders: Vec<PathBuf>) -> Vec<String> {
     let failure = |folder: &PathBuf| {
         Some(format!("{} cannot be removed: {}", folder.display(), remove(folder).err()?))
     };

@@ -18,6 +18,7 @@ use kiroku_schemas::events::{
 use kiroku_schemas::{LessonId, RunId, StreamId, UserId};
 use kiroku_store::Append;
 
+pub(super) use self::leftovers::remove_all;
 pub use self::plan::Forgettable;
 use super::{Engine, Node};
 use crate::log::deliveries::Subject;
@@ -75,7 +76,7 @@ impl Node {
         };
         erasure.failures.extend(
             scrub.await.err().map(|why| {
-                format!("copies may be left in the home or the database's files: {why}")
+                format!("copies may be left in the home or the database's files: {why}; once that is mended, run the same command again")
             }),
         );
         let left = folders.iter().filter(|it| it.exists());

@@ -156,6 +156,7 @@ impl Worker {
         self.discard_output().await;
         if self.mode == WorkerMode::Foreground && run.parent.is_none() {
             self.tasks.recorder.tidy_up(&self.journal.engine).await;
+            self.journal.engine.tend_scratch().await;
         }
         Box::pin(self.journal.engine.log.with_descendants(run)).await
     }

@@ -1,0 +1,231 @@
+//! Removes the temp folders and private homes of runs that have been finished for a while.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use kiroku_core::Run;
+use kiroku_schemas::RunId;
+use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::status::{Cleanup, Folder};
+
+use super::backend::Backend;
+use super::erasure::remove_all;
+use super::journal::Journal;
+use super::sandboxes::{CHORE_TIMEOUT, tend_background};
+use super::{Engine, Node, RunFolders};
+use crate::log::Folded;
+use crate::{Error, clock, shortage};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// Its time is that of the last round, by any process of this home.
+const STAMP: &str = "gc-stamp";
+
+/// A run that has a folder in this home.
+struct Owner {
+    id: RunId,
+    /// `None` while it is unfinished.
+    idle_for: Option<Duration>,
+    homes: Vec<PathBuf>,
+}
+
+impl Node {
+    /// Also lets old snapshots go.
+    pub async fn collect_garbage(&self, is_dry_run: bool) -> Result<Cleanup, Error> {
+        shortage::spend_reserve(&self.engine.home);
+        let cleanup = self.engine.remove_scratch(is_dry_run).await?;
+        if !is_dry_run {
+            self.engine.tend_snapshots().await;
+        }
+        Ok(cleanup)
+    }
+}
+
+impl Engine {
+    fn scratch_pause(&self) -> Duration {
+        Duration::from_secs(self.config.settings.scratch.keep_seconds.into())
+            .clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+
+    pub(super) async fn keep_scratch_small(self: &Arc<Self>) {
+        loop {
+            if self.is_clock_trusted().await.unwrap_or(false) {
+                self.tend_scratch().await;
+            }
+            tokio::time::sleep(self.scratch_pause()).await;
+        }
+    }
+
+    /// It costs one look at a file, unless a round is due.
+    pub(super) async fn tend_scratch(self: &Arc<Self>) {
+        let stamp = self.home.join(STAMP);
+        let age =
+            stamp.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        let is_empty =
+            |name| self.home.join(name).read_dir().map_or(true, |mut it| it.next().is_none());
+        if age.is_some_and(|it| it < self.scratch_pause() / 2)
+            || ["runs", "homes"].into_iter().all(is_empty)
+        {
+            return;
+        }
+        let _ = std::fs::File::create(stamp);
+        match Box::pin(self.remove_scratch(false)).await {
+            Ok(done) => done
+                .failures
+                .iter()
+                .for_each(|failure| tracing::warn!(failure, "some scratch is left")),
+            Err(error) => {
+                tracing::warn!(%error, "old scratch could not be removed, and will be tried again")
+            }
+        }
+    }
+
+    async fn remove_scratch(self: &Arc<Self>, is_dry_run: bool) -> Result<Cleanup, Error> {
+        let (settings, runs) = (self.config.settings.scratch, self.home.join("runs"));
+        // Homes first, so that the run of each is listed too.
+        let mut sizes = sizes_in([self.home.join("homes"), runs.clone()]).await;
+        let mut owners = self.owners(&BTreeSet::new()).await?;
+        owners.sort_by_key(|it| std::cmp::Reverse(it.idle_for));
+        let mut users = BTreeMap::<&Path, usize>::new();
+        owners
+            .iter()
+            .flat_map(|it| &it.homes)
+            .for_each(|home| *users.entry(home).or_default() += 1);
+        let is_unused_home =
+            |path: &PathBuf| !path.starts_with(&runs) && !users.contains_key(path.as_path());
+        let mut homes: Vec<_> = sizes.keys().filter(|it| is_unused_home(it)).cloned().collect();
+
+        let size_of =
+            |sizes: &BTreeMap<PathBuf, u64>, path: &Path| sizes.get(path).copied().unwrap_or(0);
+        let mut total =
+            sizes.values().sum::<u64>() - homes.iter().map(|it| size_of(&sizes, it)).sum::<u64>();
+        let (mut cleanup, mut gone) = (Cleanup::default(), vec![]);
+        for Owner { id, idle_for, homes: its_homes } in &owners {
+            let is_crowded = total > u64::from(settings.quota_mib) << 20;
+            let is_due = idle_for
+                .is_some_and(|it| is_crowded || it.as_secs() >= settings.keep_seconds.into());
+            let folder = runs.join(id.to_string());
+            if !is_due
+                || !self
+                    .clear_run(*id, Some(&*folder).filter(|_| !is_dry_run), &mut cleanup)
+                    .await?
+            {
+                continue;
+            }
+            total -= size_of(&sizes, &folder);
+            gone.push(folder);
+            for home in its_homes {
+                if *users.entry(home).and_modify(|it| *it -= 1).or_default() == 0 {
+                    total -= size_of(&sizes, home);
+                    homes.push(home.clone());
+                }
+            }
+        }
+
+        // A run may have begun in one of those workspaces meanwhile.
+        let newcomers = self.owners(&owners.iter().map(|it| it.id).collect()).await?;
+        homes.retain(|home| newcomers.iter().all(|it| !it.homes.contains(home)));
+        if !is_dry_run {
+            cleanup.failures.extend(remove_all(homes.clone()).await);
+        }
+        for path in gone.into_iter().chain(homes).filter(|it| is_dry_run || !it.exists()) {
+            let removed = sizes
+                .remove(&path)
+                .map(|bytes| Folder { path: path.to_string_lossy().into_owned(), bytes });
+            cleanup.removed.extend(removed);
+        }
+        Ok(Cleanup { kept_bytes: sizes.values().sum(), ..cleanup })
+    }
+
+    /// A folder whose run this log does not know is left alone, since the home may have had another log.
+    async fn owners(&self, except: &BTreeSet<RunId>) -> Result<Vec<Owner>, Error> {
+        let names = self.home.join("runs").read_dir().into_iter().flatten().flatten();
+        let ids: BTreeSet<RunId> =
+            names.filter_map(|it| it.file_name().to_str()?.parse().ok()).collect();
+        let mut owners = vec![];
+        for &id in ids.difference(except) {
+            if self.log.store.standing(id).await?.is_none() {
+                continue;
+            }
+            let Folded { run, .. } = self.log.fold(id).await?;
+            let folders =
+                RunFolders::of(self, id, &run).unwrap_or_else(|_| RunFolders::fresh(self, id));
+            owners.push(Owner {
+                id,
+                idle_for: run.status().is_finished().then(|| clock::now().since(run.updated_at)),
+                homes: folders
+                    .setup(&self.config, "local", ExecutorSettings::default())
+                    .private_homes()
+                    .into(),
+            });
+        }
+        Ok(owners)
+    }
+
+    /// Under its lease, so that no turn begins in a folder that is being removed. `false` if it is in use.
+    async fn clear_run(
+        self: &Arc<Self>,
+        id: RunId,
+        folder: Option<&Path>,
+        cleanup: &mut Cleanup,
+    ) -> Result<bool, Error> {
+        let folded = self.log.fold(id).await?;
+        let is_usable = folded.run.status().is_finished() && folded.problem().is_none();
+        if !is_usable || self.has_live_commands(id, &folded.run).await {
+            return Ok(false);
+        }
+        let Some(folder) = folder else { return Ok(true) };
+        let mut journal = match Journal::acquire(self, folded).await {
+            Err(Error::Busy { .. }) => return Ok(false),
+            journal => journal?,
+        };
+        // Its inbox may have had a message.
+        let is_free =
+            journal.run().status().is_finished() && self.remove_container(id, journal.run()).await;
+        if is_free {
+            cleanup.failures.extend(remove_all(vec![folder.to_owned()]).await);
+        }
+        journal.release().await.map(|_| is_free)
+    }
+
+    async fn has_live_commands(&self, id: RunId, run: &Run) -> bool {
+        if !run.has_background() {
+            return false;
+        }
+        let backend = Backend::for_stopping(self, id, run).await.ok().flatten();
+        match backend.as_ref().and_then(|it| it.executor(run.sandbox.as_ref())) {
+            Some(executor) => tend_background(&*executor, run, false).await > 0,
+            None => false,
+        }
+    }
+
+    /// One on this machine has the folder mounted, and is made again by the next turn. Returns whether none is left.
+    async fn remove_container(&self, id: RunId, run: &Run) -> bool {
+        let Some(open) = &run.sandbox else { return true };
+        match Backend::for_stopping(self, id, run).await {
+            Ok(Some(Backend::Remote(sandbox))) if sandbox.settings().works_here() => {
+                let removal =
+                    tokio::time::timeout(CHORE_TIMEOUT, sandbox.remove(&open.address.handle));
+                removal.await.is_ok_and(|it| it.is_ok())
+            }
+            _ => true,
+        }
+    }
+}
+
+/// What each entry of these folders takes of the disk.
+async fn sizes_in(folders: [PathBuf; 2]) -> BTreeMap<PathBuf, u64> {
+    let size = |path: PathBuf| {
+        let walk = ignore::WalkBuilder::new(&path).standard_filters(false).build().flatten();
+        let bytes = walk.filter_map(|it| it.metadata().ok()).map(|it| it.blocks() * 512).sum();
+        (path, bytes)
+    };
+    let measure = move || {
+        let entries = folders.iter().flat_map(|it| it.read_dir()).flatten().flatten();
+        entries.map(|it| size(it.path())).collect()
+    };
+    tokio::task::spawn_blocking(measure).await.unwrap_or_default()
+}
