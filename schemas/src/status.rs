@@ -36,6 +36,7 @@ pub enum TroubleKind {
     StrandedRun,
     ParkedRun,
     NoServer,
+    Paused,
 }
 
 impl Trouble {
@@ -62,4 +63,23 @@ pub struct Cleanup {
 pub struct Folder {
     pub path: String,
     pub bytes: u64,
+}
+
+/// What would go on if the log were unpaused.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Held {
+    /// It is paused because it is a backup's, so any of these may have moved on since that was made.
+    pub is_restored: bool,
+    /// The newest 1,000 that are unfinished, without their steps and subagents.
+    pub runs: Vec<crate::api::RunObject>,
+    pub firings: Vec<DueFiring>,
+    /// The names of those that are valid.
+    pub tokens: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DueFiring {
+    pub schedule: String,
+    /// Of the first that is due.
+    pub due_at: crate::Timestamp,
 }

@@ -1,7 +1,7 @@
 //! The list of commands in `--help`, by what they are for.
 
 #[rustfmt::skip]
-const GROUPS: [(&str, &[&str]); 9] = [
+const GROUPS: [(&str, &[&str]); 10] = [
     ("Get started", &["demo", "init", "doctor", "docs", "import", "completions"]),
     ("Run tasks", &["run", "chat", "submit", "resume", "retry", "cancel", "workflow", "cron"]),
     ("Answer the agent", &["approvals", "approve", "deny", "access", "answer"]),
@@ -10,7 +10,8 @@ const GROUPS: [(&str, &[&str]); 9] = [
     ("Skills and memory", &["skills", "memory", "proposals", "learn", "unlearn", "rate", "graph", "recall"]),
     ("Audit and replay", &["audit", "verify", "replay", "fork", "diff", "backtest", "export", "heads", "key"]),
     ("Tools and editors", &["tools", "mcp", "acp"]),
-    ("Run a server", &["serve", "status", "tokens", "gateway", "backup", "migrate", "rebuild", "gc", "forget"]),
+    ("Run a server", &["serve", "status", "pause", "unpause", "tokens", "gateway"]),
+    ("Look after the log", &["backup", "restore", "migrate", "rebuild", "gc", "forget"]),
 ];
 
 /// clap has headings for options, and none for commands.

@@ -37,6 +37,7 @@ mod races;
 mod real_model;
 mod releases;
 mod remote;
+mod restore;
 mod retry;
 mod sandbox;
 mod scratch;

@@ -2,7 +2,7 @@
 
 use kiroku_schemas::access::Role;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
-use kiroku_schemas::status::{Cleanup, StatusObject};
+use kiroku_schemas::status::{Cleanup, Held, StatusObject};
 use kiroku_schemas::{TeamId, UserId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,13 @@ operations! {
     /// Remove the temp folders and private homes that are past their time or their quota
     POST "/v1/gc", Administer:
     fn collect_garbage(query: GcQuery as Query) -> Cleanup as Json;
+/// Have all servers take up no work, and only answer requests
+    POST "/v1/pause", Administer:
+    fn pause(query: PauseQuery as Query) -> Held as Json;
+
+    /// Let them go on; it answers with what they have held
+    POST "/v1/unpause", Administer:
+    fn unpause(query: UnpauseQuery as Query) -> Held as Json;
 /// Make all indexes, and the skills' folder, again from the events
     POST "/v1/rebuild", Administer:
     fn rebuild() -> Rebuilt as Json;
@@ -89,4 +96,23 @@ pub struct GcQuery {
     /// Only say what would be removed.
     #[serde(default)]
     pub dry_run: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PauseQuery {
+    /// The log has been put back from a dump.
+    #[serde(default)]
+    pub restored: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct UnpauseQuery {
+    /// Only say what would go on.
+    #[serde(default)]
+    pub dry_run: bool,
+    /// After a restore, make up for the firings since the backup, as after any downtime.
+    #[serde(default)]
+    pub catch_up: bool,
 }

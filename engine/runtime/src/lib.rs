@@ -26,6 +26,7 @@ pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
 pub use log::migrate::Database;
+pub use log::pause::Pause;
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};
 pub use node::{
     Control, Copies, Engine, Follower, Forgettable, Fork, InboxItem, Journal, ModelServers, Node,

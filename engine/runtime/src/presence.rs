@@ -67,6 +67,10 @@ pub(crate) fn is_dead(home: &Path, node: NodeId) -> bool {
     folder(home).exists() && is_unlocked(&folder(home).join(node.to_string()))
 }
 
+pub(crate) fn has_live_node(home: &Path) -> bool {
+    lock_files(home).any(|path| !is_unlocked(&path))
+}
+
 /// Removes the files of dead nodes.
 pub(crate) fn sweep(home: &Path) {
     lock_files(home).filter(|path| is_unlocked(path)).for_each(|path| drop(fs::remove_file(path)));

@@ -101,9 +101,18 @@ impl Store {
         self.database.fetch_once(&sql!("SELECT pid FROM nodes LIMIT 1")).await.map(drop)
     }
 
-    /// Writes a consistent copy of a SQLite log into an empty file, while others go on writing.
-    pub async fn copy_into(&self, path: &Path) -> Result<(), StoreError> {
+    /// Writes a consistent copy of a SQLite log into an empty file, while others go on writing. The copy
+    /// also gets that bookmark.
+    pub async fn copy_into(
+        &self,
+        path: &Path,
+        [name, value]: [&'static str; 2],
+    ) -> Result<(), StoreError> {
         self.database.fetch_once(&sql!("VACUUM INTO $1", &*path.to_string_lossy())).await?;
+        let mark = format!(
+            "INSERT OR REPLACE INTO other.bookmarks (name, value) VALUES ('{name}', '{value}')"
+        );
+        self.writer.with_other(path, vec![mark]).await?;
         self.add_blobs_to_backup(path).await
     }
 

@@ -82,6 +82,21 @@ impl Writer {
         rows.await.map_err(|_| StoreError::Closed)?
     }
 
+    /// Runs statements with another SQLite file attached as `other`.
+    pub(crate) async fn with_other(
+        &self,
+        path: &std::path::Path,
+        statements: Vec<String>,
+    ) -> Result<(), StoreError> {
+        self.alone(sql!(
+            "ATTACH $1 AS other",
+            &*std::path::Path::new(".").join(path).to_string_lossy()
+        ))
+        .await?;
+        let done = self.execute(statements.into_iter().map(|it| sql!(it)).collect()).await;
+        self.alone(sql!("DETACH other")).await.and(done)
+    }
+
     /// Whether the statement changed a row.
     pub(crate) async fn attempt(&self, guard: Statement) -> Result<bool, StoreError> {
         Ok(matches!(

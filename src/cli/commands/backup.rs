@@ -14,6 +14,9 @@ use crate::cli::output::{Format, escape_for_terminal};
 pub(in crate::cli) struct Args {
     /// Where to write it; it must not exist
     file: PathBuf,
+    /// Also copy the settings and the keys, unencrypted, into the folder FILE.keys
+    #[arg(long)]
+    keys: bool,
 }
 
 #[derive(Serialize)]
@@ -25,7 +28,7 @@ struct Backup {
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
         let host = Host::open(Config::load()?).await?;
-        let copied = host.log().back_up(&self.file).await;
+        let copied = host.log().back_up(&self.file, self.keys).await;
         host.close().await;
         copied?;
         let backup =

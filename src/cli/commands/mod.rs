@@ -31,6 +31,7 @@ mod list;
 mod mcp;
 mod memory;
 mod migrate;
+mod pause;
 mod proposals;
 mod rebuild;
 mod recall;
@@ -111,6 +112,9 @@ pub(super) enum Command {
     Forget(forget::Args),
     Status(status::Args),
     Gc(gc::Args),
+    Pause(pause::Pause),
+    Unpause(pause::Unpause),
+    Restore(pause::Restore),
     Rebuild(rebuild::Args),
     Backup(backup::Args),
     Migrate(migrate::Args),
@@ -138,6 +142,7 @@ impl Command {
             Self::Doctor(_) => Some(("doctor", "tries this machine's settings, log and sandbox")),
             Self::Demo(_) => Some(("demo", "runs in a scratch home on this machine")),
             Self::Migrate(_) => Some(("migrate", "moves the log while no server runs")),
+            Self::Restore(_) => Some(("restore", "replaces the log's file on this machine")),
             Self::Backup(_) => Some(("backup", "copies the log's file on this machine")),
             _ => None,
         };
@@ -177,6 +182,9 @@ impl Command {
             Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Status(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Gc(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Pause(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Unpause(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Restore(args) => args.run(format).await,
             Self::Rebuild(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Tools(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Undo(args) => target.with(async |api| args.run(api, format).await).await,

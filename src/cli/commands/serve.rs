@@ -40,6 +40,9 @@ pub(in crate::cli) struct Args {
     /// First end the server that this home has at that port, or its only one
     #[arg(long)]
     replace: bool,
+    /// First pause the log, so that no work is taken up until `kiroku unpause`
+    #[arg(long)]
+    paused: bool,
 }
 
 impl Args {
@@ -83,6 +86,9 @@ impl Args {
             Failure::other(format!("cannot listen on {listen}: {error}; choose another with --listen, or end Kiroku's own server there with --replace"))
         })?;
         let address = listener.local_addr()?;
+        if self.paused {
+            host.log().pause(kiroku_runtime::Pause::ByHand).await?;
+        }
         node.announce_server().await?;
         announce(host.config(), address, tls.is_some());
 
@@ -94,12 +100,14 @@ impl Args {
             let _stops_the_rest = node.closing().drop_guard_ref();
             node.serve(address).await
         };
-        let (served, (), (), ()) = tokio::join!(
-            work,
-            crate::http::serve(listener, tls, host.clone()),
-            gateway.serve(),
-            signals
-        );
+        // A restored log would ask the platforms for messages that have been answered.
+        let chats = async {
+            if node.until_unpaused().await.is_some() {
+                gateway.serve().await;
+            }
+        };
+        let (served, (), (), ()) =
+            tokio::join!(work, crate::http::serve(listener, tls, host.clone()), chats, signals);
         host.close().await;
         info!("stopped");
         Ok(served.map(|()| Status::Done)?)

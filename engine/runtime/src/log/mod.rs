@@ -2,6 +2,7 @@
 
 mod aliases;
 mod approvals;
+mod backup;
 mod board;
 mod bundle;
 pub mod chats;
@@ -15,6 +16,7 @@ mod grants;
 mod lessons;
 mod mcp;
 pub(crate) mod migrate;
+pub(crate) mod pause;
 mod rebuild;
 mod replay;
 mod requests;
@@ -252,23 +254,6 @@ impl Log {
     /// Whether the database answers right now.
     pub async fn ping(&self) -> Result<(), Error> {
         Ok(self.store.ping().await?)
-    }
-
-    /// Copies a live SQLite log to a new file, which appears only once it is whole.
-    pub async fn back_up(&self, path: &Path) -> Result<(), Error> {
-        if self.spans_machines {
-            return Err(Error::Invalid(
-                "this log is in PostgreSQL; back it up with `pg_dump`".to_owned(),
-            ));
-        } else if path.symlink_metadata().is_ok() {
-            return Err(Error::Invalid(format!("{} exists; name a new file", path.display())));
-        }
-        let folder = std::path::absolute(path).map_err(Error::at(path))?.with_file_name("");
-        let draft = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
-        self.store.copy_into(draft.path()).await?;
-        draft.as_file().sync_all().map_err(Error::at(path))?;
-        draft.persist_noclobber(path).map_err(|failed| Error::at(path)(failed.error))?;
-        std::fs::File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
     }
 
     pub(crate) fn describe(&self, folded: &Folded) -> RunObject {

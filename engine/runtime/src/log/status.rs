@@ -45,6 +45,18 @@ impl Log {
             ]
             .concat(),
         };
+        status.troubles.extend(self.paused().await?.map(|why| {
+            let why = if why == super::pause::Pause::Restored {
+                ", since the log is from a backup"
+            } else {
+                ""
+            };
+            trouble(
+                TroubleKind::Paused,
+                "",
+                format!("all work is paused{why}; see `kiroku unpause --dry-run`"),
+            )
+        }));
         if servers == 0 && (active > 0 || status.queued > 0) {
             let (schedules, runs) = (
                 count(active, "active schedule"),
@@ -164,7 +176,9 @@ impl Log {
                 continue;
             }
             let is_settled = |it: &&FiringObject| {
-                it.fate != Fate::Queued && it.status.is_none_or(RunStatus::is_finished)
+                it.fate != Fate::Queued
+                    && it.recorded_at <= clock::now()
+                    && it.status.is_none_or(RunStatus::is_finished)
             };
             let firings = self.firings(&name, FIRINGS_READ).await?;
             all.extend(firings.iter().find(is_settled).and_then(what_went_wrong).map(|what| {

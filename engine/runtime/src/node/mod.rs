@@ -23,6 +23,7 @@ mod model_servers;
 mod no_executor;
 mod outages;
 mod outbox;
+mod pausing;
 mod progress;
 mod project_secrets;
 mod reach;
@@ -133,6 +134,7 @@ pub struct Engine {
     held_runs: HeldRuns,
     throttles: Throttles,
     outages: Outages,
+    pause: Mutex<Option<crate::log::pause::Pause>>,
     shortage: Mutex<Option<crate::shortage::Shortage>>,
     clock_watch: ClockWatch,
     profile: ProfileState,
@@ -189,6 +191,7 @@ impl Node {
             held_runs: HeldRuns::default(),
             throttles: Throttles::default(),
             outages: Outages::default(),
+            pause: Mutex::default(),
             shortage: Mutex::default(),
             clock_watch: ClockWatch::default(),
             profile: ProfileState::default(),

@@ -67,6 +67,7 @@ impl Node {
     pub async fn announce_server(&self) -> Result<(), Error> {
         self.engine.look_for_shortage();
         self.engine.fill_reserve();
+        self.engine.look_for_pause().await?;
         self.engine.serves.store(true, Ordering::Relaxed);
         self.engine.renew().await
     }
@@ -183,6 +184,7 @@ impl Dispatcher {
             self.engine.retire_dead_nodes().await?;
         }
         if thoroughly {
+            self.engine.look_for_pause().await?;
             self.engine.refresh_tools();
             let loaded = self.engine.tooling.loaded();
             self.engine.tooling.hub.start(loaded.settings.toolsets.as_deref());
@@ -231,6 +233,7 @@ impl Dispatcher {
         let by = Claimant { why, node: record.id, machine };
         let mut waiting = match self.free_workers() {
             0 => vec![],
+            _ if engine.pause().is_some() => vec![],
             _ if why != Claimable::Written && engine.shortage().is_some() => vec![],
             _ => log.store.waiting_users(by).await?,
         };

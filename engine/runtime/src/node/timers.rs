@@ -61,6 +61,7 @@ impl Engine {
         // Those under way, and those that have failed, with the end of their rest.
         let mut passed_over: HashMap<StreamId, Option<Instant>> = HashMap::new();
         loop {
+            self.until_unpaused().await;
             passed_over.retain(|_, until| until.is_none_or(|until| until > Instant::now()));
             let (asked_at, limit) =
                 (Instant::now(), (AT_ONCE + passed_over.len()).try_into().unwrap_or(u32::MAX));

@@ -115,6 +115,7 @@ fn area_of(kind: TroubleKind) -> &'static str {
         TroubleKind::ModelUnavailable
         | TroubleKind::OldApproval
         | TroubleKind::StrandedRun
-        | TroubleKind::ParkedRun => "runs",
+        | TroubleKind::ParkedRun
+        | TroubleKind::Paused => "runs",
     }
 }

@@ -2,11 +2,12 @@
 
 use async_trait::async_trait;
 use kiroku_api::wire::{Document, Made, OPEN_METRICS};
-use kiroku_api::{Caller, GcQuery, McpQuery, NewCall, Rebuilt, Server};
+use kiroku_api::{Caller, GcQuery, McpQuery, NewCall, PauseQuery, Rebuilt, Server, UnpauseQuery};
+use kiroku_runtime::Pause;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::status::{Cleanup, StatusObject};
+use kiroku_schemas::status::{Cleanup, Held, StatusObject};
 use kiroku_schemas::text::clip;
 
 use crate::{Error, Result, Service};
@@ -30,6 +31,7 @@ impl Server for Service {
     async fn status(&self) -> Result<StatusObject> {
         Ok(self.log().status(&self.host.config).await?)
     }
+
     async fn metrics(&self) -> Result<Document> {
         Ok(Document::new(OPEN_METRICS, self.node().await?.metrics().await?))
     }
@@ -73,6 +75,22 @@ impl Server for Service {
     async fn collect_garbage(&self, GcQuery { dry_run }: GcQuery) -> Result<Cleanup> {
         Ok(self.node().await?.collect_garbage(dry_run).await?)
     }
+
+    async fn pause(&self, PauseQuery { restored }: PauseQuery) -> Result<Held> {
+        self.log().pause(if restored { Pause::Restored } else { Pause::ByHand }).await?;
+        self.node().await?.look_for_pause().await?;
+        Ok(self.log().held().await?)
+    }
+
+    async fn unpause(&self, UnpauseQuery { dry_run, catch_up }: UnpauseQuery) -> Result<Held> {
+        let held = self.log().held().await?;
+        if !dry_run {
+            self.log().unpause(catch_up, &self.principal.actor).await?;
+            self.node().await?.look_for_pause().await?;
+        }
+        Ok(held)
+    }
+
     async fn rebuild(&self) -> Result<Rebuilt> {
         Ok(Rebuilt { runs: self.node().await?.rebuild().await? })
     }

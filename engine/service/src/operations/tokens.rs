@@ -59,6 +59,9 @@ impl Host {
             .is_some_and(|it| Digest::of(it.trim().as_bytes()) == digest)
         {
             Principal::new(Actor::Token(ADMIN_TOKEN.to_owned()), Role::Admin)
+        } else if self.node().await?.is_restored() {
+            let why = "the log is from a backup, and takes only the home's own admin token until it is unpaused";
+            return Err(Error::new(ErrorCode::Unavailable, why));
         } else {
             let TokenObject { name, role, team, expires_at, .. } =
                 valid(self.log.tokens().await?.with_digest(digest))?;

@@ -9,24 +9,13 @@ use crate::{Location, Store, StoreError};
 
 const TABLES: [&str; 2] = ["blobs", "blob_roots"];
 
-impl BlobStore {
-    /// Runs statements with another SQLite file attached as `other`.
-    async fn with_other(&self, path: &Path, statements: Vec<String>) -> Result<(), StoreError> {
-        self.writer
-            .alone(sql!("ATTACH $1 AS other", &*Path::new(".").join(path).to_string_lossy()))
-            .await?;
-        let done = self.writer.execute(statements.into_iter().map(|it| sql!(it)).collect()).await;
-        self.writer.alone(sql!("DETACH other")).await.and(done)
-    }
-}
-
 impl Store {
     /// After the log, so that the copy has every tree that its events name.
     pub(crate) async fn add_blobs_to_backup(&self, path: &Path) -> Result<(), StoreError> {
         let Some(blobs) = self.blobs_if_any().await? else { return Ok(()) };
         let copy =
             TABLES.map(|table| format!("CREATE TABLE other.{table} AS SELECT * FROM main.{table}"));
-        blobs.with_other(path, copy.into()).await
+        blobs.writer.with_other(path, copy.into()).await
     }
 
     pub(super) async fn is_a_backup_with_blobs(&self) -> Result<bool, StoreError> {
@@ -45,7 +34,7 @@ impl Store {
             .map(|table| format!("INSERT OR IGNORE INTO main.{table} SELECT * FROM other.{table}"));
         let count = "UPDATE main.blob_totals SET bytes = (SELECT coalesce(sum(size), 0) FROM main.blobs),
                      roots = max(roots + 1, (SELECT coalesce(max(number), 0) FROM main.blob_roots))";
-        blobs.with_other(log, copy.into_iter().chain([count.to_owned()]).collect()).await?;
+        blobs.writer.with_other(log, copy.into_iter().chain([count.to_owned()]).collect()).await?;
         self.writer
             .execute(TABLES.map(|table| sql!(format!("DROP TABLE IF EXISTS {table}"))).into())
             .await

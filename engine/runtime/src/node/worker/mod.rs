@@ -195,7 +195,8 @@ impl Worker {
             }
             // It is claimed again once that has passed.
             Pending::Prepare(Preparation::Render(_) | Preparation::Check(_)) | Pending::Begin
-                if self.mode == WorkerMode::Server && engine.shortage().is_some() =>
+                if self.mode == WorkerMode::Server
+                    && (engine.shortage().is_some() || engine.pause().is_some()) =>
             {
                 Ok(false)
             }

@@ -1,0 +1,141 @@
+//! Backing a SQLite log up, and putting a backup in its place.
+
+use std::fs::{self, File};
+use std::os::unix::fs::DirBuilderExt as _;
+use std::path::{Path, PathBuf};
+use std::{ffi::OsString, io};
+
+use kiroku_config::Config;
+use kiroku_schemas::events::{ServiceEvent, TokenRevoked};
+use kiroku_store::{Location, StoreError};
+
+use super::pause::{self, Pause};
+use crate::{Error, Log, clock};
+
+/// What the home has beside the log that cannot be made again.
+const KEYS: [&str; 6] = ["config.toml", ".env", "SOUL.md", "token", "signing.key", "mcp"];
+const LOG_FILES: [&str; 6] = ["-wal", "-shm", "-files-wal", "-files-shm", "-files", ""];
+const FOR_POSTGRES: &str = "this log is in PostgreSQL; back it up with `pg_dump`, and after `pg_restore` run `kiroku pause --restored`";
+
+fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    OsString::from_iter([path.as_os_str(), suffix.as_ref()]).into()
+}
+
+/// For its owner alone, and over nothing that is there.
+fn copy_new(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_dir() {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(to)?;
+        from.read_dir()?
+            .try_for_each(|it| it.and_then(|it| copy_new(&it.path(), &to.join(it.file_name()))))
+    } else if from.exists() && !to.exists() {
+        let mut draft = tempfile::NamedTempFile::new_in(to.with_file_name("."))?;
+        io::copy(&mut File::open(from)?, &mut draft)?;
+        draft.as_file().sync_all()?;
+        Ok(draft.persist_noclobber(to).map(drop)?)
+    } else {
+        Ok(())
+    }
+}
+
+impl Log {
+    /// Copies a live SQLite log to a new file, which appears only once it is whole. Keys go in a
+    /// folder beside it, so that they are never in a log.
+    pub async fn back_up(&self, path: &Path, with_keys: bool) -> Result<(), Error> {
+        let keys = with_suffix(path, ".keys");
+        if self.spans_machines {
+            return Err(Error::Invalid(FOR_POSTGRES.to_owned()));
+        } else if let Some(taken) =
+            [path, &keys].into_iter().find(|it| it.symlink_metadata().is_ok())
+        {
+            return Err(Error::Invalid(format!("{} exists; name a new file", taken.display())));
+        }
+        let folder = std::path::absolute(path).map_err(Error::at(path))?.with_file_name("");
+        let draft = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
+        // So it is paused however it is put back.
+        self.store.copy_into(draft.path(), [pause::BOOKMARK, pause::RESTORED]).await?;
+        draft.as_file().sync_all().map_err(Error::at(path))?;
+        if with_keys {
+            let made = fs::DirBuilder::new().mode(0o700).create(&keys);
+            let copy = |name| copy_new(&self.home.root().join(name), &keys.join(name));
+            made.and_then(|()| KEYS.into_iter().try_for_each(copy)).map_err(Error::at(&keys))?;
+        }
+        draft.persist_noclobber(path).map_err(|failed| Error::at(path)(failed.error))?;
+        File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
+    }
+
+    /// Returns the folder into which the log that was there has been moved.
+    pub async fn restore(config: &Config, backup: &Path) -> Result<Option<PathBuf>, Error> {
+        if config.database_url().is_some() {
+            return Err(Error::Invalid(FOR_POSTGRES.to_owned()));
+        }
+        let home = config.home.create()?;
+        let place =
+            config.home.database().canonicalize().unwrap_or_else(|_| config.home.database());
+        if crate::presence::has_live_node(&home) {
+            return Err(Error::Conflict(
+                "a server or a run is at work in this home; stop it first".to_owned(),
+            ));
+        }
+        let drafts = tempfile::tempdir_in(place.with_file_name(".")).map_err(Error::at(&place))?;
+        let draft = drafts.path().join("kiroku.db");
+        File::open(backup).and_then(|_| copy_new(backup, &draft)).map_err(Error::at(backup))?;
+        let blame = |error| match error {
+            Error::Store(StoreError::Corrupt(why)) => Error::Invalid(format!(
+                "{} is damaged, or is no backup ({why}); nothing was changed",
+                backup.display()
+            )),
+            other => other,
+        };
+        let restored =
+            Self::open_at(config, &Location::Sqlite(draft.clone())).await.map_err(blame)?;
+        let prepared = restored.prepare_to_replace(config, &place).await;
+        restored.close().await;
+        prepared.map_err(blame)?;
+
+        let aside = place.exists().then(|| home.join(format!("replaced-{}", clock::now().0)));
+        let swap = || {
+            aside.iter().try_for_each(fs::create_dir)?;
+            for suffix in LOG_FILES {
+                let old = with_suffix(&place, suffix);
+                match aside.as_ref().filter(|_| old.exists()) {
+                    Some(folder) => fs::rename(old, folder.join(format!("kiroku.db{suffix}")))?,
+                    None => _ = fs::remove_file(old),
+                }
+            }
+            // Closing has left all in the one file, unless that failed.
+            let mut own = ["-wal", ""].into_iter().filter(|it| with_suffix(&draft, it).exists());
+            own.try_for_each(|it| fs::rename(with_suffix(&draft, it), with_suffix(&place, it)))?;
+            KEYS.iter().try_for_each(|name| {
+                copy_new(&with_suffix(backup, ".keys").join(name), &home.join(name))
+            })
+        };
+        swap().map_err(Error::at(&place)).map(|()| aside)
+    }
+
+    async fn prepare_to_replace(&self, config: &Config, place: &Path) -> Result<(), Error> {
+        if self.store.is_empty().await? {
+            return Err(Error::Invalid("that file has no log; nothing was changed".to_owned()));
+        }
+        self.pause(Pause::Restored).await?;
+        // The log that is replaced may be damaged, which is why it is.
+        let old = match place.exists() {
+            true => Self::open_at(config, &Location::Sqlite(place.to_owned())).await.ok(),
+            false => None,
+        };
+        let Some(old) = old else { return Ok(()) };
+        let tokens = old.tokens().await.map(|it| it.all().to_vec()).unwrap_or_default();
+        old.close().await;
+        self.change_tokens(&config.user(), |own| {
+            let revived = tokens.iter().filter(|it| {
+                it.revoked_at.is_some()
+                    && own.named(&it.name).is_some_and(|it| it.revoked_at.is_none())
+            });
+            Ok(revived
+                .map(|it| ServiceEvent::TokenRevoked {
+                    facts: TokenRevoked { name: it.name.clone() },
+                })
+                .collect())
+        })
+        .await
+    }
+}

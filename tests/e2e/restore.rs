@@ -1,0 +1,72 @@
+//! A backup that is put back, and a log that is paused.
+
+use reqwest::Method;
+use serde_json::json;
+
+use crate::gateway::obey;
+use crate::support::*;
+
+fn status_with(server: &Server, token: &str) -> u16 {
+    send(server.request(Method::GET, "/v1/runs").bearer_auth(token)).status
+}
+
+#[test]
+fn a_restored_log_repeats_nothing_and_revives_no_token_unasked() {
+    let world = World::new(Provider::new(obey));
+    let token = |name| {
+        world.json(&["tokens", "create", name, "--role", "admin"])["token"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    let (stolen, honest) = (token("stolen"), token("honest"));
+    let payment = world.json(&["submit", "$ echo paid >> ledger", "--workspace", "."])["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    world.json(&["cron", "add", "in 1s", "--name", "job", "--prompt", "$ echo fired >> firings"]);
+    world.kiroku(&["backup", "copy.db", "--keys"]).exits(0);
+    world.json(&["tokens", "revoke", "stolen"]);
+    let server = world.serve();
+    ["ledger", "firings"].iter().for_each(|it| world.wait_for(it));
+    assert_has(&world.kiroku(&["restore", "copy.db"]).stderr, &["stop it first"]);
+    server.process.kill();
+    assert_has(
+        &world.kiroku(&["restore", "ledger"]).stderr,
+        &["ledger is damaged, or is no backup"],
+    );
+
+    std::fs::remove_file(world.home.join("config.toml")).unwrap();
+    let said = world.kiroku(&["restore", "copy.db"]).exits(0).stdout;
+    assert_has(&said, &["echo paid", "job, due since", "honest"]);
+    assert!(!said.contains("stolen") && world.home.join("config.toml").exists());
+    let server = world.serve();
+    assert_eq!(status_with(&server, &honest), 503);
+    let fresh = server.submit(json!({ "prompt": "hello" }));
+    assert_has(&world.kiroku(&["status"]).exits(1).stdout, &["2 queued", "from a backup"]);
+
+    world.kiroku(&["cancel", &payment]).exits(0);
+    world.kiroku(&["unpause"]).exits(0);
+    assert_eq!(server.wait(&fresh)["status"], "completed");
+    assert_eq!([&honest, &stolen].map(|it| status_with(&server, it)), [200, 401]);
+    assert_eq!(world.json(&["cron", "history", "job"]), json!([]));
+    assert_eq!([world.read("ledger"), world.read("firings")], ["paid\n", "fired\n"]);
+}
+
+#[test]
+fn a_pause_lets_a_command_end_and_holds_the_next_step_through_a_restart() {
+    let world = World::new(Provider::new(obey));
+    let server = world.serve();
+    let run = server.submit_in(&world, &format!("$ {}", gated("gate")));
+    world.wait_for("gate.reached");
+    server.post("/v1/pause", json!({})).is(200);
+    world.write("gate", "");
+    wait_until("it is let go of", || server.get(&run).is(200)["activity"]["kind"] == "ready");
+    server.process.kill();
+
+    let server = world.serve();
+    server.process.wait_to_say("all work is paused");
+    assert_eq!(world.provider.count(), 1);
+    world.kiroku(&["unpause"]).exits(0);
+    assert_eq!(server.wait(&run)["status"], "completed");
+}
