@@ -1,9 +1,13 @@
 //! A large download through the sandbox's proxy, beside the same with the whole network granted.
 
-use std::io::{BufRead as _, BufReader, Write as _};
+use std::io::{BufRead as _, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
 
 use serde_json::json;
+use tokio_rustls::rustls::crypto::aws_lc_rs::default_provider;
+use tokio_rustls::rustls::pki_types::PrivatePkcs8KeyDer;
+use tokio_rustls::rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use crate::gauges::{median, scratch};
 use crate::kiroku::Home;
@@ -13,16 +17,24 @@ const MIB: usize = 2048;
 const TRIALS: usize = 7;
 const KEY: &str = "the-key-of-this-benchmark";
 
-/// Answers every request with zeros, as fast as it can.
-fn serve() -> String {
+fn send_zeros(mut client: impl Read + Write) {
+    if BufReader::new(&mut client).lines().map_while(Result::ok).any(|it| it.is_empty()) {
+        let piece = vec![0; 1 << 20];
+        write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", MIB << 20).unwrap();
+        (0..MIB).for_each(|_| client.write_all(&piece).unwrap());
+        client.flush().unwrap();
+    }
+}
+
+/// Answers every request as fast as it can.
+fn serve(tls: Option<Arc<ServerConfig>>) -> String {
     let listener = TcpListener::bind("127.0.0.2:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
-        let piece = vec![0; 1 << 20];
-        for mut client in listener.incoming().flatten() {
-            if BufReader::new(&client).lines().map_while(Result::ok).any(|it| it.is_empty()) {
-                write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", MIB << 20).unwrap();
-                (0..MIB).for_each(|_| client.write_all(&piece).unwrap());
+        for client in listener.incoming().flatten() {
+            match tls.clone().map(|it| ServerConnection::new(it).unwrap()) {
+                Some(tls) => send_zeros(StreamOwned::new(tls, client)),
+                None => send_zeros(client),
             }
         }
     });
@@ -30,8 +42,21 @@ fn serve() -> String {
 }
 
 pub(crate) async fn measure(model: &Model) {
-    let (state, workspace, host) = (scratch(), scratch(), serve());
-    std::fs::write(state.path().join(".env"), format!("BENCH_KEY={KEY}")).unwrap();
+    let identity = rcgen::generate_simple_self_signed(["127.0.0.2".to_owned()]).unwrap();
+    let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der());
+    let tls = ServerConfig::builder_with_provider(default_provider().into());
+    let tls = tls.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let tls = tls.with_single_cert(vec![identity.cert.der().clone()], key.into()).unwrap();
+    download(model, "https", &serve(Some(tls.into())), &identity.cert.pem()).await;
+    download(model, "http", &serve(None), "").await;
+}
+
+async fn download(model: &Model, scheme: &str, host: &str, certificate: &str) {
+    let (state, workspace) = (scratch(), scratch());
+    let trusted = state.path().join("host.pem");
+    std::fs::write(&trusted, certificate).unwrap();
+    let variables = format!("BENCH_KEY={KEY}\nNODE_EXTRA_CA_CERTS={}", trusted.display());
+    std::fs::write(state.path().join(".env"), variables).unwrap();
     let settings = format!(
         "models.script = {{ api = 'scripted', script = 'script.json' }}
          executors.direct.network = true
@@ -40,14 +65,13 @@ pub(crate) async fn measure(model: &Model) {
          credentials.key = {{ env = 'BENCH_KEY', hosts = ['{host}'] }}"
     );
     let (home, mut direct) = (Home::new(state.path(), model, &settings), None);
-    for (name, executor, option) in [
-        ("direct", "direct", ""),
-        ("plain HTTP through the proxy", "listed", ""),
-        ("through a tunnel, as TLS goes", "listed", "--proxytunnel"),
-        ("with a credential, and so searched for the key", "keyed", ""),
+    for (name, executor) in [
+        ("direct", "direct"),
+        ("through the proxy", "listed"),
+        ("with a credential, and so searched for the key", "keyed"),
     ] {
         let command = format!(
-            "curl -fsS {option} -o /dev/null -w '%{{speed_download}}\\n' http://{host}/ >> {executor}{option}"
+            "curl -fsSk -o /dev/null -w '%{{speed_download}}\\n' {scheme}://{host}/ >> {executor}"
         );
         let download = json!({ "call": [{ "name": "terminal", "args": { "command": command } }] });
         std::fs::write(
@@ -69,11 +93,10 @@ pub(crate) async fn measure(model: &Model) {
             ])
             .await;
         }
-        let speeds =
-            std::fs::read_to_string(workspace.path().join(format!("{executor}{option}"))).unwrap();
+        let speeds = std::fs::read_to_string(workspace.path().join(executor)).unwrap();
         let speed = median(speeds.lines().map(|it| it.parse::<f64>().unwrap()));
         println!(
-            "  {name}: {:.0} MB/s, {:.2} of direct",
+            "  {scheme}, {name}: {:.0} MB/s, {:.2} of direct",
             speed / 1e6,
             speed / *direct.get_or_insert(speed)
         );
