@@ -195,3 +195,30 @@ fn the_first_releases_tokens_schedules_and_chat_users_keep_their_names() {
     assert_eq!(world.json(&["list", "--user", "telegram:101"])[0]["user"], "telegram:101");
     assert_eq!(world.json(&["gateway", "chats"])[0]["id"], "telegram:101::101");
 }
+
+#[test]
+fn postgres_is_not_upgraded_under_a_node_of_an_older_release() {
+    let (mut world, postgres) = (World::scripted(vec![]), Postgres::start());
+    world.set("KIROKU_DATABASE_URL", &postgres.url);
+    let psql = |arguments: &[&str]| {
+        let mut command = world.command("psql");
+        Process::start(
+            command.args(["-qAt", "-v", "ON_ERROR_STOP=1", &postgres.url]).args(arguments),
+        )
+        .wait()
+        .exits(0)
+        .stdout
+    };
+    psql(&["-f", fixture("release-1.postgres.sql").to_str().unwrap()]);
+    psql(&[
+        "-c",
+        "INSERT INTO nodes (id, pid, machine, home, expires_at) VALUES ('old', 77, 'far', '/', 9999999999999)",
+    ]);
+    assert_has(
+        &world.kiroku(&["list"]).stderr,
+        &["older release", "process 77 on far", "stop every server"],
+    );
+    assert_eq!(psql(&["-c", "SELECT max(version) FROM _sqlx_migrations"]).trim(), "5");
+    psql(&["-c", "UPDATE nodes SET expires_at = 1"]);
+    world.kiroku(&["list"]).exits(0);
+}

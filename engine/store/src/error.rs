@@ -12,6 +12,10 @@ pub enum StoreError {
         "the log was written by a newer release of Kiroku (format {found}; this one reads up to {known})"
     )]
     Newer { found: i64, known: i64 },
+    #[error(
+        "the log cannot be upgraded while an older release works on it, as process {pid} on {machine} does"
+    )]
+    OlderNode { pid: i64, machine: String },
     #[error("the log cannot be written, because the disk is full")]
     Full,
     #[error("another process has kept the log locked for {0} seconds")]
@@ -56,6 +60,7 @@ impl From<std::io::Error> for StoreError {
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
         let code = match error {
+            StoreError::OlderNode { .. } => ErrorCode::Conflict,
             StoreError::Full => ErrorCode::DiskFull,
             StoreError::Unavailable(_) | StoreError::Locked(_) | StoreError::Closed => {
                 ErrorCode::Unavailable
@@ -75,6 +80,9 @@ fn hint(error: &StoreError) -> Option<&'static str> {
             "make it with `createdb`, or name another in KIROKU_DATABASE_URL"
         }
         StoreError::Full => "nothing is lost: free some space, then run `kiroku resume`",
+        StoreError::OlderNode { .. } => {
+            "stop every server and run of that release first; their runs go on afterwards, and nothing has been changed"
+        }
         StoreError::Newer { .. } => "upgrade Kiroku; the log has not been changed",
         StoreError::Fenced(_) => {
             "this process stalled, and another took the run over; `kiroku show` tells how it went on"

@@ -23,6 +23,8 @@ const CHANNEL: &str = "kiroku";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const NEWEST_MIGRATION: &str = "SELECT coalesce(max(version), 0) FROM _sqlx_migrations";
 
+const LIVE_NODE: &str =
+    "SELECT pid, machine FROM nodes WHERE expires_at > extract(epoch FROM now()) * 1000 LIMIT 1";
 /// Rows in one `INSERT`. Only powers of two are used, so that few statements need preparing.
 const MAX_INSERT: usize = 64;
 
@@ -85,6 +87,17 @@ impl Postgres {
             0
         };
         if super::is_behind(found, kiroku_migrations::POSTGRES)? {
+            // They would go on writing rows that lack what this release looks for.
+            if found > 0
+                && let Some((pid, machine)) =
+                    sqlx::query_as(LIVE_NODE).fetch_optional(&mut *connection).await?
+            {
+                // Unless it is one of this release, which has been quicker.
+                let now = sqlx::query_scalar(NEWEST_MIGRATION).fetch_one(&mut *connection).await?;
+                if super::is_behind(now, kiroku_migrations::POSTGRES)? {
+                    return Err(StoreError::OlderNode { pid, machine });
+                }
+            }
             // Nodes that start together take turns, under the migrator's advisory lock.
             migrate(connection).await?;
         }
