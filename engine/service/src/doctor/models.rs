@@ -59,11 +59,13 @@ async fn check_model(
     let query = ServerQuery { client, model, credentials, patience: PATIENCE };
     let (server, id) = (known_of(model).server, &model.id);
     let (health, outcome) = match list_with_key(query, server).await {
-        Ok(list) if Listed::find(&list, id).is_some() => (Health::Ok, "answers".to_owned()),
+        Ok(list) if Listed::find(&list, id).is_some() => {
+            (Health::Ok, "answers (no call was tried)".to_owned())
+        }
         Ok(_) if server == Some(ServerKind::Ollama) => {
             (Health::Failed, format!("is not on that server; `ollama pull {id}` gets it"))
         }
-        Ok(list) if list.is_empty() => (Health::Ok, "answers".to_owned()),
+        Ok(list) if list.is_empty() => (Health::Ok, "answers (no call was tried)".to_owned()),
         // Some servers take any id for the one model that they have.
         Ok(list) => {
             let hint = suggest(id, nearest(&list, id));
