@@ -87,3 +87,19 @@ fn a_server_whose_alarms_would_go_nowhere_does_not_start() {
         &["`alarms.to`", "[gateway.telegram]"],
     );
 }
+
+#[test]
+fn a_webhook_hears_that_the_daily_cap_is_near() {
+    let (mut world, receiver) = (World::scripted(vec![]), Receiver::new(|_| Some(200)));
+    world.set("KIROKU_WEBHOOK_SECRET", "a secret that is long enough");
+    let price = "models.main.price = { input = 0, output = 10_000 }";
+    world.configure(price);
+    // Ten tokens of output.
+    world.kiroku(&["run", "hello"]).exits(0);
+    let alarms = format!("alarms = {{ to = ['{}'], check_seconds = 1 }}", receiver.url);
+    world.configure(&format!("{price}\nbudget.daily_cost = 0.12\n{alarms}"));
+    let _server = world.serve();
+    let of_cap = || receiver.hooks().into_iter().find(|it| it.body.contains("`budget.daily_cost`"));
+    wait_until("it is told", || of_cap().is_some());
+    assert_eq!(of_cap().unwrap().json()["type"], "server.alarm");
+}

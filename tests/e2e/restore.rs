@@ -70,3 +70,18 @@ fn a_pause_lets_a_command_end_and_holds_the_next_step_through_a_restart() {
     world.kiroku(&["unpause"]).exits(0);
     assert_eq!(server.wait(&run)["status"], "completed");
 }
+
+#[test]
+fn a_database_that_is_marked_as_restored_can_catch_up() {
+    let (postgres, mut world) = (Postgres::start(), World::new(Provider::new(obey)));
+    world.set("KIROKU_DATABASE_URL", &postgres.url);
+    world.json(&["cron", "add", "in 1s", "--name", "job", "--prompt", "$ touch fired"]);
+    assert_eq!(world.json(&["pause", "--restored"])["is_restored"], true);
+    let _server = world.serve();
+    wait_until("it is due", || {
+        world.json(&["unpause", "--dry-run"])["firings"][0]["schedule"] == "job"
+    });
+    assert_eq!(world.json(&["cron", "history", "job"]), json!([]));
+    world.kiroku(&["unpause", "--catch-up"]).exits(0);
+    world.wait_for("fired");
+}

@@ -223,3 +223,11 @@ fn a_runs_files_are_shown_at_each_version_downloaded_and_undone() {
     assert_eq!([world.read("notes"), world.read("<b>new")], ["first\n", ""]);
     browser.assert_sound();
 }
+
+#[test]
+fn what_is_wrong_is_shown_beside_every_page() {
+    let world = World::scripted(vec![]);
+    let server = world.serve();
+    world.kiroku(&["pause"]).exits(0);
+    Browser::signed_in(&world, &server).see(".troubles p:has-text('all work is paused')");
+}
