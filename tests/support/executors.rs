@@ -232,9 +232,7 @@ impl World {
         let handle = self.handle();
         match self.far.on.unwrap() {
             On::Docker => drop(docker(&["rm", "--force", &handle]).exits(0)),
-            On::Apptainer => {
-                drop(self.apptainer(&["instance", "stop", "--force", &handle]).exits(0))
-            }
+            On::Apptainer => self.end_instance(&handle),
             On::Daytona => drop(self.tell_daytona("DELETE", "")),
             On::Modal => {
                 let end = "import modal, sys; modal.Sandbox.from_id(sys.argv[1]).terminate()";
@@ -249,6 +247,14 @@ impl World {
     fn apptainer(&self, arguments: &[&str]) -> Output {
         let program = tools().join("apptainer/bin/apptainer");
         Process::start(self.command(program.to_str().unwrap()).args(arguments)).wait()
+    }
+
+    /// Not by `instance stop`, which can kill a process of another test.
+    fn end_instance(&self, name: &str) {
+        let arguments = ["exec", &format!("instance://{name}"), "sh", "-c", "kill 1"];
+        wait_until("the instance ends", || {
+            self.apptainer(&arguments).stderr.contains("no instance found")
+        });
     }
 
     /// The names of the containers or instances that this world's runs have.
@@ -274,9 +280,9 @@ impl World {
         let left = self.containers();
         for name in &left {
             match self.far.on {
-                Some(On::Docker) => docker(&["rm", "--force", name]),
-                _ => self.apptainer(&["instance", "stop", "--force", name]),
-            };
+                Some(On::Docker) => drop(docker(&["rm", "--force", name])),
+                _ => self.end_instance(name),
+            }
         }
         if self.far.may_stay { vec![] } else { left }
     }

@@ -24,6 +24,10 @@ const START_TIMEOUT: Duration = Duration::from_secs(1800);
 /// Kiroku puts an empty one here: a plain folder has none, and an image's own is not wanted.
 const START_SCRIPT: &str = "/.singularity.d/actions/start";
 
+/// An instance ends with its first process. `instance stop` goes on killing that one's id until its
+/// parent has been reaped, and so can kill any process of the machine that has been given the id since.
+const END_INSTANCE: &str = "while kill 1; do sleep 1; done";
+
 #[rustfmt::skip]
 const ISOLATION: &[&str] = &[
     "--userns", "--containall", "--no-home", "--no-privs", "--no-mount", "bind-paths,hostfs,cwd,tmp",
@@ -143,17 +147,35 @@ impl Apptainer {
     }
 }
 
-/// An instance cannot end itself, so its janitor is outside. It leaves when its folder is removed.
+/// The arguments that run a shell line in an instance.
+fn inside(name: &str, line: &str) -> Vec<String> {
+    let instance = format!("instance://{name}");
+    let words = ["exec", "--cleanenv", "--no-privs", "--pwd", "/", &instance, "sh", "-c", line];
+    words.map(str::to_owned).into()
+}
+
+/// The janitor is outside, where no command can kill it. It leaves when its folder is removed.
 fn spawn_janitor(plan: &Plan, state: &Path) -> Result<(), ExecutorError> {
     let mut script = Script::janitor(state, plan.idle_seconds());
     script.set("state", state).push("[ -d \"$state\" ] && ");
-    let stop = ["instance", "stop", "--force", &plan.name.0].map(PathBuf::from);
+    let stop = inside(&plan.name.0, END_INSTANCE).into_iter().map(PathBuf::from);
     script.call("exec", [plan.program(&PROGRAMS)?].into_iter().chain(stop));
     let shell = Path::new("/bin/sh");
     let mut janitor = command(plan, shell);
     janitor.arg("-c").arg(format!("(trap '' HUP; {}) &", script.text()));
     let spawned = janitor.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     spawned.map(drop).map_err(ExecutorError::at(shell))
+}
+
+async fn run_inside(
+    plan: &Plan,
+    name: &str,
+    line: &str,
+    input: &[u8],
+) -> Result<ScriptOutput, ExecutorError> {
+    let (heard, _) = converse(apptainer(plan, &[])?.args(inside(name, line)), input).await?;
+    let is_gone = heard.output.is_empty() && heard.complaint().contains("no instance found");
+    if is_gone { Err(ExecutorError::Gone) } else { Ok(heard) }
 }
 
 async fn in_time<T>(
@@ -208,12 +230,7 @@ impl Transport for Apptainer {
         name: &str,
         input: &[u8],
     ) -> Result<ScriptOutput, ExecutorError> {
-        let instance = format!("instance://{name}");
-        let arguments =
-            ["exec", "--cleanenv", "--no-privs", "--pwd", "/", &instance, "sh", "-c", BOOTSTRAP];
-        let (heard, _) = in_time(converse(&mut apptainer(plan, &arguments)?, input)).await?;
-        let is_gone = heard.output.is_empty() && heard.complaint().contains("no instance found");
-        if is_gone { Err(ExecutorError::Gone) } else { Ok(heard) }
+        in_time(run_inside(plan, name, BOOTSTRAP, input)).await
     }
 
     /// The image cannot be written to, and the home and `/tmp` are folders of this machine.
@@ -222,15 +239,16 @@ impl Transport for Apptainer {
     }
 
     async fn remove(&self, plan: &Plan, name: &str) -> Result<(), ExecutorError> {
-        let (heard, is_done) =
-            in_time(converse(&mut apptainer(plan, &["instance", "stop", "--force", name])?, b""))
-                .await?;
-        if !is_done && !heard.complaint().contains("no instance found") {
-            return Err(ExecutorError::Unreachable(format!(
-                "Apptainer cannot stop {name}: {}",
-                heard.complaint()
-            )));
-        }
+        let end = async {
+            loop {
+                match run_inside(plan, name, END_INSTANCE, b"").await {
+                    Err(ExecutorError::Gone) => return Ok(()),
+                    Err(error) => return Err(error),
+                    Ok(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+                }
+            }
+        };
+        in_time(end).await?;
         let _ = std::fs::remove_dir_all(instances_folder(plan));
         Ok(())
     }
