@@ -17,9 +17,11 @@ const MIB: usize = 2048;
 const TRIALS: usize = 7;
 const KEY: &str = "the-key-of-this-benchmark";
 
-fn send_zeros(mut client: impl Read + Write) {
+/// As an archive looks to the search for a key.
+fn send_noise(mut client: impl Read + Write) {
     if BufReader::new(&mut client).lines().map_while(Result::ok).any(|it| it.is_empty()) {
-        let piece = vec![0; 1 << 20];
+        let mut piece = vec![0; 1 << 20];
+fastrand::Rng::with_seed(1).fill(&mut piece);
         write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", MIB << 20).unwrap();
         (0..MIB).for_each(|_| client.write_all(&piece).unwrap());
         client.flush().unwrap();
@@ -33,8 +35,8 @@ fn serve(tls: Option<Arc<ServerConfig>>) -> String {
     std::thread::spawn(move || {
         for client in listener.incoming().flatten() {
             match tls.clone().map(|it| ServerConnection::new(it).unwrap()) {
-                Some(tls) => send_zeros(StreamOwned::new(tls, client)),
-                None => send_zeros(client),
+                Some(tls) => send_noise(StreamOwned::new(tls, client)),
+                None => send_noise(client),
             }
         }
     });

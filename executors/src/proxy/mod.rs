@@ -39,6 +39,8 @@ use crate::Setup;
 
 /// Open at once. More wait for their turn.
 const MAX_CONNECTIONS: usize = 512;
+/// How much of a download is moved at a time.
+const BUFFER_BYTES: usize = 256 << 10;
 /// For a request's head, and for each handshake.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(60);
 

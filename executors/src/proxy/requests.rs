@@ -15,7 +15,7 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use kiroku_schemas::events::Blocked;
 use kiroku_schemas::network::Endpoint;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_rustls::rustls::pki_types::ServerName;
@@ -23,7 +23,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 use super::dial::{self, Route, unreachable};
 use super::inside::{Loan, is_inside};
 use super::masking::Blotter;
-use super::{Failure, HANDSHAKE_TIMEOUT, Proxy, credentials, tunnel};
+use super::{BUFFER_BYTES, Failure, HANDSHAKE_TIMEOUT, Proxy, credentials, tunnel};
 
 type Reply = Response<UnsyncBoxBody<Bytes, hyper::Error>>;
 
@@ -190,6 +190,8 @@ async fn pass_on(
     let answered = if is_tls {
         let tls = proxy.tls.as_ref().ok_or(Blocked::OtherProtocol)?;
         let server = proxy.ledger.allow(to, proxy.attempted(to, route.connect(to).await)?);
+// TLS by itself reads 4 KiB at a time.
+let server = BufReader::with_capacity(BUFFER_BYTES, server);
         let name = ServerName::try_from(to.name()).map_err(|it| unreachable(&it))?;
         let opened = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.connector.connect(name, server));
         send(opened.await.map_err(|it| unreachable(&it))??, request, ()).await

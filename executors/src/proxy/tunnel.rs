@@ -8,9 +8,9 @@ use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_rustls::rustls::server::Acceptor;
 
-use super::{Failure, HANDSHAKE_TIMEOUT, Proxy, dial, requests};
+use super::{BUFFER_BYTES, Failure, HANDSHAKE_TIMEOUT, Proxy, dial, requests};
 
-const BUFFER_BYTES: usize = 256 << 10;
+
 const TLS_HANDSHAKE: u8 = 0x16;
 const METHODS: [&str; 7] = ["DELETE ", "GET ", "HEAD ", "OPTIONS ", "PATCH ", "POST ", "PUT "];
 
@@ -62,7 +62,8 @@ async fn try_carry(
         // Each request gets a connection of its own, and a server may have room for only one.
         (Protocol::Tls(_), Some(tls)) => {
             drop(server);
-            let opened = tls.acceptor(to).map_err(io::Error::other)?.accept(client);
+            let acceptor = tls.acceptor(to).map_err(io::Error::other)?;
+let opened = acceptor.accept_with(client, |it| it.set_buffer_limit(Some(BUFFER_BYTES)));
             let client = tokio::time::timeout(HANDSHAKE_TIMEOUT, opened).await;
             requests::serve_inside(proxy, client.map_err(io::Error::from)??, to, true).await;
         }
