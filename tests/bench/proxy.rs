@@ -21,7 +21,7 @@ const KEY: &str = "the-key-of-this-benchmark";
 fn send_noise(mut client: impl Read + Write) {
     if BufReader::new(&mut client).lines().map_while(Result::ok).any(|it| it.is_empty()) {
         let mut piece = vec![0; 1 << 20];
-fastrand::Rng::with_seed(1).fill(&mut piece);
+        fastrand::Rng::with_seed(1).fill(&mut piece);
         write!(client, "HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", MIB << 20).unwrap();
         (0..MIB).for_each(|_| client.write_all(&piece).unwrap());
         client.flush().unwrap();

@@ -72,11 +72,17 @@ fn all_that_have_failed_are_queued_again_in_their_order_and_deliver() {
         &world.kiroku(&["retry", "--status", "running"]).exits(2).stderr,
         &["failed or cancelled"],
     );
-    assert_eq!(world.json(&["retry", "--all"])["runs"].as_array().unwrap().len(), 3);
+    let named = ["retry", id, second.rsplit('/').next().unwrap()];
+    assert_has(&world.kiroku(&[&named[..], &["ffff"]].concat()).stderr, &["ffff"]);
+    assert_eq!(world.json(&named)["runs"], json!(named[1..]));
+    assert_eq!(
+        world.json(&["retry", "--failed", "--since", "1h"])["runs"].as_array().unwrap().len(),
+        1
+    );
     assert_eq!(server.wait(&second)["answer"], "done");
     assert_eq!(server.get(&first).is(200)["answer"], "done");
     wait_until("the result is delivered", || {
         world.has("out.md") && world.read("out.md").contains("done")
     });
-    assert_eq!(world.json(&["retry", "--all"])["runs"], json!([]));
+    assert_eq!(world.json(&["retry", "--failed"])["runs"], json!([]));
 }

@@ -33,21 +33,21 @@ impl Blotter {
             .flat_map(|it| it.value.split(|it: char| !it.is_ascii_alphanumeric()));
         forms.extend(parts.filter(|it| is_telling(it)).map(str::to_owned));
         // Only a search that skips overlaps can use vector instructions.
-let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms)?;
-Ok(Arc::new(Self { finder, forms }))
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&forms)?;
+        Ok(Arc::new(Self { finder, forms }))
     }
 
     /// Copies them only if they hold a key. Each search starts inside the last find, as forms overlap.
-fn blot(&self, bytes: Bytes) -> Bytes {
-    let find = |from: usize| self.finder.find(Input::new(&bytes).range(from..));
-    let found: Vec<_> = std::iter::successors(find(0), |last| find(last.start() + 1)).collect();
-    if found.is_empty() {
-        return bytes;
+    fn blot(&self, bytes: Bytes) -> Bytes {
+        let find = |from: usize| self.finder.find(Input::new(&bytes).range(from..));
+        let found: Vec<_> = std::iter::successors(find(0), |last| find(last.start() + 1)).collect();
+        if found.is_empty() {
+            return bytes;
+        }
+        let mut bytes = BytesMut::from(bytes);
+        found.iter().for_each(|it| bytes.get_mut(it.range()).unwrap_or_default().fill(b'*'));
+        bytes.freeze()
     }
-    let mut bytes = BytesMut::from(bytes);
-    found.iter().for_each(|it| bytes.get_mut(it.range()).unwrap_or_default().fill(b'*'));
-    bytes.freeze()
-}
 
     pub(super) fn blot_header(&self, header: &mut HeaderValue) {
         let bytes = self.blot(Bytes::copy_from_slice(header.as_bytes()));
@@ -69,12 +69,13 @@ fn blot(&self, bytes: Bytes) -> Bytes {
         pieces: impl Stream<Item = Result<Bytes, E>> + Unpin,
     ) -> impl Stream<Item = Result<Bytes, E>> {
         futures::stream::try_unfold(Some((self, pieces, Bytes::new())), async |state| {
-let Some((blotter, mut pieces, held)) = state else { return Ok(None) };
-let Some(piece) = pieces.try_next().await? else {
-    return Ok(Some((held, None)));
-};
-let mut held = blotter.blot(if held.is_empty() { piece } else { [held, piece].concat().into() });
-let ready = held.split_to(blotter.settled(&held));
+            let Some((blotter, mut pieces, held)) = state else { return Ok(None) };
+            let Some(piece) = pieces.try_next().await? else {
+                return Ok(Some((held, None)));
+            };
+            let mut held =
+                blotter.blot(if held.is_empty() { piece } else { [held, piece].concat().into() });
+            let ready = held.split_to(blotter.settled(&held));
             Ok(Some((ready, Some((blotter, pieces, held)))))
         })
     }
@@ -95,13 +96,19 @@ mod tests {
         };
         let signed = Credential { value: "github/Zq7wXk29+Ld0".into(), ..credential.clone() };
         let twice_encoded = Bytes::from("github%252FZq7wXk29%252BLd0");
-assert_eq!(Blotter::of(&[signed]).unwrap().blot(twice_encoded), "github%252F********%252BLd0");
+        assert_eq!(
+            Blotter::of(&[signed]).unwrap().blot(twice_encoded),
+            "github%252F********%252BLd0"
+        );
 
-let overlapping = Credential { value: "56789_and_its_tail".into(), ..credential.clone() };
-let both = Blotter::of(&[credential.clone(), overlapping]).unwrap();
-assert_eq!(both.blot("<tok_0123456789_and_its_tail>".into()), format!("<{}>", "*".repeat(27)));
+        let overlapping = Credential { value: "56789_and_its_tail".into(), ..credential.clone() };
+        let both = Blotter::of(&[credential.clone(), overlapping]).unwrap();
+        assert_eq!(
+            both.blot("<tok_0123456789_and_its_tail>".into()),
+            format!("<{}>", "*".repeat(27))
+        );
 
-let (blotter, text) = (Blotter::of(&[credential]).unwrap(), "a tok_0123456789 b tok_01");
+        let (blotter, text) = (Blotter::of(&[credential]).unwrap(), "a tok_0123456789 b tok_01");
         for size in 1..text.len() {
             let pieces = text.as_bytes().chunks(size).map(|it| Ok::<_, ()>(Bytes::from_static(it)));
             let shown = blotter.clone().blot_stream(futures::stream::iter(pieces));

@@ -190,8 +190,8 @@ async fn pass_on(
     let answered = if is_tls {
         let tls = proxy.tls.as_ref().ok_or(Blocked::OtherProtocol)?;
         let server = proxy.ledger.allow(to, proxy.attempted(to, route.connect(to).await)?);
-// TLS by itself reads 4 KiB at a time.
-let server = BufReader::with_capacity(BUFFER_BYTES, server);
+        // TLS by itself reads 4 KiB at a time.
+        let server = BufReader::with_capacity(BUFFER_BYTES, server);
         let name = ServerName::try_from(to.name()).map_err(|it| unreachable(&it))?;
         let opened = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.connector.connect(name, server));
         send(opened.await.map_err(|it| unreachable(&it))??, request, ()).await

@@ -10,7 +10,6 @@ use tokio_rustls::rustls::server::Acceptor;
 
 use super::{BUFFER_BYTES, Failure, HANDSHAKE_TIMEOUT, Proxy, dial, requests};
 
-
 const TLS_HANDSHAKE: u8 = 0x16;
 const METHODS: [&str; 7] = ["DELETE ", "GET ", "HEAD ", "OPTIONS ", "PATCH ", "POST ", "PUT "];
 
@@ -63,7 +62,7 @@ async fn try_carry(
         (Protocol::Tls(_), Some(tls)) => {
             drop(server);
             let acceptor = tls.acceptor(to).map_err(io::Error::other)?;
-let opened = acceptor.accept_with(client, |it| it.set_buffer_limit(Some(BUFFER_BYTES)));
+            let opened = acceptor.accept_with(client, |it| it.set_buffer_limit(Some(BUFFER_BYTES)));
             let client = tokio::time::timeout(HANDSHAKE_TIMEOUT, opened).await;
             requests::serve_inside(proxy, client.map_err(io::Error::from)??, to, true).await;
         }

@@ -4,7 +4,7 @@ use super::Outcome;
 use super::filter::Filter;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format};
+use crate::cli::output::Format;
 use crate::cli::view;
 
 /// Stop a run and kill its command, or all that fit a filter; each can be continued
@@ -30,8 +30,8 @@ impl Args {
             return Ok(Status::Done);
         }
         let cancelled = api.cancel_runs(self.filter.into()).await?;
-        format.print(&cancelled, |it| format!("cancelled {}", count(it.runs.len(), "run")))?;
-        cancelled.failures.iter().for_each(|why| output::complain(why, None));
-        Ok(Status::passed(cancelled.failures.is_empty()))
+        super::filter::report(&cancelled, format, |runs| {
+            format!("cancelled {}", count(runs, "run"))
+        })
     }
 }

@@ -1,11 +1,14 @@
 //! The arguments by which `list`, `cancel` and `retry` pick runs.
 
-use kiroku_api::RunQuery;
+use kiroku_api::{BulkOutcome, RunQuery};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::labels::Label;
 use kiroku_schemas::{TeamId, Timestamp, UserId};
 
+use super::Outcome;
 use super::audit::parse_past;
+use crate::cli::exit::Status;
+use crate::cli::output::{self, Format};
 
 #[derive(clap::Args)]
 #[group(id = "filter")]
@@ -42,4 +45,15 @@ impl From<Filter> for RunQuery {
     ) -> Self {
         Self { status, user, team, workflow, schedule, label, since, until, ..Self::default() }
     }
+}
+
+/// `words` gets the number of runs that it was done to.
+pub(super) fn report(
+    outcome: &BulkOutcome,
+    format: Format,
+    words: impl Fn(usize) -> String,
+) -> Outcome {
+    format.print(outcome, |it| words(it.runs.len()))?;
+    outcome.failures.iter().for_each(|why| output::complain(why, None));
+    Ok(Status::passed(outcome.failures.is_empty()))
 }
