@@ -56,8 +56,10 @@ fn one_that_was_cut_short_is_run_again() {
     let (postgres, mut world) = (Postgres::start(), World::new(Provider::new(obey)));
     world.json(&["run", "zebrafish"]);
     let before = picture(&world);
+    let refusal = world.kiroku(&["migrate", "--to", "mysql://me:hunter2@db"]).exits(2).stderr;
+    assert!(refusal.contains("postgres://USER@HOST") && !refusal.contains("hunter2"), "{refusal}");
+    world.json(&["migrate", "--to", &postgres.url]);
     world.set("KIROKU_DATABASE_URL", &postgres.url);
-    world.json(&["migrate", "--to", "postgres"]);
     // As a kill on the way back would leave the target: marked, and half full.
     world.sql("DELETE FROM events WHERE version > 2; UPDATE bookmarks SET value = 'arriving' WHERE name = 'migrate'");
     world.json(&["migrate", "--to", "sqlite"]);

@@ -67,6 +67,7 @@ pub struct Config {
 pub struct Overrides {
     pub settings: Option<String>,
     pub dotenv: Option<String>,
+    pub database_url: Option<String>,
     pub guests: BTreeMap<String, McpSettings>,
 }
 
@@ -105,6 +106,7 @@ impl Config {
         mut variables: BTreeMap<String, String>,
         overrides: Overrides,
     ) -> Result<Self, Error> {
+        variables.extend(overrides.database_url.map(|url| (DATABASE_URL.to_owned(), url)));
         variables.retain(|_, value| !value.is_empty());
         let home = Home::locate(&variables)?;
         let text = |given: Option<String>, path| {

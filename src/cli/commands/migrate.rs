@@ -1,5 +1,6 @@
 use indicatif::{ProgressBar, ProgressStyle};
-use kiroku_config::Config;
+use kiroku_api::Error;
+use kiroku_config::{Config, Overrides};
 use kiroku_runtime::{Database, Log};
 use kiroku_schemas::text::count;
 use serde::Serialize;
@@ -11,36 +12,48 @@ use crate::cli::output::Format;
 /// Move the log from SQLite to PostgreSQL, or back
 #[derive(clap::Args)]
 #[command(after_help = "\
-Stop every server first. KIROKU_DATABASE_URL names the PostgreSQL database, whichever way the log goes.
+Stop every server first. The way back takes the PostgreSQL database from KIROKU_DATABASE_URL.
 
-Example:
-  KIROKU_DATABASE_URL=postgres://kiroku@db/kiroku kiroku migrate --to postgres")]
+Examples:
+  kiroku migrate --to postgres://kiroku@db/kiroku
+  KIROKU_DATABASE_URL=postgres://kiroku@db/kiroku kiroku migrate --to sqlite")]
 pub(in crate::cli) struct Args {
-    /// Where it goes
+    /// A PostgreSQL URL; `postgres` for the one in KIROKU_DATABASE_URL; or `sqlite` for the home's kiroku.db
     #[arg(long, value_name = "DATABASE")]
-    to: Target,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Target {
-    Postgres,
-    Sqlite,
+    to: String,
 }
 
 #[derive(Serialize)]
 struct Migrated {
-    to: Target,
+    to: &'static str,
     rows: u64,
 }
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        let (database, next) = match self.to {
-            Target::Postgres => {
-                (Database::Postgres, "set KIROKU_DATABASE_URL for every command and server")
+        let config = match self.to.as_str() {
+            "postgres" | "sqlite" => Config::load()?,
+            url if url.starts_with("postgres") && url.contains("://") => {
+                Config::load_with(Overrides {
+                    database_url: Some(self.to.clone()),
+                    ..Overrides::default()
+                })?
             }
-            Target::Sqlite => (Database::Sqlite, "unset KIROKU_DATABASE_URL"),
+            // It may hold a password, and so is not quoted.
+            _ => {
+                return Err(Error::invalid(
+                    "--to takes a URL like postgres://USER@HOST/DATABASE, or `sqlite`".to_owned(),
+                )
+                .into());
+            }
+        };
+        let (database, to, next) = match self.to.as_str() {
+            "sqlite" => (Database::Sqlite, "sqlite", "unset KIROKU_DATABASE_URL"),
+            _ => (
+                Database::Postgres,
+                "postgres",
+                "set KIROKU_DATABASE_URL for every command and server",
+            ),
         };
         let bar = ProgressBar::no_length();
         let style = ProgressStyle::with_template("copying and comparing {wide_bar} {percent}%");
@@ -49,9 +62,9 @@ impl Args {
             bar.set_length(all);
             bar.set_position(done);
         };
-        let rows = Log::migrate(&Config::load()?, database, &show).await;
+        let rows = Log::migrate(&config, database, &show).await;
         bar.finish_and_clear();
-        format.print(&Migrated { to: self.to, rows: rows? }, |it| {
+        format.print(&Migrated { to, rows: rows? }, |it| {
             format!(
                 "copied and compared {}; now {next}\nThe old log is no longer used, and `forget` does not reach it: delete it once you are content.",
                 count(it.rows, "row")

@@ -79,7 +79,7 @@ impl Log {
     ) -> Result<u64, Error> {
         let url = config.database_url().ok_or_else(|| {
             Error::Invalid(
-                "set KIROKU_DATABASE_URL to the PostgreSQL database, whichever way the log goes"
+                "name the PostgreSQL database in KIROKU_DATABASE_URL, or give --to its URL"
                     .to_owned(),
             )
         })?;
