@@ -83,3 +83,14 @@ pub struct DueFiring {
     /// Of the first that is due.
     pub due_at: crate::Timestamp,
 }
+
+/// What `move` has given to another machine, or would.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Moved {
+    pub to: crate::Machine,
+    /// Those that are unfinished. A finished one follows when it is continued.
+    pub runs: Vec<crate::RunId>,
+    pub schedules: Vec<String>,
+    /// Why each of the others has stayed.
+    pub failures: Vec<String>,
+}

@@ -10,7 +10,7 @@ const GROUPS: [(&str, &[&str]); 10] = [
     ("Skills and memory", &["skills", "memory", "proposals", "learn", "unlearn", "rate", "graph", "recall"]),
     ("Audit and replay", &["audit", "verify", "replay", "fork", "diff", "backtest", "export", "heads", "key"]),
     ("Tools and editors", &["tools", "mcp", "acp"]),
-    ("Run a server", &["serve", "status", "pause", "unpause", "tokens", "gateway"]),
+    ("Run a server", &["serve", "status", "pause", "unpause", "move", "tokens", "gateway"]),
     ("Look after the log", &["backup", "restore", "migrate", "rebuild", "gc", "forget"]),
 ];
 

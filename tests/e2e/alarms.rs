@@ -63,22 +63,6 @@ fn each_trouble_is_told_once_among_two_servers_and_again_when_it_is_over() {
 }
 
 #[test]
-fn a_schedule_whose_machine_is_gone_is_a_trouble() {
-    let (postgres, mut world) = (Postgres::start(), World::scripted(vec![]));
-    world.set("KIROKU_DATABASE_URL", &postgres.url);
-    world.configure("node.machine = 'old'");
-    world.json(&["cron", "add", "every 1s", "--name", "job", "--prompt", "hello"]);
-    assert_eq!(kinds(&world), ["no_server"]);
-    world.configure("node.machine = 'new'");
-    let _server = world.serve();
-    wait_until("it is skipping", || kinds(&world) == ["stranded_run", "schedule"]);
-    assert_has(
-        &world.kiroku(&["doctor"]).stdout,
-        &["no server is on the machine old", "has skipped"],
-    );
-}
-
-#[test]
 fn a_server_whose_alarms_would_go_nowhere_does_not_start() {
     let world = World::scripted(vec![]);
     world.configure("alarms.to = ['telegram:1']");

@@ -24,6 +24,7 @@ mod gateway;
 mod http;
 mod learning;
 mod log;
+mod machines;
 mod mcp;
 mod migrate;
 mod models;

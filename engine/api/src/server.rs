@@ -2,7 +2,7 @@
 
 use kiroku_schemas::access::Role;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
-use kiroku_schemas::status::{Cleanup, Held, StatusObject};
+use kiroku_schemas::status::{Cleanup, Held, Moved, StatusObject};
 use kiroku_schemas::{TeamId, UserId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,7 +42,11 @@ operations! {
 
     /// Remove the temp folders and private homes that are past their time or their quota
     POST "/v1/gc", Administer:
-    fn collect_garbage(query: GcQuery as Query) -> Cleanup as Json;
+    fn collect_garbage(query: DryRun as Query) -> Cleanup as Json;
+    /// Give the server's machine the runs, schedules and notices of one that has been renamed or replaced
+    POST "/v1/machines/{id}/move", Administer:
+    fn move_work(machine: String as Path, query: DryRun as Query) -> Moved as Json;
+
 /// Have all servers take up no work, and only answer requests
     POST "/v1/pause", Administer:
     fn pause(query: PauseQuery as Query) -> Held as Json;
@@ -92,8 +96,8 @@ pub struct Rebuilt {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct GcQuery {
-    /// Only say what would be removed.
+pub struct DryRun {
+    /// Only say what would be done.
     #[serde(default)]
     pub dry_run: bool,
 }

@@ -72,6 +72,12 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
             vec![RunEvent::UndoFinished { facts: none, content: Some(changes) }]
         }
         (Input::Move(machine, placement), _) => files::move_to(run, machine, placement),
+        (Input::Rename(machine), _) => {
+            vec![RunEvent::RunPlaced {
+                facts: RunPlaced { machine },
+                content: run.placement.clone(),
+            }]
+        }
         (Input::Brief(..), _) if run.template.is_some() => vec![],
         (Input::Brief(facts, context), _) => {
             vec![RunEvent::ContextSet { facts, content: Some(context) }]

@@ -56,6 +56,8 @@ pub enum Input {
     UndoFinished(Changes),
     /// Its machine is gone, and its files are on this one.
     Move(Machine, Placement),
+    /// Its machine has this name now, and all is where it was.
+    Rename(Machine),
     /// Where the turn that has just begun finds itself. The model is told if that is news.
     Environment(String),
     /// What a fork is told beyond its parent's system prompt.

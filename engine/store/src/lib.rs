@@ -17,6 +17,7 @@ mod hints;
 mod inbox;
 mod leases;
 mod listing;
+mod machines;
 mod outages;
 mod passages;
 mod pauses;

@@ -76,6 +76,7 @@ pub struct RunFilter {
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
     pub source: Option<RunId>,
+    pub machine: Option<Machine>,
     pub unfinished: bool,
     pub on_board: bool,
     pub status: Option<RunStatus>,
@@ -171,6 +172,7 @@ impl Store {
         all.add_some("status = ?", filter.status.map(RunStatus::as_str));
         all.add_some("workflow = ?", filter.workflow.as_deref());
         all.add_some("schedule = ?", filter.schedule.as_deref());
+        all.add_some("machine = ?", filter.machine.as_ref());
         all.add_some("source = ?", filter.source);
         all.add_some("created_at >= ?", filter.since);
         all.add_some("created_at < ?", filter.until);

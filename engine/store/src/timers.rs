@@ -1,5 +1,6 @@
 //! When streams other than runs are next seen to. It is a projection; the log can rebuild it.
 
+use crate::machines::MOVED;
 use kiroku_schemas::{Machine, NodeId, RunId, StreamId, Timestamp, Version};
 
 use crate::sql::{Statement, sql};
@@ -64,7 +65,10 @@ impl Store {
         limit: u32,
     ) -> Result<Timers, StoreError> {
         let now = self.database.dialect().now;
-        let is_here = "($2 IS NULL OR machine IS NULL OR machine = $2)";
+        let is_here = format!(
+            "($2 IS NULL OR machine IS NULL OR machine = $2
+              OR EXISTS (SELECT 1 FROM bookmarks WHERE name = '{MOVED}' || machine AND value = $2))"
+        );
         let ours = format!("substr(timers.stream, 1, 4) = substr($1, 1, 4) AND {is_here}");
         // Written so that the index by time, which has every idle row, is not taken for it.
         let watched = format!(

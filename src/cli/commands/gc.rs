@@ -1,5 +1,5 @@
 use indicatif::HumanBytes;
-use kiroku_api::GcQuery;
+use kiroku_api::DryRun;
 use kiroku_schemas::status::Cleanup;
 use kiroku_schemas::text::count;
 
@@ -25,7 +25,7 @@ pub(in crate::cli) struct Args {
 
 impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let cleanup = api.collect_garbage(GcQuery { dry_run: self.dry_run }).await?;
+        let cleanup = api.collect_garbage(DryRun { dry_run: self.dry_run }).await?;
         format.print(&cleanup, |it| {
             describe(it, if self.dry_run { "would remove" } else { "removed" })
         })?;

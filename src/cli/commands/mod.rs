@@ -28,6 +28,7 @@ mod import;
 mod init;
 mod learn;
 mod list;
+mod machines;
 mod mcp;
 mod memory;
 mod migrate;
@@ -112,6 +113,7 @@ pub(super) enum Command {
     Forget(forget::Args),
     Status(status::Args),
     Gc(gc::Args),
+    Move(machines::Move),
     Pause(pause::Pause),
     Unpause(pause::Unpause),
     Restore(pause::Restore),
@@ -181,6 +183,7 @@ impl Command {
             Self::Key(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Forget(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Status(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Move(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Gc(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Pause(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Unpause(args) => target.with(async |api| args.run(api, format).await).await,

@@ -84,6 +84,7 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "send_to_chat" => (ADMINS, "", json!({ "chat": "telegram:1", "text": "hello" })),
         "pair" => (ADMINS_ASK, "", json!({ "code": "NONE" })),
         "watch_run" => (ADMINS, "RUN", json!({ "chat": "telegram:1" })),
+        "move_work" => (ADMINS, "none", nothing),
         "list_grants" => (ADMINS, "", nothing),
         "revoke_grant" => (ADMINS_ASK, "1", nothing),
         "list_tokens" => (MANAGERS, "", nothing),

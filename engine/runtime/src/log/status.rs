@@ -119,23 +119,29 @@ impl Log {
             );
             trouble(TroubleKind::ParkedRun, "", text)
         }));
-        let mut stranded = BTreeMap::<_, Vec<_>>::new();
+        Ok([all, self.stranded_troubles().await?].concat())
+    }
+
+    async fn stranded_troubles(&self) -> Result<Vec<Trouble>, Error> {
+        let mut stranded = BTreeMap::<String, (usize, usize)>::new();
         if self.spans_machines {
-            let elsewhere =
-                store.stranded_runs().await?.into_iter().filter(|(_, it)| *it != self.machine);
-            elsewhere.for_each(|(run, machine)| {
-                stranded.entry(machine.0).or_default().push(run.short())
-            });
+            for (_, machine) in self.store.stranded_runs().await? {
+                stranded.entry(machine.0).or_default().0 += 1;
+            }
+            for machine in self.store.stranded_timers().await? {
+                stranded.entry(machine.0).or_default().1 += 1;
+            }
         }
-        all.extend(stranded.into_iter().map(|(machine, runs)| {
+        stranded.remove(&self.machine.0);
+        let describe = |(machine, (runs, notices)): (String, (usize, usize))| {
             let text = format!(
-                "no server is on the machine {machine}, which has the files of {}, such as {}; if it has been renamed, set `node.machine` to that name",
-                count(runs.len(), "run"),
-                runs.first().map_or("", |it| it)
+                "no server is on the machine {machine}, and {} and {} wait for it; if it has been renamed or replaced, run `kiroku move {machine}`",
+                count(runs, "run"),
+                count(notices, "notice")
             );
             trouble(TroubleKind::StrandedRun, &machine, text)
-        }));
-        Ok(all)
+        };
+        Ok(stranded.into_iter().map(describe).collect())
     }
 
     async fn cap_troubles(&self, config: &Config) -> Result<Vec<Trouble>, Error> {

@@ -19,6 +19,7 @@ mod instructions;
 mod intake;
 mod journal;
 mod library;
+mod machines;
 mod model_servers;
 mod no_executor;
 mod outages;

@@ -68,6 +68,9 @@ impl Node {
         self.engine.look_for_shortage();
         self.engine.fill_reserve();
         self.engine.look_for_pause().await?;
+        if self.log().spans_machines {
+            self.log().store.take_back(&self.log().machine).await?;
+        }
         self.engine.serves.store(true, Ordering::Relaxed);
         self.engine.renew().await
     }

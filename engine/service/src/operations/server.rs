@@ -2,13 +2,13 @@
 
 use async_trait::async_trait;
 use kiroku_api::wire::{Document, Made, OPEN_METRICS};
-use kiroku_api::{Caller, GcQuery, McpQuery, NewCall, PauseQuery, Rebuilt, Server, UnpauseQuery};
+use kiroku_api::{Caller, DryRun, McpQuery, NewCall, PauseQuery, Rebuilt, Server, UnpauseQuery};
 use kiroku_runtime::Pause;
 use kiroku_schemas::api::{EventObject, McpObject, RunObject, ToolObject};
-use kiroku_schemas::is_plain_name;
 use kiroku_schemas::model::ScriptCall;
-use kiroku_schemas::status::{Cleanup, Held, StatusObject};
-use kiroku_schemas::text::clip;
+use kiroku_schemas::status::{Cleanup, Held, Moved, StatusObject};
+use kiroku_schemas::text::{clip, without_nul};
+use kiroku_schemas::{Machine, is_plain_name};
 
 use crate::{Error, Result, Service};
 
@@ -72,8 +72,12 @@ impl Server for Service {
         }
     }
 
-    async fn collect_garbage(&self, GcQuery { dry_run }: GcQuery) -> Result<Cleanup> {
+    async fn collect_garbage(&self, DryRun { dry_run }: DryRun) -> Result<Cleanup> {
         Ok(self.node().await?.collect_garbage(dry_run).await?)
+    }
+
+    async fn move_work(&self, machine: String, DryRun { dry_run }: DryRun) -> Result<Moved> {
+        Ok(self.node().await?.move_work(&Machine(without_nul(&machine)), dry_run).await?)
     }
 
     async fn pause(&self, PauseQuery { restored }: PauseQuery) -> Result<Held> {

@@ -16,12 +16,14 @@ use crate::node::{Engine, RunFolders};
 impl Engine {
     /// Returns what is left, and why.
     pub(super) async fn remove_leftovers(&self, Folded { id, run, .. }: &Folded) -> Vec<String> {
-        let Ok(folders) = RunFolders::of(self, *id, run) else {
-            let machine = run.machine.as_ref().map(|it| it.0.as_str()).unwrap_or_default();
+        let machine = run.machine.as_ref().unwrap_or(&self.log.machine);
+        if !self.stands_in_for(machine).await.unwrap_or(false) {
             return vec![format!(
                 "its files are on the machine {machine}; run the same command there"
             )];
-        };
+        }
+        let folders =
+            RunFolders::of(self, *id, run).unwrap_or_else(|_| RunFolders::fresh(self, *id));
         let mut left: Vec<_> = (run.former_machines.iter().filter(|it| !self.log.is_here(it) && !run.erased))
             .map(|machine| format!("the machine {machine} may have its earlier files, in workspaces/{id} and runs/{id} of its home"))
             .collect();

@@ -99,7 +99,7 @@ impl Engine {
                 // An erasure would account for content that went without one.
                 && folded.fault.is_none()
                 && self.log.live_holder(folded.stream_state.as_ref()).is_none()
-                && run.machine.as_ref().is_none_or(|machine| self.log.is_here(machine))
+                && self.stands_in_for(run.machine.as_ref().unwrap_or(&self.log.machine)).await?
                 && deliveries.iter().all(|it| matches!(it.status, DeliveryStatus::Sent | DeliveryStatus::Failed));
             if !is_spare {
                 return Ok(false);

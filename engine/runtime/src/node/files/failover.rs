@@ -1,4 +1,5 @@
-//! On PostgreSQL, a run in a fresh workspace goes on here when its own machine is gone.
+//! On PostgreSQL, a run in a fresh workspace goes on here when its own machine is gone. Any other does
+//! once a person has said that this machine stands in for that one.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -6,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::{Input, Run};
-use kiroku_schemas::events::{Place, Snapshot};
+use kiroku_schemas::events::{Place, Placement, Snapshot};
 use kiroku_schemas::{Machine, RunId};
 use tokio::time::Instant;
 
@@ -38,8 +39,9 @@ impl Engine {
             {
                 let missed_for =
                     missed_since.entry(machine.clone()).or_insert_with(Instant::now).elapsed();
-                if missed_for < self.lease_length() * LEASES_OF_GRACE || next_try.contains_key(&run)
-                {
+                let is_gone = missed_for >= self.lease_length() * LEASES_OF_GRACE
+                    || self.stands_in_for(&machine).await.unwrap_or(false);
+                if !is_gone || next_try.contains_key(&run) {
                     continue;
                 }
                 match self.move_from(&machine, run).await {
@@ -59,11 +61,21 @@ impl Engine {
     }
 
     /// The top run goes first, and those below follow it, so that they all share one folder.
-    async fn move_from(self: &Arc<Self>, gone: &Machine, id: RunId) -> Result<bool, Error> {
+    pub(in crate::node) async fn move_from(
+        self: &Arc<Self>,
+        gone: &Machine,
+        id: RunId,
+    ) -> Result<bool, Error> {
         let folded = self.fold_runnable(id).await?;
         let run = &folded.run;
         if run.machine.as_ref() != Some(gone) {
             return Ok(true);
+        } else if let Some(input) = self.move_in_place(id, run)
+            && self.stands_in_for(gone).await?
+        {
+            let mut journal = Journal::acquire(self, folded).await?;
+            journal.record(input)?;
+            return journal.release().await.map(|_| true);
         } else if let Some(top) = run.origin.lineage.map(|it| it.root) {
             if !Box::pin(self.move_from(gone, top)).await? {
                 return Ok(false);
@@ -90,6 +102,19 @@ impl Engine {
         journal.record(Input::Move(self.record.machine.clone(), folders.placement()))?;
         restored.into_iter().try_for_each(|it| journal.record(Input::Snapshot(it)))?;
         journal.release().await.map(|_| true)
+    }
+
+    /// `None` unless this machine has a folder at the path of its workspace.
+    fn move_in_place(&self, id: RunId, run: &Run) -> Option<Input> {
+        let placement = run.placement.clone().filter(|it| Path::new(&it.workspace).is_dir())?;
+        let claims =
+            placement.home.as_ref().map(|it| Path::new(it).join("runs").join(id.to_string()));
+        let (machine, home) = (self.record.machine.clone(), Some(self.record.home.clone()));
+        // Without its claims, a command that is under way would be started again.
+        Some(match claims.is_some_and(|it| it.is_dir()) {
+            true => Input::Rename(machine),
+            false => Input::Move(machine, Placement { home, ..placement }),
+        })
     }
 
     /// `None` if its files are only on its machine. Otherwise the newest snapshot of its folder there, if that has any.

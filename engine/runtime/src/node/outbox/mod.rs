@@ -29,7 +29,9 @@ impl Node {
         let subject = Subject::Run(run);
         for delivery in self.log().deliveries(&subject).await? {
             let is_in_reach = match &delivery.to {
-                Some(Destination::File { machine, .. }) => self.log().is_here(machine),
+                Some(Destination::File { machine, .. }) => {
+                    self.engine.stands_in_for(machine).await?
+                }
                 Some(Destination::Webhook { .. }) => true,
                 Some(Destination::Chat(_)) | None => false,
             };

@@ -142,10 +142,11 @@ impl Engine {
         if fired.is_empty() && missed.is_none() {
             return Ok(vec![]);
         }
-        let (job, cause) = (
-            self.log.job(&held.name, schedule).await?,
-            EventRef { stream: held.stream(), version: schedule.version },
-        );
+        let mut job = self.log.job(&held.name, schedule).await?;
+        if let Some((machine, _)) = job.workspace.as_mut().filter(|(it, _)| !self.log.is_here(it)) {
+            *machine = self.log.store.successor(machine).await?;
+        }
+        let cause = EventRef { stream: held.stream(), version: schedule.version };
         if let Some(FiringsPassed { last, count: missed, .. }) = missed {
             let topic = Topic {
                 kind: NoticeKind::Missed,

@@ -220,12 +220,8 @@ impl Node {
     pub async fn run_schedule(&self, name: &str, control: Control) -> Result<RunObject, Error> {
         let lease = Some(Lease::first(self.engine.record.id));
         let (_, schedule) = self.log().find_schedule(name, false).await?;
-        if let Some((machine, _)) = self
-            .log()
-            .job(name, &schedule)
-            .await?
-            .workspace
-            .filter(|(it, _)| !self.log().is_here(it))
+        if let Some((machine, _)) = self.log().job(name, &schedule).await?.workspace
+            && !self.engine.stands_in_for(&machine).await?
         {
             return Err(Error::Invalid(format!(
                 "the schedule has its workspace on the machine {machine}; run it there, or through a server"
