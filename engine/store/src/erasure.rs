@@ -34,7 +34,7 @@ impl Store {
     }
 
     /// Leaves nothing of it in SQLite's write-ahead log.
-    pub async fn checkpoint(&self) -> Result<(), StoreError> {
+    pub(crate) async fn checkpoint(&self) -> Result<(), StoreError> {
         self.database.checkpoint(&self.writer).await
     }
 

@@ -235,6 +235,25 @@ fn retention_erases_what_is_old_and_spares_what_is_needed() {
 }
 
 #[test]
+fn retention_makes_the_file_smaller() {
+    // Each result is too short for pages of its own, and does not compress.
+    let world = World::new(Provider::new(|request| match request.step() {
+        0..40 => sh("head -c 2400 /dev/urandom | base64"),
+        _ => say("done"),
+    }));
+    let size = || world.home.join("kiroku.db").metadata().unwrap().len();
+    world.kiroku(&["list"]).exits(0);
+    let empty = size();
+    (0..3).for_each(|_| drop(world.kiroku(&["run", "go"]).exits(0)));
+    let full = size();
+
+    world.configure("retention.days = 0.00001");
+    let _server = world.serve();
+    wait_until("half of the space is given back", || size() < empty + (full - empty) / 2);
+    world.kiroku(&["verify"]).exits(0);
+}
+
+#[test]
 fn content_that_goes_without_a_record_fails_verify() {
     let world = puppet();
     world.kiroku(&["run", "go"]).exits(0);

@@ -217,13 +217,13 @@ impl Log {
         Ok(false)
     }
 
-    /// The first event of every stream that begins with this kind.
+    /// The first event of every stream that begins with this kind. None has a name that sorts before `first`.
     pub(crate) async fn each_beginning(
         &self,
-        kind: &str,
+        (first, kind): (&str, &str),
         mut take: impl FnMut(StreamId, StoredEvent),
     ) -> Result<(), Error> {
-        let mut after = StreamId(String::new());
+        let mut after = StreamId(first.to_owned());
         loop {
             let batch = self.store.beginnings(kind, &after, 1000).await?;
             let Some((last, _)) = batch.last() else { return Ok(()) };

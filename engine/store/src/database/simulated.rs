@@ -52,6 +52,7 @@ impl Simulated {
             FunctionFlags::SQLITE_UTF8,
             move |_| Ok((clock.now().0 as f64 + 0.5) / 1000.0),
         )?;
+        connection.0.execute_batch(sqlite::LOG.settings)?;
         connection.migrate(sqlite::LOG)?;
         Ok(Self { connection: Arc::new(Mutex::new(connection)), weather })
     }

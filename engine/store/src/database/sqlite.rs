@@ -44,7 +44,11 @@ pub(super) const DIALECT: Dialect = Dialect {
     // The index gives its matches in order, so that a common word costs no more than a rare one.
     has_grams: "passage_grams MATCH ?",
     // The index only marks what is deleted, and `secure_delete` misses the copies that page splits leave.
-    vacuum: &["INSERT INTO passage_grams (passage_grams) VALUES ('optimize')", "VACUUM"],
+    vacuum: &[
+        "INSERT INTO passage_grams (passage_grams) VALUES ('optimize')",
+        LOG.settings,
+        "VACUUM",
+    ],
     vacuum_blobs: "VACUUM",
     checkpoint: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
 };
@@ -53,11 +57,13 @@ pub(super) const DIALECT: Dialect = Dialect {
 #[derive(Clone, Copy)]
 pub(super) struct Format {
     migrations: &'static [Migration],
-    /// For a new file.
-    settings: &'static str,
+    /// They hold for a new file, and for any other once that has been written again.
+    pub(super) settings: &'static str,
 }
 
-pub(super) const LOG: Format = Format { migrations: kiroku_migrations::SQLITE, settings: "" };
+/// It shrinks when it is told to, a little at a time.
+pub(super) const LOG: Format =
+    Format { migrations: kiroku_migrations::SQLITE, settings: "PRAGMA auto_vacuum = INCREMENTAL" };
 /// It shrinks as blobs are deleted.
 pub(super) const FILES: Format =
     Format { migrations: kiroku_migrations::SQLITE_FILES, settings: "PRAGMA auto_vacuum = FULL" };
@@ -143,7 +149,8 @@ impl Connection {
         let mut writer =
             Self::open(path, OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_CREATE)?;
         writer.0.execute_batch("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")?;
-        let is_behind = super::is_behind(format_of(&writer.0)?, format.migrations)?;
+        let found = format_of(&writer.0)?;
+        let is_behind = super::is_behind(found, format.migrations)?;
         if is_behind {
             writer.0.execute_batch(format.settings)?;
             // The WAL and its index take the same mode. A log of another's stays as it is.
@@ -153,6 +160,10 @@ impl Connection {
         writer.switch_to_wal()?;
         if is_behind {
             writer.migrate(format)?;
+        }
+        if is_behind && found > 0 {
+            // It needs room for a copy. Without it the file only uses its free pages again, until the next `forget`.
+            let _ = writer.0.execute_batch("VACUUM");
         }
         Ok(writer)
     }

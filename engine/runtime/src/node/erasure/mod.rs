@@ -175,7 +175,7 @@ impl Engine {
     async fn erase_keys(&self, runs: &BTreeSet<RunId>, actor: &Actor) -> Result<(), Error> {
         let mut keys = vec![];
         self.log
-            .each_beginning("key.used", |stream, event| {
+            .each_beginning(("key:", "key.used"), |stream, event| {
                 if let Ok(ServiceEvent::KeyUsed { facts, content: Some(_) }) =
                     ServiceEvent::decode(&event.payload)
                     && runs.contains(&facts.run)

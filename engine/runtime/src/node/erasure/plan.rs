@@ -45,7 +45,7 @@ impl Node {
 
 /// Who has come of whom.
 #[derive(Default)]
-pub(super) struct Descent {
+struct Descent {
     offspring: BTreeMap<RunId, Vec<RunId>>,
     by_user: BTreeMap<UserId, Vec<RunId>>,
     by_schedule: BTreeMap<String, Vec<RunId>>,
@@ -53,9 +53,10 @@ pub(super) struct Descent {
 
 impl Descent {
     /// From the whole log, since an erasure must not rest on a projection.
-    pub(super) async fn read(log: &Log) -> Result<Self, Error> {
+    async fn read(log: &Log) -> Result<Self, Error> {
         let mut descent = Self::default();
-        log.each_beginning("run.created", |stream, event| descent.add(&stream, &event)).await?;
+        log.each_beginning(("", "run.created"), |stream, event| descent.add(&stream, &event))
+            .await?;
         Ok(descent)
     }
 
@@ -103,7 +104,7 @@ impl Descent {
     }
 
     /// These runs, and then their children, reviews and forks.
-    pub(super) fn closure(&self, roots: &[RunId]) -> Vec<RunId> {
+    fn closure(&self, roots: &[RunId]) -> Vec<RunId> {
         let (mut all, mut seen, mut next) =
             (vec![], BTreeSet::new(), VecDeque::from(roots.to_vec()));
         while let Some(run) = next.pop_front() {

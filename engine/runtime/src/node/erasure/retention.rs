@@ -1,5 +1,6 @@
 //! Erases the runs that have been finished for longer than the settings keep them.
 
+use kiroku_store::RunFilter;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::{RunId, Timestamp};
 
-use super::plan::Descent;
 use crate::log::deliveries::Subject;
 use crate::log::schedules::calendar_of;
 use crate::node::Engine;
@@ -50,10 +50,11 @@ impl Engine {
         if idle.is_empty() {
             return Ok(());
         }
-        let (descent, needed) = (Descent::read(log).await?, self.results_to_come_back_to().await?);
+        let needed = self.results_to_come_back_to().await?;
         for roots in idle.chunks(BATCH) {
             let mut due = vec![];
-            for family in roots.iter().map(|root| descent.closure(&[*root])) {
+            for root in roots {
+                let family = self.with_offspring(*root).await?;
                 if !family.iter().any(|it| needed.contains(it))
                     && self.are_spare(&family, time).await?
                 {
@@ -68,10 +69,21 @@ impl Engine {
             for failure in self.erase_runs(&due, &Actor::Engine).await? {
                 tracing::error!(failure, "something of an old run is left");
             }
-            log.store.checkpoint().await?;
+            log.store.shrink(&due.iter().map(|it| (*it).into()).collect::<Vec<_>>()).await?;
             tracing::info!(runs = due.len(), "erased runs that were older than `retention.days`");
         }
         Ok(())
+    }
+
+    /// Its children, reviews and forks. They come from the index, so that an hour's round does not read the whole log.
+    async fn with_offspring(&self, root: RunId) -> Result<Vec<RunId>, Error> {
+        let (mut all, mut seen) = (vec![root], 0);
+        while let Some(&run) = all.get(seen) {
+            let filter = RunFilter { source: Some(run), ..RunFilter::default() };
+            all.extend(self.log.store.runs(&filter, u32::MAX).await?);
+            seen += 1;
+        }
+        Ok(all)
     }
 
     /// The runs whose result a schedule may yet pass on.
