@@ -76,3 +76,49 @@ fn a_command_in_the_background_keeps_its_folder_and_a_later_turn_gets_a_new_one(
     world.kiroku(&["run", "--continue", "last", "again"]).exits(0);
     assert_has(world.provider.results().last().unwrap(), &["[exit status 0]"]);
 }
+
+#[test]
+fn a_host_is_cleared_once_the_workspace_has_been_brought_here() {
+    let mut world = On::Ssh.host(World::new(Provider::new(obey)));
+    world.reconfigure("workdir", "");
+    let id = world.json(&["run", "$ echo result > kept; echo junk > $TMPDIR/junk"])["id"]
+        .as_str()
+        .unwrap()
+        .to_owned();
+    let (far, near) =
+        (world.sshd().home.join("kiroku-workspaces"), world.home.join("workspaces").join(&id));
+    let strangers = far.join("0194a000-0000-7000-8000-000000000000/file");
+    world.write(&strangers, "of another log");
+    world.write(far.join(&id).join("later"), "by hand");
+    assert_eq!(world.json(&["gc"])["removed"], json!([]));
+
+    world.configure("scratch.keep_seconds = 0");
+    assert_has(
+        &world.kiroku(&["gc", "--dry-run"]).stdout,
+        &[&format!("far:kiroku-workspaces/{id}")],
+    );
+    assert!(!near.exists());
+    world.kiroku(&["gc"]).exits(0);
+    assert_eq!(
+        [world.read(near.join("kept")), world.read(near.join("later"))],
+        ["result\n", "by hand"]
+    );
+    let left = files_in(&world.sshd().home).into_iter().filter(|it| !it.ends_with("swept"));
+    assert_eq!(left.collect::<Vec<_>>(), [strangers]);
+
+    world.configure("");
+    let answer = world.json(&["run", "--continue", &id, "$ cat kept"])["answer"].clone();
+    assert_has(answer.as_str().unwrap(), &["result\n[exit status 0]"]);
+    world.kiroku(&["forget", &id, "--yes"]).exits(0);
+    assert!(!near.exists() && !far.join(&id).exists());
+}
+
+#[test]
+fn a_workspace_that_cannot_be_copied_whole_stays_on_its_host() {
+    let mut world = On::Ssh.host(World::new(Provider::new(obey)));
+    world.reconfigure("workdir", "");
+    let run = world.json(&["run", "$ head -c 3000000 /dev/urandom > large"]);
+    world.configure("scratch.keep_seconds = 0\nsnapshots.max_workspace_mib = 1");
+    assert_has(&world.kiroku(&["gc"]).exits(1).stderr, &["kiroku-workspaces", "stays"]);
+    assert!(std::path::Path::new(run["workspace"].as_str().unwrap()).join("large").exists());
+}

@@ -30,6 +30,7 @@ use kiroku_schemas::{Digest, Marker, RunId, SandboxName};
 pub use self::disk::RemoteDisk;
 pub use self::executor::RemoteExecutor;
 use self::remote_script::{Attempts, RemoteScript};
+pub use self::ssh::HostFolders;
 pub use self::transport::{Found, Tell};
 use self::transport::{Plan, Transport};
 use crate::{ExecutorError, Setup};

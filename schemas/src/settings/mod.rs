@@ -286,7 +286,7 @@ impl Default for Alarms {
     }
 }
 
-/// Runs' temp folders and private homes. No workspace and nothing of the log is scratch.
+/// Runs' temp folders and private homes, and what they leave on SSH hosts. No result is scratch.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Scratch {

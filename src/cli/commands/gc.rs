@@ -13,7 +13,8 @@ const MAX_LISTED: usize = 20;
 /// Remove the temp folders and private homes that are past their time or their quota
 #[derive(clap::Args)]
 #[command(after_help = "\
-Servers and runs do so by themselves, as [scratch] in the settings says. No workspace is removed.
+Servers and runs do so by themselves, as [scratch] in the settings says. A workspace on an SSH host is
+copied here before it goes, and no other is removed.
 
 Example:
   kiroku gc --dry-run")]

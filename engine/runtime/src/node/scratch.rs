@@ -7,9 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::Run;
-use kiroku_schemas::RunId;
 use kiroku_schemas::settings::ExecutorSettings;
 use kiroku_schemas::status::{Cleanup, Folder};
+use kiroku_schemas::{Digest, RunId};
 
 use super::backend::Backend;
 use super::erasure::remove_all;
@@ -36,7 +36,14 @@ impl Node {
     /// Also lets old snapshots go.
     pub async fn collect_garbage(&self, is_dry_run: bool) -> Result<Cleanup, Error> {
         shortage::spend_reserve(&self.engine.home);
-        let cleanup = self.engine.remove_scratch(is_dry_run).await?;
+        let mut cleanup = self.engine.remove_scratch(is_dry_run).await?;
+        for executor in self.engine.hosts() {
+            let cleared =
+                Box::pin(self.engine.clear_host(executor, is_dry_run, &mut cleanup)).await;
+            cleanup
+                .failures
+                .extend(cleared.err().map(|why| format!("the executor `{executor}`: {why}")));
+        }
         if !is_dry_run {
             self.engine.tend_snapshots().await;
         }
@@ -53,33 +60,41 @@ impl Engine {
     pub(super) async fn keep_scratch_small(self: &Arc<Self>) {
         loop {
             if self.is_clock_trusted().await.unwrap_or(false) {
-                self.tend_scratch().await;
+                self.tend_scratch(self.hosts()).await;
             }
             tokio::time::sleep(self.scratch_pause()).await;
         }
     }
 
-    /// It costs one look at a file, unless a round is due.
-    pub(super) async fn tend_scratch(self: &Arc<Self>) {
-        let stamp = self.home.join(STAMP);
+    /// Also marks it as made.
+    fn is_round_due(&self, stamp: &str) -> bool {
+        let stamp = self.home.join(stamp);
         let age =
             stamp.metadata().and_then(|it| it.modified()).ok().and_then(|it| it.elapsed().ok());
+        let is_due = age.is_none_or(|it| it >= self.scratch_pause() / 2);
+        if is_due {
+            let _ = std::fs::File::create(stamp);
+        }
+        is_due
+    }
+
+    /// On this machine, and on those hosts. It costs a look at a file for each, unless a round is due.
+    pub(super) async fn tend_scratch(self: &Arc<Self>, hosts: Vec<&String>) {
         let is_empty =
             |name| self.home.join(name).read_dir().map_or(true, |mut it| it.next().is_none());
-        if age.is_some_and(|it| it < self.scratch_pause() / 2)
-            || ["runs", "homes"].into_iter().all(is_empty)
-        {
-            return;
+        let (mut cleanup, mut errors) = (Cleanup::default(), vec![]);
+        if !["runs", "homes"].into_iter().all(is_empty) && self.is_round_due(STAMP) {
+            errors.extend(
+                Box::pin(self.remove_scratch(false)).await.map(|done| cleanup = done).err(),
+            );
         }
-        let _ = std::fs::File::create(stamp);
-        match Box::pin(self.remove_scratch(false)).await {
-            Ok(done) => done
-                .failures
-                .iter()
-                .for_each(|failure| tracing::warn!(failure, "some scratch is left")),
-            Err(error) => {
-                tracing::warn!(%error, "old scratch could not be removed, and will be tried again")
+        for executor in hosts {
+            if self.is_round_due(&format!("{STAMP}.{:.8}", Digest::of(executor.as_bytes()))) {
+                errors.extend(Box::pin(self.clear_host(executor, false, &mut cleanup)).await.err());
             }
+        }
+        for failure in cleanup.failures.into_iter().chain(errors.iter().map(Error::to_string)) {
+            tracing::warn!(failure, "some scratch is left, and will be tried again");
         }
     }
 
@@ -191,7 +206,7 @@ impl Engine {
         journal.release().await.map(|_| is_free)
     }
 
-    async fn has_live_commands(&self, id: RunId, run: &Run) -> bool {
+    pub(super) async fn has_live_commands(&self, id: RunId, run: &Run) -> bool {
         if !run.has_background() {
             return false;
         }

@@ -1,5 +1,6 @@
 //! A host that is reached with the user's own OpenSSH, over a pool of multiplexed connections.
 
+mod folders;
 mod master;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use kiroku_schemas::text::root_cause;
 use openssh::Stdio;
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore};
 
+pub use self::folders::HostFolders;
 pub(super) use self::master::Master;
 use super::remote_script::RemoteScript;
 use super::transport::{BOOTSTRAP, Layout, Plan, ScriptOutput, Tell, Transport};

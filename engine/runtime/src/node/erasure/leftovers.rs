@@ -38,7 +38,7 @@ impl Engine {
                 let why = match &backend {
                     Some(Backend::Remote(sandbox)) => match tokio::time::timeout(
                         CHORE_TIMEOUT,
-                        sandbox.remove(&open.address.handle),
+                        sandbox.remove_with_files(&open.address),
                     )
                     .await
                     {

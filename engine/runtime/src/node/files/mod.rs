@@ -3,6 +3,7 @@
 mod calls;
 mod failover;
 mod forks;
+mod hosts;
 mod recorder;
 mod site;
 mod travel;

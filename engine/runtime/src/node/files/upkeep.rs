@@ -76,7 +76,7 @@ impl Engine {
     }
 
     /// A parent may yet bring its child's files back.
-    async fn is_over(&self, run: Option<RunId>) -> Result<bool, Error> {
+    pub(super) async fn is_over(&self, run: Option<RunId>) -> Result<bool, Error> {
         let Some(run) = run else { return Ok(true) };
         let top = self.log.fold(run).await?.run.origin.lineage.map_or(run, |it| it.root);
         Ok(self.log.is_finished(run).await? && self.log.is_finished(top).await?)

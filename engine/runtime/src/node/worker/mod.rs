@@ -156,7 +156,9 @@ impl Worker {
         self.discard_output().await;
         if self.mode == WorkerMode::Foreground && run.parent.is_none() {
             self.tasks.recorder.tidy_up(&self.journal.engine).await;
-            self.journal.engine.tend_scratch().await;
+            let mut hosts = self.journal.engine.hosts();
+            hosts.retain(|it| Some(*it) == run.executor.as_ref());
+            self.journal.engine.tend_scratch(hosts).await;
         }
         Box::pin(self.journal.engine.log.with_descendants(run)).await
     }
