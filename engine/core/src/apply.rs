@@ -169,6 +169,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             Some(flow) => flow::timer_fired(flow, time),
             None => with_turn(run, model_calls::timer_fired),
         },
+        RunEvent::TimerRewound { .. } => run.flow.iter_mut().for_each(|it| flow::rewound(it, time)),
         RunEvent::ChildrenStarted { facts } => children::started(run, facts),
         RunEvent::ChildrenFinished { facts } => children::finished(run, facts),
         RunEvent::ToolDispatched { facts } => {

@@ -119,6 +119,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Recover(successor), Some(turn)) if !turn.parked => {
             recovery::recover(run, turn, successor, moment)
         }
+        (Input::Rewind, _) => Vec::from_iter(recovery::rewind(run, moment)),
         (Input::HandOver, Some(turn)) => recovery::hand_over(turn),
         (Input::Park(why), Some(turn)) if !turn.parked => vec![park(why)],
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
@@ -153,7 +154,7 @@ fn within_turn(
         (Input::Concluded(output), _) if let Some(open) = run.open_flow() => {
             vec![flow::conclude(open, output)]
         }
-        (Input::TimerFired, Phase::Flowing) => flow::wake(run, moment),
+        (Input::TimerFired, Phase::Flowing) => recovery::wake(run, moment),
         (Input::Validated(verdict), Phase::Replied(_)) => vec![judge_answer(run, turn, verdict)],
         (Input::SandboxOpened(opened, stake), Phase::Opening | Phase::Calling(_)) => {
             sandbox::open(run, turn, opened, stake)

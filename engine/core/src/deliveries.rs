@@ -23,6 +23,8 @@ pub struct Delivery {
     /// `None` once it has been erased.
     pub parcel: Option<DeliveryContent>,
     pub queued_at: Timestamp,
+    /// The time of its newest event.
+    pub updated_at: Timestamp,
     pub status: DeliveryStatus,
     pub parts_sent: u32,
     /// At the next part,
@@ -37,12 +39,14 @@ pub struct Delivery {
 }
 
 pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEvent) {
+    delivery.iter_mut().for_each(|it| it.updated_at = time);
     match (event, delivery.as_mut()) {
         (DeliveryEvent::Queued { facts, content }, _) => {
             *delivery = Some(Delivery {
                 topic: facts,
                 parcel: content,
                 queued_at: time,
+                updated_at: time,
                 status: DeliveryStatus::Pending,
                 parts_sent: 0,
                 attempts: 0,

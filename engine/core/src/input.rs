@@ -122,6 +122,8 @@ pub enum Input {
     /// Answers [`Pending::Hooks`](crate::Pending::Hooks), or comes before a call is checked.
     HooksRan(HookOccasion, Vec<(HookVerdict, String)>),
     TimerFired,
+    /// The clock has gone back, to before some of the run's events.
+    Rewind,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,8 +6,8 @@ use kiroku_schemas::events::{
 
 use crate::endings::{close, park};
 use crate::input::{Moment, Successor};
-use crate::model_calls;
 use crate::state::{Batch, Phase, Run, Turn};
+use crate::{flow, model_calls};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
 const MAX_RECOVERIES_ALONE: u32 = 5;
@@ -45,9 +45,28 @@ pub(crate) fn recover(
 }
 
 /// Closes the requests to a person whose time is up.
-pub(crate) fn expire(run: &Run, moment: Moment) -> impl Iterator<Item = RunEvent> {
+fn expire(run: &Run, moment: Moment) -> impl Iterator<Item = RunEvent> {
     let overdue = run.asks().filter(move |ask| ask.facts.expires_at <= moment.now);
     overdue.map(|ask| RunEvent::ApprovalExpired { facts: ApprovalExpired { call: ask.facts.call } })
+}
+
+/// Ends those of a workflow's waits whose time has come.
+pub(crate) fn wake(run: &Run, moment: Moment) -> Vec<RunEvent> {
+    expire(run, moment).chain([RunEvent::TimerFired { facts: NoFacts {} }]).collect()
+}
+
+/// A wait that began by a clock which was ahead would last until that time.
+pub(crate) fn rewind(run: &Run, Moment { now, .. }: Moment) -> Option<RunEvent> {
+    let Some(before) = run.open_flow() else {
+        // The call is made again, and any reason to wait is found anew.
+        return run
+            .retry_at()
+            .filter(|_| run.updated_at > now)
+            .map(|_| RunEvent::TimerFired { facts: NoFacts {} });
+    };
+    let mut after = before.clone();
+    flow::rewound(&mut after, now);
+    (after != *before).then_some(RunEvent::TimerRewound { facts: NoFacts {} })
 }
 
 pub(crate) fn hand_over(turn: &Turn) -> Vec<RunEvent> {

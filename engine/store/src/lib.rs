@@ -23,6 +23,7 @@ mod passages;
 mod pauses;
 mod queue;
 mod read;
+mod rewind;
 mod shrink;
 mod spending;
 mod sql;

@@ -188,6 +188,8 @@ events! {
     "compression.abandoned" v 1 by Engine => CompressionAbandoned { facts: NoFacts }
     /// The waits that were to end by this time are over.
     "timer.fired" v 1 by Engine => TimerFired { facts: NoFacts }
+    /// The clock has gone back. No step waits for longer from now than it was to wait in all.
+    "timer.rewound" v 1 by Engine => TimerRewound { facts: NoFacts }
     /// A tool call waits for a person's leave, or for their answer to its question.
     "approval.requested" v 1 by Engine => ApprovalRequested { facts: ApprovalRequested, content: Request }
     /// The event's actor answered.

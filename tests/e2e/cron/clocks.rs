@@ -79,3 +79,50 @@ fn so_does_one_that_was_added_meanwhile_at_the_next_start() {
     let _server = world.serve();
     wait_for_a_firing(&world, |hours| hours == 0);
 }
+
+#[test]
+fn a_sleep_and_a_delivery_do_not_wait_for_the_time_of_a_clock_that_was_ahead() {
+    let is_down = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(true));
+    let switch = is_down.clone();
+    let receiver = Receiver::new(move |_| {
+        Some(if is_down.load(std::sync::atomic::Ordering::SeqCst) { 503 } else { 200 })
+    });
+    let mut world = World::new(Provider::new(crate::gateway::obey));
+    world.set("KIROKU_WEBHOOK_SECRET", WEBHOOK_SECRET);
+    let clock = Clock::of(&mut world);
+    clock.set("+1d");
+    let server = world.serve();
+    add(&world, FAR_OFF, &["--prompt", "hello", "--deliver", &receiver.url]);
+    server.post("/v1/schedules/job/run", serde_json::json!({}));
+    receiver.wait_for(1);
+    let new = serde_json::json!({ "workflow": "steps: { rest: { sleep: 5s } }" });
+    let run =
+        format!("/v1/runs/{}", server.post("/v1/workflows", new).is(201)["id"].as_str().unwrap());
+    wait_until("it sleeps", || server.get(&run).is(200)["activity"]["kind"] == "sleeping");
+
+    clock.set("+0");
+    switch.store(false, std::sync::atomic::Ordering::SeqCst);
+    assert_eq!(server.wait(&run)["status"], "completed");
+    wait_until("it is delivered", || history(&world)[0]["deliveries"][0]["status"] == "sent");
+}
+
+#[test]
+fn a_server_that_starts_with_a_wrong_clock_lets_no_request_expire() {
+    let mut world = World::new(Provider::new(crate::gateway::obey));
+    let clock = Clock::of(&mut world);
+    world.kiroku(&["run", "$ rm -r data"]).exits(3);
+    let first = world.serve();
+    let new = serde_json::json!({ "workflow": "steps: { gate: { approve: Well }, rest: { sleep: 2d } }" });
+    first.post("/v1/workflows", new).is(201);
+    let asked = || world.json(&["approvals"]).as_array().unwrap().len();
+    wait_until("both ask", || asked() == 2);
+    first.process.kill();
+
+    clock.set("+40d");
+    let _server = world.serve();
+    add(&world, "every 1s", &["--prompt", "hello"]);
+    // Enough for the server to have looked for what has expired.
+    (0..4).for_each(|_| wait_for_a_firing(&world, |hours| hours > 0));
+    clock.set("+0");
+    assert_eq!(asked(), 2);
+}

@@ -1,5 +1,6 @@
 //! What a workflow's events do to its state.
 
+use super::steps::backoff;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{
     ChildSummary, Items, RunEvent, StepExpanded, StepFinished, StepResult, StepStarted, StepWait,
@@ -85,6 +86,22 @@ pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
             }
             _ => {}
         }
+    }
+}
+
+pub(crate) fn rewound(flow: &mut Flow, now: Timestamp) {
+    let steps = &flow.launch.definition.workflow.steps;
+    for (at, unit) in &mut flow.units {
+        let Some(step) = steps.get(&at.step) else { continue };
+        let (end, length) = match &mut unit.stage {
+            StepStage::Sleeping(until) => (until, step.sleep.unwrap_or_default().0),
+            StepStage::BackingOff(until) => (until, backoff(step, unit.attempts, 1.0)),
+            StepStage::Working { deadline: Some(end), .. } => {
+                (end, step.timeout.unwrap_or_default().0)
+            }
+            _ => continue,
+        };
+        *end = now.plus(length).min(*end);
     }
 }
 

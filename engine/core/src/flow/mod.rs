@@ -5,6 +5,8 @@ mod fold;
 mod moves;
 mod steps;
 
-pub(crate) use self::fold::{expanded, finished, legacy, started, timer_fired, turn_started};
+pub(crate) use self::fold::{
+    expanded, finished, legacy, rewound, started, timer_fired, turn_started,
+};
 pub(crate) use self::moves::{advance, pending};
-pub(crate) use self::steps::{conclude, end_step, open, wake};
+pub(crate) use self::steps::{conclude, end_step, open};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use kiroku_schemas::events::{
-    ApprovalRequested, Ending, Items, NoFacts, Request, RequestKind, RunEvent, Share, StepExpanded,
+    ApprovalRequested, Ending, Items, Request, RequestKind, RunEvent, Share, StepExpanded,
     StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason, Waiver,
 };
 use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value, When};
@@ -11,7 +11,7 @@ use kiroku_schemas::{Money, Period};
 
 use crate::endings::end;
 use crate::input::{Moment, Opening, Refusal, StepReport};
-use crate::recovery;
+
 use crate::state::{Flow, Run, StepStage, Turn, whole};
 
 const DEFAULT_BACKOFF: Period = Period::seconds(1);
@@ -149,14 +149,10 @@ pub(crate) fn end_step(
 }
 
 /// It gains up to a quarter at random, so that items that failed together part.
-fn backoff(step: &Step, attempts: u32, jitter: f64) -> Duration {
+pub(super) fn backoff(step: &Step, attempts: u32, jitter: f64) -> Duration {
     let first = step.backoff.unwrap_or(DEFAULT_BACKOFF).0;
     let doubled = first.saturating_mul(2_u32.saturating_pow(attempts.saturating_sub(1)));
     doubled.min(LONGEST_BACKOFF.max(first)).mul_f64(1.0 + jitter.clamp(0.0, 1.0) / 4.0)
-}
-
-pub(crate) fn wake(run: &Run, moment: Moment) -> Vec<RunEvent> {
-    recovery::expire(run, moment).chain([RunEvent::TimerFired { facts: NoFacts {} }]).collect()
 }
 
 /// `rendered` is what has come of the workflow's `output`, if it has one.

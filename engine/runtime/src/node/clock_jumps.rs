@@ -1,6 +1,9 @@
 //! Notices when the time jumps, by holding it against a timer that cannot. A server then puts off
-//! what cannot be taken back, and once the time has gone back it rewinds the schedules.
+//! what cannot be taken back, and once the time has gone back it rewinds the schedules and the waits.
 
+use super::journal::Journal;
+use crate::log::deliveries;
+use kiroku_core::{Input, decide};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -15,6 +18,8 @@ use crate::{Error, clock};
 const JUMP: Duration = Duration::from_secs(60);
 /// How long a new time must last before it is believed.
 const PROBATION: Duration = Duration::from_secs(600);
+/// A server that starts so long after the newest run cannot tell whether that time has really passed.
+const LONG_SILENCE: Duration = Duration::from_secs(3600);
 const PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -25,17 +30,22 @@ struct Seen {
     /// The database's, and this machine's.
     times: [Timestamp; 2],
     doubted_until: Instant,
-    /// Until the schedules have been seen to.
+    /// Until the schedules and the waits have been seen to.
     has_gone_back: bool,
 }
 
 impl Engine {
     /// Whether requests may be expired and old runs erased by it. It looks at the time anew.
     pub(super) async fn is_clock_trusted(&self) -> Result<bool, Error> {
+        let is_first = lock(&self.clock_watch.0).is_none();
+        let newest = if is_first { self.log.store.newest_run_time().await? } else { None };
         let (times, at) = ([self.log.store.now().await?, clock::now()], Instant::now());
+        let is_sudden =
+            newest.is_some_and(|it| times.iter().any(|now| now.since(it) > LONG_SILENCE));
+        let doubted_until = if is_sudden { at + PROBATION } else { at };
         let mut seen = lock(&self.clock_watch.0);
         // It may have gone back while no server ran.
-        let seen = seen.get_or_insert(Seen { at, times, doubted_until: at, has_gone_back: true });
+        let seen = seen.get_or_insert(Seen { at, times, doubted_until, has_gone_back: true });
         let expected = seen.times.map(|it| it.plus(at.saturating_duration_since(seen.at)));
         let errors = times.iter().zip(expected).map(|(now, it)| (now.since(it), it.since(*now)));
         let (ahead, back) = errors.fold((Duration::ZERO, Duration::ZERO), |most, it| {
@@ -53,14 +63,14 @@ impl Engine {
 
     pub(super) async fn watch_clock(self: &Arc<Self>) {
         loop {
-            if let Err(error) = Box::pin(self.rewind_schedules()).await {
-                warn!(%error, "the schedules could not be held against the clock");
+            if let Err(error) = Box::pin(self.rewind()).await {
+                warn!(%error, "the schedules and the waits could not be held against the clock");
             }
             tokio::time::sleep(PERIOD).await;
         }
     }
 
-    async fn rewind_schedules(self: &Arc<Self>) -> Result<(), Error> {
+    async fn rewind(self: &Arc<Self>) -> Result<(), Error> {
         self.is_clock_trusted().await?;
         if !lock(&self.clock_watch.0).as_ref().is_some_and(|it| it.has_gone_back) {
             return Ok(());
@@ -71,8 +81,32 @@ impl Engine {
         for (name, _) in &ahead {
             self.tick(name, now).await?;
         }
-        // Another look follows any that has found one, since a tick may have been overtaken.
-        lock(&self.clock_watch.0).iter_mut().for_each(|it| it.has_gone_back = !ahead.is_empty());
+        let is_done = self.rewind_waits(now).await? && ahead.is_empty();
+        // Another look follows any that has found a schedule, since a tick may have been overtaken.
+        lock(&self.clock_watch.0).iter_mut().for_each(|it| it.has_gone_back = !is_done);
         Ok(())
+    }
+
+    /// `false` if a run was in other hands.
+    async fn rewind_waits(self: &Arc<Self>, now: Timestamp) -> Result<bool, Error> {
+        let (store, mut is_done) = (&self.log.store, true);
+        store.rewind(deliveries::PREFIX, now.plus(JUMP + self.lease_length())).await?;
+        for run in store.runs_ahead_of(now.plus(JUMP)).await? {
+            let folded = self.log.fold(run).await?;
+            if folded.problem().is_some()
+                || decide(&folded.run, Input::Rewind, clock::moment()).is_ok_and(|it| it.is_empty())
+            {
+                continue;
+            }
+            match Journal::acquire(self, folded).await {
+                Err(Error::Busy { .. }) => is_done = false,
+                journal => {
+                    let mut journal = journal?;
+                    journal.record(Input::Rewind)?;
+                    journal.release().await?;
+                }
+            }
+        }
+        Ok(is_done)
     }
 }

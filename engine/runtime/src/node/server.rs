@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::TryFutureExt as _;
 use futures::future::join_all;
+use futures::{FutureExt as _, TryFutureExt as _};
 use kiroku_executors::local::Sandbox;
 use kiroku_schemas::RunId;
 use kiroku_schemas::access::Owner;
@@ -25,7 +25,7 @@ use super::journal::Journal;
 use super::timers::Timed;
 use super::worker::{Worker, WorkerMode};
 use super::{Engine, Node, POLL};
-use crate::Error;
+use crate::{Error, clock};
 
 /// After a failure, before the run is offered to any node again.
 const COOL_DOWN: Duration = Duration::from_secs(2);
@@ -288,6 +288,12 @@ async fn attend(
     let prepared = Box::pin(async {
         let mut journal = Journal::new(&engine, engine.fold_runnable(run).await?, Some(lease));
         journal.read_inbox().await?;
+        // A workflow is claimed for its other steps too, and its gate must not expire by a clock that may be wrong.
+        let is_overdue = journal.run().asks().any(|it| it.facts.expires_at <= clock::now());
+        if is_overdue && !engine.is_clock_trusted().await? {
+            engine.closing.run_until_cancelled(tokio::time::sleep(COOL_DOWN)).await;
+            return Ok(futures::future::ready(journal.release().await).boxed());
+        }
         Ok(Worker::new(journal, WorkerMode::Server).take_up())
     });
     match prepared.try_flatten().await {

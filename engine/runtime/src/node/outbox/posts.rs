@@ -106,14 +106,12 @@ impl Post {
 
     /// Until it is to be tried again.
     pub async fn pause(&self) -> Result<Duration, Error> {
-        let retry_at = self
-            .held
-            .state
-            .as_ref()
-            .filter(|it| it.status == DeliveryStatus::Retrying)
-            .and_then(|it| it.due_at);
-        match retry_at {
-            Some(time) => Ok(time.since(self.engine.log.store.now().await?)),
+        let retrying = self.held.state.as_ref().filter(|it| it.status == DeliveryStatus::Retrying);
+        match retrying.and_then(|it| Some((it.updated_at, it.due_at?))) {
+            // The clock may have gone back since it has failed.
+            Some((failed_at, time)) => {
+                Ok(time.since(self.engine.log.store.now().await?.max(failed_at)))
+            }
             None => Ok(Duration::ZERO),
         }
     }
