@@ -4,11 +4,13 @@ use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::delivery::{Destination, NoticeKind, Topic};
 use kiroku_schemas::events::{FailureClass, Request, RequestKind, RunEvent, StopReason};
 use kiroku_schemas::schedule::is_silent;
-use kiroku_schemas::text::fenced;
+use kiroku_schemas::text::{fenced, tail};
+use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, RunId};
 
 use crate::state::Run;
 
+const MAX_OUTPUT_BYTES: usize = 1500;
 const AT_DAILY_CAP: &str = "The daily cap on cost is reached. This goes on at midnight UTC, or once the server is \
     restarted with a higher `budget.daily_cost`.";
 
@@ -108,7 +110,7 @@ impl Run {
             }
             (_, RunStatus::Failed) if is_own_end => {
                 topic.kind = NoticeKind::Failed;
-                self.with_refusals(self.error().unwrap_or_default())
+                self.with_refusals(&self.about_failure())
             }
             // Whoever watches a card would wait for ever.
             (_, RunStatus::Cancelled)
@@ -122,6 +124,27 @@ impl Run {
             _ => return None,
         };
         Some((topic, text))
+    }
+
+    /// Its error, with the end of what its failed step or its last call has printed.
+    fn about_failure(&self) -> String {
+        let error = self.error().unwrap_or_default();
+        let output = match (&self.flow, self.stop_reason()) {
+            (Some(flow), _) => flow.output_of_failure(),
+            // Its error has the command's.
+            (None, Some(StopReason::VerifyFailed)) => None,
+            (None, _) => self.transcript.iter().rev().find_map(|entry| match entry {
+                Entry::Step(step) => Some(step.results.iter().flatten().next_back()?.text.as_str()),
+                Entry::User(_) => None,
+            }),
+        };
+        match output
+            .map(|it| tail(it.trim_end(), MAX_OUTPUT_BYTES))
+            .filter(|it| !error.contains(it))
+        {
+            Some(end) => format!("{error}\n\nThe end of its output:\n{}", fenced(end)),
+            None => error.to_owned(),
+        }
     }
 
     fn with_refusals(&self, text: &str) -> String {

@@ -177,6 +177,9 @@ impl Default for Approvals {
 pub struct ServerSettings {
     /// A host and port.
     pub listen: String,
+    /// Where people reach it, for the links in notices. The default is the address at which it listens.
+    #[schemars(with = "Option<String>")]
+    pub url: Option<url::Url>,
     /// A PEM file with the server's certificate and its chain. With it, the server speaks only TLS.
     pub tls_certificate: Option<std::path::PathBuf>,
     /// A PEM file with that certificate's private key.
@@ -193,6 +196,7 @@ impl Default for ServerSettings {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:8742".to_owned(),
+            url: None,
             tls_certificate: None,
             tls_key: None,
             concurrency: const { NonZeroU32::new(64).unwrap() },

@@ -188,3 +188,26 @@ fn a_job_that_waits_for_a_person_says_so_and_a_retry_delivers_too() {
     answer("approve", 2);
     wait_until("it has the result", || world.read("out.md").contains("\n\nfine\n\n"));
 }
+
+#[test]
+fn a_failure_has_the_end_of_the_output_and_a_link() {
+    let world = World::scripted(vec![]);
+    add_command(&world, FAR_OFF, "seq 5000; echo broken >&2; false", &["--deliver", "out.md"]);
+    world.kiroku(&["cron", "run", "job"]).exits(1);
+    assert_has(
+        &world.read("out.md"),
+        &["exit status 1: broken", "4999\n5000\n```", "See `kiroku show"],
+    );
+    assert!(!world.read("out.md").contains("\n4000\n"));
+
+    for (settings, url) in [
+        ("", None),
+        ("server.url = 'https://kiroku.example.com'", Some("https://kiroku.example.com")),
+    ] {
+        world.configure(settings);
+        let server = world.serve();
+        let run = server.post("/v1/schedules/job/run", serde_json::json!({})).is(200)["id"].clone();
+        let link = format!("See {}/#/runs/{}\n", url.unwrap_or(&server.url), run.as_str().unwrap());
+        wait_until("it has the link", || world.read("out.md").contains(&link));
+    }
+}

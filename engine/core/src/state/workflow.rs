@@ -108,6 +108,14 @@ impl Flow {
         }
     }
 
+    /// Of a step that has failed, or of an item of one.
+    pub(crate) fn output_of_failure(&self) -> Option<&str> {
+        let is_failure = |unit: &Unit| matches!(unit.stage, StepStage::Ended(outcome, _) if outcome.is_failure());
+        let mut failed =
+            self.units.iter().filter(|(at, unit)| self.has_failed(&at.step) && is_failure(unit));
+        failed.find_map(|(_, unit)| unit.result.output.as_str())
+    }
+
     /// What the verify commands make of its agents' work. All of that must pass for it to succeed.
     pub(crate) fn verified(&self) -> Option<bool> {
         let counts = |name: &str| self.step(name).is_some_and(|it| it.kind().may_cost());

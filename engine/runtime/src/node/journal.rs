@@ -4,6 +4,7 @@
 //! be touched until [`Journal::commit`] has closed that gap, and a journal whose commit has failed
 //! is of no further use.
 
+use kiroku_schemas::delivery::NoticeKind;
 use std::sync::Arc;
 
 use kiroku_core::{Input, Ledger, NoticeEvent, Run, apply, decide};
@@ -173,10 +174,14 @@ impl Journal {
             let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));
             apply(run, run.version.next(), moment.now, event);
             for to in &run.recipients {
-                let Some((topic, text)) = news.as_ref().and_then(|news| run.notice(id, news, to))
+                let Some((topic, mut text)) =
+                    news.as_ref().and_then(|news| run.notice(id, news, to))
                 else {
                     continue;
                 };
+                if topic.kind == NoticeKind::Failed {
+                    text += &format!("\n\nSee {}", self.engine.link_to(id));
+                }
                 let cause = Some(EventRef { stream: id.into(), version: run.version });
                 let origin = &run.origin;
                 let whose =

@@ -49,9 +49,10 @@ mod worker;
 mod workflows;
 mod workspace;
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use kiroku_config::Config;
@@ -143,6 +144,8 @@ pub struct Engine {
     telemetry: Telemetry,
     /// It works the queue and the timers.
     serves: AtomicBool,
+    /// Where it listens, if it does.
+    address: OnceLock<SocketAddr>,
     /// Cancelled when the node starts to shut down.
     pub closing: CancellationToken,
 }
@@ -198,6 +201,7 @@ impl Node {
             profile: ProfileState::default(),
             subscribers: Subscribers::default(),
             serves: AtomicBool::new(false),
+            address: OnceLock::new(),
             closing,
         });
         let chores = [

@@ -83,6 +83,7 @@ impl Node {
     /// Works runs, schedules and deliveries until [`Node::closing`] is cancelled, and then hands them over.
     pub async fn serve(&self, address: SocketAddr) -> Result<(), Error> {
         self.presence.serve_at(address)?;
+        self.engine.address.get_or_init(|| address);
         let mut dispatcher = Dispatcher {
             engine: self.engine.clone(),
             workers: JoinSet::new(),

@@ -44,6 +44,21 @@ impl Node {
 }
 
 impl Engine {
+    /// Its page in the console, or else the command that shows it.
+    pub(super) fn link_to(&self, run: RunId) -> String {
+        let settings = &self.config.settings.server;
+        let scheme = if settings.tls_certificate.is_some() { "https" } else { "http" };
+        let own = self
+            .address
+            .get()
+            .filter(|it| !it.ip().is_unspecified())
+            .map(|it| format!("{scheme}://{it}"));
+        match settings.url.as_ref().map(|it| it.as_str().trim_end_matches('/').to_owned()).or(own) {
+            Some(url) => format!("{url}/#/runs/{run}"),
+            None => format!("`kiroku show {}`.", run.short()),
+        }
+    }
+
     /// A webhook's URL, a chat's address, or a file's absolute path.
     pub fn destination(
         &self,
