@@ -177,3 +177,66 @@ fn metrics_count_what_happened() {
         assert_eq!(samples[name].as_f64(), Some(value.into()), "{name} in {samples}");
     }
 }
+
+#[test]
+fn metrics_of_the_log_go_by_schedule_workflow_and_model_on_both_databases() {
+    let postgres = Postgres::start();
+    for url in ["", &postgres.url] {
+        let mut world = World::new(Provider::new(crate::gateway::obey));
+        world.set("KIROKU_DATABASE_URL", url);
+        // Ten tokens of output.
+        world.configure(
+            "models.main.price = { input = 0, output = 10_000 }\nbudget.currency = 'USD'",
+        );
+        let name = "a \"quoted\"\nname \\";
+        world.write(
+            "job.yaml",
+            json!({ "name": name, "steps": { "only": { "agent": "hello" } } }).to_string(),
+        );
+        world.json(&["cron", "add", "@yearly", "--name", "job", "--workflow", "job.yaml"]);
+        let before = jiff::Timestamp::now().as_second() as f64;
+        world.kiroku(&["cron", "run", "job"]).exits(0);
+        world.kiroku(&["run", "$ rm -r data"]).exits(3);
+        world.kiroku(&["pause"]).exits(0);
+        let server = world.serve();
+        server.submit(json!({ "prompt": "hello" }));
+
+        let text = server.get("/metrics").text;
+        world.write("metrics", &text);
+        let samples = world.client(&["metrics", "metrics"]).wait().exits(0).json();
+        let value = |words: &[&str]| {
+            samples[words.join(" ")].as_f64().unwrap_or_else(|| panic!("{words:?} in {samples}"))
+        };
+        assert_eq!(value(&["kiroku_cost_total", "fake", "job", "", "USD"]), 0.1);
+        assert_eq!(value(&["kiroku_workflow_cost_today", name, "", "USD"]), 0.1);
+        assert_eq!(value(&["kiroku_recent_runs", "job", name, "", "completed"]), 1.0);
+        assert!(value(&["kiroku_schedule_last_success_timestamp_seconds", "job", ""]) >= before);
+        assert!(value(&["kiroku_workflow_last_success_timestamp_seconds", name, ""]) >= before);
+        assert!(
+            value(&["kiroku_oldest_approval_seconds"])
+                > value(&["kiroku_oldest_queued_run_seconds"])
+        );
+        wait_until("the queued run ages", || {
+            !server.get("/metrics").text.contains("queued_run_seconds 0.0")
+        });
+        assert_eq!(value(&["kiroku_trouble", "paused", ""]), 1.0);
+
+        let rules = include_str!("../../deploy/prometheus-rules.yaml");
+        let words = rules.split(|it: char| !it.is_ascii_alphanumeric() && it != '_');
+        words
+            .filter(|it| it.starts_with("kiroku_"))
+            .for_each(|metric| assert_has(&text, &[&format!("\n{metric}")]));
+    }
+}
+
+#[test]
+#[ignore = "needs tests/run --full"]
+fn promtool_accepts_the_rules_and_each_fires() {
+    let root = env!("CARGO_MANIFEST_DIR");
+    for (verb, file) in
+        [("check", "deploy/prometheus-rules.yaml"), ("test", "tests/clients/prometheus-rules.yaml")]
+    {
+        let mut promtool = std::process::Command::new(tools().join("prometheus/usr/bin/promtool"));
+        Process::start(promtool.args([verb, "rules", file]).current_dir(root)).wait().exits(0);
+    }
+}

@@ -23,6 +23,15 @@ need() {
     as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
+# Unpacked and not installed, since Debian 12 has it in the package that starts a Prometheus server.
+need_promtool() {
+    local folder=$KIROKU_TEST_TOOLS/prometheus
+    [ ! -x "$folder/usr/bin/promtool" ] || return 0
+    mkdir -p "$folder"
+    as_root apt-get update -qq
+    (cd "$folder" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg -x ./*.deb .)
+}
+
 # Takes an environment among the tools, and what `pip install` takes.
 need_python() {
     local python=$KIROKU_TEST_TOOLS/$1

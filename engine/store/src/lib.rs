@@ -2,6 +2,7 @@
 //!
 //! It knows streams, not agents. Payloads are bytes to it, and it never looks inside one.
 
+mod activity;
 mod aliases;
 mod append;
 mod archive;
@@ -39,6 +40,7 @@ mod tests;
 
 use std::path::Path;
 
+pub use activity::{RunGroup, WorkflowCost};
 pub use append::{Append, Head};
 pub use blobs::{BlobStore, BlobTotals, NewRoots};
 pub use chain::Record;

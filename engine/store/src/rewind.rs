@@ -37,10 +37,6 @@ impl Store {
 
     /// When the newest run was made.
     pub async fn newest_run_time(&self) -> Result<Option<Timestamp>, StoreError> {
-        let mut rows = self
-            .database
-            .fetch(&sql!("SELECT created_at FROM runs ORDER BY id DESC LIMIT 1"))
-            .await?;
-        Ok(rows.pop().map(|mut row| Timestamp(row.integer())))
+        self.time(sql!("SELECT created_at FROM runs ORDER BY id DESC LIMIT 1")).await
     }
 }

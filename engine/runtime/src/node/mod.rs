@@ -229,7 +229,7 @@ impl Node {
 
     /// In the OpenMetrics text format, which Prometheus reads.
     pub async fn metrics(&self) -> Result<String, Error> {
-        self.engine.telemetry.metrics.render(self.log()).await
+        self.engine.telemetry.metrics.render(self.log(), self.config()).await
     }
 
     pub fn count_request(&self, route: &'static str, status: u16) {

@@ -1,7 +1,8 @@
-//! What `/metrics` serves. Labels come from closed sets, never from a user's or a model's text.
+//! What one server counts for `/metrics`. Labels come from closed sets, never from a user's or a model's text.
 
-use kiroku_schemas::api::RunStatus;
+use kiroku_config::Config;
 use kiroku_schemas::text::word;
+use prometheus_client::encoding::text::{encode, encode_registry};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -15,7 +16,7 @@ type Labels<const N: usize> = [(&'static str, String); N];
 
 pub(crate) struct Metrics {
     registry: Registry,
-    runs: Family<Labels<1>, Gauge>,
+
     working: Gauge,
     turns: Family<Labels<1>, Counter>,
     model_calls: Family<Labels<1>, Counter>,
@@ -35,7 +36,6 @@ impl Metrics {
         let mut registry = Registry::with_prefix("kiroku");
         let (all, seconds) = (&mut registry, || Histogram::new(exponential_buckets(0.01, 4.0, 9)));
         Self {
-            runs: add(all, "runs", "Unfinished runs in the whole log", Family::default()),
             working: add(all, "runs_working", "Runs that this server is working", Gauge::default()),
             turns: add(all, "turns", "Turns ended on this server", Family::default()),
             model_calls: add(
@@ -102,14 +102,10 @@ impl Metrics {
             .inc();
     }
 
-    pub(crate) async fn render(&self, log: &Log) -> Result<String, Error> {
-        for status in RunStatus::ALL.into_iter().filter(|status| !status.is_finished()) {
-            let count = log.store.count(status).await?;
-            self.runs.get_or_create(&[("status", status.to_string())]).set(count);
-        }
-        let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry)
-            .map_err(|error| Error::Bug(error.to_string()))?;
-        Ok(text)
+    pub(crate) async fn render(&self, log: &Log, config: &Config) -> Result<String, Error> {
+        let (mut text, of_log) = (String::new(), super::of_log::read(log, config).await?);
+        let encoded =
+            encode_registry(&mut text, &of_log).and_then(|()| encode(&mut text, &self.registry));
+        encoded.map(|()| text).map_err(|error| Error::Bug(error.to_string()))
     }
 }

@@ -3,6 +3,7 @@
 
 mod exporter;
 mod metrics;
+mod of_log;
 mod traces;
 
 use std::sync::Arc;
