@@ -163,8 +163,16 @@ impl Connection {
         Ok(is_so)
     }
 
-    pub(super) async fn lacks_server(&self) -> bool {
-        self.host().is_some() && self.caller().await.is_ok_and(|it| !it.has_server)
+    /// For whoever has just left work for a server.
+    pub(super) async fn warn_if_nothing_works(&self) {
+        let why = match self.caller().await {
+            Ok(caller) if caller.is_paused => "all work is paused, until `kiroku unpause`",
+            Ok(caller) if !caller.has_server => {
+                "no server is running; start one with `kiroku serve`"
+            }
+            _ => return,
+        };
+        output::note(paint(NOTICE, format!("warning: {why}")));
     }
 }
 

@@ -87,3 +87,24 @@ fn a_webhook_hears_that_the_daily_cap_is_near() {
     wait_until("it is told", || of_cap().is_some());
     assert_eq!(of_cap().unwrap().json()["type"], "server.alarm");
 }
+
+#[test]
+fn a_chat_hears_of_a_trouble_and_of_its_end() {
+    let stage = Stage::new("telegram", World::new(Provider::new(crate::gateway::obey)));
+    let to = format!("telegram:{}", stage.id_of("ana"));
+    stage.configure(&format!(
+        "alarms = {{ to = ['{to}'], check_seconds = 1, approval_seconds = 0 }}"
+    ));
+    let server = stage.serve();
+    let asking = server.submit(json!({ "prompt": "$ rm -r data" }));
+    stage.hear("has been awaited");
+    server.post(&format!("{asking}/cancel"), json!({}));
+    stage.hear("This is over");
+}
+
+#[test]
+fn whoever_queues_a_run_hears_that_all_is_paused() {
+    let world = World::scripted(vec![]);
+    world.kiroku(&["pause"]).exits(0);
+    assert_has(&world.kiroku(&["submit", "hello"]).exits(0).stderr, &["all work is paused"]);
+}

@@ -71,6 +71,8 @@ pub struct Caller {
     pub models: Vec<String>,
     /// Whether any process works the queue.
     pub has_server: bool,
+    /// Whether the servers take up no work.
+    pub is_paused: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

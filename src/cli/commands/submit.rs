@@ -9,7 +9,7 @@ use super::Outcome;
 use super::turn::Turn;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format, NOTICE, paint};
+use crate::cli::output::{self, Format};
 use crate::cli::view;
 
 /// Queue a run for a server, or send a run another message
@@ -101,11 +101,8 @@ pub(super) async fn report_queued(api: &Connection, run: &RunObject, format: For
     format.print(run, |run| run.id.to_string())?;
     if format == Format::Text {
         output::note(view::outcome(run));
-        if !run.has_stopped() && api.lacks_server().await {
-            output::note(paint(
-                NOTICE,
-                "warning: no server is running; start one with `kiroku serve`",
-            ));
+        if !run.has_stopped() {
+            api.warn_if_nothing_works().await;
         }
     }
     Ok(Status::Done)

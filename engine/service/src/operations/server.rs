@@ -25,6 +25,7 @@ impl Server for Service {
             may_approve: self.principal.may(kiroku_schemas::access::Action::Approve),
             models,
             has_server,
+            is_paused: self.log().paused().await?.is_some(),
         })
     }
 

@@ -9,7 +9,7 @@ use super::Outcome;
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
-use crate::cli::output::{self, Format, NOTICE, paint};
+use crate::cli::output::{self, Format};
 use crate::cli::view::schedules;
 
 /// Start a prompt or a workflow at set times
@@ -150,11 +150,8 @@ async fn list(api: &Connection, format: Format) -> Outcome {
 }
 
 async fn warn_if_unserved(api: &Connection, schedules: &[ScheduleObject]) {
-    if schedules.iter().any(|it| it.status == ScheduleStatus::Active) && api.lacks_server().await {
-        output::note(paint(
-            NOTICE,
-            "warning: no server is running, so nothing fires; start one with `kiroku serve`",
-        ));
+    if schedules.iter().any(|it| it.status == ScheduleStatus::Active) {
+        api.warn_if_nothing_works().await;
     }
 }
 
