@@ -28,6 +28,15 @@ impl fmt::Display for Shortage {
     }
 }
 
+/// Gives a disk's size, and what is free of it.
+#[cfg(test)]
+type Gauge = Box<dyn Fn() -> (u64, u64)>;
+
+#[cfg(test)]
+thread_local! {
+    pub(crate) static SIMULATED: std::cell::RefCell<Option<Gauge>> = const { std::cell::RefCell::new(None) };
+}
+
 /// The file system of the home.
 pub(crate) struct Disk {
     folder: PathBuf,
@@ -39,6 +48,10 @@ pub(crate) struct Disk {
 
 impl Disk {
     pub(crate) fn of(home: &Path) -> Option<Self> {
+        #[cfg(test)]
+        if let Some((size, free)) = SIMULATED.with_borrow(|it| it.as_ref().map(|disk| disk())) {
+            return Some(Self { folder: home.join("reserve"), size, free, free_inodes: None });
+        }
         let stat = rustix::fs::statvfs(home).ok().filter(|it| it.f_blocks > 0)?;
         Some(Self {
             folder: home.join("reserve"),

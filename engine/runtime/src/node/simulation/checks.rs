@@ -30,7 +30,7 @@ pub(super) struct Inspector {
     runtime: Runtime,
 }
 
-fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+pub(super) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise()) }
 }
 
@@ -178,10 +178,14 @@ impl Inspector {
         })
     }
 
+    pub(super) fn the_log_verifies(&self) -> Verdict {
+        let verification = self.runtime.block_on(self.log.verify(None)).unwrap();
+        require(verification.ok, || format!("{:?}", verification.damage))
+    }
+
     pub(super) fn the_log_verifies_and_replays(&self) -> Verdict {
+        self.the_log_verifies()?;
         self.runtime.block_on(async {
-            let verification = self.log.verify(None).await.unwrap();
-            require(verification.ok, || format!("{:?}", verification.damage))?;
             for run in self.world.query("SELECT id FROM runs") {
                 let replay = self.log.replay(run.parse().unwrap()).await.unwrap();
                 require(replay.ok, || format!("{replay:?}"))?;

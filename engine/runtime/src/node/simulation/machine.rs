@@ -72,7 +72,7 @@ impl Machine {
         match fastrand::u32(..100) {
             0 | 1 => {
                 sky.count("crash");
-                (self.process, self.resting_until) = (None, sky.elapsed() + milliseconds(0..800));
+                self.crash(milliseconds(0..800));
             }
             2 => {
                 process.held = process.held_runs(&self.world);
@@ -85,6 +85,15 @@ impl Machine {
             }
             _ => {}
         }
+    }
+
+    pub(super) fn crash(&mut self, downtime: Duration) {
+        (self.process, self.resting_until) = (None, self.world.sky.elapsed() + downtime);
+    }
+
+    /// Its timers find this much time gone at its next turn.
+    pub(super) fn sleep_through(&mut self, length: Duration) {
+        self.process.iter_mut().for_each(|process| process.missed += length);
     }
 
     pub(super) fn recover(&mut self) {
@@ -112,7 +121,7 @@ impl Machine {
     pub(super) fn run_for(&mut self, length: Duration) -> Verdict {
         let sky = &self.world.sky;
         if sky.elapsed() < self.resting_until {
-            self.process.iter_mut().for_each(|process| process.missed += length);
+            self.sleep_through(length);
             return Ok(());
         }
         let process = self.process.get_or_insert_with(|| Process::start(&self.world));

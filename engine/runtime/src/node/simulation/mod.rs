@@ -13,6 +13,7 @@ mod machine;
 mod outside;
 mod requests;
 mod sky;
+mod year;
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -33,6 +34,12 @@ const QUICK_SEEDS: Range<u64> = 0..100;
 const STORM: Duration = Duration::from_secs(6);
 /// Of the time that nodes are run for, once the storm is over.
 const RECOVERY: Duration = Duration::from_secs(120);
+
+const SETTINGS: &str = "
+retry = { attempts = 100, first_delay_ms = 20 }
+node = { lease_seconds = 2, machine = 'simulated' }
+server = { concurrency = 3, drain_seconds = 1 }
+";
 
 thread_local! {
     static WORLD: RefCell<Option<Arc<World>>> = const { RefCell::new(None) };
@@ -63,19 +70,35 @@ fn milliseconds(range: Range<u64>) -> Duration {
     Duration::from_millis(fastrand::u64(range))
 }
 
+fn seeds(usual: Range<u64>) -> Range<u64> {
+    std::env::var("KIROKU_SEEDS").map_or(usual, |range| {
+        let (first, end) = range.split_once("..").expect("KIROKU_SEEDS is like 0..1000");
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
+
 fn simulate(seed: u64, bug: Option<Bug>) -> Verdict<Story> {
+    in_a_world(seed, bug, SETTINGS, |world| Simulation::new(world).run())
+}
+
+fn in_a_world<T: Send + 'static>(
+    seed: u64,
+    bug: Option<Bug>,
+    settings: &'static str,
+    work: impl FnOnce(Arc<World>) -> Verdict<T> + Send + 'static,
+) -> Verdict<T> {
     // A thread of its own has its own chance and world, and room for the futures of a debug build.
     let thread = std::thread::Builder::new().stack_size(16 << 20).spawn(move || {
         let folder = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
         fastrand::seed(seed);
-        let world = Arc::new(World::new(folder.path(), bug));
+        let world = Arc::new(World::new(folder.path(), bug, settings));
         WORLD.set(Some(world.clone()));
         let (for_time, for_ids) = (world.clone(), world.clone());
         crate::clock::SIMULATED.set(Some((
             Box::new(move || for_time.local_time()),
             Box::new(move || for_ids.new_id()),
         )));
-        Simulation::new(world).run()
+        work(world)
     });
     let verdict = thread.unwrap().join().unwrap_or(Err("it has panicked".to_owned()));
     verdict.map_err(|why| format!("seed {seed}: {why}"))
@@ -144,10 +167,7 @@ impl Simulation {
 #[test]
 #[allow(clippy::print_stdout, reason = "what a long run has met is worth knowing")]
 fn nothing_is_lost_doubled_or_forgotten() {
-    let seeds = std::env::var("KIROKU_SEEDS").map_or(QUICK_SEEDS, |range| {
-        let (first, end) = range.split_once("..").expect("KIROKU_SEEDS is like 0..1000");
-        first.parse().unwrap()..end.parse().unwrap()
-    });
+    let seeds = seeds(QUICK_SEEDS);
     let (mut tally, mut failures) = (Tally::new(), vec![]);
     for seed in seeds.clone() {
         match simulate(seed, None) {

@@ -24,13 +24,13 @@ use super::sky::Sky;
 use super::{Bug, Verdict, milliseconds};
 use crate::node::lock;
 
+/// More than a storm writes, or a day of the year.
+const RECENT_EVENTS: u32 = 3000;
+
 const SETTINGS: &str = "
 models.main = { base_url = 'http://model.invalid', id = 'simulated', price = { input = 1.0, output = 2.0 } }
 tools.toolsets = ['terminal', 'delegation']
 snapshots.enabled = false
-retry = { attempts = 100, first_delay_ms = 20 }
-node = { lease_seconds = 2, machine = 'simulated' }
-server = { concurrency = 3, drain_seconds = 1 }
 learning.review = false
 ";
 
@@ -40,6 +40,7 @@ pub(crate) struct World {
     pub(super) workspace: PathBuf,
     home: PathBuf,
     record: Mutex<Record>,
+    settings: &'static str,
 }
 
 #[derive(Default)]
@@ -62,11 +63,19 @@ struct Job {
 }
 
 impl World {
-    pub(super) fn new(folder: &Path, bug: Option<Bug>) -> Self {
-        let (sky, workspace) = (Arc::new(Sky::new(bug)), folder.join("work"));
+    pub(super) fn new(folder: &Path, bug: Option<Bug>, settings: &'static str) -> Self {
+        let (sky, workspace) =
+            (Arc::new(Sky::new(bug, folder.join("home/reserve"))), folder.join("work"));
         std::fs::create_dir(&workspace).unwrap();
         let database = Simulated::new(sky.clone()).unwrap();
-        Self { database, sky, workspace, home: folder.join("home"), record: Mutex::default() }
+        Self {
+            database,
+            sky,
+            workspace,
+            home: folder.join("home"),
+            record: Mutex::default(),
+            settings,
+        }
     }
 
     pub(super) async fn open_log(&self, config: &Config) -> Result<crate::Log, crate::Error> {
@@ -82,7 +91,10 @@ impl World {
         let variables = variables.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         Config::from_variables(
             variables,
-            Overrides { settings: Some(SETTINGS.to_owned()), ..Overrides::default() },
+            Overrides {
+                settings: Some([SETTINGS, self.settings].concat()),
+                ..Overrides::default()
+            },
         )
         .unwrap()
     }
@@ -93,6 +105,14 @@ impl World {
 
     pub(super) fn record(&self) -> MutexGuard<'_, Record> {
         lock(&self.record)
+    }
+
+    /// For a moment at which nothing is under way. Returns the number of commands and of deliveries since the last time.
+    pub(super) fn forget_the_past(&self) -> (usize, usize) {
+        let mut record = self.record();
+        let fresh = Record { ids_made: record.ids_made, ..Record::default() };
+        let Record { starts, deliveries, .. } = std::mem::replace(&mut *record, fresh);
+        (starts.values().map(Vec::len).sum(), deliveries.len())
     }
 
     pub(super) fn verdict(&self) -> Verdict {
@@ -179,7 +199,8 @@ impl World {
 
     fn count_request(&self, digest: Digest) {
         let sent = *self.record().requests.entry(digest.0).and_modify(|it| *it += 1).or_insert(1);
-        let logged = self.query(&format!("SELECT 1 FROM events WHERE kind = 'model.requested' AND instr(CAST(content AS TEXT), '{digest}')"));
+        let logged = self.query(&format!("SELECT 1 FROM events WHERE position > (SELECT max(position) - {RECENT_EVENTS} FROM events)
+             AND kind = 'model.requested' AND instr(CAST(content AS TEXT), '{digest}')"));
         self.require(sent <= logged.len(), || {
             format!("request {digest} was sent before it was in the log")
         });

@@ -14,7 +14,7 @@ const BURST_ODDS: u32 = 60;
 
 /// A command, which is known by the number in its text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct CallSummary(u32);
+pub(super) struct CallSummary(pub(super) u32);
 
 impl CallSummary {
     pub(super) fn named_in(text: &str) -> Option<Self> {
@@ -36,7 +36,7 @@ impl fmt::Display for CallSummary {
 
 /// One step of a prompt, which is a list of them in JSON.
 #[derive(Serialize, Deserialize)]
-enum Action {
+pub(super) enum Action {
     Run(CallSummary),
     /// It needs approval.
     Destroy(CallSummary),
@@ -166,7 +166,7 @@ impl Author {
     }
 }
 
-fn prompt_of(actions: &[Action]) -> String {
+pub(super) fn prompt_of(actions: &[Action]) -> String {
     format!("DO {}", serde_json::to_string(actions).unwrap())
 }
 

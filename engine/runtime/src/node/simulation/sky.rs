@@ -1,5 +1,6 @@
 //! The clocks, and the faults that do not belong to one machine.
 
+use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -12,10 +13,33 @@ use super::{Bug, Tally, milliseconds, one_in};
 use crate::node::lock;
 
 const EPOCH: i64 = 1_800_000_000_000;
+const DISK_BYTES: u64 = 64 << 20;
+/// What the reserve of such a disk is made of.
+const PIECES: u64 = 8;
+const PIECE_BYTES: u64 = 128 << 10;
 
 pub(super) struct Sky {
     pub(super) bug: Option<Bug>,
+    /// The folder whose pieces make room on a full disk.
+    reserve: PathBuf,
     state: Mutex<State>,
+}
+
+/// The faults that last for hours.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Season {
+    pub(super) is_provider_down: bool,
+    pub(super) disk: Fullness,
+    /// Of all clocks.
+    pub(super) skew: i64,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Fullness {
+    #[default]
+    Roomy,
+    Low,
+    Full,
 }
 
 #[derive(Default)]
@@ -31,6 +55,7 @@ struct State {
     database_down_until: Duration,
     disk_full_until: Duration,
     provider_down_until: Duration,
+    season: Season,
     tally: Tally,
 }
 
@@ -47,7 +72,7 @@ impl State {
     }
 
     fn time(&self, skew: i64) -> Timestamp {
-        Timestamp(EPOCH + self.leapt + skew).plus(self.elapsed())
+        Timestamp(EPOCH + self.leapt + self.season.skew + skew).plus(self.elapsed())
     }
 
     /// Outside a turn, it is the inspector who asks.
@@ -66,8 +91,27 @@ pub(super) fn any_skew() -> i64 {
 }
 
 impl Sky {
-    pub(super) fn new(bug: Option<Bug>) -> Self {
-        Self { bug, state: Mutex::default() }
+    pub(super) fn new(bug: Option<Bug>, reserve: PathBuf) -> Self {
+        Self { bug, reserve, state: Mutex::default() }
+    }
+
+    pub(super) fn set(&self, season: Season) {
+        lock(&self.state).season = season;
+    }
+
+    pub(super) fn true_time(&self) -> Timestamp {
+        Timestamp(EPOCH).plus(self.elapsed())
+    }
+
+    /// Its size, and what is free of it.
+    pub(super) fn disk(&self) -> (u64, u64) {
+        let given_up = || PIECES - self.reserve.read_dir().map_or(0, |it| it.count() as u64);
+        let free = match lock(&self.state).season.disk {
+            Fullness::Roomy => DISK_BYTES / 2,
+            Fullness::Low => DISK_BYTES / 20,
+            Fullness::Full => given_up() * PIECE_BYTES,
+        };
+        (DISK_BYTES, free)
     }
 
     /// It never jumps.
@@ -126,7 +170,8 @@ impl Sky {
 
     pub(super) fn is_provider_down(&self) -> bool {
         let state = lock(&self.state);
-        state.is_stormy() && state.elapsed() < state.provider_down_until
+        state.season.is_provider_down
+            || (state.is_stormy() && state.elapsed() < state.provider_down_until)
     }
 
     pub(super) fn count(&self, what: &str) {
@@ -145,6 +190,9 @@ impl Weather for Sky {
     }
 
     fn pass(&self, passage: Passage) -> (Duration, Result<(), StoreError>) {
+        if passage == Passage::Write && self.disk().1 == 0 {
+            return (Duration::from_millis(1), Err(StoreError::Full));
+        }
         let mut state = lock(&self.state);
         if !state.is_stormy() {
             // With no delay at all, a node that spins would stop time.
