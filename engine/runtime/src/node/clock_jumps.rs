@@ -4,6 +4,7 @@
 use super::journal::Journal;
 use crate::log::deliveries;
 use kiroku_core::{Input, decide};
+use serde::{Deserialize, Serialize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -21,6 +22,16 @@ const PROBATION: Duration = Duration::from_secs(600);
 /// A server that starts so long after the newest run cannot tell whether that time has really passed.
 const LONG_SILENCE: Duration = Duration::from_secs(3600);
 const PERIOD: Duration = Duration::from_secs(1);
+/// The bookmark with the newest leaps, so that they outlast a restart.
+const LEAPS: &str = "clock leaps";
+const MAX_LEAPS: usize = 32;
+
+/// A jump ahead. The time that it has skipped may never have passed.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Leap {
+    to: Timestamp,
+    by: Duration,
+}
 
 #[derive(Default)]
 pub(super) struct ClockWatch(Mutex<Option<Seen>>);
@@ -32,10 +43,12 @@ struct Seen {
     doubted_until: Instant,
     /// Until the schedules and the waits have been seen to.
     has_gone_back: bool,
+    /// Until they are in the bookmark.
+    leaps: Vec<Leap>,
 }
 
 impl Engine {
-    /// Whether requests may be expired and old runs erased by it. It looks at the time anew.
+    /// Whether requests may be expired and scratch removed by it. It looks at the time anew.
     pub(super) async fn is_clock_trusted(&self) -> Result<bool, Error> {
         let is_first = lock(&self.clock_watch.0).is_none();
         let newest = if is_first { self.log.store.newest_run_time().await? } else { None };
@@ -45,7 +58,13 @@ impl Engine {
         let doubted_until = if is_sudden { at + PROBATION } else { at };
         let mut seen = lock(&self.clock_watch.0);
         // It may have gone back while no server ran.
-        let seen = seen.get_or_insert(Seen { at, times, doubted_until, has_gone_back: true });
+        let seen = seen.get_or_insert(Seen {
+            at,
+            times,
+            doubted_until,
+            has_gone_back: true,
+            leaps: vec![],
+        });
         let expected = seen.times.map(|it| it.plus(at.saturating_duration_since(seen.at)));
         let errors = times.iter().zip(expected).map(|(now, it)| (now.since(it), it.since(*now)));
         let (ahead, back) = errors.fold((Duration::ZERO, Duration::ZERO), |most, it| {
@@ -56,9 +75,41 @@ impl Engine {
             warn!(seconds = ahead.max(back).as_secs(), way, "the clock has jumped");
             seen.doubted_until = at + PROBATION;
             seen.has_gone_back |= back > JUMP;
+            seen.leaps.extend((ahead > JUMP).then_some(Leap { to: times[1], by: ahead }));
         }
         (seen.at, seen.times) = (at, times);
         Ok(at >= seen.doubted_until)
+    }
+
+    /// What was last touched before this time is surely older than `age`. A leap counts only once it is that old itself.
+    pub(super) async fn time_before(&self, age: Duration) -> Result<Timestamp, Error> {
+        let (leaps, now) = (self.leaps().await?, clock::now());
+        let skipped = leaps.iter().filter(|it| now.since(it.to) < age).map(|it| it.by).max();
+        let length = Timestamp::default().plus(age.saturating_add(skipped.unwrap_or_default()));
+        Ok(Timestamp(now.0.saturating_sub(length.0)))
+    }
+
+    /// Without those that the clock has taken back.
+    async fn leaps(&self) -> Result<Vec<Leap>, Error> {
+        let seen = lock(&self.clock_watch.0).as_ref().map(|it| it.leaps.clone());
+        let stored = self.log.store.bookmark(LEAPS).await?;
+        let stored: Option<Vec<Leap>> = stored.and_then(|it| serde_json::from_str(&it).ok());
+        let all = stored.into_iter().chain(seen).flatten();
+        Ok(all.filter(|it| it.to <= clock::now().plus(JUMP)).collect())
+    }
+
+    async fn store_leaps(&self) -> Result<(), Error> {
+        let (news, has_gone_back) = lock(&self.clock_watch.0)
+            .as_ref()
+            .map_or((0, false), |it| (it.leaps.len(), it.has_gone_back));
+        let store = &self.log.store;
+        if news > 0 || (has_gone_back && store.bookmark(LEAPS).await?.is_some()) {
+            let mut leaps = self.leaps().await?;
+            leaps.drain(..leaps.len().saturating_sub(MAX_LEAPS));
+            store.set_bookmark(LEAPS, Some(&serde_json::to_string(&leaps)?)).await?;
+            lock(&self.clock_watch.0).iter_mut().for_each(|it| drop(it.leaps.drain(..news)));
+        }
+        Ok(())
     }
 
     pub(super) async fn watch_clock(self: &Arc<Self>) {
@@ -72,6 +123,7 @@ impl Engine {
 
     async fn rewind(self: &Arc<Self>) -> Result<(), Error> {
         self.is_clock_trusted().await?;
+        self.store_leaps().await?;
         if !lock(&self.clock_watch.0).as_ref().is_some_and(|it| it.has_gone_back) {
             return Ok(());
         }

@@ -9,10 +9,10 @@ use kiroku_schemas::delivery::DeliveryStatus;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::{RunId, Timestamp};
 
+use crate::Error;
 use crate::log::deliveries::Subject;
 use crate::log::schedules::calendar_of;
 use crate::node::Engine;
-use crate::{Error, clock};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
@@ -26,11 +26,9 @@ impl Engine {
         else {
             return;
         };
-        let age = Timestamp::default().plus(period).0;
         loop {
-            let time = Timestamp(clock::now().0.saturating_sub(age));
             if self.is_clock_trusted().await.unwrap_or(false)
-                && let Err(error) = self.erase_idle_since(time).await
+                && let Err(error) = self.erase_older_than(period).await
             {
                 tracing::error!(%error, "old runs could not be erased, and will be tried again");
             }
@@ -38,8 +36,8 @@ impl Engine {
         }
     }
 
-    async fn erase_idle_since(&self, time: Timestamp) -> Result<(), Error> {
-        let log = &self.log;
+    async fn erase_older_than(&self, age: Duration) -> Result<(), Error> {
+        let (log, time) = (&self.log, self.time_before(age).await?);
         let idle: Vec<RunId> = log
             .store
             .runs_idle_since(time)

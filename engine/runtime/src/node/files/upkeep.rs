@@ -47,20 +47,21 @@ impl Engine {
             .unwrap_or(Duration::MAX);
         let (totals, now) = (blobs.totals().await?, clock::now());
         let is_crowded = totals.bytes > self.quota() / 100 * CROWDED;
-        if now.since(totals.swept_at) < life.min(if is_crowded { SHORTEST_PAUSE } else { DAY }) {
+        let pause = life.min(if is_crowded { SHORTEST_PAUSE } else { DAY });
+        if (totals.swept_at..totals.swept_at.plus(pause)).contains(&now) {
             return Ok(());
         }
+        let oldest_kept = self.time_before(life).await?;
         let (mut expired, mut spare) = (vec![], vec![]);
         for (owner, time) in blobs.owners().await? {
-            let age = now.since(time);
+            let (is_old, age) = (time <= oldest_kept, now.since(time));
             if owner.starts_with(UPLOADS) {
                 expired.push((owner, Timestamp(now.0 - Timestamp::default().plus(DAY).0)));
-            } else if (age >= life || (is_crowded && age >= SHORTEST_LIFE))
+            } else if (is_old || (is_crowded && age >= SHORTEST_LIFE))
                 && self.is_over(owner.parse().ok()).await?
             {
                 // What a new turn adds meanwhile stays.
-                if age >= life { &mut expired } else { &mut spare }
-                    .push((owner, Timestamp(time.0 + 1)));
+                if is_old { &mut expired } else { &mut spare }.push((owner, Timestamp(time.0 + 1)));
             }
         }
         for part in
