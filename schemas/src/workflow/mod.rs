@@ -1,21 +1,21 @@
 //! A workflow as its file has it, and as a run records it.
 
 mod objects;
+mod step;
+mod texts;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::num::{NonZeroU32, NonZeroU64};
 
 use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::{SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 pub use serde_json::Value;
 
 pub use self::objects::*;
+pub use self::step::*;
+use self::texts::Scalar;
+pub use self::texts::Texts;
 use crate::events::is_default;
-use crate::{Money, Period};
 
 /// A graph of steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,185 +33,6 @@ pub struct Workflow {
     /// A template for the run's answer. By default that is the output of the last step.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<String>,
-}
-
-/// It has exactly one of `agent`, `shell`, `check`, `tool`, `approve`, `sleep` and `workflow`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default)]
-#[schemars(deny_unknown_fields)]
-pub struct Step {
-    /// A template for the prompt of a child run.
-    #[serde(skip_serializing_if = "is_default")]
-    pub agent: Option<String>,
-    /// A command. It is never a template: values reach it through `env`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub shell: Option<String>,
-    /// A command too. If it exits with 1 and no complaint, there is nothing to do, and the step is skipped.
-    #[serde(skip_serializing_if = "is_default")]
-    pub check: Option<String>,
-    /// The name of a tool.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tool: Option<String>,
-    /// A template for what a person is asked.
-    #[serde(skip_serializing_if = "is_default")]
-    pub approve: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub sleep: Option<Period>,
-    /// Another workflow's file, from this one's folder.
-    #[serde(skip_serializing_if = "is_default")]
-    pub workflow: Option<String>,
-
-    /// The steps that must have ended first.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
-    #[schemars(with = "Texts")]
-    pub needs: Vec<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub when: When,
-    /// An expression. If it is false, the step is skipped.
-    #[serde(rename = "if", skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<Scalar>")]
-    pub condition: Option<String>,
-    /// A list, or an expression that gives one. The step is done once for each `item`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub for_each: Option<Texts>,
-    /// How many items are worked at once; 4 by default.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(range(min = 1, max = 32))]
-    pub width: Option<u32>,
-    /// Further attempts after a failure or a timeout.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(range(max = 100))]
-    pub retries: u32,
-    /// The wait before the first of those; 1s by default. It doubles.
-    #[serde(skip_serializing_if = "is_default")]
-    pub backoff: Option<Period>,
-    /// For each attempt.
-    #[serde(skip_serializing_if = "is_default")]
-    pub timeout: Option<Period>,
-    /// Its failure neither fails the workflow nor holds up the steps that need it.
-    #[serde(skip_serializing_if = "is_default")]
-    pub may_fail: bool,
-    /// A name under `[executors]`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub executor: Option<String>,
-
-    /// Templates for a command's variables.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "BTreeMap<String, Scalar>")]
-    pub env: BTreeMap<String, String>,
-    /// Names under `[credentials]`, which this step's commands get and no other's.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
-    #[schemars(with = "Texts")]
-    pub credentials: Vec<String>,
-    /// A tool's arguments. Each text in them is a template.
-    #[serde(skip_serializing_if = "is_default")]
-    pub args: serde_json::Map<String, Value>,
-    /// Templates for another workflow's inputs.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "BTreeMap<String, Scalar>")]
-    pub inputs: BTreeMap<String, String>,
-    /// A name under `[models]`, or `provider/id`.
-    #[serde(skip_serializing_if = "is_default")]
-    pub model: Option<String>,
-    /// Skills that the agent has read before it begins.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
-    #[schemars(with = "Texts")]
-    pub skills: Vec<String>,
-    /// The only toolsets that the agent gets.
-    #[serde(skip_serializing_if = "is_default")]
-    pub tools: Option<Texts>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub budget: Allowance,
-    /// A JSON Schema for the agent's answer, which is then the step's output as data.
-    #[serde(skip_serializing_if = "is_default")]
-    pub schema: Option<Value>,
-    /// A command that runs when the agent answers, and must succeed. It is no template.
-    #[serde(skip_serializing_if = "is_default")]
-    #[schemars(with = "Option<Scalar>")]
-    pub verify: Option<String>,
-}
-
-/// After what a step runs. Without `needs`, the last two look at all ordinary steps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum When {
-    /// All that it needs have completed.
-    #[default]
-    Success,
-    /// One of them has failed, or a step before that one.
-    Failure,
-    Always,
-}
-
-/// What a run may use, in place of `[budget]`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Allowance {
-    #[serde(skip_serializing_if = "is_default")]
-    pub steps: Option<NonZeroU32>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub tokens: Option<NonZeroU64>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub cost: Option<Money>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum StepKind {
-    Agent,
-    Shell,
-    Check,
-    Tool,
-    Approve,
-    Sleep,
-    Workflow,
-}
-
-impl StepKind {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Agent => "agent",
-            Self::Shell => "shell",
-            Self::Check => "check",
-            Self::Tool => "tool",
-            Self::Approve => "approve",
-            Self::Sleep => "sleep",
-            Self::Workflow => "workflow",
-        }
-    }
-
-    pub fn is_command(self) -> bool {
-        matches!(self, Self::Shell | Self::Check)
-    }
-
-    pub fn may_cost(self) -> bool {
-        matches!(self, Self::Agent | Self::Workflow)
-    }
-}
-
-impl Step {
-    /// Each kind that it has a key for, with that key's text. A checked step has one.
-    pub fn actions(&self) -> impl Iterator<Item = (StepKind, Cow<'_, str>)> {
-        let texts = [
-            (StepKind::Agent, &self.agent),
-            (StepKind::Shell, &self.shell),
-            (StepKind::Check, &self.check),
-            (StepKind::Tool, &self.tool),
-            (StepKind::Approve, &self.approve),
-            (StepKind::Workflow, &self.workflow),
-        ];
-        let texts =
-            texts.into_iter().filter_map(|(kind, text)| Some((kind, text.as_deref()?.into())));
-        texts.chain(self.sleep.map(|period| (StepKind::Sleep, period.to_string().into())))
-    }
-
-    pub fn action(&self) -> (StepKind, Cow<'_, str>) {
-        self.actions().next().unwrap_or((StepKind::Sleep, "0s".into()))
-    }
-
-    pub fn kind(&self) -> StepKind {
-        self.action().0
-    }
 }
 
 impl Workflow {
@@ -249,78 +70,4 @@ pub struct Launch {
     /// The last result of the schedule that has started it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub previous: String,
-}
-
-/// One text, or a list of them. In a list, `010` and `3.10` stay as they are written.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[serde(untagged)]
-pub enum Texts {
-    One(String),
-    List(Vec<String>),
-}
-
-impl Texts {
-    pub fn as_slice(&self) -> &[String] {
-        match self {
-            Self::One(text) => std::slice::from_ref(text),
-            Self::List(texts) => texts,
-        }
-    }
-}
-
-fn one_or_more<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
-    Texts::deserialize(deserializer).map(|texts| texts.as_slice().to_vec())
-}
-
-impl<'de> Deserialize<'de> for Texts {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Either;
-
-        impl<'de> Visitor<'de> for Either {
-            type Value = Texts;
-
-            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str("text, or a list in [brackets]")
-            }
-
-            fn visit_str<E>(self, text: &str) -> Result<Texts, E> {
-                Ok(Texts::One(text.to_owned()))
-            }
-
-            fn visit_unit<E>(self) -> Result<Texts, E> {
-                Ok(Texts::List(vec![]))
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Texts, A::Error> {
-                std::iter::from_fn(|| items.next_element().transpose())
-                    .collect::<Result<_, _>>()
-                    .map(Texts::List)
-            }
-        }
-
-        deserializer.deserialize_any(Either)
-    }
-}
-
-impl JsonSchema for Texts {
-    fn schema_name() -> Cow<'static, str> {
-        "Texts".into()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "type": ["string", "array"], "items": generator.subschema_for::<Scalar>() })
-    }
-}
-
-/// For editors, which take `no` and `010` for other than text.
-struct Scalar;
-
-impl JsonSchema for Scalar {
-    fn schema_name() -> Cow<'static, str> {
-        "Scalar".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({ "description": "Text, exactly as it is written.", "type": ["string", "number", "boolean"] })
-    }
 }
