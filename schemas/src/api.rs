@@ -232,6 +232,15 @@ pub struct ApprovalObject {
     pub always: Option<String>,
     /// The answers that a question suggests.
     pub choices: Vec<String>,
+    /// The workflow whose gate it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<String>,
+    /// Whom its run works for: a user, `schedule:NAME`, or `owner`.
+    #[serde(default)]
+    pub requester: String,
+    /// The only people who may approve it, if it names any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
     pub requested_at: Timestamp,
     pub expires_at: Timestamp,
 }

@@ -39,6 +39,7 @@ impl Status {
                 | StopReason::SetupFailed
                 | StopReason::CallFailed
                 | StopReason::StepFailed
+                | StopReason::Denied
                 | StopReason::VerifyFailed,
             ) => Self::Failed,
         }

@@ -130,6 +130,9 @@ pub struct Request {
     /// The project whose runs all get those with an answer of "always".
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<String>,
+    /// The only people who may approve it, if it names any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub approvers: Vec<String>,
 }
 
 /// Something that a person has allowed for the rest of a run.

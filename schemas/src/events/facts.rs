@@ -472,6 +472,8 @@ pub enum StopReason {
     CallFailed,
     /// A step of the workflow has not completed.
     StepFailed,
+    /// A person has denied a gate of the workflow, and no step has failed.
+    Denied,
     /// The turn's verify command still fails, or could not be run.
     VerifyFailed,
 }

@@ -3,6 +3,7 @@
 mod objects;
 mod step;
 mod texts;
+mod when;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,6 +16,7 @@ pub use self::objects::*;
 pub use self::step::*;
 use self::texts::Scalar;
 pub use self::texts::Texts;
+pub use self::when::{When, Whens};
 use crate::events::is_default;
 
 /// A graph of steps.

@@ -24,7 +24,14 @@ pub struct StepObject {
     #[serde(flatten)]
     pub state: StepState,
     /// Of a step with `for_each`, once its list is known.
-    pub items: Vec<StepState>,
+    pub items: Vec<ItemObject>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ItemObject {
+    pub item: Value,
+    #[serde(flatten)]
+    pub state: StepState,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! A step as its file has it.
 
+use super::Whens;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64};
@@ -43,7 +44,7 @@ pub struct Step {
     #[schemars(with = "Texts")]
     pub needs: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
-    pub when: When,
+    pub when: Whens,
     /// An expression. If it is false, the step is skipped.
     #[serde(rename = "if", skip_serializing_if = "is_default")]
     #[schemars(with = "Option<Scalar>")]
@@ -106,18 +107,10 @@ pub struct Step {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "Option<Scalar>")]
     pub verify: Option<String>,
-}
-
-/// After what a step runs. Without `needs`, the last two look at all ordinary steps.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum When {
-    /// All that it needs have completed.
-    #[default]
-    Success,
-    /// One of them has failed, or a step before that one.
-    Failure,
-    Always,
+    /// The only people who may approve it, such as `token:NAME`, `user:ACCOUNT` or `telegram:12345`.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
+    #[schemars(with = "Texts")]
+    pub approvers: Vec<String>,
 }
 
 /// What a run may use, in place of `[budget]`.

@@ -298,7 +298,9 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         (None, Some(_)) if run.workflow.is_some() && run.parent.is_none() => {
             format!("`kiroku workflow retry {id}` goes on from there")
         }
-        (None, Some(StopReason::CallFailed | StopReason::StepFailed)) => return None,
+        (None, Some(StopReason::CallFailed | StopReason::StepFailed | StopReason::Denied)) => {
+            return None;
+        }
         (None, Some(StopReason::DependencyFailed)) => {
             format!("retry the run that it follows, and then this one with `kiroku retry {id}`")
         }
@@ -317,6 +319,18 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
 /// A request in full: nobody should approve what they have not seen.
 pub(super) fn request(approval: &ApprovalObject) -> String {
     let why = match approval.kind {
+        RequestKind::Approval if let Some(name) = &approval.workflow => {
+            let by = approval
+                .approvers
+                .first()
+                .map(|_| format!(" by {}", approval.approvers.join(" or ")));
+            escape_for_terminal(&format!(
+                "workflow {name} needs approval{} ({}), for {}",
+                by.unwrap_or_default(),
+                approval.rules.join(", "),
+                approval.requester
+            ))
+        }
         RequestKind::Approval if approval.rules.is_empty() => {
             format!("{} needs approval", approval.tool)
         }

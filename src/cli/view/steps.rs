@@ -132,7 +132,7 @@ pub(super) fn progress(workflow: &WorkflowObject) -> String {
         let done = step
             .items
             .iter()
-            .filter(|it| it.status == StepStatus::Ended(StepOutcome::Completed))
+            .filter(|it| it.state.status == StepStatus::Ended(StepOutcome::Completed))
             .count();
         let notes = [
             run.map(|run| format!("run {}", run.short())),

@@ -4,6 +4,7 @@ mod agents;
 mod crashes;
 mod examples;
 mod files;
+mod gates;
 mod serving;
 mod steps;
 

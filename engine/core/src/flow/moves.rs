@@ -38,7 +38,7 @@ pub(crate) fn advance(flow: &Flow, turn: &Turn) -> Option<RunEvent> {
         Some(Move::Open(_)) => None,
         None if flow.is_under_way() => None,
         None if turn.cancelling => Some(end(StopReason::Cancelled, None)),
-        None => Some(end(StopReason::StepFailed, Some(flow.failure()?))),
+        None => flow.failure().map(|(reason, why)| end(reason, Some(why))),
     }
 }
 
@@ -66,14 +66,22 @@ impl Flow {
     fn first_move(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
         let outcomes: Vec<_> =
             step.needs.iter().map(|need| self.outcome(need)).collect::<Option<_>>()?;
-        let has_failure = outcomes.contains(&StepOutcome::Blocked)
-            || step.needs.iter().any(|need| self.has_failed(need));
-        let outcome = match step.when {
-            _ if is_cancelling => StepOutcome::Cancelled,
-            When::Success if has_failure => StepOutcome::Blocked,
-            When::Success if outcomes.contains(&StepOutcome::Skipped) => StepOutcome::Skipped,
-            When::Failure if !has_failure => StepOutcome::Skipped,
-            _ => return Some(Move::Open(whole(name))),
+        let setbacks = self.setbacks_before(step);
+        let holds = |when: &When| match when {
+            When::Success => setbacks.is_empty() && !outcomes.contains(&StepOutcome::Skipped),
+            When::NoFailure => setbacks.is_empty(),
+            When::Failure => setbacks.iter().any(|it| !self.is_denied(it)),
+            When::Denied => setbacks.iter().any(|it| self.is_denied(it)),
+            When::Always => true,
+        };
+        let outcome = if is_cancelling {
+            StepOutcome::Cancelled
+        } else if step.when.as_slice().iter().any(holds) {
+            return Some(Move::Open(whole(name)));
+        } else if step.when.is_ordinary() && !setbacks.is_empty() {
+            StepOutcome::Blocked
+        } else {
+            StepOutcome::Skipped
         };
         Some(Move::Close(whole(name), outcome, StepResult::default()))
     }
@@ -96,14 +104,17 @@ impl Flow {
     }
 
     fn sum_up(&self, name: &str) -> Move {
-        let mut failed = self.begun_items(name).filter_map(|(at, unit)| match unit.stage {
+        let failed = self.begun_items(name).filter_map(|(at, unit)| match unit.stage {
             StepStage::Ended(outcome, _) if outcome.is_failure() => Some((at, outcome)),
             _ => None,
         });
-        let Some((first, outcome)) = failed.next() else {
+        let failed: Vec<_> = failed.collect();
+        let Some(&(first, outcome)) =
+            failed.iter().min_by_key(|(_, it)| *it == StepOutcome::Denied)
+        else {
             return Move::Close(whole(name), StepOutcome::Completed, StepResult::default());
         };
-        let (failed, all) = (failed.count() + 1, count(self.items_of(name).count(), "item"));
+        let (failed, all) = (failed.len(), count(self.items_of(name).count(), "item"));
         Move::Close(
             whole(name),
             outcome,
@@ -132,16 +143,22 @@ impl Flow {
         )
     }
 
-    /// Of the first step that has failed.
-    fn failure(&self) -> Option<String> {
-        let mut failed =
-            self.steps().filter(|(name, _)| self.has_failed(name)).map(|(name, _)| name.as_str());
-        let (first, others) = (self.blame(&whole(failed.next()?)), failed.collect::<Vec<_>>());
-        Some(if others.is_empty() {
-            first
-        } else {
-            format!("{first}\nThese have not completed either: {}", others.join(", "))
-        })
+    /// Of the first step that has failed, or else of the first that was denied.
+    fn failure(&self) -> Option<(StopReason, String)> {
+        let mut failed: Vec<_> = self
+            .steps()
+            .map(|(name, _)| name.as_str())
+            .filter(|name| self.has_failed(name))
+            .collect();
+        failed.sort_by_key(|name| self.is_denied(name));
+        let (first, others) = failed.split_first()?;
+        let reason =
+            if self.is_denied(first) { StopReason::Denied } else { StopReason::StepFailed };
+        let mut why = self.blame(&whole(first));
+        if !others.is_empty() {
+            why += &format!("\nThese have not completed either: {}", others.join(", "));
+        }
+        Some((reason, why))
     }
 
     fn is_under_way(&self) -> bool {

@@ -6,7 +6,7 @@ use kiroku_schemas::events::{
     ApprovalRequested, Ending, Items, Request, RequestKind, RunEvent, Share, StepExpanded,
     StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason, Waiver,
 };
-use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value, When};
+use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value};
 use kiroku_schemas::{Money, Period};
 
 use crate::endings::end;
@@ -74,7 +74,12 @@ pub(crate) fn open(
                 kind: RequestKind::Approval,
                 expires_at,
             };
-            let request = Request { text, rules: vec![rule], ..Request::default() };
+            let request = Request {
+                text,
+                rules: vec![rule],
+                approvers: step.approvers.clone(),
+                ..Request::default()
+            };
             return Ok(vec![
                 start(StepWait::Person { call }),
                 RunEvent::ApprovalRequested { facts, content: Some(request) },
@@ -169,7 +174,7 @@ pub(crate) fn conclude(flow: &Flow, rendered: Option<Result<String, String>>) ->
 /// Of the last step in the file that does the workflow's own work. If that was skipped, there is none.
 fn last_output(flow: &Flow) -> String {
     let is_work = |step: &Step| {
-        step.when == When::Success && !matches!(step.kind(), StepKind::Approve | StepKind::Sleep)
+        step.when.is_ordinary() && !matches!(step.kind(), StepKind::Approve | StepKind::Sleep)
     };
     match flow.steps().rfind(|(_, step)| is_work(step)).map(|(name, _)| flow.state_of(name).output)
     {

@@ -1,11 +1,12 @@
 //! How the steps of a workflow stand.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult};
 use kiroku_schemas::workflow::{
-    Launch, Step, StepObject, StepOutcome, StepState, StepStatus, Value, WorkflowObject,
+    ItemObject, Launch, Step, StepKind, StepObject, StepOutcome, StepState, StepStatus, Value,
+    WorkflowObject,
 };
 use kiroku_schemas::{CallId, RunId, Timestamp};
 
@@ -106,6 +107,26 @@ impl Flow {
                     && self.step(step).is_some_and(|it| !it.may_fail)
             }
         }
+    }
+
+    /// Whether a person has said no to it, or to a gate within it. That is no fault of anything's.
+    pub(crate) fn is_denied(&self, step: &str) -> bool {
+        self.outcome(step) == Some(StepOutcome::Denied)
+            && self
+                .step(step)
+                .is_some_and(|it| matches!(it.kind(), StepKind::Approve | StepKind::Workflow))
+    }
+
+    /// The steps that have failed or were denied, and that this one needs or is blocked by.
+    pub(crate) fn setbacks_before<'a>(&'a self, step: &'a Step) -> BTreeSet<&'a str> {
+        let (mut seen, mut unseen) = (BTreeSet::new(), Vec::from_iter(&step.needs));
+        while let Some(name) = unseen.pop() {
+            if seen.insert(name.as_str()) && self.outcome(name) == Some(StepOutcome::Blocked) {
+                unseen.extend(self.step(name).into_iter().flat_map(|it| &it.needs));
+            }
+        }
+        seen.retain(|name| self.has_failed(name));
+        seen
     }
 
     /// Of a step that has failed, or of an item of one.
@@ -232,13 +253,24 @@ impl Flow {
         self.state(&whole(step))
     }
 
+    /// Each item of a step, and how it stands.
+    pub fn item_states(&self, step: &str) -> impl Iterator<Item = (&Value, StepState)> {
+        self.items
+            .get(step)
+            .into_iter()
+            .flatten()
+            .zip(self.items_of(step).map(|at| self.state(&at)))
+    }
+
     pub fn describe(&self) -> WorkflowObject {
         let describe = |(name, step): (&String, &Step)| StepObject {
             name: name.clone(),
             kind: step.kind(),
             needs: step.needs.clone(),
             state: self.state_of(name),
-            items: self.items_of(name).map(|item| self.state(&item)).collect(),
+            items: (self.item_states(name))
+                .map(|(item, state)| ItemObject { item: item.clone(), state })
+                .collect(),
         };
         WorkflowObject {
             name: self.launch.definition.workflow.name.clone(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use kiroku_schemas::Period;
-use kiroku_schemas::workflow::{Launch, Step, StepOutcome, StepStatus, Texts, When};
+use kiroku_schemas::workflow::{Launch, Step, StepOutcome, StepStatus, Texts, When, Whens};
 
 use super::*;
 
@@ -25,9 +25,18 @@ fn random_launch(random: &mut Rng) -> Launch {
                 .filter(|_| random.u8(..3) == 0)
                 .map(|earlier| earlier.to_string())
                 .collect(),
-            when: random
-                .choice([When::Success, When::Success, When::Success, When::Failure, When::Always])
-                .unwrap(),
+            when: Whens::One(match random.bool() {
+                true => When::Success,
+                false => random
+                    .choice([
+                        When::Success,
+                        When::NoFailure,
+                        When::Failure,
+                        When::Denied,
+                        When::Always,
+                    ])
+                    .unwrap(),
+            }),
             for_each: (random.u8(..4) == 0).then(|| Texts::List(vec![])),
             width: Some(random.u32(1..3)),
             retries: random.u32(..3),
@@ -67,7 +76,7 @@ impl Trial {
         for need in &step.needs {
             let status = flow.state_of(need).status;
             let is_met = status == StepStatus::Ended(StepOutcome::Completed)
-                || step.when != When::Success
+                || step.when != Whens::default()
                 || flow.step(need).unwrap().may_fail;
             assert!(
                 matches!(status, StepStatus::Ended(_)) && is_met,
@@ -148,10 +157,9 @@ impl Trial {
         }));
         for _ in 0..2000 {
             for step in self.flow().describe().steps {
-                let active = step
-                    .items
-                    .iter()
-                    .filter(|it| !matches!(it.status, StepStatus::Pending | StepStatus::Ended(_)));
+                let active = step.items.iter().filter(|it| {
+                    !matches!(it.state.status, StepStatus::Pending | StepStatus::Ended(_))
+                });
                 assert!(
                     active.count() <= self.flow().step(&step.name).unwrap().width.unwrap() as usize
                 );
@@ -219,7 +227,7 @@ fn any_workflow_ends_in_order_and_a_retry_repeats_no_ordinary_step_that_has_comp
                 .before(name)
                 .into_iter()
                 .chain([name])
-                .all(|it| workflow.steps[it].when == When::Success)
+                .all(|it| workflow.steps[it].when.is_ordinary())
         };
         assert!(
             trial.completions.iter().all(|(at, times)| *times == 1 || !is_ordinary(&at.step)),

@@ -218,6 +218,12 @@ impl Folded {
             grants: request.grants.clone(),
             always: request.always_covers(),
             choices: request.choices.clone(),
+            workflow: self.run.flow.as_ref().map(|it| it.launch.definition.workflow.name.clone()),
+            requester: match (self.schedule(), &self.run.origin.user) {
+                (Some(name), _) => format!("schedule:{name}"),
+                (None, user) => user.as_ref().map_or("owner".to_owned(), ToString::to_string),
+            },
+            approvers: request.approvers.clone(),
             requested_at: at.time,
             expires_at: facts.expires_at,
         }

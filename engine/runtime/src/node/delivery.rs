@@ -8,9 +8,9 @@ use kiroku_core::{Input, Refusal, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{MessageQueued, Prompt, Rating, RunEvent};
+use kiroku_schemas::events::{Decision, MessageQueued, Prompt, Rating, RunEvent};
 use kiroku_schemas::requests::{Answer, NewMessage};
-use kiroku_schemas::{CallId, Digest, RunId};
+use kiroku_schemas::{CallId, Digest, RunId, UserId};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -87,6 +87,7 @@ impl Node {
         answer: Answer,
         from: Actor,
     ) -> Result<RunObject, Error> {
+        self.require_approver(id, answer.decision, &from).await?;
         let answer = Answer { text: self.engine.masked(&answer.text)?, ..answer };
         let key = Some(Digest::of(clock::new_id().as_bytes()));
         let item = InboxItem { from, command: RunCommand::Answer(call, answer, key) };
@@ -108,6 +109,34 @@ impl Node {
         match is_recorded || (is_open && first_in_inbox == Some(key)) {
             true => Ok(after),
             false => Err(id.not_open()),
+        }
+    }
+
+    /// A gate may name who can open it. Whoever may answer at all can still deny it.
+    pub(super) async fn require_approver(
+        &self,
+        id: ApprovalId,
+        decision: Decision,
+        by: &Actor,
+    ) -> Result<(), Error> {
+        let run = self.log().fold(id.run).await?.run;
+        let ask = run.asks().find(|it| it.facts.call == id.call && decision != Decision::Deny);
+        let Some(approvers) = ask.map(|it| &it.request.approvers).filter(|it| !it.is_empty())
+        else {
+            return Ok(());
+        };
+        let name = self
+            .log()
+            .real_user(Some(UserId(by.to_string())))
+            .await?
+            .map(|it| it.0)
+            .unwrap_or_default();
+        match approvers.contains(&name) {
+            true => Ok(()),
+            false => Err(Error::Forbidden(format!(
+                "only {} may approve this, and you are {name}",
+                approvers.join(" or ")
+            ))),
         }
     }
 

@@ -97,9 +97,12 @@ impl Node {
             return Ok(self.log().describe(&folded));
         }
         RunFolders::of(&self.engine, run, &folded.run)?;
+        let user = self.config().user();
+        if let Some((id, answer)) = &answer {
+            self.require_approver(*id, answer.decision, &user).await?;
+        }
         let mut journal = Journal::acquire(&self.engine, folded).await?;
         journal.control = control;
-        let user = self.config().user();
         journal.record_as(&user, Input::Unpark)?;
         if unpark {
             self.unpark_descendants(run, &user).await?;

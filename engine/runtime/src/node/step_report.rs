@@ -3,7 +3,7 @@
 use kiroku_core::{CallEnd, Run, StepReport};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunStatus;
-use kiroku_schemas::events::{ChildSummary, Reader, StepResult, ToolOutcome};
+use kiroku_schemas::events::{ChildSummary, Reader, StepResult, StopReason, ToolOutcome};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepOutcome;
 use serde_json::Value;
@@ -31,6 +31,7 @@ pub(super) fn of(id: RunId, run: &Run) -> StepReport {
         (Some(ToolOutcome::TimedOut), _) => StepOutcome::TimedOut,
         (Some(ToolOutcome::Denied), _) => StepOutcome::Denied,
         (Some(ToolOutcome::Expired), _) => StepOutcome::Expired,
+        _ if run.stop_reason() == Some(StopReason::Denied) => StepOutcome::Denied,
         (_, RunStatus::Cancelled) => StepOutcome::Cancelled,
         _ => StepOutcome::Failed,
     };

@@ -9,7 +9,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepKind::{
     self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
 };
-use kiroku_schemas::workflow::{Mistake, Severity, Step, Texts, When, Workflow};
+use kiroku_schemas::workflow::{Mistake, Severity, Step, Texts, Whens, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -30,7 +30,7 @@ const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep",
 const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
 /// The keys that only some kinds of step take.
-const OWN_KEYS: [(&str, &[StepKind]); 14] = [
+const OWN_KEYS: &[(&str, &[StepKind])] = &[
     ("retries", WITH_CHILD),
     ("backoff", WITH_CHILD),
     ("executor", WITH_CHILD),
@@ -45,23 +45,22 @@ const OWN_KEYS: [(&str, &[StepKind]); 14] = [
     ("tools", &[Agent]),
     ("schema", &[Agent]),
     ("verify", &[Agent]),
+    ("approvers", &[Approve]),
 ];
 
 fn step_keys() -> impl Iterator<Item = &'static str> {
-    KINDS.into_iter().chain(COMMON_KEYS).chain(OWN_KEYS.map(|(key, _)| key))
+    KINDS.into_iter().chain(COMMON_KEYS).chain(OWN_KEYS.iter().map(|(key, _)| *key))
 }
 
 /// Spells out the `needs` of the steps that look at all ordinary ones.
 pub(super) fn complete(workflow: &mut Workflow) {
-    let is_open_ended = |step: &Step| step.when != When::Success && step.needs.is_empty();
+    let is_open_ended = |step: &Step| step.when != Whens::default() && step.needs.is_empty();
     let follows_one = |name: &str| {
         workflow.before(name).iter().filter_map(|it| workflow.steps.get(*it)).any(is_open_ended)
     };
-    let ordinary = workflow
-        .steps
-        .iter()
-        .take(MAX_STEPS)
-        .filter(|(name, step)| step.when == When::Success && !follows_one(name));
+    let ordinary = workflow.steps.iter().take(MAX_STEPS).filter(|(name, step)| {
+        step.when.is_ordinary() && !is_open_ended(step) && !follows_one(name)
+    });
     let ordinary: Vec<_> = ordinary.map(|(name, _)| name.clone()).collect();
     workflow
         .steps
@@ -216,6 +215,14 @@ impl<'a> Checker<'a> {
                 "skills",
                 !step.skills.iter().all(|it| is_plain_name(it)),
                 "these are not all names of skills".to_owned(),
+            ),
+            (
+                "approvers",
+                !step
+                    .approvers
+                    .iter()
+                    .all(|it| it.split_once(':').is_some_and(|(_, id)| !id.is_empty())),
+                "name each like token:NAME, user:ACCOUNT or telegram:12345".to_owned(),
             ),
         ];
         for (key, _, why) in faults.into_iter().filter(|(_, applies, _)| *applies) {

@@ -9,7 +9,7 @@ use minijinja::{Environment, ErrorKind};
 
 use super::template::{self, MAX_TEMPLATE_BYTES};
 
-const FIELDS: [&str; 4] = ["output", "status", "error", "exit_status"];
+const FIELDS: [&str; 5] = ["output", "status", "error", "exit_status", "items"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {

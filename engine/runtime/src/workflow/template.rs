@@ -122,6 +122,18 @@ fn as_json(value: &minijinja::Value) -> Result<String, String> {
     Ok(json.into_text())
 }
 
+fn fields_of(
+    StepState { status, output, error, exit_status, .. }: StepState,
+) -> Map<String, Value> {
+    let fields = [
+        ("status", json!(status)),
+        ("output", if output.is_null() { "".into() } else { output }),
+        ("error", error.unwrap_or_default().into()),
+        ("exit_status", exit_status.into()),
+    ];
+    fields.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}
+
 /// What one step's templates can name.
 pub(crate) struct Scope {
     names: minijinja::Value,
@@ -138,12 +150,14 @@ impl Scope {
             |at| workflow.before(&at.step),
         );
         let step = |name: &str| {
-            let StepState { status, output, error, exit_status, .. } = flow.state_of(name);
-            let output = if output.is_null() { "".into() } else { output };
-            (
-                name.to_owned(),
-                json!({ "status": status, "output": output, "error": error.unwrap_or_default(), "exit_status": exit_status }),
-            )
+            let mut fields = fields_of(flow.state_of(name));
+            let items = flow.item_states(name).map(|(item, state)| {
+                let mut fields = fields_of(state);
+                fields.insert("item".to_owned(), item.clone());
+                Value::Object(fields)
+            });
+            fields.insert("items".to_owned(), items.collect());
+            (name.to_owned(), Value::Object(fields))
         };
         let steps: Map<_, _> = names.into_iter().map(step).collect();
         let (item, index) = (at.and_then(|at| flow.item(at)), at.and_then(|at| at.item));
