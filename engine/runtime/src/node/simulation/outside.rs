@@ -79,7 +79,7 @@ impl World {
     }
 
     pub(super) async fn open_log(&self, config: &Config) -> Result<crate::Log, crate::Error> {
-        config.home.create()?;
+        crate::shortage::spend_reserve(&config.home.create()?);
         crate::Log::open_at(config, &kiroku_store::Location::Simulated(self.database.clone())).await
     }
 
