@@ -13,7 +13,7 @@ use crate::events::{Decision, MessageMode};
 use crate::labels::Labels;
 use crate::model::VariableName;
 use crate::schedule::{Missed, Overlap};
-use crate::workflow::Allowance;
+use crate::workflow::{Allowance, given_inputs};
 use crate::{Image, Period, TeamId, Timestamp, Version};
 
 /// A new run.
@@ -273,7 +273,8 @@ pub enum WorkflowSource {
 #[serde(deny_unknown_fields)]
 pub struct NewWorkflowRun {
     pub workflow: WorkflowSource,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "given_inputs")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub inputs: BTreeMap<String, String>,
     /// For the steps that name none.
     pub model: Option<String>,
@@ -303,7 +304,8 @@ pub struct NewSchedule {
     pub tz: Option<String>,
     pub prompt: Option<String>,
     pub workflow: Option<WorkflowSource>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "given_inputs")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     pub inputs: BTreeMap<String, String>,
     /// A command that goes first. If it exits with 1, there is nothing to do.
     pub check: Option<String>,

@@ -257,6 +257,11 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
         run.toolsets = facts.toolsets.or(run.toolsets.take());
         (turn.order, turn.schema) = (prompt.call.take(), prompt.schema.take());
         turn.verify = prompt.verify.take();
+        run.workdir = prompt.workdir.take().or(run.workdir.take());
+        run.shell
+            .variables
+            .extend(prompt.env.iter().map(|(name, it)| (name.clone(), Some(it.clone()))));
+        run.env.append(&mut prompt.env);
         run.verified = run.verified.filter(|_| facts.compresses);
         if let Some(flow) = &mut run.flow {
             turn.phase = Phase::Flowing;

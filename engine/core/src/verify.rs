@@ -110,10 +110,15 @@ impl Run {
 
     /// What the open call begins with. No `cd` or `export` of the model's can sway the verify command.
     pub fn shell_for_call(&self) -> ShellState {
-        match self.is_verifying() {
-            true => ShellState { background: self.shell.background.clone(), ..Default::default() },
-            false => self.shell.clone(),
+        let mut shell = self.shell.clone();
+        if self.is_verifying() {
+            shell.folder = None;
+            shell.variables =
+                self.env.iter().map(|(name, it)| (name.clone(), Some(it.clone()))).collect();
         }
+        let workdir =
+            self.workspace().zip(self.workdir.as_ref()).map(|(top, it)| format!("{top}/{it}"));
+        ShellState { folder: shell.folder.or(workdir), ..shell }
     }
 
     pub(crate) fn verification(&self, call: CallId) -> Option<&Verification> {

@@ -74,15 +74,14 @@ fn check_workflow(input: &[u8]) -> bool {
     if loaded.mistakes.iter().any(|it| it.gravity == Severity::Error) {
         return false;
     }
-    let launch =
-        Launch { definition: loaded.definition, inputs: [].into(), previous: String::new() };
+    let launch = Launch { definition: loaded.definition, ..Launch::default() };
     assert_eq!(
         serde_json::from_slice::<Launch>(&serde_json::to_vec(&launch).unwrap()).unwrap(),
         launch
     );
     let (flow, steps) = (Flow::new(launch.clone()), &launch.definition.workflow.steps);
     flow.describe();
-    let _ = Scope::of(RunId(uuid::Uuid::nil()), &flow, None)
+    let _ = Scope::of((RunId(uuid::Uuid::nil()), NOW), &flow, None)
         .fill(&serde_json::to_value(steps).unwrap());
     true
 }

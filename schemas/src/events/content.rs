@@ -66,6 +66,12 @@ pub struct Prompt {
     /// The project that the run was started from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub project: Option<Project>,
+    /// The folder that calls begin in from now on, from the workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<String>,
+    /// The variables that its model's commands, and its verify command, begin with.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
 }
 
 /// A call that no model has asked for.

@@ -1,5 +1,6 @@
 //! A workflow as its file has it, and as a run records it.
 
+mod inputs;
 mod objects;
 mod step;
 mod texts;
@@ -12,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use serde_json::Value;
 
+pub use self::inputs::*;
 pub use self::objects::*;
 pub use self::step::*;
 use self::texts::Scalar;
@@ -29,8 +31,14 @@ pub struct Workflow {
     #[serde(skip_serializing_if = "is_default")]
     pub description: Option<String>,
     /// Each with its default. One that has none must be given.
-    #[schemars(with = "BTreeMap<String, Option<Scalar>>")]
-    pub inputs: BTreeMap<String, Option<String>>,
+    pub inputs: BTreeMap<String, Declared>,
+    /// Templates for the variables of every command and agent. A step's own go first.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub env: BTreeMap<String, String>,
+    /// For the steps that name none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub executor: Option<String>,
     pub steps: IndexMap<String, Step>,
     /// A template for the run's answer. By default that is the output of the last step.
     #[serde(skip_serializing_if = "is_default")]

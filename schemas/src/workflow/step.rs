@@ -69,11 +69,15 @@ pub struct Step {
     /// Its failure neither fails the workflow nor holds up the steps that need it.
     #[serde(skip_serializing_if = "is_default")]
     pub may_fail: bool,
-    /// A name under `[executors]`.
+    /// A name under `[executors]`, or a template for one.
     #[serde(skip_serializing_if = "is_default")]
     pub executor: Option<String>,
+    /// A template for the folder that it begins in, within the workspace.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Scalar>")]
+    pub workdir: Option<String>,
 
-    /// Templates for a command's variables.
+    /// Templates for the variables of a command, or of an agent's commands.
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(with = "BTreeMap<String, Scalar>")]
     pub env: BTreeMap<String, String>,
@@ -154,6 +158,11 @@ impl StepKind {
         matches!(self, Self::Shell | Self::Check)
     }
 
+    /// Whether a run of its own does its work.
+    pub fn has_child(self) -> bool {
+        !matches!(self, Self::Approve | Self::Sleep)
+    }
+
     pub fn may_cost(self) -> bool {
         matches!(self, Self::Agent | Self::Workflow)
     }
@@ -177,6 +186,11 @@ impl Step {
 
     pub fn action(&self) -> (StepKind, Cow<'_, str>) {
         self.actions().next().unwrap_or((StepKind::Sleep, "0s".into()))
+    }
+
+    /// Unless that is known only once its template is filled in.
+    pub fn fixed_executor(&self) -> Option<&str> {
+        self.executor.as_deref().filter(|it| !it.contains('{'))
     }
 
     pub fn kind(&self) -> StepKind {

@@ -6,6 +6,7 @@ mod examples;
 mod files;
 mod gates;
 mod serving;
+mod settings;
 mod steps;
 
 use serde_json::Value;

@@ -77,8 +77,8 @@ impl Run {
         let workdir =
             arguments.as_ref().and_then(|it| it.get("workdir")).filter(|it| !it.is_null());
         let workdir = workdir.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
-        let current = self.shell.folder.as_deref().filter(|_| !self.is_verifying());
-        let current = Path::new(current.or(self.workspace()).unwrap_or("."));
+        let current = self.shell_for_call().folder;
+        let current = Path::new(current.as_deref().or(self.workspace()).unwrap_or("."));
         let folder =
             workdir.map_or(current.to_owned(), |it| current.join(it).components().collect());
         Subject { tool: &call.name, command, folder: folder.display().to_string() }

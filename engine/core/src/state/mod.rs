@@ -109,6 +109,9 @@ pub struct Run {
     /// By path, as the model last knew each.
     pub known_files: Arc<BTreeMap<String, Digest>>,
     pub shell: ShellState,
+    /// What a workflow has given its step to begin with.
+    pub workdir: Option<String>,
+    pub(crate) env: BTreeMap<String, String>,
     /// The tools that results have loaded, oldest first.
     pub loaded_tools: Vec<String>,
     /// The results of which the model was given only the start.

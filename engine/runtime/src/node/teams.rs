@@ -140,7 +140,7 @@ impl Engine {
             };
             let named = step.tools.iter().flat_map(|it| it.as_slice());
             let toolsets = named.chain(&own).map(String::as_str).collect();
-            let (executor, model) = (step.executor.as_deref(), step.model.as_deref());
+            let (executor, model) = (step.fixed_executor(), step.model.as_deref());
             self.require_allowed(team, &Needs { executor, model, toolsets })?;
         }
         definition.nested.values().try_for_each(|it| self.require_steps_allowed(team, it))

@@ -84,8 +84,8 @@ impl Node {
             .workflow
             .inputs
             .iter()
-            .filter_map(|(name, it)| Some((name.clone(), it.clone()?)));
-        let launch = Launch { inputs: defaults.collect(), definition, previous: String::new() };
+            .filter_map(|(name, it)| Some((name.clone(), it.0.default.clone()?)));
+        let launch = Launch { inputs: defaults.collect(), definition, ..Launch::default() };
         Inspection { ok, mistakes, workflow: ok.then(|| Flow::new(launch).describe()) }
     }
 

@@ -1,5 +1,6 @@
 //! All that can be found wrong with a workflow before anything runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use kiroku_config::{Config, SettingsError, suggest};
@@ -9,7 +10,7 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepKind::{
     self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
 };
-use kiroku_schemas::workflow::{Mistake, Severity, Step, Texts, Whens, Workflow};
+use kiroku_schemas::workflow::{Declared, Mistake, Severity, Step, Texts, Whens, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -25,7 +26,8 @@ const MAX_WIDTH: u32 = 32;
 const MAX_RETRIES: u32 = 100;
 const LONGEST_COMMAND: Period = Period::seconds(86_400);
 
-const TOP_KEYS: [&str; 5] = ["name", "description", "inputs", "steps", "output"];
+const TOP_KEYS: &[&str] = &["name", "description", "inputs", "steps", "output", "env", "executor"];
+const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
 const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep", "workflow"];
 const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
@@ -35,7 +37,8 @@ const OWN_KEYS: &[(&str, &[StepKind])] = &[
     ("backoff", WITH_CHILD),
     ("executor", WITH_CHILD),
     ("timeout", &[Agent, Shell, Check, Tool, Nested, Approve]),
-    ("env", &[Shell, Check]),
+    ("env", &[Agent, Shell, Check]),
+    ("workdir", WITH_CHILD),
     ("credentials", &[Agent, Shell, Check]),
     ("args", &[Tool]),
     ("inputs", &[Nested]),
@@ -81,16 +84,7 @@ impl<'a> Checker<'a> {
     /// Checks all that the file alone decides.
     pub(super) fn new(file: String, workflow: &'a Workflow, outline: &'a Outline) -> Self {
         let mut checker = Self { file, workflow, outline, mistakes: vec![], wants_previous: false };
-        for key in outline
-            .keys(&[])
-            .into_iter()
-            .filter(|key| !TOP_KEYS.contains(key) && !key.starts_with("x-"))
-        {
-            checker.error(
-                &[key],
-                format!("unknown key `{}`; {}", clip(key, 80), suggest(key, TOP_KEYS)),
-            );
-        }
+        checker.check_top();
         if !(1..=MAX_STEPS).contains(&workflow.steps.len()) {
             checker.error(
                 &["steps"],
@@ -104,9 +98,8 @@ impl<'a> Checker<'a> {
             checker.check_templates(name, step);
         }
         let whole = Setting {
-            workflow,
             steps: workflow.steps.keys().map(String::as_str).collect(),
-            has_item: false,
+            ..Setting::at_the_start(workflow)
         };
         workflow
             .output
@@ -137,6 +130,53 @@ impl<'a> Checker<'a> {
             message,
             gravity,
         });
+    }
+
+    fn refuse_other_keys(&mut self, path: &[&str], known: &[&str]) {
+        let is_anchor = |key: &str| path.is_empty() && key.starts_with("x-");
+        for key in
+            self.outline.keys(path).into_iter().filter(|it| !known.contains(it) && !is_anchor(it))
+        {
+            let hint = suggest(key, known.iter().copied());
+            self.error(
+                &[path, &[key]].concat(),
+                format!("unknown key `{}`; {hint}", clip(key, 80)),
+            );
+        }
+    }
+
+    fn check_top(&mut self) {
+        let workflow = self.workflow;
+        self.refuse_other_keys(&[], TOP_KEYS);
+        for (name, Declared(input)) in &workflow.inputs {
+            self.refuse_other_keys(&["inputs", name], INPUT_KEYS);
+            let values = input
+                .default
+                .iter()
+                .map(|it| ("default", it))
+                .chain(input.options.iter().map(|it| ("options", it)));
+            for (key, why) in values.filter_map(|(key, it)| Some((key, input.value_of(it).err()?)))
+            {
+                self.error(&["inputs", name, key], format!("input {}: {why}", clip(name, 80)));
+            }
+        }
+        self.check_variables(&["env"], &workflow.env);
+        let start = Setting::at_the_start(workflow);
+        let of_env = workflow.env.iter().map(|(name, it)| (["env", name], it));
+        for (path, text) in of_env.chain(workflow.executor.iter().map(|it| (["executor", ""], it)))
+        {
+            self.check_names(&path, text, Form::Template, &start);
+        }
+    }
+
+    fn check_variables(&mut self, path: &[&str], env: &BTreeMap<String, String>) {
+        for variable in env.keys().filter(|it| !VariableName::is_valid(it)) {
+            let why = format!(
+                "`{}` cannot name a variable; use letters, digits and `_`",
+                clip(variable, 80)
+            );
+            self.error(&[path, &[variable]].concat(), why);
+        }
     }
 
     fn check_keys(&mut self, name: &str, step: &Step) {
@@ -228,14 +268,11 @@ impl<'a> Checker<'a> {
         for (key, _, why) in faults.into_iter().filter(|(_, applies, _)| *applies) {
             self.error(&["steps", name, key], why);
         }
-        for variable in step.env.keys().filter(|it| !VariableName::is_valid(it)) {
-            self.error(
-                &["steps", name, "env", variable],
-                format!(
-                    "`{}` cannot name a variable; use letters, digits and `_`",
-                    clip(variable, 80)
-                ),
-            );
+        self.check_variables(&["steps", name, "env"], &step.env);
+        if let Some(Err(why)) =
+            step.workdir.as_deref().filter(|it| !it.contains('{')).map(super::folder_within)
+        {
+            self.error(&["steps", name, "workdir"], why);
         }
         if let Some(Err(error)) = step.schema.as_ref().map(jsonschema::validator_for) {
             self.error(
@@ -262,7 +299,7 @@ impl<'a> Checker<'a> {
 
     fn check_templates(&mut self, name: &str, step: &Step) {
         let mut setting =
-            Setting { workflow: self.workflow, steps: self.workflow.before(name), has_item: false };
+            Setting { steps: self.workflow.before(name), ..Setting::at_the_start(self.workflow) };
         step.condition.iter().for_each(|it| {
             self.check_names(&["steps", name, "if"], it, Form::Expression, &setting)
         });
@@ -275,9 +312,14 @@ impl<'a> Checker<'a> {
             self.check_names(&["steps", name, "for_each"], text, form, &setting);
         }
         setting.has_item = step.for_each.is_some();
-        let own = [("agent", &step.agent), ("approve", &step.approve)]
-            .into_iter()
-            .filter_map(|(key, it)| Some((key, "", it.as_deref()?)));
+        let own = [
+            ("agent", &step.agent),
+            ("approve", &step.approve),
+            ("executor", &step.executor),
+            ("workdir", &step.workdir),
+        ]
+        .into_iter()
+        .filter_map(|(key, it)| Some((key, "", it.as_deref()?)));
         let of_maps = [("env", &step.env), ("inputs", &step.inputs)]
             .into_iter()
             .flat_map(|(key, map)| map.iter().map(move |(inner, it)| (key, &**inner, &**it)));
@@ -356,12 +398,16 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn check_settings(&mut self, config: &Config, tooling: &Tooling) {
+        let executor = self.workflow.executor.as_ref().filter(|it| !it.contains('{'));
+        if let Some(Err(error)) = executor.map(|it| config.executor(it)) {
+            self.note(Severity::Settings, &["executor"], format!("{error}; {}", error.hint));
+        }
         for (name, step) in &self.workflow.steps {
             let found = (step
                 .model
                 .iter()
                 .map(|it| ("model", config.model_settings(it).map(drop))))
-            .chain(step.executor.iter().map(|it| ("executor", config.executor(it).map(drop))))
+            .chain(step.fixed_executor().map(|it| ("executor", config.executor(it).map(drop))))
             .chain(step.credentials.iter().map(|it| ("credentials", config.require_credential(it))))
             .chain(step.tool.iter().map(|it| ("tool", tooling.toolset_of(it).map(drop))))
             .chain(
@@ -383,7 +429,9 @@ impl<'a> Checker<'a> {
     }
 
     pub(super) fn check_inputs_for(&mut self, name: &str, step: &Step, nested: &Workflow) {
-        if let Err(why) = super::inputs_of(nested, step.inputs.clone()) {
+        if let Err(why) =
+            super::inputs::checked(nested, step.inputs.clone(), |it| !it.contains('{'))
+        {
             self.error(&["steps", name, "inputs"], why);
         }
     }
@@ -421,7 +469,7 @@ mod tests {
                 .map(String::as_str)
                 .collect::<BTreeSet<_>>()
         };
-        assert_eq!(keys("/properties"), TOP_KEYS.into());
+        assert_eq!(keys("/properties"), TOP_KEYS.iter().copied().collect());
         assert_eq!(keys("/$defs/Step/properties"), step_keys().collect());
     }
 }

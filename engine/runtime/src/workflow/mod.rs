@@ -2,6 +2,7 @@
 
 mod answer;
 mod check;
+mod inputs;
 mod names;
 mod template;
 mod truth;
@@ -13,13 +14,14 @@ use std::path::{Component, Path, PathBuf};
 use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{Definition, Mistake, Severity, Workflow};
+use kiroku_schemas::workflow::{Definition, Mistake, Severity, StepKind, Workflow};
 
 use self::check::Checker;
 use crate::tooling::Tooling;
 
 pub use self::answer::json_in_answer;
 pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
+pub(crate) use self::inputs::inputs_of;
 pub(crate) use self::template::Scope;
 pub use self::yaml::read as read_yaml;
 
@@ -137,6 +139,7 @@ impl Loader<'_> {
         let (mistakes, wants_previous) = checker.finish();
         self.mistakes.extend(mistakes);
         self.wants_previous |= wants_previous;
+        hand_down(&mut workflow);
         Ok(Some(Definition { workflow, nested, is_strict: true }))
     }
 
@@ -145,6 +148,17 @@ impl Loader<'_> {
         decode(
             texts.get(&tidy(path)).ok_or("it is not among the `files` that were sent")?.as_bytes(),
         )
+    }
+}
+
+/// Gives each step what the workflow has for all of them.
+fn hand_down(workflow: &mut Workflow) {
+    let (env, executor) = (std::mem::take(&mut workflow.env), workflow.executor.take());
+    for step in workflow.steps.values_mut().filter(|it| it.kind().has_child()) {
+        step.executor = step.executor.take().or(executor.clone());
+        if step.kind().is_command() || step.kind() == StepKind::Agent {
+            step.env = env.clone().into_iter().chain(std::mem::take(&mut step.env)).collect();
+        }
     }
 }
 
@@ -201,27 +215,18 @@ fn tidy(path: &Path) -> PathBuf {
     })
 }
 
-/// The workflow's defaults, under those that are given.
-pub(crate) fn inputs_of(
-    workflow: &Workflow,
-    mut given: BTreeMap<String, String>,
-) -> Result<BTreeMap<String, String>, String> {
-    if let Some(name) = given.keys().find(|name| !workflow.inputs.contains_key(*name)) {
-        let hint = kiroku_config::suggest(name, workflow.inputs.keys().map(String::as_str));
-        return Err(format!(
-            "the workflow {} has no input named `{}`; {hint}",
-            workflow.name,
-            clip(name, 80)
-        ));
+/// A step's `workdir`. It may come from a payload, so it never leads out of the workspace.
+pub(crate) fn folder_within(workdir: &str) -> Result<String, String> {
+    let folder = tidy(workdir.as_ref());
+    match folder.is_absolute()
+        || folder.starts_with("..")
+        || workdir.trim().is_empty()
+        || workdir.contains('\0')
+    {
+        true => Err(format!(
+            "`workdir` is a folder within the workspace, which `{}` is not",
+            clip(workdir, 80)
+        )),
+        false => Ok(folder.to_string_lossy().into_owned()),
     }
-    let value = |(name, default): (&String, &Option<String>)| {
-        let value = given.remove(name).or(default.clone());
-        Ok((
-            name.clone(),
-            value.ok_or_else(|| {
-                format!("the workflow {} needs a value for its input `{name}`", workflow.name)
-            })?,
-        ))
-    };
-    workflow.inputs.iter().map(value).collect()
 }

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use kiroku_config::suggest;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::Workflow;
+use kiroku_schemas::workflow::{InputType, Workflow};
 use minijinja::{Environment, ErrorKind};
 
 use super::template::{self, MAX_TEMPLATE_BYTES};
 
+const ROOTS: &[&str] = &["inputs", "steps", "item", "index", "previous", "run", "due_at"];
 const FIELDS: [&str; 5] = ["output", "status", "error", "exit_status", "items"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +126,10 @@ fn subscripts(code: &str) -> impl Iterator<Item = String> {
     })
 }
 
-impl Setting<'_> {
+impl<'a> Setting<'a> {
+    pub(super) fn at_the_start(workflow: &'a Workflow) -> Self {
+        Self { workflow, steps: BTreeSet::new(), has_item: false }
+    }
     /// The library would order text against a number by type, and never say so.
     pub(super) fn text_against_number(&self, text: &str, form: Form) -> Option<String> {
         let codes = if form == Form::Template { tags(text) } else { vec![text] };
@@ -147,7 +151,9 @@ impl Setting<'_> {
 
     fn is_text(&self, path: &str) -> bool {
         match path.split('.').collect::<Vec<_>>()[..] {
-            ["inputs", _] => true,
+            ["inputs", name] => {
+                self.workflow.inputs.get(name).is_some_and(|it| it.0.kind == InputType::String)
+            }
             ["steps", name, "output"] => self.workflow.steps.get(name).is_some_and(|step| {
                 step.for_each.is_none() && (step.shell.is_some() || step.check.is_some())
             }),
@@ -177,7 +183,7 @@ impl Setting<'_> {
             ("item" | "index", _) if !self.has_item => {
                 format!("`{root}` is there only in a step with `for_each`, and not in its `if`")
             }
-            ("steps" | "inputs" | "item" | "index" | "previous" | "run", _) => return None,
+            _ if ROOTS.contains(&root) => return None,
             // The rest of a name with a hyphen, which is reported by its start.
             _ if steps
                 .keys()
@@ -189,7 +195,7 @@ impl Setting<'_> {
             _ => format!(
                 "there is no `{}` here; {}",
                 clip(root, 80),
-                suggest(root, ["inputs", "steps", "item", "index", "previous", "run"])
+                suggest(root, ROOTS.iter().copied())
             ),
         })
     }

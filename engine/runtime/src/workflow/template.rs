@@ -3,10 +3,10 @@
 use std::io;
 
 use kiroku_core::Flow;
-use kiroku_schemas::RunId;
 use kiroku_schemas::events::StepRef;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{StepState, Texts};
+use kiroku_schemas::workflow::{Launch, StepState, Texts};
+use kiroku_schemas::{RunId, Timestamp};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, ErrorKind, UndefinedBehavior};
@@ -122,6 +122,14 @@ fn as_json(value: &minijinja::Value) -> Result<String, String> {
     Ok(json.into_text())
 }
 
+fn typed_inputs(Launch { definition, inputs, .. }: &Launch) -> Map<String, Value> {
+    let typed = |name, text| definition.workflow.inputs.get(name)?.0.value_of(text).ok();
+    inputs
+        .iter()
+        .map(|(name, text)| (name.clone(), typed(name, text).unwrap_or(text.as_str().into())))
+        .collect()
+}
+
 fn fields_of(
     StepState { status, output, error, exit_status, .. }: StepState,
 ) -> Map<String, Value> {
@@ -143,7 +151,7 @@ pub(crate) struct Scope {
 impl Scope {
     /// A step sees only those before it, so its text does not depend on how others have raced.
     /// Without a step, it is the scope of the workflow's `output`.
-    pub(crate) fn of(run: RunId, flow: &Flow, at: Option<&StepRef>) -> Self {
+    pub(crate) fn of((run, due_at): (RunId, Timestamp), flow: &Flow, at: Option<&StepRef>) -> Self {
         let (launch, workflow) = (&flow.launch, &flow.launch.definition.workflow);
         let names = at.map_or_else(
             || workflow.steps.keys().map(String::as_str).collect(),
@@ -161,7 +169,16 @@ impl Scope {
         };
         let steps: Map<_, _> = names.into_iter().map(step).collect();
         let (item, index) = (at.and_then(|at| flow.item(at)), at.and_then(|at| at.item));
-        let names = Serde(json!({ "inputs": launch.inputs, "steps": steps, "previous": launch.previous, "run": run, "item": item, "index": index })).into();
+        let names = json!({
+            "inputs": typed_inputs(launch),
+            "steps": steps,
+            "previous": launch.previous,
+            "run": run,
+            "due_at": jiff::Timestamp::from(due_at).to_string(),
+            "item": item,
+            "index": index,
+        });
+        let names = Serde(names).into();
         Self { names, is_strict: launch.definition.is_strict }
     }
 

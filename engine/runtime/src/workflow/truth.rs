@@ -1,11 +1,9 @@
 //! Inputs and outputs are text, and to the template library all text is true. So each value that a
 //! template asks the truth of is first put through a filter, to which `no` and its like are false.
 
+use kiroku_schemas::workflow::{FALSE_WORDS, TRUE_WORDS};
 use minijinja::machinery::{Span, Token, tokenize};
 use minijinja::{Environment, Value};
-
-const FALSE_WORDS: [&str; 5] = ["", "0", "false", "no", "off"];
-const TRUE_WORDS: [&str; 4] = ["1", "on", "true", "yes"];
 
 pub(super) fn is_true(value: &Value) -> bool {
     value.as_str().map_or_else(|| value.is_true(), |text| !is_among(text, &FALSE_WORDS))

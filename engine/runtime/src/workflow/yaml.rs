@@ -1,5 +1,6 @@
 //! A workflow's YAML, within limits, and the lines that its keys stand on.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use kiroku_schemas::text::clip;
@@ -39,7 +40,28 @@ impl Outline {
 /// An error comes with its line, if it has one.
 pub(super) fn parse(text: &str) -> Result<(Workflow, Outline), (Option<u64>, String)> {
     let outline = read(text)?;
-    Ok((read::<Option<_>>(text)?.unwrap_or_default(), outline))
+    let mut workflow: Workflow = read::<Option<_>>(text)?.unwrap_or_default();
+    for (name, value) in read::<Option<Defaults>>(text)?.unwrap_or_default().inputs {
+        let span = value.defined.span();
+        let bytes = span
+            .byte_offset()
+            .zip(span.byte_len())
+            .map(|(at, length)| at as usize..(at + length) as usize);
+        if let Some(written) = bytes
+            .and_then(|it| text.get(it))
+            .filter(|_| value.value.is_number() || value.value.is_boolean())
+        {
+            workflow.inputs.insert(name, Some(written.to_owned()).into());
+        }
+    }
+    Ok((workflow, outline))
+}
+
+/// A bare default is read without a type, as `3.1` for `3.10`. It is meant as it is written.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Defaults {
+    inputs: BTreeMap<String, Spanned<serde_json::Value>>,
 }
 
 /// Where YAML quietly drops some of what was written, each with its line.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use kiroku_executors::{Command, Exit, FileError, Watch, quote};
 use kiroku_schemas::events::{Reader, ToolOutcome, ToolOutput};
-use kiroku_schemas::masker::PLACEHOLDER;
+
 use kiroku_schemas::text::{count, head, tail, without_nul};
 
 use super::command_output;
@@ -14,13 +14,6 @@ use crate::{Invocation, Report};
 const MAX_COMPLAINT_BYTES: usize = 4000;
 
 pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result<Report, Failure> {
-    let is_masked =
-        |value: &Option<String>| value.as_ref().is_some_and(|it| it.contains(PLACEHOLDER));
-    if let Some((name, _)) = command.shell.variables.iter().find(|(_, value)| is_masked(value)) {
-        return Err(Failure::Call(format!(
-            "{name} holds a {PLACEHOLDER}…] placeholder, which could overwrite the real secret. Pass such text on in a file."
-        )));
-    }
     // Executors give both streams as one. A file outlives a crash, as their output does.
     let errors = invocation.executor.places().temp.join(format!("stderr-{}", command.call));
     let script = match invocation.reader {
@@ -38,6 +31,9 @@ pub(super) async fn run(command: Command, invocation: &Invocation<'_>) -> Result
     let (mut outcome, ending) = command_output::ending(&finished.exit);
     let (exit_status, ending) = match finished.exit {
         Exit::Status(status) => (Some(status), None),
+        Exit::NoFolder if let Some(folder) = &command.shell.folder => {
+            (None, Some(format!("its `workdir`, {folder}, cannot be entered")))
+        }
         Exit::TimedOut => (
             None,
             Some(format!("it was killed after its `timeout` of {} s", command.timeout.as_secs())),

@@ -1,5 +1,6 @@
 //! Filling in a workflow's step, and starting the child run that does its work.
 
+use kiroku_schemas::masker::PLACEHOLDER;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -26,6 +27,7 @@ struct Brief {
     prompt: Prompt,
     toolsets: Option<Vec<String>>,
     launch: Option<Box<Launch>>,
+    executor: Option<String>,
 }
 
 enum Plan {
@@ -45,6 +47,11 @@ impl Worker {
             .flow
             .as_ref()
             .ok_or_else(|| Error::Bug("the run has no workflow".to_owned()))
+    }
+
+    fn scope(&self, flow: &Flow, at: Option<&StepRef>) -> Scope {
+        let run = self.journal.run();
+        Scope::of((self.journal.id(), run.origin.due_at.unwrap_or(run.created_at)), flow, at)
     }
 
     pub(super) async fn open_step(&mut self, at: StepRef) -> Result<(), Error> {
@@ -70,8 +77,7 @@ impl Worker {
 
     pub(super) fn conclude(&mut self) -> Result<(), Error> {
         let flow = self.flow()?;
-        let render =
-            |template| self.fill(&Scope::of(self.journal.id(), flow, None), "output", template);
+        let render = |template| self.fill(&self.scope(flow, None), "output", template);
         let output = flow.launch.definition.workflow.output.as_deref().map(render);
         self.journal.record(Input::Concluded(output))
     }
@@ -100,7 +106,7 @@ impl Worker {
     }
 
     fn plan(&self, flow: &Flow, step: &Step, at: &StepRef) -> Result<Plan, String> {
-        let (engine, scope) = (&self.journal.engine, Scope::of(self.journal.id(), flow, Some(at)));
+        let (engine, scope) = (&self.journal.engine, self.scope(flow, Some(at)));
         if at.item.is_none() {
             if !within("if", step.condition.as_ref().map_or(Ok(true), |it| scope.holds(it)))? {
                 return Ok(Plan::Alone(Opening::Skip));
@@ -111,6 +117,19 @@ impl Worker {
         let (kind, text) = step.action();
         let mut brief = Brief::default();
         brief.prompt.text = format!("{at}: {text}");
+        let env = variables(self.fill_each(&scope, "env", &step.env)?)?;
+        let workdir = step
+            .workdir
+            .as_ref()
+            .map(|it| workflow::folder_within(&self.fill(&scope, "workdir", it)?));
+        let folders = self.journal.run().workdir.clone().into_iter().chain(workdir.transpose()?);
+        brief.prompt.workdir =
+            folders.filter(|it| !it.is_empty()).reduce(|above, own| format!("{above}/{own}"));
+        if let Some(template) = &step.executor {
+            let name = self.fill(&scope, "executor", template)?;
+            engine.config.executor(&name).map_err(|error| format!("{error}; {}", error.hint))?;
+            brief.executor = Some(name);
+        }
         match kind {
             StepKind::Sleep => {
                 return Ok(Plan::Alone(Opening::Sleep(step.sleep.unwrap_or_default().0)));
@@ -125,8 +144,7 @@ impl Worker {
                     _ if flow.launch.definition.is_strict => Reader::StrictStep,
                     _ => Reader::Step,
                 };
-                brief.prompt.call =
-                    Some(command(step, &text, reader, self.fill_each(&scope, "env", &step.env)?)?);
+                brief.prompt.call = Some(command(step, &text, reader, env));
                 brief.toolsets = Some(vec!["terminal".to_owned()]);
             }
             StepKind::Tool => {
@@ -145,9 +163,14 @@ impl Worker {
                 let prompt = Some(self.fill(&scope, "agent", &text)?)
                     .filter(|it| !it.trim().is_empty())
                     .ok_or("its prompt has come out empty")?;
-                let form = step.schema.as_ref().map(crate::workflow::ask_for);
-                (brief.prompt.text, brief.prompt.schema) =
-                    (prompt + &form.unwrap_or_default(), step.schema.clone());
+                let place = brief
+                    .prompt
+                    .workdir
+                    .as_ref()
+                    .map(|it| format!("\n\nYou begin in the folder {it} of the workspace."));
+                let form = step.schema.as_ref().map(workflow::ask_for);
+                brief.prompt.text = [Some(prompt), place, form].into_iter().flatten().collect();
+                (brief.prompt.schema, brief.prompt.env) = (step.schema.clone(), env);
                 brief.prompt.verify.clone_from(&step.verify);
                 brief.toolsets = step.tools.as_ref().map(|it| it.as_slice().to_vec()).or(self
                     .journal
@@ -196,7 +219,7 @@ impl Worker {
             depth: above.map_or(0, |it| it.depth),
             share,
         };
-        let executor = Some(step.executor.unwrap_or_else(|| turn.setup.executor.clone()));
+        let executor = Some(brief.executor.unwrap_or_else(|| turn.setup.executor.clone()));
         // Steps that follow each other use one folder, so that its path stays and little has to be sent.
         let is_alone = run.awaited_children().all(|it| it == id);
         let is_on_a_host = executor
@@ -226,21 +249,24 @@ impl Worker {
     }
 }
 
-fn command(
-    step: &Step,
-    text: &str,
-    reader: Reader,
-    env: BTreeMap<String, String>,
-) -> Result<Order, String> {
-    if let Some((name, _)) =
-        env.iter().find(|(_, value)| value.len() > MAX_VARIABLE_BYTES || value.contains('\0'))
-    {
-        return Err(format!(
-            "{name} is over {} KiB or has a NUL in it, which no variable may; pass it on in a file",
-            MAX_VARIABLE_BYTES >> 10
-        ));
+fn variables(env: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, String> {
+    for (name, value) in &env {
+        if value.len() > MAX_VARIABLE_BYTES || value.contains('\0') {
+            return Err(format!(
+                "{name} is over {} KiB or has a NUL in it, which no variable may; pass it on in a file",
+                MAX_VARIABLE_BYTES >> 10
+            ));
+        } else if value.contains(PLACEHOLDER) {
+            return Err(format!(
+                "{name} holds a {PLACEHOLDER}…] placeholder, which could overwrite the real secret; pass such text on in a file"
+            ));
+        }
     }
+    Ok(env)
+}
+
+fn command(step: &Step, text: &str, reader: Reader, env: BTreeMap<String, String>) -> Order {
     let seconds = step.timeout.map_or(DEFAULT_COMMAND_TIMEOUT, |it| it.0).as_secs();
     let ToolCall { name: tool, arguments, .. } = ToolCall::of_terminal(text, seconds);
-    Ok(Order { tool, arguments, env, reader })
+    Order { tool, arguments, env, reader }
 }
