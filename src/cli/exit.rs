@@ -40,6 +40,7 @@ impl Status {
                 | StopReason::CallFailed
                 | StopReason::StepFailed
                 | StopReason::Denied
+                | StopReason::TimedOut
                 | StopReason::VerifyFailed,
             ) => Self::Failed,
         }

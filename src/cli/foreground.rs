@@ -1,9 +1,11 @@
 //! What `run` and `resume` share: showing a run as it goes, Ctrl-C, and the report at its end.
 
+use kiroku_schemas::events::RunEvent;
 use std::io::{self, IsTerminal as _};
 use std::os::unix::process::CommandExt as _;
 use std::process::{Command, Stdio};
-use std::sync::{Arc, mpsc};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use kiroku_api::{ChangesQuery, Control, Error, Job, Wait};
 use kiroku_schemas::RunId;
@@ -25,23 +27,36 @@ pub(super) struct Foreground {
     format: Format,
     quiet: bool,
     cancel: CancellationToken,
+    second_cancel: Arc<SecondCancel>,
+}
+
+/// For a workflow that cleans up after the first.
+#[derive(Default)]
+struct SecondCancel {
+    run: OnceLock<RunId>,
+    is_wanted: AtomicBool,
+    has_come: CancellationToken,
 }
 
 impl Foreground {
-    /// From here on Ctrl-C cancels the turn, and a second one leaves at once.
+    /// From here on Ctrl-C cancels the turn, and the next leaves at once, or else stops a workflow's cleanup.
     pub(super) fn new(format: Format, quiet: bool) -> io::Result<Self> {
         let mut interrupts = signal(SignalKind::interrupt())?;
-        let cancel = CancellationToken::new();
+        let (cancel, second_cancel) = (CancellationToken::new(), Arc::new(SecondCancel::default()));
         tokio::spawn({
-            let cancel = cancel.clone();
+            let (cancel, second) = (cancel.clone(), second_cancel.clone());
             async move {
                 interrupts.recv().await;
                 cancel.cancel();
                 interrupts.recv().await;
+                if second.is_wanted.load(Ordering::Relaxed) {
+                    second.has_come.cancel();
+                    interrupts.recv().await;
+                }
                 std::process::exit(Status::Cancelled.code().into());
             }
         });
-        Ok(Self { format, quiet, cancel })
+        Ok(Self { format, quiet, cancel, second_cancel })
     }
 
     pub(super) async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Option<T> {
@@ -128,15 +143,33 @@ impl Foreground {
             news.iter().map_while(|progress| progress).for_each(|progress| live.show(progress));
             live.finish()
         });
-        let (observer, quiet) = (sender.clone(), self.quiet);
+        let (observer, quiet, second) = (sender.clone(), self.quiet, self.second_cancel.clone());
         let observer = Some(Arc::new(move |progress| {
+            match &progress {
+                Progress::Began { run, .. } => _ = second.run.set(*run),
+                Progress::Committed(event)
+                    if matches!(**event, RunEvent::WorkflowCancelled { .. }) =>
+                {
+                    second.is_wanted.store(true, Ordering::Relaxed)
+                }
+                _ => {}
+            }
             if !quiet || matches!(progress, Progress::Note(_)) {
                 let _ = observer.send(Some(progress));
             }
         }) as _);
         let is_attended = asking::is_possible();
-        let outcome =
-            api.work(job, Control { cancel: self.cancel.clone(), is_attended, observer }).await;
+        let cancel_again = async {
+            self.second_cancel.has_come.cancelled().await;
+            if let Some(run) = self.second_cancel.run.get() {
+                api.cancel_run(run.to_string()).await?;
+            }
+            std::future::pending().await
+        };
+        let outcome = tokio::select! {
+            outcome = api.work(job, Control { cancel: self.cancel.clone(), is_attended, observer }) => outcome,
+            failed = cancel_again => failed,
+        };
         drop(sender.send(None));
         let newest_text = printer.await.unwrap_or_default();
         let run = outcome?;

@@ -2,8 +2,8 @@
 //! damaged or partly unknown stream stays readable.
 
 use kiroku_schemas::events::{
-    Decision, HookPoint, MessageMode, Purpose, RunEvent, Text, ToolFinished, ToolOutput,
-    TurnStarted,
+    Decision, HookPoint, MessageMode, Purpose, RunEvent, StopReason, Text, ToolFinished,
+    ToolOutput, TurnStarted,
 };
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::text::clip;
@@ -54,6 +54,12 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::StepExpanded { facts, content } => flow::expanded(run, facts, content),
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
+        RunEvent::WorkflowCancelled { facts } => {
+            flow::stopped(run, StopReason::Cancelled, Some(facts.until))
+        }
+        RunEvent::WorkflowTimedOut { facts } => {
+            flow::stopped(run, StopReason::TimedOut, Some(facts.until))
+        }
         RunEvent::CallOrdered { facts } => orders::ordered(run, facts),
         RunEvent::VerifyStarted { facts, content } => {
             verify::started(run, facts, content.unwrap_or_default())
@@ -216,11 +222,12 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             with_turn(run, |turn| turn.wrapping_up = Some(facts.reason));
             run.transcript.extend(content.map(|note| Entry::User(note.text.into())));
         }
-        RunEvent::Cancelling { .. } => with_turn(run, |turn| {
-            turn.cancelling = true;
-            (turn.parked, turn.error) = (false, None);
-        }),
+        RunEvent::Cancelling { .. } => {
+            flow::stopped(run, StopReason::Cancelled, None);
+            with_turn(run, |turn| (turn.cancelling, turn.parked, turn.error) = (true, false, None));
+        }
         RunEvent::TurnEnded { facts, content } => {
+            run.flow.iter_mut().for_each(|it| it.stopping = None);
             with_turn(run, |turn| {
                 turn.phase = Phase::Ended(facts.reason);
                 let ending = content.unwrap_or_default();
@@ -265,7 +272,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
         run.verified = run.verified.filter(|_| facts.compresses);
         if let Some(flow) = &mut run.flow {
             turn.phase = Phase::Flowing;
-            flow::turn_started(flow, prompt.model.take());
+            flow::turn_started(flow, prompt.model.take(), at.time);
         }
         turn.in_chat = facts.in_chat;
         run.retried_turns =

@@ -104,7 +104,8 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
 
         (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
         (Input::Answer(call, answer, key), _) => calls::answer(run, call, answer, key, moment)?,
-        (Input::Cancel, _) => {
+        (Input::Cancel, _) if let Some(events) = flow::cancel(run, moment.now) => events,
+        (Input::Cancel | Input::Abort, _) => {
             let dropped =
                 (!run.queue.is_empty()).then(|| drop_messages(run, StopReason::Cancelled, None));
             dropped.into_iter().chain(cancel_turn(run)).collect()
@@ -149,7 +150,7 @@ fn within_turn(
         (Input::Environment(words), _) => Vec::from_iter(environment::tell(run, turn, &words)),
         (Input::Opened(at, opening), _) => flow::open(run, turn, at, opening, moment)?,
         (Input::StepEnded(report), _) if let Some(open) = run.open_flow() => {
-            vec![flow::end_step(open, turn, report, moment)?]
+            vec![flow::end_step(open, report, moment)?]
         }
         (Input::Concluded(output), _) if let Some(open) = run.open_flow() => {
             vec![flow::conclude(open, output)]
@@ -272,7 +273,7 @@ fn equip(run: &Run, Selection { model_set, renderer }: Selection) -> Option<RunE
 /// The moves that need nothing from outside: closing what is open, wrapping up, and ending.
 fn advance(run: &Run, turn: &Turn) -> Option<Vec<RunEvent>> {
     let event = match (&turn.phase, turn.wrapping_up) {
-        _ if let Some(open) = run.open_flow() => flow::advance(open, turn)?,
+        _ if let Some(open) = run.open_flow() => flow::advance(open)?,
         (Phase::Calling(batch), _) if turn.cancelling || turn.wrapping_up.is_some() => {
             let why = if turn.cancelling { "the turn was cancelled" } else { "the tools are off" };
             return Some(batch.waiting().map(|call| calls::skip(batch, call, why)).collect());

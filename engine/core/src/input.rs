@@ -66,8 +66,10 @@ pub enum Input {
     Message(MessageQueued, Prompt),
     /// With the key that tells it from other answers.
     Answer(CallId, Answer, Option<Digest>),
-    /// Ends the turn, and drops the messages that wait.
+    /// Ends the turn, and drops the messages that wait. A workflow cleans up first.
     Cancel,
+    /// The same, with no cleanup.
+    Abort,
     Unpark,
     Rate(Rating),
     /// This run is being created to review it.

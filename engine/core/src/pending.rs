@@ -19,7 +19,7 @@ pub fn pending(run: &Run) -> Pending {
     };
     let advance = Pending::Prepare(Preparation::Advance);
     match &turn.phase {
-        _ if let Some(open) = run.open_flow() => flow::pending(open, turn),
+        _ if let Some(open) = run.open_flow() => flow::pending(open),
         Phase::Calling(batch) if batch.dispatched().next().is_some() => {
             let stop = turn.cancelling;
             let effect = |(call, class)| match class {

@@ -110,7 +110,9 @@ impl Run {
         match self.open_turn() {
             _ if self.erased => None,
             Some(turn) if turn.parked => None,
-            Some(_) if self.is_held_up() => self.asks().map(|ask| ask.facts.expires_at).min(),
+            Some(_) if self.is_held_up() && self.flow.is_none() => {
+                self.asks().map(|ask| ask.facts.expires_at).min()
+            }
             Some(_) => {
                 Some(self.idle_flow().map(Flow::wakes_at).or(self.retry_at()).unwrap_or(now))
             }

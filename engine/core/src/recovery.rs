@@ -6,7 +6,7 @@ use kiroku_schemas::events::{
 
 use crate::endings::{close, park};
 use crate::input::{Moment, Successor};
-use crate::state::{Batch, Phase, Run, Turn};
+use crate::state::{Batch, Flow, Phase, Run, Turn};
 use crate::{flow, model_calls};
 
 /// Takeovers without progress after which the run itself is suspected of killing its nodes.
@@ -27,6 +27,10 @@ pub(crate) fn recover(
     successor: Successor,
     moment: Moment,
 ) -> Vec<RunEvent> {
+    // One that waits for a person has no timer under way.
+    if run.open_flow().and_then(Flow::deadline).is_some_and(|it| it <= moment.now) {
+        return wake(run, moment);
+    }
     let mut events: Vec<_> = expire(run, moment).collect();
     // A run that was only waiting did not kill its node.
     if !has_effects(turn) {
@@ -52,7 +56,11 @@ fn expire(run: &Run, moment: Moment) -> impl Iterator<Item = RunEvent> {
 
 /// Ends those of a workflow's waits whose time has come.
 pub(crate) fn wake(run: &Run, moment: Moment) -> Vec<RunEvent> {
-    expire(run, moment).chain([RunEvent::TimerFired { facts: NoFacts {} }]).collect()
+    let timed_out = run.open_flow().and_then(|it| flow::time_out(it, moment.now));
+    expire(run, moment)
+        .chain(timed_out)
+        .chain([RunEvent::TimerFired { facts: NoFacts {} }])
+        .collect()
 }
 
 /// A wait that began by a clock which was ahead would last until that time.

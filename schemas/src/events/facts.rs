@@ -474,6 +474,8 @@ pub enum StopReason {
     StepFailed,
     /// A person has denied a gate of the workflow, and no step has failed.
     Denied,
+    /// The workflow has reached its `timeout`.
+    TimedOut,
     /// The turn's verify command still fails, or could not be run.
     VerifyFailed,
 }

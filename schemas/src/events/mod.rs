@@ -134,6 +134,10 @@ events! {
     "step.started" v 1 by Engine => StepStarted { facts: StepStarted }
     /// That attempt is over, or the step was closed without one.
     "step.finished" v 1 by Engine => StepFinished { facts: StepFinished, content: StepResult }
+    /// Someone has cancelled the workflow. Only its steps with `when: always` go on.
+    "workflow.cancelled" v 1 by User => WorkflowCancelled { facts: Cleanup }
+    /// It has reached its `timeout`. Only those and its steps with `when: failure` go on.
+    "workflow.timed_out" v 1 by Engine => WorkflowTimedOut { facts: Cleanup }
     /// A prompt arrived, and waits for its turn.
     "message.queued" v 2 by User => MessageQueued { facts: MessageQueued, content: Prompt }
     /// Messages that were waiting will get no turn.

@@ -103,3 +103,9 @@ pub struct StepResult {
     #[serde(default, skip_serializing_if = "is_default")]
     pub error: Option<String>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Cleanup {
+    /// Then those steps are stopped too.
+    pub until: Timestamp,
+}

@@ -6,6 +6,7 @@ mod step;
 mod texts;
 mod when;
 
+use crate::Period;
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
@@ -39,6 +40,12 @@ pub struct Workflow {
     /// For the steps that name none.
     #[serde(skip_serializing_if = "is_default")]
     pub executor: Option<String>,
+    /// For the whole run, from its start. It is then stopped, and fails.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Period>,
+    /// For the steps that run after a cancel or that timeout; 5m by default.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cleanup_timeout: Option<Period>,
     pub steps: IndexMap<String, Step>,
     /// A template for the run's answer. By default that is the output of the last step.
     #[serde(skip_serializing_if = "is_default")]
@@ -69,6 +76,19 @@ pub struct Definition {
     /// What the first release recorded has neither.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_strict: bool,
+}
+
+impl Definition {
+    /// That which a `workflow` step runs.
+    pub fn nested_for(&self, step: &Step) -> Option<&Self> {
+        self.nested.get(step.workflow.as_ref()?)
+    }
+
+    /// Whether it has a step that runs after a cancel, however deep.
+    pub fn has_cleanup(&self) -> bool {
+        self.workflow.steps.values().any(|it| it.when.has(When::Always))
+            || self.nested.values().any(Self::has_cleanup)
+    }
 }
 
 /// All that a run of a workflow goes by. It never looks at the files again.

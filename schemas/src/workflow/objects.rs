@@ -14,6 +14,9 @@ pub struct WorkflowObject {
     pub inputs: BTreeMap<String, String>,
     /// In the order of the file.
     pub steps: Vec<StepObject>,
+    /// It has been cancelled or has timed out, and its last steps have until then.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cleanup_until: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -45,6 +45,10 @@ impl Whens {
         }
     }
 
+    pub fn has(&self, when: When) -> bool {
+        self.as_slice().contains(&when)
+    }
+
     /// Whether its step runs only while all goes well.
     pub fn is_ordinary(&self) -> bool {
         self.as_slice().iter().all(|it| matches!(it, When::Success | When::NoFailure))

@@ -261,6 +261,14 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
         (Some(Activity::Parked), _) => {
             format!("`kiroku resume {id} --unpark` carries on, and `kiroku cancel {id}` ends it")
         }
+        (Some(Activity::Ready | Activity::Delegating | Activity::Sleeping { .. }), _)
+            if let Some(until) = run.workflow.as_ref().and_then(|it| it.cleanup_until) =>
+        {
+            format!(
+                "it cleans up, until {} at the latest; `kiroku cancel {id}` stops that",
+                date_and_time(until)
+            )
+        }
         (Some(Activity::Ready), _) => format!("a server, or `kiroku resume {id}`, carries on"),
         (Some(Activity::Delegating), _) => format!(
             "it waits for its {}; if no process works them, `kiroku resume {id}` does",

@@ -26,6 +26,18 @@ fn style(status: StepStatus) -> Style {
 pub(super) fn line(event: &RunEvent) -> Option<String> {
     let until = |verb: &str, time: Timestamp| format!("{verb} {}", date_and_time(time));
     let (step, status, more) = match event {
+        RunEvent::WorkflowCancelled { facts } => {
+            return Some(paint(
+                NOTICE,
+                until(
+                    "cancelled; unless it is cancelled again, it may clean up until",
+                    facts.until,
+                ),
+            ));
+        }
+        RunEvent::WorkflowTimedOut { facts } => {
+            return Some(paint(BAD, until("timed out; it may clean up until", facts.until)));
+        }
         RunEvent::StepExpanded { facts, .. } => {
             (facts.step.clone(), StepStatus::Running, count(facts.count, "item"))
         }

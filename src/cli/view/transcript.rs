@@ -96,6 +96,15 @@ fn header(run: &RunObject, children: &[RunTree]) -> Vec<String> {
             }),
         ),
         ("rated", run.rating.map(|it| if it == Rating::Good { "good" } else { "bad" }.to_owned())),
+        (
+            "opinion",
+            run.opinion.as_ref().map(|it| {
+                crate::cli::output::escape_for_terminal(&format!(
+                    "{} (its review's, and no check)",
+                    it.text
+                ))
+            }),
+        ),
         ("steps", run.workflow.as_ref().map(steps::progress)),
         (
             "children",
@@ -295,7 +304,7 @@ impl Page {
             | RunEvent::MessagesDropped { content: Some(ending), .. } => {
                 ending.error.iter().for_each(|error| self.heading(paint(BAD, error)));
             }
-            RunEvent::Cancelling { .. } => {
+            RunEvent::Cancelling { .. } | RunEvent::WorkflowCancelled { .. } => {
                 self.heading(paint(NOTICE, format!("cancelled by {actor}")))
             }
             RunEvent::Recovered { facts } if facts.crashed => {

@@ -1,6 +1,7 @@
 //! Workflows.
 
 mod agents;
+mod cleanup;
 mod crashes;
 mod examples;
 mod files;

@@ -14,10 +14,11 @@ use crate::state::{Flow, Run, StepStage, Unit, whole};
 const MAX_ITEMS: usize = 65_536;
 
 /// What has failed is due again, and all that comes after it starts afresh. All else stands.
-pub(crate) fn turn_started(flow: &mut Flow, model: Option<String>) {
+pub(crate) fn turn_started(flow: &mut Flow, model: Option<String>, now: Timestamp) {
     flow.model = model.or(flow.model.take());
     let launch = flow.launch.clone();
     let workflow = &launch.definition.workflow;
+    (flow.stopping, flow.times_out_at) = (None, workflow.timeout.map(|it| now.plus(it.0)));
     let failed: Vec<&str> =
         workflow.steps.keys().map(String::as_str).filter(|it| flow.has_failed(it)).collect();
     for step in workflow.steps.keys().filter(|_| !failed.is_empty()) {
@@ -77,6 +78,7 @@ pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepRe
 }
 
 pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
+    flow.stopping.iter_mut().for_each(|it| _ = it.cleanup_until.take_if(|until| *until <= now));
     for Unit { stage, .. } in flow.units.values_mut() {
         match stage {
             StepStage::Sleeping(until) if *until <= now => *stage = StepStage::Rested,
@@ -90,6 +92,12 @@ pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
 }
 
 pub(crate) fn rewound(flow: &mut Flow, now: Timestamp) {
+    let (latest, timeout) = (flow.end_of_cleanup(now), flow.launch.definition.workflow.timeout);
+    flow.stopping
+        .iter_mut()
+        .flat_map(|it| &mut it.cleanup_until)
+        .for_each(|it| *it = latest.min(*it));
+    flow.times_out_at = flow.times_out_at.zip(timeout).map(|(end, it)| now.plus(it.0).min(end));
     let steps = &flow.launch.definition.workflow.steps;
     for (at, unit) in &mut flow.units {
         let Some(step) = steps.get(&at.step) else { continue };

@@ -4,9 +4,12 @@
 mod fold;
 mod moves;
 mod steps;
+mod stopping;
 
 pub(crate) use self::fold::{
     expanded, finished, legacy, rewound, started, timer_fired, turn_started,
 };
 pub(crate) use self::moves::{advance, pending};
 pub(crate) use self::steps::{conclude, end_step, open};
+
+pub(crate) use self::stopping::{cancel, stopped, time_out};

@@ -1,5 +1,6 @@
 //! Which step of a workflow moves next.
 
+use super::stopping;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{Decision, RunEvent, StepRef, StepResult, StopReason};
 use kiroku_schemas::text::count;
@@ -8,7 +9,7 @@ use kiroku_schemas::workflow::{Step, StepOutcome, StepStatus, When};
 use super::steps::close;
 use crate::effects::{Effect, Pending, Preparation};
 use crate::endings::end;
-use crate::state::{Flow, Response, StepStage, Turn, whole};
+use crate::state::{Flow, Response, StepStage, whole};
 
 /// Of one workflow, at work at once.
 const MAX_CHILDREN: usize = 32;
@@ -21,23 +22,23 @@ enum Move {
     Open(StepRef),
 }
 
-pub(crate) fn pending(flow: &Flow, turn: &Turn) -> Pending {
-    let preparation = match flow.next_move(turn.cancelling) {
+pub(crate) fn pending(flow: &Flow) -> Pending {
+    let preparation = match flow.next_move() {
         Some(Move::Close(..)) => Preparation::Advance,
         Some(Move::Open(at)) => Preparation::Open(at),
-        None if flow.is_under_way() => return Pending::Perform(flow.effects(turn.cancelling)),
-        None if turn.cancelling || flow.failure().is_some() => Preparation::Advance,
+        None if flow.is_under_way() => return Pending::Perform(flow.effects()),
+        None if flow.stopping.is_some() || flow.failure().is_some() => Preparation::Advance,
         None => Preparation::Conclude,
     };
     Pending::Prepare(preparation)
 }
 
-pub(crate) fn advance(flow: &Flow, turn: &Turn) -> Option<RunEvent> {
-    match flow.next_move(turn.cancelling) {
+pub(crate) fn advance(flow: &Flow) -> Option<RunEvent> {
+    match flow.next_move() {
         Some(Move::Close(at, outcome, result)) => Some(close(at, outcome, result)),
         Some(Move::Open(_)) => None,
         None if flow.is_under_way() => None,
-        None if turn.cancelling => Some(end(StopReason::Cancelled, None)),
+        None if let Some(it) = flow.stopping => Some(stopping::ending(flow, it.reason)),
         None => flow.failure().map(|(reason, why)| end(reason, Some(why))),
     }
 }
@@ -48,22 +49,24 @@ fn failing(error: String) -> StepResult {
 
 impl Flow {
     /// What can be closed comes first, since it may free a place.
-    fn next_move(&self, is_cancelling: bool) -> Option<Move> {
+    fn next_move(&self) -> Option<Move> {
         let mut units = self.units.iter();
-        units.find_map(|(at, unit)| end_of_wait(at, &unit.stage, is_cancelling)).or_else(|| {
-            let has_room = self.children().count() < MAX_CHILDREN;
-            let unbegun =
-                self.steps().filter(|(name, _)| *self.stage(&whole(name)) == StepStage::Due);
-            unbegun
-                .filter_map(|(name, step)| match self.items.contains_key(name) {
-                    true => self.move_among_items(name, step, is_cancelling),
-                    false => self.first_move(name, step, is_cancelling),
-                })
-                .find(|it| has_room || matches!(it, Move::Close(..)))
-        })
+        units.find_map(|(at, unit)| end_of_wait(at, &unit.stage, self.halts(&at.step))).or_else(
+            || {
+                let has_room = self.children().count() < MAX_CHILDREN;
+                let unbegun =
+                    self.steps().filter(|(name, _)| *self.stage(&whole(name)) == StepStage::Due);
+                unbegun
+                    .filter_map(|(name, step)| match self.items.contains_key(name) {
+                        true => self.move_among_items(name, step),
+                        false => self.first_move(name, step),
+                    })
+                    .find(|it| has_room || matches!(it, Move::Close(..)))
+            },
+        )
     }
 
-    fn first_move(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
+    fn first_move(&self, name: &str, step: &Step) -> Option<Move> {
         let outcomes: Vec<_> =
             step.needs.iter().map(|need| self.outcome(need)).collect::<Option<_>>()?;
         let setbacks = self.setbacks_before(step);
@@ -74,7 +77,7 @@ impl Flow {
             When::Denied => setbacks.iter().any(|it| self.is_denied(it)),
             When::Always => true,
         };
-        let outcome = if is_cancelling {
+        let outcome = if self.halts(name) {
             StepOutcome::Cancelled
         } else if step.when.as_slice().iter().any(holds) {
             return Some(Move::Open(whole(name)));
@@ -86,7 +89,7 @@ impl Flow {
         Some(Move::Close(whole(name), outcome, StepResult::default()))
     }
 
-    fn move_among_items(&self, name: &str, step: &Step, is_cancelling: bool) -> Option<Move> {
+    fn move_among_items(&self, name: &str, step: &Step) -> Option<Move> {
         let is_active = |stage: &StepStage| !matches!(stage, StepStage::Due | StepStage::Ended(..));
         let active = self.begun_items(name).filter(|(_, unit)| is_active(&unit.stage)).count();
         let width = usize::try_from(step.width.unwrap_or(DEFAULT_WIDTH)).unwrap_or(MAX_CHILDREN);
@@ -94,7 +97,7 @@ impl Flow {
             return None;
         }
         match self.items_of(name).find(|at| *self.stage(at) == StepStage::Due) {
-            Some(at) if !is_cancelling => Some(Move::Open(at)),
+            Some(at) if !self.halts(name) => Some(Move::Open(at)),
             _ if active > 0 => None,
             Some(_) => {
                 Some(Move::Close(whole(name), StepOutcome::Cancelled, StepResult::default()))
@@ -165,16 +168,14 @@ impl Flow {
         self.stages().any(|stage| !matches!(stage, StepStage::Due | StepStage::Ended(..)))
     }
 
-    fn effects(&self, is_cancelling: bool) -> Vec<Effect> {
-        let follow = |stage: &StepStage| match *stage {
-            StepStage::Working { run, is_overdue, .. } => {
-                Some(Effect::Follow { child: run, stop: is_cancelling || is_overdue })
-            }
-            _ => None,
-        };
-        let timers =
-            self.timer().map(Effect::Sleep).into_iter().chain(self.deadline().map(Effect::Alarm));
-        self.stages().filter_map(follow).chain(timers.filter(|_| !is_cancelling)).collect()
+    fn effects(&self) -> Vec<Effect> {
+        let aborted = self.children_to_abort();
+        let children =
+            self.children().map(|child| Effect::Follow { child, stop: aborted.contains(&child) });
+        children
+            .chain(self.timer().map(Effect::Sleep))
+            .chain(self.deadline().map(Effect::Alarm))
+            .collect()
     }
 
     /// Whether nothing moves until a person answers.
@@ -187,9 +188,7 @@ impl Flow {
 
     /// Whether it only waits.
     pub(crate) fn is_idle(&self) -> bool {
-        let is_overdue =
-            |stage: &StepStage| matches!(stage, StepStage::Working { is_overdue: true, .. });
-        self.is_under_way() && !self.stages().any(is_overdue) && self.next_move(false).is_none()
+        self.is_under_way() && self.children_to_abort().is_empty() && self.next_move().is_none()
     }
 
     /// When it has work, unless a child ends sooner.
@@ -198,7 +197,7 @@ impl Flow {
     }
 }
 
-fn end_of_wait(at: &StepRef, stage: &StepStage, is_cancelling: bool) -> Option<Move> {
+fn end_of_wait(at: &StepRef, stage: &StepStage, is_halted: bool) -> Option<Move> {
     let (outcome, result) = match stage {
         StepStage::Rested => (StepOutcome::Completed, StepResult::default()),
         StepStage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
@@ -214,9 +213,7 @@ fn end_of_wait(at: &StepRef, stage: &StepStage, is_cancelling: bool) -> Option<M
                 StepResult { output: answer.text.as_str().into(), error: None },
             ),
         },
-        StepStage::Sleeping(_) | StepStage::BackingOff(_) | StepStage::Asking(..)
-            if is_cancelling =>
-        {
+        StepStage::Sleeping(_) | StepStage::BackingOff(_) | StepStage::Asking(..) if is_halted => {
             (StepOutcome::Cancelled, StepResult::default())
         }
         _ => return None,

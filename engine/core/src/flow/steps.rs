@@ -36,7 +36,7 @@ pub(crate) fn open(
 ) -> Result<Vec<RunEvent>, Refusal> {
     let flow = run
         .open_flow()
-        .filter(|flow| *flow.stage(&at) == StepStage::Due && !turn.cancelling)
+        .filter(|flow| *flow.stage(&at) == StepStage::Due && !flow.halts(&at.step))
         .ok_or(Refusal::Unexpected)?;
     let step = flow.step(&at.step).ok_or(Refusal::Unexpected)?;
     let attempt = flow.units.get(&at).map_or(0, |unit| unit.attempts).saturating_add(1);
@@ -121,7 +121,6 @@ fn share(run: &Run, turn: &Turn, flow: &Flow, step: &Step) -> Share {
 
 pub(crate) fn end_step(
     flow: &Flow,
-    turn: &Turn,
     report: StepReport,
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
@@ -137,7 +136,7 @@ pub(crate) fn end_step(
     }
     let may_retry = matches!(outcome, StepOutcome::Failed | StepOutcome::TimedOut)
         && unit.attempts <= step.retries
-        && !turn.cancelling;
+        && !flow.halts(&at.step);
     let retry_at = may_retry.then(|| moment.now.plus(backoff(step, unit.attempts, moment.jitter)));
 
     let held: usize = flow.units.values().map(|unit| unit.result_bytes).sum();

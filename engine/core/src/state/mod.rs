@@ -33,7 +33,7 @@ pub use self::parts::{CallEnd, HookOccasion, Ledger, Sandbox};
 pub(crate) use self::parts::{Compressing, Judgement, OnDemand, SandboxChange, Verification};
 pub use self::shared::Shared;
 pub use self::workflow::Flow;
-pub(crate) use self::workflow::{StepStage, Unit, whole};
+pub(crate) use self::workflow::{StepStage, Stopping, Unit, whole};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Run {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult};
+use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult, StopReason};
 use kiroku_schemas::workflow::{
     ItemObject, Launch, Step, StepKind, StepObject, StepOutcome, StepState, StepStatus, Value,
     WorkflowObject,
@@ -22,6 +22,17 @@ pub struct Flow {
     pub(crate) items: BTreeMap<String, Vec<Value>>,
     /// One that is not here is due, once its time comes.
     pub(crate) units: BTreeMap<StepRef, Unit>,
+    /// When the turn reaches the workflow's `timeout`.
+    pub(crate) times_out_at: Option<Timestamp>,
+    pub(crate) stopping: Option<Stopping>,
+}
+
+/// The turn is to end before its work is done.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Stopping {
+    pub(crate) reason: StopReason,
+    /// Without it, no step goes on.
+    pub(crate) cleanup_until: Option<Timestamp>,
 }
 
 /// A step, or an item of one. A step with items is itself only closed, when they have all ended.
@@ -198,13 +209,14 @@ impl Flow {
         ends.min()
     }
 
-    /// When the first child or request runs out of time.
+    /// When the first child or request runs out of time, or the whole does.
     pub(crate) fn deadline(&self) -> Option<Timestamp> {
         let of_children = self.stages().filter_map(|stage| match stage {
             StepStage::Working { deadline, is_overdue: false, .. } => *deadline,
             _ => None,
         });
-        of_children.chain(self.asks().map(|ask| ask.facts.expires_at)).min()
+        let own = self.stopping.map_or(self.times_out_at, |it| it.cleanup_until);
+        of_children.chain(self.asks().map(|ask| ask.facts.expires_at)).chain(own).min()
     }
 
     pub(crate) fn has_unknown_outcome(&self) -> bool {
@@ -276,6 +288,7 @@ impl Flow {
             name: self.launch.definition.workflow.name.clone(),
             inputs: self.launch.inputs.clone(),
             steps: self.steps().map(describe).collect(),
+            cleanup_until: self.stopping.and_then(|it| it.cleanup_until),
         }
     }
 }

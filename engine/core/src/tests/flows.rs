@@ -167,7 +167,10 @@ impl Trial {
             let asked = self.run.asks().next().map(|ask| ask.facts.call);
             match (pending(&self.run), asked) {
                 (Pending::Idle, None) => return assert!(self.run.status().is_finished()),
-                _ if may_fail && self.random.u8(..60) == 0 => self.give(Input::Cancel),
+                _ if may_fail && self.random.u8(..60) == 0 => {
+                    let cancel = if self.random.bool() { Input::Cancel } else { Input::Abort };
+                    self.give(cancel)
+                }
                 (pending, Some(call))
                     if pending == Pending::Idle || !may_fail || self.random.bool() =>
                 {

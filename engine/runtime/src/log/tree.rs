@@ -53,7 +53,7 @@ impl Log {
             return Ok(None);
         };
         if standing.held_up || standing.status == RunStatus::Queued {
-            return Ok(Some(standing.held_up));
+            return Ok(Some(standing.held_up && !self.has_inbox_items(id).await?));
         }
         let mut unfinished = vec![];
         for child in self.store.awaited_children(id).await? {
@@ -66,6 +66,11 @@ impl Log {
 
     /// Whoever waits for a run knows nothing of its children, so what they ask of a person is the run's.
     pub(crate) async fn with_descendants(&self, mut run: RunObject) -> Result<RunObject, Error> {
+        let is_workflow_at_rest =
+            run.workflow.is_some() && run.status == RunStatus::Waiting && run.has_stopped();
+        if is_workflow_at_rest && self.has_inbox_items(run.id).await? {
+            run.activity = Some(Activity::Ready);
+        }
         if run.activity != Some(Activity::Delegating) {
             return Ok(run);
         }
@@ -90,6 +95,11 @@ impl Log {
                 why.map(|why| format!("its child {} cannot go on: {why}", first.id.short()));
         }
         Ok(run)
+    }
+
+    /// One that has does not wait for a person, whatever its events say.
+    pub(crate) async fn has_inbox_items(&self, id: RunId) -> Result<bool, Error> {
+        Ok(!self.store.inbox(&id.into()).await?.is_empty())
     }
 
     /// Whether a workflow has a step that can move, or will when its time comes.

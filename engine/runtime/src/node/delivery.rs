@@ -4,13 +4,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_core::{Input, Refusal, decide};
+use kiroku_core::{Flow, Input, Refusal, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{Decision, MessageQueued, Prompt, Rating, RunEvent};
 use kiroku_schemas::requests::{Answer, NewMessage};
-use kiroku_schemas::{CallId, Digest, RunId, UserId};
+use kiroku_schemas::{CallId, Digest, RunId, StreamId, UserId};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
@@ -39,8 +39,16 @@ pub enum RunCommand {
     Message(MessageQueued, Box<Prompt>),
     Answer(CallId, Answer, #[serde(default)] Option<Digest>),
     Cancel,
+    Abort,
     Rate(Rating),
     Watch(Destination),
+}
+
+impl RunCommand {
+    /// From the engine, for the inbox of that run.
+    pub(super) fn post_to(self, run: RunId) -> Result<(StreamId, Vec<u8>), Error> {
+        Ok((run.into(), serde_json::to_vec(&InboxItem { from: Actor::Engine, command: self })?))
+    }
 }
 
 impl From<RunCommand> for Input {
@@ -49,6 +57,7 @@ impl From<RunCommand> for Input {
             RunCommand::Message(facts, prompt) => Self::Message(facts, *prompt),
             RunCommand::Answer(call, answer, key) => Self::Answer(call, answer, key),
             RunCommand::Cancel => Self::Cancel,
+            RunCommand::Abort => Self::Abort,
             RunCommand::Rate(rating) => Self::Rate(rating),
             RunCommand::Watch(to) => Self::Watch(to),
         }
@@ -145,19 +154,33 @@ impl Node {
     }
 
     /// Ends the run's turn and those of its children, kills their commands and drops waiting messages.
+    /// A workflow cleans up first, unless this is its second cancel.
     pub async fn cancel(&self, id: RunId, from: Actor) -> Result<RunObject, Error> {
-        self.engine.cancel(id, from).await
+        let (engine, log) = (&self.engine, self.log());
+        let is_second =
+            log.fold(id).await?.run.open_flow().is_some_and(Flow::cleans_up_after_a_cancel);
+        let command = if is_second { RunCommand::Abort } else { RunCommand::Cancel };
+        let run = engine.cancel(id, InboxItem { from, command }).await?;
+        let is_cleaning_up = run.workflow.as_ref().is_some_and(|it| it.cleanup_until.is_some());
+        let is_here = run.machine.as_ref().is_none_or(|it| log.is_here(it));
+        if !is_cleaning_up || !is_here || log.has_server().await? || log.paused().await?.is_some() {
+            return Ok(run);
+        }
+        match Journal::acquire(engine, engine.fold_runnable(id).await?).await {
+            Err(Error::Busy { .. }) => Ok(run),
+            journal => Worker::new(journal?, WorkerMode::Foreground).take_up().await,
+        }
     }
 }
 
 impl Engine {
-    pub(super) async fn cancel(
-        self: &Arc<Self>,
-        id: RunId,
-        from: Actor,
-    ) -> Result<RunObject, Error> {
+    pub(super) async fn abort(self: &Arc<Self>, id: RunId, from: Actor) -> Result<(), Error> {
+        self.cancel(id, InboxItem { from, command: RunCommand::Abort }).await.map(drop)
+    }
+
+    async fn cancel(self: &Arc<Self>, id: RunId, item: InboxItem) -> Result<RunObject, Error> {
         crate::shortage::spend_reserve(&self.home);
-        let cancelled = self.deliver(id, InboxItem { from, command: RunCommand::Cancel }).await?;
+        let cancelled = self.deliver(id, item).await?;
         let deadline = Instant::now() + PATIENCE;
         loop {
             // A run that had finished may have left some in the background.
@@ -182,7 +205,10 @@ impl Engine {
         item: InboxItem,
     ) -> Result<RunObject, Error> {
         let (engine, log) = (self, &self.log);
-        let (body, is_cancel) = (serde_json::to_vec(&item)?, item.command == RunCommand::Cancel);
+        let (body, is_cancel) = (
+            serde_json::to_vec(&item)?,
+            matches!(item.command, RunCommand::Cancel | RunCommand::Abort),
+        );
         let deadline = Instant::now() + engine.lease_length() + PATIENCE;
         let mut posted = false;
         loop {
@@ -223,6 +249,8 @@ impl Engine {
                     let can_stop_it =
                         is_cancel && seen.machine.is_none_or(|machine| log.is_here(&machine));
                     let run = if can_stop_it {
+                        // It stands though the run cannot be taken up.
+                        journal.commit().await?;
                         Worker::new(journal, WorkerMode::Canceller).take_up().await
                     } else {
                         journal.release().await

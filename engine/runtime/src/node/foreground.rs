@@ -89,8 +89,9 @@ impl Node {
         let folded = self.engine.fold_runnable(run).await?;
         let is_capped = folded.run.wait_at_daily_cap().is_some()
             && !self.engine.has_cap_changed_for(&folded.run);
-        let still_waits =
-            (folded.run.is_held_up() || is_capped) && folded.run.due_at() > Some(clock::now());
+        let still_waits = (folded.run.is_held_up() || is_capped)
+            && folded.run.due_at() > Some(clock::now())
+            && !self.log().has_inbox_items(run).await?;
         if answer.is_none()
             && (still_waits || folded.run.open_turn().is_none_or(|turn| turn.parked && !unpark))
         {

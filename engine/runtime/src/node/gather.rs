@@ -95,8 +95,8 @@ impl ChildWait {
             let journal = if own.is_some() {
                 Ok(Journal::new(engine, folded, own))
             } else if self.stop.is_cancelled() {
-                return engine.cancel(child, Actor::Engine).await.map(drop);
-            } else if waits_for_a_person(&folded.run) {
+                return engine.abort(child, Actor::Engine).await;
+            } else if waits_for_a_person(&folded.run) && !engine.log.has_inbox_items(child).await? {
                 break;
             } else {
                 Journal::acquire(engine, folded).await

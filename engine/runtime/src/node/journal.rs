@@ -7,16 +7,16 @@
 use kiroku_schemas::delivery::NoticeKind;
 use std::sync::Arc;
 
-use kiroku_core::{Input, Ledger, NoticeEvent, Run, apply, decide};
+use kiroku_core::{Flow, Input, Ledger, NoticeEvent, Run, apply, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
 use kiroku_schemas::events::RunEvent;
-use kiroku_schemas::{RunId, Version};
+use kiroku_schemas::{RunId, StreamId, Version};
 use kiroku_store::{
     Append, Head, InboxItemId, Lease, Listing, Pause, RunDetails, StoreError, Summary,
 };
 
-use super::delivery::InboxItem;
+use super::delivery::{InboxItem, RunCommand};
 use super::follow::News;
 use super::held_runs::InboxSignal;
 use super::outages::OutageNews;
@@ -49,6 +49,7 @@ struct Unsaved {
     events: Vec<NewEvent>,
     answered: Vec<InboxItemId>,
     beside: Vec<Append>,
+    posts: Vec<(StreamId, Vec<u8>)>,
     pauses: Vec<Pause>,
     outages: Vec<OutageNews>,
     progress: Vec<Progress>,
@@ -172,7 +173,13 @@ impl Journal {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
             let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));
+            let to_cancel =
+                |run: &Run| run.open_flow().map(Flow::children_to_cancel).unwrap_or_default();
+            let cancelled = to_cancel(run);
             apply(run, run.version.next(), moment.now, event);
+            for child in to_cancel(run).into_iter().filter(|it| !cancelled.contains(it)) {
+                self.unsaved.posts.push(RunCommand::Cancel.post_to(child)?);
+            }
             for to in &run.recipients {
                 let Some((topic, mut text)) =
                     news.as_ref().and_then(|news| run.notice(id, news, to))
@@ -209,6 +216,11 @@ impl Journal {
             }
         }
         Ok(())
+    }
+
+    /// Whether the next commit gives other runs something to do.
+    pub(super) fn has_posts(&self) -> bool {
+        !self.unsaved.posts.is_empty()
     }
 
     /// Adds an append to another stream to the next commit.
@@ -274,6 +286,7 @@ impl Journal {
             summary: summary.clone().filter(|_| summary != self.summary),
             spending: self.folded.spending_since(&self.ledger),
             answered: std::mem::take(&mut self.unsaved.answered),
+            posts: std::mem::take(&mut self.unsaved.posts),
             ..Append::new(self.id().into(), self.head, std::mem::take(&mut self.unsaved.events))
         };
         (self.listed, self.ledger, self.summary) = (listing, self.run().ledger.clone(), summary);

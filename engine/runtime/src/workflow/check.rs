@@ -26,7 +26,17 @@ const MAX_WIDTH: u32 = 32;
 const MAX_RETRIES: u32 = 100;
 const LONGEST_COMMAND: Period = Period::seconds(86_400);
 
-const TOP_KEYS: &[&str] = &["name", "description", "inputs", "steps", "output", "env", "executor"];
+const TOP_KEYS: &[&str] = &[
+    "name",
+    "description",
+    "inputs",
+    "steps",
+    "output",
+    "env",
+    "executor",
+    "timeout",
+    "cleanup_timeout",
+];
 const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
 const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep", "workflow"];
 const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
@@ -158,6 +168,13 @@ impl<'a> Checker<'a> {
             for (key, why) in values.filter_map(|(key, it)| Some((key, input.value_of(it).err()?)))
             {
                 self.error(&["inputs", name, key], format!("input {}: {why}", clip(name, 80)));
+            }
+        }
+        for (key, limit) in
+            [("timeout", workflow.timeout), ("cleanup_timeout", workflow.cleanup_timeout)]
+        {
+            if limit.is_some_and(|it| it < Period::seconds(1)) {
+                self.error(&[key], format!("`{key}` is at least 1s"));
             }
         }
         self.check_variables(&["env"], &workflow.env);

@@ -42,7 +42,7 @@ impl Node {
         for run in erasure.runs.clone() {
             // Only a review gets here unfinished, and it may have learned something meanwhile.
             if !engine.log.fold(run).await?.is_at_rest() {
-                engine.cancel(run, actor.clone()).await?;
+                engine.abort(run, actor.clone()).await?;
                 erasure = engine.plan_erasure(what, lessons, false).await?;
             }
         }

@@ -23,7 +23,7 @@ use crate::Error;
 use crate::log::schedules::{HeldSchedule, calendar_of};
 use crate::log::{Folded, deliveries};
 use crate::node::Engine;
-use crate::node::delivery::{InboxItem, RunCommand};
+use crate::node::delivery::RunCommand;
 use crate::node::journal::Journal;
 
 const MAX_PREVIOUS_BYTES: usize = 32 << 10;
@@ -56,9 +56,11 @@ impl Engine {
             return self.log.retime_schedule(&held).await;
         }
         let mut append = held.append(&tick.events, &Actor::Engine, None, now)?;
-        let cancel =
-            serde_json::to_vec(&InboxItem { from: Actor::Engine, command: RunCommand::Cancel })?;
-        append.posts = tick.cancels.iter().map(|run| ((*run).into(), cancel.clone())).collect();
+        append.posts = tick
+            .cancels
+            .iter()
+            .map(|run| RunCommand::Cancel.post_to(*run))
+            .collect::<Result<_, _>>()?;
         let mut appends = self.consequences(&held, &tick.events, (None, None), now).await?;
         appends.push(append);
         if self.log.commit_unless_overtaken(appends).await? {

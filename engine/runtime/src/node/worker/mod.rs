@@ -42,7 +42,7 @@ pub(super) enum WorkerMode {
     Foreground,
     /// Holds a run only while there is work, and records what it cannot set up.
     Server,
-    /// Sees a cancelled turn to its end, and begins no other.
+    /// Sees a cancelled turn to its end, or to its cleanup, and begins no other.
     Canceller,
 }
 
@@ -169,7 +169,12 @@ impl Worker {
         if self.journal.control.cancel.is_cancelled()
             && !std::mem::replace(&mut self.cancelled, true)
         {
-            self.journal.record_as(&engine.config.user(), Input::Cancel)?;
+            // A child hears of a cancel that leaves it time through its inbox.
+            let is_child = self.journal.run().origin.lineage.is_some();
+            self.journal.record_as(
+                &engine.config.user(),
+                if is_child { Input::Abort } else { Input::Cancel },
+            )?;
         }
         if engine.closing.is_cancelled() {
             self.drain_until.get_or_insert(
@@ -269,7 +274,13 @@ impl Worker {
     /// Commits, sets the effects going, and waits for the next thing to happen.
     async fn perform(&mut self, effects: Vec<Effect>) -> Result<bool, Error> {
         self.has_fresh_snapshot = false;
-        if effects.iter().all(|effect| self.need_not_stay_for(effect)) {
+        if self.journal.has_posts() {
+            self.tasks.unstall();
+        }
+        let is_cleanup = self.mode == WorkerMode::Canceller
+            && self.journal.run().open_flow().is_some()
+            && !effects.iter().any(|it| matches!(it, Effect::Follow { stop: true, .. }));
+        if is_cleanup || effects.iter().all(|effect| self.need_not_stay_for(effect)) {
             return Ok(false);
         }
         let calls = effects.iter().filter_map(|it| {
