@@ -54,6 +54,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::StepExpanded { facts, content } => flow::expanded(run, facts, content),
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
+        RunEvent::StepJudged { facts, content } => flow::judged(run, facts, text_of(content)),
         RunEvent::WorkflowCancelled { facts } => {
             flow::stopped(run, StopReason::Cancelled, Some(facts.until))
         }

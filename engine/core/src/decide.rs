@@ -152,6 +152,9 @@ fn within_turn(
         (Input::StepEnded(report), _) if let Some(open) = run.open_flow() => {
             vec![flow::end_step(open, report, moment)?]
         }
+        (Input::Judged(at, is_last), _) if let Some(open) = run.open_flow() => {
+            vec![flow::judge(open, at, is_last, moment)?]
+        }
         (Input::Concluded(output), _) if let Some(open) = run.open_flow() => {
             vec![flow::conclude(open, output)]
         }

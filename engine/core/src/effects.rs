@@ -32,6 +32,8 @@ pub enum Preparation {
     Validate,
     /// Fill in this step's templates.
     Open(StepRef),
+    /// Work out this step's `until`.
+    Judge(StepRef),
     /// Fill in the workflow's `output`.
     Conclude,
 }

@@ -101,6 +101,8 @@ pub enum Input {
     Validated(Result<(), String>),
     /// Answers [`Preparation::Open`](crate::Preparation::Open).
     Opened(StepRef, Opening),
+    /// Answers [`Preparation::Judge`](crate::Preparation::Judge), with whether the round is the last.
+    Judged(StepRef, Result<bool, String>),
     /// Answers [`Preparation::Conclude`](crate::Preparation::Conclude), if the workflow has an `output`.
     Concluded(Option<Result<String, String>>),
 

@@ -58,6 +58,9 @@ pub struct RunCreated {
     /// Of a workflow's child: what it is for.
     #[serde(skip_serializing_if = "is_default")]
     pub step: Option<StepRef>,
+    /// The run that has done that step's work in the round before.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repeats: Option<RunId>,
     /// These are in its system prompt whole.
     #[serde(skip_serializing_if = "is_default")]
     pub skills: Vec<String>,

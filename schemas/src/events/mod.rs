@@ -134,6 +134,8 @@ events! {
     "step.started" v 1 by Engine => StepStarted { facts: StepStarted }
     /// That attempt is over, or the step was closed without one.
     "step.finished" v 1 by Engine => StepFinished { facts: StepFinished, content: StepResult }
+    /// A round has been held against its step's `until`. The content says why the step fails for that, if it does.
+    "step.judged" v 1 by Engine => StepJudged { facts: StepJudged, content: Text }
     /// Someone has cancelled the workflow. Only its steps with `when: always` go on.
     "workflow.cancelled" v 1 by User => WorkflowCancelled { facts: Cleanup }
     /// It has reached its `timeout`. Only those and its steps with `when: failure` go on.

@@ -77,6 +77,22 @@ pub struct StepFinished {
     pub retry_at: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub child: Option<ChildSummary>,
+    /// It is only a round, and the next event says what the step's `until` makes of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_round: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepJudged {
+    #[serde(flatten)]
+    pub at: StepRef,
+    /// The step's, unless it is repeated.
+    pub outcome: StepOutcome,
+    /// Its `until` is false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_unmet: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeat_at: Option<Timestamp>,
 }
 
 /// What a step's child run leaves to the workflow, beside its output.

@@ -1,6 +1,7 @@
 //! What users are shown of a workflow: how its run stands, and what is wrong with its file.
 
 use super::{StepKind, Value};
+use crate::events::is_default;
 use crate::{RunId, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,9 @@ pub struct ItemObject {
 pub struct StepState {
     pub status: StepStatus,
     pub attempts: u32,
+    /// Of a step with `until`: how often that has been found false.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub repeats: u32,
     /// The child run of the newest attempt.
     pub run: Option<RunId>,
     /// When it wakes, or is tried again.

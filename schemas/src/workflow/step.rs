@@ -60,7 +60,15 @@ pub struct Step {
     #[serde(skip_serializing_if = "is_default")]
     #[schemars(range(max = 100))]
     pub retries: u32,
-    /// The wait before the first of those; 1s by default. It doubles.
+    /// An expression. The step is done again until it is true.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Scalar>")]
+    pub until: Option<String>,
+    /// The most rounds of that, after which it fails; 10 by default.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(range(min = 1, max = 1000))]
+    pub max: Option<u32>,
+    /// The pause between rounds, and before another attempt, where it doubles; 1s by default.
     #[serde(skip_serializing_if = "is_default")]
     pub backoff: Option<Period>,
     /// For each attempt.
@@ -186,6 +194,10 @@ impl Step {
 
     pub fn action(&self) -> (StepKind, Cow<'_, str>) {
         self.actions().next().unwrap_or((StepKind::Sleep, "0s".into()))
+    }
+
+    pub fn most_rounds(&self) -> u32 {
+        self.max.unwrap_or(10)
     }
 
     /// Unless that is known only once its template is filled in.

@@ -56,6 +56,14 @@ pub(super) fn line(event: &RunEvent) -> Option<String> {
             };
             (facts.at.to_string(), status, more)
         }
+        RunEvent::StepJudged { facts, .. } if let Some(time) = facts.repeat_at => (
+            facts.at.to_string(),
+            StepStatus::Sleeping,
+            until("its `until` is false, so it is repeated at", time),
+        ),
+        RunEvent::StepJudged { facts, content: Some(why) } if !why.text.is_empty() => {
+            (facts.at.to_string(), StepStatus::Ended(facts.outcome), one_line(&why.text, 200))
+        }
         RunEvent::StepFinished { facts, content } => {
             let error =
                 content.as_ref().and_then(|it| it.error.as_deref()).map(|it| one_line(it, 200));

@@ -6,6 +6,7 @@ mod crashes;
 mod examples;
 mod files;
 mod gates;
+mod loops;
 mod serving;
 mod settings;
 mod steps;

@@ -30,7 +30,8 @@ pub(crate) fn turn_started(flow: &mut Flow, model: Option<String>, now: Timestam
     for (_, unit) in flow.units.iter_mut().filter(|(at, _)| failed.contains(&at.step.as_str())) {
         if !matches!(unit.stage, StepStage::Ended(StepOutcome::Completed | StepOutcome::Skipped, _))
         {
-            *unit = Unit { child: unit.child, ..Unit::default() };
+            *unit =
+                Unit { child: unit.child, last_round: unit.last_round.take(), ..Unit::default() };
         }
     }
 }
@@ -65,14 +66,18 @@ pub(crate) fn started(run: &mut Run, StepStarted { at, attempt, wait }: StepStar
 }
 
 pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepResult>) {
-    let StepFinished { at, outcome, retry_at, child } = facts;
+    let StepFinished { at, outcome, retry_at, child, is_round } = facts;
     if let Some(ChildSummary { untrusted, charged, usage, .. }) = child {
         run.has_read_untrusted |= untrusted;
         children::charge(run, charged, usage);
     }
     let Some(flow) = &mut run.flow else { return };
     let (unit, result) = (flow.units.entry(at).or_default(), result.unwrap_or_default());
-    unit.stage = retry_at.map_or(StepStage::Ended(outcome, run.updated_at), StepStage::BackingOff);
+    unit.stage = match retry_at {
+        Some(time) => StepStage::BackingOff(time),
+        None if is_round => StepStage::Judging(outcome),
+        None => StepStage::Ended(outcome, run.updated_at),
+    };
     (unit.child, unit.result_bytes, unit.result) =
         (child.or(unit.child), result.output.to_string().len(), result);
 }
@@ -101,9 +106,10 @@ pub(crate) fn rewound(flow: &mut Flow, now: Timestamp) {
     let steps = &flow.launch.definition.workflow.steps;
     for (at, unit) in &mut flow.units {
         let Some(step) = steps.get(&at.step) else { continue };
+        let attempts = unit.attempts_in_round();
         let (end, length) = match &mut unit.stage {
             StepStage::Sleeping(until) => (until, step.sleep.unwrap_or_default().0),
-            StepStage::BackingOff(until) => (until, backoff(step, unit.attempts, 1.0)),
+            StepStage::BackingOff(until) => (until, backoff(step, attempts, 1.0)),
             StepStage::Working { deadline: Some(end), .. } => {
                 (end, step.timeout.unwrap_or_default().0)
             }
@@ -130,7 +136,8 @@ pub(crate) fn legacy(flow: &Flow) -> Vec<RunEvent> {
             usage: Default::default(),
             ..it
         });
-        let facts = StepFinished { at: at.clone(), outcome, retry_at: None, child };
+        let facts =
+            StepFinished { at: at.clone(), outcome, retry_at: None, child, is_round: false };
         Some(RunEvent::StepFinished { facts, content: Some(unit.result.clone()) })
     });
     lists.chain(endings).collect()

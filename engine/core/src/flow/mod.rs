@@ -3,6 +3,7 @@
 
 mod fold;
 mod moves;
+mod rounds;
 mod steps;
 mod stopping;
 
@@ -13,3 +14,5 @@ pub(crate) use self::moves::{advance, pending};
 pub(crate) use self::steps::{conclude, end_step, open};
 
 pub(crate) use self::stopping::{cancel, stopped, time_out};
+
+pub(crate) use self::rounds::{judge, judged};

@@ -20,12 +20,15 @@ enum Move {
     Close(StepRef, StepOutcome, StepResult),
     /// Its templates are to be filled in, and it is to be started.
     Open(StepRef),
+    /// Its `until` is to be worked out.
+    Judge(StepRef),
 }
 
 pub(crate) fn pending(flow: &Flow) -> Pending {
     let preparation = match flow.next_move() {
         Some(Move::Close(..)) => Preparation::Advance,
         Some(Move::Open(at)) => Preparation::Open(at),
+        Some(Move::Judge(at)) => Preparation::Judge(at),
         None if flow.is_under_way() => return Pending::Perform(flow.effects()),
         None if flow.stopping.is_some() || flow.failure().is_some() => Preparation::Advance,
         None => Preparation::Conclude,
@@ -35,8 +38,8 @@ pub(crate) fn pending(flow: &Flow) -> Pending {
 
 pub(crate) fn advance(flow: &Flow) -> Option<RunEvent> {
     match flow.next_move() {
-        Some(Move::Close(at, outcome, result)) => Some(close(at, outcome, result)),
-        Some(Move::Open(_)) => None,
+        Some(Move::Close(at, outcome, result)) => Some(close(flow, at, outcome, result)),
+        Some(Move::Open(_) | Move::Judge(_)) => None,
         None if flow.is_under_way() => None,
         None if let Some(it) = flow.stopping => Some(stopping::ending(flow, it.reason)),
         None => flow.failure().map(|(reason, why)| end(reason, Some(why))),
@@ -135,7 +138,7 @@ impl Flow {
             StepStatus::Ended(StepOutcome::Unknown) => "has an unknown outcome",
             _ => "failed",
         };
-        let attempts = if state.attempts > 1 {
+        let attempts = if state.attempts > 1 && state.repeats == 0 {
             format!(" after {} attempts", state.attempts)
         } else {
             String::new()
@@ -199,6 +202,7 @@ impl Flow {
 
 fn end_of_wait(at: &StepRef, stage: &StepStage, is_halted: bool) -> Option<Move> {
     let (outcome, result) = match stage {
+        StepStage::Judging(_) => return Some(Move::Judge(at.clone())),
         StepStage::Rested => (StepOutcome::Completed, StepResult::default()),
         StepStage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
             Response::Expired => {

@@ -14,15 +14,26 @@ use crate::input::{Moment, Opening, Refusal, StepReport};
 
 use crate::state::{Flow, Run, StepStage, Turn, whole};
 
-const DEFAULT_BACKOFF: Period = Period::seconds(1);
+pub(super) const DEFAULT_BACKOFF: Period = Period::seconds(1);
 /// Doubling stops here.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 /// Of all steps together, since a run's state is held in memory.
 const MAX_OUTPUT_BYTES: usize = 32 << 20;
 
-pub(super) fn close(at: StepRef, outcome: StepOutcome, result: StepResult) -> RunEvent {
+pub(super) fn close(
+    flow: &Flow,
+    at: StepRef,
+    outcome: StepOutcome,
+    result: StepResult,
+) -> RunEvent {
     RunEvent::StepFinished {
-        facts: StepFinished { at, outcome, retry_at: None, child: None },
+        facts: StepFinished {
+            is_round: flow.is_round(&at, outcome),
+            at,
+            outcome,
+            retry_at: None,
+            child: None,
+        },
         content: Some(result),
     }
 }
@@ -44,10 +55,13 @@ pub(crate) fn open(
         |wait| RunEvent::StepStarted { facts: StepStarted { at: at.clone(), attempt, wait } };
     let rule = format!("step {}", at.step);
     Ok(vec![match opening {
-        Opening::Skip => close(at, StepOutcome::Skipped, StepResult::default()),
-        Opening::Fail(why) => {
-            close(at, StepOutcome::Failed, StepResult { error: Some(why), ..StepResult::default() })
-        }
+        Opening::Skip => close(flow, at, StepOutcome::Skipped, StepResult::default()),
+        Opening::Fail(why) => close(
+            flow,
+            at,
+            StepOutcome::Failed,
+            StepResult { error: Some(why), ..StepResult::default() },
+        ),
         Opening::Items(items) => RunEvent::StepExpanded {
             facts: StepExpanded {
                 step: at.step,
@@ -62,8 +76,10 @@ pub(crate) fn open(
             start(StepWait::Run { run: child, share: share(run, turn, flow, step), deadline })
         }
         Opening::Sleep(length) => start(StepWait::Sleep { until: now.plus(length) }),
-        Opening::Ask(..) if run.waived.contains(&Waiver::Rule(rule.clone())) => {
-            close(at, StepOutcome::Completed, StepResult { output: "".into(), error: None })
+        Opening::Ask(..)
+            if step.until.is_none() && run.waived.contains(&Waiver::Rule(rule.clone())) =>
+        {
+            close(flow, at, StepOutcome::Completed, StepResult { output: "".into(), error: None })
         }
         Opening::Ask(text, usual) => {
             let (call, expires_at) =
@@ -135,9 +151,10 @@ pub(crate) fn end_step(
             step.timeout.map(|limit| format!("it was stopped after its `timeout` of {limit}"));
     }
     let may_retry = matches!(outcome, StepOutcome::Failed | StepOutcome::TimedOut)
-        && unit.attempts <= step.retries
+        && unit.attempts_in_round() <= step.retries
         && !flow.halts(&at.step);
-    let retry_at = may_retry.then(|| moment.now.plus(backoff(step, unit.attempts, moment.jitter)));
+    let retry_at =
+        may_retry.then(|| moment.now.plus(backoff(step, unit.attempts_in_round(), moment.jitter)));
 
     let held: usize = flow.units.values().map(|unit| unit.result_bytes).sum();
     if held + result.output.to_string().len() > MAX_OUTPUT_BYTES {
@@ -148,7 +165,8 @@ pub(crate) fn end_step(
         (outcome, result) =
             (StepOutcome::Failed, StepResult { error: Some(why), ..StepResult::default() });
     }
-    let facts = StepFinished { at: at.clone(), outcome, retry_at, child: Some(child) };
+    let is_round = retry_at.is_none() && flow.is_round(at, outcome);
+    let facts = StepFinished { at: at.clone(), outcome, retry_at, child: Some(child), is_round };
     Ok(RunEvent::StepFinished { facts, content: Some(result) })
 }
 

@@ -45,6 +45,16 @@ pub(crate) struct Unit {
     pub(crate) child: Option<ChildSummary>,
     pub(crate) result: StepResult,
     pub(crate) result_bytes: usize,
+    /// The rounds that have not met its `until`, with the attempts that they took, and the newest of them.
+    pub(crate) repeats: u32,
+    pub(crate) earlier_attempts: u32,
+    pub(crate) last_round: Option<Box<StepState>>,
+}
+
+impl Unit {
+    pub(crate) fn attempts_in_round(&self) -> u32 {
+        self.attempts.saturating_sub(self.earlier_attempts)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,6 +72,8 @@ pub(crate) enum StepStage {
     /// The request follows in the same commit.
     Asking(CallId, Option<Box<Ask>>),
     BackingOff(Timestamp),
+    /// A round has ended so, and has yet to be held against `until`.
+    Judging(StepOutcome),
     Ended(StepOutcome, Timestamp),
 }
 
@@ -165,6 +177,10 @@ impl Flow {
         Some(self.units.get(at)?.child?.run)
     }
 
+    pub fn last_round(&self, at: &StepRef) -> Option<&StepState> {
+        self.units.get(at)?.last_round.as_deref()
+    }
+
     /// The child that is at work for it, and what that may use.
     pub fn child_of(&self, at: &StepRef) -> Option<(RunId, Share)> {
         if let StepStage::Working { run, share, .. } = self.stage(at) {
@@ -225,10 +241,11 @@ impl Flow {
 
     /// A step with items has theirs as its output.
     pub fn state(&self, at: &StepRef) -> StepState {
-        let Unit { stage, attempts, started_at, child, result, .. } =
+        let Unit { stage, attempts, started_at, child, result, repeats, earlier_attempts, .. } =
             self.units.get(at).cloned().unwrap_or_default();
         let mut state = StepState {
             attempts,
+            repeats,
             started_at,
             run: child.map(|it| it.run),
             exit_status: child.and_then(|it| it.exit_status),
@@ -248,6 +265,10 @@ impl Flow {
             }
             StepStage::Rested => state.status = StepStatus::Running,
             StepStage::Asking(..) => state.status = StepStatus::Asking,
+            StepStage::Judging(outcome) => state.status = StepStatus::Ended(outcome),
+            StepStage::BackingOff(until) if attempts == earlier_attempts => {
+                (state.status, state.until) = (StepStatus::Sleeping, Some(until))
+            }
             StepStage::BackingOff(until) => {
                 (state.status, state.until) = (StepStatus::Retrying, Some(until))
             }

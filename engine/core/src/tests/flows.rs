@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use kiroku_schemas::Period;
-use kiroku_schemas::workflow::{Launch, Step, StepOutcome, StepStatus, Texts, When, Whens};
+use kiroku_schemas::workflow::{
+    Launch, Step, StepOutcome, StepState, StepStatus, Texts, When, Whens,
+};
 
 use super::*;
 
@@ -42,6 +44,8 @@ fn random_launch(random: &mut Rng) -> Launch {
             retries: random.u32(..3),
             timeout: random.bool().then_some(Period::seconds(5)),
             may_fail: random.u8(..6) == 0,
+            until: (random.u8(..4) == 0).then(String::new),
+            max: Some(3),
             ..Step::default()
         };
         match random.u8(..5) {
@@ -57,10 +61,17 @@ fn random_launch(random: &mut Rng) -> Launch {
 impl Trial {
     fn give(&mut self, input: Input) {
         for event in decide(&self.run, input, Moment { now: self.now, jitter: 0.5 }).unwrap() {
-            if let RunEvent::StepFinished { facts, .. } = &event
-                && facts.outcome == StepOutcome::Completed
-            {
-                *self.completions.entry(facts.at.clone()).or_default() += 1;
+            let ending = match &event {
+                RunEvent::StepFinished { facts, .. } if !facts.is_round => {
+                    Some((&facts.at, facts.outcome))
+                }
+                RunEvent::StepJudged { facts, .. } if facts.repeat_at.is_none() => {
+                    Some((&facts.at, facts.outcome))
+                }
+                _ => None,
+            };
+            if let Some((at, StepOutcome::Completed)) = ending {
+                *self.completions.entry(at.clone()).or_default() += 1;
             }
             let version = self.run.version.next();
             apply(&mut self.run, version, self.now, event);
@@ -83,7 +94,8 @@ impl Trial {
                 "{at} began though {need} is {status}"
             );
         }
-        assert!(flow.state(&at).attempts <= step.retries);
+        let StepState { attempts, repeats, .. } = flow.state(&at);
+        assert!(repeats < 3 && attempts < (step.retries + 1) * (repeats + 1));
         self.children += 1;
         let opening = match () {
             () if at.item.is_none() && self.random.u8(..10) == 0 => Opening::Skip,
@@ -184,6 +196,11 @@ impl Trial {
                 (Pending::Prepare(Preparation::Advance), _) => self.give(Input::Advance),
                 (Pending::Prepare(Preparation::Conclude), _) => self.give(Input::Concluded(None)),
                 (Pending::Prepare(Preparation::Open(at)), _) => self.open(at),
+                (Pending::Prepare(Preparation::Judge(at)), _) => {
+                    let is_last =
+                        self.random.bool() || (!may_fail && self.flow().state(&at).repeats > 0);
+                    self.give(Input::Judged(at, Ok(is_last)))
+                }
                 (Pending::Perform(effects), _) => self.perform(effects, may_fail),
                 (other, _) => panic!("{other:?}"),
             }

@@ -24,6 +24,9 @@ use crate::tooling::Tooling;
 const MAX_STEPS: usize = 200;
 const MAX_WIDTH: u32 = 32;
 const MAX_RETRIES: u32 = 100;
+const MAX_ROUNDS: u32 = 1000;
+/// Each is a fork of the last.
+const MAX_AGENT_ROUNDS: u32 = 100;
 const LONGEST_COMMAND: Period = Period::seconds(86_400);
 
 const TOP_KEYS: &[&str] = &[
@@ -39,7 +42,8 @@ const TOP_KEYS: &[&str] = &[
 ];
 const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
 const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep", "workflow"];
-const COMMON_KEYS: [&str; 6] = ["needs", "when", "if", "for_each", "width", "may_fail"];
+const COMMON_KEYS: [&str; 8] =
+    ["needs", "when", "if", "for_each", "width", "may_fail", "until", "max"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
 /// The keys that only some kinds of step take.
 const OWN_KEYS: &[(&str, &[StepKind])] = &[
@@ -223,6 +227,7 @@ impl<'a> Checker<'a> {
                 _ if step_keys().all(|known| known != key) => {
                     format!("unknown key `{}`; {}", clip(key, 80), suggest(key, step_keys()))
                 }
+                _ if key == "backoff" && step.until.is_some() => continue,
                 (Some(takers), [kind]) if !takers.contains(kind) => {
                     format!(
                         "`{key}` is only for steps of `{}`",
@@ -240,7 +245,18 @@ impl<'a> Checker<'a> {
         let is_odd_timeout = |it: Period| {
             it.0 < Duration::from_secs(1) || (kind.is_command() && it > LONGEST_COMMAND)
         };
+        let most_rounds = if kind == Agent { MAX_AGENT_ROUNDS } else { MAX_ROUNDS };
         let faults = [
+            (
+                "max",
+                step.max.is_some() && step.until.is_none(),
+                "`max` goes with `until`".to_owned(),
+            ),
+            (
+                "max",
+                !(1..=most_rounds).contains(&step.most_rounds()),
+                format!("`max` is from 1 to {most_rounds}"),
+            ),
             (kind.as_str(), text.trim().is_empty(), "it is empty".to_owned()),
             (
                 "width",
@@ -314,7 +330,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn check_templates(&mut self, name: &str, step: &Step) {
+    fn check_templates(&mut self, name: &str, step: &'a Step) {
         let mut setting =
             Setting { steps: self.workflow.before(name), ..Setting::at_the_start(self.workflow) };
         step.condition.iter().for_each(|it| {
@@ -328,7 +344,7 @@ impl<'a> Checker<'a> {
         for text in step.for_each.iter().flat_map(Texts::as_slice) {
             self.check_names(&["steps", name, "for_each"], text, form, &setting);
         }
-        setting.has_item = step.for_each.is_some();
+        (setting.has_item, setting.is_repeated) = (step.for_each.is_some(), step.until.is_some());
         let own = [
             ("agent", &step.agent),
             ("approve", &step.approve),
@@ -346,6 +362,10 @@ impl<'a> Checker<'a> {
         for (key, inner, text) in own.chain(of_maps).chain(of_args) {
             self.check_names(&["steps", name, key, inner], text, Form::Template, &setting);
         }
+        setting.judged = Some(step);
+        step.until.iter().for_each(|it| {
+            self.check_names(&["steps", name, "until"], it, Form::Expression, &setting)
+        });
     }
 
     fn check_names(&mut self, path: &[&str], text: &str, form: Form, setting: &Setting<'_>) {

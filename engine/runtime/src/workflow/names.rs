@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 
 use kiroku_config::suggest;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{InputType, Workflow};
+use kiroku_schemas::workflow::{InputType, Step, Workflow};
 use minijinja::{Environment, ErrorKind};
 
 use super::template::{self, MAX_TEMPLATE_BYTES};
 
-const ROOTS: &[&str] = &["inputs", "steps", "item", "index", "previous", "run", "due_at"];
+const ROOTS: &[&str] =
+    &["inputs", "steps", "item", "index", "previous", "run", "due_at", "round", "last"];
+const OF_A_ROUND: [&str; 4] = ["output", "status", "error", "exit_status"];
 const FIELDS: [&str; 5] = ["output", "status", "error", "exit_status", "items"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,6 +26,15 @@ pub(super) struct Setting<'a> {
     /// The steps that it can see.
     pub(super) steps: BTreeSet<&'a str>,
     pub(super) has_item: bool,
+    pub(super) is_repeated: bool,
+    /// The step whose `until` it is.
+    pub(super) judged: Option<&'a Step>,
+}
+
+/// Whether an `until` is meant for rounds that have failed, too.
+pub(crate) fn asks_how_it_ended(until: &str) -> bool {
+    let names = names_in(until, Form::Expression).unwrap_or_default();
+    names.iter().any(|it| matches!(it.split('.').next(), Some("status" | "error" | "exit_status")))
 }
 
 /// Each name that it takes from outside, as a path such as `steps.log.output`.
@@ -128,7 +139,7 @@ fn subscripts(code: &str) -> impl Iterator<Item = String> {
 
 impl<'a> Setting<'a> {
     pub(super) fn at_the_start(workflow: &'a Workflow) -> Self {
-        Self { workflow, steps: BTreeSet::new(), has_item: false }
+        Self { workflow, steps: BTreeSet::new(), has_item: false, is_repeated: false, judged: None }
     }
     /// The library would order text against a number by type, and never say so.
     pub(super) fn text_against_number(&self, text: &str, form: Form) -> Option<String> {
@@ -154,6 +165,7 @@ impl<'a> Setting<'a> {
             ["inputs", name] => {
                 self.workflow.inputs.get(name).is_some_and(|it| it.0.kind == InputType::String)
             }
+            ["output"] => self.judged.is_some_and(|it| it.kind().is_command()),
             ["steps", name, "output"] => self.workflow.steps.get(name).is_some_and(|step| {
                 step.for_each.is_none() && (step.shell.is_some() || step.check.is_some())
             }),
@@ -183,6 +195,16 @@ impl<'a> Setting<'a> {
             ("item" | "index", _) if !self.has_item => {
                 format!("`{root}` is there only in a step with `for_each`, and not in its `if`")
             }
+            ("round" | "last", _) if !self.is_repeated => {
+                format!("`{root}` is there only in a step with `until`")
+            }
+            ("last", Some(field)) if !OF_A_ROUND.contains(&field) => {
+                format!("a round has no `{field}`; {}", suggest(field, OF_A_ROUND))
+            }
+            _ if OF_A_ROUND.contains(&root) && self.judged.is_some() => return None,
+            _ if OF_A_ROUND.contains(&root) => format!(
+                "`{root}` alone is there only in `until`; write steps.NAME.{root}, or last.{root} for the round before"
+            ),
             _ if ROOTS.contains(&root) => return None,
             // The rest of a name with a hyphen, which is reported by its start.
             _ if steps
@@ -195,7 +217,13 @@ impl<'a> Setting<'a> {
             _ => format!(
                 "there is no `{}` here; {}",
                 clip(root, 80),
-                suggest(root, ROOTS.iter().copied())
+                suggest(
+                    root,
+                    ROOTS
+                        .iter()
+                        .copied()
+                        .chain(self.judged.map(|_| OF_A_ROUND).into_iter().flatten())
+                )
             ),
         })
     }

@@ -167,10 +167,11 @@ impl Scope {
             fields.insert("items".to_owned(), items.collect());
             (name.to_owned(), Value::Object(fields))
         };
+        let own = at.filter(|at| flow.step(&at.step).is_some_and(|it| it.until.is_some()));
         let steps: Map<_, _> = names.into_iter().map(step).collect();
         let (item, index) = (at.and_then(|at| flow.item(at)), at.and_then(|at| at.item));
-        let names = json!({
-            "inputs": typed_inputs(launch),
+        let mut names = json!({
+        "inputs": typed_inputs(launch),
             "steps": steps,
             "previous": launch.previous,
             "run": run,
@@ -178,6 +179,15 @@ impl Scope {
             "item": item,
             "index": index,
         });
+        if let Some((at, names)) = own.zip(names.as_object_mut()) {
+            let state = flow.state(at);
+            let last = fields_of(flow.last_round(at).cloned().unwrap_or_default());
+            names.extend([
+                ("round".to_owned(), json!(state.repeats + 1)),
+                ("last".to_owned(), last.into()),
+            ]);
+            names.extend(fields_of(state));
+        }
         let names = Serde(names).into();
         Self { names, is_strict: launch.definition.is_strict }
     }

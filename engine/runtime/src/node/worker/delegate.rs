@@ -108,13 +108,18 @@ impl Worker {
         let text = engine.config.masker().mask(&(goal + &context.unwrap_or_default())).into_owned();
         let grants = run.access.grants.iter().cloned().chain(run.known_urls_in(&text)).collect();
         let message = Input::Message(message, Prompt { text, model, grants, ..Prompt::default() });
-        self.start_child(id, origin, equip.into_iter().chain([message]), &Actor::Model)
+        self.start_child(
+            Folded::empty(id),
+            origin,
+            equip.into_iter().chain([message]),
+            &Actor::Model,
+        )
     }
 
     /// It joins the next commit, with its parent's workspace and recipients.
     pub(super) fn start_child(
         &mut self,
-        id: RunId,
+        start: Folded,
         origin: RunCreated,
         inputs: impl Iterator<Item = Input>,
         actor: &Actor,
@@ -127,7 +132,7 @@ impl Worker {
             .map(|(machine, it)| Input::Place(machine, it));
         // In the foreground they stay with this process, as their parent does.
         let lease = (self.mode == WorkerMode::Foreground).then(|| Lease::first(engine.record.id));
-        let mut child = Journal::new(engine, Folded::empty(id), lease);
+        let mut child = Journal::new(engine, start, lease);
         for input in [Input::Create(origin), Input::Address(run.recipients.clone())]
             .into_iter()
             .chain(place)

@@ -8,6 +8,7 @@ mod edits;
 mod kanban;
 mod learn;
 mod prepare;
+mod rounds;
 mod run_tools;
 mod snapshots;
 mod steps;

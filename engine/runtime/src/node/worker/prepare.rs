@@ -39,6 +39,7 @@ impl Worker {
             }
             Preparation::Open(step) => Box::pin(self.open_step(step)).await,
             Preparation::Conclude => self.conclude(),
+            Preparation::Judge(step) => self.judge_round(step),
         }
     }
 

@@ -1,13 +1,16 @@
 //! Filling in a workflow's step, and starting the child run that does its work.
 
+use crate::log::Folded;
 use kiroku_schemas::masker::PLACEHOLDER;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use kiroku_core::{Flow, Input, Opening};
+use kiroku_core::{Flow, Input, Opening, Run};
 use kiroku_schemas::RunId;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{Lineage, MessageQueued, Order, Prompt, Reader, RunCreated, StepRef};
+use kiroku_schemas::events::{
+    ForkPoint, Lineage, MessageQueued, Order, Prompt, Reader, RunCreated, StepRef,
+};
 use kiroku_schemas::grants::Grant;
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::{Launch, Step, StepKind};
@@ -28,6 +31,9 @@ struct Brief {
     toolsets: Option<Vec<String>>,
     launch: Option<Box<Launch>>,
     executor: Option<String>,
+    repeats: Option<RunId>,
+    /// Of an agent: what it goes on from.
+    conversation: Option<(ForkPoint, Run)>,
 }
 
 enum Plan {
@@ -41,7 +47,7 @@ fn within<T>(key: &str, filled: Result<T, String>) -> Result<T, String> {
 }
 
 impl Worker {
-    fn flow(&self) -> Result<&Flow, Error> {
+    pub(super) fn flow(&self) -> Result<&Flow, Error> {
         self.journal
             .run()
             .flow
@@ -49,7 +55,7 @@ impl Worker {
             .ok_or_else(|| Error::Bug("the run has no workflow".to_owned()))
     }
 
-    fn scope(&self, flow: &Flow, at: Option<&StepRef>) -> Scope {
+    pub(super) fn scope(&self, flow: &Flow, at: Option<&StepRef>) -> Scope {
         let run = self.journal.run();
         Scope::of((self.journal.id(), run.origin.due_at.unwrap_or(run.created_at)), flow, at)
     }
@@ -60,13 +66,25 @@ impl Worker {
             .step(&at.step)
             .cloned()
             .ok_or_else(|| Error::Bug(format!("there is no step {at}")))?;
-        let brief =
+        let mut brief =
             match self.plan(flow, &step, &at).unwrap_or_else(|why| Plan::Alone(Opening::Fail(why)))
             {
                 Plan::Alone(opening) => return self.journal.record(Input::Opened(at, opening)),
                 Plan::Child(brief) => brief,
             };
-        let earlier = match flow.last_child(&at).filter(|_| brief.launch.is_some()) {
+        if step.kind().may_cost() {
+            brief.repeats = self.predecessor(&at).await?;
+        }
+        if let Some(last) = brief.repeats.filter(|_| step.kind() == StepKind::Agent) {
+            match self.conversation_of(last).await? {
+                Ok(conversation) => brief.conversation = conversation,
+                Err(why) => return self.journal.record(Input::Opened(at, Opening::Fail(why))),
+            }
+        }
+        // Another attempt goes on from the last, and another round begins anew.
+        let attempt =
+            flow.last_child(&at).filter(|it| brief.launch.is_some() && Some(*it) != brief.repeats);
+        let earlier = match attempt {
             Some(child) => self.journal.engine.log.fold(child).await?.run.flow,
             None => None,
         };
@@ -169,7 +187,9 @@ impl Worker {
                     .as_ref()
                     .map(|it| format!("\n\nYou begin in the folder {it} of the workspace."));
                 let form = step.schema.as_ref().map(workflow::ask_for);
-                brief.prompt.text = [Some(prompt), place, form].into_iter().flatten().collect();
+                let again = flow.last_round(at).and(step.until.as_ref()).map(|it| format!("\n\nYou are asked again, since this was not true after your last answer: {it}"));
+                brief.prompt.text =
+                    [Some(prompt), again, place, form].into_iter().flatten().collect();
                 (brief.prompt.schema, brief.prompt.env) = (step.schema.clone(), env);
                 brief.prompt.verify.clone_from(&step.verify);
                 brief.toolsets = step.tools.as_ref().map(|it| it.as_slice().to_vec()).or(self
@@ -230,6 +250,8 @@ impl Worker {
             shares_folder_of: (is_alone && is_on_a_host).then_some(parent),
             step: Some(at),
             skills: step.skills,
+            repeats: brief.repeats,
+            fork_of: brief.conversation.as_ref().map(|(point, _)| *point),
             ..run.origin.below(lineage, run.has_read_untrusted)
         };
         let message = MessageQueued {
@@ -240,8 +262,12 @@ impl Worker {
             ..MessageQueued::default()
         };
         let define = brief.launch.map(|launch| Input::Define(launch, earlier.map(Box::new)));
+        let start = Folded {
+            run: brief.conversation.map(|(_, run)| run).unwrap_or_default(),
+            ..Folded::empty(id)
+        };
         self.start_child(
-            id,
+            start,
             origin,
             define.into_iter().chain([Input::Message(message, brief.prompt)]),
             &Actor::Engine,
