@@ -22,6 +22,7 @@ pub const SQLITE: &[Migration] = &[
     Migration { version: 7, name: "owners", sql: include_str!("../sqlite/0007_owners.sql") },
     Migration { version: 8, name: "projects", sql: include_str!("../sqlite/0008_projects.sql") },
     Migration { version: 9, name: "outages", sql: include_str!("../sqlite/0009_outages.sql") },
+    Migration { version: 10, name: "workflows", sql: include_str!("../sqlite/0010_workflows.sql") },
 ];
 
 /// Of the file beside a SQLite log that has its blobs.
@@ -43,4 +44,9 @@ pub const POSTGRES: &[Migration] = &[
     Migration { version: 8, name: "projects", sql: include_str!("../postgres/0008_projects.sql") },
     Migration { version: 9, name: "blobs", sql: include_str!("../postgres/0009_blobs.sql") },
     Migration { version: 10, name: "outages", sql: include_str!("../postgres/0010_outages.sql") },
+    Migration {
+        version: 11,
+        name: "workflows",
+        sql: include_str!("../postgres/0011_workflows.sql"),
+    },
 ];

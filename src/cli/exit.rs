@@ -25,7 +25,7 @@ impl Status {
         match run.stop_reason {
             None => Self::Waiting,
             Some(StopReason::Answered) => Self::Done,
-            Some(StopReason::Cancelled) => Self::Cancelled,
+            Some(StopReason::Cancelled | StopReason::Skipped) => Self::Cancelled,
             Some(
                 StopReason::OutOfSteps
                 | StopReason::OutOfTokens

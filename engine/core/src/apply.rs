@@ -11,8 +11,8 @@ use kiroku_schemas::transcript::{Entry, ToolResult, WholeResult};
 use kiroku_schemas::{CallId, Timestamp, Version};
 
 use crate::state::{
-    Ask, CallState, Flow, Mark, Message, MessageDigest, OnDemand, Phase, Response, Run, Stage,
-    Turn, entry_of,
+    Ask, CallState, Flow, KeyState, Mark, Message, MessageDigest, OnDemand, Phase, Response, Run,
+    Stage, Turn, entry_of,
 };
 use crate::{
     access, children, compression, environment, files, flow, forks, hooks, learning, model_calls,
@@ -55,6 +55,8 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
         RunEvent::StepJudged { facts, content } => flow::judged(run, facts, text_of(content)),
+        RunEvent::KeyAwaited { .. } => flow::set_key(run, KeyState::Awaited),
+        RunEvent::KeyTaken { .. } => flow::set_key(run, KeyState::Held),
         RunEvent::WorkflowCancelled { facts } => {
             flow::stopped(run, StopReason::Cancelled, Some(facts.until))
         }
@@ -79,6 +81,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::MessagesDropped { facts, content } => {
             run.queue.drain(..facts.count.min(run.queue.len()));
             if run.open_turn().is_none() {
+                flow::set_key(run, KeyState::Wanted);
                 run.verified = None;
                 let error = content.and_then(|ending| ending.error);
                 run.dropped =
@@ -228,7 +231,7 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
             with_turn(run, |turn| (turn.cancelling, turn.parked, turn.error) = (true, false, None));
         }
         RunEvent::TurnEnded { facts, content } => {
-            run.flow.iter_mut().for_each(|it| it.stopping = None);
+            run.flow.iter_mut().for_each(|it| (it.stopping, it.key) = (None, KeyState::Wanted));
             with_turn(run, |turn| {
                 turn.phase = Phase::Ended(facts.reason);
                 let ending = content.unwrap_or_default();

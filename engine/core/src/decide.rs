@@ -125,8 +125,11 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         (Input::Park(why), Some(turn)) if !turn.parked => vec![park(why)],
         (Input::Unpark | Input::Recover(_) | Input::HandOver | Input::Park(_), _) => vec![],
 
+        (Input::AskForKey(line), None) => Vec::from_iter(flow::ask_for_key(run, line)),
         (Input::Begin(facts), None)
-            if !run.queue.is_empty() && (run.model_set.is_some() || !run.needs_model()) =>
+            if !run.queue.is_empty()
+                && !run.lacks_its_key()
+                && (run.model_set.is_some() || !run.needs_model()) =>
         {
             vec![RunEvent::TurnStarted { facts }]
         }

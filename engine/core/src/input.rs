@@ -86,6 +86,8 @@ pub enum Input {
 
     /// Answers [`Pending::Begin`](crate::Pending::Begin).
     Begin(TurnStarted),
+    /// Comes before that, if it has a concurrency key.
+    AskForKey(Line),
     /// Also answers it: no turn can begin.
     Drop {
         reason: StopReason,
@@ -227,6 +229,14 @@ pub enum Opening {
     /// With how long a request usually waits.
     Ask(String, Duration),
     Sleep(Duration),
+}
+
+/// The other runs that have a concurrency key, and those that want it, each oldest first.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Line {
+    pub holders: Vec<RunId>,
+    pub earlier: Vec<RunId>,
+    pub later: Vec<RunId>,
 }
 
 /// How a step's child has ended.

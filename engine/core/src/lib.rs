@@ -54,13 +54,13 @@ pub use decide::decide;
 pub use effects::{Effect, Pending, Preparation};
 pub use files::can_write;
 pub use input::{
-    Breaker, Draft, Failure, Input, Moment, Opening, Refusal, Selection, StepReport, Successor,
-    Verdict,
+    Breaker, Draft, Failure, Input, Line, Moment, Opening, Refusal, Selection, StepReport,
+    Successor, Verdict,
 };
 pub use kiroku_schemas::outcomes::{Completion, Report};
 pub use notices::NoticeEvent;
 pub use pending::pending;
 pub use state::{
-    Access, Approved, Ask, CallEnd, Experience, Files, Flow, HookOccasion, Ledger, Mark, Message,
-    Run, Sandbox, Shared, Turn,
+    Access, Approved, Ask, CallEnd, Experience, Files, Flow, HookOccasion, KeyState, Ledger, Mark,
+    Message, Run, Sandbox, Shared, Turn,
 };

@@ -116,6 +116,7 @@ impl Run {
             (_, RunStatus::Cancelled)
                 if is_own_end
                     && origin.schedule.is_none()
+                    && self.stop_reason() == Some(StopReason::Cancelled)
                     && matches!(to, Destination::Chat(_)) =>
             {
                 topic.kind = NoticeKind::Failed;

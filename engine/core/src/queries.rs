@@ -22,7 +22,7 @@ impl Run {
             (Some(_), _) => RunStatus::Running,
             (None, None) => RunStatus::Queued,
             (None, Some(StopReason::Answered)) => RunStatus::Completed,
-            (None, Some(StopReason::Cancelled)) => RunStatus::Cancelled,
+            (None, Some(StopReason::Cancelled | StopReason::Skipped)) => RunStatus::Cancelled,
             (None, Some(_)) => RunStatus::Failed,
         }
     }
@@ -118,7 +118,10 @@ impl Run {
             }
             None if !self.hooks_due.is_empty() => Some(now),
             None if self.queue.is_empty() => None,
-            None => Some(self.origin.start_at.filter(|_| self.is_unstarted()).unwrap_or(now)),
+            None if self.is_unstarted() => {
+                Some(self.origin.start_at.max(self.end_of_debounce()).unwrap_or(now))
+            }
+            None => Some(now),
         }
     }
 

@@ -7,7 +7,7 @@ use kiroku_schemas::{Machine, RunId, TeamId, Timestamp, UserId, Version};
 
 use crate::sql::{Conditions, Statement, sql, user_id};
 use crate::writer::{Write, Written};
-use crate::{Spending, Store, StoreError};
+use crate::{KeyEntry, Spending, Store, StoreError};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listing {
@@ -27,6 +27,7 @@ pub struct Listing {
     pub asking: bool,
     /// The end of its newest call that could write. While one is under way, the end of time.
     pub wrote_at: Option<Timestamp>,
+    pub key: Option<KeyEntry>,
     /// `None` leaves them as they are, which spares their indexes at most commits.
     pub details: Option<RunDetails>,
 }
@@ -103,10 +104,13 @@ impl Listing {
         let upsert = sql!(
             format!(
                 "INSERT INTO runs (id, short, parent, status, machine, due_at, urgency, gated, asking, held_up,
-                                   user_id, team, source, workflow, schedule, on_board, created_at, wrote_at, project, folder, works_in, started_from)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)
+                                   user_id, team, source, workflow, schedule, on_board, created_at, wrote_at, project, folder, works_in, started_from,
+                     wants_key, holds_key, key_limit, key_gated)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22,
+                     $23, $24, $25, $26)
                  ON CONFLICT (id) DO UPDATE
-                 SET status = $4, machine = $5, due_at = $6, urgency = $7, gated = $8, asking = $9, held_up = $10, wrote_at = $18{new_details}"
+                 SET status = $4, machine = $5, due_at = $6, urgency = $7, gated = $8, asking = $9, held_up = $10, wrote_at = $18,
+                     wants_key = $23, holds_key = $24, key_limit = $25, key_gated = $26{new_details}"
             ),
             self.id,
             self.id.short(),
@@ -130,6 +134,10 @@ impl Listing {
             details.places.folder,
             details.places.works_in,
             details.places.started_from,
+self.key.filter(|it| !it.is_held).map(|it| it.key.to_string()),
+self.key.filter(|it| it.is_held).map(|it| it.key.to_string()),
+self.key.map_or(0, |it| it.limit),
+self.key.is_some_and(|it| it.is_awaited),
         );
         let unlabel =
             self.details.as_ref().map(|_| sql!("DELETE FROM labels WHERE run = $1", self.id));

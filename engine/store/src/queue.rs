@@ -1,5 +1,6 @@
 //! Claiming runs that have work and no live holder.
 
+use crate::keys::IS_NEXT_FOR_KEY;
 use kiroku_schemas::access::Owner;
 use kiroku_schemas::{Machine, NodeId, RunId};
 
@@ -120,6 +121,7 @@ impl Store {
                 format!(
                     "due_at IS NOT NULL AND held_up = 0 AND (
                          due_at <= {now} AND (gated <> 1 OR NOT EXISTS ({awaited} AND {unfinished}))
+                             AND (key_gated = 0 OR {IS_NEXT_FOR_KEY})
                          OR gated = 2 AND EXISTS ({awaited} AND NOT {unfinished}))"
                 )
             }

@@ -31,7 +31,7 @@ impl Store {
         let select = format!(
         "SELECT min(CASE WHEN due_at > time THEN due_at ELSE time END) FROM runs JOIN streams ON streams.stream = runs.id
          JOIN events ON events.stream = runs.id AND events.version = streams.version
-         WHERE status = 'queued' AND gated = 0 AND due_at <= {}",
+         WHERE status = 'queued' AND gated = 0 AND key_gated = 0 AND due_at <= {}",
         self.database.dialect().now
     );
         self.time(sql!(select)).await

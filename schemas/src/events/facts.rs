@@ -479,6 +479,8 @@ pub enum StopReason {
     Denied,
     /// The workflow has reached its `timeout`.
     TimedOut,
+    /// It never began, since another run has its concurrency key or has taken its place.
+    Skipped,
     /// The turn's verify command still fails, or could not be run.
     VerifyFailed,
 }

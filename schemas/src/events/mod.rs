@@ -140,6 +140,10 @@ events! {
     "workflow.cancelled" v 1 by User => WorkflowCancelled { facts: Cleanup }
     /// It has reached its `timeout`. Only those and its steps with `when: failure` go on.
     "workflow.timed_out" v 1 by Engine => WorkflowTimedOut { facts: Cleanup }
+    /// Others have its concurrency key, so it waits.
+    "concurrency.awaited" v 1 by Engine => KeyAwaited { facts: KeyAwaited }
+    /// It has that key until its turn ends.
+    "concurrency.taken" v 1 by Engine => KeyTaken { facts: NoFacts }
     /// A prompt arrived, and waits for its turn.
     "message.queued" v 2 by User => MessageQueued { facts: MessageQueued, content: Prompt }
     /// Messages that were waiting will get no turn.
@@ -260,6 +264,8 @@ events! {
 
     /// An idempotency key, whose digest names the stream, was spent on a run.
     "key.used" v 1 by User => KeyUsed { facts: KeyUsed, content: RequestDigest }
+    /// A run has asked for the concurrency key whose digest names the stream. Its own events say what came of that.
+    "concurrency.requested" v 1 by Engine => KeyRequested { facts: KeyUsed }
     /// An API token was made.
     "token.created" v 2 by User => TokenCreated { facts: TokenCreated }
     /// An API token no longer works.

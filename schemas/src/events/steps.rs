@@ -125,3 +125,9 @@ pub struct Cleanup {
     /// Then those steps are stopped too.
     pub until: Timestamp,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct KeyAwaited {
+    /// The run that has the key, or is to get it sooner.
+    pub behind: Option<RunId>,
+}

@@ -1,5 +1,6 @@
 //! A workflow as its file has it, and as a run records it.
 
+mod concurrency;
 mod inputs;
 mod objects;
 mod step;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use serde_json::Value;
 
+pub use self::concurrency::*;
 pub use self::inputs::*;
 pub use self::objects::*;
 pub use self::step::*;
@@ -46,6 +48,8 @@ pub struct Workflow {
     /// For the steps that run after a cancel or that timeout; 5m by default.
     #[serde(skip_serializing_if = "is_default")]
     pub cleanup_timeout: Option<Period>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub concurrency: Option<Concurrency>,
     pub steps: IndexMap<String, Step>,
     /// A template for the run's answer. By default that is the output of the last step.
     #[serde(skip_serializing_if = "is_default")]
@@ -100,4 +104,9 @@ pub struct Launch {
     /// The last result of the schedule that has started it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub previous: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub concurrency_key: Option<String>,
+    /// Why it cannot begin. A run that nobody has asked for just then is made all the same, so that its failure is seen.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub problem: Option<String>,
 }

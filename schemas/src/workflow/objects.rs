@@ -18,6 +18,11 @@ pub struct WorkflowObject {
     /// It has been cancelled or has timed out, and its last steps have until then.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cleanup_until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub concurrency_key: Option<String>,
+    /// It has not begun, since others have that key.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waits_for_key: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

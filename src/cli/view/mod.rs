@@ -287,6 +287,15 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
                 requests.join("\n")
             )
         }
+        (Some(Activity::Queued), _)
+            if let Some(flow) = run.workflow.as_ref().filter(|it| it.waits_for_key) =>
+        {
+            let key = flow.concurrency_key.as_deref().unwrap_or_default();
+            format!(
+                "it waits until others are done with its concurrency key, {}",
+                escape_for_terminal(&one_line(key, 100))
+            )
+        }
         (Some(Activity::Queued), _) => {
             let start = run
                 .start_at
@@ -302,7 +311,7 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
                 start.into_iter().chain(after).collect::<String>()
             )
         }
-        (None, None | Some(StopReason::Answered)) => return None,
+        (None, None | Some(StopReason::Answered | StopReason::Skipped)) => return None,
         (None, Some(_)) if run.workflow.is_some() && run.parent.is_none() => {
             format!("`kiroku workflow retry {id}` goes on from there")
         }

@@ -26,6 +26,12 @@ fn style(status: StepStatus) -> Style {
 pub(super) fn line(event: &RunEvent) -> Option<String> {
     let until = |verb: &str, time: Timestamp| format!("{verb} {}", date_and_time(time));
     let (step, status, more) = match event {
+        RunEvent::KeyAwaited { facts } => {
+            return Some(paint(
+                NOTICE,
+                format!("it waits for its concurrency key, behind run {}", facts.behind?.short()),
+            ));
+        }
         RunEvent::WorkflowCancelled { facts } => {
             return Some(paint(
                 NOTICE,

@@ -6,6 +6,7 @@ mod crashes;
 mod examples;
 mod files;
 mod gates;
+mod keys;
 mod loops;
 mod serving;
 mod settings;

@@ -2,6 +2,7 @@
 //! run. So a step is checked, recorded and recovered as any other run is.
 
 mod fold;
+mod keys;
 mod moves;
 mod rounds;
 mod steps;
@@ -16,3 +17,5 @@ pub(crate) use self::steps::{conclude, end_step, open};
 pub(crate) use self::stopping::{cancel, stopped, time_out};
 
 pub(crate) use self::rounds::{judge, judged};
+
+pub(crate) use self::keys::{ask_for_key, set_key};

@@ -32,7 +32,7 @@ pub(crate) use self::model_calls::{Failures, ModelCall, Stage};
 pub use self::parts::{CallEnd, HookOccasion, Ledger, Sandbox};
 pub(crate) use self::parts::{Compressing, Judgement, OnDemand, SandboxChange, Verification};
 pub use self::shared::Shared;
-pub use self::workflow::Flow;
+pub use self::workflow::{Flow, KeyState};
 pub(crate) use self::workflow::{StepStage, Stopping, Unit, whole};
 
 #[derive(Clone, Debug, Default, PartialEq)]

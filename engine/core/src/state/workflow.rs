@@ -25,6 +25,16 @@ pub struct Flow {
     /// When the turn reaches the workflow's `timeout`.
     pub(crate) times_out_at: Option<Timestamp>,
     pub(crate) stopping: Option<Stopping>,
+    pub(crate) key: KeyState,
+}
+
+/// How far a turn has got with its concurrency key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum KeyState {
+    #[default]
+    Wanted,
+    Awaited,
+    Held,
 }
 
 /// The turn is to end before its work is done.
@@ -310,6 +320,8 @@ impl Flow {
             inputs: self.launch.inputs.clone(),
             steps: self.steps().map(describe).collect(),
             cleanup_until: self.stopping.and_then(|it| it.cleanup_until),
+            concurrency_key: self.launch.concurrency_key.clone(),
+            waits_for_key: self.key == KeyState::Awaited,
         }
     }
 }

@@ -2,16 +2,17 @@
 
 use super::Folded;
 use crate::Error;
-use kiroku_core::{Ask, Flow, Ledger};
+use kiroku_core::{Ask, Flow, KeyState, Ledger};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::UseKind;
 use kiroku_schemas::files::Project;
 use kiroku_schemas::schedule::name_of;
 use kiroku_schemas::text::{clip, without_nul};
+use kiroku_schemas::{Digest, TeamId};
 use kiroku_skills::RunSummary;
 use kiroku_store::RunPlaces;
-use kiroku_store::{Holder, Listing, RunDetails, RunProgress, Spending, Summary};
+use kiroku_store::{Holder, KeyEntry, Listing, RunDetails, RunProgress, Spending, Summary};
 
 impl Folded {
     pub fn listing(&self) -> Listing {
@@ -38,8 +39,20 @@ impl Folded {
                 Some((call, _)) if run.dispatched_at(call).is_some() => Some(Timestamp(i64::MAX)),
                 _ => run.files.wrote_at,
             },
+            key: self.key_entry(),
             details: Some(self.details()),
         }
+    }
+
+    /// A run that is to follow others keeps nobody waiting meanwhile.
+    fn key_entry(&self) -> Option<KeyEntry> {
+        let (key, rules, state) = self.run.concurrency_key()?;
+        (state != KeyState::Wanted || self.run.awaited().is_empty()).then(|| KeyEntry {
+            key: digest_within(self.run.origin.team.as_ref(), &[key]),
+            limit: rules.limit.get(),
+            is_held: state == KeyState::Held,
+            is_awaited: state == KeyState::Awaited,
+        })
     }
 
     pub(crate) fn details(&self) -> RunDetails {
@@ -228,4 +241,9 @@ impl Folded {
             expires_at: facts.expires_at,
         }
     }
+}
+
+/// Each team has keys of its own.
+pub(crate) fn digest_within(team: Option<&TeamId>, parts: &[&str]) -> Digest {
+    Digest::of(serde_json::json!([team, parts]).to_string().as_bytes())
 }

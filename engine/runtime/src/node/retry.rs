@@ -69,9 +69,7 @@ impl Node {
         RunFolders::of(&self.engine, id, &retry.folded.run)?;
         let mut journal = self.reopen(retry, &self.config().user()).await?;
         journal.control = control;
-        let waits = !journal.run().awaited().is_empty();
-        let worker = Worker::new(journal, WorkerMode::Foreground);
-        if waits { worker.take_up() } else { worker.begin() }.await
+        Worker::new(journal, WorkerMode::Foreground).begin().await
     }
 
     /// Queues it, for a server to work.

@@ -32,6 +32,7 @@ pub(super) fn of(id: RunId, run: &Run) -> StepReport {
         (Some(ToolOutcome::Denied), _) => StepOutcome::Denied,
         (Some(ToolOutcome::Expired), _) => StepOutcome::Expired,
         _ if run.stop_reason() == Some(StopReason::Denied) => StepOutcome::Denied,
+        _ if run.stop_reason() == Some(StopReason::Skipped) => StepOutcome::Skipped,
         _ if run.stop_reason() == Some(StopReason::TimedOut) => StepOutcome::TimedOut,
         (_, RunStatus::Cancelled) => StepOutcome::Cancelled,
         _ => StepOutcome::Failed,

@@ -28,6 +28,9 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     let (engine, run) = (journal.engine.clone(), journal.run());
     let config = &engine.config;
     let message = run.queue.front().ok_or_else(|| Error::Bug("no message waits".to_owned()))?;
+    if let Some(problem) = run.flow.as_ref().and_then(|it| it.launch.problem.clone()) {
+        return Err(Error::Invalid(problem));
+    }
     let mut limits = limits(&config.settings, run, message.facts.max_steps);
     if is_foreground || message.facts.fail_fast {
         limits.outage_seconds = 0;

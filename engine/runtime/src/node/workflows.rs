@@ -49,11 +49,10 @@ impl Engine {
             .map(|(name, value)| Ok((name.clone(), self.masked(value)?)))
             .collect::<Result<_, Error>>()?;
         let inputs = workflow::inputs_of(&definition.workflow, masked).map_err(Error::Invalid)?;
+        let launch = workflow::launch(definition, inputs, String::new());
         let warnings = warnings.iter().map(ToString::to_string).collect();
-        Ok(Prepared {
-            launch: Launch { definition, inputs, previous: String::new() },
-            wants_previous,
-            warnings,
+        launch.problem.clone().map_or(Ok(Prepared { launch, wants_previous, warnings }), |why| {
+            Err(Error::Invalid(why))
         })
     }
 }

@@ -16,7 +16,7 @@ use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
 use serde_json::Value;
 
-use super::names::{Form, Setting, names_in};
+use super::names::{Form, Setting, names_in, needs_only_inputs};
 use super::template::MAX_ITEMS;
 use super::yaml::Outline;
 use crate::tooling::Tooling;
@@ -39,7 +39,9 @@ const TOP_KEYS: &[&str] = &[
     "executor",
     "timeout",
     "cleanup_timeout",
+    "concurrency",
 ];
+const CONCURRENCY_KEYS: &[&str] = &["key", "limit", "overlap", "debounce"];
 const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
 const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep", "workflow"];
 const COMMON_KEYS: [&str; 8] =
@@ -180,6 +182,15 @@ impl<'a> Checker<'a> {
             if limit.is_some_and(|it| it < Period::seconds(1)) {
                 self.error(&[key], format!("`{key}` is at least 1s"));
             }
+        }
+        self.refuse_other_keys(&["concurrency"], CONCURRENCY_KEYS);
+        if let Some(key) = workflow.concurrency.as_ref().and_then(|it| it.key.as_ref()) {
+            let path = ["concurrency", "key"];
+            match names_in(key, Form::Template).is_ok() && !needs_only_inputs(key) {
+        true => self.error(&path, "a concurrency key is needed before the run begins, so it can name only `inputs`".to_owned()),
+        false if key.trim().is_empty() => self.error(&path, "it is empty".to_owned()),
+        false => self.check_names(&path, key, Form::Template, &Setting::at_the_start(workflow)),
+    }
         }
         self.check_variables(&["env"], &workflow.env);
         let start = Setting::at_the_start(workflow);

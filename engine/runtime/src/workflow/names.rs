@@ -31,6 +31,11 @@ pub(super) struct Setting<'a> {
     pub(super) judged: Option<&'a Step>,
 }
 
+pub(super) fn needs_only_inputs(template: &str) -> bool {
+    names_in(template, Form::Template)
+        .is_ok_and(|all| all.iter().all(|it| it.split('.').next() == Some("inputs")))
+}
+
 /// Whether an `until` is meant for rounds that have failed, too.
 pub(crate) fn asks_how_it_ended(until: &str) -> bool {
     let names = names_in(until, Form::Expression).unwrap_or_default();

@@ -192,6 +192,14 @@ impl Scope {
         Self { names, is_strict: launch.definition.is_strict }
     }
 
+    /// All that is known before there is a run.
+    pub(super) fn of_inputs(launch: &Launch) -> Self {
+        Self {
+            names: Serde(json!({ "inputs": typed_inputs(launch) })).into(),
+            is_strict: launch.definition.is_strict,
+        }
+    }
+
     fn source(&self, written: &str, is_expression: bool) -> String {
         if self.is_strict {
             truth::with_filters(written, is_expression)

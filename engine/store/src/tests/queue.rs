@@ -23,6 +23,7 @@ fn queued(number: u32) -> Listing {
         awaits_any: false,
         asking: false,
         wrote_at: None,
+        key: None,
         details: Some(RunDetails::default()),
     }
 }

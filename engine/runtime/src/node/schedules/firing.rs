@@ -274,7 +274,7 @@ fn behind_a_check(name: &str, check: String, work: Work, agent: Step) -> Launch 
             ([("prompt".to_owned(), prompt)].into(), BTreeMap::new(), String::new())
         }
         Work::Workflow(launch) => {
-            let Launch { definition, inputs, previous } = *launch;
+            let Launch { definition, inputs, previous, .. } = *launch;
             step.inputs = inputs
                 .keys()
                 .map(|key| {
@@ -290,5 +290,9 @@ fn behind_a_check(name: &str, check: String, work: Work, agent: Step) -> Launch 
         ("job".to_owned(), step),
     ];
     let workflow = Workflow { name: name.to_owned(), steps: steps.into(), ..Workflow::default() };
-    Launch { definition: Definition { workflow, nested, is_strict: false }, inputs, previous }
+    crate::workflow::launch(
+        Definition { workflow, nested, ..Definition::default() },
+        inputs,
+        previous,
+    )
 }

@@ -6,6 +6,7 @@ mod daily_cap;
 mod delegate;
 mod edits;
 mod kanban;
+mod keys;
 mod learn;
 mod prepare;
 mod rounds;
@@ -85,6 +86,10 @@ impl Worker {
 
     /// Opens the turn of the message just recorded. If that fails, nothing has been committed.
     pub(super) fn begin(mut self) -> Work {
+        let run = self.journal.run();
+        if run.lacks_its_key() || !run.awaited().is_empty() {
+            return self.take_up();
+        }
         Box::pin(async move {
             self.backend = Some(
                 Box::pin(turns::begin(&mut self.journal, self.mode == WorkerMode::Foreground))
@@ -234,7 +239,7 @@ impl Worker {
     async fn begin_next(&mut self) -> Result<bool, Error> {
         let run = self.journal.run();
         if self.mode == WorkerMode::Canceller || run.due_at() > Some(clock::now()) {
-            return Ok(false);
+            return self.wait_for_key().await;
         }
         for awaited in run.awaited() {
             match self
@@ -259,6 +264,9 @@ impl Worker {
                         .map(|()| true);
                 }
             }
+        }
+        if run.lacks_its_key() {
+            return self.ask_for_key().await;
         }
         match turns::begin(&mut self.journal, self.mode == WorkerMode::Foreground).await {
             Err(error) if self.journal.engine.is_fault_of_setup(&error) => {

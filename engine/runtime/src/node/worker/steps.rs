@@ -210,9 +210,8 @@ impl Worker {
                     &definition.workflow,
                     self.fill_each(&scope, "inputs", &step.inputs)?,
                 )?;
-                brief.launch = Some(
-                    Launch { definition, inputs, previous: flow.launch.previous.clone() }.into(),
-                );
+                brief.launch =
+                    Some(workflow::launch(definition, inputs, flow.launch.previous.clone()).into());
                 brief.toolsets.clone_from(&self.journal.run().toolsets);
             }
         }
