@@ -6,3 +6,11 @@ ALTER TABLE runs ADD COLUMN key_limit BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD COLUMN key_gated BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX runs_wanting_key ON runs (wants_key, id) WHERE wants_key IS NOT NULL;
 CREATE INDEX runs_holding_key ON runs (holds_key, id) WHERE holds_key IS NOT NULL;
+
+-- The signals that unfinished runs wait for, or may come to, each by a digest of its team, name and key.
+CREATE TABLE listeners (
+    signal TEXT COLLATE "C" NOT NULL,
+    run    TEXT COLLATE "C" NOT NULL,
+    PRIMARY KEY (signal, run)
+);
+CREATE INDEX listeners_by_run ON listeners (run);

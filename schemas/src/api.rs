@@ -186,6 +186,8 @@ pub enum Activity {
     Delegating,
     /// A workflow has nothing to do until this time.
     Sleeping { until: Timestamp },
+    /// A workflow has nothing to do until a signal comes, or this time does. It holds no worker.
+    AwaitingSignal { until: Timestamp },
     /// It cannot go on by itself, as its `error` says. `kiroku resume --unpark` carries on.
     Parked,
 }
@@ -204,7 +206,10 @@ impl RunObject {
     /// Whether nothing more happens until someone acts.
     pub fn has_stopped(&self) -> bool {
         self.problem.is_some()
-            || matches!(self.activity, None | Some(Activity::Asking | Activity::Parked))
+            || matches!(
+                self.activity,
+                None | Some(Activity::Asking | Activity::AwaitingSignal { .. } | Activity::Parked)
+            )
     }
 }
 

@@ -3,7 +3,7 @@
 #[rustfmt::skip]
 const GROUPS: [(&str, &[&str]); 10] = [
     ("Get started", &["demo", "init", "doctor", "docs", "import", "completions"]),
-    ("Run tasks", &["run", "chat", "submit", "resume", "retry", "cancel", "workflow", "cron"]),
+    ("Run tasks", &["run", "chat", "submit", "resume", "retry", "cancel", "workflow", "signal", "cron"]),
     ("Answer the agent", &["approvals", "approve", "deny", "access", "answer"]),
     ("See what happened", &["list", "show", "events", "search", "board", "usage"]),
     ("Files", &["changes", "undo", "blame", "files", "download"]),

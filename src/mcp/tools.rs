@@ -1,5 +1,6 @@
 //! The tools that Kiroku offers its clients. Each one's description is its arguments' doc comment.
 
+use kiroku_schemas::workflow::NewSignal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +59,7 @@ pub(super) fn all(host: &Host) -> Vec<Tool> {
         tool("read_run", read_run),
         tool("search_runs", search_runs),
         tool("cancel_run", cancel_run),
+        tool("send_signal", send_signal),
         tool("poll_events", poll_events),
         tool("list_approvals", list_approvals),
         tool("answer_approval", answer_approval),
@@ -222,6 +224,26 @@ struct CancelRun {
 
 async fn cancel_run(client: Client, CancelRun { run }: CancelRun) -> Outcome {
     about(client.api().cancel_run(run).await?)
+}
+
+/// Send a signal to the workflows that wait for it, or have yet to reach that step.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SendSignal {
+    name: String,
+    /// A step that has a key takes only a signal with the same.
+    key: Option<String>,
+    /// The output of the step that takes it.
+    data: Option<String>,
+}
+
+async fn send_signal(client: Client, SendSignal { name, key, data }: SendSignal) -> Outcome {
+    let sent = client
+        .api()
+        .send_signal(NewSignal { name, key, data: data.into(), team: None }, None)
+        .await?;
+    sent.runs.iter().for_each(|run| client.adopt(*run));
+    found(&sent, sent.runs.first().copied())
 }
 
 /// Read events in order: a run's, which are its whole transcript, or those of all runs.

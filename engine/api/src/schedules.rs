@@ -4,7 +4,7 @@ use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
 use kiroku_schemas::requests::{NewSchedule, NewWorkflowRun, WorkflowSource};
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject};
-use kiroku_schemas::workflow::Inspection;
+use kiroku_schemas::workflow::{Inspection, NewSignal, SignalSent};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +25,10 @@ operations! {
     fn check_workflow(workflow: WorkflowToCheck as Body) -> Inspection as Json;
 
 
+
+    /// Send a signal to the workflows that wait for it, or have yet to reach that step
+    POST "/v1/signals", Manage:
+    fn send_signal(new: NewSignal as Body, key: Option<String> as Key) -> SignalSent as Json;
 
     /// List schedules by id; the Link header leads to the next page
     GET "/v1/schedules", Read:

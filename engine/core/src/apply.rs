@@ -55,6 +55,12 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),
         RunEvent::StepJudged { facts, content } => flow::judged(run, facts, text_of(content)),
+        RunEvent::StepWaiting { facts, content } => {
+            flow::waiting(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::SignalReceived { facts, content } => {
+            flow::received(run, facts, content.unwrap_or_default())
+        }
         RunEvent::KeyAwaited { .. } => flow::set_key(run, KeyState::Awaited),
         RunEvent::KeyTaken { .. } => flow::set_key(run, KeyState::Held),
         RunEvent::WorkflowCancelled { facts } => {

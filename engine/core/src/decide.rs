@@ -103,6 +103,7 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
         }
 
         (Input::Message(facts, prompt), _) => receive(run, facts, prompt)?,
+        (Input::Signal(facts, signal), _) => Vec::from_iter(flow::receive(run, facts, signal)),
         (Input::Answer(call, answer, key), _) => calls::answer(run, call, answer, key, moment)?,
         (Input::Cancel, _) if let Some(events) = flow::cancel(run, moment.now) => events,
         (Input::Cancel | Input::Abort, _) => {

@@ -10,13 +10,14 @@ use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::events::{
     ChildSummary, ChildrenFinished, Context, ContextSet, EffectClass, FailureClass, HookVerdict,
     LessonUse, Loss, MessageQueued, Placement, Prompt, Purpose, Rating, ReplyLimit, Request,
-    RunCreated, Section, StepRef, StepResult, StopReason, ToolsOffered, TurnStarted, Usage,
+    RunCreated, Section, SignalReceived, StepRef, StepResult, StopReason, ToolsOffered,
+    TurnStarted, Usage,
 };
 use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::outcomes::{Completion, Report};
 use kiroku_schemas::requests::Answer;
 use kiroku_schemas::settings::Approvals;
-use kiroku_schemas::workflow::{Launch, StepOutcome, Value};
+use kiroku_schemas::workflow::{Awaited, Launch, Signal, StepOutcome, Value};
 use kiroku_schemas::{CallId, Digest, Machine, NodeId, RunId, Timestamp};
 
 use crate::caps::DailyBudget;
@@ -64,6 +65,7 @@ pub enum Input {
     Extend(Vec<Section>, Vec<LessonUse>),
 
     Message(MessageQueued, Prompt),
+    Signal(SignalReceived, Signal),
     /// With the key that tells it from other answers.
     Answer(CallId, Answer, Option<Digest>),
     /// Ends the turn, and drops the messages that wait. A workflow cleans up first.
@@ -229,6 +231,7 @@ pub enum Opening {
     /// With how long a request usually waits.
     Ask(String, Duration),
     Sleep(Duration),
+    Wait(Awaited),
 }
 
 /// The other runs that have a concurrency key, and those that want it, each oldest first.
@@ -245,6 +248,8 @@ pub struct StepReport {
     pub outcome: StepOutcome,
     pub child: ChildSummary,
     pub result: StepResult,
+    /// Those that a nested workflow has taken.
+    pub signals: Vec<Digest>,
 }
 
 /// The node that takes a run up.

@@ -1,4 +1,4 @@
-//! Who has a concurrency key, and who wants it. It is part of the index of runs.
+//! Who has a concurrency key, who wants it, and who listens for a signal. It is part of the index of runs.
 
 use kiroku_schemas::{Digest, RunId};
 
@@ -42,5 +42,15 @@ impl Store {
             part.push(row.parsed()?);
         }
         Ok([holders, earlier, later])
+    }
+
+    /// The runs that listen for either, but for those that must queue for their key.
+    pub async fn listeners(&self, [one, other]: [Digest; 2]) -> Result<Vec<RunId>, StoreError> {
+        let select = "SELECT DISTINCT run FROM listeners CROSS JOIN runs
+        WHERE signal IN ($1, $2) AND runs.id = run AND (wants_key IS NULL OR key_limit >
+            (SELECT count(*) FROM runs AS other WHERE other.holds_key = runs.wants_key)
+            + (SELECT count(*) FROM runs AS other WHERE other.wants_key = runs.wants_key AND other.id < runs.id))
+        ORDER BY run";
+        self.run_ids(&sql!(select, one.to_string(), other.to_string())).await
     }
 }

@@ -3,7 +3,7 @@
 use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::labels::{Label, Labels};
-use kiroku_schemas::{Machine, RunId, TeamId, Timestamp, UserId, Version};
+use kiroku_schemas::{Digest, Machine, RunId, TeamId, Timestamp, UserId, Version};
 
 use crate::sql::{Conditions, Statement, sql, user_id};
 use crate::writer::{Write, Written};
@@ -45,6 +45,8 @@ pub struct RunDetails {
     pub workflow: Option<String>,
     pub labels: Labels,
     pub places: RunPlaces,
+    /// Of a workflow that has `wait` steps: the signals that it listens for.
+    pub signals: Option<Vec<Digest>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -145,6 +147,12 @@ self.key.is_some_and(|it| it.is_awaited),
             sql!("INSERT INTO labels (name, value, run) VALUES ($1, $2, $3)", name, value, self.id)
         };
         let labels = unlabel.into_iter().chain(details.labels.into_iter().map(label));
+        let deafen =
+            details.signals.as_ref().map(|_| sql!("DELETE FROM listeners WHERE run = $1", self.id));
+        let listen = |it: Digest| {
+            sql!("INSERT INTO listeners (signal, run) VALUES ($1, $2)", it.to_string(), self.id)
+        };
+        let signals = deafen.into_iter().chain(details.signals.into_iter().flatten().map(listen));
         let depend = |awaited: &RunId| {
             sql!(
                 "INSERT INTO dependencies (run, awaited) VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -159,6 +167,7 @@ self.key.is_some_and(|it| it.is_awaited),
             .chain(self.awaited.iter().map(depend))
             .chain([upsert])
             .chain(labels)
+            .chain(signals)
             .collect()
     }
 }
@@ -304,10 +313,12 @@ impl Store {
         let timers = sql!(
             "DELETE FROM timers WHERE NOT EXISTS (SELECT 1 FROM streams WHERE streams.stream = timers.stream)"
         );
-        self.writer.execute(vec![prune, labels, summaries, timers]).await
+        let signals =
+            sql!("DELETE FROM listeners WHERE NOT EXISTS (SELECT 1 FROM runs WHERE id = run)");
+        self.writer.execute(vec![prune, labels, signals, summaries, timers]).await
     }
 
-    async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {
+    pub(crate) async fn run_ids(&self, select: &Statement) -> Result<Vec<RunId>, StoreError> {
         self.database.fetch(select).await?.into_iter().map(|mut row| row.parsed()).collect()
     }
 }

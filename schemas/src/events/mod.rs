@@ -32,7 +32,7 @@ use crate::envelope::{Actor, Content, Payload};
 use crate::model::ModelSet;
 use crate::schedule::Job;
 use crate::transcript::{Reply, ToolCall};
-use crate::workflow::Launch;
+use crate::workflow::{Awaited, Launch, Signal, SignalSent};
 
 /// Why a stored event means nothing to this release.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -132,6 +132,10 @@ events! {
     "step.expanded" v 1 by Engine => StepExpanded { facts: StepExpanded, content: Items }
     /// An attempt at a step has begun.
     "step.started" v 1 by Engine => StepStarted { facts: StepStarted }
+    /// An attempt at a `wait` step has begun.
+    "step.waiting" v 1 by Engine => StepWaiting { facts: StepWaiting, content: Awaited }
+    /// A signal has come that a step waits for, or may come to.
+    "signal.received" v 1 by User => SignalReceived { facts: SignalReceived, content: Signal }
     /// That attempt is over, or the step was closed without one.
     "step.finished" v 1 by Engine => StepFinished { facts: StepFinished, content: StepResult }
     /// A round has been held against its step's `until`. The content says why the step fails for that, if it does.
@@ -266,6 +270,8 @@ events! {
     "key.used" v 1 by User => KeyUsed { facts: KeyUsed, content: RequestDigest }
     /// A run has asked for the concurrency key whose digest names the stream. Its own events say what came of that.
     "concurrency.requested" v 1 by Engine => KeyRequested { facts: KeyUsed }
+    /// A signal was put in the inboxes of these runs.
+    "signal.sent" v 1 by User => SignalSent { facts: SignalSent }
     /// An API token was made.
     "token.created" v 2 by User => TokenCreated { facts: TokenCreated }
     /// An API token no longer works.

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Share, Usage, is_default};
 use crate::workflow::StepOutcome;
-use crate::{CallId, RunId, Timestamp};
+use crate::{CallId, Digest, RunId, Timestamp};
 
 /// A step, or one item of a step with `for_each`.
 #[derive(
@@ -80,6 +80,26 @@ pub struct StepFinished {
     /// It is only a round, and the next event says what the step's `until` makes of it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_round: bool,
+    /// Those that it has taken, by itself or in a workflow that it has run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signals: Vec<Digest>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct StepWaiting {
+    #[serde(flatten)]
+    pub at: StepRef,
+    pub attempt: u32,
+    pub deadline: Timestamp,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct SignalReceived {
+    /// Random, and the same in each run that it has reached.
+    pub id: Digest,
+    /// Its data is not its sender's own words.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub untrusted: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

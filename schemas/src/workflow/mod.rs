@@ -3,6 +3,7 @@
 mod concurrency;
 mod inputs;
 mod objects;
+mod signals;
 mod step;
 mod texts;
 mod when;
@@ -18,6 +19,7 @@ pub use serde_json::Value;
 pub use self::concurrency::*;
 pub use self::inputs::*;
 pub use self::objects::*;
+pub use self::signals::*;
 pub use self::step::*;
 use self::texts::Scalar;
 pub use self::texts::Texts;
@@ -106,6 +108,9 @@ pub struct Launch {
     pub previous: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub concurrency_key: Option<String>,
+    /// By step: the signals that it may come to wait for, also within a workflow that it runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub signals: BTreeMap<String, BTreeSet<Awaited>>,
     /// Why it cannot begin. A run that nobody has asked for just then is made all the same, so that its failure is seen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub problem: Option<String>,

@@ -1,6 +1,6 @@
 //! What users are shown of a workflow: how its run stands, and what is wrong with its file.
 
-use super::{StepKind, Value};
+use super::{Awaited, StepKind, Value};
 use crate::events::is_default;
 use crate::{RunId, Timestamp};
 use schemars::JsonSchema;
@@ -52,8 +52,11 @@ pub struct StepState {
     pub repeats: u32,
     /// The child run of the newest attempt.
     pub run: Option<RunId>,
-    /// When it wakes, or is tried again.
+    /// When it wakes, is tried again, or gives up waiting.
     pub until: Option<Timestamp>,
+    /// While it waits for one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<Awaited>,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
     pub exit_status: Option<i32>,
@@ -71,6 +74,8 @@ pub enum StepStatus {
     Retrying,
     /// It waits for a person.
     Asking,
+    /// It waits for a signal.
+    Waiting,
     #[serde(untagged)]
     Ended(StepOutcome),
 }
@@ -108,6 +113,7 @@ impl fmt::Display for StepStatus {
             Self::Sleeping => "sleeping",
             Self::Retrying => "retrying",
             Self::Asking => "asking",
+            Self::Waiting => "waiting",
             Self::Ended(StepOutcome::Completed) => "completed",
             Self::Ended(StepOutcome::Skipped) => "skipped",
             Self::Ended(StepOutcome::Blocked) => "blocked",

@@ -13,7 +13,7 @@ use super::texts::{Scalar, Texts, one_or_more};
 use crate::events::is_default;
 use crate::{Money, Period};
 
-/// It has exactly one of `agent`, `shell`, `check`, `tool`, `approve`, `sleep` and `workflow`.
+/// It has exactly one of `agent`, `shell`, `check`, `tool`, `approve`, `sleep`, `wait` and `workflow`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(deny_unknown_fields)]
@@ -35,6 +35,9 @@ pub struct Step {
     pub approve: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub sleep: Option<Period>,
+    /// The name of a signal. Its data is the step's output.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wait: Option<String>,
     /// Another workflow's file, from this one's folder.
     #[serde(skip_serializing_if = "is_default")]
     pub workflow: Option<String>,
@@ -123,6 +126,10 @@ pub struct Step {
     #[serde(skip_serializing_if = "is_default", deserialize_with = "one_or_more")]
     #[schemars(with = "Texts")]
     pub approvers: Vec<String>,
+    /// A template for the key that its signal must have.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "Option<Scalar>")]
+    pub key: Option<String>,
 }
 
 /// What a run may use, in place of `[budget]`.
@@ -146,6 +153,7 @@ pub enum StepKind {
     Tool,
     Approve,
     Sleep,
+    Wait,
     Workflow,
 }
 
@@ -158,6 +166,7 @@ impl StepKind {
             Self::Tool => "tool",
             Self::Approve => "approve",
             Self::Sleep => "sleep",
+            Self::Wait => "wait",
             Self::Workflow => "workflow",
         }
     }
@@ -168,7 +177,7 @@ impl StepKind {
 
     /// Whether a run of its own does its work.
     pub fn has_child(self) -> bool {
-        !matches!(self, Self::Approve | Self::Sleep)
+        !matches!(self, Self::Approve | Self::Sleep | Self::Wait)
     }
 
     pub fn may_cost(self) -> bool {
@@ -185,6 +194,7 @@ impl Step {
             (StepKind::Check, &self.check),
             (StepKind::Tool, &self.tool),
             (StepKind::Approve, &self.approve),
+            (StepKind::Wait, &self.wait),
             (StepKind::Workflow, &self.workflow),
         ];
         let texts =

@@ -43,6 +43,7 @@ mod run;
 mod search;
 mod serve;
 mod show;
+mod signal;
 mod skills;
 mod status;
 mod submit;
@@ -72,6 +73,7 @@ pub(super) enum Command {
     Run(run::Args),
     Resume(resume::Args),
     Submit(submit::Args),
+    Signal(signal::Args),
     Serve(serve::Args),
     Workflow(workflow::Args),
     Cron(cron::Args),
@@ -151,6 +153,7 @@ impl Command {
         only_here.map_or(Ok(()), |(command, does)| target.require_local(command, does))?;
         match self {
             Self::Resume(args) => target.with(async |api| args.run(api, format).await).await,
+            Self::Signal(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Submit(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Board(args) => target.with(async |api| args.run(api, format).await).await,
             Self::Gateway(args) => target.with(async |api| args.run(api, format).await).await,

@@ -280,6 +280,11 @@ pub(super) fn next_step(run: &RunObject) -> Option<String> {
                 date_and_time(until)
             )
         }
+        (Some(Activity::AwaitingSignal { until }), _) => format!(
+            "it waits for a signal until {}{}\n`kiroku signal` sends one; then `kiroku resume {id}` carries on, unless a server does",
+            date_and_time(until),
+            run.workflow.iter().flat_map(steps::signals_awaited).collect::<String>()
+        ),
         (Some(Activity::Asking), _) => {
             let requests: Vec<_> = run.approvals.iter().map(request_with_commands).collect();
             format!(

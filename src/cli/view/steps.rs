@@ -4,10 +4,12 @@ use anstyle::Style;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{RunEvent, StepWait};
 use kiroku_schemas::text::count;
-use kiroku_schemas::workflow::{StepObject, StepOutcome, StepState, StepStatus, WorkflowObject};
+use kiroku_schemas::workflow::{
+    Awaited, StepObject, StepOutcome, StepState, StepStatus, WorkflowObject,
+};
 
 use super::{date_and_time, duration, one_line};
-use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, paint};
+use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 fn style(status: StepStatus) -> Style {
     match status {
@@ -17,6 +19,7 @@ fn style(status: StepStatus) -> Style {
         StepStatus::Sleeping
         | StepStatus::Retrying
         | StepStatus::Asking
+        | StepStatus::Waiting
         | StepStatus::Ended(StepOutcome::Cancelled) => NOTICE,
         StepStatus::Ended(_) => BAD,
     }
@@ -62,6 +65,14 @@ pub(super) fn line(event: &RunEvent) -> Option<String> {
             };
             (facts.at.to_string(), status, more)
         }
+        RunEvent::StepWaiting { facts, content } => (
+            facts.at.to_string(),
+            StepStatus::Waiting,
+            format!("for the signal {}", in_words(content.as_ref()?)),
+        ),
+        RunEvent::SignalReceived { content, .. } => {
+            return Some(paint(DIM, format!("the signal {} has come", content.as_ref()?.name)));
+        }
         RunEvent::StepJudged { facts, .. } if let Some(time) = facts.repeat_at => (
             facts.at.to_string(),
             StepStatus::Sleeping,
@@ -85,6 +96,18 @@ pub(super) fn line(event: &RunEvent) -> Option<String> {
     };
     let more = if more.is_empty() { more } else { paint(DIM, format!(" · {more}")) };
     Some(format!("{} {}{more}", paint(BOLD, step), paint(style(status), status)))
+}
+
+fn in_words(Awaited { name, key }: &Awaited) -> String {
+    let key = key.as_ref().map(|it| format!(", with the key {it}"));
+    escape_for_terminal(&one_line(&format!("{name}{}", key.unwrap_or_default()), 300))
+}
+
+/// A line for each signal that a step waits for.
+pub(super) fn signals_awaited(workflow: &WorkflowObject) -> impl Iterator<Item = String> {
+    let states =
+        workflow.steps.iter().flat_map(|it| it.items.iter().map(|it| &it.state).chain([&it.state]));
+    states.filter_map(|it| Some(format!("\n  {}", in_words(it.signal.as_ref()?))))
 }
 
 /// In the file's order, as far as each can come after all that it needs, each with its row of the graph.

@@ -51,6 +51,7 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "answer" => ("FFHYF FFFY FHH", "APPROVAL", json!({ "decision": "approve" })),
         "usage" => (READERS, "", json!("by=user,team,run")),
         "submit_workflow" | "check_workflow" => (MANAGERS, "", json!({ "workflow": "steps:\n  one:\n    shell: 'true'" })),
+        "send_signal" => (MANAGERS, "", json!({ "name": "go" })),
         "retry_run" => (DIRECTS_IT, "RUN", nothing),
         "add_schedule" => (MANAGERS, "", json!({ "schedule": "in 9d", "prompt": "later" })),
         "get_schedule" | "schedule_history" => (SEES_IT, "SCHEDULE", nothing),

@@ -10,6 +10,7 @@ mod keys;
 mod loops;
 mod serving;
 mod settings;
+mod signals;
 mod steps;
 
 use serde_json::Value;

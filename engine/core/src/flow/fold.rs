@@ -1,6 +1,6 @@
 //! What a workflow's events do to its state.
 
-use super::steps::backoff;
+use super::steps::{DEFAULT_WAIT, backoff};
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{
     ChildSummary, Items, RunEvent, StepExpanded, StepFinished, StepResult, StepStarted, StepWait,
@@ -66,7 +66,8 @@ pub(crate) fn started(run: &mut Run, StepStarted { at, attempt, wait }: StepStar
 }
 
 pub(crate) fn finished(run: &mut Run, facts: StepFinished, result: Option<StepResult>) {
-    let StepFinished { at, outcome, retry_at, child, is_round } = facts;
+    let StepFinished { at, outcome, retry_at, child, is_round, signals } = facts;
+    super::signals::taken(run, signals);
     if let Some(ChildSummary { untrusted, charged, usage, .. }) = child {
         run.has_read_untrusted |= untrusted;
         children::charge(run, charged, usage);
@@ -88,9 +89,8 @@ pub(crate) fn timer_fired(flow: &mut Flow, now: Timestamp) {
         match stage {
             StepStage::Sleeping(until) if *until <= now => *stage = StepStage::Rested,
             StepStage::BackingOff(until) if *until <= now => *stage = StepStage::Due,
-            StepStage::Working { deadline: Some(deadline), is_overdue, .. } => {
-                *is_overdue |= *deadline <= now
-            }
+            StepStage::Working { deadline: Some(deadline), is_overdue, .. }
+            | StepStage::Listening { deadline, is_overdue, .. } => *is_overdue |= *deadline <= now,
             _ => {}
         }
     }
@@ -112,6 +112,9 @@ pub(crate) fn rewound(flow: &mut Flow, now: Timestamp) {
             StepStage::BackingOff(until) => (until, backoff(step, attempts, 1.0)),
             StepStage::Working { deadline: Some(end), .. } => {
                 (end, step.timeout.unwrap_or_default().0)
+            }
+            StepStage::Listening { deadline, .. } => {
+                (deadline, step.timeout.unwrap_or(DEFAULT_WAIT).0)
             }
             _ => continue,
         };
@@ -136,8 +139,14 @@ pub(crate) fn legacy(flow: &Flow) -> Vec<RunEvent> {
             usage: Default::default(),
             ..it
         });
-        let facts =
-            StepFinished { at: at.clone(), outcome, retry_at: None, child, is_round: false };
+        let facts = StepFinished {
+            at: at.clone(),
+            outcome,
+            retry_at: None,
+            child,
+            is_round: false,
+            signals: vec![],
+        };
         Some(RunEvent::StepFinished { facts, content: Some(unit.result.clone()) })
     });
     lists.chain(endings).collect()

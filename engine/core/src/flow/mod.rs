@@ -5,6 +5,7 @@ mod fold;
 mod keys;
 mod moves;
 mod rounds;
+mod signals;
 mod steps;
 mod stopping;
 
@@ -19,3 +20,5 @@ pub(crate) use self::stopping::{cancel, stopped, time_out};
 pub(crate) use self::rounds::{judge, judged};
 
 pub(crate) use self::keys::{ask_for_key, set_key};
+
+pub(crate) use self::signals::{receive, received, waiting};

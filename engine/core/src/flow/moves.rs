@@ -54,19 +54,17 @@ impl Flow {
     /// What can be closed comes first, since it may free a place.
     fn next_move(&self) -> Option<Move> {
         let mut units = self.units.iter();
-        units.find_map(|(at, unit)| end_of_wait(at, &unit.stage, self.halts(&at.step))).or_else(
-            || {
-                let has_room = self.children().count() < MAX_CHILDREN;
-                let unbegun =
-                    self.steps().filter(|(name, _)| *self.stage(&whole(name)) == StepStage::Due);
-                unbegun
-                    .filter_map(|(name, step)| match self.items.contains_key(name) {
-                        true => self.move_among_items(name, step),
-                        false => self.first_move(name, step),
-                    })
-                    .find(|it| has_room || matches!(it, Move::Close(..)))
-            },
-        )
+        units.find_map(|(at, unit)| self.end_of_wait(at, &unit.stage)).or_else(|| {
+            let has_room = self.children().count() < MAX_CHILDREN;
+            let unbegun =
+                self.steps().filter(|(name, _)| *self.stage(&whole(name)) == StepStage::Due);
+            unbegun
+                .filter_map(|(name, step)| match self.items.contains_key(name) {
+                    true => self.move_among_items(name, step),
+                    false => self.first_move(name, step),
+                })
+                .find(|it| has_room || matches!(it, Move::Close(..)))
+        })
     }
 
     fn first_move(&self, name: &str, step: &Step) -> Option<Move> {
@@ -181,9 +179,9 @@ impl Flow {
             .collect()
     }
 
-    /// Whether nothing moves until a person answers.
+    /// Whether nothing moves until a person answers or a signal comes.
     pub(crate) fn is_held_up(&self) -> bool {
-        self.asks().next().is_some()
+        (self.asks().next().is_some() || self.is_listening())
             && self.children().next().is_none()
             && self.is_idle()
             && self.timer().is_none()
@@ -198,29 +196,42 @@ impl Flow {
     pub(crate) fn wakes_at(&self) -> Timestamp {
         self.timer().into_iter().chain(self.deadline()).min().unwrap_or(Timestamp::NEVER)
     }
-}
-
-fn end_of_wait(at: &StepRef, stage: &StepStage, is_halted: bool) -> Option<Move> {
-    let (outcome, result) = match stage {
-        StepStage::Judging(_) => return Some(Move::Judge(at.clone())),
-        StepStage::Rested => (StepOutcome::Completed, StepResult::default()),
-        StepStage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response {
-            Response::Expired => {
-                (StepOutcome::Expired, failing("nobody answered in time".to_owned()))
+    fn end_of_wait(&self, at: &StepRef, stage: &StepStage) -> Option<Move> {
+        let (outcome, result) = match stage {
+            StepStage::Judging(_) => return Some(Move::Judge(at.clone())),
+            StepStage::Rested => (StepOutcome::Completed, StepResult::default()),
+            StepStage::Asking(_, Some(ask)) if let Some(response) = &ask.response => match response
+            {
+                Response::Expired => {
+                    (StepOutcome::Expired, failing("nobody answered in time".to_owned()))
+                }
+                Response::Answered(answer) if answer.decision == Decision::Deny => {
+                    let error = Some(answer.text.clone()).filter(|reason| !reason.is_empty());
+                    (StepOutcome::Denied, StepResult { error, ..StepResult::default() })
+                }
+                Response::Answered(answer) => (
+                    StepOutcome::Completed,
+                    StepResult { output: answer.text.as_str().into(), error: None },
+                ),
+            },
+            StepStage::Sleeping(_)
+            | StepStage::BackingOff(_)
+            | StepStage::Asking(..)
+            | StepStage::Listening { .. }
+                if self.halts(&at.step) =>
+            {
+                (StepOutcome::Cancelled, StepResult::default())
             }
-            Response::Answered(answer) if answer.decision == Decision::Deny => {
-                let error = Some(answer.text.clone()).filter(|reason| !reason.is_empty());
-                (StepOutcome::Denied, StepResult { error, ..StepResult::default() })
-            }
-            Response::Answered(answer) => (
+            StepStage::Listening { .. } if let Some((_, signal)) = self.signal_for(at) => (
                 StepOutcome::Completed,
-                StepResult { output: answer.text.as_str().into(), error: None },
+                StepResult { output: signal.data.as_str().into(), error: None },
             ),
-        },
-        StepStage::Sleeping(_) | StepStage::BackingOff(_) | StepStage::Asking(..) if is_halted => {
-            (StepOutcome::Cancelled, StepResult::default())
-        }
-        _ => return None,
-    };
-    Some(Move::Close(at.clone(), outcome, result))
+            StepStage::Listening { awaited, is_overdue: true, .. } => (
+                StepOutcome::TimedOut,
+                failing(format!("the signal {} has not come in time", awaited.name)),
+            ),
+            _ => return None,
+        };
+        Some(Move::Close(at.clone(), outcome, result))
+    }
 }

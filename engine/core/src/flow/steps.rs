@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use kiroku_schemas::events::{
     ApprovalRequested, Ending, Items, Request, RequestKind, RunEvent, Share, StepExpanded,
-    StepFinished, StepRef, StepResult, StepStarted, StepWait, Stop, StopReason, Waiver,
+    StepFinished, StepRef, StepResult, StepStarted, StepWait, StepWaiting, Stop, StopReason,
+    Waiver,
 };
 use kiroku_schemas::workflow::{Step, StepKind, StepOutcome, Value};
 use kiroku_schemas::{Money, Period};
@@ -15,6 +16,7 @@ use crate::input::{Moment, Opening, Refusal, StepReport};
 use crate::state::{Flow, Run, StepStage, Turn, whole};
 
 pub(super) const DEFAULT_BACKOFF: Period = Period::seconds(1);
+pub(super) const DEFAULT_WAIT: Period = Period::seconds(30 * 86_400);
 /// Doubling stops here.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3600);
 /// Of all steps together, since a run's state is held in memory.
@@ -26,14 +28,11 @@ pub(super) fn close(
     outcome: StepOutcome,
     result: StepResult,
 ) -> RunEvent {
+    let signal = flow.signal_for(&at).filter(|_| outcome == StepOutcome::Completed);
+    let (signals, is_round) =
+        (Vec::from_iter(signal.map(|(id, _)| id)), flow.is_round(&at, outcome));
     RunEvent::StepFinished {
-        facts: StepFinished {
-            is_round: flow.is_round(&at, outcome),
-            at,
-            outcome,
-            retry_at: None,
-            child: None,
-        },
+        facts: StepFinished { at, outcome, retry_at: None, child: None, is_round, signals },
         content: Some(result),
     }
 }
@@ -75,6 +74,14 @@ pub(crate) fn open(
                 step.timeout.filter(|_| !step.kind().is_command()).map(|it| now.plus(it.0));
             start(StepWait::Run { run: child, share: share(run, turn, flow, step), deadline })
         }
+        Opening::Wait(awaited) => RunEvent::StepWaiting {
+            facts: StepWaiting {
+                at,
+                attempt,
+                deadline: now.plus(step.timeout.unwrap_or(DEFAULT_WAIT).0),
+            },
+            content: Some(awaited),
+        },
         Opening::Sleep(length) => start(StepWait::Sleep { until: now.plus(length) }),
         Opening::Ask(..)
             if step.until.is_none() && run.waived.contains(&Waiver::Rule(rule.clone())) =>
@@ -140,7 +147,7 @@ pub(crate) fn end_step(
     report: StepReport,
     moment: Moment,
 ) -> Result<RunEvent, Refusal> {
-    let StepReport { mut outcome, child, mut result } = report;
+    let StepReport { mut outcome, child, mut result, signals } = report;
     let at = flow.step_of(child.run).ok_or(Refusal::Unexpected)?;
     let (unit, step) = flow.units.get(at).zip(flow.step(&at.step)).ok_or(Refusal::Unexpected)?;
     if outcome == StepOutcome::Cancelled
@@ -166,7 +173,8 @@ pub(crate) fn end_step(
             (StepOutcome::Failed, StepResult { error: Some(why), ..StepResult::default() });
     }
     let is_round = retry_at.is_none() && flow.is_round(at, outcome);
-    let facts = StepFinished { at: at.clone(), outcome, retry_at, child: Some(child), is_round };
+    let facts =
+        StepFinished { at: at.clone(), outcome, retry_at, child: Some(child), is_round, signals };
     Ok(RunEvent::StepFinished { facts, content: Some(result) })
 }
 

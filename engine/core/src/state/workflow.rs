@@ -1,14 +1,16 @@
 //! How the steps of a workflow stand.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
-use kiroku_schemas::events::{ChildSummary, Share, StepRef, StepResult, StopReason};
-use kiroku_schemas::workflow::{
-    ItemObject, Launch, Step, StepKind, StepObject, StepOutcome, StepState, StepStatus, Value,
-    WorkflowObject,
+use kiroku_schemas::events::{
+    ChildSummary, Share, SignalReceived, StepRef, StepResult, StopReason,
 };
-use kiroku_schemas::{CallId, RunId, Timestamp};
+use kiroku_schemas::workflow::{
+    Awaited, ItemObject, Launch, Signal, Step, StepKind, StepObject, StepOutcome, StepState,
+    StepStatus, Value, WorkflowObject,
+};
+use kiroku_schemas::{CallId, Digest, RunId, Timestamp};
 
 use super::{Ask, Run};
 use crate::state::Phase;
@@ -26,6 +28,9 @@ pub struct Flow {
     pub(crate) times_out_at: Option<Timestamp>,
     pub(crate) stopping: Option<Stopping>,
     pub(crate) key: KeyState,
+    /// Those that no step has taken, oldest first.
+    pub(crate) signals: VecDeque<(SignalReceived, Arc<Signal>)>,
+    pub taken_signals: Vec<Digest>,
 }
 
 /// How far a turn has got with its concurrency key.
@@ -79,6 +84,11 @@ pub(crate) enum StepStage {
     },
     Sleeping(Timestamp),
     Rested,
+    Listening {
+        awaited: Awaited,
+        deadline: Timestamp,
+        is_overdue: bool,
+    },
     /// The request follows in the same commit.
     Asking(CallId, Option<Box<Ask>>),
     BackingOff(Timestamp),
@@ -239,6 +249,7 @@ impl Flow {
     pub(crate) fn deadline(&self) -> Option<Timestamp> {
         let of_children = self.stages().filter_map(|stage| match stage {
             StepStage::Working { deadline, is_overdue: false, .. } => *deadline,
+            StepStage::Listening { deadline, is_overdue: false, .. } => Some(*deadline),
             _ => None,
         });
         let own = self.stopping.map_or(self.times_out_at, |it| it.cleanup_until);
@@ -275,6 +286,10 @@ impl Flow {
             }
             StepStage::Rested => state.status = StepStatus::Running,
             StepStage::Asking(..) => state.status = StepStatus::Asking,
+            StepStage::Listening { awaited, deadline, .. } => {
+                (state.status, state.until, state.signal) =
+                    (StepStatus::Waiting, Some(deadline), Some(awaited))
+            }
             StepStage::Judging(outcome) => state.status = StepStatus::Ended(outcome),
             StepStage::BackingOff(until) if attempts == earlier_attempts => {
                 (state.status, state.until) = (StepStatus::Sleeping, Some(until))

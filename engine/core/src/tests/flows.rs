@@ -146,6 +146,7 @@ impl Trial {
                     outcome,
                     child,
                     result: StepResult::default(),
+                    signals: vec![],
                 }));
             }
             Effect::Sleep(time) | Effect::Alarm(time) => {

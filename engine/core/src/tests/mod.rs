@@ -178,7 +178,10 @@ impl Bench {
                 Pending::Perform(effects) => return effects,
                 Pending::Hooks(occasion) => Input::HooksRan(occasion, vec![]),
                 Pending::Prepare(
-                    Preparation::Validate | Preparation::Open(_) | Preparation::Conclude,
+                    Preparation::Validate
+                    | Preparation::Open(_)
+                    | Preparation::Judge(_)
+                    | Preparation::Conclude,
                 ) => panic!("these are a workflow's"),
                 Pending::Prepare(Preparation::Advance) => Input::Advance,
                 Pending::Prepare(Preparation::Render(purpose)) => {

@@ -53,6 +53,7 @@ impl Log {
             waits |= !self.is_finished(*other).await?;
         }
         let hold_up = match run.activity {
+            Some(Activity::AwaitingSignal { .. }) => Some("it waits for a signal".to_owned()),
             Some(Activity::AtDailyCap { .. }) => {
                 Some(format!("{AT_DAILY_CAP} {}", run.daily_caps()))
             }

@@ -9,6 +9,7 @@ use kiroku_schemas::events::UseKind;
 use kiroku_schemas::files::Project;
 use kiroku_schemas::schedule::name_of;
 use kiroku_schemas::text::{clip, without_nul};
+use kiroku_schemas::workflow::Awaited;
 use kiroku_schemas::{Digest, TeamId};
 use kiroku_skills::RunSummary;
 use kiroku_store::RunPlaces;
@@ -68,6 +69,14 @@ impl Folded {
                 .map(|it| without_nul(&clip(&it.launch.definition.workflow.name, 200))),
             labels: if is_whole { run.labels.clone() } else { Default::default() },
             places: if is_whole { self.places() } else { RunPlaces::default() },
+            signals: (run.flow.as_ref())
+                .filter(|it| !it.launch.signals.is_empty() && run.origin.lineage.is_none())
+                .map(|_| {
+                    let digest = |it: &Awaited| {
+                        digest_of_signal(run.origin.team.as_ref(), &it.name, it.key.as_deref())
+                    };
+                    run.listens_for().into_iter().map(digest).collect()
+                }),
         }
     }
 
@@ -152,7 +161,8 @@ impl Folded {
         let activity = match (run.open_turn(), run.retry_at(), pid) {
             (None, ..) => (!run.status().is_finished()).then_some(Activity::Queued),
             (Some(turn), ..) if turn.parked => Some(Activity::Parked),
-            _ if run.is_held_up() => Some(Activity::Asking),
+            _ if run.is_held_up() && run.asks().next().is_some() => Some(Activity::Asking),
+            _ if run.is_held_up() => run.due_at().map(|until| Activity::AwaitingSignal { until }),
             (_, _, None) if is_leased && run.flow.is_some() => Some(Activity::Interrupted),
             _ if run.is_delegating() => Some(Activity::Delegating),
             _ if let Some(until) = run.idle_flow().and_then(Flow::timer) => {
@@ -246,4 +256,8 @@ impl Folded {
 /// Each team has keys of its own.
 pub(crate) fn digest_within(team: Option<&TeamId>, parts: &[&str]) -> Digest {
     Digest::of(serde_json::json!([team, parts]).to_string().as_bytes())
+}
+
+pub(crate) fn digest_of_signal(team: Option<&TeamId>, name: &str, key: Option<&str>) -> Digest {
+    digest_within(team, &[name, key.unwrap_or_default()])
 }

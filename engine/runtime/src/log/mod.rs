@@ -50,7 +50,7 @@ use crate::{Error, presence};
 pub use aliases::is_alias;
 pub use approvals::ApprovalId;
 pub use bundle::{Bundle, read_seal};
-pub(crate) use describe::digest_within;
+pub(crate) use describe::{digest_of_signal, digest_within};
 pub use fold::Folded;
 pub use fold::{History, Recorded};
 pub(crate) use fold::{MAX_ANCESTORS, require_version};

@@ -84,12 +84,16 @@ impl Log {
         run.approvals.extend(unfinished.iter().flat_map(|child| child.approvals.clone()));
         let goes_on = run.workflow.is_some()
             && (unfinished.len() < awaited_children.len() || self.has_own_work(run.id).await?);
+        unfinished.sort_by_key(|it| matches!(it.activity, Some(Activity::AwaitingSignal { .. })));
         if let Some(first) =
             unfinished.first().filter(|_| !goes_on && unfinished.iter().all(RunObject::has_stopped))
         {
             run.status = RunStatus::Waiting;
-            run.activity =
-                Some(if run.approvals.is_empty() { Activity::Parked } else { Activity::Asking });
+            run.activity = Some(match first.activity {
+                _ if !run.approvals.is_empty() => Activity::Asking,
+                Some(waits @ Activity::AwaitingSignal { .. }) => waits,
+                _ => Activity::Parked,
+            });
             let why = first.error.as_ref().or(first.problem.as_ref());
             run.error =
                 why.map(|why| format!("its child {} cannot go on: {why}", first.id.short()));

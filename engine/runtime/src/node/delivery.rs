@@ -8,8 +8,9 @@ use kiroku_core::{Flow, Input, Refusal, decide};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{Decision, MessageQueued, Prompt, Rating, RunEvent};
+use kiroku_schemas::events::{Decision, MessageQueued, Prompt, Rating, RunEvent, SignalReceived};
 use kiroku_schemas::requests::{Answer, NewMessage};
+use kiroku_schemas::workflow::Signal;
 use kiroku_schemas::{CallId, Digest, RunId, StreamId, UserId};
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -42,6 +43,7 @@ pub enum RunCommand {
     Abort,
     Rate(Rating),
     Watch(Destination),
+    Signal(SignalReceived, Signal),
 }
 
 impl RunCommand {
@@ -60,6 +62,7 @@ impl From<RunCommand> for Input {
             RunCommand::Abort => Self::Abort,
             RunCommand::Rate(rating) => Self::Rate(rating),
             RunCommand::Watch(to) => Self::Watch(to),
+            RunCommand::Signal(facts, signal) => Self::Signal(facts, signal),
         }
     }
 }

@@ -173,7 +173,7 @@ impl Node {
         })
     }
 
-    async fn newest_use(&self, key: &StreamId) -> Result<Option<StoredEvent>, Error> {
+    pub(super) async fn newest_use(&self, key: &StreamId) -> Result<Option<StoredEvent>, Error> {
         let store = &self.log().store;
         let before_newest = Version(store.head(key).await?.version.0.saturating_sub(1));
         Ok(store.read_after(key, before_newest, 1).await?.pop())

@@ -173,6 +173,15 @@ impl Journal {
                 self.unsaved.progress.push(Progress::Committed(Box::new(event.clone())));
             }
             let news = run.recipients.first().and_then(|_| NoticeEvent::of(run, &event));
+            if let (RunEvent::SignalReceived { facts, content: Some(signal) }, Some(flow)) =
+                (&event, run.open_flow())
+            {
+                for child in flow.children_to_signal(signal) {
+                    self.unsaved
+                        .posts
+                        .push(RunCommand::Signal(*facts, signal.clone()).post_to(child)?);
+                }
+            }
             let to_cancel =
                 |run: &Run| run.open_flow().map(Flow::children_to_cancel).unwrap_or_default();
             let cancelled = to_cancel(run);

@@ -36,6 +36,7 @@ mod schedules;
 mod scratch;
 mod server;
 mod shortages;
+mod signals;
 #[cfg(test)]
 pub(crate) mod simulation;
 mod step_report;
@@ -94,6 +95,7 @@ pub use model_servers::{ModelServers, ask_server};
 pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::{is_env_file, mask_project_secrets, project_masker};
+pub use signals::SameSignal;
 pub use workspace::{
     RunFolders, guard_git_in, local_principal, private_paths, project_for_notes, project_of,
     settle as settle_workspace,

@@ -61,6 +61,7 @@ pub(super) fn of(id: RunId, run: &Run) -> StepReport {
             usage,
         },
         result: StepResult { output, error: error.map(str::to_owned) },
+        signals: run.flow.as_ref().map(|it| it.taken_signals.clone()).unwrap_or_default(),
     }
 }
 

@@ -8,7 +8,7 @@ use kiroku_schemas::masker::Masker;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepKind::{
-    self, Agent, Approve, Check, Shell, Tool, Workflow as Nested,
+    self, Agent, Approve, Check, Shell, Tool, Wait, Workflow as Nested,
 };
 use kiroku_schemas::workflow::{Declared, Mistake, Severity, Step, Texts, Whens, Workflow};
 use kiroku_schemas::{Period, is_plain_name};
@@ -43,7 +43,8 @@ const TOP_KEYS: &[&str] = &[
 ];
 const CONCURRENCY_KEYS: &[&str] = &["key", "limit", "overlap", "debounce"];
 const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
-const KINDS: [&str; 7] = ["agent", "shell", "check", "tool", "approve", "sleep", "workflow"];
+const KINDS: [&str; 8] =
+    ["agent", "shell", "check", "tool", "approve", "sleep", "wait", "workflow"];
 const COMMON_KEYS: [&str; 8] =
     ["needs", "when", "if", "for_each", "width", "may_fail", "until", "max"];
 const WITH_CHILD: &[StepKind] = &[Agent, Shell, Check, Tool, Nested];
@@ -52,7 +53,8 @@ const OWN_KEYS: &[(&str, &[StepKind])] = &[
     ("retries", WITH_CHILD),
     ("backoff", WITH_CHILD),
     ("executor", WITH_CHILD),
-    ("timeout", &[Agent, Shell, Check, Tool, Nested, Approve]),
+    ("timeout", &[Agent, Shell, Check, Tool, Nested, Approve, Wait]),
+    ("key", &[Wait]),
     ("env", &[Agent, Shell, Check]),
     ("workdir", WITH_CHILD),
     ("credentials", &[Agent, Shell, Check]),
@@ -258,6 +260,12 @@ impl<'a> Checker<'a> {
         };
         let most_rounds = if kind == Agent { MAX_AGENT_ROUNDS } else { MAX_ROUNDS };
         let faults = [
+(
+    "wait",
+    kind == Wait && !text.trim().is_empty() && !is_plain_name(&text),
+    "a signal's name is up to 64 letters, digits, `-`, `_` and `.`; what differs from run to run goes in `key`".to_owned(),
+),
+("key", step.key.as_ref().is_some_and(|it| it.trim().is_empty()), "it is empty".to_owned()),
             (
                 "max",
                 step.max.is_some() && step.until.is_none(),
@@ -361,6 +369,7 @@ impl<'a> Checker<'a> {
             ("approve", &step.approve),
             ("executor", &step.executor),
             ("workdir", &step.workdir),
+            ("key", &step.key),
         ]
         .into_iter()
         .filter_map(|(key, it)| Some((key, "", it.as_deref()?)));

@@ -1,12 +1,13 @@
 //! What is settled of a run of a workflow before it begins.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use kiroku_schemas::workflow::{Definition, Launch};
+use kiroku_schemas::workflow::{Awaited, Definition, Launch, Step};
 
-use super::Scope;
+use super::names::needs_only_inputs;
+use super::{Scope, inputs_of};
 
-pub(crate) const MAX_KEY_BYTES: usize = 1000;
+const MAX_KEY_BYTES: usize = 1000;
 
 /// `inputs` has passed [`super::inputs_of`].
 pub(crate) fn launch(
@@ -27,7 +28,43 @@ pub(crate) fn launch(
                 Some(format!("the workflow's concurrency key cannot be filled in: {why}"))
         }
     }
+    launch.signals = expected_signals(&launch.definition, Some(&scope));
     launch
+}
+
+/// A key that the inputs alone do not decide is left open, until its step is reached.
+fn expected_signals(
+    definition: &Definition,
+    inputs: Option<&Scope>,
+) -> BTreeMap<String, BTreeSet<Awaited>> {
+    let fill =
+        |template: &String| inputs.filter(|_| needs_only_inputs(template))?.render(template).ok();
+    let of_step = |step: &Step| match (&step.wait, definition.nested_for(step)) {
+        (Some(name), _) => [Awaited {
+            name: name.clone(),
+            key: step.key.as_ref().and_then(|it| as_key(fill(it)?).ok()),
+        }]
+        .into(),
+        (None, Some(nested)) => {
+            let given = step
+                .inputs
+                .iter()
+                .map(|(name, it)| Some((name.clone(), fill(it)?)))
+                .collect::<Option<_>>();
+            let inputs = given.and_then(|it| inputs_of(&nested.workflow, it).ok());
+            let scope = inputs.map(|inputs| {
+                Scope::of_inputs(&Launch {
+                    definition: nested.clone(),
+                    inputs,
+                    ..Launch::default()
+                })
+            });
+            expected_signals(nested, scope.as_ref()).into_values().flatten().collect()
+        }
+        (None, None) => BTreeSet::new(),
+    };
+    let steps = definition.workflow.steps.iter().map(|(name, step)| (name.clone(), of_step(step)));
+    steps.filter(|(_, signals)| !signals.is_empty()).collect()
 }
 
 /// An empty one would be shared by all runs whose value is missing.

@@ -23,7 +23,7 @@ use crate::tooling::Tooling;
 pub use self::answer::json_in_answer;
 pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answer};
 pub(crate) use self::inputs::inputs_of;
-pub(crate) use self::launch::launch;
+pub(crate) use self::launch::{as_key, launch};
 pub(crate) use self::names::asks_how_it_ended;
 pub(crate) use self::template::Scope;
 pub use self::yaml::read as read_yaml;

@@ -172,7 +172,7 @@ impl<'a> Setting<'a> {
             }
             ["output"] => self.judged.is_some_and(|it| it.kind().is_command()),
             ["steps", name, "output"] => self.workflow.steps.get(name).is_some_and(|step| {
-                step.for_each.is_none() && (step.shell.is_some() || step.check.is_some())
+                step.for_each.is_none() && (step.kind().is_command() || step.wait.is_some())
             }),
             _ => false,
         }

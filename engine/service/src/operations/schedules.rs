@@ -3,12 +3,13 @@
 use async_trait::async_trait;
 use kiroku_api::wire::{Made, Page};
 use kiroku_api::{AddedSchedule, Guard as _, Newest, PageQuery, Schedules, Wait, WorkflowToCheck};
+use kiroku_runtime::SameSignal;
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
 use kiroku_schemas::requests::{NewSchedule, NewWorkflowRun};
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject, ScheduleStatus, Switch};
-use kiroku_schemas::workflow::Inspection;
+use kiroku_schemas::workflow::{Inspection, NewSignal, SignalSent};
 
 use crate::service::page_size;
 use crate::{Error, ErrorCode, Result, Service};
@@ -38,6 +39,17 @@ impl Schedules for Service {
         tokio::task::spawn_blocking(move || node.inspect_workflow(&workflow))
             .await
             .map_err(Error::internal)
+    }
+
+    async fn send_signal(&self, new: NewSignal, key: Option<String>) -> Result<SignalSent> {
+        let by = &self.principal;
+        self.require_if(
+            new.team.is_some() && new.team != by.team,
+            Action::Administer,
+            "signal another team's runs",
+        )?;
+        let same = key.as_deref().map(|key| SameSignal { key, within: None });
+        Ok(self.node().await?.signal(new, same, by.is_agent || by.is_mcp_client, by).await?.0)
     }
 
     async fn list_schedules(

@@ -15,7 +15,8 @@ use crate::Log;
 const UNFINISHED: &str = "status IN ('queued', 'running', 'waiting')";
 
 /// Each with the rows of it that mean anything.
-const PROJECTIONS: [(&str, &str); 6] = [
+const PROJECTIONS: [(&str, &str); 7] = [
+    ("listeners", "1"),
     ("spending_totals", "1"),
     ("runs", "1"),
     ("dependencies", "run IN (SELECT id FROM runs WHERE gated > 0)"),

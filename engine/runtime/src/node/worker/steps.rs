@@ -13,7 +13,7 @@ use kiroku_schemas::events::{
 };
 use kiroku_schemas::grants::Grant;
 use kiroku_schemas::transcript::ToolCall;
-use kiroku_schemas::workflow::{Launch, Step, StepKind};
+use kiroku_schemas::workflow::{Awaited, Launch, Step, StepKind};
 use serde_json::Value;
 
 use super::Worker;
@@ -152,6 +152,16 @@ impl Worker {
             StepKind::Sleep => {
                 return Ok(Plan::Alone(Opening::Sleep(step.sleep.unwrap_or_default().0)));
             }
+            StepKind::Wait => {
+                let key = step
+                    .key
+                    .as_ref()
+                    .map(|it| within("key", workflow::as_key(self.fill(&scope, "key", it)?)));
+                return Ok(Plan::Alone(Opening::Wait(Awaited {
+                    name: text.into_owned(),
+                    key: key.transpose()?,
+                })));
+            }
             StepKind::Approve => {
                 let usual = Duration::from_secs(engine.rules.expire_seconds.get().into());
                 return Ok(Plan::Alone(Opening::Ask(self.fill(&scope, "approve", &text)?, usual)));
@@ -245,6 +255,9 @@ impl Worker {
             .iter()
             .flat_map(|it| self.journal.engine.config.executor(it))
             .any(|it| it.host.is_some());
+        let signals =
+            self.flow()?.signals_kept_for(&at.step).map(|(facts, it)| Input::Signal(facts, it));
+        let signals: Vec<_> = signals.collect();
         let origin = RunCreated {
             shares_folder_of: (is_alone && is_on_a_host).then_some(parent),
             step: Some(at),
@@ -268,7 +281,7 @@ impl Worker {
         self.start_child(
             start,
             origin,
-            define.into_iter().chain([Input::Message(message, brief.prompt)]),
+            define.into_iter().chain([Input::Message(message, brief.prompt)]).chain(signals),
             &Actor::Engine,
         )
     }
