@@ -190,6 +190,11 @@ impl Principal {
         if self.role == Role::Admin { self.scope() } else { Scope::User(self.actor.user()) }
     }
 
+    /// Whether a command of theirs is as good as approved.
+    pub fn vouches(&self) -> bool {
+        self.may(Action::Approve) && !self.is_mcp_client
+    }
+
     pub fn may(&self, action: Action) -> bool {
         authorize(self, action, Resource::Server).is_ok()
     }

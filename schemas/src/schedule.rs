@@ -150,6 +150,9 @@ pub struct Job {
     pub budget: Allowance,
     #[serde(default, skip_serializing_if = "is_default")]
     pub deliver: Vec<Destination>,
+    /// A person has added it, and no agent has changed it since.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub vouched: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

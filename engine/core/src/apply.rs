@@ -124,10 +124,13 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::SandboxClosed { .. } => sandbox::closed(run),
         RunEvent::TurnSteered { .. } => {
             let message = run.steering_message().and_then(|index| run.queue.remove(index));
-            let verify = message.as_ref().and_then(|message| message.prompt.verify.clone());
+            let verify =
+                message.as_ref().and_then(|it| Some((it.prompt.verify.clone()?, it.facts.vouched)));
             run.transcript.extend(message.map(|message| entry_of(message.prompt)));
             with_turn(run, |turn| {
-                turn.verify = verify.or(turn.verify.take());
+                if let Some((command, is_vouched)) = verify {
+                    (turn.verify, turn.is_vouched) = (Some(command), is_vouched);
+                }
                 (turn.phase, turn.answer) = (Phase::Asking, None);
                 turn.outdate_advice();
             });
@@ -284,7 +287,7 @@ fn turn_started(run: &mut Run, at: Mark, facts: TurnStarted) {
             turn.phase = Phase::Flowing;
             flow::turn_started(flow, prompt.model.take(), at.time);
         }
-        turn.in_chat = facts.in_chat;
+        (turn.in_chat, turn.is_vouched) = (facts.in_chat, facts.vouched);
         run.retried_turns =
             run.retried_turns.saturating_add((facts.retries && run.turns > 1).into());
         if facts.compresses {

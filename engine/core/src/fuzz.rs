@@ -10,7 +10,12 @@ use crate::approvals::{Ruling, Subject, judge};
 pub fn command(input: &[u8]) {
     let rules = Approvals { deny: vec!["reboot".to_owned()], ..Approvals::default() };
     let text = format!("reboot\n{}", String::from_utf8_lossy(input));
-    let subject = Subject { tool: "terminal", command: Some(&text), folder: "/".to_owned() };
+    let subject = Subject {
+        tool: "terminal",
+        command: Some(&text),
+        folder: "/".to_owned(),
+        is_vouched: false,
+    };
     assert_ne!(judge(&rules, &subject), Ruling::Allow);
     judge(&Approvals::default(), &subject);
 }

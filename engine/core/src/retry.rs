@@ -47,7 +47,12 @@ impl Run {
             ),
         };
         let (schema, verify) = (turn.schema.clone(), turn.verify.clone());
-        let facts = MessageQueued { resumes, network: turn.setup.network, ..facts };
+        let facts = MessageQueued {
+            resumes,
+            network: turn.setup.network,
+            vouched: turn.is_vouched,
+            ..facts
+        };
         (facts, Prompt { text, schema, verify, ..Prompt::default() })
     }
 }

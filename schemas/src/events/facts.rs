@@ -181,6 +181,9 @@ pub struct MessageQueued {
     /// Its turn does not wait out an outage of its model.
     #[serde(skip_serializing_if = "is_default")]
     pub fail_fast: bool,
+    /// A person has given its verify command, its one call or its workflow, so the default approval rules do not ask about those.
+    #[serde(skip_serializing_if = "is_default")]
+    pub vouched: bool,
 }
 
 /// What a message does to a run that is in the middle of a turn.

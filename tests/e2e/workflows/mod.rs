@@ -8,6 +8,7 @@ mod files;
 mod gates;
 mod keys;
 mod loops;
+mod rules;
 mod serving;
 mod settings;
 mod signals;

@@ -68,6 +68,8 @@ pub(crate) struct Subject<'a> {
     pub(crate) command: Option<&'a str>,
     /// Where that would start.
     pub(crate) folder: String,
+    /// A person has written it.
+    pub(crate) is_vouched: bool,
 }
 
 impl Run {
@@ -81,7 +83,11 @@ impl Run {
         let current = Path::new(current.as_deref().or(self.workspace()).unwrap_or("."));
         let folder =
             workdir.map_or(current.to_owned(), |it| current.join(it).components().collect());
-        Subject { tool: &call.name, command, folder: folder.display().to_string() }
+        let is_vouched = self
+            .turn
+            .as_ref()
+            .is_some_and(|it| it.is_vouched && (it.order.is_some() || self.is_verifying()));
+        Subject { tool: &call.name, command, folder: folder.display().to_string(), is_vouched }
     }
 }
 
@@ -127,7 +133,7 @@ pub(crate) fn judge(rules: &Approvals, subject: &Subject<'_>) -> Ruling {
         let danger = destructive::danger(&part.words).filter(|_| rules.defaults);
         let rule = match deciding(rules, tool, Some(part)) {
             Some((rule, asks)) => asks.then_some(rule),
-            None => danger,
+            None => danger.filter(|_| !subject.is_vouched),
         };
         asking.extend(rule.map(|rule| match danger {
             // No waiver of a whole rule lets a destructive command through.

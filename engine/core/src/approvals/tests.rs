@@ -6,11 +6,19 @@ fn rules(allow: &[&str], ask: &[&str], deny: &[&str]) -> Approvals {
 }
 
 fn ruling(rules: &Approvals, command: &str) -> Ruling {
-    judge(rules, &Subject { tool: "terminal", command: Some(command), folder: "/w".into() })
+    judge(
+        rules,
+        &Subject {
+            tool: "terminal",
+            command: Some(command),
+            folder: "/w".into(),
+            is_vouched: false,
+        },
+    )
 }
 
 fn for_tool(rules: &Approvals, tool: &str) -> Ruling {
-    judge(rules, &Subject { tool, command: None, folder: "/w".into() })
+    judge(rules, &Subject { tool, command: None, folder: "/w".into(), is_vouched: false })
 }
 
 fn concerns(rules: &Approvals, command: &str) -> BTreeSet<Concern> {

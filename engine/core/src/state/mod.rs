@@ -215,6 +215,8 @@ pub struct Turn {
     pub(crate) wrapping_up: Option<StopReason>,
     /// Its message has come from the run's chat.
     pub in_chat: bool,
+    /// The commands that no model chooses have come from a person.
+    pub is_vouched: bool,
     /// How far it has got, if it is only to compress.
     pub(crate) on_demand: Option<OnDemand>,
     /// It does not merely go on from a fork's history, or compress.
@@ -272,6 +274,7 @@ impl Turn {
             cancelling: false,
             wrapping_up: None,
             in_chat: false,
+            is_vouched: false,
             on_demand: None,
             has_prompt: false,
             first_entry,

@@ -1,6 +1,7 @@
 //! Getting a word in with a run: a message, an answer, or a cancel. If nobody holds the run, this
 //! node takes it and records the word itself. Otherwise it writes to the run's durable inbox.
 
+use kiroku_schemas::access::Principal;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,14 +81,15 @@ impl Node {
         run: RunId,
         message: &NewMessage,
         key: Option<&str>,
-        from: Actor,
+        by: &Principal,
     ) -> Result<RunObject, Error> {
         // Every message gets a key, since an inbox item can arrive twice.
         let key =
             key.map_or_else(|| Ok(Digest::of(clock::new_id().as_bytes())), intake::digest_of_key)?;
         let (facts, prompt) = self.engine.admit(message, Some(key))?;
         self.log().require_unawaited(run).await?;
-        let facts = MessageQueued { from: from.user(), ..facts };
+        let (from, vouched) = (by.actor.clone(), prompt.verify.is_some() && by.vouches());
+        let facts = MessageQueued { from: from.user(), vouched, ..facts };
         self.engine
             .deliver(run, InboxItem { from, command: RunCommand::Message(facts, prompt.into()) })
             .await

@@ -53,7 +53,8 @@ impl Node {
         workspace: Option<&Path>,
         control: Control,
     ) -> Result<RunObject, Error> {
-        let (facts, prompt) = self.engine.admit(message, None)?;
+        let (mut facts, prompt) = self.engine.admit(message, None)?;
+        facts.vouched = prompt.verify.is_some() && self.config().principal().vouches();
         self.log().require_unawaited(run).await?;
         let folded = self.wait_until_released(run).await?;
         let own = RunFolders::of(&self.engine, run, &folded.run)?.workspace;

@@ -209,7 +209,12 @@ impl Node {
         engine.shortage().map_or(Ok(()), |it| Err(Error::Shortage(it)))?;
         let (message, team) = (new.first_message(), by.team.as_ref());
         engine.require_allowed(team, &(&message).into())?;
-        let (facts, mut prompt) = engine.admit(&message, None)?;
+        let (mut facts, mut prompt) = engine.admit(&message, None)?;
+        facts.vouched = match &kind {
+            RunKind::Prompt => prompt.verify.is_some() && by.vouches(),
+            RunKind::Call(_) => false,
+            RunKind::Workflow(_) => by.vouches(),
+        };
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
             return Err(Error::Invalid(format!("a run can follow at most {MAX_AWAITED} others")));

@@ -232,6 +232,7 @@ fn inputs(
         skills,
         network,
         deliver,
+        vouched,
         ..
     } = job;
     // Not those of the last result, which a model may have made up.
@@ -255,7 +256,7 @@ fn inputs(
         }
     };
     let message = Input::Message(
-        MessageQueued { toolsets, executor, network, ..MessageQueued::default() },
+        MessageQueued { toolsets, executor, network, vouched, ..MessageQueued::default() },
         Prompt { text, model, verify, grants, project, ..Prompt::default() },
     );
     let place =

@@ -119,6 +119,7 @@ impl Engine {
             skills: new.skills.clone(),
             network: new.network,
             budget: new.budget,
+            vouched: false,
             deliver: new
                 .deliver
                 .iter()
@@ -184,6 +185,7 @@ impl Node {
         let mut draft = self.engine.draft_schedule(new, now)?;
         self.engine.require_job_allowed(by.team.as_ref(), &draft.job)?;
         Owner { user: draft.plan.user, team: draft.plan.team } = by.owner();
+        draft.job.vouched = by.vouches();
         // Admins with no team share the owner's names.
         draft.name = id_for(&Owner { user: None, ..by.owner() }, &draft.name);
         let actor = &by.actor;

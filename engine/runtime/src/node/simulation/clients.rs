@@ -191,7 +191,7 @@ async fn request(
                 subject.unwrap(),
                 &from_value(json!({ "prompt": prompt }))?,
                 Some(&key),
-                user.actor,
+                &user,
             )
             .await?
         }

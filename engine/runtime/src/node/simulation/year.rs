@@ -143,9 +143,7 @@ async fn grant(
             node.submit(&from_value(json!({ "prompt": prompt }))?, Some(&key), &user).await?.run.id,
         ),
         Wish::Message(Some(run), prompt) => Some(
-            node.send(run, &from_value(json!({ "prompt": prompt }))?, Some(&key), user.actor)
-                .await?
-                .id,
+            node.send(run, &from_value(json!({ "prompt": prompt }))?, Some(&key), &user).await?.id,
         ),
     })
 }

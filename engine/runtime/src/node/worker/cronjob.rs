@@ -167,6 +167,7 @@ impl Worker {
             .or_else(|why| refuse(why.to_string()))?;
         Owner { user: draft.plan.user, team: draft.plan.team } = run.origin.owner();
         draft.plan.set_by = Some(self.journal.id());
+        draft.job.vouched = false;
         draft.plan.times = edit.repeat.or(draft.plan.times);
         let user = engine.log.real_user(run.origin.user.clone()).await?;
         let is_guest =

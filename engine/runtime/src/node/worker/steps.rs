@@ -271,6 +271,8 @@ impl Worker {
             executor,
             network: turn.setup.network,
             attended: !turn.setup.unattended,
+            // A tool's arguments are filled in from templates, so nobody has seen them.
+            vouched: turn.is_vouched && step.tool.is_none(),
             ..MessageQueued::default()
         };
         let define = brief.launch.map(|launch| Input::Define(launch, earlier.map(Box::new)));

@@ -60,11 +60,7 @@ impl Runs for Service {
         let (run, node) = (self.find_to_direct(&run).await?, self.node().await?);
         let owner = self.log().store.owner(run).await?.unwrap_or_default();
         node.require_rights(&self.principal, owner.team.as_ref(), &message)?;
-        self.wait(
-            node.send(run, &message, key.as_deref(), self.principal.actor.clone()).await?,
-            &wait,
-        )
-        .await
+        self.wait(node.send(run, &message, key.as_deref(), &self.principal).await?, &wait).await
     }
 
     async fn cancel_run(&self, run: String) -> Result<RunObject> {
