@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt as _;
 use kiroku_api::{
     Control, Error, EventQuery, Foreground, Job, Learning as _, NewAnswer, Result, Runs as _,
-    Schedules as _, Wait,
+    Schedules as _, Wait, Workflows as _,
 };
 use kiroku_schemas::api::{Activity, ApprovalObject, RunObject};
 use kiroku_schemas::events::RunEvent;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use crate::api::{EventObject, RunObject};
 use crate::events::{
     ChatEvent, DeliveryEvent, LessonEvent, PairingEvent, RunEvent, ScheduleEvent, ServiceEvent,
+    WorkflowEvent,
 };
 use crate::model::ScriptStep;
 use crate::settings::Settings;
@@ -35,6 +36,7 @@ fn event() -> Schema {
         ServiceEvent::schemas,
         LessonEvent::schemas,
         ScheduleEvent::schemas,
+        WorkflowEvent::schemas,
         DeliveryEvent::schemas,
         ChatEvent::schemas,
         PairingEvent::schemas,

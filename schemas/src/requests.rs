@@ -254,15 +254,13 @@ pub struct NewToken {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(
     untagged,
-    expecting = "`workflow` must be YAML as text, or an object with `main` and `files`"
+    expecting = "`workflow` must be YAML as text, a stored workflow's name, or an object with `main` and `files`"
 )]
 pub enum WorkflowSource {
+    /// YAML, or the name of a stored workflow, which may have `@REVISION` after it.
     Text(String),
     /// One that runs others: the texts by their paths, and the path of the first.
-    Files {
-        main: String,
-        files: BTreeMap<String, String>,
-    },
+    Files { main: String, files: BTreeMap<String, String> },
     /// Only for a caller on this machine.
     #[serde(skip)]
     Path(PathBuf),

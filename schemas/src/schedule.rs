@@ -1,6 +1,6 @@
 //! Schedules: when they fire, what they start, and how they stand.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::num::NonZeroU32;
 use std::str::FromStr;
@@ -160,6 +160,11 @@ pub struct Job {
 pub enum Work {
     Prompt(String),
     Workflow(Box<Launch>),
+    /// Each firing takes its newest revision.
+    Stored {
+        id: String,
+        inputs: BTreeMap<String, String>,
+    },
 }
 
 /// The fold of a schedule's stream. That grows for ever, so this is kept beside it, as its card.

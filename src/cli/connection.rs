@@ -138,9 +138,11 @@ impl Connection {
     }
 
     pub(super) fn workflow(&self, file: &Path) -> Result<WorkflowSource, Failure> {
-        Ok(match self.place {
-            Place::Here(_) => WorkflowSource::Path(file.to_owned()),
-            Place::Server(_) => kiroku_runtime::read_workflow_files(file)?,
+        Ok(match (WorkflowSource::named(file), &self.place) {
+            (WorkflowSource::Path(_), Place::Server(_)) => {
+                kiroku_runtime::read_workflow_files(file)?.into()
+            }
+            (source, _) => source,
         })
     }
 

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use kiroku_schemas::events::{
     ChatEvent, DeliveryEvent, LessonEvent, PairingEvent, RunEvent, ScheduleEvent, ServiceEvent,
+    WorkflowEvent,
 };
 use kiroku_store::{Cursor, Location, Store};
 use serde_json::Value;
@@ -55,6 +56,7 @@ fn the_fixtures_have_every_kind_of_event_and_each_is_understood() {
                 ServiceEvent::decode(it).is_ok(),
                 LessonEvent::decode(it).is_ok(),
                 ScheduleEvent::decode(it).is_ok(),
+                WorkflowEvent::decode(it).is_ok(),
                 DeliveryEvent::decode(it).is_ok(),
                 ChatEvent::decode(it).is_ok(),
                 PairingEvent::decode(it).is_ok(),

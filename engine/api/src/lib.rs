@@ -16,6 +16,7 @@ mod schedules;
 mod server;
 mod tokens;
 pub mod wire;
+mod workflows;
 
 pub use audit::*;
 pub use chats::*;
@@ -30,6 +31,7 @@ pub use runs::*;
 pub use schedules::*;
 pub use server::*;
 pub use tokens::*;
+pub use workflows::*;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -37,12 +39,33 @@ pub type Result<T> = std::result::Result<T, Error>;
 ///
 /// A run is named by its id, the start of its id or of its short id, or `last`.
 pub trait Api:
-    Runs + Files + Schedules + Learning + Audit + Chats + Grants + Tokens + Server + Foreground
+    Runs
+    + Files
+    + Workflows
+    + Schedules
+    + Learning
+    + Audit
+    + Chats
+    + Grants
+    + Tokens
+    + Server
+    + Foreground
 {
 }
 
-impl<T: Runs + Files + Schedules + Learning + Audit + Chats + Grants + Tokens + Server + Foreground>
-    Api for T
+impl<
+    T: Runs
+        + Files
+        + Workflows
+        + Schedules
+        + Learning
+        + Audit
+        + Chats
+        + Grants
+        + Tokens
+        + Server
+        + Foreground,
+> Api for T
 {
 }
 
@@ -50,6 +73,7 @@ pub fn operations() -> impl Iterator<Item = &'static Operation> {
     [
         runs::TABLE,
         files::TABLE,
+        workflows::TABLE,
         schedules::TABLE,
         learning::TABLE,
         audit::TABLE,

@@ -1,10 +1,10 @@
-//! Workflows, and the schedules that start them or a prompt.
+//! Schedules, which start a prompt or a workflow.
 
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
-use kiroku_schemas::requests::{NewSchedule, NewWorkflowRun, WorkflowSource};
+use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject};
-use kiroku_schemas::workflow::{Inspection, NewSignal, SignalSent};
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -15,20 +15,6 @@ use crate::{PageQuery, Wait};
 operations! {
     /// A schedule is named by its id, or by a name that just one of the caller's has.
     trait Schedules;
-
-    /// Queue a run of a workflow
-    POST "/v1/workflows", Manage:
-    fn submit_workflow(new: NewWorkflowRun as Body, key: Option<String> as Key, wait: Wait as Query) -> Made<RunObject> as Created;
-
-    /// Find a workflow's mistakes, and run nothing
-    POST "/v1/workflows/check", Manage:
-    fn check_workflow(workflow: WorkflowToCheck as Body) -> Inspection as Json;
-
-
-
-    /// Send a signal to the workflows that wait for it, or have yet to reach that step
-    POST "/v1/signals", Manage:
-    fn send_signal(new: NewSignal as Body, key: Option<String> as Key) -> SignalSent as Json;
 
     /// List schedules by id; the Link header leads to the next page
     GET "/v1/schedules", Read:
@@ -65,12 +51,6 @@ operations! {
     /// Try each of a run's deliveries that has not been tried yet, and list them all
     POST "/v1/runs/{id}/deliveries", Manage:
     fn send_deliveries(run: String as Path) -> Vec<DeliveryObject> as Json;
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct WorkflowToCheck {
-    pub workflow: WorkflowSource,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! What types cannot say of `[gateway]`.
 
+use kiroku_schemas::workflow::as_stored_name;
 use std::path::PathBuf;
 
 use kiroku_schemas::chat::Platform;
@@ -51,7 +52,9 @@ pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake>
             )));
         }
         settle(&mut webhook.workspace, home).map_err(under("workspace"))?;
-        settle(&mut webhook.workflow, home).map_err(under("workflow"))?;
+        if webhook.workflow.as_ref().and_then(|it| as_stored_name(it.to_str()?)).is_none() {
+            settle(&mut webhook.workflow, home).map_err(under("workflow"))?;
+        }
         check_model(&webhook.model).map_err(under("model"))?;
     }
     settings.gateway = gateway;

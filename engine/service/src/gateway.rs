@@ -117,10 +117,10 @@ impl GatewayHost for Actions {
     fn check_webhook(&self, settings: &WebhookSettings) -> Result<()> {
         self.webhook_key(&settings.secret_env)?;
         self.webhook_recipients(settings)?;
-        let inspection = settings
-            .workflow
-            .clone()
-            .map(|path| self.inspect_workflow(&WorkflowSource::Path(path)));
+        // A stored one may be added later.
+        let file = settings.workflow.clone().filter(|it| it.is_absolute());
+        let inspection =
+            file.map(|path| self.engine.load_workflow(&WorkflowSource::Path(path)).inspection());
         inspection
             .filter(|it| !it.ok)
             .map_or(Ok(()), |it| Err(kiroku_runtime::Error::Workflow(it.mistakes).into()))

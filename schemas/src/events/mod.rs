@@ -32,7 +32,7 @@ use crate::envelope::{Actor, Content, Payload};
 use crate::model::ModelSet;
 use crate::schedule::Job;
 use crate::transcript::{Reply, ToolCall};
-use crate::workflow::{Awaited, Launch, Signal, SignalSent};
+use crate::workflow::{Awaited, Launch, Signal, SignalSent, WorkflowAdded, WorkflowFiles};
 
 /// Why a stored event means nothing to this release.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -332,6 +332,17 @@ events! {
     "schedule.rewound" v 1 by Engine => Rewound { facts: ScheduleRewound }
 /// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
+    /// The content of all earlier events was erased.
+    "content.erased" v 1 by User => Erased { facts: NoFacts }
+}
+
+events! {
+    /// What happens to a stored workflow.
+    enum WorkflowEvent;
+    /// It has its next revision.
+    "workflow.added" v 1 by User => Added { facts: WorkflowAdded, content: WorkflowFiles }
+    /// It can no longer be started by its name alone.
+    "workflow.removed" v 1 by User => Removed { facts: NoFacts }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => Erased { facts: NoFacts }
 }

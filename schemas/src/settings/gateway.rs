@@ -103,7 +103,7 @@ pub struct WebhookSettings {
     pub secret_env: VariableName,
     /// The request's body follows it.
     pub prompt: Option<String>,
-    /// A file. Its input `payload`, if it has one, is the request's body.
+    /// A file, or a stored workflow's name. Its input `payload`, if it has one, is the request's body.
     pub workflow: Option<PathBuf>,
     pub workspace: Option<PathBuf>,
     pub model: Option<String>,

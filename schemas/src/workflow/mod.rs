@@ -5,6 +5,7 @@ mod inputs;
 mod objects;
 mod signals;
 mod step;
+mod stored;
 mod texts;
 mod when;
 
@@ -21,6 +22,7 @@ pub use self::inputs::*;
 pub use self::objects::*;
 pub use self::signals::*;
 pub use self::step::*;
+pub use self::stored::*;
 use self::texts::Scalar;
 pub use self::texts::Texts;
 pub use self::when::{When, Whens};
@@ -82,6 +84,8 @@ pub struct Definition {
     /// What the first release recorded has neither.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_strict: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stored: Option<Revision>,
 }
 
 impl Definition {
@@ -114,4 +118,16 @@ pub struct Launch {
     /// Why it cannot begin. A run that nobody has asked for just then is made all the same, so that its failure is seen.
     #[serde(default, skip_serializing_if = "is_default")]
     pub problem: Option<String>,
+}
+
+impl Launch {
+    /// Of a workflow that cannot be had.
+    pub fn failing(name: &str, problem: String) -> Self {
+        let workflow = Workflow { name: name.to_owned(), ..Workflow::default() };
+        Self {
+            definition: Definition { workflow, ..Definition::default() },
+            problem: Some(problem),
+            ..Self::default()
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::{Awaited, StepKind, Value};
 use crate::events::is_default;
-use crate::{RunId, Timestamp};
+use crate::{RunId, Timestamp, Version};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -12,6 +12,9 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkflowObject {
     pub name: String,
+    /// Of a stored workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Version>,
     pub inputs: BTreeMap<String, String>,
     /// In the order of the file.
     pub steps: Vec<StepObject>,

@@ -16,7 +16,7 @@ Examples:
   kiroku forget 3f2a91c0 --lessons --yes
   kiroku forget --user token:alice --yes")]
 pub(in crate::cli) struct Args {
-    /// A run, with its children and forks; or skill:NAME, memory:ID or schedule:NAME
+    /// A run, with its children and forks; or skill:NAME, memory:ID, schedule:NAME or workflow:NAME
     #[arg(required_unless_present = "user", value_name = "RUN")]
     what: Option<String>,
     /// All of this user's runs, memories and schedules

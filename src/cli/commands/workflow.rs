@@ -1,10 +1,11 @@
-use kiroku_api::{Job, Wait, WorkflowToCheck};
+use kiroku_api::wire::Made;
+use kiroku_api::{Job, MAX_PAGE, Newest, Wait, WorkflowToCheck};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use kiroku_schemas::requests::NewWorkflowRun;
 use kiroku_schemas::text::count;
-use kiroku_schemas::workflow::{Inspection, Severity};
+use kiroku_schemas::workflow::{Inspection, NewWorkflow, Severity, StoredWorkflow};
 
 use super::Outcome;
 use super::submit::report_queued;
@@ -14,7 +15,7 @@ use crate::cli::foreground::Foreground;
 use crate::cli::output::{self, BAD, Format, GOOD, NOTICE, escape_for_terminal, paint};
 use crate::cli::view::steps;
 
-/// Check, draw and run workflows: graphs of steps in a YAML file
+/// Check, store and run workflows: graphs of steps in a YAML file
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -48,6 +49,28 @@ enum Command {
         #[arg(long, value_name = "K")]
         key: Option<String>,
     },
+    /// Store one under its name, or as that name's next revision
+    #[command(
+        after_help = "Examples:\n  kiroku workflow add nightly.yaml\n  kiroku workflow add nightly@3    # goes back to that revision"
+    )]
+    Add {
+        file: PathBuf,
+        /// [default: its `name`, or else its file's]
+        #[arg(long)]
+        name: Option<String>,
+    },
+    /// List those that are stored
+    #[command(after_help = "Example:\n  kiroku workflow list")]
+    List,
+    /// List the revisions of one, newest first
+    #[command(after_help = "Example:\n  kiroku workflow history nightly")]
+    History { name: String },
+    /// Print the files of one
+    #[command(after_help = "Example:\n  kiroku workflow cat nightly@3")]
+    Cat { name: String },
+    /// Remove one; its runs go on
+    #[command(after_help = "Example:\n  kiroku workflow rm nightly")]
+    Rm { name: String },
     /// Go on from the steps that have failed; those that have completed are not run again
     #[command(after_help = "Example:\n  kiroku workflow retry last")]
     Retry {
@@ -83,6 +106,7 @@ enum Drawing {
 
 #[derive(clap::Args)]
 struct Launch {
+    /// A file, or the name of a stored workflow, which may have @REVISION after it
     file: PathBuf,
     #[command(flatten)]
     inputs: Inputs,
@@ -167,6 +191,30 @@ impl Command {
                 )
                 .await
             }
+            Command::Add { file, name } => {
+                let Made { value, is_new } =
+                    api.add_workflow(NewWorkflow { workflow: api.workflow(&file)?, name }).await?;
+                value
+                    .warnings
+                    .iter()
+                    .for_each(|it| output::note(paint(NOTICE, format!("warning: {it}"))));
+                let verb = if is_new { "is stored as" } else { "is unchanged, at" };
+                format.print(&value, |it| format!("{} {verb} revision {}", it.id, it.revision))?;
+                Ok(Status::Done)
+            }
+            Command::List => list(&api.list_workflows().await?, format),
+            Command::History { name } => {
+                list(&api.workflow_history(name, Newest { limit: Some(MAX_PAGE) }).await?, format)
+            }
+            Command::Cat { name } => {
+                format.print(&api.get_workflow(name).await?, steps::files)?;
+                Ok(Status::Done)
+            }
+            Command::Rm { name } => {
+                format
+                    .print(&api.remove_workflow(name).await?, |it| format!("removed {}", it.id))?;
+                Ok(Status::Done)
+            }
             Command::Retry { run, quiet } => {
                 Foreground::new(format, quiet)?.finish(api, Job::Retry(run)).await
             }
@@ -200,6 +248,14 @@ impl Command {
             Command::Schema => print_schema(),
         }
     }
+}
+
+fn list(all: &[StoredWorkflow], format: Format) -> Outcome {
+    format.print(&all, |all| steps::stored(all))?;
+    if all.is_empty() && format == Format::Text {
+        output::note("no workflow is stored; `kiroku workflow add FILE` stores one");
+    }
+    Ok(Status::Done)
 }
 
 /// What these settings lack is only a warning here, since the file may be meant for others.

@@ -5,7 +5,7 @@ use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{RunEvent, StepWait};
 use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{
-    Awaited, StepObject, StepOutcome, StepState, StepStatus, WorkflowObject,
+    Awaited, StepObject, StepOutcome, StepState, StepStatus, StoredWorkflow, WorkflowObject,
 };
 
 use super::{date_and_time, duration, one_line};
@@ -238,4 +238,29 @@ pub(in crate::cli) fn mermaid(workflow: &WorkflowObject) -> String {
             .chain(edges(workflow).map(|(from, to)| format!("  s{from} --> s{to}\n")))
             .collect::<String>()
     )
+}
+
+pub(in crate::cli) fn stored(all: &[StoredWorkflow]) -> String {
+    let row = |it: &StoredWorkflow| {
+        [
+            (BOLD, it.id.clone()),
+            (Style::new(), it.revision.to_string()),
+            (DIM, format!("{} by {}", date_and_time(it.added_at), it.added_by)),
+            (Style::new(), it.inputs.keys().cloned().collect::<Vec<_>>().join(", ")),
+            (DIM, one_line(it.description.as_deref().unwrap_or_default(), 60)),
+        ]
+    };
+    super::table(["NAME", "REVISION", "ADDED", "INPUTS", ""], all.iter().map(row), &[])
+}
+
+/// One file as it is, and several each under its path.
+pub(in crate::cli) fn files(workflow: &StoredWorkflow) -> String {
+    let files = workflow.source.as_ref().map(|it| it.files.clone()).unwrap_or_default();
+    let title =
+        |path: &String| if files.len() > 1 { format!("--- # {path}\n") } else { String::new() };
+    let texts: Vec<_> = files
+        .iter()
+        .map(|(path, text)| title(path) + text.replace("\r\n", "\n").trim_end())
+        .collect();
+    escape_for_terminal(&texts.join("\n"))
 }

@@ -52,6 +52,10 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "usage" => (READERS, "", json!("by=user,team,run")),
         "submit_workflow" | "check_workflow" => (MANAGERS, "", json!({ "workflow": "steps:\n  one:\n    shell: 'true'" })),
         "send_signal" => (MANAGERS, "", json!({ "name": "go" })),
+        "list_workflows" => (READERS, "", nothing),
+        "add_workflow" => (MANAGERS, "", json!({ "workflow": "steps:\n  one:\n    shell: 'true'", "name": "mine" })),
+        "get_workflow" | "workflow_history" => (SEES_IT, "STORED", nothing),
+        "remove_workflow" => (MANAGES_IT, "STORED", nothing),
         "retry_run" => (DIRECTS_IT, "RUN", nothing),
         "add_schedule" => (MANAGERS, "", json!({ "schedule": "in 9d", "prompt": "later" })),
         "get_schedule" | "schedule_history" => (SEES_IT, "SCHEDULE", nothing),
@@ -136,9 +140,10 @@ fn every_operation_holds_every_principal_to_its_own() {
         "RUN" => text(&server.wait(&format!("/v1/runs/{run}"))["id"]),
         "MEMORY" => memory.clone(),
         "APPROVAL" => text(&alice.run("$ rm -r zebrafish")["approvals"][0]["id"]),
-        "WORKFLOW" => text(
-            &lead.post("/v1/workflows?wait=true", json!({ "workflow": WORKFLOW })).is(200)["id"],
-        ),
+        "STORED" => {
+            let answer = lead.post("/v1/stored-workflows", json!({ "workflow": WORKFLOW }));
+            text(&serde_json::from_str::<Value>(&answer.text).unwrap()["id"]).replace('/', "%2F")
+        }
         "SCHEDULE" => {
             let new = json!({ "name": "nightly", "replace": true, "schedule": "in 9d", "prompt": SECRET });
             text(&lead.post("/v1/schedules", new).is(201)["id"]).replace('/', "%2F")

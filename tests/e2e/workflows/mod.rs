@@ -13,6 +13,7 @@ mod serving;
 mod settings;
 mod signals;
 mod steps;
+mod stored;
 
 use serde_json::Value;
 

@@ -332,6 +332,7 @@ impl Flow {
         };
         WorkflowObject {
             name: self.launch.definition.workflow.name.clone(),
+            revision: self.launch.definition.stored.as_ref().map(|it| it.revision),
             inputs: self.launch.inputs.clone(),
             steps: self.steps().map(describe).collect(),
             cleanup_until: self.stopping.and_then(|it| it.cleanup_until),

@@ -29,6 +29,7 @@ pub mod terms;
 mod tokens;
 mod tree;
 mod verify;
+pub mod workflows;
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -10,6 +10,7 @@ use kiroku_schemas::schedule::{
     name_of,
 };
 use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::Workflow;
 use kiroku_schemas::{StreamId, Timestamp, Version};
 use kiroku_store::{Append, Head, Summary, Timer, Watched};
 
@@ -396,6 +397,9 @@ pub(crate) fn describe(
     let (prompt, workflow) = match job.work {
         Work::Prompt(prompt) => (Some(prompt), None),
         Work::Workflow(launch) => (None, Some(launch.definition.workflow)),
+        Work::Stored { id, .. } => {
+            (None, Some(Workflow { name: name_of(&id).to_owned(), ..Workflow::default() }))
+        }
     };
     Ok(ScheduleObject {
         id: name.to_owned(),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::workflows::Prepared;
 use kiroku_core::Input;
 use kiroku_schemas::access::{Owner, Principal};
 use kiroku_schemas::api::RunObject;
@@ -16,7 +17,6 @@ use kiroku_schemas::events::{
 use kiroku_schemas::grants::{Grant, MAX_GRANTS};
 use kiroku_schemas::model::ScriptCall;
 use kiroku_schemas::requests::{MAX_PROMPT_BYTES, NewMessage, NewRun};
-use kiroku_schemas::workflow::Launch;
 use kiroku_schemas::{Digest, Image, RunId, StreamId, UserId, Version};
 use kiroku_store::{Append, Head, Lease, StoreError};
 
@@ -41,7 +41,7 @@ pub struct Submitted {
 pub enum RunKind {
     Prompt,
     Call(Order),
-    Workflow(Box<Launch>),
+    Workflow(Box<Prepared>),
 }
 
 /// What a new run has beyond its request.
@@ -213,7 +213,7 @@ impl Node {
         facts.vouched = match &kind {
             RunKind::Prompt => prompt.verify.is_some() && by.vouches(),
             RunKind::Call(_) => false,
-            RunKind::Workflow(_) => by.vouches(),
+            RunKind::Workflow(it) => it.is_vouched || by.vouches(),
         };
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
@@ -262,9 +262,8 @@ impl Node {
         match kind {
             RunKind::Prompt => {}
             RunKind::Call(order) => prompt.call = Some(order),
-            RunKind::Workflow(launch) => {
-                engine.require_steps_allowed(team, &launch.definition)?;
-                journal.record_as(&by.actor, Input::Define(launch, None))?
+            RunKind::Workflow(it) => {
+                journal.record_as(&by.actor, Input::Define(it.launch.into(), None))?
             }
         }
         journal.record_as(&by.actor, Input::Message(facts, prompt))?;

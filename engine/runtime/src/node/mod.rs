@@ -40,6 +40,7 @@ mod signals;
 #[cfg(test)]
 pub(crate) mod simulation;
 mod step_report;
+mod stored_workflows;
 mod tasks;
 mod teams;
 mod throttles;

@@ -109,7 +109,7 @@ impl Engine {
         self.require_allowed(team, &(&message).into())?;
         match &job.work {
             Work::Workflow(launch) => self.require_steps_allowed(team, &launch.definition),
-            Work::Prompt(_) => Ok(()),
+            Work::Prompt(_) | Work::Stored { .. } => Ok(()),
         }
     }
 

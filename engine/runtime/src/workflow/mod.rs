@@ -15,7 +15,7 @@ use std::path::{Component, Path, PathBuf};
 use kiroku_config::Config;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
-use kiroku_schemas::workflow::{Definition, Mistake, Severity, StepKind, Workflow};
+use kiroku_schemas::workflow::{Definition, Mistake, Severity, StepKind, Workflow, WorkflowFiles};
 
 use self::check::Checker;
 use crate::tooling::Tooling;
@@ -143,7 +143,7 @@ impl Loader<'_> {
         self.mistakes.extend(mistakes);
         self.wants_previous |= wants_previous;
         hand_down(&mut workflow);
-        Ok(Some(Definition { workflow, nested, is_strict: true }))
+        Ok(Some(Definition { workflow, nested, is_strict: true, stored: None }))
     }
 
     fn read(&self, path: &Path) -> Result<String, String> {
@@ -166,7 +166,7 @@ fn hand_down(workflow: &mut Workflow) {
 }
 
 /// A workflow's file and all that it runs, to send to a server. What is wrong with them is for that to say.
-pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> {
+pub fn read_workflow_files(main: &Path) -> Result<WorkflowFiles, crate::Error> {
     let (mut files, mut unread) = (BTreeMap::new(), vec![tidy(main)]);
     while let Some(path) = unread.pop().filter(|_| files.len() <= MAX_FILES) {
         let (file, text) = (path.display().to_string(), read_file(&path));
@@ -189,7 +189,7 @@ pub fn read_workflow_files(main: &Path) -> Result<WorkflowSource, crate::Error> 
         );
         files.insert(file, text);
     }
-    Ok(WorkflowSource::Files { main: main.display().to_string(), files })
+    Ok(WorkflowFiles { main: main.display().to_string(), files })
 }
 
 fn read_file(path: &Path) -> Result<String, String> {
@@ -232,4 +232,14 @@ pub(crate) fn folder_within(workdir: &str) -> Result<String, String> {
         )),
         false => Ok(folder.to_string_lossy().into_owned()),
     }
+}
+
+/// The first of the files as it is written, with nothing checked.
+pub(crate) fn outline_of(WorkflowFiles { main, files }: &WorkflowFiles) -> Workflow {
+    let text = files
+        .iter()
+        .find(|(path, _)| tidy(path.as_ref()) == tidy(main.as_ref()))
+        .map(|(_, text)| text);
+    let text = text.and_then(|it| decode(it.as_bytes()).ok()).unwrap_or_default();
+    yaml::parse(&text).map(|(workflow, _)| workflow).unwrap_or_default()
 }

@@ -4,6 +4,7 @@ mod access;
 mod chats;
 mod slash;
 mod slash_files;
+mod slash_workflows;
 
 use std::ops::Deref;
 use std::sync::Arc;

@@ -123,6 +123,7 @@ impl Actions {
                 let cards = log.board(&speaker.principal.scope()).await?;
                 list(cards.iter().map(ToString::to_string), "The board is empty.")
             }
+            ("workflow", _) => say(self.workflow_in_words(rest, speaker).await?),
             ("help" | "start", _) => list(
                 COMMANDS.iter().map(|(name, arguments, what)| {
                     format!("`{}`: {what}", format!("/{name} {arguments}").trim_end())

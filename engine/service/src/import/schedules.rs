@@ -103,8 +103,10 @@ impl Import {
             tz: zone,
             ..it
         });
-        let draft =
-            new.and_then(|new| node.engine.draft_schedule(&new, now).map_err(|it| it.with_hint()));
+        let draft = async {
+            node.engine.draft_schedule(&new?, None, now).await.map_err(|it| it.with_hint())
+        }
+        .await;
         let mut held = log.held_schedule(name).await?;
         let draft = match (draft, &held.state) {
             (Ok(draft), Some(own))

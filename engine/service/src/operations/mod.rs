@@ -10,5 +10,6 @@ mod runs;
 mod schedules;
 mod server;
 mod tokens;
+mod workflows;
 
 pub(crate) use tokens::LastUses;

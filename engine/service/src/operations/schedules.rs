@@ -1,57 +1,22 @@
-//! Workflows and schedules.
+//! Schedules.
 
 use async_trait::async_trait;
 use kiroku_api::wire::{Made, Page};
-use kiroku_api::{AddedSchedule, Guard as _, Newest, PageQuery, Schedules, Wait, WorkflowToCheck};
-use kiroku_runtime::SameSignal;
+use kiroku_api::{AddedSchedule, Guard as _, Newest, PageQuery, Schedules, Wait};
+
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
-use kiroku_schemas::requests::{NewSchedule, NewWorkflowRun};
+use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject, ScheduleStatus, Switch};
-use kiroku_schemas::workflow::{Inspection, NewSignal, SignalSent};
 
 use crate::service::page_size;
-use crate::{Error, ErrorCode, Result, Service};
+use crate::{ErrorCode, Result, Service};
 
 const MAX_FIRINGS: u32 = 100_000;
 
 #[async_trait]
 impl Schedules for Service {
-    async fn submit_workflow(
-        &self,
-        new: NewWorkflowRun,
-        key: Option<String>,
-        wait: Wait,
-    ) -> Result<Made<RunObject>> {
-        self.require_workspace(new.workspace.as_deref())?;
-        self.require_if(new.network, Action::Administer, "grant the network")?;
-        let submitted =
-            self.node().await?.submit_workflow(&new, key.as_deref(), &self.principal).await?;
-        self.wait_for_new(submitted, &wait).await
-    }
-
-    async fn check_workflow(
-        &self,
-        WorkflowToCheck { workflow }: WorkflowToCheck,
-    ) -> Result<Inspection> {
-        let node = self.node().await?.clone();
-        tokio::task::spawn_blocking(move || node.inspect_workflow(&workflow))
-            .await
-            .map_err(Error::internal)
-    }
-
-    async fn send_signal(&self, new: NewSignal, key: Option<String>) -> Result<SignalSent> {
-        let by = &self.principal;
-        self.require_if(
-            new.team.is_some() && new.team != by.team,
-            Action::Administer,
-            "signal another team's runs",
-        )?;
-        let same = key.as_deref().map(|key| SameSignal { key, within: None });
-        Ok(self.node().await?.signal(new, same, by.is_agent || by.is_mcp_client, by).await?.0)
-    }
-
     async fn list_schedules(
         &self,
         PageQuery { after, limit }: PageQuery,

@@ -27,7 +27,7 @@ pub(super) struct Args {
     /// What to do; `-` reads it from standard input
     #[arg(long, value_name = "P", group = "work")]
     prompt: Option<String>,
-    /// It is read now; after editing it, add the schedule again with --replace
+    /// A file, which is read now, or a stored workflow, whose newest revision each firing takes
     #[arg(long, value_name = "FILE", group = "work")]
     workflow: Option<PathBuf>,
     #[command(flatten)]

@@ -22,22 +22,22 @@ pub enum Forgettable {
     Run(RunId),
     /// With their runs, memories, schedules and chats.
     User(UserId),
-    /// A skill, a memory or a schedule, with all of its history.
+    /// A skill, a memory, a schedule or a workflow, with all of its history.
     Stream(StreamId),
 }
 
 impl Node {
-    /// Takes `skill:NAME`, `memory:ID` or `schedule:NAME`.
+    /// Takes `skill:NAME`, `memory:ID`, `schedule:NAME` or `workflow:NAME`.
     pub async fn forgettable_stream(&self, name: &str) -> Result<Forgettable, Error> {
         let (kind, rest) = name.split_once(':').unwrap_or_default();
         let stream = StreamId(name.to_owned());
-        let is_named = ["skill", "memory", "schedule"].contains(&kind)
+        let is_named = ["skill", "memory", "schedule", "workflow"].contains(&kind)
             && rest.split('/').all(|it| is_plain_name(it.trim_start_matches('~')));
         if is_named && self.log().store.stream_state(&stream).await?.is_some() {
             return Ok(Forgettable::Stream(stream));
         }
         Err(Error::NotFound(format!(
-            "the log has nothing named `{}`; name a run, skill:NAME, memory:ID or schedule:NAME, or a user with --user",
+            "the log has nothing named `{}`; name a run, skill:NAME, memory:ID, schedule:NAME or workflow:NAME, or a user with --user",
             clip(name, 80)
         )))
     }

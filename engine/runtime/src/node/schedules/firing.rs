@@ -3,6 +3,7 @@
 use kiroku_schemas::files::Project;
 use kiroku_schemas::grants::Grant;
 use kiroku_schemas::network::KnownUrls;
+use kiroku_schemas::requests::WorkflowSource;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -29,6 +30,12 @@ use crate::node::journal::Journal;
 const MAX_PREVIOUS_BYTES: usize = 32 << 10;
 
 const AFTER_A_CHECK: &str = "{{ inputs.prompt }}{% if steps.check.output %}\n\nThe check before this run printed:\n{{ steps.check.output }}{% endif %}";
+
+/// A job's work, as one firing has it.
+enum Task {
+    Prompt(String),
+    Workflow(Box<Launch>),
+}
 
 fn mint() -> RunId {
     RunId(crate::clock::new_id())
@@ -174,6 +181,7 @@ impl Engine {
             };
             return job.deliver.iter().map(enqueue).collect();
         }
+        let job = self.with_newest_revision(job).await?;
         let previous = match schedule.previous.filter(|_| job.with_previous) {
             Some(run) => self.log.fold(run).await?.run,
             None => Default::default(),
@@ -212,6 +220,26 @@ impl Engine {
         };
         fired.into_iter().map(start).collect()
     }
+
+    /// If its stored workflow cannot be had, the job's run is one that fails and says why.
+    async fn with_newest_revision(&self, job: Job) -> Result<Job, Error> {
+        let Work::Stored { id, inputs } = &job.work else { return Ok(job) };
+        let found = self.find_workflow(&WorkflowSource::Text(id.clone()), None).await;
+        Ok(match found.and_then(|it| self.prepare_workflow(it, inputs, job.model.as_deref())) {
+            Ok(it) => Job {
+                work: Work::Workflow(it.launch.into()),
+                with_previous: it.wants_previous,
+                vouched: it.is_vouched && (job.vouched || job.check.is_none()),
+                ..job
+            },
+            Err(error @ Error::Store(_)) => return Err(error),
+            Err(why) => {
+                let launch =
+                    Launch::failing(kiroku_schemas::schedule::name_of(id), why.with_hint());
+                Job { work: Work::Workflow(launch.into()), check: None, ..job }
+            }
+        })
+    }
 }
 
 /// All that a job's run is given after its creation.
@@ -222,7 +250,7 @@ fn inputs(
     project: Option<Project>,
 ) -> impl Iterator<Item = Input> {
     let Job {
-        mut work,
+        work,
         check,
         verify,
         workspace,
@@ -238,16 +266,21 @@ fn inputs(
     // Not those of the last result, which a model may have made up.
     let own_words = if let Work::Prompt(prompt) = &work { prompt } else { "" };
     let grants = KnownUrls::find_whole(own_words).map(|it| Grant::Url(it.to_owned())).collect();
-    match &mut work {
-        Work::Workflow(launch) => launch.previous = previous.to_owned(),
-        Work::Prompt(prompt) if !previous.is_empty() => {
-            *prompt += &format!("\n\nThe last result of this job was:\n{previous}")
+    let work = match work {
+        Work::Prompt(prompt) if previous.is_empty() => Task::Prompt(prompt),
+        Work::Prompt(prompt) => {
+            Task::Prompt(format!("{prompt}\n\nThe last result of this job was:\n{previous}"))
         }
-        Work::Prompt(_) => {}
-    }
+        Work::Workflow(launch) => {
+            Task::Workflow(Launch { previous: previous.to_owned(), ..*launch }.into())
+        }
+        Work::Stored { id, .. } => {
+            Task::Workflow(Launch::failing(&id, "its revision was not looked up".to_owned()).into())
+        }
+    };
     let (text, verify, launch) = match (check, work) {
-        (None, Work::Prompt(prompt)) => (prompt, verify, None),
-        (None, Work::Workflow(launch)) => {
+        (None, Task::Prompt(prompt)) => (prompt, verify, None),
+        (None, Task::Workflow(launch)) => {
             (launch.definition.workflow.name.clone(), None, Some(launch))
         }
         (Some(check), work) => {
@@ -267,14 +300,14 @@ fn inputs(
 }
 
 /// A job with a check is a workflow of two steps. Its prompt is an input, and so is no template.
-fn behind_a_check(name: &str, check: String, work: Work, agent: Step) -> Launch {
+fn behind_a_check(name: &str, check: String, work: Task, agent: Step) -> Launch {
     let mut step = Step { needs: vec!["check".to_owned()], ..Step::default() };
     let (inputs, nested, previous) = match work {
-        Work::Prompt(prompt) => {
+        Task::Prompt(prompt) => {
             step = Step { agent: Some(AFTER_A_CHECK.to_owned()), needs: step.needs, ..agent };
             ([("prompt".to_owned(), prompt)].into(), BTreeMap::new(), String::new())
         }
-        Work::Workflow(launch) => {
+        Task::Workflow(launch) => {
             let Launch { definition, inputs, previous, .. } = *launch;
             step.inputs = inputs
                 .keys()

@@ -9,7 +9,8 @@ use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSet};
 use kiroku_schemas::requests::{NewMessage, NewSchedule};
 use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work, id_for, name_of};
-use kiroku_schemas::{Period, Timestamp, is_plain_name};
+use kiroku_schemas::workflow::Revision;
+use kiroku_schemas::{Period, TeamId, Timestamp, is_plain_name};
 use kiroku_store::Lease;
 
 use super::journal::Journal;
@@ -71,7 +72,14 @@ pub(super) fn calendar_for(
 }
 
 impl Engine {
-    pub fn draft_schedule(&self, new: &NewSchedule, now: Timestamp) -> Result<Draft, Error> {
+    /// It belongs to `team`, or to that of the stored workflow which it starts.
+    pub async fn draft_schedule(
+        &self,
+        new: &NewSchedule,
+        team: Option<&TeamId>,
+        now: Timestamp,
+    ) -> Result<Draft, Error> {
+        let mut team = team.cloned();
         let usage = |why: &str| Err(Error::Invalid(why.to_owned()));
         let name = new.name.clone().unwrap_or_else(|| format!("{:08x}", fastrand::u32(..)));
         let max_late = new.max_late.unwrap_or(DEFAULT_MAX_LATE);
@@ -92,9 +100,25 @@ impl Engine {
                 (Work::Prompt(prompt.clone()), new.with_previous, vec![])
             }
             (None, Some(source)) if new.skills.is_empty() && new.verify.is_none() => {
-                let Prepared { launch, wants_previous, warnings } =
-                    self.prepare_workflow(source, &new.inputs, new.model.as_deref())?;
-                (Work::Workflow(launch.into()), wants_previous, warnings)
+                let found = self.find_workflow(source, team.as_ref()).await?;
+                let Prepared { launch, wants_previous, warnings, team: its_team, .. } =
+                    self.prepare_workflow(found, &new.inputs, new.model.as_deref())?;
+                team = its_team;
+                match launch
+                    .definition
+                    .stored
+                    .clone()
+                    .filter(|_| source.stored_name().is_some_and(|it| !it.contains('@')))
+                {
+                    Some(Revision { id, .. }) => {
+                        let inputs = launch
+                            .inputs
+                            .into_iter()
+                            .filter(|(name, _)| new.inputs.contains_key(name));
+                        (Work::Stored { id, inputs: inputs.collect() }, true, warnings)
+                    }
+                    None => (Work::Workflow(launch.into()), wants_previous, warnings),
+                }
             }
             _ => {
                 return usage(
@@ -134,7 +158,7 @@ impl Engine {
             overlap: new.overlap,
             times: new.times,
             user: None,
-            team: None,
+            team,
             set_by: None,
         };
         Ok(Draft { name, plan, job: self.admit_job(job)?, warnings })
@@ -182,7 +206,8 @@ impl Node {
         by: &Principal,
     ) -> Result<(ScheduleObject, Vec<String>), Error> {
         let (log, now) = (self.log(), self.log().store.now().await?);
-        let mut draft = self.engine.draft_schedule(new, now)?;
+        let mut draft = self.engine.draft_schedule(new, by.team.as_ref(), now).await?;
+        let by = &Principal { team: draft.plan.team.clone(), ..by.clone() };
         self.engine.require_job_allowed(by.team.as_ref(), &draft.job)?;
         Owner { user: draft.plan.user, team: draft.plan.team } = by.owner();
         draft.job.vouched = by.vouches();

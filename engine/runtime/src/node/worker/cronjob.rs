@@ -129,7 +129,7 @@ impl Worker {
             toolsets: run.toolsets.clone(),
             ..NewSchedule::default()
         };
-        let mut draft = engine.draft_schedule(&new, now)?;
+        let mut draft = engine.draft_schedule(&new, run.origin.team.as_ref(), now).await?;
         draft.name = id_for(&run.origin.owner(), &draft.name);
         draft.job.workspace =
             run.machine.clone().zip(run.placement.as_ref().map(|it| it.workspace.clone()));

@@ -30,6 +30,7 @@ impl Actions {
         WebhookRequest { id, window, event, body }: WebhookRequest<'_>,
     ) -> Result<Submitted, Error> {
         let (engine, WebhookSettings { workspace, model, .. }) = (&self.engine, settings.clone());
+        let mut team = None;
         let (prompt, kind) = match &settings.workflow {
             None => {
                 let prompt = settings.prompt.as_deref().unwrap_or_default();
@@ -45,15 +46,23 @@ impl Actions {
                 )
             }
             Some(path) => {
-                let source = WorkflowSource::Path(path.clone());
-                let wanted = engine.load_workflow(&source).definition.workflow.inputs;
+                let source = match path.is_absolute() {
+                    true => WorkflowSource::Path(path.clone()),
+                    false => WorkflowSource::Text(path.display().to_string()),
+                };
+                let found = engine.find_workflow(&source, None).await?;
+                let wanted = &found.loaded.definition.workflow.inputs;
                 let given = [("payload", Some(body)), ("event", event)].into_iter();
                 let inputs: BTreeMap<_, _> = given
                     .filter(|(name, _)| wanted.contains_key(*name))
                     .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
                     .collect();
-                let launch = engine.prepare_workflow(&source, &inputs, model.as_deref())?.launch;
-                (launch.definition.workflow.name.clone(), RunKind::Workflow(launch.into()))
+                let prepared = engine.prepare_workflow(found, &inputs, model.as_deref())?;
+                team.clone_from(&prepared.team);
+                (
+                    prepared.launch.definition.workflow.name.clone(),
+                    RunKind::Workflow(prepared.into()),
+                )
             }
         };
         let recipients = self.webhook_recipients(settings)?;
@@ -67,7 +76,7 @@ impl Actions {
             kind,
             options,
             (Some(&key), Copies::Within(window)),
-            &Principal::new(actor, Role::Submit),
+            &Principal { team, ..Principal::new(actor, Role::Submit) },
         )
         .await
     }
