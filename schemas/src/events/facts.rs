@@ -39,6 +39,9 @@ pub struct RunCreated {
     /// Of a card that an agent has added, and of the runs below one: that agent's run.
     #[serde(skip_serializing_if = "is_default")]
     pub added_by: Option<RunId>,
+    /// Of a workflow that the end of another has started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub follows: Option<Follows>,
     /// The newest event of the run whose words it is told.
     #[serde(skip_serializing_if = "is_default")]
     pub quotes: Option<EventRef>,
@@ -95,9 +98,13 @@ impl RunCreated {
         Owner { user: self.user.clone(), team: self.team.clone() }
     }
 
-    /// The run that has started it, that it is a fork of, or whose agent has queued it.
+    /// The run that has started it, that it is a fork of, whose agent has queued it, or that it follows.
     pub fn source(&self) -> Option<RunId> {
-        self.lineage.map(|it| it.parent).or(self.fork_of.map(|it| it.run)).or(self.added_by)
+        self.lineage
+            .map(|it| it.parent)
+            .or(self.fork_of.map(|it| it.run))
+            .or(self.added_by)
+            .or(self.follows.map(|it| it.run))
     }
 
     /// Of a run that this one starts.
@@ -119,6 +126,13 @@ impl RunCreated {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RunLinked {
     pub after: RunId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Follows {
+    pub run: RunId,
+    /// How many have followed each other so, up to this one.
+    pub place: u32,
 }
 
 /// The last event that a fork shares with its parent. The hash ties the two chains together.

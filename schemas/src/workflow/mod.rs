@@ -26,7 +26,7 @@ pub use self::stored::*;
 use self::texts::Scalar;
 pub use self::texts::Texts;
 pub use self::when::{When, Whens};
-use crate::events::is_default;
+use crate::events::{StopReason, is_default};
 
 /// A graph of steps.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -54,10 +54,41 @@ pub struct Workflow {
     pub cleanup_timeout: Option<Period>,
     #[serde(skip_serializing_if = "is_default")]
     pub concurrency: Option<Concurrency>,
+    /// Once it is stored, it starts by itself when that one ends.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after: Option<After>,
     pub steps: IndexMap<String, Step>,
     /// A template for the run's answer. By default that is the output of the last step.
     #[serde(skip_serializing_if = "is_default")]
     pub output: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, expecting = "the keys `workflow`, `when` and `inputs`")]
+#[schemars(deny_unknown_fields, extend("required" = ["workflow"]))]
+pub struct After {
+    /// The name of a stored workflow of the same team.
+    pub workflow: String,
+    /// How that must have ended.
+    #[serde(skip_serializing_if = "is_default")]
+    pub when: Whens,
+    /// Templates, which have that run as `after`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schemars(with = "BTreeMap<String, Scalar>")]
+    pub inputs: BTreeMap<String, String>,
+}
+
+impl After {
+    pub fn holds(&self, reason: StopReason) -> bool {
+        self.when.as_slice().iter().any(|when| match when {
+            When::Success | When::NoFailure => reason == StopReason::Answered,
+            When::Failure => {
+                !matches!(reason, StopReason::Answered | StopReason::Denied | StopReason::Cancelled)
+            }
+            When::Denied => reason == StopReason::Denied,
+            When::Always => true,
+        })
+    }
 }
 
 impl Workflow {

@@ -21,6 +21,9 @@ pub struct Revision {
 pub struct WorkflowAdded {
     /// A person has added it, and no agent.
     pub vouched: bool,
+    /// The name of the workflow whose end starts it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub after: Option<String>,
 }
 
 /// The texts by their paths, and the path of the first.
@@ -50,6 +53,8 @@ pub struct StoredWorkflow {
     pub revision: Version,
     pub description: Option<String>,
     pub inputs: BTreeMap<String, Input>,
+    /// The workflow whose end starts it.
+    pub after: Option<String>,
     pub added_by: String,
     pub added_at: Timestamp,
     /// Left out of lists.

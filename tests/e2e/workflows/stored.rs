@@ -81,3 +81,35 @@ fn a_teams_workflow_runs_as_the_teams_whoever_starts_it() {
     let run = server.post("/v1/workflows?wait=true", json!({ "workflow": "a/hello" })).is(200);
     assert_eq!((&run["team"], &run["answer"]), (&json!("a"), &json!("hello")));
 }
+
+#[test]
+fn one_starts_when_another_ends_and_a_circle_is_broken() {
+    let world = without_model("");
+    let sign = "steps: { a: { shell: echo $WORD >> log, env: { WORD: '{{ inputs.word }}' } } }";
+    for (name, yaml) in [
+        ("build", "inputs: { code: '0' }\nsteps: { a: { shell: echo v1; exit $CODE, env: { CODE: '{{ inputs.code }}' } } }".to_owned()),
+        ("deploy", format!("after: {{ workflow: build, inputs: {{ word: '{{{{ after.output }}}}' }} }}\ninputs: {{ word: }}\n{sign}")),
+        ("page", format!("after: {{ workflow: build, when: failure, inputs: {{ word: '{{{{ after.inputs.code }}}}' }} }}\ninputs: {{ word: }}\n{sign}")),
+        ("again", "after: { workflow: again }\nsteps: { a: { sleep: 0s } }".to_owned()),
+    ] {
+        world.write(format!("{name}.yaml"), yaml);
+        world.json(&["workflow", "add", &format!("{name}.yaml")]);
+    }
+    world.json(&["workflow", "run", "build"]);
+    world.kiroku(&["workflow", "run", "build", "--input", "code=7"]).exits(1);
+    world.json(&["workflow", "run", "again"]);
+    let _server = world.serve();
+    let runs = |filter: &[&str]| {
+        world.json(&[&["list", "--limit", "100"], filter].concat()).as_array().unwrap().clone()
+    };
+    wait_until("all has ended", || {
+        runs(&["--status", "completed"]).len() == 24 && runs(&["--status", "failed"]).len() == 2
+    });
+    let mut signed = lines(&world, "log");
+    signed.sort();
+    assert_eq!(signed, ["7", "v1"]);
+    assert_has(
+        runs(&["--workflow", "again"])[0]["error"].as_str().unwrap(),
+        &["20 workflows have started each other"],
+    );
+}

@@ -85,6 +85,7 @@ impl Folded {
         let is_by_hand = origin.lineage.is_none()
             && (origin.schedule.is_none() || run.started_from.is_some())
             && (origin.user.is_none() && origin.added_by.is_none() && origin.imported.is_none())
+            && origin.follows.is_none()
             && !run.is_direct_call;
         let top = |project: Option<Project>| project.filter(|_| is_by_hand).map(|it| it.root);
         RunPlaces {

@@ -19,6 +19,7 @@ pub struct KeptWorkflow {
     pub revision: Version,
     pub files: WorkflowFiles,
     pub is_vouched: bool,
+    pub after: Option<String>,
     pub added_by: String,
     pub added_at: Timestamp,
 }
@@ -86,6 +87,7 @@ impl Log {
                     revision,
                     files,
                     is_vouched: facts.vouched,
+                    after: facts.after,
                     added_by: stored.actor,
                     added_at: stored.time,
                 }),

@@ -25,6 +25,7 @@ impl KeptWorkflow {
             team: self.team(),
             revision: self.revision,
             description: workflow.description,
+            after: self.after.clone(),
             inputs: workflow.inputs.into_iter().map(|(name, it)| (name, it.0)).collect(),
             added_by: self.added_by.clone(),
             added_at: self.added_at,
@@ -43,7 +44,7 @@ impl Node {
     ) -> Result<(StoredWorkflow, bool), Error> {
         let (engine, log) = (&self.engine, self.log());
         let found = engine.find_workflow(&new.workflow, by.team.as_ref()).await?;
-        let (warnings, definition, team) =
+        let (mut warnings, definition, team) =
             (found.require_sound()?, &found.loaded.definition, found.team.as_ref());
         engine.require_steps_allowed(team, definition)?;
         let name = new.name.unwrap_or_else(|| definition.workflow.name.clone());
@@ -73,6 +74,14 @@ impl Node {
             )));
         }
         let (id, vouched) = (id_within(team, &name), by.vouches());
+        let after = definition.workflow.after.as_ref().map(|it| it.workflow.clone());
+        if let Some(other) = &after
+            && log.kept_workflow(&id_within(team, other), None).await?.is_none()
+        {
+            warnings.push(format!(
+                "it is to start after the workflow {other}, and none of that name is stored yet"
+            ));
+        }
         loop {
             let head = log.store.head(&stream(&id)).await?;
             let old = log.kept_workflow(&id, None).await.ok().flatten();
@@ -94,7 +103,7 @@ impl Node {
                 )));
             }
             let event = WorkflowEvent::Added {
-                facts: WorkflowAdded { vouched },
+                facts: WorkflowAdded { vouched, after: after.clone() },
                 content: Some(files.clone()),
             };
             if log.commit_unless_overtaken(vec![append(&id, head, &event, &by.actor)?]).await? {

@@ -10,7 +10,9 @@ use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::StepKind::{
     self, Agent, Approve, Check, Shell, Tool, Wait, Workflow as Nested,
 };
-use kiroku_schemas::workflow::{Declared, Mistake, Severity, Step, Texts, Whens, Workflow};
+use kiroku_schemas::workflow::{
+    After, Declared, Mistake, Severity, Step, Texts, Whens, Workflow, as_stored_name,
+};
 use kiroku_schemas::{Period, is_plain_name};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::DiGraph;
@@ -40,7 +42,10 @@ const TOP_KEYS: &[&str] = &[
     "timeout",
     "cleanup_timeout",
     "concurrency",
+    "after",
 ];
+const AFTER_KEYS: &[&str] = &["workflow", "when", "inputs"];
+const AFTER_FIELDS: [&str; 5] = ["run", "status", "output", "error", "inputs"];
 const CONCURRENCY_KEYS: &[&str] = &["key", "limit", "overlap", "debounce"];
 const INPUT_KEYS: &[&str] = &["type", "default", "description", "options"];
 const KINDS: [&str; 8] =
@@ -185,6 +190,7 @@ impl<'a> Checker<'a> {
                 self.error(&[key], format!("`{key}` is at least 1s"));
             }
         }
+        workflow.after.iter().for_each(|it| self.check_after(it));
         self.refuse_other_keys(&["concurrency"], CONCURRENCY_KEYS);
         if let Some(key) = workflow.concurrency.as_ref().and_then(|it| it.key.as_ref()) {
             let path = ["concurrency", "key"];
@@ -200,6 +206,32 @@ impl<'a> Checker<'a> {
         for (path, text) in of_env.chain(workflow.executor.iter().map(|it| (["executor", ""], it)))
         {
             self.check_names(&path, text, Form::Template, &start);
+        }
+    }
+
+    fn check_after(&mut self, After { workflow: name, inputs, .. }: &After) {
+        self.refuse_other_keys(&["after"], AFTER_KEYS);
+        if name.contains('/') || as_stored_name(name) != Some((name, None)) {
+            self.error(
+                &["after", "workflow"],
+                "`after.workflow` is the name of a stored workflow, and no file's".to_owned(),
+            );
+        }
+        if let Err(why) =
+            super::inputs::checked(self.workflow, inputs.clone(), |it| !it.contains('{'))
+        {
+            self.error(&["after", "inputs"], why);
+        }
+        let fault = |path: &String| match path.split('.').collect::<Vec<_>>()[..] {
+            ["after"] => None,
+            ["after", field, ..] => (!AFTER_FIELDS.contains(&field))
+                .then(|| format!("`after` has no `{field}`; {}", suggest(field, AFTER_FIELDS))),
+            _ => Some(format!("there is no `{}` here, but only `after`", clip(path, 80))),
+        };
+        for (input, template) in inputs {
+            let faults = names_in(template, Form::Template)
+                .map_or_else(|why| vec![why], |all| all.iter().filter_map(fault).collect());
+            faults.into_iter().for_each(|why| self.error(&["after", "inputs", input], why));
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use kiroku_core::Flow;
+use kiroku_core::{Flow, Run};
 use kiroku_schemas::events::StepRef;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Launch, StepState, Texts};
@@ -190,6 +190,18 @@ impl Scope {
         }
         let names = Serde(names).into();
         Self { names, is_strict: launch.definition.is_strict }
+    }
+
+    /// For the inputs of a workflow that follows this run of another.
+    pub(crate) fn after((id, run): (RunId, &Run)) -> Self {
+        let after = json!({
+            "run": id,
+            "status": run.status(),
+            "output": run.answer().unwrap_or_default(),
+            "error": run.error().unwrap_or_default(),
+            "inputs": run.flow.as_ref().map(|it| typed_inputs(&it.launch)),
+        });
+        Self { names: Serde(json!({ "after": after })).into(), is_strict: true }
     }
 
     /// All that is known before there is a run.

@@ -5,6 +5,7 @@ mod cronjob;
 mod daily_cap;
 mod delegate;
 mod edits;
+mod followers;
 mod kanban;
 mod keys;
 mod learn;

@@ -23,7 +23,13 @@ use kiroku_schemas::live::Progress;
 impl Worker {
     pub(super) async fn prepare(&mut self, preparation: Preparation) -> Result<(), Error> {
         match preparation {
-            Preparation::Advance => self.journal.record(Input::Advance),
+            Preparation::Advance if self.journal.run().flow.is_none() => {
+                self.journal.record(Input::Advance)
+            }
+            Preparation::Advance => {
+                self.journal.record(Input::Advance)?;
+                Box::pin(self.start_followers()).await
+            }
             Preparation::Render(_) if !self.run_tools.is_settled => self.await_servers().await,
             Preparation::Render(purpose) => self.render(purpose).await,
             Preparation::Check(calls) if self.await_servers_of(calls.iter().copied()).await? => {
@@ -38,7 +44,10 @@ impl Worker {
                 self.journal.record(Input::Validated(verdict))
             }
             Preparation::Open(step) => Box::pin(self.open_step(step)).await,
-            Preparation::Conclude => self.conclude(),
+            Preparation::Conclude => {
+                self.conclude()?;
+                Box::pin(self.start_followers()).await
+            }
             Preparation::Judge(step) => self.judge_round(step),
         }
     }
