@@ -1,12 +1,12 @@
-//! Requests that prove themselves by a signature, in place of a token.
+//! Requests that prove themselves by a signature or by the webhook's own secret, in place of a token of the API's.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use hmac::{Hmac, KeyInit as _, Mac as _};
-use kiroku_api::wire::Made;
-use kiroku_api::{Error, GatewayHost, WebhookRequest};
+
+use kiroku_api::{Error, GatewayHost, Triggered, WebhookRequest};
 use kiroku_schemas::Digest;
 use kiroku_schemas::chat::Platform;
 use reqwest::header::HeaderMap;
@@ -22,7 +22,7 @@ const SAME_ID_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 const SAME_BODY_WINDOW: Duration = Duration::from_secs(300);
 
 pub enum Accepted {
-    Run(Made<kiroku_schemas::RunId>),
+    Triggered(Triggered),
     /// The answer to a platform's test of the URL.
     Challenge(String),
     /// It has started no run of its own.
@@ -44,6 +44,14 @@ pub(crate) fn has_hub_signature(key: &[u8], headers: &HeaderMap, body: &[u8]) ->
     let hex = header(headers, "x-hub-signature-256").and_then(|it| it.strip_prefix("sha256="));
     let signature = hex.and_then(|hex| serde_json::from_value::<Digest>(hex.into()).ok());
     signature.is_some_and(|it| is_signed(key, &[body], &it.0))
+}
+
+/// As Alertmanager sends it. Digests are compared, so that the time taken tells nothing of the secret.
+fn has_bearer_token(secret: Option<&str>, headers: &HeaderMap) -> bool {
+    let given = header(headers, "authorization").and_then(|it| it.split_once(' '));
+    let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, it)| it);
+    let digest = |text: &str| Digest::of(text.trim().as_bytes());
+    secret.zip(token).is_some_and(|(secret, token)| digest(secret) == digest(token))
 }
 
 /// The request's id, if it is signed as the Standard Webhooks specification has it.
@@ -74,7 +82,9 @@ pub async fn accept(
     // GitHub's id of a delivery is not signed, so only the body can tell a copy.
     let (id, window, event) = match standard_id(&key, headers, body) {
         Some(id) => (id.to_owned(), SAME_ID_WINDOW, None),
-        None if has_hub_signature(&key, headers, body) => {
+        None if has_hub_signature(&key, headers, body)
+            || has_bearer_token(host.variable(settings.secret_env.as_str()), headers) =>
+        {
             let event =
                 header(headers, "x-github-event").filter(|it| kiroku_schemas::is_plain_name(it));
             (Digest::of(body).to_string(), SAME_BODY_WINDOW, event)
@@ -90,8 +100,12 @@ pub async fn accept(
         url::form_urlencoded::parse(body).next().filter(|(name, _)| is_form && name == "payload");
     let body = in_form.map_or_else(|| String::from_utf8_lossy(body), |(_, payload)| payload);
     let window = settings.ignore_copies_for.map_or(window, |it| it.0);
-    let request = WebhookRequest { id: &id, window, event, body: &body };
-    Ok(Some(Accepted::Run(host.trigger(name, settings, request).await?)))
+    let chosen = settings
+        .headers
+        .iter()
+        .filter_map(|name| Some((name.to_lowercase(), header(headers, name)?.to_owned())));
+    let request = WebhookRequest { id: &id, window, event, headers: chosen.collect(), body: &body };
+    Ok(Some(Accepted::Triggered(host.trigger(name, settings, request).await?)))
 }
 
 /// Answers a `GET`, which only WhatsApp sends.

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse as _;
-use kiroku_api::{Error, ErrorCode};
+use kiroku_api::{Error, ErrorCode, Triggered};
 use kiroku_gateway::webhooks::{self, Accepted};
 use serde_json::json;
 use url::form_urlencoded;
@@ -23,10 +23,18 @@ pub(super) async fn answer(Call { host, request, parts, .. }: Call) -> Reply {
         )
     };
     // One that does not exist looks like one whose secret the caller lacks.
-    let unsigned =
-        || Error::new(ErrorCode::Unauthenticated, "the signature is missing, wrong or stale");
+    let unsigned = || {
+        Error::new(
+            ErrorCode::Unauthenticated,
+            "the signature is missing, wrong or stale, and no bearer token fits",
+        )
+    };
     Ok(match accepted.ok_or_else(unsigned)? {
-        Accepted::Run(submitted) => {
+        Accepted::Triggered(Triggered::Signal(sent)) => Json(sent).into_response(),
+        Accepted::Triggered(Triggered::Nothing) => {
+            Json(json!({ "ok": true, "filtered": true })).into_response()
+        }
+        Accepted::Triggered(Triggered::Run(submitted)) => {
             let status = if submitted.is_new { StatusCode::CREATED } else { StatusCode::OK };
             (status, Json(json!({ "id": submitted.value }))).into_response()
         }

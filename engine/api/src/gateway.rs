@@ -1,6 +1,7 @@
 //! What the chat platforms' connections need of the process that they run in. It has no routes, since
 //! who may talk in a chat is decided behind it.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,6 +12,7 @@ use kiroku_schemas::delivery::{SendFailure, Topic};
 use kiroku_schemas::live::Update;
 use kiroku_schemas::model::VariableName;
 use kiroku_schemas::settings::{GatewaySettings, WebhookSettings};
+use kiroku_schemas::workflow::SignalSent;
 use kiroku_schemas::{ChatId, RunId, UserId, Version};
 use tokio_util::sync::CancellationToken;
 
@@ -73,13 +75,13 @@ pub trait GatewayHost: Send + Sync {
 
     fn webhook_key(&self, name: &VariableName) -> Result<Vec<u8>>;
 
-    /// Starts the webhook's run, unless the request is a copy.
+    /// Starts the webhook's run or sends its signal, unless the request is a copy.
     async fn trigger(
         &self,
         name: &str,
         settings: &WebhookSettings,
         request: WebhookRequest<'_>,
-    ) -> Result<Made<RunId>>;
+    ) -> Result<Triggered>;
 }
 
 /// A delivery to a chat.
@@ -140,7 +142,14 @@ pub struct Handoff {
     pub was_idle: bool,
 }
 
-/// A request whose signature holds.
+pub enum Triggered {
+    Run(Made<RunId>),
+    Signal(SignalSent),
+    /// The webhook's filter has left it out.
+    Nothing,
+}
+
+/// A request whose signature or token holds.
 pub struct WebhookRequest<'a> {
     /// Its copies have the same.
     pub id: &'a str,
@@ -148,5 +157,7 @@ pub struct WebhookRequest<'a> {
     pub window: Duration,
     /// What GitHub says has happened, in a header that it does not sign.
     pub event: Option<&'a str>,
+    /// Those that the webhook's settings name, in lower case.
+    pub headers: BTreeMap<String, String>,
     pub body: &'a str,
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::is_plain_name;
-use kiroku_schemas::settings::{PlatformSettings, Settings};
+use kiroku_schemas::settings::{PlatformSettings, Settings, WebhookSettings};
 
 use crate::{Home, SettingsError, models};
 
@@ -45,12 +45,8 @@ pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake>
                 "this is not a name for a webhook",
                 "use letters, digits, `-` and `_`, and no platform's name",
             )));
-        } else if webhook.prompt.is_some() == webhook.workflow.is_some() {
-            return Err(under("")(SettingsError::new(
-                "a webhook has either a `prompt` or a `workflow`",
-                "give it one of them",
-            )));
         }
+        check_webhook(webhook).map_err(|(key, error)| under(key)(error))?;
         settle(&mut webhook.workspace, home).map_err(under("workspace"))?;
         if webhook.workflow.as_ref().and_then(|it| as_stored_name(it.to_str()?)).is_none() {
             settle(&mut webhook.workflow, home).map_err(under("workflow"))?;
@@ -59,6 +55,42 @@ pub(crate) fn check(settings: &mut Settings, home: &Home) -> Result<(), Mistake>
     }
     settings.gateway = gateway;
     Ok(())
+}
+
+fn check_webhook(own: &WebhookSettings) -> Result<(), (&'static str, SettingsError)> {
+    let kinds = [own.prompt.is_some(), own.workflow.is_some(), own.signal.is_some()];
+    let is_credential = |name: &String| {
+        ["authorization", "proxy-authorization", "cookie"].contains(&&*name.to_lowercase())
+    };
+    let faults = [
+        (
+            "",
+            kinds.iter().filter(|it| **it).count() != 1,
+            "a webhook has either a `prompt`, a `workflow` or a `signal`",
+            "give it one of them",
+        ),
+        (
+            "inputs",
+            !own.inputs.is_empty() && own.workflow.is_none(),
+            "`inputs` goes with `workflow`",
+            "remove it",
+        ),
+        ("key", own.key.is_some() && own.signal.is_none(), "`key` goes with `signal`", "remove it"),
+        (
+            "signal",
+            !own.signal.as_deref().is_none_or(is_plain_name),
+            "this is not a signal's name",
+            "use letters, digits, `-` and `_`",
+        ),
+        (
+            "headers",
+            own.headers.iter().any(is_credential),
+            "a header with credentials would be recorded",
+            "remove it from the list",
+        ),
+    ];
+    let fault = faults.into_iter().find(|(_, applies, ..)| *applies);
+    fault.map_or(Ok(()), |(key, _, what, hint)| Err((key, SettingsError::new(what, hint))))
 }
 
 fn check_platform(

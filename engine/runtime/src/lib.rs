@@ -30,11 +30,11 @@ pub use log::pause::Pause;
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};
 pub use node::{
     Control, Copies, Engine, Follower, Forgettable, Fork, InboxItem, Journal, ModelServers, Node,
-    Post, Resumption, RunCommand, RunFolders, RunKind, RunOptions, SameSignal, Submitted,
+    Post, Prepared, Resumption, RunCommand, RunFolders, RunKind, RunOptions, SameSignal, Submitted,
     ask_server, explain, guard_git_in, is_env_file, local_principal, mask_project_secrets,
     private_paths, project_for_notes, project_masker, project_of, settle_workspace,
 };
 pub use presence::replace_server;
 pub use seal::{PublicKey, SigningKey};
 pub use tooling::Tooling;
-pub use workflow::{json_in_answer, read_workflow_files, read_yaml};
+pub use workflow::{Payload, json_in_answer, read_workflow_files, read_yaml};

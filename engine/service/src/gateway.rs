@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::stream::{self, BoxStream};
-use kiroku_api::wire::Made;
-use kiroku_api::{Attachments, GatewayHost, Post, PostRecord, Taken, WebhookRequest};
+
+use kiroku_api::{Attachments, GatewayHost, Post, PostRecord, Taken, Triggered, WebhookRequest};
 use kiroku_schemas::api::EventObject;
 use kiroku_schemas::chat::{Inbound, Platform, Rank};
 use kiroku_schemas::delivery::SendFailure;
@@ -117,6 +117,7 @@ impl GatewayHost for Actions {
     fn check_webhook(&self, settings: &WebhookSettings) -> Result<()> {
         self.webhook_key(&settings.secret_env)?;
         self.webhook_recipients(settings)?;
+        kiroku_runtime::Payload::check(settings).map_err(Error::invalid)?;
         // A stored one may be added later.
         let file = settings.workflow.clone().filter(|it| it.is_absolute());
         let inspection =
@@ -135,9 +136,8 @@ impl GatewayHost for Actions {
         name: &str,
         settings: &WebhookSettings,
         request: WebhookRequest<'_>,
-    ) -> Result<Made<RunId>> {
-        let submitted = Self::trigger(self, name, settings, request).await?;
-        Ok(Made { value: submitted.run.id, is_new: submitted.is_new })
+    ) -> Result<Triggered> {
+        Ok(Self::trigger(self, name, settings, request).await?)
     }
 }
 

@@ -95,16 +95,30 @@ impl std::fmt::Display for PlatformId {
     }
 }
 
-/// `POST /webhooks/NAME` starts a prompt or a workflow.
+/// `POST /webhooks/NAME` starts a prompt or a workflow, or sends a signal.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookSettings {
-    /// The variable that has the secret that requests are signed with.
+    /// The variable that has the secret that requests are signed with, or carry as a bearer token.
     pub secret_env: VariableName,
     /// The request's body follows it.
     pub prompt: Option<String>,
     /// A file, or a stored workflow's name. Its input `payload`, if it has one, is the request's body.
     pub workflow: Option<PathBuf>,
+    /// Templates for that workflow's inputs.
+    #[serde(default)]
+    pub inputs: BTreeMap<String, String>,
+    /// The name of a signal, whose data is the request's body.
+    pub signal: Option<String>,
+    /// A template for that signal's key.
+    pub key: Option<String>,
+    /// An expression. A request for which it is false is acknowledged, and does nothing.
+    pub filter: Option<String>,
+    /// The request's headers that are passed on. No signature covers them.
+    #[serde(default)]
+    pub headers: Vec<String>,
+    /// Whose runs it starts or signals.
+    pub team: Option<crate::TeamId>,
     pub workspace: Option<PathBuf>,
     pub model: Option<String>,
     /// Chats, files and URLs for the result.

@@ -97,6 +97,7 @@ pub use outbox::Post;
 pub use progress::Control;
 pub use project_secrets::{is_env_file, mask_project_secrets, project_masker};
 pub use signals::SameSignal;
+pub use workflows::Prepared;
 pub use workspace::{
     RunFolders, guard_git_in, local_principal, private_paths, project_for_notes, project_of,
     settle as settle_workspace,

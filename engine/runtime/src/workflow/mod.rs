@@ -5,6 +5,7 @@ mod check;
 mod inputs;
 mod launch;
 mod names;
+mod payload;
 mod template;
 mod truth;
 mod yaml;
@@ -25,6 +26,7 @@ pub(crate) use self::answer::{ask_for, parse_answer, parse_schema, validate_answ
 pub(crate) use self::inputs::inputs_of;
 pub(crate) use self::launch::{as_key, launch};
 pub(crate) use self::names::asks_how_it_ended;
+pub use self::payload::Payload;
 pub(crate) use self::template::Scope;
 pub use self::yaml::read as read_yaml;
 

@@ -201,7 +201,11 @@ impl Scope {
             "error": run.error().unwrap_or_default(),
             "inputs": run.flow.as_ref().map(|it| typed_inputs(&it.launch)),
         });
-        Self { names: Serde(json!({ "after": after })).into(), is_strict: true }
+        Self::of_names(json!({ "after": after }))
+    }
+
+    pub(super) fn of_names(names: Value) -> Self {
+        Self { names: Serde(names).into(), is_strict: true }
     }
 
     /// All that is known before there is a run.
@@ -265,6 +269,17 @@ impl Scope {
 
     pub(crate) fn holds(&self, condition: &str) -> Result<bool, String> {
         self.evaluate(condition, |value| Ok(is_true(value)))
+    }
+
+    /// What is not there is false, and so is all within it.
+    pub(super) fn holds_leniently(&self, condition: &str) -> Result<bool, String> {
+        with_library(|library| {
+            let (mut library, source) = (library.clone(), self.source(bare(condition), true));
+            library.set_undefined_behavior(UndefinedBehavior::Chainable);
+            let value =
+                library.compile_expression(&source).and_then(|it| it.eval(self.names.clone()));
+            value.map(|it| is_true(&it)).map_err(|error| explain(&error))
+        })
     }
 
     /// Text stands for a JSON array if it is one, and otherwise for its lines.
