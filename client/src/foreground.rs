@@ -114,9 +114,9 @@ impl Client {
                     .await
                     .map(|_| before);
             }
-            Job::Retry(run) => {
+            Job::Retry(run, new) => {
                 let before = self.get_run(run, Wait::NO).await?;
-                return self.retry_run(before.id.to_string(), Wait::NO).await.map(|_| before);
+                return self.retry_run(before.id.to_string(), new, Wait::NO).await.map(|_| before);
             }
             Job::Resume { run, unpark, answer } => {
                 let before = self.get_run(run, Wait::NO).await?;

@@ -339,3 +339,15 @@ pub struct NewSchedule {
 }
 
 pub const MAX_PROMPT_BYTES: usize = 4 << 20;
+
+/// How a run is tried again. Both are only for workflows.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewRetry {
+    /// It takes the place of the one that the run has. Steps that have not changed stand.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workflow: Option<WorkflowSource>,
+    /// This step is run again though it has completed, and so are all after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<String>,
+}

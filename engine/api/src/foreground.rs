@@ -9,7 +9,7 @@ use kiroku_schemas::RunId;
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::live::Progress;
-use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRun, NewWorkflowRun};
+use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRetry, NewRun, NewWorkflowRun};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Guard, Guarded, Result};
@@ -52,7 +52,7 @@ pub enum Job {
         new: NewFork,
     },
     Workflow(NewWorkflowRun),
-    Retry(String),
+    Retry(String, NewRetry),
     Schedule(String),
     Review(String),
     /// A review that a turn has queued.

@@ -9,7 +9,7 @@ use kiroku_schemas::board::CardObject;
 use kiroku_schemas::events::{Decision, Rating};
 use kiroku_schemas::labels::Label;
 use kiroku_schemas::live::Until;
-use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
+use kiroku_schemas::requests::{NewFork, NewMessage, NewRetry, NewRun};
 use kiroku_schemas::timeline::TimelineEntry;
 use kiroku_schemas::{RunId, TeamId, Timestamp, UserId, Version};
 use schemars::JsonSchema;
@@ -47,7 +47,7 @@ operations! {
 
         /// Go on with a run that has failed or was cancelled, from where it has stopped
     POST "/v1/runs/{id}/retry", Submit:
-    fn retry_run(run: String as Path, wait: Wait as Query) -> RunObject as Json;
+    fn retry_run(run: String as Path, new: NewRetry as Body, wait: Wait as Query) -> RunObject as Json;
 
     /// Queue every failed top-level run again that fits a filter
     POST "/v1/runs/retry", Submit:

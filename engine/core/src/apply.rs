@@ -51,6 +51,9 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::WorkflowDefined { content, .. } => {
             run.flow = Some(Flow::new(content.unwrap_or_default()))
         }
+        RunEvent::WorkflowChanged { facts, content } => {
+            flow::changed(run, &facts, content.unwrap_or_default())
+        }
         RunEvent::StepExpanded { facts, content } => flow::expanded(run, facts, content),
         RunEvent::StepStarted { facts } => flow::started(run, facts),
         RunEvent::StepFinished { facts, content } => flow::finished(run, facts, content),

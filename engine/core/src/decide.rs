@@ -50,9 +50,15 @@ pub fn decide(run: &Run, input: Input, moment: Moment) -> Result<Vec<RunEvent>, 
             Vec::from_iter(is_news.then_some(RunEvent::RunLinked { facts: RunLinked { after } }))
         }
         (Input::Define(launch, earlier), None) if run.turns == 0 => {
-            let legacy = earlier.filter(|it| *it.launch == *launch).map(|it| flow::legacy(&it));
+            let legacy = earlier.map(|it| flow::legacy(*it, &launch));
             let defined = RunEvent::WorkflowDefined { facts: none, content: Some(*launch) };
             [defined].into_iter().chain(legacy.unwrap_or_default()).collect()
+        }
+        (Input::Change(launch, from), None) if let Some(flow) = &run.flow => {
+            vec![RunEvent::WorkflowChanged {
+                facts: flow.changes_for(&launch, from.as_deref()),
+                content: Some(*launch),
+            }]
         }
         (Input::Place(_, placement), _) if run.placement.as_ref() == Some(&placement) => vec![],
         (Input::Place(machine, placement), _) => {

@@ -42,6 +42,8 @@ pub enum Input {
     Link(RunId),
     /// It is a run of this workflow, and goes on from where an earlier one has ended, if that had the same.
     Define(Box<Launch>, Option<Box<Flow>>),
+    /// Its workflow is this one from now on, and is worked again from that step.
+    Change(Box<Launch>, Option<String>),
     /// Where the run works. Like the next three, it is recorded only if it is news.
     Place(Machine, Placement),
     Brief(ContextSet, Context),

@@ -13,10 +13,15 @@ impl Run {
         let mut again = match (&self.flow, &self.dropped) {
             // It is the same execution, so it has what its first message had.
             (Some(flow), _) => {
+                // Its file may have been replaced since.
+                let vouched = sent.last().is_some_and(|(facts, _)| facts.vouched);
                 let (facts, Prompt { model, .. }) = sent.into_iter().next().unwrap_or_default();
                 let name = &flow.launch.definition.workflow.name;
                 let text = format!("{name}, again from what has failed");
-                vec![(facts, Prompt { text, model, ..Prompt::default() })]
+                vec![(
+                    MessageQueued { vouched, ..facts },
+                    Prompt { text, model, ..Prompt::default() },
+                )]
             }
             (None, Some(Dropped { count, .. })) => {
                 sent.split_off(sent.len().saturating_sub(*count))

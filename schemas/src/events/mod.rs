@@ -128,6 +128,8 @@ events! {
     "run.linked" v 1 by User => RunLinked { facts: RunLinked }
     /// The run is one of this workflow. Each of its turns works the steps that have yet to complete.
     "workflow.defined" v 2 by User => WorkflowDefined { facts: NoFacts, content: Launch }
+    /// Its next turn goes by this, and works these steps again.
+    "workflow.changed" v 1 by User => WorkflowChanged { facts: WorkflowChanged, content: Launch }
     /// A step with `for_each` has its list.
     "step.expanded" v 1 by Engine => StepExpanded { facts: StepExpanded, content: Items }
     /// An attempt at a step has begun.

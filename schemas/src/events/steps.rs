@@ -1,5 +1,6 @@
 //! The facts and content of a workflow's steps.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use schemars::JsonSchema;
@@ -150,4 +151,13 @@ pub struct Cleanup {
 pub struct KeyAwaited {
     /// The run that has the key, or is to get it sooner.
     pub behind: Option<RunId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct WorkflowChanged {
+    /// The steps of which nothing stands.
+    pub again: BTreeSet<String>,
+    /// Those that run a workflow which has changed, in which some steps may stand.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub within: BTreeSet<String>,
 }

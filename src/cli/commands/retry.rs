@@ -1,4 +1,5 @@
 use kiroku_api::{BulkOutcome, Job, Wait};
+use kiroku_schemas::requests::NewRetry;
 use kiroku_schemas::text::count;
 
 use super::Outcome;
@@ -38,7 +39,7 @@ impl Args {
             [] => api.retry_runs(self.filter.into()).await?,
             [run] => {
                 return Foreground::new(format, self.quiet)?
-                    .finish(api, Job::Retry(run.clone()))
+                    .finish(api, Job::Retry(run.clone(), NewRetry::default()))
                     .await;
             }
             names => queue_each(api, names).await?,
@@ -56,7 +57,7 @@ async fn queue_each(api: &Connection, names: &[String]) -> Result<BulkOutcome, F
         runs.push(api.get_run(name.clone(), Wait::NO).await?.id);
     }
     for run in runs {
-        outcome.add(run, api.retry_run(run.to_string(), Wait::NO).await);
+        outcome.add(run, api.retry_run(run.to_string(), NewRetry::default(), Wait::NO).await);
     }
     Ok(outcome)
 }

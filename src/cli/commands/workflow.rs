@@ -3,7 +3,7 @@ use kiroku_api::{Job, MAX_PAGE, Newest, Wait, WorkflowToCheck};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use kiroku_schemas::requests::NewWorkflowRun;
+use kiroku_schemas::requests::{NewRetry, NewWorkflowRun};
 use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{Inspection, NewWorkflow, Severity, StoredWorkflow};
 
@@ -72,10 +72,18 @@ enum Command {
     #[command(after_help = "Example:\n  kiroku workflow rm nightly")]
     Rm { name: String },
     /// Go on from the steps that have failed; those that have completed are not run again
-    #[command(after_help = "Example:\n  kiroku workflow retry last")]
+    #[command(
+        after_help = "Examples:\n  kiroku workflow retry last\n  kiroku workflow retry last --file nightly.yaml --from report"
+    )]
     Retry {
         /// An id, a short id or `last`
         run: String,
+        /// Go on with this file or stored workflow; steps that have changed run again, with all after them
+        #[arg(long, value_name = "FILE")]
+        file: Option<PathBuf>,
+        /// Run this step again though it has completed, with all after it
+        #[arg(long, value_name = "STEP")]
+        from: Option<String>,
         /// Show no progress
         #[arg(long, short)]
         quiet: bool,
@@ -215,8 +223,10 @@ impl Command {
                     .print(&api.remove_workflow(name).await?, |it| format!("removed {}", it.id))?;
                 Ok(Status::Done)
             }
-            Command::Retry { run, quiet } => {
-                Foreground::new(format, quiet)?.finish(api, Job::Retry(run)).await
+            Command::Retry { run, file, from, quiet } => {
+                let new =
+                    NewRetry { workflow: file.map(|it| api.workflow(&it)).transpose()?, from };
+                Foreground::new(format, quiet)?.finish(api, Job::Retry(run, new)).await
             }
             Command::Check { file } => {
                 let found = check(file).await?;

@@ -1,6 +1,7 @@
 //! Workflows.
 
 mod agents;
+mod changes;
 mod cleanup;
 mod crashes;
 mod examples;

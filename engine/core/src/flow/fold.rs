@@ -5,7 +5,7 @@ use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{
     ChildSummary, Items, RunEvent, StepExpanded, StepFinished, StepResult, StepStarted, StepWait,
 };
-use kiroku_schemas::workflow::{StepOutcome, Value};
+use kiroku_schemas::workflow::{Launch, StepOutcome, Value};
 
 use crate::children;
 use crate::state::{Flow, Run, StepStage, Unit, whole};
@@ -122,9 +122,18 @@ pub(crate) fn rewound(flow: &mut Flow, now: Timestamp) {
     }
 }
 
-/// The events that bring another run of the same workflow to where this one has ended. What its
-/// steps have cost has been charged once, and is not again.
-pub(crate) fn legacy(flow: &Flow) -> Vec<RunEvent> {
+/// The events that bring another run with the same inputs to where this one has ended, as far as its
+/// steps are the same. What they have cost has been charged once, and is not again.
+pub(crate) fn legacy(mut flow: Flow, next: &Launch) -> Vec<RunEvent> {
+    if flow
+        .launch
+        .inputs
+        .iter()
+        .any(|(name, value)| next.inputs.get(name).is_some_and(|it| it != value))
+    {
+        return vec![];
+    }
+    flow.change(&flow.changes_for(next, None));
     let lists = flow.items.iter().map(|(step, items)| RunEvent::StepExpanded {
         facts: StepExpanded {
             step: step.clone(),

@@ -1,6 +1,7 @@
 //! Workflows. A turn of such a run works its steps, and each step that touches the world is a child
 //! run. So a step is checked, recorded and recovered as any other run is.
 
+mod changes;
 mod fold;
 mod keys;
 mod moves;
@@ -22,3 +23,5 @@ pub(crate) use self::rounds::{judge, judged};
 pub(crate) use self::keys::{ask_for_key, set_key};
 
 pub(crate) use self::signals::{receive, received, waiting};
+
+pub(crate) use self::changes::changed;

@@ -1,11 +1,14 @@
 //! Trying a run again that has failed or was cancelled.
 
-use kiroku_core::Input;
+use kiroku_core::{Input, Run};
 use kiroku_schemas::RunId;
+use kiroku_schemas::access::Principal;
 use kiroku_schemas::api::{RunObject, RunStatus};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{MessageQueued, Prompt, RunEvent};
-use kiroku_schemas::requests::NewMessage;
+use kiroku_schemas::requests::{NewMessage, NewRetry};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::workflow::Launch;
 
 use super::journal::Journal;
 use super::worker::{Worker, WorkerMode};
@@ -16,6 +19,7 @@ use crate::log::Folded;
 /// Nothing has been recorded yet.
 pub struct Retry {
     folded: Folded,
+    change: Option<Input>,
     messages: Vec<(MessageQueued, Prompt)>,
 }
 
@@ -38,7 +42,12 @@ impl Retry {
 }
 
 impl Node {
-    pub async fn plan_retry(&self, id: RunId) -> Result<Retry, Error> {
+    pub async fn plan_retry(
+        &self,
+        id: RunId,
+        new: &NewRetry,
+        by: &Principal,
+    ) -> Result<Retry, Error> {
         let folded = self.wait_until_released(id).await?;
         let (run, short) = (&folded.run, id.short());
         match (run.status(), run.origin.lineage) {
@@ -49,6 +58,7 @@ impl Node {
                 )));
             }
             (RunStatus::Failed | RunStatus::Cancelled, None) => {}
+            (RunStatus::Completed, None) if *new != NewRetry::default() => {}
             (status, None) => {
                 return Err(Error::Conflict(format!(
                     "run {short} is {status}, and only one that has failed or was cancelled can be retried"
@@ -60,12 +70,67 @@ impl Node {
             Ok(RunEvent::MessageQueued { facts, content }) => Some((facts, content?)),
             _ => None,
         });
-        Ok(Retry { messages: run.retry_messages(sent.collect()), folded })
+        let (mut messages, mut change) = (run.retry_messages(sent.collect()), None);
+        if *new != NewRetry::default() {
+            let (launch, is_vouched) = self.launch_for_retry(run, new, by).await?;
+            messages
+                .iter_mut()
+                .for_each(|(facts, _)| facts.vouched = is_vouched.unwrap_or(facts.vouched));
+            change = Some(Input::Change(launch.into(), new.from.clone()));
+        }
+        Ok(Retry { folded, change, messages })
+    }
+
+    /// With whether it is vouched for, if it is another workflow than before. The run's inputs stay.
+    async fn launch_for_retry(
+        &self,
+        run: &Run,
+        new: &NewRetry,
+        by: &Principal,
+    ) -> Result<(Launch, Option<bool>), Error> {
+        let flow = run.flow.as_ref().ok_or_else(|| {
+            Error::Invalid(
+                "only a workflow's run is retried with another file, or from a step".to_owned(),
+            )
+        })?;
+        let (launch, is_vouched) = match &new.workflow {
+            None => ((*flow.launch).clone(), None),
+            Some(source) => {
+                let found = self.engine.find_workflow(source, run.origin.team.as_ref()).await?;
+                if found.team != run.origin.team {
+                    return Err(Error::Invalid(
+                        "that workflow is another team's than the run is".to_owned(),
+                    ));
+                }
+                let mut inputs = flow.launch.inputs.clone();
+                inputs.retain(|name, _| found.loaded.definition.workflow.inputs.contains_key(name));
+                let prepared =
+                    self.engine.prepare_workflow(found, &inputs, flow.model.as_deref())?;
+                (
+                    Launch { previous: flow.launch.previous.clone(), ..prepared.launch },
+                    Some(prepared.is_vouched || by.vouches()),
+                )
+            }
+        };
+        let steps = &launch.definition.workflow.steps;
+        if let Some(name) = new.from.as_ref().filter(|it| !steps.contains_key(*it)) {
+            let hint = kiroku_config::suggest(name, steps.keys().map(String::as_str));
+            return Err(Error::Invalid(format!(
+                "there is no step named `{}`; {hint}",
+                clip(name, 80)
+            )));
+        }
+        Ok((launch, is_vouched))
     }
 
     /// Works it here and now.
-    pub async fn retry(&self, id: RunId, control: Control) -> Result<RunObject, Error> {
-        let retry = self.plan_retry(id).await?;
+    pub async fn retry(
+        &self,
+        id: RunId,
+        new: &NewRetry,
+        control: Control,
+    ) -> Result<RunObject, Error> {
+        let retry = self.plan_retry(id, new, &self.config().principal()).await?;
         RunFolders::of(&self.engine, id, &retry.folded.run)?;
         let mut journal = self.reopen(retry, &self.config().user()).await?;
         journal.control = control;
@@ -79,12 +144,15 @@ impl Node {
 
     async fn reopen(
         &self,
-        Retry { folded, messages }: Retry,
+        Retry { folded, change, messages }: Retry,
         actor: &Actor,
     ) -> Result<Journal, Error> {
         let mut journal = Journal::acquire(&self.engine, folded).await?;
-        for (facts, prompt) in messages {
-            journal.record_as(actor, Input::Message(facts, prompt))?;
+        for input in change
+            .into_iter()
+            .chain(messages.into_iter().map(|(facts, prompt)| Input::Message(facts, prompt)))
+        {
+            journal.record_as(actor, input)?;
         }
         Ok(journal)
     }

@@ -47,7 +47,9 @@ impl Foreground for Service {
                 fork.work(control).await?
             }
             Job::Workflow(new) => node.run_workflow(&new, control).await?,
-            Job::Retry(run) => node.retry(self.find_to_change(&run).await?, control).await?,
+            Job::Retry(run, new) => {
+                node.retry(self.find_to_change(&run).await?, &new, control).await?
+            }
             Job::Schedule(name) => {
                 node.run_schedule(&self.schedule_to_start(&name).await?, control).await?
             }

@@ -14,7 +14,7 @@ use kiroku_schemas::access::{Action, Scope};
 use kiroku_schemas::api::{ApprovalObject, EventObject, RunObject, RunStatus, UsageObject};
 use kiroku_schemas::audit::ForkObject;
 use kiroku_schemas::board::CardObject;
-use kiroku_schemas::requests::{NewFork, NewMessage, NewRun};
+use kiroku_schemas::requests::{NewFork, NewMessage, NewRetry, NewRun};
 use kiroku_schemas::{Day, RunId, TeamId};
 use kiroku_store::RunFilter;
 
@@ -81,8 +81,8 @@ impl Runs for Service {
         Ok(cancelled)
     }
 
-    async fn retry_run(&self, run: String, wait: Wait) -> Result<RunObject> {
-        self.wait(self.retry(self.find_to_change(&run).await?).await?, &wait).await
+    async fn retry_run(&self, run: String, new: NewRetry, wait: Wait) -> Result<RunObject> {
+        self.wait(self.retry(self.find_to_change(&run).await?, &new).await?, &wait).await
     }
 
     async fn retry_runs(&self, query: RunQuery) -> Result<BulkOutcome> {
@@ -98,7 +98,7 @@ impl Runs for Service {
         let mut outcome = BulkOutcome::default();
         // Oldest first, so that one which follows another finds that queued.
         for run in runs.into_iter().rev() {
-            outcome.add(run, self.retry(run).await);
+            outcome.add(run, self.retry(run, &NewRetry::default()).await);
         }
         Ok(outcome)
     }
@@ -257,10 +257,11 @@ impl Service {
 }
 
 impl Service {
-    async fn retry(&self, run: RunId) -> Result<RunObject> {
+    async fn retry(&self, run: RunId, new: &NewRetry) -> Result<RunObject> {
         self.require_say_in(run).await?;
         let (node, by) = (self.node().await?, &self.principal);
-        let (retry, owner) = (node.plan_retry(run).await?, self.log().store.owner(run).await?);
+        let (retry, owner) =
+            (node.plan_retry(run, new, by).await?, self.log().store.owner(run).await?);
         self.require_if(retry.is_of_workflow(), Action::Manage, "retry a workflow")?;
         let team = owner.and_then(|it| it.team);
         retry.asks_for().try_for_each(|asked| node.require_rights(by, team.as_ref(), &asked))?;
