@@ -91,7 +91,7 @@ impl Client {
                     .await?
                     .value
             }
-            Job::Schedule(name) => self.run_schedule(name, Wait::NO).await?,
+            Job::Schedule(name, new) => self.run_schedule(name, new, Wait::NO).await?,
             Job::Review(run) => self.review_run(run).await?.value,
             Job::Fork { run, new } => {
                 let fork =

@@ -34,6 +34,7 @@ fn heading(Topic { kind, schedule, run, .. }: &Topic, is_own_chat: bool) -> Stri
         (NoticeKind::Failed, _) => " has failed",
         (NoticeKind::Waiting, _) if !is_own_chat => " is blocked",
         (NoticeKind::Missed, _) => " was missed",
+        (NoticeKind::Paused, _) => " is paused",
         (NoticeKind::Alarm, _) => return "Alarm: ".to_owned(),
         (NoticeKind::Cleared | NoticeKind::Reply | NoticeKind::Waiting, _) => return String::new(),
     };

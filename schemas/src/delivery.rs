@@ -83,6 +83,8 @@ pub enum NoticeKind {
     Waiting,
     /// A schedule's time has passed, and nothing was started.
     Missed,
+    /// A schedule has paused itself, since its runs keep failing.
+    Paused,
     /// A trouble of the server's has begun.
     Alarm,
     /// It is over.
@@ -107,6 +109,7 @@ impl NoticeKind {
             Self::Failed => "failed",
             Self::Waiting => "waiting",
             Self::Missed => "missed",
+            Self::Paused => "paused",
             Self::Alarm => "alarm",
             Self::Cleared => "cleared",
         }

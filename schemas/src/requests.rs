@@ -320,6 +320,10 @@ pub struct NewSchedule {
     pub overlap: Overlap,
     /// It ends after so many runs.
     pub times: Option<NonZeroU32>,
+    /// Each run starts up to so much after its time, at random; 24h at most.
+    pub jitter: Option<Period>,
+    /// It pauses itself once so many runs in a row have failed.
+    pub pause_after: Option<NonZeroU32>,
     /// A folder on the server's machine. Without it each run gets a fresh one.
     pub workspace: Option<PathBuf>,
     pub model: Option<String>,
@@ -350,4 +354,22 @@ pub struct NewRetry {
     /// This step is run again though it has completed, and so are all after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
+}
+
+/// A firing out of turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewFiring {
+    /// For this run of its workflow, in place of the schedule's own.
+    #[serde(default, deserialize_with = "given_inputs")]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
+    pub inputs: BTreeMap<String, String>,
+}
+
+/// Each firing from one time to another, with both.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewBackfill {
+    pub from: Timestamp,
+    pub to: Timestamp,
 }

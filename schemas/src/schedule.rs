@@ -92,6 +92,12 @@ pub struct Plan {
     pub overlap: Overlap,
     /// It ends after so many runs.
     pub times: Option<NonZeroU32>,
+    /// Each run starts up to so much after its time, at random.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub jitter: Option<Period>,
+    /// It pauses itself once so many runs in a row have failed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pause_after: Option<NonZeroU32>,
     /// Whom its runs work for, unless that is the owner.
     pub user: Option<UserId>,
     #[serde(default)]
@@ -192,6 +198,18 @@ pub struct Schedule {
     pub queued: VecDeque<Timestamp>,
     /// The newest run that had something to say.
     pub previous: Option<RunId>,
+    /// Its runs that have failed since one has completed, or since it was turned on.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub failures: u32,
+    /// Some of its open runs make up for the past, and firings wait for them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_backfilling: bool,
+}
+
+impl Schedule {
+    pub fn has_failed_too_often(&self) -> bool {
+        self.plan.pause_after.is_some_and(|most| self.failures >= most.get())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -249,6 +267,9 @@ pub struct ScheduleObject {
     pub budget: Allowance,
     pub deliver: Vec<Destination>,
     pub last: Option<FiringObject>,
+    /// Its runs that have failed in a row, as far as it has looked.
+    #[serde(default)]
+    pub failures: u32,
     pub created_at: Timestamp,
 }
 
@@ -275,6 +296,9 @@ pub struct FiringObject {
     pub last_due_at: Timestamp,
     pub count: u32,
     pub fate: Fate,
+    /// Why it was skipped or missed.
+    #[serde(default)]
+    pub reason: Option<String>,
     /// Someone has asked for it, out of turn.
     pub manual: bool,
     pub recorded_at: Timestamp,
@@ -285,6 +309,9 @@ pub struct FiringObject {
     pub error: Option<String>,
     /// The run has completed with nothing to say.
     pub silent: bool,
+    /// It has not completed because a person has denied a gate.
+    #[serde(default, rename = "denied", skip_serializing_if = "is_default")]
+    pub is_denied: bool,
     pub deliveries: Vec<DeliveryObject>,
 }
 

@@ -9,7 +9,9 @@ use kiroku_schemas::RunId;
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::{ApprovalObject, RunObject};
 use kiroku_schemas::live::Progress;
-use kiroku_schemas::requests::{Answer, NewFork, NewMessage, NewRetry, NewRun, NewWorkflowRun};
+use kiroku_schemas::requests::{
+    Answer, NewFiring, NewFork, NewMessage, NewRetry, NewRun, NewWorkflowRun,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{Guard, Guarded, Result};
@@ -53,7 +55,7 @@ pub enum Job {
     },
     Workflow(NewWorkflowRun),
     Retry(String, NewRetry),
-    Schedule(String),
+    Schedule(String, NewFiring),
     Review(String),
     /// A review that a turn has queued.
     QueuedReview(String),

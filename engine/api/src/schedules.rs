@@ -2,7 +2,7 @@
 
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
-use kiroku_schemas::requests::NewSchedule;
+use kiroku_schemas::requests::{NewBackfill, NewFiring, NewSchedule};
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject};
 
 use schemars::JsonSchema;
@@ -46,7 +46,11 @@ operations! {
 
     /// Queue its job now; its own times stay as they are
     POST "/v1/schedules/{id}/run", Manage:
-    fn run_schedule(name: String as Path, wait: Wait as Query) -> RunObject as Json;
+    fn run_schedule(name: String as Path, new: NewFiring as Body, wait: Wait as Query) -> RunObject as Json;
+
+    /// Queue a run for each of its firings in a span of time
+    POST "/v1/schedules/{id}/backfill", Manage:
+    fn backfill_schedule(name: String as Path, span: NewBackfill as Body) -> Vec<FiringObject> as Json;
 
     /// Try each of a run's deliveries that has not been tried yet, and list them all
     POST "/v1/runs/{id}/deliveries", Manage:

@@ -78,6 +78,9 @@ pub struct RunCreated {
     /// and only once these runs have completed.
     #[serde(skip_serializing_if = "is_default")]
     pub after: Vec<RunId>,
+    /// Or rather, once they have ended in any way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub after_any_end: bool,
     /// Kiroku makes the run a workspace, so it works in none of the user's folders.
     #[serde(skip_serializing_if = "is_default")]
     pub fresh_workspace: bool,

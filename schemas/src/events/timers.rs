@@ -33,6 +33,9 @@ pub struct ScheduleFired {
     /// Someone has asked for it, and the schedule stays where it was.
     #[serde(default, skip_serializing_if = "is_default")]
     pub manual: bool,
+    /// They have asked for this time of the past.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub backfill: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +49,34 @@ pub struct FiringsPassed {
     pub first: Timestamp,
     pub last: Timestamp,
     pub count: u32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reason: Option<SkipReason>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SkipReason {
+    /// This run had not finished.
+    Overlap(RunId),
+    /// A newer firing has taken its place.
+    Replaced,
+    /// The schedule was paused, changed or removed while it waited.
+    Changed,
+    /// The schedule has had all of its runs.
+    Ended,
+}
+
+impl std::fmt::Display for SkipReason {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Overlap(run) => write!(f, "run {} had not finished", run.short()),
+            Self::Replaced => f.write_str("a newer firing has taken its place"),
+            Self::Changed => {
+                f.write_str("the schedule was paused, changed or removed while it waited")
+            }
+            Self::Ended => f.write_str("the schedule has had all of its runs"),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +84,9 @@ pub struct RunSettled {
     pub run: RunId,
     /// It has completed with something to say.
     pub has_result: bool,
+    /// Whether it has completed or failed. One that was cancelled or denied has done neither.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_completed: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

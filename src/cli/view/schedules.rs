@@ -68,6 +68,17 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
                 plan.missed, plan.max_late, plan.overlap
             )),
         ),
+        ("jitter", plan.jitter.map(|it| it.to_string())),
+        (
+            "pauses",
+            plan.pause_after.map(|it| {
+                format!(
+                    "after {} in a row; there are {} now",
+                    count(it.get(), "failure"),
+                    schedule.failures
+                )
+            }),
+        ),
         ("set by", plan.set_by.map(|run| format!("the agent of run {}", run.short()))),
         (
             "last",
@@ -114,7 +125,12 @@ pub(in crate::cli) fn history(firings: &[FiringObject]) -> String {
             .iter()
             .find_map(|it| it.error.as_ref())
             .map(|why| format!("delivery: {why}"));
-        let notes = [it.manual.then(|| "by hand".to_owned()), row, it.error.clone(), undelivered];
+        let notes = [
+            it.manual.then(|| "by hand".to_owned()),
+            row,
+            it.error.clone().or(it.reason.clone()),
+            undelivered,
+        ];
         [
             (Style::new(), date_and_time(it.due_at)),
             (Style::new(), it.schedule.clone()),

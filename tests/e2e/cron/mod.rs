@@ -1,5 +1,6 @@
 //! Schedules, and the delivery of their results.
 
+mod backfill;
 mod clocks;
 mod commands;
 mod deliveries;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kiroku_schemas::events::{
     FiringQueued, FiringsPassed, RunSettled, ScheduleEvent, ScheduleFired, ScheduleRewound,
-    ScheduleSet, ScheduleSwitched,
+    ScheduleSet, ScheduleSwitched, SkipReason,
 };
 use kiroku_schemas::schedule::{Missed, Overlap, Schedule, Stretch, Switch};
 use kiroku_schemas::{RunId, Timestamp, Version};
@@ -57,6 +57,8 @@ pub fn apply(
             previous: kept.and_then(|old| old.previous),
             open: kept.map(|old| old.open.clone()).unwrap_or_default(),
             queued: VecDeque::new(),
+            failures: 0,
+            is_backfilling: kept.is_some_and(|old| old.is_backfilling),
         };
         progress::pass_over(&mut new, *from);
         // The old one has come further than the clock is now. Its times were not these, or the user begins anew.
@@ -88,11 +90,15 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
         ScheduleEvent::Switched { facts } => {
             schedule.switch = facts.to;
             if facts.to == Switch::On {
+                schedule.failures = 0;
                 progress::pass_over(schedule, time);
             }
         }
         ScheduleEvent::Rewound { facts } => progress::rewind(schedule, facts.to),
-        ScheduleEvent::Fired { facts } if facts.manual => schedule.open.push(facts.run),
+        ScheduleEvent::Fired { facts } if facts.manual => {
+            schedule.open.push(facts.run);
+            schedule.is_backfilling |= facts.backfill;
+        }
         ScheduleEvent::Fired { facts } => {
             account_for(facts.due_at, facts.due_at);
             schedule.fired = schedule.fired.saturating_add(1);
@@ -107,6 +113,12 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
         }
         ScheduleEvent::Settled { facts } => {
             schedule.open.retain(|run| *run != facts.run);
+            schedule.is_backfilling &= !schedule.open.is_empty();
+            schedule.failures = match facts.has_completed {
+                Some(true) => 0,
+                Some(false) => schedule.failures.saturating_add(1),
+                None => schedule.failures,
+            };
             schedule.previous = Some(facts.run).filter(|_| facts.has_result).or(schedule.previous);
         }
     }
@@ -133,14 +145,19 @@ pub fn is_ahead_of(schedule: &Schedule, now: Timestamp) -> bool {
 
 /// When it is next ticked, and the run whose end brings that forward.
 pub fn timer(schedule: &Schedule, calendar: &impl Calendar) -> Option<(Timestamp, Option<RunId>)> {
-    let awaited = schedule.open.first().copied().filter(|_| !schedule.queued.is_empty());
+    let awaited = schedule
+        .open
+        .first()
+        .copied()
+        .filter(|_| !schedule.queued.is_empty() || schedule.plan.pause_after.is_some());
     let next = upcoming(schedule, calendar).next().or(awaited.map(|_| Timestamp::NEVER));
     Some((next.filter(|_| schedule.switch == Switch::On)?, awaited))
 }
 
 /// The firings that wait are given up before it is paused, replaced or removed.
 pub fn drop_queued(schedule: &Schedule) -> Option<ScheduleEvent> {
-    row(schedule.queued.iter().copied()).map(|facts| ScheduleEvent::Skipped { facts })
+    row(schedule.queued.iter().copied(), Some(SkipReason::Changed))
+        .map(|facts| ScheduleEvent::Skipped { facts })
 }
 
 pub fn switch(schedule: &Schedule, to: Switch) -> Vec<ScheduleEvent> {
@@ -153,9 +170,12 @@ pub fn has_room(schedule: &Schedule) -> bool {
     schedule.open.len() < if schedule.plan.overlap == Overlap::Allow { MAX_BACKLOG } else { 1 }
 }
 
-fn row(mut times: impl Iterator<Item = Timestamp>) -> Option<FiringsPassed> {
+fn row(
+    mut times: impl Iterator<Item = Timestamp>,
+    reason: Option<SkipReason>,
+) -> Option<FiringsPassed> {
     let first = times.next()?;
-    let alone = FiringsPassed { first, last: first, count: 1 };
+    let alone = FiringsPassed { first, last: first, count: 1, reason };
     Some(times.fold(alone, |row, last| FiringsPassed { last, count: row.count + 1, ..row }))
 }
 
@@ -172,7 +192,9 @@ pub fn tick(
     if is_ahead_of(schedule, now) {
         ticker.record(ScheduleEvent::Rewound { facts: ScheduleRewound { to: now } });
     }
-    if schedule.switch == Switch::On {
+    if schedule.switch == Switch::On && ticker.schedule.has_failed_too_often() {
+        switch(&ticker.schedule, Switch::Paused).into_iter().for_each(|it| ticker.record(it));
+    } else if schedule.switch == Switch::On {
         let due = progress::times(&ticker.schedule, calendar)
             .take_while(|time| *time <= now && has_runs_left(schedule))
             .take(MAX_FIRINGS_PER_TICK);
@@ -196,16 +218,20 @@ impl<Mint: FnMut() -> RunId> Ticker<Mint> {
     }
 
     fn miss(&mut self, times: impl Iterator<Item = Timestamp>) {
-        row(times).into_iter().for_each(|facts| self.record(ScheduleEvent::Missed { facts }));
+        row(times, None).into_iter().for_each(|facts| self.record(ScheduleEvent::Missed { facts }));
     }
 
-    fn skip(&mut self, times: impl Iterator<Item = Timestamp>) {
-        row(times).into_iter().for_each(|facts| self.record(ScheduleEvent::Skipped { facts }));
+    fn skip(&mut self, times: impl Iterator<Item = Timestamp>, reason: SkipReason) {
+        row(times, Some(reason))
+            .into_iter()
+            .for_each(|facts| self.record(ScheduleEvent::Skipped { facts }));
     }
 
     fn fire(&mut self, due_at: Timestamp) {
         let run = (self.mint)();
-        self.record(ScheduleEvent::Fired { facts: ScheduleFired { due_at, run, manual: false } });
+        self.record(ScheduleEvent::Fired {
+            facts: ScheduleFired { due_at, run, manual: false, backfill: false },
+        });
     }
 
     fn is_too_late(&self, due_at: Timestamp) -> bool {
@@ -232,9 +258,10 @@ impl<Mint: FnMut() -> RunId> Ticker<Mint> {
         self.miss(due.into_iter());
 
         // Firings that are made up for go one after another, and do not skip or replace each other.
-        let is_backlog = missed == Missed::All && (wanted.len() > 1 || !is_on_time);
+        let is_backlog = self.schedule.is_backfilling
+            || (missed == Missed::All && (wanted.len() > 1 || !is_on_time));
         if overlap == Overlap::Replace && !is_backlog && !wanted.is_empty() {
-            self.skip(self.schedule.queued.clone().into_iter());
+            self.skip(self.schedule.queued.clone().into_iter(), SkipReason::Replaced);
             self.tick.cancels.clone_from(&self.schedule.open);
         }
         while let Some(due_at) = self.schedule.queued.front().copied().filter(|_| self.can_fire()) {
@@ -247,11 +274,15 @@ impl<Mint: FnMut() -> RunId> Ticker<Mint> {
             } else if may_wait && self.schedule.queued.len() < MAX_BACKLOG {
                 self.record(ScheduleEvent::Queued { facts: FiringQueued { due_at } });
             } else {
-                self.skip([due_at].into_iter());
+                let open = self.schedule.open.first().filter(|_| has_runs_left(&self.schedule));
+                self.skip(
+                    [due_at].into_iter(),
+                    open.map_or(SkipReason::Ended, |it| SkipReason::Overlap(*it)),
+                );
             }
         }
         if !has_runs_left(&self.schedule) {
-            self.skip(self.schedule.queued.clone().into_iter());
+            self.skip(self.schedule.queued.clone().into_iter(), SkipReason::Ended);
         }
     }
 

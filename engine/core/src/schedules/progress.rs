@@ -94,6 +94,8 @@ mod tests {
             user: None,
             team: None,
             set_by: None,
+            jitter: None,
+            pause_after: None,
         };
         for seed in 0..200_u64 {
             let (mut schedule, mut fired, mut chance) =
@@ -116,8 +118,11 @@ mod tests {
                     wrong.into_iter().chain([hour * HOUR - HOUR / 2, hour * HOUR]).map(Timestamp)
                 {
                     let state = schedule.clone().unwrap();
-                    let finished =
-                        state.open.iter().map(|run| RunSettled { run: *run, has_result: false });
+                    let finished = state.open.iter().map(|run| RunSettled {
+                        run: *run,
+                        has_result: false,
+                        has_completed: None,
+                    });
                     for event in
                         tick(&state, &Hourly, now, finished.collect(), || RunId(Default::default()))
                             .events

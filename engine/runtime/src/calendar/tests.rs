@@ -193,6 +193,8 @@ impl Simulation {
             user: None,
             team: None,
             set_by: None,
+            jitter: None,
+            pause_after: None,
         };
         let mut simulation = Self {
             calendar,
@@ -230,7 +232,7 @@ impl Simulation {
                 .open
                 .iter()
                 .filter(|run| self.runs[run] <= self.now)
-                .map(|run| RunSettled { run: *run, has_result: true });
+                .map(|run| RunSettled { run: *run, has_result: true, has_completed: None });
             let mut ids =
                 (self.runs.len() as u128..).map(|number| RunId(uuid::Uuid::from_u128(number)));
             let tick =

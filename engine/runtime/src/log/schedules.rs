@@ -4,7 +4,7 @@ use kiroku_core::schedules;
 use kiroku_schemas::access::{Owner, Scope};
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent, StoredEvent};
-use kiroku_schemas::events::{FiringsPassed, RunSettled, ScheduleEvent};
+use kiroku_schemas::events::{FiringsPassed, RunSettled, ScheduleEvent, StopReason};
 use kiroku_schemas::schedule::{
     Fate, FiringObject, Job, Schedule, ScheduleObject, ScheduleStatus, Switch, Work, id_for,
     name_of,
@@ -268,9 +268,17 @@ impl Log {
         let mut settled = vec![];
         for &run in &schedule.open {
             if self.is_finished(run).await? {
+                let ended = self.fold(run).await?.run;
+                let has_completed = match ended.status() {
+                    RunStatus::Failed if ended.stop_reason() != Some(StopReason::Denied) => {
+                        Some(false)
+                    }
+                    status => (status == RunStatus::Completed).then_some(true),
+                };
                 settled.push(RunSettled {
                     run,
-                    has_result: self.fold(run).await?.run.result().is_some(),
+                    has_result: ended.result().is_some(),
+                    has_completed,
                 });
             }
         }
@@ -317,7 +325,10 @@ impl Log {
         held: &HeldSchedule,
         stored: &StoredEvent,
     ) -> Result<Option<FiringObject>, Error> {
-        let of = |fate, FiringsPassed { first, last, count }| FiringObject {
+        let of = |fate, FiringsPassed { first, last, count, reason }| FiringObject {
+            reason: reason
+                .map(|it| it.to_string())
+                .or((fate == Fate::Missed).then(|| "no server could start it in time".to_owned())),
             schedule: name_of(&held.name).to_owned(),
             due_at: first,
             last_due_at: last,
@@ -330,9 +341,10 @@ impl Log {
             outcome: None,
             error: None,
             silent: false,
+            is_denied: false,
             deliveries: vec![],
         };
-        let one = |due_at| FiringsPassed { first: due_at, last: due_at, count: 1 };
+        let one = |due_at| FiringsPassed { first: due_at, last: due_at, count: 1, reason: None };
         Ok(Some(match decode(&held.name, stored)? {
             ScheduleEvent::Fired { facts } => {
                 let run = self.run(facts.run).await?;
@@ -343,6 +355,11 @@ impl Log {
                     outcome: Some(run.outcome),
                     silent: run.status == RunStatus::Completed
                         && run.answer.as_deref().is_none_or(kiroku_schemas::schedule::is_silent),
+                    reason: run
+                        .error
+                        .clone()
+                        .filter(|_| run.stop_reason == Some(StopReason::Skipped)),
+                    is_denied: run.stop_reason == Some(StopReason::Denied),
                     error: run.error.or(run.problem),
                     deliveries: self.deliveries(&Subject::Run(run.id)).await?,
                     ..of(Fate::Started, one(facts.due_at))
@@ -423,6 +440,7 @@ pub(crate) fn describe(
         budget: job.budget,
         deliver: job.deliver,
         last,
+        failures: schedule.failures,
         created_at: schedule.created_at,
     })
 }

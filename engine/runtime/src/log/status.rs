@@ -171,9 +171,17 @@ impl Log {
     /// Also returns how many are on.
     async fn schedule_troubles(&self) -> Result<(usize, Vec<Trouble>), Error> {
         let (mut active, mut all) = (0, vec![]);
-        for (name, schedule) in
-            self.named_schedules().await?.into_iter().filter(|(_, it)| it.switch == Switch::On)
-        {
+        for (name, schedule) in self.named_schedules().await? {
+            if schedule.switch == Switch::Paused && schedule.has_failed_too_often() {
+                let text = format!(
+                    "the schedule {name} has paused itself after {}; see `kiroku cron history {name}`",
+                    count(schedule.failures, "failure")
+                );
+                all.push(trouble(TroubleKind::Schedule, &name, text));
+            }
+            if schedule.switch != Switch::On {
+                continue;
+            }
             let calendar = super::schedules::calendar_of(&schedule)?;
             active += usize::from(
                 kiroku_core::schedules::upcoming(&schedule, &calendar).next().is_some(),
@@ -202,7 +210,7 @@ fn what_went_wrong(firing: &FiringObject) -> Option<&'static str> {
     match firing.fate {
         Fate::Missed => Some("has missed its last firing"),
         Fate::Skipped => Some("has skipped its last firing, since an earlier run has not finished"),
-        _ if firing.status == Some(RunStatus::Failed) => Some("has failed"),
+        _ if firing.status == Some(RunStatus::Failed) && !firing.is_denied => Some("has failed"),
         _ => is_undelivered.then_some("cannot deliver its result"),
     }
 }

@@ -50,8 +50,8 @@ impl Foreground for Service {
             Job::Retry(run, new) => {
                 node.retry(self.find_to_change(&run).await?, &new, control).await?
             }
-            Job::Schedule(name) => {
-                node.run_schedule(&self.schedule_to_start(&name).await?, control).await?
+            Job::Schedule(name, new) => {
+                node.run_schedule(&self.schedule_to_start(&name).await?, new, control).await?
             }
             Job::Review(run) => node.learn(self.find_to_change(&run).await?, control).await?,
             Job::QueuedReview(review) => {

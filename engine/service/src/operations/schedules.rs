@@ -7,7 +7,7 @@ use kiroku_api::{AddedSchedule, Guard as _, Newest, PageQuery, Schedules, Wait};
 use kiroku_schemas::access::Action;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
-use kiroku_schemas::requests::NewSchedule;
+use kiroku_schemas::requests::{NewBackfill, NewFiring, NewSchedule};
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject, ScheduleStatus, Switch};
 
 use crate::service::page_size;
@@ -81,9 +81,21 @@ impl Schedules for Service {
         self.switch(&self.schedule_to_start(&name).await?, Switch::On).await
     }
 
-    async fn run_schedule(&self, name: String, wait: Wait) -> Result<RunObject> {
+    async fn backfill_schedule(
+        &self,
+        name: String,
+        span: NewBackfill,
+    ) -> Result<Vec<FiringObject>> {
+        Ok(self
+            .node()
+            .await?
+            .backfill(&self.schedule_to_start(&name).await?, span, &self.principal.actor)
+            .await?)
+    }
+
+    async fn run_schedule(&self, name: String, new: NewFiring, wait: Wait) -> Result<RunObject> {
         let id = self.schedule_to_start(&name).await?;
-        self.wait(self.node().await?.submit_schedule(&id, &self.principal.actor).await?, &wait)
+        self.wait(self.node().await?.submit_schedule(&id, new, &self.principal.actor).await?, &wait)
             .await
     }
 

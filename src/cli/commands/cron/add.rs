@@ -68,6 +68,12 @@ pub(super) struct Args {
     /// End after so many runs
     #[arg(long, value_name = "N")]
     times: Option<NonZeroU32>,
+    /// Start each run up to so much after its time, at random
+    #[arg(long, value_name = "TIME")]
+    jitter: Option<Period>,
+    /// Pause once so many runs in a row have failed, and say so
+    #[arg(long, value_name = "N")]
+    pause_after: Option<NonZeroU32>,
     /// The folder to work in [default: the current one; on a server, a fresh one for each run]
     #[arg(long, value_name = "DIR")]
     workspace: Option<PathBuf>,
@@ -129,6 +135,8 @@ impl Args {
             max_late: self.max_late,
             overlap: self.overlap,
             times: self.times,
+            jitter: self.jitter,
+            pause_after: self.pause_after,
             workspace: api.workspace(self.workspace, Some("."))?,
             model: api.model(self.model),
             executor: self.executor,

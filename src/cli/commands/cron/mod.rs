@@ -3,9 +3,11 @@ mod add;
 use kiroku_api::{Error, Job, MAX_PAGE, Newest, PageQuery};
 use kiroku_runtime::{Calendar, parse_time, zone_named};
 use kiroku_schemas::Timestamp;
+use kiroku_schemas::requests::{NewBackfill, NewFiring};
 use kiroku_schemas::schedule::{ScheduleObject, ScheduleStatus};
 
 use super::Outcome;
+use super::workflow::Inputs;
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
 use crate::cli::foreground::Foreground;
@@ -57,9 +59,24 @@ enum Command {
     #[command(after_help = "Example:\n  kiroku cron run health")]
     Run {
         name: String,
+        #[command(flatten)]
+        inputs: Inputs,
         /// Show no progress
         #[arg(long, short)]
         quiet: bool,
+    },
+    /// Queue a run for each of its firings in a span of time, with both ends
+    #[command(
+        after_help = "Example:\n  kiroku cron backfill report --from 2027-01-01 --to \"2027-01-07 23:59\""
+    )]
+    Backfill {
+        name: String,
+        /// A time with an offset, or by the clocks of the schedule's zone
+        #[arg(long, value_name = "TIME")]
+        from: String,
+        /// The same; a date alone is the end of that day
+        #[arg(long, value_name = "TIME")]
+        to: String,
     },
     /// Remove it; its history stays
     #[command(after_help = "Example:\n  kiroku cron rm health")]
@@ -111,8 +128,12 @@ impl Args {
                     .with(async |api| show(api, &api.remove_schedule(name).await?, format).await)
                     .await
             }
-            Command::Run { name, quiet } => {
-                target.with(async |api| run_now(api, name, quiet, format).await).await
+            Command::Run { name, inputs, quiet } => {
+                let job = Job::Schedule(name, NewFiring { inputs: inputs.by_name() });
+                target.with(async |api| run_now(api, job, quiet, format).await).await
+            }
+            Command::Backfill { name, from, to } => {
+                target.with(async |api| backfill(api, name, [&from, &to], format).await).await
             }
             Command::Next { schedule, tz, from, count } => {
                 preview(&schedule, tz.as_deref(), from.as_deref(), count, format)
@@ -175,8 +196,24 @@ async fn history(api: &Connection, name: Option<String>, limit: u32, format: For
     Ok(status)
 }
 
-async fn run_now(api: &Connection, name: String, quiet: bool, format: Format) -> Outcome {
-    let run = Foreground::new(format, quiet)?.follow(api, Job::Schedule(name)).await?;
+async fn backfill(
+    api: &Connection,
+    name: String,
+    [from, to]: [&str; 2],
+    format: Format,
+) -> Outcome {
+    let zone = zone_named(&api.get_schedule(name.clone()).await?.plan.zone)?;
+    let time = |flag, text| {
+        parse_time(text, &zone).map_err(|why| Error::invalid(format!("{flag}: {why}")))
+    };
+    let span = NewBackfill { from: time("--from", from)?, to: time("--to", to)? };
+    format.print(&api.backfill_schedule(name, span).await?, |all| schedules::history(all))?;
+    api.warn_if_nothing_works().await;
+    Ok(Status::Done)
+}
+
+async fn run_now(api: &Connection, job: Job, quiet: bool, format: Format) -> Outcome {
+    let run = Foreground::new(format, quiet)?.follow(api, job).await?;
     api.send_deliveries(run.id.to_string())
         .await?
         .iter()

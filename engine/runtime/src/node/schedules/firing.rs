@@ -12,9 +12,9 @@ use kiroku_core::schedules::{self, Tick};
 use kiroku_schemas::delivery::{NoticeKind, Topic};
 use kiroku_schemas::envelope::{Actor, EventRef};
 use kiroku_schemas::events::{
-    FiringsPassed, MessageQueued, Placement, Prompt, RunCreated, ScheduleEvent, ScheduleFired,
+    MessageQueued, Placement, Prompt, RunCreated, ScheduleEvent, ScheduleFired,
 };
-use kiroku_schemas::schedule::{Job, Schedule, Work};
+use kiroku_schemas::schedule::{Job, Overlap, Work};
 use kiroku_schemas::text::{clip, count};
 use kiroku_schemas::workflow::{Definition, Launch, Step, Workflow};
 use kiroku_schemas::{RunId, Timestamp};
@@ -31,13 +31,22 @@ const MAX_PREVIOUS_BYTES: usize = 32 << 10;
 
 const AFTER_A_CHECK: &str = "{{ inputs.prompt }}{% if steps.check.output %}\n\nThe check before this run printed:\n{{ steps.check.output }}{% endif %}";
 
+/// What someone who fires a schedule by hand brings to it.
+#[derive(Clone, Default)]
+pub(in crate::node) struct Asked {
+    /// The run is to be worked here and now.
+    pub(super) lease: Option<Lease>,
+    pub(super) project: Option<Project>,
+    pub(super) inputs: BTreeMap<String, String>,
+}
+
 /// A job's work, as one firing has it.
 enum Task {
     Prompt(String),
     Workflow(Box<Launch>),
 }
 
-fn mint() -> RunId {
+pub(super) fn mint() -> RunId {
     RunId(crate::clock::new_id())
 }
 
@@ -68,7 +77,8 @@ impl Engine {
             .iter()
             .map(|run| RunCommand::Cancel.post_to(*run))
             .collect::<Result<_, _>>()?;
-        let mut appends = self.consequences(&held, &tick.events, (None, None), now).await?;
+        let mut appends = self.runs_for(&held, &tick.events, Asked::default()).await?;
+        appends.extend(self.notices_for(&held, &tick.events, now).await?);
         appends.push(append);
         if self.log.commit_unless_overtaken(appends).await? {
             tracing::debug!(schedule = name, events = ?tick.events, "a schedule has ticked");
@@ -76,119 +86,49 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) async fn fire_by_hand(
-        self: &Arc<Self>,
-        name: &str,
-        actor: &Actor,
-        lease: Option<Lease>,
-    ) -> Result<RunId, Error> {
-        loop {
-            let (run, appends) = self.firing_by_hand(name, (actor, None), lease).await?;
-            if self.log.commit_unless_overtaken(appends).await? {
-                return Ok(run);
-            }
-        }
-    }
-
-    /// What is to be committed for that.
-    pub(in crate::node) async fn firing_by_hand(
-        self: &Arc<Self>,
-        name: &str,
-        (actor, cause): (&Actor, Option<EventRef>),
-        lease: Option<Lease>,
-    ) -> Result<(RunId, Vec<Append>), Error> {
-        let ((mut held, schedule), now, run) =
-            (self.log.find_schedule(name, false).await?, self.log.store.now().await?, mint());
-        let settled = self.log.settled_runs(&schedule).await?;
-        let open = schedule
-            .open
-            .iter()
-            .copied()
-            .filter(|open| settled.iter().all(|it| it.run != *open))
-            .collect();
-        let schedule = Schedule { open, ..schedule };
-        if let Some(open) = schedule.open.first().filter(|_| !schedules::has_room(&schedule)) {
-            return Err(Error::Conflict(format!(
-                "its run {} has not finished, and it allows no overlap; wait for that, or cancel it",
-                open.short()
-            )));
-        }
-        let fired =
-            ScheduleEvent::Fired { facts: ScheduleFired { due_at: now, run, manual: true } };
-        let events: Vec<_> = settled
-            .into_iter()
-            .map(|facts| ScheduleEvent::Settled { facts })
-            .chain([fired])
-            .collect();
-        let append = held.append(&events, actor, cause, now)?;
-        let project = matches!(actor, Actor::Account(_))
-            .then(|| crate::local_principal(&self.config).project)
-            .flatten();
-        let mut appends = self.consequences(&held, &events, (lease, project), now).await?;
-        appends.push(append);
-        Ok((run, appends))
-    }
-
-    /// The runs and notices that these events, which have just been applied, bring with them.
-    async fn consequences(
+    /// The runs that these events, which have just been applied, bring with them.
+    pub(super) async fn runs_for(
         self: &Arc<Self>,
         held: &HeldSchedule,
         events: &[ScheduleEvent],
-        (lease, project): (Option<Lease>, Option<Project>),
-        now: Timestamp,
+        Asked { lease, project, inputs: given }: Asked,
     ) -> Result<Vec<Append>, Error> {
         let fired = events.iter().filter_map(|it| {
             if let ScheduleEvent::Fired { facts } = it { Some(*facts) } else { None }
         });
-        let missed = events.iter().rev().find_map(|it| {
-            if let ScheduleEvent::Missed { facts } = it { Some(*facts) } else { None }
-        });
-        let (fired, Some(schedule)) = (fired.collect::<Vec<_>>(), held.live()) else {
-            return Ok(vec![]);
-        };
-        // Where a later firing has made up for them, its result says enough.
-        let missed = missed.filter(|missed| fired.is_empty() && schedule.reached == missed.last);
-        if fired.is_empty() && missed.is_none() {
-            return Ok(vec![]);
-        }
+        let fired: Vec<_> = fired.collect();
+        let Some(schedule) = held.live().filter(|_| !fired.is_empty()) else { return Ok(vec![]) };
         let mut job = self.log.job(&held.name, schedule).await?;
         if let Some((machine, _)) = job.workspace.as_mut().filter(|(it, _)| !self.log.is_here(it)) {
             *machine = self.log.store.successor(machine).await?;
         }
         let cause = EventRef { stream: held.stream(), version: schedule.version };
-        if let Some(FiringsPassed { last, count: missed, .. }) = missed {
-            let topic = Topic {
-                kind: NoticeKind::Missed,
-                schedule: Some(held.name.clone()),
-                due_at: Some(last),
-                ..Topic::default()
-            };
-            let text = format!(
-                "{} could not start in time, and nothing was run. `kiroku cron run {}` runs it now.",
-                count(missed, "firing"),
-                held.name
-            );
-            let whose = schedule.plan.user.as_ref().map(|it| &*it.0);
-            let enqueue = |to| {
-                Ok(deliveries::enqueue(
-                    topic.clone(),
-                    text.clone(),
-                    (to, whose),
-                    Some(cause.clone()),
-                    now,
-                )?
-                .1)
-            };
-            return job.deliver.iter().map(enqueue).collect();
-        }
-        let job = self.with_newest_revision(job).await?;
+        let job = self.for_this_firing(job, given).await?;
         let previous = match schedule.previous.filter(|_| job.with_previous) {
             Some(run) => self.log.fold(run).await?.run,
             None => Default::default(),
         };
         let result = clip(previous.result().unwrap_or_default(), MAX_PREVIOUS_BYTES);
-        let start = |ScheduleFired { due_at, run, .. }| {
+        let start = |ScheduleFired { due_at, run, manual, backfill }| {
+            let delay = schedule
+                .plan
+                .jitter
+                .filter(|_| !manual)
+                .map(|it| it.0.mul_f64(crate::clock::moment().jitter));
+            // A backfill goes one run after another, as the firings would have.
+            let before = schedule.open.iter().take_while(|it| **it != run).last();
+            let before = before.filter(|_| backfill && schedule.plan.overlap != Overlap::Allow);
+            let mut job = job.clone();
+            if let (true, Work::Prompt(prompt)) = (backfill, &mut job.work) {
+                *prompt += &format!(
+                    "\n\nThis run makes up for the one that was due at {}. Do the job as of that time.",
+                    jiff::Timestamp::from(due_at)
+                );
+            }
             let origin = RunCreated {
+                start_at: delay.map(|it| due_at.plus(it)),
+                after: Vec::from_iter(before.copied()),
+                after_any_end: before.is_some(),
                 schedule: Some(held.name.clone()),
                 due_at: Some(due_at),
                 untrusted: previous.has_read_untrusted,
@@ -201,7 +141,7 @@ impl Engine {
             };
             let inputs = inputs(
                 kiroku_schemas::schedule::name_of(&held.name),
-                job.clone(),
+                job,
                 &result,
                 project.clone(),
             );
@@ -221,18 +161,80 @@ impl Engine {
         fired.into_iter().map(start).collect()
     }
 
-    /// If its stored workflow cannot be had, the job's run is one that fails and says why.
-    async fn with_newest_revision(&self, job: Job) -> Result<Job, Error> {
-        let Work::Stored { id, inputs } = &job.work else { return Ok(job) };
+    /// What the schedule itself has to tell.
+    async fn notices_for(
+        &self,
+        held: &HeldSchedule,
+        events: &[ScheduleEvent],
+        now: Timestamp,
+    ) -> Result<Vec<Append>, Error> {
+        let (name, Some(schedule)) = (&held.name, held.live()) else { return Ok(vec![]) };
+        // Where a later firing has made up for those that were missed, its result says enough.
+        let has_fired = events.iter().any(|it| matches!(it, ScheduleEvent::Fired { .. }));
+        let news = events.iter().rev().find_map(|event| match event {
+        ScheduleEvent::Missed { facts } if !has_fired && schedule.reached == facts.last => {
+            let text = format!("{} could not start in time, and nothing was run. `kiroku cron run {name}` runs it now.", count(facts.count, "firing"));
+            Some((NoticeKind::Missed, facts.last, text))
+        }
+        ScheduleEvent::Switched { .. } => {
+            let text = format!("It has paused itself, after {} in a row. `kiroku cron resume {name}` turns it on again.", count(schedule.failures, "failure"));
+            Some((NoticeKind::Paused, now, text))
+        }
+        _ => None,
+    });
+        let Some((kind, due_at, text)) = news else { return Ok(vec![]) };
+        let topic =
+            Topic { kind, schedule: Some(name.clone()), due_at: Some(due_at), ..Topic::default() };
+        let (whose, cause) = (
+            schedule.plan.user.as_ref().map(|it| &*it.0),
+            EventRef { stream: held.stream(), version: schedule.version },
+        );
+        let enqueue = |to| {
+            Ok(deliveries::enqueue(
+                topic.clone(),
+                text.clone(),
+                (to, whose),
+                Some(cause.clone()),
+                now,
+            )?
+            .1)
+        };
+        self.log.job(name, schedule).await?.deliver.iter().map(enqueue).collect()
+    }
+
+    /// With the inputs that someone has given, and the newest revision of a stored workflow. If that cannot
+    /// be had, the job's run is one that fails and says why.
+    async fn for_this_firing(
+        &self,
+        job: Job,
+        given: BTreeMap<String, String>,
+    ) -> Result<Job, Error> {
+        let merged =
+            |own: &BTreeMap<String, String>| own.clone().into_iter().chain(given.clone()).collect();
+        let (id, inputs) = match &job.work {
+            Work::Stored { id, inputs } => (id, merged(inputs)),
+            _ if given.is_empty() => return Ok(job),
+            Work::Workflow(it) => {
+                let launch = self.launch(it.definition.clone(), &merged(&it.inputs))?;
+                return Ok(Job { work: Work::Workflow(launch.into()), ..job });
+            }
+            Work::Prompt(_) => {
+                return Err(Error::Invalid(
+                    "the schedule has a prompt, and only a workflow takes inputs".to_owned(),
+                ));
+            }
+        };
         let found = self.find_workflow(&WorkflowSource::Text(id.clone()), None).await;
-        Ok(match found.and_then(|it| self.prepare_workflow(it, inputs, job.model.as_deref())) {
+        Ok(match found.and_then(|it| self.prepare_workflow(it, &inputs, job.model.as_deref())) {
             Ok(it) => Job {
                 work: Work::Workflow(it.launch.into()),
                 with_previous: it.wants_previous,
                 vouched: it.is_vouched && (job.vouched || job.check.is_none()),
                 ..job
             },
-            Err(error @ Error::Store(_)) => return Err(error),
+            Err(error) if matches!(error, Error::Store(_)) || !given.is_empty() => {
+                return Err(error);
+            }
             Err(why) => {
                 let launch =
                     Launch::failing(kiroku_schemas::schedule::name_of(id), why.with_hint());

@@ -1,26 +1,25 @@
 //! Setting schedules and switching them.
 
+mod by_hand;
 mod firing;
 
 use kiroku_core::schedules::{self, Calendar as _};
 use kiroku_schemas::access::{Owner, Principal};
-use kiroku_schemas::api::RunObject;
+
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSet};
 use kiroku_schemas::requests::{NewMessage, NewSchedule};
 use kiroku_schemas::schedule::{Job, Plan, ScheduleObject, Switch, Work, id_for, name_of};
 use kiroku_schemas::workflow::Revision;
 use kiroku_schemas::{Period, TeamId, Timestamp, is_plain_name};
-use kiroku_store::Lease;
 
-use super::journal::Journal;
-use super::worker::{Worker, WorkerMode};
 use super::workflows::Prepared;
-use super::{Control, Engine, Node, workspace};
+use super::{Engine, Node, workspace};
 use crate::log::schedules::HeldSchedule;
 use crate::{Calendar, Error};
 
 const DEFAULT_MAX_LATE: Period = Period::seconds(6 * 3600);
+const MAX_JITTER: Period = Period::seconds(24 * 3600);
 const MAX_DESTINATIONS: usize = 10;
 const MAX_SKILLS: usize = 20;
 
@@ -89,6 +88,8 @@ impl Engine {
             );
         } else if max_late < Period::seconds(1) {
             return usage("the limit on lateness is at least 1s");
+        } else if new.jitter > Some(MAX_JITTER) {
+            return usage("the jitter is at most 24h");
         }
         let Calendar { timing, zone_name: zone, .. } = calendar_for(
             &new.schedule,
@@ -157,6 +158,8 @@ impl Engine {
             max_late,
             overlap: new.overlap,
             times: new.times,
+            jitter: new.jitter,
+            pause_after: new.pause_after,
             user: None,
             team,
             set_by: None,
@@ -241,28 +244,6 @@ impl Node {
         actor: &Actor,
     ) -> Result<ScheduleObject, Error> {
         self.engine.switch_schedule(name, to, actor).await
-    }
-
-    /// Fires it out of turn, and works the run here and now.
-    pub async fn run_schedule(&self, name: &str, control: Control) -> Result<RunObject, Error> {
-        let lease = Some(Lease::first(self.engine.record.id));
-        let (_, schedule) = self.log().find_schedule(name, false).await?;
-        if let Some((machine, _)) = self.log().job(name, &schedule).await?.workspace
-            && !self.engine.stands_in_for(&machine).await?
-        {
-            return Err(Error::Invalid(format!(
-                "the schedule has its workspace on the machine {machine}; run it there, or through a server"
-            )));
-        }
-        let run = self.engine.fire_by_hand(name, &self.config().user(), lease).await?;
-        let mut journal = Journal::new(&self.engine, self.engine.fold_runnable(run).await?, lease);
-        journal.control = control;
-        Worker::new(journal, WorkerMode::Foreground).take_up().await
-    }
-
-    /// Queues the schedule's job now, for a server to work.
-    pub async fn submit_schedule(&self, name: &str, actor: &Actor) -> Result<RunObject, Error> {
-        self.log().run(self.engine.fire_by_hand(name, actor, None).await?).await
     }
 }
 

@@ -77,7 +77,7 @@ impl Worker {
             }
             None if edit.action == ScheduleAction::Run => {
                 let (started, appends) =
-                    engine.firing_by_hand(name, (&Actor::Model, cause), None).await?;
+                    engine.firing_now(name, (&Actor::Model, cause), Default::default()).await?;
                 Ok((
                     format!("Queued as run {}, which `kiroku serve` works.", started.short()),
                     appends,

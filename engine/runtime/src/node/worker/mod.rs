@@ -254,6 +254,7 @@ impl Worker {
             {
                 RunStatus::Completed => {}
                 status if !status.is_finished() => return Ok(false),
+                _ if run.origin.after_any_end => {}
                 status => {
                     let error = format!(
                         "it was to follow run {}, which ended as {status}",
