@@ -66,6 +66,12 @@ pub struct NewRun {
     pub start_at: Option<Timestamp>,
     /// Runs that must complete first.
     pub after: Option<RunNames>,
+    /// Where its result goes: the URLs of webhooks, chats, and the absolute paths of files. For admins.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deliver: Vec<String>,
+    /// The variable whose value signs those webhooks; `KIROKU_WEBHOOK_SECRET` by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_env: Option<VariableName>,
 }
 
 /// One run or several, each by its id or short id.
@@ -285,6 +291,15 @@ pub struct NewWorkflowRun {
     pub attended: bool,
     /// A folder on the server's machine. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
+    /// Hosts that its steps may reach.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_hosts: Vec<HostPattern>,
+    /// Where its result goes: the URLs of webhooks, chats, and the absolute paths of files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deliver: Vec<String>,
+    /// The variable whose value signs those webhooks; `KIROKU_WEBHOOK_SECRET` by default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_env: Option<VariableName>,
 }
 
 /// A new schedule. It has either `prompt` or `workflow`.
@@ -333,6 +348,9 @@ pub struct NewSchedule {
     pub skills: Vec<String>,
     #[serde(default)]
     pub network: bool,
+    /// Hosts that its runs may reach.
+    #[serde(default)]
+    pub allow_hosts: Vec<HostPattern>,
     #[serde(default)]
     pub budget: Allowance,
     /// The URLs of webhooks, and the absolute paths of files.

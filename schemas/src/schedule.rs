@@ -13,6 +13,7 @@ use crate::access::Owner;
 use crate::api::{RunOutcome, RunStatus};
 use crate::delivery::{DeliveryObject, Destination};
 use crate::events::is_default;
+use crate::network::HostPattern;
 use crate::workflow::{Allowance, Launch};
 use crate::{Digest, Machine, Period, RunId, TeamId, Timestamp, UserId, Version};
 
@@ -155,6 +156,8 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_default")]
     pub budget: Allowance,
     #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_hosts: Vec<HostPattern>,
+    #[serde(default, skip_serializing_if = "is_default")]
     pub deliver: Vec<Destination>,
     /// A person has added it, and no agent has changed it since.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -261,6 +264,8 @@ pub struct ScheduleObject {
     pub check: Option<String>,
     pub verify: Option<String>,
     pub network: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_hosts: Vec<HostPattern>,
     pub workspace: Option<String>,
     pub model: Option<String>,
     pub executor: Option<String>,

@@ -112,6 +112,12 @@ impl Foreground {
                 review.short()
             ));
         }
+        if api.host().is_some() {
+            // There may be no server to send them.
+            let deliveries = api.send_deliveries(run.id.to_string()).await?;
+            let shown = deliveries.iter().filter(|it| !self.quiet || it.error.is_some());
+            shown.for_each(|it| output::note(view::schedules::delivery(it)));
+        }
         if let Some(error) = &run.error {
             output::complain(error, view::next_step(&run).as_deref());
         }

@@ -9,6 +9,8 @@ use kiroku_api::{Guard, LONGEST_WAIT, MAX_PAGE, Wait};
 use kiroku_runtime::Submitted;
 use kiroku_schemas::access::{Action, Principal, Scope};
 use kiroku_schemas::api::RunObject;
+use kiroku_schemas::network::HostPattern;
+use kiroku_schemas::requests::NewMessage;
 use kiroku_schemas::{RunId, Timestamp, UserId};
 
 use crate::actions::Actions;
@@ -84,6 +86,31 @@ impl Service {
             }
             false => Ok(()),
         }
+    }
+
+    pub(crate) async fn require_may_reach(
+        &self,
+        network: bool,
+        hosts: &[HostPattern],
+    ) -> Result<()> {
+        let (asked, by) = (
+            NewMessage { network, allow_hosts: hosts.to_vec(), ..NewMessage::default() },
+            &self.principal,
+        );
+        Ok(self.node().await?.require_rights(by, by.team.as_ref(), &asked)?)
+    }
+
+    /// A result leaves from the server's machine, and not from a sandbox.
+    pub(crate) fn require_may_deliver(&self, to: &[String], names_a_variable: bool) -> Result<()> {
+        let is_no_webhook =
+            |to: &String| !["http://", "https://"].iter().any(|it| to.starts_with(it));
+        self.require_if(!to.is_empty(), Action::Manage, "have a result delivered")?;
+        self.require_if(
+            to.iter().any(is_no_webhook),
+            Action::Administer,
+            "deliver to a file or a chat",
+        )?;
+        self.require_if(names_a_variable, Action::Administer, "name a variable of the server's")
     }
 
     /// Every run is found here, so one that the principal may not see does not exist.

@@ -11,6 +11,7 @@ mod changes;
 mod chat;
 mod completions;
 mod cron;
+mod deliver;
 mod demo;
 mod diff;
 mod docs;

@@ -34,6 +34,7 @@ impl Args {
                     return Ok(Status::Cancelled);
                 };
                 new.attach = attached?;
+                self.turn.address(&mut new, api)?;
                 let job = match self.turn.continues {
                     None if new.attach.is_some() => Job::Run { new, id: None },
                     Some(run) => Job::Continue {

@@ -52,7 +52,8 @@ struct Schedule {
 
 impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let (new, key) = (self.turn.new_run()?, self.key);
+        let (mut new, key) = (self.turn.new_run()?, self.key);
+        self.turn.address(&mut new, api)?;
         let run = match &self.turn.continues {
             Some(_) if new.workspace.is_some() => {
                 return Err(Error::invalid(

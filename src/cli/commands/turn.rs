@@ -9,6 +9,8 @@ use kiroku_schemas::Image;
 use kiroku_schemas::network::HostPattern;
 use kiroku_schemas::requests::NewRun;
 
+use super::deliver::Deliver;
+use crate::cli::connection::Connection;
 use crate::cli::exit::Failure;
 use crate::cli::stdin;
 
@@ -39,6 +41,8 @@ pub(super) struct Turn {
     pub(super) attach: Vec<PathBuf>,
     #[command(flatten)]
     turn_options: TurnOptions,
+    #[command(flatten)]
+    deliver: Deliver,
 }
 
 // What the chat and an editor's turns take too.
@@ -106,6 +110,18 @@ impl Turn {
             return Err(kiroku_api::Error::invalid(why).into());
         }
         Ok(masked(&prompt))
+    }
+
+    pub(super) fn address(&self, new: &mut NewRun, api: &Connection) -> Result<(), Failure> {
+        (new.deliver, new.secret_env) =
+            (self.deliver.destinations(api)?, self.deliver.secret_env.clone());
+        match self.continues.is_some() && !new.deliver.is_empty() {
+            true => Err(Error::invalid(
+                "only a run's first answer is delivered, so --continue takes no --deliver",
+            )
+            .into()),
+            false => Ok(()),
+        }
     }
 
     pub(super) fn new_run(&self) -> Result<NewRun, Failure> {

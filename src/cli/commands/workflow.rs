@@ -3,11 +3,13 @@ use kiroku_api::{Job, MAX_PAGE, Newest, Wait, WorkflowToCheck};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use kiroku_schemas::network::HostPattern;
 use kiroku_schemas::requests::{NewRetry, NewWorkflowRun};
 use kiroku_schemas::text::count;
 use kiroku_schemas::workflow::{Inspection, NewWorkflow, Severity, StoredWorkflow};
 
 use super::Outcome;
+use super::deliver::Deliver;
 use super::submit::report_queued;
 use crate::cli::connection::{Connection, Target};
 use crate::cli::exit::{Failure, Status};
@@ -130,6 +132,11 @@ struct Launch {
     /// Let its commands use the network
     #[arg(long)]
     network: bool,
+    /// Let its steps reach this host; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<HostPattern>,
+    #[command(flatten)]
+    deliver: Deliver,
 }
 
 #[derive(clap::Args)]
@@ -160,6 +167,9 @@ impl Launch {
             executor: self.executor,
             network: self.network,
             attended: false,
+            allow_hosts: self.allow_host,
+            deliver: self.deliver.destinations(api)?,
+            secret_env: self.deliver.secret_env,
             workspace: api.workspace(self.workspace, Some("."))?,
         })
     }

@@ -56,6 +56,7 @@ pub(in crate::cli) fn details(schedule: &ScheduleObject) -> String {
         ("model", text(&schedule.model)),
         ("executor", text(&schedule.executor)),
         ("network", schedule.network.then(|| "granted".to_owned())),
+        ("hosts", lines(schedule.allow_hosts.iter().map(ToString::to_string).collect())),
         ("budget", limits.into_iter().flatten().reduce(|all, more| format!("{all}, {more}"))),
         (
             "delivers",

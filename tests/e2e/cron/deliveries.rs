@@ -211,3 +211,25 @@ fn a_failure_has_the_end_of_the_output_and_a_link() {
         wait_until("it has the link", || world.read("out.md").contains(&link));
     }
 }
+
+#[test]
+fn any_run_can_have_its_result_delivered() {
+    let world = World::scripted(vec![say("From a prompt.")]);
+    world.write(
+        "flow.yaml",
+        "steps: { gate: { approve: Well }, a: { needs: gate, shell: echo From a workflow. } }",
+    );
+    world.json(&["run", "Hello", "--deliver", "out.md"]);
+    world.kiroku(&["workflow", "run", "flow.yaml", "--deliver", "out.md"]).exits(3);
+    world.json(&["approve", "last"]);
+    world.json(&["resume", "last"]);
+    assert_has(&world.read("out.md"), &["From a prompt.", "It waits for you", "From a workflow."]);
+    world.json(&["submit", "Hello", "--deliver", "out.md"]);
+    let token = world.json(&["tokens", "create", "ci", "--role", "submit"]);
+    let server = world.serve();
+    wait_until("it has come", || world.read("out.md").matches("From a prompt.").count() == 2);
+    let request = server
+        .request(reqwest::Method::POST, "/v1/runs")
+        .bearer_auth(token["token"].as_str().unwrap());
+    send(request.body(r#"{"prompt": "Hello", "deliver": ["https://example.invalid"]}"#)).is(403);
+}

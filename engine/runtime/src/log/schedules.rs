@@ -434,6 +434,7 @@ pub(crate) fn describe(
         check: job.check,
         verify: job.verify,
         network: job.network,
+        allow_hosts: job.allow_hosts,
         workspace: job.workspace.map(|(_, path)| path),
         model: job.model,
         executor: job.executor,

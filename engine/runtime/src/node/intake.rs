@@ -202,7 +202,7 @@ impl Node {
         &self,
         new: &NewRun,
         kind: RunKind,
-        RunOptions { id, lease, recipients, untrusted }: RunOptions,
+        RunOptions { id, lease, mut recipients, untrusted }: RunOptions,
         by: &Principal,
     ) -> Result<Journal, Error> {
         let engine = &self.engine;
@@ -215,6 +215,7 @@ impl Node {
             RunKind::Call(_) => false,
             RunKind::Workflow(it) => it.is_vouched || by.vouches(),
         };
+        recipients.extend(engine.destinations(&new.deliver, new.secret_env.as_ref())?);
         let names = new.after.as_ref().map_or(&[][..], |names| names.as_slice());
         if names.len() > MAX_AWAITED {
             return Err(Error::Invalid(format!("a run can follow at most {MAX_AWAITED} others")));

@@ -186,8 +186,18 @@ impl Node {
         new: &NewWorkflowRun,
         by: &Principal,
     ) -> Result<(NewRun, Prepared, Principal), Error> {
-        let NewWorkflowRun { workflow, inputs, model, executor, network, attended, workspace } =
-            new.clone();
+        let NewWorkflowRun {
+            workflow,
+            inputs,
+            model,
+            executor,
+            network,
+            attended,
+            workspace,
+            allow_hosts,
+            deliver,
+            secret_env,
+        } = new.clone();
         let found = self.engine.find_workflow(&workflow, by.team.as_ref()).await?;
         let prepared = self.engine.prepare_workflow(found, &inputs, model.as_deref())?;
         let (prompt, by) = (
@@ -195,7 +205,18 @@ impl Node {
             Principal { team: prepared.team.clone(), ..by.clone() },
         );
         Ok((
-            NewRun { prompt, model, executor, network, attended, workspace, ..NewRun::default() },
+            NewRun {
+                prompt,
+                model,
+                executor,
+                network,
+                attended,
+                workspace,
+                allow_hosts,
+                deliver,
+                secret_env,
+                ..NewRun::default()
+            },
             prepared,
             by,
         ))

@@ -38,16 +38,8 @@ impl Schedules for Service {
 
     async fn add_schedule(&self, new: NewSchedule) -> Result<Made<AddedSchedule>> {
         self.require_workspace(new.workspace.as_deref())?;
-        let is_no_webhook =
-            |to: &String| !["http://", "https://"].iter().any(|it| to.starts_with(it));
-        let for_admins = [
-            (new.network, "grant the network"),
-            (new.deliver.iter().any(is_no_webhook), "deliver to a file or a chat"),
-            (new.secret_env.is_some(), "name a variable of the server's"),
-        ];
-        for_admins
-            .into_iter()
-            .try_for_each(|(is_asked, to)| self.require_if(is_asked, Action::Administer, to))?;
+        self.require_may_reach(new.network, &new.allow_hosts).await?;
+        self.require_may_deliver(&new.deliver, new.secret_env.is_some())?;
         let (schedule, warnings) = self.node().await?.add_schedule(&new, &self.principal).await?;
         Ok(Made { value: AddedSchedule { schedule, warnings }, is_new: true })
     }

@@ -22,7 +22,8 @@ impl Workflows for Service {
         wait: Wait,
     ) -> Result<Made<RunObject>> {
         self.require_workspace(new.workspace.as_deref())?;
-        self.require_if(new.network, Action::Administer, "grant the network")?;
+        self.require_may_reach(new.network, &new.allow_hosts).await?;
+        self.require_may_deliver(&new.deliver, new.secret_env.is_some())?;
         let submitted =
             self.node().await?.submit_workflow(&new, key.as_deref(), &self.principal).await?;
         self.wait_for_new(submitted, &wait).await

@@ -2,13 +2,14 @@ use kiroku_api::AddedSchedule;
 use std::num::{NonZeroU32, NonZeroU64};
 use std::path::PathBuf;
 
-use kiroku_schemas::model::VariableName;
+use kiroku_schemas::network::HostPattern;
 use kiroku_schemas::requests::NewSchedule;
 use kiroku_schemas::schedule::{Missed, Overlap};
 use kiroku_schemas::workflow::Allowance;
 use kiroku_schemas::{Money, Period};
 
 use crate::cli::commands::Outcome;
+use crate::cli::commands::deliver::Deliver;
 use crate::cli::commands::workflow::Inputs;
 use crate::cli::connection::Connection;
 use crate::cli::output::{self, Format, NOTICE, paint};
@@ -41,12 +42,8 @@ pub(super) struct Args {
     /// An IANA zone [default: this machine's]
     #[arg(long, value_name = "ZONE")]
     tz: Option<String>,
-    /// A file to add results to, a webhook's URL, or a chat such as telegram:12345; may be repeated
-    #[arg(long, value_name = "TO")]
-    deliver: Vec<String>,
-    /// The variable whose value signs webhooks [default: KIROKU_WEBHOOK_SECRET]
-    #[arg(long, value_name = "NAME", value_parser = |name: &str| VariableName::try_from(name.to_owned()))]
-    secret_env: Option<VariableName>,
+    #[command(flatten)]
+    deliver: Deliver,
     /// A command that goes first; if it exits with 1, there is nothing to do
     #[arg(long, value_name = "COMMAND")]
     check: Option<String>,
@@ -92,6 +89,9 @@ pub(super) struct Args {
     /// Let its commands use the network
     #[arg(long)]
     network: bool,
+    /// Let its runs reach this host; may be repeated
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    allow_host: Vec<HostPattern>,
     /// In place of budget.steps
     #[arg(long, value_name = "N")]
     max_steps: Option<NonZeroU32>,
@@ -105,17 +105,6 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let absolute = |to: String| match to.contains("://")
-            || to.parse::<kiroku_schemas::chat::Address>().is_ok()
-        {
-            true => Ok(to),
-            false => {
-                api.require_files("--deliver names a file")?;
-                Ok::<_, crate::cli::exit::Failure>(
-                    std::path::absolute(to)?.to_string_lossy().into_owned(),
-                )
-            }
-        };
         let new = NewSchedule {
             schedule: self.schedule,
             name: self.name,
@@ -148,8 +137,9 @@ impl Args {
                 tokens: self.max_tokens,
                 cost: self.max_cost,
             },
-            deliver: self.deliver.into_iter().map(absolute).collect::<Result<_, _>>()?,
-            secret_env: self.secret_env,
+            allow_hosts: self.allow_host,
+            deliver: self.deliver.destinations(api)?,
+            secret_env: self.deliver.secret_env,
         };
         let AddedSchedule { schedule, warnings } = api.add_schedule(new).await?.value;
         warnings.iter().for_each(|it| output::note(paint(NOTICE, format!("warning: {it}"))));

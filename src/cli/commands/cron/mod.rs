@@ -214,10 +214,12 @@ async fn backfill(
 
 async fn run_now(api: &Connection, job: Job, quiet: bool, format: Format) -> Outcome {
     let run = Foreground::new(format, quiet)?.follow(api, job).await?;
-    api.send_deliveries(run.id.to_string())
-        .await?
-        .iter()
-        .for_each(|it| output::note(schedules::delivery(it)));
+    if api.host().is_none() {
+        api.send_deliveries(run.id.to_string())
+            .await?
+            .iter()
+            .for_each(|it| output::note(schedules::delivery(it)));
+    }
     format.print(&run, |_| String::new())?;
     Ok(Status::of(&run))
 }

@@ -20,6 +20,7 @@ use super::{Engine, Node};
 use crate::Error;
 use crate::log::deliveries::Subject;
 
+const MAX_DESTINATIONS: usize = 10;
 const DEFAULT_SECRET_ENV: &str = "KIROKU_WEBHOOK_SECRET";
 
 impl Node {
@@ -44,6 +45,19 @@ impl Node {
 }
 
 impl Engine {
+    pub(super) fn destinations(
+        &self,
+        written: &[String],
+        secret_env: Option<&VariableName>,
+    ) -> Result<Vec<Destination>, Error> {
+        if written.len() > MAX_DESTINATIONS {
+            return Err(Error::Invalid(format!(
+                "a result goes to at most {MAX_DESTINATIONS} destinations"
+            )));
+        }
+        written.iter().map(|it| self.destination(it, secret_env)).collect()
+    }
+
     /// Its page in the console, or else the command that shows it.
     pub(super) fn link_to(&self, run: RunId) -> String {
         let settings = &self.config.settings.server;

@@ -261,13 +261,17 @@ fn inputs(
         toolsets,
         skills,
         network,
+        allow_hosts,
         deliver,
         vouched,
         ..
     } = job;
     // Not those of the last result, which a model may have made up.
     let own_words = if let Work::Prompt(prompt) = &work { prompt } else { "" };
-    let grants = KnownUrls::find_whole(own_words).map(|it| Grant::Url(it.to_owned())).collect();
+    let grants = KnownUrls::find_whole(own_words)
+        .map(|it| Grant::Url(it.to_owned()))
+        .chain(allow_hosts.into_iter().map(Grant::Host))
+        .collect();
     let work = match work {
         Work::Prompt(prompt) if previous.is_empty() => Task::Prompt(prompt),
         Work::Prompt(prompt) => {

@@ -20,7 +20,7 @@ use crate::{Calendar, Error};
 
 const DEFAULT_MAX_LATE: Period = Period::seconds(6 * 3600);
 const MAX_JITTER: Period = Period::seconds(24 * 3600);
-const MAX_DESTINATIONS: usize = 10;
+
 const MAX_SKILLS: usize = 20;
 
 /// A schedule that has passed its checks.
@@ -143,13 +143,10 @@ impl Engine {
             toolsets: new.toolsets.clone(),
             skills: new.skills.clone(),
             network: new.network,
+            allow_hosts: new.allow_hosts.clone(),
             budget: new.budget,
             vouched: false,
-            deliver: new
-                .deliver
-                .iter()
-                .map(|it| self.destination(it, new.secret_env.as_ref()))
-                .collect::<Result<_, _>>()?,
+            deliver: self.destinations(&new.deliver, new.secret_env.as_ref())?,
         };
         let plan = Plan {
             timing,
@@ -169,12 +166,9 @@ impl Engine {
 
     /// Checks all that would otherwise fail at its time, with nobody there, and masks it.
     pub(super) fn admit_job(&self, mut job: Job) -> Result<Job, Error> {
-        if job.deliver.len() > MAX_DESTINATIONS
-            || job.skills.len() > MAX_SKILLS
-            || !job.skills.iter().all(|it| is_plain_name(it))
-        {
+        if job.skills.len() > MAX_SKILLS || !job.skills.iter().all(|it| is_plain_name(it)) {
             return Err(Error::Invalid(format!(
-                "a schedule has at most {MAX_DESTINATIONS} destinations, and the names of at most {MAX_SKILLS} skills"
+                "a schedule has the names of at most {MAX_SKILLS} skills"
             )));
         }
         job.check.iter().try_for_each(|command| self.admit_command("the check", command))?;
@@ -183,9 +177,17 @@ impl Engine {
         } else {
             "workflow".to_owned()
         };
-        let Job { model, executor, toolsets, verify, .. } = job.clone();
+        let Job { model, executor, toolsets, verify, allow_hosts, .. } = job.clone();
         let (facts, prompt) = self.admit(
-            &NewMessage { prompt, model, executor, toolsets, verify, ..NewMessage::default() },
+            &NewMessage {
+                prompt,
+                model,
+                executor,
+                toolsets,
+                verify,
+                allow_hosts,
+                ..NewMessage::default()
+            },
             None,
         )?;
         job.toolsets = facts.toolsets;

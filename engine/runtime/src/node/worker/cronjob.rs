@@ -280,6 +280,7 @@ fn needs_a_person(run: &Run, job: &Job) -> bool {
     matches!(&job.work, Work::Prompt(text) if KnownUrls::find_whole(text).any(is_made_up))
         || run.has_read_untrusted
         || job.network
+        || !job.allow_hosts.is_empty()
         || job.deliver.iter().any(|to| Some(to) != run.own_chat())
 }
 

@@ -225,7 +225,16 @@ impl Worker {
                 brief.toolsets.clone_from(&self.journal.run().toolsets);
             }
         }
-        brief.prompt.grants = step.credentials.iter().cloned().map(Grant::Credential).collect();
+        let hosts = self
+            .journal
+            .run()
+            .access
+            .given
+            .iter()
+            .filter(|it| matches!(it, Grant::Host(_)))
+            .cloned();
+        brief.prompt.grants =
+            step.credentials.iter().cloned().map(Grant::Credential).chain(hosts).collect();
         brief.prompt.model = step.model.clone().or(flow.model.clone());
         Ok(Plan::Child(brief.into()))
     }

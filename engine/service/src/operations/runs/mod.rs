@@ -34,6 +34,7 @@ impl Runs for Service {
     ) -> Result<Made<RunObject>> {
         let (node, by) = (self.node().await?, &self.principal);
         self.require_workspace(new.workspace.as_deref())?;
+        self.require_may_deliver(&new.deliver, new.secret_env.is_some())?;
         node.require_rights(by, by.team.as_ref(), &new.first_message())?;
         if new.model.is_none() && self.host.is_worker {
             node.default_model(by.team.as_ref())?;
