@@ -11,6 +11,8 @@ pub(super) enum Bug {
     CountsSpendingTwice,
     KeepsNoNewTimer,
     StartsAnInheritedCommandAgain,
+    OverlooksHolders,
+    KeepsInboxItems,
 }
 
 impl Bug {
@@ -28,6 +30,10 @@ impl Bug {
             Self::CountsSpendingTwice => ("calls = $9", "calls = calls + $9"),
             Self::KeepsNoNewTimer => {
                 ("DO UPDATE SET due_at = $2, machine = $3, watches = $4", "DO NOTHING")
+            }
+            Self::OverlooksHolders => ("WHERE holds_key = $1", "WHERE 0 AND holds_key = $1"),
+            Self::KeepsInboxItems if sql.starts_with("DELETE FROM inbox") && one_in(2) => {
+                ("WHERE id", "WHERE 0 AND id")
             }
             _ => return None,
         };

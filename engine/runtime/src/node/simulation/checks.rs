@@ -58,8 +58,8 @@ impl Inspector {
     /// If nothing is at work, and nobody is asked.
     pub(super) fn next_timer(&self) -> Option<Timestamp> {
         let select = format!(
-            "SELECT min(due_at) FROM (SELECT due_at FROM timers UNION ALL SELECT due_at FROM runs WHERE gated <> 1)
-             WHERE due_at < {} AND NOT EXISTS (SELECT 1 FROM runs JOIN streams ON stream = id WHERE holder IS NOT NULL OR asking)",
+            "SELECT min(due_at) FROM (SELECT due_at FROM timers UNION ALL SELECT due_at FROM runs WHERE gated <> 1 AND NOT key_gated)
+             WHERE due_at < {} AND NOT EXISTS (SELECT 1 FROM runs JOIN streams ON stream = id WHERE holder IS NOT NULL OR asking OR id IN (SELECT stream FROM inbox))",
             Timestamp::NEVER.0
         );
         self.world.query(&select).pop()?.parse().ok().map(Timestamp)
@@ -105,11 +105,12 @@ impl Inspector {
                 petitions.iter().filter(|it| run.is_some() && it.granted == Some(run));
             let messages = about_its_run
                 .clone()
-                .filter(|it| !matches!(it.command.kind, Kind::Cancel { .. }))
+                .filter(|it| !matches!(it.command.kind, Kind::Cancel { .. } | Kind::Signal { .. }))
                 .count();
-            let may_be_cut_short = about_its_run
-                .any(|it| matches!(it.command.kind, Kind::Cancel { .. }))
-                || matches!(petition.command.kind, Kind::Schedule { overlap: "replace", .. });
+            let may_be_cut_short =
+                about_its_run.any(|it| {
+                    matches!(it.command.kind, Kind::Cancel { .. }) || it.command.may_give_way
+                }) || matches!(petition.command.kind, Kind::Schedule { overlap: "replace", .. });
             match (&petition.command.kind, run) {
                 (Kind::Schedule { times, .. }, _) => {
                     self.fired_so_often(&name_of(place), *times)?

@@ -15,9 +15,9 @@ use kiroku_store::StoreError;
 use serde_json::{from_value, json};
 use tokio::task::JoinHandle;
 
-use super::requests::{self, CallSummary, Kind, RunCommand};
+use super::requests::{CallSummary, Kind, RunCommand};
 use super::{Machine, Verdict, World, milliseconds, one_in};
-use crate::{ApprovalId, Error, Node};
+use crate::{ApprovalId, Error, Node, SameSignal};
 
 /// Then it asks elsewhere, though the first request may yet go through.
 const PATIENCE: Duration = Duration::from_millis(1500);
@@ -82,14 +82,14 @@ fn may_befall_a_client(error: &Error) -> bool {
 }
 
 impl Clients {
-    pub(super) fn new(world: &Arc<World>) -> Self {
+    pub(super) fn new(world: &Arc<World>, wishes: Vec<RunCommand>) -> Self {
         let petition = |command: RunCommand| Petition {
             not_before: if command.is_in_burst { Duration::ZERO } else { milliseconds(0..4000) },
             command,
             granted: None,
             attempt: None,
         };
-        let petitions = requests::invent().into_iter().map(petition).collect();
+        let petitions = wishes.into_iter().map(petition).collect();
         Self { world: world.clone(), petitions, answering: BTreeMap::new() }
     }
 
@@ -116,6 +116,15 @@ impl Clients {
             Kind::Message { to: other, .. } | Kind::Cancel { of: other } => {
                 self.petitions[other].granted
             }
+            // One that still queues for its key would not get it.
+            Kind::Signal { to } => self.petitions[to].granted.filter(|run| {
+                !world
+                    .query(&format!(
+                        "SELECT 1 FROM runs WHERE id = '{}' AND wants_key IS NULL",
+                        run.unwrap()
+                    ))
+                    .is_empty()
+            }),
             _ => Some(None),
         };
         let petition = &mut self.petitions[place];
@@ -182,8 +191,16 @@ async fn request(
             .await?
             .run
         }
-        Kind::Workflow { yaml } => {
-            let new = from_value(json!({ "workflow": yaml, "workspace": workspace }))?;
+        Kind::Signal { to } => {
+            let new = from_value(json!({ "name": "go", "key": name_of(to), "data": key }))?;
+            return node
+                .signal(new, Some(SameSignal { key: &key, within: None }), false, &user)
+                .await
+                .map(|_| subject);
+        }
+        Kind::Workflow { yaml, inner } => {
+            let workflow = json!({ "main": "main", "files": { "main": yaml, "inner": inner } });
+            let new = from_value(json!({ "workflow": workflow, "workspace": workspace }))?;
             node.submit_workflow(&new, Some(&key), &user).await?.run
         }
         Kind::Message { prompt, .. } => {

@@ -13,6 +13,7 @@ mod machine;
 mod outside;
 mod requests;
 mod sky;
+mod workflows;
 mod year;
 
 use std::cell::RefCell;
@@ -25,10 +26,11 @@ use kiroku_schemas::Digest;
 
 use self::bugs::Bug;
 use self::checks::Inspector;
-use self::clients::Clients;
+use self::clients::{Clients, Petition};
 use self::machine::Machine;
 pub(super) use self::outside::Client;
 use self::outside::World;
+use self::requests::RunCommand;
 
 const QUICK_SEEDS: Range<u64> = 0..100;
 const STORM: Duration = Duration::from_secs(6);
@@ -78,7 +80,9 @@ fn seeds(usual: Range<u64>) -> Range<u64> {
 }
 
 fn simulate(seed: u64, bug: Option<Bug>) -> Verdict<Story> {
-    in_a_world(seed, bug, SETTINGS, |world| Simulation::new(world).run())
+    in_a_world(seed, bug, SETTINGS, |world| {
+        Simulation::new(world, fastrand::u8(1..=3), requests::invent).run(|_| Ok(()))
+    })
 }
 
 fn in_a_world<T: Send + 'static>(
@@ -93,7 +97,8 @@ fn in_a_world<T: Send + 'static>(
         fastrand::seed(seed);
         let world = Arc::new(World::new(folder.path(), bug, settings));
         WORLD.set(Some(world.clone()));
-        let (for_time, for_ids) = (world.clone(), world.clone());
+        let (for_time, for_ids, sky) = (world.clone(), world.clone(), world.sky.clone());
+        crate::shortage::SIMULATED.set(Some(Box::new(move || sky.disk())));
         crate::clock::SIMULATED.set(Some((
             Box::new(move || for_time.local_time()),
             Box::new(move || for_ids.new_id()),
@@ -112,16 +117,16 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(world: Arc<World>) -> Self {
+    fn new(world: Arc<World>, machines: u8, invent: impl FnOnce() -> Vec<RunCommand>) -> Self {
         Self {
-            machines: (0..fastrand::u8(1..=3)).map(|_| Machine::start(&world)).collect(),
-            clients: Clients::new(&world),
+            machines: (0..machines).map(|_| Machine::start(&world)).collect(),
+            clients: Clients::new(&world, invent()),
             inspector: Inspector::new(&world),
             world,
         }
     }
 
-    fn run(mut self) -> Verdict<Story> {
+    fn run(mut self, more_checks: impl FnOnce(&[Petition]) -> Verdict) -> Verdict<Story> {
         while self.world.sky.elapsed() < STORM {
             self.world.sky.worsen();
             self.machines.iter_mut().for_each(Machine::tempt_fate);
@@ -147,6 +152,7 @@ impl Simulation {
             }
         }
         self.machines.clear();
+        more_checks(self.clients.wishes())?;
         self.inspector.all_was_done_once(self.clients.wishes())?;
         self.inspector.projections_equal_a_rebuild()?;
         self.inspector.the_log_verifies_and_replays()?;

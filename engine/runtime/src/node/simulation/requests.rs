@@ -50,6 +50,7 @@ pub(super) enum Kind {
     },
     Workflow {
         yaml: String,
+        inner: String,
     },
     Schedule {
         prompt: String,
@@ -57,7 +58,10 @@ pub(super) enum Kind {
         missed: &'static str,
         overlap: &'static str,
     },
-    /// These two are about the run of the wish at that place.
+    /// These three are about the run of the wish at that place.
+    Signal {
+        to: usize,
+    },
     Message {
         to: usize,
         prompt: String,
@@ -74,10 +78,12 @@ pub(super) struct RunCommand {
     pub(super) deeds: Vec<(CallSummary, u32)>,
     /// It is sent together with others, as soon as their run exists.
     pub(super) is_in_burst: bool,
+    /// Another run with its concurrency key may take its place.
+    pub(super) may_give_way: bool,
 }
 
 #[derive(Default)]
-struct Author {
+pub(super) struct Author {
     deeds_made: u32,
     deeds: Vec<(CallSummary, u32)>,
 }
@@ -112,11 +118,16 @@ pub(super) fn invent() -> Vec<RunCommand> {
 }
 
 impl Author {
-    fn command(&mut self, write: impl FnOnce(&mut Self) -> Kind) -> RunCommand {
-        RunCommand { kind: write(self), deeds: std::mem::take(&mut self.deeds), is_in_burst: false }
+    pub(super) fn command(&mut self, write: impl FnOnce(&mut Self) -> Kind) -> RunCommand {
+        RunCommand {
+            kind: write(self),
+            deeds: std::mem::take(&mut self.deeds),
+            is_in_burst: false,
+            may_give_way: false,
+        }
     }
 
-    fn deed(&mut self, starts: u32) -> CallSummary {
+    pub(super) fn deed(&mut self, starts: u32) -> CallSummary {
         self.deeds_made += 1;
         self.deeds.push((CallSummary(self.deeds_made), starts));
         CallSummary(self.deeds_made)
@@ -162,7 +173,7 @@ impl Author {
             };
             yaml += &format!("  s{place}: {{ {work}, needs: [{}] }}\n", needs.join(", "));
         }
-        Kind::Workflow { yaml }
+        Kind::Workflow { yaml, inner: String::new() }
     }
 }
 
