@@ -16,9 +16,9 @@ macro_rules! files {
 }
 
 #[rustfmt::skip]
-const FILES: [(&str, &str); 18] = files![
+const FILES: [(&str, &str); 19] = files![
     "icon.svg", "style.css", "main.js", "api.js", "dom.js", "parts.js", "layout.js", "board.js", "run.js",
-    "files.js", "request.js", "approvals.js", "skills.js", "graph.js", "workflows.js", "schedules.js", "usage.js"
+    "files.js", "request.js", "approvals.js", "skills.js", "graph.js", "steps.js", "workflows.js", "schedules.js", "usage.js"
 ];
 
 pub(crate) fn router() -> Router {

@@ -15,7 +15,9 @@ function subject({ tool, text, arguments: given }) {
 
 export function approvalCard(request, refresh) {
   const answer = async (decision, text = "") => refresh(await post(path`approvals/${request.id}`, { decision, text }));
-  const origin = facts(runLink(request.run), time(request.requested_at), request.rules.length > 0 && `by the rule ${request.rules.join(", ")}`);
+  const rules = request.rules.length > 0 && `${request.workflow ? "" : "by the rule "}${request.rules.join(", ")}`;
+  const approvers = request.approvers && `only ${request.approvers.join(" or ")} may approve`;
+  const origin = facts(runLink(request.run), time(request.requested_at), `for ${request.requester}`, rules, approvers);
   if (request.kind === "question") {
     const choices = request.choices.map((choice) => button(choice, () => answer("approve", choice)));
     return h("section.panel.asks", h("h3", "A question"), origin, h("p.text", request.text), composer("Your answer", "Answer", (text) => answer("approve", text), choices));
@@ -26,7 +28,7 @@ export function approvalCard(request, refresh) {
     button("Deny", () => answer("deny"), "danger"),
   ];
   const always = request.always && h("p.muted", inert(`"Always" allows${request.grants ? "" : ", for the rest of this run,"} ${request.always}.`));
-  return h("section.panel.asks", h("h3", `${request.tool} needs approval`), origin, subject(request), always, h("div.row", choices));
+  return h("section.panel.asks", h("h3", `${request.workflow ? `The workflow ${request.workflow}` : request.tool} needs approval`), origin, subject(request), always, h("div.row", choices));
 }
 
 function proposalCard(proposal, refresh) {

@@ -7,7 +7,7 @@ import { fill, h, redraw, redrawEach } from "./dom.js";
 import { changesOfCall, filesPanel } from "./files.js";
 import { badge, button, clip, composer, count, editAsDiff, facts, markdown, money, runBadges, runHref, runLink, short, time, tokens } from "./parts.js";
 import { sentAt } from "./request.js";
-import { stepGraph } from "./workflows.js";
+import { stepsPanel } from "./steps.js";
 
 const MAX_CHILDREN = 50;
 const LIVE_OUTPUT = 20_000;
@@ -71,13 +71,15 @@ function header(run, refresh) {
   const steps = run.workflow ? count(run.workflow.steps.length, "step") : count(run.steps, "step");
   return [
     h("h1", clip(run.prompt?.trim().split("\n")[0] || short(run.id), 120)),
-    !isOver(run) && button("Cancel", cancel, "danger"),
+    !isOver(run) && button(run.workflow?.cleanup_until ? "Stop the cleanup" : "Cancel", cancel, "danger"),
     run.workflow && run.status === "failed" && button("Retry", retry),
     facts(
       runBadges(run),
       run.verify && ["verify: ", h("code", clip(run.verify, 80))],
       h("span.mono", short(run.id)),
       run.model,
+      run.workflow?.revision && `revision ${run.workflow.revision}`,
+      run.workflow?.waits_for_key && `waits for its concurrency key, ${run.workflow.concurrency_key}`,
       !run.fresh_workspace && run.workspace && h("span.mono", run.workspace),
       steps,
       count(tokens(run.usage) + tokens(run.children_usage), "token"),
@@ -97,7 +99,8 @@ function relatives(children, lessons) {
 export async function run(signal, id, startAt) {
   const timeline = new Timeline(id);
   const files = filesPanel(id, () => refresh());
-  const [top, steps, requests, below, draft] = [h("header.page"), h("div"), h("div.stack"), h("div.stack"), h("div.draft")];
+  const [steps, showSteps] = stepsPanel();
+  const [top, requests, below, draft] = [h("header.page"), h("div.stack"), h("div.stack"), h("div.draft")];
   const [seen, place] = [h("div"), h("output.muted")];
   const slider = h("input", { type: "range", min: 1, "aria-label": "Version" });
   const children = new Map();
@@ -162,7 +165,7 @@ export async function run(signal, id, startAt) {
     for (const child of ids.filter((it) => !children.has(it) || !isOver(children.get(it)))) children.set(child, await get(path`runs/${child}`));
 
     redraw(top, state, () => header(state, () => refresh()));
-    redraw(steps, state.workflow, (it) => it && stepGraph(it));
+    showSteps(state.workflow);
     redrawEach(requests, state.approvals, (it) => it.id + it.requested_at, (it) => approvalCard(it, () => refresh()));
     redraw(below, [ids.map((it) => children.get(it)), state.lessons], (it) => relatives(...it));
     [mode.hidden, message.hidden] = [isOver(state), Boolean(state.workflow || state.problem)];

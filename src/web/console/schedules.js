@@ -37,7 +37,7 @@ export async function schedule(signal, name) {
     [firingBadges(it), it.count > 1 && ` × ${it.count}`],
     it.run && runLink(it.run),
     it.deliveries.map((delivery) => badge(delivery.status)),
-    it.error,
+    it.error ?? it.reason,
   ];
   const draw = ([it, history]) => [
     heading(it.name, controls(it, () => refresh()), facts(badge(it.status), it.schedule, it.zone, it.model, it.workspace, it.network && "with the network")),
@@ -48,7 +48,7 @@ export async function schedule(signal, name) {
         .map(([title, text]) => [h("p.muted", title), h("pre", inert(text))]),
     ),
     h("h2", "Firings"),
-    history.length ? table(["Due", "Status", "Run", "Delivery", "Error"], history.map(row)) : empty("It has not fired yet."),
+    history.length ? table(["Due", "Status", "Run", "Delivery", "Why"], history.map(row)) : empty("It has not fired yet."),
   ];
   const refresh = await keepFresh(signal, 3000, async () => {
     redraw(page, await Promise.all([get(path`schedules/${name}`), get(path`schedules/${name}/history`)]), draw);

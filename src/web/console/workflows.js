@@ -1,56 +1,52 @@
-// A workflow's steps as a graph, each in the column after the last that it needs.
+// The stored workflows, each with a form that starts it, and the newest runs of workflows.
 
-import { get, keepFresh } from "./api.js";
-import { h, redraw, svg } from "./dom.js";
-import { clip, empty, facts, heading, runBadges, runHref, short, time, tone } from "./parts.js";
+import { get, keepFresh, post } from "./api.js";
+import { h, redraw, redrawEach } from "./dom.js";
+import { acting, empty, facts, heading, runBadges, runHref, short, time } from "./parts.js";
+import { stepsPanel } from "./steps.js";
 
-const [WIDTH, HEIGHT, ACROSS, DOWN] = [164, 54, 204, 70];
 const [LOOKED_AT, SHOWN] = [200, 20];
 
-export function stepGraph({ steps }) {
-  const [byName, places, filled] = [new Map(steps.map((it) => [it.name, it])), new Map(), []];
-  const placeOf = (name) => {
-    if (!places.has(name)) {
-      const column = Math.max(-1, ...byName.get(name).needs.map((it) => placeOf(it).column)) + 1;
-      filled[column] = (filled[column] ?? 0) + 1;
-      places.set(name, { column, x: column * ACROSS + 2, y: (filled[column] - 1) * DOWN + 2 });
-    }
-    return places.get(name);
-  };
-  const edge = (from, to) => {
-    const [x, y, middle] = [from.x + WIDTH, from.y + HEIGHT / 2, (from.x + WIDTH + to.x) / 2];
-    return svg("path.edge", { d: `M${x} ${y}C${middle} ${y} ${middle} ${to.y + HEIGHT / 2} ${to.x} ${to.y + HEIGHT / 2}` });
-  };
-  const box = (step) => {
-    const { x, y } = placeOf(step.name);
-    const items = step.items.length > 0 ? ` ${step.items.filter((it) => it.status === "completed").length}/${step.items.length}` : "";
-    return svg(
-      `a.step.${tone(step.status)}`,
-      { href: step.run && runHref(step.run), transform: `translate(${x} ${y})` },
-      svg("title", step.error ?? step.name),
-      svg("rect", { width: WIDTH, height: HEIGHT, rx: 9 }),
-      svg("text.name", { x: 12, y: 23 }, clip(step.name, 18)),
-      svg("text", { x: 12, y: 41 }, `${step.kind} · ${step.status.replace("_", " ")}${items}`),
-    );
-  };
-  const boxes = steps.map(box);
-  const edges = steps.flatMap((step) => step.needs.map((need) => edge(placeOf(need), placeOf(step.name))));
-  const size = { width: (filled.length - 1) * ACROSS + WIDTH + 4, height: (Math.max(...filled) - 1) * DOWN + HEIGHT + 4 };
-  return h("div.steps", svg("svg", { ...size, role: "group", "aria-label": "Steps" }, edges, boxes));
+function field(name, { type, default: usual, options, description }) {
+  const choices = options ?? (type === "boolean" && [...new Set([usual ?? "false", "true", "false"])]);
+  const attributes = { name, required: usual == null };
+  const step = { integer: 1, number: "any" }[type];
+  let input;
+  if (choices) input = h("select", attributes, choices.map((it) => h("option", { selected: it === usual, value: it }, it)));
+  else if (step) input = h("input", { ...attributes, type: "number", step, value: usual });
+  else input = h("textarea", { ...attributes, rows: 1 }, usual);
+  return h("label", h("span.mono", name), description && h("span.muted", description), input);
+}
+
+function startForm({ id, revision, description, inputs, after }) {
+  const onsubmit = acting(async () => {
+    // The revision whose inputs are shown.
+    const run = await post("workflows", { workflow: `${id}@${revision}`, inputs: Object.fromEntries(new FormData(form)), attended: true });
+    location.hash = runHref(run.id);
+  });
+  const form = h("form.start.stack", { onsubmit }, Object.entries(inputs).map(([name, it]) => field(name, it)), h("div.row", h("button.primary", "Start")));
+  return h("details.panel", h("summary", h("strong", id), " ", h("span.muted", description)), facts(`revision ${revision}`, after && `starts after ${after}`), form);
 }
 
 export async function workflows(signal) {
-  const list = h("div.stack");
-  const panel = (run) =>
-    h(
-      "section.panel",
-      h("h3", h("a", { href: runHref(run.id) }, run.workflow.name)),
-      facts(runBadges(run), h("span.mono", short(run.id)), time(run.created_at), run.schedule),
-      stepGraph(run.workflow),
-    );
+  const [stored, list, shows] = [h("div.stack"), h("div.stack"), new WeakMap()];
+  const nothing = empty("No recent run is a workflow. Store one with ", h("code", "kiroku workflow add FILE"), ", and start it here.");
+  const panel = (run) => {
+    const [about, [steps, show]] = [h("div"), stepsPanel()];
+    const element = h("section.panel", h("h3", h("a", { href: runHref(run.id) }, run.workflow.name)), about, steps);
+    shows.set(element, (it) => {
+      redraw(about, [it.status, it.outcome], () => facts(runBadges(it), h("span.mono", short(it.id)), time(it.created_at), it.schedule));
+      show(it.workflow);
+    });
+    return element;
+  };
   await keepFresh(signal, 2500, async () => {
-    const all = (await get(`runs?limit=${LOOKED_AT}`)).filter((it) => it.workflow).slice(0, SHOWN);
-    redraw(list, all, () => (all.length ? all.map(panel) : empty("No recent run is a workflow. Start one with ", h("code", "kiroku workflow submit FILE"), ".")));
+    const [kept, runs] = await Promise.all([get("stored-workflows"), get(`runs?top_level=true&limit=${LOOKED_AT}`)]);
+    const all = runs.filter((it) => it.workflow).slice(0, SHOWN);
+    redrawEach(stored, kept, (it) => `${it.id}@${it.revision}`, startForm);
+    redrawEach(list, all, (it) => it.id, panel);
+    all.forEach((run, place) => shows.get(list.children[place])(run));
+    nothing.hidden = all.length > 0;
   });
-  return [heading("Workflows"), list];
+  return [heading("Workflows"), stored, h("h2", "Runs"), nothing, list];
 }

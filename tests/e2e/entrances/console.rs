@@ -231,3 +231,29 @@ fn what_is_wrong_is_shown_beside_every_page() {
     world.kiroku(&["pause"]).exits(0);
     Browser::signed_in(&world, &server).see(".troubles p:has-text('all work is paused')");
 }
+
+#[test]
+fn a_stored_workflow_is_started_from_its_form_and_its_steps_are_read() {
+    let world = world();
+    let yaml = "name: release
+inputs: { note: , stage: { options: [test, live], default: test }, count: { type: integer, default: 2 } }
+steps:
+  each: { for_each: 'range(inputs.count) | list', shell: 'echo $NOTE; test $I = 0', env: { NOTE: '{{ inputs.note }}', I: '{{ item }}' }, may_fail: true }
+  gate: { needs: each, approve: 'To {{ inputs.stage }}?' }";
+    world.write("flow.yaml", yaml);
+    world.json(&["workflow", "add", "flow.yaml"]);
+    world.json(&["cron", "add", "every 1s", "--name", "often", "--workflow", "release", "--input", "note=x"]);
+    let server = world.serve();
+    let mut browser = Browser::signed_in(&world, &server);
+    browser.will(json!(["go", "workflows"]));
+    browser.click("summary:has-text('release')");
+    browser.will(json!(["fill", "textarea[name=note]", MARKUP]));
+    browser.click("button:text-is('Start')");
+    assert_has(&browser.see(".asks"), &["The workflow release needs approval", "for owner", "To test?"]);
+    assert!(browser.see(".step:has-text('each') .duration").ends_with('s'));
+    browser.click(".step:has-text('each')");
+    assert_has(&browser.see(".chosen tbody tr:has-text('failed')"), &[MARKUP, "exit status 1"]);
+    browser.assert_sound();
+    browser.will(json!(["go", "schedules/often"]));
+    browser.see("td:has-text('had not finished')");
+}
