@@ -242,14 +242,27 @@ steps:
   gate: { needs: each, approve: 'To {{ inputs.stage }}?' }";
     world.write("flow.yaml", yaml);
     world.json(&["workflow", "add", "flow.yaml"]);
-    world.json(&["cron", "add", "every 1s", "--name", "often", "--workflow", "release", "--input", "note=x"]);
+    world.json(&[
+        "cron",
+        "add",
+        "every 1s",
+        "--name",
+        "often",
+        "--workflow",
+        "release",
+        "--input",
+        "note=x",
+    ]);
     let server = world.serve();
     let mut browser = Browser::signed_in(&world, &server);
     browser.will(json!(["go", "workflows"]));
     browser.click("summary:has-text('release')");
     browser.will(json!(["fill", "textarea[name=note]", MARKUP]));
     browser.click("button:text-is('Start')");
-    assert_has(&browser.see(".asks"), &["The workflow release needs approval", "for owner", "To test?"]);
+    assert_has(
+        &browser.see(".asks"),
+        &["The workflow release needs approval", "for owner", "To test?"],
+    );
     assert!(browser.see(".step:has-text('each') .duration").ends_with('s'));
     browser.click(".step:has-text('each')");
     assert_has(&browser.see(".chosen tbody tr:has-text('failed')"), &[MARKUP, "exit status 1"]);
