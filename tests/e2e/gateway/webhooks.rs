@@ -167,3 +167,48 @@ fn the_same_body_starts_another_run_after_the_window_or_an_erasure() {
     wait_until("the window has passed", || send("brief").status == 201);
     world.kiroku(&["verify"]).exits(0);
 }
+
+#[test]
+fn chosen_headers_are_passed_on_and_a_filter_is_checked_at_the_start() {
+    let mut world = World::new(Provider::new(|request| say(&request.texts("user")[0])));
+    world.set("HOOK", "a-long-enough-token");
+    let hook = |more: &str| {
+        world.configure(&format!(
+            "[gateway.webhooks.ci]\nsecret_env = 'HOOK'\nprompt = 'Explain.'\n{more}"
+        ))
+    };
+    for (more, why) in
+        [("filter = 'paylod.red'", "payload"), ("headers = ['Authorization']", "credentials")]
+    {
+        hook(more);
+        assert_has(&world.kiroku(&["serve", "--listen", "127.0.0.1:0"]).exits(2).stderr, &[why]);
+    }
+    hook("headers = ['X-Build']\nfilter = 'payload.a.b or headers[\"x-build\"] == \"red\"'");
+    let server = world.serve();
+    let sent = |build: &str| {
+        let headers = [
+            ("authorization", "Bearer a-long-enough-token"),
+            ("x-build", build),
+            ("x-other", "unwanted"),
+        ];
+        post(&server, "ci", &headers.map(|(name, value)| (name.to_owned(), value.to_owned())), "{}")
+    };
+    assert_eq!(sent("green").is(200)["filtered"], true);
+    let run = server.wait(&format!("/v1/runs/{}", sent("red").is(201)["id"].as_str().unwrap()));
+    let answer = run["answer"].as_str().unwrap();
+    assert!(answer.contains("x-build: red") && !answer.contains("unwanted"), "{answer}");
+}
+
+#[test]
+fn a_chat_starts_a_stored_workflow_and_hears_its_result() {
+    let stage = on("telegram");
+    stage.world.write("flow.yaml", "name: greet\ninputs: { who: }\nsteps: { a: { sleep: 0s } }\noutput: 'Hello, {{ inputs.who }}'");
+    stage.world.json(&["workflow", "add", "flow.yaml"]);
+    let _server = stage.serve();
+    stage.say("ana", "/workflow");
+    stage.hear("greet who=");
+    stage.say("ana", "/workflow greet");
+    stage.hear("needs a value");
+    stage.say("ana", "/workflow greet who=\"all of you\"");
+    stage.hear("Hello, all of you");
+}

@@ -196,3 +196,67 @@ fn what_yaml_would_drop_is_named_at_its_line() {
         assert!(!said.contains("flow.yaml, line 3"), "{said}");
     }
 }
+
+#[test]
+fn each_mistake_in_the_keys_for_loops_signals_and_concurrency_has_its_line() {
+    // A line that ends in a comment has a mistake, with those words.
+    let yaml = "concurrency:
+  key: '{{ steps.a.output }}' # can name only `inputs`
+  limits: 2 # unknown key `limits`
+timeout: 0s # at least 1s
+cleanup_timeout: 0s # at least 1s
+executor: '{{ inputs.nowhere }}' # no input named `nowhere`
+env:
+  1A: x # cannot name a variable
+after:
+  workflow: build.yaml # name of a stored workflow
+  inputs: { n: '{{ after.outptu }}' } # `after` has no `outptu`
+inputs:
+  n:
+    type: integer
+    default: many # not a whole number
+    hint: x # unknown key `hint`
+steps:
+  a:
+    wait: 'over {{ inputs.n }}' # goes in `key`
+    key: '{{ round }}' # only in a step with `until`
+    workdir: x # only for steps of
+  b:
+    shell: ls
+    key: k # only for steps of `wait`
+    until: output > 3 # is text
+    max: 0 # from 1 to 1000
+    workdir: ../up # within the workspace
+  c:
+    agent: '{{ output }}' # only in `until`
+    max: 3 # goes with `until`
+  d:
+    approve: Well
+    approvers: [alice] # like token:NAME
+    until: outptu # did you mean `output`";
+    let found =
+        without_model(yaml).kiroku(&["workflow", "check", "flow.yaml", "--json"]).exits(2).json();
+    let wanted: Vec<_> = (1..)
+        .zip(yaml.lines())
+        .filter_map(|(line, text)| Some((line, text.split_once(" # ")?.1)))
+        .collect();
+    let mistakes = found["mistakes"].as_array().unwrap();
+    assert_eq!(mistakes.len(), wanted.len(), "{found:#}");
+    for (mistake, (line, words)) in mistakes.iter().zip(wanted) {
+        assert_eq!(mistake["line"], line, "{mistake}");
+        assert_has(mistake["message"].as_str().unwrap(), &[words]);
+    }
+    // A value of the wrong type stops the check.
+    for wrong in [
+        "concurrency: { limit: 0 }",
+        "concurrency: { overlap: wait }",
+        "concurrency: deploy",
+        "concurrency: { debounce: soon }",
+        "inputs: { n: { type: int } }",
+        "after: build",
+        "after: { workflow: a, when: done }",
+    ] {
+        let world = without_model(&format!("name: x\n{wrong}\nsteps: {{ a: {{ sleep: 1s }} }}"));
+        assert_has(&world.kiroku(&["workflow", "check", "flow.yaml"]).exits(2).stderr, &["line 2"]);
+    }
+}
