@@ -22,6 +22,7 @@ mod postgres;
 mod proxy;
 mod reads;
 mod schedules;
+mod signals;
 mod snapshots;
 mod soak;
 mod steps;
@@ -32,7 +33,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::model::Model;
 use crate::soak::Store;
 
-const PARTS: [&str; 15] = [
+const PARTS: [&str; 16] = [
     "steps",
     "start",
     "long",
@@ -43,6 +44,7 @@ const PARTS: [&str; 15] = [
     "snapshots",
     "proxy",
     "waiting",
+    "signals",
     "postgres",
     "schedules",
     "graph",
@@ -80,6 +82,7 @@ async fn main() {
             "snapshots" => snapshots::measure(&model).await,
             "proxy" => proxy::measure(&model).await,
             "waiting" => waiting::measure(&model).await,
+            "signals" => signals::measure(&model).await,
             "postgres" => postgres::measure(&model).await,
             "schedules" => schedules::measure(&model).await,
             "graph" => graph::measure(&model).await,
