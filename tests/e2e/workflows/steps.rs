@@ -259,7 +259,7 @@ fn a_cancel_stops_every_step_and_a_retry_takes_them_up() {
   busy: {{ needs: done, shell: '{}' }}
   nap: {{ sleep: 1h }}
   ask: {{ approve: Well }}
-  later: {{ needs: busy, when: always, shell: echo later >> ran }}",
+  later: {{ needs: busy, when: no_failure, shell: echo later >> ran }}",
         gated("gate")
     ));
     let process = world.spawn(&RUN);
