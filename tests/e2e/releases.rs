@@ -224,3 +224,15 @@ fn postgres_is_not_upgraded_under_a_node_of_an_older_release() {
     psql(&["-c", "UPDATE nodes SET expires_at = 1"]);
     world.kiroku(&["list"]).exits(0);
 }
+
+#[test]
+fn sqlite_is_not_upgraded_under_a_node_of_an_older_release() {
+    let world = home_of("release-1");
+    let file = rusqlite::Connection::open(world.home.join("kiroku.db")).unwrap();
+    let insert = "INSERT INTO nodes (id, pid, machine, home, expires_at) VALUES ('old', 77, 'here', '/', 9999999999999)";
+    file.execute(insert, []).unwrap();
+    assert_has(&world.kiroku(&["list"]).stderr, &["older release", "process 77 on here"]);
+    assert_eq!(file.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(5));
+    file.execute("DELETE FROM nodes", []).unwrap();
+    world.kiroku(&["list"]).exits(0);
+}

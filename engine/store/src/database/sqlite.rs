@@ -6,6 +6,7 @@
 //! tried where it is asked for, and goes to another thread only if it proves slow.
 
 use kiroku_migrations::Migration;
+use rusqlite::OptionalExtension as _;
 use std::os::unix::fs::PermissionsExt as _;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
@@ -59,14 +60,22 @@ pub(super) struct Format {
     migrations: &'static [Migration],
     /// They hold for a new file, and for any other once that has been written again.
     pub(super) settings: &'static str,
+    /// Finds a process that works on the file, if that records them.
+    live_node: Option<&'static str>,
 }
 
 /// It shrinks when it is told to, a little at a time.
-pub(super) const LOG: Format =
-    Format { migrations: kiroku_migrations::SQLITE, settings: "PRAGMA auto_vacuum = INCREMENTAL" };
+pub(super) const LOG: Format = Format {
+    migrations: kiroku_migrations::SQLITE,
+    settings: "PRAGMA auto_vacuum = INCREMENTAL",
+    live_node: Some("SELECT pid, machine FROM nodes WHERE expires_at > unixepoch('subsec') * 1000"),
+};
 /// It shrinks as blobs are deleted.
-pub(super) const FILES: Format =
-    Format { migrations: kiroku_migrations::SQLITE_FILES, settings: "PRAGMA auto_vacuum = FULL" };
+pub(super) const FILES: Format = Format {
+    migrations: kiroku_migrations::SQLITE_FILES,
+    settings: "PRAGMA auto_vacuum = FULL",
+    live_node: None,
+};
 
 /// The read-only connections, which are made as they are needed.
 #[derive(Clone)]
@@ -182,10 +191,22 @@ impl Connection {
     }
 
     /// All steps or none. Of processes that start together, the first does them.
-    pub(super) fn migrate(&mut self, Format { migrations, .. }: Format) -> Result<(), StoreError> {
+    pub(super) fn migrate(
+        &mut self,
+        Format { migrations, live_node, .. }: Format,
+    ) -> Result<(), StoreError> {
         let transaction = self.0.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let found = format_of(&transaction)?;
-        super::is_behind(found, migrations)?;
+        // It would go on writing rows that lack what this release looks for.
+        if super::is_behind(found, migrations)?
+            && found > 0
+            && let Some(live_node) = live_node
+            && let Some((pid, machine)) = transaction
+                .query_row(live_node, [], |row| Ok((row.get(0)?, row.get(1)?)))
+                .optional()?
+        {
+            return Err(StoreError::OlderNode { pid, machine });
+        }
         for migration in migrations.iter().filter(|it| it.version > found) {
             transaction.execute_batch(migration.sql)?;
             transaction.pragma_update(None, "user_version", migration.version)?;
