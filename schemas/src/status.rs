@@ -31,6 +31,10 @@ pub enum TroubleKind {
     /// No run is taken up.
     Shortage,
     Schedule,
+    /// It has failed too often, and fires no more.
+    PausedSchedule,
+    /// Such as from a key that has been revoked.
+    FailingRuns,
     OldApproval,
     NearCap,
     StrandedRun,
@@ -42,6 +46,14 @@ pub enum TroubleKind {
 impl Trouble {
     pub fn is_same_as(&self, other: &Self) -> bool {
         (self.kind, &self.subject) == (other.kind, &other.subject)
+    }
+
+    /// Whether the other is not over while this one lasts.
+    pub fn continues(&self, other: &Self) -> bool {
+        let kinds = (self.kind, other.kind);
+        self.subject == other.subject
+            && (self.kind == other.kind
+                || kinds == (TroubleKind::PausedSchedule, TroubleKind::Schedule))
     }
 
     /// Whether only its subject, which is a machine, can see it.

@@ -108,3 +108,18 @@ fn whoever_queues_a_run_hears_that_all_is_paused() {
     world.kiroku(&["pause"]).exits(0);
     assert_has(&world.kiroku(&["submit", "hello"]).exits(0).stderr, &["all work is paused"]);
 }
+
+#[test]
+fn a_revoked_key_is_a_trouble_until_a_run_completes() {
+    let world = World::new(Provider::new(|request| match request.texts("user")[0].as_str() {
+        "with a new key" => say("fine"),
+        _ => error(401, "invalid_api_key"),
+    }));
+    for _ in 0..5 {
+        assert_eq!(kinds(&world), [""; 0]);
+        world.kiroku(&["run", "hello"]).exits(1);
+    }
+    assert_eq!(kinds(&world), ["failing_runs"]);
+    world.kiroku(&["run", "with a new key"]).exits(0);
+    assert_eq!(kinds(&world), [""; 0]);
+}

@@ -75,6 +75,7 @@ pub struct RunFilter {
     pub schedule: Option<String>,
     /// It must have all of them.
     pub labels: Vec<Label>,
+    pub unscheduled: bool,
     /// When it was created.
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
@@ -181,6 +182,7 @@ impl Store {
             // As a subquery, so that its small index is used whatever else is asked.
             (filter.asking, "id IN (SELECT id FROM runs WHERE asking = 1)"),
             (filter.on_board, "on_board = 1"),
+            (filter.unscheduled, "schedule IS NULL"),
             (filter.unfinished, "status IN ('queued', 'running', 'waiting')"),
         ];
         flags.into_iter().filter(|(is_set, _)| *is_set).for_each(|(_, it)| all.add(it, []));

@@ -65,7 +65,10 @@ fn it_pauses_itself_after_failures_in_a_row_and_says_so() {
     });
     assert_eq!(world.json(&["cron", "show", "job"])["status"], "paused");
     assert_eq!(history(&world).iter().filter(|it| it["fate"] == "started").count(), 2);
-    assert_has(&world.kiroku(&["status"]).stdout, &["job has paused itself"]);
+    assert_has(
+        &world.kiroku(&["status", "--json"]).stdout,
+        &["paused_schedule", "job has paused itself"],
+    );
     assert_eq!(world.json(&["cron", "resume", "job"])["failures"], json!(0));
 }
 

@@ -1,5 +1,6 @@
 //! What is wrong just now. `status`, `doctor`, the console and the alarms all go by this.
 
+use kiroku_store::RunFilter;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -22,6 +23,9 @@ const LOW_DISK_BYTES: u64 = 10 << 30;
 const NEAR_CAP_PERCENT: u64 = 80;
 /// Enough to find one that is not still under way.
 const FIRINGS_READ: u32 = 3;
+/// So many failures in a row, of runs that began within that time, have a common cause.
+const FAILURES_IN_A_ROW: u32 = 5;
+const RECENT: Duration = Duration::from_secs(24 * 3600);
 
 fn trouble(kind: TroubleKind, subject: &str, text: String) -> Trouble {
     Trouble { kind, subject: subject.to_owned(), text }
@@ -119,7 +123,35 @@ impl Log {
             );
             trouble(TroubleKind::ParkedRun, "", text)
         }));
+        all.extend(self.failing_runs().await?);
         Ok([all, self.stranded_troubles().await?].concat())
+    }
+
+    /// A schedule's failures are its own trouble.
+    async fn failing_runs(&self) -> Result<Option<Trouble>, Error> {
+        let since = Some(Timestamp(clock::now().0 - Timestamp::default().plus(RECENT).0));
+        let newest = async |status, limit| {
+            let filter = RunFilter {
+                status: Some(status),
+                since,
+                top_level: true,
+                unscheduled: true,
+                ..RunFilter::default()
+            };
+            self.store.runs(&filter, limit).await
+        };
+        let failed = newest(RunStatus::Failed, FAILURES_IN_A_ROW).await?;
+        let (Some(last), Some(first)) =
+            (failed.first(), failed.get(FAILURES_IN_A_ROW as usize - 1))
+        else {
+            return Ok(None);
+        };
+        let has_worked_since = newest(RunStatus::Completed, 1).await?.iter().any(|it| it > first);
+        let text = format!(
+            "the last {FAILURES_IN_A_ROW} runs have all failed; see `kiroku show {}`",
+            last.short()
+        );
+        Ok((!has_worked_since).then(|| trouble(TroubleKind::FailingRuns, "", text)))
     }
 
     async fn stranded_troubles(&self) -> Result<Vec<Trouble>, Error> {
@@ -177,7 +209,7 @@ impl Log {
                     "the schedule {name} has paused itself after {}; see `kiroku cron history {name}`",
                     count(schedule.failures, "failure")
                 );
-                all.push(trouble(TroubleKind::Schedule, &name, text));
+                all.push(trouble(TroubleKind::PausedSchedule, &name, text));
             }
             if schedule.switch != Switch::On {
                 continue;

@@ -53,7 +53,7 @@ impl Engine {
         let (over, lasting): (Vec<_>, Vec<_>) = told.into_iter().partition(|it| {
             let is_in_sight =
                 !it.is_local() || !self.log.spans_machines || it.subject == self.record.machine.0;
-            is_in_sight && !is_in(&now, it) && !is_in(&before, it)
+            is_in_sight && !now.iter().chain(&before).any(|seen| seen.continues(it))
         });
 
         let news = begun

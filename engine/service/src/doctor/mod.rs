@@ -110,9 +110,10 @@ async fn check_log(config: &Config) -> Finding {
 fn area_of(kind: TroubleKind) -> &'static str {
     match kind {
         TroubleKind::LowDisk | TroubleKind::Shortage => "machine",
-        TroubleKind::Schedule | TroubleKind::NoServer => "schedules",
+        TroubleKind::Schedule | TroubleKind::PausedSchedule | TroubleKind::NoServer => "schedules",
         TroubleKind::NearCap => "budget",
         TroubleKind::ModelUnavailable
+        | TroubleKind::FailingRuns
         | TroubleKind::OldApproval
         | TroubleKind::StrandedRun
         | TroubleKind::ParkedRun
