@@ -106,6 +106,9 @@ pub use workspace::{
 #[cfg(test)]
 use self::simulation::Client;
 
+/// Prometheus gives up after ten seconds, and would not learn why.
+const METRICS_PATIENCE: std::time::Duration = std::time::Duration::from_secs(8);
+
 /// Behind the store's hints, for what other processes have written.
 const POLL: Duration = Duration::from_millis(200);
 
@@ -233,7 +236,14 @@ impl Node {
 
     /// In the OpenMetrics text format, which Prometheus reads.
     pub async fn metrics(&self) -> Result<String, Error> {
-        self.engine.telemetry.metrics.render(self.log(), self.config()).await
+        let rendered = self.engine.telemetry.metrics.render(self.log(), self.config());
+        let late = |_| {
+            kiroku_store::StoreError::Unavailable(format!(
+                "it has not answered in {} s",
+                METRICS_PATIENCE.as_secs()
+            ))
+        };
+        tokio::time::timeout(METRICS_PATIENCE, rendered).await.map_err(late)?
     }
 
     pub fn count_request(&self, route: &'static str, status: u16) {
