@@ -70,6 +70,7 @@ fn a_server_whose_alarms_would_go_nowhere_does_not_start() {
         &world.kiroku(&["serve", "--listen", "127.0.0.1:0"]).exits(2).stderr,
         &["`alarms.to`", "[gateway.telegram]"],
     );
+    assert_has(&world.kiroku(&["doctor"]).exits(1).stdout, &["`alarms.to`"]);
 }
 
 #[test]

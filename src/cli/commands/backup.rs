@@ -33,9 +33,14 @@ impl Args {
         copied?;
         let backup =
             Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
+        let keys = if self.keys {
+            ", and secrets that are not encrypted to the folder FILE.keys beside it"
+        } else {
+            ""
+        };
         format.print(&backup, |it| {
             format!(
-                "wrote {} to {}",
+                "wrote {} to {}{keys}",
                 kiroku_schemas::text::count(it.bytes, "byte"),
                 escape_for_terminal(&it.file)
             )

@@ -14,7 +14,7 @@ use crate::{Error, clock, shortage};
 const BOOKMARK: &str = "alarms";
 
 impl Engine {
-    pub(super) fn alarm_destinations(&self) -> Result<Vec<Destination>, Error> {
+    pub fn alarm_destinations(&self) -> Result<Vec<Destination>, Error> {
         let to = self.config.settings.alarms.to.iter().map(|it| self.destination(it, None));
         to.collect::<Result<_, _>>().map_err(|why| Error::Invalid(format!("`alarms.to`: {why}")))
     }

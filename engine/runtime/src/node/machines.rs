@@ -42,9 +42,14 @@ impl Node {
         let (engine, log) = (&self.engine, self.log());
         let (name, now) = (clip(&from.0, 80), log.store.now().await?);
         if log.is_here(from) {
-            return Err(Error::Invalid(format!(
-                "{name} is this machine, or the log is SQLite's and so has no other; `kiroku status` names any that is missing"
-            )));
+            return Err(Error::Invalid(match log.spans_machines {
+                true => {
+                    format!("{name} is this machine; `kiroku status` names any that is missing")
+                }
+                false => {
+                    "a log in SQLite has only this machine, so there is nothing to move".to_owned()
+                }
+            }));
         } else if log
             .store
             .nodes()

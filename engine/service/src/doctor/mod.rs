@@ -6,7 +6,7 @@ mod tools;
 
 use kiroku_config::Config;
 use kiroku_executors::local::Sandbox;
-use kiroku_runtime::{Error, Log};
+use kiroku_runtime::{Error, Log, Node};
 use kiroku_schemas::ApiError;
 use kiroku_schemas::api::{Activity, Checkup, Health};
 use kiroku_schemas::settings::ExecutorSettings;
@@ -36,6 +36,9 @@ pub async fn doctor() -> Vec<Checkup> {
         checkup("settings", Ok((Health::Ok, format!("{}{absent}", file.display())))),
         checkup("log", check_log(&config).await),
     ];
+    if !config.settings.alarms.to.is_empty() {
+        checkups.push(checkup("alarms", check_alarms().await));
+    }
     if let Ok(log) = Log::open(&config).await {
         match log.status(&config).await {
             Ok(status) => checkups.extend(status.troubles.into_iter().map(|it| {
@@ -90,7 +93,7 @@ async fn check_log(config: &Config) -> Finding {
         stranded += usize::from(matches!(activity, Some(Activity::Interrupted | Activity::Ready)));
     }
     let place = if log.spans_machines {
-        format!("PostgreSQL, as machine {}", log.machine)
+        format!("PostgreSQL (this is the machine {})", log.machine)
     } else {
         config.home.database().display().to_string()
     };
@@ -105,6 +108,13 @@ async fn check_log(config: &Config) -> Finding {
             ),
         ),
     })
+}
+
+async fn check_alarms() -> Finding {
+    let node = Node::start(Config::load()?).await?;
+    let targets = node.engine.alarm_destinations();
+    node.stop().await;
+    Ok((Health::Ok, format!("go to {}", count(targets?.len(), "target"))))
 }
 
 fn area_of(kind: TroubleKind) -> &'static str {
