@@ -98,6 +98,8 @@ pub struct StepWaiting {
 pub struct SignalReceived {
     /// Random, and the same in each run that it has reached.
     pub id: Digest,
+    /// It counts for a step only if that had not timed out by then.
+    pub sent_at: Timestamp,
     /// Its data is not its sender's own words.
     #[serde(default, skip_serializing_if = "is_default")]
     pub untrusted: bool,

@@ -100,3 +100,17 @@ fn a_wait_times_out() {
     let _server = world.serve();
     assert_eq!(statuses(&end_of(&world, &submit(&world, &[]))), "over=timed_out page=completed");
 }
+
+#[test]
+fn a_signal_after_the_timeout_is_too_late_though_no_server_has_noticed() {
+    let world = without_model("steps: { over: { wait: resolved, timeout: 1s } }");
+    let waiting = world.kiroku(&RUN).exits(3).json();
+    let deadline: jiff::Timestamp =
+        step(&waiting, "over")["until"].as_str().unwrap().parse().unwrap();
+    wait_until("its time is up", || {
+        jiff::Timestamp::now() > deadline + jiff::SignedDuration::from_millis(1)
+    });
+    world.json(&["signal", "resolved"]);
+    world.kiroku(&["resume", "last"]);
+    assert_eq!(statuses(&world.json(&["show", "last"])), "over=timed_out");
+}

@@ -76,8 +76,11 @@ pub(super) fn taken(run: &mut Run, ids: Vec<Digest>) {
 impl Flow {
     /// The one that this step would take now.
     pub(super) fn signal_for(&self, at: &StepRef) -> Option<(Digest, &Signal)> {
-        let StepStage::Listening { awaited, .. } = self.stage(at) else { return None };
-        self.signals.iter().find(|(_, it)| awaited.fits(it)).map(|(facts, it)| (facts.id, &**it))
+        let StepStage::Listening { awaited, deadline, .. } = self.stage(at) else { return None };
+        self.signals
+            .iter()
+            .find(|(facts, it)| awaited.fits(it) && facts.sent_at <= *deadline)
+            .map(|(facts, it)| (facts.id, &**it))
     }
 
     pub fn is_listening(&self) -> bool {

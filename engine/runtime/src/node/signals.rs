@@ -48,7 +48,8 @@ impl Node {
         let stream = StreamId(format!("signal:{stream}"));
         let digests = [None, signal.key.as_deref()]
             .map(|key| digest_of_signal(team.as_ref(), &signal.name, key));
-        let command = RunCommand::Signal(SignalReceived { id, untrusted }, signal);
+        let command =
+            RunCommand::Signal(SignalReceived { id, sent_at: clock::now(), untrusted }, signal);
         let body = serde_json::to_vec(&InboxItem { from: by.actor.clone(), command })?;
         let sent = loop {
             let head = log.store.head(&stream).await?;
