@@ -10,7 +10,8 @@ inputs:
   service:
   payload: { default: "", description: The alert. }
   health: { default: "true", description: A command that succeeds once the service is well. }
-concurrency: { key: "incident {{ inputs.service }}" }
+# Alertmanager repeats an alert for as long as it fires, and says only once that it is resolved.
+concurrency: { key: "incident {{ inputs.service }}", overlap: skip }
 
 steps:
   look:

@@ -81,19 +81,20 @@ pub async fn accept(
     let key = host.webhook_key(&settings.secret_env)?;
     // GitHub's id of a delivery is not signed, so only the body can tell a copy.
     let (id, window, event) = match standard_id(&key, headers, body) {
-        Some(id) => (id.to_owned(), SAME_ID_WINDOW, None),
+        Some(id) => (Some(id), SAME_ID_WINDOW, None),
         None if has_hub_signature(&key, headers, body)
             || has_bearer_token(host.variable(settings.secret_env.as_str()), headers) =>
         {
             let event =
                 header(headers, "x-github-event").filter(|it| kiroku_schemas::is_plain_name(it));
-            (Digest::of(body).to_string(), SAME_BODY_WINDOW, event)
+            (None, SAME_BODY_WINDOW, event)
         }
         None => return Ok(None),
     };
     if event == Some("ping") {
         return Ok(Some(Accepted::Messages));
     }
+    let digest = Digest::of(body);
     let is_form =
         header(headers, "content-type").is_some_and(|it| it.contains("x-www-form-urlencoded"));
     let in_form =
@@ -104,7 +105,8 @@ pub async fn accept(
         .headers
         .iter()
         .filter_map(|name| Some((name.to_lowercase(), header(headers, name)?.to_owned())));
-    let request = WebhookRequest { id: &id, window, event, headers: chosen.collect(), body: &body };
+    let request =
+        WebhookRequest { id, digest, window, event, headers: chosen.collect(), body: &body };
     Ok(Some(Accepted::Triggered(host.trigger(name, settings, request).await?)))
 }
 

@@ -30,7 +30,9 @@ pub(super) async fn answer(Call { host, request, parts, .. }: Call) -> Reply {
         )
     };
     Ok(match accepted.ok_or_else(unsigned)? {
-        Accepted::Triggered(Triggered::Signal(sent)) => Json(sent).into_response(),
+        Accepted::Triggered(Triggered::Signal(sent)) => {
+            Json(json!({ "runs": sent.value.runs, "copy": !sent.is_new })).into_response()
+        }
         Accepted::Triggered(Triggered::Nothing) => {
             Json(json!({ "ok": true, "filtered": true })).into_response()
         }

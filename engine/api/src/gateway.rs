@@ -144,16 +144,18 @@ pub struct Handoff {
 
 pub enum Triggered {
     Run(Made<RunId>),
-    Signal(SignalSent),
+    Signal(Made<SignalSent>),
     /// The webhook's filter has left it out.
     Nothing,
 }
 
 /// A request whose signature or token holds.
 pub struct WebhookRequest<'a> {
-    /// Its copies have the same.
-    pub id: &'a str,
-    /// How long one with this id is taken for a copy.
+    /// Its sender's, if that is signed. Its copies have the same.
+    pub id: Option<&'a str>,
+    /// Of its body, which tells a copy where there is no id.
+    pub digest: kiroku_schemas::Digest,
+    /// How long another like it is taken for a copy.
     pub window: Duration,
     /// What GitHub says has happened, in a header that it does not sign.
     pub event: Option<&'a str>,

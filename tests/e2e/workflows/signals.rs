@@ -114,3 +114,31 @@ fn a_signal_after_the_timeout_is_too_late_though_no_server_has_noticed() {
     world.kiroku(&["resume", "last"]);
     assert_eq!(statuses(&world.json(&["show", "last"])), "over=timed_out");
 }
+
+#[test]
+fn a_webhooks_signal_with_the_same_body_reaches_each_run_once() {
+    let mut world = without_model("steps: { a: { wait: go }, b: { needs: a, wait: go } }");
+    world.set("SECRET", "the-token-of-the-sender");
+    world.write(
+        world.home.join("config.toml"),
+        "gateway.webhooks.hook = { secret_env = 'SECRET', signal = 'go' }",
+    );
+    let server = world.serve();
+    let post = || {
+        send(
+            server
+                .request(Method::POST, "/webhooks/hook")
+                .bearer_auth("the-token-of-the-sender")
+                .body("{}"),
+        )
+        .is(200)
+    };
+    assert_eq!(post(), json!({ "runs": [], "copy": false }));
+    let runs = [(); 2].map(|()| {
+        let run = submit(&world, &[]);
+        assert_eq!(post(), json!({ "runs": [run], "copy": false }));
+        wait_for_status(&world, "b", "waiting");
+        run
+    });
+    assert_eq!(post(), json!({ "runs": runs, "copy": true }));
+}

@@ -1,5 +1,6 @@
 //! Sending a signal. It is put in the inboxes of all who listen in one commit, which also records that it was sent.
 
+use kiroku_schemas::Timestamp;
 use std::time::Duration;
 
 use futures::StreamExt as _;
@@ -25,6 +26,8 @@ pub struct SameSignal<'a> {
     pub key: &'a str,
     /// Without it, for ever.
     pub within: Option<Duration>,
+    /// The key is only a digest of the data, which may well be meant again. So it still goes to runs that lack it.
+    pub is_guess: bool,
 }
 
 impl Node {
@@ -53,18 +56,24 @@ impl Node {
         let body = serde_json::to_vec(&InboxItem { from: by.actor.clone(), command })?;
         let sent = loop {
             let head = log.store.head(&stream).await?;
-            if let Some(earlier) = self.newest_use(&stream).await?
-                && same
-                    .as_ref()
-                    .and_then(|it| it.within)
-                    .is_none_or(|it| clock::now() < earlier.time.plus(it))
-                && let Ok(ServiceEvent::SignalSent { facts }) =
-                    ServiceEvent::decode(&earlier.payload)
+            let is_recent = |time: Timestamp| {
+                same.as_ref().and_then(|it| it.within).is_none_or(|it| clock::now() < time.plus(it))
+            };
+            let earlier = self.newest_use(&stream).await?.filter(|it| is_recent(it.time));
+            let earlier = match earlier.map(|it| ServiceEvent::decode(&it.payload)) {
+                Some(Ok(ServiceEvent::SignalSent { facts })) => Some(facts),
+                _ => None,
+            };
+            let reached = earlier.iter().flat_map(|it| it.runs.clone()).collect::<Vec<_>>();
+            let mut sent = SignalSent { runs: log.store.listeners(digests).await? };
+            sent.runs.retain(|it| !reached.contains(it));
+            if let Some(earlier) = earlier
+                .filter(|_| sent.runs.is_empty() || same.as_ref().is_none_or(|it| !it.is_guess))
             {
-                return Ok((facts, false));
+                return Ok((earlier, false));
             }
-            let sent = SignalSent { runs: log.store.listeners(digests).await? };
-            let payload = ServiceEvent::SignalSent { facts: sent.clone() }.encode()?;
+            let facts = SignalSent { runs: [reached, sent.runs.clone()].concat() };
+            let payload = ServiceEvent::SignalSent { facts }.encode()?;
             let event =
                 NewEvent { time: clock::now(), actor: by.actor.clone(), cause: None, payload };
             let posts = sent.runs.iter().map(|run| ((*run).into(), body.clone())).collect();

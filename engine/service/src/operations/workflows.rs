@@ -53,7 +53,7 @@ impl Workflows for Service {
             Action::Administer,
             "signal another team's runs",
         )?;
-        let same = key.as_deref().map(|key| SameSignal { key, within: None });
+        let same = key.as_deref().map(|key| SameSignal { key, within: None, is_guess: false });
         Ok(self.node().await?.signal(new, same, by.is_agent || by.is_mcp_client, by).await?.0)
     }
 

@@ -194,7 +194,12 @@ async fn request(
         Kind::Signal { to } => {
             let new = from_value(json!({ "name": "go", "key": name_of(to), "data": key }))?;
             return node
-                .signal(new, Some(SameSignal { key: &key, within: None }), false, &user)
+                .signal(
+                    new,
+                    Some(SameSignal { key: &key, within: None, is_guess: false }),
+                    false,
+                    &user,
+                )
                 .await
                 .map(|_| subject);
         }

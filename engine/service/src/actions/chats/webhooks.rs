@@ -41,7 +41,8 @@ impl Actions {
         {
             return Ok(Triggered::Nothing);
         }
-        let key = format!("webhook:{name}:{}", Digest::of(request.id.as_bytes()));
+        let id = request.id.map_or_else(|| request.digest.to_string(), str::to_owned);
+        let key = format!("webhook:{name}:{}", Digest::of(id.as_bytes()));
         let actor = Actor::Remote(UserId(format!("webhook:{name}")));
         let mut by =
             Principal { team: settings.team.clone(), ..Principal::new(actor, Role::Submit) };
@@ -59,8 +60,13 @@ impl Actions {
                     data: request.body.into(),
                     team: None,
                 };
-                let same = SameSignal { key: &key, within: Some(request.window) };
-                return Ok(Triggered::Signal(self.signal(new, Some(same), true, &by).await?.0));
+                let same = SameSignal {
+                    key: &key,
+                    within: Some(request.window),
+                    is_guess: request.id.is_none(),
+                };
+                let (value, is_new) = self.signal(new, Some(same), true, &by).await?;
+                return Ok(Triggered::Signal(Made { value, is_new }));
             }
             (None, Some(workflow)) => {
                 let prepared = self.workflow_for(workflow, settings, &request, &payload).await?;
