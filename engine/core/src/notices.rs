@@ -106,11 +106,23 @@ impl Run {
             }
             (_, RunStatus::Completed) if is_own_end => {
                 topic.kind = NoticeKind::Completed;
-                self.with_refusals(self.result()?)
+                // They have heard of its failure, so silence would mislead.
+                let recovery =
+                    (self.turns > 1).then_some("It has been tried again, and has completed.");
+                self.with_refusals(self.result().or(recovery)?)
             }
             (_, RunStatus::Failed) if is_own_end => {
                 topic.kind = NoticeKind::Failed;
                 self.with_refusals(&self.about_failure())
+            }
+            (_, RunStatus::Cancelled)
+                if is_own_end
+                    && self.stop_reason() == Some(StopReason::Cancelled)
+                    && self.flow.is_some()
+                    && let Some(error) = self.error() =>
+            {
+                topic.kind = NoticeKind::Failed;
+                format!("It was cancelled, and {error}")
             }
             // Whoever watches a card would wait for ever.
             (_, RunStatus::Cancelled)

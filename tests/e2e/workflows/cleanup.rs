@@ -92,3 +92,25 @@ fn the_timeout_holds_while_a_gate_waits() {
     world.json(&["workflow", "submit", "flow.yaml"]);
     assert_eq!(end_of_last(&world)["stop_reason"], "timed_out");
 }
+
+#[test]
+fn a_cleanup_that_fails_after_a_cancel_is_told_and_so_is_the_retry_that_mends_it() {
+    let world = without_model(
+        "steps: { gate: { approve: Well }, tidy: { when: always, shell: test -e mended } }",
+    );
+    world.kiroku(&["workflow", "run", "flow.yaml", "--deliver", "out.md"]).exits(3);
+    world.kiroku(&["cancel", "last"]);
+    assert_has(
+        end_of_last(&world)["error"].as_str().unwrap(),
+        &["cleanup is not done: step tidy failed"],
+    );
+
+    world.write("mended", "");
+    world.write("flow.yaml", "steps: { tidy: { when: always, shell: test -e mended } }");
+    let retried = world.kiroku(&["workflow", "retry", "last", "--file", "flow.yaml"]).exits(0);
+    assert_eq!(retried.stderr.matches("out.md").count(), 1, "{}", retried.stderr);
+    assert_has(
+        &world.read("out.md"),
+        &["cancelled, and its cleanup is not done", "tried again, and has completed"],
+    );
+}

@@ -126,7 +126,7 @@ impl Flow {
         )
     }
 
-    fn blame(&self, at: &StepRef) -> String {
+    pub(super) fn blame(&self, at: &StepRef) -> String {
         let state = self.state(at);
         let verb = match state.status {
             StepStatus::Ended(StepOutcome::TimedOut) => "timed out",

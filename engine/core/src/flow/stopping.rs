@@ -1,11 +1,11 @@
 //! Ending a workflow early. Its steps are stopped, but for those that clean up, which have a while longer.
 
 use kiroku_schemas::events::{Cleanup, RunEvent, StepRef, StopReason};
-use kiroku_schemas::workflow::{Definition, When};
+use kiroku_schemas::workflow::{Definition, StepOutcome, When};
 use kiroku_schemas::{Period, RunId, Timestamp};
 
 use crate::endings::end;
-use crate::state::{Flow, Run, StepStage, Stopping};
+use crate::state::{Flow, Run, StepStage, Stopping, whole};
 
 const DEFAULT_CLEANUP: Period = Period::seconds(300);
 
@@ -30,7 +30,16 @@ pub(crate) fn time_out(flow: &Flow, now: Timestamp) -> Option<RunEvent> {
 
 pub(super) fn ending(flow: &Flow, reason: StopReason) -> RunEvent {
     let limit = flow.launch.definition.workflow.timeout.filter(|_| reason == StopReason::TimedOut);
-    end(reason, limit.map(|it| format!("the workflow was stopped after its `timeout` of {it}")))
+    let late = limit.map(|it| format!("the workflow was stopped after its `timeout` of {it}"));
+    // What was not cleaned up is still out there.
+    let cleanup = flow.steps().filter(|(name, step)| {
+        step.when.has(When::Always)
+            && !step.may_fail
+            && flow.outcome(name).is_some_and(StepOutcome::is_failure)
+    });
+    let undone =
+        cleanup.map(|(name, _)| format!("its cleanup is not done: {}", flow.blame(&whole(name))));
+    end(reason, late.into_iter().chain(undone).reduce(|all, more| format!("{all}\n{more}")))
 }
 
 pub(crate) fn stopped(run: &mut Run, reason: StopReason, cleanup_until: Option<Timestamp>) {

@@ -25,7 +25,7 @@ const DEFAULT_SECRET_ENV: &str = "KIROKU_WEBHOOK_SECRET";
 
 impl Node {
     /// Makes the first attempt at each of the run's deliveries that this machine can make, and
-    /// returns how they all stand. Further attempts are a server's.
+    /// returns how the newest to each destination stands. Further attempts are a server's.
     pub async fn deliver_now(&self, run: RunId) -> Result<Vec<DeliveryObject>, Error> {
         let subject = Subject::Run(run);
         for delivery in self.log().deliveries(&subject).await? {
@@ -40,7 +40,12 @@ impl Node {
                 self.engine.attempt_delivery(&delivery.id, Version(1)).await?;
             }
         }
-        self.log().deliveries(&subject).await
+        let mut newest: Vec<DeliveryObject> = vec![];
+        for delivery in self.log().deliveries(&subject).await? {
+            newest.retain(|it| it.to != delivery.to);
+            newest.push(delivery);
+        }
+        Ok(newest)
     }
 }
 
