@@ -343,6 +343,25 @@ mod tests {
     }
 
     #[test]
+    fn text_in_data_is_compared_with_a_number_as_the_number_that_it_is() {
+        let scope = Scope::of_names(
+            json!({ "one": "1", "ten": " 10.5\n", "word": "many", "list": [1, 2] }),
+        );
+        for true_one in [
+            "one < 3",
+            "one == 1",
+            "3 > one and ten > 9",
+            "one > -1",
+            "word != 1",
+            "list | length == 2",
+            "one == 1 | string",
+        ] {
+            assert_eq!(scope.holds(true_one), Ok(true), "{true_one}");
+        }
+        assert!(scope.holds("word > 3").unwrap_err().contains("`many` is compared with a number"));
+    }
+
+    #[test]
     fn text_that_says_no_is_false_under_every_operator() {
         let false_ones = [
             "no and yes",
