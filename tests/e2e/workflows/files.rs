@@ -260,3 +260,31 @@ steps:
         assert_has(&world.kiroku(&["workflow", "check", "flow.yaml"]).exits(2).stderr, &["line 2"]);
     }
 }
+
+#[test]
+fn habits_from_elsewhere_are_named_with_the_way_out() {
+    let after_a = |step: &str| format!("steps:\n  a: {{ wait: go }}\n  b: {{ needs: a, {step} }}");
+    for (yaml, words) in [
+        (after_a("shell: ls, if: steps.a.status == 'success'"), "no status is called `success`"),
+        (
+            after_a("shell: ls, until: \"status not in ['failed', 'ok']\""),
+            "no status is called `ok`",
+        ),
+        (after_a("shell: ls, until: steps.b.output"), "write `output` alone"),
+        (after_a("shell: ls, if: steps.a.output.ok"), "(steps.a.output | fromjson).ok"),
+        (after_a("shell: ls, if: 1 && 2"), "write `and`"),
+        (after_a("shell: ls, env: { A: '${{ run }}' }"), "the `$` before"),
+        (after_a("run: ls"), "did you mean `shell`"),
+        (after_a("wait: 10m"), "write `sleep`"),
+        (after_a("approve: Well, approvers: []"), "it is empty"),
+        (after_a("shell: ls, when: steps.a.output"), "goes in `if`"),
+        ("steps:\n  - shell: ls".to_owned(), "this is no list"),
+        ("concurrency: deploy".to_owned(), "{ key: NAME }"),
+        ("concurrency: { limit: 0 }".to_owned(), "at least 1"),
+    ] {
+        assert_has(
+            &without_model(&yaml).kiroku(&["workflow", "check", "flow.yaml"]).stderr,
+            &[words, "line "],
+        );
+    }
+}

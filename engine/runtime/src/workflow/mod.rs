@@ -6,6 +6,7 @@ mod inputs;
 mod launch;
 mod names;
 mod payload;
+mod statuses;
 mod template;
 mod truth;
 mod yaml;

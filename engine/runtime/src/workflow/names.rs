@@ -63,7 +63,7 @@ pub(super) fn names_in(text: &str, form: Form) -> Result<BTreeSet<String>, Strin
             ),
         };
         let mut names: BTreeSet<_> =
-            names.map_err(|error| template::explain(&error))?.into_iter().collect();
+            names.map_err(|error| explain_syntax(&error, text))?.into_iter().collect();
         names.retain(|name| library.globals().all(|(global, _)| global != name));
         for code in tags {
             check_filters(code, library)?;
@@ -71,6 +71,12 @@ pub(super) fn names_in(text: &str, form: Form) -> Result<BTreeSet<String>, Strin
         }
         Ok(names)
     })
+}
+
+fn explain_syntax(error: &minijinja::Error, text: &str) -> String {
+    let is_from_a_shell = text.contains("&&") || text.contains("||");
+    let hint = if is_from_a_shell { "; write `and` and `or`" } else { "" };
+    format!("{}{hint}", template::explain(error))
 }
 
 /// The library tells neither filters nor subscripts, so those are looked for in the text of its tags.
@@ -129,7 +135,7 @@ fn words(code: &str) -> Vec<&str> {
 }
 
 fn subscripts(code: &str) -> impl Iterator<Item = String> {
-    ["steps", "inputs"].into_iter().flat_map(move |root| {
+    ["steps", "inputs", "headers"].into_iter().flat_map(move |root| {
         let starts = code.match_indices(root).filter(move |(at, _)| {
             !code.split_at(*at).0.ends_with(|it: char| it.is_alphanumeric() || "._".contains(it))
         });
@@ -165,6 +171,16 @@ impl<'a> Setting<'a> {
         })
     }
 
+    pub(super) fn field_of_text(&self, path: &str) -> Option<String> {
+        let (text, field) = path
+            .match_indices('.')
+            .map(|(at, _)| path.split_at(at))
+            .find(|(it, _)| self.is_text(it))?;
+        Some(format!(
+            "{text} is text, which has no fields; if it is JSON, write ({text} | fromjson){field}"
+        ))
+    }
+
     fn is_text(&self, path: &str) -> bool {
         match path.split('.').collect::<Vec<_>>()[..] {
             ["inputs", name] => {
@@ -186,6 +202,14 @@ impl<'a> Setting<'a> {
         Some(match (root, name) {
             ("steps", Some(name)) if !steps.contains_key(name) => {
                 unknown(root, "step", name, steps.keys().map(String::as_str).collect())
+            }
+            ("steps", Some(name))
+                if self
+                    .judged
+                    .zip(steps.get(name))
+                    .is_some_and(|(own, it)| std::ptr::eq(own, it)) =>
+            {
+                format!("in its own `until`, write `{}` alone", field.unwrap_or("output"))
             }
             ("steps", Some(name)) if !self.steps.contains(name) => {
                 format!("step {name} may not have run by then; add it to `needs`")

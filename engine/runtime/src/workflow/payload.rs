@@ -49,6 +49,16 @@ impl Payload {
             .chain(settings.filter.iter().map(|it| ("filter", it, Form::Expression)));
         for (key, text, form) in all {
             let names = names_in(text, form).map_err(|why| format!("in `{key}`, {why}"))?;
+            let is_listed =
+                |name: &&str| settings.headers.iter().any(|it| it.to_lowercase() == *name);
+            if let Some(name) =
+                names.iter().filter_map(|it| it.strip_prefix("headers.")).find(|it| !is_listed(it))
+            {
+                return Err(format!(
+                    "in `{key}`, there is no header `{}`; list it in `headers`, and name it in lower case",
+                    clip(name, 80)
+                ));
+            }
             if let Some(root) =
                 names.iter().filter_map(|it| it.split('.').next()).find(|it| !NAMES.contains(it))
             {

@@ -123,6 +123,19 @@ pub fn read<T: DeserializeOwned>(text: &str) -> Result<T, (Option<u64>, String)>
     })
 }
 
+/// What the line has, what the library says of it, and the way out.
+const SHAPES: [(&str, &str, &str); 5] = [
+    ("concurrency:", "mapping start", "write `concurrency: { key: NAME }`"),
+    ("after:", "mapping start", "write `after: { workflow: NAME }`"),
+    ("- ", "mapping start", "this is no list: each entry goes under its name, as `NAME: …`"),
+    (
+        "when:",
+        "",
+        "`when` is `success`, `no_failure`, `failure`, `denied` or `always`; an expression goes in `if`",
+    ),
+    ("default:", "expected string", "a default is text, so put JSON in quotes"),
+];
+
 fn explain(message: &str, written: &str) -> String {
     let message = message.rsplit_once(" at line ").map_or(message, |(what, _)| what);
     let hint = if ["budget", "limit", "too large", "too complex"]
@@ -141,6 +154,14 @@ fn explain(message: &str, written: &str) -> String {
         "remove the Markdown fence around the file"
     } else if message.contains("null") && written.trim_end().ends_with(':') {
         "give the key a value, or remove it"
+    } else if let Some((.., hint)) =
+        SHAPES.iter().find(|(key, words, _)| written.contains(key) && message.contains(words))
+    {
+        hint
+    } else if message.starts_with("unknown variant") {
+        "choose one of those"
+    } else if message.contains("nonzero") {
+        "it is at least 1"
     } else if message.starts_with("invalid u") {
         "write a whole number, without quotes"
     } else if written.contains(": {{") {

@@ -129,7 +129,14 @@ impl<'a> Checker<'a> {
                     .iter()
                     .filter_map(|name| setting.fault(name))
                     .chain(setting.text_against_number(text, form))
+                    .chain(super::statuses::unknown_in(text, form, setting.judged.is_some()))
                     .for_each(|why| self.error(path, why));
+                let dollar = text.contains("${{").then(|| {
+                    "the `$` before `{{` stays in the text; a template needs none".to_owned()
+                });
+                for why in names.iter().filter_map(|it| setting.field_of_text(it)).chain(dollar) {
+                    self.note(Severity::Warning, path, why);
+                }
             }
         }
     }
@@ -142,7 +149,10 @@ impl<'a> Checker<'a> {
                 match steps.get_index_of(need).and_then(|index| nodes.get(index)) {
                     Some(needed) => drop(graph.add_edge(*node, *needed, ())),
                     None => {
-                        let hint = suggest(need, steps.keys().map(String::as_str));
+                        let hint = match need.contains(',') {
+                            true => "write several in brackets, as [a, b]".to_owned(),
+                            false => suggest(need, steps.keys().map(String::as_str)),
+                        };
                         self.error(
                             &["steps", name, "needs"],
                             format!("there is no step named `{}`; {hint}", clip(need, 80)),

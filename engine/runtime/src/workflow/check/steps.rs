@@ -52,6 +52,15 @@ const OWN_KEYS: &[(&str, &[StepKind])] = &[
     ("approvers", &[Approve]),
 ];
 
+/// What other engines call some of them.
+const ELSEWHERE: [(&str, &str); 5] = [
+    ("run", "shell"),
+    ("command", "shell"),
+    ("prompt", "agent"),
+    ("depends_on", "needs"),
+    ("working-directory", "workdir"),
+];
+
 pub(super) fn step_keys() -> impl Iterator<Item = &'static str> {
     KINDS.into_iter().chain(COMMON_KEYS).chain(OWN_KEYS.iter().map(|(key, _)| *key))
 }
@@ -82,7 +91,11 @@ impl<'a> Checker<'a> {
             let takers = OWN_KEYS.iter().find(|(own, _)| *own == key).map(|(_, takers)| *takers);
             let why = match (takers, kinds.as_slice()) {
                 _ if step_keys().all(|known| known != key) => {
-                    format!("unknown key `{}`; {}", clip(key, 80), suggest(key, step_keys()))
+                    let ours = ELSEWHERE
+                        .iter()
+                        .find(|(theirs, _)| *theirs == key)
+                        .map_or(key, |(_, ours)| ours);
+                    format!("unknown key `{}`; {}", clip(key, 80), suggest(ours, step_keys()))
                 }
                 _ if key == "backoff" && step.until.is_some() => continue,
                 (Some(takers), [kind]) if !takers.contains(kind) => {
@@ -139,6 +152,17 @@ impl<'a> Checker<'a> {
                 "verify",
                 step.verify.as_ref().is_some_and(|it| it.trim().is_empty()),
                 "it is empty".to_owned(),
+            ),
+            (
+                "approvers",
+                step.approvers.is_empty()
+                    && self.outline.keys(&["steps", name]).contains(&"approvers"),
+                "it is empty; without the key, anyone who may approve can".to_owned(),
+            ),
+            (
+                "wait",
+                kind == Wait && text.parse::<Period>().is_ok(),
+                "`wait` names a signal; to wait for a time, write `sleep`".to_owned(),
             ),
             ("retries", step.retries > MAX_RETRIES, format!("`retries` is at most {MAX_RETRIES}")),
             (
