@@ -204,6 +204,9 @@ pub(super) fn status(run: &RunObject) -> (Style, &'static str) {
         _ if run.problem.is_some() && !run.status.is_finished() => (BAD, "stopped"),
         (_, Some(Activity::Interrupted)) => (NOTICE, "interrupted"),
         (_, Some(Activity::Parked)) => (NOTICE, "parked"),
+        _ if run.stop_reason == Some(kiroku_schemas::events::StopReason::Skipped) => {
+            (DIM, "skipped")
+        }
         (RunStatus::Completed, _) => (GOOD, run.status.as_str()),
         (RunStatus::Failed, _) => (BAD, run.status.as_str()),
         (RunStatus::Running, _) => (ACTION, run.status.as_str()),

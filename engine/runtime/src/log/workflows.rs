@@ -107,6 +107,13 @@ impl Log {
         {
             return Ok(kept);
         }
+        if let Some((id, Some(_))) = as_stored_name(name)
+            && self.kept_workflow(&id_within(team, id), None).await?.is_some()
+        {
+            return Err(Error::NotFound(format!(
+                "there is no revision {name}; `kiroku workflow history {id}` lists them"
+            )));
+        }
         let all = self.kept_workflows(team).await?;
         let names = all.iter().map(|it| if team.is_some() { name_of(&it.id) } else { &it.id });
         let hint = match all.is_empty() {

@@ -65,6 +65,15 @@ impl Node {
                 )));
             }
         }
+        if new.workflow.is_none()
+            && run.flow.as_ref().is_some_and(|it| {
+                it.launch.problem.is_some() && it.launch.definition.workflow.steps.is_empty()
+            })
+        {
+            return Err(Error::Invalid(format!(
+                "run {short} had no workflow to begin with; name one, with `kiroku workflow retry {short} --file NAME`"
+            )));
+        }
         let events = self.log().history(id, None).await?.events.into_iter();
         let sent = events.filter_map(|recorded| match recorded.event {
             Ok(RunEvent::MessageQueued { facts, content }) => Some((facts, content?)),

@@ -206,7 +206,16 @@ async fn backfill(
     let time = |flag, text| {
         parse_time(text, &zone).map_err(|why| Error::invalid(format!("{flag}: {why}")))
     };
-    let span = NewBackfill { from: time("--from", from)?, to: time("--to", to)? };
+    // A date alone is meant with all of its day.
+    let whole_day = to
+        .parse::<jiff::civil::Date>()
+        .ok()
+        .filter(|it| it.to_string() == to)
+        .map(|it| format!("{it} 23:59:59"));
+    let span = NewBackfill {
+        from: time("--from", from)?,
+        to: time("--to", whole_day.as_deref().unwrap_or(to))?,
+    };
     format.print(&api.backfill_schedule(name, span).await?, |all| schedules::history(all))?;
     api.warn_if_nothing_works().await;
     Ok(Status::Done)
