@@ -138,7 +138,7 @@ pub struct OutcomeObject {
     pub few_runs: bool,
 }
 
-/// A place where all words of a query stand.
+/// A place that fits a query.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HitObject {
     pub kind: HitKind,
@@ -156,6 +156,11 @@ pub enum HitKind {
     Memory,
     Prompt,
     Answer,
+    Call,
+    /// A call's.
+    Output,
+    /// The paths that a call has changed.
+    Files,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

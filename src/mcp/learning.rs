@@ -77,7 +77,7 @@ async fn add_memory(client: Client, AddMemory { text, target, global }: AddMemor
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Search {
-    /// Words that must all be there.
+    /// A question, or any words.
     query: String,
     /// 20 by default, and 200 at most.
     limit: Option<u32>,

@@ -211,7 +211,7 @@ pub struct Unlearned {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SearchQuery {
-    /// Words that must all be there.
+    /// A question, or any words.
     pub q: String,
     /// Only this user's.
     pub user: Option<UserId>,

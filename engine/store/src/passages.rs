@@ -28,9 +28,16 @@ pub struct Indexed {
     next_id: i64,
 }
 
+impl Indexed {
+    /// No more than so many are in the index.
+    pub fn passages(self) -> usize {
+        self.next_id.try_into().unwrap_or(0)
+    }
+}
+
 pub struct PassageFilter<'a> {
     pub words: &'a [String],
-    /// Those that any passage with the words has. With none, every passage is read.
+    /// A passage must have these too. With none, every passage is read.
     pub grams: &'a str,
     pub scope: &'a Scope,
     pub except: Option<&'a StreamId>,
@@ -73,7 +80,7 @@ impl Store {
             ]);
         }
         for change in changes {
-            id += 1;
+            id += i64::from(matches!(change, IndexChange::Add(_)));
             statements.extend(match change {
                 IndexChange::Add(Passage { stream, version, reader, folded, grams }) => vec![
                     sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
@@ -107,11 +114,11 @@ IndexChange::Forget(stream) => forget(&stream).into(),
         self.writer.execute(vec![sql!("DELETE FROM passage_feed")]).await
     }
 
-    /// Newest first.
+    /// Newest first, each with its size in bytes.
     pub async fn passages(
         &self,
         filter: PassageFilter<'_>,
-    ) -> Result<Vec<(StreamId, Version)>, StoreError> {
+    ) -> Result<Vec<(StreamId, Version, usize)>, StoreError> {
         let (dialect, mut all) = (self.database.dialect(), Conditions::default());
         filter.words.iter().for_each(|word| all.add(dialect.has_text, [word.clone().into()]));
         all.add_some(dialect.has_grams, Some(filter.grams).filter(|it| !it.is_empty()));
@@ -130,12 +137,18 @@ IndexChange::Forget(stream) => forget(&stream).into(),
         };
         let select = all.into_statement(|all| {
             format!(
-                "SELECT stream, version FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
+                "SELECT stream, version, CAST(octet_length(folded) AS BIGINT) FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
             )
         });
         let rows = self.database.fetch(&select).await?.into_iter();
         Ok(rows
-            .map(|mut row| (StreamId(row.text()), Version(row.integer().try_into().unwrap_or(0))))
+            .map(|mut row| {
+                (
+                    StreamId(row.text()),
+                    Version(row.integer().try_into().unwrap_or(0)),
+                    row.integer().try_into().unwrap_or(0),
+                )
+            })
             .collect())
     }
 }

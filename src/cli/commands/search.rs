@@ -1,6 +1,6 @@
 use kiroku_api::SearchQuery;
 use kiroku_schemas::UserId;
-use kiroku_schemas::learning::{HitKind, HitObject};
+use kiroku_schemas::learning::HitObject;
 
 use super::Outcome;
 use crate::cli::connection::Connection;
@@ -12,7 +12,7 @@ use crate::cli::view;
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku search release notes\n  kiroku search -- --force")]
 pub(in crate::cli) struct Args {
-    /// Words that must all be there, each just as it is written but for case
+    /// A question, or any words; the best hits come first
     #[arg(required = true, value_name = "TEXT")]
     words: Vec<String>,
     /// Only this user's, such as token:NAME
@@ -43,11 +43,7 @@ impl Args {
 }
 
 fn line(hit: &HitObject) -> String {
-    let kind = match hit.kind {
-        HitKind::Memory => "memory",
-        HitKind::Prompt => "prompt",
-        HitKind::Answer => "answer",
-    };
+    let kind = kiroku_schemas::text::word(hit.kind);
     let id = hit.memory.clone().or(hit.run.map(|run| run.short())).unwrap_or_default();
     format!(
         "{}  {}  {}",

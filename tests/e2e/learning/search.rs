@@ -21,9 +21,9 @@ fn any_script_is_found_and_a_query_is_taken_literally() {
             ("\"bar*\"", 1),
             ("foo OR", 1),
             ("(near) it's \\ ?", 1),
-            ("foo OR 東京", 0),
+            ("foo OR 東京", 2),
             ("ba*", 0),
-            ("a%b", 0),
+            ("x%y", 0),
             ("f_o", 0),
             ("京東", 0),
         ] {
@@ -34,7 +34,7 @@ fn any_script_is_found_and_a_query_is_taken_literally() {
         assert_eq!(column(&before, "excerpt"), ["And 東京 again", "明日は東京でdeploy会議"]);
         world.kiroku(&["rebuild"]).exits(0);
         assert_eq!(found("東京"), before);
-        assert_has(&world.kiroku(&["search", " "]).exits(2).stderr, &["1 to 16 words"]);
+        assert_has(&world.kiroku(&["search", " "]).exits(2).stderr, &["at least one word"]);
     }
 }
 
@@ -44,4 +44,30 @@ fn the_agent_finds_earlier_conversations_and_not_its_own_question() {
     world.kiroku(&["run", "The staging host is called heron"]).exits(0);
     let results = act(&world, &[json!(["session_search", { "query": "staging host" }])]);
     assert!(results[0].lines().count() == 1 && results[0].ends_with("called heron"), "{results:?}");
+}
+
+#[test]
+fn a_question_finds_calls_their_output_and_changed_paths_with_the_best_run_first() {
+    let postgres = Postgres::start();
+    for url in ["", &postgres.url] {
+        let mut world = World::new(Provider::new(|request| {
+            match (request.texts("user")[0].as_str(), request.texts("tool").len()) {
+                ("Mend it", 0) => call("terminal", json!({ "command": "sh check.sh --verbosely" })),
+                _ => say("The tests are fine"),
+            }
+        }));
+        world.set("KIROKU_DATABASE_URL", url);
+        world.write("check.sh", "echo 3 tests fail in formatOrdinal; touch suffixes.txt");
+        let run = world.json(&["run", "Mend it"])["id"].take();
+        world.kiroku(&["run", "Why did you do that?"]).exits(0);
+        for (query, kind) in [
+            ("why did ordinal break", "output"),
+            ("tests failing?", "output"),
+            ("verbose", "call"),
+            ("the suffix file", "files"),
+        ] {
+            let first = &world.json(&["search", query])[0];
+            assert_eq!((&first["run"], &first["kind"]), (&run, &json!(kind)), "{query}");
+        }
+    }
 }

@@ -6,9 +6,11 @@ use std::time::Duration;
 use kiroku_schemas::envelope::{ERASURE_KIND, StoredEvent};
 use kiroku_schemas::events::{RunCreated, RunEvent};
 use kiroku_schemas::learning::{HitKind, HitObject};
-use kiroku_schemas::text::head;
+use kiroku_schemas::text::{head, tail};
+use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::{RunId, StreamId, UserId, Version};
-use kiroku_skills::search::{Query, fold, grams};
+use kiroku_skills::LessonSummary;
+use kiroku_skills::search::{Query, Ranking, Text, fold, tokens};
 use kiroku_store::{IndexChange, Passage, PassageFilter};
 use tokio::time::Instant;
 
@@ -17,24 +19,81 @@ use crate::{Error, Log, clock};
 use kiroku_schemas::access::Scope;
 
 /// Those that passages come of.
-const KINDS: [&str; 4] = ["run.created", "message.queued", "model.replied", ERASURE_KIND];
+const KINDS: [&str; 6] = [
+    "run.created",
+    "message.queued",
+    "model.replied",
+    "tool.finished",
+    "files.changed",
+    ERASURE_KIND,
+];
 /// Few enough that the appends which share the writer hardly notice.
 const BATCH: u32 = 500;
 const MAX_PASSAGE_BYTES: usize = 256 << 10;
 const MAX_HITS: u32 = 1000;
+/// Of a call's arguments; and of its output, from each end.
+const MAX_TOOL_BYTES: usize = 2 << 10;
+/// The newest passages with one of a query's words that are looked at.
+const MAX_PER_CLUE: u32 = 2000;
 const MAX_KNOWN_ORIGINS: usize = 1000;
 /// For what PostgreSQL's feed holds back behind an open transaction.
 const HELD_BACK: Duration = Duration::from_secs(2);
 
-fn passage_of(event: &StoredEvent) -> Option<(HitKind, String)> {
-    match RunEvent::decode(&event.payload).ok()? {
-        RunEvent::MessageQueued { content, .. } => Some((HitKind::Prompt, content?.text)),
-        RunEvent::ModelReplied { facts, content } if facts.purpose.is_step() => {
-            Some((HitKind::Answer, content?.text))
+/// A memory goes before a conversation that scores alike.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+enum Holder {
+    Run(String),
+    Memory(usize),
+}
+
+/// The parts of the event's passage.
+fn parts_of(event: &StoredEvent) -> Vec<(HitKind, String)> {
+    let parts = match RunEvent::decode(&event.payload) {
+        Ok(RunEvent::MessageQueued { content: Some(prompt), .. }) => {
+            vec![(HitKind::Prompt, prompt.text)]
         }
-        _ => None,
-    }
-    .filter(|(_, text)| !text.trim().is_empty())
+        Ok(RunEvent::ModelReplied { facts, content: Some(reply) }) if facts.purpose.is_step() => {
+            let calls = reply
+                .calls
+                .iter()
+                .filter(|it| it.name != "session_search")
+                .map(|it| (HitKind::Call, words_of(it)));
+            calls.chain([(HitKind::Answer, reply.text.clone())]).collect()
+        }
+        // What it has shown of other runs, skills and memories is found there, for as long as it should be.
+        Ok(RunEvent::ToolFinished { facts, content: Some(output) })
+            if facts.quotes.is_empty() && facts.lessons.is_empty() =>
+        {
+            let start = head(&output.text, MAX_TOOL_BYTES);
+            let end = tail(output.text.get(start.len()..).unwrap_or_default(), MAX_TOOL_BYTES);
+            vec![(
+                HitKind::Output,
+                [start, end].join(if start.len() + end.len() < output.text.len() {
+                    " … "
+                } else {
+                    ""
+                }),
+            )]
+        }
+        Ok(RunEvent::FilesChanged { content: Some(changes), .. }) => {
+            vec![(
+                HitKind::Files,
+                changes.changes.into_iter().map(|it| it.path).collect::<Vec<_>>().join(" "),
+            )]
+        }
+        _ => vec![],
+    };
+    parts.into_iter().filter(|(_, text)| !text.trim().is_empty()).collect()
+}
+
+/// Its arguments' texts, without JSON's escapes, which would join a word to the `n` of a line's end.
+fn words_of(call: &ToolCall) -> String {
+    let arguments: serde_json::Map<_, _> =
+        serde_json::from_str(&call.arguments).unwrap_or_default();
+    let subject = call.subject();
+    let others = arguments.values().filter_map(|it| it.as_str()).filter(|it| *it != subject);
+    let all: Vec<_> = [call.name.as_str(), &subject].into_iter().chain(others).collect();
+    head(&all.join(" "), MAX_TOOL_BYTES).to_owned()
 }
 
 fn reader(user: &Option<UserId>) -> &str {
@@ -101,19 +160,23 @@ impl Log {
         }
         // A review's prompt only repeats its parent's conversation.
         let origin = origins.get(&stream).filter(|it| it.review_of.is_none());
-        Ok(origin.zip(passage_of(&event)).map(|(origin, (_, text))| {
-            let folded = fold(head(&text, MAX_PASSAGE_BYTES));
+        let text = parts_of(&event)
+            .into_iter()
+            .map(|(_, text)| text)
+            .reduce(|all, more| format!("{all}\n{more}"));
+        Ok(origin.zip(text).map(|(origin, text)| {
+            let text = head(&text, MAX_PASSAGE_BYTES);
             IndexChange::Add(Passage {
                 reader: reader(&origin.user).to_owned(),
                 version: event.version,
-                grams: grams(&folded),
-                folded,
+                grams: tokens(text),
+                folded: fold(text),
                 stream,
             })
         }))
     }
 
-    /// Memories first, and then conversations; of each the newest first.
+    /// The best first.
     pub async fn search(
         &self,
         text: &str,
@@ -126,49 +189,87 @@ impl Log {
             Some(scope) => self.memories_in_use(scope).await?,
             None => vec![],
         };
-        memories.retain(|summary| query.matches(&summary.text));
-        memories.sort_by_key(|summary| std::cmp::Reverse(summary.updated_at()));
-        let hits = memories.iter().map(|summary| {
-            let newest = summary.revisions().next_back();
-            HitObject {
-                kind: HitKind::Memory,
-                run: newest.and_then(|it| it.run),
-                event: newest.and_then(|it| it.event),
-                memory: Some(summary.id.name().to_owned()),
-                excerpt: query.excerpt(&summary.text),
-                time: summary.updated_at(),
-            }
-        });
-        let mut hits: Vec<_> = hits.collect();
+        memories.sort_by_key(LessonSummary::updated_at);
+        let texts: Vec<_> = memories.iter().map(|it| Text::new(&it.text)).collect();
 
         self.update_index().await?;
-        let (grams, except) = (query.grams(), except.map(StreamId::from));
-        let filter = PassageFilter {
-            words: &query.words,
-            grams: &grams,
-            scope,
-            except: except.as_ref(),
-            limit,
-        };
-        for (stream, version) in self.store.passages(filter).await? {
-            let event = self
+        let mut ranking = Ranking::among(self.store.indexed().await?.passages() + memories.len());
+        let (except, mut has_found) = (except.map(StreamId::from), false);
+        for clue in &query.clues {
+            let grams = clue.tokens();
+            // Without the index all text is read, which is a last resort.
+            if grams.is_empty() && has_found {
+                continue;
+            }
+            let filter = PassageFilter {
+                words: &clue.pieces,
+                grams: &grams,
+                scope,
+                except: except.as_ref(),
+                limit: MAX_PER_CLUE,
+            };
+            let passages = self
                 .store
-                .read_after(&stream, Version(version.0.saturating_sub(1)), 1)
+                .passages(filter)
                 .await?
-                .pop();
-            hits.extend(event.and_then(|event| {
-                let (kind, text) = passage_of(&event)?;
-                Some(HitObject {
-                    kind,
-                    run: stream.0.parse().ok(),
-                    event: Some(version),
-                    memory: None,
-                    excerpt: query.excerpt(&text),
-                    time: event.time,
-                })
-            }));
+                .into_iter()
+                .map(|(stream, version, bytes)| (Holder::Run(stream.0), version, bytes));
+            let found: Vec<_> = passages
+                .chain(
+                    clue.among(&texts)
+                        .map(|(place, bytes)| (Holder::Memory(place), Version(0), bytes)),
+                )
+                .collect();
+            has_found |= !found.is_empty();
+            ranking.add(clue.weight, found);
         }
-        hits.truncate(limit as usize);
+        let mut hits = vec![];
+        for (holder, version) in ranking.best_first().into_iter().take(limit as usize) {
+            hits.extend(match holder {
+                Holder::Memory(place) => memories.get(place).map(|it| hit_of_memory(&query, it)),
+                Holder::Run(stream) => self.hit_in_run(&query, StreamId(stream), version).await?,
+            });
+        }
         Ok(hits)
+    }
+
+    async fn hit_in_run(
+        &self,
+        query: &Query,
+        stream: StreamId,
+        version: Version,
+    ) -> Result<Option<HitObject>, Error> {
+        let event =
+            self.store.read_after(&stream, Version(version.0.saturating_sub(1)), 1).await?.pop();
+        Ok(event.and_then(|event| {
+            let parts = parts_of(&event);
+            let best = if parts.len() > 1 {
+                query.rank(parts.iter().map(|(_, text)| text)).first().copied()
+            } else {
+                None
+            };
+            let (kind, text) = parts.get(best.unwrap_or(0))?;
+            let excerpt = query.excerpt(head(text, MAX_PASSAGE_BYTES));
+            Some(HitObject {
+                kind: *kind,
+                run: stream.0.parse().ok(),
+                event: Some(version),
+                memory: None,
+                excerpt,
+                time: event.time,
+            })
+        }))
+    }
+}
+
+fn hit_of_memory(query: &Query, summary: &LessonSummary) -> HitObject {
+    let newest = summary.revisions().next_back();
+    HitObject {
+        kind: HitKind::Memory,
+        run: newest.and_then(|it| it.run),
+        event: newest.and_then(|it| it.event),
+        memory: Some(summary.id.name().to_owned()),
+        excerpt: query.excerpt(&summary.text),
+        time: summary.updated_at(),
     }
 }

@@ -11,7 +11,7 @@ const DEFAULT_RESULTS: u32 = 10;
 
 pub(crate) struct SessionSearch;
 
-/// Search your memory and earlier conversations with this user, for places that have all of these words.
+/// Search your memory and earlier conversations with this user.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -45,12 +45,14 @@ impl Tool for SessionSearch {
                     format!("[memory {}, {day}] {excerpt}", memory.as_deref().unwrap_or_default())
                 }
                 HitKind::Prompt => format!("[the user, in run {run}, {day}] {excerpt}"),
-                HitKind::Answer => format!("[you, in run {run}, {day}] {excerpt}"),
+                HitKind::Answer | HitKind::Call => format!("[you, in run {run}, {day}] {excerpt}"),
+                HitKind::Output => format!("[a call's output, in run {run}, {day}] {excerpt}"),
+                HitKind::Files => format!("[files changed in run {run}, {day}] {excerpt}"),
             }
         };
         let lines: Vec<_> = hits.iter().map(line).collect();
         let text = if lines.is_empty() {
-            "Nothing was found. Try fewer words.".to_owned()
+            "Nothing was found. Try other words.".to_owned()
         } else {
             lines.join("\n")
         };
