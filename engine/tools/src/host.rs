@@ -25,6 +25,9 @@ pub trait Host: Send + Sync {
     async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, String>;
 
     async fn search(&self, query: &str, limit: u32) -> Result<Findings, String>;
+
+    /// A page of an earlier conversation, from 1.
+    async fn open_run(&self, name: &str, page: usize) -> Result<crate::Report, String>;
 }
 
 #[derive(Default)]

@@ -44,6 +44,12 @@ fn the_agent_finds_earlier_conversations_and_not_its_own_question() {
     world.kiroku(&["run", "The staging host is called heron"]).exits(0);
     let results = act(&world, &[json!(["session_search", { "query": "staging host" }])]);
     assert!(results[0].lines().count() == 1 && results[0].ends_with("called heron"), "{results:?}");
+
+    let run = results[0].split(['[', ',', ' ']).skip_while(|it| *it != "run").nth(1).unwrap();
+    let open = |page| json!(["session_search", { "run": run, "page": page }]);
+    let results = act(&world, &[open(1), open(2)]);
+    assert_has(&results[0], &["Page 1 of 1", "called heron", "done"]);
+    assert_has(&results[1], &["has no page 2"]);
 }
 
 #[test]

@@ -15,7 +15,12 @@ pub(crate) struct SessionSearch;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
+    #[serde(default)]
     query: String,
+    /// In place of a query: a run to read.
+    run: Option<String>,
+    #[schemars(range(min = 1))]
+    page: Option<usize>,
     #[schemars(range(min = 1, max = 50))]
     limit: Option<u32>,
 }
@@ -29,9 +34,12 @@ impl Tool for SessionSearch {
 
     async fn call(
         &self,
-        Arguments { query, limit }: Arguments,
+        Arguments { query, run, page, limit }: Arguments,
         invocation: &Invocation<'_>,
     ) -> Result<Report, Failure> {
+        if let Some(run) = run.filter(|it| !it.is_empty()) {
+            return invocation.host.open_run(&run, page.unwrap_or(1)).await.map_err(Failure::Call);
+        }
         let Findings { hits, lessons, quotes, untrusted } = invocation
             .host
             .search(&query, limit.unwrap_or(DEFAULT_RESULTS))
