@@ -1,6 +1,7 @@
 //! What a system prompt has of skills and memories. Only this share is limited: the rest can be found.
 
 use std::cmp::Reverse;
+use std::collections::HashMap;
 
 use kiroku_schemas::events::{LessonUse, MemoryTarget, Root, Section, UseKind};
 use kiroku_schemas::text::clip;
@@ -8,6 +9,7 @@ use kiroku_schemas::{LessonId, Timestamp};
 
 use crate::LessonSummary;
 use crate::front_matter::MAX_DESCRIPTION_CHARS;
+use crate::search::Query;
 
 /// A skill of any root.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -55,16 +57,31 @@ pub fn winners(mut skills: Vec<Listed>) -> Vec<Listed> {
     skills
 }
 
-/// Keeps each that still fits, in their order. Returns how many did not.
-fn keep_within<T>(items: &mut Vec<T>, mut room: usize, line: impl Fn(&T) -> String) -> usize {
+/// Keeps each that still fits: those that are pinned, those that have to do with the task, and then the rest in
+/// their order. Returns how many did not.
+fn keep_within<T>(
+    items: &mut Vec<T>,
+    (mut room, task): (usize, &str),
+    line: impl Fn(&T) -> String,
+    is_pinned: impl Fn(&T) -> bool,
+) -> usize {
     let all = items.len();
+    if items.iter().map(|it| line(it).len() + 1).sum::<usize>() > room {
+        let places: HashMap<_, _> =
+            Query::about(task).rank(items.iter().map(&line)).into_iter().zip(0..).collect();
+        let mut numbered: Vec<_> = items.drain(..).enumerate().collect();
+        numbered.sort_by_key(|(number, it)| {
+            (!is_pinned(it), places.get(number).copied().unwrap_or(all))
+        });
+        items.extend(numbered.into_iter().map(|(_, it)| it));
+    }
     items.retain(|item| room.checked_sub(line(item).len() + 1).map(|left| room = left).is_some());
     all - items.len()
 }
 
-pub fn skills(mut skills: Vec<Listed>, room: usize) -> (Section, Vec<LessonUse>) {
+pub fn skills(mut skills: Vec<Listed>, room: usize, task: &str) -> (Section, Vec<LessonUse>) {
     skills.sort_by_key(|it| (it.root, Reverse(it.rank)));
-    let left_out = keep_within(&mut skills, room, Listed::line);
+    let left_out = keep_within(&mut skills, (room, task), Listed::line, |it| it.rank.0);
     let skills = winners(skills);
     let mut lines =
         vec!["Before a task that one of these fits, read it with skill_view.".to_owned()];
@@ -82,8 +99,12 @@ impl LessonSummary {
     }
 }
 
-/// Pinned ones go first, then those about the user, and of each the newest.
-pub fn memories(mut entries: Vec<LessonSummary>, room: usize) -> Option<(Section, Vec<LessonUse>)> {
+/// Of those that have nothing to do with the task, those about the user go first, and of each the newest.
+pub fn memories(
+    mut entries: Vec<LessonSummary>,
+    room: usize,
+    task: &str,
+) -> Option<(Section, Vec<LessonUse>)> {
     entries.first()?;
     let is_about_user = |summary: &LessonSummary| summary.subject.target == MemoryTarget::User;
     // Indented, so that no entry can pass for a heading or for another entry.
@@ -91,7 +112,7 @@ pub fn memories(mut entries: Vec<LessonSummary>, room: usize) -> Option<(Section
         format!("- [{}] {}", summary.id.name(), summary.text.replace('\n', "\n  "))
     };
     entries.sort_by_key(|it| Reverse((it.pinned, is_about_user(it), it.updated_at())));
-    let left_out = keep_within(&mut entries, room, line);
+    let left_out = keep_within(&mut entries, (room, task), line, |it| it.pinned);
     entries.sort_by_key(LessonSummary::updated_at);
     let mut lines = vec![];
     for (heading, wanted) in [("About the user:", true), ("Your notes:", false)] {

@@ -206,3 +206,25 @@ fn no_wording_makes_a_memory_expire() {
     let entries = world.json(&["memory", "list"]);
     assert_eq!((entries.as_array().unwrap().len(), &entries[0]["expires_at"]), (1, &json!(null)));
 }
+
+#[test]
+fn beyond_the_prompts_share_lessons_are_chosen_for_the_task_and_replay_holds() {
+    let world = puppet();
+    world.configure("learning.memory_bytes = 60\nlearning.skills_bytes = 30");
+    for (name, note) in [
+        ("invoices", "Invoices are numbered by year."),
+        ("kettles", "The kettle is on the top shelf."),
+    ] {
+        world.json(&["memory", "add", note]);
+        by_hand(&world, &format!("{name}/SKILL.md"), text_of(name, "Body"));
+    }
+    for (task, wanted, other) in
+        [("Write an invoice", "nvoice", "ettle"), ("Boil the kettle", "ettle", "nvoice")]
+    {
+        world.kiroku(&["run", task]).exits(0);
+        let prompt = world.provider.last().texts("system").remove(0);
+        assert!(prompt.matches(wanted).count() == 3 && !prompt.contains(other), "{prompt}");
+    }
+    world.json(&["memory", "add", "A kettle boils faster with a lid."]);
+    world.kiroku(&["replay", "last"]).exits(0);
+}

@@ -11,6 +11,7 @@ use kiroku_schemas::events::{Context, ContextSet, LessonUse, Root, Section, UseK
 use kiroku_schemas::files::Project;
 use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::text::{decode, head};
+use kiroku_schemas::transcript::Entry;
 use kiroku_skills::SKILL_FILE;
 use kiroku_skills::prompt::{self, Listed};
 use kiroku_tools::WorkspaceSkills;
@@ -37,6 +38,8 @@ const IN_CHAT: &str = "The user writes from a chat app, and sees only your answe
 pub(super) struct Briefing {
     user: Option<UserId>,
     project: Option<Project>,
+    /// Its first prompt.
+    task: String,
     is_review: bool,
     is_brief: bool,
     has_skills: bool,
@@ -68,6 +71,10 @@ impl Briefing {
                 .ok()
                 .and_then(|it| it.project)
                 .or_else(|| run.project()),
+            task: match (run.transcript.first(), run.queue.front()) {
+                (Some(Entry::User(said)), _) => said.text.clone(),
+                (_, message) => message.map(|it| it.prompt.text.clone()).unwrap_or_default(),
+            },
             is_review: run.is_review(),
             is_brief: worker::has_small_window(model_set) && has("terminal"),
             presence: Presence::of(journal),
@@ -106,7 +113,8 @@ impl Briefing {
             let mut skills = own.among(others);
             skills.retain(|it| self.has_base_skills || it.root != Root::Base);
             learned.extend(
-                (!skills.is_empty()).then(|| prompt::skills(skills, settings.skills_bytes)),
+                (!skills.is_empty())
+                    .then(|| prompt::skills(skills, settings.skills_bytes, &self.task)),
             );
         }
         for name in &self.skills {
@@ -115,7 +123,7 @@ impl Briefing {
         if self.has_memory {
             let mut memories = engine.log.memories_in_use(&Scope::User(self.user)).await?;
             memories.retain(|it| it.holds_in(self.project.as_ref()));
-            learned.extend(prompt::memories(memories, settings.memory_bytes));
+            learned.extend(prompt::memories(memories, settings.memory_bytes, &self.task));
         }
         let template = match (self.is_review, self.is_brief) {
             (true, _) => engine.log.share(review::TEMPLATE.into()).await?,
