@@ -18,7 +18,7 @@ mod names;
 mod outcomes;
 mod profile;
 pub mod prompt;
-mod quoted_text;
+
 mod recall;
 mod rules;
 pub mod search;
@@ -32,5 +32,5 @@ pub use lesson::{Body, Files, Lesson, LessonSummary, Proposal};
 pub use names::{SKILL_FILE, is_inner_path, name_for};
 pub use outcomes::{RunSummary, Uses};
 pub use profile::{Drift, Profile};
-pub use quoted_text::{adds_quote, is_quoted};
+
 pub use rules::Draft;

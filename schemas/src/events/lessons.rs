@@ -97,6 +97,8 @@ pub enum Hold {
     Personal,
     Pinned,
     Untrusted,
+    ForeignFiles,
+    /// Only in proposals of the first release.
     Quoted,
     Guest,
     Setting,
@@ -109,6 +111,9 @@ impl Hold {
             Self::Personal => "a person has written or installed it",
             Self::Pinned => "it is pinned",
             Self::Untrusted => "its run has read untrusted content",
+            Self::ForeignFiles => {
+                "its run has met files that were attached, or that came of untrusted content"
+            }
             Self::Quoted => "its words are from a file or a command, and not from the user",
             Self::Guest => "skills are for all users, and its run is not the owner's",
             Self::Setting => "`learning.propose_all` is set",

@@ -17,6 +17,7 @@ mod lessons;
 mod mcp;
 pub(crate) mod migrate;
 pub(crate) mod pause;
+mod provenance;
 mod rebuild;
 mod replay;
 mod requests;

@@ -10,11 +10,9 @@ use kiroku_schemas::events::{
     UseKind,
 };
 use kiroku_schemas::text::clip;
-use kiroku_schemas::transcript::Entry;
+
 use kiroku_schemas::{CallId, LessonId};
-use kiroku_skills::{
-    Body, Draft, MemoryAction, MemoryEdit, SkillAction, SkillEdit, adds_quote, is_quoted, name_for,
-};
+use kiroku_skills::{Body, Draft, MemoryAction, MemoryEdit, SkillAction, SkillEdit, name_for};
 use kiroku_store::Append;
 use kiroku_tools::{Edit, Report};
 
@@ -25,10 +23,6 @@ use crate::{Error, Scope, clock};
 
 /// Of a memory that its writer has called temporary.
 const TEMPORARY_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
-
-/// Their results are the agent's own notes, or the user's words.
-const OWN_TOOLS: [&str; 7] =
-    ["clarify", "memory", "session_search", "skill_manage", "skill_view", "skills_list", "todo"];
 
 /// A change that has passed its checks.
 struct Plan {
@@ -98,8 +92,13 @@ impl Worker {
             Edit::Skill(edit) => self.plan_skill(edit, facts).await?,
             Edit::Memory(edit) => self.plan_memory(edit, facts).await?,
         };
+        let (log, reviewed) = (&self.journal.engine.log, self.reviewed().await?);
         let of_run = [
             (run.has_read_untrusted, Hold::Untrusted),
+            (
+                log.has_met_foreign_files(source.run, reviewed.as_ref().unwrap_or(run)).await?,
+                Hold::ForeignFiles,
+            ),
             (self.journal.engine.config.settings.learning.propose_all, Hold::Setting),
         ];
         let hold = of_run
@@ -204,10 +203,7 @@ impl Worker {
                 .to_owned()
                 .into());
         }
-        let (edited, reviewed) = (edit.apply(body.clone())?, self.reviewed().await?);
-        let (said, read) = words_of(reviewed.as_ref().unwrap_or(run));
-        let quotes = edited.as_ref().is_some_and(|new| adds_quote(&body, new, &read, &said));
-        let hold = run.origin.user.as_ref().map(|_| Hold::Guest).or(quotes.then_some(Hold::Quoted));
+        let (edited, hold) = (edit.apply(body)?, run.origin.user.as_ref().map(|_| Hold::Guest));
         Ok(Plan {
             held,
             hold,
@@ -267,16 +263,14 @@ impl Worker {
             None => own.filter(|_| edit.target == MemoryTarget::Memory),
             Some(is_global) => own.filter(|_| !is_global),
         };
-        let words = text.as_deref().unwrap_or_default();
-        let (said, read) = words_of(teacher);
+
         facts.expires_at = match edit.temporary {
             Some(is_temporary) => is_temporary.then(|| clock::now().plus(TEMPORARY_LIFE)),
             None => summary.expires_at.filter(|_| edit.action == MemoryAction::Replace),
         };
-        let hold = is_quoted(words, &read, &said).then_some(Hold::Quoted);
         Ok(Plan {
             held,
-            hold,
+            hold: None,
             draft: Draft {
                 reason: reason(&edit.reason, facts.source),
                 facts,
@@ -294,27 +288,4 @@ impl Worker {
 fn reason(given: &Option<String>, source: Option<Source>) -> String {
     let usual = || source.map(|it| format!("learned in run {}", it.run.short()));
     given.clone().filter(|it| !it.trim().is_empty()).or_else(usual).unwrap_or_default()
-}
-
-/// What the user has said, and what files and commands have.
-fn words_of(run: &Run) -> (Vec<&str>, Vec<&str>) {
-    let (mut said, mut read) = (vec![], vec![]);
-    for entry in run.transcript.iter() {
-        match entry {
-            Entry::User(prompt) => {
-                said.push(prompt.text.as_str());
-                read.extend(prompt.note.as_deref());
-            }
-            Entry::Step(step) => {
-                let results = step
-                    .reply
-                    .calls
-                    .iter()
-                    .zip(&step.results)
-                    .filter(|(call, _)| !OWN_TOOLS.contains(&call.name.as_str()));
-                read.extend(results.filter_map(|(_, result)| Some(result.as_ref()?.text.as_str())));
-            }
-        }
-    }
-    (said, read)
 }
