@@ -124,6 +124,9 @@ pub struct RunObject {
     /// The skills that it has used, and the skills and memories that it has changed.
     pub lessons: Vec<LessonUse>,
     pub rating: Option<Rating>,
+    /// Its newest review's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opinion: Option<crate::learning::Opinion>,
     /// Its subagents, or the runs of its steps, oldest first.
     pub children: Vec<RunId>,
     /// The name of the schedule that started it, or the top of its tree.

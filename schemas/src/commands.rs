@@ -7,7 +7,7 @@ use crate::{RunId, Version};
 
 /// Each with its arguments, and what it does.
 #[rustfmt::skip]
-pub const COMMANDS: [(&str, &str, &str); 16] = [
+pub const COMMANDS: [(&str, &str, &str); 17] = [
     ("new", "", "start a new conversation"),
     ("stop", "", "stop what is going on, and drop what waits"),
     ("status", "", "how this conversation stands"),
@@ -20,6 +20,7 @@ pub const COMMANDS: [(&str, &str, &str); 16] = [
     ("deny", "[ID] [REASON]", "refuse it"),
     ("skills", "", "list the skills; /NAME uses one"),
     ("memory", "", "what is remembered for you"),
+    ("rate", "good|bad", "say how this conversation went"),
     ("usage", "", "this conversation's tokens and cost"),
     ("board", "[watch CARD]", "your cards; or hear when one is blocked, done or failed"),
     ("workflow", "[NAME [INPUT=VALUE]…]", "list the stored workflows, or start one"),

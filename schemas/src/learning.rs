@@ -279,3 +279,42 @@ impl Installed {
         Self { name, revision: 0, changed: false, proposal: None, error: Some(why) }
     }
 }
+
+/// What a person may not have heard of yet.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct News {
+    /// The newest 20 that the agent or a review has written, oldest first.
+    pub learned: Vec<Learned>,
+    /// How many wait.
+    pub proposals: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Learned {
+    pub lesson: LessonId,
+    /// The start of a memory's text, or of a skill's description.
+    pub text: String,
+    #[serde(flatten)]
+    pub revision: RevisionObject,
+}
+
+/// What a review makes of a run. It is no outcome, and counts for nothing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Opinion {
+    pub review: RunId,
+    pub text: String,
+}
+
+impl Opinion {
+    /// A review is asked to end with a line that begins so.
+    pub fn in_answer(review: RunId, answer: &str) -> Option<Self> {
+        let text = answer
+            .lines()
+            .rev()
+            .find_map(|line| line.trim_start_matches(['*', '-', ' ']).strip_prefix("Opinion:"))?;
+        Some(Self {
+            review,
+            text: crate::text::clip(text.trim_matches(['*', ' ']), 300).into_owned(),
+        })
+    }
+}

@@ -9,6 +9,9 @@ pub struct StatusObject {
     pub queued: i64,
     pub running: i64,
     pub waiting: i64,
+    /// Those that wait for a person. They are no trouble.
+    #[serde(default)]
+    pub proposals: usize,
     /// Empty if all is well.
     pub troubles: Vec<Trouble>,
 }

@@ -127,6 +127,15 @@ impl Foreground {
         if !self.quiet || !run.approvals.is_empty() {
             output::note(view::outcome(&run));
         }
+        // A conversation is told once, and not after each turn.
+        if !self.quiet
+            && run.turns == 1
+            && let Ok(news) = api
+                .learning_news(kiroku_api::NewsQuery { before_run: Some(run.id.to_string()) })
+                .await
+        {
+            view::lessons::news(&news).into_iter().for_each(output::note);
+        }
         Ok(run)
     }
 

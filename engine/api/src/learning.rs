@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::LessonMark;
 use kiroku_schemas::learning::{
-    Evidence, GraphObject, GraphStats, HitObject, Installed, MemoryObject, NewMemory,
+    Evidence, GraphObject, GraphStats, HitObject, Installed, MemoryObject, NewMemory, News,
     OutcomeObject, ProposalObject, RevisionObject, SkillObject,
 };
 use kiroku_schemas::{LessonId, Timestamp, UserId};
@@ -82,6 +82,10 @@ operations! {
     /// What a revision of a memory has changed; by default the newest
     GET "/v1/memory/{id}/diff", Read:
     fn memory_diff(id: String as Path, query: DiffQuery as Query) -> Changes as Json;
+
+    /// Read what has lately been learned, and how many proposals wait
+    GET "/v1/learned", Read:
+    fn learning_news(query: NewsQuery as Query) -> News as Json;
 
     /// List the changes that wait for a person
     GET "/v1/proposals", Read:
@@ -232,4 +236,11 @@ pub struct GraphQuery {
 #[serde(deny_unknown_fields)]
 pub struct AtTime {
     pub at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewsQuery {
+    /// Only what reviews have learned since the run before this one ended. By default, all of the last 24 hours.
+    pub before_run: Option<String>,
 }

@@ -2,11 +2,12 @@
 
 use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::delivery::{Destination, NoticeKind, Topic};
-use kiroku_schemas::events::{FailureClass, Request, RequestKind, RunEvent, StopReason};
+use kiroku_schemas::events::{FailureClass, Request, RequestKind, RunEvent, StopReason, UseKind};
 use kiroku_schemas::schedule::is_silent;
 use kiroku_schemas::text::{fenced, tail};
 use kiroku_schemas::transcript::Entry;
 use kiroku_schemas::{CallId, RunId};
+use std::collections::BTreeSet;
 
 use crate::state::Run;
 
@@ -79,6 +80,11 @@ impl Run {
         let is_own_end = origin.lineage.is_none()
             && (self.turns.saturating_sub(self.retried_turns) <= 1 || self.flow.is_some());
         let text = match (news, self.status()) {
+            (NoticeEvent::TurnEnded(_), _) if self.is_review() => {
+                topic.kind = NoticeKind::Reply;
+                self.about_lessons()?
+            }
+            _ if self.is_review() => return None,
             (NoticeEvent::Asks(call, kind, request), _) => {
                 topic.approval = (*kind == RequestKind::Approval).then_some((id, *call));
                 match to {
@@ -188,7 +194,33 @@ impl Run {
             (None, Some(error)) => format!("That has failed: {error}"),
             (None, None) => "Done, with nothing to say.".to_owned(),
         };
-        Some((topic, text))
+        let learned = self.about_lessons().filter(|_| matches!(news, NoticeEvent::TurnEnded(_)));
+        Some((topic, learned.map_or(text.clone(), |line| format!("{text}\n\n{line}"))))
+    }
+
+    /// What its newest turn has learned. A chat may be a group's, so no memory is quoted.
+    fn about_lessons(&self) -> Option<String> {
+        let began = self.turn.as_ref()?.began.time;
+        let uses = self.experience.lesson_uses.iter().filter(|(_, time)| *time >= began);
+        let lines = uses.filter_map(|(it, _)| {
+            let what = if it.lesson.is_skill() {
+                format!("the skill `{}`", it.lesson.name())
+            } else {
+                "my notes".to_owned()
+            };
+            match it.how {
+                UseKind::Changed => Some(format!("I have changed {what}.")),
+                UseKind::Proposed => {
+                    Some(format!("A change to {what} waits in `kiroku proposals`."))
+                }
+                UseKind::Seen | UseKind::Used => None,
+            }
+        });
+        let all = lines
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .reduce(|all, more| format!("{all} {more}"))?;
+        Some(format!("{all} `/rate good` or `/rate bad` tells me how I did."))
     }
 
     /// Where its conversation is held, if that is in a chat.

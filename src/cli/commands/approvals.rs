@@ -29,9 +29,10 @@ impl List {
             before = page.next.and_then(|it| it.value.parse().ok());
             left = before.map_or(0, |_| left.saturating_sub(MAX_PAGE));
         }
+        let news = api.learning_news(Default::default()).await.unwrap_or_default();
         if before.is_some() {
             output::note("there are more; --limit shows them");
-        } else if approvals.is_empty() && format == Format::Text {
+        } else if approvals.is_empty() && news.proposals == 0 && format == Format::Text {
             output::note("nothing waits for you");
         }
         approvals.sort_by_key(|it| it.run);
@@ -43,6 +44,7 @@ impl List {
         format.print(&approvals, |all| {
             all.iter().map(view::request_with_commands).collect::<Vec<_>>().join("\n")
         })?;
+        view::lessons::news(&news).into_iter().for_each(output::note);
         Ok(Status::Done)
     }
 }

@@ -4,7 +4,8 @@ use kiroku_schemas::text::count;
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{Format, GOOD, NOTICE, paint};
+use crate::cli::output::{self, Format, GOOD, NOTICE, paint};
+use crate::cli::view::lessons;
 
 /// Say how many runs there are, and what is wrong just now
 #[derive(clap::Args)]
@@ -15,11 +16,19 @@ impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         let status = api.status().await?;
         format.print(&status, describe)?;
+        if format == Format::Text
+            && let Some(news) =
+                lessons::news(&api.learning_news(Default::default()).await.unwrap_or_default())
+        {
+            output::print(news)?;
+        }
         Ok(Status::passed(status.troubles.is_empty()))
     }
 }
 
-fn describe(StatusObject { servers, queued, running, waiting, troubles }: &StatusObject) -> String {
+fn describe(
+    StatusObject { servers, queued, running, waiting, troubles, .. }: &StatusObject,
+) -> String {
     let counts = format!(
         "{}; runs: {queued} queued, {running} running, {waiting} waiting",
         count(*servers, "server")

@@ -1,12 +1,13 @@
 //! Skills, memories, their histories and their outcomes in words.
 
 use anstyle::Style;
-use kiroku_schemas::LessonId;
 use kiroku_schemas::events::{Author, LessonMark, LessonUse, MemoryTarget, Root, UseKind};
 use kiroku_schemas::learning::{
-    LessonState, MemoryObject, OutcomeObject, ProposalObject, RevisionObject, SkillObject,
+    Learned, LessonState, MemoryObject, News, OutcomeObject, ProposalObject, RevisionObject,
+    SkillObject,
 };
 use kiroku_schemas::text::{count, grouped};
+use kiroku_schemas::{LessonId, RunId};
 
 use super::{date_and_time, one_line};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
@@ -205,4 +206,22 @@ fn outcome(outcome: &OutcomeObject) -> String {
     format!(
         "  {revision:>3}  {share:>9}  {likely:>9}  {unchecked:>9}  {failed:>6}  {rated_good:>4}  {rated_bad:>3}  {steps:>5}  {tokens:>9}{flag}"
     )
+}
+
+/// `None` if there is none.
+pub(in crate::cli) fn news(News { learned, proposals }: &News) -> Option<String> {
+    let line = |Learned { lesson, text, revision }: &Learned| {
+        let source = revision.run.map(|it| format!(" from run {}", it.short())).unwrap_or_default();
+        format!("learned {}{source}: {}", name(lesson), escape_for_terminal(&one_line(text, 80)))
+    };
+    let rate =
+        learned.iter().rev().find_map(|it| it.revision.run).map(|it| paint(DIM, how_to_rate(it)));
+    let waiting = (*proposals > 0).then(|| {
+        paint(NOTICE, format!("`kiroku proposals` has {} for you", count(*proposals, "change")))
+    });
+    learned.iter().map(line).chain(rate).chain(waiting).reduce(|all, more| format!("{all}\n{more}"))
+}
+
+pub(super) fn how_to_rate(run: RunId) -> String {
+    format!("`kiroku rate {} good` or `bad` says how that run did", run.short())
 }

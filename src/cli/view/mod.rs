@@ -409,11 +409,19 @@ pub(super) fn outcome(run: &RunObject) -> String {
         .filter(|_| run.error.is_none())
         .map(|next| format!("\n{next}"))
         .unwrap_or_default();
+    let wants_rating = run.status == RunStatus::Completed
+        && run.outcome == RunOutcome::Unchecked
+        && run.parent.is_none()
+        && !run.lessons.is_empty();
     let learned = run
         .lessons
         .iter()
         .filter(|it| it.how != UseKind::Used)
         .map(|it| format!("\n{}", lessons::dealing(it)))
+        .chain(run.opinion.iter().map(|it| {
+            format!("\nits review's opinion, which is no check: {}", escape_for_terminal(&it.text))
+        }))
+        .chain(wants_rating.then(|| format!("\n{}", paint(DIM, lessons::how_to_rate(run.id)))))
         .chain(
             about_refusals(&run.refused_access).map(|it| format!("\n{}", escape_for_terminal(&it))),
         );

@@ -1,7 +1,7 @@
 // All that waits for a person: calls, questions, and changes to skills and memories.
 
 import { get, keepFresh, path, post } from "./api.js";
-import { h, redrawEach } from "./dom.js";
+import { h, redrawEach, toast } from "./dom.js";
 import { button, composer, diff, editAsDiff, empty, facts, heading, inert, runLink, time } from "./parts.js";
 
 /** A file's change as a diff. Otherwise the text, which is all that is asked. */
@@ -43,14 +43,24 @@ function proposalCard(proposal, refresh) {
   );
 }
 
+function learnedCard({ lesson, text, author, run, time: when }) {
+  const title = h("h3", "Learned: ", h("a", { href: path`#/graph/${lesson}` }, `the ${lesson.replace(":", " ")}`));
+  return h("section.panel", title, facts(`by ${author}`, run && runLink(run), time(when)), h("p.text", text), run && h("div.row", ratingButtons(run)));
+}
+
+export function ratingButtons(run, refresh = () => toast("The run is rated.")) {
+  return ["good", "bad"].map((rating) => button(`Rate ${rating}`, async () => refresh(await post(path`runs/${run}/rating`, { rating }))));
+}
+
 export async function approvals(signal) {
-  const [requests, proposals, nothing] = [h("div.stack"), h("div.stack"), empty("Nothing waits for you.")];
+  const [requests, proposals, learned, nothing] = [h("div.stack"), h("div.stack"), h("div.stack"), empty("Nothing waits for you.")];
   const refresh = await keepFresh(signal, 2000, async () => {
-    const [open, proposed] = await Promise.all([get("approvals"), get("proposals")]);
+    const [open, proposed, news] = await Promise.all([get("approvals"), get("proposals"), get("learned")]);
     const distinct = [...new Map(open.map((it) => [it.id, it])).values()];
     redrawEach(requests, distinct, (it) => it.id + it.requested_at, (it) => approvalCard(it, () => refresh()));
     redrawEach(proposals, proposed, (it) => it.id, (it) => proposalCard(it, () => refresh()));
+    redrawEach(learned, news.learned.toReversed(), (it) => it.lesson + it.revision, learnedCard);
     nothing.hidden = open.length + proposed.length > 0;
   });
-  return [heading("Approvals"), nothing, requests, proposals];
+  return [heading("Approvals"), nothing, requests, proposals, learned];
 }

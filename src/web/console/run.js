@@ -1,7 +1,7 @@
 // One run: its timeline, live, and a slider that winds it back.
 
 import { follow, get, keepFresh, path, post } from "./api.js";
-import { approvalCard } from "./approvals.js";
+import { approvalCard, ratingButtons } from "./approvals.js";
 import { runTable } from "./board.js";
 import { fill, h, redraw, redrawEach } from "./dom.js";
 import { changesOfCall, filesPanel } from "./files.js";
@@ -73,6 +73,7 @@ function header(run, refresh) {
     h("h1", clip(run.prompt?.trim().split("\n")[0] || short(run.id), 120)),
     !isOver(run) && button(run.workflow?.cleanup_until ? "Stop the cleanup" : "Cancel", cancel, "danger"),
     run.workflow && run.status === "failed" && button("Retry", retry),
+    isOver(run) && ratingButtons(run.id, refresh),
     facts(
       runBadges(run),
       run.verify && ["verify: ", h("code", clip(run.verify, 80))],
@@ -86,6 +87,8 @@ function header(run, refresh) {
       costs.length > 0 && `cost ${costs.map((it) => `${money(it.cost)} ${it.currency ?? ""}`.trim()).join(" and ")}`,
       run.parent && [run.forked_at ? "fork of " : "child of ", runLink(run.parent, run.forked_at)],
       run.schedule && h("a", { href: path`#/schedules/${run.schedule}` }, run.schedule),
+      run.rating && `rated ${run.rating}`,
+      run.opinion && `its review's opinion, which is no check: ${run.opinion.text}`,
       run.problem && h("span.problem", run.problem),
     ),
   ];

@@ -47,6 +47,12 @@ fn every_command_does_what_help_says() {
     let again = world.provider.last();
     assert_eq!((again.model(), again.texts("user"), again.step()), ("other", asked, 1));
     assert_has(&ask("/usage"), &["100 tokens in", "1 turn"]);
+    assert_has(
+        &ask(&order("memory", json!({ "action": "add", "content": "Likes tea" }))),
+        &["I have changed my notes", "/rate good"],
+    );
+    assert_has(&ask("/rate Good"), &["rated good"]);
+    assert_eq!(world.json(&["list"])[0]["outcome"], "succeeded");
 
     ask(&"word ".repeat(500));
     assert_eq!(

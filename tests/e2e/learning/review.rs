@@ -18,7 +18,7 @@ fn studious(calls: Vec<Value>, may_answer: Arc<AtomicBool>) -> World {
             (false, _) => say("the answer"),
             (true, step) => {
                 wait_until("the review may answer", || may_answer.load(Ordering::SeqCst));
-                calls.get(step).map_or(say("reviewed"), |it| {
+                calls.get(step).map_or(say("reviewed\n**Opinion:** it was done"), |it| {
                     call(it[0].as_str().unwrap().to_owned().leak(), it[1].clone())
                 })
             }
@@ -128,4 +128,46 @@ fn a_review_that_is_killed_goes_on_and_makes_no_change_twice() {
         (column(&world.json(&["memory", "list"]), "revision"), &listed(&world, "once")["revision"]),
         (vec![json!(1)], &json!(1))
     );
+}
+
+#[test]
+fn a_review_is_told_the_outcome_and_people_hear_its_opinion_and_what_it_has_learned() {
+    let world = studious(
+        vec![create("json-files", "Use jq."), patch("mine", "Body", "Other")],
+        Arc::new(true.into()),
+    );
+    by_hand(&world, "mine/SKILL.md", text_of("mine", "Body"));
+    let run = world.json(&["run", "count the rows", "--verify", "true"]);
+    review_of(&world, &run);
+    assert_has(
+        &world.provider.last().texts("user")[0],
+        &["Its project: ", "Its verify command has passed"],
+    );
+    assert_eq!(world.json(&["show", "last"])["opinion"]["text"], "it was done");
+    assert_has(
+        &world.kiroku(&["show", "last"]).stdout,
+        &["it was done (its review's, and no check)"],
+    );
+
+    world.configure("learning.review = false");
+    for command in [&["approvals"][..], &["status"], &["run", "next"]] {
+        let said = world.kiroku(command);
+        let said = said.stdout + &said.stderr;
+        assert_has(
+            &said,
+            &["learned the skill json-files", "kiroku rate", "`kiroku proposals` has 1 change"],
+        );
+        assert!(!said.contains("nothing waits"), "{said}");
+    }
+    assert!(!world.kiroku(&["run", "again"]).stderr.contains("learned"));
+}
+
+#[test]
+fn a_chat_hears_what_its_review_has_learned() {
+    let world = studious(vec![create("json-files", "Use jq.")], Arc::new(true.into()));
+    let stage = Stage::with("telegram", world, "learning.review_calls = 2");
+    stage.say("ana", "count the rows");
+    wait_until("it is told", || {
+        stage.posts().iter().any(|it| format!("{it:?}").contains("json-files"))
+    });
 }

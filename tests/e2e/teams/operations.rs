@@ -32,7 +32,7 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
     let nothing = Value::Null;
     match operation {
         "submit_run" => (SUBMITTERS, "", json!({ "prompt": "mine" })),
-        "list_runs" | "all_events" | "list_approvals" | "board" | "list_schedules" | "list_skills" | "all_outcomes" | "list_proposals"
+        "list_runs" | "all_events" | "list_approvals" | "board" | "list_schedules" | "list_skills" | "all_outcomes" | "learning_news" | "list_proposals"
         | "graph" | "graph_stats" | "audit" | "signing_key" | "caller" => (READERS, "", nothing),
         "get_run" | "run_events" | "follow_run" | "run_timeline" | "run_history" | "run_request" | "replay_run" => (SEES_IT, "RUN", nothing),
         "send_message" => (DIRECTS_IT, "RUN", json!({ "prompt": "more" })),

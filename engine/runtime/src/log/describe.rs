@@ -214,6 +214,7 @@ impl Folded {
             labels: run.labels.clone(),
             reviews: run.experience.reviews.clone(),
             rating: run.experience.rating,
+            opinion: None,
             lessons: run.experience.used_or_changed().map(|(it, _)| it.clone()).collect(),
             children: run.children.clone(),
             schedule: self.schedule(),

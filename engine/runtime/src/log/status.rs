@@ -41,6 +41,7 @@ impl Log {
             queued: store.count(RunStatus::Queued).await?,
             running: store.count(RunStatus::Running).await?,
             waiting: store.count(RunStatus::Waiting).await?,
+            proposals: 0,
             troubles: [
                 self.machine_troubles(),
                 self.run_troubles(config).await?,

@@ -66,6 +66,11 @@ impl Log {
 
     /// Whoever waits for a run knows nothing of its children, so what they ask of a person is the run's.
     pub(crate) async fn with_descendants(&self, mut run: RunObject) -> Result<RunObject, Error> {
+        if let Some(&review) = run.reviews.last() {
+            let answer = self.fold(review).await?.run.answer().map(str::to_owned);
+            run.opinion =
+                answer.and_then(|it| kiroku_schemas::learning::Opinion::in_answer(review, &it));
+        }
         let is_workflow_at_rest =
             run.workflow.is_some() && run.status == RunStatus::Waiting && run.has_stopped();
         if is_workflow_at_rest && self.has_inbox_items(run.id).await? {

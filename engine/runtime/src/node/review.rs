@@ -5,7 +5,7 @@ use kiroku_models::retelling;
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::envelope::Actor;
-use kiroku_schemas::events::{Lineage, MessageQueued, Prompt, RunCreated, Share, UseKind};
+use kiroku_schemas::events::{Lineage, MessageQueued, Prompt, Rating, RunCreated, Share, UseKind};
 use kiroku_schemas::model::{Api, ModelSet};
 use kiroku_store::Lease;
 
@@ -83,9 +83,17 @@ impl Journal {
             .filter(|(it, _)| it.how == UseKind::Used)
             .map(|(it, _)| it.lesson.name())
             .collect();
+        let outcome = match (run.experience.rating, run.verified()) {
+            (Some(Rating::Good), _) => "The user has rated it good",
+            (Some(Rating::Bad), _) => "The user has rated it bad",
+            (_, Some(true)) => "Its verify command has passed",
+            (_, Some(false)) => "Its verify command has failed",
+            (None, None) => "Nothing has checked whether the job was done",
+        };
         let text = format!(
-            "Review run {}\n\nIt ended as {}{}. Skills that it used: {}.\n\n{}What should be learned from this?",
+            "Review run {}\n\nIts project: {}. It ended as {}{}. {outcome}. Skills that it used: {}.\n\n{}What should be learned from this?",
             self.id().short(),
+            run.project().as_ref().map_or("none", |it| it.name()),
             run.status(),
             run.error().map(|why| format!(" ({why})")).unwrap_or_default(),
             if used.is_empty() { "none".to_owned() } else { used.join(", ") },
@@ -102,8 +110,11 @@ impl Journal {
         );
 
         let mut review = Journal::new(&self.engine, Folded::empty(id), lease);
+        // A chat has no other way to hear of it.
+        let chat = run.own_chat().map(|to| Input::Address(vec![to.clone()]));
         [Input::Create(origin)]
             .into_iter()
+            .chain(chat)
             .chain(equip)
             .chain([message])
             .try_for_each(|input| review.record_as(&Actor::Engine, input))?;

@@ -157,6 +157,16 @@ impl Actions {
                     count(run.turns, "turn")
                 ))
             }
+            ("rate", Some(run)) => {
+                let Ok(rating) = serde_json::from_value(rest.trim().to_lowercase().into()) else {
+                    return say("Send `/rate good` or `/rate bad`.");
+                };
+                if speaker.chat.is_none() {
+                    self.require_say_in(&speaker.principal, run.id).await?;
+                }
+                self.rate(run.id, rating, speaker.principal.actor.clone()).await?;
+                say(format!("This conversation is rated {}.", word(rating)))
+            }
             ("diff", Some(run)) => say(self.diff_in_words(run.id).await?),
             _ if is_at_work => say("I am still at work. Wait for that, or `/stop` it."),
             ("undo", Some(run)) => {

@@ -3,6 +3,7 @@
 mod graph;
 mod install;
 mod memory;
+mod news;
 mod proposals;
 mod recall;
 mod skills;

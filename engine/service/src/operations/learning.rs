@@ -4,13 +4,13 @@ use async_trait::async_trait;
 use kiroku_api::wire::Made;
 use kiroku_api::{
     AtTime, Changes, DiffQuery, GraphQuery, Guard as _, Learning, LessonChange, MemoryQuery,
-    NewSkills, NewText, SearchQuery, SkillQuery, Unlearned, Verdict, Whose,
+    NewSkills, NewText, NewsQuery, SearchQuery, SkillQuery, Unlearned, Verdict, Whose,
 };
 use kiroku_schemas::access::{Action, Denial, Resource, Scope, authorize};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::events::LessonMark;
 use kiroku_schemas::learning::{
-    Evidence, GraphObject, GraphStats, HitObject, Installed, MemoryObject, NewMemory,
+    Evidence, GraphObject, GraphStats, HitObject, Installed, MemoryObject, NewMemory, News,
     OutcomeObject, ProposalObject, RevisionObject, SkillObject,
 };
 use kiroku_schemas::text::clip;
@@ -107,6 +107,14 @@ impl Learning for Service {
 
     async fn memory_diff(&self, id: String, query: DiffQuery) -> Result<Changes> {
         self.lesson_diff(&LessonId::memory(&id), query).await
+    }
+
+    async fn learning_news(&self, NewsQuery { before_run }: NewsQuery) -> Result<News> {
+        let run = match before_run {
+            Some(name) => Some(self.find(&name).await?),
+            None => None,
+        };
+        Ok(self.library().await?.news(run).await?)
     }
 
     async fn list_proposals(&self) -> Result<Vec<ProposalObject>> {

@@ -30,7 +30,11 @@ impl Server for Service {
     }
 
     async fn status(&self) -> Result<StatusObject> {
-        Ok(self.log().status(&self.host.config).await?)
+        let (status, lessons) = (
+            self.log().status(&self.host.config).await?,
+            self.log().lesson_summaries(&self.principal.memory_scope()).await?,
+        );
+        Ok(StatusObject { proposals: lessons.iter().map(|it| it.open_proposals).sum(), ..status })
     }
 
     async fn metrics(&self) -> Result<Document> {

@@ -1,0 +1,56 @@
+//! What has lately been learned. A review ends after its run has been answered, so it is told afterwards.
+
+use kiroku_runtime::{Error, clock};
+use kiroku_schemas::access::Scope;
+use kiroku_schemas::events::Author;
+use kiroku_schemas::learning::{Learned, News};
+use kiroku_schemas::text::clip;
+use kiroku_schemas::{RunId, Timestamp};
+use kiroku_store::RunFilter;
+
+use super::Library;
+
+const DAY_MILLISECONDS: i64 = 86_400_000;
+const MAX_LEARNED: usize = 20;
+
+impl Library {
+    pub(crate) async fn news(&self, before_run: Option<RunId>) -> Result<News, Error> {
+        let (log, own) = (&self.engine.log, Scope::User(self.by.actor.user()));
+        let since = match before_run {
+            None => Timestamp(clock::now().0 - DAY_MILLISECONDS),
+            Some(run) => {
+                let earlier = RunFilter {
+                    scope: own.clone(),
+                    before: Some(run),
+                    top_level: true,
+                    unscheduled: true,
+                    ..RunFilter::default()
+                };
+                log.fold(log.store.runs(&earlier, 1).await?.pop().unwrap_or(run))
+                    .await?
+                    .run
+                    .updated_at
+            }
+        };
+        let mut learned = vec![];
+        for summary in log.lesson_summaries(&own).await?.into_iter().filter(|it| !it.archived) {
+            let is_news = |author| {
+                author == Author::Review || (author == Author::Agent && before_run.is_none())
+            };
+            let newest =
+                summary.revisions().next_back().filter(|it| it.time >= since && is_news(it.author));
+            if let Some(revision) = newest.cloned()
+                && self.may_see(revision.run).await?
+            {
+                learned.push(Learned {
+                    text: clip(&summary.text, 200).into_owned(),
+                    lesson: summary.id,
+                    revision,
+                });
+            }
+        }
+        learned.sort_by_key(|it| it.revision.time);
+        learned.drain(..learned.len().saturating_sub(MAX_LEARNED));
+        Ok(News { learned, proposals: self.proposals().await?.len() })
+    }
+}
