@@ -136,6 +136,9 @@ pub struct OutcomeObject {
     pub worse: bool,
     /// Those figures rest on too few runs to go by.
     pub few_runs: bool,
+    /// Its newest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<crate::trials::TrialObject>,
 }
 
 /// A place that fits a query.

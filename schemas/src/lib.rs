@@ -40,6 +40,7 @@ pub mod text_file;
 mod time;
 pub mod timeline;
 pub mod transcript;
+pub mod trials;
 pub mod variables;
 pub mod workflow;
 

@@ -1,6 +1,7 @@
 //! A skill or a memory: the fold of its stream.
 
 use kiroku_schemas::files::Project;
+use kiroku_schemas::trials::TrialObject;
 use std::collections::BTreeMap;
 
 use kiroku_schemas::events::{
@@ -11,6 +12,9 @@ use kiroku_schemas::{Digest, LessonId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 
 use crate::{Fault, FrontMatter, SKILL_FILE};
+
+/// In a summary, which every run reads.
+const MAX_TRIALS: usize = 5;
 
 /// By their paths in the skill's folder.
 pub type Files = BTreeMap<String, SkillFile>;
@@ -95,6 +99,9 @@ pub struct LessonSummary {
     /// The only one that a memory holds in.
     #[serde(default)]
     pub project: Option<String>,
+    /// The newest few, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<TrialObject>,
 }
 
 impl LessonSummary {
@@ -178,6 +185,7 @@ impl Lesson {
             open_proposals,
             earlier_use: EarlierUse::default(),
             project: None,
+            trials: vec![],
         };
         Self { summary, changes: vec![], proposals: vec![], version: Version(0) }
     }
@@ -227,6 +235,10 @@ impl Lesson {
             }
             LessonEvent::ProposalClosed { facts } => {
                 self.proposals.retain(|it| it.version != facts.proposal)
+            }
+            LessonEvent::Tried { facts } => {
+                summary.trials.push(crate::trials::judge(summary.id.name(), facts, time));
+                summary.trials.drain(..summary.trials.len().saturating_sub(MAX_TRIALS));
             }
             LessonEvent::Erased { .. } => {
                 (summary.archived, summary.pinned) = (true, false);

@@ -22,6 +22,7 @@ pub mod prompt;
 mod recall;
 mod rules;
 pub mod search;
+pub mod trials;
 
 pub use collection::skills_in;
 pub use diff::diff;

@@ -1,5 +1,6 @@
 //! How the runs that used each revision of a skill have fared.
 
+use kiroku_schemas::trials::TrialVerdict;
 use std::collections::HashMap;
 
 use kiroku_schemas::access::Owner;
@@ -119,6 +120,9 @@ impl<'a> Uses<'a> {
             LessonSummary { archived: true, .. } => LessonState::Archived,
             LessonSummary { pinned: true, .. } => LessonState::Active,
             _ if self.idle_days(summary, now) >= stale_days => LessonState::Stale,
+            _ if summary.trial().is_some_and(|it| it.verdict == TrialVerdict::Helps) => {
+                LessonState::Active
+            }
             _ if is_agents && !is_proven => LessonState::Candidate,
             _ => LessonState::Active,
         }
@@ -136,6 +140,7 @@ impl<'a> Uses<'a> {
             let mut outcome = OutcomeObject {
                 name: name.to_owned(),
                 revision,
+                trial: summary.trials.iter().rfind(|it| it.facts.revision == revision).cloned(),
                 ..sum(&uses.map(|it| it.run).collect::<Vec<_>>())
             };
             if let Some(before) =

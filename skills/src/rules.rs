@@ -46,7 +46,12 @@ impl Lesson {
             .map_or_else(|| self.body(), |it| self.body_at(it.facts.based_on).changed(&it.change))
     }
 
-    pub(crate) fn proposal_of(&self, source: Option<Source>) -> Option<&Proposal> {
+    pub fn proposed_body(&self, version: kiroku_schemas::Version) -> Option<Body> {
+        let proposal = self.proposals.iter().find(|it| it.version == version)?;
+        Some(self.body_at(proposal.facts.based_on).changed(&proposal.change))
+    }
+
+    pub fn proposal_of(&self, source: Option<Source>) -> Option<&Proposal> {
         let maker = |source: Source| source.review.unwrap_or(source.run);
         self.proposals.iter().find(|it| it.facts.revision.source.map(maker) == source.map(maker))
     }

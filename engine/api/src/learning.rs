@@ -1,5 +1,6 @@
 //! Skills, memories, proposals, search and the graph.
 
+use kiroku_schemas::trials::{DraftObject, NewImprovement, NewTrial, TrialObject};
 use std::path::PathBuf;
 
 use kiroku_schemas::api::RunObject;
@@ -50,6 +51,14 @@ operations! {
     /// The same for every skill that has been used
     GET "/v1/outcomes", Read:
     fn all_outcomes() -> Vec<OutcomeObject> as Json;
+
+    /// Run the caller's past tasks again, with a revision and without it; the answer comes once all have ended
+    POST "/v1/skills/{id}/trials", Administer:
+    fn try_skill(name: String as Path, new: NewTrial as Body) -> TrialObject as Json;
+
+    /// Write revisions from the tasks that have failed, and keep one that wins on others
+    POST "/v1/skills/{id}/improve", Administer:
+    fn improve_skill(name: String as Path, new: NewImprovement as Body) -> Vec<DraftObject> as Json;
 
     /// Archive the agent's own skills that have long been unused, and list their names
     POST "/v1/curation", Administer:

@@ -25,6 +25,7 @@ impl Run {
         settings.review
             && matches!(self.stop_reason(), Some(Answered | OutOfSteps | Stuck | VerifyFailed))
             && self.origin.lineage.is_none()
+            && self.origin.trial.is_none()
             && self.is_conversation()
             && turns > 0
             && (calls >= settings.review_calls || turns >= settings.review_turns)

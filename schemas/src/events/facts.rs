@@ -33,6 +33,8 @@ pub struct RunCreated {
     /// The revisions of skills that it gets in place of the newest.
     #[serde(skip_serializing_if = "is_default")]
     pub revisions: BTreeMap<String, u32>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub trial: Option<crate::trials::TrialOf>,
     /// The chat whose conversation it is.
     #[serde(skip_serializing_if = "is_default")]
     pub chat: Option<ChatId>,
@@ -106,6 +108,7 @@ impl RunCreated {
         self.lineage
             .map(|it| it.parent)
             .or(self.fork_of.map(|it| it.run))
+            .or(self.trial.as_ref().map(|it| it.task))
             .or(self.added_by)
             .or(self.follows.map(|it| it.run))
     }

@@ -103,6 +103,7 @@ pub enum Hold {
     Guest,
     Setting,
     Diverged,
+    Untried,
 }
 
 impl Hold {
@@ -117,6 +118,7 @@ impl Hold {
             Self::Quoted => "its words are from a file or a command, and not from the user",
             Self::Guest => "skills are for all users, and its run is not the owner's",
             Self::Setting => "`learning.propose_all` is set",
+            Self::Untried => "its trial has not ended",
             Self::Diverged => "the skill has been changed since it was installed",
         }
     }

@@ -32,6 +32,7 @@ use crate::envelope::{Actor, Content, Payload};
 use crate::model::ModelSet;
 use crate::schedule::Job;
 use crate::transcript::{Reply, ToolCall};
+use crate::trials::TrialFinished;
 use crate::workflow::{Awaited, Launch, Signal, SignalSent, WorkflowAdded, WorkflowFiles};
 
 /// Why a stored event means nothing to this release.
@@ -310,6 +311,8 @@ events! {
     "lesson.proposal_closed" v 1 by User => ProposalClosed { facts: ProposalClosed }
     /// It was pinned or archived, or that was undone. The content has the reason.
     "lesson.marked" v 1 by User => Marked { facts: LessonMarked, content: Text }
+    /// Past tasks have been run again, with one of its revisions and without.
+    "lesson.tried" v 1 by User => Tried { facts: TrialFinished }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => Erased { facts: NoFacts }
 }

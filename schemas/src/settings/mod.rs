@@ -246,6 +246,11 @@ pub struct Learning {
     /// The system prompt's share for memories, and for the list of skills.
     pub memory_bytes: usize,
     pub skills_bytes: usize,
+    /// The most tasks of one trial, and the tokens of all its runs.
+    pub trial_tasks: NonZeroU32,
+    pub trial_tokens: NonZeroU64,
+    /// What servers may spend in a day on trying candidates by themselves.
+    pub daily_trial_tokens: u64,
     /// After so long with no use and no change, a skill is stale,
     pub stale_days: f64,
     /// and one that the agent has written is archived.
@@ -263,6 +268,9 @@ impl Default for Learning {
             propose_all: false,
             memory_bytes: 6000,
             skills_bytes: 8000,
+            trial_tasks: const { NonZeroU32::new(10).unwrap() },
+            trial_tokens: const { NonZeroU64::new(2_000_000).unwrap() },
+            daily_trial_tokens: 0,
             stale_days: 30.0,
             archive_days: 90.0,
         }

@@ -1,12 +1,18 @@
+use std::num::{NonZeroU32, NonZeroU64};
+
 use kiroku_api::{DiffQuery, LessonChange, NewSkills, SkillQuery};
 use kiroku_schemas::events::LessonMark;
 use kiroku_schemas::learning::{Installed, LessonState, RevisionObject};
+use kiroku_schemas::trials::{NewImprovement, NewTrial};
 
 use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, BAD, Format, escape_for_terminal, paint};
-use crate::cli::view::lessons;
+use crate::cli::view::{lessons, trials};
+
+const UNDER_WAY: &str =
+    "each task is run twice, which takes a while; `kiroku list --all` shows the runs";
 
 /// See, install and take back skills
 #[derive(clap::Args)]
@@ -45,6 +51,40 @@ enum Action {
     /// Compare how the runs that used each revision have fared
     #[command(after_help = "Example:\n  kiroku skills stats deploy")]
     Stats { name: Option<String> },
+    /// Run your past tasks that had --verify again, with the skill and without it
+    #[command(
+        after_help = "Examples:\n  kiroku skills trial deploy\n  kiroku skills trial deploy --revision 3 --against 2"
+    )]
+    Trial {
+        name: String,
+        /// [default: the newest]
+        #[arg(long, value_name = "N")]
+        revision: Option<u32>,
+        /// The revision that the runs without it get [default: none]
+        #[arg(long, value_name = "N")]
+        against: Option<u32>,
+        /// This run's task, in place of those that Kiroku would choose; may be repeated
+        #[arg(long = "run", value_name = "RUN")]
+        runs: Vec<String>,
+        #[command(flatten)]
+        budget: TrialBudget,
+        /// [default: each task's own]
+        #[arg(long, value_name = "NAME")]
+        model: Option<String>,
+    },
+    /// Write it anew from the tasks that have failed, and keep that if it wins on other tasks
+    #[command(after_help = "Example:\n  kiroku skills improve deploy")]
+    Improve {
+        name: String,
+        /// Write at most so many revisions [default: 2]
+        #[arg(long, value_name = "N")]
+        drafts: Option<NonZeroU32>,
+        #[command(flatten)]
+        budget: TrialBudget,
+        /// The one that writes them [default: that of reviews]
+        #[arg(long, value_name = "NAME")]
+        model: Option<String>,
+    },
     /// Install from a folder or a git URL: one skill, or all that it has
     #[command(after_help = "Example:\n  kiroku skills install ./my-skills --only deploy")]
     Install {
@@ -56,6 +96,16 @@ enum Action {
     /// Archive the agent's own skills that have not been used for `learning.archive_days`
     #[command(after_help = "Example:\n  kiroku skills curate")]
     Curate,
+}
+
+#[derive(clap::Args)]
+struct TrialBudget {
+    /// Try at most so many tasks [default: learning.trial_tasks]
+    #[arg(long, value_name = "N")]
+    tasks: Option<NonZeroU32>,
+    /// For all runs together [default: learning.trial_tokens]
+    #[arg(long, value_name = "N")]
+    tokens: Option<NonZeroU64>,
 }
 
 /// What skills and memories have in common.
@@ -175,6 +225,33 @@ impl Args {
                     .is_empty()
                     .then(|| output::note("no skill of the profile has been used yet"));
                 format.print(&outcomes, |all| lessons::outcomes(all))?;
+            }
+            Action::Trial {
+                name,
+                revision,
+                against,
+                runs,
+                budget: TrialBudget { tasks, tokens },
+                model,
+            } => {
+                output::note(UNDER_WAY);
+                format.print(
+                    &api.try_skill(
+                        name,
+                        NewTrial { revision, against, runs, tasks, tokens, model },
+                    )
+                    .await?,
+                    trials::trial,
+                )?;
+            }
+            Action::Improve { name, drafts, budget: TrialBudget { tasks, tokens }, model } => {
+                output::note(UNDER_WAY);
+                let written = api
+                    .improve_skill(name, NewImprovement { drafts, tasks, tokens, model })
+                    .await?;
+                format.print(&written, |all| {
+                    all.iter().map(trials::draft).collect::<Vec<_>>().join("\n")
+                })?;
             }
             Action::Install { source, only } => {
                 if !source.contains(':') {

@@ -168,7 +168,14 @@ pub(in crate::cli) fn outcomes(outcomes: &[OutcomeObject]) -> String {
             DIM,
             "  REV  SUCCEEDED     LIKELY  UNCHECKED  FAILED  GOOD  BAD  STEPS     TOKENS",
         ));
-        lines.extend(revisions.iter().map(outcome));
+        for it in revisions {
+            lines.push(outcome(it));
+            lines.extend(
+                it.trial
+                    .iter()
+                    .map(|trial| format!("       in a trial, {}", super::trials::verdict(trial))),
+            );
+        }
     }
     lines.extend(outcomes.first().map(|_| {
         paint(

@@ -11,6 +11,7 @@ pub(super) mod schedules;
 pub(super) mod steps;
 mod transcript;
 mod tree;
+pub(super) mod trials;
 
 use kiroku_schemas::grants::about_refusals;
 use std::time::Duration;

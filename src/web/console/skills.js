@@ -23,6 +23,12 @@ export async function skills() {
   ];
 }
 
+export function aboutTrial({ verdict, with: own, without, against, difference }) {
+  const [other, signed] = [against ? `with revision ${against}` : "without it", (it) => (it > 0 ? "+" : "") + number(it)];
+  const each = `${signed(difference.steps.mean)} steps and ${signed(difference.tokens.mean)} tokens a task`;
+  return `trial: ${verdict}; ${own.succeeded} of ${own.runs} succeeded, and ${without.succeeded} ${other}; ${each}`;
+}
+
 function outcomes(all) {
   const row = (it) => [
     `Revision ${it.revision}`,
@@ -31,9 +37,9 @@ function outcomes(all) {
     it.unchecked,
     it.median_steps,
     it.median_tokens != null && number(it.median_tokens),
-    it.few_runs && h("span.muted", "too few checked runs to tell"),
+    it.trial ? aboutTrial(it.trial) : it.few_runs && h("span.muted", "too few checked runs to tell"),
   ];
-  const used = all.filter((it) => it.runs.length > 0);
+  const used = all.filter((it) => it.runs.length > 0 || it.trial);
   if (!used.length) return empty("No run has used it yet.");
   return table(["", "Runs", "Succeeded", "Unchecked", "Median steps", "Median tokens", ""], used.map(row));
 }

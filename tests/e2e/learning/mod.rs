@@ -5,6 +5,7 @@ mod memory;
 mod review;
 mod search;
 mod skills;
+mod trials;
 
 use std::fs;
 

@@ -165,9 +165,9 @@ fn a_review_is_told_the_outcome_and_people_hear_its_opinion_and_what_it_has_lear
 #[test]
 fn a_chat_hears_what_its_review_has_learned() {
     let world = studious(vec![create("json-files", "Use jq.")], Arc::new(true.into()));
-    let stage = Stage::with("telegram", world, "learning.review_calls = 2");
+    let stage = Stage::new("telegram", world);
+    stage.configure("learning.review_calls = 2");
+    let _server = stage.serve();
     stage.say("ana", "count the rows");
-    wait_until("it is told", || {
-        stage.posts().iter().any(|it| format!("{it:?}").contains("json-files"))
-    });
+    wait_until("it is told", || stage.posts().iter().any(|it| it.text.contains("json-files")));
 }

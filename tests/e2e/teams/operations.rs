@@ -63,6 +63,8 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "backfill_schedule" => (MANAGES_IT, "SCHEDULE", json!({ "from": "2000-01-01T00:00:00Z", "to": "2100-01-01T00:00:00Z" })),
         "install_skills" => (ADMINS, "", json!({ "source": "/nowhere" })),
         "get_skill" | "skill_history" | "skill_diff" | "skill_outcomes" => (READERS, "shared", nothing),
+        "try_skill" => (ADMINS, "shared", json!({})),
+        "improve_skill" => ("FFFYF FFFF FFF", "shared", json!({})),
         "change_skill" => (ADMINS, "shared", json!({ "mark": "pinned" })),
         "curate_skills" | "signed_heads" | "list_chats" | "chat_events" | "list_pairings" | "list_mcp_servers" | "mcp_events" | "rebuild" | "collect_garbage" | "unpause" => (ADMINS, "", nothing),
         "list_memories" => (READERS, "", json!("all=true")),

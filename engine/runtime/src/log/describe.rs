@@ -28,7 +28,12 @@ impl Folded {
         let held_up = run.is_held_up() || run.open_turn().is_some_and(|turn| turn.parked);
         Listing {
             id: self.id,
-            parent: run.origin.lineage.map(|it| it.parent),
+            // A trial's run has its task's words, so it is listed below that one, and erased with it.
+            parent: run.origin.lineage.map(|it| it.parent).or(run
+                .origin
+                .trial
+                .as_ref()
+                .map(|it| it.task)),
             standing: RunProgress { status: run.status(), held_up },
             machine: run.machine.clone(),
             due_at: run.due_at(),
@@ -86,6 +91,7 @@ impl Folded {
             && (origin.schedule.is_none() || run.started_from.is_some())
             && (origin.user.is_none() && origin.added_by.is_none() && origin.imported.is_none())
             && origin.follows.is_none()
+            && origin.trial.is_none()
             && !run.is_direct_call;
         let top = |project: Option<Project>| project.filter(|_| is_by_hand).map(|it| it.root);
         RunPlaces {
@@ -107,12 +113,15 @@ impl Folded {
     /// Only a run that has used or taught something has one. A review's doings are its parent's.
     pub fn run_summary(&self) -> Option<RunSummary> {
         let (run, experience) = (&self.run, &self.run.experience);
-        if run.is_review()
-            || (experience.used_or_changed().next().is_none() && experience.reviews.is_empty())
-        {
-            return None;
-        }
-        Some(RunSummary {
+        let has_to_do_with_lessons =
+            experience.used_or_changed().next().is_some() || !experience.reviews.is_empty();
+        (has_to_do_with_lessons && !run.is_review() && run.origin.trial.is_none())
+            .then(|| self.summarise())
+    }
+
+    pub fn summarise(&self) -> RunSummary {
+        let (run, experience) = (&self.run, &self.run.experience);
+        RunSummary {
             id: self.id,
             others: 0,
             title: clip(
@@ -135,7 +144,7 @@ impl Folded {
                 .filter(|(it, _)| it.how == UseKind::Used)
                 .cloned()
                 .collect(),
-        })
+        }
     }
 
     /// The rows that are not as they are in `earlier`.
@@ -191,7 +200,12 @@ impl Folded {
             error: run.error().map(str::to_owned),
             refused_access: run.access.refused.iter().cloned().collect(),
             problem: self.problem(),
-            parent: run.origin.lineage.map(|it| it.parent).or(run.origin.fork_of.map(|it| it.run)),
+            parent: run
+                .origin
+                .lineage
+                .map(|it| it.parent)
+                .or(run.origin.fork_of.map(|it| it.run))
+                .or(run.origin.trial.as_ref().map(|it| it.task)),
             forked_at: run.origin.fork_of.map(|it| it.version),
             imported: run.origin.imported.clone(),
             prompt: run.title.clone(),

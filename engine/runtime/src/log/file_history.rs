@@ -123,8 +123,13 @@ impl Log {
             self.family(top).await?.into_iter().collect()
         };
         for run in family.iter().filter(|it| **it != top) {
-            let mut time = Timestamp::default();
-            for point in self.unfolded(*run).await?.1.iter().filter_map(|it| Point::of(*run, it)) {
+            let (mut time, events) = (Timestamp::default(), self.unfolded(*run).await?.1);
+            // Its files were a copy that nothing came back from.
+            if matches!(events.first().map(|it| &it.event), Some(Ok(RunEvent::RunCreated { facts })) if facts.trial.is_some())
+            {
+                continue;
+            }
+            for point in events.iter().filter_map(|it| Point::of(*run, it)) {
                 time = time.max(point.time);
                 let place = Version(
                     u32::try_from(times.partition_point(|it| *it < time)).unwrap_or(u32::MAX),

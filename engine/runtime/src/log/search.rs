@@ -158,8 +158,8 @@ impl Log {
             };
             origins.insert(stream.clone(), facts);
         }
-        // A review's prompt only repeats its parent's conversation.
-        let origin = origins.get(&stream).filter(|it| it.review_of.is_none());
+        // A review and a trial only repeat another run.
+        let origin = origins.get(&stream).filter(|it| it.review_of.is_none() && it.trial.is_none());
         let text = parts_of(&event)
             .into_iter()
             .map(|(_, text)| text)

@@ -12,6 +12,7 @@ use kiroku_schemas::files::Project;
 use kiroku_schemas::model::ModelSet;
 use kiroku_schemas::text::{decode, head};
 use kiroku_schemas::transcript::Entry;
+use kiroku_schemas::trials::TrialOf;
 use kiroku_skills::SKILL_FILE;
 use kiroku_skills::prompt::{self, Listed};
 use kiroku_tools::WorkspaceSkills;
@@ -48,6 +49,7 @@ pub(super) struct Briefing {
     has_memory: bool,
     /// Those that it is given whole.
     skills: Vec<String>,
+    trial: Option<TrialOf>,
     schedule: Option<Section>,
     chat: Option<Section>,
     presence: Option<Presence>,
@@ -82,6 +84,7 @@ impl Briefing {
             has_base_skills: toolsets.is_some() || !worker::has_small_window(model_set),
             has_memory: has("memory") && !run.is_subagent(),
             skills: run.origin.skills.clone(),
+            trial: run.origin.trial.clone(),
             chat: run
                 .own_chat()
                 .map(|_| Section { title: "Chat".to_owned(), text: IN_CHAT.to_owned() }),
@@ -111,11 +114,24 @@ impl Briefing {
                 control.tell(|| Progress::Warning(format!("a skill cannot be read: {why}")));
             }
             let mut skills = own.among(others);
-            skills.retain(|it| self.has_base_skills || it.root != Root::Base);
+            let is_on_trial =
+                |skill: &Listed| self.trial.as_ref().is_some_and(|it| it.skill == skill.name);
+            skills.retain(|it| (self.has_base_skills || it.root != Root::Base) && !is_on_trial(it));
             learned.extend(
                 (!skills.is_empty())
                     .then(|| prompt::skills(skills, settings.skills_bytes, &self.task)),
             );
+        }
+        if let Some(trial) = &self.trial
+            && let Some((listed, body)) = engine.open_on_trial(trial).await?
+        {
+            let text =
+                body.files.get(SKILL_FILE).map(|it| decode(&it.bytes()).text).unwrap_or_default();
+            learned.push(engine.skill_section(
+                format!("The skill {}, which you are to follow", trial.skill),
+                &listed,
+                &text,
+            ));
         }
         for name in &self.skills {
             learned.push(whole_skill(engine, executor, name).await?);

@@ -147,6 +147,7 @@ pub(super) struct ToolJob {
     pub(super) known_files: Arc<BTreeMap<String, Digest>>,
     pub(super) user: Option<UserId>,
     pub(super) revisions: BTreeMap<String, u32>,
+    pub(super) trial: Option<kiroku_schemas::trials::TrialOf>,
     pub(super) reader: Reader,
     pub(super) is_verification: bool,
     pub(super) max_bytes: usize,
@@ -184,6 +185,7 @@ pub(super) async fn call_tool(
         run,
         user: job.user.clone(),
         revisions: job.revisions.clone(),
+        trial: job.trial.clone(),
     };
     let invocation = Invocation {
         host: &host,

@@ -46,6 +46,7 @@ mod teams;
 mod throttles;
 mod timers;
 mod tools;
+mod trials;
 mod turns;
 mod worker;
 mod workflows;

@@ -8,7 +8,7 @@ use kiroku_executors::Setup;
 use kiroku_schemas::TeamId;
 use kiroku_schemas::grants::Grant;
 use kiroku_schemas::network::{HostPattern, Network, WebAccess};
-use kiroku_schemas::settings::ExecutorSettings;
+use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 
 use super::{Engine, RunFolders};
 use crate::Error;
@@ -38,6 +38,9 @@ impl Engine {
         let (project_hosts, granted_paths, open_git_settings) = Default::default();
         let pages = self.config.settings.web.allow_hosts.clone();
         let mut reach = Reach { settings, project_hosts, pages, granted_paths, open_git_settings };
+        if run.origin.trial.is_some() {
+            return reach.shut_off(executor);
+        }
         let of_team =
             self.team_settings(run.origin.team.as_ref()).into_iter().flat_map(|it| &it.credentials);
         of_team.for_each(|name| reach.add(&Grant::Credential(name.clone())));
@@ -86,12 +89,33 @@ impl Engine {
     }
 }
 
+pub(super) fn can_shut_off(settings: &ExecutorSettings) -> bool {
+    settings.kind != ExecutorKind::Ssh && !settings.is_unconfined()
+}
+
 /// The one whose grants a run has. A fresh workspace is in none.
 pub(super) fn project_of(run: &Run) -> Option<String> {
     run.own_project().map(|it| it.name().to_owned())
 }
 
 impl Reach {
+    fn shut_off(self, executor: &str) -> Result<Self, Error> {
+        if !can_shut_off(&self.settings) {
+            return Err(Error::Invalid(format!(
+                "the executor `{executor}` cannot keep a trial to its own files"
+            )));
+        }
+        let (credentials, env, write) = Default::default();
+        let settings = ExecutorSettings {
+            network: Network::Open(false),
+            credentials,
+            env,
+            write,
+            ..self.settings
+        };
+        Ok(Self { settings, pages: vec![], ..self })
+    }
+
     fn add(&mut self, grant: &Grant) {
         let settings = &mut self.settings;
         let has_paths = settings.works_here() && !settings.is_unconfined();

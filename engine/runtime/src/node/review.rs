@@ -141,6 +141,7 @@ impl Node {
         if !folded.run.status().is_finished() {
             return Err(Error::Unfinished(run));
         } else if folded.run.is_review()
+            || folded.run.origin.trial.is_some()
             || !folded.run.is_conversation()
             || folded.run.transcript.is_empty()
         {

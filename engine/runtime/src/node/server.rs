@@ -114,6 +114,7 @@ impl Node {
                     self.engine.watch_clock(),
                     self.engine.adopt_stranded_runs(),
                     self.engine.maintain(),
+                    self.engine.try_candidates(),
                     self.engine.keep_retention()
                 )
             })

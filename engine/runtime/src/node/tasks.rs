@@ -226,6 +226,7 @@ impl Tasks {
                     known_files: run.known_files.clone(),
                     user: run.origin.user.clone(),
                     revisions: run.origin.revisions.clone(),
+                    trial: run.origin.trial.clone(),
                     reader: run.reader(),
                     is_verification: run.is_verifying(),
                     max_bytes: effects::max_result_bytes(run),

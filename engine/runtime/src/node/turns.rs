@@ -81,8 +81,9 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     // A child is worked where its parent is, and has been told who is there.
     let is_at_a_terminal = is_foreground && (run.origin.lineage.is_none() || run.turns > 0);
     let is_firing = run.origin.schedule.is_some() && run.turns == 0;
-    let unattended =
-        is_firing || !(is_at_a_terminal || message.facts.attended || message.facts.in_chat);
+    let unattended = is_firing
+        || run.origin.trial.is_some()
+        || !(is_at_a_terminal || message.facts.attended || message.facts.in_chat);
     let turn = TurnStarted {
         limits,
         executor,

@@ -116,6 +116,11 @@ impl Library {
                 revision.reason = "learned from another user's run".to_owned();
             }
         }
+        for trial in &mut summary.trials {
+            if !self.may_see(trial.facts.pairs.first().map(|it| it.task)).await? {
+                trial.facts.pairs.clear();
+            }
+        }
         Ok(summary)
     }
 

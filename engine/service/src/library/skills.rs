@@ -132,16 +132,20 @@ impl Library {
     pub(crate) async fn outcomes(&self, name: Option<&str>) -> Result<Vec<OutcomeObject>, Error> {
         let runs = self.engine.log.run_summaries(&self.by.scope()).await?;
         let uses = Uses::of(&runs);
-        Ok(match name {
-            Some(name) => uses.outcomes(&self.existing(&LessonId::skill(name)).await?.summary()),
-            None => {
-                let summaries = self.engine.log.skill_summaries().await?;
-                let used = summaries.iter().filter(|summary| {
-                    !summary.archived && uses.count(summary.id.name(), Root::Profile).0 > 0
-                });
-                used.flat_map(|summary| uses.outcomes(summary)).collect()
-            }
-        })
+        let mut summaries = match name {
+            Some(name) => vec![self.existing(&LessonId::skill(name)).await?.summary()],
+            None => self.engine.log.skill_summaries().await?,
+        };
+        summaries.retain(|it| {
+            name.is_some()
+                || (!it.archived
+                    && (uses.count(it.id.name(), Root::Profile).0 > 0 || !it.trials.is_empty()))
+        });
+        let mut outcomes = vec![];
+        for summary in summaries {
+            outcomes.extend(uses.outcomes(&self.conceal(summary).await?));
+        }
+        Ok(outcomes)
     }
 
     pub(crate) async fn curate(&self) -> Result<Vec<String>, Error> {

@@ -14,6 +14,7 @@ use kiroku_schemas::learning::{
     OutcomeObject, ProposalObject, RevisionObject, SkillObject,
 };
 use kiroku_schemas::text::clip;
+use kiroku_schemas::trials::{DraftObject, NewImprovement, NewTrial, TrialObject};
 use kiroku_schemas::{LessonId, UserId};
 
 use crate::service::page_size;
@@ -58,6 +59,15 @@ impl Learning for Service {
 
     async fn all_outcomes(&self) -> Result<Vec<OutcomeObject>> {
         Ok(self.library().await?.outcomes(None).await?)
+    }
+
+    async fn try_skill(&self, name: String, new: NewTrial) -> Result<TrialObject> {
+        Ok(Box::pin(self.node().await?.engine.try_skill(&name, &new, &self.principal)).await?)
+    }
+
+    async fn improve_skill(&self, name: String, new: NewImprovement) -> Result<Vec<DraftObject>> {
+        self.require(Action::Approve, "keep a revision that a model has written")?;
+        Ok(Box::pin(self.node().await?.engine.improve_skill(&name, &new, &self.principal)).await?)
     }
 
     async fn curate_skills(&self) -> Result<Vec<String>> {

@@ -107,7 +107,7 @@ impl Engine {
     }
 
     /// The parent's files as they were at a version, with what the user should know of them.
-    async fn rewound(
+    pub(in crate::node) async fn rewound(
         &self,
         fork: RunId,
         (id, parent): (RunId, &Run),

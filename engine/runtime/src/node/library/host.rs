@@ -1,6 +1,7 @@
 //! What a run's tools are shown of the library.
 
 use kiroku_models::retelling;
+use kiroku_schemas::trials::{SkillText, TrialOf};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -88,6 +89,25 @@ impl Engine {
         let revision = lesson.check_revision(revision).map_err(Error::Invalid)?;
         Ok((Listed { revision, ..Listed::of(&lesson.summary()) }, lesson.body_at(revision)))
     }
+
+    pub(in crate::node) async fn open_on_trial(
+        &self,
+        trial: &TrialOf,
+    ) -> Result<Option<(Listed, Body)>, Error> {
+        Ok(match trial.text {
+            SkillText::Hidden => None,
+            SkillText::Revision(revision) => {
+                Some(self.open_revision(&trial.skill, revision).await?)
+            }
+            SkillText::Proposal(version) => {
+                let lesson = self.log.existing_lesson(&LessonId::skill(&trial.skill)).await?;
+                let body = lesson.proposed_body(version).ok_or_else(|| {
+                    Error::Conflict("the proposal on trial has been decided".to_owned())
+                })?;
+                Some((Listed::of(&lesson.summary()), body))
+            }
+        })
+    }
 }
 
 pub(in crate::node) struct RunHost {
@@ -96,16 +116,21 @@ pub(in crate::node) struct RunHost {
     pub(in crate::node) user: Option<UserId>,
     /// Those that it gets in place of the newest.
     pub(in crate::node) revisions: BTreeMap<String, u32>,
+    pub(in crate::node) trial: Option<TrialOf>,
 }
 
 #[async_trait]
 impl Host for RunHost {
     async fn skills(&self) -> Result<Vec<Listed>, String> {
-        self.engine.skills().await.map_err(|error| error.to_string())
+        let mut skills = self.engine.skills().await.map_err(|error| error.to_string())?;
+        skills.retain(|skill| self.trial.as_ref().is_none_or(|it| it.skill != skill.name));
+        Ok(skills)
     }
 
     async fn open_skill(&self, name: &str) -> Result<Option<(Listed, Body)>, String> {
-        if let Some(revision) = self.revisions.get(name) {
+        if let Some(trial) = self.trial.as_ref().filter(|it| it.skill == name) {
+            self.engine.open_on_trial(trial).await.map_err(|error| error.to_string())
+        } else if let Some(revision) = self.revisions.get(name) {
             let opened = self.engine.open_revision(name, *revision).await;
             opened.map(Some).map_err(|error| error.to_string())
         } else if is_plain_name(name) {

@@ -81,6 +81,9 @@ impl Worker {
     ) -> Result<(Report, Option<Append>), Refusal> {
         let (run, id) = (self.journal.run(), self.journal.id());
         let dispatch = run.dispatched_at(call).ok_or_else(|| missing(call))?;
+        if run.origin.trial.is_some() {
+            return Err("this run is a trial, from which nothing is learned".to_owned().into());
+        }
         let (author, source) = match run.origin.lineage.zip(run.origin.review_of) {
             Some((lineage, event)) => {
                 (Author::Review, Source { run: lineage.parent, event, review: Some(id) })
