@@ -98,6 +98,7 @@ pub struct RevisionObject {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ProposalObject {
     pub id: String,
+    /// Or `schedule:ID`, for a distilled workflow.
     pub lesson: LessonId,
     /// Whose memory it would be.
     pub user: Option<UserId>,
@@ -320,4 +321,15 @@ impl Opinion {
             text: crate::text::clip(text.trim_matches(['*', ' ']), 300).into_owned(),
         })
     }
+}
+
+/// A proposal that a schedule run this workflow in place of its prompt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Distillation {
+    #[serde(flatten)]
+    pub proposal: ProposalObject,
+    /// As YAML.
+    pub workflow: String,
+    #[serde(flatten)]
+    pub facts: crate::events::ScheduleDistilled,
 }

@@ -207,6 +207,12 @@ pub struct Schedule {
     /// Some of its open runs make up for the past, and firings wait for them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_backfilling: bool,
+    /// The event with a distilled workflow that waits for a person.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub proposal: Option<Version>,
+    /// The one that it runs in place of its prompt.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub distilled: Option<crate::events::DistillationDecided>,
 }
 
 impl Schedule {
@@ -259,6 +265,9 @@ pub struct ScheduleObject {
     pub prompt: Option<String>,
     /// The workflow's name.
     pub workflow: Option<String>,
+    /// The workflow has been distilled from its prompt's runs.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub distilled: bool,
     /// If the workflow is just one command, that.
     pub command: Option<String>,
     pub check: Option<String>,

@@ -2,6 +2,7 @@
 
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::DeliveryObject;
+use kiroku_schemas::learning::Distillation;
 use kiroku_schemas::requests::{NewBackfill, NewFiring, NewSchedule};
 use kiroku_schemas::schedule::{FiringObject, ScheduleObject};
 
@@ -35,6 +36,14 @@ operations! {
     /// Read what became of its firings, newest first
     GET "/v1/schedules/{id}/history", Read:
     fn schedule_history(name: String as Path, query: Newest as Query) -> Vec<FiringObject> as Json;
+
+    /// Propose a workflow that does what its runs have done
+    POST "/v1/schedules/{id}/distillation", Manage:
+    fn distill_schedule(name: String as Path) -> Distillation as Json;
+
+    /// Have it run its prompt again, in place of a distilled workflow
+    DELETE "/v1/schedules/{id}/distillation", Manage:
+    fn undo_distillation(name: String as Path) -> ScheduleObject as Json;
 
     /// Stop it from firing
     POST "/v1/schedules/{id}/pause", Manage:

@@ -104,6 +104,7 @@ pub enum Hold {
     Setting,
     Diverged,
     Untried,
+    Distilled,
 }
 
 impl Hold {
@@ -118,6 +119,7 @@ impl Hold {
             Self::Quoted => "its words are from a file or a command, and not from the user",
             Self::Guest => "skills are for all users, and its run is not the owner's",
             Self::Setting => "`learning.propose_all` is set",
+            Self::Distilled => "its commands would run with no model to look at them",
             Self::Untried => "its trial has not ended",
             Self::Diverged => "the skill has been changed since it was installed",
         }

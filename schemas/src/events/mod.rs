@@ -335,6 +335,10 @@ events! {
     "schedule.skipped" v 1 by Engine => Skipped { facts: FiringsPassed }
         /// The clock has gone back. What was passed over after this time is to come, and what has fired is not.
     "schedule.rewound" v 1 by Engine => Rewound { facts: ScheduleRewound }
+    /// A workflow that does what its runs have done waits for a person.
+    "schedule.distilled" v 1 by User => Distilled { facts: ScheduleDistilled, content: DistilledWorkflow }
+    /// That workflow takes the place of its prompt; or it does not, or no longer does.
+    "schedule.distillation_decided" v 1 by User => DistillationDecided { facts: DistillationDecided }
 /// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
     /// The content of all earlier events was erased.

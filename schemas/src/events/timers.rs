@@ -104,3 +104,38 @@ pub struct DeliveryFailed {
     #[serde(default, skip_serializing_if = "is_default")]
     pub unknown: bool,
 }
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ScheduleDistilled {
+    /// Those that it is made from, and that it fits.
+    pub runs: Vec<RunId>,
+    /// The other good runs, which have done something else.
+    pub differing: Vec<RunId>,
+    /// Its steps that still ask a model.
+    pub agent_steps: u32,
+    /// What it would have saved in those runs together. With agent steps, an estimate.
+    pub saving: Saving,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Saving {
+    pub model_calls: u32,
+    pub tokens: u64,
+    pub cost: Option<crate::Money>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DistilledWorkflow {
+    /// As YAML.
+    pub text: String,
+    pub launch: crate::workflow::Launch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DistillationDecided {
+    /// The event that has proposed it.
+    pub proposal: crate::Version,
+    pub accepted: bool,
+    /// A person has accepted it.
+    pub vouched: bool,
+}

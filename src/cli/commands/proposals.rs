@@ -5,7 +5,7 @@ use crate::cli::output::{self, Format};
 use crate::cli::view::lessons;
 use kiroku_api::Verdict;
 
-/// See and decide the changes to skills and memories that wait for you
+/// See and decide the changes to skills, memories and schedules that wait for you
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  kiroku proposals\n  kiroku proposals accept deploy.3")]
 pub(in crate::cli) struct Args {

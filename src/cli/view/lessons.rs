@@ -13,11 +13,7 @@ use super::{date_and_time, one_line};
 use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
 
 pub(in crate::cli) fn name(lesson: &LessonId) -> String {
-    escape_for_terminal(&format!(
-        "the {} {}",
-        if lesson.is_skill() { "skill" } else { "memory" },
-        lesson.name()
-    ))
+    escape_for_terminal(&format!("the {}", lesson.0.replacen(':', " ", 1)))
 }
 
 pub(super) fn author(author: Author) -> &'static str {

@@ -4,6 +4,7 @@ mod backfill;
 mod clocks;
 mod commands;
 mod deliveries;
+mod distill;
 mod firing;
 mod tool;
 

@@ -59,7 +59,7 @@ fn row(operation: &str) -> (&'static str, &'static str, Value) {
         "retry_run" => (DIRECTS_IT, "RUN", nothing),
         "add_schedule" => (MANAGERS, "", json!({ "schedule": "in 9d", "prompt": "later" })),
         "get_schedule" | "schedule_history" => (SEES_IT, "SCHEDULE", nothing),
-        "remove_schedule" | "pause_schedule" | "resume_schedule" | "run_schedule" => (MANAGES_IT, "SCHEDULE", nothing),
+        "distill_schedule" | "undo_distillation" | "remove_schedule" | "pause_schedule" | "resume_schedule" | "run_schedule" => (MANAGES_IT, "SCHEDULE", nothing),
         "backfill_schedule" => (MANAGES_IT, "SCHEDULE", json!({ "from": "2000-01-01T00:00:00Z", "to": "2100-01-01T00:00:00Z" })),
         "install_skills" => (ADMINS, "", json!({ "source": "/nowhere" })),
         "get_skill" | "skill_history" | "skill_diff" | "skill_outcomes" => (READERS, "shared", nothing),

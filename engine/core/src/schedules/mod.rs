@@ -59,6 +59,8 @@ pub fn apply(
             queued: VecDeque::new(),
             failures: 0,
             is_backfilling: kept.is_some_and(|old| old.is_backfilling),
+            proposal: None,
+            distilled: None,
         };
         progress::pass_over(&mut new, *from);
         // The old one has come further than the clock is now. Its times were not these, or the user begins anew.
@@ -93,6 +95,10 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
                 schedule.failures = 0;
                 progress::pass_over(schedule, time);
             }
+        }
+        ScheduleEvent::Distilled { .. } => schedule.proposal = Some(schedule.version),
+        ScheduleEvent::DistillationDecided { facts } => {
+            (schedule.proposal, schedule.distilled) = (None, facts.accepted.then_some(*facts));
         }
         ScheduleEvent::Rewound { facts } => progress::rewind(schedule, facts.to),
         ScheduleEvent::Fired { facts } if facts.manual => {

@@ -8,6 +8,7 @@ mod bundle;
 pub mod chats;
 pub mod deliveries;
 mod describe;
+mod distillations;
 pub mod exposure;
 pub mod file_history;
 mod fold;

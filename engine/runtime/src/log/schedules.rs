@@ -252,15 +252,37 @@ impl Log {
     }
 
     pub async fn job(&self, name: &str, schedule: &Schedule) -> Result<Job, Error> {
-        let stored = self.store.read_checked(&stream(name), schedule.set_at).await?;
-        match decode(
-            name,
-            &stored
-                .ok_or_else(|| unreadable(name, format!("event {} is damaged", schedule.set_at)))?,
-        )? {
-            ScheduleEvent::Set { content: Some(job), .. } => Ok(job),
-            _ => Err(unreadable(name, "its job has been erased")),
-        }
+        let erased = || unreadable(name, "its job has been erased");
+        let (_, ScheduleEvent::Set { content: Some(job), .. }) =
+            self.schedule_event(name, schedule.set_at).await?
+        else {
+            return Err(erased());
+        };
+        let Some(decided) = schedule.distilled else { return Ok(job) };
+        let (_, ScheduleEvent::Distilled { content: Some(it), .. }) =
+            self.schedule_event(name, decided.proposal).await?
+        else {
+            return Err(erased());
+        };
+        // The workflow has the prompt's skills and its verify command in its steps.
+        Ok(Job {
+            work: Work::Workflow(it.launch.into()),
+            verify: None,
+            skills: vec![],
+            vouched: decided.vouched,
+            ..job
+        })
+    }
+
+    pub(crate) async fn schedule_event(
+        &self,
+        name: &str,
+        version: Version,
+    ) -> Result<(Timestamp, ScheduleEvent), Error> {
+        let stored = self.store.read_checked(&stream(name), version).await?;
+        let stored =
+            stored.ok_or_else(|| unreadable(name, format!("event {version} is damaged")))?;
+        Ok((stored.time, decode(name, &stored)?))
     }
 
     /// Those of its open runs that have finished.
@@ -442,6 +464,7 @@ pub(crate) fn describe(
         deliver: job.deliver,
         last,
         failures: schedule.failures,
+        distilled: schedule.distilled.is_some(),
         created_at: schedule.created_at,
     })
 }

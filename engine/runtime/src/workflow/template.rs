@@ -53,6 +53,13 @@ fn environment<'a>() -> Environment<'a> {
             .map_err(|why| minijinja::Error::new(ErrorKind::InvalidOperation, why))?;
         Ok::<_, minijinja::Error>(minijinja::Value::from(Serde(data)))
     });
+    environment.add_filter(
+        "date",
+        |time: &str, format: &str, zone: Option<&str>, days: Option<i16>| {
+            as_date(time, format, zone, days)
+                .map_err(|why| minijinja::Error::new(ErrorKind::InvalidOperation, why))
+        },
+    );
     environment.set_formatter(|out, _, value| {
         let written = match value.kind() {
             ValueKind::None | ValueKind::Undefined => Ok(()),
@@ -65,6 +72,18 @@ fn environment<'a>() -> Environment<'a> {
         Ok(written?)
     });
     environment
+}
+
+fn as_date(
+    time: &str,
+    format: &str,
+    zone: Option<&str>,
+    days: Option<i16>,
+) -> Result<String, String> {
+    let zone = crate::zone_named(zone.unwrap_or("UTC")).map_err(|why| why.to_string())?;
+    let time = jiff::Timestamp::from(crate::parse_time(time, &zone)?).to_zoned_datetime(zone);
+    let moved = time.checked_add(jiff::Span::new().days(days.unwrap_or(0)));
+    moved.and_then(|it| jiff::fmt::strtime::format(format, &it)).map_err(|why| why.to_string())
 }
 
 /// People write an expression with braces around it, or without.

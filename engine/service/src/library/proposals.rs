@@ -27,6 +27,7 @@ impl Library {
                 }
             }
         }
+        all.extend(log.proposed_workflows(&self.by.scope()).await?);
         all.sort_by_key(|proposal| proposal.time);
         Ok(all)
     }

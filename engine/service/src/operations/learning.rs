@@ -8,7 +8,7 @@ use kiroku_api::{
 };
 use kiroku_schemas::access::{Action, Denial, Resource, Scope, authorize};
 use kiroku_schemas::api::RunObject;
-use kiroku_schemas::events::LessonMark;
+use kiroku_schemas::events::{Hold, LessonMark};
 use kiroku_schemas::learning::{
     Evidence, GraphObject, GraphStats, HitObject, Installed, MemoryObject, NewMemory, News,
     OutcomeObject, ProposalObject, RevisionObject, SkillObject,
@@ -148,7 +148,20 @@ impl Learning for Service {
             Action::Administer,
             "change a skill, which all teams share",
         )?;
-        library.decide(&proposal, accept).await?;
+        match proposal.hold {
+            Hold::Distilled => {
+                self.node()
+                    .await?
+                    .decide_distillation(
+                        proposal.lesson.name(),
+                        &proposal.id,
+                        accept,
+                        &self.principal,
+                    )
+                    .await?
+            }
+            _ => library.decide(&proposal, accept).await?,
+        }
         Ok(proposal)
     }
 

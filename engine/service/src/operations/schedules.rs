@@ -91,6 +91,22 @@ impl Schedules for Service {
             .await
     }
 
+    async fn distill_schedule(
+        &self,
+        name: String,
+    ) -> Result<kiroku_schemas::learning::Distillation> {
+        Ok(Box::pin(self.node().await?.distill(&self.schedule_id(&name).await?, &self.principal))
+            .await?)
+    }
+
+    async fn undo_distillation(&self, name: String) -> Result<ScheduleObject> {
+        Ok(self
+            .node()
+            .await?
+            .undo_distillation(&self.schedule_id(&name).await?, &self.principal)
+            .await?)
+    }
+
     async fn send_deliveries(&self, run: String) -> Result<Vec<DeliveryObject>> {
         Ok(self.node().await?.deliver_now(self.find_to_change(&run).await?).await?)
     }

@@ -30,11 +30,16 @@ impl Server for Service {
     }
 
     async fn status(&self) -> Result<StatusObject> {
-        let (status, lessons) = (
-            self.log().status(&self.host.config).await?,
-            self.log().lesson_summaries(&self.principal.memory_scope()).await?,
-        );
-        Ok(StatusObject { proposals: lessons.iter().map(|it| it.open_proposals).sum(), ..status })
+        // From the log alone, so that it answers on a full disk too.
+        let (log, by) = (self.log(), &self.principal);
+        let of_lessons: usize = log
+            .lesson_summaries(&by.memory_scope())
+            .await?
+            .iter()
+            .map(|it| it.open_proposals)
+            .sum();
+        let proposals = of_lessons + log.proposed_workflows(&by.scope()).await?.len();
+        Ok(StatusObject { proposals, ..self.log().status(&self.host.config).await? })
     }
 
     async fn metrics(&self) -> Result<Document> {

@@ -78,6 +78,16 @@ enum Command {
         #[arg(long, value_name = "TIME")]
         to: String,
     },
+    /// Propose a workflow that does what its runs have done, with no model or with less of one
+    #[command(
+        after_help = "Examples:\n  kiroku cron distill report\n  kiroku cron distill report --undo"
+    )]
+    Distill {
+        name: String,
+        /// Have it run its prompt again
+        #[arg(long)]
+        undo: bool,
+    },
     /// Remove it; its history stays
     #[command(after_help = "Example:\n  kiroku cron rm health")]
     Rm {
@@ -134,6 +144,14 @@ impl Args {
             }
             Command::Backfill { name, from, to } => {
                 target.with(async |api| backfill(api, name, [&from, &to], format).await).await
+            }
+            Command::Distill { name, undo: true } => {
+                target
+                    .with(async |api| show(api, &api.undo_distillation(name).await?, format).await)
+                    .await
+            }
+            Command::Distill { name, .. } => {
+                target.with(async |api| distill(api, name, format).await).await
             }
             Command::Next { schedule, tz, from, count } => {
                 preview(&schedule, tz.as_deref(), from.as_deref(), count, format)
@@ -218,6 +236,16 @@ async fn backfill(
     };
     format.print(&api.backfill_schedule(name, span).await?, |all| schedules::history(all))?;
     api.warn_if_nothing_works().await;
+    Ok(Status::Done)
+}
+
+async fn distill(api: &Connection, name: String, format: Format) -> Outcome {
+    let made = api.distill_schedule(name).await?;
+    format.print(&made, |it| output::escape_for_terminal(&it.workflow))?;
+    output::note(format!(
+        "{}\nnothing has changed yet; `kiroku proposals accept {}` has the schedule run it",
+        made.proposal.reason, made.proposal.id
+    ));
     Ok(Status::Done)
 }
 

@@ -1,6 +1,7 @@
 //! Setting schedules and switching them.
 
 mod by_hand;
+mod distill;
 mod firing;
 
 use kiroku_core::schedules::{self, Calendar as _};
