@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::{RunOutcome, RunStatus};
 use crate::events::{Author, Hold, LessonMark, MemoryTarget, Rating, Root};
+use crate::trials::{Pair, TrialObject};
 use crate::{LessonId, RunId, Timestamp, UserId, Version};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -139,7 +140,7 @@ pub struct OutcomeObject {
     pub few_runs: bool,
     /// Its newest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub trial: Option<crate::trials::TrialObject>,
+    pub trial: Option<TrialObject>,
 }
 
 /// A place that fits a query.
@@ -204,6 +205,21 @@ pub struct NodeDetails {
     pub rating: Option<Rating>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<RunOutcome>,
+    /// The newest of a skill's newest revision,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<TrialObject>,
+    /// and what it has saved by that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saved: Option<Saved>,
+}
+
+/// An estimate: its trial's difference for one task, times the runs that have used the revision. Negative for a cost.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Saved {
+    pub runs: usize,
+    pub failures: i64,
+    pub steps: i64,
+    pub tokens: i64,
 }
 
 #[derive(
@@ -223,6 +239,12 @@ pub struct GraphEdge {
     pub kind: EdgeKind,
     /// For `used_together`, in how many runs. Otherwise 1.
     pub weight: u32,
+    /// Of the run that it leads to. For `tried_on`, of the trial's run with the skill.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<RunOutcome>,
+    /// For `tried_on`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Pair>,
 }
 
 #[derive(
@@ -239,6 +261,8 @@ pub enum EdgeKind {
     Related,
     /// From a memory to a skill.
     Mentions,
+    /// From a skill to a run whose task a trial has run again.
+    TriedOn,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,6 @@
 //! The learning graph: learned skills, memories, and the runs behind them.
 
+use kiroku_schemas::api::RunOutcome;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
@@ -50,6 +51,7 @@ fn lesson_node(summary: &LessonSummary) -> GraphNode {
         revision: Some(summary.revision),
         author: Some(summary.first_author()),
         pinned: summary.pinned,
+        trial: summary.trial().cloned(),
         ..NodeDetails::default()
     };
     GraphNode {
@@ -118,6 +120,7 @@ impl LearningGraph {
         }
         let is_learned = |summary: &&LessonSummary| {
             summary.earlier_use.count > 0
+                || summary.trial().is_some()
                 || summary.revisions().any(|it| matches!(it.author, Author::Agent | Author::Review))
         };
         let (of_skills, memories): (Vec<_>, Vec<_>) =
@@ -129,20 +132,31 @@ impl LearningGraph {
                 .map(|summary| (summary.id.clone(), lesson_node(summary))),
         );
 
+        for (id, node) in &mut skills {
+            node.details.saved =
+                node.details.trial.as_ref().map(|it| crate::trials::saved(id, it, &runs));
+        }
+
         let mut graph = DiGraph::new();
         let nodes =
             skills.values().cloned().chain(memories.iter().map(|summary| lesson_node(summary)));
         let mut places: HashMap<_, _> =
             nodes.map(|node| (node.id.clone(), graph.add_node(node))).collect();
         let mut edges = BTreeMap::<(EdgeKind, NodeIndex, NodeIndex), u32>::new();
-        let mut taught = HashMap::<RunId, Vec<NodeIndex>>::new();
+        let mut linked = HashMap::<RunId, Vec<(EdgeKind, NodeIndex)>>::new();
         for (summary, place) in
             summaries.values().filter_map(|summary| Some((summary, *places.get(&summary.id.0)?)))
         {
-            summary
-                .revisions()
-                .filter_map(|it| it.run)
-                .for_each(|run| taught.entry(run).or_default().push(place));
+            let taught =
+                summary.revisions().filter_map(|it| Some((it.run?, EdgeKind::LearnedFrom)));
+            let tried = summary
+                .trial()
+                .into_iter()
+                .flat_map(|it| &it.facts.pairs)
+                .map(|it| (it.task, EdgeKind::TriedOn));
+            taught
+                .chain(tried)
+                .for_each(|(run, kind)| linked.entry(run).or_default().push((kind, place)));
             let related = summary
                 .related
                 .iter()
@@ -159,7 +173,7 @@ impl LearningGraph {
                 ((EdgeKind::Mentions, NodeIndex::new(place), NodeIndex::new(skill)), 1)
             }));
         }
-        runs.retain(|run| !run.uses.is_empty() || taught.contains_key(&run.id));
+        runs.retain(|run| !run.uses.is_empty() || linked.contains_key(&run.id));
         for run in &runs {
             let node = run_node(run);
             let (id, place) = (node.id.clone(), graph.add_node(node));
@@ -167,11 +181,11 @@ impl LearningGraph {
                 run.uses.iter().filter_map(|(it, _)| places.get(&it.lesson.0).copied()).collect();
             edges.extend(used.iter().map(|skill| ((EdgeKind::UsedIn, *skill, place), 1)));
             edges.extend(
-                taught
+                linked
                     .get(&run.id)
                     .into_iter()
                     .flatten()
-                    .map(|lesson| ((EdgeKind::LearnedFrom, *lesson, place), 1)),
+                    .map(|(kind, lesson)| ((*kind, *lesson, place), 1)),
             );
             for (count, one) in used.iter().take(MAX_TOGETHER).enumerate() {
                 used.iter().take(count).for_each(|other| {
@@ -215,11 +229,21 @@ impl LearningGraph {
         };
         let edges = self.graph.edge_references().filter_map(|edge| {
             let (kind, weight) = *edge.weight();
+            let (source, target) = (node(edge.source())?, node(edge.target())?);
+            let mut pairs = source.details.trial.iter().flat_map(|it| &it.facts.pairs);
+            let trial = pairs
+                .find(|it| kind == EdgeKind::TriedOn && it.task.to_string() == target.id)
+                .copied();
+            let outcome = trial
+                .map(|it| RunOutcome::of(None, Some(it.with.succeeded)))
+                .or(target.details.outcome);
             Some(GraphEdge {
-                source: node(edge.source())?.id.clone(),
-                target: node(edge.target())?.id.clone(),
+                source: source.id.clone(),
+                target: target.id.clone(),
                 kind,
                 weight,
+                outcome,
+                trial,
             })
         });
         Ok(GraphObject {

@@ -1,12 +1,13 @@
 //! What a trial's pairs of runs show, and what follows from that for the skill.
 
-use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::{Author, LessonEvent, LessonRevised};
+use kiroku_schemas::learning::Saved;
 use kiroku_schemas::trials::{
     Attempt, Difference, Differences, Pair, Totals, TrialFinished, TrialObject, TrialVerdict,
 };
+use kiroku_schemas::{LessonId, Timestamp};
 
-use crate::{Draft, Lesson, LessonSummary};
+use crate::{Draft, Lesson, LessonSummary, RunSummary};
 
 const Z: f64 = 1.96;
 /// Student's t at 95%, from one degree of freedom on.
@@ -87,6 +88,21 @@ pub fn judge(skill: &str, facts: TrialFinished, time: Timestamp) -> TrialObject 
         verdict: verdict(pairs),
         time,
         facts,
+    }
+}
+
+pub(crate) fn saved(skill: &LessonId, trial: &TrialObject, runs: &[RunSummary]) -> Saved {
+    let has_used_it = |run: &&RunSummary| {
+        run.uses.iter().any(|(it, _)| (&it.lesson, it.revision) == (skill, trial.facts.revision))
+    };
+    let runs = runs.iter().filter(has_used_it).map(|it| 1 + it.others).sum();
+    let in_all = |each: Difference| (each.mean * runs as f64).round() as i64;
+    let Differences { success, steps, tokens } = trial.difference;
+    Saved {
+        runs,
+        failures: in_all(success),
+        steps: in_all(steps).saturating_neg(),
+        tokens: in_all(tokens).saturating_neg(),
     }
 }
 

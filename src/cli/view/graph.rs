@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, HashMap};
 use kiroku_schemas::RunId;
 use kiroku_schemas::api::{RunOutcome, RunStatus};
 use kiroku_schemas::events::Rating;
-use kiroku_schemas::learning::{EdgeKind, Evidence, GraphNode, GraphObject, GraphStats, NodeKind};
+use kiroku_schemas::learning::{
+    EdgeKind, Evidence, GraphNode, GraphObject, GraphStats, NodeKind, Saved,
+};
 use kiroku_schemas::text::{count, grouped};
 
 use super::{lessons, one_line};
@@ -16,6 +18,8 @@ use crate::cli::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_termin
 const RUNS_SHOWN: usize = 3;
 const NAMES_SHOWN: usize = 5;
 const LONGEST_BAR: usize = 12;
+const LEGEND: &str =
+    "● skill  ◆ memory  ▇ uses  runs: ✓ succeeded  ✗ failed  ○ unchecked  - cancelled  … under way";
 
 /// A node's neighbours, each with the edge's weight.
 type Links<'a> = BTreeMap<EdgeKind, Vec<(&'a GraphNode, u32)>>;
@@ -27,6 +31,7 @@ pub(super) fn words(kind: EdgeKind) -> &'static str {
         EdgeKind::UsedTogether => "used with",
         EdgeKind::Related => "related to",
         EdgeKind::Mentions => "mentions",
+        EdgeKind::TriedOn => "tried on",
     }
 }
 
@@ -113,6 +118,7 @@ pub(in crate::cli) fn text(graph: &GraphObject) -> String {
             }));
         }
     }
+    lines.extend(graph.nodes.first().map(|_| format!("\n{}", paint(DIM, LEGEND))));
     lines.join("\n")
 }
 
@@ -138,8 +144,22 @@ fn summary(node: &GraphNode, uses: usize, most_uses: usize) -> String {
 }
 
 fn rows(node: &GraphNode, links: &Links<'_>) -> Vec<(&'static str, String)> {
-    let mut rows = vec![];
-    for (kind, others) in links {
+    let mut rows = Vec::from_iter(
+        node.details.trial.as_ref().map(|it| ("in a trial", super::trials::verdict(it))),
+    );
+    rows.extend(node.details.saved.filter(|it| it.runs > 0).map(
+        |Saved { runs, failures, steps, tokens }| {
+            (
+                "has saved",
+                format!(
+                    "about {failures} failures, {steps} steps and {tokens} tokens in {}",
+                    count(runs, "run")
+                ),
+            )
+        },
+    ));
+    // The trial's row stands for those.
+    for (kind, others) in links.iter().filter(|(kind, _)| **kind != EdgeKind::TriedOn) {
         let mut others = others.clone();
         others.sort_by_key(|(other, weight)| Reverse((*weight, other.time)));
         let is_reversed = *kind == EdgeKind::Mentions && node.kind == NodeKind::Skill;

@@ -38,7 +38,7 @@ pub(in crate::cli) fn dot(graph: &GraphObject) -> String {
             "  {} -> {} [label=\"{}\"{style}];",
             quoted(&edge.source),
             quoted(&edge.target),
-            words(edge.kind)
+            label_of(edge)
         )
     }));
     lines.join("\n") + "\n}"
@@ -70,9 +70,14 @@ pub(in crate::cli) fn mermaid(graph: &GraphObject) -> String {
         Some(format!(
             "  n{} {line}|{}| n{}",
             numbers.get(&edge.source)?,
-            words(edge.kind),
+            label_of(edge),
             numbers.get(&edge.target)?
         ))
     }));
     lines.join("\n")
+}
+
+fn label_of(edge: &kiroku_schemas::learning::GraphEdge) -> String {
+    let outcome = edge.outcome.map(|it| format!(", {}", kiroku_schemas::text::word(it)));
+    format!("{}{}", words(edge.kind), outcome.unwrap_or_default())
 }

@@ -4,6 +4,7 @@ import { get, path } from "./api.js";
 import { fill, h, svg, toast } from "./dom.js";
 import { arrange } from "./layout.js";
 import { clip, empty, facts, heading, runHref, time } from "./parts.js";
+import { aboutTrial } from "./skills.js";
 
 const MAX_NODES = 400;
 const SHAPES = {
@@ -12,12 +13,23 @@ const SHAPES = {
   run: () => svg("circle.shape", { r: 9 }),
 };
 
+const LINES = {
+  learned_from: "learned from",
+  "used_in.unchecked": "used",
+  "used_in.succeeded": "succeeded",
+  "used_in.failed": "failed",
+  tried_on: "tried on",
+  related: "related",
+};
+
 function evidence({ node, revision, because }) {
   const own = node.kind === "skill" ? path`#/skills/${node.label}` : null;
   const link = h("a", { href: node.kind === "run" ? runHref(node.id) : own }, node.label);
   const what = revision ? [`revision ${revision.revision}, by ${revision.author}`, time(revision.time)] : [node.kind, node.status, node.outcome];
   const words = revision && node.kind !== "run" ? h("span", revision.reason) : [link, revision?.reason && h("p.reason", revision.reason)];
-  return h("li", facts(...what), revision && node.kind === "run" && "Taught by ", words, because.length > 0 && h("ul", because.map(evidence)));
+  const saved = node.saved?.runs > 0 && `has saved about ${node.saved.failures} failures, ${node.saved.steps} steps and ${node.saved.tokens} tokens in ${node.saved.runs} runs`;
+  const worth = !revision && node.trial && facts(aboutTrial(node.trial), saved);
+  return h("li", facts(...what), revision && node.kind === "run" && "Taught by ", words, worth, because.length > 0 && h("ul", because.map(evidence)));
 }
 
 /** Dragging moves it and the wheel zooms. Returns a function that zooms too. */
@@ -61,8 +73,9 @@ export async function graph(signal, around) {
     if (found && chosen === node) fill(side, h("ul", evidence(found)), h("a", { href: path`#/graph/${node.id}` }, "Only what is near it"));
   };
   for (const edge of edges) {
-    const { from, to, kind } = edge;
-    edge.element = svg(`line.edge.${kind}`, { x1: from.x, y1: from.y, x2: to.x, y2: to.y }, svg("title", kind.replace("_", " ")));
+    const { from, to, kind, outcome, trial } = edge;
+    const words = [kind.replace("_", " "), outcome, trial && `without it: ${trial.without.succeeded ? "succeeded" : "failed"}`].filter(Boolean);
+    edge.element = svg(`line.edge.${kind}.${outcome ?? "unchecked"}`, { x1: from.x, y1: from.y, x2: to.x, y2: to.y }, svg("title", words.join(", ")));
   }
   for (const node of nodes) {
     const onkeydown = (event) => ["Enter", " "].includes(event.key) && (event.preventDefault(), choose(node));
@@ -74,10 +87,11 @@ export async function graph(signal, around) {
   const zoom = explorable(picture, nodes);
   const zoomer = (label, sign, factor) => h("button", { "aria-label": label, onclick: () => zoom(factor) }, sign);
   const key = (kind) => h("span.key", svg(`svg.node.${kind}`, { viewBox: "-14 -14 28 28" }, SHAPES[kind]()), kind);
+  const line = ([classes, words]) => h("span.key", svg("svg", { viewBox: "0 -7 14 14" }, svg(`line.edge.${classes}`, { x2: 14 })), words);
   const shown = nodes.length < whole.nodes.length && `the newest ${nodes.length} of ${whole.nodes.length} nodes`;
   if (byId.has(around)) choose(byId.get(around));
   return [
-    heading("Learning graph", zoomer("Zoom in", "+", 0.8), zoomer("Zoom out", "−", 1.25), facts(...Object.keys(SHAPES).map(key), shown, around && h("a", { href: "#/graph" }, "Show all"))),
+    heading("Learning graph", zoomer("Zoom in", "+", 0.8), zoomer("Zoom out", "−", 1.25), facts(...Object.keys(SHAPES).map(key), ...Object.entries(LINES).map(line), shown, around && h("a", { href: "#/graph" }, "Show all"))),
     h("div.explorer", h("div.panel.picture", picture), side),
   ];
 }

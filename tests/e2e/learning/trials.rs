@@ -87,6 +87,21 @@ fn a_trial_tells_a_good_revision_from_a_bad_one_and_touches_nothing() {
     assert!(!outside.path().join("escaped").exists());
     assert_eq!(listed(&world, "lines")["revision"], 2);
     assert_has(&world.kiroku(&["skills", "stats", "lines"]).stdout, &["it helps", "it does harm"]);
+    let edges = world.json(&["graph"])["edges"].take();
+    let tried: Vec<_> =
+        edges.as_array().unwrap().iter().filter(|it| it["kind"] == "tried_on").collect();
+    assert!(
+        tried.len() == 4
+            && tried
+                .iter()
+                .all(|it| it["outcome"] == "failed" && it["trial"]["without"]["succeeded"] == true),
+        "{edges}"
+    );
+    teach(&world, view("lines"));
+    assert_has(
+        &world.kiroku(&["graph"]).stdout,
+        &["in a trial", "has saved", "-1 failures", "● skill"],
+    );
     world.kiroku(&["replay", good["pairs"][0]["with"]["run"].as_str().unwrap()]).exits(0);
     assert_has(
         &world.kiroku(&["skills", "trial", "lines", "--tokens", "10"]).stderr,

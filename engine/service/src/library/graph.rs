@@ -1,9 +1,9 @@
 //! The learning graph, now or at a time past.
 
 use kiroku_runtime::{Error, clock};
-use kiroku_schemas::Timestamp;
 use kiroku_schemas::learning::{Evidence, GraphObject, GraphStats};
-use kiroku_skills::LearningGraph;
+use kiroku_schemas::{RunId, Timestamp};
+use kiroku_skills::{LearningGraph, LessonSummary, RunSummary};
 
 use super::Library;
 
@@ -23,15 +23,34 @@ impl Library {
         }
         let (log, scope) = (&self.engine.log, self.by.scope());
         let summaries = log.lesson_summaries(&self.by.memory_scope()).await?;
-        let teachers =
-            summaries.iter().flat_map(|it| it.revisions()).filter_map(|it| it.run).collect();
-        let runs = log.sample_of_run_summaries(&scope, teachers).await?;
+        let teachers = summaries
+            .iter()
+            .flat_map(|it| it.revisions())
+            .filter_map(|it| it.run)
+            .chain(tasks_of(&summaries))
+            .collect();
+        let mut runs = log.sample_of_run_summaries(&scope, teachers).await?;
+        self.add_tasks(&summaries, &mut runs).await?;
         Ok(LearningGraph::of(summaries, runs, clock::now()).stats())
     }
 
     pub(crate) async fn why(&self, node: &str, at: Option<Timestamp>) -> Result<Evidence, Error> {
         let evidence = self.graph_at(at).await?.why(node).map_err(Error::NotFound)?;
         evidence.ok_or_else(|| Error::Bug(format!("the node `{node}` has no card")))
+    }
+
+    /// A trial's task may have had nothing to do with any lesson, and then has no summary.
+    async fn add_tasks(
+        &self,
+        lessons: &[LessonSummary],
+        runs: &mut Vec<RunSummary>,
+    ) -> Result<(), Error> {
+        for task in tasks_of(lessons) {
+            if runs.iter().all(|it| it.id != task) && self.may_see(Some(task)).await? {
+                runs.push(self.engine.log.fold(task).await?.summarise());
+            }
+        }
+        Ok(())
     }
 
     async fn graph_at(&self, at: Option<Timestamp>) -> Result<LearningGraph, Error> {
@@ -48,12 +67,23 @@ impl Library {
                     then.map(|it| (it.end, it.rating, it.verified)).unwrap_or_default();
             }
             summaries.retain(|summary| summary.history.first().is_some_and(|it| it.time <= at));
+            summaries.iter_mut().for_each(|it| it.trials.retain(|trial| trial.time <= at));
             for summary in summaries.iter_mut().filter(|summary| summary.updated_at() > at) {
                 *summary = log.lesson_at(&summary.id, at).await?.lesson.summary();
             }
         }
         let summaries =
             futures::future::try_join_all(summaries.into_iter().map(|it| self.conceal(it))).await?;
+        self.add_tasks(&summaries, &mut runs).await?;
         Ok(LearningGraph::of(summaries, runs, at.unwrap_or_else(clock::now)))
     }
+}
+
+fn tasks_of(lessons: &[LessonSummary]) -> Vec<RunId> {
+    lessons
+        .iter()
+        .filter_map(LessonSummary::trial)
+        .flat_map(|it| &it.facts.pairs)
+        .map(|it| it.task)
+        .collect()
 }
