@@ -11,6 +11,7 @@ from pathlib import Path
 import ollama
 import tasks
 from agents import PARAMS, Attempt, BareLoop, Kiroku, confined
+from learning import Shop
 
 CHECKER = "check-task"
 WARM_UP_SECONDS = 900
@@ -26,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, metavar="FILE", help="another build of Kiroku")
     add("--no-verify", action="store_true", help="do not give Kiroku the checker")
     add("--bare", action="store_true", help="evaluate a bare loop with one shell tool, in place of Kiroku")
+    add("--learning", action="store_true", help="measure learning and trials on a family of like tasks")
     add("--seconds", type=float, default=150, metavar="N", help="the time limit for each task; by default 150")
     add("--transcripts", type=Path, metavar="DIR", help="save each task's transcript there")
     arguments = parser.parse_args()
@@ -90,6 +92,8 @@ def main() -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval", dir="/var/tmp")))
         install_checker(scratch / "bin")
         agent, began = agent_for(arguments, model, url), time.monotonic()
+        if arguments.learning and isinstance(agent, Kiroku):
+            return Shop(agent.binary, agent.model, agent.settings, scratch).evaluate()
         # One path for all tasks, so that the server's cache of the system prompt serves them all.
         workspace = scratch / "task/work"
         warm_up(agent, workspace)
