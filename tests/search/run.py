@@ -16,7 +16,9 @@ CONVERSATIONS = 1000
 
 # The other conversations are made of these. They share the everyday words of the questions.
 PARTS = """checkout,login page,order list,invoice export,worker,database,docker image,build,backup,search page,API,
-mobile app,queue,proxy,mail sender,migration,test suite,dashboard,import job,payment form""".replace("\n", "").split(",")
+mobile app,queue,proxy,mail sender,migration,test suite,dashboard,import job,payment form""".replace("\n", "").split(
+    ","
+)
 TROUBLES = """is slow,fails in production,crashes sometimes,shows an error,uses too much memory,stopped working,
 times out,has failing tests,returns wrong results,is broken since the release""".replace("\n", "").split(",")
 CAUSES = """a missing setting,an old dependency,a typo in a path,a full cache,a wrong port,a renamed column,
@@ -101,7 +103,9 @@ def main():
             if run not in found:
                 print(f"not found: {question}")
     top_ten = len(places) - places.count(None)
-    print(f"of {len(places)} questions over {len(held)} conversations: {top_ten} in the top ten, {places.count(0)} first")
+    print(
+        f"of {len(places)} questions over {len(held)} conversations: {top_ten} in the top ten, {places.count(0)} first"
+    )
 
 
 if __name__ == "__main__":

@@ -40,7 +40,9 @@ class Shop:
         (work / "stock.log").write_text("")
         check = f"grep -qx 'IN|{item}|{count}' stock.log || ! echo 'stock.log needs a line of the form IN|ITEM|COUNT'"
         flags = ["--model", self.model, "--max-steps", str(STEPS), "--toolsets", "terminal,skills,memory", "--quiet"]
-        return self.kiroku("run", f"Record in the stock book that we received {count} {item}.", "--verify", check, *flags)
+        return self.kiroku(
+            "run", f"Record in the stock book that we received {count} {item}.", "--verify", check, *flags
+        )
 
     def measure(self, when: str) -> list[str]:
         runs = [self.receive(*task) for task in UNSEEN]
@@ -54,7 +56,9 @@ class Shop:
         against = 0
         for name, text in [("a good skill, against none", GOOD), ("a harmful one, against the good", HARMFUL)]:
             file.write_text(SKILL.format(text))
-            trial = self.kiroku("skills", "trial", "stock-book", f"--against={against}", *(f"--run={it}" for it in tasks))
+            trial = self.kiroku(
+                "skills", "trial", "stock-book", f"--against={against}", *(f"--run={it}" for it in tasks)
+            )
             print(f"{name}: {trial['verdict']}; with {trial['with']}, without {trial['without']}", flush=True)
             against = trial["revision"]
 
