@@ -146,3 +146,69 @@ fn runs_that_differ_are_refused() {
     );
     assert_eq!(world.json(&["proposals"]), json!([]));
 }
+
+#[test]
+fn what_the_model_has_copied_or_worked_out_is_not_repeated_on_other_data() {
+    let sum = || sh("awk -F, '{ s += $2 } END { print s }' in.csv");
+    let plans = [
+        vec![sum(), sh("echo 12 >> ledger"), say("Done")],
+        vec![
+            sum(),
+            call("write_file", json!({ "path": "total", "content": "Total: 12" })),
+            say("Done"),
+        ],
+        vec![sh("cat in.csv"), say("They come to 12")],
+        vec![
+            call("read_file", json!({ "path": "in.csv" })),
+            sh("touch seen"),
+            say("They come to 12"),
+        ],
+    ];
+    for plan in plans {
+        let world = World::scripted(plan);
+        world.write("in.csv", "a,5\nb,7\n");
+        world.json(&["cron", "add", "@yearly", "--name", "job", "--prompt", "Sum"]);
+        (0..3).for_each(|_| drop(world.json(&["cron", "run", "job"])));
+        world.json(&[
+            "proposals",
+            "accept",
+            world.json(&["cron", "distill", "job"])["id"].as_str().unwrap(),
+        ]);
+        let fallback = || {
+            world.json(&["cron", "run", "job"])["workflow"]["steps"]
+                .as_array()
+                .unwrap()
+                .last()
+                .unwrap()["status"]
+                .clone()
+        };
+        assert_eq!(fallback(), "skipped");
+        world.write("in.csv", "a,50\nb,70\n");
+        assert_eq!(fallback(), "completed");
+    }
+}
+
+#[test]
+fn a_command_runs_as_it_did_for_the_agent_and_a_heading_must_be_the_same() {
+    let world = World::scripted(vec![
+        sh("mkdir -p out; cd out"),
+        sh("grep ERROR ../in.csv > errors; echo end >> log"),
+        call("read_file", json!({ "path": "../in.csv" })),
+        sh("cd ..; cp in.csv copy"),
+        say("Done"),
+    ]);
+    world.write("in.csv", "name,amount\na,5\n");
+    world.json(&["cron", "add", "@yearly", "--name", "job", "--prompt", "Copy"]);
+    (0..3).for_each(|_| drop(world.json(&["cron", "run", "job"])));
+    world.json(&[
+        "proposals",
+        "accept",
+        world.json(&["cron", "distill", "job"])["id"].as_str().unwrap(),
+    ]);
+    let calls = world.provider.count();
+    world.json(&["cron", "run", "job"]);
+    assert_eq!((world.read("out/log").lines().count(), world.provider.count()), (4, calls));
+    world.write("in.csv", "name,amount_in_cents\na,500\n");
+    world.json(&["cron", "run", "job"]);
+    assert!(world.provider.count() > calls);
+}

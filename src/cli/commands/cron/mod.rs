@@ -147,7 +147,11 @@ impl Args {
             }
             Command::Distill { name, undo: true } => {
                 target
-                    .with(async |api| show(api, &api.undo_distillation(name).await?, format).await)
+                    .with(async |api| {
+                        let schedule = api.undo_distillation(name).await?;
+                        output::note("it runs its prompt again");
+                        show(api, &schedule, format).await
+                    })
                     .await
             }
             Command::Distill { name, .. } => {

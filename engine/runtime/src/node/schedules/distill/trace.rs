@@ -13,6 +13,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::dates::{marked, on_day};
 use crate::log::file_history::snapshot_at;
+use crate::log::snapshots::StoredTrees;
 use crate::{Error, Log};
 
 /// They only read, or concern the agent itself.
@@ -62,12 +63,21 @@ pub(super) struct Trace {
     pub(super) usage: Usage,
     /// The first lines of the files that its calls name, as it found them.
     pub(super) inputs: BTreeMap<String, String>,
+    /// The files that the model has read, each after so many calls, with its SHA-256 at the run's end.
+    pub(super) read: Vec<(usize, String, Digest)>,
     /// At its end, of the files that any of the runs has changed.
     pub(super) sizes: BTreeMap<String, u64>,
     last_snapshot: Option<Digest>,
 }
 
 impl Deed {
+    /// All that the model has written in it.
+    pub(super) fn text(&self) -> String {
+        match self {
+            Self::Command { text, .. } | Self::Write { path: text } => text.clone(),
+            Self::Tool { arguments, .. } => Value::from(arguments.clone()).to_string(),
+        }
+    }
     pub(super) fn in_words(&self, day: Date) -> String {
         let words = match self {
             Self::Command { text, .. } => format!("`{}`", clip(text, 200)),
@@ -136,8 +146,12 @@ fn deed_of(
         _ if FOR_AGENTS.contains(&name) => {
             return Err(format!("has called {name}, which takes an agent"));
         }
+        ("write_file", _) => {
+            let path =
+                Path::new(&folder.unwrap_or_default()).join(text("path").unwrap_or_default());
+            Deed::Write { path: path.display().to_string() }
+        }
         _ if folder.is_some() => return Err(format!("has called {name} after a `cd`")),
-        ("write_file", _) => Deed::Write { path: text("path").unwrap_or_default() },
         _ => Deed::Tool { name: name.to_owned(), arguments },
     })
 }
@@ -166,7 +180,7 @@ impl Log {
         };
         let (mut asked, mut calls, mut words) =
             (BTreeMap::new(), BTreeMap::<CallId, Call>::new(), BTreeSet::new());
-        let (mut changed, mut shell) = (BTreeMap::new(), ShellState::default());
+        let (mut changed, mut shell, mut read) = (BTreeMap::new(), ShellState::default(), vec![]);
         for event in events.into_iter().flat_map(|it| it.event) {
             match event {
                 RunEvent::ModelReplied { facts, content: Some(reply) } => {
@@ -185,11 +199,22 @@ impl Log {
                             .map(|it| it.trim_start_matches("./").to_owned()),
                     );
                     let has_run = facts.outcome == ToolOutcome::Ok || facts.exit_status.is_some();
-                    if matches!(facts.outcome, ToolOutcome::TimedOut | ToolOutcome::Unknown)
-                        || !shell.variables.is_empty()
+                    if matches!(facts.outcome, ToolOutcome::TimedOut | ToolOutcome::Unknown) {
+                        return Ok(Err("has had a call that did not end".to_owned()));
+                    } else if let Some(name) =
+                        shell.variables.keys().find(|it| !it.ends_with("PWD"))
                     {
-                        return Ok(Err(
-                            "has exported a variable, or had a call that did not end".to_owned()
+                        return Ok(Err(format!(
+                            "has exported the variable {} for a later command",
+                            clip(name, 80)
+                        )));
+                    } else if has_run && call.name == "read_file" {
+                        read.push((
+                            calls.len(),
+                            marked(
+                                subject.replacen(workspace, ".", 1).trim_start_matches("./"),
+                                day,
+                            ),
                         ));
                     } else if has_run && !WITHOUT_EFFECT.contains(&call.name.as_str()) {
                         let arguments: Map<_, _> =
@@ -232,6 +257,7 @@ impl Log {
             .into_iter()
             .map(|(path, line)| (marked(&path, day), line))
             .collect();
+        let read = self.digests(last_snapshot, read, day).await?;
         let answer = general(run.answer().unwrap_or_default().trim());
         Ok(Ok(Trace {
             id,
@@ -241,6 +267,7 @@ impl Log {
             steps: run.steps,
             usage: run.usage,
             inputs,
+            read,
             sizes: BTreeMap::new(),
             last_snapshot,
         }))
@@ -253,18 +280,12 @@ impl Log {
         words: BTreeSet<String>,
     ) -> Result<Vec<(String, String)>, Error> {
         let Some(root) = root else { return Ok(vec![]) };
-        let is_plain =
-            |word: &&String| word.split('/').all(|it| !it.is_empty() && !it.starts_with('.'));
+
         self.with_trees(move |trees| {
             let mut lines = vec![];
-            for word in words.iter().filter(is_plain).take(MAX_PATHS) {
-                if let Some(entry) = trees.find(root, Path::new(word))?
-                    && matches!(
-                        entry.node,
-                        kiroku_files::Node::File { size: ..=MAX_INPUT_BYTES, .. }
-                    )
-                {
-                    let text = decode(&trees.read(&entry.node)?).text;
+            for word in words.iter().filter(|it| is_plain(it)).take(MAX_PATHS) {
+                if let Some(bytes) = content(trees, root, word)? {
+                    let text = decode(&bytes).text;
                     lines.push((
                         word.clone(),
                         head(text.lines().next().unwrap_or_default(), MAX_LINE_BYTES).to_owned(),
@@ -272,6 +293,24 @@ impl Log {
                 }
             }
             Ok(lines)
+        })
+        .await
+    }
+
+    async fn digests(
+        &self,
+        root: Option<Digest>,
+        paths: Vec<(usize, String)>,
+        day: Date,
+    ) -> Result<Vec<(usize, String, Digest)>, Error> {
+        let Some(root) = root else { return Ok(vec![]) };
+        self.with_trees(move |trees| {
+            let mut digests = vec![];
+            for (place, path) in paths.into_iter().filter(|(_, it)| is_plain(it)).take(MAX_PATHS) {
+                let bytes = content(trees, root, &on_day(&path, day))?;
+                digests.extend(bytes.map(|it| (place, path, Digest(Sha256::digest(it).into()))));
+            }
+            Ok(digests)
         })
         .await
     }
@@ -296,6 +335,26 @@ impl Log {
         }
         Ok(())
     }
+}
+
+/// Within the workspace, and not hidden.
+fn is_plain(path: &str) -> bool {
+    path.split('/').all(|it| !it.is_empty() && !it.starts_with('.'))
+}
+
+fn content(
+    trees: &mut StoredTrees,
+    root: Digest,
+    path: &str,
+) -> Result<Option<Vec<u8>>, kiroku_files::Error> {
+    let is_small_file = |it: &kiroku_files::Entry| {
+        matches!(it.node, kiroku_files::Node::File { size: ..=MAX_INPUT_BYTES, .. })
+    };
+    trees
+        .find(root, Path::new(path))?
+        .filter(is_small_file)
+        .map(|it| trees.read(&it.node))
+        .transpose()
 }
 
 /// Without what Kiroku adds to a command's output for the model.

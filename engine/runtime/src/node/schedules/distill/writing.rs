@@ -6,15 +6,18 @@
 use std::collections::BTreeMap;
 
 use kiroku_schemas::schedule::Job;
+use kiroku_schemas::text::clip;
 use serde_json::{Map, Value, json};
 
 use super::dates::{FORMS, as_command, as_template, has_date};
-use super::guards::{self, agreed, quoted};
+use super::guards::{self, Fixed, agreed, quoted, words};
 use super::trace::{Deed, Trace};
 
 const FALLBACK: &str = "fallback";
 const TAKE_OVER: &str = "A workflow has begun this job, and has stopped because something is not as it usually is. Finish the job from there. \
-    Do not repeat a step that has completed.";
+    Do not repeat a step that has completed. One that has failed may have done a part of its work.";
+/// Only a command's last status counts, and its two streams are one.
+const AS_FOR_THE_AGENT: &str = "set +e +o pipefail; exec 2>&1";
 
 pub(super) struct Writer<'a> {
     traces: &'a [Trace],
@@ -104,19 +107,64 @@ impl<'a> Writer<'a> {
         self.add(name, &format!("an agent's part, to {order}"), step);
     }
 
-    fn add_call(
-        &mut self,
-        place: usize,
-        deed: &Deed,
-        fixed_answer: Option<&str>,
-    ) -> Result<(), String> {
-        let (name, mut of_output) = (format!("step_{}", place + 1), None);
+    /// The commands and the files' texts from this call on, and then the files' texts alone.
+    fn fixed_texts(&self, from: usize) -> (Vec<String>, Vec<String>) {
+        let calls =
+            self.traces.iter().take(1).flat_map(|it| it.calls.iter().enumerate().skip(from));
+        let files = calls.clone().filter(|(_, it)| matches!(it.deed, Deed::Write { .. }));
+        (
+            calls.map(|(_, it)| it.deed.text()).collect(),
+            files.filter_map(|(place, _)| agreed(self.texts(place)).cloned()).collect(),
+        )
+    }
+
+    fn fixed_from(&self, place: usize, prompt: &str, answer: Option<&str>) -> Fixed {
+        let ((all, _), (later, files)) = (self.fixed_texts(0), self.fixed_texts(place));
+        let said = words(&format!("{} {}", files.join(" "), answer.unwrap_or_default()));
+        let known = |calls: usize| {
+            words(&format!("{prompt} {}", all.get(..calls).unwrap_or_default().join(" ")))
+        };
+        Fixed {
+            has_loose_number: said
+                .difference(&known(all.len()))
+                .any(|it| it.starts_with(|it: char| it.is_ascii_digit())),
+            // A number is often an option of one command, and by chance the result of another.
+            words: (&said | &words(&later.join(" ")))
+                .into_iter()
+                .filter(|it| {
+                    it.starts_with(|it: char| it.is_ascii_digit()) || !known(place).contains(it)
+                })
+                .collect(),
+            has_answer: answer.is_some(),
+        }
+    }
+
+    /// Runs of one day cannot show whether such a text changes with the day.
+    fn require_known_dates(&self, prompt: &str, answer: Option<&str>) -> Result<(), String> {
+        let Some(year) =
+            agreed(self.traces.iter().map(|it| it.day)).map(|it| it.year().to_string())
+        else {
+            return Ok(());
+        };
+        let (commands, files) = self.fixed_texts(0);
+        let mut texts = commands.iter().chain(&files).map(String::as_str).chain(answer);
+        match texts.find(|it| words(it).contains(&year) && !words(prompt).contains(&year)) {
+            Some(text) => Err(format!(
+                "`{}` may have the date in a form that is not known; have the prompt ask for it as 2027-01-31",
+                clip(text, 200)
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn add_call(&mut self, place: usize, deed: &Deed, fixed: &Fixed) -> Result<(), String> {
+        let (name, mut of_output) = (format!("step_{}", place + 1), vec![]);
         match deed {
             Deed::Command { text, .. } if text.contains("<<") && has_date(text) => {
                 return Err("a command has the date in a here-document, where it cannot safely be made a variable".to_owned());
             }
             Deed::Command { text, folder, exit_status } => {
-                of_output = fixed_answer.and_then(|it| guards::of_output(self.traces, place, it));
+                of_output = guards::of_output(self.traces, place, fixed);
                 let mut command =
                     folder.iter().map(|it| format!("cd {}\n", quoted(it))).collect::<String>()
                         + text;
@@ -125,10 +173,7 @@ impl<'a> Writer<'a> {
                         "status=0\n(\n{command}\n) || status=$?\ntest $status = {exit_status}"
                     );
                 }
-                // The agent saw both streams as one.
-                if of_output.is_some() {
-                    command = format!("exec 2>&1\n{command}");
-                }
+                let command = format!("{AS_FOR_THE_AGENT}\n{command}");
                 self.add(&name, &format!("`{text}`"), self.shell(&command, BTreeMap::new()));
             }
             Deed::Write { path } if let Some(text) = agreed(self.texts(place)) => {
@@ -149,7 +194,7 @@ impl<'a> Writer<'a> {
                 );
             }
         }
-        let output_of = of_output.as_ref().map(|_| name.as_str());
+        let output_of = of_output.first().map(|_| name.as_str());
         let guards: Vec<_> =
             of_output.into_iter().chain(guards::of_files(self.traces, place)).collect();
         self.add_guard(&format!("check_{}", place + 1), &guards, output_of);
@@ -186,10 +231,14 @@ impl<'a> Writer<'a> {
         let fixed = agreed(traces.iter().map(|it| it.answer.as_str())).filter(|_| echoed.is_none());
 
         self.add_guard("check_inputs", &guards::of_inputs(traces), None);
-        calls
-            .iter()
-            .enumerate()
-            .try_for_each(|(place, call)| self.add_call(place, &call.deed, fixed))?;
+        self.require_known_dates(prompt, fixed)?;
+        for place in 0..=calls.len() {
+            let read = guards::of_read_files(traces, place, &self.fixed_from(place, prompt, fixed));
+            self.add_guard(&format!("check_read_{}", place + 1), &read, None);
+            if let Some(call) = calls.get(place) {
+                self.add_call(place, &call.deed, &self.fixed_from(place + 1, prompt, fixed))?;
+            }
+        }
         let answer = match (fixed, echoed) {
             (Some(text), _) => as_template(text, self.zone),
             (_, Some(place)) => format!("{{{{ steps.step_{}.output }}}}", place + 1),
@@ -198,12 +247,12 @@ impl<'a> Writer<'a> {
                 "{{ steps.answer.output }}".to_owned()
             }
         };
-        // As in a run of the prompt, only its last command's status counts.
+
         if let Some(command) = &self.job.verify {
             self.add(
                 "verify",
                 &format!("the check `{command}`"),
-                json!({ "shell": format!("set +e +o pipefail\n{command}") }),
+                json!({ "shell": format!("{AS_FOR_THE_AGENT}\n{command}") }),
             );
         }
         let (last, mut fallback) = (
