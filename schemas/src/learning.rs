@@ -138,7 +138,7 @@ pub struct OutcomeObject {
     pub worse: bool,
     /// Those figures rest on too few runs to go by.
     pub few_runs: bool,
-    /// Its newest.
+    /// The one with the most tasks.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub trial: Option<TrialObject>,
 }
@@ -205,7 +205,7 @@ pub struct NodeDetails {
     pub rating: Option<Rating>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<RunOutcome>,
-    /// The newest of a skill's newest revision,
+    /// The largest of a skill's newest revision,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<TrialObject>,
     /// and what it has saved by that.
@@ -311,7 +311,7 @@ impl Installed {
 /// What a person may not have heard of yet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct News {
-    /// The newest 20 that the agent or a review has written, oldest first.
+    /// The newest 20 that the agent or a review has written, or that Kiroku has withdrawn, oldest first.
     pub learned: Vec<Learned>,
     /// How many wait.
     pub proposals: usize,

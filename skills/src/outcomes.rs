@@ -140,7 +140,7 @@ impl<'a> Uses<'a> {
             let mut outcome = OutcomeObject {
                 name: name.to_owned(),
                 revision,
-                trial: summary.trials.iter().rfind(|it| it.facts.revision == revision).cloned(),
+                trial: summary.trial_of(revision).cloned(),
                 ..sum(&uses.map(|it| it.run).collect::<Vec<_>>())
             };
             if let Some(before) =

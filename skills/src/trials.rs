@@ -107,9 +107,14 @@ pub(crate) fn saved(skill: &LessonId, trial: &TrialObject, runs: &[RunSummary]) 
 }
 
 impl LessonSummary {
-    /// The newest of its newest revision.
+    /// Of its newest revision.
     pub fn trial(&self) -> Option<&TrialObject> {
-        self.trials.iter().rfind(|it| it.facts.revision == self.revision)
+        self.trial_of(self.revision)
+    }
+
+    /// The one with the most tasks, and of those the newest.
+    pub fn trial_of(&self, revision: u32) -> Option<&TrialObject> {
+        self.trials.iter().filter(|it| it.facts.revision == revision).max_by_key(|it| it.with.runs)
     }
 
     /// The agent has written its newest revision, and no person has had a say in that.

@@ -95,7 +95,7 @@ pub(super) fn terms_of(word: &str, is_query: bool) -> Vec<Term> {
     // People leave accents out when they type a query.
     let plain: String = match first.script() {
         Script::Latin if !word.is_ascii() => {
-            word.nfd().filter(|it| !is_combining_mark(*it)).collect()
+            word.replace('ß', "ss").nfd().filter(|it| !is_combining_mark(*it)).collect()
         }
         _ => word.to_owned(),
     };

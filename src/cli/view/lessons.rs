@@ -214,6 +214,9 @@ fn outcome(outcome: &OutcomeObject) -> String {
 /// `None` if there is none.
 pub(in crate::cli) fn news(News { learned, proposals }: &News) -> Option<String> {
     let line = |Learned { lesson, text, revision }: &Learned| {
+        if revision.author == Author::Engine {
+            return format!("withdrew {}: {}", name(lesson), escape_for_terminal(&revision.reason));
+        }
         let source = revision.run.map(|it| format!(" from run {}", it.short())).unwrap_or_default();
         format!("learned {}{source}: {}", name(lesson), escape_for_terminal(&one_line(text, 80)))
     };

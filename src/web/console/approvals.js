@@ -44,7 +44,7 @@ function proposalCard(proposal, refresh) {
 }
 
 function learnedCard({ lesson, text, author, run, time: when }) {
-  const title = h("h3", "Learned: ", h("a", { href: path`#/graph/${lesson}` }, `the ${lesson.replace(":", " ")}`));
+  const title = h("h3", author === "engine" ? "Withdrawn: " : "Learned: ", h("a", { href: path`#/graph/${lesson}` }, `the ${lesson.replace(":", " ")}`));
   return h("section.panel", title, facts(`by ${author}`, run && runLink(run), time(when)), h("p.text", text), run && h("div.row", ratingButtons(run)));
 }
 

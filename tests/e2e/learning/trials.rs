@@ -139,6 +139,7 @@ fn with_a_budget_a_server_promotes_what_helps_and_withdraws_what_harms() {
         &world.kiroku(&["skills", "log", "lines"]).stdout,
         &["by Kiroku", "has done harm in a trial"],
     );
+    assert_has(&world.kiroku(&["status"]).stdout, &["withdrew the skill lines"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use kiroku_runtime::{Error, clock};
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::events::Author;
-use kiroku_schemas::learning::{Learned, News};
+use kiroku_schemas::learning::{Learned, News, RevisionObject};
 use kiroku_schemas::text::clip;
 use kiroku_schemas::{RunId, Timestamp};
 use kiroku_store::RunFilter;
@@ -33,12 +33,14 @@ impl Library {
             }
         };
         let mut learned = vec![];
-        for summary in log.lesson_summaries(&own).await?.into_iter().filter(|it| !it.archived) {
-            let is_news = |author| {
-                author == Author::Review || (author == Author::Agent && before_run.is_none())
+        for summary in log.lesson_summaries(&own).await? {
+            let is_news = |it: &&RevisionObject| match it.author {
+                Author::Engine => !summary.trials.is_empty(),
+                Author::Review => !summary.archived,
+                Author::Agent => !summary.archived && before_run.is_none(),
+                Author::Person | Author::Installed => false,
             };
-            let newest =
-                summary.revisions().next_back().filter(|it| it.time >= since && is_news(it.author));
+            let newest = summary.history.last().filter(|it| it.time >= since).filter(is_news);
             if let Some(revision) = newest.cloned()
                 && self.may_see(revision.run).await?
             {

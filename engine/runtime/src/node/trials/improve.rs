@@ -71,6 +71,16 @@ impl Engine {
         }
         let tokens_left = new.tokens.unwrap_or(self.config.settings.learning.trial_tokens).get();
         let mut trial = Trial { engine: self, skill, model: None, tokens_left, actor: &by.actor };
+        // They are left of an earlier call that was cut short.
+        let drop_untried = |it: &Lesson| {
+            Ok(it
+                .proposals
+                .iter()
+                .filter(|open| open.facts.hold == Hold::Untried)
+                .flat_map(|open| it.reject(open))
+                .collect())
+        };
+        self.log.change_lesson(&summary.id, &by.actor, drop_untried).await?;
         let mut written: Vec<DraftObject> = vec![];
         let is_over = |last: &DraftObject| {
             last.kept

@@ -69,6 +69,11 @@ impl Engine {
         let check = |revision| lesson.check_revision(revision).map_err(Error::Invalid);
         let revision = check(new.revision.unwrap_or(lesson.revision()))?;
         let against = new.against.filter(|it| *it > 0).map_or(Ok(0), check)?;
+        if against == revision {
+            return Err(Error::Invalid(format!(
+                "revision {revision} would be tried against itself"
+            )));
+        }
         new.model.iter().try_for_each(|it| self.config.model_settings(it).map(drop))?;
         let mut tasks = if new.runs.is_empty() {
             self.tasks_for(&lesson.summary(), &own).await?

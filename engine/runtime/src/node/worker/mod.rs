@@ -114,6 +114,10 @@ impl Worker {
             is_server: self.mode == WorkerMode::Server,
         };
         self.journal.record(Input::Recover(successor))?;
+        // Nobody is left to count its result.
+        if self.journal.run().origin.trial.is_some() && self.journal.run().open_turn().is_some() {
+            self.journal.record(Input::Abort)?;
+        }
         let run = self.journal.run();
         let is_tried_by_hand =
             self.mode == WorkerMode::Foreground && run.wait_for_model().is_some();
