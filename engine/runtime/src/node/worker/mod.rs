@@ -168,7 +168,11 @@ impl Worker {
         if self.mode == WorkerMode::Foreground && run.parent.is_none() {
             self.tasks.recorder.tidy_up(&self.journal.engine).await;
             let mut hosts = self.journal.engine.hosts();
-            hosts.retain(|it| Some(*it) == run.executor.as_ref());
+            // A host that has just refused a login may ban whoever tries again.
+            hosts.retain(|it| {
+                Some(*it) == run.executor.as_ref()
+                    && run.stop_reason != Some(StopReason::SetupFailed)
+            });
             self.journal.engine.tend_scratch(hosts).await;
         }
         Box::pin(self.journal.engine.log.with_descendants(run)).await
