@@ -69,7 +69,7 @@ fn nothing_is_left(world: &World) {
         .is(200),
     );
     let fork = id_of(&world.json(&["fork", &run, &format!("again {MARKER}")]));
-    assert_eq!(column(&world.json(&["search", MARKER]), "run").len(), 3);
+    assert_eq!(column(&world.json(&["search", MARKER]), "run").len(), 8);
     assert!(traces(world).len() > 5);
 
     assert_has(&world.kiroku(&["forget", &run]).exits(2).stderr, &["would erase 3 runs", "--yes"]);

@@ -208,7 +208,10 @@ fn a_mistake_in_the_settings_is_named_before_anything_starts() {
         ("[gateway.telgram]", "did you mean `telegram`"),
         ("[gateway.telegram]\ntoken_env = 'MY_BOT'", "needs MY_BOT"),
         ("[gateway.signal]", "needs `api_url`"),
-        ("[gateway.webhooks.ci]\nsecret_env = 'S'", "either a `prompt` or a `workflow`"),
+        (
+            "[gateway.webhooks.ci]\nsecret_env = 'S'",
+            "either a `prompt`, a `workflow` or a `signal`",
+        ),
     ] {
         world.configure(settings);
         assert_has(
