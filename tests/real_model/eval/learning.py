@@ -53,14 +53,13 @@ class Shop:
     def try_written_skills(self, tasks: list[str]) -> None:
         file = self.scratch / "home/skills/stock-book/SKILL.md"
         file.parent.mkdir(parents=True, exist_ok=True)
-        against = 0
-        for name, text in [("a good skill, against none", GOOD), ("a harmful one, against the good", HARMFUL)]:
+        revisions = []
+        for text in (GOOD, HARMFUL):
             file.write_text(SKILL.format(text))
-            trial = self.kiroku(
-                "skills", "trial", "stock-book", f"--against={against}", *(f"--run={it}" for it in tasks)
-            )
-            print(f"{name}: {trial['verdict']}; with {trial['with']}, without {trial['without']}", flush=True)
-            against = trial["revision"]
+            revisions.append(self.kiroku("skills", "show", "stock-book")["revision"])
+        sides = [f"--revision={revisions[0]}", f"--against={revisions[1]}"]
+        trial = self.kiroku("skills", "trial", "stock-book", *sides, *(f"--run={it}" for it in tasks))
+        print(f"a good skill against a harmful one: {trial['verdict']}; {trial['with']} and {trial['without']}")
 
     def evaluate(self) -> None:
         (self.scratch / "work").mkdir()
