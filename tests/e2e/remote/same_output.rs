@@ -93,6 +93,8 @@ fn play(world: &World) -> String {
 
 fn expect(session: &str) {
     let filters = vec![
+        // Work on a server has a fresh workspace, and so no project.
+        (r"Its project: .*? It ended", "Its project: PROJECT. It ended"),
         (r"[0-9a-f]{8}-[0-9a-f-]{27}|\b[0-9a-f]{8}\b", "ID"),
         (r"(\d{4}-\d\d-\d\d )?\d\d:\d\d(:\d\d)?|\d{4}-\d\d-\d\d", "TIME"),
         (r"\d+(\.\d)? m?s\b", "LENGTH"),
