@@ -15,6 +15,10 @@ impl Timestamp {
     /// For a wait that only something other than time can end.
     pub const NEVER: Self = Self(i64::MAX);
 
+    pub fn minus(self, age: Duration) -> Self {
+        Self(self.0.saturating_sub(Self::default().plus(age).0))
+    }
+
     pub fn plus(self, wait: Duration) -> Self {
         Self(self.0.saturating_add(i64::try_from(wait.as_millis()).unwrap_or(i64::MAX)))
     }

@@ -12,7 +12,7 @@ use kiroku_schemas::events::FailureClass;
 use kiroku_schemas::schedule::{Fate, FiringObject, Switch};
 use kiroku_schemas::status::{StatusObject, Trouble, TroubleKind};
 use kiroku_schemas::text::{count, grouped};
-use kiroku_schemas::{Period, TeamId, Timestamp};
+use kiroku_schemas::{Period, TeamId};
 
 use crate::shortage::{self, Disk};
 use crate::{Error, Log, clock};
@@ -107,7 +107,7 @@ impl Log {
             all.push(trouble(TroubleKind::ModelUnavailable, &outage.model, text));
         }
         let patience = Duration::from_secs(config.settings.alarms.approval_seconds.into());
-        let long_ago = Timestamp(clock::now().0 - Timestamp::default().plus(patience).0);
+        let long_ago = clock::now().minus(patience);
         all.extend(store.asking_since(long_ago).await?.map(|(runs, _)| {
             let text = format!(
                 "an answer has been awaited for over {} by {}; see `kiroku approvals`",
@@ -130,7 +130,7 @@ impl Log {
 
     /// A schedule's failures are its own trouble.
     async fn failing_runs(&self) -> Result<Option<Trouble>, Error> {
-        let since = Some(Timestamp(clock::now().0 - Timestamp::default().plus(RECENT).0));
+        let since = Some(clock::now().minus(RECENT));
         let newest = async |status, limit| {
             let filter = RunFilter {
                 status: Some(status),

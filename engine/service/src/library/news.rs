@@ -1,23 +1,25 @@
 //! What has lately been learned. A review ends after its run has been answered, so it is told afterwards.
 
+use std::time::Duration;
+
 use kiroku_runtime::{Error, clock};
+use kiroku_schemas::RunId;
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::events::Author;
 use kiroku_schemas::learning::{Learned, News, RevisionObject};
 use kiroku_schemas::text::clip;
-use kiroku_schemas::{RunId, Timestamp};
 use kiroku_store::RunFilter;
 
 use super::Library;
 
-const DAY_MILLISECONDS: i64 = 86_400_000;
+const DAY: Duration = Duration::from_secs(24 * 3600);
 const MAX_LEARNED: usize = 20;
 
 impl Library {
     pub(crate) async fn news(&self, before_run: Option<RunId>) -> Result<News, Error> {
         let (log, own) = (&self.engine.log, Scope::User(self.by.actor.user()));
         let since = match before_run {
-            None => Timestamp(clock::now().0 - DAY_MILLISECONDS),
+            None => clock::now().minus(DAY),
             Some(run) => {
                 let earlier = RunFilter {
                     scope: own.clone(),

@@ -56,7 +56,7 @@ impl Engine {
         for (owner, time) in blobs.owners().await? {
             let (is_old, age) = (time <= oldest_kept, now.since(time));
             if owner.starts_with(UPLOADS) {
-                expired.push((owner, Timestamp(now.0 - Timestamp::default().plus(DAY).0)));
+                expired.push((owner, now.minus(DAY)));
             } else if (is_old || (is_crowded && age >= SHORTEST_LIFE))
                 && self.is_over(owner.parse().ok()).await?
             {
