@@ -8,6 +8,7 @@ use kiroku_schemas::events::{
     Author, Change, EarlierUse, LessonEvent, LessonMark, LessonProposed, SkillFile, Source, Subject,
 };
 use kiroku_schemas::learning::{MemoryObject, RevisionObject};
+use kiroku_schemas::text::decode;
 use kiroku_schemas::{Digest, LessonId, Timestamp, Version};
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +32,11 @@ pub struct Body {
 }
 
 impl Body {
+    /// Of its `SKILL.md`. Empty if it has none.
+    pub fn skill_text(&self) -> String {
+        self.files.get(SKILL_FILE).map(|it| decode(&it.bytes()).text).unwrap_or_default()
+    }
+
     pub fn front_matter(&self) -> Result<FrontMatter, Fault> {
         FrontMatter::parse(
             &self

@@ -12,8 +12,8 @@ use crate::{Draft, Lesson, LessonSummary, RunSummary};
 const Z: f64 = 1.96;
 /// Student's t at 95%, from one degree of freedom on.
 const T: [f64; 10] = [12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23];
-/// With fewer, steps that all differ alike would pass for a certainty.
-const MIN_PAIRS_FOR_STEPS: usize = 4;
+/// With fewer there is no verdict: success cannot give one, and steps that all differ alike would pass for a certainty.
+pub const MIN_TASKS: usize = 4;
 
 fn rounded(figure: f64) -> f64 {
     (figure * 100.0).round() / 100.0 + 0.0
@@ -57,8 +57,7 @@ fn steps(attempt: &Attempt) -> f64 {
 fn verdict(pairs: &[Pair]) -> TrialVerdict {
     let (success, both) =
         (of_success(pairs), pairs.iter().filter(|it| it.with.succeeded && it.without.succeeded));
-    let steps =
-        of_figure(both.clone(), steps).likely.filter(|_| both.count() >= MIN_PAIRS_FOR_STEPS);
+    let steps = of_figure(both.clone(), steps).likely.filter(|_| both.count() >= MIN_TASKS);
     match (success.likely, steps) {
         (Some([low, _]), _) if low > 0.0 => TrialVerdict::Helps,
         (Some([_, high]), _) if high < 0.0 => TrialVerdict::Harms,

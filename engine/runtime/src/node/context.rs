@@ -125,8 +125,7 @@ impl Briefing {
         if let Some(trial) = &self.trial
             && let Some((listed, body)) = engine.open_on_trial(trial).await?
         {
-            let text =
-                body.files.get(SKILL_FILE).map(|it| decode(&it.bytes()).text).unwrap_or_default();
+            let text = body.skill_text();
             learned.push(engine.skill_section(
                 format!("The skill {}, which you are to follow", trial.skill),
                 &listed,

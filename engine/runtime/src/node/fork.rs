@@ -8,9 +8,9 @@ use kiroku_schemas::events::{
     Context, ContextSet, ForkPoint, MessageQueued, Prompt, RunCreated, RunEvent,
 };
 use kiroku_schemas::requests::{NewFork, NewMessage};
-use kiroku_schemas::text::decode;
+
 use kiroku_schemas::{ChatId, RunId, Version};
-use kiroku_skills::SKILL_FILE;
+
 use kiroku_store::Lease;
 
 use super::journal::Journal;
@@ -118,11 +118,7 @@ impl Node {
         let mut lessons = vec![];
         for (name, revision) in &new.skills {
             let (skill, body) = engine.open_revision(name, *revision).await?;
-            let text = body
-                .files
-                .get(SKILL_FILE)
-                .map(|file| decode(&file.bytes()).text)
-                .unwrap_or_default();
+            let text = body.skill_text();
             let title = format!(
                 "The skill {name}, which you are to follow in place of any other text of it"
             );

@@ -9,6 +9,7 @@ use kiroku_schemas::access::Scope;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::trials::{SkillText, TrialVerdict};
 use kiroku_skills::LessonSummary;
+use kiroku_skills::trials::MIN_TASKS;
 use kiroku_store::StoreError;
 use serde::{Deserialize, Serialize};
 
@@ -18,8 +19,6 @@ use crate::{Error, clock};
 
 const BOOKMARK: &str = "trials";
 const PAUSE: Duration = Duration::from_secs(600);
-/// No verdict is possible with fewer.
-const MIN_TASKS: usize = 4;
 
 #[derive(Default, Serialize, Deserialize)]
 struct Today {
