@@ -10,6 +10,9 @@ use crate::{Digest, StreamId, Timestamp, UserId, Version};
 /// The kind of the event that accounts for all erased content before it in its stream.
 pub const ERASURE_KIND: &str = "content.erased";
 
+/// The kind of the event that accounts for those that retention has deleted from its stream.
+pub const TRIM_KIND: &str = "history.trimmed";
+
 /// Who brought an event about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

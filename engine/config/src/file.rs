@@ -2,6 +2,7 @@
 
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::plugin::Manifest;
+use kiroku_schemas::settings::Retention;
 use kiroku_schemas::settings::{Settings, SideModels, TeamSettings};
 use kiroku_schemas::text::head;
 use toml::de::{DeTable, DeValue};
@@ -220,6 +221,12 @@ fn check(
             &[table, key],
             SettingsError::new(format!("`{table}.{key}` must be above 0"), "for never, write inf"),
         );
+    }
+    let Retention { days, facts_days } = settings.retention;
+    if facts_days.is_some_and(|facts_days| !days.is_some_and(|days| days <= facts_days)) {
+        let problem = "facts cannot go before the content does";
+        let way_out = "set `retention.days` too, to `retention.facts_days` or less";
+        return at(&["retention", "facts_days"], SettingsError::new(problem, way_out));
     }
     Ok(())
 }

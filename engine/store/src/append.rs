@@ -1,5 +1,6 @@
 //! Adding to the log.
 
+use crate::deletion;
 use kiroku_schemas::envelope::{ERASURE_KIND, NewEvent};
 use kiroku_schemas::{Digest, StreamId, Version};
 
@@ -24,7 +25,8 @@ pub struct Append {
     pub lease: Option<Lease>,
     /// Give the lease up with this append.
     pub release: bool,
-    /// One of the kind [`ERASURE_KIND`] also erases the content of the events up to `expected`.
+    /// One of the kind [`ERASURE_KIND`] also erases the content of the events up to `expected`,
+    /// and one that trims the stream deletes the events in its gaps.
     pub events: Vec<NewEvent>,
     /// The run's new entry in the index, if that changes.
     pub listing: Option<Listing>,
@@ -138,6 +140,10 @@ impl Store {
             }
             let mut head = append.expected;
             for event in std::mem::take(&mut append.events) {
+                let gaps = deletion::gaps_in(&event.payload.kind, &event.payload.facts);
+                write
+                    .statements
+                    .extend(gaps.into_iter().map(|it| deletion::empty(&append.stream, it)));
                 write.events.push(Record::seal(&append.stream, &mut head, event)?.into_values());
             }
             write.statements.extend(append.listing.iter().flat_map(Listing::statements));

@@ -42,6 +42,10 @@ pub struct Record {
 }
 
 impl Record {
+    pub(crate) fn gaps(&self) -> Vec<kiroku_schemas::events::Gap> {
+        crate::deletion::gaps_in(&self.kind, &self.facts)
+    }
+
     /// Makes the row that follows `head`, and moves `head` on to it.
     pub(crate) fn seal(
         stream: &StreamId,

@@ -1,6 +1,6 @@
 //! The log: hash-chained streams of events, with leases, an inbox and an index of runs.
 //!
-//! It knows streams, not agents. Payloads are bytes to it, and it never looks inside one.
+//! It knows streams, not agents. Payloads are bytes to it, but for the one that accounts for deleted events.
 
 mod activity;
 mod aliases;
@@ -11,6 +11,7 @@ mod chain;
 mod codec;
 mod connections;
 mod database;
+mod deletion;
 mod erasure;
 mod error;
 mod feed;
@@ -49,6 +50,7 @@ pub use connections::Connection;
 pub use database::Location;
 #[cfg(feature = "simulation")]
 pub use database::simulated;
+pub use deletion::{Deletion, gaps_after};
 pub use error::StoreError;
 pub use feed::{Cursor, EventFilter};
 pub use hints::Hints;

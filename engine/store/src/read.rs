@@ -1,5 +1,6 @@
 //! Reading the log. Whoever reads a whole stream also learns whether its chain holds.
 
+use kiroku_schemas::events::Gap;
 use std::sync::Arc;
 
 use kiroku_schemas::api::Damage;
@@ -28,7 +29,8 @@ impl Stream {
         stream_state: Option<StreamState>,
     ) -> Self {
         let head = stream_state.as_ref().map(|stream_state| stream_state.head).unwrap_or_default();
-        let mut chain = Chain { reached: known, ..Chain::default() };
+        let gaps = records.iter().flat_map(Record::gaps).collect();
+        let mut chain = Chain { reached: known, gaps, ..Chain::default() };
         let events = records.into_iter().map(|record| chain.link(record, head)).collect();
         let damage = chain.finish(head).map(|(version, reason)| Damage {
             stream: id.clone(),
@@ -92,6 +94,20 @@ impl Store {
             .collect())
     }
 
+    /// The events up to `version`, unchecked and newest first.
+    pub async fn read_back(
+        &self,
+        id: &StreamId,
+        version: Version,
+        limit: u32,
+    ) -> Result<Vec<StoredEvent>, StoreError> {
+        let select = format!(
+            "SELECT {COLUMNS} FROM events WHERE stream = $1 AND version <= $2 ORDER BY version DESC LIMIT $3"
+        );
+        let rows = self.database.fetch(&sql!(select, id, version, limit)).await?;
+        Ok(rows.into_iter().map(|row| Record::from_row(row).into_event()).collect())
+    }
+
     /// One event, if it matches its hash, for a stream too long to be read whole each time.
     pub async fn read_checked(
         &self,
@@ -101,8 +117,15 @@ impl Store {
         let wanted = i64::from(version.0);
         let mut records = self.some_records(id, wanted - 2, 2).await?;
         records.retain(|record| record.version <= wanted);
-        let (record, previous) =
-            (records.pop(), records.pop().map(|it| it.into_event().hash).unwrap_or_default());
+        let record = records.pop();
+        let previous = match records.pop() {
+            Some(previous) => previous.into_event().hash,
+            None if wanted == 1 => Digest::default(),
+            None => {
+                let gap = self.gaps(id).await?.into_iter().find(|it| it.last.next() == version);
+                gap.map(|it| it.last_hash).unwrap_or_default()
+            }
+        };
         Ok(record.filter(|it| it.version == wanted && it.follows(previous)).map(Record::into_event))
     }
 
@@ -164,6 +187,7 @@ impl Store {
 #[derive(Default)]
 struct Chain {
     reached: Head,
+    gaps: Vec<Gap>,
     broken: Option<(Version, &'static str)>,
     /// The first erased event that no later one has yet accounted for.
     unaccounted: Option<Version>,
@@ -171,6 +195,13 @@ struct Chain {
 
 impl Chain {
     fn link(&mut self, record: Record, head: Head) -> StoredEvent {
+        let leads_here = |gap: &&Gap| {
+            (gap.first, gap.hash_before) == (self.reached.version.next(), self.reached.hash)
+                && i64::from(gap.last.0) + 1 == record.version
+        };
+        if let Some(gap) = self.gaps.iter().find(leads_here) {
+            self.reached = Head { version: gap.last, hash: gap.last_hash };
+        }
         let version = self.reached.version.next();
         let fault = if record.version != i64::from(version.0) {
             Some("the event is missing")

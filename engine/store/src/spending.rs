@@ -1,5 +1,6 @@
 //! What runs have spent on models: a projection, for sums over many of them.
 
+use kiroku_schemas::StreamId;
 use std::sync::LazyLock;
 
 use kiroku_schemas::access::{Owner, Scope};
@@ -104,6 +105,23 @@ impl Spending {
             )
         })
     }
+}
+
+/// Moves a run's rows into those that all deleted runs of the same owner and schedule share.
+pub(crate) fn merge_with_deleted(run: &StreamId) -> [Statement; 2] {
+    let sums = SUMS.join(", ");
+    // The days lead to the rows, which have no index by run.
+    let own = "(day, currency) IN (SELECT day, currency FROM spending_totals) AND run = $1";
+    let add = |it| {
+        format!("{it} = coalesce(spending.{it} + excluded.{it}, spending.{it}, excluded.{it})")
+    };
+    let merge = format!(
+        "INSERT INTO spending ({KEYS}, run, {sums})
+         SELECT {KEYS}, 'deleted ' || CAST(review AS TEXT) || ' ' || schedule || ' ' || team || ' ' || user_id, {sums}
+         FROM spending WHERE {own} ON CONFLICT (day, currency, run, model) DO UPDATE SET {}",
+        SUMS.map(add).join(", ")
+    );
+    [sql!(merge, run), sql!(format!("DELETE FROM spending WHERE {own}"), run)]
 }
 
 fn column(key: Grouping) -> &'static str {

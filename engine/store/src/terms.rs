@@ -28,12 +28,24 @@ pub(crate) fn add(stream: &StreamId, term: String) -> Statement {
     sql!("INSERT INTO terms (term, stream) VALUES ($1, $2) ON CONFLICT DO NOTHING", term, stream)
 }
 
+pub(crate) fn remove(stream: &StreamId, term: String) -> Statement {
+    sql!("DELETE FROM terms WHERE term = $1 AND stream = $2", term, stream)
+}
+
 /// The terms that have come of its content.
 pub(crate) fn forget(stream: &StreamId) -> Statement {
     sql!("DELETE FROM terms WHERE stream = $1 AND term >= 'said:' AND term < 'said;'", stream)
 }
 
 impl Store {
+    pub async fn remove_terms(
+        &self,
+        stream: &StreamId,
+        terms: Vec<String>,
+    ) -> Result<(), StoreError> {
+        self.writer.execute(terms.into_iter().map(|it| remove(stream, it)).collect()).await
+    }
+
     /// The streams with a term that fits any of these; or `None` if there are more than `limit` such terms.
     pub async fn streams_with(
         &self,

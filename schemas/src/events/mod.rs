@@ -9,6 +9,7 @@ mod files;
 mod lessons;
 mod mcp;
 mod models;
+mod retention;
 mod steps;
 mod timers;
 
@@ -21,6 +22,7 @@ pub use files::*;
 pub use lessons::*;
 pub use mcp::*;
 pub use models::*;
+pub use retention::*;
 use schemars::{Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 pub use steps::*;
@@ -297,6 +299,10 @@ events! {
     "message.screened" v 1 by Tool => MessageScreened { facts: HooksRan }
     /// A client has called a tool of Kiroku's own MCP server.
     "mcp.served" v 1 by User => McpServed { facts: McpServed }
+    /// Retention is about to delete these streams.
+    "retention.deleted" v 1 by Engine => StreamsDeleted { facts: StreamsDeleted }
+    /// Retention has deleted old events of this stream.
+    "history.trimmed" v 1 by Engine => Trimmed { facts: HistoryTrimmed }
 }
 
 events! {
@@ -341,6 +347,8 @@ events! {
     "schedule.distillation_decided" v 1 by User => DistillationDecided { facts: DistillationDecided }
 /// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
+    /// Retention has deleted old events of this stream.
+    "history.trimmed" v 1 by Engine => Trimmed { facts: HistoryTrimmed }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => Erased { facts: NoFacts }
 }

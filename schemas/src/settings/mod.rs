@@ -63,6 +63,8 @@ pub struct Settings {
 pub struct Retention {
     /// A server erases the content of runs that have been finished for so long.
     pub days: Option<f64>,
+    /// It deletes their facts and hashes too once they are this old, with old firings and notices. At least `days`.
+    pub facts_days: Option<f64>,
 }
 
 /// The copies of workspaces from which changes are shown and undone.

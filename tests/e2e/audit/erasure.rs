@@ -254,6 +254,41 @@ fn retention_makes_the_file_smaller() {
 }
 
 #[test]
+fn old_facts_are_deleted_and_the_log_still_verifies() {
+    let (database, mut on_postgres) = (Postgres::start(), puppet());
+    on_postgres.set("KIROKU_DATABASE_URL", &database.url);
+    for world in [puppet(), on_postgres] {
+        let count = |of: &[&str]| world.json(of).as_array().unwrap().len();
+        world.kiroku(&["cron", "add", "0 3 * * *", "--name", "job", "--prompt", "go"]).exits(0);
+        (0..3).for_each(|_| drop(world.kiroku(&["cron", "run", "job"]).exits(0)));
+        let old = id_of(&world.json(&["run", "go"]));
+        let (usage, heads) = (world.json(&["usage"]), world.home.join("old.heads"));
+        let heads = heads.to_str().unwrap();
+        world.kiroku(&["heads", "-o", heads]).exits(0);
+
+        world.configure("retention = { days = 0.00001, facts_days = 0.00005 }");
+        let server = world.serve();
+        // Its newest, which it has yet to find finished, and the one whose result it would pass on.
+        wait_until("only two of the schedule's runs are left", || count(&["list", "--all"]) == 2);
+        drop(server);
+        assert_has(&world.kiroku(&["show", &old]).exits(2).stderr, &["no run"]);
+        assert_eq!(
+            (count(&["cron", "history", "job"]), world.json(&["usage"])),
+            (1, usage.clone())
+        );
+        world.kiroku(&["verify", "--heads", heads]).exits(0);
+        world.kiroku(&["rebuild"]).exits(0);
+        assert_eq!(world.json(&["usage"]), usage);
+        assert_eq!(world.json(&["cron", "show", "job"])["status"], "active");
+
+        if world.home.join("kiroku.db").exists() {
+            world.sql("DELETE FROM events WHERE kind = 'schedule.set'");
+            assert_has(&world.kiroku(&["verify"]).exits(1).stdout, &["schedule:job", "missing"]);
+        }
+    }
+}
+
+#[test]
 fn content_that_goes_without_a_record_fails_verify() {
     let world = puppet();
     world.kiroku(&["run", "go"]).exits(0);

@@ -91,11 +91,17 @@ impl Log {
         let mut report = self.verify(only).await?;
         let is_wanted = |it: &&SignedHead| only.is_none_or(|run| it.stream == run.into());
         let heads: BTreeMap<_, _> = self.store.heads().await?.into_iter().collect();
+        let deleted = self.deleted_streams().await?;
         for SignedHead { stream, version, hash } in manifest.heads.iter().filter(is_wanted) {
             let found = self.store.read_checked(stream, *version).await?.map(|it| it.hash);
             let (version, reason) = match heads.get(stream).map(|head| head.version) {
                 _ if found == Some(*hash)
                     || report.damage.iter().any(|it| it.stream == *stream) =>
+                {
+                    continue;
+                }
+                _ if deleted.contains(stream)
+                    || self.store.gaps(stream).await?.iter().any(|it| it.has(*version)) =>
                 {
                     continue;
                 }

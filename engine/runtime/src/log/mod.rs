@@ -6,6 +6,7 @@ mod backup;
 mod board;
 mod bundle;
 pub mod chats;
+pub(crate) mod deletion;
 pub mod deliveries;
 mod describe;
 mod distillations;

@@ -155,6 +155,39 @@ impl Log {
         Ok(held)
     }
 
+    /// Deletes the firings from before this time, unless its state still rests on them.
+    pub(crate) async fn trim_schedule(&self, name: &str, time: Timestamp) -> Result<(), Error> {
+        let (read, Some(whole)) =
+            (self.store.read(&stream(name)).await?, self.held_schedule(name).await?.state)
+        else {
+            return Ok(());
+        };
+        let stays = |stored: &StoredEvent| match ScheduleEvent::decode(&stored.payload) {
+            _ if stored.time >= time => true,
+            Ok(ScheduleEvent::Fired { facts }) => whole.open.contains(&facts.run),
+            Ok(ScheduleEvent::Settled { facts }) => whole.previous == Some(facts.run),
+            Ok(
+                ScheduleEvent::Queued { .. }
+                | ScheduleEvent::Missed { .. }
+                | ScheduleEvent::Skipped { .. }
+                | ScheduleEvent::Rewound { .. }
+                | ScheduleEvent::Trimmed { .. },
+            ) => false,
+            _ => true,
+        };
+        let mut held = HeldSchedule { name: name.to_owned(), state: None, head: Head::default() };
+        for stored in read.events.iter().filter(|it| stays(it)) {
+            schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, stored)?);
+        }
+        match &mut held.state {
+            Some(state) if schedules::acts_alike(&whole, state, time) => {
+                state.version = read.events.last().map_or(state.version, |it| it.version.next());
+            }
+            _ => return Ok(()),
+        }
+        self.trim((&stream(name), &read), stays, held.summary()?).await
+    }
+
     /// Makes its summary and its timer again from its events.
     pub(crate) async fn rebuild_schedule(&self, name: &str) -> Result<(), Error> {
         let held = self.fold_schedule(name).await?;
@@ -323,21 +356,16 @@ impl Log {
         held: &HeldSchedule,
         limit: usize,
     ) -> Result<Vec<FiringObject>, Error> {
-        let (mut firings, mut end) = (vec![], held.head.version.0);
-        while end > 0 && firings.len() < limit {
-            let start = end.saturating_sub(PAGE);
-            for stored in self
-                .store
-                .read_after(&held.stream(), Version(start), end - start)
-                .await?
-                .iter()
-                .rev()
-            {
+        let (mut firings, mut end) = (vec![], held.head.version);
+        while firings.len() < limit {
+            let page = self.store.read_back(&held.stream(), end, PAGE).await?;
+            let Some(oldest) = page.last() else { break };
+            end = Version(oldest.version.0.saturating_sub(1));
+            for stored in &page {
                 if firings.len() < limit {
                     firings.extend(self.firing(held, stored).await?);
                 }
             }
-            end = start;
         }
         Ok(firings)
     }
@@ -369,7 +397,12 @@ impl Log {
         let one = |due_at| FiringsPassed { first: due_at, last: due_at, count: 1, reason: None };
         Ok(Some(match decode(&held.name, stored)? {
             ScheduleEvent::Fired { facts } => {
-                let run = self.run(facts.run).await?;
+                let run = match self.run(facts.run).await {
+                    Err(Error::NoSuchRun(_)) => {
+                        return Ok(Some(of(Fate::Started, one(facts.due_at))));
+                    }
+                    found => found?,
+                };
                 FiringObject {
                     manual: facts.manual,
                     run: Some(run.id),

@@ -3,6 +3,7 @@
 //! Terms only narrow a search down. What it finds is always decided by the events. Those that begin with
 //! `said:` come of content, and go with an erasure.
 
+use kiroku_schemas::LessonId;
 use std::collections::BTreeSet;
 
 use kiroku_schemas::envelope::StoredEvent;
@@ -39,6 +40,14 @@ pub struct CommonFacts {
 
 fn minute(time: Timestamp) -> String {
     format!("minute:{:012}", time.0.max(0) / 60_000)
+}
+
+/// Whether no later event can have this term too.
+pub(super) fn is_of_one_moment(term: &str) -> bool {
+    term.starts_with("minute:")
+        || term
+            .strip_prefix("refers:")
+            .is_some_and(|it| it.parse::<kiroku_schemas::RunId>().is_ok())
 }
 
 /// Of a host's name, its last two parts.
@@ -189,6 +198,13 @@ pub(super) fn naming(url: &str) -> Option<Vec<TermPattern>> {
 }
 
 impl Log {
+    /// Whether a skill or a memory has come of this stream. The index must be up to date.
+    pub(crate) async fn has_taught(&self, stream: &StreamId) -> Result<bool, Error> {
+        let reference = [TermPattern::exactly(&refers_to(stream))];
+        let referrers = self.store.streams_with(&reference, MAX_STREAMS * 100).await?;
+        Ok(referrers.is_none_or(|all| all.iter().any(|it| LessonId::of(it).is_some())))
+    }
+
     /// The streams that have, for each condition, one of its terms; and perhaps some more. `None` if that may be many.
     pub async fn narrow_down(
         &self,

@@ -4,6 +4,7 @@
 //! made again, so an erasure that was cut short is finished by asking for it once more.
 
 mod leftovers;
+mod old_facts;
 mod plan;
 mod retention;
 

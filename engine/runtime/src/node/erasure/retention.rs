@@ -1,5 +1,6 @@
 //! Erases the runs that have been finished for longer than the settings keep them.
 
+use kiroku_schemas::settings::Retention;
 use kiroku_store::RunFilter;
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -16,23 +17,33 @@ use crate::node::Engine;
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// Facts are deleted in one round of so many, since that reads each schedule whole.
+const ROUNDS_FOR_FACTS: u32 = 24;
 /// Runs that are erased together, which spares a search of the log for each.
 const BATCH: usize = 1000;
 
 impl Engine {
     pub(in crate::node) async fn keep_retention(&self) {
-        let days = self.config.settings.retention.days;
-        let Some(period) = days.and_then(|days| Duration::try_from_secs_f64(days * 86_400.0).ok())
+        let Retention { days, facts_days } = self.config.settings.retention;
+        let period = |days: f64| Duration::try_from_secs_f64(days * 86_400.0).ok();
+        let (Some(of_content), of_facts) = (days.and_then(period), facts_days.and_then(period))
         else {
             return;
         };
-        loop {
+        for round in (0..ROUNDS_FOR_FACTS).cycle() {
+            let remove_old = async {
+                self.erase_older_than(of_content).await?;
+                match of_facts.filter(|it| round == 0 || *it < LONGEST_PAUSE) {
+                    Some(age) => self.delete_facts_before(self.time_before(age).await?).await,
+                    None => Ok(()),
+                }
+            };
             if self.is_clock_trusted().await.unwrap_or(false)
-                && let Err(error) = self.erase_older_than(period).await
+                && let Err(error) = Box::pin(remove_old).await
             {
                 tracing::error!(%error, "old runs could not be erased, and will be tried again");
             }
-            tokio::time::sleep(period.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
+            tokio::time::sleep(of_content.clamp(SHORTEST_PAUSE, LONGEST_PAUSE)).await;
         }
     }
 
@@ -74,7 +85,7 @@ impl Engine {
     }
 
     /// Its children, reviews and forks. They come from the index, so that an hour's round does not read the whole log.
-    async fn with_offspring(&self, root: RunId) -> Result<Vec<RunId>, Error> {
+    pub(super) async fn with_offspring(&self, root: RunId) -> Result<Vec<RunId>, Error> {
         let (mut all, mut seen) = (vec![root], 0);
         while let Some(&run) = all.get(seen) {
             let filter = RunFilter { source: Some(run), ..RunFilter::default() };

@@ -85,7 +85,9 @@ impl Inspector {
         };
         let kept = rows();
         for (table, _) in PROJECTIONS {
-            self.world.query(&format!("DELETE FROM {table}"));
+            // No event is left to say what deleted runs have spent.
+            let kept = if table == "spending" { "WHERE run NOT LIKE 'deleted %'" } else { "" };
+            self.world.query(&format!("DELETE FROM {table} {kept}"));
         }
         self.runtime.block_on(self.log.rebuild()).map_err(|error| error.to_string())?;
         let rebuilt = rows();

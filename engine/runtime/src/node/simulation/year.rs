@@ -31,8 +31,15 @@ const MAX_ROUNDS: u32 = 25;
 /// At the end, so that all can finish and clear.
 const CALM_DAYS: u32 = 2;
 const DAYS_OF_A_CONVERSATION: u32 = 10;
-/// The facts and hashes of a run that has been erased, with those of its firing and its notice.
-const MAX_BYTES_OF_A_RUN: i64 = 12 << 10;
+/// Once retention has begun to delete. The sums of spending stay, and pages are not all full.
+const MAX_FILE_GROWTH: i64 = 512 << 10;
+/// Retention deletes from the log, so what is to be accounted for is copied from it each day.
+const COPIES: [&str; 4] = [
+    "CREATE TEMP TABLE IF NOT EXISTS all_events (stream, version, kind, facts, PRIMARY KEY (stream, version))",
+    "CREATE TEMP TABLE IF NOT EXISTS all_runs (id PRIMARY KEY, schedule, status)",
+    "REPLACE INTO all_events SELECT stream, version, kind, facts FROM events",
+    "REPLACE INTO all_runs SELECT id, schedule, status FROM runs",
+];
 
 /// The folds of long conversations are kept, up to a limit that a year does not reach.
 const MAX_HEAP_GROWTH: i64 = 1 << 20;
@@ -40,7 +47,7 @@ const MAX_HEAP_GROWTH: i64 = 1 << 20;
 const SETTINGS: &str = "
 node = { lease_seconds = 7200, machine = 'simulated' }
 retry.first_delay_ms = 20
-retention.days = 2
+retention = { days = 2, facts_days = 3 }
 approvals.expire_seconds = 86400
 alarms = { to = ['https://receiver.invalid'], check_seconds = 1 }
 ";
@@ -104,6 +111,7 @@ enum Wish {
 #[derive(Clone, Copy, Debug)]
 struct Level {
     runs: i64,
+    runs_so_far: i64,
     file: i64,
     content: i64,
     heap: i64,
@@ -274,11 +282,13 @@ impl Year {
     }
 
     fn take_stock(&mut self) {
+        COPIES.iter().for_each(|it| drop(self.world.query(it)));
         let (commands, notices) = self.world.forget_the_past();
         (self.commands, self.notices) = (self.commands + commands, self.notices + notices);
         let heap = HEAP.stats();
         self.levels.push(Level {
             runs: self.number("SELECT count(*) FROM runs"),
+            runs_so_far: self.number("SELECT count(*) FROM all_runs"),
             file: self.number("PRAGMA page_count") * self.number("PRAGMA page_size"),
             content: self.number(
                 "SELECT sum(length(content)) FROM events WHERE stream IN (SELECT id FROM runs)",
@@ -294,7 +304,7 @@ impl Year {
     ) -> Verdict {
         let select = |what: &str, kinds: &str| {
             let rows = self.world.query(&format!(
-                "SELECT {what} FROM events WHERE stream = 'schedule:{name}' AND kind IN ({kinds})"
+                "SELECT {what} FROM all_events WHERE stream = 'schedule:{name}' AND kind IN ({kinds})"
             ));
             rows.iter()
                 .map(|it| it.parse::<jiff::Timestamp>().unwrap().as_millisecond())
@@ -309,8 +319,8 @@ impl Year {
             .zip(select("facts ->> 'last'", passed))
             .collect();
         let once = BTreeSet::from_iter(fired.iter().copied());
-        let runs =
-            self.number(&format!("SELECT count(*) FROM runs WHERE schedule = '{name}'")) as usize;
+        let runs = self.number(&format!("SELECT count(*) FROM all_runs WHERE schedule = '{name}'"))
+            as usize;
         require([once.len(), runs] == [fired.len(); 2], || {
             format!("{name} has fired twice at one time")
         })?;
@@ -332,18 +342,18 @@ impl Year {
         self.each_firing_is_accounted_for("hourly", |_| true)?;
         self.each_firing_is_accounted_for("nightly", |hour| hour == 3)?;
         let count = |condition: &str| {
-            self.number(&format!("SELECT count(*) FROM events WHERE {condition}")) as usize
+            self.number(&format!("SELECT count(*) FROM all_events WHERE {condition}")) as usize
         };
         let notices = |kind: &str| {
             count(&format!("kind = 'delivery.queued' AND facts ->> 'kind' = '{kind}'"))
         };
         let scheduled =
-            self.number("SELECT count(*) FROM runs WHERE schedule IS NOT NULL") as usize;
+            self.number("SELECT count(*) FROM all_runs WHERE schedule IS NOT NULL") as usize;
         for (what, found, wanted) in [
             ("wishes are left", self.wishes.len(), 0),
             (
                 "runs have not completed",
-                self.number("SELECT count(*) FROM runs WHERE status <> 'completed'") as usize,
+                self.number("SELECT count(*) FROM all_runs WHERE status <> 'completed'") as usize,
                 0,
             ),
             (
@@ -372,10 +382,11 @@ impl Year {
         let is_level = self.levels.len() == SHORT_DAYS as usize
             || last.heap - after_the_kills.heap < MAX_HEAP_GROWTH;
         require(is_level, || format!("the heap has grown from {after_the_kills:?} to {last:?}"))?;
-        let of_a_run = (last.file - early.file) / (last.runs - early.runs);
-        require(of_a_run < MAX_BYTES_OF_A_RUN, || {
-            format!("the file grows by {of_a_run} bytes a run")
-        })
+        let early = self.levels[(self.levels.len() / 4).max(5)];
+        require(
+            last.runs < last.runs_so_far / 2 && last.file - early.file < MAX_FILE_GROWTH,
+            || format!("the file has grown from {early:?} to {last:?}"),
+        )
     }
 }
 
@@ -415,12 +426,12 @@ fn a_server_that_is_left_alone_accounts_for_everything() {
             .enumerate()
             .step_by(levels.len().div_ceil(25))
             .for_each(|(day, it)| println!("day {day}: {it:?}"));
-        for wanted in Fault::ALL
-            .map(|it| format!("{it:?}"))
-            .iter()
-            .map(String::as_str)
-            .chain(["kill", "content.erased"])
-        {
+        for wanted in Fault::ALL.map(|it| format!("{it:?}")).iter().map(String::as_str).chain([
+            "kill",
+            "content.erased",
+            "retention.deleted",
+            "history.trimmed",
+        ]) {
             assert!(tally.contains_key(wanted), "seed {seed} has not met this: {wanted}");
         }
     }
