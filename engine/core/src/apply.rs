@@ -1,6 +1,7 @@
 //! Folds one event into a run. It is total: an event that does not fit changes nothing, so that a
 //! damaged or partly unknown stream stays readable.
 
+use crate::scripts;
 use kiroku_schemas::events::{
     Decision, HookPoint, MessageMode, Purpose, RunEvent, StopReason, Text, ToolFinished,
     ToolOutput, TurnStarted,
@@ -75,6 +76,9 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::CallOrdered { facts } => orders::ordered(run, facts),
         RunEvent::VerifyStarted { facts, content } => {
             verify::started(run, facts, content.unwrap_or_default())
+        }
+        RunEvent::ScriptCalled { facts, content } => {
+            scripts::called(run, facts, content.unwrap_or_default())
         }
         RunEvent::VerifyFailed { content, .. } => verify::failed(run, text_of(content)),
         RunEvent::AnswerRefused { content, .. } => {
@@ -381,10 +385,11 @@ fn set_call(run: &mut Run, call: CallId, state: CallState) -> Option<usize> {
 
 fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     let is_verification = run.verification(facts.call).is_some();
+    let is_scripts = run.inner_call(facts.call).is_some();
     output.as_ref().inspect(|output| access::call_finished(run, facts.call, output));
     if run.dispatched_at(facts.call).is_some() {
-        run.sandbox_change = run.sandbox_change.filter(|_| is_verification);
-        run.files.warning.take_if(|_| !is_verification);
+        run.sandbox_change = run.sandbox_change.filter(|_| is_verification || is_scripts);
+        run.files.warning.take_if(|_| !is_verification && !is_scripts);
         files::call_finished(run, facts.call, facts.outcome);
         hooks::fall_due(run, HookPoint::AfterTool, Some(facts.call));
     }
@@ -393,6 +398,10 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
         (turn.recoveries, turn.reopenings) = (0, 0);
         orders::finished(turn, &facts, output.as_ref());
     });
+    if is_scripts {
+        let text = output.as_ref().map(|it| it.whole.as_ref().unwrap_or(&it.text).clone());
+        scripts::finished(run, &facts, text.unwrap_or_default());
+    }
     let ToolFinished { call, outcome, untrusted, lessons, .. } = facts;
     if is_verification {
         return verify::finished(run, outcome, output.unwrap_or_default().text);
@@ -406,8 +415,11 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     if !known_files.is_empty() {
         std::sync::Arc::make_mut(&mut run.known_files).extend(known_files);
     }
-    run.whole_results
-        .extend(whole.map(|text| (call, WholeResult { text: text.into(), untrusted })));
+    run.whole_results.extend(
+        whole
+            .filter(|_| !is_scripts)
+            .map(|text| (call, WholeResult { text: text.into(), untrusted })),
+    );
     if let Some(todos) = todos {
         run.todos = todos;
     }
@@ -417,7 +429,7 @@ fn finished(run: &mut Run, facts: ToolFinished, output: Option<ToolOutput>) {
     if let Some(shell) = shell {
         run.shell = shell;
     }
-    if let Some(Entry::Step(step)) = run.transcript.last_mut()
+    if let Some(Entry::Step(step)) = run.transcript.last_mut().filter(|_| !is_scripts)
         && let Some(slot) = step.results.get_mut(index)
     {
         let images = images.into_iter().map(Into::into).collect();

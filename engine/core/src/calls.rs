@@ -134,6 +134,11 @@ fn fate(
         && (call.arguments.trim().is_empty() || matches!(verdict, Verdict::Invalid(_)))
     {
         return Fate::Close(ToolOutcome::Rejected, CUT_OFF.to_owned());
+    } else if call.name == "execute_code" && run.open_script().is_some() {
+        return Fate::Close(
+            ToolOutcome::Rejected,
+            "Not run: a script cannot start another.".to_owned(),
+        );
     }
     // Today's rules decide, so that a new `deny` also stops a call that was approved yesterday.
     let command =

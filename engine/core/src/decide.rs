@@ -197,6 +197,9 @@ fn within_turn(
         (Input::ToolAsked(call, question, continuation, rules), Phase::Calling(_)) => {
             calls::suspend(run, call, (question, continuation), &rules, moment)?
         }
+        (Input::ScriptCalled(script, call), Phase::Calling(_)) => {
+            vec![crate::scripts::call(run, script, call)?]
+        }
         (Input::ToolFinished(call, report), Phase::Calling(batch))
             if matches!(batch.state_of(call), Some(CallState::Dispatched { .. })) =>
         {
@@ -229,15 +232,13 @@ fn judge_answer(run: &Run, turn: &Turn, verdict: Result<(), String>) -> RunEvent
 fn finish(run: &Run, call: CallId, report: Report) -> RunEvent {
     let Report { outcome, exit_status, untrusted, lessons, quotes, mut output } = report;
     output.shell = output.shell.filter(|shell| *shell != run.shell && !run.is_verifying());
-    let sandbox_change =
-        run.sandbox_change.filter(|_| run.reader() == Reader::Model && !run.is_verifying());
-    output.text.insert_str(0, &sandbox_change.map(SandboxChange::notice).unwrap_or_default());
-    output.text.extend(
-        run.files
-            .warning
-            .as_deref()
-            .filter(|_| run.reader() == Reader::Model && !run.is_verifying()),
-    );
+    if run.reader() == Reader::Model && !run.is_verifying() && run.open_script().is_none() {
+        output
+            .text
+            .insert_str(0, &run.sandbox_change.map(SandboxChange::notice).unwrap_or_default());
+        output.text.extend(run.files.warning.as_deref());
+    }
+    let untrusted = untrusted || run.has_script_read_untrusted(call);
     let facts = ToolFinished { call, outcome, exit_status, untrusted, lessons, quotes };
     RunEvent::ToolFinished { facts, content: Some(output) }
 }

@@ -121,6 +121,8 @@ pub enum Input {
     ModelReplied(Purpose, Completion),
     ModelFailed(Purpose, Failure),
     ToolFinished(CallId, Report),
+    /// The script that this call runs waits for a call of its own.
+    ScriptCalled(CallId, kiroku_schemas::transcript::ToolCall),
     /// What commands have connected to since each began.
     Connected(Vec<(Connections, Peer)>),
     /// Runs below this one were refused these.

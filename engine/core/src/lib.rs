@@ -40,6 +40,7 @@ mod recovery;
 mod retry;
 mod sandbox;
 pub mod schedules;
+mod scripts;
 mod spending;
 mod state;
 mod verify;

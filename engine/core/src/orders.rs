@@ -33,6 +33,7 @@ pub(crate) fn ordered(run: &mut Run, CallOrdered { call }: CallOrdered) {
     let Some(turn) = &mut run.turn else { return };
     (run.last_call, turn.phase) =
         (call, Phase::Calling(Batch::of(run.version, Finish::Complete, call, 1)));
+    turn.first_call = call;
     let Some(order) = &turn.order else { return };
     run.shell
         .variables

@@ -82,10 +82,8 @@ impl Run {
 
     /// Whom the results of the newest turn's calls are for.
     pub fn reader(&self) -> Reader {
-        self.turn
-            .as_ref()
-            .and_then(|turn| turn.order.as_ref())
-            .map_or(Reader::Model, |order| order.reader)
+        let order = self.turn.as_ref().and_then(|turn| turn.order.as_ref());
+        order.filter(|_| self.open_script().is_none()).map_or(Reader::Model, |order| order.reader)
     }
 
     /// Whether the last thing that it began may still be going on, or may have been done.
@@ -142,25 +140,28 @@ impl Run {
         self.queue.iter().position(|message| message.facts.mode == MessageMode::Steer)
     }
 
-    /// A call of the newest reply, while any of them is open; or else the verify command.
+    /// A call of the newest reply, while any of them is open; or else the verify command, or a script's call.
     pub fn call(&self, call: CallId) -> Option<&ToolCall> {
         let index = self.batch()?.index_of(call)?;
         let verification = self.verification(call).map(|it| &it.call);
-        verification.or_else(|| self.last_step()?.reply.calls.get(index))
+        let own = verification.or(self.inner_call(call).map(|it| &it.call));
+        own.or_else(|| self.last_step()?.reply.calls.get(index))
     }
 
     /// A call of the newest reply that has its result.
     pub fn finished_call(&self, call: CallId) -> Option<(&ToolCall, &ToolResult)> {
         if let Some(verification) = self.verification(call) {
             return Some((&verification.call, verification.result.as_ref()?));
+        } else if let Some(inner) = self.inner_call(call) {
+            return Some((&inner.call, inner.result.as_ref()?));
         }
         let (step, index) = (self.last_step()?, self.place_in_last_step(call)?);
         step.reply.calls.get(index).zip(step.results.get(index)?.as_ref())
     }
 
     pub(crate) fn place_in_last_step(&self, call: CallId) -> Option<usize> {
-        let later = usize::try_from(self.last_call.0.checked_sub(call.0)?).ok()?;
-        self.last_step()?.results.len().checked_sub(later + 1)
+        let place = usize::try_from(call.0.checked_sub(self.turn.as_ref()?.first_call.0)?).ok()?;
+        (place < self.last_step()?.results.len()).then_some(place)
     }
 
     /// Whether hooks have yet to see this call before it runs.
@@ -242,6 +243,7 @@ impl Run {
             RunEvent::ToolFinished { facts, .. } => opening.or_else(|| of_call(facts.call)),
             RunEvent::ToolDispatched { facts } => of_call(facts.call),
             RunEvent::ToolSuspended { facts, .. } => self.dispatched_at(facts.call),
+            RunEvent::ScriptCalled { facts, .. } => self.dispatched_at(facts.script),
             RunEvent::FilesChanged { facts, .. } => self.dispatched_at(facts.call),
             RunEvent::ApprovalRequested { facts, .. } => of_call(facts.call),
             RunEvent::ApprovalAnswered { facts, .. } => of_call(facts.call),

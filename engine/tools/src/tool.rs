@@ -100,6 +100,8 @@ pub struct Invocation<'a> {
     pub todos: &'a [Todo],
     /// By path, a digest of each as the model last knew it.
     pub known_files: &'a BTreeMap<String, Digest>,
+    /// For a script that waits: the result of its newest call.
+    pub script_answer: Option<&'a kiroku_schemas::events::ScriptAnswer>,
     /// Where the call left off with a question, and the answer.
     pub resumption: Option<&'a (String, Answer)>,
 }
@@ -134,6 +136,9 @@ pub(crate) enum Failure {
     /// It cannot go on without an answer. It is called again with that, and with this continuation.
     #[error("{}", .0.text)]
     Question(Box<Request>, String),
+    /// Its script waits for this call. It is called again with the result.
+    #[error("its script calls {}", .0.name)]
+    ScriptCall(Box<kiroku_schemas::transcript::ToolCall>),
     #[error(transparent)]
     Machine(#[from] ExecutorError),
 }

@@ -517,6 +517,24 @@ pub struct Recovered {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ScriptCalled {
+    /// The call that runs the script.
+    pub script: CallId,
+    pub call: CallId,
+    /// Among the script's calls, from 1.
+    pub number: u32,
+}
+
+/// The result of such a call, as the script is told it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ScriptAnswer {
+    pub number: u32,
+    pub outcome: ToolOutcome,
+    pub exit_status: Option<i32>,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KeyUsed {
     pub run: RunId,
 }

@@ -187,6 +187,8 @@ events! {
     "call.ordered" v 1 by Engine => CallOrdered { facts: CallOrdered }
     /// The model has answered, and the turn's verify command is run as this call.
     "verify.started" v 1 by Engine => VerifyStarted { facts: CallOrdered, content: ToolCall }
+    /// A script that is under way calls a tool, and waits for its result.
+    "script.called" v 1 by Tool => ScriptCalled { facts: ScriptCalled, content: ToolCall }
     /// That command has failed, and the model is told so and goes on.
     "verify.failed" v 1 by Engine => VerifyFailed { facts: NoFacts, content: Text }
     /// The call waits, for a limit on its key's rate to lift.
@@ -415,7 +417,10 @@ impl RunEvent {
     pub fn opens_calls(&self) -> bool {
         matches!(
             self,
-            Self::ModelReplied { .. } | Self::CallOrdered { .. } | Self::VerifyStarted { .. }
+            Self::ModelReplied { .. }
+                | Self::CallOrdered { .. }
+                | Self::VerifyStarted { .. }
+                | Self::ScriptCalled { .. }
         )
     }
 

@@ -235,6 +235,9 @@ impl Page {
                 self.heading(paint(BOLD, "verify"));
                 self.calls.extend(content.clone().map(|call| (facts.call, call)))
             }
+            RunEvent::ScriptCalled { facts, content } => {
+                self.calls.extend(content.clone().map(|call| (facts.call, call)))
+            }
             RunEvent::CallOrdered { facts } => {
                 self.calls.extend(self.ordered.take().map(|call| (facts.call, call)))
             }

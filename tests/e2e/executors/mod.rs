@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod hints;
 mod recovery;
+mod scripts;
 mod secrets;
 mod snapshots;
 

@@ -30,3 +30,12 @@ fn history(world: &World, server: &str) -> Vec<String> {
         |line| serde_json::from_str::<Value>(line).unwrap()["kind"].as_str().unwrap().to_owned();
     log.lines().map(kind).collect()
 }
+
+#[test]
+fn a_script_calls_a_servers_tool_and_is_then_untrusted() {
+    let code = "from hermes_tools import mcp__mock__echo\nprint(mcp__mock__echo()['success'])";
+    let (world, mock) = with_mock(vec![call("execute_code", json!({ "code": code }))], &[], "");
+    assert_has(&world.results()[0], &["True"]);
+    assert_has(world.provider.last().text(), &["<untrusted_tool_result>\\nTrue"]);
+    assert_eq!(mock.calls(), ["echo"]);
+}

@@ -62,6 +62,7 @@ pub(crate) fn replied(run: &mut Run, facts: ModelReplied, reply: Option<Reply>) 
     run.last_call = run.last_call.plus(facts.calls);
     run.token_calibration = request.map(|it| (it.reserved_tokens, facts.usage.input_tokens));
     turn.steps = turn.steps.saturating_add(1);
+    turn.first_call = facts.first_call;
     turn.outdate_advice();
     turn.phase = match facts.calls {
         0 => Phase::Replied(facts.finish),

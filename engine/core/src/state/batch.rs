@@ -1,5 +1,7 @@
 //! How the calls of one reply stand.
 
+use kiroku_schemas::events::ScriptCalled;
+use kiroku_schemas::transcript::{ToolCall, ToolResult};
 use std::collections::BTreeMap;
 
 use kiroku_schemas::events::{ChildrenStarted, EffectClass, Finish};
@@ -81,4 +83,17 @@ impl Batch {
     pub(crate) fn each(&self) -> impl Iterator<Item = (CallId, CallState)> {
         (0..).zip(&self.calls).map(|(offset, state)| (self.first.plus(offset), *state))
     }
+}
+
+/// The newest call of a script.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct InnerCall {
+    pub(crate) facts: ScriptCalled,
+    pub(crate) call: ToolCall,
+    /// The script's own, while this call is open.
+    pub(crate) outer: Option<Batch>,
+    pub(crate) result: Option<ToolResult>,
+    pub(crate) exit_status: Option<i32>,
+    /// This result was untrusted, or an earlier one that the script has had.
+    pub(crate) has_shown_untrusted: bool,
 }

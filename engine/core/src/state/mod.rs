@@ -25,7 +25,7 @@ use kiroku_schemas::workflow::Value;
 use kiroku_schemas::{CallId, Digest, Machine, Money, RunId, Timestamp, Version};
 
 pub use self::access::{Access, Approved};
-pub(crate) use self::batch::{Batch, CallState};
+pub(crate) use self::batch::{Batch, CallState, InnerCall};
 pub use self::experience::Experience;
 pub use self::files::Files;
 pub(crate) use self::model_calls::{Failures, ModelCall, Stage};
@@ -234,6 +234,9 @@ pub struct Turn {
     /// The command that must succeed before its answer counts.
     pub(crate) verify: Option<String>,
     pub(crate) verification: Option<Verification>,
+    pub(crate) inner_call: Option<std::sync::Arc<InnerCall>>,
+    /// The first call of its newest step.
+    pub(crate) first_call: CallId,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -284,6 +287,8 @@ impl Turn {
             refused_answers: 0,
             verify: None,
             verification: None,
+            inner_call: None,
+            first_call: CallId(0),
         }
     }
 

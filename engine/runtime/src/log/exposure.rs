@@ -276,6 +276,9 @@ impl Trace<'_> {
             RunEvent::VerifyStarted { facts, content: Some(call) } => {
                 self.suspect(run, facts.call, &call)
             }
+            RunEvent::ScriptCalled { facts, content: Some(call) } => {
+                self.suspect(run, facts.call, &call)
+            }
             RunEvent::ModelReplied { facts, content: Some(reply) } => {
                 (0..).zip(&reply.calls).for_each(|(offset, call)| {
                     self.suspect(run, facts.first_call.plus(offset), call)

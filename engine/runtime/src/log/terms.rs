@@ -135,20 +135,9 @@ fn terms_of_run(event: RunEvent) -> Vec<String> {
             };
             prompt.call.map(of_order).unwrap_or_default()
         }
-        RunEvent::VerifyStarted { content: Some(call), .. } => {
-            [sites_in([&*call.arguments]), vec![format!("said:tool:{}", call.name)]].concat()
-        }
-        RunEvent::ModelReplied { content: Some(reply), .. } => {
-            // What a search has found is in its result, which may have any address.
-            let searches =
-                reply.calls.iter().any(|it| it.name == "web_search").then(|| ANY_SITE.to_owned());
-            let tools = reply.calls.iter().map(|it| format!("said:tool:{}", it.name));
-            sites_in(reply.calls.iter().map(|it| &*it.arguments))
-                .into_iter()
-                .chain(searches)
-                .chain(tools)
-                .collect()
-        }
+        RunEvent::VerifyStarted { content: Some(call), .. }
+        | RunEvent::ScriptCalled { content: Some(call), .. } => terms_of_calls(&[call]),
+        RunEvent::ModelReplied { content: Some(reply), .. } => terms_of_calls(&reply.calls),
         RunEvent::ToolFinished { facts, .. } => {
             let quoted = facts.quotes.iter().map(|it| refers_to(&it.stream)).collect::<Vec<_>>();
             shown(facts.lessons)
@@ -163,6 +152,17 @@ fn terms_of_run(event: RunEvent) -> Vec<String> {
         }
         _ => vec![],
     }
+}
+
+fn terms_of_calls(calls: &[kiroku_schemas::transcript::ToolCall]) -> Vec<String> {
+    // What a search has found is in its result, which may have any address.
+    let searches = calls.iter().any(|it| it.name == "web_search").then(|| ANY_SITE.to_owned());
+    let tools = calls.iter().map(|it| format!("said:tool:{}", it.name));
+    sites_in(calls.iter().map(|it| &*it.arguments))
+        .into_iter()
+        .chain(searches)
+        .chain(tools)
+        .collect()
 }
 
 /// The terms that a value with `*` in it can fit. `None` if nearly every run has one of those.

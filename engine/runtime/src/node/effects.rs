@@ -158,6 +158,7 @@ pub(super) struct ToolJob {
     pub(super) project_secrets: Arc<ProjectSecrets>,
     pub(super) whole_results: BTreeMap<CallId, WholeResult>,
     pub(super) resumption: Option<(String, Answer)>,
+    pub(super) script_answer: Option<kiroku_schemas::events::ScriptAnswer>,
 }
 
 pub(super) async fn call_tool(
@@ -206,6 +207,7 @@ pub(super) async fn call_tool(
         progress: &progress,
         whole_results: &job.whole_results,
         resumption: job.resumption.as_ref(),
+        script_answer: job.script_answer.as_ref(),
     };
     Ok(match job.registry.call(&job.call, &invocation).await? {
         Called::Done(mut report) => {
@@ -226,6 +228,7 @@ pub(super) async fn call_tool(
             }
             Input::ToolFinished(job.id, report)
         }
+        Called::Calls(call) => Input::ScriptCalled(job.id, call),
         Called::Asks(question, continuation) => {
             Input::ToolAsked(job.id, question, continuation, engine.rules.clone())
         }
@@ -249,7 +252,7 @@ pub(super) async fn connections(
 }
 
 pub(super) fn max_result_bytes(run: &Run) -> usize {
-    if run.reader() != Reader::Model {
+    if run.reader() != Reader::Model || run.open_script().is_some() {
         return super::step_report::MAX_OUTPUT_BYTES;
     }
     let window = run.model_for(Purpose::Work).and_then(|model| run.window_of(model));

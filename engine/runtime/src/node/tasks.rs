@@ -236,6 +236,7 @@ impl Tasks {
                     project_secrets: self.project_secrets.clone(),
                     whole_results: run.whole_results.clone(),
                     resumption: run.resumption(id),
+                    script_answer: run.answer_for(id),
                     inherited: journal.has_inherited(dispatch),
                 };
                 let executor = backend

@@ -108,6 +108,9 @@ fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
             let command = content.map(|it| call(facts.call, it));
             note("The verify command checks the work").into_iter().chain(command).collect()
         }
+        RunEvent::ScriptCalled { facts, content } => {
+            Vec::from_iter(content.map(|it| call(facts.call, it)))
+        }
         RunEvent::VerifyFailed { .. } => {
             note("The verify command has failed, and the model goes on")
         }

@@ -11,6 +11,7 @@ mod kanban;
 mod known_files;
 mod lessons;
 mod lookalikes;
+mod mailbox;
 mod matches;
 mod patch;
 mod process;

@@ -18,6 +18,8 @@ pub enum Called {
     Done(Report),
     /// With the continuation that it is to be called with again.
     Asks(Request, String),
+    /// Its script waits for this call.
+    Calls(ToolCall),
 }
 
 impl Registry {
@@ -51,6 +53,7 @@ impl Registry {
             Ok(report) => report,
             Err(Failure::Call(why)) => Report::new(ToolOutcome::Error, format!("Error: {why}")),
             Err(Failure::Machine(error)) => return Err(error),
+            Err(Failure::ScriptCall(call)) => return Ok(Called::Calls(*call)),
             Err(Failure::Question(mut question, mut continuation)) => {
                 let texts = [&mut question.text, &mut continuation]
                     .into_iter()

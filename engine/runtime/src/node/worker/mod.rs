@@ -395,9 +395,10 @@ impl Worker {
             && let Some(executor) =
                 self.backend.as_ref().and_then(|it| it.executor(run.sandbox.as_ref()))
         {
-            executor
-                .discard(through, run.shell.background.iter().map(|job| job.call).collect())
-                .await;
+            // A script's calls have higher numbers than its own, and than those that wait behind it.
+            let open = run.open_calls().into_iter().map(|(call, _)| call).chain(run.open_script());
+            let keep = run.shell.background.iter().map(|job| job.call).chain(open);
+            executor.discard(through, keep.collect()).await;
         }
     }
 }

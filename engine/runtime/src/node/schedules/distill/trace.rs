@@ -186,6 +186,9 @@ impl Log {
                 RunEvent::ModelReplied { facts, content: Some(reply) } => {
                     asked.extend((facts.first_call.0..).map(CallId).zip(reply.calls))
                 }
+                RunEvent::ScriptCalled { .. } => {
+                    return Ok(Err("has had a script that calls tools".to_owned()));
+                }
                 RunEvent::FilesChanged { facts, content: Some(all) } => {
                     _ = changed.insert(facts.call, all.changes)
                 }
