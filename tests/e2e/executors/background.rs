@@ -100,3 +100,47 @@ fn they_end_at_their_deadline_and_with_a_cancelled_run(on: On) {
     run.wait().exits(130);
     assert_eq!(world.running("sleep 600"), [""; 0]);
 }
+
+on_each_executor!(a_command_in_the_background_takes_input);
+
+fn a_command_in_the_background_takes_input(on: On) {
+    let process =
+        |action: &str, data: &str| call("process", json!({ "action": action, "data": data }));
+    let start =
+        call("terminal", json!({ "command": "tr a-z A-Z >said; cat said", "background": true }));
+    let world = on.scripted(vec![
+        start,
+        process("write", "it's "),
+        process("submit", "$(語)"),
+        process("close", ""),
+        process("wait", ""),
+        process("submit", "late"),
+    ]);
+    let results = world.results();
+    assert_eq!(results[4], "IT'S $(語)\n[exit status 0]", "{results:?}");
+    assert_has(&results[5], &["it has ended"]);
+}
+
+#[test]
+fn a_command_can_have_a_terminal_and_its_input_obeys_the_rules() {
+    let asks = "python3 -c 'import getpass; print(getpass.getpass(\"Word? \")[::-1])'; exit 4";
+    let process = |action: &str, data: &str| {
+        call("process", json!({ "action": action, "data": data, "timeout": 1 }))
+    };
+    let mut script = vec![
+        process("submit", "date"),
+        process("submit", "drow"),
+        call("process", json!({ "action": "wait" })),
+    ];
+    script.reverse();
+    let script = std::sync::Mutex::new(script);
+    let world = World::new(Provider::new(move |request| match request.texts("tool").pop() {
+        None => call("terminal", json!({ "command": asks, "background": true, "pty": true })),
+        Some(_) if !request.texts("tool").concat().contains("Word?") => process("wait", ""),
+        Some(_) => script.lock().unwrap().pop().unwrap_or(say("done")),
+    }));
+    world.configure("approvals.deny = ['date']");
+    let results = world.results();
+    assert_has(&results.concat(), &["forbids it"]);
+    assert_eq!(results.last().unwrap(), "Word? \nword\n[exit status 4]");
+}

@@ -112,7 +112,7 @@ impl Ruling {
 /// Any `deny` that matches wins. Otherwise each part of the command is judged by the most specific
 /// of the `allow` and `ask` rules that match it, and failing those by the defaults.
 pub(crate) fn judge(rules: &Approvals, subject: &Subject<'_>) -> Ruling {
-    let (Subject { tool, command, .. }, mut asking) = (subject, BTreeSet::new());
+    let (Subject { command, .. }, mut asking) = (subject, BTreeSet::new());
     let parts = shell::parts(command.unwrap_or_default()).unwrap_or_else(|shell::TooDeep| {
         asking.insert(Concern { rule: TOO_DEEP.to_owned(), waiver: None });
         vec![]
@@ -125,13 +125,14 @@ pub(crate) fn judge(rules: &Approvals, subject: &Subject<'_>) -> Ruling {
             || rule.split('|').all(|stage| later.any(|part| names(stage, part)))
     };
 
-    let denies = |rule: &&String| names_tool(rule, tool) || names_a_part(rule) || spans_parts(rule);
+    let denies =
+        |rule: &&String| names_tool(rule, subject) || names_a_part(rule) || spans_parts(rule);
     if let Some(rule) = rules.deny.iter().find(denies) {
         return Ruling::Deny(rule.clone());
     }
     for part in &parts {
         let danger = destructive::danger(&part.words).filter(|_| rules.defaults);
-        let rule = match deciding(rules, tool, Some(part)) {
+        let rule = match deciding(rules, subject, Some(part)) {
             Some((rule, asks)) => asks.then_some(rule),
             None => danger.filter(|_| !subject.is_vouched),
         };
@@ -142,7 +143,7 @@ pub(crate) fn judge(rules: &Approvals, subject: &Subject<'_>) -> Ruling {
         }));
     }
     if parts.is_empty() {
-        let asks = deciding(rules, tool, None).filter(|(_, asks)| *asks);
+        let asks = deciding(rules, subject, None).filter(|(_, asks)| *asks);
         asking.extend(asks.map(|(rule, _)| Concern::of_rule(rule)));
     }
     let spanning = rules.ask.iter().filter(|rule| !names_a_part(rule) && spans_parts(rule));
@@ -166,14 +167,18 @@ fn exactly(
 
 /// The most specific rule, and whether it asks. One that names the command beats one that names the
 /// tool, a longer one beats a shorter one, and of equals `ask` wins.
-fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&Part>) -> Option<(&'a str, bool)> {
+fn deciding<'a>(
+    rules: &'a Approvals,
+    subject: &Subject<'_>,
+    part: Option<&Part>,
+) -> Option<(&'a str, bool)> {
     let all = rules
         .allow
         .iter()
         .map(|rule| (rule, false))
         .chain(rules.ask.iter().map(|rule| (rule, true)));
     let ranked = all.filter_map(|(rule, asks)| {
-        let names_tool = names_tool(rule, tool);
+        let names_tool = names_tool(rule, subject);
         let length = rule.chars().filter(|letter| *letter != '*').count();
         (names_tool || part.is_some_and(|part| names(rule, part))).then_some((
             !names_tool,
@@ -185,9 +190,9 @@ fn deciding<'a>(rules: &'a Approvals, tool: &str, part: Option<&Part>) -> Option
     ranked.max().map(|(_, _, asks, rule)| (rule.as_str(), asks))
 }
 
-/// A script can do all that a command can, so a rule for `terminal` holds for it too.
-fn names_tool(rule: &str, tool: &str) -> bool {
-    matches(rule, tool) || (tool == "execute_code" && matches(rule, "terminal"))
+/// A script can do all that a command can, and so can a command's input. So a rule for `terminal` holds for them too.
+fn names_tool(rule: &str, Subject { tool, command, .. }: &Subject<'_>) -> bool {
+    matches(rule, tool) || (command.is_some() && matches(rule, "terminal"))
 }
 
 fn names(rule: &str, part: &Part) -> bool {

@@ -7,6 +7,7 @@ mod cronjob;
 mod delegate_task;
 mod execute_code;
 mod globs;
+mod input;
 mod kanban;
 mod known_files;
 mod lessons;

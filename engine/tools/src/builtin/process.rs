@@ -1,3 +1,4 @@
+use crate::tool::Intent;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -17,10 +18,13 @@ use crate::{Invocation, Report};
 const MAX_BACKGROUND: usize = 32;
 const DEFAULT_WAIT_SECONDS: u32 = 180;
 const LISTED_BYTES: usize = 200;
+/// For a command to answer its input.
+const MOMENT: Duration = Duration::from_millis(500);
 
 pub(crate) struct Process;
 
-/// List background commands, get one's output (log or poll), wait for it, or kill it.
+/// List background commands, get one's output (log or poll), wait for it or kill it. Send it `data`
+/// with write, or as a line with submit; close ends its input.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -33,6 +37,7 @@ pub(crate) struct Arguments {
     /// Give only so many of the last lines.
     #[schemars(range(min = 1))]
     limit: Option<usize>,
+    data: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -43,6 +48,9 @@ enum Action {
     Poll,
     Wait,
     Kill,
+    Write,
+    Submit,
+    Close,
 }
 
 #[async_trait]
@@ -50,8 +58,14 @@ impl Tool for Process {
     type Arguments = Arguments;
     const NAME: &'static str = "process";
     const TOOLSET: &'static str = "terminal";
-    /// It only watches and stops commands, which the next node can take up as well.
+    /// It watches and stops commands, or runs one that writes to them. The next node can take up each.
     const EFFECT: EffectClass = EffectClass::Command;
+
+    /// What reads it may be a shell.
+    fn intent(Arguments { action, data, .. }: Arguments) -> Intent {
+        data.filter(|_| matches!(action, Action::Write | Action::Submit))
+            .map_or(Intent::Other, Intent::Command)
+    }
 
     async fn call(
         &self,
@@ -115,6 +129,10 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
             observer: Some(invocation.observer),
             stop: None,
         },
+        Action::Write | Action::Submit | Action::Close => {
+            send_input(job.call, &arguments, invocation).await?;
+            Watch { patience: Some(MOMENT), ..Watch::default() }
+        }
         _ => Watch { patience: Some(Duration::ZERO), ..Watch::default() },
     };
     let finished = invocation.executor.attach(job.call, watch).await?;
@@ -149,6 +167,28 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
         quotes: vec![],
         output,
     })
+}
+
+async fn send_input(
+    to: CallId,
+    arguments: &Arguments,
+    invocation: &Invocation<'_>,
+) -> Result<(), Failure> {
+    let data = match (arguments.action, arguments.data.as_deref()) {
+        (Action::Close, _) => None,
+        (Action::Submit, line) => Some(format!("{}\n", line.unwrap_or_default())),
+        (_, Some(data)) => Some(data.to_owned()),
+        (_, None) => return Err(Failure::Call("write needs `data`.".to_owned())),
+    };
+    let glance = Watch { patience: Some(Duration::ZERO), ..Watch::default() };
+    // After a crash, it may have ended because of this very input.
+    match invocation.executor.attach(to, glance).await?.exit {
+        Exit::Running => super::input::send(to, data.as_deref(), invocation).await,
+        _ if invocation.inherited || data.is_none() => Ok(()),
+        _ => Err(Failure::Call(
+            "it has ended, and takes no input. The action \"log\" has its output.".to_owned(),
+        )),
+    }
 }
 
 pub(super) fn session_id(call: CallId) -> String {

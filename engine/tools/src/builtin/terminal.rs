@@ -32,13 +32,15 @@ pub(crate) struct Arguments {
     timeout: Option<u32>,
     /// A folder for this command alone.
     workdir: Option<String>,
-    /// Leave it running, and follow it with the process tool.
+    /// Leave it running; the process tool follows it, and gives it input.
     background: Option<bool>,
+    /// Give it a terminal.
+    pty: Option<bool>,
 }
 
 impl Arguments {
     pub(super) fn plain(command: String, seconds: u32) -> Self {
-        Self { command, timeout: Some(seconds), workdir: None, background: None }
+        Self { command, timeout: Some(seconds), workdir: None, background: None, pty: None }
     }
 }
 
@@ -94,7 +96,14 @@ impl Tool for Terminal {
             patience: background.then_some(FIRST_LOOK),
             observer: Some(invocation.observer),
         };
-        let finished = invocation.executor.run(command.clone(), watch).await?;
+        let mut wrapped = command.clone();
+        if arguments.pty == Some(true) {
+            wrapped.text = super::input::on_a_terminal(&wrapped.text);
+        }
+        if background {
+            wrapped.text = super::input::piped(&wrapped.text, invocation);
+        }
+        let finished = invocation.executor.run(wrapped, watch).await?;
 
         let whole = command_output::whole(&finished, invocation.masker);
         let mut text = command_output::fitted(whole, &finished, invocation).await;
