@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use crate::support::files_in;
 
-const MAY_IMPORT: [(&str, &[&str]); 16] = [
+const MAY_IMPORT: [(&str, &[&str]); 17] = [
+    ("kiroku-documents", &[]),
     ("kiroku-files", &["schemas"]),
     ("kiroku-skills", &["schemas"]),
     ("kiroku-schemas", &[]),
@@ -18,7 +19,7 @@ const MAY_IMPORT: [(&str, &[&str]); 16] = [
     ("kiroku-models", &["schemas"]),
     ("kiroku-executors", &["schemas", "files"]),
     ("kiroku-store", &["schemas", "migrations"]),
-    ("kiroku-tools", &["schemas", "executors", "files", "skills"]),
+    ("kiroku-tools", &["schemas", "documents", "executors", "files", "skills"]),
     (
         "kiroku-runtime",
         &["schemas", "files", "config", "core", "models", "executors", "skills", "store", "tools"],

@@ -15,6 +15,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod cron;
+mod documents;
 mod editing;
 mod entrances;
 mod environment;

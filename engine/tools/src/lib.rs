@@ -6,6 +6,7 @@
 mod aliases;
 mod builtin;
 mod coercion;
+mod documents;
 mod entry;
 mod host;
 pub mod mcp;
@@ -18,6 +19,7 @@ mod tool;
 mod web;
 
 pub use builtin::{AccessWish, BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
+pub use documents::{document_text, is_document, run_helper};
 pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};
 pub use kiroku_schemas::outcomes::Report;
 pub use program::Surroundings;

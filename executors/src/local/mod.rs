@@ -90,7 +90,7 @@ fn status_of(outcome: std::io::Result<()>) -> ExitCode {
 }
 
 /// This binary, even after an upgrade has replaced its file.
-pub(crate) fn own_program() -> PathBuf {
+pub fn own_program() -> PathBuf {
     let link = Path::new("/proc/self/exe");
     if link.exists() { link.to_owned() } else { std::env::current_exe().unwrap_or_default() }
 }

@@ -227,3 +227,12 @@ fn a_token_that_telegram_does_not_know_is_named_as_the_cause() {
     stage.world.set("TELEGRAM_BOT_TOKEN", "not-a-token-at-all");
     stage.start().process.wait_to_say("the bot's token is refused");
 }
+
+#[test]
+fn a_documents_text_comes_with_its_message() {
+    let stage = on("telegram");
+    let _server = stage.serve();
+    let file = hex(crate::documents::document("report.docx"));
+    stage.act(json!({ "user": "ana", "text": "see", "file": ["r.docx", file] }));
+    assert_has(&stage.hear("heard see").text, &["r.docx", "| りんご | 12 |"]);
+}

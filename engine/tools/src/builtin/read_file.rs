@@ -14,7 +14,7 @@ const DEFAULT_LINES: usize = 2000;
 
 pub(crate) struct ReadFile;
 
-/// Read a text file. Each line comes as `NUMBER|text`; the prefix is not part of the file.
+/// Read a text, PDF, Word or Excel file. Each line comes as `NUMBER|text`; the prefix is not part of the file.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -26,6 +26,8 @@ pub(crate) struct Arguments {
     /// How many lines; 2000 by default.
     #[schemars(range(min = 1))]
     limit: Option<usize>,
+    /// Only this page or sheet.
+    page: Option<String>,
 }
 
 #[async_trait]
@@ -42,8 +44,18 @@ impl Tool for ReadFile {
     ) -> Result<Report, Failure> {
         let path = invocation.locate(&arguments.path);
         let bytes = super::read(invocation, &path).await?;
-        let file = TextFile::decode(&bytes).map_err(Failure::cannot("read", &path))?;
-        let text = invocation.masker.mask(file.text());
+        let (text, is_damaged) = if crate::is_document(&bytes) {
+            let text =
+                crate::document_text(&bytes, arguments.page.as_deref().filter(|it| !it.is_empty()))
+                    .await;
+            (
+                invocation.masker.mask(&text.map_err(Failure::cannot("read", &path))?).into_owned(),
+                false,
+            )
+        } else {
+            let file = TextFile::decode(&bytes).map_err(Failure::cannot("read", &path))?;
+            (invocation.masker.mask(file.text()).into_owned(), file.is_damaged())
+        };
         let (total, first) = (text.lines().count(), arguments.offset.unwrap_or(1));
         let known = invocation.knowing(&path, &bytes);
         if total == 0 {
@@ -80,7 +92,7 @@ impl Tool for ReadFile {
                 next - 1
             );
         }
-        if file.is_damaged() {
+        if is_damaged {
             page.push_str("[Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them, and `iconv` can convert the file.]\n");
         }
         // One that takes several pages counts as read at its last.

@@ -13,7 +13,7 @@ const DEFAULT_CHARS: usize = 100_000;
 
 pub(crate) struct WebExtract(pub(crate) Fetcher);
 
-/// Fetch web pages, and get their main content as Markdown.
+/// Fetch web pages or documents, and get their main content as Markdown.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {

@@ -320,7 +320,7 @@ mod tests {
             (
                 "read_file",
                 "",
-                r#""path" is a required property. It takes limit (integer), offset (integer), path (string, required)"#,
+                r#""path" is a required property. It takes limit (integer), offset (integer), page (string), path (string, required)"#,
             ),
             ("read_file", r#"{"path":[7]}"#, r#"`path`: the value is not of type "string""#),
             (

@@ -18,6 +18,8 @@ pub(crate) use self::search::{Hit, Searcher};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_BODY_BYTES: usize = 5 << 20;
+/// Half of one is of no use.
+const MAX_DOCUMENT_BYTES: usize = 32 << 20;
 
 /// It follows no redirect by itself, since that would take a key elsewhere or pass by a check.
 pub fn client_for(url: &Url) -> ClientBuilder {
@@ -37,8 +39,9 @@ async fn body_of(mut response: Response) -> Result<(Vec<u8>, bool), String> {
     let mut body = vec![];
     while let Some(chunk) = response.chunk().await.map_err(|error| root_cause(&error))? {
         body.extend_from_slice(&chunk);
-        if body.len() > MAX_BODY_BYTES {
-            body.truncate(MAX_BODY_BYTES);
+        let most = if crate::is_document(&body) { MAX_DOCUMENT_BYTES } else { MAX_BODY_BYTES };
+        if body.len() > most {
+            body.truncate(most);
             return Ok((body, true));
         }
     }

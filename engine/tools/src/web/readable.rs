@@ -1,5 +1,6 @@
 //! A page as text that is worth a model's tokens.
 
+use super::MAX_DOCUMENT_BYTES;
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -38,6 +39,11 @@ pub(crate) async fn readable(page: Page, masker: &Masker) -> Result<String, Stri
     let note = page
         .is_cut
         .then(|| format!("\n[Only the first {} MiB were fetched.]", MAX_BODY_BYTES >> 20));
+    if crate::is_document(&page.body) && page.is_cut {
+        return Err(format!("it is a document of over {} MiB", MAX_DOCUMENT_BYTES >> 20));
+    } else if crate::is_document(&page.body) {
+        return crate::document_text(&page.body, None).await;
+    }
     // Before Markdown's escapes change how a secret is spelled.
     let text = masker.mask(&decode(&page)).into_owned();
     let convert = move || {
@@ -48,7 +54,7 @@ pub(crate) async fn readable(page: Page, masker: &Masker) -> Result<String, Stri
             || (media_type.is_empty() && text.trim_start().starts_with('<'))
         {
             Ok(markdown(&text, page.url.as_str()).unwrap_or_else(|| without_tags(&text)))
-        } else if is_textual || !(text.contains('\0') || text.starts_with("%PDF")) {
+        } else if is_textual || !text.contains('\0') {
             Ok(text)
         } else {
             Err(format!("it is not text or HTML, but {}", clip(media_type, 100)))
@@ -187,7 +193,7 @@ mod tests {
             "café"
         );
         assert_eq!(read("application/json", "\u{feff}[\"語\"]\r\n").await.unwrap(), "[\"語\"]");
-        assert!(read("application/pdf", "%PDF-1.7").await.unwrap_err().contains("application/pdf"));
+        assert!(read("audio/mpeg", "ID3\0").await.unwrap_err().contains("audio/mpeg"));
     }
 
     #[tokio::test]

@@ -180,14 +180,14 @@ impl<'a> Handling<'a> {
                 .trim_start()
                 .to_owned();
         }
-        self.attach(&mut new, folders).await;
+        let has_document = self.attach(&mut new, folders).await;
         let key = Digest::of(super::inbox::identity(self.message, self.chat_id).as_bytes());
         let (facts, prompt) = self.node.engine.admit_even_empty(&new, Some(key))?;
         Ok((
             MessageQueued {
                 from: Some(self.user.clone()),
                 in_chat: true,
-                untrusted: quote.is_some(),
+                untrusted: quote.is_some() || has_document,
                 compresses,
                 ..facts
             },
