@@ -89,6 +89,11 @@ pub trait Executor: Send + Sync {
         vec![]
     }
 
+    /// What a command that starts now may reach.
+    fn network(&self) -> Option<&kiroku_schemas::network::Network> {
+        None
+    }
+
     /// Whether commands make connections that are not in [`Executor::traffic`].
     fn has_unseen_traffic(&self) -> bool {
         false

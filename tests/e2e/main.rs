@@ -9,6 +9,7 @@ mod alarms;
 mod approvals;
 mod architecture;
 mod audit;
+mod browser;
 mod budgets;
 mod cancel;
 mod cluster;

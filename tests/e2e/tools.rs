@@ -93,7 +93,7 @@ fn a_rare_tool_is_offered_once_it_is_searched_for_or_its_toolset_is_named() {
     )]);
     world.kiroku(&["run", "go"]).exits(0);
     let requests = world.provider.requests();
-    assert_has(requests[0].text(), &["It has cronjob, execute_code, kanban."]);
+    assert_has(requests[0].text(), &["It has browser, cronjob, execute_code, kanban."]);
     assert_eq!([0, 1].map(|step| requests[step].tools().contains(&"cronjob")), [false, true]);
     world.audit();
 

@@ -195,7 +195,7 @@ impl Run {
 
     /// Whether a command is in the background whose end the model has not seen.
     pub fn has_background(&self) -> bool {
-        self.shell.background.iter().any(|job| !job.ended)
+        self.shell.commands().any(|job| !job.ended)
     }
 
     /// As commands see it.

@@ -18,6 +18,7 @@ mod schema;
 mod tool;
 mod web;
 
+pub use builtin::browser;
 pub use builtin::{AccessWish, BoardAction, BoardEdit, ScheduleAction, ScheduleEdit};
 pub use documents::{document_text, is_document, run_helper};
 pub use host::{Findings, Host, WORKSPACE_SKILLS, WorkspaceSkills};

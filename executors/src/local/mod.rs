@@ -307,6 +307,10 @@ impl Executor for LocalExecutor {
         proxy::traffic(&self.files.setup, call).await
     }
 
+    fn network(&self) -> Option<&kiroku_schemas::network::Network> {
+        Some(&self.files.setup.settings.network)
+    }
+
     fn has_unseen_traffic(&self) -> bool {
         self.files.setup.settings.has_direct_network()
     }

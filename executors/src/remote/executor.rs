@@ -185,6 +185,10 @@ impl Executor for RemoteExecutor {
         proxy::traffic(self.setup(), call).await
     }
 
+    fn network(&self) -> Option<&kiroku_schemas::network::Network> {
+        Some(&self.setup().settings.network)
+    }
+
     fn has_unseen_traffic(&self) -> bool {
         let settings = &self.setup().settings;
         settings.has_direct_network() || (settings.needs_list() && !settings.works_here())

@@ -277,6 +277,20 @@ pub struct Background {
     pub command: String,
     /// Whether the model has been told how it ended.
     pub ended: bool,
+    /// Only the run's browser has this: a digest of the hosts that it can reach.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub browser_hosts: Option<Digest>,
+}
+
+impl ShellState {
+    pub fn browser(&self) -> Option<&Background> {
+        self.background.iter().find(|it| it.browser_hosts.is_some())
+    }
+
+    /// Those in the background that the model has started itself.
+    pub fn commands(&self) -> impl Iterator<Item = &Background> {
+        self.background.iter().filter(|it| it.browser_hosts.is_none())
+    }
 }
 
 /// The way back into an open sandbox. Its folders are as commands see them.

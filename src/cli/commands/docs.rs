@@ -13,7 +13,7 @@ macro_rules! pages {
 
 #[rustfmt::skip]
 const PAGES: &[(&str, &str)] = pages![
-    "approvals", "architecture", "audit", "commands", "costs", "entrances", "evaluation",
+    "approvals", "architecture", "audit", "browser", "commands", "costs", "entrances", "evaluation",
     "executors", "faults", "files", "gateway", "glossary", "hermes", "learning", "limits",
     "log", "mcp", "models", "network", "operations", "performance", "plugins", "projects",
     "sandbox", "schedules", "server", "settings", "subagents", "teams", "tools", "verify",

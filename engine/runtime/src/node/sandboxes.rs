@@ -155,7 +155,7 @@ pub(super) async fn tend_background(executor: &dyn Executor, run: &Run, kill: bo
         stop.cancel();
     }
     let watch = Watch { stop: Some(&stop), patience: Some(Duration::ZERO), observer: None };
-    let unended = run.shell.background.iter().filter(|job| !job.ended);
+    let unended = run.shell.commands().filter(|job| !job.ended);
     let looks = join_all(unended.map(|job| executor.attach(job.call, watch)));
     let seen = tokio::time::timeout(CHORE_TIMEOUT, looks).await.unwrap_or_default();
     seen.into_iter().flatten().filter(|finished| finished.exit == Exit::Running).count()

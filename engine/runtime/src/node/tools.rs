@@ -1,5 +1,6 @@
 //! What entrances ask of a node about its tools.
 
+use kiroku_tools::browser;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,7 +39,23 @@ impl Node {
             ));
             tool.available = false;
         }
+        if self.lacks_chromium() {
+            for tool in tools.iter_mut().filter(|it| it.available && it.toolset == browser::TOOLSET)
+            {
+                (tool.available, tool.reason) = (false, Some(browser::NO_CHROMIUM.to_owned()));
+            }
+        }
         tools
+    }
+
+    /// What an image or another machine has is not known until it is used.
+    fn lacks_chromium(&self) -> bool {
+        let (config, settings) = (self.config(), &self.config().settings);
+        let executor = settings.executor.as_ref().and_then(|it| settings.executors.get(it));
+        let path = config.variable("PATH").unwrap_or_default();
+        let has = |program: &&str| std::env::split_paths(path).any(|it| it.join(program).is_file());
+        executor.is_none_or(|it| it.kind == kiroku_schemas::settings::ExecutorKind::Local)
+            && !(browser::PROGRAMS.iter().any(has) && has(&"python3"))
     }
 
     pub fn default_model(&self, team: Option<&kiroku_schemas::TeamId>) -> Result<&str, Error> {

@@ -1,6 +1,7 @@
 //! The tools that Kiroku comes with. Their names and arguments are Hermes Agent's, so that
 //! instructions written for it work unchanged.
 
+pub mod browser;
 mod clarify;
 mod command_output;
 mod cronjob;

@@ -86,7 +86,7 @@ impl Tool for Process {
 async fn list(invocation: &Invocation<'_>) -> Result<Report, Failure> {
     let glance = Watch { patience: Some(Duration::ZERO), ..Watch::default() };
     let mut lines = vec![];
-    for Background { call, command, .. } in &invocation.shell.background {
+    for Background { call, command, .. } in invocation.shell.commands() {
         let server_state = match invocation.executor.attach(*call, glance).await?.exit {
             Exit::Running => "running".to_owned(),
             Exit::Status(status) => format!("exit status {status}"),
@@ -107,7 +107,8 @@ async fn follow(arguments: Arguments, invocation: &Invocation<'_>) -> Result<Rep
     let mut shell = invocation.shell.clone();
     let wanted = arguments.session_id.as_deref().map(str::trim).filter(|id| !id.is_empty());
     let is_wanted = |job: &&mut Background| {
-        wanted.is_none_or(|id| id == session_id(job.call) || id == job.call.to_string())
+        job.browser_hosts.is_none()
+            && wanted.is_none_or(|id| id == session_id(job.call) || id == job.call.to_string())
     };
     let Some(job) = shell.background.iter_mut().rfind(is_wanted) else {
         return Err(Failure::Call(
@@ -213,6 +214,11 @@ pub(super) fn with_started(command: &Command) -> ShellState {
     }
     let words: Vec<&str> = command.text.split_whitespace().collect();
     let text = clip(&words.join(" "), LISTED_BYTES).into_owned();
-    shell.background.push(Background { call: command.call, command: text, ended: false });
+    shell.background.push(Background {
+        call: command.call,
+        command: text,
+        ended: false,
+        browser_hosts: None,
+    });
     shell
 }

@@ -17,8 +17,7 @@ const LISTED_BYTES: usize = 200;
 /// Over the tools that the model is not told of.
 pub(crate) struct ToolSearch(pub(crate) Vec<Arc<Entry>>);
 
-/// Find more tools by what they do, or by name. Those that it finds can be called from your next
-/// step on.
+/// Find more tools by what they do, or by name. You can call those from your next step on.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Arguments {
@@ -42,7 +41,10 @@ impl Tool for ToolSearch {
         let mut counts = BTreeMap::<&str, usize>::new();
         others.iter().for_each(|entry| *counts.entry(&entry.toolset).or_default() += 1);
         let sets = counts.iter().map(|(toolset, count)| format!("{count} of {toolset}"));
-        let all: Vec<_> = own.iter().map(|entry| entry.name.clone()).chain(sets).collect();
+        let name =
+            |it: &&Arc<Entry>| if is_of_browser(it) { &it.toolset } else { &it.name }.clone();
+        let mut all: Vec<_> = own.iter().map(name).chain(sets).collect();
+        all.dedup();
         format!("{doc_comment} It has {}.", all.join(", "))
     }
 
@@ -85,6 +87,18 @@ impl Tool for ToolSearch {
         };
         let mut report = Report::ok(found.iter().map(line).collect::<Vec<_>>().join("\n"));
         report.output.loads = found.iter().map(|(_, entry)| entry.name.clone()).collect();
+        // None of them is of use alone.
+        if found.iter().any(|(_, entry)| is_of_browser(entry)) {
+            let others = self
+                .0
+                .iter()
+                .filter(|it| is_of_browser(it) && !report.output.loads.contains(&it.name));
+            report.output.loads.extend(others.map(|it| it.name.clone()).collect::<Vec<_>>());
+        }
         Ok(report)
     }
+}
+
+fn is_of_browser(entry: &Entry) -> bool {
+    entry.toolset == crate::browser::TOOLSET
 }

@@ -101,6 +101,9 @@ impl Registry {
             );
         }
         let usual = self.entries.values().filter(|entry| entry.toolset != ON_DEMAND);
+        // The browser's would be a third of the list.
+        let usual =
+            usual.filter(|it| it.toolset != crate::browser::TOOLSET || name.contains("browser"));
         let mut names: Vec<_> = usual.map(|entry| entry.name.as_str()).collect();
         if names.len() > MAX_NAMES_LISTED {
             names.retain(|name| is_reserved(name));

@@ -3,6 +3,7 @@
 mod call;
 mod offer;
 
+use crate::browser;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -28,8 +29,8 @@ use crate::web::{Fetcher, Searcher};
 /// The toolset of the tools that every run has, and that are offered once they are of use.
 pub const ON_DEMAND: &str = "on-demand";
 
-static BUILT_IN: LazyLock<[Arc<Entry>; 20]> = LazyLock::new(|| {
-    [
+static BUILT_IN: LazyLock<Vec<Arc<Entry>>> = LazyLock::new(|| {
+    let single = [
         Entry::built_in(Clarify),
         Entry::built_in(Terminal),
         Entry::built_in(Process),
@@ -50,7 +51,8 @@ static BUILT_IN: LazyLock<[Arc<Entry>; 20]> = LazyLock::new(|| {
         Entry::built_in(Kanban),
         Entry::built_in(ExecuteCode),
         Entry::built_in(VisionAnalyze(None)),
-    ]
+    ];
+    single.into_iter().chain(browser::entries()).collect()
 });
 
 /// The tools as they are at one moment.
@@ -169,6 +171,11 @@ impl Registry {
                 VisionAnalyze::NAME,
                 "no model of this run has `vision`, and `side_models.vision` names none",
             ),
+            (
+                rights.is_blind,
+                browser::SCREENSHOT,
+                "no model of this run has `vision`; use browser_snapshot",
+            ),
             (rights.is_subagent, Memory::NAME, "a subagent has no memory; put it in your answer"),
             (rights.is_subagent, Clarify::NAME, "a subagent cannot ask the user"),
             (rights.is_subagent, Cronjob::NAME, "a subagent cannot set schedules"),
@@ -285,7 +292,8 @@ impl Registry {
 
 fn is_paged(entry: &Entry) -> bool {
     !entry.is_built_in
-        || [WebExtract::TOOLSET, SkillView::TOOLSET].contains(&entry.toolset.as_str())
+        || [WebExtract::TOOLSET, SkillView::TOOLSET, browser::TOOLSET]
+            .contains(&entry.toolset.as_str())
 }
 
 #[cfg(test)]
@@ -351,7 +359,7 @@ mod tests {
     fn schemas_use_only_what_every_provider_takes() {
         let specs: Vec<ToolSpec> =
             registry().names().filter_map(|name| registry().spec(name)).collect();
-        assert_eq!(specs.len(), 23);
+        assert_eq!(specs.len(), 33);
         for spec in specs {
             assert!(!spec.description.is_empty());
             for unportable in ["$ref", "$schema", "anyOf", "oneOf", "\"format\"", "null"] {

@@ -39,13 +39,15 @@ impl Registry {
         let external = self.entries.values().filter(|entry| is_external(entry));
         let bytes: usize = external.map(|entry| entry.name.len() + entry.schema.size()).sum();
         // `tool_search` takes one place.
-        let is_crowded =
-            rights.room.is_some_and(|room| bytes > room) || self.entries.len() >= MAX_TOOLS;
+        let is_browsers =
+            |entry: &Entry| entry.toolset == crate::browser::TOOLSET && rights.toolsets.is_none();
+        let count = self.entries.values().filter(|it| !is_browsers(it)).count();
+        let is_crowded = rights.room.is_some_and(|room| bytes > room) || count >= MAX_TOOLS;
         let is_deferred = |entry: &&Arc<Entry>| match is_external(entry) {
             true => is_crowded,
             false if rights.toolsets.is_some() || entry.toolset == ON_DEMAND => false,
             false if rights.has_small_window => entry.name != Terminal::NAME,
-            false => RARE.contains(&entry.name.as_str()),
+            false => RARE.contains(&entry.name.as_str()) || is_browsers(entry),
         };
         let deferred: Vec<_> = self.entries.values().filter(is_deferred).cloned().collect();
         self.is_brief = rights.has_small_window;

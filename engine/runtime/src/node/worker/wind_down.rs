@@ -26,15 +26,25 @@ impl Worker {
     /// keeps the lease meanwhile, so that no other node opens what this one is removing.
     pub(super) async fn wind_down(&mut self) -> Result<(), Error> {
         let run = self.journal.run();
-        let has_background = run.has_background();
+        let (has_background, has_jobs) =
+            (run.has_background(), run.has_background() || run.shell.browser().is_some());
         let backend = match self.backend.clone().filter(|_| run.status().is_finished()) {
-            Some(backend) if has_background || matches!(backend, Backend::Remote(_)) => backend,
+            Some(backend) if has_jobs || matches!(backend, Backend::Remote(_)) => backend,
             _ => return Ok(()),
         };
         self.journal.commit().await?;
         self.discard_output().await;
 
         let (id, run) = (self.journal.id().short(), self.journal.run());
+        // A server with many finished runs could not keep a browser open for each.
+        if let Some((executor, browser)) =
+            backend.executor(run.sandbox.as_ref()).zip(run.shell.browser())
+        {
+            let kill = tokio_util::sync::CancellationToken::new();
+            kill.cancel();
+            let watch = kiroku_executors::Watch { stop: Some(&kill), ..Default::default() };
+            let _ = tokio::time::timeout(CHORE_TIMEOUT, executor.attach(browser.call, watch)).await;
+        }
         // Nobody could follow what a subagent has left.
         let is_cancelled = run.status() == RunStatus::Cancelled
             || self.mode == WorkerMode::Canceller
@@ -50,7 +60,7 @@ impl Worker {
             );
             self.journal.control.tell(|| Progress::Warning(warning));
         }
-        if let Some(executor) = backend.executor(run.sandbox.as_ref()).filter(|_| has_background) {
+        if let Some(executor) = backend.executor(run.sandbox.as_ref()).filter(|_| has_jobs) {
             let calls = run.shell.background.iter().map(|job| job.call).collect();
             let connected =
                 effects::connections(self.journal.engine.clone(), executor, calls).await;
