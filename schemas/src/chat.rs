@@ -22,11 +22,21 @@ pub enum Platform {
     Matrix,
     Signal,
     WhatsApp,
+    QQ,
+    WeCom,
 }
 
 impl Platform {
-    pub const ALL: [Self; 6] =
-        [Self::Telegram, Self::Discord, Self::Slack, Self::Matrix, Self::Signal, Self::WhatsApp];
+    pub const ALL: [Self; 8] = [
+        Self::Telegram,
+        Self::Discord,
+        Self::Slack,
+        Self::Matrix,
+        Self::Signal,
+        Self::WhatsApp,
+        Self::QQ,
+        Self::WeCom,
+    ];
 
     pub fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|it| it.to_string() == name)

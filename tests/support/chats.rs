@@ -23,7 +23,7 @@ pub(crate) struct Post {
 pub(crate) struct Stage {
     pub(crate) world: World,
     pub(crate) platform: &'static str,
-    url: String,
+    pub(crate) url: String,
     client: Client,
     messages: Cell<u32>,
     _process: Process,

@@ -2,11 +2,14 @@
 
 mod discord;
 mod matrix;
+mod qq;
 mod signal;
 mod slack;
 mod telegram;
+mod wecom;
 pub(crate) mod whatsapp;
 
+use crate::markup::Marks;
 use kiroku_api::{Error, GatewayHost};
 use kiroku_schemas::chat::Platform;
 use kiroku_schemas::model::VariableName;
@@ -30,6 +33,8 @@ pub(crate) fn adapter(
         Platform::Matrix => Box::new(matrix::Matrix::new(&setup)?),
         Platform::Signal => Box::new(signal::Signal::new(&setup)?),
         Platform::WhatsApp => Box::new(whatsapp::WhatsApp::new(&setup)?),
+        Platform::QQ => Box::new(qq::QQ::new(&setup)?),
+        Platform::WeCom => Box::new(wecom::WeCom::new(&setup)?),
     })
 }
 
@@ -74,4 +79,30 @@ impl Setup<'_> {
             .map(ToString::to_string)
             .ok_or_else(|| self.missing("account"))
     }
+}
+
+/// Markdown as QQ and WeCom take it. Neither has escapes, so a zero-width space breaks what would mention someone.
+const PLAIN_MARKDOWN: Marks = Marks {
+    bold: "**",
+    italic: "*",
+    struck: "~~",
+    names_language: true,
+    escape_prose: without_mentions,
+    escape_code: without_mentions,
+    link: |text, url| format!("[{text}]({url})"),
+};
+
+fn without_mentions(text: &str) -> String {
+    let broken =
+        [("<@", "<\u{200b}@"), ("<qqbot-", "<\u{200b}qqbot-"), ("@everyone", "@\u{200b}everyone")];
+    broken.iter().fold(text.to_owned(), |text, (mention, inert)| text.replace(mention, inert))
+}
+
+/// In a group, a message to the bot begins with its name.
+fn after_mention(text: &str) -> &str {
+    let rest = text
+        .trim()
+        .strip_prefix('@')
+        .map(|it| it.trim_start_matches(|it: char| !it.is_whitespace()));
+    rest.unwrap_or(text).trim()
 }

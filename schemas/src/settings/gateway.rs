@@ -19,6 +19,8 @@ pub struct GatewaySettings {
     pub matrix: Option<PlatformSettings>,
     pub signal: Option<PlatformSettings>,
     pub whatsapp: Option<PlatformSettings>,
+    pub qq: Option<PlatformSettings>,
+    pub wecom: Option<PlatformSettings>,
     pub webhooks: BTreeMap<String, WebhookSettings>,
 }
 
@@ -29,10 +31,10 @@ pub struct PlatformSettings {
     pub token_env: Option<VariableName>,
     /// Slack: that of the app-level token.
     pub app_token_env: Option<VariableName>,
-    /// WhatsApp: those of the app's secret, and of the word that verifies its webhook.
+    /// WhatsApp, QQ and WeCom: that of the app's secret. WhatsApp: also that of the word that verifies its webhook.
     pub secret_env: Option<VariableName>,
     pub verify_token_env: Option<VariableName>,
-    /// Signal: the bot's number. WhatsApp: its phone number's id.
+    /// Signal: the bot's number. WhatsApp: its phone number's id. QQ: the app's id. WeCom: the bot's id.
     pub account: Option<PlatformId>,
     pub api_url: Option<String>,
     /// The ids of the users who may talk.
@@ -130,10 +132,10 @@ pub struct WebhookSettings {
 
 impl GatewaySettings {
     pub fn platform(&self, platform: Platform) -> Option<&PlatformSettings> {
-        let Self { telegram, discord, slack, matrix, signal, whatsapp, .. } = self;
+        let Self { telegram, discord, slack, matrix, signal, whatsapp, qq, wecom, .. } = self;
         Platform::ALL
             .into_iter()
-            .zip([telegram, discord, slack, matrix, signal, whatsapp])
+            .zip([telegram, discord, slack, matrix, signal, whatsapp, qq, wecom])
             .find(|(it, _)| *it == platform)?
             .1
             .as_ref()
@@ -144,9 +146,10 @@ impl GatewaySettings {
     }
 
     pub fn platforms_mut(&mut self) -> impl Iterator<Item = (Platform, &mut PlatformSettings)> {
-        let Self { telegram, discord, slack, matrix, signal, whatsapp, .. } = self;
-        let all =
-            Platform::ALL.into_iter().zip([telegram, discord, slack, matrix, signal, whatsapp]);
+        let Self { telegram, discord, slack, matrix, signal, whatsapp, qq, wecom, .. } = self;
+        let all = Platform::ALL
+            .into_iter()
+            .zip([telegram, discord, slack, matrix, signal, whatsapp, qq, wecom]);
         all.filter_map(|(platform, settings)| Some((platform, settings.as_mut()?)))
     }
 

@@ -25,6 +25,8 @@ macro_rules! on_each_platform {
             #[test]
             $(#[$heavy])?
             fn whatsapp() { super::$test("whatsapp") }
+            #[test] $(#[$heavy])? fn qq() { super::$test("qq") }
+            #[test] $(#[$heavy])? fn wecom() { super::$test("wecom") }
             #[test]
             #[ignore = "needs the Synapse of `tests/run --full`"]
             fn matrix() { super::$test("matrix") }
@@ -44,6 +46,23 @@ on_each_platform!(
     two_hundred_messages_outlast_ten_kills
 );
 
+#[test]
+fn the_makers_sdks_work_with_the_fakes() {
+    for platform in ["qq", "wecom"] {
+        let stage = on(platform);
+        let arguments =
+            [&format!("{FAKES}/check_chats.py"), platform, stage.url.trim_end_matches("/stage")];
+        Process::start(stage.world.command(&python()).args(arguments)).wait().exits(0);
+        let bold: Vec<_> = stage.posts().into_iter().take(2).map(|it| it.bold).collect();
+        assert_eq!(bold, ["hello", "all"]);
+    }
+}
+
+/// Whether a message comes again unless it is known to have arrived.
+fn acknowledges(platform: &str) -> bool {
+    !["signal", "wecom"].contains(&platform)
+}
+
 fn takes_key(platform: &str) -> bool {
     ["discord", "matrix"].contains(&platform)
 }
@@ -58,8 +77,8 @@ fn only_those_who_may_talk_are_answered(platform: &'static str) {
 
     let code = stage.ask("eve", "let me in").rsplit(' ').next().unwrap().to_owned();
     stage.say("eve", "$ touch intruded");
-    // Neither Signal nor WhatsApp tells who is a bot, and the latter has no groups.
-    if !["signal", "whatsapp"].contains(&platform) {
+    // These do not tell who is a bot, and WhatsApp has no groups.
+    if !["signal", "whatsapp", "wecom"].contains(&platform) {
         stage.say("robot", "beep");
     }
     if platform != "whatsapp" {
@@ -109,16 +128,18 @@ fn text_and_files_arrive_whole(platform: &'static str) {
             && posts[0].bold == "Look"
     );
 
-    stage.steer(json!({ "faults": { "1": "refuse" } }));
+    // On QQ, what is refused as an answer is sent once more unasked.
+    stage
+        .steer(json!({ "faults": { "1": "refuse", "2": (platform == "qq").then_some("refuse") } }));
     assert_eq!(stage.ask("ana", "say **plain** at last"), "plain at last");
 
     stage.act(json!({ "user": "ana", "text": "see this", "file": ["../a dot.png", hex(PNG)] }));
     stage.hear("heard see this");
-    let saved = files_in(&stage.world.workspace);
-    assert!(
-        saved[0].to_str().unwrap().ends_with("-.._a_dot.png")
-            && std::fs::read(&saved[0]).unwrap() == PNG
+    let (saved, name) = (
+        files_in(&stage.world.workspace),
+        if platform == "wecom" { "-image" } else { "-.._a_dot.png" },
     );
+    assert!(saved[0].to_str().unwrap().ends_with(name) && std::fs::read(&saved[0]).unwrap() == PNG);
     assert!(stage.world.provider.last().text().contains("data:image/png;base64,"));
 
     stage.world.write("out/dot.png", PNG);
@@ -141,7 +162,7 @@ fn approvals_are_asked_in_the_chat(platform: &'static str) {
     let server = stage.serve();
     stage.say("ana", "$ echo **one**");
     let request = stage.hear("needs approval");
-    let has_buttons = !["signal", "matrix"].contains(&platform);
+    let has_buttons = !["signal", "matrix", "wecom"].contains(&platform);
     assert_eq!(
         (request.code.contains("echo **one**"), request.buttons.len()),
         (true, if has_buttons { 2 } else { 0 })
@@ -170,21 +191,23 @@ fn nothing_is_lost_or_doubled_by_downtime(platform: &'static str) {
     assert_eq!(stage.ask("ana", "second"), "heard second.");
 
     server.process.signal(Signal::TERM);
-    // What signal-cli sends to a client that is leaving is gone.
+    // What signal-cli or WeCom sends to a client that is leaving is gone.
     let mut expected = vec!["heard first.".to_owned(), "heard second.".to_owned()];
-    if platform != "signal" {
+    if acknowledges(platform) {
         stage.say("ana", "in the drain");
         expected.push("heard in the drain.".to_owned());
     }
     server.process.wait().exits(0);
     stage.steer(json!({ "interrupt": true }));
+    // WeCom keeps nothing for a bot that is away.
+    let early = (platform == "wecom").then(|| stage.serve());
     stage.act(first);
     // More than one sync of Matrix's has.
     for number in 0..12 {
         stage.say("ana", &format!("away {number}"));
         expected.push(format!("heard away {number}."));
     }
-    let _server = stage.serve();
+    let _server = early.unwrap_or_else(|| stage.serve());
     stage.hear("away 11");
     assert_eq!(stage.texts(), expected);
     if platform != "matrix" {
@@ -200,6 +223,8 @@ fn a_part_whose_fate_is_unknown_is_the_only_one_repeated(platform: &'static str)
         ("telegram", 4096),
         ("whatsapp", 4096),
         ("slack", 3000),
+        ("qq", 4000),
+        ("wecom", 4000),
         ("matrix", 14_000),
     ])
     .get(platform)
@@ -236,8 +261,10 @@ fn a_draft_becomes_the_answer(platform: &'static str) {
             say("The whole story.")
         }
     });
-    let (stage, edits) =
-        (Stage::new(platform, World::new(provider)), !["signal", "whatsapp"].contains(&platform));
+    let (stage, edits) = (
+        Stage::new(platform, World::new(provider)),
+        !["signal", "whatsapp", "qq", "wecom"].contains(&platform),
+    );
     let server = stage.serve();
     if takes_key(platform) {
         stage.steer(json!({ "faults": { "1": "hang" } }));
@@ -266,16 +293,16 @@ fn two_hundred_messages_outlast_ten_kills(platform: &'static str) {
         let before = stage.posts().len();
         (round * 20..round * 20 + 20)
             .for_each(|number| _ = stage.say(users[number % 4], &format!("number {number}")));
-        // Signal takes no acknowledgement, so a kill before the commit would lose the message.
+        // With no acknowledgement, a kill before the commit would lose the message.
         wait_until("the messages are in the inbox", || {
-            platform != "signal" || count("message.received") == round * 20 + 20
+            acknowledges(platform) || count("message.received") == round * 20 + 20
         });
         let more = random.usize(1..15);
         wait_until("some are answered", || {
             stage.posts().len() >= (before + more).min(round * 20 + 20)
         });
         server.process.kill();
-        server = stage.start();
+        server = if platform == "wecom" { stage.serve() } else { stage.start() };
     }
     let answers = || {
         (0..200).map(|number| format!("heard number {number}.")).map({

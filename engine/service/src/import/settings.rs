@@ -122,8 +122,8 @@ impl Import {
                 "approvals" | "command_allowlist" => {
                     "see `kiroku docs approvals` for the rules here"
                 }
-                "telegram" | "discord" | "slack" | "matrix" | "signal" | "whatsapp"
-                | "platforms" => {
+                "telegram" | "discord" | "slack" | "matrix" | "signal" | "whatsapp" | "qqbot"
+                | "wecom" | "platforms" => {
                     "stop Hermes's gateway first, so that no message is answered twice; then see `kiroku docs gateway`"
                 }
                 _ => "it has no direct counterpart; see `kiroku docs settings`",
