@@ -36,8 +36,10 @@ impl Engine {
             || run.erased
         {
             return Ok(Err("it is no conversation of its own, or has been erased"));
-        } else if !run.status().is_finished() || run.verified().is_none() {
-            return Ok(Err("no verify command has judged it"));
+        } else if !run.status().is_finished()
+            || run.status() == kiroku_schemas::api::RunStatus::Cancelled
+        {
+            return Ok(Err("it has not finished, or was cancelled"));
         }
         let executor =
             run.turn.as_ref().and_then(|it| self.config.executor(&it.setup.executor).ok());
