@@ -160,6 +160,9 @@ pub struct RunObject {
     pub usage: Usage,
     /// Of all runs below it whose answers it has had.
     pub children_usage: Usage,
+    /// How much of the model's window its newest request has taken.
+    #[serde(default)]
+    pub window_percent: Option<u8>,
     /// Of the newest event.
     pub version: Version,
     pub created_at: Timestamp,

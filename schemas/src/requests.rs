@@ -55,6 +55,9 @@ pub struct NewRun {
     /// The turn fails if its model is down, and does not wait for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fail_fast: bool,
+    /// `prompt` is a command for the run's sandbox. No model is asked, and a later turn's sees the output.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shell: bool,
     /// A folder on the server's machine, for admins. Without it the run gets a fresh one.
     pub workspace: Option<PathBuf>,
     /// The id of an upload, whose files the fresh workspace begins with.
@@ -131,6 +134,9 @@ pub struct NewMessage {
     /// The turn fails if its model is down, and does not wait for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub fail_fast: bool,
+    /// `prompt` is a command for the run's sandbox. No model is asked, and a later turn's sees the output.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shell: bool,
 }
 
 impl NewRun {
@@ -150,6 +156,7 @@ impl NewRun {
             add_dirs,
             attended,
             fail_fast,
+            shell,
             ..
         } = self.clone();
         NewMessage {
@@ -169,6 +176,7 @@ impl NewRun {
             add_dirs,
             attended,
             fail_fast,
+            shell,
         }
     }
 }

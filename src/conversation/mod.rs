@@ -78,6 +78,10 @@ impl Conversation {
     pub(crate) async fn say(&mut self, message: NewMessage) -> Result<Heard> {
         let state = self.state().await?;
         let (run, before) = state.as_ref().map(|it| (it.id, it.version)).unzip();
+        if message.shell {
+            self.send(message, state).await?;
+            return Ok(Heard::Turn(before.unwrap_or_default()));
+        }
         let command =
             NewCommand { text: message.prompt.clone(), run, model: self.setup.model.clone() };
         let question =
@@ -121,10 +125,19 @@ impl Conversation {
 
     async fn send(
         &mut self,
-        NewMessage { prompt, images, mode, compress, .. }: NewMessage,
+        NewMessage { prompt, images, mode, compress, shell, .. }: NewMessage,
         state: Option<RunObject>,
     ) -> Result<()> {
-        let (new, run) = (NewRun { prompt, images, ..self.setup.clone() }, self.id().to_string());
+        let (new, run) = (
+            NewRun {
+                prompt,
+                images,
+                shell,
+                verify: self.setup.verify.clone().filter(|_| !shell),
+                ..self.setup.clone()
+            },
+            self.id().to_string(),
+        );
         let message = NewMessage { compress, ..new.first_message() };
         match state {
             None => self.work(Job::Run { new, id: Some(self.id()) }).await,

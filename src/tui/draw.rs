@@ -17,7 +17,8 @@ use super::screen::{Entry, Picker, Screen};
 use super::wrap::wrap;
 use crate::cli::one_line;
 
-const FOLDED_LINES: usize = 3;
+const FOLDED_LINES: usize = 5;
+const FOLDER_WIDTH: usize = 18;
 const EDITOR_ROWS: usize = 8;
 const COMPLETIONS: usize = 6;
 
@@ -32,7 +33,7 @@ impl Screen {
         let width = usize::from(frame.area().width);
         if let Some(picker) = &self.picker {
             return frame
-                .render_widget(Paragraph::new(past_runs(picker, frame.area())), frame.area());
+                .render_widget(Paragraph::new(self.past_runs(picker, frame.area())), frame.area());
         }
         let hint = |(name, what): &(String, String)| {
             Line::from(vec![
@@ -40,7 +41,10 @@ impl Screen {
                 escape_for_terminal(&one_line(what, 200)).dim(),
             ])
         };
-        let hints: Lines = self.completions().into_iter().take(COMPLETIONS).map(hint).collect();
+        let files =
+            self.files.iter().map(|it| format!(" @{}", escape_for_terminal(it)).cyan().into());
+        let hints: Lines =
+            self.completions().into_iter().map(hint).chain(files).take(COMPLETIONS).collect();
         let typed: usize = self
             .editor
             .lines()
@@ -51,7 +55,7 @@ impl Screen {
             Constraint::Fill(1),
             rows(hints.len()),
             rows(typed.min(EDITOR_ROWS) + 2),
-            rows(1),
+            rows(1 + usize::from(!self.whereabouts.is_empty())),
         ]);
         let [talk, above, editor, status] = layout.areas(frame.area());
 
@@ -62,7 +66,7 @@ impl Screen {
         let block = Block::bordered().border_type(BorderType::Rounded).border_style(border);
         frame.render_widget(&self.editor, block.inner(editor));
         frame.render_widget(block, editor);
-        frame.render_widget(self.status(), status);
+        frame.render_widget(Paragraph::new(vec![self.status(), self.whereabouts(width)]), status);
     }
 
     /// Only as much is laid out as is seen, from the end back.
@@ -96,6 +100,12 @@ impl Screen {
         lines.drain(self.scroll..).rev().collect()
     }
 
+    /// The folder's start gives way, if the line is too short.
+    fn whereabouts(&self, width: usize) -> Line<'static> {
+        let all = escape_for_terminal(&one_line(&self.whereabouts.join(" · "), 1000));
+        format!(" {}", end_of(&all, width.saturating_sub(1))).dim().into()
+    }
+
     fn status(&self) -> Line<'static> {
         let Some(run) = &self.run else { return " a new conversation".dim().into() };
         let state = match run.activity {
@@ -112,6 +122,7 @@ impl Screen {
             (self.scroll > 0).then(|| "scrolled up".to_owned()),
             Some(run.id.short()),
             run.model.clone(),
+            run.window_percent.map(|it| format!("{it}% of window")),
             Some(format!("{} tokens", grouped(usage.total()))),
             usage.shown_cost().map(|it| format!("cost {it}")),
         ];
@@ -131,11 +142,36 @@ fn entry(entry: &Entry, width: usize, is_unfolded: bool) -> Lines {
             wrap("› ".magenta().bold(), &[text.as_str().bold(), how.dim()], width)
         }
         Entry::Markdown(text) => markdown::render(text, width),
+        Entry::Call { call, output, outcome: Some(ToolOutcome::Ok) } if call.tool == "todo" => {
+            output.lines().flat_map(|it| todo(it, width)).collect()
+        }
         Entry::Call { call, output, outcome } => {
             tool_call(call, output, *outcome, width, is_unfolded)
         }
         Entry::Note { text, is_error: false } => wrap("· ".dim(), &[text.as_str().dim()], width),
         Entry::Note { text, is_error: true } => wrap("✗ ".red(), &[text.as_str().red()], width),
+    }
+}
+
+/// From a line such as `2 [pending] Test it`.
+fn todo(line: &str, width: usize) -> Lines {
+    let item = line.split_once(" [").and_then(|(_, rest)| rest.split_once("] "));
+    let (mark, text) = match item {
+        Some(("pending", text)) => ("☐ ".into(), text.into()),
+        Some(("in_progress", text)) => ("▶ ".yellow(), text.bold()),
+        Some(("completed", text)) => ("☑ ".green(), text.dim()),
+        Some(("cancelled", text)) => ("☒ ".dim(), text.dim().crossed_out()),
+        _ => ("  ".into(), line.dim()),
+    };
+    wrap(mark, &[text], width)
+}
+
+/// As much of its end as fits.
+fn end_of(text: &str, width: usize) -> String {
+    let mut ends = text.char_indices().filter_map(|(at, _)| text.get(at..));
+    match text.width() <= width {
+        true => text.to_owned(),
+        false => format!("…{}", ends.find(|it| it.width() < width).unwrap_or_default()),
     }
 }
 
@@ -160,15 +196,15 @@ fn tool_call(
     let body: Vec<Span<'_>> = edit.chain(output.lines().map(|it| it.dim())).collect();
     let hidden =
         if is_unfolded || body.len() <= FOLDED_LINES + 1 { 0 } else { body.len() - FOLDED_LINES };
-    // While it runs, its newest lines are the news.
-    let skipped = if outcome.is_none() && call.edit.is_none() { hidden } else { 0 };
+    // A command's last lines say how it has gone. Of an edit, the first say what it is.
+    let (skipped, more) = (if call.edit.is_none() { hidden } else { 0 }, count(hidden, "line"));
+    lines.extend((skipped > 0).then(|| format!("  ┌ {more} more; Ctrl-O unfolds").dim().into()));
     for line in body.iter().skip(skipped).take(body.len() - hidden) {
         let wrapped = wrap("  │ ".dim(), std::slice::from_ref(line), width);
         lines.extend(wrapped.into_iter().take(if is_unfolded { usize::MAX } else { 1 }));
     }
     lines.extend(
-        (hidden > 0)
-            .then(|| format!("  └ {} more; Ctrl-O unfolds", count(hidden, "line")).dim().into()),
+        (hidden > skipped).then(|| format!("  └ {more} more; Ctrl-O unfolds").dim().into()),
     );
     lines
 }
@@ -199,30 +235,47 @@ fn request(request: &ApprovalObject, needs_admin: bool, width: usize) -> Lines {
     lines.flat_map(|it: Span<'_>| wrap("┃ ".yellow(), &[it], width)).collect()
 }
 
-fn past_runs(picker: &Picker, area: Rect) -> Lines {
-    let line = |(place, run): (usize, &RunObject)| {
-        let prompt = escape_for_terminal(&one_line(run.prompt.as_deref().unwrap_or_default(), 300));
-        let is_chosen = place == picker.chosen;
-        let facts = format!(
-            "{} {}  {:10} ",
-            if is_chosen { "›" } else { " " },
-            run.id.short(),
-            word(run.status)
-        );
-        Line::from(vec![facts.dim(), prompt.into()]).style(if is_chosen {
-            Style::new().reversed()
-        } else {
-            Style::new()
-        })
-    };
-    let title = Line::from(vec![
-        "  Past runs ".bold(),
-        "(type to filter, Enter opens, Esc returns) ".dim(),
-        escape_for_terminal(&picker.filter).cyan(),
-    ]);
-    let first = (picker.chosen + 3).saturating_sub(area.height.into());
-    [title, Line::default()]
-        .into_iter()
-        .chain(picker.shown().into_iter().enumerate().skip(first).map(line))
-        .collect()
+impl Screen {
+    fn past_runs(&self, picker: &Picker, area: Rect) -> Lines {
+        let zone = self.zone.clone().unwrap_or(jiff::tz::TimeZone::UTC);
+        let line = |(place, run): (usize, &RunObject)| {
+            let prompt =
+                escape_for_terminal(&one_line(run.prompt.as_deref().unwrap_or_default(), 300));
+            let is_chosen = place == picker.chosen;
+            let time = jiff::Timestamp::from_millisecond(run.updated_at.0)
+                .unwrap_or_default()
+                .to_zoned_datetime(zone.clone());
+            let folder = run
+                .workspace
+                .as_ref()
+                .filter(|_| !run.fresh_workspace)
+                .map(|it| self.place.shortened(it.as_ref()));
+            let folder = end_of(
+                &escape_for_terminal(&one_line(&folder.unwrap_or_default(), 1000)),
+                FOLDER_WIDTH,
+            );
+            let facts = format!(
+                "{} {}  {:9}  {folder}{}  ",
+                if is_chosen { "›" } else { " " },
+                time.strftime("%Y-%m-%d %H:%M"),
+                word(run.status),
+                " ".repeat(FOLDER_WIDTH.saturating_sub(folder.width())),
+            );
+            Line::from(vec![facts.dim(), prompt.into()]).style(if is_chosen {
+                Style::new().reversed()
+            } else {
+                Style::new()
+            })
+        };
+        let title = Line::from(vec![
+            "  Past runs ".bold(),
+            "(type to filter, Enter opens, Esc returns) ".dim(),
+            escape_for_terminal(&picker.filter).cyan(),
+        ]);
+        let first = (picker.chosen + 3).saturating_sub(area.height.into());
+        [title, Line::default()]
+            .into_iter()
+            .chain(picker.shown().into_iter().enumerate().skip(first).map(line))
+            .collect()
+    }
 }

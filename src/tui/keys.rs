@@ -6,12 +6,14 @@ use ratatui::crossterm::event::{Event, KeyCode, KeyEvent, KeyEventKind, KeyModif
 use super::screen::{Order, Screen};
 use crate::cli::understand;
 
-pub(super) const HELP: [(&str, &str); 9] = [
+pub(super) const HELP: [(&str, &str); 11] = [
     ("Enter", "send; during a turn, steer it"),
     ("Alt-Enter, Ctrl-J", "a new line"),
     ("Ctrl-X", "send, and interrupt the turn"),
     ("Esc", "stop the turn"),
     ("/ and Tab", "commands and skills"),
+    ("@FILE and Tab", "send a file along"),
+    ("!COMMAND", "run it in the sandbox"),
     ("Ctrl-O", "unfold the tools' output"),
     ("PgUp, PgDn", "scroll"),
     ("Ctrl-R", "past runs"),
@@ -37,6 +39,7 @@ impl Screen {
 
     fn on_key(&mut self, key: KeyEvent) -> Option<Order> {
         let (row, rows) = (self.editor.cursor().0, self.editor.lines().len());
+        self.files.clear();
         match (key.code, key.modifiers == KeyModifiers::CONTROL) {
             (KeyCode::Enter, _) if key.modifiers.is_empty() => {
                 return self.send(MessageMode::Steer);
@@ -54,6 +57,9 @@ impl Screen {
             (KeyCode::PageDown, _) => self.scroll = self.scroll.saturating_sub(self.page),
             (KeyCode::Up, _) if row == 0 => self.recall_older(),
             (KeyCode::Down, _) if row + 1 == rows => self.recall_newer(),
+            (KeyCode::Tab, _) if let Some(word) = super::mentions::begun(&self.typed()) => {
+                return Some(Order::Complete(word.to_owned()));
+            }
             (KeyCode::Tab, _) if self.typed().starts_with('/') => self.complete(),
             _ => _ = self.editor.input(key),
         }
@@ -88,7 +94,7 @@ impl Screen {
         self.replace("");
         (self.recalled, self.scroll) = (None, 0);
         let request =
-            self.request().filter(|_| mode == MessageMode::Steer && !text.starts_with('/'));
+            self.request().filter(|_| mode == MessageMode::Steer && !text.starts_with(['/', '!']));
         if let Some((request, answer)) = request.and_then(|it| Some((it, understand(it, &text)?))) {
             let is_read = self.read_request.as_ref() == Some(&request.id);
             let approves =
@@ -125,11 +131,25 @@ impl Screen {
     fn complete(&mut self) {
         let names: Vec<_> =
             self.completions().into_iter().map(|(name, _)| format!("/{name} ")).collect();
-        let common = |one: String, other: String| {
-            one.chars().zip(other.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
-        };
-        if let Some(start) = names.into_iter().reduce(common) {
+        if let Some(start) = common_start(&names) {
             self.replace(&start);
         }
     }
+
+    /// Unless more has been typed meanwhile.
+    pub(super) fn complete_file(&mut self, files: Vec<String>, word: &str) {
+        let typed = self.typed();
+        let Some(before) = typed.strip_suffix(word).filter(|it| it.ends_with('@')) else { return };
+        if let Some(start) = common_start(&files).filter(|it| it.len() >= word.len()) {
+            self.replace(&format!("{before}{start}"));
+        }
+        self.files = if files.len() > 1 { files } else { vec![] };
+    }
+}
+
+fn common_start(all: &[String]) -> Option<String> {
+    let common = |one: String, other: String| {
+        one.chars().zip(other.chars()).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
+    };
+    all.iter().cloned().reduce(common)
 }

@@ -21,11 +21,17 @@ struct Page {
     bullet: Option<String>,
     quotes: usize,
     link: Option<String>,
+    /// Of the table that is open, with whether each column stands to the right.
+    rows: Vec<super::table::Row>,
+    to_the_right: Vec<bool>,
 }
 
 pub(super) fn render(text: &str, width: usize) -> Vec<Line<'static>> {
     let mut page = Page { width, ..Page::default() };
-    for event in Parser::new_ext(text, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TABLES) {
+    for event in Parser::new_ext(
+        text,
+        Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TABLES | Options::ENABLE_TASKLISTS,
+    ) {
         match event {
             Event::Start(tag) => page.start(tag),
             Event::End(tag) => page.end(tag),
@@ -34,6 +40,9 @@ pub(super) fn render(text: &str, width: usize) -> Vec<Line<'static>> {
             }
             Event::Code(text) => page.write(text.into_string(), Style::new().cyan()),
             Event::SoftBreak | Event::HardBreak => page.write("\n".to_owned(), Style::new()),
+            Event::TaskListMarker(is_done) => {
+                page.write(if is_done { "☑ " } else { "☐ " }.to_owned(), Style::new())
+            }
             Event::Rule => {
                 page.lines.extend([Line::from("─".repeat(width)).dim(), Line::default()])
             }
@@ -75,9 +84,12 @@ impl Page {
             Tag::CodeBlock(_) => self.flush(),
             Tag::BlockQuote(_) => self.quotes += 1,
             Tag::Link { dest_url, .. } => self.link = Some(dest_url.into_string()),
-            Tag::TableCell if !self.spans.is_empty() => {
-                self.write(" │ ".to_owned(), Style::new().dim())
+            Tag::Table(columns) => {
+                self.flush();
+                self.to_the_right =
+                    columns.iter().map(|it| *it == pulldown_cmark::Alignment::Right).collect();
             }
+            Tag::TableHead | Tag::TableRow => self.rows.push(vec![]),
             _ => {}
         }
     }
@@ -94,17 +106,24 @@ impl Page {
                     .into_iter()
                     .for_each(|url| self.write(format!(" ({url})"), Style::new().dim()));
             }
-            TagEnd::Item | TagEnd::TableHead | TagEnd::TableRow => self.flush(),
+            TagEnd::Item => self.flush(),
+            TagEnd::TableCell => {
+                let cell = std::mem::take(&mut self.spans);
+                self.rows.last_mut().into_iter().zip([cell]).for_each(|(row, cell)| row.push(cell));
+            }
+            TagEnd::Table => {
+                let rows = std::mem::take(&mut self.rows);
+                self.lines.extend(super::table::lay_out(&rows, &self.to_the_right, self.width));
+                self.end_block();
+            }
             TagEnd::BlockQuote(_) => self.quotes = self.quotes.saturating_sub(1),
             TagEnd::List(_) => {
                 self.lists.pop();
                 self.end_block();
             }
-            TagEnd::Paragraph
-            | TagEnd::Heading(_)
-            | TagEnd::CodeBlock
-            | TagEnd::HtmlBlock
-            | TagEnd::Table => self.end_block(),
+            TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::CodeBlock | TagEnd::HtmlBlock => {
+                self.end_block()
+            }
             _ => {}
         }
     }

@@ -3,11 +3,17 @@
 mod draw;
 mod keys;
 mod markdown;
+mod mentions;
+mod place;
 mod screen;
+mod table;
 #[cfg(test)]
 mod tests;
 mod wrap;
 
+pub(crate) use self::place::Place;
+use crate::conversation::Change;
+use kiroku_schemas::events::MessageMode;
 use std::io;
 use std::sync::Arc;
 
@@ -28,7 +34,7 @@ const PAST_RUNS: u32 = 200;
 /// Returns the run that was open, once the user has left and all that they have sent is in the log.
 pub(crate) async fn chat(
     api: Arc<dyn Api>,
-    conversation: Conversation,
+    (conversation, place): (Conversation, Place),
     stop: impl Future<Output = ()>,
 ) -> Result<Option<RunObject>, Error> {
     let skills = api.list_skills(SkillQuery::default()).await?;
@@ -41,12 +47,17 @@ pub(crate) async fn chat(
     let earlier = past_runs(&*api).await?.into_iter().rev().filter(|it| it.user == user);
     let mut screen = Screen::new(
         commands,
-        earlier.filter_map(|it| it.prompt).filter(|it| !it.ends_with('…')).collect(),
+        earlier
+            .filter_map(|it| Some(mentions::without_files(&it.prompt?).to_owned()))
+            .filter(|it| !it.ends_with('…'))
+            .collect(),
     );
     screen.needs_admin = !may_approve;
+    (screen.place, screen.zone) = (place.clone(), Some(jiff::tz::TimeZone::system()));
+    screen.whereabouts = place.describe(None);
 
     let ((inputs, heard), (orders, given)) = (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let clerk = tokio::spawn(carry_out(api, conversation, given, inputs.clone()));
+    let clerk = tokio::spawn(carry_out(api, (conversation, place), given, inputs.clone()));
     let shown = async {
         let mut terminal = ratatui::try_init()?;
         execute!(io::stdout(), EnableBracketedPaste)?;
@@ -95,7 +106,7 @@ async fn past_runs(api: &dyn Api) -> Result<Vec<RunObject>, Error> {
 /// In a task of its own, so that the screen never waits for the engine.
 async fn carry_out(
     api: Arc<dyn Api>,
-    mut conversation: Conversation,
+    (mut conversation, place): (Conversation, Place),
     mut orders: UnboundedReceiver<Order>,
     inputs: UnboundedSender<Input>,
 ) -> Result<Option<RunObject>, Error> {
@@ -104,6 +115,11 @@ async fn carry_out(
             biased;
             order = orders.recv() => order,
             change = conversation.next() => {
+                match &change {
+                    Change::State(run) => _ = inputs.send(Input::Whereabouts(place.describe(Some(run)))),
+                    Change::Opened => _ = inputs.send(Input::Whereabouts(place.describe(None))),
+                    _ => {}
+                }
                 let _ = inputs.send(Input::Change(change));
                 continue;
             }
@@ -115,18 +131,17 @@ async fn carry_out(
         };
         let outcome = match order {
             Order::Say(prompt, mode) => {
-                let heard = Box::pin(conversation.say(NewMessage {
-                    prompt,
-                    mode,
-                    ..NewMessage::default()
-                }))
-                .await;
+                let heard = Box::pin(say(&mut conversation, &place, prompt, mode)).await;
                 heard.map(
                     |it| if let Heard::Reply(text) = it { Some(Input::Reply(text)) } else { None },
                 )
             }
             Order::Answer(request, answer) => {
                 conversation.answer(&request, answer).await.map(|()| None)
+            }
+            Order::Complete(word) => {
+                let folder = place.folder(conversation.state().await.ok().flatten().as_ref());
+                Ok(Some(Input::Files(mentions::completions(&folder, &word), word)))
             }
             Order::Stop => conversation.cancel().await.map(|()| None),
             Order::List => past_runs(&*api).await.map(|runs| Some(Input::Runs(runs))),
@@ -141,4 +156,20 @@ async fn carry_out(
             let _ = inputs.send(input);
         }
     }
+}
+
+async fn say(
+    conversation: &mut Conversation,
+    place: &Place,
+    prompt: String,
+    mode: MessageMode,
+) -> Result<Heard, Error> {
+    let mut message = NewMessage { prompt, mode, ..NewMessage::default() };
+    if let Some(command) = message.prompt.strip_prefix('!') {
+        let mode = if mode == MessageMode::Steer { MessageMode::Queue } else { mode };
+        message = NewMessage { prompt: command.trim().to_owned(), mode, shell: true, ..message };
+    } else if message.prompt.contains('@') {
+        mentions::attach(&place.folder(conversation.state().await?.as_ref()), &mut message).await?;
+    }
+    conversation.say(message).await
 }

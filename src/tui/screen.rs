@@ -29,6 +29,10 @@ pub(super) enum Input {
         unsent: String,
     },
     Runs(Vec<RunObject>),
+    /// The folder, the branch and the sandbox.
+    Whereabouts(Vec<String>),
+    /// What this word after an `@` could become.
+    Files(Vec<String>, String),
 }
 
 #[derive(Debug, PartialEq)]
@@ -36,6 +40,8 @@ pub(super) enum Order {
     Say(String, MessageMode),
     Answer(Box<ApprovalObject>, Answer),
     Stop,
+    /// The word after an `@`.
+    Complete(String),
     List,
     Open(RunId),
 }
@@ -58,7 +64,11 @@ impl Picker {
     pub(super) fn shown(&self) -> Vec<&RunObject> {
         let filter = self.filter.to_lowercase();
         let fits = |run: &&RunObject| {
-            run.prompt.iter().chain([&run.id.short()]).any(|it| it.to_lowercase().contains(&filter))
+            run.prompt
+                .iter()
+                .chain(&run.workspace)
+                .chain([&run.id.short()])
+                .any(|it| it.to_lowercase().contains(&filter))
         };
         self.runs.iter().filter(fits).collect()
     }
@@ -79,6 +89,12 @@ pub(super) struct Screen {
     pub(super) recalled: Option<(usize, String)>,
     pub(super) picker: Option<Picker>,
     pub(super) is_unfolded: bool,
+    pub(super) place: super::Place,
+    pub(super) whereabouts: Vec<String>,
+    /// UTC without one.
+    pub(super) zone: Option<jiff::tz::TimeZone>,
+    /// The files between which the last Tab could not choose.
+    pub(super) files: Vec<String>,
     /// Its user may not approve calls.
     pub(super) needs_admin: bool,
     /// The id of the request whose start has been on the screen. No other can be approved.
@@ -103,6 +119,8 @@ impl Screen {
             Input::Closed => self.is_closed = true,
             Input::Change(change) => self.hear(change),
             Input::Reply(text) => self.entries.push(Entry::Markdown(text)),
+            Input::Whereabouts(facts) => self.whereabouts = facts,
+            Input::Files(files, word) => self.complete_file(files, &word),
             Input::Runs(runs) => {
                 self.picker = Some(Picker { runs, filter: String::new(), chosen: 0 })
             }
@@ -158,9 +176,9 @@ impl Screen {
 
     fn add(&mut self, what: TimelineEvent) {
         match what {
-            TimelineEvent::Prompt { text, mode, .. } => {
-                self.entries.push(Entry::Prompt(text, mode))
-            }
+            TimelineEvent::Prompt { text, mode, .. } => self
+                .entries
+                .push(Entry::Prompt(super::mentions::without_files(&text).to_owned(), mode)),
             TimelineEvent::Asked => self.draft.clear(),
             TimelineEvent::Reply { text, .. } => {
                 self.draft.clear();

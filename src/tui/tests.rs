@@ -27,7 +27,7 @@ fn run(prompt: &str, asks: Option<&str>) -> RunObject {
         })
     };
     let run = json!({
-        "id": RUN, "status": if asks.is_some() { "waiting" } else { "completed" }, "prompt": prompt, "model": "main",
+        "id": RUN, "status": if asks.is_some() { "waiting" } else { "completed" }, "prompt": prompt, "model": "main", "workspace": "/srv/projects/clients/shop",
         "outcome": "unchecked", "activity": asks.map(|_| json!({ "kind": "asking" })), "approvals": Vec::from_iter(asks.map(request)),
         "labels": {}, "reviews": [], "lessons": [], "children": [], "after": [], "fresh_workspace": false, "priority": 0,
         "queued_messages": 0, "turns": 1, "steps": 1, "usage": usage(), "children_usage": usage(), "version": 9,
@@ -82,7 +82,7 @@ fn conversation() -> Screen {
     screen(&[
         json!({ "kind": "prompt", "actor": "user", "mode": "queue", "text": "ログを調べて、原因を短く説明してください。" }),
         json!({ "kind": "call", "call": 1, "tool": "terminal", "subject": "cat log", "arguments": "" }),
-        json!({ "kind": "result", "call": 1, "outcome": "ok", "text": "one\u{1b}[2J\ntwo\nthree\nfour\nfive" }),
+        json!({ "kind": "result", "call": 1, "outcome": "ok", "text": "first\n1\n2\none\u{1b}[2J\ntwo\nthree\nfour\nfive" }),
         json!({ "kind": "reply", "reasoning": "", "usage": usage(),
             "text": "# Cause\n\nThe **disk** is full, so [the job](https://ci.example) could not write.\n\n1. 古いログを消します。それから再実行します。\n   - `rm old.log`\n\n```sh\ndf -h\n```" }),
     ])
@@ -92,9 +92,11 @@ fn conversation() -> Screen {
 fn a_conversation_wraps_and_folds() {
     let mut screen = conversation();
     screen.take(Input::Change(Change::State(run("", None).into())));
-    insta::assert_snapshot!(drawn(&mut screen, 36, 28));
+    insta::assert_snapshot!(drawn(&mut screen, 36, 30));
     press(&mut screen, KeyCode::Char('o'), KeyModifiers::CONTROL);
-    assert!(!drawn(&mut screen, 36, 8).contains("five"));
+    assert!(
+        drawn(&mut screen, 36, 40).contains("first") && !drawn(&mut screen, 36, 8).contains("five")
+    );
     (0..6).for_each(|_| _ = key(&mut screen, KeyCode::PageUp));
     assert!(drawn(&mut screen, 36, 8).contains("five"));
     for (width, height) in [(1, 1), (2, 30), (5, 4)] {
@@ -141,7 +143,7 @@ fn an_approval_that_is_taller_than_the_screen_must_be_read_first() {
 fn commands_are_completed_and_history_keeps_what_was_typed() {
     let mut screen = screen(&[]);
     paste(&mut screen, "/st");
-    insta::assert_snapshot!(drawn(&mut screen, 60, 19));
+    insta::assert_snapshot!(drawn(&mut screen, 60, 21));
     let mut after = |code| {
         key(&mut screen, code);
         screen.typed()
@@ -186,6 +188,21 @@ fn the_picker_filters_past_runs() {
     [KeyCode::Char('f'), KeyCode::Down, KeyCode::Down]
         .into_iter()
         .for_each(|code| _ = key(&mut screen, code));
-    insta::assert_snapshot!(drawn(&mut screen, 60, 5));
+    insta::assert_snapshot!(drawn(&mut screen, 70, 5));
     assert_eq!(key(&mut screen, KeyCode::Enter), Some(Order::Open(RUN.parse().unwrap())));
+}
+
+#[test]
+fn tables_and_todo_lists_are_laid_out() {
+    let table = "| item | n | note |\n|---|--:|---|\n| りんご | 12 | **ripe**, and to be sold before the week is over |\n| pear | 3 |\n\n- [x] counted";
+    let mut screen = screen(&[
+        json!({ "kind": "call", "call": 1, "tool": "todo", "subject": "{}", "arguments": "" }),
+        json!({ "kind": "result", "call": 1, "outcome": "ok", "text": "1 [completed] Count\n2 [in_progress] Sell [all] of it\n3 [pending] Rest" }),
+        json!({ "kind": "reply", "reasoning": "", "usage": usage(), "text": table }),
+    ]);
+    screen.take(Input::Whereabouts(
+        ["/srv/projects/clients/shop", "main", "bubblewrap"].map(str::to_owned).into(),
+    ));
+    insta::assert_snapshot!(drawn(&mut screen, 40, 18));
+    assert_eq!(drawn(&mut screen, 2, 18).split('\n').count(), 18);
 }

@@ -73,7 +73,9 @@ pub fn apply(run: &mut Run, version: Version, time: Timestamp, event: RunEvent) 
         RunEvent::WorkflowTimedOut { facts } => {
             flow::stopped(run, StopReason::TimedOut, Some(facts.until))
         }
-        RunEvent::CallOrdered { facts } => orders::ordered(run, facts),
+        RunEvent::CallOrdered { facts } | RunEvent::CommandTyped { facts, .. } => {
+            orders::ordered(run, facts)
+        }
         RunEvent::VerifyStarted { facts, content } => {
             verify::started(run, facts, content.unwrap_or_default())
         }
@@ -340,7 +342,7 @@ fn queued(run: &mut Run, message: Message) {
     run.was_granted_network |= message.facts.network;
     run.named_executors.extend(message.facts.executor.clone());
     run.named_toolsets.extend(message.facts.toolsets.iter().flatten().cloned());
-    run.is_direct_call |= message.prompt.call.is_some();
+    run.is_direct_call |= message.prompt.call.as_ref().is_some_and(|it| !it.is_typed);
     let interrupts = |message: &Message| message.facts.mode == MessageMode::Interrupt;
     let place =
         if interrupts(&message) { run.queue.partition_point(interrupts) } else { run.queue.len() };

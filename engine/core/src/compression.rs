@@ -34,6 +34,13 @@ impl Run {
         scaled.clamp(tokens, tokens.saturating_mul(BYTES_PER_TOKEN))
     }
 
+    /// How much of the model's window its newest request has taken, as the provider counts.
+    pub fn window_percent(&self) -> Option<u8> {
+        let window = self.window_of(&self.model_set.as_ref()?.lead)?;
+        let share = self.token_calibration?.1.saturating_mul(100).checked_div(window)?;
+        u8::try_from(share.min(100)).ok()
+    }
+
     /// The cut that waits for its summary.
     pub fn next_cut(&self) -> Option<Cut> {
         Some(self.turn.as_ref()?.compressing.as_ref()?.facts.cut)

@@ -1,4 +1,4 @@
-//! Turns that make one call with no model: a client's own, or a workflow's.
+//! Turns that make one call with no model: a client's own, a workflow's, or a command that a person has typed.
 
 use kiroku_schemas::events::{
     CallOrdered, Finish, RunEvent, StopReason, ToolFinished, ToolOutcome, ToolOutput,
@@ -14,10 +14,17 @@ const MAX_ERROR_BYTES: usize = 4000;
 /// Makes the call, or else ends the turn as the call has ended.
 pub(crate) fn advance(run: &Run, turn: &Turn) -> RunEvent {
     let Some(CallEnd { outcome, exit_status, complaint }) = &turn.call_end else {
-        return RunEvent::CallOrdered { facts: CallOrdered { call: run.last_call.plus(1) } };
+        let facts = CallOrdered { call: run.last_call.plus(1) };
+        return match turn.order.as_ref().filter(|it| it.is_typed) {
+            Some(order) => RunEvent::CommandTyped { facts, content: Some(order.call()) },
+            None => RunEvent::CallOrdered { facts },
+        };
     };
     let why = match (exit_status, complaint) {
-        _ if *outcome == ToolOutcome::Ok => return end(StopReason::Answered, None),
+        // Whoever has typed it reads its status, and their conversation has not failed.
+        _ if *outcome == ToolOutcome::Ok || turn.order.as_ref().is_some_and(|it| it.is_typed) => {
+            return end(StopReason::Answered, None);
+        }
         (Some(status), Some(complaint)) => format!("exit status {status}: {complaint}"),
         (Some(status), None) => format!("exit status {status}"),
         (None, Some(complaint)) => complaint.clone(),

@@ -24,7 +24,7 @@ use kiroku_schemas::access::Scope;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;
 pub use kiroku_tools::mcp::{Lines, Login};
-pub use kiroku_tools::run_helper;
+pub use kiroku_tools::{document_text, is_document, run_helper};
 pub use log::migrate::Database;
 pub use log::pause::Pause;
 pub use log::{ApprovalId, Bundle, History, Log, Recorded, read_seal};

@@ -1,5 +1,7 @@
 //! This process's log, and the node that changes it.
 
+use kiroku_executors::local::Sandbox;
+use kiroku_schemas::settings::ExecutorKind;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -125,6 +127,25 @@ impl Host {
 impl Host {
     pub fn count_request(&self, route: &'static str, status: u16) {
         self.node.get().inspect(|node| node.count_request(route, status));
+    }
+
+    /// What confines each executor's commands in this folder, in a word or two.
+    pub async fn sandboxes(&self, workspace: &Path) -> std::collections::BTreeMap<String, String> {
+        let (config, mut all) = (self.config(), std::collections::BTreeMap::new());
+        for name in config.settings.executors.keys().map(String::as_str).chain(["local"]) {
+            let Ok(settings) = config.executor(name) else { continue };
+            let sandbox = match settings.kind {
+                ExecutorKind::Local => {
+                    match Sandbox::detect(&settings, workspace, config.variables()).await {
+                        Ok(Sandbox::Landlock { .. }) => "Landlock".to_owned(),
+                        found => found.map_or("no working sandbox".to_owned(), |it| it.to_string()),
+                    }
+                }
+                kind => kiroku_schemas::text::word(kind),
+            };
+            all.insert(name.to_owned(), sandbox);
+        }
+        all
     }
 
     /// The tools of `mcp_server.expose`.

@@ -84,6 +84,9 @@ pub struct Order {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
     pub reader: Reader,
+    /// A person has typed it in a conversation.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_typed: bool,
 }
 
 impl Order {

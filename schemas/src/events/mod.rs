@@ -185,6 +185,8 @@ events! {
     "answer.refused" v 1 by Engine => AnswerRefused { facts: NoFacts, content: Text }
     /// The call that the turn's message has in place of a prompt is made, with no model.
     "call.ordered" v 1 by Engine => CallOrdered { facts: CallOrdered }
+    /// The command that a person has typed in a conversation becomes a call, in place of a reply.
+    "command.typed" v 1 by Engine => CommandTyped { facts: CallOrdered, content: ToolCall }
     /// The model has answered, and the turn's verify command is run as this call.
     "verify.started" v 1 by Engine => VerifyStarted { facts: CallOrdered, content: ToolCall }
     /// A script that is under way calls a tool, and waits for its result.
@@ -421,6 +423,7 @@ impl RunEvent {
                 | Self::CallOrdered { .. }
                 | Self::VerifyStarted { .. }
                 | Self::ScriptCalled { .. }
+                | Self::CommandTyped { .. }
         )
     }
 

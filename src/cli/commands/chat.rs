@@ -1,5 +1,6 @@
 //! The two entrances that hold a conversation open.
 
+use crate::tui::Place;
 use std::io::{self, IsTerminal as _};
 use std::path::PathBuf;
 
@@ -78,9 +79,10 @@ impl Chat {
             Some(name) => Some(api.get_run(name, Wait::NO).await?.id),
             None => None,
         };
+        let place = place_of(api, &setup).await;
         let outcome = crate::tui::chat(
             api.api.clone(),
-            Conversation::open(api.api.clone(), run, setup),
+            (Conversation::open(api.api.clone(), run, setup), place),
             stop,
         )
         .await;
@@ -117,4 +119,18 @@ impl Acp {
             .map(|()| Status::Done)
             .map_err(|fault| Failure::other(format!("the editor's connection has failed: {fault}")))
     }
+}
+
+/// Of a server's executors only the names are known.
+async fn place_of(api: &Connection, setup: &NewRun) -> Place {
+    let user_home = api.config.variable("HOME").map(PathBuf::from);
+    let mut place = Place { executor: setup.executor.clone(), user_home, ..Place::default() };
+    if let Some((host, workspace)) = api.host().zip(setup.workspace.as_ref()) {
+        place
+            .executor
+            .get_or_insert(api.config.settings.executor.clone().unwrap_or("local".to_owned()));
+        place.sandboxes = host.sandboxes(workspace).await;
+        place.workspace = Some(workspace.canonicalize().unwrap_or(workspace.clone()));
+    }
+    place
 }

@@ -96,6 +96,9 @@ impl Live {
                 self.line(paint(DIM, "verifying"));
                 self.calls.insert(facts.call, call);
             }
+            RunEvent::CommandTyped { facts, content: Some(call) } => {
+                self.calls.insert(facts.call, call);
+            }
             RunEvent::ScriptCalled { facts, content: Some(call) } => {
                 self.calls.insert(facts.call, call);
             }

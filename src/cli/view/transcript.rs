@@ -235,6 +235,9 @@ impl Page {
                 self.heading(paint(BOLD, "verify"));
                 self.calls.extend(content.clone().map(|call| (facts.call, call)))
             }
+            RunEvent::CommandTyped { facts, content } => {
+                self.calls.extend(content.clone().map(|call| (facts.call, call)))
+            }
             RunEvent::ScriptCalled { facts, content } => {
                 self.calls.extend(content.clone().map(|call| (facts.call, call)))
             }

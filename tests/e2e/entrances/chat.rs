@@ -129,3 +129,35 @@ fn a_chat_that_is_closed_loses_nothing_and_another_watches_the_server_go_on() {
     wait_until("the fork has run it", || world.read("count") == "once\n".repeat(3));
     assert_has(&world.kiroku(&["chat"]).exits(2).stderr, &["needs a terminal"]);
 }
+
+#[test]
+fn a_chat_says_where_it_is_runs_commands_and_sends_files_along() {
+    let world = world();
+    world.configure("models.main.context_window = 64000");
+    world.write("my notes/plan.txt", "plant the pears");
+    world.write(".git/HEAD", "ref: refs/heads/orchard\n");
+    let tmux = Tmux::start(&world, &["chat"]);
+    tmux.see("work · orchard · ");
+    tmux.enter("!seq 101 120; false");
+    let screen = tmux.see("[exit status 1]");
+    assert!(screen.contains("120") && !screen.contains("110"), "{screen}");
+    assert_eq!(world.provider.count(), 0);
+
+    tmux.see("ready");
+    tmux.run(&["send-keys", "-l", "see @my"]);
+    for completed in ["@\"my notes/", "plan.txt\""] {
+        tmux.press("Tab");
+        tmux.see(completed);
+    }
+    tmux.enter("and ana@example.com");
+    tmux.see("% of window");
+    let request = world.provider.last();
+    assert_has(request.text(), &["110\\n111", "plant the pears"]);
+    tmux.see("ready");
+    tmux.enter("!echo $((6 * 7))");
+    tmux.see("│ 42");
+    tmux.see("ready");
+    tmux.press("C-r");
+    assert_has(&tmux.see("Past runs"), &["work", "!seq"]);
+    world.audit();
+}

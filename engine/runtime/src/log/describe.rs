@@ -211,6 +211,7 @@ impl Folded {
             prompt: run.title.clone(),
             model: run.model_set.as_ref().map(|model_set| model_set.name().to_owned()),
             executor: run.turn.as_ref().map(|turn| turn.setup.executor.clone()),
+            window_percent: run.window_percent(),
             workspace: run.workspace().map(str::to_owned),
             project: run.project().map(|it| it.name().to_owned()),
             machine: run.machine.clone(),

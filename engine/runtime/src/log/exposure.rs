@@ -276,6 +276,9 @@ impl Trace<'_> {
             RunEvent::VerifyStarted { facts, content: Some(call) } => {
                 self.suspect(run, facts.call, &call)
             }
+            RunEvent::CommandTyped { facts, content: Some(call) } => {
+                self.suspect(run, facts.call, &call)
+            }
             RunEvent::ScriptCalled { facts, content: Some(call) } => {
                 self.suspect(run, facts.call, &call)
             }

@@ -29,6 +29,7 @@ use crate::{Error, clock};
 const MAX_COMMAND_BYTES: usize = 64 << 10;
 const MAX_KEY_BYTES: usize = 255;
 const MAX_AWAITED: usize = 100;
+const TYPED_COMMAND_SECONDS: u64 = 3600;
 
 #[derive(Clone, Debug)]
 pub struct Submitted {
@@ -310,6 +311,7 @@ impl Engine {
             add_dirs,
             attended,
             fail_fast,
+            shell,
         } = message.clone();
         let config = &self.config;
         kiroku_schemas::labels::check(&labels).map_err(Error::Invalid)?;
@@ -376,10 +378,28 @@ impl Engine {
             .map(|it| Ok(Grant::Host(it)))
             .chain(add_dirs.iter().map(folder));
         let grants = grants.collect::<Result<_, _>>()?;
-        Ok((
-            facts,
-            Prompt { text, images, model, verify, schema, labels, grants, ..Prompt::default() },
-        ))
+        let admitted =
+            Prompt { text, images, model, verify, schema, labels, grants, ..Prompt::default() };
+        if !shell {
+            return Ok((facts, admitted));
+        } else if mode == MessageMode::Steer
+            || compress
+            || admitted.verify.is_some()
+            || admitted.schema.is_some()
+        {
+            let why = "a `shell` command has a turn of its own with no model, so it cannot steer, compress, or take `verify` or `schema`";
+            return Err(Error::Invalid(why.to_owned()));
+        }
+        self.admit_command("the command", &prompt)?;
+        let call =
+            kiroku_schemas::transcript::ToolCall::of_terminal(&prompt, TYPED_COMMAND_SECONDS);
+        let order = Order {
+            tool: call.name,
+            arguments: call.arguments,
+            is_typed: true,
+            ..Order::default()
+        };
+        Ok((facts, Prompt { text: format!("!{prompt}"), call: Some(order), ..admitted }))
     }
 
     /// A command is recorded, and would not be the same once masked.

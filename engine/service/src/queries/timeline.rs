@@ -74,7 +74,7 @@ fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
         RunEvent::MessageQueued { facts, .. } if facts.resumes || facts.compresses => vec![],
         // A run with no model makes this one call and no other.
         RunEvent::MessageQueued { content: Some(ref prompt), .. }
-            if let Some(order) = &prompt.call =>
+            if let Some(order) = prompt.call.as_ref().filter(|it| !it.is_typed) =>
         {
             vec![call(CallId(1), order.call())]
         }
@@ -107,6 +107,9 @@ fn happenings(event: RunEvent, actor: String) -> Vec<TimelineEvent> {
         RunEvent::VerifyStarted { facts, content } => {
             let command = content.map(|it| call(facts.call, it));
             note("The verify command checks the work").into_iter().chain(command).collect()
+        }
+        RunEvent::CommandTyped { facts, content } => {
+            Vec::from_iter(content.map(|it| call(facts.call, it)))
         }
         RunEvent::ScriptCalled { facts, content } => {
             Vec::from_iter(content.map(|it| call(facts.call, it)))

@@ -317,5 +317,5 @@ fn variables(env: BTreeMap<String, String>) -> Result<BTreeMap<String, String>, 
 fn command(step: &Step, text: &str, reader: Reader, env: BTreeMap<String, String>) -> Order {
     let seconds = step.timeout.map_or(DEFAULT_COMMAND_TIMEOUT, |it| it.0).as_secs();
     let ToolCall { name: tool, arguments, .. } = ToolCall::of_terminal(text, seconds);
-    Order { tool, arguments, env, reader }
+    Order { tool, arguments, env, reader, is_typed: false }
 }
