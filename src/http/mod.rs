@@ -2,6 +2,7 @@
 
 mod call;
 mod health;
+mod markdown;
 mod openai;
 mod openapi;
 mod operations;

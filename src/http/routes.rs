@@ -48,6 +48,7 @@ pub(super) fn table() -> Vec<Route> {
         route("GET", "/openapi.json", READ, openapi::answer, gives::<Value>, "This document"),
         route("POST", "/webhooks/{id}", PUBLIC, webhooks::answer, gives::<Value>, "A signed request, which starts a run or brings WhatsApp's messages; its signature stands for a token"),
         route("GET", "/webhooks/{id}", PUBLIC, webhooks::answer, gives::<Value>, "WhatsApp's test of its webhook's URL"),
+        route("POST", "/v1/markdown", READ, super::markdown::answer, parses, "Markdown texts as trees of elements, which the console draws"),
         route("GET", "/v1/models", READ, openai::models, gives::<openai::Models>, "The models that the agent can be asked to use"),
         route("GET", "/v1/models/{id}", READ, openai::model, gives::<openai::Model>, "One of those models"),
         route("POST", "/v1/responses", SUBMIT, openai::respond, as_a_model::<openai::ResponsesRequest, openai::ResponseObject>, "The agent as a model, in OpenAI's Responses API"),
@@ -84,6 +85,11 @@ fn route<Work: Future<Output = Reply> + Send + 'static>(
 
 fn gives<Shape: JsonSchema>(generator: &mut SchemaGenerator) -> Shapes {
     Shapes { reply: Some(generator.subschema_for::<Shape>()), ..Shapes::default() }
+}
+
+fn parses(generator: &mut SchemaGenerator) -> Shapes {
+    let trees = gives::<Vec<Vec<super::markdown::MarkdownNode>>>(generator);
+    Shapes { body: Some(generator.subschema_for::<Vec<String>>()), ..trees }
 }
 
 fn streams<Shape: JsonSchema>(generator: &mut SchemaGenerator) -> Shapes {

@@ -16,8 +16,8 @@ macro_rules! files {
 }
 
 #[rustfmt::skip]
-const FILES: [(&str, &str); 19] = files![
-    "icon.svg", "style.css", "main.js", "api.js", "dom.js", "parts.js", "layout.js", "board.js", "run.js",
+const FILES: [(&str, &str); 20] = files![
+    "icon.svg", "style.css", "main.js", "api.js", "dom.js", "parts.js", "markdown.js", "layout.js", "board.js", "run.js",
     "files.js", "request.js", "approvals.js", "skills.js", "graph.js", "steps.js", "workflows.js", "schedules.js", "usage.js"
 ];
 

@@ -79,18 +79,3 @@ export function editAsDiff(file, before, after) {
   const marked = (mark, text) => (text ? String(text).replace(/\n$/, "").split("\n").map((line) => mark + line) : []);
   return diff([`--- ${file}`, ...marked("-", before), ...marked("+", after)].join("\n"));
 }
-
-/** Code, emphasis, headings and lists. A link stays text, so that nothing a model writes can hide where it leads. */
-export function markdown(text) {
-  const inline = (line) =>
-    line.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((part, place) => {
-      if (place % 2 === 0) return part;
-      return part[0] === "`" ? h("code", part.slice(1, -1)) : h("strong", part.slice(2, -2));
-    });
-  const block = (lines) => {
-    if (/^#+ [^\n]*$/.test(lines)) return h("p", h("strong", inline(lines.replace(/^#+ /, ""))));
-    return h("p", inline(lines.replace(/^( *)[-*] /gm, "$1• ")));
-  };
-  const part = (it, place) => (place % 2 ? h("pre", it) : it.trim().split(/\n{2,}/).filter(Boolean).map(block));
-  return h("div.prose", text.split(/\n?^ *```.*\n?/m).map(part));
-}

@@ -5,7 +5,8 @@ import { approvalCard, ratingButtons } from "./approvals.js";
 import { runTable } from "./board.js";
 import { fill, h, redraw, redrawEach } from "./dom.js";
 import { changesOfCall, filesPanel } from "./files.js";
-import { badge, button, clip, composer, count, editAsDiff, facts, markdown, money, runBadges, runHref, runLink, short, time, tokens } from "./parts.js";
+import { markdown } from "./markdown.js";
+import { badge, button, clip, composer, count, editAsDiff, facts, money, runBadges, runHref, runLink, short, time, tokens } from "./parts.js";
 import { sentAt } from "./request.js";
 import { stepsPanel } from "./steps.js";
 
@@ -147,7 +148,7 @@ export async function run(signal, id, startAt) {
   function hear(name, data) {
     if (name === "token" && data.request > answered && (data.offset === 0 || data.request === written.request)) {
       written = { request: data.request, text: (data.offset ? written.text : "") + data.text };
-      fill(draft, markdown(written.text));
+      fill(draft, markdown(written.text, draft.firstChild ?? undefined));
     } else if (name === "output" && timeline.calls.has(data.call)) {
       const { live } = timeline.calls.get(data.call);
       live.textContent = (live.textContent + data.text).slice(-LIVE_OUTPUT);

@@ -2,7 +2,8 @@
 
 import { get, keepFresh, path, post } from "./api.js";
 import { fill, h, redraw } from "./dom.js";
-import { acting, badge, button, count, diff, empty, facts, heading, markdown, number, runLink, table, time } from "./parts.js";
+import { markdown } from "./markdown.js";
+import { acting, badge, button, count, diff, empty, facts, heading, number, runLink, table, time } from "./parts.js";
 
 export async function skills() {
   const [all, memories] = await Promise.all([get("skills"), get("memory")]);

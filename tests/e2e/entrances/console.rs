@@ -270,3 +270,30 @@ steps:
     browser.will(json!(["go", "schedules/often"]));
     browser.see("td:has-text('had not finished')");
 }
+
+#[test]
+fn markdown_is_drawn_and_its_html_stays_text() {
+    let world = world();
+    let deep = "> ".repeat(500);
+    let text = format!(
+        "# Plan\n\n3. one\n   - *inner*\n\n| a | n |\n|---|--:|\n| `x` | 12 |\n\n[pay](https://evil.example) {MARKUP}\n\n{deep}bottom"
+    );
+    let run = world.json(&["run", &format!("say {text}")]);
+    let server = world.serve();
+    let mut browser = Browser::signed_in(&world, &server);
+    browser.will(json!(["go", format!("runs/{}", run["id"].as_str().unwrap())]));
+    let parts = [
+        ".prose h3",
+        ".prose ol[start='3'] ul em",
+        ".prose tr:not(.head) td.right",
+        ".prose td code",
+        ".prose blockquote",
+    ];
+    assert_eq!(parts.map(|it| browser.see(it)), ["Plan", "inner", "12", "x", "bottom"]);
+    assert_has(&browser.see(".prose"), &["pay (https://evil.example)", MARKUP]);
+    let count = "document.querySelectorAll('.prose :is(a, img, script)').length";
+    assert_eq!(
+        [browser.will(json!(["evaluate", count])), browser.will(json!(["faults"]))],
+        [json!(0), json!([])]
+    );
+}
