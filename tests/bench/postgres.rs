@@ -1,6 +1,8 @@
 //! Steps on PostgreSQL, with all nodes and the database on this one machine.
 
-use std::time::Instant;
+use std::io::{Read as _, Write as _};
+use std::net::{TcpListener, TcpStream};
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 
@@ -13,13 +15,19 @@ use crate::steps::{AT_ONCE, STEPS};
 const TASKS: usize = 1200;
 
 pub(crate) async fn measure(model: &Model) {
-    println!("nodes   steps a second   nodes' CPU ms a step   the database's   cores busy");
-    for nodes in 1..=3 {
+    println!(
+        "nodes   ms away   steps a second   nodes' CPU ms a step   the database's   cores busy"
+    );
+    for (nodes, away) in [(1, 0), (1, 2), (2, 0), (3, 0)] {
         let (postgres, states) = (Postgres::start(), [scratch(), scratch(), scratch()]);
         let mut servers = vec![];
         for state in &states[..nodes] {
             let mut home = Home::new(state.path(), model, "");
-            home.database_url.clone_from(&postgres.url);
+            home.database_url = if away == 0 {
+                postgres.url.clone()
+            } else {
+                far(&postgres.url, Duration::from_millis(away))
+            };
             servers.push(home.serve().await);
         }
         let tasks = model.tasks(TASKS, Behaviour::Read(STEPS));
@@ -36,10 +44,41 @@ pub(crate) async fn measure(model: &Model) {
         let ms = milliseconds_since(began) / steps;
         let [of_nodes, own, all] = [0, 1, 2].map(|it| (after[it] - before[it]) / steps);
         println!(
-            "{nodes:5} {:16.0} {of_nodes:22.2} {:16.2} {:12.2}",
+            "{nodes:5} {away:9} {:16.0} {of_nodes:22.2} {:16.2} {:12.2}",
             1000.0 / ms,
             all - of_nodes - own,
             all / ms
         );
     }
+}
+
+/// The URL of a relay that holds each answer back for so long. It has threads, since tokio's timers count in milliseconds.
+fn far(url: &str, round_trip: Duration) -> String {
+    let mut url: url::Url = url.parse().unwrap();
+    let (listener, database) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), url.socket_addrs(|| None).unwrap());
+    url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
+    std::thread::spawn(move || {
+        for near in listener.incoming().flatten() {
+            let far = TcpStream::connect(&database[..]).unwrap();
+            relay(&near, &far, Duration::ZERO);
+            relay(&far, &near, round_trip);
+        }
+    });
+    url.into()
+}
+
+fn relay(from: &TcpStream, to: &TcpStream, delay: Duration) {
+    let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
+    to.set_nodelay(true).unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = vec![0; 1 << 20];
+        while let Ok(count @ 1..) = from.read(&mut buffer) {
+            std::thread::sleep(delay);
+            if to.write_all(&buffer[..count]).is_err() {
+                break;
+            }
+        }
+        let _ = to.shutdown(std::net::Shutdown::Both);
+    });
 }

@@ -1,6 +1,9 @@
 //! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
 //! waited for the disk shares the next transaction: group commit.
 
+use std::sync::LazyLock;
+
+use crate::database::batch::Item;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
@@ -127,17 +130,24 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, notif
                 Job::Close => closing = true,
             }
         }
-        for (reply, outcome) in
-            replies.into_iter().zip(commit_group(&mut connection, &writes).await)
-        {
-            // A caller that has gone away loses only the answer.
-            let _ = reply.send(outcome);
-        }
-        if writes.iter().any(|write| write.wakes) {
-            notifier.announce();
+        // Rows cannot come back from a batch, so those who want some must not keep the others from one.
+        let (is_far, count) = (connection.is_far(), writes.len());
+        let groups: (Vec<_>, Vec<_>) =
+            writes.into_iter().zip(replies).partition(|(it, _)| is_far && it.returning.is_none());
+        for group in <[_; 2]>::from(groups) {
+            let (writes, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+            for (reply, outcome) in
+                replies.into_iter().zip(commit_group(&mut connection, &writes).await)
+            {
+                // A caller that has gone away loses only the answer.
+                let _ = reply.send(outcome);
+            }
+            if writes.iter().any(|write| write.wakes) {
+                notifier.announce();
+            }
         }
         if connection.blocks() && !closing && queue.len() < MAX_GROUP {
-            let others = u32::try_from(writes.len().saturating_sub(1)).unwrap_or(u32::MAX);
+            let others = u32::try_from(count.saturating_sub(1)).unwrap_or(u32::MAX);
             std::thread::sleep(GATHERING.saturating_mul(others).min(LONGEST_GATHERING));
         }
     }
@@ -186,6 +196,8 @@ async fn transact(
 ) -> Result<Vec<Written>, StoreError> {
     if writes.is_empty() {
         return Ok(vec![]);
+    } else if let Some(outcomes) = in_one_round_trip(connection, writes).await? {
+        return Ok(outcomes);
     }
     connection.execute(&sql!(connection.dialect().begin)).await?;
     let outcomes = write_and_commit(connection, writes).await;
@@ -194,6 +206,49 @@ async fn transact(
         let _ = connection.execute(&sql!("ROLLBACK")).await;
     }
     outcomes
+}
+
+/// The statements of [`write_and_commit`], in its order. `None` if it takes that.
+async fn in_one_round_trip(
+    connection: &mut Connection,
+    writes: &[Write],
+) -> Result<Option<Vec<Written>>, StoreError> {
+    static INSERT_EVENT: LazyLock<String> = LazyLock::new(|| {
+        let slots: Vec<_> = (1..=COLUMN_COUNT).map(|it| format!("${it}")).collect();
+        format!("INSERT INTO events ({COLUMNS}) VALUES ({})", slots.join(", "))
+    });
+    if !connection.is_far() || writes.iter().any(|it| it.returning.is_some()) {
+        return Ok(None);
+    }
+    let (mut items, mut events, mut spending) = (vec![], vec![], vec![]);
+    for (number, write) in writes.iter().enumerate() {
+        let guards = write.guards.iter().enumerate();
+        items.extend(guards.map(|(place, it)| Item { guard: Some(place), ..Item::of(number, it) }));
+        items.extend(write.statements.iter().map(|it| Item::of(number, it)));
+        events.extend(write.events.iter().map(|values| Item {
+            write: number,
+            sql: &INSERT_EVENT,
+            values,
+            guard: None,
+        }));
+        spending.extend(write.spending.iter().map(|it| (number, it)));
+    }
+    spending.sort_by_key(|(_, it)| it.total());
+    let spending: Vec<_> =
+        spending.into_iter().map(|(number, it)| (number, it.statements())).collect();
+    items.extend(events);
+    items.extend(
+        spending.iter().flat_map(|(number, both)| both.iter().map(|it| Item::of(*number, it))),
+    );
+    let notify = connection.dialect().notify.filter(|_| writes.iter().any(|it| it.wakes));
+    items.extend(notify.map(|sql| Item { write: writes.len(), sql, values: &[], guard: None }));
+    let outcomes = |refused: Vec<usize>| {
+        let outcome = |number| {
+            if refused.contains(&number) { Written::Refused(0) } else { Written::Done(vec![]) }
+        };
+        (0..writes.len()).map(outcome).collect()
+    };
+    Ok(connection.batch(&items).await?.map(outcomes))
 }
 
 async fn write_and_commit(

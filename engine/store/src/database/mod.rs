@@ -1,6 +1,7 @@
 //! The two databases behind one small face: run a statement, and fetch rows. All that differs in
 //! their SQL is in [`Dialect`].
 
+pub(crate) mod batch;
 mod postgres;
 #[cfg(feature = "simulation")]
 pub mod simulated;
@@ -181,6 +182,22 @@ impl Connection {
             #[cfg(feature = "simulation")]
             Self::Simulated(driver) => driver.fetch_within(statement),
         }
+    }
+
+    /// Runs a whole transaction in one round trip, and returns the writes whose first guard has failed.
+    /// With `None` nothing has been done, and it must be run statement by statement.
+    pub(crate) async fn batch(
+        &mut self,
+        items: &[batch::Item<'_>],
+    ) -> Result<Option<Vec<usize>>, StoreError> {
+        match self {
+            Self::Postgres(driver) => driver.batch(items).await,
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn is_far(&self) -> bool {
+        matches!(self, Self::Postgres(_))
     }
 
     /// `into` is a table with its columns.

@@ -1,5 +1,6 @@
 //! The PostgreSQL driver, by which several machines share one log.
 
+use super::batch;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 
@@ -54,6 +55,7 @@ pub(super) const DIALECT: Dialect = Dialect {
 /// A node that stalls inside a transaction must not keep its rows locked, and a server's own
 /// settings must not weaken what a commit promises.
 const WRITER_SETUP: &str = "SET idle_in_transaction_session_timeout = '5s';
+    SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// Changes nothing, unless the events come from a cluster whose transaction ids were further on.
@@ -71,12 +73,18 @@ pub(crate) struct Connection {
     options: PgConnectOptions,
     /// `None` once it has failed, until the next transaction makes another.
     live: Option<PgConnection>,
+    /// `None` if the server does not let this role make one.
+    function: Option<batch::Function>,
 }
 
 impl Postgres {
     pub(super) async fn open(url: &str) -> Result<(Self, Connection), StoreError> {
         let options = url.parse::<PgConnectOptions>()?.disable_statement_logging();
-        let mut writer = Connection { options: options.clone(), live: None };
+        let mut writer = Connection {
+            options: options.clone(),
+            live: None,
+            function: Some(batch::Function::default()),
+        };
         let connection = writer.connect().await?;
         let exists = sqlx::query_scalar("SELECT to_regclass('_sqlx_migrations') IS NOT NULL")
             .fetch_one(&mut *connection)
@@ -184,6 +192,37 @@ impl Connection {
         Ok(())
     }
 
+    pub(super) async fn batch(
+        &mut self,
+        items: &[batch::Item<'_>],
+    ) -> Result<Option<Vec<usize>>, StoreError> {
+        if self.live.is_none() {
+            self.connect().await?;
+        }
+        let Some((function, connection)) = self.function.as_mut().zip(self.live.as_mut()) else {
+            return Ok(None);
+        };
+        let Some(branches) = function.branches_of(items) else { return Ok(None) };
+        if let Some((definition, count)) = function.definition() {
+            let defined = sqlx::Executor::execute(&mut *connection, AssertSqlSafe(definition));
+            match within(STATEMENT_TIMEOUT, defined).await {
+                Ok(_) => function.defined = count,
+                Err(StoreError::Other(_)) => {
+                    self.function = None;
+                    return Ok(None);
+                }
+                Err(error) => return self.drop_if_lost(Err(error)),
+            }
+        }
+        match within(STATEMENT_TIMEOUT, batch::call(branches, items).fetch_one(connection)).await {
+            Ok(refused) => {
+                Ok(Some(refused.into_iter().filter_map(|it| it.try_into().ok()).collect()))
+            }
+            Err(StoreError::Other(_)) => Ok(None),
+            Err(error) => self.drop_if_lost(Err(error)),
+        }
+    }
+
     pub(super) async fn close(self) {
         if let Some(connection) = self.live {
             let _ = connection.close().await;
@@ -206,6 +245,7 @@ impl Connection {
     async fn connect(&mut self) -> Result<&mut PgConnection, StoreError> {
         let mut connection = within(CONNECT_TIMEOUT, self.options.connect()).await?;
         within(CONNECT_TIMEOUT, sqlx::Executor::execute(&mut connection, WRITER_SETUP)).await?;
+        self.function.iter_mut().for_each(|it| it.defined = 0);
         Ok(self.live.insert(connection))
     }
 
