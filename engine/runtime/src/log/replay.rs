@@ -11,7 +11,7 @@ use kiroku_schemas::text::count;
 impl Log {
     /// Rebuilds every request of a run, and holds each against its recorded digest.
     pub async fn replay(&self, id: RunId) -> Result<Replay, Error> {
-        self.replay_up_to(id, u32::MAX).await.map(|(replay, _)| replay)
+        self.replay_some(id, 1..=u32::MAX).await.map(|(replay, ..)| replay)
     }
 
     /// That run's, and those of every other run of the log.
@@ -25,7 +25,8 @@ impl Log {
 
     /// The body of a run's request, from 1, exactly as it was sent.
     pub async fn request(&self, id: RunId, number: u32) -> Result<Vec<u8>, Error> {
-        let (Replay { requests, problem, .. }, newest) = self.replay_up_to(id, number).await?;
+        let (Replay { requests, problem, .. }, newest, made) =
+            self.replay_some(id, number..=number).await?;
         let wanted = requests.last().filter(|request| request.request == number);
         let why = match (wanted.map(|request| request.result), newest) {
             (Some(ReplayResult::Exact), Some(request)) => return Ok(request.body.into()),
@@ -37,21 +38,29 @@ impl Log {
                 Error::Invalid(format!(
                     "run {} has made {}, so there is no request {number}",
                     id.short(),
-                    count(requests.len(), "request")
+                    count(made, "request")
                 ))
             })?,
         };
         Err(Error::NotReplayable { number, why })
     }
 
-    /// Also returns the last request that it rebuilt.
-    async fn replay_up_to(&self, id: RunId, last: u32) -> Result<(Replay, Option<Request>), Error> {
+    /// Also returns the last request that it rebuilt, and how many it has come across. Others are only folded past.
+    async fn replay_some(
+        &self,
+        id: RunId,
+        wanted: std::ops::RangeInclusive<u32>,
+    ) -> Result<(Replay, Option<Request>, u32), Error> {
         let (mut folded, events) = self.unfolded(id).await?;
         let (mut renderer, mut requests, mut newest) = (Requests::default(), vec![], None);
-        let mut numbers = 1..=last;
+        let mut number = 0;
         for recorded in events {
-            if let Ok(RunEvent::ModelRequested { facts, content }) = &recorded.event {
-                let Some(number) = numbers.next() else { break };
+            number += u32::from(matches!(recorded.event, Ok(RunEvent::ModelRequested { .. })));
+            if number > *wanted.end() && !requests.is_empty() {
+                break;
+            } else if let Ok(RunEvent::ModelRequested { facts, content }) = &recorded.event
+                && wanted.contains(&number)
+            {
                 let result = match content.filter(|_| !folded.run.erased) {
                     None => ReplayResult::Erased,
                     Some(sent) => {
@@ -74,6 +83,10 @@ impl Log {
         }
         let ok = folded.fault.is_none()
             && requests.iter().all(|request| request.result != ReplayResult::Differs);
-        Ok((Replay { run: id, ok, problem: folded.fault, requests, others: vec![] }, newest))
+        Ok((
+            Replay { run: id, ok, problem: folded.fault, requests, others: vec![] },
+            newest,
+            number,
+        ))
     }
 }
