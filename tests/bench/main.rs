@@ -9,6 +9,7 @@
     reason = "how a benchmark reports and fails"
 )]
 
+mod commands;
 #[path = "../support/database.rs"]
 mod database;
 mod floor;
@@ -33,8 +34,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use crate::model::Model;
 use crate::soak::Store;
 
-const PARTS: [&str; 16] = [
+const PARTS: [&str; 17] = [
     "steps",
+    "commands",
     "start",
     "long",
     "growth",
@@ -73,6 +75,7 @@ async fn main() {
         println!("\n## {part}");
         match part {
             "steps" => steps::beside_peers(&model).await,
+            "commands" => commands::measure(&model).await,
             "start" => steps::start_to_exit(&model).await,
             "long" => steps::in_a_long_run(&model).await,
             "growth" => growth::measure(&model).await,

@@ -25,6 +25,8 @@ const FILE_BYTES: usize = 1024;
 pub(crate) enum Behaviour {
     /// Read so many files, one in each step, and then answer.
     Read(usize),
+    /// Run so many commands that write a file, and then answer.
+    Write(usize),
     /// Look at a skill, and then answer.
     UseSkill,
     /// Say nothing until the model is released.
@@ -128,7 +130,17 @@ async fn complete(State(mind): State<Arc<Mind>>, request: Bytes) -> impl IntoRes
             call("read_file", json!({ "path": mind.files.path().join(format!("{done}.txt")) }))
         }
         Behaviour::UseSkill if done == 0 => call("skill_view", json!({ "name": SKILL })),
-        Behaviour::Read(_) | Behaviour::UseSkill => say(format!("finished {name}")),
+        Behaviour::Write(_)
+            if memmem::find_iter(conversation, b"[exit status 0]").count() < done =>
+        {
+            say(format!("step {done} has gone wrong"))
+        }
+        Behaviour::Write(steps) if done < steps => {
+            call("terminal", json!({ "command": crate::commands::command(done) }))
+        }
+        Behaviour::Read(_) | Behaviour::Write(_) | Behaviour::UseSkill => {
+            say(format!("finished {name}"))
+        }
         Behaviour::Stall => {
             mind.is_released.subscribe().wait_for(|it| *it).await.unwrap();
             say(format!("finished {name}"))
