@@ -6,6 +6,8 @@ mod cli;
 mod conversation;
 mod http;
 mod mcp;
+#[cfg(test)]
+mod reference;
 mod tui;
 mod web;
 

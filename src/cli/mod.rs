@@ -29,6 +29,7 @@ const STACK_BYTES: usize = 8 << 20;
 const EXAMPLES: &str = "\
 Examples:
   kiroku demo                         see it work, with no key and no network
+  kiroku docs tutorial                learn it in ten minutes
   kiroku init                         choose a model, and try it
   kiroku chat                         talk to it in this terminal
   kiroku run \"Fix the failing test\"   run a task in this folder
@@ -52,8 +53,12 @@ struct Cli {
     server: Option<String>,
 }
 
+pub(crate) fn command() -> clap::Command {
+    help::grouped(Cli::command())
+}
+
 pub(crate) fn main() -> ExitCode {
-    let matches = help::grouped(Cli::command()).get_matches();
+    let matches = command().get_matches();
     let Cli { command, json, server } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let runtime =

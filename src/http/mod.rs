@@ -4,7 +4,7 @@ mod call;
 mod health;
 mod markdown;
 mod openai;
-mod openapi;
+pub(crate) mod openapi;
 mod operations;
 mod problem;
 mod routes;

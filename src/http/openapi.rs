@@ -17,7 +17,7 @@ pub(super) async fn answer(_: Call) -> Reply {
     Ok(Json(document()).into_response())
 }
 
-fn document() -> Value {
+pub(crate) fn document() -> Value {
     let settings = SchemaSettings::draft2020_12()
         .with(|settings| settings.definitions_path = "/components/schemas".into());
     let mut generator = settings.into_generator();

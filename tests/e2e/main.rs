@@ -27,6 +27,7 @@ mod http;
 mod learning;
 mod log;
 mod machines;
+mod manual;
 mod mcp;
 mod migrate;
 mod models;

@@ -13,8 +13,11 @@ macro_rules! pages {
 
 #[rustfmt::skip]
 const PAGES: &[(&str, &str)] = pages![
+    "index", "tutorial", "guide-coding", "guide-nightly-job", "guide-two-teams", "guide-credentials",
+    "guide-local-model", "guide-audit", "guide-upgrade-and-restore", "guide-troubleshooting", "concepts",
+    "reference-commands", "reference-routes", "reference-settings",
     "approvals", "architecture", "audit", "browser", "commands", "costs", "entrances", "evaluation",
-    "executors", "faults", "files", "gateway", "glossary", "hermes", "learning", "limits",
+    "executors", "faults", "files", "gateway", "hermes", "learning", "limits",
     "log", "mcp", "models", "network", "operations", "performance", "plugins", "projects",
     "sandbox", "schedules", "server", "settings", "subagents", "teams", "tools", "verify",
     "workflows"
@@ -57,7 +60,7 @@ impl Args {
         let list: Vec<_> =
             titles.clone().map(|(name, title)| json!({ "name": name, "title": title })).collect();
         format.print(&list, |_| {
-            titles.map(|(name, title)| format!("{name:15}{title}\n")).collect()
+            titles.map(|(name, title)| format!("{name:27}{title}\n")).collect()
         })?;
         Ok(Status::Done)
     }
@@ -74,4 +77,34 @@ fn every_page_is_in_the_binary_and_links_to_no_file_outside_it() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn every_link_leads_to_a_page_and_a_heading() {
+    let anchor = |heading: &str| {
+        let kept = heading
+            .trim_start_matches('#')
+            .trim()
+            .chars()
+            .filter(|it| it.is_alphanumeric() || " -_".contains(*it));
+        kept.collect::<String>().to_lowercase().replace(' ', "-")
+    };
+    let mut broken = vec![];
+    for (name, text) in PAGES {
+        let links = text
+            .split("](")
+            .skip(1)
+            .filter_map(|it| it.split(')').next())
+            .filter(|it| !it.contains(':'));
+        for link in links {
+            let (file, heading) = link.split_once('#').unwrap_or((link, ""));
+            let page = PAGES.iter().find(|it| it.0 == file.strip_suffix(".md").unwrap_or(name));
+            let mut headings =
+                page.into_iter().flat_map(|it| it.1.lines()).filter(|it| it.starts_with('#'));
+            if !headings.any(|it| heading.is_empty() || anchor(it) == heading) {
+                broken.push(format!("{name}: {link}"));
+            }
+        }
+    }
+    assert_eq!(broken, [""; 0]);
 }
