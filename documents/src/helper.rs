@@ -13,6 +13,8 @@ use crate::{
 
 pub(crate) const READ: &str = "__read-document";
 const MAX_MEMORY_BYTES: u64 = 2 << 30;
+/// The name and the content of the first file in an `.ods`, which follow the archive's first header.
+const OPEN_SPREADSHEET: &[u8] = b"mimetypeapplication/vnd.oasis.opendocument.spreadsheet";
 
 /// If this process was started as a reader, plays that part to its end.
 pub fn run_helper() -> Option<ExitCode> {
@@ -51,13 +53,14 @@ fn parts(bytes: &[u8]) -> Result<Vec<Part>, String> {
     if bytes.starts_with(ZIP) {
         let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(damaged)?;
         let has = |name| archive.index_for_name(name).is_some();
-        let is_workbook =
-            ["xl/workbook.xml", "xl/workbook.bin", "content.xml"].into_iter().any(has);
+        let is_workbook = ["xl/workbook.xml", "xl/workbook.bin"].into_iter().any(has)
+            || bytes.get(30..).is_some_and(|it| it.starts_with(OPEN_SPREADSHEET));
         return match has(word::BODY) {
             true => word::pages(&mut archive),
             false if is_workbook => sheets::all(bytes),
             false => {
-                Err("it is a ZIP archive, and no Word or Excel file; unpack it in the terminal"
+                Err("it is a ZIP archive, or in a format such as .odt or .pptx that is not read; \
+                 unpack it or convert it to PDF in the terminal"
                     .to_owned())
             }
         };

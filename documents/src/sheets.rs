@@ -21,12 +21,7 @@ pub(crate) fn all(bytes: &[u8]) -> Result<Vec<Part>, String> {
         names.into_iter().map(sheet).collect::<Result<_, _>>().map_err(|why| {
             format!("a sheet is damaged, or too large ({:.200})", why.to_string())
         })?;
-    match parts.is_empty() {
-        true => {
-            Err("it has no sheet; if it is a text document, save it as .docx or PDF".to_owned())
-        }
-        false => Ok(parts),
-    }
+    Ok(parts)
 }
 
 /// With the columns' letters and the rows' numbers, so that a cell can be named. Empty rows are left out.
@@ -51,6 +46,10 @@ fn column_name(index: u32) -> String {
 fn cell(data: &Data) -> String {
     match data {
         Data::DateTime(time) => date_or_time(time),
+        Data::DateTimeIso(time) => time.replace('T', " "),
+        Data::DurationIso(time) if let Some(rest) = time.strip_prefix("PT") => {
+            rest.replace(['H', 'M'], ":").replace('S', "")
+        }
         // As Excel shows it, to 15 digits: 0.1 + 0.2 is 0.3.
         Data::Float(number) => format!("{number:.14e}").parse().unwrap_or(*number).to_string(),
         other => other.to_string(),

@@ -14,6 +14,9 @@ fn world_that_reads(all: &[Value]) -> World {
         all.iter().map(|it| ("read_file", it.clone())).collect(),
     )]);
     for name in [
+        "terms.docx",
+        "terms.odt",
+        "book.ods",
         "report.pdf",
         "report.docx",
         "book.xlsx",
@@ -29,8 +32,16 @@ fn world_that_reads(all: &[Value]) -> World {
 
 #[test]
 fn they_are_read_by_page_and_by_sheet() {
-    let whole = ["report.pdf", "report.docx", "book.xlsx", "book.xls", "restricted.pdf"]
-        .map(|it| json!({ "path": it }));
+    let whole = [
+        "terms.docx",
+        "book.ods",
+        "report.pdf",
+        "report.docx",
+        "book.xlsx",
+        "book.xls",
+        "restricted.pdf",
+    ]
+    .map(|it| json!({ "path": it }));
     let parts = [
         ("report.pdf", json!(2)),
         ("book.xlsx", json!("Notes")),
@@ -39,13 +50,12 @@ fn they_are_read_by_page_and_by_sheet() {
     ];
     let parts = parts.map(|(path, page)| json!({ "path": path, "page": page }));
     let results = world_that_reads(&[&whole[..], &parts].concat()).results();
-    insta::assert_snapshot!(
-        results
-            .join("\n")
-            .split("cannot read")
-            .map(|it| it.rsplit('/').next().unwrap())
-            .collect::<String>()
-    );
+    let without_folder = |it: &String| match it.contains("cannot read") {
+        true => it.rsplit('/').next().unwrap().to_owned(),
+        false => it.clone(),
+    };
+    let results: Vec<_> = results.iter().map(without_folder).collect();
+    insta::assert_snapshot!(results.join("\n"));
 }
 
 #[test]
@@ -56,6 +66,7 @@ fn one_that_cannot_be_read_says_why() {
         ("cut.pdf", "damaged"),
         ("cut.docx", "damaged"),
         ("plain.zip", "ZIP archive"),
+        ("terms.odt", "such as .odt"),
         ("sparse.xlsx", "too large"),
         ("bomb.docx", "over 32 MiB of text"),
     ];
@@ -100,4 +111,12 @@ fn one_on_the_web_is_read_too() {
         url.split('/').nth(2).unwrap()
     ));
     assert_has(&world.results()[0], &["[Page 2 of 2]", "以上です"]);
+}
+
+#[test]
+fn text_is_not_written_over_one() {
+    let world =
+        World::scripted(vec![call("write_file", json!({ "path": "a.docx", "content": "oops" }))]);
+    world.write("a.docx", document("report.docx"));
+    assert_has(&world.results()[0], &["which text would destroy"]);
 }

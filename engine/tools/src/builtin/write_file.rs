@@ -39,6 +39,13 @@ impl Tool for WriteFile {
         }
         // If the path is at fault, the write says so.
         let before = super::read_if_there(invocation, &path).await?;
+        // `read_file` has shown it as text, which it is not.
+        if before.as_deref().is_some_and(crate::is_document)
+            && !crate::is_document(arguments.content.as_bytes())
+        {
+            let why = "it is a document or an archive, which text would destroy; change it with a script, or write to another name";
+            return Err(Failure::cannot("write", &path)(why));
+        }
         let (bytes, note) = match before.as_deref().map(TextFile::decode) {
             Some(Ok(old)) => (
                 old.rewritten(&arguments.content).map_err(Failure::cannot("write", &path))?,
