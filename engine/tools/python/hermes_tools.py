@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import linecache
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ import signal
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,6 +24,7 @@ _MAILBOX = Path(__file__).parent
 _NUMBERS = itertools.count(1)
 _TURN = threading.Lock()
 _PROCESS = os.getpid()
+_FOLDER = os.getcwd()
 # The arguments that can be given by their place.
 _IN_ORDER = {
     "patch": "path old_string new_string replace_all",
@@ -65,10 +68,10 @@ def _parts(name: str, arguments: dict[str, Any], text: str) -> dict[str, Any]:
         return {"content": content, "total_lines": total, "truncated": bool(more)}
     if name == "search_files":
         lines = [it for it in text.split("\n") if it and not it.startswith(("[", "No match"))]
-        found = (re.match(r"(.*?):(\d+):(.*)", it) for it in lines)
-        matches = [{"path": it[1], "line": int(it[2]), "content": it[3]} for it in found if it]
+        matches = [it for it in map(_match, lines) if it]
+        truncated = bool(re.search(r"^\[(Stopped|Not searched)", text, re.MULTILINE))
         has_names = arguments.get("target") == "files" or arguments.get("output_mode") == "files_only"
-        return {"files": lines, "matches": lines} if has_names else {"matches": matches}
+        return {"truncated": truncated, **({"files": lines, "matches": lines} if has_names else {"matches": matches})}
     if name == "web_search":
         hits = re.findall(r"^\d+\. (.*)\n(.*)\n(.*)", text, re.MULTILINE)
         return {"data": {"web": [dict(zip(("title", "url", "description"), it)) for it in hits]}}
@@ -78,6 +81,23 @@ def _parts(name: str, arguments: dict[str, Any], text: str) -> dict[str, Any]:
         pages = re.split(rf"(?:\A|\n\n)(?=\[(?:{names})\]\n|Error: cannot fetch (?:{names}): )", text)[1:]
         return {"results": [_page(url, page) for url, page in zip(urls, pages)]}
     return {}
+
+
+def _match(line: str) -> dict[str, Any] | None:
+    """Both a file's name and its text may have a number between colons."""
+    for it in re.finditer(r":(?=(\d+):(.*))", line):
+        if os.path.isfile(os.path.join(_FOLDER, line[: it.start()])):
+            return {"path": line[: it.start()], "line": int(it[1]), "content": it[2]}
+    return None
+
+
+def _from_here(name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """After `os.chdir`, a tool's paths are from the new folder too."""
+    key = "workdir" if name == "terminal" else "path" if "path" in _IN_ORDER.get(name, "") else ""
+    path = os.fspath(arguments.get(key, ""))
+    if not key or os.getcwd() == _FOLDER or path.startswith("~"):
+        return arguments
+    return {**arguments, key: os.path.join(os.getcwd(), path)}
 
 
 def _page(url: str, text: str) -> dict[str, Any]:
@@ -91,7 +111,7 @@ def _page(url: str, text: str) -> dict[str, Any]:
 def call(name: str, /, **arguments: Any) -> dict[str, Any]:
     """For a tool whose name Python cannot spell."""
     arguments = {key: value for key, value in arguments.items() if value is not None}
-    answer = _exchange(name, arguments)
+    answer = _exchange(name, _from_here(name, arguments))
     text, status = answer["text"], answer["exit_status"]
     if name == "terminal":
         output = text.rpartition(f"[exit status {status}]")[0].rstrip("\n")
@@ -145,4 +165,7 @@ if __name__ == "__main__":
     sys.modules["__main__"] = script = type(sys)("__main__")
     signal.setitimer(signal.ITIMER_REAL, int(sys.argv.pop()))
     sys.argv[0], sys.path[0] = "-", ""
-    exec(compile(sys.stdin.buffer.read(), "<stdin>", "exec"), vars(script))  # noqa: S102
+    source = sys.stdin.buffer.read()
+    linecache.cache["script"] = (0, None, source.decode().splitlines(keepends=True), "script")
+    sys.excepthook = lambda kind, error, trace: traceback.print_exception(kind, error, trace and trace.tb_next)
+    exec(compile(source, "script", "exec"), vars(script))  # noqa: S102

@@ -76,6 +76,9 @@ import hermes_tools as tools
 print(tools.terminal('date')['error'], tools.execute_code(code='1')['error'], tools.nothing()['error'], sep='\\n')
 print(tools.search_files('needle')['matches'], tools.search_files('none')['matches'], tools.search_files('*.no', 'files')['files'])
 print(tools.terminal('sleep 6')['exit_code'])
+import os; os.mkdir('sub'); os.chdir('sub'); tools.write_file('at-10:30:00', 'pin\\npin')
+found = tools.search_files('pin', limit=1)
+print(found['matches'][0]['path'].endswith('sub/at-10:30:00'), found['matches'][0]['line'], found['truncated'])
 while True: pass";
     let world =
         World::scripted(vec![call("execute_code", json!({ "code": refused, "timeout": 5 }))]);
@@ -87,7 +90,7 @@ while True: pass";
         "unknown tool",
         "'line': 2, 'content': 'needle'}] [] []\n0\n",
     ];
-    assert_has(&world.results()[0], &[&said[..], &["Timed out after 5 s"]].concat());
+    assert_has(&world.results()[0], &[&said[..], &["True 1 True", "Timed out after 5 s"]].concat());
 }
 
 #[test]
