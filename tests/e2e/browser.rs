@@ -68,8 +68,15 @@ fn it_logs_in_orders_and_reads_a_download_through_a_kill() {
     }
     let shop = Shop::start();
     let read = ("read_file", json!({ "path": "downloads/report.pdf" }));
-    let rest =
-        [fill("Fruit", "梨"), fill("Day", "2027-01-31"), click("Order"), click("Receipt"), read];
+    let rest = [
+        fill("Fruit", "梨"),
+        fill("Day", "2027-01-31"),
+        click("Gift"),
+        click("Card"),
+        click("Order"),
+        click("Receipt"),
+        read,
+    ];
     let search = ("tool_search", json!({ "query": "browser" }));
     let world = visitor([vec![search], shop.log_in(), rest.into()].concat());
     let process = world.spawn(&["run", "go", "--allow-host", &shop.host]);
@@ -85,11 +92,16 @@ fn it_logs_in_orders_and_reads_a_download_through_a_kill() {
     );
     world.kiroku(&["resume"]).exits(0);
 
-    assert_eq!(shop.process.stdout().lines().skip(1).collect::<Vec<_>>(), ["order 梨 2027-01-31"]);
+    assert_eq!(
+        shop.process.stdout().lines().skip(1).collect::<Vec<_>>(),
+        ["order 梨 2027-01-31 on"]
+    );
     let (results, requests) = (world.provider.results(), world.provider.requests());
-    assert_has(requests[8].text(), &["<untrusted_tool_result>\\n[The sandbox has refused"]);
-    assert_has(&results[7], &["A dialog was accepted: Sure?", "Thank you."]);
-    assert_has(&results[9], &["売上の報告"]);
+    assert_has(requests[5].text(), &["<untrusted_tool_result>\\n[The sandbox has refused"]);
+    assert_eq!(results.concat().matches("has refused").count(), 1);
+    assert_has(&results[8], &["turned"]);
+    assert_has(&results[9], &["A dialog was accepted: Sure?", "Thank you."]);
+    assert_has(&results[11], &["売上の報告"]);
     assert!(!results.concat().contains("sesame"));
     assert_eq!(
         [0, 1].map(|step| requests[step]

@@ -49,7 +49,7 @@ UNSAID = {
         "rowgroup",
     ]
 }
-UNSAID |= {"LayoutTable", "LayoutTableRow", "LayoutTableCell", "strong", "emphasis"}
+UNSAID |= {"InlineTextBox", "LayoutTable", "LayoutTableRow", "LayoutTableCell", "strong", "emphasis"}
 STATES = ("checked", "disabled", "expanded", "pressed", "required", "selected")
 
 
@@ -64,6 +64,8 @@ class Outline:
         self.call = call
         self.last = last
         self.references: dict[int, int] = {}
+        # Those that a script listens to, whatever their role.
+        self.clickable: set[int] = set()
 
     def node_of(self, reference: str) -> int:
         for node, number in self.references.items():
@@ -72,6 +74,10 @@ class Outline:
         raise Failure(f"the page has no {reference}; take a new snapshot")
 
     def lines(self, frame: Json | None = None, depth: int = 0) -> list[str]:
+        if frame is None:
+            documents = self.call("DOMSnapshot.captureSnapshot", {"computedStyles": []})["documents"]
+            all_nodes = [it["nodes"] for it in documents]
+            self.clickable = {it["backendNodeId"][place] for it in all_nodes for place in it["isClickable"]["index"]}
         nodes = self.call("Accessibility.getFullAXTree", frame or {})["nodes"]
         by_id, lines = {it["nodeId"]: it for it in nodes}, []
         stack = [(it, depth, "") for it in nodes[:1]]
@@ -96,6 +102,7 @@ class Outline:
     def describe(self, node: Json, role: str, name: str) -> str:
         properties = {it["name"]: value(it, "value").lower() for it in node.get("properties", [])}
         is_control = role in CONTROLS or (properties.get("focusable") == "true" and role != "RootWebArea")
+        is_control |= node.get("backendDOMNodeId") in self.clickable and role not in ("RootWebArea", "LabelText")
         if role == "StaticText":
             return name and f"text: {' '.join(name.split())}"
         if role in UNSAID and not is_control:

@@ -26,6 +26,7 @@ FILL = """function (text) {
   const option = this.tagName === "OPTION" ? this : [...(this.options ?? [])].find((it) => [it.label, it.value].includes(text));
   const field = option?.closest("select") ?? this;
   if (field.disabled || field.readOnly) return "it cannot be changed";
+  if (option?.disabled) return "that option is disabled";
   if (option) option.selected = true;
   else if (this.options) return "it has no such option";
   else if (/^(date|time|month|week|range|color)/.test(this.type)) {
@@ -39,10 +40,18 @@ FILL = """function (text) {
   for (const name of ["input", "change"]) field.dispatchEvent(new Event(name, { bubbles: true }));
   return "set";
 }"""
-IS_COVERED = """function () {
+# A checkbox that is styled is hidden, and people click its label.
+TARGET = """function () {
+  const { width, height } = this.getBoundingClientRect();
+  return (width < 3 || height < 3 || getComputedStyle(this).opacity === "0") && this.labels?.[0] || this;
+}"""
+OBSTACLE = """function () {
+  if (this.matches(":disabled") || this.control?.disabled) return "is disabled";
+  if ((this.control ?? this).type === "file") return "asks for a file, and files cannot be uploaded";
   const box = this.getClientRects()[0];
   const top = box && this.getRootNode().elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
-  return Boolean(top) && !this.contains(top) && !top.contains(this) && top.closest("label")?.control !== this;
+  const isCovered = top && !this.contains(top) && !top.contains(this) && top.closest("label")?.control !== this;
+  return !box || isCovered ? "is hidden, or something covers it" : "";
 }"""
 
 
@@ -159,9 +168,12 @@ class Page:
         return answer["result"].get("value")
 
     def on_node(self, node: int, function: str, text: str = "") -> object:
+        return self.result_on(node, function, text).get("value")
+
+    def result_on(self, node: int, function: str, text: str = "") -> Json:
         target = self.call("DOM.resolveNode", {"backendNodeId": node})["object"]["objectId"]
         order = {"objectId": target, "functionDeclaration": function, "arguments": [{"value": text}]}
-        return self.call("Runtime.callFunctionOn", order)["result"].get("value")
+        return dict(self.call("Runtime.callFunctionOn", order)["result"])
 
     def do_snapshot(self, _: Json) -> str:
         self.follow_tabs()
@@ -181,10 +193,12 @@ class Page:
         node = self.outline.node_of(order["ref"])
         if self.on_node(node, "function () { return this.tagName }") == "OPTION":
             return self.do_type({**order, "text": ""})
+        target = self.call("DOM.describeNode", {"objectId": self.result_on(node, TARGET)["objectId"]})
+        node = target["node"]["backendNodeId"]
         self.call("DOM.scrollIntoViewIfNeeded", {"backendNodeId": node})
-        boxes = self.call("DOM.getContentQuads", {"backendNodeId": node})["quads"]
-        if not boxes or self.on_node(node, IS_COVERED):
-            raise Failure(f"{order['ref']} is hidden, or something covers it; nothing was clicked")
+        if obstacle := self.on_node(node, OBSTACLE):
+            raise Failure(f"{order['ref']} {obstacle}; nothing was clicked")
+        boxes = self.call("DOM.getContentQuads", {"backendNodeId": node})["quads"] or [[-1] * 8]
         place = {"x": sum(boxes[0][::2]) / 4, "y": sum(boxes[0][1::2]) / 4}
         self.call("Input.dispatchMouseEvent", {"type": "mouseMoved", **place})
         for kind in ("mousePressed", "mouseReleased"):
@@ -194,9 +208,15 @@ class Page:
         return self.settled()
 
     def do_type(self, order: Json) -> str:
-        outcome = self.on_node(self.outline.node_of(order["ref"]), FILL, order["text"])
+        node = self.outline.node_of(order["ref"])
+        outcome = self.on_node(node, FILL, order["text"])
         if outcome == "type":
             self.call("Input.insertText", {"text": order["text"]})
+            with contextlib.suppress(Failure):
+                if self.on_node(
+                    node, "function (text) { return 'value' in this && this.value !== text }", order["text"]
+                ):
+                    self.notes.append("The field has not taken the text as it was given.")
         elif outcome != "set":
             raise Failure(f"{order['ref']} was not filled in: {outcome}")
         return self.settled()

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use kiroku_executors::{Command, Exit, Finished, Watch};
+use kiroku_executors::{Command, Exit, Finished, Symptoms, Watch};
 use kiroku_schemas::Image;
 use kiroku_schemas::events::{Background, ShellState, ToolOutcome};
 use kiroku_schemas::text::tail;
@@ -56,6 +56,7 @@ pub(super) async fn perform(
     if action != "navigate" && !invocation.inherited && !is_running(browser, invocation).await? {
         return Err(Failure::Call(GONE.to_owned()));
     }
+    let earlier = invocation.executor.traffic(browser).await;
     mailbox.put(&format!("{call}.call"), order.to_string()).await?;
 
     // A cancel ends the turn, and the browser with it.
@@ -82,9 +83,13 @@ pub(super) async fn perform(
     if action == "vision" && report.outcome == ToolOutcome::Ok {
         let picture = mailbox.get(&format!("{call}.png")).await?;
         report.output.images.extend(picture.and_then(|it| Image::of(&it).ok()));
-    } else if ["navigate", "click", "press"].contains(&action) {
-        let hint =
-            command_output::aftermath((browser, ""), "", &Exit::Running, invocation).await.hint;
+    } else {
+        // The browser's traffic is counted from its start.
+        let mut traffic = invocation.executor.traffic(browser).await;
+        traffic.retain(|it| {
+            !earlier.iter().any(|old| (&old.peer, old.connections) == (&it.peer, it.connections))
+        });
+        let hint = invocation.executor.hint(&Symptoms::new("", "", false).with_traffic(traffic));
         // In front, since a long page is cut.
         report.output.text.insert_str(0, &hint.map(|it| format!("[{it}]\n")).unwrap_or_default());
     }
