@@ -54,7 +54,9 @@ impl JsonSchema for Currency {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    /// For a million tokens of input.
     pub input: Money,
+    /// For a million tokens of output.
     pub output: Money,
     /// Input that is read from the provider's cache. The default is `input`.
     #[serde(default, skip_serializing_if = "Option::is_none")]

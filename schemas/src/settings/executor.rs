@@ -14,6 +14,7 @@ use crate::model::{BaseUrl, VariableName};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ExecutorSettings {
+    /// Where commands run.
     pub kind: ExecutorKind,
     /// The hosts that commands may connect to, or `true` for the whole network.
     pub network: Network,
@@ -27,6 +28,7 @@ pub struct ExecutorSettings {
     pub read: Vec<PathBuf>,
     /// Paths beyond the workspace that may be read and written.
     pub write: Vec<PathBuf>,
+    /// What confines local commands.
     pub sandbox: SandboxChoice,
     /// Use no Landlock rules newer than this ABI, to get an older kernel's behaviour.
     pub landlock_abi: Option<u8>,
@@ -36,6 +38,7 @@ pub struct ExecutorSettings {
     pub workdir: Option<String>,
     /// For a sandbox, or on this machine for each command.
     pub memory_mib: Option<NonZeroU32>,
+    /// The cores that a container or a cloud sandbox may use.
     pub cpus: Option<f64>,
     /// The most processes and threads, likewise.
     pub processes: Option<NonZeroU32>,

@@ -29,13 +29,15 @@ pub struct GatewaySettings {
 pub struct PlatformSettings {
     /// The variable that has the bot's token.
     pub token_env: Option<VariableName>,
-    /// Slack: that of the app-level token.
+    /// Slack: the variable that has the app-level token.
     pub app_token_env: Option<VariableName>,
-    /// WhatsApp, QQ and WeCom: that of the app's secret. WhatsApp: also that of the word that verifies its webhook.
+    /// WhatsApp, QQ and WeCom: the variable that has the app's secret.
     pub secret_env: Option<VariableName>,
+    /// WhatsApp: the variable that has the word that verifies its webhook.
     pub verify_token_env: Option<VariableName>,
     /// Signal: the bot's number. WhatsApp: its phone number's id. QQ: the app's id. WeCom: the bot's id.
     pub account: Option<PlatformId>,
+    /// The platform's API, in place of its usual address.
     pub api_url: Option<String>,
     /// The ids of the users who may talk.
     pub allow: Vec<PlatformId>,
@@ -43,10 +45,13 @@ pub struct PlatformSettings {
     pub approvers: Option<Vec<PlatformId>>,
     /// Whether a stranger is offered a code that the owner can confirm.
     pub pairing: bool,
-    /// Without it, each chat gets a fresh one.
+    /// The folder that its chats work in. Without it, each gets a fresh one.
     pub workspace: Option<PathBuf>,
+    /// The model of its chats. The default is the server's.
     pub model: Option<String>,
+    /// Their executor. The default is the server's.
     pub executor: Option<String>,
+    /// Their toolsets. The default is the server's.
     pub toolsets: Option<Vec<String>>,
     /// Whether an answer is shown as it is written, where messages can be edited.
     pub stream: bool,
@@ -121,7 +126,9 @@ pub struct WebhookSettings {
     pub headers: Vec<String>,
     /// Whose runs it starts or signals.
     pub team: Option<crate::TeamId>,
+    /// The folder that its runs work in. Without it, each gets a fresh one.
     pub workspace: Option<PathBuf>,
+    /// The model of its runs. The default is the server's.
     pub model: Option<String>,
     /// Chats, files and URLs for the result.
     #[serde(default)]

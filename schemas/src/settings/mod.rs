@@ -71,6 +71,7 @@ pub struct Retention {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct SnapshotSettings {
+    /// Whether workspaces are captured, which `changes` and `undo` need.
     pub enabled: bool,
     /// For all of them, compressed. Those of the oldest finished runs make room.
     pub quota_mib: NonZeroU32,
@@ -158,8 +159,11 @@ impl Default for Retry {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Approvals {
+    /// Patterns of the tools and commands that run without asking. `*` stands for anything.
     pub allow: Vec<String>,
+    /// Patterns of those that wait for a person.
     pub ask: Vec<String>,
+    /// Patterns of those that are refused. These win over the others.
     pub deny: Vec<String>,
     /// Whether to ask before the destructive commands that Kiroku knows of.
     pub defaults: bool,
@@ -234,28 +238,31 @@ impl Default for NodeSettings {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Learning {
-    /// Whether a turn is followed by a review,
+    /// Whether a run that has done enough is reviewed for lessons.
     pub review: bool,
-    /// once the run has made this many tool calls since its last,
+    /// The tool calls since its last review that earn a run another.
     pub review_calls: u32,
-    /// or has had this many turns.
+    /// The turns that do so.
     pub review_turns: u32,
-    /// The budget of a review.
+    /// The most steps of a review.
     pub steps: NonZeroU32,
+    /// The most tokens of a review.
     pub tokens: NonZeroU64,
     /// Whether every change of the agent's waits for a person.
     pub propose_all: bool,
-    /// The system prompt's share for memories, and for the list of skills.
+    /// The system prompt's share for memories.
     pub memory_bytes: usize,
+    /// The system prompt's share for the list of skills.
     pub skills_bytes: usize,
-    /// The most tasks of one trial, and the tokens of all its runs.
+    /// The most tasks of one trial.
     pub trial_tasks: NonZeroU32,
+    /// The most tokens of all the runs of one trial.
     pub trial_tokens: NonZeroU64,
     /// What servers may spend in a day on trying candidates by themselves.
     pub daily_trial_tokens: u64,
-    /// After so long with no use and no change, a skill is stale,
+    /// After so long with no use and no change, a skill is stale.
     pub stale_days: f64,
-    /// and one that the agent has written is archived.
+    /// After so long, a skill that the agent has written is archived.
     pub archive_days: f64,
 }
 

@@ -39,9 +39,9 @@ pub struct ModelSettings {
     pub fallback: Vec<String>,
     /// More ways in which its provider says that a request is too long.
     pub overflow_phrases: Vec<String>,
-    /// For a preset, which has no other keys: the models that are asked before each step,
+    /// For a preset, which has no other keys: the models that are asked before each step.
     pub advisers: Vec<String>,
-    /// and the one that acts on what they say.
+    /// For a preset: the model that acts on what its advisers say.
     pub aggregator: Option<String>,
 }
 

@@ -31,10 +31,13 @@ impl Default for ToolSettings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpSettings {
+    /// Whether its tools are offered.
     pub enabled: bool,
     /// A program that speaks MCP on its standard input and output.
     pub command: Option<String>,
+    /// The arguments of `command`.
     pub args: Vec<String>,
+    /// The variables that `command` gets.
     pub env: Environment,
     /// The program's working folder. By default, the user's home.
     pub cwd: Option<PathBuf>,
@@ -42,20 +45,24 @@ pub struct McpSettings {
     pub sandbox: ProgramSandbox,
     /// A server that speaks streamable HTTP.
     pub url: Option<String>,
+    /// Sent with each request to `url`.
     pub headers: BTreeMap<String, String>,
     pub oauth: OAuthSettings,
     /// Patterns over the server's own names for its tools, in which `*` stands for anything.
     pub include: Option<Vec<String>>,
+    /// Patterns of the tools that are left out.
     pub exclude: Vec<String>,
     /// Whether to believe a tool that calls itself read-only or idempotent.
     pub trust_hints: bool,
     /// Seconds for one call.
     pub timeout: NonZeroU32,
+    /// Seconds for connecting.
     pub connect_timeout: NonZeroU32,
     /// After this long without a call it is put to sleep. 0 is never.
     pub idle_seconds: u32,
     /// Transport failures in a row that open its circuit breaker.
     pub breaker_failures: NonZeroU32,
+    /// How long its circuit breaker stays open.
     pub breaker_seconds: NonZeroU32,
 }
 
@@ -109,6 +116,7 @@ pub struct OAuthSettings {
     pub client_id: Option<String>,
     /// The variable that holds that client's secret, if it has one.
     pub client_secret_env: Option<VariableName>,
+    /// The scopes to ask for.
     pub scopes: Vec<String>,
     /// The port of the redirect to `http://127.0.0.1:PORT/callback`. By default, any that is free.
     pub port: u16,
@@ -150,6 +158,7 @@ impl ExposedTool {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PluginSettings {
+    /// Whether it is loaded.
     pub enabled: bool,
     /// Variables to pass on to it.
     pub env: Vec<VariableName>,
