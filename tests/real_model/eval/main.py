@@ -27,7 +27,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, metavar="FILE", help="another build of Kiroku")
     add("--no-verify", action="store_true", help="do not give Kiroku the checker")
     add("--bare", action="store_true", help="evaluate a bare loop with one shell tool, in place of Kiroku")
-    add("--learning", action="store_true", help="measure learning and trials on a family of like tasks")
+    add("--learning", action="store_true", help="measure learning on a family of like tasks")
+    add("--trial", action="store_true", help="set a good written skill against a harmful one, on that family")
     add("--seconds", type=float, default=150, metavar="N", help="the time limit for each task; by default 150")
     add("--transcripts", type=Path, metavar="DIR", help="save each task's transcript there")
     arguments = parser.parse_args()
@@ -92,8 +93,9 @@ def main() -> None:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="eval", dir="/var/tmp")))
         install_checker(scratch / "bin")
         agent, began = agent_for(arguments, model, url), time.monotonic()
-        if arguments.learning and isinstance(agent, Kiroku):
-            return Shop(agent.binary, agent.model, agent.settings, scratch).evaluate()
+        if (arguments.learning or arguments.trial) and isinstance(agent, Kiroku):
+            shop = Shop(agent.binary, agent.model, agent.settings, scratch)
+            return shop.learn() if arguments.learning else shop.try_written_skills()
         # One path for all tasks, so that the server's cache of the system prompt serves them all.
         workspace = scratch / "task/work"
         warm_up(agent, workspace)
