@@ -25,6 +25,8 @@ const PERIOD: Duration = Duration::from_secs(1);
 /// The bookmark with the newest leaps, so that they outlast a restart.
 const LEAPS: &str = "clock leaps";
 const MAX_LEAPS: usize = 32;
+/// The bookmark with a server's time, so that the next can tell how much was skipped while none ran.
+const LAST_SEEN: &str = "clock last seen";
 
 /// A jump ahead. The time that it has skipped may never have passed.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -45,6 +47,8 @@ struct Seen {
     has_gone_back: bool,
     /// Until they are in the bookmark.
     leaps: Vec<Leap>,
+    /// When the time is next put in its bookmark.
+    note_due: Instant,
 }
 
 impl Engine {
@@ -52,10 +56,13 @@ impl Engine {
     pub(super) async fn is_clock_trusted(&self) -> Result<bool, Error> {
         let is_first = lock(&self.clock_watch.0).is_none();
         let newest = if is_first { self.log.store.newest_run_time().await? } else { None };
+        let last = if is_first { self.log.store.bookmark(LAST_SEEN).await? } else { None };
         let (times, at) = ([self.log.store.now().await?, clock::now()], Instant::now());
         let is_sudden =
             newest.is_some_and(|it| times.iter().any(|now| now.since(it) > LONG_SILENCE));
         let doubted_until = if is_sudden { at + PROBATION } else { at };
+        let silence = last.and_then(|it| it.parse().ok()).map(|it| times[1].since(Timestamp(it)));
+        let leap = silence.filter(|it| *it > LONG_SILENCE).map(|by| Leap { to: times[1], by });
         let mut seen = lock(&self.clock_watch.0);
         // It may have gone back while no server ran.
         let seen = seen.get_or_insert(Seen {
@@ -63,7 +70,8 @@ impl Engine {
             times,
             doubted_until,
             has_gone_back: true,
-            leaps: vec![],
+            leaps: leap.into_iter().collect(),
+            note_due: at,
         });
         let expected = seen.times.map(|it| it.plus(at.saturating_duration_since(seen.at)));
         let errors = times.iter().zip(expected).map(|(now, it)| (now.since(it), it.since(*now)));
@@ -73,7 +81,7 @@ impl Engine {
         if ahead.max(back) > JUMP {
             let way = if ahead > back { "ahead" } else { "back" };
             warn!(seconds = ahead.max(back).as_secs(), way, "the clock has jumped");
-            seen.doubted_until = at + PROBATION;
+            (seen.doubted_until, seen.note_due) = (at + PROBATION, at);
             seen.has_gone_back |= back > JUMP;
             seen.leaps.extend((ahead > JUMP).then_some(Leap { to: times[1], by: ahead }));
         }
@@ -84,8 +92,17 @@ impl Engine {
     /// What was last touched before this time is surely older than `age`. A leap counts only once it is that old itself.
     pub(super) async fn time_before(&self, age: Duration) -> Result<Timestamp, Error> {
         let (leaps, now) = (self.leaps().await?, clock::now());
-        let skipped = leaps.iter().filter(|it| now.since(it.to) < age).map(|it| it.by).max();
-        let length = Timestamp::default().plus(age.saturating_add(skipped.unwrap_or_default()));
+        // A clock that was behind and is now ahead has leapt twice. With all, a laptop's nights would add up.
+        let mut longest = [Duration::ZERO; 2];
+        let reach =
+            |longest: [Duration; 2]| longest.into_iter().fold(age, Duration::saturating_add);
+        for leap in leaps.iter().rev() {
+            if now.since(leap.to) < reach(longest) {
+                longest[0] = longest[0].max(leap.by);
+                longest.sort();
+            }
+        }
+        let length = Timestamp::default().plus(reach(longest));
         Ok(Timestamp(now.0.saturating_sub(length.0)))
     }
 
@@ -112,6 +129,21 @@ impl Engine {
         Ok(())
     }
 
+    /// Only once the leaps are stored, since it hides them from the next server.
+    async fn note_time(&self) -> Result<(), Error> {
+        let time = lock(&self.clock_watch.0)
+            .as_mut()
+            .filter(|it| it.leaps.is_empty() && it.note_due <= it.at)
+            .map(|it| {
+                it.note_due = it.at + PROBATION;
+                it.times[1].0.to_string()
+            });
+        if time.is_some() {
+            self.log.store.set_bookmark(LAST_SEEN, time.as_deref()).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn watch_clock(self: &Arc<Self>) {
         loop {
             if let Err(error) = Box::pin(self.rewind()).await {
@@ -124,6 +156,7 @@ impl Engine {
     async fn rewind(self: &Arc<Self>) -> Result<(), Error> {
         self.is_clock_trusted().await?;
         self.store_leaps().await?;
+        self.note_time().await?;
         if !lock(&self.clock_watch.0).as_ref().is_some_and(|it| it.has_gone_back) {
             return Ok(());
         }

@@ -157,6 +157,25 @@ async fn grant(
 }
 
 impl Year {
+    fn begin(world: &std::sync::Arc<World>) -> Self {
+        world.sky.clear();
+        Self {
+            machine: Machine::start(world),
+            world: world.clone(),
+            hour: 0,
+            deck: vec![],
+            spell: None,
+            wishes: VecDeque::new(),
+            conversation: None,
+            acknowledged: 0,
+            commands: 0,
+            notices: 0,
+            calm_hours: BTreeSet::new(),
+            calm_since: 0,
+            levels: vec![],
+        }
+    }
+
     fn number(&self, select: &str) -> i64 {
         self.world.query(select).concat().parse().unwrap_or(0)
     }
@@ -181,11 +200,15 @@ impl Year {
             if hour % 24 == 23 {
                 self.take_stock();
             }
-            let gap = HOUR * (hour + 1) - self.world.sky.elapsed();
-            self.machine.sleep_through(gap);
-            self.world.sky.advance(gap);
+            self.end_the_hour();
         }
         Ok(())
+    }
+
+    fn end_the_hour(&mut self) {
+        let gap = HOUR * (self.hour + 1) - self.world.sky.elapsed();
+        self.machine.sleep_through(gap);
+        self.world.sky.advance(gap);
     }
 
     fn change_the_weather(&mut self, may_worsen: bool) -> Verdict {
@@ -396,22 +419,7 @@ fn a_server_that_is_left_alone_accounts_for_everything() {
     let days = std::env::var("KIROKU_DAYS").map_or(SHORT_DAYS, |it| it.parse().unwrap());
     for seed in seeds(0..1) {
         let (tally, levels) = in_a_world(seed, None, SETTINGS, move |world| {
-            world.sky.clear();
-            let mut year = Year {
-                machine: Machine::start(&world),
-                world: world.clone(),
-                hour: 0,
-                deck: vec![],
-                spell: None,
-                wishes: VecDeque::new(),
-                conversation: None,
-                acknowledged: 0,
-                commands: 0,
-                notices: 0,
-                calm_hours: BTreeSet::new(),
-                calm_since: 0,
-                levels: vec![],
-            };
+            let mut year = Year::begin(&world);
             year.live(days)?;
             year.machine.crash(HOUR);
             year.all_is_accounted_for().and(year.it_levels_off())?;
@@ -434,5 +442,28 @@ fn a_server_that_is_left_alone_accounts_for_everything() {
         ]) {
             assert!(tally.contains_key(wanted), "seed {seed} has not met this: {wanted}");
         }
+    }
+}
+
+#[test]
+fn a_wrong_clock_makes_no_run_old() {
+    // By how many days it is wrong in each hour, and the hour that begins with a kill.
+    for (skews, kill_in) in [([0, 0, 0, 30, 30, 30, 30], 3), ([-30, -30, 0, 20, 20, 20, 20], 9)] {
+        let erasures = in_a_world(0, None, SETTINGS, move |world| {
+            let mut year = Year::begin(&world);
+            year.wish("task", Wish::Task(prompt_of(&[Action::Run(CallSummary(0))])));
+            for (hour, days) in (0..).zip(skews) {
+                year.hour = hour;
+                world.sky.set(Season { skew: days * 86_400_000, ..Season::default() });
+                if hour == kill_in {
+                    year.machine.crash(Duration::ZERO);
+                }
+                year.work(0)?;
+                year.end_the_hour();
+            }
+            require(year.acknowledged == 1, || "the task was not taken".into())?;
+            Ok(year.number("SELECT count(*) FROM events WHERE kind = 'content.erased'"))
+        });
+        assert_eq!(erasures, Ok(0), "{skews:?}");
     }
 }
