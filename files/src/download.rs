@@ -91,7 +91,7 @@ pub fn download(
             (all, here) = (all + 1, here + usize::from(trees.find(ours, path)?.is_some()));
         }
         if here * 2 < all {
-            return Err(Error::Disk(format!(
+            return Err(Error::Invalid(format!(
                 "{} is another project, since it lacks most of the files that the run began with; choose a new folder, or add --force",
                 folder.display()
             )));

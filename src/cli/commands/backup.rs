@@ -33,17 +33,13 @@ impl Args {
         copied?;
         let backup =
             Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
-        let keys = if self.keys {
-            ", and secrets that are not encrypted to the folder FILE.keys beside it"
-        } else {
-            ""
+        let file = escape_for_terminal(&backup.file);
+        let keys = match self.keys {
+            true => format!(", and secrets that are not encrypted to the folder {file}.keys"),
+            false => String::new(),
         };
         format.print(&backup, |it| {
-            format!(
-                "wrote {} to {}{keys}",
-                kiroku_schemas::text::count(it.bytes, "byte"),
-                escape_for_terminal(&it.file)
-            )
+            format!("wrote {} to {file}{keys}", kiroku_schemas::text::count(it.bytes, "byte"))
         })?;
         Ok(Status::Done)
     }
