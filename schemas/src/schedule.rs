@@ -177,7 +177,7 @@ pub enum Work {
 }
 
 /// The fold of a schedule's stream. That grows for ever, so this is kept beside it, as its card.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Schedule {
     pub version: Version,
     pub plan: Plan,
@@ -221,7 +221,9 @@ impl Schedule {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Stretch {
     pub after: Timestamp,
     pub through: Timestamp,

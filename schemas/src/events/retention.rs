@@ -3,6 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schedule::Schedule;
 use crate::{Digest, StreamId, Version};
 
 /// Events in a row that are gone. Its two hashes carry the chain across.
@@ -24,6 +25,9 @@ impl Gap {
 pub struct HistoryTrimmed {
     /// All that the stream has, earlier ones too.
     pub gaps: Vec<Gap>,
+    /// In a schedule's stream, its state, which the events that are left no longer give.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub schedule: Option<Box<Schedule>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -72,6 +72,9 @@ pub fn apply(
         }
         *schedule = Some(new);
     }
+    if let ScheduleEvent::Trimmed { facts } = event {
+        *schedule = facts.schedule.as_deref().cloned();
+    }
     if let Some(schedule) = schedule {
         schedule.version = version;
         take(schedule, time, event);
@@ -128,17 +131,6 @@ fn take(schedule: &mut Schedule, time: Timestamp, event: &ScheduleEvent) {
             schedule.previous = Some(facts.run).filter(|_| facts.has_result).or(schedule.previous);
         }
     }
-}
-
-/// Whether a fold of fewer events does all that the whole one would, as long as no clock goes back beyond `horizon`.
-pub fn acts_alike(whole: &Schedule, trimmed: &Schedule, horizon: Timestamp) -> bool {
-    let relevant = |schedule: &Schedule| Schedule {
-        version: Version(0),
-        fired: schedule.plan.times.map_or(0, |_| schedule.fired),
-        unfired: schedule.unfired.iter().filter(|it| it.through >= horizon).copied().collect(),
-        ..schedule.clone()
-    };
-    relevant(whole) == relevant(trimmed)
 }
 
 fn has_runs_left(schedule: &Schedule) -> bool {

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use kiroku_schemas::envelope::{Actor, StoredEvent};
 use kiroku_schemas::events::{HistoryTrimmed, ServiceEvent, StreamsDeleted};
 use kiroku_schemas::{StreamId, Version};
-use kiroku_store::{Append, Deletion, Stream, Summary};
+use kiroku_store::{Append, Deletion, Stream};
 
+use super::schedules::HeldSchedule;
 use super::terms::{is_of_one_moment, terms_of};
 use super::{Log, chats};
 use crate::Error;
@@ -51,12 +52,16 @@ impl Log {
         &self,
         (id, stream): (&StreamId, &Stream),
         stays: impl Fn(&StoredEvent) -> bool,
-        summary: Option<Summary>,
+        schedule: Option<&HeldSchedule>,
     ) -> Result<(), Error> {
         let head = stream.stream_state.as_ref().map(|it| it.head);
         let is_due = stream.damage.is_none() && !stream.events.iter().all(&stays);
         let Some(head) = head.filter(|_| is_due) else { return Ok(()) };
-        let facts = HistoryTrimmed { gaps: kiroku_store::gaps_after(&stream.events, &stays) };
+        let summary = schedule.map(HeldSchedule::summary).transpose()?.flatten();
+        let facts = HistoryTrimmed {
+            gaps: kiroku_store::gaps_after(&stream.events, &stays),
+            schedule: schedule.and_then(|it| it.state.clone()).map(Box::new),
+        };
         let payload = ServiceEvent::Trimmed { facts }.encode()?;
         let append = chats::append(id.clone(), head, vec![payload], &Actor::Engine);
         if self.commit_unless_overtaken(vec![Append { summary, ..append }]).await? {

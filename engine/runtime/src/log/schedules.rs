@@ -12,7 +12,7 @@ use kiroku_schemas::schedule::{
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::Workflow;
 use kiroku_schemas::{StreamId, Timestamp, Version};
-use kiroku_store::{Append, Head, Summary, Timer, Watched};
+use kiroku_store::{Append, Head, Stream, Summary, Timer, Watched};
 
 use super::deliveries::Subject;
 use crate::{Calendar, Error, Log};
@@ -51,6 +51,24 @@ pub(crate) fn calendar_of(schedule: &Schedule) -> Result<Calendar, Error> {
 }
 
 impl HeldSchedule {
+    fn fold(name: &str, read: &Stream) -> Result<Self, Error> {
+        if let Some(damage) = &read.damage {
+            return Err(unreadable(
+                name,
+                format!("at event {}, {}", damage.version, damage.reason),
+            ));
+        }
+        let mut held = Self {
+            name: name.to_owned(),
+            state: None,
+            head: read.stream_state.as_ref().map(|it| it.head).unwrap_or_default(),
+        };
+        for stored in &read.events {
+            schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, stored)?);
+        }
+        Ok(held)
+    }
+
     pub(crate) fn stream(&self) -> StreamId {
         stream(&self.name)
     }
@@ -86,7 +104,7 @@ impl HeldSchedule {
         })
     }
 
-    fn summary(&self) -> Result<Option<Summary>, Error> {
+    pub(super) fn summary(&self) -> Result<Option<Summary>, Error> {
         let group = if self.live().is_some() { GROUP } else { SHELF_OF_REMOVED }.to_owned();
         Ok(self.state.as_ref().map(serde_json::to_vec).transpose()?.map(|body| Summary {
             group,
@@ -137,31 +155,14 @@ impl Log {
     }
 
     async fn fold_schedule(&self, name: &str) -> Result<HeldSchedule, Error> {
-        let read = self.store.read(&stream(name)).await?;
-        if let Some(damage) = read.damage {
-            return Err(unreadable(
-                name,
-                format!("at event {}, {}", damage.version, damage.reason),
-            ));
-        }
-        let mut held = HeldSchedule {
-            name: name.to_owned(),
-            state: None,
-            head: read.stream_state.map(|it| it.head).unwrap_or_default(),
-        };
-        for stored in read.events {
-            schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, &stored)?);
-        }
-        Ok(held)
+        HeldSchedule::fold(name, &self.store.read(&stream(name)).await?)
     }
 
-    /// Deletes the firings from before this time, unless its state still rests on them.
+    /// Deletes the firings from before this time.
     pub(crate) async fn trim_schedule(&self, name: &str, time: Timestamp) -> Result<(), Error> {
-        let (read, Some(whole)) =
-            (self.store.read(&stream(name)).await?, self.held_schedule(name).await?.state)
-        else {
-            return Ok(());
-        };
+        let read = self.store.read(&stream(name)).await?;
+        let mut held = HeldSchedule::fold(name, &read)?;
+        let Some(whole) = held.state.clone() else { return Ok(()) };
         let stays = |stored: &StoredEvent| match ScheduleEvent::decode(&stored.payload) {
             _ if stored.time >= time => true,
             Ok(ScheduleEvent::Fired { facts }) => whole.open.contains(&facts.run),
@@ -175,17 +176,8 @@ impl Log {
             ) => false,
             _ => true,
         };
-        let mut held = HeldSchedule { name: name.to_owned(), state: None, head: Head::default() };
-        for stored in read.events.iter().filter(|it| stays(it)) {
-            schedules::apply(&mut held.state, stored.version, stored.time, &decode(name, stored)?);
-        }
-        match &mut held.state {
-            Some(state) if schedules::acts_alike(&whole, state, time) => {
-                state.version = read.events.last().map_or(state.version, |it| it.version.next());
-            }
-            _ => return Ok(()),
-        }
-        self.trim((&stream(name), &read), stays, held.summary()?).await
+        held.state.iter_mut().for_each(|it| it.version = it.version.next());
+        self.trim((&stream(name), &read), stays, Some(&held)).await
     }
 
     /// Makes its summary and its timer again from its events.

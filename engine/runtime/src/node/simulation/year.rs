@@ -345,7 +345,7 @@ impl Year {
         let runs = self.number(&format!("SELECT count(*) FROM all_runs WHERE schedule = '{name}'"))
             as usize;
         require([once.len(), runs] == [fired.len(); 2], || {
-            format!("{name} has fired twice at one time")
+            format!("{name} has {runs} runs and {} firings for {} times", fired.len(), once.len())
         })?;
         let now = self.world.sky.true_time().0;
         for time in (1..=i64::from(self.hour))
@@ -405,11 +405,16 @@ impl Year {
         let is_level = self.levels.len() == SHORT_DAYS as usize
             || last.heap - after_the_kills.heap < MAX_HEAP_GROWTH;
         require(is_level, || format!("the heap has grown from {after_the_kills:?} to {last:?}"))?;
-        let early = self.levels[(self.levels.len() / 4).max(5)];
-        require(
-            last.runs < last.runs_so_far / 2 && last.file - early.file < MAX_FILE_GROWTH,
-            || format!("the file has grown from {early:?} to {last:?}"),
-        )
+        let firings = self.number("SELECT count(*) FROM events WHERE kind = 'schedule.fired'");
+        require(firings < last.runs * 3 / 2, || format!("{firings} firings are kept at {last:?}"))?;
+        // A wrong clock puts deleting off for days, so the file swells and shrinks. Growth would lift its lows.
+        let low = |days: &[Level]| days.iter().map(|it| it.file).min().unwrap();
+        let quarter = self.levels.len() / 4;
+        let (early, late) =
+            (low(&self.levels[quarter..quarter * 2]), low(&self.levels[quarter * 3..]));
+        require(last.runs < last.runs_so_far / 2 && late - early < MAX_FILE_GROWTH, || {
+            format!("the file has grown from {early} to {late} bytes, at {last:?}")
+        })
     }
 }
 
@@ -434,6 +439,7 @@ fn a_server_that_is_left_alone_accounts_for_everything() {
             .enumerate()
             .step_by(levels.len().div_ceil(25))
             .for_each(|(day, it)| println!("day {day}: {it:?}"));
+        println!("the largest file: {:?}", levels.iter().map(|it| it.file).max());
         for wanted in Fault::ALL.map(|it| format!("{it:?}")).iter().map(String::as_str).chain([
             "kill",
             "content.erased",
