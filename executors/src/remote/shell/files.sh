@@ -9,9 +9,11 @@ read_files() {
             say is_folder
         elif [ -e "$file" ] && [ ! -f "$file" ]; then
             say special
-        elif ! { size=$(wc -c <"$file"); } 2>/dev/null; then
-            explain head -c 1 "$file"
-        elif [ "$size" -gt "$most" ]; then
+        # The reason comes from the same attempt, since the file may be there at the next.
+        elif ! size=$(LC_ALL=C wc -c "$file" 2>&1); then
+            say failed
+            printf %s "$size"
+        elif size=$((${size%%[!0-9 ]*})) && [ "$size" -gt "$most" ]; then
             say too_large
         else
             say content
