@@ -155,13 +155,6 @@ pub(crate) async fn in_a_long_run(model: &Model) {
     let home = Home::new(state.path(), model, "");
     let server = home.serve().await;
     let run = server.submit(&model.tasks(1, Behaviour::Read(MAX_STEPS))[0], true).await;
-    let (path, events) =
-        (format!("runs/{}", run["id"].as_str().unwrap()), run["version"].as_f64().unwrap());
-    let ms = median_ms(21, async || assert_eq!(server.get(&path).await, run)).await;
-    println!(
-        "reading, checking and folding its {events} events: {:.0} a second",
-        events / ms * 1000.0
-    );
     let id = run["id"].as_str().unwrap();
     for number in [1, MAX_STEPS].map(|it| it.to_string()) {
         let ms =
