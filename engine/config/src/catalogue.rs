@@ -1,5 +1,8 @@
 //! What is known of a model beyond the settings: what its server has said, and then the catalogue.
 
+use std::collections::HashMap;
+use std::sync::LazyLock;
+
 use kiroku_schemas::model::{BaseUrl, ModelInfo, ModelSpec, ServerKind};
 
 use crate::shorthands::provider_of;
@@ -27,8 +30,9 @@ const HOSTS: [(&str, &str); 12] = [
 const MAKERS: [&str; 4] = ["anthropic", "openai", "gemini", "xai"];
 
 fn row(provider: &str, id: &str) -> Option<ModelInfo> {
-    let start = format!("{provider}/{id}\t");
-    serde_json::from_str(CATALOGUE.lines().find_map(|line| line.strip_prefix(&start))?).ok()
+    static ROWS: LazyLock<HashMap<&str, &str>> =
+        LazyLock::new(|| CATALOGUE.lines().filter_map(|line| line.split_once('\t')).collect());
+    serde_json::from_str(ROWS.get(format!("{provider}/{id}").as_str())?).ok()
 }
 
 /// OpenRouter passes its makers' prices on, and writes Anthropic's versions with a dot.
