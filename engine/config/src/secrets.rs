@@ -166,7 +166,10 @@ pub fn may_show_project_secret(text: &str) -> bool {
         !text.get(at..).is_some_and(|rest| rest.starts_with(".environ"))
             && !text.get(..at).is_some_and(|before| before.ends_with("process"))
     });
-    names_a_file || TELLING_WORDS.iter().any(|word| text.contains(&format!("{word}=")))
+    let sets_one = |(at, _): (usize, &str)| {
+        text.get(..at).is_some_and(|name| TELLING_WORDS.iter().any(|word| name.ends_with(word)))
+    };
+    names_a_file || text.match_indices('=').any(sets_one)
 }
 
 /// One that could be an ordinary word is masked only where it stands in a URL.
