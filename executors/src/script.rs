@@ -51,12 +51,12 @@ pub(crate) fn compose(command: &Command, workspace: &Path, unreported: &[Variabl
         })
         .collect();
     // All on one line, so that the shell's messages count the command's lines from 1. The report is
-    // made on `exit` by the trap, and otherwise by the call, in case the command has set its own.
+    // made on `exit` by the trap, and otherwise by the call, in case the command has set its own. It is made once.
     format!(
         "__kiroku_fd=${{BASH_VERSION:+253}}; eval \"exec </dev/null ${{__kiroku_fd:=9}}>&2 2>&1\"; \
          __kiroku_report() {{ __kiroku_status=$?; set +eux; \
-           ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; {hide}command -p env -0 ) >&$__kiroku_fd; \
-           return $__kiroku_status; }} 2>/dev/null; \
+           [ -z \"$__kiroku_fd\" ] || ( printf '{REPORT_MARK}'; [ -d \"$PWD\" ] && printf %s \"$PWD\"; printf '\\0'; {hide}command -p env -0 ) >&$__kiroku_fd; \
+           __kiroku_fd=; return $__kiroku_status; }} 2>/dev/null; \
          cd -- {folder} 2>/dev/null || {{ printf '{REPORT_MARK}{NO_FOLDER}' >&$__kiroku_fd; exit 1; }}; \
          unset OLDPWD; export OLDPWD; {variables}trap '{{ __kiroku_report; }} 2>/dev/null' EXIT; \
          eval {}; {ending}",
