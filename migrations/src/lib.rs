@@ -23,6 +23,7 @@ pub const SQLITE: &[Migration] = &[
     Migration { version: 8, name: "projects", sql: include_str!("../sqlite/0008_projects.sql") },
     Migration { version: 9, name: "outages", sql: include_str!("../sqlite/0009_outages.sql") },
     Migration { version: 10, name: "workflows", sql: include_str!("../sqlite/0010_workflows.sql") },
+    Migration { version: 11, name: "search", sql: include_str!("../sqlite/0011_search.sql") },
 ];
 
 /// Of the file beside a SQLite log that has its blobs.
@@ -49,4 +50,5 @@ pub const POSTGRES: &[Migration] = &[
         name: "workflows",
         sql: include_str!("../postgres/0011_workflows.sql"),
     },
+    Migration { version: 12, name: "search", sql: include_str!("../postgres/0012_search.sql") },
 ];

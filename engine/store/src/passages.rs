@@ -3,9 +3,12 @@
 use kiroku_schemas::access::Scope;
 use kiroku_schemas::{StreamId, Version};
 
-use crate::sql::{Conditions, Statement, sql, user_id};
+use crate::sql::{Conditions, Statement, lossy, sql, user_id};
 use crate::writer::{Write, Written};
-use crate::{Cursor, Store, StoreError};
+use crate::{Cursor, Store, StoreError, codec};
+
+/// Of passages whose text is read.
+const PAGE: u32 = 200;
 
 pub struct Passage {
     pub stream: StreamId,
@@ -44,6 +47,18 @@ pub struct PassageFilter<'a> {
     pub limit: u32,
 }
 
+fn add(id: i64, passage: Passage) -> Result<[Statement; 2], StoreError> {
+    let Passage { stream, version, reader, folded, grams } = passage;
+    let bytes = i64::try_from(folded.len()).unwrap_or(i64::MAX);
+    let (codec, folded) = codec::pack(folded.into_bytes())?;
+    let insert = "INSERT INTO passages (id, stream, version, reader, bytes, codec, folded)
+                  VALUES ($1, $2, $3, $4, $5, $6, $7)";
+    Ok([
+        sql!(insert, id, &stream, version, reader, bytes, codec, folded),
+        sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
+    ])
+}
+
 pub(crate) fn forget(stream: &StreamId) -> [Statement; 3] {
     [
         sql!(
@@ -80,15 +95,16 @@ impl Store {
             ]);
         }
         for change in changes {
-            id += i64::from(matches!(change, IndexChange::Add(_)));
-            statements.extend(match change {
-                IndexChange::Add(Passage { stream, version, reader, folded, grams }) => vec![
-                    sql!("INSERT INTO passages (id, stream, version, reader, folded) VALUES ($1, $2, $3, $4, $5)", id, &stream, version, reader, folded),
-                    sql!("INSERT INTO passage_grams (rowid, grams) VALUES ($1, $2)", id, grams),
-                ],
-                IndexChange::Term(stream, term) => vec![crate::terms::add(&stream, term)],
-IndexChange::Forget(stream) => forget(&stream).into(),
-            });
+            match change {
+                IndexChange::Add(passage) => {
+                    id += 1;
+                    statements.extend(add(id, passage)?);
+                }
+                IndexChange::Term(stream, term) => {
+                    statements.push(crate::terms::add(&stream, term))
+                }
+                IndexChange::Forget(stream) => statements.extend(forget(&stream)),
+            }
         }
         let advance = match from.reached == Cursor::default() {
             true => sql!(
@@ -119,9 +135,39 @@ IndexChange::Forget(stream) => forget(&stream).into(),
         &self,
         filter: PassageFilter<'_>,
     ) -> Result<Vec<(StreamId, Version, usize)>, StoreError> {
-        let (dialect, mut all) = (self.database.dialect(), Conditions::default());
-        filter.words.iter().for_each(|word| all.add(dialect.has_text, [word.clone().into()]));
-        all.add_some(dialect.has_grams, Some(filter.grams).filter(|it| !it.is_empty()));
+        let (mut found, mut before) = (vec![], i64::MAX);
+        let page = if filter.words.is_empty() { filter.limit } else { PAGE };
+        loop {
+            let rows = self.database.fetch(&self.candidates(&filter, before, page)).await?;
+            let is_last = rows.len() < page as usize;
+            for mut row in rows {
+                before = row.integer();
+                let (stream, version, bytes) = (row.text(), row.integer(), row.integer());
+                let text = lossy(codec::unpack(row.integer(), row.bytes()));
+                if filter.words.iter().all(|word| text.contains(word)) {
+                    let version = Version(version.try_into().unwrap_or(0));
+                    found.push((StreamId(stream), version, bytes.try_into().unwrap_or(0)));
+                }
+            }
+            if is_last || found.len() >= filter.limit as usize {
+                found.truncate(filter.limit as usize);
+                return Ok(found);
+            }
+        }
+    }
+
+    /// Those that fit all of the filter but its words. They have their text only if there are any.
+    fn candidates(&self, filter: &PassageFilter<'_>, before: i64, limit: u32) -> Statement {
+        let (source, id) = match filter.grams {
+            "" => ("passages", "id"),
+            _ => ("passage_grams JOIN passages ON id = passage_grams.rowid", "passage_grams.rowid"),
+        };
+        let mut all = Conditions::default();
+        all.add(&format!("{id} < ?"), [before.into()]);
+        all.add_some(
+            self.database.dialect().has_grams,
+            Some(filter.grams).filter(|it| !it.is_empty()),
+        );
         all.add_some("stream <> ?", filter.except);
         match filter.scope {
             Scope::Everyone => {}
@@ -130,25 +176,12 @@ IndexChange::Forget(stream) => forget(&stream).into(),
                 all.add("(SELECT team FROM runs WHERE runs.id = stream) = ?", [team.into()])
             }
         }
-        let limit = all.slot(filter.limit);
-        let (source, id) = match filter.grams {
-            "" => ("passages", "id"),
-            _ => ("passage_grams JOIN passages ON id = passage_grams.rowid", "passage_grams.rowid"),
-        };
-        let select = all.into_statement(|all| {
+        let (limit, text) =
+            (all.slot(limit), if filter.words.is_empty() { "NULL" } else { "folded" });
+        all.into_statement(|all| {
             format!(
-                "SELECT stream, version, CAST(octet_length(folded) AS BIGINT) FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
+                "SELECT id, stream, version, bytes, codec, {text} FROM {source} WHERE {all} ORDER BY {id} DESC LIMIT {limit}"
             )
-        });
-        let rows = self.database.fetch(&select).await?.into_iter();
-        Ok(rows
-            .map(|mut row| {
-                (
-                    StreamId(row.text()),
-                    Version(row.integer().try_into().unwrap_or(0)),
-                    row.integer().try_into().unwrap_or(0),
-                )
-            })
-            .collect())
+        })
     }
 }

@@ -44,8 +44,7 @@ pub(crate) struct Dialect {
     pub(crate) feed: &'static str,
     /// Finds a row if there are events after a cursor, though the feed may not give them out yet.
     pub(crate) beyond: &'static str,
-    /// Conditions on a row of `passages` and on one of `passage_grams`, in which `?` stands for a value.
-    pub(crate) has_text: &'static str,
+    /// A condition on a row of `passage_grams`, in which `?` stands for a value.
     pub(crate) has_grams: &'static str,
     /// These clear what deleted rows have left in the files, outside any transaction.
     pub(crate) vacuum: &'static [&'static str],

@@ -45,7 +45,6 @@ pub(super) const DIALECT: Dialect = Dialect {
     feed: "SELECT txid, position, {columns} FROM events WHERE (txid, position) > ($1, $2)
            AND txid < (SELECT feed_place(pg_snapshot_xmin(pg_current_snapshot()))) {kinds} ORDER BY txid, position LIMIT $3",
     beyond: "SELECT position FROM events WHERE (txid, position) > ($1, $2) {kinds} LIMIT 1",
-    has_text: "strpos(folded, ?) > 0",
     has_grams: "string_to_array(grams, ' ') @> string_to_array(?, ' ')",
     vacuum: &["VACUUM events, runs, labels, cards, inbox, passages, passage_grams, terms, aliases"],
     vacuum_blobs: "VACUUM blobs, blob_caches, blob_roots",

@@ -41,7 +41,6 @@ pub(super) const DIALECT: Dialect = Dialect {
     // One writer at a time, so positions are committed in order.
     feed: "SELECT 0, position, {columns} FROM events WHERE position > $2 {kinds} ORDER BY position LIMIT $3",
     beyond: "SELECT 1 FROM events WHERE position > $2 {kinds} LIMIT 1",
-    has_text: "instr(folded, ?) > 0",
     // The index gives its matches in order, so that a common word costs no more than a rare one.
     has_grams: "passage_grams MATCH ?",
     // The index only marks what is deleted, and `secure_delete` misses the copies that page splits leave.
