@@ -1,14 +1,13 @@
-//! The one task that writes. Callers cannot cancel it half way, and whatever has queued up while it
+//! The task that writes. Callers cannot cancel it half way, and whatever has queued up while it
 //! waited for the disk shares the next transaction: group commit.
 
 use std::sync::LazyLock;
-
-use crate::database::batch::Item;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::chain::{COLUMN_COUNT, COLUMNS};
+use crate::database::batch::Item;
 use crate::database::{Connection, Retry};
 use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value, sql};
@@ -51,27 +50,25 @@ enum Job {
 }
 
 #[derive(Clone)]
-pub(crate) struct Writer(mpsc::Sender<Job>);
+pub(crate) struct Writer {
+    jobs: mpsc::Sender<Job>,
+    /// Rows cannot come back from a batch. So on PostgreSQL, writes that want some take their round
+    /// trips on a connection of their own.
+    jobs_with_rows: Option<mpsc::Sender<Job>>,
+}
 
 impl Writer {
     pub(crate) fn spawn(connection: Connection, notifier: Notifier) -> Result<Self, StoreError> {
-        let (sender, jobs) = mpsc::channel(MAX_GROUP);
-        let (blocks, serving) = (connection.blocks(), serve(connection, jobs, notifier));
-        if blocks {
-            let runtime = tokio::runtime::Handle::current();
-            std::thread::Builder::new()
-                .name("log-writer".to_owned())
-                .spawn(move || runtime.block_on(serving))?;
-        } else {
-            tokio::spawn(serving);
-        }
-        Ok(Self(sender))
+        let jobs_with_rows =
+            connection.another().map(|it| start(it, notifier.clone())).transpose()?;
+        Ok(Self { jobs: start(connection, notifier)?, jobs_with_rows })
     }
 
     /// Returns once the write is on disk.
     pub(crate) async fn write(&self, write: Write) -> Result<Written, StoreError> {
+        let jobs = write.returning.as_ref().and(self.jobs_with_rows.as_ref()).unwrap_or(&self.jobs);
         let (reply, outcome) = oneshot::channel();
-        self.0.send(Job::Write(write, reply)).await.map_err(|_| StoreError::Closed)?;
+        jobs.send(Job::Write(write, reply)).await.map_err(|_| StoreError::Closed)?;
         outcome.await.map_err(|_| StoreError::Closed)?
     }
 
@@ -81,7 +78,7 @@ impl Writer {
 
     pub(crate) async fn alone(&self, statement: Statement) -> Result<Vec<Row>, StoreError> {
         let (reply, rows) = oneshot::channel();
-        self.0.send(Job::Alone(statement, reply)).await.map_err(|_| StoreError::Closed)?;
+        self.jobs.send(Job::Alone(statement, reply)).await.map_err(|_| StoreError::Closed)?;
         rows.await.map_err(|_| StoreError::Closed)?
     }
 
@@ -109,10 +106,26 @@ impl Writer {
     }
 
     pub(crate) async fn close(&self) {
-        if self.0.send(Job::Close).await.is_ok() {
-            self.0.closed().await;
+        for jobs in self.jobs_with_rows.iter().chain([&self.jobs]) {
+            if jobs.send(Job::Close).await.is_ok() {
+                jobs.closed().await;
+            }
         }
     }
+}
+
+fn start(connection: Connection, notifier: Notifier) -> Result<mpsc::Sender<Job>, StoreError> {
+    let (sender, jobs) = mpsc::channel(MAX_GROUP);
+    let (blocks, serving) = (connection.blocks(), serve(connection, jobs, notifier));
+    if blocks {
+        let runtime = tokio::runtime::Handle::current();
+        std::thread::Builder::new()
+            .name("log-writer".to_owned())
+            .spawn(move || runtime.block_on(serving))?;
+    } else {
+        tokio::spawn(serving);
+    }
+    Ok(sender)
 }
 
 async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, notifier: Notifier) {
@@ -130,24 +143,17 @@ async fn serve(mut connection: Connection, mut queue: mpsc::Receiver<Job>, notif
                 Job::Close => closing = true,
             }
         }
-        // Rows cannot come back from a batch, so those who want some must not keep the others from one.
-        let (is_far, count) = (connection.is_far(), writes.len());
-        let groups: (Vec<_>, Vec<_>) =
-            writes.into_iter().zip(replies).partition(|(it, _)| is_far && it.returning.is_none());
-        for group in <[_; 2]>::from(groups) {
-            let (writes, replies): (Vec<_>, Vec<_>) = group.into_iter().unzip();
-            for (reply, outcome) in
-                replies.into_iter().zip(commit_group(&mut connection, &writes).await)
-            {
-                // A caller that has gone away loses only the answer.
-                let _ = reply.send(outcome);
-            }
-            if writes.iter().any(|write| write.wakes) {
-                notifier.announce();
-            }
+        for (reply, outcome) in
+            replies.into_iter().zip(commit_group(&mut connection, &writes).await)
+        {
+            // A caller that has gone away loses only the answer.
+            let _ = reply.send(outcome);
+        }
+        if writes.iter().any(|write| write.wakes) {
+            notifier.announce();
         }
         if connection.blocks() && !closing && queue.len() < MAX_GROUP {
-            let others = u32::try_from(count.saturating_sub(1)).unwrap_or(u32::MAX);
+            let others = u32::try_from(writes.len().saturating_sub(1)).unwrap_or(u32::MAX);
             std::thread::sleep(GATHERING.saturating_mul(others).min(LONGEST_GATHERING));
         }
     }

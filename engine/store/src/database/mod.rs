@@ -3,6 +3,7 @@
 
 pub(crate) mod batch;
 mod postgres;
+mod readers;
 #[cfg(feature = "simulation")]
 pub mod simulated;
 mod sqlite;
@@ -62,7 +63,7 @@ pub(crate) enum Database {
     Simulated(simulated::Simulated),
 }
 
-/// The one connection that writes.
+/// A connection that writes.
 pub(crate) enum Connection {
     Sqlite(sqlite::Connection),
     Postgres(Box<postgres::Connection>),
@@ -193,6 +194,12 @@ impl Connection {
             Self::Postgres(driver) => driver.batch(items).await,
             _ => Ok(None),
         }
+    }
+
+    /// A second one, where a database has round trips and takes several writers.
+    pub(crate) fn another(&self) -> Option<Self> {
+        let Self::Postgres(driver) = self else { return None };
+        Some(Self::Postgres(driver.another().into()))
     }
 
     pub(crate) fn is_far(&self) -> bool {

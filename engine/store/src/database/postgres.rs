@@ -15,13 +15,13 @@ use sqlx::{
 };
 
 use super::Dialect;
+use super::readers::Readers;
 use crate::StoreError;
 use crate::hints::Notifier;
 use crate::sql::{Row, Statement, Value};
 
-const READERS: u32 = 8;
 const CHANNEL: &str = "kiroku";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const NEWEST_MIGRATION: &str = "SELECT coalesce(max(version), 0) FROM _sqlx_migrations";
 
 const LIVE_NODE: &str =
@@ -64,7 +64,9 @@ const ALIGN_FEED: &str = "UPDATE feed
 
 #[derive(Clone)]
 pub(crate) struct Postgres {
-    pool: PgPool,
+    readers: Arc<Readers>,
+    /// Of one connection, since a listener takes nothing else.
+    for_listening: PgPool,
     listening: Arc<Once>,
 }
 
@@ -109,30 +111,24 @@ impl Postgres {
             migrate(connection).await?;
         }
         sqlx::query(ALIGN_FEED).execute(connection).await?;
-        let pool = PgPoolOptions::new()
-            .max_connections(READERS)
+        let for_listening = PgPoolOptions::new()
+            .max_connections(1)
             .acquire_timeout(CONNECT_TIMEOUT)
-            .test_before_acquire(false);
-        Ok((
-            Self { pool: pool.connect_lazy_with(options), listening: Arc::new(Once::new()) },
-            writer,
-        ))
+            .connect_lazy_with(options.clone());
+        let (readers, listening) = (Readers::new(options).into(), Once::new().into());
+        Ok((Self { readers, for_listening, listening }, writer))
     }
 
     pub(super) async fn fetch(&self, statement: &Statement) -> Result<Vec<Row>, StoreError> {
-        within(STATEMENT_TIMEOUT, bind(statement).fetch_all(&self.pool))
-            .await?
-            .iter()
-            .map(read_row)
-            .collect()
+        self.readers.fetch(bind(statement), STATEMENT_TIMEOUT).await?.iter().map(read_row).collect()
     }
 
     pub(super) async fn maintain(&self, sql: &'static str) -> Result<(), StoreError> {
-        within(MAINTENANCE_TIMEOUT, sqlx::query(sql).execute(&self.pool)).await.map(drop)
+        self.readers.fetch(sqlx::query(sql), MAINTENANCE_TIMEOUT).await.map(drop)
     }
 
     pub(super) fn relay_notifications(&self, notifier: &Notifier) {
-        let (pool, notifier) = (self.pool.clone(), notifier.clone());
+        let (pool, notifier) = (self.for_listening.clone(), notifier.clone());
         let listen = async move {
             while !pool.is_closed() {
                 if let Ok(mut listener) = PgListener::connect_with(&pool).await
@@ -149,11 +145,17 @@ impl Postgres {
     }
 
     pub(super) async fn close(&self) {
-        self.pool.close().await;
+        self.readers.close().await;
+        self.for_listening.close().await;
     }
 }
 
 impl Connection {
+    /// It connects at its first transaction.
+    pub(super) fn another(&self) -> Self {
+        Self { options: self.options.clone(), live: None, function: None }
+    }
+
     pub(super) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
         let done = within(
             STATEMENT_TIMEOUT,
@@ -271,7 +273,7 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), StoreError> {
     })
 }
 
-async fn within<T>(
+pub(super) async fn within<T>(
     limit: Duration,
     work: impl Future<Output = sqlx::Result<T>>,
 ) -> Result<T, StoreError> {
