@@ -55,8 +55,15 @@ impl Log {
         let unreadable = |why: String| {
             StoreError::Corrupt(format!("the stream of tokens cannot be trusted: {why}"))
         };
-        let mut tokens = self.tokens.lock().await;
-        let read = self.store.read_since(&stream(), tokens.head).await?;
+        // Requests must not take turns at the database. Only a change has them read again.
+        let (mut tokens, read) = loop {
+            let head = self.tokens.lock().await.head;
+            let read = self.store.read_since(&stream(), head).await?;
+            let tokens = self.tokens.lock().await;
+            if tokens.head == head {
+                break (tokens, read);
+            }
+        };
         if let Some(damage) = read.damage {
             // The database may have been put back to an earlier state.
             *tokens = Tokens::default();

@@ -1,19 +1,18 @@
 //! Waits for rate limits. What one run is told holds for all runs on its key, on every node.
 
-use std::sync::Mutex;
-
 use kiroku_core::Run;
 use kiroku_schemas::Timestamp;
 use kiroku_schemas::events::Purpose;
 use kiroku_store::Pause;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::{Engine, POLL, lock};
+use super::{Engine, POLL};
 use crate::{Error, clock};
 
 const ANY_MODEL: &str = "*";
 
-/// What the store had, and when.
+/// What the store had, and when. One run reads it for all that are waiting.
 #[derive(Default)]
 pub(super) struct Throttles(Mutex<Option<(Instant, Vec<Pause>)>>);
 
@@ -35,7 +34,7 @@ impl Engine {
 
     pub(super) async fn share_pause(&self, pause: Pause) -> Result<(), Error> {
         self.log.store.pause(&pause).await?;
-        *lock(&self.throttles.0) = None;
+        *self.throttles.0.lock().await = None;
         Ok(())
     }
 
@@ -44,15 +43,12 @@ impl Engine {
         run: &Run,
         purpose: Purpose,
     ) -> Result<Option<Timestamp>, Error> {
-        let fresh = lock(&self.throttles.0).clone().filter(|(read_at, _)| read_at.elapsed() < POLL);
-        let pauses = match fresh {
-            Some((_, pauses)) => pauses,
-            None => {
-                let pauses = self.log.store.pauses(clock::now()).await?;
-                *lock(&self.throttles.0) = Some((Instant::now(), pauses.clone()));
-                pauses
-            }
-        };
+        let mut known = self.throttles.0.lock().await;
+        if known.as_ref().is_none_or(|(read_at, _)| read_at.elapsed() >= POLL) {
+            let pauses = self.log.store.pauses(clock::now()).await?;
+            *known = Some((Instant::now(), pauses));
+        }
+        let pauses = known.as_ref().map_or(&[][..], |(_, pauses)| pauses);
         let Some(model) = run.model_for(purpose).filter(|_| !pauses.is_empty()) else {
             return Ok(None);
         };
