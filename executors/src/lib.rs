@@ -3,6 +3,7 @@
 //! An [`Executor`] serves one run. Its commands outlive the process that started them, and each
 //! starts at most once, however many processes ask for it.
 
+mod blocking;
 mod capture;
 mod command;
 mod error;
@@ -18,6 +19,7 @@ mod survey;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+pub use blocking::{blocking_io, off_thread};
 pub use capture::{Capture, LiveText};
 pub use command::{Command, Exit, Finished, Observer, ShellReport, Watch};
 pub use error::{ExecutorError, FileError};

@@ -1,5 +1,6 @@
 //! What any executor is told of its run and of this machine.
 
+use crate::blocking_io;
 use crate::{Credential, ExecutorError};
 use kiroku_files::LocalDisk;
 use kiroku_files::project::Repository;
@@ -124,8 +125,10 @@ impl Setup {
 
     /// What no snapshot and no attachment has, whatever commands are granted.
     pub fn private_paths(&self) -> Vec<PathBuf> {
-        let (keys, own) = crate::local::keys_and_own_files(self);
-        keys.chain(own).collect()
+        blocking_io(|| {
+            let (keys, own) = crate::local::keys_and_own_files(self);
+            keys.chain(own).collect()
+        })
     }
 
     pub fn local_disk(&self) -> LocalDisk {

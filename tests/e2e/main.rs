@@ -16,6 +16,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod cron;
+mod dead_mounts;
 mod documents;
 mod editing;
 mod entrances;

@@ -19,7 +19,7 @@ mod workflow;
 pub use calendar::{Calendar, default_zone, parse_time, zone_named};
 pub use error::Error;
 pub use kiroku_core::Refusal;
-pub use kiroku_executors::ExecutorError;
+pub use kiroku_executors::{ExecutorError, blocking_io};
 use kiroku_schemas::access::Scope;
 pub use kiroku_store::RunFilter;
 pub use kiroku_store::StoreError;

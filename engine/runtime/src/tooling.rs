@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant, SystemTime};
 
 use kiroku_config::{Config, Overrides};
+use kiroku_executors::blocking_io;
 use kiroku_schemas::NodeId;
 use kiroku_schemas::settings::{McpSettings, ToolSettings};
 use kiroku_tools::mcp::{Hub, News};
@@ -80,9 +81,11 @@ impl Tooling {
         current.looked_at = began;
         if std::mem::replace(&mut current.stamp, stamp) != current.stamp {
             let guests = current.guests.clone();
-            let config = Config::load_with(Overrides { guests, ..Overrides::default() })?;
+            let config =
+                blocking_io(|| Config::load_with(Overrides { guests, ..Overrides::default() }))?;
             original.learn_secrets_of(&config)?;
-            (current.loaded, current.registry) = (load(&config, &home, node, &self.hub), None);
+            (current.loaded, current.registry) =
+                (blocking_io(|| load(&config, &home, node, &self.hub)), None);
         }
         Ok(())
     }

@@ -35,15 +35,16 @@ impl Files {
         self.whole.get_or_init(|| Policy::new(&self.setup))
     }
 
-    /// Whether the path may be read, is where it seems to be, and will not hold its reader up. Nothing
-    /// in `/proc` is.
-    pub(super) fn is_quick_to_read(&self, path: &Path) -> bool {
-        self.near.in_place(path) >= Some(Access::Read)
-            && !path.components().any(|it| it == Component::ParentDir)
-            && quick_read::is_quick_to_read(path)
+    /// `None` unless the path may be read, is where it seems to be, and will not hold its reader up.
+    pub(super) fn read_from_memory(&self, path: &Path) -> Option<Result<Vec<u8>, FileError>> {
+        // With no sandbox, it may be one of Kiroku's own.
+        let is_plain = self.setup.sandbox != Sandbox::None
+            && self.near.in_place(path) >= Some(Access::Read)
+            && !path.components().any(|it| it == Component::ParentDir);
+        Some(is_plain.then(|| quick_read::from_memory(path))??.map_err(FileError::from))
     }
 
-    /// The source must have been admitted, or be at hand.
+    /// The source must have been admitted.
     pub(super) fn read(&self, source: &Path) -> Result<Vec<u8>, FileError> {
         let (folder, name) = open_parent(source, Missing::Fail)?;
         let stat = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
@@ -93,7 +94,7 @@ impl Files {
         })
     }
 
-    /// The source must have been admitted, or be at hand.
+    /// The source must have been admitted.
     pub(super) fn list(&self, source: &Path) -> Result<Vec<FolderEntry>, FileError> {
         let folder = open_folder(source, Missing::Fail)?;
         let mut entries = vec![];
@@ -118,7 +119,7 @@ impl Files {
                 });
             }
         }
-        entries.sort();
+        entries.sort_unstable_by(|one, other| one.name.cmp(&other.name));
         Ok(entries)
     }
 

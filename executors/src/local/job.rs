@@ -28,7 +28,7 @@ use tokio::time::Instant;
 use super::launch::Launch;
 use super::limits::Limits;
 use crate::git_guard::Scope;
-use crate::{Capture, ExecutorError, Exit, Finished, Watch};
+use crate::{Capture, ExecutorError, Exit, Finished, Watch, off_thread};
 
 /// How often a command that another process started is looked in on.
 const POLL: Duration = Duration::from_millis(25);
@@ -96,12 +96,10 @@ impl Job {
         loop {
             if watch.is_stopped() && !stopping {
                 stopping = true;
-                self.open_lock()
-                    .and_then(|_| File::create(self.spool.join("stop")))
-                    .map_err(at())?;
+                self.on_disk(Self::ask_to_stop).await.map_err(at())?;
             }
             if keeper.is_none() {
-                match self.standing().map_err(at())? {
+                match self.on_disk(Self::standing).await.map_err(at())? {
                     Standing::Over(finished) => return Ok(*finished),
                     Standing::Watched => {}
                     // Ctrl-C reaches a keeper that has not yet detached, and reaches `stop` a moment later.
@@ -124,8 +122,9 @@ impl Job {
                 }
             }
             let is_impatient = watch.patience.is_some_and(|limit| started.elapsed() >= limit);
-            if is_impatient && !stopping && self.claim.exists() {
-                return Ok(Finished { output: self.recent_output(), ..Exit::Running.into() });
+            if is_impatient && !stopping && self.on_disk(|it| it.claim.exists()).await {
+                let output = self.on_disk(Self::recent_output).await;
+                return Ok(Finished { output, ..Exit::Running.into() });
             }
             let news = async {
                 match &mut keeper {
@@ -136,11 +135,26 @@ impl Job {
             tokio::select! {
                 () = news => keeper = None,
                 () = watch.stopped(), if !stopping => {}
-                _ = output_check.tick() => watch.observer.iter().for_each(|observe| observe(&self.recent_output())),
+                _ = output_check.tick() => if let Some(observe) = &watch.observer {
+                    observe(&self.on_disk(Self::recent_output).await);
+                },
                 // A keeper waits for room for its result. Say so, rather than wait in silence.
-                _ = disk_check.tick() => fs::write(self.spool.join("room"), "?").err().filter(is_full).map_or(Ok(()), Err).map_err(at())?,
+                _ = disk_check.tick() => self.on_disk(Self::require_room).await.map_err(at())?,
             }
         }
+    }
+
+    async fn on_disk<T: Send + 'static>(&self, work: fn(&Self) -> T) -> T {
+        let job = self.clone();
+        off_thread(move || work(&job)).await
+    }
+
+    fn ask_to_stop(&self) -> io::Result<()> {
+        self.open_lock().and_then(|_| File::create(self.spool.join("stop"))).map(drop)
+    }
+
+    fn require_room(&self) -> io::Result<()> {
+        fs::write(self.spool.join("room"), "?").err().filter(is_full).map_or(Ok(()), Err)
     }
 
     fn standing(&self) -> io::Result<Standing> {

@@ -33,6 +33,7 @@ mod toolchains;
 
 use crate::git_guard::{self, Scope};
 use crate::proxy::{self, sidecar};
+use crate::{blocking_io, off_thread};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -64,6 +65,9 @@ const TETHER: &str = "__tether";
 
 /// The folder in the private temp folder that `TMPDIR` names.
 const SCRATCH: &str = "scratch";
+
+/// So many are listed for one trip to another thread.
+const FOLDERS_AT_ONCE: usize = 16;
 
 const NO_LIST: &str = "commands are confined by Landlock here, which cannot tell one host from another, so it takes \
                        no list of hosts and no credentials; install bubblewrap, or use a Docker executor";
@@ -170,11 +174,13 @@ pub struct LocalExecutor {
 impl LocalExecutor {
     pub fn new(base: Setup, sandbox: Sandbox) -> Result<Self, ExecutorError> {
         let setup = LocalSetup::new(base, sandbox)?;
-        git_guard::approve(&setup).map_err(ExecutorError::at(&setup.git_guard_folder()))?;
-        Ok(Self {
-            places: setup.places(),
-            files: Arc::new(Files::new(setup)?),
-            environment: OnceCell::new(),
+        blocking_io(|| {
+            git_guard::approve(&setup).map_err(ExecutorError::at(&setup.git_guard_folder()))?;
+            Ok(Self {
+                places: setup.places(),
+                files: Arc::new(Files::new(setup)?),
+                environment: OnceCell::new(),
+            })
         })
     }
 
@@ -205,32 +211,12 @@ impl LocalExecutor {
         })
     }
 
-    /// Does work that only reads this path, if the policy allows that.
-    async fn look<T: Send + 'static>(
-        &self,
-        path: &Path,
-        work: fn(&Files, &Path) -> Result<T, FileError>,
-    ) -> Result<T, FileError> {
-        if self.files.is_quick_to_read(path) {
-            // A walk through many files must still let other runs have the thread.
-            tokio::task::coop::consume_budget().await;
-            return work(&self.files, path);
-        }
-        let path = path.to_owned();
-        self.blocking(move |files| work(files, &files.admit(&path, Access::Read)?)).await
-    }
-
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Files) -> T + Send + 'static,
     ) -> T {
         let files = self.files.clone();
-        match tokio::task::spawn_blocking(move || work(&files)).await {
-            Ok(done) => done,
-            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-            // The runtime is shutting down, and is about to drop this future too.
-            Err(_) => std::future::pending().await,
-        }
+        off_thread(move || work(&files)).await
     }
 }
 
@@ -258,7 +244,13 @@ impl Executor for LocalExecutor {
     }
 
     async fn read(&self, path: &Path) -> Result<Vec<u8>, FileError> {
-        self.look(path, Files::read).await
+        if let Some(read) = self.files.read_from_memory(path) {
+            // A walk through many files must still let other runs have the thread.
+            tokio::task::coop::consume_budget().await;
+            return read;
+        }
+        let path = path.to_owned();
+        self.blocking(move |files| files.read(&files.admit(&path, Access::Read)?)).await
     }
 
     async fn same_file(&self, path: &Path, others: &[PathBuf]) -> Vec<PathBuf> {
@@ -283,8 +275,15 @@ impl Executor for LocalExecutor {
     }
 
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
-        let Some(first) = paths.first() else { return vec![] };
-        vec![self.look(first, Files::list).await]
+        // Most runs look for folders of skills, and find none.
+        if let Some(Err(absent)) = paths.first().and_then(|it| self.files.read_from_memory(it)) {
+            return vec![Err(absent)];
+        }
+        let paths: Vec<_> = paths.iter().take(FOLDERS_AT_ONCE).cloned().collect();
+        self.blocking(move |files| {
+            paths.iter().map(|path| files.list(&files.admit(path, Access::Read)?)).collect()
+        })
+        .await
     }
 
     async fn survey(&self) -> Survey {
@@ -300,7 +299,7 @@ impl Executor for LocalExecutor {
     }
 
     fn hint(&self, symptoms: &Symptoms<'_>) -> Option<String> {
-        hints::for_failure(&self.files.setup, self.files.policy(), symptoms)
+        blocking_io(|| hints::for_failure(&self.files.setup, self.files.policy(), symptoms))
     }
 
     async fn traffic(&self, call: CallId) -> Vec<Traffic> {

@@ -9,6 +9,7 @@ use kiroku_schemas::settings::CredentialSettings;
 use super::launch::Launch;
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox, bubblewrap, environment};
+use crate::blocking_io;
 use crate::{ExecutorError, Setup};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -31,17 +32,19 @@ impl Confinement {
         let mut setup = setup.with_credentials(&credentials)?;
         let sandbox = Sandbox::detect(&setup.settings, &setup.workspace, &setup.variables).await?;
         if !is_strict {
-            return around_kirokus_files(&setup, &sandbox, &own, granted);
+            return blocking_io(|| around_kirokus_files(&setup, &sandbox, &own, granted));
         }
         setup.settings.read.extend(own.iter().cloned());
         setup.granted_paths.extend(own.iter().cloned());
         let setup = LocalSetup::new(setup, sandbox)?;
-        let policy = Policy::new(&setup);
-        let mut all = granted;
-        all.extend(environment::prepare_folders(&setup, &policy)?);
-        // Several may be running at once, each with its own certificates.
-        let call = CallId(fastrand::u16(..).into());
-        setup.sandbox.launch(&setup, &policy, call, all)
+        blocking_io(|| {
+            let policy = Policy::new(&setup);
+            let mut all = granted;
+            all.extend(environment::prepare_folders(&setup, &policy)?);
+            // Several may be running at once, each with its own certificates.
+            let call = CallId(fastrand::u16(..).into());
+            setup.sandbox.launch(&setup, &policy, call, all)
+        })
     }
 }
 

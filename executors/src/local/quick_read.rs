@@ -1,48 +1,63 @@
-//! Tells a file that can be read in less time than it takes to wake another thread, from one that
-//! might hang on a dead mount.
+//! Reads that the kernel can answer from memory, which take less time than it takes to wake another thread.
 
+use std::io;
 use std::path::Path;
 
-/// Whether the path leads, by names that the kernel has in memory and by no link, to something small on
-/// a block device, or to nothing in a folder there. Finding out does not block.
+/// The bytes of a small file that has one name, or else that it is not there. `None` if finding out
+/// would wait for a disk, or follow a link.
 #[cfg(target_os = "linux")]
-pub(super) fn is_quick_to_read(path: &Path) -> bool {
-    use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx};
-    use rustix::io::Errno;
-
-    const SMALL_BYTES: u64 = 64 << 10;
-
-    let (flags, resolve) =
-        (OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS);
-    let mut places = path.ancestors().map(|it| openat2(CWD, it, flags, Mode::empty(), resolve));
-    let Some(Ok(nearest)) = places.find(|it| !matches!(it, Err(Errno::NOENT))) else {
-        return false;
+pub(super) fn from_memory(path: &Path) -> Option<io::Result<Vec<u8>>> {
+    use rustix::fs::{
+        AtFlags, CWD, FileType, Mode, OFlags, ResolveFlags, StatxFlags, openat2, statx,
     };
-    // NFS, SMB, sshfs and `/proc` have no device. Neither have btrfs, tmpfs and overlays, which lose only speed.
-    statx(nearest, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, StatxFlags::SIZE)
-        .is_ok_and(|it| it.stx_dev_major != 0 && it.stx_size <= SMALL_BYTES)
+    use rustix::io::{Errno, ReadWriteFlags, preadv2};
+
+    const SMALL_BYTES: usize = 64 << 10;
+
+    let resolve = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS;
+    let open = |flags| openat2(CWD, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve);
+    let place = match open(OFlags::PATH) {
+        Err(Errno::NOENT) => return Some(Err(Errno::NOENT.into())),
+        place => place.ok()?,
+    };
+    let wanted = StatxFlags::TYPE | StatxFlags::NLINK | StatxFlags::SIZE;
+    let stat = statx(place, "", AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+    let size = usize::try_from(stat.stx_size).ok().filter(|it| *it <= SMALL_BYTES)?;
+    // Opening a file asks its server on NFS, SMB and sshfs, which have no device. Neither have btrfs,
+    // tmpfs and overlays, which lose only speed.
+    let is_file = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
+    if !is_file || stat.stx_nlink != 1 || stat.stx_dev_major == 0 {
+        return None;
+    }
+    let (file, mut bytes) = (open(OFlags::RDONLY | OFlags::NONBLOCK).ok()?, vec![0; size + 1]);
+    let count = preadv2(file, &mut [io::IoSliceMut::new(&mut bytes)], 0, ReadWriteFlags::NOWAIT);
+    bytes.truncate(size);
+    (count == Ok(size)).then_some(Ok(bytes))
 }
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn is_quick_to_read(_: &Path) -> bool {
-    false
+pub(super) fn from_memory(_: &Path) -> Option<io::Result<Vec<u8>>> {
+    None
 }
 
 #[cfg(target_os = "linux")]
 #[test]
-fn only_what_is_small_and_on_a_device_and_behind_no_link_is() {
+fn only_what_is_small_and_on_a_device_and_behind_no_link_is_read() {
     use std::os::unix::fs::MetadataExt as _;
 
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().canonicalize().unwrap();
-    let [small, large, link] = ["small", "large", "link"].map(|name| root.join(name));
-    std::fs::write(&small, "").unwrap();
+    let [small, large, link, one, other] =
+        ["small", "large", "link", "one", "other"].map(|name| root.join(name));
+    std::fs::write(&small, "text").unwrap();
     std::fs::write(&large, vec![0; 1 << 20]).unwrap();
     std::os::unix::fs::symlink(&small, &link).unwrap();
-    for path in [&*large, &*link, Path::new("/proc/version")] {
-        assert!(!is_quick_to_read(path), "{path:?}");
+    std::fs::write(&one, "").and_then(|()| std::fs::hard_link(&one, &other)).unwrap();
+    for path in [&*large, &*link, &*other, &*root, Path::new("/proc/version")] {
+        assert!(from_memory(path).is_none(), "{path:?}");
     }
     // A lookup that meets a mount or a rename elsewhere is refused, so it has several tries.
     let has_device = rustix::fs::major(small.metadata().unwrap().dev()) != 0;
-    assert_eq!((0..100).any(|_| is_quick_to_read(&small)), has_device);
+    let read = (0..100).find_map(|_| from_memory(&small)).map(Result::unwrap);
+    assert_eq!(read, has_device.then(|| b"text".to_vec()));
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use kiroku_schemas::CallId;
 use kiroku_schemas::settings::{ExecutorSettings, SandboxChoice};
@@ -12,6 +13,7 @@ use super::launch::Launch;
 use super::policy::Policy;
 use super::{LocalSetup, bubblewrap, toolchains};
 use crate::ExecutorError;
+use crate::blocking_io;
 use crate::proxy::{self, Rules};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,8 +35,9 @@ impl Sandbox {
         variables: &BTreeMap<String, String>,
     ) -> Result<Self, ExecutorError> {
         let bubblewrap = async {
-            let program =
-                toolchains::find_program("bwrap", variables, &writable(workspace, settings));
+            let program = blocking_io(|| {
+                toolchains::find_program("bwrap", variables, &writable(workspace, settings))
+            });
             let program = program.ok_or("bubblewrap (`bwrap`) is not installed")?;
             bubblewrap::probe(&program).await.map(|()| Self::Bubblewrap(program))
         };
@@ -105,8 +108,10 @@ impl fmt::Display for Sandbox {
 }
 
 pub(super) fn shell() -> &'static str {
-    let bash = ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists());
-    bash.unwrap_or("/bin/sh")
+    static BASH: LazyLock<Option<&str>> = LazyLock::new(|| {
+        ["/bin/bash", "/usr/bin/bash"].into_iter().find(|path| Path::new(path).exists())
+    });
+    BASH.unwrap_or("/bin/sh")
 }
 
 /// The user's folders that commands can change.

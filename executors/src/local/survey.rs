@@ -3,11 +3,13 @@
 use std::sync::LazyLock;
 
 use super::{LocalExecutor, LocalSetup, Sandbox, sandbox};
+use crate::blocking_io;
 use crate::survey::{UNCONFINED, confined};
 use crate::{Executor as _, FileError, Survey};
 
 static SYSTEM: LazyLock<String> = LazyLock::new(|| {
-    let (kernel, release) = (rustix::system::uname(), std::fs::read_to_string("/etc/os-release"));
+    let (kernel, release) =
+        (rustix::system::uname(), blocking_io(|| std::fs::read_to_string("/etc/os-release")));
     format!(
         "KERNEL={} {}\nSHELL={}\n{}\n",
         kernel.sysname().to_string_lossy(),

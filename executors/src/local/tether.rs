@@ -25,6 +25,7 @@ use tokio::process::Child;
 use super::launch::Launch;
 use super::{Confinement, bubblewrap, loopback, processes};
 use crate::ExecutorError;
+use crate::blocking_io;
 
 /// Between closing its input and SIGTERM, and between that and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
@@ -78,7 +79,8 @@ impl Program {
             io::Error::other(format!("`{name}` cannot be started in {}: {why}", folder.display()))
         };
         if let Some(strict) = confinement.as_ref().filter(|it| it.is_strict) {
-            std::fs::create_dir_all(&strict.setup.workspace).map_err(|why| cannot_start(&why))?;
+            blocking_io(|| std::fs::create_dir_all(&strict.setup.workspace))
+                .map_err(|why| cannot_start(&why))?;
         }
         let on_the_path = environment.get("PATH").map_or("/usr/bin:/bin", String::as_str);
         let places: Vec<_> = match name.contains('/') {
@@ -88,7 +90,7 @@ impl Program {
             }
         };
         // Inside a sandbox, that would be told in the sandbox's words.
-        let found = places.into_iter().find(|it| it.is_file() && folder.is_dir());
+        let found = blocking_io(|| places.into_iter().find(|it| it.is_file() && folder.is_dir()));
         let program =
             found.ok_or_else(|| cannot_start(&io::Error::from(rustix::io::Errno::NOENT)))?;
 
@@ -97,7 +99,9 @@ impl Program {
             None => Launch::plain(environment),
             Some(confinement) => {
                 let files = arguments.iter().map(|it| folder.join(it)).filter(|it| it.is_file());
-                let own = files.chain(installation(&program)).chain([folder.clone()]).collect();
+                let own = blocking_io(|| {
+                    files.chain(installation(&program)).chain([folder.clone()]).collect()
+                });
                 let setting = &confinement.setup.name;
                 confinement.launch(own, environment).await.map_err(|why| match why {
                     ExecutorError::NoConfinement(why) => cannot_start(&format!(

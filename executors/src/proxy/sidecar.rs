@@ -19,7 +19,7 @@ use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 
 use super::{Proxy, Rules, address_for, doorway};
 use crate::local::{own_program, processes};
-use crate::{ExecutorError, Setup};
+use crate::{ExecutorError, Setup, off_thread};
 
 /// The first arguments by which this binary is told to play the two parts.
 pub(crate) const SERVE: &str = "__proxy";
@@ -51,8 +51,7 @@ pub(crate) async fn start(
         return Ok(None);
     }
     let (programs, at) = (setup.programs_folder(), || ExecutorError::at(&rules.folder));
-    let lent = tokio::task::spawn_blocking(move || lend_program(&programs)).await;
-    let mut command = lent.map_err(io::Error::from).flatten().map_err(at())?;
+    let mut command = off_thread(move || lend_program(&programs)).await.map_err(at())?;
     command.extend([OPEN_PORT.to_owned(), call.to_string()]);
 
     let mut sidecar = tokio::process::Command::new(own_program());
@@ -73,7 +72,8 @@ pub(crate) async fn start(
 
 /// Once a command has ended, waits for its proxy's last report.
 pub(crate) async fn await_end(setup: &Setup, call: CallId) {
-    let Ok(lock) = File::open(super::file(&setup.proxy_folder(), call, "lock")) else { return };
+    let path = super::file(&setup.proxy_folder(), call, "lock");
+    let Ok(lock) = off_thread(|| File::open(path)).await else { return };
     let started = Instant::now();
     while lock.try_lock_shared().is_err() && started.elapsed() < END_TIMEOUT {
         tokio::time::sleep(Duration::from_millis(5)).await;

@@ -13,6 +13,7 @@ use tokio::process::Command;
 use super::remote_script::Script;
 use super::transport::{BOOTSTRAP, CONTAINER_STATE, Layout, Plan, ScriptOutput, Tell, Transport};
 use crate::ExecutorError;
+use crate::blocking_io;
 use crate::local::mounts::{self, Mount, Source};
 use crate::setup::NETWORK_VARIABLES;
 
@@ -95,8 +96,9 @@ impl Apptainer {
         let _alone = self.pulling.lock().await;
         if !file.exists() {
             tell(format!("pulling {image}"));
-            let scratch =
-                std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder));
+            let scratch = blocking_io(|| {
+                std::fs::create_dir_all(&folder).and_then(|()| tempfile::tempdir_in(&folder))
+            });
             let scratch = scratch.map_err(ExecutorError::at(&folder))?;
             let (mut pull, draft) =
                 (apptainer(plan, &["pull", "--"])?, scratch.path().join("image.sif"));
@@ -108,13 +110,13 @@ impl Apptainer {
             let failed =
                 |why| ExecutorError::Setup(format!("Apptainer cannot pull {image}: {why}"));
             succeed(&mut pull).await.map_err(failed)?;
-            std::fs::rename(draft, &file).map_err(ExecutorError::at(&file))?;
+            blocking_io(|| std::fs::rename(draft, &file)).map_err(ExecutorError::at(&file))?;
         }
         Ok(file)
     }
 
     async fn start(&self, plan: &Plan, image: &Path) -> Result<(), ExecutorError> {
-        let _ = std::fs::remove_dir_all(instances_folder(plan));
+        let _ = blocking_io(|| std::fs::remove_dir_all(instances_folder(plan)));
         let folder = instances_folder(plan).join(uuid::Uuid::now_v7().simple().to_string());
         let [state, empty, script] = ["state", "empty", "start"].map(|name| folder.join(name));
         let prepare_folders = || {
@@ -122,7 +124,7 @@ impl Apptainer {
             std::fs::write(&script, "#!/bin/sh\n")?;
             std::fs::set_permissions(&script, std::fs::Permissions::from_mode(0o755))
         };
-        prepare_folders().map_err(ExecutorError::at(&folder))?;
+        blocking_io(prepare_folders).map_err(ExecutorError::at(&folder))?;
 
         let mut start = apptainer(plan, &["instance", "start"])?;
         start.args(ISOLATION);
@@ -133,7 +135,7 @@ impl Apptainer {
             Mount { target: CONTAINER_STATE.into(), source: Source::Writable(state.clone()) },
             Mount { target: START_SCRIPT.into(), source: Source::Readable(script) },
         ];
-        for mount in mounts::of_container(&plan.setup)?.into_iter().chain(own) {
+        for mount in blocking_io(|| mounts::of_container(&plan.setup))?.into_iter().chain(own) {
             start.arg("--mount").arg(describe(mount, &empty));
         }
         start.arg("--").arg(image).arg(&plan.name.0);
@@ -141,7 +143,7 @@ impl Apptainer {
         // First, so that no crash leaves an instance without one.
         spawn_janitor(plan, &state)?;
         succeed(&mut start).await.map_err(|why| {
-            let _ = std::fs::remove_dir_all(&folder);
+            let _ = blocking_io(|| std::fs::remove_dir_all(&folder));
             ExecutorError::Setup(format!("Apptainer cannot start {}: {why}", image.display()))
         })
     }
@@ -249,7 +251,7 @@ impl Transport for Apptainer {
             }
         };
         in_time(end).await?;
-        let _ = std::fs::remove_dir_all(instances_folder(plan));
+        let _ = blocking_io(|| std::fs::remove_dir_all(instances_folder(plan)));
         Ok(())
     }
 }

@@ -1,17 +1,19 @@
 //! Where a turn's commands run.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use kiroku_core::Run;
 use kiroku_executors::local::{LocalExecutor, Sandbox};
 use kiroku_executors::remote::{RemoteExecutor, RemoteSandbox, Transports};
-use kiroku_executors::{Executor, Setup};
+use kiroku_executors::{Executor, off_thread};
 use kiroku_schemas::RunId;
 use kiroku_schemas::events::TurnStarted;
 use kiroku_schemas::settings::ExecutorSettings;
 
 use super::no_executor::NoExecutor;
+use super::reach::Reach;
 use super::{Engine, RunFolders, lock};
 use crate::Error;
 
@@ -32,15 +34,20 @@ pub(super) enum Backend {
 }
 
 impl Engine {
-    async fn confinement(&self, setup: &Setup) -> Result<Sandbox, Error> {
-        let is_writable = |sandbox: &Sandbox| matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(&setup.workspace));
-        let known = lock(&self.backends.confinements).get(&setup.name).cloned();
+    async fn confinement(
+        &self,
+        executor: &str,
+        settings: &ExecutorSettings,
+        workspace: &Path,
+    ) -> Result<Sandbox, Error> {
+        let is_writable = |sandbox: &Sandbox| matches!(sandbox, Sandbox::Bubblewrap(program) if program.starts_with(workspace));
+        let known = lock(&self.backends.confinements).get(executor).cloned();
         if let Some(sandbox) = known.filter(|sandbox| !is_writable(sandbox)) {
             return Ok(sandbox);
         }
-        let sandbox = Sandbox::detect(&setup.settings, &setup.workspace, &setup.variables).await?;
+        let sandbox = Sandbox::detect(settings, workspace, self.config.variables()).await?;
         lock(&self.backends.confinements)
-            .entry(setup.name.clone())
+            .entry(executor.to_owned())
             .or_insert_with(|| sandbox.clone());
         Ok(sandbox)
     }
@@ -58,20 +65,35 @@ impl Backend {
         }
         let folders = RunFolders::of(engine, id, run)?;
         let reach = engine.reach(run, &turn.executor, turn.network).await?;
-        if reach.settings.works_here() {
-            folders.prepare(run)?;
-        }
-        let mut setup = reach.setup(engine, &folders, &turn.executor)?;
-        let allow_projects_hosts = |setup: &mut Setup| {
-            reach.project_hosts.iter().for_each(|host| setup.settings.network.allow(host))
+        Self::within(reach, engine, folders, run, turn).await
+    }
+
+    /// For a run that has commands of its own.
+    pub(super) async fn within(
+        reach: Reach,
+        engine: &Engine,
+        folders: RunFolders,
+        run: &Run,
+        turn: &TurnStarted,
+    ) -> Result<Self, Error> {
+        let (config, executor) = (engine.config.clone(), turn.executor.clone());
+        let (settings, workspace) = (reach.settings.clone(), folders.workspace.clone());
+        let is_placed = run.placement.is_some();
+        let set_up = move |takes_hosts: bool| {
+            if reach.settings.works_here() {
+                folders.prepare(is_placed)?;
+            }
+            let mut setup = reach.setup(&config, &folders, &executor)?;
+            if takes_hosts {
+                reach.project_hosts.iter().for_each(|host| setup.settings.network.allow(host));
+            }
+            Ok::<_, Error>(setup)
         };
         if let Some(name) = turn.sandbox.clone() {
-            if setup.settings.works_here() {
-                allow_projects_hosts(&mut setup);
-            }
+            let setup = off_thread(move || set_up(settings.works_here())).await?;
             let sandbox = engine.backends.transports.sandbox(setup, name, &engine.installation)?;
             return Ok(Self::Remote(Arc::new(sandbox)));
-        } else if setup.settings.kind != Default::default() {
+        } else if settings.kind != Default::default() {
             return Err(Error::Invalid(format!(
                 "the turn began on this machine, and `executors.{}.kind` has since been changed; change it back",
                 turn.executor
@@ -79,13 +101,14 @@ impl Backend {
         }
         #[cfg(test)]
         if let Some(world) = super::simulation::world() {
-            return Ok(Self::Local(world.executor(setup)));
+            return Ok(Self::Local(world.executor(set_up(false)?)));
         }
-        let confinement = engine.confinement(&setup).await?;
-        if matches!(confinement, Sandbox::Bubblewrap(_)) {
-            allow_projects_hosts(&mut setup);
-        }
-        Ok(Self::Local(Arc::new(LocalExecutor::new(setup, confinement)?)))
+        let confinement = engine.confinement(&turn.executor, &settings, &workspace).await?;
+        off_thread(move || {
+            let setup = set_up(matches!(confinement, Sandbox::Bubblewrap(_)))?;
+            Ok(Self::Local(Arc::new(LocalExecutor::new(setup, confinement)?)))
+        })
+        .await
     }
 
     /// A command must be stoppable whatever has become of the settings or the workspace. `None` if

@@ -5,7 +5,7 @@ use super::RunFolders;
 use super::instructions;
 use kiroku_config::Config;
 use kiroku_core::Input;
-use kiroku_executors::Executor;
+use kiroku_executors::{Executor, off_thread};
 use kiroku_schemas::UserId;
 use kiroku_schemas::events::{Context, ContextSet, LessonUse, Root, Section, UseKind};
 use kiroku_schemas::files::Project;
@@ -212,10 +212,12 @@ async fn from_files(
             .masker(Search { executor, stop: &control.cancel }, masker)
             .await;
     }
-    let texts = [
-        ("Persona (SOUL.md)", kiroku_config::read_text(&config.home.persona())?),
-        ("Workspace", Some(workspace.display().to_string())),
-    ];
+    let persona = match config.home.persona() {
+        path if matches!(path.try_exists(), Ok(false)) => None,
+        path => off_thread(move || kiroku_config::read_text(&path)).await?,
+    };
+    let texts =
+        [("Persona (SOUL.md)", persona), ("Workspace", Some(workspace.display().to_string()))];
     let section = |(title, text): (&str, Option<String>)| {
         let mut text = masker.mask(text?.trim()).into_owned();
         if text.len() > MAX_SECTION_BYTES {

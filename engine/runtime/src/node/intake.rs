@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::workflows::Prepared;
 use kiroku_core::Input;
+use kiroku_executors::{blocking_io, off_thread};
 use kiroku_schemas::access::{Owner, Principal};
 use kiroku_schemas::api::RunObject;
 use kiroku_schemas::delivery::Destination;
@@ -106,7 +107,9 @@ impl Node {
             Some(stream) => self.log().store.head(stream).await?,
             None => Head::default(),
         };
-        if let Some(earlier) = self.submitted_before(key_stream.as_ref(), &copies).await? {
+        if head != Head::default()
+            && let Some(earlier) = self.submitted_before(key_stream.as_ref(), &copies).await?
+        {
             return Ok(earlier);
         }
         self.require_room(&by.actor.user()).await?;
@@ -175,9 +178,7 @@ impl Node {
     }
 
     pub(super) async fn newest_use(&self, key: &StreamId) -> Result<Option<StoredEvent>, Error> {
-        let store = &self.log().store;
-        let before_newest = Version(store.head(key).await?.version.0.saturating_sub(1));
-        Ok(store.read_after(key, before_newest, 1).await?.pop())
+        Ok(self.log().store.read_back(key, Version(u32::MAX), 1).await?.pop())
     }
 
     async fn submitted_before(
@@ -243,13 +244,17 @@ impl Node {
         };
         journal.record_as(&by.actor, Input::Create(origin))?;
         journal.record_as(&by.actor, Input::Address(recipients))?;
-        if let Some(folder) = &new.workspace {
-            // Under a lease, the turn begins here and now.
-            let workspace = workspace::settle(&engine.home, folder)?;
-            let project = workspace::project_of(&engine.config, workspace.as_ref());
-            let placement =
-                Placement { workspace, home: lease.map(|_| engine.record.home.clone()), project };
-            journal.record(Input::Place(engine.record.machine.clone(), placement))?;
+        if let Some(folder) = new.workspace.clone() {
+            let here = engine.clone();
+            let place = move || {
+                let workspace = workspace::settle(&here.home, &folder)?;
+                let project = workspace::project_of(&here.config, workspace.as_ref());
+                // Under a lease, the turn begins here and now.
+                let home = lease.map(|_| here.record.home.clone());
+                Ok::<_, Error>(Placement { workspace, home, project })
+            };
+            journal
+                .record(Input::Place(engine.record.machine.clone(), off_thread(place).await?))?;
         }
         match new.attach {
             Some(_) if new.workspace.is_some() => {
@@ -366,7 +371,7 @@ impl Engine {
             )));
         }
         let folder = |path: &PathBuf| {
-            let real = match path.canonicalize() {
+            let real = match blocking_io(|| path.canonicalize()) {
                 _ if path.is_relative() => Err("write it from /".to_owned()),
                 real => real.map_err(|why| why.to_string()).and_then(|it| self.grantable(&it)),
             };

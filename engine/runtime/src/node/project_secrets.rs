@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use kiroku_config::{may_show_project_secret, project_secrets};
+use kiroku_executors::blocking_io;
 use kiroku_executors::{Executor, Places};
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::text::{decode, without_nul};
@@ -114,8 +115,12 @@ fn joined(secrets: &[(String, String)], known: Arc<Masker>) -> Arc<Masker> {
 
 /// For a prompt that is given in this folder.
 pub fn mask_project_secrets(text: &str, folder: &Path) -> String {
-    let secrets = in_folder(folder).chain(from_history("", text));
-    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default()).mask(text).into_owned()
+    blocking_io(|| {
+        let secrets = in_folder(folder).chain(from_history("", text));
+        joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), Arc::default())
+            .mask(text)
+            .into_owned()
+    })
 }
 
 /// `known` and `more`, and the secrets in these contents of `.env` files, and in those that these folders have now.
@@ -125,11 +130,13 @@ pub fn project_masker(
     more: Vec<(String, String)>,
     known: Arc<Masker>,
 ) -> Arc<Masker> {
-    let secrets = more
-        .into_iter()
-        .chain(files.iter().flat_map(|it| in_file(it)))
-        .chain(folders.iter().flat_map(|it| in_folder(it)));
-    joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), known)
+    blocking_io(|| {
+        let secrets = more
+            .into_iter()
+            .chain(files.iter().flat_map(|it| in_file(it)))
+            .chain(folders.iter().flat_map(|it| in_folder(it)));
+        joined(&secrets.take(MAX_SECRETS).collect::<Vec<_>>(), known)
+    })
 }
 
 fn in_folder(folder: &Path) -> impl Iterator<Item = (String, String)> + use<> {

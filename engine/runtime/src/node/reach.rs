@@ -3,8 +3,10 @@
 
 use std::path::{Path, PathBuf};
 
+use kiroku_config::Config;
 use kiroku_core::Run;
 use kiroku_executors::Setup;
+use kiroku_executors::blocking_io;
 use kiroku_schemas::TeamId;
 use kiroku_schemas::grants::Grant;
 use kiroku_schemas::network::{HostPattern, Network, WebAccess};
@@ -13,6 +15,7 @@ use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
 use super::{Engine, RunFolders};
 use crate::Error;
 
+#[derive(Clone)]
 pub(super) struct Reach {
     pub(super) settings: ExecutorSettings,
     /// They are left out of the settings, since not every executor of a project can take them.
@@ -68,24 +71,29 @@ impl Engine {
 
     /// A path as it is granted: absolute, and free of links as far as it exists.
     pub(super) fn grantable(&self, path: &Path) -> Result<String, String> {
-        let path = std::path::absolute(path).map_err(|why| why.to_string())?;
-        let real = path.ancestors().find_map(|above| {
-            Some(
-                above
-                    .canonicalize()
-                    .ok()?
-                    .join(path.strip_prefix(above).ok()?)
-                    .components()
-                    .collect(),
-            )
-        });
-        let real: PathBuf = real.unwrap_or(path);
-        let is_closed =
-            real.starts_with(&self.home) && !real.starts_with(self.home.join("workspaces"));
-        if is_closed || real.iter().any(|it| it == "..") {
-            return Err(format!("{} is in Kiroku's own home, or leads nowhere", real.display()));
-        }
-        real.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
+        blocking_io(|| {
+            let path = std::path::absolute(path).map_err(|why| why.to_string())?;
+            let real = path.ancestors().find_map(|above| {
+                Some(
+                    above
+                        .canonicalize()
+                        .ok()?
+                        .join(path.strip_prefix(above).ok()?)
+                        .components()
+                        .collect(),
+                )
+            });
+            let real: PathBuf = real.unwrap_or(path);
+            let is_closed =
+                real.starts_with(&self.home) && !real.starts_with(self.home.join("workspaces"));
+            if is_closed || real.iter().any(|it| it == "..") {
+                return Err(format!(
+                    "{} is in Kiroku's own home, or leads nowhere",
+                    real.display()
+                ));
+            }
+            real.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
+        })
     }
 }
 
@@ -169,18 +177,18 @@ impl Reach {
 
     pub(super) fn setup(
         &self,
-        engine: &Engine,
+        config: &Config,
         folders: &RunFolders,
         executor: &str,
     ) -> Result<Setup, Error> {
         let setup = Setup {
             granted_paths: self.granted_paths.clone(),
             open_git_settings: self.open_git_settings.clone(),
-            ..folders.setup(&engine.config, executor, self.settings.clone())
+            ..folders.setup(config, executor, self.settings.clone())
         };
         setup.settings.check_list().map_err(|why| {
             Error::Invalid(format!("the executor `{executor}` cannot be used so: {why}"))
         })?;
-        Ok(setup.with_credentials(&engine.config.settings.credentials)?)
+        Ok(setup.with_credentials(&config.settings.credentials)?)
     }
 }

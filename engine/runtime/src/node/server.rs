@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use futures::{FutureExt as _, TryFutureExt as _};
 use kiroku_executors::local::Sandbox;
 use kiroku_schemas::RunId;
@@ -91,34 +91,18 @@ impl Node {
             fairness: Fairness::default(),
             shunned: vec![],
         };
-        let sweep = async {
-            for executor in self.config().settings.executors.keys() {
-                self.engine.sweep(executor).await;
+        let mut chores = self.engine.start_chores();
+        let watch_chores = async {
+            while let Some(ended) = chores.join_next().await {
+                if let Err(Ok(panic)) = ended.map_err(tokio::task::JoinError::try_into_panic) {
+                    std::panic::resume_unwind(panic);
+                }
             }
         };
         self.closing()
-            .run_until_cancelled(async {
-                let (schedules, deliveries) = (
-                    self.engine.keep_time(Timed::Schedules),
-                    self.engine.keep_time(Timed::Deliveries),
-                );
-                tokio::join!(
-                    dispatcher.dispatch(),
-                    schedules,
-                    deliveries,
-                    sweep,
-                    self.engine.wake_capped_runs(),
-                    self.engine.tend_outages(),
-                    self.engine.keep_scratch_small(),
-                    self.engine.raise_alarms(),
-                    self.engine.watch_clock(),
-                    self.engine.adopt_stranded_runs(),
-                    self.engine.maintain(),
-                    self.engine.try_candidates(),
-                    self.engine.keep_retention()
-                )
-            })
+            .run_until_cancelled(async { tokio::join!(dispatcher.dispatch(), watch_chores) })
             .await;
+        drop(chores);
 
         info!(runs = dispatcher.workers.len(), "handing over");
         if tokio::time::timeout(self.hand_over_patience(), dispatcher.workers.join_all())
@@ -132,6 +116,36 @@ impl Node {
 }
 
 impl Engine {
+    /// Each is a task of its own, so that one which waits for a disk holds up no other.
+    fn start_chores(self: &Arc<Self>) -> JoinSet<()> {
+        type Chore = fn(&Arc<Engine>) -> BoxFuture<'_, ()>;
+        let chores: [Chore; _] = [
+            |it| it.keep_time(Timed::Schedules).boxed(),
+            |it| it.keep_time(Timed::Deliveries).boxed(),
+            |it| it.sweep_executors().boxed(),
+            |it| it.wake_capped_runs().boxed(),
+            |it| it.tend_outages().boxed(),
+            |it| it.keep_scratch_small().boxed(),
+            |it| it.raise_alarms().boxed(),
+            |it| it.watch_clock().boxed(),
+            |it| it.adopt_stranded_runs().boxed(),
+            |it| it.maintain().boxed(),
+            |it| it.try_candidates().boxed(),
+            |it| it.keep_retention().boxed(),
+        ];
+        let start = |chore: Chore| {
+            let engine = self.clone();
+            async move { chore(&engine).await }
+        };
+        chores.into_iter().map(start).collect()
+    }
+
+    async fn sweep_executors(&self) {
+        for executor in self.config.settings.executors.keys() {
+            self.sweep(executor).await;
+        }
+    }
+
     /// Keeps the search index near the log and the snapshots within their bounds, and now and then puts idle skills away.
     async fn maintain(&self) {
         for round in (0..INDEXINGS_PER_CURATION).cycle() {

@@ -1,5 +1,6 @@
 //! What entrances ask of a node about its tools.
 
+use kiroku_executors::blocking_io;
 use kiroku_tools::browser;
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +56,7 @@ impl Node {
         let path = config.variable("PATH").unwrap_or_default();
         let has = |program: &&str| std::env::split_paths(path).any(|it| it.join(program).is_file());
         executor.is_none_or(|it| it.kind == kiroku_schemas::settings::ExecutorKind::Local)
-            && !(browser::PROGRAMS.iter().any(has) && has(&"python3"))
+            && !(blocking_io(|| browser::PROGRAMS.iter().any(has) && has(&"python3")))
     }
 
     pub fn default_model(&self, team: Option<&kiroku_schemas::TeamId>) -> Result<&str, Error> {

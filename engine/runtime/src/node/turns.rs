@@ -6,6 +6,7 @@ mod models;
 use super::files::{self, Recorder, Site};
 use futures::future::join_all;
 use kiroku_core::{Input, Run, Selection};
+use kiroku_executors::off_thread;
 use kiroku_executors::remote::sandbox_name;
 use kiroku_models::RENDERER;
 use kiroku_schemas::events::{Limits, Prompt, Share, TurnStarted};
@@ -69,7 +70,8 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
         team,
         &Needs { executor: Some(&executor), model: None, toolsets: toolsets.collect() },
     )?;
-    let settings = engine.reach(run, &executor, message.facts.network).await?.settings;
+    let reach = engine.reach(run, &executor, message.facts.network).await?;
+    let settings = &reach.settings;
     if !settings.works_here()
         && run.turns == 0
         && message.prompt.grants.iter().any(|it| it.path().is_some())
@@ -91,13 +93,18 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
         network: message.facts.network,
         unattended,
         // A workflow's steps each open their own.
-        sandbox: sandbox_name(journal.id(), &settings).filter(|_| run.flow.is_none()),
+        sandbox: sandbox_name(journal.id(), settings).filter(|_| run.flow.is_none()),
         hooks: engine.tooling.loaded().plugins.hook_points(),
     };
     if !settings.works_here() {
         keep_the_workspace(run, &turn)?;
     }
-    let backend = Backend::of(&engine, journal.id(), run, &turn).await?;
+    let backend = if run.flow.is_some() || run.is_review() {
+        Backend::NoExecutor
+    } else {
+        let folders = RunFolders::of(&engine, journal.id(), run)?;
+        Backend::within(reach.clone(), &engine, folders, run, &turn).await?
+    };
 
     // The run is about to forget the way to them.
     if run.is_moved_by(&turn)
@@ -112,7 +119,11 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     // A run that needs nothing of this machine can go on at any node. A Docker engine counts.
     if settings.works_here() || settings.kind == ExecutorKind::Docker || run.flow.is_some() {
         let folders = RunFolders::of(&engine, journal.id(), run)?;
-        folders.prepare(run)?;
+        // A backend that works here has done so.
+        if !settings.works_here() || run.flow.is_some() {
+            let (folders, is_placed) = (folders.clone(), run.placement.is_some());
+            off_thread(move || folders.prepare(is_placed)).await?;
+        }
         inputs.push(Input::Place(engine.record.machine.clone(), folders.placement()));
         if settings.works_here() && run.files.snapshot.is_some() {
             let (site, newest) = (
@@ -126,7 +137,7 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
             );
         }
     }
-    inputs.extend(Box::pin(files::inherit(journal, &settings)).await?);
+    inputs.extend(Box::pin(files::inherit(journal, settings)).await?);
     let model_set =
         if let Some(Input::Equip(selection)) = &equip { Some(&selection.model_set) } else { None };
     if let (Some(briefing), Backend::Local(executor)) =

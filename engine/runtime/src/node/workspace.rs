@@ -1,5 +1,6 @@
 //! A run's folders on this machine.
 
+use kiroku_executors::blocking_io;
 use kiroku_files::project::{self, Repository};
 use kiroku_schemas::access::Principal;
 use kiroku_schemas::events::Placement;
@@ -15,6 +16,7 @@ use kiroku_schemas::{ChatId, Digest, RunId};
 use super::Engine;
 use crate::Error;
 
+#[derive(Clone)]
 pub struct RunFolders {
     pub run: RunId,
     pub workspace: PathBuf,
@@ -28,12 +30,14 @@ pub struct RunFolders {
 
 /// `folder` is absolute and free of links. One that Kiroku has made is in none.
 pub fn project_of(config: &Config, folder: &Path) -> Option<Project> {
-    let is_kirokus = config
-        .home
-        .root()
-        .canonicalize()
-        .is_ok_and(|home| folder.starts_with(home.join("workspaces")));
-    (!is_kirokus).then(|| project::find(folder, config.variable("HOME").map(Path::new)))
+    blocking_io(|| {
+        let is_kirokus = config
+            .home
+            .root()
+            .canonicalize()
+            .is_ok_and(|home| folder.starts_with(home.join("workspaces")));
+        (!is_kirokus).then(|| project::find(folder, config.variable("HOME").map(Path::new)))
+    })
 }
 
 /// The name of the project that a note written here belongs to. Whoever writes one in their home folder has none in mind.
@@ -69,19 +73,21 @@ fn outside_any_run(config: &Config, workspace: PathBuf) -> Setup {
 
 /// The folder's path as it is recorded: absolute, and free of symbolic links.
 pub fn settle(home: &Path, folder: &Path) -> Result<String, Error> {
-    let unfit = |why: &dyn std::fmt::Display| {
-        Error::Invalid(format!("{} cannot be the workspace: {why}", folder.display()))
-    };
-    let real = folder.canonicalize().map_err(|error| unfit(&error))?;
-    if !real.is_dir() {
-        return Err(unfit(&"it is not a folder"));
-    }
-    if real == home {
-        return Err(unfit(
-            &"it is Kiroku's own home, which is closed to the agent; choose another",
-        ));
-    }
-    real.into_os_string().into_string().map_err(|_| unfit(&"its name is not UTF-8"))
+    blocking_io(|| {
+        let unfit = |why: &dyn std::fmt::Display| {
+            Error::Invalid(format!("{} cannot be the workspace: {why}", folder.display()))
+        };
+        let real = folder.canonicalize().map_err(|error| unfit(&error))?;
+        if !real.is_dir() {
+            return Err(unfit(&"it is not a folder"));
+        }
+        if real == home {
+            return Err(unfit(
+                &"it is Kiroku's own home, which is closed to the agent; choose another",
+            ));
+        }
+        real.into_os_string().into_string().map_err(|_| unfit(&"its name is not UTF-8"))
+    })
 }
 
 impl RunFolders {
@@ -123,28 +129,44 @@ impl RunFolders {
     }
 
     /// Makes sure that commands can work here. It makes the workspace of a run that has none yet.
-    pub(super) fn prepare(&self, run: &Run) -> Result<(), Error> {
-        if run.placement.is_none() {
-            std::fs::create_dir_all(&self.workspace).map_err(Error::at(&self.workspace))?;
-        }
-        if Path::new(&settle(&self.home, &self.workspace)?) != self.workspace {
-            let workspace = self.workspace.display();
-            Err(Error::Invalid(format!("the workspace {workspace} has been replaced by a link")))
-        } else if !self.home.is_dir() {
-            // Without its claims, a command that has run could be run again.
-            let home = self.home.display();
-            Err(Error::Invalid(format!("the home {home}, in which the run began, is gone")))
-        } else {
-            Ok(())
-        }
+    pub(super) fn prepare(&self, is_placed: bool) -> Result<(), Error> {
+        blocking_io(|| {
+            if !is_placed {
+                std::fs::create_dir_all(&self.workspace).map_err(Error::at(&self.workspace))?;
+            }
+            if Path::new(&settle(&self.home, &self.workspace)?) != self.workspace {
+                let workspace = self.workspace.display();
+                Err(Error::Invalid(format!(
+                    "the workspace {workspace} has been replaced by a link"
+                )))
+            } else if !self.home.is_dir() {
+                // Without its claims, a command that has run could be run again.
+                let home = self.home.display();
+                Err(Error::Invalid(format!("the home {home}, in which the run began, is gone")))
+            } else {
+                Ok(())
+            }
+        })
     }
 
     pub fn setup(&self, config: &Config, name: &str, settings: ExecutorSettings) -> Setup {
+        let find = |project: &Project| blocking_io(|| Repository::at(project.root.as_ref()));
+        let repository = self.project.as_ref().and_then(find);
+        Setup { repository, ..self.setup_without_repository(config, name, settings) }
+    }
+
+    /// It does not touch the disk.
+    pub(super) fn setup_without_repository(
+        &self,
+        config: &Config,
+        name: &str,
+        settings: ExecutorSettings,
+    ) -> Setup {
         Setup {
             run: self.run,
             name: name.to_owned(),
             workspace: self.workspace.clone(),
-            repository: self.project.as_ref().and_then(|it| Repository::at(it.root.as_ref())),
+            repository: None,
             folder_owner: self.folder_owner,
             kiroku_home: self.home.clone(),
             secrets: config.secrets_among(&settings.env),

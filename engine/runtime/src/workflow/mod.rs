@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use kiroku_config::Config;
+use kiroku_executors::blocking_io;
 use kiroku_schemas::requests::WorkflowSource;
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::{Definition, Mistake, Severity, StepKind, Workflow, WorkflowFiles};
@@ -97,8 +98,12 @@ pub(crate) fn load(source: &WorkflowSource, config: &Config, tooling: &Tooling) 
 impl Loader<'_> {
     /// An error is the fault of whoever has named the file. `None` if the file is past making sense of.
     fn load(&mut self, path: &Path) -> Result<Option<Definition>, String> {
-        let identity =
-            path.canonicalize().ok().filter(|_| self.texts.is_none()).unwrap_or_else(|| tidy(path));
+        let identity = self
+            .texts
+            .is_none()
+            .then(|| blocking_io(|| path.canonicalize().ok()))
+            .flatten()
+            .unwrap_or_else(|| tidy(path));
         self.files_read += 1;
         if self.trail.contains(&identity) {
             return Err("it would run itself, without end".to_owned());
@@ -196,7 +201,10 @@ pub fn read_workflow_files(main: &Path) -> Result<WorkflowFiles, crate::Error> {
 }
 
 fn read_file(path: &Path) -> Result<String, String> {
-    decode(&kiroku_config::read_past(path, MAX_FILE_BYTES).map_err(|error| error.to_string())?)
+    decode(
+        &blocking_io(|| kiroku_config::read_past(path, MAX_FILE_BYTES))
+            .map_err(|error| error.to_string())?,
+    )
 }
 
 fn decode(bytes: &[u8]) -> Result<String, String> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use kiroku_executors::NETWORK_VARIABLES;
 use kiroku_runtime::Error;
+use kiroku_runtime::blocking_io;
 use kiroku_schemas::LessonId;
 use kiroku_schemas::learning::Installed;
 use kiroku_schemas::text::tail;
@@ -41,13 +42,13 @@ impl Library {
             self.clone_into(source, &root).await?;
             (root, without_credentials(source))
         } else {
-            let root = Path::new(source).canonicalize().map_err(|why| {
+            let root = blocking_io(|| Path::new(source).canonicalize()).map_err(|why| {
                 Error::Invalid(format!("{source} is neither a folder nor a git URL: {why}"))
             })?;
             let root = if root.ends_with(SKILL_FILE) { root.with_file_name("") } else { root };
             (root.clone(), root.display().to_string())
         };
-        let Survey { skills: mut found, faults, .. } = skills_in(&root);
+        let Survey { skills: mut found, faults, .. } = blocking_io(|| skills_in(&root));
         if let Some(absent) = only.iter().find(|name| !found.contains_key(*name)) {
             return Err(
                 kiroku_config::unknown("skill", absent, found.keys().map(String::as_str)).into()

@@ -8,6 +8,7 @@ use kiroku_api::{AtVersion, BlameQuery, ChangesQuery, FileQuery, Files, NewUndo}
 use kiroku_files::archive::{LocalFiles, pack};
 use kiroku_files::download::add_to_manifest;
 use kiroku_files::{Contents as _, Entry, Error as FilesError, Gaps, Node, as_text};
+use kiroku_runtime::blocking_io;
 use kiroku_runtime::log::file_history::{Point, snapshot_at};
 use kiroku_runtime::log::snapshots::StoredTrees;
 use kiroku_runtime::{RunFolders, private_paths};
@@ -283,7 +284,7 @@ impl Service {
         if at.is_none() && is_local && run.origin.fresh_workspace && run.status().is_finished() {
             let folder =
                 RunFolders::of(&self.node().await?.engine, id, &run).ok().map(|it| it.workspace);
-            if let Some(folder) = folder.filter(|it| it.is_dir()) {
+            if let Some(folder) = folder.filter(|it| blocking_io(|| it.is_dir())) {
                 return Ok((self.log().file_history(id, None).await?, Source::Folder(folder)));
             }
         }

@@ -6,6 +6,7 @@ use std::os::unix::fs::DirBuilderExt as _;
 use std::path::Path;
 
 use async_trait::async_trait;
+use kiroku_executors::blocking_io;
 use kiroku_schemas::masker::Masker;
 use kiroku_schemas::settings::McpSettings;
 use kiroku_schemas::text::root_cause;
@@ -32,7 +33,8 @@ struct Saved {
 
 impl Store {
     fn read(&self) -> Option<StoredCredentials> {
-        let saved: Saved = serde_json::from_slice(&fs::read(&self.0.credentials).ok()?).ok()?;
+        let saved: Saved =
+            serde_json::from_slice(&blocking_io(|| fs::read(&self.0.credentials)).ok()?).ok()?;
         (saved.url == self.address()).then_some(saved.credentials)
     }
 
@@ -72,21 +74,20 @@ impl CredentialStore for Store {
     }
 
     async fn save(&self, credentials: StoredCredentials) -> Result<(), AuthError> {
-        self.write(credentials).map_err(failed)
+        blocking_io(|| self.write(credentials)).map_err(failed)
     }
 
     async fn clear(&self) -> Result<(), AuthError> {
-        fs::remove_file(&self.0.credentials).or_else(|it| {
+        blocking_io(|| fs::remove_file(&self.0.credentials)).or_else(|it| {
             if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(failed(it)) }
         })
     }
 
     /// A refresh token may be good for one use, and several processes share it.
     async fn acquire_refresh_guard(&self) -> Result<Option<CredentialRefreshGuard>, AuthError> {
-        let lock = self
-            .folder()
-            .and_then(|_| File::create(self.0.credentials.with_extension("lock")))
-            .map_err(failed)?;
+        let path = self.0.credentials.with_extension("lock");
+        let lock =
+            blocking_io(|| self.folder().and_then(|_| File::create(path))).map_err(failed)?;
         let locked = tokio::task::spawn_blocking(move || lock.lock().map(|()| lock))
             .await
             .map_err(failed)?;

@@ -11,6 +11,7 @@ use bollard::models::{
 use super::super::remote_script::Script;
 use super::super::transport::{CONTAINER_STATE, Plan};
 use super::engine::Engine;
+use crate::blocking_io;
 use crate::local::mounts::{self, Source};
 use crate::{ExecutorError, Setup};
 
@@ -26,7 +27,8 @@ pub(super) fn describe(plan: &Plan, engine: &Engine) -> Result<ContainerCreateBo
     let (setup, info) = (&plan.setup, &engine.info);
     let settings = &setup.settings;
     let (mounts, user) = if settings.works_here() {
-        let mounts = mounts::of_container(setup)?.into_iter().map(translate).collect();
+        let mounts =
+            blocking_io(|| mounts::of_container(setup))?.into_iter().map(translate).collect();
         let is_rootless = info.security_options.iter().flatten().any(|it| it.contains("rootless"));
         // There, root in the container is the user outside.
         (mounts, Some(if is_rootless { "0:0".to_owned() } else { owner(setup)? }))

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::{Input, Run};
+use kiroku_executors::blocking_io;
 use kiroku_schemas::events::{Place, Placement, Snapshot};
 use kiroku_schemas::{Machine, RunId};
 use tokio::time::Instant;
@@ -89,7 +90,8 @@ impl Engine {
         let Some(newest) = self.files_to_move(id, run).await? else { return Ok(false) };
         let mut journal = Journal::acquire(self, folded).await?;
         let folders = RunFolders::fresh(self, id);
-        std::fs::create_dir_all(&folders.workspace).map_err(Error::at(&folders.workspace))?;
+        blocking_io(|| std::fs::create_dir_all(&folders.workspace))
+            .map_err(Error::at(&folders.workspace))?;
         let site = Site::here(self, &folders, true);
         let restored = match newest {
             Some(wanted) => Some(
@@ -106,12 +108,13 @@ impl Engine {
 
     /// `None` unless this machine has a folder at the path of its workspace.
     fn move_in_place(&self, id: RunId, run: &Run) -> Option<Input> {
-        let placement = run.placement.clone().filter(|it| Path::new(&it.workspace).is_dir())?;
+        let placement =
+            run.placement.clone().filter(|it| blocking_io(|| Path::new(&it.workspace).is_dir()))?;
         let claims =
             placement.home.as_ref().map(|it| Path::new(it).join("runs").join(id.to_string()));
         let (machine, home) = (self.record.machine.clone(), Some(self.record.home.clone()));
         // Without its claims, a command that is under way would be started again.
-        Some(match claims.is_some_and(|it| it.is_dir()) {
+        Some(match blocking_io(|| claims.is_some_and(|it| it.is_dir())) {
             true => Input::Rename(machine),
             false => Input::Move(machine, Placement { home, ..placement }),
         })

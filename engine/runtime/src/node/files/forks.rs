@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use kiroku_core::{Input, Run, can_write};
+use kiroku_executors::blocking_io;
 use kiroku_schemas::events::{
     EffectClass, ForkPoint, Place, Placement, RunEvent, Section, Snapshot,
 };
@@ -60,7 +61,7 @@ impl Engine {
             None if new.rewind => {
                 let (received, note) = self.rewound(id, (point.run, parent), point.version).await?;
                 let folder = RunFolders::fresh(self, id).workspace;
-                std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+                blocking_io(|| std::fs::create_dir_all(&folder)).map_err(Error::at(&folder))?;
                 files.inputs.push(received);
                 files.notes.extend(note);
                 Some(folder.to_string_lossy().into_owned())
@@ -125,8 +126,9 @@ impl Engine {
             .map_or(parent.turn.as_ref().is_none_or(|it| it.setup.sandbox.is_none()), |it| {
                 it.place == Some(Place::Local)
             });
-        let folders =
-            RunFolders::of(self, id, parent).ok().filter(|it| is_local && it.workspace.is_dir());
+        let folders = RunFolders::of(self, id, parent)
+            .ok()
+            .filter(|it| is_local && blocking_io(|| it.workspace.is_dir()));
         let site =
             folders.map(|it| Site::here(self, &it, false).whole()).filter(|it| !it.is_a_home());
         let Some(site) = site.filter(|_| !then.as_ref().is_some_and(|it| it.is_whole)) else {
@@ -140,7 +142,7 @@ impl Engine {
             ));
         };
         let note = match then {
-            Some(_) if !site.path.join(".git").is_dir() => {
+            Some(_) if !blocking_io(|| site.path.join(".git").is_dir()) => {
                 "the ignored files are copied as they are now; the fork has no `.git`, since its parent's folder has none of its own"
             }
             Some(_) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kiroku_core::{Input, Run, Sandbox};
+use kiroku_executors::blocking_io;
 use kiroku_executors::remote::{HostFolders, RemoteSandbox, sandbox_name};
 use kiroku_schemas::RunId;
 use kiroku_schemas::events::Place;
@@ -117,7 +118,8 @@ impl Engine {
             journal.commit().await?;
         }
         if is_wanted {
-            std::fs::create_dir_all(&folders.workspace).map_err(Error::at(&folders.workspace))?;
+            blocking_io(|| std::fs::create_dir_all(&folders.workspace))
+                .map_err(Error::at(&folders.workspace))?;
         }
         let here = Site::here(self, &folders, true);
         let copy = move |session: &mut Session| {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use kiroku_core::{Run, Sandbox};
 use kiroku_executors::Setup;
+use kiroku_executors::blocking_io;
 use kiroku_executors::remote::{RemoteDisk, RemoteExecutor, RemoteSandbox};
+use kiroku_files::project::Repository;
 use kiroku_files::{Disk, IgnoreRules};
 use kiroku_schemas::events::{Place, Snapshot};
 use kiroku_schemas::settings::{ExecutorKind, ExecutorSettings};
@@ -38,7 +40,8 @@ pub(super) enum Holds {
 
 #[derive(Clone)]
 enum Source {
-    Here(Arc<Setup>),
+    /// With the top folder of its project.
+    Here(Arc<Setup>, Option<PathBuf>),
     There(Box<RemoteExecutor>),
 }
 
@@ -89,7 +92,10 @@ impl Site {
             },
             holds: if is_own { Holds::Nothing } else { Holds::Work },
             source: Source::Here(
-                folders.setup(&engine.config, "local", ExecutorSettings::default()).into(),
+                folders
+                    .setup_without_repository(&engine.config, "local", ExecutorSettings::default())
+                    .into(),
+                folders.project.as_ref().map(|it| it.root.clone().into()),
             ),
             path,
         }
@@ -133,15 +139,15 @@ impl Site {
 
     /// All of someone's files are more than anyone means to send.
     pub(super) fn is_a_home(&self) -> bool {
-        let Source::Here(setup) = &self.source else { return false };
-        let home = setup.user_home().and_then(|it| it.canonicalize().ok());
+        let Source::Here(setup, _) = &self.source else { return false };
+        let home = setup.user_home().and_then(|it| blocking_io(|| it.canonicalize()).ok());
         home.as_deref().unwrap_or(Path::new("/")).starts_with(&self.path)
     }
 
     /// These two block.
     pub(super) fn disk(&self) -> Box<dyn Disk> {
         match &self.source {
-            Source::Here(setup) => Box::new(setup.local_disk()),
+            Source::Here(setup, _) => Box::new(setup.local_disk()),
             Source::There(executor) => {
                 Box::new(RemoteDisk::new((**executor).clone(), self.blank.is_whole))
             }
@@ -150,15 +156,15 @@ impl Site {
 
     pub(super) fn rules_from_above(&self) -> IgnoreRules {
         match &self.source {
-            Source::Here(setup) if let Some(repository) = &setup.repository => {
-                IgnoreRules::above(&self.path, repository)
+            Source::Here(_, Some(project)) if let Some(repository) = Repository::at(project) => {
+                IgnoreRules::above(&self.path, &repository)
             }
             _ => IgnoreRules::default(),
         }
     }
 
     pub(super) fn cache_name(&self, machine: &str) -> Digest {
-        let machine = matches!(self.source, Source::Here(_)).then_some(machine);
+        let machine = matches!(self.source, Source::Here(..)).then_some(machine);
         Digest::of(
             format!("{:?}", (machine, &self.blank.place, &self.path, self.blank.is_whole))
                 .as_bytes(),

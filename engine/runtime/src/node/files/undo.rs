@@ -167,7 +167,7 @@ async fn open_workspace(journal: &mut Journal) -> Result<Option<Backend>, Error>
     let Some(turn) = turn.filter(|it| {
         is_far(it) && run.files.snapshot.as_ref().is_none_or(|it| it.place != Some(Place::Local))
     }) else {
-        return RunFolders::of(engine, id, run)?.prepare(run).map(|()| None);
+        return RunFolders::of(engine, id, run)?.prepare(run.placement.is_some()).map(|()| None);
     };
     let backend = Backend::of(engine, id, run, turn).await?;
     if let Some(opening) = Opening::of(journal, &backend, Default::default()) {

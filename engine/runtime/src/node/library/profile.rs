@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use kiroku_executors::{blocking_io, off_thread};
 use kiroku_schemas::LessonId;
 use kiroku_schemas::text::decode;
 use kiroku_skills::{Body, Draft, Drift, Fault, Lesson, LessonSummary, Profile};
@@ -107,7 +108,7 @@ impl Engine {
                 aligned => aligned?,
             }
         }
-        profile.save().map_err(Error::at(&root))?;
+        off_thread(move || profile.save()).await.map_err(Error::at(&root))?;
         let good_until = Instant::now() + (began.elapsed() * LOOKING_SHARE).min(LONGEST_GAP);
         *lock(&self.profile.0) = Some(LastScan { good_until, faults });
         Ok(())
@@ -123,8 +124,8 @@ impl Engine {
                 Drift::None | Drift::Behind => return Ok(vec![]),
                 Drift::Removed => ("its folder was removed by hand", None),
                 Drift::Edited => {
-                    let body =
-                        profile.with_edits(&lesson.summary(), lesson.body()).map_err(faulty)?;
+                    let body = blocking_io(|| profile.with_edits(&lesson.summary(), lesson.body()))
+                        .map_err(faulty)?;
                     self.require_no_secret(&body)
                         .map_err(|fault| faulty(fault.within(&profile.path_of(name))))?;
                     (
@@ -140,7 +141,7 @@ impl Engine {
         }
         let (lesson, _) = self.log.change_lesson(&summary.id, &self.config.user(), take_in).await?;
         let body = (lesson.revision() > 0 && !lesson.is_archived()).then(|| lesson.body());
-        profile.write(&lesson.summary(), body.as_ref()).map_err(faulty)
+        blocking_io(|| profile.write(&lesson.summary(), body.as_ref())).map_err(faulty)
     }
 
     /// Masked in the log, it would come back to the folder as a placeholder.
@@ -172,9 +173,7 @@ async fn open(root: &std::path::Path) -> Result<(Profile, Instant), Error> {
     let deadline = Instant::now() + LOCK_PATIENCE;
     while Instant::now() < deadline {
         let (folder, began) = (root.to_owned(), Instant::now());
-        let opened = tokio::task::spawn_blocking(move || Profile::open(&folder))
-            .await
-            .map_err(|error| Error::Bug(error.to_string()))?;
+        let opened = off_thread(move || Profile::open(&folder)).await;
         if let Some(profile) = opened.map_err(Error::at(root))? {
             return Ok((profile, began));
         }

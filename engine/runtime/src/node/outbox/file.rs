@@ -4,6 +4,7 @@ use std::io::{self, Read as _, Seek as _, SeekFrom, Write as _};
 use std::path::Path;
 
 use kiroku_core::deliveries::Delivery;
+use kiroku_executors::blocking_io;
 use kiroku_files::nofollow::open_to_append;
 
 /// How far before its own length a second attempt looks for the first.
@@ -12,19 +13,21 @@ const LOOK_BACK_BYTES: u64 = 16 << 20;
 /// The path as it is recorded: free of symbolic links, none of which is followed later, since the
 /// file may lie where commands can put one.
 pub(super) fn settle(path: &Path, home: &Path) -> Result<String, String> {
-    let (folder, name) = path.parent().zip(path.file_name()).filter(|_| path.is_absolute()).ok_or(
+    blocking_io(|| {
+        let (folder, name) = path.parent().zip(path.file_name()).filter(|_| path.is_absolute()).ok_or(
         "name a file by its absolute path, a webhook by its URL, or a chat like telegram:12345",
     )?;
-    let real = path
-        .canonicalize()
-        .or_else(|_| folder.canonicalize().map(|it| it.join(name)))
-        .map_err(|why| format!("its folder cannot be used: {why}"))?;
-    if real.starts_with(home) && !real.starts_with(home.join("workspaces")) {
-        return Err("that is in Kiroku's own home; choose another place".to_owned());
-    } else if real.symlink_metadata().is_ok_and(|it| !it.is_file()) {
-        return Err("it is not a plain file".to_owned());
-    }
-    real.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
+        let real = path
+            .canonicalize()
+            .or_else(|_| folder.canonicalize().map(|it| it.join(name)))
+            .map_err(|why| format!("its folder cannot be used: {why}"))?;
+        if real.starts_with(home) && !real.starts_with(home.join("workspaces")) {
+            return Err("that is in Kiroku's own home; choose another place".to_owned());
+        } else if real.symlink_metadata().is_ok_and(|it| !it.is_file()) {
+            return Err("it is not a plain file".to_owned());
+        }
+        real.into_os_string().into_string().map_err(|_| "its name is not UTF-8".to_owned())
+    })
 }
 
 /// The entry ends in the delivery's id, by which a later attempt knows that it is there.

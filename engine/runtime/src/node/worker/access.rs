@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use kiroku_core::{Approved, Effect, Verdict};
+use kiroku_executors::blocking_io;
 use kiroku_files::project::Repository;
 use kiroku_schemas::Version;
 use kiroku_schemas::envelope::EventRef;
@@ -157,7 +158,8 @@ impl Worker {
 
 /// To ask for a repository's own folder, where it can be written already, is to ask for its hooks and settings.
 fn to_write(path: String, folders: &RunFolders, reach: &Reach) -> Vec<Grant> {
-    let repository = folders.project.as_ref().and_then(|it| Repository::at(it.root.as_ref()));
+    let repository =
+        folders.project.as_ref().and_then(|it| blocking_io(|| Repository::at(it.root.as_ref())));
     let is_gits = |it: &&Path| it.as_os_str().as_encoded_bytes().ends_with(b".git");
     let Some(own) = Path::new(&path).ancestors().filter(is_gits).last() else {
         return vec![Grant::Write(path)];
