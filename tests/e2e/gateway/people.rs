@@ -236,3 +236,39 @@ fn a_documents_text_comes_with_its_message() {
     stage.act(json!({ "user": "ana", "text": "see", "file": ["r.docx", file] }));
     assert_has(&stage.hear("heard see").text, &["r.docx", "| りんご | 12 |"]);
 }
+
+#[test]
+fn a_user_whose_erasure_has_failed_late_is_still_erased() {
+    for (table, finisher) in
+        [("blob_roots", "forget"), ("blobs", "forget"), ("blobs", "gc"), ("blobs", "serve")]
+    {
+        let stage = on("telegram");
+        let (server, world) = (stage.serve(), &stage.world);
+        stage.ask("ana", "$ echo Zanzibar > hers");
+        stage.wait_for_the_ledger();
+        server.process.signal(rustix::process::Signal::TERM);
+        server.process.wait();
+        let files = rusqlite::Connection::open(world.home.join("kiroku.db-files")).unwrap();
+        let has_blobs = || files.prepare("SELECT 1 FROM blobs").unwrap().exists([]).unwrap();
+        let fault = format!(
+            "CREATE TRIGGER fault BEFORE DELETE ON {table} BEGIN SELECT RAISE(ABORT, 'no room'); END"
+        );
+        files.execute_batch(&fault).unwrap();
+        let forget = ["forget", "--user", &format!("telegram:{}", stage.id_of("ana")), "--yes"];
+        assert_has(&world.kiroku(&forget).exits(1).stderr, &["no room"]);
+        assert!(has_blobs());
+
+        files.execute_batch("DROP TRIGGER fault").unwrap();
+        let _server = (finisher == "serve").then(|| world.serve());
+        match finisher {
+            "forget" => _ = world.kiroku(&forget).exits(0),
+            "gc" => _ = world.kiroku(&["gc"]).exits(0),
+            _ => {}
+        }
+        wait_until("the scrub is over", || {
+            !world.has_row("SELECT 1 FROM bookmarks WHERE name = 'scrub'")
+        });
+        assert!(!has_blobs() && !world.has_row("SELECT 1 FROM aliases"), "{table}, {finisher}");
+        assert_has(&world.kiroku(&forget).exits(2).stderr, &["has nothing of the user"]);
+    }
+}

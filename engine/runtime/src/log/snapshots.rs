@@ -183,18 +183,20 @@ impl Log {
         .await
     }
 
-    /// Erases these owners' snapshots, and the uploads that they began with.
-    pub(crate) async fn erase_snapshots(
-        &self,
-        owners: Vec<String>,
-        thoroughly: bool,
-    ) -> Result<(), Error> {
-        let Some(blobs) = self.store.blobs_if_any().await? else { return Ok(()) };
+    /// Lets go of these owners' snapshots, and of the uploads that they began with.
+    pub(crate) async fn release_snapshots(&self, owners: Vec<String>) -> Result<(), Error> {
+        let Some(blobs) = self.store.blobs_if_any().await?.filter(|_| !owners.is_empty()) else {
+            return Ok(());
+        };
         futures::future::try_join_all(owners.iter().map(|it| blobs.release_copies(it, UPLOADS)))
             .await?;
-        blobs
-            .release(&owners.into_iter().map(|it| (it, Timestamp(i64::MAX))).collect::<Vec<_>>())
-            .await?;
+        let all: Vec<_> = owners.into_iter().map(|it| (it, Timestamp(i64::MAX))).collect();
+        blobs.release(&all).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn wipe_released_snapshots(&self, thoroughly: bool) -> Result<(), Error> {
+        let Some(blobs) = self.store.blobs_if_any().await? else { return Ok(()) };
         self.sweep_blobs().await?;
         Ok(blobs.scrub(thoroughly).await?)
     }

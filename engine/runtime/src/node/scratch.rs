@@ -33,7 +33,7 @@ struct Owner {
 }
 
 impl Node {
-    /// Also lets old snapshots go.
+    /// Also lets old snapshots go, and wipes what an erasure has had to leave.
     pub async fn collect_garbage(&self, is_dry_run: bool) -> Result<Cleanup, Error> {
         shortage::spend_reserve(&self.engine.home);
         let mut cleanup = self.engine.remove_scratch(is_dry_run).await?;
@@ -46,6 +46,7 @@ impl Node {
         }
         if !is_dry_run {
             self.engine.tend_snapshots().await;
+            cleanup.failures.extend(self.engine.finish_scrub().await);
         }
         Ok(cleanup)
     }
@@ -61,6 +62,11 @@ impl Engine {
         loop {
             if self.is_clock_trusted().await.unwrap_or(false) {
                 self.tend_scratch(self.hosts()).await;
+            }
+            if self.shortage().is_none()
+                && let Some(failure) = self.finish_scrub().await
+            {
+                tracing::warn!(failure, "an erasure is not finished, and will be tried again");
             }
             tokio::time::sleep(self.scratch_pause()).await;
         }

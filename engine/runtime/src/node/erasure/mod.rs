@@ -7,6 +7,7 @@ mod leftovers;
 mod old_facts;
 mod plan;
 mod retention;
+mod scrub;
 
 use crate::log::snapshots::UPLOADS;
 use std::collections::BTreeSet;
@@ -21,6 +22,7 @@ use kiroku_store::Append;
 
 pub(super) use self::leftovers::remove_all;
 pub use self::plan::Forgettable;
+use self::scrub::copies_are_left;
 use super::{Engine, Node};
 use crate::log::deliveries::Subject;
 use crate::log::{Folded, schedules};
@@ -38,7 +40,17 @@ impl Node {
         let engine = &self.engine;
         crate::shortage::spend_reserve(&engine.home);
         engine.sync_profile().await?;
-        let mut erasure = engine.plan_erasure(what, lessons, actor.is_none()).await?;
+        let mut erasure = match engine.plan_erasure(what, lessons, actor.is_none()).await {
+            // A chat's user has lost their name by the time that the scrub fails.
+            Err(Error::NotFound(_)) if engine.is_scrub_due().await? => {
+                let (erased, mut failures) = (actor.is_some(), vec![]);
+                if erased {
+                    failures.extend(engine.scrub(true).await.err().map(copies_are_left));
+                }
+                return Ok(Erasure { erased, failures, ..Erasure::default() });
+            }
+            plan => plan?,
+        };
         let Some(actor) = actor else { return Ok(erasure) };
         for run in erasure.runs.clone() {
             // Only a review gets here unfinished, and it may have learned something meanwhile.
@@ -53,33 +65,26 @@ impl Node {
             engine.erase_stream(stream, actor).await?;
         }
         erasure.failures = engine.erase_runs(&erasure.runs, actor).await?;
+        let mut owners: Vec<_> = erasure.runs.iter().map(RunId::to_string).collect();
         if let Forgettable::User(user) = what {
             engine.erase_replies(&Some(user.clone()), actor).await?;
             erasure.failures.extend(engine.remove_chat_folders(&erasure.streams).await);
-            // While something is left, it must be possible to ask again by the same name.
-            if erasure.failures.is_empty() {
-                engine.log.store.erase_aliases(&user.0).await?;
-            }
+            owners.push(format!("{UPLOADS}{user}"));
         }
-        let scrub = async {
-            engine.sync_profile().await?;
-            engine.log.update_index().await?;
-            let uploads = if let Forgettable::User(user) = what {
-                Some(format!("{UPLOADS}{user}"))
-            } else {
-                None
-            };
-            let owners: Vec<_> = erasure.runs.iter().map(RunId::to_string).chain(uploads).collect();
-            if !owners.is_empty() {
-                engine.log.erase_snapshots(owners, true).await?;
-            }
-            Ok::<_, Error>(engine.log.store.vacuum().await?)
-        };
-        erasure.failures.extend(
-            scrub.await.err().map(|why| {
-                format!("copies may be left in the home or the database's files: {why}; once that is mended, run the same command again")
-            }),
-        );
+        let with_snapshots = !owners.is_empty() || engine.is_scrub_due().await?;
+        if let Err(why) = engine.log.release_snapshots(owners).await {
+            erasure.failures.push(format!(
+                "the snapshots are left: {why}; once that is mended, run the same command again"
+            ));
+        }
+        engine.mark_scrub_due().await?;
+        // While something is left that only the name leads to, it must be possible to ask by it again.
+        if let Forgettable::User(user) = what
+            && erasure.failures.is_empty()
+        {
+            engine.log.store.erase_aliases(&user.0).await?;
+        }
+        erasure.failures.extend(engine.scrub(with_snapshots).await.err().map(copies_are_left));
         let left = folders.iter().filter(|it| it.exists());
         erasure.failures.extend(left.map(|it| {
             format!("{} has files that Kiroku has not written; remove it by hand", it.display())

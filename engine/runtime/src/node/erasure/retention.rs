@@ -74,7 +74,8 @@ impl Engine {
                 continue;
             }
             // First, since a run that has been erased is not found again.
-            log.erase_snapshots(due.iter().map(RunId::to_string).collect(), false).await?;
+            log.release_snapshots(due.iter().map(RunId::to_string).collect()).await?;
+            log.wipe_released_snapshots(false).await?;
             for failure in self.erase_runs(&due, &Actor::Engine).await? {
                 tracing::error!(failure, "something of an old run is left");
             }
