@@ -302,6 +302,9 @@ pub struct TokenObject {
     /// The token itself, which is shown only when it is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
+    /// The ids of the schedules that were paused with it. Only the answer to a revocation has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paused_schedules: Vec<String>,
 }
 
 /// An event of the log.

@@ -231,6 +231,9 @@ pub struct PairingObject {
     pub paired: bool,
     /// Of their code, while it waits.
     pub expires_at: Option<Timestamp>,
+    /// The ids of the schedules that were paused with it. Only the answer to a revocation has them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub paused_schedules: Vec<String>,
 }
 
 /// One user's side of a chat.

@@ -6,7 +6,7 @@ use super::Outcome;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
 use crate::cli::output::{self, Format, escape_for_terminal};
-use crate::cli::view::chats;
+use crate::cli::view::{chats, schedules};
 
 /// See how the chat platforms are doing, and decide who may talk
 #[derive(clap::Args)]
@@ -66,9 +66,13 @@ impl Args {
                 .print(&api.pair(PairingCode { code }).await?, |it| {
                     escape_for_terminal(&format!("paired {} ({})", it.user, it.name))
                 })?,
-            Action::Revoke { user } => format.print(&api.unpair(user.0).await?, |it| {
-                escape_for_terminal(&format!("{} is no longer paired", it.user))
-            })?,
+            Action::Revoke { user } => {
+                let revoked = api.unpair(user.0).await?;
+                format.print(&revoked, |it| {
+                    escape_for_terminal(&format!("{} is no longer paired", it.user))
+                })?;
+                schedules::paused(&revoked.paused_schedules).into_iter().for_each(output::note);
+            }
             Action::Send { chat, text } => {
                 let sent = api.send_to_chat(NewChatMessage { chat, text }).await?;
                 let words = match (sent.status, &sent.error) {

@@ -78,6 +78,9 @@ impl Args {
                             .any(|old| old.name == it.name && old.revoked_at != it.revoked_at)
                 });
                 format.print(&revoked, |_| table(&all))?;
+                view::schedules::paused(&revoked.paused_schedules)
+                    .into_iter()
+                    .for_each(output::note);
             }
         }
         Ok(Status::Done)

@@ -193,3 +193,13 @@ pub(in crate::cli) fn delivery(delivery: &DeliveryObject) -> String {
         paint(DIM, format!("to {to}{why}{rest}"))
     )
 }
+
+/// Those whose user has just been shut out.
+pub(in crate::cli) fn paused(ids: &[String]) -> Option<String> {
+    let (all, ids) = (kiroku_schemas::text::count(ids.len(), "schedule"), ids.join(", "));
+    (!ids.is_empty()).then(|| {
+        escape_for_terminal(&format!(
+            "paused {all}, which `kiroku cron resume` turns on again: {ids}"
+        ))
+    })
+}

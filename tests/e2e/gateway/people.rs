@@ -272,3 +272,19 @@ fn a_user_whose_erasure_has_failed_late_is_still_erased() {
         assert_has(&world.kiroku(&forget).exits(2).stderr, &["has nothing of the user"]);
     }
 }
+
+#[test]
+fn taking_a_pairing_back_pauses_the_users_schedules() {
+    let stage = on("telegram");
+    let (_server, world) = (stage.serve(), &stage.world);
+    let code = stage.ask("eve", "hello").rsplit(' ').next().unwrap().to_owned();
+    let eve = world.json(&["gateway", "pair", &code])["user"].as_str().unwrap().to_owned();
+    stage.hear("paired");
+    let job =
+        json!({ "action": "create", "name": "tea", "schedule": "every 1d", "prompt": "say tea" });
+    stage.ask("eve", &order("cronjob", job));
+    assert_eq!(world.json(&["cron", "resume", "tea"])["status"], "active");
+    let said = world.kiroku(&["gateway", "revoke", &eve]).exits(0).stderr;
+    assert_has(&said, &["paused 1 schedule", "/tea"]);
+    assert_eq!(world.json(&["cron", "show", "tea"])["status"], "paused");
+}

@@ -92,3 +92,21 @@ fn a_stream_ends_with_its_token() {
     });
     assert_has(&reading.join().unwrap(), &["event: error", "unauthenticated"]);
 }
+
+#[test]
+fn revoking_a_token_pauses_its_schedules_and_those_of_the_tokens_that_it_has_made() {
+    let world = world();
+    let server = world.serve();
+    let [lead, other] = ["lead", "other"].map(|name| server.user(name, "admin", Some("a")));
+    let made = lead.post("/v1/tokens", json!({ "name": "member", "role": "admin" })).is(201);
+    let member = User { server: &server, token: text(&made["token"]) };
+    for (user, name) in [(&lead, "one"), (&member, "two"), (&other, "three")] {
+        let new = json!({ "name": name, "schedule": "every 1d", "prompt": "hello" });
+        user.post("/v1/schedules", new).is(201);
+    }
+    let said = world.kiroku(&["tokens", "revoke", "lead"]).exits(0).stderr;
+    assert_has(&said, &["paused 2 schedules", "a/one, a/two"]);
+    let status = |id| world.json(&["cron", "show", id])["status"].take();
+    assert_eq!(["a/one", "a/two", "a/three"].map(status), ["paused", "paused", "active"]);
+    assert_eq!(world.json(&["cron", "resume", "a/one"])["status"], "active");
+}

@@ -72,7 +72,7 @@ impl Log {
     }
 
     /// By the platform's id, as settings and plugins know them.
-    pub(crate) async fn real_user(&self, user: Option<UserId>) -> Result<Option<UserId>, Error> {
+    pub async fn real_user(&self, user: Option<UserId>) -> Result<Option<UserId>, Error> {
         match &user {
             Some(alias) if is_alias(&alias.0) => {
                 Ok(self.store.name_behind(&alias.0).await?.map(UserId).or(user))

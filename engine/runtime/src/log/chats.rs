@@ -54,7 +54,13 @@ impl Pairing {
     pub fn describe(&self, user: UserId) -> PairingObject {
         let expires_at =
             self.code.as_ref().map(|(.., until)| *until).filter(|until| *until > clock::now());
-        PairingObject { user, name: self.name.clone(), paired: self.is_paired, expires_at }
+        PairingObject {
+            user,
+            name: self.name.clone(),
+            paired: self.is_paired,
+            expires_at,
+            paused_schedules: vec![],
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use kiroku_schemas::schedule::{
 };
 use kiroku_schemas::text::clip;
 use kiroku_schemas::workflow::Workflow;
-use kiroku_schemas::{StreamId, Timestamp, Version};
+use kiroku_schemas::{StreamId, Timestamp, UserId, Version};
 use kiroku_store::{Append, Head, Stream, Summary, Timer, Watched};
 
 use super::deliveries::Subject;
@@ -207,6 +207,47 @@ impl Log {
                 name_of(id)
             ))),
         }
+    }
+
+    pub(crate) async fn switch_schedule(
+        &self,
+        id: &str,
+        to: Switch,
+        actor: &Actor,
+    ) -> Result<(), Error> {
+        loop {
+            let (mut held, schedule) = self.find_schedule(id, false).await?;
+            // Were it merely paused, an agent could turn it on.
+            let to = if (schedule.switch, to) == (Switch::Proposed, Switch::Paused) {
+                Switch::Proposed
+            } else {
+                to
+            };
+            let events = schedules::switch(&schedule, to);
+            if events.is_empty() {
+                return Ok(());
+            }
+            let append = held.append(&events, actor, None, self.store.now().await?)?;
+            if self.commit_unless_overtaken(vec![append]).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns the ids of those that were on.
+    pub async fn pause_schedules_of(
+        &self,
+        users: &[UserId],
+        actor: &Actor,
+    ) -> Result<Vec<String>, Error> {
+        let mut paused = vec![];
+        for (id, Schedule { switch, plan, .. }) in self.named_schedules().await? {
+            if switch == Switch::On && plan.user.is_some_and(|it| users.contains(&it)) {
+                self.switch_schedule(&id, Switch::Paused, actor).await?;
+                paused.push(id);
+            }
+        }
+        Ok(paused)
     }
 
     /// Takes an id, or a name that just one schedule in the scope has.

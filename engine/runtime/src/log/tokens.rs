@@ -87,6 +87,7 @@ impl Log {
                         last_used_at,
                         revoked_at,
                         token: None,
+                        paused_schedules: vec![],
                     });
                 }
                 ServiceEvent::TokenRevoked { facts } => {

@@ -181,7 +181,11 @@ impl Tokens for Service {
                     .collect())
             })
             .await?;
-        self.token(&name).await
+        let user = |it: &TokenObject| Actor::Token(it.name.clone()).user();
+        let users: Vec<_> =
+            self.log().tokens().await?.with_descendants(&name).filter_map(user).collect();
+        let paused_schedules = self.log().pause_schedules_of(&users, &self.principal.actor).await?;
+        Ok(TokenObject { paused_schedules, ..self.token(&name).await? })
     }
 }
 

@@ -257,28 +257,7 @@ impl Engine {
         to: Switch,
         actor: &Actor,
     ) -> Result<ScheduleObject, Error> {
-        let log = &self.log;
-        loop {
-            let (mut held, schedule) = log.find_schedule(name, false).await?;
-            // Were it merely paused, an agent could turn it on.
-            let to = if (schedule.switch, to) == (Switch::Proposed, Switch::Paused) {
-                Switch::Proposed
-            } else {
-                to
-            };
-            let events = schedules::switch(&schedule, to);
-            if events.is_empty()
-                || log
-                    .commit_unless_overtaken(vec![held.append(
-                        &events,
-                        actor,
-                        None,
-                        log.store.now().await?,
-                    )?])
-                    .await?
-            {
-                return log.schedule(name).await;
-            }
-        }
+        self.log.switch_schedule(name, to, actor).await?;
+        self.log.schedule(name).await
     }
 }

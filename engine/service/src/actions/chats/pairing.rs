@@ -140,12 +140,20 @@ impl Actions {
         let known = self.log().pairings().await?.into_iter().find(|it| it.user == *user).ok_or_else(|| {
             Error::NotFound(format!("`{}` is not paired; `kiroku gateway users` lists who is, and `allow` in the settings has the others", clip(&user.0, 80)))
         })?;
+        let real = self.log().real_user(Some(user.clone())).await?;
+        let is_listed =
+            real.is_some_and(|it| self.config().settings.gateway.rank_of(&it).is_some());
+        // First, since only one who is paired can be asked for again.
+        let paused_schedules = match is_listed {
+            true => vec![],
+            false => self.log().pause_schedules_of(std::slice::from_ref(user), actor).await?,
+        };
         let (head, event) =
             (self.log().pairing(user).await?.head, PairingEvent::Revoked { facts: NoFacts {} });
         self.log()
             .store
             .commit(vec![append(pairing_stream(user), head, vec![event.encode()?], actor)])
             .await?;
-        Ok(PairingObject { paired: false, expires_at: None, ..known })
+        Ok(PairingObject { paired: false, expires_at: None, paused_schedules, ..known })
     }
 }
