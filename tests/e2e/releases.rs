@@ -236,3 +236,19 @@ fn sqlite_is_not_upgraded_under_a_node_of_an_older_release() {
     file.execute("DELETE FROM nodes", []).unwrap();
     world.kiroku(&["list"]).exits(0);
 }
+
+#[test]
+fn backup_and_restore_leave_an_older_releases_log_as_it_is() {
+    let (world, original) = (home_of("release-1"), std::fs::read(fixture("release-1.db")).unwrap());
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    assert!(std::fs::read(world.home.join("kiroku.db")).unwrap() == original);
+    let copy = rusqlite::Connection::open(world.workspace.join("copy.db")).unwrap();
+    assert_eq!(copy.pragma_query_value(None, "user_version", |row| row.get(0)), Ok(5));
+
+    world.kiroku(&["restore", "copy.db"]).exits(0);
+    let is_set_aside =
+        |it: &PathBuf| it.ends_with("kiroku.db") && it.to_string_lossy().contains("/replaced-");
+    let aside = files_in(&world.home).into_iter().find(is_set_aside).unwrap();
+    assert!(std::fs::read(aside).unwrap() == original);
+    world.kiroku(&["verify"]).exits(0);
+}

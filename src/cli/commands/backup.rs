@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use kiroku_config::Config;
-use kiroku_service::Host;
+use kiroku_runtime::Log;
 use serde::Serialize;
 
 use super::Outcome;
@@ -27,10 +27,7 @@ struct Backup {
 
 impl Args {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        let host = Host::open(Config::load()?).await?;
-        let copied = host.log().back_up(&self.file, self.keys).await;
-        host.close().await;
-        copied?;
+        Log::back_up(&Config::load()?, &self.file, self.keys).await?;
         let backup =
             Backup { file: self.file.display().to_string(), bytes: self.file.metadata()?.len() };
         let file = escape_for_terminal(&backup.file);

@@ -7,7 +7,7 @@ use std::{ffi::OsString, io};
 
 use kiroku_config::Config;
 use kiroku_schemas::events::{ServiceEvent, TokenRevoked};
-use kiroku_store::{Location, StoreError};
+use kiroku_store::{Location, Store, StoreError};
 
 use super::pause::{self, Pause};
 use crate::{Error, Log, clock};
@@ -40,10 +40,12 @@ fn copy_new(from: &Path, to: &Path) -> io::Result<()> {
 impl Log {
     /// Copies a live SQLite log to a new file, which appears only once it is whole. Keys go in a
     /// folder beside it, so that they are never in a log.
-    pub async fn back_up(&self, path: &Path, with_keys: bool) -> Result<(), Error> {
-        let keys = with_suffix(path, ".keys");
-        if self.spans_machines {
+    pub async fn back_up(config: &Config, path: &Path, with_keys: bool) -> Result<(), Error> {
+        let (keys, log) = (with_suffix(path, ".keys"), config.home.database());
+        if config.database_url().is_some() {
             return Err(Error::Invalid(FOR_POSTGRES.to_owned()));
+        } else if !log.exists() {
+            return Err(Error::NotFound(format!("there is no log yet in {}", log.display())));
         } else if let Some(taken) =
             [path, &keys].into_iter().find(|it| it.symlink_metadata().is_ok())
         {
@@ -51,12 +53,20 @@ impl Log {
         }
         let folder = std::path::absolute(path).map_err(Error::at(path))?.with_file_name("");
         let draft = tempfile::NamedTempFile::new_in(&folder).map_err(Error::at(&folder))?;
+        // SQLite makes files even to read.
+        crate::shortage::spend_reserve(config.home.root());
         // So it is paused however it is put back.
-        self.store.copy_into(draft.path(), [pause::BOOKMARK, pause::RESTORED]).await?;
+        let mark = [pause::BOOKMARK, pause::RESTORED];
+        if !Store::copy_file(log.clone(), draft.path().to_owned(), mark).await? {
+            return Err(Error::Conflict(format!(
+                "{} has been migrated to PostgreSQL, or a migration has not finished; back that up with `pg_dump`, or run `kiroku migrate` again",
+                log.display()
+            )));
+        }
         draft.as_file().sync_all().map_err(Error::at(path))?;
         if with_keys {
             let made = fs::DirBuilder::new().mode(0o700).create(&keys);
-            let copy = |name| copy_new(&self.home.root().join(name), &keys.join(name));
+            let copy = |name| copy_new(&config.home.root().join(name), &keys.join(name));
             made.and_then(|()| KEYS.into_iter().try_for_each(copy)).map_err(Error::at(&keys))?;
         }
         draft.persist_noclobber(path).map_err(|failed| Error::at(path)(failed.error))?;
@@ -88,7 +98,7 @@ impl Log {
         };
         let restored =
             Self::open_at(config, &Location::Sqlite(draft.clone())).await.map_err(blame)?;
-        let prepared = restored.prepare_to_replace(config, &place).await;
+        let prepared = restored.prepare_to_replace(config, &place, drafts.path()).await;
         restored.close().await;
         prepared.map_err(blame)?;
 
@@ -112,14 +122,29 @@ impl Log {
         swap().map_err(Error::at(&place)).map(|()| aside)
     }
 
-    async fn prepare_to_replace(&self, config: &Config, place: &Path) -> Result<(), Error> {
+    /// Opening a log upgrades it, so one that is to stay as it is is read from a copy.
+    async fn open_copy(config: &Config, log: &Path, folder: &Path) -> Result<Self, Error> {
+        let copy = folder.join("replaced.db");
+        for suffix in ["", "-wal"] {
+            copy_new(&with_suffix(log, suffix), &with_suffix(&copy, suffix))
+                .map_err(Error::at(log))?;
+        }
+        Self::open_at(config, &Location::Sqlite(copy)).await
+    }
+
+    async fn prepare_to_replace(
+        &self,
+        config: &Config,
+        place: &Path,
+        drafts: &Path,
+    ) -> Result<(), Error> {
         if self.store.is_empty().await? {
             return Err(Error::Invalid("that file has no log; nothing was changed".to_owned()));
         }
         self.pause(Pause::Restored).await?;
         // The log that is replaced may be damaged, which is why it is.
         let old = match place.exists() {
-            true => Self::open_at(config, &Location::Sqlite(place.to_owned())).await.ok(),
+            true => Self::open_copy(config, place, drafts).await.ok(),
             false => None,
         };
         let Some(old) = old else { return Ok(()) };

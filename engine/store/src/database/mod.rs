@@ -2,6 +2,7 @@
 //! their SQL is in [`Dialect`].
 
 pub(crate) mod batch;
+mod file_copy;
 mod postgres;
 mod readers;
 #[cfg(feature = "simulation")]
