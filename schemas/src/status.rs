@@ -90,6 +90,9 @@ pub struct Held {
     pub firings: Vec<DueFiring>,
     /// The names of those that are valid.
     pub tokens: Vec<String>,
+    /// What the replaced log had erased and this one still has, each as the arguments of `kiroku forget`.
+    #[serde(default)]
+    pub erased: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -3,7 +3,7 @@
 use reqwest::Method;
 use serde_json::json;
 
-use crate::gateway::obey;
+use crate::gateway::{obey, order};
 use crate::support::*;
 
 fn status_with(server: &Server, token: &str) -> u16 {
@@ -84,4 +84,54 @@ fn a_database_that_is_marked_as_restored_can_catch_up() {
     assert_eq!(world.json(&["cron", "history", "job"]), json!([]));
     world.kiroku(&["unpause", "--catch-up"]).exits(0);
     world.wait_for("fired");
+}
+
+#[test]
+fn what_was_taken_away_since_a_backup_stays_so_and_what_was_erased_is_named() {
+    let stage = Stage::new("telegram", World::new(Provider::new(obey)));
+    let (server, world) = (stage.serve(), &stage.world);
+    let [ana, eve] = ["ana", "eve"].map(|name| format!("telegram:{}", stage.id_of(name)));
+    let code = stage.ask("eve", "hello").rsplit(' ').next().unwrap().to_owned();
+    world.json(&["gateway", "pair", &code]);
+    stage.hear("paired");
+    stage.ask("ana", "hello");
+    stage.wait_for_the_ledger();
+    server.process.signal(rustix::process::Signal::TERM);
+    server.process.wait();
+    for host in ["gone.invalid", "kept.invalid"] {
+        let ask = order("request_access", json!({ "host": host, "reason": "tea" }));
+        world.kiroku(&["run", &ask]).exits(3);
+        world.json(&["approve", "last", "--always"]);
+        world.json(&["resume", "last"]);
+    }
+    for name in ["on", "paused", "removed"] {
+        world.json(&["cron", "add", "every 1d", "--name", name, "--prompt", "hello"]);
+    }
+    let run = world.json(&["run", "private"])["id"].as_str().unwrap().to_owned();
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+
+    world.json(&["gateway", "revoke", &eve]);
+    world.json(&["access", "revoke", &world.json(&["access", "list"])[0]["id"].to_string()]);
+    world.json(&["cron", "pause", "paused"]);
+    world.json(&["cron", "rm", "removed"]);
+    world.json(&["forget", &run, "--yes"]);
+    world.json(&["forget", "--user", &ana, "--yes"]);
+    let said = world.kiroku(&["restore", "copy.db"]).exits(0);
+    assert_has(
+        &said.stderr,
+        &[&eve, "gone.invalid", "paused stays paused", "removed stays removed"],
+    );
+    assert_has(&said.stdout, &["were erased since", &run, &format!("--user {ana}")]);
+
+    assert_eq!(world.json(&["gateway", "users"]), json!([]));
+    let grants = world.json(&["access", "list"]).to_string();
+    assert!(grants.contains("kept.invalid") && !grants.contains("gone.invalid"), "{grants}");
+    let status = |name| world.json(&["cron", "show", name])["status"].take();
+    assert_eq!(["on", "paused", "removed"].map(status), ["active", "paused", "removed"]);
+    world.json(&["forget", "--user", &ana, "--yes"]);
+    assert_eq!(world.json(&["unpause", "--dry-run"])["erased"], json!([run]));
+    world.kiroku(&["verify"]).exits(0);
+
+    std::fs::write(world.home.join("kiroku.db"), "damaged".repeat(1000)).unwrap();
+    assert_has(&world.kiroku(&["restore", "copy.db"]).exits(0).stderr, &["cannot be read"]);
 }

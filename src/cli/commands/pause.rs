@@ -68,11 +68,8 @@ pub(in crate::cli) struct Restore {
 
 impl Restore {
     pub(super) async fn run(self, format: Format) -> Outcome {
-        if let Some(folder) = Log::restore(&Config::load()?, &self.file).await? {
-            output::note(escape_for_terminal(&format!(
-                "the log that was here is now in {}",
-                folder.display()
-            )));
+        for note in Log::restore(&Config::load()?, &self.file).await? {
+            output::note(escape_for_terminal(&note));
         }
         let log = Log::open(&Config::load()?).await?;
         let held = log.held().await;
@@ -82,7 +79,7 @@ impl Restore {
     }
 }
 
-fn describe(Held { is_restored, runs, firings, tokens }: &Held) -> String {
+fn describe(Held { is_restored, runs, firings, tokens, erased }: &Held) -> String {
     if !is_restored {
         let (runs, due) =
             (count(runs.len(), "unfinished run"), count(firings.len(), "due schedule"));
@@ -108,6 +105,7 @@ fn describe(Held { is_restored, runs, firings, tokens }: &Held) -> String {
             "These tokens become valid again. `kiroku tokens revoke` those that must not:",
             tokens.clone(),
         ),
+        ("These were erased since, and are back. `kiroku forget` each again:", erased.clone()),
     ];
     let listed = parts.iter().filter(|(_, lines): &&(_, Vec<String>)| !lines.is_empty());
     let text: String =

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::{ffi::OsString, io};
 
 use kiroku_config::Config;
-use kiroku_schemas::events::{ServiceEvent, TokenRevoked};
 use kiroku_store::{Location, Store, StoreError};
 
 use super::pause::{self, Pause};
@@ -73,8 +72,8 @@ impl Log {
         File::open(&folder).and_then(|folder| folder.sync_all()).map_err(Error::at(path))
     }
 
-    /// Returns the folder into which the log that was there has been moved.
-    pub async fn restore(config: &Config, backup: &Path) -> Result<Option<PathBuf>, Error> {
+    /// Returns what has become of the log that was there, in lines for a person.
+    pub async fn restore(config: &Config, backup: &Path) -> Result<Vec<String>, Error> {
         if config.database_url().is_some() {
             return Err(Error::Invalid(FOR_POSTGRES.to_owned()));
         }
@@ -100,7 +99,7 @@ impl Log {
             Self::open_at(config, &Location::Sqlite(draft.clone())).await.map_err(blame)?;
         let prepared = restored.prepare_to_replace(config, &place, drafts.path()).await;
         restored.close().await;
-        prepared.map_err(blame)?;
+        let notes = prepared.map_err(blame)?;
 
         let aside = place.exists().then(|| home.join(format!("replaced-{}", clock::now().0)));
         let swap = || {
@@ -119,7 +118,9 @@ impl Log {
                 copy_new(&with_suffix(backup, ".keys").join(name), &home.join(name))
             })
         };
-        swap().map_err(Error::at(&place)).map(|()| aside)
+        swap().map_err(Error::at(&place))?;
+        let moved = aside.map(|it| format!("the log that was here is now in {}", it.display()));
+        Ok(moved.into_iter().chain(notes).collect())
     }
 
     /// Opening a log upgrades it, so one that is to stay as it is is read from a copy.
@@ -137,30 +138,24 @@ impl Log {
         config: &Config,
         place: &Path,
         drafts: &Path,
-    ) -> Result<(), Error> {
+    ) -> Result<Vec<String>, Error> {
         if self.store.is_empty().await? {
             return Err(Error::Invalid("that file has no log; nothing was changed".to_owned()));
         }
         self.pause(Pause::Restored).await?;
+        if !place.exists() {
+            return Ok(vec![]);
+        }
         // The log that is replaced may be damaged, which is why it is.
-        let old = match place.exists() {
-            true => Self::open_copy(config, place, drafts).await.ok(),
-            false => None,
-        };
-        let Some(old) = old else { return Ok(()) };
-        let tokens = old.tokens().await.map(|it| it.all().to_vec()).unwrap_or_default();
-        old.close().await;
-        self.change_tokens(&config.user(), |own| {
-            let revived = tokens.iter().filter(|it| {
-                it.revoked_at.is_some()
-                    && own.named(&it.name).is_some_and(|it| it.revoked_at.is_none())
-            });
-            Ok(revived
-                .map(|it| ServiceEvent::TokenRevoked {
-                    facts: TokenRevoked { name: it.name.clone() },
-                })
-                .collect())
-        })
-        .await
+        match Self::open_copy(config, place, drafts).await {
+            Ok(old) => {
+                let notes = self.carry_over(&old, &config.user()).await;
+                old.close().await;
+                notes
+            }
+            Err(why) => Ok(vec![format!(
+                "it cannot be read ({why}), so all that was revoked, paused, removed or erased since the backup is back"
+            )]),
+        }
     }
 }

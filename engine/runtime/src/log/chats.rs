@@ -24,6 +24,10 @@ pub fn pairing_stream(user: &UserId) -> StreamId {
     StreamId(format!("{PAIRING_PREFIX}{user}"))
 }
 
+pub(super) fn paired_user(stream: &StreamId) -> Option<UserId> {
+    stream.0.strip_prefix(PAIRING_PREFIX).map(|user| UserId(user.to_owned()))
+}
+
 /// Events that are all one actor's, and happen now.
 pub fn append(stream: StreamId, head: Head, payloads: Vec<Payload>, actor: &Actor) -> Append {
     let event =
@@ -169,11 +173,9 @@ impl Log {
 
     /// Those who are paired, and those whose code still holds.
     pub async fn pairings(&self) -> Result<Vec<PairingObject>, Error> {
-        let user_of =
-            |stream: StreamId| Some(UserId(stream.0.strip_prefix(PAIRING_PREFIX)?.to_owned()));
         let mut all = vec![];
         for user in
-            self.store.streams_beginning(PAIRING_PREFIX).await?.into_iter().filter_map(user_of)
+            self.store.streams_beginning(PAIRING_PREFIX).await?.iter().filter_map(paired_user)
         {
             all.push(self.pairing(&user).await?.describe(user));
         }

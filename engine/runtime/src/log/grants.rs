@@ -13,18 +13,30 @@ fn stream() -> StreamId {
     StreamId("access".to_owned())
 }
 
+#[derive(Default)]
+struct Grants {
+    head: Head,
+    held: Vec<GrantObject>,
+    revoked: Vec<GrantObject>,
+}
+
 impl Log {
     /// Those that hold, oldest first.
     pub async fn project_grants(&self) -> Result<Vec<GrantObject>, Error> {
-        Ok(self.fold_grants().await?.1)
+        Ok(self.fold_grants().await?.held)
+    }
+
+    /// Those that have not been granted again.
+    pub(super) async fn revoked_grants(&self) -> Result<Vec<GrantObject>, Error> {
+        Ok(self.fold_grants().await?.revoked)
     }
 
     /// A stream that is damaged or not understood might hide a revocation, so it grants nothing.
-    async fn fold_grants(&self) -> Result<(Head, Vec<GrantObject>), Error> {
+    async fn fold_grants(&self) -> Result<Grants, Error> {
         let unreadable = |why: String| {
             StoreError::Corrupt(format!("the stream of projects' grants cannot be trusted: {why}"))
         };
-        let (mut head, mut all) = (Head::default(), Vec::<GrantObject>::new());
+        let Grants { mut head, mut held, mut revoked } = Grants::default();
         let read = self.store.read_since(&stream(), head).await?;
         if let Some(damage) = read.damage {
             return Err(unreadable(damage.reason).into());
@@ -36,14 +48,17 @@ impl Log {
                     ..
                 } => {
                     let (id, granted_by, granted_at) = (stored.version.0, approved_by, stored.time);
-                    all.push(GrantObject { id, project, grant, granted_by, granted_at });
+                    revoked.retain(|it| it.project != project || it.grant != grant);
+                    held.push(GrantObject { id, project, grant, granted_by, granted_at });
                 }
-                ServiceEvent::AccessRevoked { facts } => all.retain(|it| it.id != facts.granted.0),
+                ServiceEvent::AccessRevoked { facts } => {
+                    revoked.extend(held.extract_if(.., |it| it.id == facts.granted.0))
+                }
                 _ => {}
             }
             head = Head { version: stored.version, hash: stored.hash };
         }
-        Ok((head, all))
+        Ok(Grants { head, held, revoked })
     }
 
     /// Unless the project has it. `answer` is the event in which a person has said so.
@@ -78,8 +93,8 @@ impl Log {
         decide: impl Fn(&[GrantObject]) -> Option<ServiceEvent>,
     ) -> Result<(), Error> {
         loop {
-            let (head, all) = self.fold_grants().await?;
-            let Some(event) = decide(&all) else { return Ok(()) };
+            let Grants { head, held, .. } = self.fold_grants().await?;
+            let Some(event) = decide(&held) else { return Ok(()) };
             let (time, actor, cause) = (clock::now(), actor.clone(), cause.clone());
             let event = NewEvent { time, actor, cause, payload: event.encode()? };
             if self.commit_unless_overtaken(vec![Append::new(stream(), head, vec![event])]).await? {

@@ -5,6 +5,7 @@ mod approvals;
 mod backup;
 mod board;
 mod bundle;
+mod carry_over;
 pub mod chats;
 pub(crate) mod deletion;
 pub mod deliveries;

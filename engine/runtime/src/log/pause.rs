@@ -8,6 +8,7 @@ use kiroku_schemas::schedule::Switch;
 use kiroku_schemas::status::{DueFiring, Held};
 use kiroku_store::RunFilter;
 
+use super::carry_over::ERASED_SINCE;
 use super::schedules::calendar_of;
 use crate::{Error, Log};
 
@@ -51,6 +52,7 @@ impl Log {
             .iter()
             .filter(|it| it.revoked_at.is_none() && it.expires_at.is_none_or(|end| end > now));
         held.tokens = valid.map(|it| it.name.clone()).collect();
+        held.erased = self.erased_since().await?;
         Ok(held)
     }
 
@@ -74,6 +76,7 @@ impl Log {
         if passes_over {
             while !self.pass_over_due_firings(actor).await? {}
         }
+        self.store.set_bookmark(ERASED_SINCE, None).await?;
         Ok(self.store.set_bookmark(BOOKMARK, None).await?)
     }
 
