@@ -158,6 +158,32 @@ fn discord_begins_anew_when_told_to_and_a_channel_that_fails_holds_up_nothing() 
 }
 
 #[test]
+fn discord_reads_a_channel_again_unless_that_is_refused() {
+    for (status, tries_again) in [(502, true), (403, false)] {
+        let stage = on("discord");
+        let server = stage.serve();
+        let channel = stage.say("ana", "say hello");
+        stage.hear("hello");
+        stage.wait_for_the_ledger();
+        server.process.kill();
+        let quirks = json!({ "broken_channel": channel, "broken_status": status });
+        stage.steer(json!({ "quirks": quirks, "interrupt": true }));
+        stage.say("ana", "say missed");
+        let server = stage.start();
+        server.process.wait_to_say("has missed cannot be read");
+        assert_eq!(stage.ask("ana", "say live"), "live");
+        stage.steer(json!({ "quirks": { "broken_channel": null } }));
+        wait_until("no channel is unread", || {
+            stage.world.has_row(r#"SELECT 1 FROM bookmarks WHERE value LIKE '%"unread":{}%'"#)
+        });
+        stage.say("ana", "say last");
+        stage.hear("last");
+        let missed = Vec::from_iter(tries_again.then_some("missed"));
+        assert_eq!(stage.texts(), [vec!["hello", "live"], missed, vec!["last"]].concat());
+    }
+}
+
+#[test]
 fn a_draft_that_cannot_be_finished_is_deleted() {
     let start =
         json!({ "choices": [{ "index": 0, "delta": { "content": "Once upon a time, " } }] });

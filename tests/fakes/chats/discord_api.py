@@ -131,7 +131,7 @@ class Platform(Stage):
         self.check(request.headers["user-agent"].startswith("DiscordBot ("), "the user agent is not a bot's")
         chat = request.match_info["chat"]
         if request.method == "GET" and chat == self.quirks.get("broken_channel"):
-            return web.Response(status=500)
+            return web.Response(status=self.quirks.get("broken_status", 500))
         if request.method == "GET":
             later = [it for it in self.history if it["channel_id"] == chat and int(it["id"]) > int(request.query["after"])]
             return web.json_response(later[: int(request.query["limit"])][::-1])

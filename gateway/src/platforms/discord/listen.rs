@@ -10,6 +10,7 @@ use kiroku_schemas::Timestamp;
 use kiroku_schemas::chat::Audience;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{Discord, Message, User};
 use crate::api::{Fault, FaultKind, seconds, understood};
@@ -22,6 +23,9 @@ const MAX_CHANNELS: usize = 200;
 const PAGE: usize = 100;
 const MAX_PAGES: usize = 10;
 const MAX_WAITS: usize = 10;
+/// After so many failures to read a channel, its live messages no longer wait for those that it has missed.
+const FAILURES_WAITED_FOR: u32 = 3;
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const MAX_RESUMES: u8 = 3;
 const IDENTIFY_PAUSE: Duration = Duration::from_secs(5);
 
@@ -38,9 +42,27 @@ struct Cursor {
     /// Live messages of those, which wait so that a channel's stay in order.
     #[serde(skip)]
     held: Vec<Message>,
+    /// How often reading each has failed, and when it is tried again.
+    #[serde(skip)]
+    failures: BTreeMap<String, (u32, Instant)>,
     identified_at: Option<Timestamp>,
     /// Since the session was last heard from.
     resumes: u8,
+}
+
+impl Cursor {
+    fn holds_back(&self, channel: &str) -> bool {
+        self.unread.contains_key(channel)
+            && self.failures.get(channel).is_none_or(|(count, _)| *count < FAILURES_WAITED_FOR)
+    }
+}
+
+/// What has been read of a channel, oldest first.
+struct Missed {
+    channel: String,
+    messages: Vec<Message>,
+    /// The id after which to go on, if a failure that may pass has cut it short.
+    rest: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -79,7 +101,7 @@ struct Button {
 }
 
 /// A channel that is being read, with what will come of that.
-type Reading<'a> = Option<BoxFuture<'a, (String, Vec<Message>)>>;
+type Reading<'a> = Option<BoxFuture<'a, Missed>>;
 
 impl Discord {
     pub(super) async fn keep_listening(&self, port: &Port) -> Result<(), Fault> {
@@ -120,20 +142,26 @@ impl Discord {
         Ok(is_known)
     }
 
-    /// Oldest first. A channel that fails is passed over from there on.
-    async fn messages_after(&self, channel: &str, mut after: u64) -> Vec<Message> {
-        let (mut all, mut waits) = (vec![], 0..MAX_WAITS);
+    async fn messages_after(&self, channel: String, mut after: u64) -> Missed {
+        let (mut all, mut waits, mut rest) = (vec![], 0..MAX_WAITS, None);
         while all.len() < MAX_PAGES * PAGE {
             let query = [("after", after), ("limit", PAGE as u64)];
-            let page = self.api.get(&["channels", channel, "messages"]).query(&query);
+            let page = self.api.get(&["channels", &channel, "messages"]).query(&query);
             let mut page: Vec<Message> = match self.api.json::<Vec<Value>>(page).await {
                 Ok(page) => page.into_iter().filter_map(understood).collect(),
                 Err(fault) if let Some((wait, _)) = fault.kind.wait().zip(waits.next()) => {
                     tokio::time::sleep(wait).await;
                     continue;
                 }
-                Err(Fault { why, .. }) => {
-                    tracing::warn!(channel, why, "what a channel has missed cannot be read");
+                Err(Fault { why, kind }) => {
+                    rest = (kind != FaultKind::Refused).then_some(after);
+                    let tries_again = rest.is_some();
+                    tracing::warn!(
+                        channel,
+                        why,
+                        tries_again,
+                        "what a channel has missed cannot be read"
+                    );
                     break;
                 }
             };
@@ -145,31 +173,41 @@ impl Discord {
                 break;
             }
         }
-        all
+        Missed { channel, messages: all, rest }
     }
 
     /// One that has a live message waiting goes first.
     fn read_next(&self, cursor: &Cursor) -> Reading<'_> {
         let awaited =
-            cursor.held.first().and_then(|it| cursor.unread.get_key_value(&it.channel_id));
-        let (channel, &(after, _)) = awaited.or(cursor.unread.first_key_value())?;
-        let channel = channel.clone();
-        Some(async move { (channel.clone(), self.messages_after(&channel, after).await) }.boxed())
+            cursor.held.iter().filter_map(|it| cursor.unread.get_key_value(&it.channel_id));
+        let is_due =
+            |channel| cursor.failures.get(channel).is_none_or(|(_, at)| *at <= Instant::now());
+        let (channel, &(after, _)) = awaited.chain(&cursor.unread).find(|it| is_due(it.0))?;
+        Some(self.messages_after(channel.clone(), after).boxed())
     }
 
     async fn catch_up(
         &self,
-        channel: &str,
-        missed: Vec<Message>,
+        Missed { channel, mut messages, rest }: Missed,
         cursor: &mut Cursor,
         port: &Port,
     ) -> Result<(), Fault> {
-        let is_private = cursor.unread.get(channel).is_some_and(|it| it.1);
-        let live: Vec<_> = cursor.held.extract_if(.., |it| it.channel_id == channel).collect();
-        for message in missed.into_iter().chain(live) {
+        let is_private = cursor.unread.get(&channel).is_some_and(|it| it.1);
+        let failures = cursor.failures.remove(&channel).map_or(0, |it| it.0);
+        if rest.is_some() {
+            let pause = Duration::from_secs(2_u64.saturating_pow(failures)).min(LONGEST_PAUSE);
+            cursor.failures.insert(channel.clone(), (failures + 1, Instant::now() + pause));
+        }
+        if rest.is_none() || !cursor.holds_back(&channel) {
+            messages.extend(cursor.held.extract_if(.., |it| it.channel_id == channel));
+        }
+        for message in messages {
             self.take(message, is_private, cursor, port).await?;
         }
-        cursor.unread.remove(channel);
+        match rest {
+            Some(after) => cursor.unread.insert(channel, (after, is_private)),
+            None => cursor.unread.remove(&channel),
+        };
         port.set_cursor(&serde_json::to_string(cursor)?).await
     }
 
@@ -208,9 +246,7 @@ impl Discord {
                 Ok(true)
             }
             "MESSAGE_CREATE" if let Some(message) = understood::<Message>(data.clone()) => {
-                if cursor.unread.contains_key(&message.channel_id)
-                    && cursor.held.len() < MAX_PAGES * PAGE
-                {
+                if cursor.holds_back(&message.channel_id) && cursor.held.len() < MAX_PAGES * PAGE {
                     cursor.held.push(message);
                     return Ok(false);
                 }
@@ -259,25 +295,28 @@ impl Discord {
                 .await;
         let mut socket = opened.inspect_err(|_| cursor.session = None)?;
         let mut pace = Duration::from_secs(20);
-        let (mut next_beat, mut is_acknowledged) = (tokio::time::Instant::now() + pace, false);
+        let (mut next_beat, mut is_acknowledged) = (Instant::now() + pace, false);
         let mut reading: Reading<'_> = None;
         loop {
             reading = reading.or_else(|| self.read_next(cursor));
+            let retry_at =
+                cursor.failures.values().map(|it| it.1).min().filter(|_| reading.is_none());
             let frame = tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(next_beat) => {
                     if !std::mem::take(&mut is_acknowledged) {
                         return Err(Fault::passing("Discord has stopped answering heartbeats"));
                     }
-                    next_beat = tokio::time::Instant::now() + pace;
+                    next_beat = Instant::now() + pace;
                     socket.send(json!({ "op": 1, "d": cursor.sequence })).await?;
                     continue;
                 }
-                Some((channel, missed)) = OptionFuture::from(reading.as_mut()) => {
+                Some(missed) = OptionFuture::from(reading.as_mut()) => {
                     reading = None;
-                    self.catch_up(&channel, missed, cursor, port).await?;
+                    self.catch_up(missed, cursor, port).await?;
                     continue;
                 }
+                Some(()) = OptionFuture::from(retry_at.map(tokio::time::sleep_until)) => continue,
                 frame = socket.next() => frame?,
             };
             let Payload { op, d, s, t } = match frame {
@@ -318,7 +357,7 @@ impl Discord {
                             .unwrap_or(40_000)
                             .clamp(100, 120_000),
                     );
-                    (next_beat, is_acknowledged) = (tokio::time::Instant::now() + pace, true);
+                    (next_beat, is_acknowledged) = (Instant::now() + pace, true);
                     let properties = json!({ "os": std::env::consts::OS, "browser": "kiroku", "device": "kiroku" });
                     let greeting = match &cursor.session {
                         Some(session) => {
