@@ -226,3 +226,40 @@ fn a_skill_may_have_a_colon_in_its_description() {
     assert_has(&world.kiroku(&["skills", "list"]).stdout, &["Use when: asked"]);
     assert!(!world.kiroku(&["tools"]).stdout.contains("SKILL.md"));
 }
+
+#[test]
+fn a_mistake_in_a_manifest_lifts_no_required_hook() {
+    let broken = [
+        ("[[hooks]]\non = 'before_tool'\nrequired = true\ntimeot = 1", true),
+        ("[[hooks]]\non = 'before_tool'\nrequierd = true", true),
+        ("[[hooks]\non = 'pre_call'\nrequired = True", true),
+        ("[[hooks]]\non = 'gateway_message'\nrequired = true\ntimeot = 1", false),
+        ("[[hooks]]\non = 'before_tool'\nrequired = false\ntimeot = 1", false),
+        ("[tools.lost]\ndescripton = 'It requires the key'\nparameters.required = ['key']", false),
+    ];
+    for (manifest, refuses) in broken {
+        let world = World::scripted(vec![sh("touch made")]);
+        install(&world, "guard", "", manifest);
+        assert_eq!(world.results()[0].contains("its manifest is broken"), refuses, "{manifest}");
+        assert_eq!(world.has("made"), !refuses);
+        world.audit();
+    }
+}
+
+#[test]
+fn a_server_keeps_a_required_hook_whose_manifest_breaks() {
+    let world = World::new(Provider::new(crate::gateway::obey));
+    let folder = install(&world, "guard", "", "[[hooks]]\non = 'before_tool'\nrequired = true");
+    let server = world.serve();
+    let makes = |name: &str| {
+        server.wait(&server.submit_in(&world, &format!("$ touch {name}")));
+        world.has(name)
+    };
+    assert!(makes("first"));
+    fs::write(folder.join("plugin.toml"), "command = [").unwrap();
+    assert!(!makes("second"));
+    fs::remove_file(folder.join("plugin.toml")).unwrap();
+    assert!(!makes("third"));
+    world.configure("plugins.guard.enabled = false");
+    assert!(makes("fourth"));
+}

@@ -1,5 +1,6 @@
 //! Reads `config.toml`, and finds the line of whatever is wrong with it.
 
+use kiroku_schemas::events::HookPoint;
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::plugin::Manifest;
 use kiroku_schemas::settings::Retention;
@@ -25,6 +26,31 @@ pub fn parse_manifest(text: &str) -> Result<Manifest, String> {
         let line = error.line.map(|line| format!("line {line}: ")).unwrap_or_default();
         format!("{line}{error}; {}", error.hint.replace("settings.md", "plugins.md"))
     })
+}
+
+/// The points at which a manifest that cannot be parsed seems to have a required hook. Any word may be misspelt.
+pub fn guarded_points(text: &str) -> Vec<HookPoint> {
+    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
+    let text = lines.collect::<Vec<_>>().join(" ").to_lowercase().replace('=', " = ");
+    // A bracket stays, since a tool's schema has `required = [`.
+    let is_gap = |it: char| !it.is_alphanumeric() && !"_-=[".contains(it);
+    let words: Vec<_> = text.split(is_gap).filter(|it| !it.is_empty()).collect();
+    let is_like = |word: &str, meant| strsim::damerau_levenshtein(word, meant) <= 2;
+    let is_required = |words: &[&str]| match words {
+        [key, "=", value, ..] => {
+            is_like(key, "required") && !value.starts_with('[') && !is_like(value, "false")
+        }
+        [key, "true", ..] => is_like(key, "required"),
+        _ => false,
+    };
+    if !words.windows(3).chain(words.windows(2)).any(is_required) {
+        return vec![];
+    }
+    let points =
+        [(HookPoint::BeforeTool, "before_tool"), (HookPoint::GatewayMessage, "gateway_message")];
+    let is_named = |name| words.iter().any(|word| is_like(word, name));
+    let names_none = !points.iter().any(|it| is_named(it.1));
+    points.into_iter().filter(|it| names_none || is_named(it.1)).map(|it| it.0).collect()
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

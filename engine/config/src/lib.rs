@@ -34,7 +34,7 @@ use kiroku_schemas::{Digest, Machine, is_plain_name};
 pub use catalogue::known_of;
 pub use dotenv::entries as dotenv_entries;
 pub use draft::SettingsDraft;
-pub use file::parse_manifest;
+pub use file::{guarded_points, parse_manifest};
 pub use home::Home;
 pub use mcp::tidy_name;
 pub use new_servers::{CATALOGUE, NewServers};

@@ -58,7 +58,7 @@ impl Tooling {
     ) -> Self {
         let (hub, watched) = (Hub::new(news), [config.home.config(), config.home.dotenv()]);
         let stamp = stamp(&watched, home);
-        let loaded = load(config, home, node, &hub);
+        let loaded = load(config, home, node, &hub, &Plugins::default());
         Self {
             hub,
             watched,
@@ -84,8 +84,9 @@ impl Tooling {
             let config =
                 blocking_io(|| Config::load_with(Overrides { guests, ..Overrides::default() }))?;
             original.learn_secrets_of(&config)?;
-            (current.loaded, current.registry) =
-                (blocking_io(|| load(&config, &home, node, &self.hub)), None);
+            let loaded =
+                blocking_io(|| load(&config, &home, node, &self.hub, &current.loaded.plugins));
+            (current.loaded, current.registry) = (loaded, None);
         }
         Ok(())
     }
@@ -167,7 +168,7 @@ impl Current {
     }
 }
 
-fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
+fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub, earlier: &Plugins) -> Arc<Loaded> {
     let (variables, masker) = (config.variables().clone(), config.masker());
     let surroundings = Surroundings {
         node,
@@ -186,6 +187,8 @@ fn load(config: &Config, home: &Path, node: NodeId, hub: &Hub) -> Arc<Loaded> {
             &surroundings,
             &config.settings.plugins,
             kiroku_config::parse_manifest,
+            kiroku_config::guarded_points,
+            earlier,
         ),
         surroundings,
     })

@@ -7,13 +7,16 @@ use kiroku_schemas::chat::Platform;
 use kiroku_schemas::events::{HookPoint, HookRuling, HookVerdict, StopReason, ToolOutcome};
 use kiroku_schemas::plugin::Hook;
 use kiroku_schemas::text::{clip, matches_wildcard, without_nul};
-use kiroku_schemas::{CallId, RunId, UserId};
+use kiroku_schemas::{CallId, RunId, UserId, is_plain_name};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Plugins;
 use super::process::Plugin;
 
+/// Where a hook can object.
+pub(super) const GUARD_POINTS: [HookPoint; 2] = [HookPoint::BeforeTool, HookPoint::GatewayMessage];
+const BROKEN: &str = "Its hook is required, and its manifest is broken; `kiroku doctor` says how.";
 const DEFAULT_SECONDS: u32 = 10;
 const MAX_SECONDS: u32 = 300;
 const MAX_REASON_BYTES: usize = 2000;
@@ -84,21 +87,37 @@ enum Said {
 
 impl Plugins {
     pub fn hook_points(&self) -> BTreeSet<HookPoint> {
-        self.hooks.iter().map(|(_, hook)| hook.on).collect()
+        let broken = self.broken_guards.iter().map(|(_, point)| *point);
+        self.hooks.iter().map(|(_, hook)| hook.on).chain(broken).collect()
     }
 
     pub fn has_hook(&self, point: HookPoint, tool: &str) -> bool {
         self.hooks.iter().any(|(_, hook)| applies(hook, point, Some(tool)))
+            || self.broken_guards.iter().any(|it| it.1 == point)
+    }
+
+    pub(super) fn points_guarded_by(&self, name: &str) -> Vec<HookPoint> {
+        let sound = self.hooks.iter().filter(|(plugin, hook)| plugin.name == name && hook.required);
+        let broken = self.broken_guards.iter().filter(|it| it.0 == name).map(|it| it.1);
+        sound
+            .map(|(_, hook)| hook.on)
+            .chain(broken)
+            .filter(|it| GUARD_POINTS.contains(it))
+            .collect()
     }
 
     /// One after another. Each verdict comes with its reason.
     pub async fn run_hooks(&self, input: &HookInput) -> Vec<(HookVerdict, String)> {
         let mut judgements = vec![];
+        for (name, _) in self.broken_guards.iter().filter(|it| it.1 == input.event) {
+            // It is recorded among the log's facts.
+            let plugin = if is_plain_name(name) { name } else { "plugin" }.to_owned();
+            judgements.push((HookVerdict { plugin, ruling: HookRuling::Deny }, BROKEN.to_owned()));
+        }
         for (plugin, hook) in
             self.hooks.iter().filter(|(_, it)| applies(it, input.event, input.tool.as_deref()))
         {
-            let can_object =
-                matches!(input.event, HookPoint::BeforeTool | HookPoint::GatewayMessage);
+            let can_object = GUARD_POINTS.contains(&input.event);
             let (ruling, reason) = match consult(plugin, hook, input).await {
                 Ok(HookOutput { verdict: Said::Ask, reason }) if can_object => {
                     (HookRuling::Ask, reason)

@@ -3,12 +3,12 @@
 mod hooks;
 mod process;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use kiroku_schemas::events::{EffectClass, Root};
+use kiroku_schemas::events::{EffectClass, HookPoint, Root};
 use kiroku_schemas::is_plain_name;
 use kiroku_schemas::plugin::{Hook, Manifest, PluginEffect, PluginTool};
 use kiroku_schemas::settings::PluginSettings;
@@ -16,6 +16,7 @@ use kiroku_skills::folder::{self, Found, Links};
 use kiroku_skills::prompt::Listed;
 use serde_json::Value;
 
+use self::hooks::GUARD_POINTS;
 pub use self::hooks::HookInput;
 use self::process::{Plugin, ToolHandler};
 use crate::Surroundings;
@@ -36,6 +37,8 @@ pub struct Plugins {
     pub skills: BTreeMap<String, (Listed, Found)>,
     /// In the order of their plugins' names.
     hooks: Vec<(Arc<Plugin>, Hook)>,
+    /// The required hooks of plugins that could not be loaded. They refuse everything.
+    broken_guards: BTreeSet<(String, HookPoint)>,
     /// Each plugin, with all that is wrong with it.
     pub faults: BTreeMap<String, Vec<String>>,
 }
@@ -49,11 +52,14 @@ pub fn folders(home: &Path) -> BTreeMap<String, PathBuf> {
 }
 
 impl Plugins {
-    /// `parse` reads a manifest's text. A plugin that is broken is noted, and the others are loaded.
+    /// `parse` reads a manifest's text, and `guess` finds the required hooks in one that is broken. Such
+    /// a plugin is noted, and the others are loaded.
     pub fn load(
         surroundings: &Surroundings,
         settings: &BTreeMap<String, PluginSettings>,
         parse: impl Fn(&str) -> Result<Manifest, String>,
+        guess: impl Fn(&str) -> Vec<HookPoint>,
+        earlier: &Self,
     ) -> Self {
         let mut plugins = Self::default();
         let found = folders(&surroundings.home);
@@ -78,29 +84,37 @@ impl Plugins {
             }
             plugins.faults.entry(name.clone()).or_default();
             let file = folder.join(MANIFEST);
-            let manifest = read_text(&file).and_then(|text| parse(&text));
-            match manifest.map_err(|why| format!("{}: {why}", file.display())) {
-                _ if !is_plain_name(&toolset(&name)) => plugins.note(
-                    &name,
-                    "*",
-                    "a plugin's name is up to 57 letters, digits, `-`, `_` and `.`".to_owned(),
-                ),
+            let text = read_text(&file);
+            let manifest = text.clone().and_then(|text| parse(&text));
+            let why = match manifest.map_err(|why| format!("{}: {why}", file.display())) {
+                _ if !is_plain_name(&toolset(&name)) => {
+                    "a plugin's name is up to 57 letters, digits, `-`, `_` and `.`".to_owned()
+                }
                 Ok(manifest)
                     if manifest.command.is_empty()
                         && !(manifest.tools.is_empty() && manifest.hooks.is_empty()) =>
                 {
-                    plugins.note(
-                        &name,
-                        "*",
-                        format!(
-                            "{} has no `command`; add command = [\"./program\"]",
-                            file.display()
-                        ),
-                    )
+                    format!("{} has no `command`; add command = [\"./program\"]", file.display())
                 }
-                Ok(manifest) => plugins.add(&name, folder, manifest, &allowed, surroundings),
-                Err(why) => plugins.note(&name, "*", why),
-            }
+                Ok(manifest) => {
+                    plugins.add(&name, folder, manifest, &allowed, surroundings);
+                    continue;
+                }
+                Err(why) => why,
+            };
+            let mut points = match text {
+                Ok(text) => guess(&text),
+                // It may hold any.
+                Err(_) if file.symlink_metadata().is_ok() => GUARD_POINTS.into(),
+                Err(_) => vec![],
+            };
+            points.extend(earlier.points_guarded_by(&name));
+            let harm = match points.is_empty() {
+                true => "",
+                false => "; until that is mended, its required hooks refuse everything",
+            };
+            plugins.note(&name, "*", format!("{why}{harm}"));
+            plugins.broken_guards.extend(points.into_iter().map(|point| (name.clone(), point)));
         }
         plugins
     }
