@@ -4,15 +4,39 @@ use kiroku_api::{DiffQuery, LessonChange, NewSkills, SkillQuery};
 use kiroku_schemas::events::LessonMark;
 use kiroku_schemas::learning::{Installed, LessonState, RevisionObject};
 use kiroku_schemas::trials::{NewImprovement, NewTrial};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::Outcome;
 use crate::cli::connection::Connection;
-use crate::cli::exit::Status;
+use crate::cli::exit::{Failure, Status};
 use crate::cli::output::{self, BAD, Format, escape_for_terminal, paint};
 use crate::cli::view::{lessons, trials};
 
 const UNDER_WAY: &str =
     "each task is run twice, which takes a while; `kiroku list --all` shows the runs";
+
+/// Ctrl-C ends a trial's run and removes its copy of the workspace. A second one leaves at once.
+async fn unless_interrupted<T>(
+    api: &Connection,
+    trial: impl Future<Output = Result<T, kiroku_api::Error>>,
+) -> Result<Option<T>, Failure> {
+    let (mut interrupts, mut trial) = (signal(SignalKind::interrupt())?, std::pin::pin!(trial));
+    output::note(UNDER_WAY);
+    tokio::select! {
+        done = &mut trial => return Ok(Some(done?)),
+        _ = interrupts.recv() => {}
+    }
+    // A server gives the trial up as this process hangs up.
+    if let Some(host) = api.host() {
+        let cancel = async { host.node().await.map(|it| it.engine.trials_cancelled.cancel()) };
+        tokio::select! {
+            _ = async { tokio::join!(cancel, trial) } => {}
+            _ = interrupts.recv() => {}
+        }
+    }
+    output::note("the trial is cancelled");
+    Ok(None)
+}
 
 /// See, install and take back skills
 #[derive(clap::Args)]
@@ -234,21 +258,18 @@ impl Args {
                 budget: TrialBudget { tasks, tokens },
                 model,
             } => {
-                output::note(UNDER_WAY);
-                format.print(
-                    &api.try_skill(
-                        name,
-                        NewTrial { revision, against, runs, tasks, tokens, model },
-                    )
-                    .await?,
-                    trials::trial,
-                )?;
+                let new = NewTrial { revision, against, runs, tasks, tokens, model };
+                let Some(tried) = unless_interrupted(api, api.try_skill(name, new)).await? else {
+                    return Ok(Status::Cancelled);
+                };
+                format.print(&tried, trials::trial)?;
             }
             Action::Improve { name, drafts, budget: TrialBudget { tasks, tokens }, model } => {
-                output::note(UNDER_WAY);
-                let written = api
-                    .improve_skill(name, NewImprovement { drafts, tasks, tokens, model })
-                    .await?;
+                let new = NewImprovement { drafts, tasks, tokens, model };
+                let Some(written) = unless_interrupted(api, api.improve_skill(name, new)).await?
+                else {
+                    return Ok(Status::Cancelled);
+                };
                 format.print(&written, |all| {
                     all.iter().map(trials::draft).collect::<Vec<_>>().join("\n")
                 })?;

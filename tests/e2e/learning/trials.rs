@@ -155,3 +155,48 @@ fn improve_keeps_only_a_revision_that_wins_on_tasks_that_it_has_not_seen() {
         (text_of("lines", GOOD), json!([]))
     );
 }
+
+#[test]
+fn a_trial_that_is_cut_short_leaves_no_copy_and_no_command() {
+    for end in ["interrupt", "gc", "serve"] {
+        let world = World::new(Provider::new(|request| {
+            let prompt = request.texts("user").remove(0);
+            match (serde_json::from_str::<(String, Value)>(&prompt), request.step()) {
+                (Ok((tool, arguments)), 0) => call(tool.leak(), arguments),
+                _ if request.texts("system")[0].contains(GOOD) && prompt.starts_with("Count") => {
+                    sh("sleep 86399")
+                }
+                (_, 0) => sh("touch count"),
+                _ => say("done"),
+            }
+        }));
+        world.write(".env", "COLOUR=blue");
+        let task = world.json(&["run", "Count the lines", "--verify", "true"])["id"].take();
+        teach(&world, create("lines", GOOD));
+        let trial = world.spawn(&["skills", "trial", "lines", "--run", task.as_str().unwrap()]);
+        wait_until("its command runs", || {
+            world.running("86399").iter().any(|it| it.starts_with("sleep"))
+        });
+        let has_copy = || files_in(&world.home).iter().any(|it| it.ends_with(".env"));
+        world.kiroku(&["gc"]).exits(0);
+        assert!(has_copy());
+
+        if end == "interrupt" {
+            trial.signal(rustix::process::Signal::INT);
+            assert_has(&trial.wait().exits(130).stderr, &["cancelled"]);
+        } else {
+            trial.kill();
+            assert_has(&world.kiroku(&["gc", "--dry-run"]).stdout, &["workspaces/"]);
+            assert!(has_copy());
+        }
+        let _server = (end == "serve").then(|| world.serve());
+        if end == "gc" {
+            assert_has(&world.kiroku(&["gc"]).exits(0).stdout, &["workspaces/"]);
+        }
+        wait_until("all is gone", || {
+            files_in(&world.home.join("trials")).is_empty() && world.running("86399").is_empty()
+        });
+        assert!(!has_copy(), "{end}");
+        assert_eq!(world.json(&["list", "--all"])[0]["status"], "cancelled");
+    }
+}

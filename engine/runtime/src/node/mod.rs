@@ -156,6 +156,8 @@ pub struct Engine {
     address: OnceLock<SocketAddr>,
     /// Cancelled when the node starts to shut down.
     pub closing: CancellationToken,
+    /// For the Ctrl-C of a process that is there for a trial alone.
+    pub trials_cancelled: CancellationToken,
 }
 
 impl Node {
@@ -211,6 +213,7 @@ impl Node {
             serves: AtomicBool::new(false),
             address: OnceLock::new(),
             closing,
+            trials_cancelled: CancellationToken::new(),
         });
         let chores = [
             tokio::spawn(engine.clone().keep_leases()),

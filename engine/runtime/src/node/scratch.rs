@@ -37,6 +37,21 @@ impl Node {
     pub async fn collect_garbage(&self, is_dry_run: bool) -> Result<Cleanup, Error> {
         shortage::spend_reserve(&self.engine.home);
         let mut cleanup = self.engine.remove_scratch(is_dry_run).await?;
+        let copies = self.engine.abandoned_copies().into_iter();
+        let copies = sizes_of(
+            copies
+                .map(|it| RunFolders::fresh(&self.engine, it).workspace)
+                .filter(|it| it.exists())
+                .collect(),
+        )
+        .await;
+        if !is_dry_run {
+            cleanup.failures.extend(self.engine.remove_abandoned_copies().await);
+        }
+        let gone = copies.into_iter().filter(|(path, _)| is_dry_run || !path.exists());
+        cleanup.removed.extend(
+            gone.map(|(path, bytes)| Folder { path: path.to_string_lossy().into_owned(), bytes }),
+        );
         for executor in self.engine.hosts() {
             let cleared =
                 Box::pin(self.engine.clear_host(executor, is_dry_run, &mut cleanup)).await;
@@ -62,6 +77,9 @@ impl Engine {
         loop {
             if self.is_clock_trusted().await.unwrap_or(false) {
                 self.tend_scratch(self.hosts()).await;
+            }
+            for failure in self.remove_abandoned_copies().await {
+                tracing::warn!(failure, "something of a trial is left, and will be tried again");
             }
             if self.shortage().is_none()
                 && let Some(failure) = self.finish_scrub().await
@@ -239,14 +257,17 @@ impl Engine {
 
 /// What each entry of these folders takes of the disk.
 async fn sizes_in(folders: [PathBuf; 2]) -> BTreeMap<PathBuf, u64> {
+    let entries = folders.iter().flat_map(|it| it.read_dir()).flatten().flatten();
+    let paths = entries.map(|it| it.path()).collect();
+    sizes_of(paths).await
+}
+
+async fn sizes_of(paths: Vec<PathBuf>) -> BTreeMap<PathBuf, u64> {
     let size = |path: PathBuf| {
         let walk = ignore::WalkBuilder::new(&path).standard_filters(false).build().flatten();
         let bytes = walk.filter_map(|it| it.metadata().ok()).map(|it| it.blocks() * 512).sum();
         (path, bytes)
     };
-    let measure = move || {
-        let entries = folders.iter().flat_map(|it| it.read_dir()).flatten().flatten();
-        entries.map(|it| size(it.path())).collect()
-    };
+    let measure = move || paths.into_iter().map(size).collect();
     tokio::task::spawn_blocking(measure).await.unwrap_or_default()
 }

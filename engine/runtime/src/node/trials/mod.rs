@@ -2,6 +2,7 @@
 //! first snapshot, and nothing else: no network, keys, memory or recipients.
 
 mod automatic;
+mod copies;
 mod improve;
 mod tasks;
 
@@ -23,6 +24,7 @@ use kiroku_schemas::{LessonId, RunId, Version};
 use kiroku_skills::trials::judge;
 use kiroku_store::Lease;
 
+use self::copies::WorkspaceCopy;
 use self::tasks::Task;
 use super::journal::Journal;
 use super::worker::{Worker, WorkerMode};
@@ -181,8 +183,8 @@ impl Trial<'_> {
         (task, text, tokens): (&Task, SkillText, NonZeroU64),
         inputs: Vec<Input>,
     ) -> Result<Run, Error> {
-        let (engine, folder) = (self.engine, RunFolders::fresh(self.engine, id).workspace);
-        std::fs::create_dir_all(&folder).map_err(Error::at(&folder))?;
+        let engine = self.engine;
+        let copy = WorkspaceCopy::make(engine, id)?;
         let origin = RunCreated {
             trial: Some(TrialOf { task: task.id, skill: self.skill.to_owned(), text }),
             untrusted: task.run.has_read_untrusted,
@@ -195,20 +197,28 @@ impl Trial<'_> {
         };
         let place = Input::Place(
             engine.record.machine.clone(),
-            Placement::at(folder.to_string_lossy().into_owned()),
+            Placement::at(copy.folder.to_string_lossy().into_owned()),
         );
         let mut journal =
             Journal::new(engine, Folded::empty(id), Some(Lease::first(engine.record.id)));
-        [Input::Create(origin), place]
-            .into_iter()
-            .chain(inputs)
-            .try_for_each(|it| journal.record_as(self.actor, it))?;
-        let stopped = Worker::new(journal, WorkerMode::Foreground).begin().await?;
-        if !stopped.status.is_finished() || engine.log.fold(id).await?.run.has_background() {
-            engine.abort(id, Actor::Engine).await?;
+        journal.control.cancel = engine.trials_cancelled.child_token();
+        let begin = async {
+            [Input::Create(origin), place]
+                .into_iter()
+                .chain(inputs)
+                .try_for_each(|it| journal.record_as(self.actor, it))?;
+            Worker::new(journal, WorkerMode::Foreground).begin().await
+        };
+        let stopped = begin.await;
+        for failure in copy.remove(engine).await {
+            tracing::warn!(failure, "something of a trial is left, for `kiroku gc`");
         }
-        // Its snapshots have the files, for whoever wants to see them.
-        let _ = tokio::fs::remove_dir_all(&folder).await;
+        let stopped = stopped?;
+        if engine.trials_cancelled.is_cancelled() {
+            return Err(Error::Conflict(
+                "the trial is cancelled, and counts for nothing".to_owned(),
+            ));
+        }
         self.tokens_left = self.tokens_left.saturating_sub(stopped.usage.total());
         let has_no_say = !stopped.status.is_finished() && stopped.approvals.is_empty();
         if has_no_say
