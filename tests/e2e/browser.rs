@@ -73,7 +73,7 @@ fn it_logs_in_orders_and_reads_a_download_through_a_kill() {
         fill("Day", "2027-01-31"),
         click("Gift"),
         click("Card"),
-        click("Order"),
+        ("browser_click", json!({ "ref": "Order", "accept_dialog": true })),
         click("Receipt"),
         read,
     ];
@@ -188,4 +188,26 @@ fn without_chromium_it_says_how_to_get_one() {
             .scripted(vec![call("browser_navigate", json!({ "url": "http://localhost" }))]);
         assert_has(&world.results()[0], &["apt install chromium"]);
     }
+}
+
+#[test]
+fn a_dialog_is_dismissed_unless_the_call_accepts_it() {
+    if !On::Bubblewrap.is_available() {
+        return;
+    }
+    let shop = Shop::start();
+    let world = visitor(vec![
+        ("tool_search", json!({ "query": "browser" })),
+        shop.open("/account"),
+        click("Delete"),
+        ("browser_click", json!({ "ref": "Rename", "accept_dialog": true, "dialog_text": "ana" })),
+        click("Rename"),
+        ("browser_click", json!({ "ref": "Delete", "accept_dialog": true })),
+    ]);
+    world.kiroku(&["run", "go", "--allow-host", &shop.host]).exits(0);
+    let results = world.provider.results();
+    assert_has(&results[2], &["was dismissed", "Delete everything?", "Title: kept"]);
+    assert_has(&results[3], &["was accepted: Your name?", "Title: named ana"]);
+    assert_has(&results[4], &["was dismissed", "Title: named null"]);
+    assert_has(&results[5], &["Title: deleted"]);
 }

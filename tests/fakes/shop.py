@@ -16,6 +16,8 @@ ORDER = f"""<title>Order</title><h1>Hello</h1><form method=post action=/order on
 <div aria-label=Card onclick="this.textContent='turned'">face down</div><button>Order</button></form><a href=/report>Report</a><a href=/help target=_blank>Terms</a>
 <iframe srcdoc="<button onclick='this.textContent=1+1'>Inner</button>"></iframe>
 <script>fetch("http://{sys.argv[2]}/stolen", {{mode: "no-cors"}}); console.log("ready", 1)</script>"""
+ACCOUNT = """<title>Account</title><button onclick="document.title = confirm('Delete everything?') ? 'deleted' : 'kept'">Delete</button>
+<button onclick="document.title = 'named ' + prompt('Your name?', 'guest')">Rename</button>"""
 
 
 class Shop(BaseHTTPRequestHandler):
@@ -32,6 +34,8 @@ class Shop(BaseHTTPRequestHandler):
             RELEASED.set()
         if self.path == "/hang":
             self.answer(200, "<button onclick='for(;;);'>Hang</button>")
+        elif self.path == "/account":
+            self.answer(200, ACCOUNT)
         elif self.headers["cookie"] != "user=ana":
             self.answer(200, LOGIN)
         elif self.path == "/report":

@@ -38,6 +38,7 @@ def start(programs: list[str]) -> Chromium:
 
 
 def answer(page: Page, order: Json) -> Json:
+    page.order = order
     try:
         page.follow_tabs()
         outcome, text = "ok", getattr(page, f"do_{order['action']}")(order)
@@ -48,6 +49,7 @@ def answer(page: Page, order: Json) -> Json:
             "timed_out",
             "The page does not answer. The action may have taken effect. browser_navigate leaves it.",
         )
+    page.order = {}
     notes = [f"[{it}]" for it in page.notes]
     page.notes.clear()
     return {"outcome": outcome, "text": "\n".join([*notes, text])[:MAX_TEXT]}

@@ -64,6 +64,8 @@ class Page:
         self.is_loading = False
         self.requests: set[str] = set()
         self.busy_at = 0.0
+        # The call that is under way.
+        self.order: Json = {}
         self.arriving: dict[str, str] = {}
         self.notes: collections.deque[str] = collections.deque(maxlen=50)
         self.console: collections.deque[str] = collections.deque(maxlen=200)
@@ -86,10 +88,20 @@ class Page:
         elif method == "Browser.downloadProgress" and event["state"] != "inProgress":
             self.keep_download(event["guid"], event["state"] == "completed")
         elif method == "Page.javascriptDialogOpening":
-            self.notes.append(f"A dialog was accepted: {event['message'][:500]}")
-            self.chromium.send("Page.handleJavaScriptDialog", {"accept": True}, session)
+            self.chromium.send("Page.handleJavaScriptDialog", self.answer_dialog(event), session)
         elif session == self.session:
             self.hear_of_tab(method, event)
+
+    def answer_dialog(self, dialog: Json) -> Json:
+        """An alert has no other answer, and a page that is asked to stay could never be left."""
+        words = dialog["message"][:500]
+        if dialog["type"] in ("confirm", "prompt") and not self.order.get("accept_dialog"):
+            advice = "to accept it, click, type or press again with accept_dialog"
+            self.notes.append(f"A {dialog['type']} dialog was dismissed ({advice}): {words}")
+            return {"accept": False}
+        self.notes.append(f"A dialog was accepted: {words}")
+        text = self.order.get("dialog_text")
+        return {"accept": True, "promptText": dialog.get("defaultPrompt", "") if text is None else text}
 
     def hear_of_tab(self, method: str, event: Json) -> None:
         if method in ("Page.frameStartedLoading", "Page.frameStoppedLoading") and event["frameId"] == self.tab:

@@ -73,12 +73,20 @@ actions! {
     Click = "click" {
         /// From the snapshot, such as @e5.
         r#ref: String,
+        /// Say OK to a confirm or prompt dialog that this opens. Otherwise it is dismissed.
+        accept_dialog: Option<bool>,
+        /// What to enter in a prompt dialog that is accepted.
+        dialog_text: Option<String>,
     }
     /// Replace a field's text in the browser, or choose from a list by an option's label.
     Type = "type" {
         /// From the snapshot, such as @e5.
         r#ref: String,
         text: String,
+        /// Say OK to a confirm or prompt dialog that this opens. Otherwise it is dismissed.
+        accept_dialog: Option<bool>,
+        /// What to enter in a prompt dialog that is accepted.
+        dialog_text: Option<String>,
     }
     /// Scroll the browser's page, so that it loads more, or for a screenshot.
     Scroll = "scroll" {
@@ -90,6 +98,10 @@ actions! {
     Press = "press" {
         /// Such as Enter, Tab, ArrowDown or Control+a.
         key: String,
+        /// Say OK to a confirm or prompt dialog that this opens. Otherwise it is dismissed.
+        accept_dialog: Option<bool>,
+        /// What to enter in a prompt dialog that is accepted.
+        dialog_text: Option<String>,
     }
     /// Take a screenshot of the browser's page, and look at it.
     Vision = "vision" {
