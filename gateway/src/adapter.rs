@@ -25,8 +25,12 @@ pub(crate) struct Outgoing<'a> {
     pub(crate) text: &'a [Piece],
     /// Each label with the command that pressing it gives. The text names those too.
     pub(crate) buttons: &'a [(&'static str, String)],
-    /// 24 letters and digits.
+    /// 24 letters and digits, unless [`Adapter::key`] makes another.
     pub(crate) key: &'a str,
+}
+
+pub(crate) fn key_of(name: &str) -> String {
+    format!("{:.24}", kiroku_schemas::Digest::of(name.as_bytes()))
 }
 
 pub(crate) struct File {
@@ -50,6 +54,11 @@ pub(crate) trait Adapter: Send + Sync {
 
     /// Of the text as it would be sent.
     fn size(&self, text: &[Piece]) -> usize;
+
+    /// Of one part of a delivery, or of one piece of the part that has this key.
+    fn key(&self, whole: &str, part: usize) -> String {
+        key_of(&format!("{whole} {part}"))
+    }
 
     /// Hands messages to the port, each before the platform is told that it has arrived, until the
     /// connection ends. It is then called again.

@@ -16,10 +16,10 @@ use kiroku_schemas::{RunId, Version};
 use tokio::task::AbortHandle;
 use tokio::time::sleep;
 
-use crate::adapter::Outgoing;
+use crate::adapter::{Outgoing, key_of};
 use crate::api::Fault;
 use crate::connection::{Link, lock};
-use crate::outbox::{key_of, without_files};
+use crate::outbox::without_files;
 
 /// Before the first edit, so that a quick answer is just sent; and between two.
 const PACE: Duration = Duration::from_millis(1500);

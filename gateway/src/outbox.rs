@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use kiroku_api::{Error, Post};
+use kiroku_schemas::Image;
 use kiroku_schemas::chat::{Address, MEDIA};
 use kiroku_schemas::delivery::{NoticeKind, Topic};
-use kiroku_schemas::{Digest, Image};
 
 use crate::adapter::{File, Outgoing};
 use crate::api::{Fault, FaultKind};
@@ -16,10 +16,6 @@ use crate::markup::{self, Piece};
 
 const MAX_PARTS: usize = 50;
 const MAX_FILES: usize = 10;
-
-pub(crate) fn key_of(name: &str) -> String {
-    format!("{:.24}", Digest::of(name.as_bytes()))
-}
 
 enum Part {
     Text(Vec<Piece>),
@@ -126,7 +122,7 @@ impl Link {
                 break;
             }
             let (key, buttons) = (
-                key_of(&format!("{id} {index}")),
+                self.adapter.key(&id, index),
                 buttons.as_ref().filter(|_| is_last).map_or(&[][..], |it| it),
             );
             let message = Outgoing { to: &to, text: &[], buttons, key: &key };
@@ -184,7 +180,7 @@ impl Link {
                     let key = if index == 0 {
                         message.key.to_owned()
                     } else {
-                        key_of(&format!("{} {index}", message.key))
+                        self.adapter.key(message.key, index)
                     };
                     self.adapter
                         .send(Outgoing { text, buttons: &[], key: &key, ..message })

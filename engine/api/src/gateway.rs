@@ -70,6 +70,9 @@ pub trait GatewayHost: Send + Sync {
     /// `None` if there is no more to do about it.
     async fn post(&self, id: &str) -> Result<Option<Post>>;
 
+    /// The platform has taken a part of it, and then not delivered that. An id that is none of its deliveries' is ignored.
+    async fn fail_post(&self, platform: Platform, id: &str, why: String) -> Result<()>;
+
     /// Fails if a webhook lacks its key, or has a destination or a workflow that cannot be used.
     fn check_webhook(&self, settings: &WebhookSettings) -> Result<()>;
 

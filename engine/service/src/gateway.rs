@@ -114,6 +114,10 @@ impl GatewayHost for Actions {
         }))
     }
 
+    async fn fail_post(&self, platform: Platform, id: &str, why: String) -> Result<()> {
+        Ok(self.0.fail_post(platform, id, why).await?)
+    }
+
     fn check_webhook(&self, settings: &WebhookSettings) -> Result<()> {
         self.webhook_key(&settings.secret_env)?;
         self.webhook_recipients(settings)?;

@@ -167,8 +167,15 @@ pub(crate) async fn accept(
             .pointer("/value/contacts/0/profile/name")
             .and_then(Value::as_str)
             .unwrap_or_default();
-        for error in items(&change, "/value/statuses").iter().flat_map(|it| items(it, "/errors")) {
-            tracing::warn!(%error, "WhatsApp has taken a message, and then not delivered it");
+        for status in items(&change, "/value/statuses") {
+            let text = |pointer| status.pointer(pointer).and_then(Value::as_str);
+            if let (Some("failed"), Some(delivery)) =
+                (text("/status"), text("/biz_opaque_callback_data"))
+            {
+                let errors = Value::from(items(&status, "/errors"));
+                let why = format!("WhatsApp has taken it, and then not delivered it: {errors}");
+                host.fail_post(Platform::WhatsApp, delivery, why).await?;
+            }
         }
         for message in items(&change, "/value/messages")
             .into_iter()
@@ -200,14 +207,24 @@ impl WhatsApp {
         })
     }
 
-    async fn post(&self, to: &Address, kind: &str, content: Value) -> Result<String, Fault> {
+    async fn post(
+        &self,
+        (to, key): (&Address, &str),
+        kind: &str,
+        content: Value,
+    ) -> Result<String, Fault> {
         let field = if to.chat.trim_start_matches('+').chars().all(|it| it.is_ascii_digit()) {
             "to"
         } else {
             "recipient"
         };
-        let body =
-            json!({ "messaging_product": "whatsapp", field: to.chat, "type": kind, kind: content });
+        let body = json!({
+            "messaging_product": "whatsapp",
+            field: to.chat,
+            "type": kind,
+            kind: content,
+            "biz_opaque_callback_data": key,
+        });
         self.text_of(self.api.post(&[&self.phone, "messages"]).json(&body), "/messages/0/id").await
     }
 
@@ -234,6 +251,11 @@ impl Adapter for WhatsApp {
         utf16_length(&MARKS.render(text))
     }
 
+    /// The delivery's own id, which comes back in the report of a late failure.
+    fn key(&self, whole: &str, _: usize) -> String {
+        whole.to_owned()
+    }
+
     /// There is nothing to listen to, so this only sees that the token still works.
     async fn listen(&self, port: &Port) -> Result<(), Fault> {
         loop {
@@ -245,22 +267,24 @@ impl Adapter for WhatsApp {
 
     async fn send(
         &self,
-        Outgoing { to, text, buttons, .. }: Outgoing<'_>,
+        Outgoing { to, text, buttons, key }: Outgoing<'_>,
     ) -> Result<String, Fault> {
         let text = MARKS.render(text);
         if buttons.is_empty() || utf16_length(&text) > BUTTONS_LIMIT {
-            return self.post(to, "text", json!({ "body": text, "preview_url": false })).await;
+            return self
+                .post((to, key), "text", json!({ "body": text, "preview_url": false }))
+                .await;
         }
         let buttons: Vec<_> = buttons.iter().map(|(label, command)| json!({ "type": "reply", "reply": { "id": command, "title": label } })).collect();
         self.post(
-            to,
+            (to, key),
             "interactive",
             json!({ "type": "button", "body": { "text": text }, "action": { "buttons": buttons } }),
         )
         .await
     }
 
-    async fn upload(&self, to: &Address, file: &File, _: &str) -> Result<(), Fault> {
+    async fn upload(&self, to: &Address, file: &File, key: &str) -> Result<(), Fault> {
         // It takes only the types that it knows, and plain text passes for any document.
         let office =
             OFFICE_TYPES.iter().find(|(ending, _)| file.name.to_lowercase().ends_with(ending));
@@ -285,7 +309,7 @@ impl Adapter for WhatsApp {
         } else {
             ("document", json!({ "id": id, "filename": file.name }))
         };
-        self.post(to, kind, content).await.map(drop)
+        self.post((to, key), kind, content).await.map(drop)
     }
 
     async fn download(&self, file: &Attachment) -> Result<Vec<u8>, Fault> {

@@ -203,3 +203,31 @@ fn a_draft_that_cannot_be_finished_is_deleted() {
     stage.hear("The whole story.");
     assert_eq!(stage.texts(), ["The whole story."]);
 }
+
+#[test]
+fn a_failure_that_whatsapp_reports_later_fails_the_delivery() {
+    let stage = on("whatsapp");
+    let (_server, world) = (stage.serve(), &stage.world);
+    let to = format!("whatsapp:{}", stage.id_of("ana"));
+    stage.steer(json!({ "quirks": { "too_late": true } }));
+    world.json(&[
+        "cron",
+        "add",
+        "in 1s",
+        "--name",
+        "news",
+        "--prompt",
+        "say news",
+        "--deliver",
+        &to,
+    ]);
+    let delivery = || world.json(&["cron", "history", "news"])[0]["deliveries"][0].clone();
+    wait_until("it is taken", || delivery()["status"] == "sent");
+    stage.steer(json!({ "quirks": { "too_late": false }, "interrupt": true }));
+    // Webhooks come in order.
+    assert_eq!(stage.ask("ana", "say hello"), "hello");
+    assert_eq!(delivery()["status"], "failed");
+    assert_has(delivery()["error"].as_str().unwrap(), &["131047", "Re-engagement"]);
+    assert_eq!(world.json(&["audit", "--kind", "delivery.failed"]).as_array().unwrap().len(), 1);
+    world.kiroku(&["verify"]).exits(0);
+}

@@ -18,6 +18,7 @@ class Platform(Stage):
     def __init__(self) -> None:
         super().__init__()
         self.waiting: list[bytes] = []
+        self.statuses: list[Json] = []
         self.app.add_routes(
             [
                 web.post(f"/v23.0/{PHONE}/messages", self.messages),
@@ -47,7 +48,16 @@ class Platform(Stage):
         else:
             message |= {"type": "text", "text": {"body": said.text}}
         message |= said.more
-        value = {"metadata": {"phone_number_id": PHONE}, "contacts": [{"profile": {"name": said.user}}], "messages": [message]}
+        self.notify({"contacts": [{"profile": {"name": said.user}}], "messages": [message]})
+
+    async def interrupt(self) -> None:
+        """Reports, twice, that the messages which it has taken outside the 24 hours have failed."""
+        for status in self.statuses * 2:
+            self.notify({"statuses": [status]})
+        self.statuses.clear()
+
+    def notify(self, value: Json) -> None:
+        value |= {"metadata": {"phone_number_id": PHONE}}
         self.waiting.append(json.dumps({"object": "whatsapp_business_account", "entry": [{"changes": [{"field": "messages", "value": value}]}]}).encode())
 
     async def deliver(self) -> None:
@@ -93,6 +103,7 @@ class Platform(Stage):
         self.authorize(request)
         body = await request.json()
         self.check(body["messaging_product"] == "whatsapp" and body.get("to", "0").isdigit(), "a user's id goes in `recipient`")
+        self.check(len(body.get("biz_opaque_callback_data", "")) <= 512, "the callback data is too long")
         chat, content = body.get("to") or body["recipient"], body[body["type"]]
 
         async def send() -> web.Response:
@@ -104,6 +115,10 @@ class Platform(Stage):
                 self.check(utf16(text) <= (1024 if buttons else 4096), "the message is too long")
                 post = self.marked(chat, text, "*", names_language=False)
                 post.buttons = buttons
+            if self.quirks.get("too_late"):
+                echo = {key: body[key] for key in ["biz_opaque_callback_data"] if key in body}
+                errors = [{"code": 131047, "title": "Re-engagement message"}]
+                self.statuses.append({"id": "wamid.late", "status": "failed", "recipient_id": chat, "errors": errors} | echo)
             return web.json_response({"messaging_product": "whatsapp", "messages": [{"id": self.record(post)}]})
 
         return await self.sending(chat, send)

@@ -383,7 +383,7 @@ impl Adapter for Matrix {
     }
 
     async fn delete(&self, id: &str, from: &Address) -> Result<(), Fault> {
-        let path = ["rooms", &from.chat, "redact", id, &crate::outbox::key_of(id)];
+        let path = ["rooms", &from.chat, "redact", id, &crate::adapter::key_of(id)];
         self.0.done(self.request(Method::PUT, &path).json(&json!({}))).await
     }
 

@@ -12,6 +12,7 @@ use kiroku_schemas::delivery::{
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{DeliveryEvent, HookPoint, NoFacts};
 use kiroku_schemas::text::{clip, without_nul};
+use kiroku_store::StoreError;
 use kiroku_tools::plugins::HookInput;
 use tokio::time::Instant;
 
@@ -65,6 +66,38 @@ impl Node {
             None => topic.kind == NoticeKind::Reply,
         };
         Ok(Some(Post { address, topic, text, is_in_own_chat, engine: self.engine.clone(), held }))
+    }
+
+    /// Gives up a delivery that its platform has taken, and then not delivered.
+    pub async fn fail_post(&self, platform: Platform, id: &str, why: String) -> Result<(), Error> {
+        if !id.starts_with(&format!("{platform}:")) || id.contains('\0') {
+            return Ok(());
+        }
+        loop {
+            let held = self.log().held_delivery(id).await?;
+            let Some(Delivery {
+                topic,
+                parcel: Some(DeliveryContent { to: Destination::Chat(address), text }),
+                ..
+            }) = held.state.clone().filter(|it| it.status != DeliveryStatus::Failed)
+            else {
+                return Ok(());
+            };
+            let mut post = Post {
+                address,
+                topic,
+                text,
+                is_in_own_chat: false,
+                engine: self.engine.clone(),
+                held,
+            };
+            match post.settle(Err(SendFailure { is_final: true, ..why.clone().into() }), true).await
+            {
+                // The report can come before its sender has recorded the part.
+                Err(Error::Store(StoreError::Conflict { .. })) => {}
+                settled => return settled,
+            }
+        }
     }
 
     /// Queues words of the owner's. Returns the delivery's id, and how it stands after a short wait.
