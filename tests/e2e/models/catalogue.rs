@@ -143,6 +143,24 @@ fn ollama_is_asked_for_the_window_that_it_really_gives() {
 }
 
 #[test]
+fn ollama_is_asked_for_the_window_of_a_fallback_and_of_a_side_model_too() {
+    for (setting, list) in [
+        ("models.main.fallback = ['mine']", "fallback"),
+        ("side_models.summary = 'mine'", "summarisers"),
+    ] {
+        let world = answering();
+        let front = Front::ollama(&world.provider, 4096);
+        let table = format!("models.mine = {{ base_url = '{}', id = 'small' }}", front.url());
+        world.configure(&format!("model = 'main'\n{setting}\n{table}"));
+        for _ in 0..2 {
+            world.kiroku(&["run", "go"]).exits(0);
+            assert_eq!(recorded(&world)[list][0]["context_window"], 4096);
+        }
+        assert_eq!(front.count("POST /api/generate"), 1);
+    }
+}
+
+#[test]
 fn openrouter_says_what_a_call_has_cost_and_claude_is_cached_there() {
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 10, "cost": 0.75 });
     let events = vec![

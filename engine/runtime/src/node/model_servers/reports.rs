@@ -28,8 +28,17 @@ struct Kept {
     until: Option<Instant>,
 }
 
-/// A server, an id, and whether the model may be loaded.
-type Question = (String, String, bool);
+/// When Ollama is made to load a model, which is when it chooses the window.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Load {
+    Never,
+    /// For one that may not be needed, and pushes others out.
+    UntilKnown,
+    Always,
+}
+
+/// With a server and an id.
+type Question = (String, String, Load);
 
 /// Runs that begin together share one question.
 #[derive(Default)]
@@ -43,27 +52,37 @@ impl super::ModelServers {
         client: &Client,
         mut model_set: ModelSet,
     ) -> Result<ModelSet, SettingsError> {
-        // Loading a model that may never be asked could push out the one that will be.
-        let has_window =
-            config.settings.models.get(&model_set.lead.name).and_then(|it| it.context_window);
-        let to_load = has_window.is_none().then(|| model_set.lead.name.clone());
-        let asked = model_set.all_mut().map(async |model| {
-            let may_load = to_load.as_ref() == Some(&model.name);
+        let ask = async |model: &mut ModelSpec, load| {
             let Ok(credentials) = &self.credentials(config, model, None).await else { return };
             let query = ServerQuery { client, model, credentials, patience: PATIENCE };
-            if let Some(info) = self.reports.about(query, may_load).await {
+            if let Some(info) = self.reports.about(query, load).await {
                 model.reported = info.or(std::mem::take(&mut model.reported));
             }
-        });
-        join_all(asked).await;
+        };
+        join_all(model_set.all_mut().map(|model| ask(model, Load::Never))).await;
+        // One at a time, since each may push the last out. The lead comes last, and so stays.
+        let lead = model_set.lead.name.clone();
+        for model in model_set.all_mut().collect::<Vec<_>>() {
+            let is_set = config
+                .settings
+                .models
+                .get(&model.name)
+                .is_some_and(|it| it.context_window.is_some());
+            if is_set || model.reported.server != Some(ServerKind::Ollama) {
+                continue;
+            } else if model.name == lead {
+                ask(model, Load::Always).await;
+            } else if model.reported.context_window.is_none() {
+                ask(model, Load::UntilKnown).await;
+            }
+        }
         config.refreshed(&model_set)
     }
 }
 
 impl ModelReports {
-    async fn about(&self, query: ServerQuery<'_>, may_load: bool) -> Option<ModelInfo> {
-        let question =
-            (query.model.base_url.as_ref()?.to_string(), query.model.id.clone(), may_load);
+    async fn about(&self, query: ServerQuery<'_>, load: Load) -> Option<ModelInfo> {
+        let question = (query.model.base_url.as_ref()?.to_string(), query.model.id.clone(), load);
         let slot = {
             let mut slots = self.0.lock().await;
             if slots.len() >= MAX_KEPT {
@@ -73,6 +92,8 @@ impl ModelReports {
         };
         let mut kept = slot.lock().await;
         if kept.until.is_none_or(|until| until < Instant::now()) {
+            let is_known = kept.info.as_ref().is_some_and(|it| it.context_window.is_some());
+            let may_load = load == Load::Always || (load == Load::UntilKnown && !is_known);
             let answer = ask_server(query, may_load).await;
             // A busy Ollama may give its list in time, and not its window.
             let needs_window = known_of(query.model).server == Some(ServerKind::Ollama);
