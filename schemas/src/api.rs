@@ -305,6 +305,9 @@ pub struct TokenObject {
     /// The ids of the schedules that were paused with it. Only the answer to a revocation has them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub paused_schedules: Vec<String>,
+    /// What its maker may not have meant. Only the answer that makes it has this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// An event of the log.

@@ -1,7 +1,10 @@
 //! What `run` and `resume` share: showing a run as it goes, Ctrl-C, and the report at its end.
 
 use kiroku_schemas::events::RunEvent;
+use std::fs::File;
 use std::io::{self, IsTerminal as _};
+use std::os::fd::{AsFd as _, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt as _, MetadataExt as _};
 use std::os::unix::process::CommandExt as _;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +22,7 @@ use super::asking;
 use super::connection::Connection;
 use super::exit::{Failure, Status};
 use super::output::{self, DIM, Format, escape_for_terminal, paint};
-use super::view::{self, Live};
+use super::view::{self, Live, TextOutput};
 
 const MAX_SUMMARISED: usize = 20;
 
@@ -149,12 +152,15 @@ impl Foreground {
     /// Also returns whether the answer has been streamed to standard output.
     async fn show(&self, api: &Connection, job: Job) -> Result<(RunObject, bool), Error> {
         // A pipe gets the answer alone, and not the text of steps and failed attempts before it.
-        let streams_answer =
-            self.format == Format::Text && !self.quiet && io::stdout().is_terminal();
+        let text_output = match self.format == Format::Text && !self.quiet {
+            true if io::stdout().is_terminal() => TextOutput::Stdout,
+            true if may_outputs_meet() => TextOutput::StderrUnlessFinal,
+            _ => TextOutput::Stderr,
+        };
         let (sender, news) = mpsc::channel();
         // On a thread of its own, so that a slow reader never slows the run.
         let printer = tokio::task::spawn_blocking(move || {
-            let mut live = Live::new(streams_answer);
+            let mut live = Live::new(text_output);
             news.iter().map_while(|progress| progress).for_each(|progress| live.show(progress));
             live.finish()
         });
@@ -188,9 +194,19 @@ impl Foreground {
         drop(sender.send(None));
         let newest_text = printer.await.unwrap_or_default();
         let run = outcome?;
-        let shown = streams_answer && newest_text == run.answer;
+        let shown = text_output == TextOutput::Stdout && newest_text == run.answer;
         Ok((run, shown))
     }
+}
+
+/// Whether one reader may see both: they are the same file, or a pipe may well end on the terminal.
+fn may_outputs_meet() -> bool {
+    let about =
+        |output: BorrowedFd<'_>| File::from(output.try_clone_to_owned().ok()?).metadata().ok();
+    about(io::stdout().as_fd()).zip(about(io::stderr().as_fd())).is_some_and(|(out, err)| {
+        (out.dev(), out.ino()) == (err.dev(), err.ino())
+            || (out.file_type().is_fifo() && io::stderr().is_terminal())
+    })
 }
 
 /// The run's own outcome matters more than a failure here.

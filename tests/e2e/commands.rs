@@ -219,3 +219,13 @@ fn the_demo_takes_a_model_and_reports_what_it_got_wrong() {
     );
     assert_eq!((world.provider.count(), files_in(&world.home).len()), (2, 1));
 }
+
+#[test]
+fn a_run_that_waits_for_resume_is_ready_and_usage_explains_its_reviews() {
+    let world = World::scripted(vec![sh("rm -r data")]);
+    world.kiroku(&["run", "go"]).exits(3);
+    let said = world.kiroku(&["approve", "last"]).exits(0).stdout;
+    assert!(said.starts_with("ready ") && said.contains("kiroku resume"), "{said}");
+    assert_has(&world.kiroku(&["usage", "--by", "user"]).stderr, &["REVIEW is yes for"]);
+    assert!(!world.kiroku(&["usage"]).stderr.contains("REVIEW"));
+}

@@ -51,3 +51,13 @@ fn a_projects_secret_in_piped_text_is_masked() {
         ["Review\n\n+TOKEN=[masked-secret:TOKEN]\n+NAME=shop"]
     );
 }
+
+#[test]
+fn the_answer_is_shown_once_where_both_outputs_meet() {
+    let world = World::new(Provider::new(|_| say("Forty-two.")));
+    assert_eq!(in_shell(&world, "$0 run go 2>&1").stdout.matches("Forty-two.").count(), 1);
+    world.write("piped", format!("'{BINARY}' run go | cat"));
+    let on_a_terminal = in_shell(&world, "script -qec 'sh piped' /dev/null").stdout;
+    assert_eq!(on_a_terminal.matches("Forty-two.").count(), 1);
+    assert_has(&in_shell(&world, "$0 run go >answer").stderr, &["Forty-two."]);
+}

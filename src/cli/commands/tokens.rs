@@ -62,6 +62,7 @@ impl Args {
                 made.expires_at.inspect(|at| {
                     output::note(format!("it expires at {}", view::date_and_time(*at)))
                 });
+                made.warning.inspect(|it| output::note(format!("warning: {it}")));
                 made.team.filter(|_| is_new_team).inspect(|team| {
                     output::note(format!("it is the first token of the team {team}"))
                 });

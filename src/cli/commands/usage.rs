@@ -42,6 +42,10 @@ impl Args {
         let notes = [
             (lines.is_empty(), "no model has been called".to_owned()),
             (
+                lines.iter().any(|it| it.review.is_some()),
+                "REVIEW is yes for what was spent after a run, on learning from it; `kiroku docs learning` says more".to_owned(),
+            ),
+            (
                 unpriced > 0,
                 format!(
                     "the cost leaves out {} to models with no `price`",

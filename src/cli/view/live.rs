@@ -25,9 +25,19 @@ enum TextKind {
     Output,
 }
 
+/// Where the model's text goes.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(in crate::cli) enum TextOutput {
+    Stdout,
+    #[default]
+    Stderr,
+    /// To standard error, each reply whole, and only if it has calls and so is not the answer.
+    StderrUnlessFinal,
+}
+
 #[derive(Default)]
 pub(in crate::cli) struct Live {
-    text_to_stdout: bool,
+    text_output: TextOutput,
     /// Whose line is unfinished.
     speaking: Option<TextKind>,
     calls: BTreeMap<CallId, ToolCall>,
@@ -39,12 +49,13 @@ pub(in crate::cli) struct Live {
 }
 
 impl Live {
-    pub(in crate::cli) fn new(text_to_stdout: bool) -> Self {
-        Self { text_to_stdout, ..Self::default() }
+    pub(in crate::cli) fn new(text_output: TextOutput) -> Self {
+        Self { text_output, ..Self::default() }
     }
 
     pub(in crate::cli) fn show(&mut self, progress: Progress) {
         match progress {
+            Progress::Text(_) if self.text_output == TextOutput::StderrUnlessFinal => {}
             Progress::Text(piece) => self.stream(TextKind::Text, &piece),
             Progress::Reasoning(piece) => self.stream(TextKind::Reasoning, &piece),
             Progress::Warning(warning) => self.line(paint(NOTICE, format!("warning: {warning}"))),
@@ -87,6 +98,9 @@ impl Live {
                 self.line(paint(DIM, format!("the {} has answered", speaker(facts.purpose))))
             }
             RunEvent::ModelReplied { facts, content: Some(reply) } => {
+                if self.text_output == TextOutput::StderrUnlessFinal && !reply.calls.is_empty() {
+                    self.stream(TextKind::Text, &reply.text);
+                }
                 self.end_line();
                 self.calls =
                     (0..).map(|offset| facts.first_call.plus(offset)).zip(reply.calls).collect();
@@ -196,7 +210,7 @@ impl Live {
     }
 
     fn write(&self, text_kind: TextKind, text: &str) {
-        let _ = if text_kind == TextKind::Text && self.text_to_stdout {
+        let _ = if text_kind == TextKind::Text && self.text_output == TextOutput::Stdout {
             let mut stdout = anstream::stdout();
             write!(stdout, "{text}").and_then(|()| stdout.flush())
         } else {

@@ -27,7 +27,7 @@ use kiroku_schemas::events::{
 use kiroku_schemas::text::{clip, count, grouped};
 use kiroku_schemas::transcript::ToolCall;
 use kiroku_schemas::workflow::{StepOutcome, StepStatus};
-pub(super) use live::Live;
+pub(super) use live::{Live, TextOutput};
 pub(super) use transcript::transcript;
 
 use super::output::{ACTION, BAD, BOLD, DIM, GOOD, NOTICE, escape_for_terminal, paint};
@@ -205,6 +205,7 @@ pub(super) fn status(run: &RunObject) -> (Style, &'static str) {
         _ if run.problem.is_some() && !run.status.is_finished() => (BAD, "stopped"),
         (_, Some(Activity::Interrupted)) => (NOTICE, "interrupted"),
         (_, Some(Activity::Parked)) => (NOTICE, "parked"),
+        (RunStatus::Running, Some(Activity::Ready)) => (NOTICE, "ready"),
         _ if run.stop_reason == Some(kiroku_schemas::events::StopReason::Skipped) => {
             (DIM, "skipped")
         }

@@ -110,3 +110,15 @@ fn revoking_a_token_pauses_its_schedules_and_those_of_the_tokens_that_it_has_mad
     assert_eq!(["a/one", "a/two", "a/three"].map(status), ["paused", "paused", "active"]);
     assert_eq!(world.json(&["cron", "resume", "a/one"])["status"], "active");
 }
+
+#[test]
+fn a_team_that_the_settings_lack_is_named_with_the_nearest() {
+    let world = world();
+    let said = |name, team| {
+        world.kiroku(&["tokens", "create", name, "--role", "read", "--team", team]).exits(0).stderr
+    };
+    assert!(!said("first", "dtaa").contains("warning"));
+    world.configure("teams.data.concurrency = 2");
+    assert_has(&said("second", "dtaa"), &["no [teams.dtaa]", "did you mean `data`?"]);
+    assert!(!said("third", "data").contains("warning"));
+}

@@ -88,6 +88,7 @@ impl Log {
                         revoked_at,
                         token: None,
                         paused_schedules: vec![],
+                        warning: None,
                     });
                 }
                 ServiceEvent::TokenRevoked { facts } => {

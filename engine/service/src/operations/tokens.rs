@@ -138,6 +138,15 @@ impl Tokens for Service {
                 "it would expire at once; give a length such as 30d, or none",
             ));
         }
+        // A team's own admin has not chosen its name, and is not to learn the others'.
+        let teams = &self.host.config.settings.teams;
+        let unknown = team
+            .as_ref()
+            .filter(|it| by.team.is_none() && !teams.is_empty() && !teams.contains_key(&it.0));
+        let warning = unknown.map(|team| {
+            let nearest = kiroku_config::suggest(&team.0, teams.keys().map(String::as_str));
+            format!("the settings have no [teams.{team}], so that team has the server's defaults; {nearest}")
+        });
         // Or a token could outlive itself.
         let expires_at = expires.map(|it| now().plus(it.0)).into_iter().chain(by.expires_at).min();
         let secret = kiroku_config::new_token()?;
@@ -161,7 +170,7 @@ impl Tokens for Service {
             })
             .await?;
         Ok(Made {
-            value: TokenObject { token: Some(secret), ..self.token(&name).await? },
+            value: TokenObject { token: Some(secret), warning, ..self.token(&name).await? },
             is_new: true,
         })
     }
