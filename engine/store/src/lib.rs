@@ -40,8 +40,6 @@ mod writer;
 #[cfg(test)]
 mod tests;
 
-use std::path::Path;
-
 pub use activity::{RunGroup, WorkflowCost};
 pub use append::{Append, Head};
 pub use blobs::{BlobStore, BlobTotals, NewRoots};
@@ -108,21 +106,6 @@ impl Store {
     /// Tries the database once, where every other call would wait for it to come back.
     pub async fn ping(&self) -> Result<(), StoreError> {
         self.database.fetch_once(&sql!("SELECT pid FROM nodes LIMIT 1")).await.map(drop)
-    }
-
-    /// Writes a consistent copy of a SQLite log into an empty file, while others go on writing. The copy
-    /// also gets that bookmark.
-    pub async fn copy_into(
-        &self,
-        path: &Path,
-        [name, value]: [&'static str; 2],
-    ) -> Result<(), StoreError> {
-        self.database.fetch_once(&sql!("VACUUM INTO $1", &*path.to_string_lossy())).await?;
-        let mark = format!(
-            "INSERT OR REPLACE INTO other.bookmarks (name, value) VALUES ('{name}', '{value}')"
-        );
-        self.writer.with_other(path, vec![mark]).await?;
-        self.add_blobs_to_backup(path).await
     }
 
     /// Finishes the writes under way and closes every connection, for all clones.

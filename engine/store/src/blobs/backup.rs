@@ -1,23 +1,13 @@
 //! A SQLite backup is one file, so it has the blobs in tables of its own. Once it has taken a log's place, they move out again.
 
-use std::path::Path;
-
 use super::BlobStore;
 use crate::database::Database;
 use crate::sql::sql;
 use crate::{Location, Store, StoreError};
 
-const TABLES: [&str; 2] = ["blobs", "blob_roots"];
+pub(crate) const TABLES: [&str; 2] = ["blobs", "blob_roots"];
 
 impl Store {
-    /// After the log, so that the copy has every tree that its events name.
-    pub(crate) async fn add_blobs_to_backup(&self, path: &Path) -> Result<(), StoreError> {
-        let Some(blobs) = self.blobs_if_any().await? else { return Ok(()) };
-        let copy =
-            TABLES.map(|table| format!("CREATE TABLE other.{table} AS SELECT * FROM main.{table}"));
-        blobs.writer.with_other(path, copy.into()).await
-    }
-
     pub(super) async fn is_a_backup_with_blobs(&self) -> Result<bool, StoreError> {
         let select = sql!("SELECT 1 FROM sqlite_schema WHERE name = 'blobs'");
         Ok(matches!(self.database, Database::Sqlite(_))

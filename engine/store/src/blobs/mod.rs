@@ -4,7 +4,7 @@
 //! A blob is kept while some root leads to it. Only the caller knows where roots lead, so a sweep and a
 //! writer each check, as they commit, that the other has not got in between.
 
-mod backup;
+pub(crate) mod backup;
 mod sweep;
 
 use std::collections::{HashMap, HashSet};
@@ -46,7 +46,7 @@ pub struct NewRoots<'a> {
     pub cache: Option<(Digest, Vec<u8>)>,
 }
 
-fn file_beside(log: &Path) -> PathBuf {
+pub(crate) fn file_beside(log: &Path) -> PathBuf {
     let mut path = log.canonicalize().unwrap_or_else(|_| log.to_owned()).into_os_string();
     path.push("-files");
     path.into()

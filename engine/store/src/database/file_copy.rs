@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use rusqlite::{OpenFlags, OptionalExtension as _};
 
 use super::sqlite::Connection;
-use crate::{MOVE_BOOKMARK, Store, StoreError};
-
-const BLOB_TABLES: [&str; 2] = ["blobs", "blob_roots"];
+use crate::{MOVE_BOOKMARK, Store, StoreError, blobs};
 
 impl Store {
     /// Writes a consistent copy, with the blobs and that bookmark, into an empty file, while others
@@ -36,12 +34,11 @@ fn copy(log: &Path, to: &Path, bookmark: [&str; 2]) -> Result<bool, StoreError> 
     let Connection(mut copy) = Connection::open(to, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
     copy.execute("INSERT OR REPLACE INTO bookmarks (name, value) VALUES (?1, ?2)", bookmark)?;
     // After the log, so that the copy has every tree that its events name.
-    let mut files = log.canonicalize().map_err(StoreError::other)?.into_os_string();
-    files.push("-files");
-    if Path::new(&files).exists() {
+    let files = blobs::file_beside(log);
+    if files.exists() {
         copy.execute("ATTACH ?1 AS files", [files.to_string_lossy()])?;
         let transaction = copy.transaction()?;
-        for table in BLOB_TABLES {
+        for table in blobs::backup::TABLES {
             // A log that is itself a backup may have them already.
             transaction.execute_batch(&format!(
                 "CREATE TABLE IF NOT EXISTS main.{table} AS SELECT * FROM files.{table} LIMIT 0;
