@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use kiroku_executors::blocking_io;
 use kiroku_schemas::RunId;
 use kiroku_schemas::envelope::Actor;
 
@@ -24,12 +25,15 @@ pub(super) struct WorkspaceCopy {
 impl WorkspaceCopy {
     /// `None` while another has it.
     fn take(engine: &Engine, run: RunId) -> Result<Option<Self>, Error> {
-        let (marks, folder) = (engine.home.join(MARKS), RunFolders::fresh(engine, run).workspace);
-        let mark = marks.join(run.to_string());
-        let file = fs::create_dir_all(marks)
-            .and_then(|()| File::create(&mark))
-            .map_err(Error::at(&mark))?;
-        Ok(file.try_lock().ok().map(|()| Self { run, folder, mark, _lock: file }))
+        blocking_io(|| {
+            let (marks, folder) =
+                (engine.home.join(MARKS), RunFolders::fresh(engine, run).workspace);
+            let mark = marks.join(run.to_string());
+            let file = fs::create_dir_all(marks)
+                .and_then(|()| File::create(&mark))
+                .map_err(Error::at(&mark))?;
+            Ok(file.try_lock().ok().map(|()| Self { run, folder, mark, _lock: file }))
+        })
     }
 
     /// It is empty.
@@ -37,7 +41,7 @@ impl WorkspaceCopy {
         let taken =
             || Error::Conflict("a clean-up has got in the trial's way; start it again".to_owned());
         let copy = Self::take(engine, run)?.ok_or_else(taken)?;
-        fs::create_dir_all(&copy.folder).map_err(Error::at(&copy.folder))?;
+        blocking_io(|| fs::create_dir_all(&copy.folder)).map_err(Error::at(&copy.folder))?;
         Ok(copy)
     }
 
@@ -67,7 +71,7 @@ impl WorkspaceCopy {
 impl Drop for WorkspaceCopy {
     /// For a trial that is given up in the middle. The mark stays, since its run has yet to be ended.
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.folder);
+        let _ = blocking_io(|| fs::remove_dir_all(&self.folder));
     }
 }
 
