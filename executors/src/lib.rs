@@ -16,6 +16,7 @@ mod script;
 mod setup;
 mod survey;
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -31,6 +32,8 @@ pub use proxy::{Credential, Traffic};
 pub use script::quote;
 pub use setup::{NETWORK_VARIABLES, Setup};
 pub use survey::Survey;
+
+pub type NameFilter = fn(&OsStr) -> bool;
 
 /// The largest file that [`Executor::read`] takes.
 pub const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -68,6 +71,15 @@ pub trait Executor: Send + Sync {
     /// Lists the first of these folders, and as many of the next as come cheaply with it. Entries
     /// are sorted by name.
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>>;
+
+    /// The same, but it may leave out the files whose names are not wanted.
+    async fn list_some_for(
+        &self,
+        paths: &[PathBuf],
+        _is_wanted: NameFilter,
+    ) -> Vec<Result<Vec<FolderEntry>, FileError>> {
+        self.list_some(paths).await
+    }
 
     fn places(&self) -> &Places;
 

@@ -1,5 +1,6 @@
 //! File operations, in this process and under the same policy as commands.
 
+use std::ffi::OsStr;
 use std::io::{Read as _, Write as _};
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::MetadataExt as _;
@@ -11,7 +12,7 @@ use rustix::io::Errno;
 
 use super::policy::{Access, Policy};
 use super::{LocalSetup, Sandbox, quick_read};
-use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES};
+use crate::{ExecutorError, FileError, FolderEntry, MAX_FILE_BYTES, NameFilter};
 use kiroku_files::metadata::copy_metadata;
 use kiroku_files::nofollow::{Missing, open_folder, open_in, open_parent};
 
@@ -95,23 +96,29 @@ impl Files {
     }
 
     /// The source must have been admitted.
-    pub(super) fn list(&self, source: &Path) -> Result<Vec<FolderEntry>, FileError> {
+    pub(super) fn list(
+        &self,
+        source: &Path,
+        is_wanted: NameFilter,
+    ) -> Result<Vec<FolderEntry>, FileError> {
         let folder = open_folder(source, Missing::Fail)?;
         let mut entries = vec![];
         for entry in Dir::new(open_in(&folder, ".".as_ref(), OFlags::RDONLY)?)
             .map_err(std::io::Error::from)?
         {
             let entry = entry.map_err(std::io::Error::from)?;
-            let name = std::ffi::OsStr::from_bytes(entry.file_name().to_bytes());
+            let name = OsStr::from_bytes(entry.file_name().to_bytes());
             let kind = match entry.file_type() {
                 FileType::Unknown => rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
                     .map_or(FileType::Unknown, |stat| FileType::from_raw_mode(stat.st_mode)),
                 known => known,
             };
-            if matches!(kind, FileType::Directory | FileType::RegularFile | FileType::Symlink)
-                && name != "."
-                && name != ".."
-            {
+            let is_listed = match kind {
+                FileType::Directory => name != "." && name != "..",
+                FileType::RegularFile | FileType::Symlink => is_wanted(name),
+                _ => false,
+            };
+            if is_listed {
                 entries.push(FolderEntry {
                     name: name.to_owned(),
                     is_folder: kind == FileType::Directory,

@@ -54,8 +54,8 @@ pub use self::program_sandbox::Confinement;
 pub use self::sandbox::Sandbox;
 pub use self::tether::{Program, sweep_programs};
 use crate::{
-    Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup,
-    Survey, Symptoms, Traffic, Watch, script,
+    Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, NameFilter, Places,
+    Setup, Survey, Symptoms, Traffic, Watch, script,
 };
 
 /// The first arguments by which this binary is told to be a helper.
@@ -275,13 +275,24 @@ impl Executor for LocalExecutor {
     }
 
     async fn list_some(&self, paths: &[PathBuf]) -> Vec<Result<Vec<FolderEntry>, FileError>> {
+        self.list_some_for(paths, |_| true).await
+    }
+
+    async fn list_some_for(
+        &self,
+        paths: &[PathBuf],
+        is_wanted: NameFilter,
+    ) -> Vec<Result<Vec<FolderEntry>, FileError>> {
         // Most runs look for folders of skills, and find none.
         if let Some(Err(absent)) = paths.first().and_then(|it| self.files.read_from_memory(it)) {
             return vec![Err(absent)];
         }
         let paths: Vec<_> = paths.iter().take(FOLDERS_AT_ONCE).cloned().collect();
         self.blocking(move |files| {
-            paths.iter().map(|path| files.list(&files.admit(path, Access::Read)?)).collect()
+            paths
+                .iter()
+                .map(|path| files.list(&files.admit(path, Access::Read)?, is_wanted))
+                .collect()
         })
         .await
     }

@@ -203,7 +203,7 @@ async fn secrets_in_workspace(executor: &dyn Executor) -> Option<Vec<(String, St
         (vec![workspace.clone(), project.clone()], Vec::<PathBuf>::new(), 0);
     folders.dedup();
     while let Some(rest @ [_, ..]) = folders.get(done..).map(<[_]>::to_vec).as_deref() {
-        let listings = executor.list_some(rest).await;
+        let listings = executor.list_some_for(rest, is_env_file).await;
         if done == 0 && !matches!(listings.first(), Some(Ok(_))) {
             return None;
         }
