@@ -1,6 +1,13 @@
 //! File calls in async code. With either of these, a slow or dead mount holds up only the task that has touched it.
 
+use std::time::Duration;
+
 use tokio::runtime::{Handle, RuntimeFlavor};
+use tokio::sync::Semaphore;
+
+/// Each thread that has worked keeps over half a MiB. So a busy server's jobs take turns, unless they prove slow.
+static PLACES: Semaphore = Semaphore::const_new(6);
+const BRIEF: Duration = Duration::from_millis(20);
 
 /// A simulation has one thread, on which its seed must decide the order of all.
 fn has_threads() -> bool {
@@ -12,7 +19,12 @@ pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'st
     if !has_threads() {
         return work();
     }
-    match tokio::task::spawn_blocking(work).await {
+    let place = PLACES.acquire().await;
+    let mut job = tokio::task::spawn_blocking(work);
+    let soon = tokio::time::timeout(BRIEF, &mut job).await;
+    drop(place);
+    let ended = if let Ok(ended) = soon { ended } else { job.await };
+    match ended {
         Ok(done) => done,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
         // The runtime is shutting down, and is about to drop this future too.
