@@ -131,7 +131,11 @@ impl Store {
         appends: Vec<Append>,
         guard: Option<Statement>,
     ) -> Result<Vec<Head>, StoreError> {
-        let mut write = Write::default();
+        let only_stream = match &appends[..] {
+            [only] if guard.is_none() && only.posts.is_empty() => Some(only.stream.clone()),
+            _ => None,
+        };
+        let mut write = Write { only_stream, ..Write::default() };
         let mut heads = vec![];
         let mut guarded = vec![];
         for mut append in appends {

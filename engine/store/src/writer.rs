@@ -4,6 +4,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use kiroku_schemas::StreamId;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::chain::{COLUMN_COUNT, COLUMNS};
@@ -26,6 +27,8 @@ const LONGEST_GATHERING: Duration = Duration::from_millis(2);
 pub(crate) struct Write {
     /// Each must change a row, or nothing is written.
     pub(crate) guards: Vec<Statement>,
+    /// If it appends to one stream, and touches no other's rows.
+    pub(crate) only_stream: Option<StreamId>,
     pub(crate) statements: Vec<Statement>,
     pub(crate) spending: Vec<Spending>,
     /// Rows for the table `events`.
@@ -52,21 +55,40 @@ enum Job {
 #[derive(Clone)]
 pub(crate) struct Writer {
     jobs: mpsc::Sender<Job>,
-    /// Rows cannot come back from a batch. So on PostgreSQL, writes that want some take their round
-    /// trips on a connection of their own.
-    jobs_with_rows: Option<mpsc::Sender<Job>>,
+    helpers: Option<Helpers>,
+}
+
+/// On PostgreSQL, more connections that write, so that the database has work during each one's round trips.
+#[derive(Clone)]
+struct Helpers {
+    /// For half of the streams. It takes no write to several, which could deadlock with another.
+    appends: mpsc::Sender<Job>,
+    /// Rows cannot come back from a batch, so these go statement by statement.
+    with_rows: mpsc::Sender<Job>,
+}
+
+impl Helpers {
+    fn queue_for(&self, write: &Write) -> Option<&mpsc::Sender<Job>> {
+        let is_odd = |stream: &StreamId| stream.0.bytes().fold(0, |all, it| all ^ it) & 1 == 1;
+        match &write.only_stream {
+            _ if write.returning.is_some() => Some(&self.with_rows),
+            Some(stream) if is_odd(stream) => Some(&self.appends),
+            _ => None,
+        }
+    }
 }
 
 impl Writer {
     pub(crate) fn spawn(connection: Connection, notifier: Notifier) -> Result<Self, StoreError> {
-        let jobs_with_rows =
-            connection.another().map(|it| start(it, notifier.clone())).transpose()?;
-        Ok(Self { jobs: start(connection, notifier)?, jobs_with_rows })
+        let helper = || connection.another().map(|it| start(it, notifier.clone())).transpose();
+        let helpers =
+            helper()?.zip(helper()?).map(|(appends, with_rows)| Helpers { appends, with_rows });
+        Ok(Self { jobs: start(connection, notifier)?, helpers })
     }
 
     /// Returns once the write is on disk.
     pub(crate) async fn write(&self, write: Write) -> Result<Written, StoreError> {
-        let jobs = write.returning.as_ref().and(self.jobs_with_rows.as_ref()).unwrap_or(&self.jobs);
+        let jobs = self.helpers.as_ref().and_then(|it| it.queue_for(&write)).unwrap_or(&self.jobs);
         let (reply, outcome) = oneshot::channel();
         jobs.send(Job::Write(write, reply)).await.map_err(|_| StoreError::Closed)?;
         outcome.await.map_err(|_| StoreError::Closed)?
@@ -106,7 +128,8 @@ impl Writer {
     }
 
     pub(crate) async fn close(&self) {
-        for jobs in self.jobs_with_rows.iter().chain([&self.jobs]) {
+        let helpers = self.helpers.iter().flat_map(|it| [&it.appends, &it.with_rows]);
+        for jobs in Vec::from_iter(helpers.chain([&self.jobs])) {
             if jobs.send(Job::Close).await.is_ok() {
                 jobs.closed().await;
             }

@@ -197,7 +197,7 @@ impl Connection {
         }
     }
 
-    /// A second one, where a database has round trips and takes several writers.
+    /// One more, where a database has round trips and takes several writers.
     pub(crate) fn another(&self) -> Option<Self> {
         let Self::Postgres(driver) = self else { return None };
         Some(Self::Postgres(driver.another().into()))

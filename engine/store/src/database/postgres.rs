@@ -153,7 +153,11 @@ impl Postgres {
 impl Connection {
     /// It connects at its first transaction.
     pub(super) fn another(&self) -> Self {
-        Self { options: self.options.clone(), live: None, function: None }
+        Self {
+            options: self.options.clone(),
+            live: None,
+            function: Some(batch::Function::default()),
+        }
     }
 
     pub(super) async fn execute(&mut self, statement: &Statement) -> Result<u64, StoreError> {
