@@ -15,7 +15,7 @@ use crate::git_guard::{self, Guard};
 use crate::proxy::{self, sidecar};
 use crate::{
     Command, Executor, ExecutorError, Exit, FileError, Finished, FolderEntry, Places, Setup,
-    Survey, Symptoms, Traffic, Watch, hints, survey,
+    Survey, Symptoms, Traffic, Watch, hints, off_thread, survey,
 };
 use kiroku_schemas::grants::Grant;
 
@@ -59,7 +59,7 @@ impl RemoteExecutor {
         work: impl FnOnce(&Setup) -> T + Send + 'static,
     ) -> Option<T> {
         let sandbox = self.setup().settings.works_here().then(|| self.sandbox.clone())?;
-        tokio::task::spawn_blocking(move || work(sandbox.setup())).await.ok()
+        Some(off_thread(move || work(sandbox.setup())).await)
     }
 
     /// Watches a command, and does for it what a local one's keeper does.
