@@ -99,11 +99,10 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     if !settings.works_here() {
         keep_the_workspace(run, &turn)?;
     }
-    let backend = if run.flow.is_some() || run.is_review() {
-        Backend::NoExecutor
-    } else {
-        let folders = RunFolders::of(&engine, journal.id(), run)?;
-        Backend::within(reach.clone(), &engine, folders, run, &turn).await?
+    let folders = RunFolders::of(&engine, journal.id(), run)?;
+    let backend = match run.flow {
+        Some(_) => Backend::NoExecutor,
+        None => Backend::within(reach.clone(), &engine, folders.clone(), run, &turn).await?,
     };
 
     // The run is about to forget the way to them.
@@ -118,7 +117,6 @@ pub(super) async fn begin(journal: &mut Journal, is_foreground: bool) -> Result<
     let mut inputs = vec![];
     // A run that needs nothing of this machine can go on at any node. A Docker engine counts.
     if settings.works_here() || settings.kind == ExecutorKind::Docker || run.flow.is_some() {
-        let folders = RunFolders::of(&engine, journal.id(), run)?;
         // A backend that works here has done so.
         if !settings.works_here() || run.flow.is_some() {
             let (folders, is_placed) = (folders.clone(), run.placement.is_some());
