@@ -58,6 +58,8 @@ impl<B: Blobs> Trees<B> {
         after: Digest,
         into_ignored: bool,
     ) -> Result<Vec<Difference>> {
+        // Or whoever follows a long run would hold each version of each folder that it has changed.
+        self.forget_all_but(&[before, after]);
         let mut all = vec![];
         self.compare(Path::new(""), [before, after], into_ignored, &mut all).map(|()| all)
     }

@@ -4,6 +4,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt as _;
 use std::os::unix::fs::{MetadataExt as _, PermissionsExt as _, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use kiroku_schemas::Digest;
 use kiroku_schemas::files::{FileChange, Manifest, NotCaptured};
@@ -412,4 +413,25 @@ fn a_git_file_counts_only_if_it_is_pointed_back_to() {
         ["forged", "direct"].map(|it| project::Repository::at(&bench.root.join(it))),
         [None, None]
     );
+}
+
+#[test]
+fn old_versions_of_a_folder_do_not_stay_in_memory() {
+    let mut bench = Bench::new();
+    let mut versions = vec![];
+    for text in ["one", "two", "three"] {
+        bench.write("src/changing", text);
+        let (before, root) = (bench.newest.unwrap_or_default(), bench.scan());
+        bench.trees.diff(before, root, false).unwrap();
+        versions.push((root, Arc::downgrade(&bench.trees.folder(root).unwrap())));
+    }
+    let held = || versions.iter().map(|(_, it)| it.upgrade().is_some()).collect::<Vec<_>>();
+    assert_eq!(held(), [false, true, true]);
+
+    let (mut visited, mut blobs) = Default::default();
+    bench.trees.mark(versions[2].0, &mut visited, &mut blobs).unwrap();
+    assert_eq!(held(), [false; 3]);
+
+    let first = bench.trees.find(versions[0].0, Path::new("src/changing")).unwrap().unwrap();
+    assert_eq!(bench.trees.read(&first.node).unwrap(), b"one");
 }

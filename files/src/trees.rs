@@ -50,6 +50,17 @@ impl<B: Blobs> Trees<B> {
         self.folders.clear();
     }
 
+    /// Frees the memory of all folders but those of these trees. The others are read again if they are wanted.
+    pub(crate) fn forget_all_but(&mut self, roots: &[Digest]) {
+        let (mut all, mut wanted) = (std::mem::take(&mut self.folders), roots.to_vec());
+        while let Some(digest) = wanted.pop() {
+            if let Some(folder) = all.remove(&digest) {
+                wanted.extend(folder.values().filter_map(|it| it.node.tree()));
+                self.folders.insert(digest, folder);
+            }
+        }
+    }
+
     fn get(&mut self, digest: Digest) -> Result<Vec<u8>> {
         match self.preloaded.get(&digest) {
             Some(bytes) => Ok(bytes.clone()),
@@ -243,6 +254,8 @@ impl<B: Blobs> Trees<B> {
         for file in large {
             blobs.extend(self.chunks(&file)?);
         }
+        // No later call will look at these folders.
+        self.forget();
         Ok(())
     }
 

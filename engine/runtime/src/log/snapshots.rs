@@ -118,6 +118,7 @@ fn require_whole(trees: &mut StoredTrees, roots: &[Digest]) -> FilesResult<()> {
     blobs.wait(blobs.store.missing(&stored))?.is_empty().then_some(()).ok_or(FilesError::Expired)
 }
 
+/// Unlike `off_thread`, it takes another thread in a simulation too, since the work waits for the store.
 pub(crate) async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> FilesResult<T> + Send + 'static,
 ) -> Result<T, Error> {
@@ -220,7 +221,6 @@ impl Marks {
                 Err(FilesError::Expired) => self.visited.clear(),
                 marked => marked?,
             }
-            trees.forget();
         }
         self.roots = newest;
         Ok(())
