@@ -12,6 +12,7 @@ mod transfer;
 mod view;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory as _, FromArgMatches as _, Parser};
 use tokio::runtime::Builder;
@@ -25,6 +26,8 @@ pub(crate) use self::view::one_line;
 
 /// As much as the main thread has, so that what works in a command works in the server too.
 const STACK_BYTES: usize = 8 << 20;
+/// Spare threads take jobs in turn, so with the usual ten seconds an idle server's few jobs would keep them all, and their heaps.
+const THREAD_IDLE: Duration = Duration::from_secs(1);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -61,11 +64,12 @@ pub(crate) fn main() -> ExitCode {
     let matches = command().get_matches();
     let Cli { command, json, server } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let runtime =
-        match Builder::new_multi_thread().enable_all().thread_stack_size(STACK_BYTES).build() {
-            Ok(runtime) => runtime,
-            Err(error) => return exit::Failure::from(error).report().into(),
-        };
+    let mut builder = Builder::new_multi_thread();
+    builder.enable_all().thread_stack_size(STACK_BYTES).thread_keep_alive(THREAD_IDLE);
+    let runtime = match builder.build() {
+        Ok(runtime) => runtime,
+        Err(error) => return exit::Failure::from(error).report().into(),
+    };
     let outcome = runtime.block_on(async {
         // A write past the limit on file size is then an error to report, not the process's end.
         let _caught = signal(SignalKind::from_raw(SIGXFSZ));

@@ -15,6 +15,8 @@ use crate::model::{Behaviour, LEDGER, Model, Task};
 
 const KILLS: usize = 1000;
 const FILLINGS: usize = 10;
+/// Long enough for spare threads to end.
+const REST: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Store {
@@ -123,6 +125,7 @@ pub(crate) async fn kill(model: &Model, store: Store) {
         }
     }
     client.settle(&steady, &home).await;
+    sleep(REST).await;
     watch("at rest", &steady);
     assert_eq!(children(steady.pid()), 0);
     steady.stop().await;
