@@ -50,6 +50,12 @@ pub(super) async fn attach(api: &Connection, paths: &[PathBuf]) -> Result<Option
             if !names.insert(name.to_owned()) {
                 return Err(unfit(&format!("another attachment has {} too", name.display())).into());
             }
+            if real.is_dir() && name.file_name().is_some_and(kiroku_runtime::is_env_file) {
+                output::note(paint(
+                    NOTICE,
+                    format!("{} is sent too, with any secrets in it", name.display()),
+                ));
+            }
             bytes += size;
         }
         if real.join(".git").is_file() {

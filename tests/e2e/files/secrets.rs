@@ -90,3 +90,11 @@ fn a_home_folder_is_captured_and_attached_without_its_keys_or_kirokus_files() {
     assert_eq!(super::changes(&world.json(&["undo", "last"])), ["modified notes"]);
     assert!(!holds(&world.home, "key-marker"));
 }
+
+#[test]
+fn a_file_of_secrets_in_an_attached_folder_is_named() {
+    let world = obedient();
+    ["api/.env", ".env.example"].iter().for_each(|path| world.write(path, "A=b\n"));
+    let said = world.kiroku(&["run", "true", "--attach", "."]).exits(0).stderr;
+    assert!(said.contains("api/.env is sent too") && !said.contains(".env.example"), "{said}");
+}
