@@ -247,6 +247,9 @@ pub struct Erasure {
     pub witnesses: Vec<RunId>,
     /// Folders that the runs have worked in and that are not theirs alone, and so are not touched.
     pub workspaces: Vec<String>,
+    /// Folders with a log that `restore` has replaced, which may have the same content, and is not touched.
+    #[serde(default)]
+    pub replaced_logs: Vec<String>,
     /// Whether it has been carried out.
     pub erased: bool,
     /// What could not be removed. Doing it again tries again.

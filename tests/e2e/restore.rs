@@ -135,3 +135,38 @@ fn what_was_taken_away_since_a_backup_stays_so_and_what_was_erased_is_named() {
     std::fs::write(world.home.join("kiroku.db"), "damaged".repeat(1000)).unwrap();
     assert_has(&world.kiroku(&["restore", "copy.db"]).exits(0).stderr, &["cannot be read"]);
 }
+
+#[test]
+fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log() {
+    let world = World::new(Provider::new(obey));
+    let submit = |prompt| world.json(&["submit", prompt])["id"].as_str().unwrap().to_owned();
+    let (ended, queued) = (submit("one"), submit("two"));
+    let make = |name| {
+        world.json(&["tokens", "create", name, "--role", "read"]);
+        world.json(&["cron", "add", "every 1d", "--name", name, "--prompt", "hello"]);
+    };
+    make("older");
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    make("newer");
+    world.json(&["cancel", &ended]);
+    assert_eq!(world.json(&["forget", &ended, "--dry-run"])["replaced_logs"], json!([]));
+
+    let said = world.kiroku(&["restore", "copy.db"]).exits(0).stderr;
+    assert_has(&said, &["token newer was made since", "schedule newer was set since"]);
+    let short = |id: &str| id.parse::<kiroku_schemas::RunId>().unwrap().short();
+    assert_has(&said, &[&format!("{} has ended since (cancelled)", short(&ended))]);
+    assert!(!said.contains("older") && !said.contains(&short(&queued)), "{said}");
+
+    world.json(&["cancel", &ended]);
+    let said = world.kiroku(&["forget", &ended, "--yes"]).exits(0).stdout;
+    assert_has(&said, &["`restore` has replaced", "/replaced-"]);
+}
+
+#[test]
+fn a_backup_in_a_repository_is_warned_of() {
+    let world = World::new(Provider::new(obey));
+    world.json(&["run", "hello"]);
+    world.write("project/.git/HEAD", "");
+    assert_has(&world.kiroku(&["backup", "project/copy.db"]).exits(0).stderr, &["agents can read"]);
+    assert_eq!(world.kiroku(&["backup", "copy.db"]).exits(0).stderr, "");
+}

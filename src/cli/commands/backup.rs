@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Outcome;
 use crate::cli::exit::Status;
-use crate::cli::output::{Format, escape_for_terminal};
+use crate::cli::output::{self, Format, NOTICE, escape_for_terminal, paint};
 
 /// Copy the SQLite log to a new file, while runs go on
 #[derive(clap::Args)]
@@ -38,6 +38,14 @@ impl Args {
         format.print(&backup, |it| {
             format!("wrote {} to {file}{keys}", kiroku_schemas::text::count(it.bytes, "byte"))
         })?;
+        let place = self.file.canonicalize()?;
+        if let Some(repository) = place.ancestors().find(|it| it.join(".git").exists()) {
+            let warning = format!(
+                "the backup is in the repository {}, where agents can read it and git can commit it; move it elsewhere",
+                repository.display()
+            );
+            output::note(paint(NOTICE, warning));
+        }
         Ok(Status::Done)
     }
 }

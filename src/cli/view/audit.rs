@@ -316,6 +316,10 @@ pub(in crate::cli) fn erasure(erasure: &Erasure) -> String {
             erasure.witnesses.iter().map(RunId::short),
         ),
         list("folders that it worked in, which are not touched", erasure.workspaces.iter()),
+        list(
+            "logs that `restore` has replaced, which may have it too until you delete them",
+            erasure.replaced_logs.iter(),
+        ),
         Some(paint(
             DIM,
             "backups, exports, and what was sent to models or delivered are out of reach",

@@ -14,6 +14,8 @@ use crate::{Error, Log, clock};
 /// What the home has beside the log that cannot be made again.
 const KEYS: [&str; 6] = ["config.toml", ".env", "SOUL.md", "token", "signing.key", "mcp"];
 const LOG_FILES: [&str; 6] = ["-wal", "-shm", "-files-wal", "-files-shm", "-files", ""];
+/// With the time after it, a folder in the home.
+const REPLACED: &str = "replaced-";
 const FOR_POSTGRES: &str = "this log is in PostgreSQL; back it up with `pg_dump`, and after `pg_restore` run `kiroku pause --restored`";
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -34,6 +36,15 @@ fn copy_new(from: &Path, to: &Path) -> io::Result<()> {
     } else {
         Ok(())
     }
+}
+
+/// The folders into which `restore` has moved logs.
+pub(crate) fn replaced_logs(home: &Path) -> Vec<String> {
+    let entries = home.read_dir().into_iter().flatten().flatten();
+    let own = entries.filter(|it| it.file_name().to_string_lossy().starts_with(REPLACED));
+    let mut folders: Vec<_> = own.map(|it| it.path().display().to_string()).collect();
+    folders.sort();
+    folders
 }
 
 impl Log {
@@ -101,7 +112,7 @@ impl Log {
         restored.close().await;
         let notes = prepared.map_err(blame)?;
 
-        let aside = place.exists().then(|| home.join(format!("replaced-{}", clock::now().0)));
+        let aside = place.exists().then(|| home.join(format!("{REPLACED}{}", clock::now().0)));
         let swap = || {
             aside.iter().try_for_each(fs::create_dir)?;
             for suffix in LOG_FILES {
@@ -119,7 +130,12 @@ impl Log {
             })
         };
         swap().map_err(Error::at(&place))?;
-        let moved = aside.map(|it| format!("the log that was here is now in {}", it.display()));
+        let moved = aside.map(|it| {
+            format!(
+                "the log that was here is now in {}; delete that once you are satisfied",
+                it.display()
+            )
+        });
         Ok(moved.into_iter().chain(notes).collect())
     }
 

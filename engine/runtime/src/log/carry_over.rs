@@ -1,4 +1,4 @@
-//! What a backup takes over from the log that it replaces: all that takes something away.
+//! What a backup takes over from the log that it replaces, which is all that takes something away, and what it only names.
 
 use std::collections::BTreeMap;
 
@@ -37,6 +37,7 @@ impl Log {
         self.unpair_as(old, actor, &mut notes).await?;
         self.revoke_grants_as(old, actor, &mut notes).await?;
         self.stop_schedules_as(old, actor, &mut notes).await?;
+        self.name_what_is_newer_in(old, &mut notes).await?;
         let mut erased = Erasures::new();
         for (stream, version) in
             notes.read("what was erased", old.erasures().await).unwrap_or_default()
@@ -120,6 +121,33 @@ impl Log {
             };
             self.switch_schedule(&id, to, actor).await?;
             notes.0.push(format!("the schedule {id} stays {word}"));
+        }
+        Ok(())
+    }
+
+    /// These are not taken over, since they would add to what the backup does.
+    async fn name_what_is_newer_in(&self, old: &Self, notes: &mut Notes) -> Result<(), Error> {
+        let tokens = old.tokens().await.map(|it| it.all().to_vec()).unwrap_or_default();
+        for token in tokens.iter().filter(|it| it.revoked_at.is_none()) {
+            if self.tokens().await?.named(&token.name).is_none() {
+                notes.0.push(format!("the token {} was made since, and is gone", token.name));
+            }
+        }
+        let own = self.named_schedules().await?;
+        let schedules = notes.read("which schedules it has", old.named_schedules().await);
+        for (id, schedule) in schedules.unwrap_or_default() {
+            if schedule.switch == Switch::On && own.iter().all(|(it, _)| *it != id) {
+                notes.0.push(format!("the schedule {id} was set since, and is gone"));
+            }
+        }
+        for run in self.unfinished_runs().await? {
+            let id = run.short();
+            let later = notes.read(&format!("how the run {id} has ended"), old.run(run).await);
+            if let Some(status) = later.map(|it| it.status).filter(|it| it.is_finished()) {
+                notes.0.push(format!(
+                    "the run {id} has ended since ({status}); `kiroku cancel {id}` keeps it from doing its work again"
+                ));
+            }
         }
         Ok(())
     }

@@ -54,6 +54,7 @@ use crate::{Error, presence};
 
 pub use aliases::is_alias;
 pub use approvals::ApprovalId;
+pub(crate) use backup::replaced_logs;
 pub use bundle::{Bundle, read_seal};
 pub(crate) use describe::{digest_of_signal, digest_within};
 pub use fold::Folded;

@@ -1,11 +1,11 @@
 //! A log that is paused: its servers answer requests, and take up no work.
 
 use kiroku_core::schedules;
-use kiroku_schemas::Timestamp;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSwitched};
 use kiroku_schemas::schedule::Switch;
 use kiroku_schemas::status::{DueFiring, Held};
+use kiroku_schemas::{RunId, Timestamp};
 use kiroku_store::RunFilter;
 
 use super::carry_over::ERASED_SINCE;
@@ -42,8 +42,7 @@ impl Log {
             (self.store.now().await?, self.paused().await? == Some(Pause::Restored));
         let mut held =
             Held { is_restored, firings: self.due_firings(now).await?, ..Held::default() };
-        let filter = RunFilter { unfinished: true, top_level: true, ..RunFilter::default() };
-        for run in self.store.runs(&filter, MAX_RUNS).await? {
+        for run in self.unfinished_runs().await? {
             held.runs.push(self.run(run).await?);
         }
         let tokens = self.tokens().await?;
@@ -54,6 +53,11 @@ impl Log {
         held.tokens = valid.map(|it| it.name.clone()).collect();
         held.erased = self.erased_since().await?;
         Ok(held)
+    }
+
+    pub(super) async fn unfinished_runs(&self) -> Result<Vec<RunId>, Error> {
+        let filter = RunFilter { unfinished: true, top_level: true, ..RunFilter::default() };
+        Ok(self.store.runs(&filter, MAX_RUNS).await?)
     }
 
     async fn due_firings(&self, now: Timestamp) -> Result<Vec<DueFiring>, Error> {

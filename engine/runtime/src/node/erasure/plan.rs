@@ -224,6 +224,7 @@ impl Engine {
             derived,
             witnesses: witnesses.difference(&own).copied().collect(),
             workspaces: workspaces.into_iter().collect(),
+            replaced_logs: crate::log::replaced_logs(&self.home),
             runs,
             ..Erasure::default()
         })
