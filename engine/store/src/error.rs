@@ -91,7 +91,7 @@ fn hint(error: &StoreError) -> Option<&'static str> {
             "end the process that has stopped with the log open, then run `kiroku resume`"
         }
         StoreError::Corrupt(_) => {
-            "restore kiroku.db from a backup, or move it away to start a new log"
+            "put a backup in its place with `kiroku restore FILE`, or move kiroku.db away to start a new log"
         }
         StoreError::Other(_) => {
             "check the home's disk and permissions, or KIROKU_DATABASE_URL if it is set, then run `kiroku resume`"

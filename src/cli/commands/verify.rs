@@ -67,7 +67,7 @@ impl Args {
 
 pub(super) fn words(report: &Verification, paint: fn(Style, String) -> String) -> String {
     let erased = if report.erased > 0 {
-        format!(", {} of them erased on the record", report.erased)
+        format!(", {} of them with erased content", report.erased)
     } else {
         String::new()
     };

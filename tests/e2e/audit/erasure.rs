@@ -78,7 +78,7 @@ fn nothing_is_left(world: &World) {
     assert_eq!((&erasure["runs"][2], &erasure["derived"]), (&json!(fork), &json!([memory])));
     for _ in ["before a rebuild", "after it"] {
         assert_eq!((traces(world), world.json(&["search", MARKER])), (vec![], json!([])));
-        assert_has(&world.kiroku(&["verify"]).exits(0).stdout, &["erased on the record"]);
+        assert_has(&world.kiroku(&["verify"]).exits(0).stdout, &["of them with erased content"]);
         world.kiroku(&["rebuild"]).exits(0);
     }
     wait_until("its command has ended", || world.running("sleep 600").is_empty());

@@ -23,7 +23,9 @@ impl Log {
         let run = self.run(self.find_in(scope, name).await?).await?;
         match run.approvals.as_slice() {
             [only] => Ok(ApprovalId { run: only.run, call: only.call }),
-            [] => Err(unknown()),
+            [] => Err(Error::NotFound(
+                "that run waits for no approval; `kiroku approvals` lists those that do".to_owned(),
+            )),
             several => {
                 let ids: Vec<_> = several.iter().map(|approval| approval.short_id()).collect();
                 Err(Error::Invalid(format!(

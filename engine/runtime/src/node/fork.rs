@@ -100,7 +100,7 @@ impl Node {
         let (point, then, parent_setup) = self.point_near(parent, new).await?;
         let mut notes = Vec::from_iter(new.at.filter(|asked| *asked != point.version).map(|asked| {
             let why = if then.transcript.is_empty() { "before the first prompt" } else { "inside a tool call" };
-            format!("version {asked} is {why}, so the fork is at version {}, the nearest whole point", point.version)
+            format!("version {asked} is {why}, so the fork is at version {}, the nearest at which it can go on", point.version)
         }));
         let (facts, mut prompt) = self.first_message(new, &then, &parent_setup)?;
         if matches!(actor, Actor::Account(_)) {
