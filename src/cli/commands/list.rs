@@ -74,11 +74,10 @@ fn table(runs: &[RunObject]) -> String {
         ]
         .into_iter()
         .chain(has_users.then(|| run.user.as_ref().map_or("owner".to_owned(), ToString::to_string)))
-        .chain([run
-            .workspace
-            .as_deref()
-            .filter(|_| !run.fresh_workspace)
-            .map_or("(fresh)".to_owned(), view::files::path)])
+        .chain([match run.fresh_workspace {
+            true => "(fresh)".to_owned(),
+            false => run.workspace.as_deref().map(view::files::path).unwrap_or_default(),
+        }])
         .chain([view::one_line(run.prompt.as_deref().unwrap_or_default(), 60) + &why]);
         [(Style::new(), run.id.short())]
             .into_iter()
