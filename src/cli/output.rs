@@ -33,6 +33,19 @@ impl Format {
             Self::Text => print(text(result)),
         }
     }
+
+    /// Tells a person `if_empty`, where there would be nothing to see.
+    pub(super) fn print_list<T: Serialize>(
+        self,
+        all: &[T],
+        text: impl FnOnce(&[T]) -> String,
+        if_empty: &str,
+    ) -> io::Result<()> {
+        if all.is_empty() && self == Self::Text {
+            note(if_empty);
+        }
+        self.print(&all, |all| text(all))
+    }
 }
 
 /// Prints whole lines of a result. Recorded text in them must have been through [`escape_for_terminal`].

@@ -31,7 +31,7 @@ enum Action {
 impl Args {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
         match self.action.unwrap_or(Action::List) {
-            Action::List => format.print(&api.list_grants().await?, |all| table(all))?,
+            Action::List => format.print_list(&api.list_grants().await?, table, "no grants")?,
             Action::Revoke { id } => format.print(&api.revoke_grant(id).await?, |it| {
                 output::escape_for_terminal(&format!(
                     "revoked access to {} in {}",

@@ -60,7 +60,7 @@ impl Args {
                 format.print(&api.list_chats().await?, |all| chats::conversations(all))?
             }
             Action::Users => {
-                format.print(&api.list_pairings().await?, |all| chats::pairings(all))?
+                format.print_list(&api.list_pairings().await?, chats::pairings, "no users")?
             }
             Action::Pair { code } => format
                 .print(&api.pair(PairingCode { code }).await?, |it| {

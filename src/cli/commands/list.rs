@@ -39,11 +39,9 @@ impl Args {
             query.before = page.next.and(runs.last()).map(|it| it.id);
             left = query.before.map_or(0, |_| left.saturating_sub(MAX_PAGE));
         }
-        format.print(&runs, |runs| table(runs))?;
+        format.print_list(&runs, table, "no runs")?;
         if query.before.is_some() {
             output::note(format!("there are more than these {limit}; --limit shows them"));
-        } else if runs.is_empty() && format == Format::Text {
-            output::note("no runs");
         }
         Ok(Status::Done)
     }

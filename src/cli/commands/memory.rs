@@ -7,7 +7,7 @@ use super::Outcome;
 use super::skills::History;
 use crate::cli::connection::Connection;
 use crate::cli::exit::Status;
-use crate::cli::output::{self, Format};
+use crate::cli::output::Format;
 use crate::cli::stdin;
 use crate::cli::view::lessons;
 
@@ -62,11 +62,11 @@ impl Args {
             Action::History(action) => return action.run(api, false, format).await,
             Action::List { all } => {
                 let entries = api.list_memories(MemoryQuery { user, all }).await?;
-                (entries.is_empty() && format == Format::Text)
-                    .then(|| output::note("nothing is remembered"));
-                format.print(&entries, |all| {
-                    all.iter().map(lessons::memory).collect::<Vec<_>>().join("\n")
-                })?;
+                format.print_list(
+                    &entries,
+                    |all| all.iter().map(lessons::memory).collect::<Vec<_>>().join("\n"),
+                    "nothing is remembered",
+                )?;
                 return Ok(Status::Done);
             }
             Action::Add { text, about_user, global } => {

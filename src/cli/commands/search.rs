@@ -32,11 +32,13 @@ impl Args {
             })
             .await?;
         let has_more = hits.len() > self.limit as usize && hits.pop().is_some();
-        format.print(&hits, |all| all.iter().map(line).collect::<Vec<_>>().join("\n"))?;
+        format.print_list(
+            &hits,
+            |all| all.iter().map(line).collect::<Vec<_>>().join("\n"),
+            "nothing was found",
+        )?;
         if has_more {
             output::note("there are more; --limit shows them");
-        } else if hits.is_empty() && format == Format::Text {
-            output::note("nothing was found");
         }
         Ok(Status::Done)
     }

@@ -271,10 +271,11 @@ impl Command {
 }
 
 fn list(all: &[StoredWorkflow], format: Format) -> Outcome {
-    format.print(&all, |all| steps::stored(all))?;
-    if all.is_empty() && format == Format::Text {
-        output::note("no workflow is stored; `kiroku workflow add FILE` stores one");
-    }
+    format.print_list(
+        all,
+        steps::stored,
+        "no workflow is stored; `kiroku workflow add FILE` stores one",
+    )?;
     Ok(Status::Done)
 }
 

@@ -184,10 +184,7 @@ async fn all_schedules(api: &Connection) -> Result<(Vec<ScheduleObject>, Status)
 
 async fn list(api: &Connection, format: Format) -> Outcome {
     let (all, status) = all_schedules(api).await?;
-    format.print(&all, |all| schedules::table(all))?;
-    if all.is_empty() && format == Format::Text {
-        output::note("no schedules");
-    }
+    format.print_list(&all, schedules::table, "no schedules")?;
     warn_if_unserved(api, &all).await;
     Ok(status)
 }
@@ -211,10 +208,7 @@ async fn history(api: &Connection, name: Option<String>, limit: u32, format: For
     }
     firings.sort_by_key(|it| std::cmp::Reverse(it.due_at));
     firings.truncate(limit as usize);
-    format.print(&firings, |all| schedules::history(all))?;
-    if firings.is_empty() && format == Format::Text {
-        output::note("nothing has fired yet");
-    }
+    format.print_list(&firings, schedules::history, "nothing has fired yet")?;
     Ok(status)
 }
 
