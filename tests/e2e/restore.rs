@@ -160,6 +160,12 @@ fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log
     world.json(&["cancel", &ended]);
     let said = world.kiroku(&["forget", &ended, "--yes"]).exits(0).stdout;
     assert_has(&said, &["`restore` has replaced", "/replaced-"]);
+
+    let elsewhere = World::new(Provider::new(obey));
+    elsewhere.json(&["list"]);
+    let copy = world.workspace.join("copy.db");
+    let said = elsewhere.kiroku(&["restore", copy.to_str().unwrap()]).exits(0).stderr;
+    assert_eq!(said.lines().count(), 1, "{said}");
 }
 
 #[test]

@@ -142,7 +142,8 @@ impl Log {
         }
         for run in self.unfinished_runs().await? {
             let id = run.short();
-            let later = notes.read(&format!("how the run {id} has ended"), old.run(run).await);
+            let later = old.store.standing(run).await.map_err(Error::from);
+            let later = notes.read(&format!("whether the run {id} has ended"), later).flatten();
             if let Some(status) = later.map(|it| it.status).filter(|it| it.is_finished()) {
                 notes.0.push(format!(
                     "the run {id} has ended since ({status}); `kiroku cancel {id}` keeps it from doing its work again"
