@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use crate::database::Postgres;
@@ -15,6 +16,8 @@ use crate::model::{Behaviour, LEDGER, Model, Task};
 
 const KILLS: usize = 1000;
 const FILLINGS: usize = 10;
+/// A run that so many servers in a row have died with is suspected of killing them, and waits for a person.
+const KILLS_TO_PARK: usize = 15;
 /// Long enough for spare threads to end.
 const REST: Duration = Duration::from_secs(15);
 
@@ -65,8 +68,16 @@ impl<'a> Client<'a> {
         while self.unanswered.is_some() {
             self.submit(server).await;
         }
+        let mut parked = 0;
         for (id, task) in &self.acknowledged {
-            let run = server.get(&format!("runs/{id}?wait=true&timeout=120")).await;
+            let ending = format!("runs/{id}?wait=true&timeout=120");
+            let mut run = server.get(&ending).await;
+            if run["activity"]["kind"] == "parked" {
+                let events = home.kiroku(&["events", id, "--json"]).await;
+                assert!(events.matches("run.recovered").count() > KILLS_TO_PARK, "{events}");
+                server.post(&format!("runs/{id}/unpark"), json!({})).await;
+                (run, parked) = (server.get(&ending).await, parked + 1);
+            }
             assert!(run["answer"] == task.answer, "{run}");
         }
         let mut signatures = BTreeMap::<_, usize>::new();
@@ -84,7 +95,7 @@ impl<'a> Client<'a> {
         let takeovers =
             home.kiroku(&["audit", "--kind", "run.recovered", "--json"]).await.lines().count();
         println!(
-            "  {} tasks, each done once; {takeovers} takeovers; {} requests refused",
+            "  {} tasks, each done once; {takeovers} takeovers; {parked} parked; {} requests refused",
             wanted.len(),
             self.refusals
         );
