@@ -160,9 +160,6 @@ impl Blame {
         let entries = api
             .blame(BlameQuery { path: path.to_string_lossy().into_owned(), limit: self.limit })
             .await?;
-        if entries.is_empty() && format == Format::Text {
-            output::note("no run has changed it");
-        }
         let row = |it: &BlameEntry| {
             let call = it
                 .tool
@@ -182,7 +179,8 @@ impl Blame {
             .map(|text| (Style::new(), text))
         };
         let header = ["RUN", "VERSION", "TIME", "USER", "CHANGE", "CALL", "PROMPT"];
-        format.print(&entries, |all| view::table(header, all.iter().map(row), &["VERSION"]))?;
+        let table = |all: &[BlameEntry]| view::table(header, all.iter().map(row), &["VERSION"]);
+        format.print_list(&entries, table, "no run has changed it")?;
         Ok(Status::Done)
     }
 }

@@ -53,9 +53,7 @@ impl Files {
                 it.kind != FileKind::Folder && PathBuf::from(&query.path).ends_with(&it.path)
             };
             if format == Format::Json || !matches!(&listed[..], [only] if is_it(only)) {
-                (listed.is_empty() && format == Format::Text)
-                    .then(|| output::note("there are no files"));
-                format.print(&listed, |all| table(all))?;
+                format.print_list(&listed, table, "there are no files")?;
                 return Ok(Status::Done);
             }
             let mut bytes = api.read_file(run, query.clone()).await?;
