@@ -128,11 +128,13 @@ impl Log {
     /// These are not taken over, since they would add to what the backup does.
     async fn name_what_is_newer_in(&self, old: &Self, notes: &mut Notes) -> Result<(), Error> {
         let tokens = old.tokens().await.map(|it| it.all().to_vec()).unwrap_or_default();
-        for token in tokens.iter().filter(|it| it.revoked_at.is_none()) {
-            if self.tokens().await?.named(&token.name).is_none() {
+        let own = self.tokens().await?;
+        for token in tokens {
+            if token.revoked_at.is_none() && own.named(&token.name).is_none() {
                 notes.0.push(format!("the token {} was made since, and is gone", token.name));
             }
         }
+        drop(own);
         let own = self.named_schedules().await?;
         let schedules = notes.read("which schedules it has", old.named_schedules().await);
         for (id, schedule) in schedules.unwrap_or_default() {
