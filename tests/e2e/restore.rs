@@ -169,6 +169,33 @@ fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log
 }
 
 #[test]
+fn what_was_erased_since_a_backup_comes_back_only_when_asked_for() {
+    let world = World::new(Provider::new(obey));
+    let [wanted, private] = ["wanted", "private"]
+        .map(|prompt| world.json(&["run", prompt])["id"].as_str().unwrap().to_owned());
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    [&wanted, &private].iter().for_each(|run| drop(world.json(&["forget", run, "--yes"])));
+    let is_refused_for = |run: &str| {
+        let said = world.kiroku(&["unpause"]).exits(1).stderr;
+        assert_has(&said, &[&format!("kiroku forget {run}"), "--bring-back-erased"]);
+        assert_eq!(world.json(&["unpause", "--dry-run"])["is_restored"], true);
+    };
+
+    world.kiroku(&["restore", "copy.db"]).exits(0);
+    world.json(&["forget", &wanted, "--yes"]);
+    is_refused_for(&private);
+    world.json(&["forget", &private, "--yes"]);
+    world.kiroku(&["unpause"]).exits(0);
+
+    world.kiroku(&["restore", "copy.db"]).exits(0);
+    world.json(&["forget", &private, "--yes"]);
+    is_refused_for(&wanted);
+    world.kiroku(&["unpause", "--bring-back-erased"]).exits(0);
+    assert_eq!(world.json(&["unpause", "--dry-run"])["is_restored"], false);
+    assert_has(&world.kiroku(&["show", &wanted]).exits(0).stdout, &["wanted"]);
+}
+
+#[test]
 fn a_backup_in_a_repository_is_warned_of() {
     let world = World::new(Provider::new(obey));
     world.json(&["run", "hello"]);

@@ -121,4 +121,7 @@ pub struct UnpauseQuery {
     /// After a restore, make up for the firings since the backup, as after any downtime.
     #[serde(default)]
     pub catch_up: bool,
+    /// After a restore, go on though the log has content that was erased since the backup.
+    #[serde(default)]
+    pub bring_back_erased: bool,
 }

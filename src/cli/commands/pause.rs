@@ -43,12 +43,15 @@ pub(in crate::cli) struct Unpause {
     /// After a restore, make up for the firings since the backup, which may repeat them
     #[arg(long)]
     catch_up: bool,
+    /// After a restore, keep what `forget` has erased since the backup
+    #[arg(long)]
+    bring_back_erased: bool,
 }
 
 impl Unpause {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let Self { dry_run, catch_up } = self;
-        let held = api.unpause(UnpauseQuery { dry_run, catch_up }).await?;
+        let Self { dry_run, catch_up, bring_back_erased } = self;
+        let held = api.unpause(UnpauseQuery { dry_run, catch_up, bring_back_erased }).await?;
         let done =
             |it: &Held| format!("work goes on, with {}", count(it.runs.len(), "unfinished run"));
         format.print(&held, |it| if dry_run { describe(it) } else { done(it) })?;
@@ -105,7 +108,10 @@ fn describe(Held { is_restored, runs, firings, tokens, erased }: &Held) -> Strin
             "These tokens become valid again. `kiroku tokens revoke` those that must not:",
             tokens.clone(),
         ),
-        ("These were erased since, and are back. `kiroku forget` each again:", erased.clone()),
+        (
+            "These were erased since, and are back. `kiroku forget` each again, or add --bring-back-erased:",
+            erased.clone(),
+        ),
     ];
     let listed = parts.iter().filter(|(_, lines): &&(_, Vec<String>)| !lines.is_empty());
     let text: String =

@@ -10,7 +10,7 @@ use kiroku_schemas::status::{Cleanup, Held, Moved, StatusObject};
 use kiroku_schemas::text::{clip, without_nul};
 use kiroku_schemas::{Machine, is_plain_name};
 
-use crate::{Error, Result, Service};
+use crate::{Error, ErrorCode, Result, Service};
 
 #[async_trait]
 impl Server for Service {
@@ -96,12 +96,22 @@ impl Server for Service {
         Ok(self.log().held().await?)
     }
 
-    async fn unpause(&self, UnpauseQuery { dry_run, catch_up }: UnpauseQuery) -> Result<Held> {
+    async fn unpause(&self, query: UnpauseQuery) -> Result<Held> {
         let held = self.log().held().await?;
-        if !dry_run {
-            self.log().unpause(catch_up, &self.principal.actor).await?;
-            self.node().await?.look_for_pause().await?;
+        if query.dry_run {
+            return Ok(held);
         }
+        // It is not erased unasked, since a backup is also how a wrong `forget` is undone.
+        if let Some(first) = held.erased.first().filter(|_| !query.bring_back_erased) {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                format!(
+                    "the log stays paused, since the backup has what was erased after it; run `kiroku forget {first}`, and the same for all that `kiroku unpause --dry-run` lists, or keep it with `--bring-back-erased`"
+                ),
+            ));
+        }
+        self.log().unpause(query.catch_up, &self.principal.actor).await?;
+        self.node().await?.look_for_pause().await?;
         Ok(held)
     }
 
