@@ -30,6 +30,7 @@ pub(crate) struct Receiver {
 
 impl Receiver {
     /// `status` answers each by its number, from 0. With `None` it is taken, and never answered.
+    /// A 429 asks for an hour's pause.
     pub(crate) fn new(status: impl Fn(usize) -> Option<u16> + Send + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let receiver = Self {
@@ -45,7 +46,8 @@ impl Receiver {
                 match status(hooks.len()) {
                     Some(status) => drop(write!(
                         connection,
-                        "HTTP/1.1 {status} -\r\ncontent-type: text/plain\r\ncontent-length: 2\r\nconnection: close\r\n\r\nok"
+                        "HTTP/1.1 {status} -\r\n{}content-type: text/plain\r\ncontent-length: 2\r\nconnection: close\r\n\r\nok",
+                        if status == 429 { "retry-after: 3600\r\n" } else { "" }
                     )),
                     None => unanswered.push(connection),
                 }

@@ -39,7 +39,6 @@ pub struct Delivery {
 }
 
 pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEvent) {
-    delivery.iter_mut().for_each(|it| it.updated_at = time);
     match (event, delivery.as_mut()) {
         (DeliveryEvent::Queued { facts, content }, _) => {
             *delivery = Some(Delivery {
@@ -80,6 +79,9 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
             };
             (it.due_at, it.sender, it.error) = (facts.retry_at, None, content.map(|why| why.text));
         }
+        (DeliveryEvent::Rewound { .. }, Some(it)) => {
+            it.due_at = it.due_at.map(|due| time.plus(due.since(it.updated_at)));
+        }
         (DeliveryEvent::Erased { .. }, Some(it)) => {
             (it.parcel, it.error, it.due_at, it.sender) = (None, None, None, None);
             if it.status != DeliveryStatus::Sent {
@@ -88,11 +90,17 @@ pub fn apply(delivery: &mut Option<Delivery>, time: Timestamp, event: DeliveryEv
         }
         (_, None) => {}
     }
+    delivery.iter_mut().for_each(|it| it.updated_at = time);
 }
 
 impl Delivery {
     fn is_to_a_chat(&self) -> bool {
         matches!(self.parcel, Some(DeliveryContent { to: Destination::Chat(_), .. }))
+    }
+
+    /// Whether it pauses after a failure that is dated after `time`.
+    pub fn is_ahead_of(&self, time: Timestamp) -> bool {
+        self.status == DeliveryStatus::Retrying && self.updated_at > time
     }
 
     /// To be asked when nobody is sending it.

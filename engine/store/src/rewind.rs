@@ -1,6 +1,6 @@
 //! What was written while the clock was ahead, and would otherwise wait until that time.
 
-use kiroku_schemas::{RunId, Timestamp};
+use kiroku_schemas::{RunId, StreamId, Timestamp};
 
 use crate::sql::sql;
 use crate::{Store, StoreError};
@@ -18,19 +18,22 @@ impl Store {
             .collect()
     }
 
+    /// The streams below `prefix` whose timer is set for after `time`.
+    pub async fn timers_after(
+        &self,
+        prefix: &str,
+        time: Timestamp,
+    ) -> Result<Vec<StreamId>, StoreError> {
+        let select = "SELECT stream FROM timers
+                      WHERE substr(stream, 1, 4) = substr($1, 1, 4) AND due_at > $2 ORDER BY due_at";
+        self.stream_ids(&sql!(select, prefix, time)).await
+    }
+
     /// No wait for a rate limit and no lease lasts beyond `latest` any more.
-    /// The timers below `prefix` fall due if their newest event is from after then.
-    pub async fn rewind(&self, prefix: &str, latest: Timestamp) -> Result<(), StoreError> {
-        let now = self.database.dialect().now;
-        let timers = format!(
-            "UPDATE timers SET due_at = {now} WHERE substr(stream, 1, 4) = substr($1, 1, 4) AND watches IS NULL
-             AND EXISTS (SELECT 1 FROM streams JOIN events ON events.stream = streams.stream AND events.version = streams.version
-                         WHERE streams.stream = timers.stream AND time > $2)"
-        );
+    pub async fn rewind(&self, latest: Timestamp) -> Result<(), StoreError> {
         let statements = vec![
             sql!("UPDATE pauses SET ends_at = $1 WHERE ends_at > $1", latest),
             sql!("UPDATE nodes SET expires_at = $1 WHERE expires_at > $1", latest),
-            sql!(timers, prefix, latest),
         ];
         self.writer.execute(statements).await
     }

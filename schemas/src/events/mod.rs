@@ -343,13 +343,13 @@ events! {
     "schedule.missed" v 1 by Engine => Missed { facts: FiringsPassed }
     /// These were passed over for another reason.
     "schedule.skipped" v 1 by Engine => Skipped { facts: FiringsPassed }
-        /// The clock has gone back. What was passed over after this time is to come, and what has fired is not.
+    /// The clock has gone back. What was passed over after this time is to come, and what has fired is not.
     "schedule.rewound" v 1 by Engine => Rewound { facts: ScheduleRewound }
     /// A workflow that does what its runs have done waits for a person.
     "schedule.distilled" v 1 by User => Distilled { facts: ScheduleDistilled, content: DistilledWorkflow }
     /// That workflow takes the place of its prompt; or it does not, or no longer does.
     "schedule.distillation_decided" v 1 by User => DistillationDecided { facts: DistillationDecided }
-/// It has found one of its runs finished.
+    /// It has found one of its runs finished.
     "schedule.settled" v 1 by Engine => Settled { facts: RunSettled }
     /// Retention has deleted old events of this stream.
     "history.trimmed" v 1 by Engine => Trimmed { facts: HistoryTrimmed }
@@ -382,6 +382,8 @@ events! {
     "delivery.sent" v 1 by Engine => Sent { facts: NoFacts }
     /// It has not, as far as is known.
     "delivery.failed" v 1 by Engine => Failed { facts: DeliveryFailed, content: Text }
+    /// The clock has gone back, so its pause begins again now.
+    "delivery.rewound" v 1 by Engine => Rewound { facts: NoFacts }
     /// The content of all earlier events was erased.
     "content.erased" v 1 by User => Erased { facts: NoFacts }
 }

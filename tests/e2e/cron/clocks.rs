@@ -107,6 +107,29 @@ fn a_sleep_and_a_delivery_do_not_wait_for_the_time_of_a_clock_that_was_ahead() {
 }
 
 #[test]
+fn a_pause_that_a_receiver_has_asked_for_keeps_its_length_also_after_a_rebuild() {
+    let receiver = Receiver::new(|_| Some(429));
+    let mut world = World::new(Provider::new(crate::gateway::obey));
+    world.set("KIROKU_WEBHOOK_SECRET", WEBHOOK_SECRET);
+    let clock = Clock::of(&mut world);
+    clock.set("+1d");
+    let server = world.serve();
+    add(&world, FAR_OFF, &["--prompt", "hello", "--deliver", &receiver.url]);
+    server.post("/v1/schedules/job/run", serde_json::json!({}));
+    let delivery = || history(&world)[0]["deliveries"][0].clone();
+    wait_until("it pauses", || delivery()["status"] == "retrying");
+
+    let set_back_at = jiff::Timestamp::now().as_millisecond();
+    clock.set("+0");
+    let minutes = || (milliseconds(&delivery()["retry_at"]) - set_back_at) / 60_000;
+    wait_until("it is due in an hour", || (60..70).contains(&minutes()));
+    server.process.kill();
+    let before = delivery();
+    world.json(&["rebuild"]);
+    assert_eq!((delivery(), receiver.hooks().len()), (before, 1));
+}
+
+#[test]
 fn a_server_that_starts_with_a_wrong_clock_lets_no_request_expire() {
     let mut world = World::new(Provider::new(crate::gateway::obey));
     let clock = Clock::of(&mut world);

@@ -1,12 +1,14 @@
 //! The outbox: a stream for each notice and destination, with a timer while it is on its way.
 
+use std::time::Duration;
+
 use kiroku_core::deliveries::{Delivery, apply};
 use kiroku_schemas::chat::Address;
 use kiroku_schemas::delivery::{
     DeliveryContent, DeliveryObject, DeliveryStatus, Destination, Topic,
 };
 use kiroku_schemas::envelope::{Actor, EventRef, NewEvent};
-use kiroku_schemas::events::DeliveryEvent;
+use kiroku_schemas::events::{DeliveryEvent, NoFacts};
 use kiroku_schemas::{Digest, RunId, StreamId, Timestamp, UserId, Version};
 use kiroku_store::{Append, Head, Summary, Timer, Watched};
 
@@ -161,6 +163,29 @@ impl Log {
             self.store.replace_summary(&held.stream(), &summary, version).await?;
         }
         Ok(self.store.retime(&held.stream(), &held.timer(), version).await.map(drop)?)
+    }
+
+    /// Begins again each pause that began over `margin` after `now`.
+    /// Those to chats need none of it, since the gateway counts their pauses by their length.
+    pub(crate) async fn rewind_deliveries(
+        &self,
+        now: Timestamp,
+        margin: Duration,
+    ) -> Result<(), Error> {
+        let latest = now.plus(margin);
+        let streams = self.store.timers_after(PREFIX, latest).await?;
+        for id in streams.iter().filter_map(|it| it.0.strip_prefix(PREFIX)) {
+            let mut held = match self.held_delivery(id).await {
+                // One that cannot be read must not hold up the others.
+                Err(Error::Conflict(_)) => continue,
+                held => held?,
+            };
+            if held.state.as_ref().is_some_and(|it| it.is_ahead_of(latest)) {
+                let event = DeliveryEvent::Rewound { facts: NoFacts {} };
+                self.commit_unless_overtaken(vec![held.append(event, None, now)?]).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Oldest first.

@@ -2,7 +2,6 @@
 //! what cannot be taken back, and once the time has gone back it rewinds the schedules and the waits.
 
 use super::journal::Journal;
-use crate::log::deliveries;
 use kiroku_core::{Input, decide};
 use serde::{Deserialize, Serialize};
 use std::sync::{Arc, Mutex};
@@ -175,7 +174,8 @@ impl Engine {
     /// `false` if a run was in other hands.
     async fn rewind_waits(self: &Arc<Self>, now: Timestamp) -> Result<bool, Error> {
         let (store, mut is_done) = (&self.log.store, true);
-        store.rewind(deliveries::PREFIX, now.plus(JUMP + self.lease_length())).await?;
+        store.rewind(now.plus(JUMP + self.lease_length())).await?;
+        self.log.rewind_deliveries(now, JUMP).await?;
         for run in store.runs_ahead_of(now.plus(JUMP)).await? {
             let folded = self.log.fold(run).await?;
             if folded.problem().is_some()
