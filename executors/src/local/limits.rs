@@ -23,6 +23,8 @@ const CENSUS_PERIOD: Duration = Duration::from_millis(200);
 const FASTEST_WRITING: u64 = 4 * MIB;
 /// Below the floor, a command may still take so small a part of what is left, as clearing up needs.
 const ALLOWANCE: u64 = 16;
+/// Any command writes a few pages, which must not get it the blame when another takes the last of them.
+const LEAST_ALLOWANCE: u64 = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Limits {
@@ -126,18 +128,19 @@ impl<'a> Watchdog<'a> {
         let (all, limits) = (processes::descendants(), self.limits);
         self.counted_at = Instant::now();
         for disk in &mut self.disks {
+            // A command that has just ended has no figures, and is not to blame for that.
+            let counter = if disk.is_in_memory { "wchar" } else { "write_bytes" };
+            let written = sum(&all, "io", &[counter]).unwrap_or(0);
+            let has_written = written.saturating_sub(disk.mark.1) > disk.allowance();
             // Where the kernel does not count, it is taken to be this command.
-            let written =
-                sum(&all, "io", &[if disk.is_in_memory { "wchar" } else { "write_bytes" }]);
-            let own = written.map(|it| it.saturating_sub(disk.mark.1));
-            if disk.is_filling() && own.is_none_or(|it| it > disk.allowance()) {
+            if disk.is_filling() && (has_written || !Path::new("/proc/self/io").exists()) {
                 let what = format!(
                     "it went on writing with less than {} MiB free on the disk. What it wrote is still there",
                     grouped(disk.floor.div_ceil(MIB))
                 );
                 return Some(limits.explain(what, "min_free_disk_mib"));
             } else if disk.free >= disk.floor.min(disk.mark.0) || disk.is_filling() {
-                disk.mark = (disk.free, written.unwrap_or(0));
+                disk.mark = (disk.free, written);
             }
         }
         if sum(&all, "status", &["Threads"]) > Some(limits.processes.into()) {
@@ -163,7 +166,7 @@ impl<'a> Watchdog<'a> {
 
 impl Disk {
     fn allowance(&self) -> u64 {
-        self.floor.min(self.mark.0) / ALLOWANCE
+        (self.floor.min(self.mark.0) / ALLOWANCE).max(LEAST_ALLOWANCE)
     }
 
     fn is_filling(&self) -> bool {
@@ -223,4 +226,39 @@ pub(super) fn first_to_be_killed<T>(work: impl FnOnce() -> T) -> T {
     let done = work();
     let _ = own.and_then(|it| fs::write(SCORE, it));
     done
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+
+    /// It is below its floor, and had `before` bytes free.
+    fn disk(before: u64) -> Disk {
+        Disk {
+            folder: "/".into(),
+            floor: u64::MAX,
+            is_in_memory: false,
+            free: 0,
+            mark: (before, 0),
+        }
+    }
+
+    #[test]
+    fn a_command_that_has_just_ended_is_not_blamed_for_what_another_has_filled() {
+        let limits = Limits {
+            executor: "local".to_owned(),
+            memory_mib: None,
+            processes: DEFAULT_PROCESSES,
+            min_free_disk_mib: None,
+            folders: vec![],
+        };
+        let mut watchdog = Watchdog { disks: vec![disk(u64::MAX)], ..Watchdog::new(&limits) };
+        assert!(watchdog.disks.iter().all(Disk::is_filling));
+        assert_eq!(watchdog.look(), None);
+    }
+
+    #[test]
+    fn nobody_is_blamed_for_the_last_few_pages() {
+        assert_eq!([8 << 10, MIB].map(|before| disk(before).is_filling()), [false, true]);
+    }
 }
