@@ -85,14 +85,24 @@ pub struct Folder {
 pub struct Held {
     /// It is paused because it is a backup's, so any of these may have moved on since that was made.
     pub is_restored: bool,
-    /// The newest 1,000 that are unfinished, without their steps and subagents.
+    /// The newest 1,000 that are unfinished, and all in `repeats`, without their steps and subagents.
     pub runs: Vec<crate::api::RunObject>,
+    /// Those of `runs` that the replaced log had taken further, and that would repeat that work.
+    #[serde(default)]
+    pub repeats: Vec<RepeatedRun>,
     pub firings: Vec<DueFiring>,
     /// The names of those that are valid.
     pub tokens: Vec<String>,
     /// What the replaced log had erased and this one still has, each as the arguments of `kiroku forget`.
     #[serde(default)]
     pub erased: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RepeatedRun {
+    pub run: crate::RunId,
+    /// As the replaced log had it.
+    pub status: crate::api::RunStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -139,8 +139,7 @@ fn what_was_taken_away_since_a_backup_stays_so_and_what_was_erased_is_named() {
 #[test]
 fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log() {
     let world = World::new(Provider::new(obey));
-    let submit = |prompt| world.json(&["submit", prompt])["id"].as_str().unwrap().to_owned();
-    let (ended, queued) = (submit("one"), submit("two"));
+    let run = world.json(&["run", "hello"])["id"].as_str().unwrap().to_owned();
     let make = |name| {
         world.json(&["tokens", "create", name, "--role", "read"]);
         world.json(&["cron", "add", "every 1d", "--name", name, "--prompt", "hello"]);
@@ -148,17 +147,13 @@ fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log
     make("older");
     world.kiroku(&["backup", "copy.db"]).exits(0);
     make("newer");
-    world.json(&["cancel", &ended]);
-    assert_eq!(world.json(&["forget", &ended, "--dry-run"])["replaced_logs"], json!([]));
+    assert_eq!(world.json(&["forget", &run, "--dry-run"])["replaced_logs"], json!([]));
 
     let said = world.kiroku(&["restore", "copy.db"]).exits(0).stderr;
     assert_has(&said, &["token newer was made since", "schedule newer was set since"]);
-    let short = |id: &str| id.parse::<kiroku_schemas::RunId>().unwrap().short();
-    assert_has(&said, &[&format!("{} has ended since (cancelled)", short(&ended))]);
-    assert!(!said.contains("older") && !said.contains(&short(&queued)), "{said}");
+    assert!(!said.contains("older"), "{said}");
 
-    world.json(&["cancel", &ended]);
-    let said = world.kiroku(&["forget", &ended, "--yes"]).exits(0).stdout;
+    let said = world.kiroku(&["forget", &run, "--yes"]).exits(0).stdout;
     assert_has(&said, &["`restore` has replaced", "/replaced-"]);
 
     let elsewhere = World::new(Provider::new(obey));
@@ -166,6 +161,84 @@ fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log
     let copy = world.workspace.join("copy.db");
     let said = elsewhere.kiroku(&["restore", copy.to_str().unwrap()]).exits(0).stderr;
     assert_eq!(said.lines().count(), 1, "{said}");
+}
+
+#[test]
+fn a_run_repeats_what_it_did_since_a_backup_only_when_asked_to() {
+    let world = World::new(Provider::new(obey));
+    let idle = world.kiroku(&["run", "$ rm -rf older", "--json"]).exits(3).json()["id"].take();
+    let [ended, halfway] = ["$ echo paid >> ledger", "$ rm -rf old"].map(|prompt| {
+        world.json(&["submit", prompt, "--workspace", "."])["id"].as_str().unwrap().to_owned()
+    });
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    let server = world.serve();
+    [&ended, &halfway].iter().for_each(|run| drop(server.wait(&format!("/v1/runs/{run}"))));
+    server.process.kill();
+    let short = |id: &str| id.parse::<kiroku_schemas::RunId>().unwrap().short();
+    let is_refused_for = |run: &str| {
+        let said = world.kiroku(&["unpause"]).exits(1).stderr;
+        assert_has(&said, &[&format!("kiroku cancel {}", short(run)), "--repeat-runs"]);
+    };
+
+    // The second replaces a log that knows no more than the backup does.
+    for _ in 0..2 {
+        let said = world.kiroku(&["restore", "copy.db"]).exits(0).stdout;
+        assert_has(&said, &[&format!("{} completed", short(&ended))]);
+        assert_eq!(
+            world.json(&["unpause", "--dry-run"])["repeats"],
+            json!([{ "run": halfway, "status": "waiting" }, { "run": ended, "status": "completed" }])
+        );
+    }
+    is_refused_for(&halfway);
+    world.json(&["cancel", &halfway]);
+    is_refused_for(&ended);
+    world.json(&["cancel", &ended]);
+    assert_eq!(world.json(&["unpause"])["runs"][0]["id"], idle);
+
+    world.kiroku(&["restore", "copy.db"]).exits(0);
+    is_refused_for(&halfway);
+    assert_eq!(world.json(&["unpause", "--repeat-runs"])["runs"].as_array().unwrap().len(), 3);
+    assert_eq!(world.json(&["unpause", "--dry-run"])["repeats"], json!([]));
+    // This machine still knows that it has started the command.
+    world.serve().wait(&format!("/v1/runs/{ended}"));
+    assert_has(world.provider.results().last().unwrap(), &["Outcome unknown"]);
+    assert_eq!(world.read("ledger"), "paid\n");
+}
+
+#[test]
+fn a_run_that_would_repeat_is_found_behind_a_long_queue() {
+    let world = World::new(Provider::new(obey));
+    world.json(&["pause"]);
+    let oldest = world.json(&["submit", "hello"])["id"].as_str().unwrap().to_owned();
+    let server = world.serve();
+    (0..1000).for_each(|_| drop(server.submit(json!({ "prompt": "hello" }))));
+    server.process.kill();
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    world.json(&["cancel", &oldest]);
+    let held = world.json(&["restore", "copy.db"]);
+    assert_eq!(held["repeats"], json!([{ "run": oldest, "status": "cancelled" }]));
+}
+
+#[test]
+fn a_workflow_whose_step_has_worked_since_a_backup_is_held_until_it_is_cancelled() {
+    let world = World::new(Provider::new(obey));
+    world.write("gates.yaml", "steps: { a: { approve: A }, b: { needs: a, approve: B } }");
+    world.write(
+        "flow.yaml",
+        "steps: { ask: { workflow: gates.yaml }, tidy: { when: always, shell: touch tidied } }",
+    );
+    let run = world.kiroku(&["workflow", "run", "flow.yaml", "--json"]).exits(3).json();
+    let id = run["id"].as_str().unwrap();
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    world.json(&["approve", id]);
+    assert_eq!(world.json(&["show", id])["version"], run["version"]);
+
+    assert_eq!(world.json(&["restore", "copy.db"])["repeats"][0]["run"], id);
+    world.kiroku(&["unpause"]).exits(1);
+    world.json(&["cancel", id]);
+    assert_eq!(world.json(&["unpause"])["runs"][0]["id"], id);
+    let _server = world.serve();
+    world.wait_for("tidied");
 }
 
 #[test]

@@ -121,6 +121,9 @@ pub struct UnpauseQuery {
     /// After a restore, make up for the firings since the backup, as after any downtime.
     #[serde(default)]
     pub catch_up: bool,
+    /// After a restore, go on though some runs would repeat what they did since the backup.
+    #[serde(default)]
+    pub repeat_runs: bool,
     /// After a restore, go on though the log has content that was erased since the backup.
     #[serde(default)]
     pub bring_back_erased: bool,

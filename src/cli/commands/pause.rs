@@ -43,6 +43,9 @@ pub(in crate::cli) struct Unpause {
     /// After a restore, make up for the firings since the backup, which may repeat them
     #[arg(long)]
     catch_up: bool,
+    /// After a restore, let runs repeat what they have done since the backup
+    #[arg(long)]
+    repeat_runs: bool,
     /// After a restore, keep what `forget` has erased since the backup
     #[arg(long)]
     bring_back_erased: bool,
@@ -50,8 +53,9 @@ pub(in crate::cli) struct Unpause {
 
 impl Unpause {
     pub(super) async fn run(self, api: &Connection, format: Format) -> Outcome {
-        let Self { dry_run, catch_up, bring_back_erased } = self;
-        let held = api.unpause(UnpauseQuery { dry_run, catch_up, bring_back_erased }).await?;
+        let Self { dry_run, catch_up, repeat_runs, bring_back_erased } = self;
+        let held =
+            api.unpause(UnpauseQuery { dry_run, catch_up, repeat_runs, bring_back_erased }).await?;
         let done =
             |it: &Held| format!("work goes on, with {}", count(it.runs.len(), "unfinished run"));
         format.print(&held, |it| if dry_run { describe(it) } else { done(it) })?;
@@ -82,23 +86,32 @@ impl Restore {
     }
 }
 
-fn describe(Held { is_restored, runs, firings, tokens, erased }: &Held) -> String {
+fn describe(Held { is_restored, runs, repeats, firings, tokens, erased }: &Held) -> String {
     if !is_restored {
         let (runs, due) =
             (count(runs.len(), "unfinished run"), count(firings.len(), "due schedule"));
         return format!("`kiroku unpause` lets servers go on, with {runs} and {due}");
     }
-    let runs = runs.iter().map(|it| {
-        let prompt = it.prompt.iter().flat_map(|it| it.lines()).next().unwrap_or_default();
-        format!("{} {}  {}", it.id.short(), it.status, clip(prompt, 80))
-    });
+    let (mut repeated, mut others) = (vec![], vec![]);
+    for run in runs {
+        let prompt = run.prompt.iter().flat_map(|it| it.lines()).next().unwrap_or_default();
+        let line = |status| format!("{} {status}  {}", run.id.short(), clip(prompt, 80));
+        match repeats.iter().find(|it| it.run == run.id) {
+            Some(later) => repeated.push(line(later.status)),
+            None => others.push(line(run.status)),
+        }
+    }
     let firings = firings
         .iter()
         .map(|it| format!("{}, due since {}", it.schedule, view::date_and_time(it.due_at)));
     let parts = [
         (
-            "These runs go on from the backup, and repeat what they have done since. `kiroku cancel` those that must not:",
-            runs.collect(),
+            "These runs have worked since, up to this status, and would repeat that. `kiroku cancel` each, or add --repeat-runs:",
+            repeated,
+        ),
+        (
+            "These runs go on from the backup, and may repeat what they have done since. `kiroku cancel` those that must not:",
+            others,
         ),
         (
             "These schedules may have fired since. That time is passed over, unless you add --catch-up:",

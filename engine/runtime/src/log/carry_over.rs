@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use kiroku_schemas::api::RunStatus;
 use kiroku_schemas::envelope::{Actor, Content, ERASURE_KIND};
 use kiroku_schemas::events::{NoFacts, PairingEvent, ServiceEvent, TokenRevoked};
 use kiroku_schemas::schedule::Switch;
@@ -13,10 +14,13 @@ use crate::{Error, Log};
 
 /// A bookmark with the streams that were erased since the backup, each with the version of that event.
 pub(super) const ERASED_SINCE: &str = "erased-since";
+/// A bookmark with the unfinished runs that were taken further since the backup, each with the status that it reached.
+pub(super) const REPEATS: &str = "repeats";
 /// `forget` takes these by their own names.
 const NAMED: [&str; 4] = ["skill:", "memory:", "schedule:", "workflow:"];
 
 type Erasures = BTreeMap<String, Version>;
+type Repeats = BTreeMap<RunId, RunStatus>;
 
 #[derive(Default)]
 struct Notes(Vec<String>);
@@ -38,6 +42,7 @@ impl Log {
         self.revoke_grants_as(old, actor, &mut notes).await?;
         self.stop_schedules_as(old, actor, &mut notes).await?;
         self.name_what_is_newer_in(old, &mut notes).await?;
+        self.mark_repeats(old, &mut notes).await?;
         let mut erased = Erasures::new();
         for (stream, version) in
             notes.read("what was erased", old.erasures().await).unwrap_or_default()
@@ -142,17 +147,35 @@ impl Log {
                 notes.0.push(format!("the schedule {id} was set since, and is gone"));
             }
         }
+        Ok(())
+    }
+
+    async fn mark_repeats(&self, old: &Self, notes: &mut Notes) -> Result<(), Error> {
+        let marked = old.marked_repeats().await;
+        let marked = notes.read("which runs it would have repeated", marked).unwrap_or_default();
+        let mut repeats = Repeats::new();
         for run in self.unfinished_runs().await? {
-            let id = run.short();
-            let later = old.store.standing(run).await.map_err(Error::from);
-            let later = notes.read(&format!("whether the run {id} has ended"), later).flatten();
-            if let Some(status) = later.map(|it| it.status).filter(|it| it.is_finished()) {
-                notes.0.push(format!(
-                    "the run {id} has ended since ({status}); `kiroku cancel {id}` keeps it from doing its work again"
-                ));
+            let what = format!("what the run {} has done since", run.short());
+            let later = notes.read(&what, self.taken_further(run, old).await).flatten();
+            repeats.extend(marked.get(&run).copied().or(later).map(|status| (run, status)));
+        }
+        Ok(self.store.set_bookmark(REPEATS, Some(&serde_json::to_string(&repeats)?)).await?)
+    }
+
+    /// A run's own stream stands still while its steps and subagents work, so theirs count too.
+    async fn taken_further(&self, run: RunId, old: &Self) -> Result<Option<RunStatus>, Error> {
+        for stream in self.family(run).await?.into_iter().map(StreamId::from) {
+            if old.store.head(&stream).await?.version > self.store.head(&stream).await?.version {
+                return Ok(old.store.standing(run).await?.map(|it| it.status));
             }
         }
-        Ok(())
+        Ok(None)
+    }
+
+    /// It has some if it is a backup that is still paused.
+    pub(super) async fn marked_repeats(&self) -> Result<Repeats, Error> {
+        let marked = self.store.bookmark(REPEATS).await?;
+        Ok(serde_json::from_str(marked.as_deref().unwrap_or("{}"))?)
     }
 
     /// Those that people have asked for. Retention makes its own again.

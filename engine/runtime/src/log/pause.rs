@@ -4,17 +4,17 @@ use kiroku_core::schedules;
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSwitched};
 use kiroku_schemas::schedule::Switch;
-use kiroku_schemas::status::{DueFiring, Held};
+use kiroku_schemas::status::{DueFiring, Held, RepeatedRun};
 use kiroku_schemas::{RunId, Timestamp};
 use kiroku_store::RunFilter;
 
-use super::carry_over::ERASED_SINCE;
+use super::carry_over::{ERASED_SINCE, REPEATS};
 use super::schedules::calendar_of;
 use crate::{Error, Log};
 
 pub(super) const BOOKMARK: &str = "paused";
 pub(super) const RESTORED: &str = "restored";
-const MAX_RUNS: u32 = 1000;
+const MAX_RUNS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pause {
@@ -42,8 +42,17 @@ impl Log {
             (self.store.now().await?, self.paused().await? == Some(Pause::Restored));
         let mut held =
             Held { is_restored, firings: self.due_firings(now).await?, ..Held::default() };
-        for run in self.unfinished_runs().await? {
-            held.runs.push(self.run(run).await?);
+        let marked = self.marked_repeats().await?;
+        for (place, id) in self.unfinished_runs().await?.into_iter().enumerate() {
+            let repeat = marked.get(&id).map(|status| RepeatedRun { run: id, status: *status });
+            if place < MAX_RUNS || repeat.is_some() {
+                let run = self.run(id).await?;
+                // A cancelled workflow is unfinished until it has cleaned up, which waits for the pause to end.
+                let is_cancelled =
+                    run.workflow.as_ref().is_some_and(|it| it.cleanup_until.is_some());
+                held.repeats.extend(repeat.filter(|_| !is_cancelled));
+                held.runs.push(run);
+            }
         }
         let tokens = self.tokens().await?;
         let valid = tokens
@@ -57,7 +66,7 @@ impl Log {
 
     pub(super) async fn unfinished_runs(&self) -> Result<Vec<RunId>, Error> {
         let filter = RunFilter { unfinished: true, top_level: true, ..RunFilter::default() };
-        Ok(self.store.runs(&filter, MAX_RUNS).await?)
+        Ok(self.store.runs(&filter, u32::MAX).await?)
     }
 
     async fn due_firings(&self, now: Timestamp) -> Result<Vec<DueFiring>, Error> {
@@ -81,6 +90,7 @@ impl Log {
             while !self.pass_over_due_firings(actor).await? {}
         }
         self.store.set_bookmark(ERASED_SINCE, None).await?;
+        self.store.set_bookmark(REPEATS, None).await?;
         Ok(self.store.set_bookmark(BOOKMARK, None).await?)
     }
 

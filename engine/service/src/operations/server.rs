@@ -101,6 +101,16 @@ impl Server for Service {
         if query.dry_run {
             return Ok(held);
         }
+        // It is not cancelled unasked, since the answer that it gave is lost with the log.
+        if let Some(first) = held.repeats.first().filter(|_| !query.repeat_runs) {
+            return Err(Error::new(
+                ErrorCode::Conflict,
+                format!(
+                    "the log stays paused, since a run would repeat what it did after the backup; run `kiroku cancel {}`, and the same for each that `kiroku unpause --dry-run` says has worked since, or add `--repeat-runs`",
+                    first.run.short()
+                ),
+            ));
+        }
         // It is not erased unasked, since a backup is also how a wrong `forget` is undone.
         if let Some(first) = held.erased.first().filter(|_| !query.bring_back_erased) {
             return Err(Error::new(
