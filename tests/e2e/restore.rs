@@ -161,6 +161,10 @@ fn restore_names_what_is_newer_than_the_backup_and_forget_names_the_replaced_log
     let copy = world.workspace.join("copy.db");
     let said = elsewhere.kiroku(&["restore", copy.to_str().unwrap()]).exits(0).stderr;
     assert_eq!(said.lines().count(), 1, "{said}");
+
+    let empty = World::new(Provider::new(obey));
+    let said = empty.kiroku(&["restore", copy.to_str().unwrap()]).exits(0).stderr;
+    assert_has(&said, &["no log here", "erased since the backup is back"]);
 }
 
 #[test]

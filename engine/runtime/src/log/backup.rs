@@ -16,6 +16,8 @@ const KEYS: [&str; 6] = ["config.toml", ".env", "SOUL.md", "token", "signing.key
 const LOG_FILES: [&str; 6] = ["-wal", "-shm", "-files-wal", "-files-shm", "-files", ""];
 /// With the time after it, a folder in the home.
 const REPLACED: &str = "replaced-";
+const ALL_IS_BACK: &str =
+    "all that was revoked, paused, removed or erased since the backup is back";
 const FOR_POSTGRES: &str = "this log is in PostgreSQL; back it up with `pg_dump`, and after `pg_restore` run `kiroku pause --restored`";
 
 fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -160,7 +162,7 @@ impl Log {
         }
         self.pause(Pause::Restored).await?;
         if !place.exists() {
-            return Ok(vec![]);
+            return Ok(vec![format!("there was no log here to compare it with, so {ALL_IS_BACK}")]);
         }
         // The log that is replaced may be damaged, which is why it is.
         match Self::open_copy(config, place, drafts).await {
@@ -169,9 +171,7 @@ impl Log {
                 old.close().await;
                 notes
             }
-            Err(why) => Ok(vec![format!(
-                "it cannot be read ({why}), so all that was revoked, paused, removed or erased since the backup is back"
-            )]),
+            Err(why) => Ok(vec![format!("it cannot be read ({why}), so {ALL_IS_BACK}")]),
         }
     }
 }
