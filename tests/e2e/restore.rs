@@ -246,6 +246,24 @@ fn a_workflow_whose_step_has_worked_since_a_backup_is_held_until_it_is_cancelled
 }
 
 #[test]
+fn a_cleanup_after_a_timeout_is_not_taken_for_a_cancel() {
+    let world = World::new(Provider::new(obey));
+    world.write(
+        "flow.yaml",
+        "timeout: 1s\nsteps: { work: { shell: sleep 600 }, tidy: { when: always, approve: Tidy } }",
+    );
+    let run = world.kiroku(&["workflow", "run", "flow.yaml", "--json"]).exits(3).json();
+    assert!(!run["workflow"]["cleanup_until"].is_null(), "{run}");
+    let id = run["id"].as_str().unwrap();
+    world.kiroku(&["backup", "copy.db"]).exits(0);
+    world.json(&["approve", id]);
+
+    assert_eq!(world.json(&["restore", "copy.db"])["repeats"][0]["run"], id);
+    world.json(&["cancel", id]);
+    world.kiroku(&["unpause"]).exits(0);
+}
+
+#[test]
 fn what_was_erased_since_a_backup_comes_back_only_when_asked_for() {
     let world = World::new(Provider::new(obey));
     let [wanted, private] = ["wanted", "private"]

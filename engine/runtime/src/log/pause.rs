@@ -1,6 +1,6 @@
 //! A log that is paused: its servers answer requests, and take up no work.
 
-use kiroku_core::schedules;
+use kiroku_core::{Flow, schedules};
 use kiroku_schemas::envelope::Actor;
 use kiroku_schemas::events::{ScheduleEvent, ScheduleSwitched};
 use kiroku_schemas::schedule::Switch;
@@ -44,14 +44,14 @@ impl Log {
             Held { is_restored, firings: self.due_firings(now).await?, ..Held::default() };
         let marked = self.marked_repeats().await?;
         for (place, id) in self.unfinished_runs().await?.into_iter().enumerate() {
-            let repeat = marked.get(&id).map(|status| RepeatedRun { run: id, status: *status });
-            if place < MAX_RUNS || repeat.is_some() {
-                let run = self.run(id).await?;
-                // A cancelled workflow is unfinished until it has cleaned up, which waits for the pause to end.
-                let is_cancelled =
-                    run.workflow.as_ref().is_some_and(|it| it.cleanup_until.is_some());
-                held.repeats.extend(repeat.filter(|_| !is_cancelled));
-                held.runs.push(run);
+            if place < MAX_RUNS || marked.contains_key(&id) {
+                held.runs.push(self.run(id).await?);
+            }
+            // A cancelled workflow is unfinished until it has cleaned up, which waits for the pause to end.
+            if let Some(&status) = marked.get(&id)
+                && !self.fold(id).await?.run.open_flow().is_some_and(Flow::cleans_up_after_a_cancel)
+            {
+                held.repeats.push(RepeatedRun { run: id, status });
             }
         }
         let tokens = self.tokens().await?;
