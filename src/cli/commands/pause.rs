@@ -1,5 +1,6 @@
 //! `pause`, `unpause`, and `restore`, which leaves a log paused.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use kiroku_api::{PauseQuery, UnpauseQuery};
@@ -92,12 +93,13 @@ fn describe(Held { is_restored, runs, repeats, firings, tokens, erased }: &Held)
             (count(runs.len(), "unfinished run"), count(firings.len(), "due schedule"));
         return format!("`kiroku unpause` lets servers go on, with {runs} and {due}");
     }
+    let reached: BTreeMap<_, _> = repeats.iter().map(|it| (it.run, it.status)).collect();
     let (mut repeated, mut others) = (vec![], vec![]);
     for run in runs {
         let prompt = run.prompt.iter().flat_map(|it| it.lines()).next().unwrap_or_default();
         let line = |status| format!("{} {status}  {}", run.id.short(), clip(prompt, 80));
-        match repeats.iter().find(|it| it.run == run.id) {
-            Some(later) => repeated.push(line(later.status)),
+        match reached.get(&run.id) {
+            Some(&later) => repeated.push(line(later)),
             None => others.push(line(run.status)),
         }
     }
